@@ -1,0 +1,19 @@
+project('virtprof', 'c',
+  version: '0.1.0',
+  license: 'GPL-2.0-or-later',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE', '-DVP_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla', '-Wformat=2', '-Wno-format-nonliteral',
+  '-ffunction-sections', '-fdata-sections', '-fstack-protector-strong',
+  cc.get_supported_arguments('-Wno-format-truncation'),
+  language: 'c')
+add_project_link_arguments('-Wl,--gc-sections', language: 'c')
+
+subdir('src')
+if get_option('tests')
+  subdir('tests')
+endif

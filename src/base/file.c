@@ -1,0 +1,131 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+
+/* Turns an O_PATH descriptor, which has opened nothing yet, into a readable one. */
+static int reopen_if_regular(int handle, struct stat *status)
+{
+    if (handle < 0)
+        return -1;
+    int fd = -1;
+    if (fstat(handle, status) == 0) {
+        char link[32];
+        snprintf(link, sizeof link, "/proc/self/fd/%d", handle);
+        errno = S_ISDIR(status->st_mode) ? EISDIR : EINVAL;
+        if (S_ISREG(status->st_mode))
+            fd = open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    }
+    int cause = errno;
+    close(handle);
+    errno = cause;
+    return fd;
+}
+
+int vp_open_regular(const char *path, struct stat *status)
+{
+    return reopen_if_regular(open(path, O_PATH | O_CLOEXEC), status);
+}
+
+/* Before Linux 5.6 there is no openat2: follow no symlink and no ".." at all. */
+static int walk_down(int root, const char *path)
+{
+    VP_FREED char *parts = vp_strdup(path);
+    char *rest = NULL;
+    int at = dup(root);
+    for (char *part = strtok_r(parts, "/", &rest); part && at >= 0; part = strtok_r(NULL, "/", &rest)) {
+        errno = EXDEV;
+        int next = strcmp(part, "..") == 0 ? -1 : openat(at, part, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        close(at);
+        at = next;
+    }
+    return at;
+}
+
+int vp_open_regular_under(const char *root, const char *path, struct stat *status)
+{
+    VP_CLOSED int folder = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return -1;
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    int handle = (int)syscall(SYS_openat2, folder, path, &how, sizeof how);
+    if (handle < 0 && (errno == ENOSYS || errno == EPERM))
+        handle = walk_down(folder, path);
+    return reopen_if_regular(handle, status);
+}
+
+/* Accounts for one transfer; false ends the loop that calls it. */
+static bool progressed(ssize_t result, size_t *done)
+{
+    if (result > 0)
+        *done += (size_t)result;
+    else if (result == 0)
+        errno = ENODATA;
+    return result > 0 || errno == EINTR;
+}
+
+bool vp_read_at(int fd, uint64_t offset, void *out, size_t count)
+{
+    for (size_t done = 0; done < count;)
+        if (!progressed(pread(fd, (char *)out + done, count - done, (off_t)(offset + done)), &done))
+            return false;
+    return true;
+}
+
+bool vp_read_all(int fd, void *out, size_t count)
+{
+    for (size_t done = 0; done < count;)
+        if (!progressed(read(fd, (char *)out + done, count - done), &done))
+            return false;
+    return true;
+}
+
+bool vp_write_all(int fd, const void *bytes, size_t count)
+{
+    for (size_t done = 0; done < count;)
+        if (!progressed(write(fd, (const char *)bytes + done, count - done), &done))
+            return false;
+    return true;
+}
+
+ssize_t vp_read_some(int fd, struct vp_buffer *into, size_t most)
+{
+    ssize_t result;
+    do
+        result = read(fd, vp_buffer_room(into, most), most);
+    while (result < 0 && errno == EINTR);
+    if (result > 0)
+        into->count += (size_t)result;
+    return result;
+}
+
+char *vp_read_text(const char *path, size_t limit)
+{
+    VP_CLOSED int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    struct vp_buffer content = {0};
+    ssize_t result;
+    do
+        result = vp_read_some(fd, &content, VP_MIN(content.count + 4096, 256 * VP_KIB));
+    while (result > 0 && content.count <= limit);
+    if (result == 0)
+        return vp_buffer_text(&content);
+    if (result > 0)
+        errno = EFBIG;
+    vp_buffer_free(&content);
+    return NULL;
+}
+
+int64_t vp_read_number(const char *path, int64_t fallback)
+{
+    VP_FREED char *text = vp_read_text(path, 4096);
+    if (!text)
+        return fallback;
+    char *end;
+    int64_t value = strtoll(text, &end, 10);
+    return end == text ? fallback : value;
+}

@@ -1,0 +1,41 @@
+/* file.h: descriptors and whole files. On failure these leave the cause in errno. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+
+static inline void vp_fd_drop(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+static inline int vp_fd_move(int *from)
+{
+    int fd = *from;
+    *from = -1;
+    return fd;
+}
+
+#define VP_CLOSED VP_SCOPED(vp_fd_drop)
+
+/* Opens a regular file for reading, or gives -1. A device or FIFO at that path is never opened: the path
+ * may come from a profiled process or a guest. */
+int vp_open_regular(const char *path, struct stat *status);
+/* The same, but neither ".." nor a symlink leads out of the folder `root`. */
+int vp_open_regular_under(const char *root, const char *path, struct stat *status);
+
+bool vp_read_at(int fd, uint64_t offset, void *out, size_t count);
+bool vp_read_all(int fd, void *out, size_t count);
+bool vp_write_all(int fd, const void *bytes, size_t count);
+/* Appends one read() of at most `most` bytes, and returns its result. */
+ssize_t vp_read_some(int fd, struct vp_buffer *into, size_t most);
+
+/* The whole content with a NUL after it, for the caller to free; NULL past `limit` bytes. Works on /proc. */
+char *vp_read_text(const char *path, size_t limit);
+/* The number in a file such as a sysctl's, or `fallback`. */
+int64_t vp_read_number(const char *path, int64_t fallback);

@@ -1,0 +1,52 @@
+#include "base/memory.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static void *checked(void *memory)
+{
+    if (!memory) {
+        fputs("virtprof: out of memory\n  free some memory, or raise the limit (ulimit -v)\n", stderr);
+        _exit(1);
+    }
+    return memory;
+}
+
+void *vp_alloc(size_t count, size_t size)
+{
+    return checked(calloc(count ? count : 1, size ? size : 1));
+}
+
+void *vp_realloc(void *old, size_t count, size_t size)
+{
+    return checked(reallocarray(old, count ? count : 1, size ? size : 1));
+}
+
+char *vp_strdup(const char *text)
+{
+    return checked(strdup(text));
+}
+
+char *vp_format(const char *format, ...)
+{
+    char *text = NULL;
+    va_list args;
+    va_start(args, format);
+    int length = vasprintf(&text, format, args);
+    va_end(args);
+    return checked(length < 0 ? NULL : text);
+}
+
+void *vp_grow(void *items, size_t *capacity, size_t needed, size_t size)
+{
+    size_t doubled = *capacity < 8 ? 8 : *capacity * 2;
+    *capacity = VP_MAX(doubled, needed);
+    return vp_realloc(items, *capacity, size);
+}
+
+int vp_compare_leading_key(const void *left, const void *right)
+{
+    return VP_COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
+}

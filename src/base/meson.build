@@ -1,0 +1,12 @@
+sources += files(
+  'arena.c',
+  'bytes.c',
+  'cpuset.c',
+  'error.c',
+  'file.c',
+  'hash.c',
+  'intern.c',
+  'map.c',
+  'memory.c',
+  'text.c',
+)

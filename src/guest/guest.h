@@ -1,0 +1,40 @@
+/* guest.h: turns snapshots into named samples, from the guest's memory alone and for any hypervisor.
+ * It runs in a sandbox: it opens no file, and can only read, fstat and close the descriptors it is given.
+ * The guest runs on meanwhile and may be hostile. Each step that fails leaves the one before it standing:
+ * at worst a sample has its vCPU, mode and address, and the reason. */
+#pragma once
+
+#include "base/error.h"
+#include "guest/capture.h"
+#include "object/object.h"
+#include "stream/sample.h"
+
+struct vp_guest_options {
+    struct vp_guest_memory memory;
+    struct vp_file_finder finder; /* other copies of the guest's files */
+    int kernel_fd;                /* the user's kernel= file, or -1 */
+    const char *kernel_path;      /* its name, for messages */
+    bool stacks;
+    /* Something that the user should know. Each thing is said once. */
+    void (*note)(void *context, const char *text, const char *remedy);
+    void *context;
+};
+
+struct vp_guest;
+
+/* Fails only if kernel= is no kind of file that we can use. */
+struct vp_guest *vp_guest_new(const struct vp_guest_options *options, struct vp_err *err);
+void vp_guest_free(struct vp_guest *guest);
+
+/* Looks for the kernel first if it is not known yet, at a bounded rate. *out is valid until the next call;
+ * its machine and event numbers are 0. */
+void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out);
+/* The machine was reset: forget its kernel. */
+void vp_guest_reset(struct vp_guest *guest);
+
+/* These change as vp_guest_resolve learns. */
+struct vp_capture_plan vp_guest_plan(const struct vp_guest *guest, uint32_t vcpu);
+/* "6.1.0-18-cloud-amd64"; "" while no Linux kernel is known. */
+const char *vp_guest_release(const struct vp_guest *guest);
+/* Why kernel= was found not to be the running kernel, and is not used; NULL if it was not. */
+const struct vp_err *vp_guest_kernel_refused(const struct vp_guest *guest);

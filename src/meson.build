@@ -1,0 +1,30 @@
+includes = include_directories('.')
+
+static = get_option('static')
+libraries = [
+  dependency('libzstd', static: static),
+  dependency('zlib', static: static),
+  dependency('liblzma', static: static),
+  dependency('libdw', static: static),
+  dependency('jansson', static: static),
+  dependency('libseccomp', static: static),
+  dependency('threads'),
+  cc.find_library('iberty', static: true),
+  cc.find_library('m'),
+  cc.find_library('dl', required: false),
+  cc.find_library('rt', required: false),
+]
+
+# Each folder lists its own files; scripts/check-layers holds the order in which they may depend.
+sources = []
+foreach folder : ['base', 'stream', 'unwind', 'object', 'perfabi', 'store', 'guest', 'relay', 'source', 'query',
+                  'record', 'view']
+  subdir(folder)
+endforeach
+
+core = declare_dependency(
+  link_with: static_library('virtprof-core', sources, include_directories: includes, dependencies: libraries),
+  include_directories: includes,
+  dependencies: libraries)
+
+subdir('cli')

@@ -1,0 +1,50 @@
+/* elf.h: the headers of a little-endian ELF file of either class.
+ * libelf wants a whole file; a guest's page cache has holes, so every part but the program headers is
+ * optional here. */
+#pragma once
+
+#include <elf.h>
+
+#include "base/bytes.h"
+#include "base/memory.h"
+#include "base/registers.h"
+#include "stream/sample.h"
+
+struct vp_elf_segment {
+    uint64_t offset, address, physical, file_size, memory_size;
+    uint32_t type, flags;
+};
+
+struct vp_elf_section {
+    const char *name;
+    uint64_t offset, address, size, flags;
+    uint32_t type, link;
+};
+
+struct vp_elf {
+    struct vp_bytes bytes; /* borrowed */
+    unsigned word;         /* 4 or 8 */
+    enum vp_abi abi;       /* VP_ABI_NONE for another architecture's */
+    uint16_t type;
+    uint64_t entry;
+    struct vp_build_id build_id;
+    VP_VEC(struct vp_elf_segment) segments;
+    VP_VEC(struct vp_elf_section) sections;
+    bool sections_unreadable; /* it has section headers, but they are not at hand */
+    char *section_names;
+};
+
+/* False if it is not ELF, or its headers cannot be read. Close it either way. */
+bool vp_elf_open(struct vp_elf *elf, struct vp_bytes bytes);
+void vp_elf_close(struct vp_elf *elf);
+
+/* NULL if there is none, or it has no content in this file. */
+const struct vp_elf_section *vp_elf_section(const struct vp_elf *elf, const char *name);
+const struct vp_elf_segment *vp_elf_segment(const struct vp_elf *elf, uint32_t type);
+
+/* Between file offsets and link-time addresses, by the loaded segments. */
+bool vp_elf_address_of(const struct vp_elf *elf, uint64_t offset, uint64_t *address);
+bool vp_elf_offset_of(const struct vp_elf *elf, uint64_t address, uint64_t *offset);
+
+/* Finds the GNU build id among the bytes of a note section. */
+bool vp_elf_notes_build_id(const uint8_t *notes, size_t length, struct vp_build_id *out);

@@ -1,0 +1,36 @@
+/* object.h: one executable file: its names and its unwind rules, by file offset. Tables are read on first
+ * use. The same code serves the host's files and those in a guest's page cache. */
+#pragma once
+
+#include "base/bytes.h"
+#include "base/stack_end.h"
+#include "stream/sample.h"
+#include "unwind/rule.h"
+
+struct vp_object;
+
+/* Finds other copies of a file: the same file elsewhere, or its separate debug file. */
+struct vp_file_finder {
+    /* A readable descriptor for candidate number `attempt` (0, 1, ...), or -1 when there are no more.
+     * The object checks the build id. */
+    int (*open)(void *context, const struct vp_image *image, unsigned attempt);
+    void *context;
+};
+
+/* Takes over the descriptor. With -1, or a file that is not ELF, the object names nothing and says why. */
+struct vp_object *vp_object_from_fd(const char *path, int fd, const struct vp_file_finder *finder);
+/* Borrows the bytes, which may have holes. What falls in a hole is reported as not in guest memory.
+ * `finder` may be NULL, and must outlive the object. */
+struct vp_object *vp_object_from_bytes(const char *path, struct vp_bytes bytes,
+                                       const struct vp_file_finder *finder);
+void vp_object_free(struct vp_object *object);
+
+struct vp_image *vp_object_image(struct vp_object *object);
+/* True if something was wanted that fell in a hole: a new object, made later, may know more. */
+bool vp_object_missed_bytes(const struct vp_object *object);
+
+/* Sets the frame's image, address, symbol, symbol_offset and unnamed. They live as long as the object. */
+void vp_object_name(struct vp_object *object, uint64_t offset, struct vp_frame *frame);
+/* As vp_code_ops has them. */
+const struct vp_rule *vp_object_rule(struct vp_object *object, uint64_t offset, enum vp_stack_end *why);
+bool vp_object_read(struct vp_object *object, uint64_t offset, void *out, size_t count);

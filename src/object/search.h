@@ -1,0 +1,17 @@
+/* search.h: looks for a file, or its debug file, by build id. Only a regular ELF file with that very build
+ * id is ever returned, so the path may come from a guest or a profile. */
+#pragma once
+
+#include "object/object.h"
+
+struct vp_search {
+    /* Searched first: copies of a machine's root, folders of loose files, or .build-id trees. */
+    const char *const *folders;
+    size_t folder_count;
+    /* Then this machine's own files and /usr/lib/debug. Last, if this is set and so is DEBUGINFOD_URLS,
+     * debuginfod, which may block. */
+    bool debuginfod;
+};
+
+/* The signature is vp_file_finder's; `search` is a struct vp_search. */
+int vp_search_open(void *search, const struct vp_image *image, unsigned attempt);

@@ -1,0 +1,85 @@
+#include "stream/ledger.h"
+
+#include <stddef.h>
+
+static const struct vp_reason other = {"other", "a reason that this release does not know",
+                                       "open the profile with a newer virtprof"};
+
+static const struct vp_reason losses[VP_LOSS_COUNT] = {
+    [VP_LOSS_RING_FULL] = {"ring_full", "the kernel's buffer was full",
+                           "lower -F or --stack-size, or raise --buffer-size"},
+    [VP_LOSS_THROTTLED] = {"throttled", "the kernel throttled the event (estimated from the time it was off)",
+                           "lower -F, or raise the sysctl kernel.perf_event_max_sample_rate"},
+    [VP_LOSS_SAMPLER_LATE] = {"sampler_late", "the guest's sampler could not keep its rate",
+                              "lower --guest-freq, or leave the host a free CPU"},
+    [VP_LOSS_READER_BEHIND] = {"reader_behind", "samples came faster than they could be named",
+                               "lower --guest-freq"},
+    [VP_LOSS_VCPU_UNREADABLE] = {"vcpu_unreadable", "the vCPU's state could not be read", NULL},
+    [VP_LOSS_BAD_RECORD] = {"bad_record", "the record was malformed", NULL},
+};
+
+static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
+    [VP_NAMED] = {"named", "named", NULL},
+    [VP_UNNAMED_NO_MAPPING] = {"no_mapping", "the address is in no known code",
+                               "list the addresses with report --sort address"},
+    [VP_UNNAMED_NO_SYMBOL] = {"no_symbol", "no symbol covers the address",
+                              "install the file's debug symbols, or do not strip it"},
+    [VP_UNNAMED_FILE_UNREADABLE] = {"file_unreadable", "the mapped file was gone, replaced or unreadable",
+                                    "keep the file in place while recording, or record as root"},
+    [VP_UNNAMED_ANONYMOUS_CODE] = {"anonymous_code", "generated code that belongs to no file", NULL},
+    [VP_UNNAMED_KERNEL_HIDDEN] = {"kernel_hidden", "the kernel's symbol addresses are hidden",
+                                  "record as root, or set the sysctl kernel.kptr_restrict=0"},
+    [VP_UNNAMED_GUEST_KERNEL_UNKNOWN] = {"guest_kernel_unknown", "no Linux kernel was found in the guest",
+                                         "add kernel=FILE to --guest"},
+    [VP_UNNAMED_GUEST_LAYOUT_UNKNOWN] = {"guest_layout_unknown",
+                                         "the guest's kernel has no BTF, so its tasks cannot be read",
+                                         "add kernel=FILE, a vmlinux with DWARF, to --guest"},
+    [VP_UNNAMED_NOT_IN_GUEST_MEMORY] = {"not_in_guest_memory",
+                                        "the file's symbols are not in the guest's memory",
+                                        "add root=DIR to --guest, or give report --symbols DIR"},
+    [VP_UNNAMED_GUEST_TASK_GONE] = {"guest_task_gone",
+                                    "the guest's task had exited or changed before it was read", NULL},
+    [VP_UNNAMED_GUEST_CORRUPT] = {"guest_corrupt", "the guest's kernel structures made no sense", NULL},
+    [VP_UNNAMED_GUEST_UNREADABLE] = {"guest_unreadable", "the guest's memory is encrypted or unreadable",
+                                     "run virtprof-agent in the guest"},
+    [VP_UNNAMED_NESTED_GUEST] = {"nested_guest", "the guest was running a guest of its own",
+                                 "run virtprof inside the outer guest"},
+};
+
+static const struct vp_reason stack_ends[VP_END_COUNT] = {
+    [VP_END_COMPLETE] = {"complete", "the stack reached its root", NULL},
+    [VP_END_NOT_RECORDED] = {"not_recorded", "stacks were turned off", NULL},
+    [VP_END_NO_UNWIND_INFO] = {"no_unwind_info", "a function has neither unwind tables nor a frame pointer",
+                               "build it with -fasynchronous-unwind-tables"},
+    [VP_END_COPY_TOO_SHORT] = {"copy_too_short", "the stack is deeper than the part that was copied",
+                               "raise --stack-size"},
+    [VP_END_BAD_FRAME] = {"bad_frame", "the unwind tables did not fit the stack", NULL},
+    [VP_END_NO_MAPPING] = {"no_mapping", "a return address is in no known code", NULL},
+    [VP_END_TOO_DEEP] = {"too_deep", "the stack has more frames than the limit", NULL},
+    [VP_END_NO_USER_STATE] = {"no_user_state", "the thread's user registers or stack could not be read",
+                              NULL},
+    [VP_END_GUEST_NOT_HELD] = {"guest_not_held", "the vCPU could not be held while its stack was read",
+                               "record as root, or as QEMU's user with ptrace allowed"},
+    [VP_END_GUEST_UNKNOWN] = {"guest_unknown", "the guest's kernel or its structures are not known",
+                              "add kernel=FILE to --guest"},
+    [VP_END_GUEST_TASK_GONE] = {"guest_task_gone",
+                                "the guest's task had exited or changed before it was read", NULL},
+    [VP_END_NOT_IN_GUEST_MEMORY] = {"not_in_guest_memory",
+                                    "a file's unwind tables are not in the guest's memory",
+                                    "add root=DIR to --guest"},
+};
+
+const struct vp_reason *vp_loss_reason(unsigned loss)
+{
+    return loss < VP_LOSS_COUNT ? &losses[loss] : &other;
+}
+
+const struct vp_reason *vp_unnamed_reason(unsigned unnamed)
+{
+    return unnamed < VP_UNNAMED_COUNT ? &unnamed_frames[unnamed] : &other;
+}
+
+const struct vp_reason *vp_stack_end_reason(unsigned end)
+{
+    return end < VP_END_COUNT ? &stack_ends[end] : &other;
+}

@@ -1,0 +1,43 @@
+/* ledger.h: the reasons for which a sample is lost, a frame has no name or a stack ends early.
+ * The numbers are stored in profiles and the keys are JSON keys: only ever append. */
+#pragma once
+
+#include "base/stack_end.h"
+
+enum vp_loss {
+    VP_LOSS_RING_FULL,
+    VP_LOSS_THROTTLED,
+    VP_LOSS_SAMPLER_LATE,
+    VP_LOSS_READER_BEHIND,
+    VP_LOSS_VCPU_UNREADABLE,
+    VP_LOSS_BAD_RECORD,
+    VP_LOSS_COUNT
+};
+
+enum vp_unnamed {
+    VP_NAMED,
+    VP_UNNAMED_NO_MAPPING,
+    VP_UNNAMED_NO_SYMBOL,
+    VP_UNNAMED_FILE_UNREADABLE,
+    VP_UNNAMED_ANONYMOUS_CODE,
+    VP_UNNAMED_KERNEL_HIDDEN,
+    VP_UNNAMED_GUEST_KERNEL_UNKNOWN,
+    VP_UNNAMED_GUEST_LAYOUT_UNKNOWN,
+    VP_UNNAMED_NOT_IN_GUEST_MEMORY,
+    VP_UNNAMED_GUEST_TASK_GONE,
+    VP_UNNAMED_GUEST_CORRUPT,
+    VP_UNNAMED_GUEST_UNREADABLE,
+    VP_UNNAMED_NESTED_GUEST,
+    VP_UNNAMED_COUNT
+};
+
+struct vp_reason {
+    const char *key;
+    const char *meaning; /* completes "12 samples: ..." */
+    const char *remedy;  /* NULL if there is none */
+};
+
+/* A number from a later release gives the reason "other". */
+const struct vp_reason *vp_loss_reason(unsigned loss);
+const struct vp_reason *vp_unnamed_reason(unsigned unnamed);
+const struct vp_reason *vp_stack_end_reason(unsigned end);

@@ -1,0 +1,4 @@
+sources += files(
+  'ledger.c',
+  'sample.c',
+)

@@ -1,0 +1,110 @@
+/* sample.h: a sample once it is unwound and named, and the facts that go with it into a profile.
+ * Enum values are stored in profiles: only ever append. Strings are borrowed, untrusted and never NULL
+ * unless noted. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "stream/ledger.h"
+
+enum { VP_MAX_BUILD_ID = 32 };
+#define VP_NO_CPU UINT32_MAX
+#define VP_NO_TASK UINT32_MAX
+
+struct vp_build_id {
+    uint8_t length; /* 0: none */
+    uint8_t bytes[VP_MAX_BUILD_ID];
+};
+
+bool vp_build_id_equal(const struct vp_build_id *a, const struct vp_build_id *b);
+
+enum vp_mode { VP_MODE_USER, VP_MODE_KERNEL, VP_MODE_HYPERVISOR, VP_MODE_IDLE, VP_MODE_COUNT };
+const char *vp_mode_name(unsigned mode);
+
+enum vp_image_kind {
+    VP_IMAGE_FILE,      /* a frame's address is an offset in the file */
+    VP_IMAGE_KERNEL,    /* "[kernel]", "[MODULE]", "[bpf]": the address is virtual */
+    VP_IMAGE_GENERATED, /* "[anon]", "[jit]": the address is virtual */
+};
+
+/* A file or a region that holds code. */
+struct vp_image {
+    uint64_t serial;  /* from vp_image_serial(): tells images apart even where memory is reused */
+    const char *path; /* on its own machine; a name in brackets where there is no file */
+    struct vp_build_id build_id;
+    uint8_t kind;
+};
+
+uint64_t vp_image_serial(void);
+
+enum vp_frame_flag {
+    VP_FRAME_JIT = 1,
+    VP_FRAME_GUESSED = 2, /* found without unwind tables: a callee may be missing before it */
+};
+
+struct vp_frame {
+    const struct vp_image *image; /* NULL: in no known code, and the address is virtual */
+    const char *symbol;           /* still mangled; NULL if and only if `unnamed` is not VP_NAMED */
+    uint64_t address;             /* for a caller, within its call: the return address less one */
+    uint32_t symbol_offset;
+    uint32_t machine; /* one stack can run from a guest into the host */
+    uint8_t mode;     /* user, kernel or hypervisor */
+    uint8_t flags;
+    uint8_t unnamed;
+};
+
+/* A thread as it was at one moment. An idle CPU is named "[idle]", and a vCPU whose task is not known
+ * "[vcpu N]" with VP_NO_TASK for both ids. */
+struct vp_task {
+    uint32_t pid, tid;
+    const char *process, *thread;
+    const char *cgroup; /* "" if not known */
+};
+
+struct vp_sample {
+    uint64_t time;   /* the host's CLOCK_MONOTONIC */
+    uint64_t weight; /* the event's period; for a guest that is sampled by a timer, nanoseconds */
+    uint32_t machine, cpu, event;
+    uint8_t mode;
+    uint8_t end; /* enum vp_stack_end */
+    struct vp_task task;
+    const struct vp_frame *frames; /* leaf first */
+    size_t depth;                  /* at least 1 */
+};
+
+struct vp_machine {
+    const char *name;    /* "host", or the guest's */
+    const char *kind;    /* "host", "qemu", "agent" */
+    const char *release; /* of its kernel; "" if not known */
+    const char *method;  /* how it is sampled, in a few words */
+    uint32_t cpus, frequency;
+};
+
+struct vp_counter {
+    const char *name, *requested;
+    const char *fallback_reason; /* "" if it is what was requested */
+    uint64_t frequency, period;  /* one of them is 0 */
+};
+
+struct vp_lost {
+    uint64_t time, count;
+    uint32_t machine, cpu;
+    uint8_t cause; /* enum vp_loss */
+};
+
+/* What the user should know about a recording: something left out, ended early or not understood. */
+struct vp_note {
+    uint32_t machine;
+    const char *text;
+    const char *remedy; /* "" if there is none */
+};
+
+/* What profiling has cost since the last such record; the records add up. */
+struct vp_cost {
+    uint32_t machine;
+    uint64_t cpu_time;   /* of virtprof's processes */
+    uint64_t pause_time; /* summed over the guest's vCPUs */
+    uint64_t pauses;
+};

@@ -1,0 +1,27 @@
+/* arch.h: all that the unwinder needs to know of an architecture. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/registers.h"
+
+enum { VP_CALL_BYTES = 8 };
+
+enum vp_call { VP_CALL_NONE, VP_CALL_INDIRECT, VP_CALL_DIRECT };
+
+struct vp_arch {
+    unsigned word;       /* bytes */
+    unsigned sp, fp, pc; /* DWARF numbers */
+    uint32_t preserved;  /* the registers that a callee saves */
+    /* Do these bytes, which end at a supposed return address, end in a call? A direct call's target is
+     * that address plus *displacement. */
+    enum vp_call (*call_before)(const uint8_t code[VP_CALL_BYTES], int64_t *displacement);
+};
+
+extern const struct vp_arch vp_arch_x86_64, vp_arch_i386;
+
+/* NULL for VP_ABI_NONE and for unknown numbers. */
+static inline const struct vp_arch *vp_arch_of(uint32_t abi)
+{
+    return abi == VP_ABI_X86_64 ? &vp_arch_x86_64 : abi == VP_ABI_I386 ? &vp_arch_i386 : NULL;
+}

@@ -1,0 +1,34 @@
+/* rule.h: how to get from one frame to its caller, for one range of addresses. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/registers.h"
+
+enum vp_recovery {
+    VP_RECOVER_SAME,
+    VP_RECOVER_UNDEFINED,
+    VP_RECOVER_AT_OFFSET,     /* stored at CFA + operand */
+    VP_RECOVER_IS_OFFSET,     /* equal to CFA + operand */
+    VP_RECOVER_IN_REGISTER,   /* equal to the register `operand` */
+    VP_RECOVER_AT_EXPRESSION, /* these two: `length` bytes at expressions + operand */
+    VP_RECOVER_IS_EXPRESSION,
+};
+
+struct vp_saved {
+    int32_t operand;
+    uint16_t length;
+    uint8_t number, how;
+};
+
+struct vp_rule {
+    /* Relative to the address that was looked up, so that they hold wherever the code is loaded. */
+    uint32_t into_function; /* back to the function's start */
+    uint32_t to_next_rule;  /* on to the function's next rule; 0 if this is its last */
+    const uint8_t *expressions;
+    struct vp_saved cfa; /* IS_OFFSET from the register `number`, or IS_EXPRESSION */
+    bool signal_frame;   /* the caller was interrupted: its pc is no return address */
+    bool outermost;
+    uint8_t saved_count;
+    struct vp_saved saved[VP_MAX_REGISTERS]; /* registers not listed keep their values */
+};

@@ -1,0 +1,50 @@
+/* unwind.h: a pure stack unwinder. It does no I/O: it is given registers, copies of the stack made at the
+ * same moment, and callbacks for the rules. It stops, and says why, rather than invent a frame. */
+#pragma once
+
+#include "base/stack_end.h"
+#include "unwind/arch.h"
+#include "unwind/rule.h"
+
+enum { VP_MAX_DEPTH = 16384 };
+
+/* Copied stack memory. A frame may lie in any window of the list. */
+struct vp_stack_window {
+    uint64_t address;
+    const uint8_t *bytes;
+    size_t length;
+    const struct vp_stack_window *next;
+};
+
+bool vp_stack_read(const struct vp_stack_window *stack, uint64_t address, unsigned width, uint64_t *out);
+
+struct vp_code_ops {
+    /* The rule at `address`, valid until the next call. Otherwise NULL and *why: VP_END_NO_MAPPING if that
+     * is not code, VP_END_COMPLETE if it is an entry point, else the reason that there is no rule, in which
+     * case the frame pointer is tried. */
+    const struct vp_rule *(*rule_at)(void *context, uint64_t address, enum vp_stack_end *why);
+    /* False if the code's bytes are not at hand. */
+    bool (*read_code)(void *context, uint64_t address, void *out, size_t count);
+};
+
+struct vp_unwind_input {
+    struct vp_registers registers;
+    const struct vp_stack_window *stack;
+    const struct vp_code_ops *code;
+    void *context;
+    /* An emulator keeps the pc only at the start of each block, while the other registers move on. The
+     * unwinder then looks for the place in that block which fits the stack. It needs the stack from one
+     * word below the stack pointer. */
+    bool pc_lags;
+};
+
+/* Large: allocate it once. */
+struct vp_trace {
+    size_t depth; /* at least 1 */
+    enum vp_stack_end end;
+    uint64_t address[VP_MAX_DEPTH]; /* leaf first; for a caller, the return address less one */
+    bool guessed[VP_MAX_DEPTH];     /* found by the frame pointer */
+};
+
+/* The ABI must be known, and the pc and stack pointer set. */
+void vp_unwind(const struct vp_unwind_input *input, struct vp_trace *trace);

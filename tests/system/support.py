@@ -1,0 +1,60 @@
+"""What every system test needs: where things are, and how to run virtprof and read its output."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("VIRTPROF_BUILD", ROOT / "build")).resolve()
+VIRTPROF = BUILD / "virtprof"
+PROGRAMS = ROOT / "tests" / "programs"
+
+
+def run(*args, status=0, timeout=120, **options):
+    """Runs a program and checks its exit status, unless `status` is None."""
+    done = subprocess.run([str(a) for a in args], capture_output=True, text=True, timeout=timeout, **options)
+    assert status is None or done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def virtprof(*args, **options):
+    return run(VIRTPROF, *args, **options)
+
+
+def info(profile):
+    return json.loads(virtprof("info", "-i", profile, "--json").stdout)
+
+
+def report(profile, *args):
+    return json.loads(virtprof("report", "-i", profile, "--json", *args).stdout)
+
+
+def folded(profile, *args):
+    """The stacks as (frames from the root, count)."""
+    lines = virtprof("export", "-i", profile, "--format", "folded", *args).stdout.splitlines()
+    return [(stack.split(";"), int(count)) for stack, count in (line.rsplit(" ", 1) for line in lines)]
+
+
+def share(stacks, wanted):
+    """The percentage of samples whose frames satisfy `wanted`."""
+    total = sum(count for _, count in stacks)
+    assert total > 0, "no samples"
+    return 100 * sum(count for frames, count in stacks if wanted(frames)) / total
+
+
+def need(*tools):
+    for tool in tools:
+        if not shutil.which(tool):
+            pytest.skip(f"{tool} is not installed")
+
+
+def build_program(name, folder, *flags, compiler="gcc", output=None):
+    """Compiles tests/programs/NAME without frame pointers."""
+    need(compiler)
+    program = Path(folder) / (output or Path(name).stem)
+    run(compiler, "-O2", "-fomit-frame-pointer", "-D_GNU_SOURCE", "-o", program, PROGRAMS / name, *flags)
+    return program

@@ -1,0 +1,5 @@
+# Programs that the system tests run.
+foreach name : [
+]
+  executable(name, name + '.c', include_directories: test_includes, dependencies: core)
+endforeach

@@ -1,0 +1,6 @@
+cmocka = dependency('cmocka')
+foreach name : [
+]
+  executable('test_' + name, 'test_' + name + '.c', include_directories: test_includes,
+             dependencies: [core, cmocka])
+endforeach
