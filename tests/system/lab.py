@@ -1,0 +1,150 @@
+"""Builds and boots guests under QEMU's emulator."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from support import ROOT, need, run
+
+QEMU = "qemu-system-x86_64"
+LIFETIME = 900  # seconds after which a forgotten QEMU ends by itself
+
+# The guest's job: runs each line from the console, then prints its status.
+SERVER = """#!/bin/sh
+stty -echo -onlcr -icanon
+dmesg -n 1
+echo "@@done 0"
+while read -r line; do
+    eval "$line" </dev/null
+    echo "@@done $?"
+done
+"""
+
+
+class Machine:
+    """A QEMU with the given arguments. `.socket` is a QMP socket that is left free for virtprof."""
+
+    def __init__(self, qemu_args=(), cpus=1, memory=512, cpu="qemu64"):
+        need(QEMU)
+        # Not under pytest's folders: a socket's path is short.
+        self.folder = Path(tempfile.mkdtemp(prefix="vp-lab-"))
+        self.socket = self.folder / "qmp"
+        self.pid = None
+        self._args = ["-cpu", cpu, "-smp", cpus, "-m", memory, *qemu_args]
+        self._process = self._control = self._console = None
+
+    def __enter__(self):
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        if self._process:
+            self._process.terminate()  # timeout passes this on, and kills a QEMU that hangs
+            self._process.wait()
+        for connection in (self._control, self._console):
+            if connection:
+                connection.close()
+        shutil.rmtree(self.folder)
+
+    def _start(self):
+        listen = "server=on,wait=off"
+        command = ["timeout", "-k", 3, LIFETIME, QEMU, "-accel", "tcg", "-nic", "none", "-display", "none"]
+        command += ["-S", "-pidfile", self.folder / "pid", "-serial", f"unix:{self.folder}/console,{listen}"]
+        command += ["-qmp", f"unix:{self.socket},{listen}", "-qmp", f"unix:{self.folder}/control,{listen}"]
+        with open(self.folder / "log", "w") as log:
+            self._process = subprocess.Popen(
+                [str(a) for a in command + self._args], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        self._console = self._connect("console")
+        with self._connect("control") as control:
+            self._control = control.makefile("rw")
+        self._control.readline()
+        self.qmp("qmp_capabilities")
+        self.pid = int((self.folder / "pid").read_text())
+        self.qmp("cont")
+
+    def _connect(self, name):
+        while True:
+            assert self._process.poll() is None, "QEMU ended: " + (self.folder / "log").read_text()
+            connection = socket.socket(socket.AF_UNIX)
+            if connection.connect_ex(str(self.folder / name)) == 0:
+                connection.settimeout(60)
+                return connection
+            connection.close()
+            time.sleep(0.02)
+
+    def qmp(self, command, /, **arguments):
+        self._control.write(json.dumps({"execute": command, "arguments": arguments}) + "\n")
+        self._control.flush()
+        while "event" in (reply := json.loads(self._control.readline())):
+            pass
+        assert "return" in reply, f"{command}: {reply}"
+        return reply["return"]
+
+    def expect(self, pattern, timeout=120):
+        """Reads the console until its last few lines match. Returns all before the match, and the match."""
+        seen = bytearray()
+        deadline = time.monotonic() + timeout
+        while not (match := re.compile(pattern.encode()).search(seen, max(0, len(seen) - 8192))):
+            self._console.settimeout(max(0.01, deadline - time.monotonic()))
+            try:
+                more = self._console.recv(4096)
+            except TimeoutError:
+                more = b""
+            assert more, f"the console never said {pattern}:\n{seen[-4000:].decode(errors='replace')}"
+            seen += more
+        return seen[: match.start()].decode(errors="replace"), match
+
+
+class Guest(Machine):
+    """A Debian kernel with busybox, booted on entering the `with`. See lab/mkguest for `files`, `modules`,
+    `tree` and `disk`. `.kernel` is its vmlinuz. Unless `reboot` is set, a reboot ends QEMU."""
+
+    def __init__(self, flavour="cloud-amd64", files=(), modules=(), kernel_args="", cpus=1, memory=512,
+                 qemu_args=(), cpu="qemu64", tree=None, disk=False, reboot=False):
+        need("apt-get", "cpio", "xz")
+        super().__init__(qemu_args, cpus, memory, cpu)
+        self.kernel = self.folder / "vmlinuz"
+        self._build = [ROOT / "lab" / "mkguest", self.folder, flavour, self.folder / "serve", *files]
+        self._settings = {"MODULES": " ".join(modules), "TREE": str(tree or ""), "DISK": "1" if disk else ""}
+        self._args += ["-kernel", self.kernel, "-initrd", self.folder / "initrd"]
+        self._args += ["-append", f"console=ttyS0 quiet panic=-1 no_timer_check {kernel_args}"]
+        if disk:
+            self._args += ["-drive", f"file={self.folder}/disk,format=raw,if=virtio"]
+        if not reboot:
+            self._args += ["-no-reboot"]
+
+    def _start(self):
+        (self.folder / "serve").write_text(SERVER)
+        run(*self._build, env={**os.environ, **self._settings}, timeout=900)
+        super()._start()
+        self.wait_for_boot()
+
+    def wait_for_boot(self):
+        self.expect(r"@@done 0\n")
+
+    def send(self, command):
+        """Runs one line of shell, and does not wait: for `reboot -f` and the like."""
+        assert "\n" not in command
+        self._console.sendall(command.encode() + b"\n")
+
+    def shell(self, command, status=0, timeout=120):
+        """Runs one line of shell, checks its status unless that is None, and returns its output.
+        All lines share one shell, so `job &` and a later `kill $!` work."""
+        self.send(command)
+        output, match = self.expect(r"@@done (\d+)\n", timeout)
+        assert status is None or int(match[1]) == status, f"{command}: exit {int(match[1])}\n{output}"
+        return output
+
+    def load_modules(self):
+        self.shell("(for module in $(cat /mod/order); do insmod $module || exit; done)")
