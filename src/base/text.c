@@ -108,7 +108,8 @@ bool vp_parse_seconds(const char *text, uint64_t *out)
         const char *suffix;
         uint64_t scale;
     } units[] = {
-        {"", VP_SECOND}, {"s", VP_SECOND}, {"ms", VP_MILLISECOND}, {"m", 60 * VP_SECOND}, {"h", 3600 * VP_SECOND},
+        {"", VP_SECOND},       {"s", VP_SECOND},        {"ms", VP_MILLISECOND},
+        {"m", 60 * VP_SECOND}, {"h", 3600 * VP_SECOND},
     };
     text += strspn(text, " ");
     char *end;

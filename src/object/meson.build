@@ -1,1 +1,8 @@
-sources += files()
+sources += files(
+  'elf.c',
+  'elf_symbols.c',
+  'object.c',
+  'search.c',
+  'symbols.c',
+  'walk.c',
+)

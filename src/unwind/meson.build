@@ -1,1 +1,7 @@
-sources += files()
+sources += files(
+  'cfi.c',
+  'cfi_entry.c',
+  'expression.c',
+  'unwind.c',
+  'x86/arch.c',
+)

@@ -1,0 +1,194 @@
+#include "object/elf.h"
+
+#include "base/cursor.h"
+
+enum { MAX_SEGMENTS = 4096, MAX_SECTIONS = 1 << 20, MAX_NAME_BYTES = 64 << 20, MAX_NOTE_BYTES = 1 << 16 };
+
+struct table {
+    uint64_t offset, count;
+    size_t entry_size;
+};
+
+static struct vp_elf_segment parse_segment(struct vp_cursor c, unsigned word)
+{
+    struct vp_elf_segment segment = {.type = vp_cursor_u32(&c)};
+    if (word == 8)
+        segment.flags = vp_cursor_u32(&c);
+    segment.offset = vp_cursor_le(&c, word);
+    segment.address = vp_cursor_le(&c, word);
+    segment.physical = vp_cursor_le(&c, word);
+    segment.file_size = vp_cursor_le(&c, word);
+    segment.memory_size = vp_cursor_le(&c, word);
+    if (word == 4)
+        segment.flags = vp_cursor_u32(&c);
+    return segment;
+}
+
+static struct vp_elf_section parse_section(const uint8_t *bytes, size_t size, unsigned word, uint32_t *name)
+{
+    struct vp_cursor c = vp_cursor_on(bytes, size);
+    *name = vp_cursor_u32(&c);
+    struct vp_elf_section section = {.name = "", .type = vp_cursor_u32(&c)};
+    section.flags = vp_cursor_le(&c, word);
+    section.address = vp_cursor_le(&c, word);
+    section.offset = vp_cursor_le(&c, word);
+    section.size = vp_cursor_le(&c, word);
+    section.link = vp_cursor_u32(&c);
+    return section;
+}
+
+static uint8_t *copy_table(const struct vp_elf *elf, struct table table, size_t entry_size, size_t most)
+{
+    if (table.entry_size != entry_size || table.count > most)
+        return NULL;
+    return vp_bytes_copy(&elf->bytes, table.offset, table.count * entry_size, SIZE_MAX);
+}
+
+static bool read_segments(struct vp_elf *elf, struct table table)
+{
+    size_t size = elf->word == 8 ? sizeof(Elf64_Phdr) : sizeof(Elf32_Phdr);
+    VP_FREED uint8_t *bytes = copy_table(elf, table, size, MAX_SEGMENTS);
+    for (size_t i = 0; bytes && i < table.count; i++)
+        vp_vec_push(&elf->segments, parse_segment(vp_cursor_on(bytes + i * size, size), elf->word));
+    return bytes || table.count == 0;
+}
+
+static bool read_sections(struct vp_elf *elf, struct table table, uint32_t names_index)
+{
+    size_t size = elf->word == 8 ? sizeof(Elf64_Shdr) : sizeof(Elf32_Shdr);
+    uint8_t first[sizeof(Elf64_Shdr)];
+    uint32_t name;
+    if (!vp_bytes_read(&elf->bytes, table.offset, first, size))
+        return false;
+    /* Numbers too large for the file's header are kept in the first section's. */
+    struct vp_elf_section zero = parse_section(first, size, elf->word, &name);
+    table.count = table.count ? table.count : zero.size;
+    names_index = names_index == SHN_XINDEX ? zero.link : names_index;
+    VP_FREED uint8_t *bytes = copy_table(elf, table, size, MAX_SECTIONS);
+    if (!bytes || names_index >= table.count)
+        return false;
+    struct vp_elf_section names = parse_section(bytes + names_index * size, size, elf->word, &name);
+    elf->section_names = (char *)vp_bytes_copy(&elf->bytes, names.offset, names.size, MAX_NAME_BYTES);
+    for (size_t i = 0; i < table.count; i++) {
+        struct vp_elf_section section = parse_section(bytes + i * size, size, elf->word, &name);
+        if (elf->section_names && name < names.size)
+            section.name = elf->section_names + name;
+        vp_vec_push(&elf->sections, section);
+    }
+    return true;
+}
+
+bool vp_elf_notes_build_id(const uint8_t *notes, size_t length, struct vp_build_id *out)
+{
+    struct vp_cursor c = vp_cursor_on(notes, length);
+    while (vp_cursor_left(&c) >= 12) {
+        uint64_t name_size = vp_cursor_u32(&c), size = vp_cursor_u32(&c), type = vp_cursor_u32(&c);
+        const uint8_t *name = vp_cursor_take(&c, (name_size + 3) & ~UINT64_C(3));
+        const uint8_t *content = vp_cursor_take(&c, size);
+        if (name && content && type == NT_GNU_BUILD_ID && name_size == 4 && memcmp(name, "GNU", 4) == 0 &&
+            size > 0 && size <= VP_MAX_BUILD_ID) {
+            *out = (struct vp_build_id){.length = (uint8_t)size};
+            memcpy(out->bytes, content, (size_t)size);
+            return true;
+        }
+        vp_cursor_take(&c, -size & 3);
+    }
+    return false;
+}
+
+static void search_notes(struct vp_elf *elf, uint64_t offset, uint64_t size, unsigned *budget)
+{
+    if (elf->build_id.length > 0 || *budget == 0)
+        return;
+    --*budget;
+    VP_FREED uint8_t *notes = vp_bytes_copy(&elf->bytes, offset, size, MAX_NOTE_BYTES);
+    if (notes)
+        vp_elf_notes_build_id(notes, (size_t)size, &elf->build_id);
+}
+
+static void find_build_id(struct vp_elf *elf)
+{
+    unsigned budget = 32;
+    VP_EACH (section, &elf->sections)
+        if (section->type == SHT_NOTE)
+            search_notes(elf, section->offset, section->size, &budget);
+    VP_EACH (segment, &elf->segments)
+        if (segment->type == PT_NOTE)
+            search_notes(elf, segment->offset, segment->file_size, &budget);
+}
+
+bool vp_elf_open(struct vp_elf *elf, struct vp_bytes bytes)
+{
+    *elf = (struct vp_elf){.bytes = bytes};
+    uint8_t header[sizeof(Elf64_Ehdr)];
+    if (!vp_bytes_read(&bytes, 0, header, sizeof header) || memcmp(header, ELFMAG, SELFMAG) != 0 ||
+        header[EI_DATA] != ELFDATA2LSB || (header[EI_CLASS] != ELFCLASS32 && header[EI_CLASS] != ELFCLASS64))
+        return false;
+    elf->word = header[EI_CLASS] == ELFCLASS64 ? 8 : 4;
+    struct vp_cursor c = vp_cursor_on(header + EI_NIDENT, sizeof header - EI_NIDENT);
+    elf->type = vp_cursor_u16(&c);
+    uint16_t machine = vp_cursor_u16(&c);
+    elf->abi = machine == EM_X86_64 && elf->word == 8 ? VP_ABI_X86_64
+               : machine == EM_386 && elf->word == 4  ? VP_ABI_I386
+                                                      : VP_ABI_NONE;
+    vp_cursor_u32(&c); /* version */
+    elf->entry = vp_cursor_le(&c, elf->word);
+    struct table segments = {.offset = vp_cursor_le(&c, elf->word)};
+    struct table sections = {.offset = vp_cursor_le(&c, elf->word)};
+    vp_cursor_take(&c, 6); /* flags and the header's size */
+    segments.entry_size = vp_cursor_u16(&c);
+    segments.count = vp_cursor_u16(&c);
+    sections.entry_size = vp_cursor_u16(&c);
+    sections.count = vp_cursor_u16(&c);
+    if (!read_segments(elf, segments))
+        return false;
+    elf->sections_unreadable = sections.offset != 0 && !read_sections(elf, sections, vp_cursor_u16(&c));
+    find_build_id(elf);
+    return true;
+}
+
+void vp_elf_close(struct vp_elf *elf)
+{
+    vp_vec_free(&elf->segments);
+    vp_vec_free(&elf->sections);
+    free(elf->section_names);
+    *elf = (struct vp_elf){0};
+}
+
+const struct vp_elf_section *vp_elf_section(const struct vp_elf *elf, const char *name)
+{
+    VP_EACH (section, &elf->sections)
+        if (section->type != SHT_NOBITS && strcmp(section->name, name) == 0)
+            return section;
+    return NULL;
+}
+
+const struct vp_elf_segment *vp_elf_segment(const struct vp_elf *elf, uint32_t type)
+{
+    VP_EACH (segment, &elf->segments)
+        if (segment->type == type)
+            return segment;
+    return NULL;
+}
+
+bool vp_elf_address_of(const struct vp_elf *elf, uint64_t offset, uint64_t *address)
+{
+    VP_EACH (segment, &elf->segments) {
+        if (segment->type == PT_LOAD && offset - segment->offset < segment->file_size) {
+            *address = offset - segment->offset + segment->address;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool vp_elf_offset_of(const struct vp_elf *elf, uint64_t address, uint64_t *offset)
+{
+    VP_EACH (segment, &elf->segments) {
+        if (segment->type == PT_LOAD && address - segment->address < segment->file_size) {
+            *offset = address - segment->address + segment->offset;
+            return true;
+        }
+    }
+    return false;
+}

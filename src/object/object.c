@@ -1,0 +1,311 @@
+#include "object/object.h"
+
+#include "base/file.h"
+#include "object/symbols.h"
+#include "unwind/cfi.h"
+
+enum { MAX_COPIES = 16, MAX_ENTRY_CODE = 256 };
+
+/* The file itself, or another with its build id. */
+struct part {
+    struct vp_elf elf;
+    bool usable;
+    int fd;
+    struct stat opened;
+};
+
+struct vp_object {
+    struct vp_image image;
+    struct vp_file_finder finder;
+    struct vp_bytes holey; /* the caller's bytes */
+    bool missed;
+
+    struct part own;
+    struct part whole; /* a complete copy, where the own bytes have holes */
+    struct part debug; /* a copy with a full symbol table */
+    bool searched;
+
+    struct vp_symbols symbols;
+    bool symbols_loaded;
+    uint8_t why_unnamed;
+
+    struct vp_cfi *eh_frame, *debug_frame;
+    bool eh_frame_loaded, debug_frame_loaded;
+};
+
+/* A file that is rewritten in place keeps its inode, and would give the new program's names. */
+static bool read_unchanged(void *context, uint64_t offset, void *out, size_t count)
+{
+    const struct part *part = context;
+    struct stat now;
+    return vp_read_at(part->fd, offset, out, count) && fstat(part->fd, &now) == 0 &&
+           now.st_size == part->opened.st_size && now.st_mtim.tv_sec == part->opened.st_mtim.tv_sec &&
+           now.st_mtim.tv_nsec == part->opened.st_mtim.tv_nsec;
+}
+
+static void open_part(struct part *part, int fd)
+{
+    *part = (struct part){.fd = fd};
+    part->usable =
+        fd >= 0 && fstat(fd, &part->opened) == 0 &&
+        vp_elf_open(&part->elf, (struct vp_bytes){read_unchanged, part, (uint64_t)part->opened.st_size});
+}
+
+static void close_part(struct part *part)
+{
+    vp_elf_close(&part->elf);
+    vp_fd_drop(&part->fd);
+    part->usable = false;
+}
+
+static bool read_holey(void *context, uint64_t offset, void *out, size_t count)
+{
+    struct vp_object *object = context;
+    if (vp_bytes_read(&object->holey, offset, out, count))
+        return true;
+    if (object->whole.usable)
+        return vp_bytes_read(&object->whole.elf.bytes, offset, out, count);
+    object->missed = true;
+    return false;
+}
+
+static struct vp_object *new_object(const char *path, const struct vp_file_finder *finder)
+{
+    struct vp_object *object = vp_new(struct vp_object);
+    object->image =
+        (struct vp_image){.serial = vp_image_serial(), .path = vp_strdup(path), .kind = VP_IMAGE_FILE};
+    object->own.fd = object->whole.fd = object->debug.fd = -1;
+    if (finder)
+        object->finder = *finder;
+    return object;
+}
+
+struct vp_object *vp_object_from_fd(const char *path, int fd, const struct vp_file_finder *finder)
+{
+    struct vp_object *object = new_object(path, finder);
+    open_part(&object->own, fd);
+    object->image.build_id = object->own.elf.build_id;
+    object->why_unnamed = fd < 0 ? VP_UNNAMED_FILE_UNREADABLE : VP_UNNAMED_NO_SYMBOL;
+    return object;
+}
+
+struct vp_object *vp_object_from_bytes(const char *path, struct vp_bytes bytes,
+                                       const struct vp_file_finder *finder)
+{
+    struct vp_object *object = new_object(path, finder);
+    object->holey = bytes;
+    object->own.usable = vp_elf_open(&object->own.elf, (struct vp_bytes){read_holey, object, bytes.size});
+    object->image.build_id = object->own.elf.build_id;
+    object->why_unnamed = object->missed ? VP_UNNAMED_NOT_IN_GUEST_MEMORY : VP_UNNAMED_NO_SYMBOL;
+    return object;
+}
+
+void vp_object_free(struct vp_object *object)
+{
+    if (!object)
+        return;
+    vp_cfi_free(object->eh_frame);
+    vp_cfi_free(object->debug_frame);
+    vp_symbols_free(&object->symbols);
+    close_part(&object->own);
+    close_part(&object->whole);
+    close_part(&object->debug);
+    free((char *)object->image.path);
+    free(object);
+}
+
+struct vp_image *vp_object_image(struct vp_object *object)
+{
+    return &object->image;
+}
+
+bool vp_object_missed_bytes(const struct vp_object *object)
+{
+    return object->missed && !object->whole.usable;
+}
+
+static bool has_full_symbols(const struct vp_elf *elf)
+{
+    VP_EACH (section, &elf->sections)
+        if (section->type == SHT_SYMTAB)
+            return true;
+    return false;
+}
+
+/* A separate debug file keeps the section headers of the code, but not the code. */
+static bool has_code(const struct vp_elf *elf)
+{
+    VP_EACH (section, &elf->sections)
+        if (section->flags & SHF_EXECINSTR)
+            return section->type != SHT_NOBITS;
+    return true;
+}
+
+static void search_copies(struct vp_object *object)
+{
+    if (object->searched || !object->finder.open || object->image.build_id.length == 0)
+        return;
+    object->searched = true;
+    bool want_whole = object->holey.read || !object->own.usable, want_symbols = true;
+    for (unsigned attempt = 0; attempt < MAX_COPIES && (want_whole || want_symbols); attempt++) {
+        struct part copy;
+        open_part(&copy, object->finder.open(object->finder.context, &object->image, attempt));
+        if (copy.fd < 0)
+            return;
+        bool same = copy.usable && vp_build_id_equal(&copy.elf.build_id, &object->image.build_id);
+        bool symbols = same && want_symbols && has_full_symbols(&copy.elf);
+        struct part *kept = same && want_whole && has_code(&copy.elf) ? &object->whole
+                            : symbols                                 ? &object->debug
+                                                                      : NULL;
+        if (!kept) {
+            close_part(&copy);
+            continue;
+        }
+        *kept = copy;
+        kept->elf.bytes.context = kept;
+        want_whole &= kept != &object->whole;
+        want_symbols &= !symbols;
+    }
+}
+
+/* The headers that tell what a file offset means. */
+static const struct vp_elf *layout(struct vp_object *object)
+{
+    if (object->own.usable)
+        return &object->own.elf;
+    search_copies(object);
+    return object->whole.usable ? &object->whole.elf : NULL;
+}
+
+static bool add_symbols(struct vp_object *object, const struct part *part, uint32_t kind)
+{
+    return part->usable && vp_symbols_add_elf(&object->symbols, &part->elf, kind);
+}
+
+static void load_symbols(struct vp_object *object)
+{
+    object->symbols_loaded = true;
+    bool full = add_symbols(object, &object->own, SHT_SYMTAB);
+    if (!full) {
+        search_copies(object);
+        full = add_symbols(object, &object->debug, SHT_SYMTAB) ||
+               add_symbols(object, &object->whole, SHT_SYMTAB);
+    }
+    bool some = full || add_symbols(object, &object->whole, SHT_DYNSYM) ||
+                add_symbols(object, &object->own, SHT_DYNSYM);
+    vp_symbols_finish(&object->symbols);
+    uint8_t first_byte;
+    if (full || object->whole.usable)
+        object->why_unnamed = VP_UNNAMED_NO_SYMBOL;
+    else if (object->missed)
+        object->why_unnamed = VP_UNNAMED_NOT_IN_GUEST_MEMORY;
+    else if (!some && !vp_object_read(object, 0, &first_byte, 1))
+        object->why_unnamed = VP_UNNAMED_FILE_UNREADABLE;
+}
+
+void vp_object_name(struct vp_object *object, uint64_t offset, struct vp_frame *frame)
+{
+    const struct vp_elf *elf = layout(object);
+    if (elf && !object->symbols_loaded)
+        load_symbols(object);
+    uint64_t address = 0;
+    const struct vp_symbol *symbol =
+        elf && vp_elf_address_of(elf, offset, &address) ? vp_symbols_find(&object->symbols, address) : NULL;
+    frame->image = &object->image;
+    frame->address = offset;
+    frame->symbol = symbol ? symbol->name : NULL;
+    frame->symbol_offset = symbol ? (uint32_t)(address - symbol->address) : 0;
+    frame->unnamed = symbol ? VP_NAMED : object->why_unnamed;
+}
+
+static struct vp_cfi *open_section_cfi(const struct vp_elf *elf, const char *name)
+{
+    const struct vp_elf_section *section = vp_elf_section(elf, name);
+    if (!section || (section->flags & SHF_COMPRESSED) || !vp_arch_of(elf->abi))
+        return NULL;
+    return vp_cfi_new(&(struct vp_cfi_source){.bytes = elf->bytes,
+                                              .arch = vp_arch_of(elf->abi),
+                                              .frames = {section->offset, section->address, section->size},
+                                              .debug_frame = strcmp(name, ".debug_frame") == 0});
+}
+
+static struct vp_cfi *open_eh_frame(const struct vp_elf *elf)
+{
+    const struct vp_elf_segment *header = vp_elf_segment(elf, PT_GNU_EH_FRAME);
+    VP_EACH (load, &elf->segments) {
+        if (header && header->file_size > 0 && vp_arch_of(elf->abi) && load->type == PT_LOAD &&
+            header->address - load->address < load->file_size) {
+            const struct vp_elf_section *section = vp_elf_section(elf, ".eh_frame");
+            struct vp_cfi_source source = {.bytes = elf->bytes,
+                                           .arch = vp_arch_of(elf->abi),
+                                           .frames = {load->offset, load->address, load->file_size},
+                                           .header = {header->offset, header->address, header->file_size}};
+            if (section)
+                source.frames = (struct vp_cfi_range){section->offset, section->address, section->size};
+            return vp_cfi_new(&source);
+        }
+    }
+    return open_section_cfi(elf, ".eh_frame");
+}
+
+static const struct vp_rule *rule_in_debug_frame(struct vp_object *object, const struct vp_elf *elf,
+                                                 uint64_t address)
+{
+    if (!object->debug_frame_loaded) {
+        object->debug_frame_loaded = true;
+        object->debug_frame = open_section_cfi(elf, ".debug_frame");
+        if (!object->debug_frame && object->debug.usable)
+            object->debug_frame = open_section_cfi(&object->debug.elf, ".debug_frame");
+    }
+    bool unreadable;
+    return object->debug_frame ? vp_cfi_rule(object->debug_frame, address, &unreadable) : NULL;
+}
+
+/* The dynamic loader's and musl's entry code have no FDE to say that nothing called them. */
+static bool is_entry_code(struct vp_object *object, const struct vp_elf *elf, uint64_t address)
+{
+    if (elf->entry == 0 || address - elf->entry >= MAX_ENTRY_CODE)
+        return false;
+    const struct vp_symbol *symbol = vp_symbols_find(&object->symbols, address);
+    if (symbol && (symbol->address == elf->entry || strstr(symbol->name, "_start")))
+        return true;
+    bool unreadable = false;
+    /* A library's entry point may be just its first function, and a program's has an FDE of its own. */
+    return !symbol && object->eh_frame && !vp_cfi_rule(object->eh_frame, elf->entry, &unreadable) &&
+           !unreadable && strstr(object->image.path, "/ld-") &&
+           !vp_cfi_function_starts_within(object->eh_frame, elf->entry, address);
+}
+
+const struct vp_rule *vp_object_rule(struct vp_object *object, uint64_t offset, enum vp_stack_end *why)
+{
+    const struct vp_elf *elf = layout(object);
+    uint64_t address;
+    *why = !elf && object->missed ? VP_END_NOT_IN_GUEST_MEMORY : VP_END_NO_UNWIND_INFO;
+    if (!elf || !vp_elf_address_of(elf, offset, &address))
+        return NULL;
+    if (!object->eh_frame_loaded) {
+        object->eh_frame_loaded = true;
+        if (object->holey.read)
+            search_copies(object);
+        object->eh_frame = open_eh_frame(object->whole.usable ? &object->whole.elf : elf);
+    }
+    bool unreadable = !object->eh_frame && elf->sections_unreadable && !object->whole.usable;
+    const struct vp_rule *rule =
+        object->eh_frame ? vp_cfi_rule(object->eh_frame, address, &unreadable) : NULL;
+    if (rule)
+        return rule;
+    if (!object->symbols_loaded)
+        load_symbols(object);
+    rule = rule_in_debug_frame(object, object->whole.usable ? &object->whole.elf : elf, address);
+    if (unreadable && object->missed)
+        *why = VP_END_NOT_IN_GUEST_MEMORY;
+    else if (!rule && is_entry_code(object, elf, address))
+        *why = VP_END_COMPLETE;
+    return rule;
+}
+
+bool vp_object_read(struct vp_object *object, uint64_t offset, void *out, size_t count)
+{
+    const struct vp_elf *elf = layout(object);
+    return elf && vp_bytes_read(&elf->bytes, offset, out, count);
+}

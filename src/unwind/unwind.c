@@ -1,0 +1,278 @@
+#include "unwind/unwind.h"
+
+#include "base/cursor.h"
+#include "unwind/expression.h"
+
+/* What the functions below give when the walk can go on. */
+#define STEPPED VP_END_COMPLETE
+
+enum {
+    MAX_FRAME_SIZE = 1 << 20, /* of a frame found by its frame pointer */
+    MAX_BLOCK_BYTES = 512,    /* how far an emulator's registers are taken to be ahead of its pc, */
+    MAX_BLOCK_RULES = 16,     /* and by how many rules */
+};
+
+bool vp_stack_read(const struct vp_stack_window *stack, uint64_t address, unsigned width, uint64_t *out)
+{
+    for (; stack; stack = stack->next) {
+        uint64_t offset = address - stack->address;
+        if (offset < stack->length && width <= stack->length - offset) {
+            *out = width == 8 ? vp_load(stack->bytes + offset, 8) : vp_load(stack->bytes + offset, width);
+            return true;
+        }
+    }
+    return false;
+}
+
+static uint64_t in_word(const struct vp_arch *arch, uint64_t value)
+{
+    return arch->word == 4 ? (uint32_t)value : value;
+}
+
+static enum vp_stack_end frame_address(const struct vp_expression_frame *frame, const struct vp_rule *rule,
+                                       uint64_t *cfa)
+{
+    if (rule->cfa.how == VP_RECOVER_IS_EXPRESSION)
+        return vp_expression_evaluate(frame, rule->expressions + rule->cfa.operand, rule->cfa.length, NULL,
+                                      cfa);
+    if (!vp_register_known(frame->registers, rule->cfa.number))
+        return VP_END_BAD_FRAME;
+    *cfa = in_word(frame->arch, frame->registers->value[rule->cfa.number] + (uint64_t)rule->cfa.operand);
+    return STEPPED;
+}
+
+static enum vp_stack_end recover(const struct vp_expression_frame *frame, const struct vp_rule *rule,
+                                 const struct vp_saved *saved, uint64_t cfa, uint64_t *value)
+{
+    const struct vp_registers *registers = frame->registers;
+    uint64_t place = in_word(frame->arch, cfa + (uint64_t)saved->operand);
+    uint64_t source = saved->number;
+    if (saved->how == VP_RECOVER_AT_EXPRESSION || saved->how == VP_RECOVER_IS_EXPRESSION) {
+        enum vp_stack_end result =
+            vp_expression_evaluate(frame, rule->expressions + saved->operand, saved->length, &cfa, &place);
+        if (result != STEPPED)
+            return result;
+    }
+    switch (saved->how) {
+    case VP_RECOVER_IS_OFFSET:
+    case VP_RECOVER_IS_EXPRESSION:
+        *value = place;
+        return STEPPED;
+    case VP_RECOVER_AT_OFFSET:
+    case VP_RECOVER_AT_EXPRESSION:
+        if (vp_stack_read(frame->stack, place, frame->arch->word, value))
+            return STEPPED;
+        if (place >= registers->value[frame->arch->sp])
+            return VP_END_COPY_TOO_SHORT;
+        /* Compilers do not note the pops of an epilogue: a slot below the stack pointer is restored. */
+        if (source == frame->arch->pc)
+            return VP_END_BAD_FRAME;
+        break;
+    case VP_RECOVER_IN_REGISTER:
+        source = (uint64_t)saved->operand;
+        break;
+    default:
+        return VP_END_BAD_FRAME;
+    }
+    if (!vp_register_known(registers, source))
+        return VP_END_BAD_FRAME;
+    *value = registers->value[source];
+    return STEPPED;
+}
+
+static enum vp_stack_end step_by_rule(const struct vp_expression_frame *frame, const struct vp_rule *rule,
+                                      struct vp_registers *caller)
+{
+    const struct vp_arch *arch = frame->arch;
+    uint64_t cfa = 0;
+    enum vp_stack_end result = frame_address(frame, rule, &cfa);
+    if (result != STEPPED)
+        return result;
+    *caller = *frame->registers;
+    caller->known &= arch->preserved;
+    vp_register_set(caller, arch->sp, cfa);
+    bool may_switch_stacks = rule->signal_frame;
+    for (const struct vp_saved *saved = rule->saved; saved < rule->saved + rule->saved_count; saved++) {
+        uint64_t value = 0;
+        result = recover(frame, rule, saved, cfa, &value);
+        if (result == STEPPED)
+            vp_register_set(caller, saved->number, value);
+        else if (saved->number == arch->pc || saved->number == arch->sp)
+            return result;
+        else
+            caller->known &= ~(1u << saved->number);
+        /* longjmp, vfork and the like keep the return address or the stack pointer in a register. */
+        may_switch_stacks |=
+            saved->number == arch->sp || (saved->number == arch->pc && saved->how == VP_RECOVER_IN_REGISTER);
+    }
+    bool rose = caller->value[arch->sp] > frame->registers->value[arch->sp];
+    return vp_register_known(caller, arch->pc) && (rose || may_switch_stacks) ? STEPPED : VP_END_BAD_FRAME;
+}
+
+/* Where the code cannot be read, it gets the benefit of the doubt. */
+static enum vp_call call_before(const struct vp_unwind_input *input, const struct vp_arch *arch,
+                                uint64_t return_address, uint64_t *target)
+{
+    uint8_t code[VP_CALL_BYTES];
+    int64_t displacement = 0;
+    if (!input->code->read_code(input->context, return_address - sizeof code, code, sizeof code))
+        return VP_CALL_INDIRECT;
+    enum vp_call call = arch->call_before(code, &displacement);
+    *target = in_word(arch, return_address + (uint64_t)displacement);
+    return call;
+}
+
+static bool is_return_address(const struct vp_unwind_input *input, const struct vp_arch *arch,
+                              uint64_t address)
+{
+    enum vp_stack_end why = VP_END_COMPLETE;
+    const struct vp_rule *rule = input->code->rule_at(input->context, address - 1, &why);
+    if (rule && rule->signal_frame)
+        return true;
+    uint64_t target;
+    return (rule || why != VP_END_NO_MAPPING) && call_before(input, arch, address, &target) != VP_CALL_NONE;
+}
+
+static bool step_by_frame_pointer(const struct vp_unwind_input *input, const struct vp_arch *arch,
+                                  const struct vp_registers *registers, struct vp_registers *caller)
+{
+    uint64_t fp = registers->value[arch->fp], saved_fp, return_address;
+    if (!vp_register_known(registers, arch->fp) || fp % arch->word != 0 ||
+        fp - registers->value[arch->sp] > MAX_FRAME_SIZE ||
+        !vp_stack_read(input->stack, fp, arch->word, &saved_fp) ||
+        !vp_stack_read(input->stack, fp + arch->word, arch->word, &return_address) ||
+        !is_return_address(input, arch, return_address))
+        return false;
+    *caller = (struct vp_registers){.abi = registers->abi};
+    vp_register_set(caller, arch->fp, saved_fp);
+    vp_register_set(caller, arch->sp, fp + (uint64_t)2 * arch->word);
+    vp_register_set(caller, arch->pc, return_address);
+    return true;
+}
+
+/* Walks from `start`, which may differ from the input's registers. */
+static void walk(const struct vp_unwind_input *input, const struct vp_registers *start,
+                 struct vp_trace *trace)
+{
+    const struct vp_arch *arch = vp_arch_of(start->abi);
+    struct vp_registers frames[2] = {*start};
+    bool interrupted = true, guessed = false;
+    for (trace->depth = 0; trace->depth < VP_MAX_DEPTH;) {
+        struct vp_registers *registers = &frames[trace->depth % 2], *caller = &frames[1 - trace->depth % 2];
+        uint64_t address = registers->value[arch->pc] - !interrupted;
+        enum vp_stack_end why = VP_END_NO_UNWIND_INFO;
+        const struct vp_rule *rule = input->code->rule_at(input->context, address, &why);
+        trace->end = why;
+        if (!rule && why == VP_END_NO_MAPPING && trace->depth > 0)
+            return;
+        /* A handler "returns" to the very start of the signal trampoline: no call comes before it. */
+        trace->address[trace->depth] = rule && rule->signal_frame ? registers->value[arch->pc] : address;
+        trace->guessed[trace->depth++] = guessed;
+        if (rule) {
+            struct vp_expression_frame frame = {arch, registers, input->stack};
+            trace->end = rule->outermost ? VP_END_COMPLETE : step_by_rule(&frame, rule, caller);
+            if (rule->outermost || trace->end != STEPPED)
+                return;
+        } else if (why == VP_END_COMPLETE || !step_by_frame_pointer(input, arch, registers, caller)) {
+            return;
+        }
+        interrupted = rule && rule->signal_frame;
+        guessed = !rule;
+    }
+    trace->end = VP_END_TOO_DEEP;
+}
+
+/* How well a walk bears out its start. A stale return address in a dead slot can pass for a live one, so
+ * what counts most is that the walk reaches the root, then that the caller calls this very function. */
+enum { FIT_NONE, FIT_FOLLOWS_CALL = 1, FIT_CALLS_US = 2, FIT_GOES_DEEP = 4, FIT_BEST = 7 };
+
+struct search {
+    const struct vp_unwind_input *input;
+    const struct vp_arch *arch;
+    struct vp_trace *trace;
+    uint64_t function;
+    struct vp_registers best;
+    unsigned best_fit;
+};
+
+static unsigned fit_of_trace(const struct search *search)
+{
+    const struct vp_trace *trace = search->trace;
+    if (trace->depth < 2)
+        return trace->end == VP_END_COMPLETE ? FIT_BEST : FIT_NONE;
+    enum vp_stack_end why;
+    const struct vp_rule *rule =
+        search->input->code->rule_at(search->input->context, trace->address[1], &why);
+    unsigned fit = FIT_FOLLOWS_CALL | FIT_CALLS_US;
+    if (!rule || !rule->signal_frame) {
+        uint64_t target = 0;
+        enum vp_call call = call_before(search->input, search->arch, trace->address[1] + 1, &target);
+        if (call == VP_CALL_NONE)
+            return FIT_NONE;
+        if (call != VP_CALL_DIRECT || target != search->function)
+            fit = FIT_FOLLOWS_CALL;
+    }
+    bool derailed = trace->end == VP_END_NO_MAPPING || trace->end == VP_END_BAD_FRAME;
+    if (trace->end == VP_END_COMPLETE || (!derailed && trace->depth > 4))
+        return fit | FIT_GOES_DEEP;
+    return derailed && !(fit & FIT_CALLS_US) ? FIT_NONE : fit;
+}
+
+static void try_start(struct search *search, uint64_t pc, int words_off)
+{
+    if (search->best_fit == FIT_BEST)
+        return;
+    struct vp_registers start = search->input->registers;
+    start.value[search->arch->pc] = pc;
+    start.value[search->arch->sp] += (uint64_t)((int64_t)words_off * search->arch->word);
+    walk(search->input, &start, search->trace);
+    unsigned fit = fit_of_trace(search);
+    if (fit > search->best_fit) {
+        search->best = start;
+        search->best_fit = fit;
+    }
+}
+
+/* The registers belong to some instruction at or after the pc, in the same block: try each rule there. The
+ * block's last instruction may also be half done: a call that has pushed, or a return that has popped. */
+static void walk_from_block(const struct vp_unwind_input *input, struct vp_trace *trace)
+{
+    struct search search = {.input = input, .arch = vp_arch_of(input->registers.abi), .trace = trace};
+    uint64_t pc = input->registers.value[search.arch->pc], places[MAX_BLOCK_RULES];
+    size_t count = 0;
+    for (uint64_t at = pc; count < MAX_BLOCK_RULES && at - pc < MAX_BLOCK_BYTES;) {
+        enum vp_stack_end why;
+        const struct vp_rule *rule = input->code->rule_at(input->context, at, &why);
+        if (!rule)
+            break;
+        search.function = at - rule->into_function;
+        places[count++] = at;
+        if (rule->to_next_rule == 0)
+            break;
+        at += rule->to_next_rule;
+    }
+    if (count == 0) {
+        walk(input, &input->registers, trace);
+        return;
+    }
+    static const int words_off[] = {0, 1, -1};
+    for (size_t off = 0; off < 3; off++)
+        for (size_t i = 0; i < count; i++)
+            try_start(&search, places[i], words_off[off]);
+    if (search.best_fit == FIT_NONE) {
+        walk(input, &input->registers, trace);
+        trace->end = trace->depth > 1 ? VP_END_BAD_FRAME : trace->end;
+        trace->depth = 1;
+    } else if (search.best_fit != FIT_BEST) {
+        walk(input, &search.best, trace);
+    }
+    trace->address[0] = pc;
+}
+
+void vp_unwind(const struct vp_unwind_input *input, struct vp_trace *trace)
+{
+    if (input->pc_lags)
+        walk_from_block(input, trace);
+    else
+        walk(input, &input->registers, trace);
+}

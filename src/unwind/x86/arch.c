@@ -1,0 +1,49 @@
+#include "unwind/arch.h"
+
+#include "base/cursor.h"
+#include "unwind/x86/registers.h"
+
+/* The length of "FF /2" with this ModRM byte and the byte after it, or 0 if it is another instruction. */
+static unsigned indirect_call_length(uint8_t modrm, uint8_t sib)
+{
+    unsigned mod = modrm >> 6, rm = modrm & 7;
+    if ((modrm >> 3 & 7) != 2)
+        return 0;
+    if (mod == 3)
+        return 2;
+    bool absolute = mod == 0 && (rm == 5 || (rm == 4 && (sib & 7) == 5));
+    return 2 + (rm == 4) + (mod == 1 ? 1 : mod == 2 || absolute ? 4 : 0);
+}
+
+static enum vp_call call_before(const uint8_t code[VP_CALL_BYTES], int64_t *displacement)
+{
+    const uint8_t *end = code + VP_CALL_BYTES;
+    if (end[-5] == 0xe8) {
+        *displacement = vp_sign_extend(vp_load(end - 4, 4), 32);
+        return VP_CALL_DIRECT;
+    }
+    for (int length = 2; length <= 7; length++) {
+        const uint8_t *at = end - length;
+        if (at[0] == 0xff && indirect_call_length(at[1], length > 2 ? at[2] : 0) == (unsigned)length)
+            return VP_CALL_INDIRECT;
+    }
+    return VP_CALL_NONE;
+}
+
+const struct vp_arch vp_arch_x86_64 = {
+    .word = 8,
+    .sp = VP_RSP,
+    .fp = VP_RBP,
+    .pc = VP_RIP,
+    .preserved = 1 << VP_RBX | 1 << VP_RBP | 1 << VP_R12 | 1 << VP_R13 | 1 << VP_R14 | 1 << VP_R15,
+    .call_before = call_before,
+};
+
+const struct vp_arch vp_arch_i386 = {
+    .word = 4,
+    .sp = VP_ESP,
+    .fp = VP_EBP,
+    .pc = VP_EIP,
+    .preserved = 1 << VP_EBX | 1 << VP_EBP | 1 << VP_ESI | 1 << VP_EDI,
+    .call_before = call_before,
+};
