@@ -49,7 +49,7 @@ void *vp_grow(void *items, size_t *capacity, size_t needed, size_t size) __attri
 #define vp_vec_sort(vec, compare)                                                                            \
     ((vec)->count > 1 ? qsort((vec)->at, (vec)->count, sizeof *(vec)->at, compare) : (void)0)
 #define VP_EACH(item, vec)                                                                                   \
-    for (__typeof__((vec)->at) item = (vec)->at; item && item < (vec)->at + (vec)->count; item++)
+    for (__typeof__(*(vec)->at) *item = (vec)->at; item && item < (vec)->at + (vec)->count; item++)
 
 /* How many items of a sorted array have a key <= `key`. Each item starts with its uint64_t key. */
 static inline size_t vp_upper_bound(const void *items, size_t count, size_t size, uint64_t key)
