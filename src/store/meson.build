@@ -1,1 +1,7 @@
-sources += files()
+sources += files(
+  'chunk.c',
+  'decoder.c',
+  'follow.c',
+  'records.c',
+  'writer.c',
+)
