@@ -14,6 +14,11 @@ add_project_arguments(
 add_project_link_arguments('-Wl,--gc-sections', language: 'c')
 
 subdir('src')
+
+# Declared here so that they are built at the top of the build folder.
+executable('virtprof', command_line, commands, dependencies: core, link_args: static ? ['-static'] : [],
+           install: true)
+
 if get_option('tests')
   subdir('tests')
 endif

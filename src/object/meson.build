@@ -1,4 +1,5 @@
 sources += files(
+  'demangle.c',
   'elf.c',
   'elf_symbols.c',
   'object.c',

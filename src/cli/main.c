@@ -1,0 +1,67 @@
+#include <string.h>
+
+#include "cli/command.h"
+
+static const struct vp_command *const commands[] = {};
+
+static void print_overview(FILE *out)
+{
+    fputs("virtprof: a sampling profiler for Linux hosts and their guests\n\n"
+          "Usage: virtprof COMMAND [OPTION]...\n\nCommands:\n",
+          out);
+    for (size_t i = 0; i != VP_COUNT(commands); i++)
+        fprintf(out, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
+    fputs("\nExamples:\n"
+          "  virtprof record -- make -j8\n"
+          "  virtprof record -a --guest qemu:/run/web.qmp --duration 10\n"
+          "  virtprof report\n\n"
+          "'virtprof COMMAND --help' describes a command; 'virtprof --version' prints the release.\n",
+          out);
+}
+
+static const struct vp_command *find_command(const char *name, struct vp_err *err)
+{
+    static const char *const flags[] = {"--help", "--version"};
+    const char *names[VP_COUNT(commands) + 1] = {0};
+    for (size_t i = 0; i != VP_COUNT(commands); i++) {
+        names[i] = commands[i]->name;
+        if (strcmp(name, names[i]) == 0)
+            return commands[i];
+    }
+    if (name[0] == '-')
+        vp_err_unknown(err, "option", name, flags, VP_COUNT(flags));
+    else
+        vp_err_unknown(err, "command", name, names, VP_COUNT(commands));
+    return NULL;
+}
+
+static int dispatch(char **words)
+{
+    if (strcmp(words[0], "--version") == 0 || strcmp(words[0], "version") == 0) {
+        puts("virtprof " VP_VERSION);
+        return VP_EXIT_OK;
+    }
+    bool help =
+        strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0 || strcmp(words[0], "help") == 0;
+    if (help && !words[1]) {
+        print_overview(stdout);
+        return VP_EXIT_OK;
+    }
+    struct vp_err err;
+    const struct vp_command *command = find_command(words[help], &err);
+    if (!command)
+        return vp_print_error(&err);
+    if (!help)
+        return command->run(words + 1);
+    vp_print_help(command, stdout);
+    return VP_EXIT_OK;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return VP_EXIT_USAGE;
+    }
+    return vp_finish_stdout(dispatch(argv + 1));
+}

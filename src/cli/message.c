@@ -1,0 +1,50 @@
+#include <errno.h>
+#include <stdarg.h>
+
+#include "base/text.h"
+#include "cli/command.h"
+
+void vp_say(const char *format, ...)
+{
+    char text[2048];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    VP_FREED char *printable = vp_text_printable(text);
+    fprintf(stderr, "virtprof: %s\n", printable);
+}
+
+int vp_print_error(const struct vp_err *err)
+{
+    vp_say("%s", err->cause);
+    if (err->remedy[0]) {
+        VP_FREED char *remedy = vp_text_printable(err->remedy);
+        fprintf(stderr, "  %s\n", remedy);
+    }
+    return err->kind == VP_E_USAGE ? VP_EXIT_USAGE : VP_EXIT_FAILURE;
+}
+
+int vp_finish_stdout(int status)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    if (errno != EPIPE)
+        vp_say("cannot write to standard output: %s", strerror(errno));
+    return status == VP_EXIT_OK ? VP_EXIT_FAILURE : status;
+}
+
+void vp_err_unknown(struct vp_err *err, const char *what, const char *typed, const char *const *choices,
+                    size_t count)
+{
+    struct vp_suggestion suggestion = {.typed = typed};
+    VP_SCOPED(vp_buffer_free) struct vp_buffer list = {0};
+    for (size_t i = 0; i < count; i++) {
+        vp_suggest(&suggestion, choices[i]);
+        vp_buffer_put(&list, ", ", i ? 2 : 0);
+        vp_buffer_put(&list, choices[i], strlen(choices[i]));
+    }
+    VP_FREED char *remedy = suggestion.best ? vp_format("did you mean '%s'?", suggestion.best)
+                                            : vp_format("choose from: %s", vp_buffer_text(&list));
+    vp_err_set(err, VP_E_USAGE, remedy, "unknown %s '%s'", what, typed);
+}

@@ -1,0 +1,181 @@
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "cli/command.h"
+
+enum { HELP_COLUMN = 26 };
+
+typedef VP_VEC(struct vp_option) option_list;
+
+struct parser {
+    const struct vp_command *command;
+    option_list options;
+    char **next;
+    char *settings;
+    char see_help[64];
+    struct vp_err *err;
+};
+
+static const struct vp_option help_option = {.name = "help", .letter = 'h', .help = "show this help"};
+
+/* Groups stay in the list, before their members, for the sake of their headings. */
+static void flatten(option_list *out, const struct vp_option *table, size_t offset)
+{
+    for (; table && (table->name || table->group); table++) {
+        vp_vec_push(out, *table);
+        out->at[out->count - 1].offset += offset;
+        flatten(out, table->group, offset + table->offset);
+    }
+}
+
+static void print_option(const struct vp_option *option, FILE *out)
+{
+    int width = option->letter ? fprintf(out, "  -%c, ", option->letter) : fprintf(out, "      ");
+    width += fprintf(out, "--%s %s", option->name, option->value ? option->value : "");
+    if (width >= HELP_COLUMN) {
+        fputc('\n', out);
+        width = 0;
+    }
+    fprintf(out, "%*s%s\n", HELP_COLUMN - width, "", option->help);
+}
+
+void vp_print_help(const struct vp_command *command, FILE *out)
+{
+    fprintf(out, "virtprof %s: %s\n\nUsage: virtprof %s %s\n", command->name, command->summary, command->name,
+            command->usage);
+    if (command->description)
+        fprintf(out, "\n%s", command->description);
+    fputs("\nOptions:\n", out);
+    print_option(&help_option, out);
+    option_list options = {0};
+    flatten(&options, command->options, 0);
+    VP_EACH (option, &options) {
+        if (!option->group)
+            print_option(option, out);
+        else if (option->help)
+            fprintf(out, "\n%s:\n", option->help);
+    }
+    vp_vec_free(&options);
+    fprintf(out, "\nExamples:\n%s", command->examples);
+}
+
+static bool store_number(struct parser *parser, const struct vp_option *option, const char *value,
+                         uint64_t *field)
+{
+    if (vp_parse_number(value, option->least, option->most ? option->most : UINT64_MAX, field))
+        return true;
+    VP_FREED char *bound = option->most ? vp_format("to %" PRIu64, option->most) : vp_strdup("up");
+    return vp_fail(parser->err, VP_E_USAGE, parser->see_help,
+                   "--%s takes a whole number from %" PRIu64 " %s, not '%s'", option->name, option->least,
+                   bound, value);
+}
+
+/* `value` is what was attached to the option, or NULL. */
+static bool store(struct parser *parser, const struct vp_option *option, const char *value)
+{
+    void *field = parser->settings + option->offset;
+    if (option->kind == VP_OPTION_FLAG) {
+        *(bool *)field = true;
+        return !value ||
+               vp_fail(parser->err, VP_E_USAGE, parser->see_help, "--%s takes no value", option->name);
+    }
+    if (!value && (!*parser->next || strcmp(*parser->next, "--") == 0))
+        return vp_fail(parser->err, VP_E_USAGE, parser->see_help, "--%s needs a value: %s", option->name,
+                       option->value);
+    if (!value)
+        value = *parser->next++;
+    switch (option->kind) {
+    case VP_OPTION_NUMBER:
+        return store_number(parser, option, value, field);
+    case VP_OPTION_SECONDS:
+        return (vp_parse_seconds(value, field) && *(uint64_t *)field >= option->least) ||
+               vp_fail(parser->err, VP_E_USAGE, parser->see_help,
+                       "--%s takes a length of time such as 10, 0.5, 200ms or 2m, not '%s'", option->name,
+                       value);
+    case VP_OPTION_LIST:
+        vp_vec_push((vp_words *)field, value);
+        return true;
+    default:
+        *(const char **)field = value;
+        return true;
+    }
+}
+
+static _Noreturn void show_help(const struct parser *parser)
+{
+    vp_print_help(parser->command, stdout);
+    exit(vp_finish_stdout(VP_EXIT_OK));
+}
+
+static bool unknown_option(struct parser *parser, const char *word, const char *name)
+{
+    struct vp_suggestion suggestion = {.typed = name};
+    vp_suggest(&suggestion, help_option.name);
+    VP_EACH (option, &parser->options)
+        if (option->name)
+            vp_suggest(&suggestion, option->name);
+    VP_FREED char *remedy =
+        suggestion.best ? vp_format("did you mean '--%s'?", suggestion.best) : vp_strdup(parser->see_help);
+    return vp_fail(parser->err, VP_E_USAGE, remedy, "%s has no option '%s'", parser->command->name, word);
+}
+
+static const struct vp_option *find_option(const struct parser *parser, const char *name, char letter)
+{
+    VP_EACH (option, &parser->options)
+        if (option->name && (name ? strcmp(option->name, name) == 0 : option->letter == letter))
+            return option;
+    return NULL;
+}
+
+static bool parse_long(struct parser *parser, const char *word)
+{
+    VP_FREED char *name = vp_strdup(word + 2);
+    const char *equals = strchr(word, '=');
+    *strchrnul(name, '=') = 0;
+    if (strcmp(name, help_option.name) == 0)
+        show_help(parser);
+    const struct vp_option *option = find_option(parser, name, 0);
+    return option ? store(parser, option, equals ? equals + 1 : NULL) : unknown_option(parser, word, name);
+}
+
+static bool parse_letters(struct parser *parser, const char *word)
+{
+    /* "-pid" is a slip for "--pid", not -p with the value "id". */
+    if (word[2] && find_option(parser, word + 1, 0))
+        return unknown_option(parser, word, word + 1);
+    for (const char *letter = word + 1; *letter; letter++) {
+        if (*letter == help_option.letter)
+            show_help(parser);
+        const struct vp_option *option = find_option(parser, NULL, *letter);
+        if (!option)
+            return unknown_option(parser, word, word + 1);
+        if (option->kind != VP_OPTION_FLAG)
+            return store(parser, option, letter[1] ? letter + 1 : NULL);
+        if (!store(parser, option, NULL))
+            return false;
+    }
+    return true;
+}
+
+bool vp_parse_options(const struct vp_command *command, char **arguments, void *settings, char ***rest,
+                      struct vp_err *err)
+{
+    struct parser parser = {.command = command, .next = arguments, .settings = settings, .err = err};
+    snprintf(parser.see_help, sizeof parser.see_help, "see 'virtprof %s --help'", command->name);
+    flatten(&parser.options, command->options, 0);
+    bool ok = true;
+    while (ok && *parser.next && (*parser.next)[0] == '-' && (*parser.next)[1]) {
+        const char *word = *parser.next++;
+        if (strcmp(word, "--") == 0)
+            break;
+        ok = word[1] == '-' ? parse_long(&parser, word) : parse_letters(&parser, word);
+    }
+    if (ok && !rest && *parser.next)
+        ok = vp_fail(err, VP_E_USAGE,
+                     find_option(&parser, "input", 0) ? "to read a profile, write -i FILE" : parser.see_help,
+                     "%s does not take the argument '%s'", command->name, *parser.next);
+    if (rest)
+        *rest = parser.next;
+    vp_vec_free(&parser.options);
+    return ok;
+}
