@@ -2,14 +2,19 @@
 
 #include "cli/command.h"
 
-static const struct vp_command *const commands[] = {};
+static const struct vp_command *const commands[] = {
+    &vp_command_report,
+    &vp_command_info,
+    &vp_command_script,
+    &vp_command_export,
+};
 
 static void print_overview(FILE *out)
 {
     fputs("virtprof: a sampling profiler for Linux hosts and their guests\n\n"
           "Usage: virtprof COMMAND [OPTION]...\n\nCommands:\n",
           out);
-    for (size_t i = 0; i != VP_COUNT(commands); i++)
+    for (size_t i = 0; i < VP_COUNT(commands); i++)
         fprintf(out, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\nExamples:\n"
           "  virtprof record -- make -j8\n"
@@ -22,8 +27,8 @@ static void print_overview(FILE *out)
 static const struct vp_command *find_command(const char *name, struct vp_err *err)
 {
     static const char *const flags[] = {"--help", "--version"};
-    const char *names[VP_COUNT(commands) + 1] = {0};
-    for (size_t i = 0; i != VP_COUNT(commands); i++) {
+    const char *names[VP_COUNT(commands)];
+    for (size_t i = 0; i < VP_COUNT(commands); i++) {
         names[i] = commands[i]->name;
         if (strcmp(name, names[i]) == 0)
             return commands[i];

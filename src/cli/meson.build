@@ -2,5 +2,10 @@
 command_line = files('message.c', 'options.c')
 
 commands = files(
+  'export.c',
+  'info.c',
+  'input.c',
   'main.c',
+  'report.c',
+  'script.c',
 )

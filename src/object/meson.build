@@ -2,6 +2,7 @@ sources += files(
   'demangle.c',
   'elf.c',
   'elf_symbols.c',
+  'lines.c',
   'object.c',
   'search.c',
   'symbols.c',

@@ -1,1 +1,9 @@
-sources += files()
+sources += files(
+  'account.c',
+  'labels.c',
+  'naming.c',
+  'profile.c',
+  'select.c',
+  'table.c',
+  'tally.c',
+)

@@ -1,1 +1,8 @@
-sources += files()
+sources += files(
+  'export/folded.c',
+  'text/caveats.c',
+  'text/info.c',
+  'text/json.c',
+  'text/report.c',
+  'text/script.c',
+)

@@ -1,0 +1,31 @@
+/* input.h: what the commands that read a profile share: their options, and the opened profile. */
+#pragma once
+
+#include "cli/command.h"
+#include "query/select.h"
+
+#define VP_MESSAGE_PREFIX "virtprof: "
+#define VP_FILTER_HEADING                                                                                    \
+    "Filters (each may be repeated, and takes lists with commas and globs such as 'py*')"
+
+/* Zero it, let the option groups below fill it, then open it. It must not move once opened. */
+struct vp_input {
+    const char *path;
+    vp_words symbol_folders;
+    struct vp_filter filter;
+
+    struct vp_search search;
+    struct vp_profile profile;
+    struct vp_labels labels;
+    struct vp_selection selection;
+};
+
+/* Option groups, to be placed at the offset of a struct vp_input. */
+extern const struct vp_option vp_input_options[], vp_filter_options[];
+
+/* Loads the profile, names what can now be named and applies the filter. Says so on stderr if the profile
+ * is incomplete. */
+bool vp_input_open(struct vp_input *input, struct vp_err *err) VP_MUST_USE;
+/* True, after saying why on stderr, if no sample is selected. */
+bool vp_input_explain_if_empty(const struct vp_input *input);
+void vp_input_free(struct vp_input *input);

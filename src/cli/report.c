@@ -1,0 +1,128 @@
+#include <unistd.h>
+
+#include "cli/input.h"
+#include "view/text/text.h"
+
+enum { DEFAULT_LIMIT = 25 };
+
+struct settings {
+    struct vp_input input;
+    const char *sort;
+    bool callers, callees, json;
+    uint64_t limit;
+};
+
+#define AT(field) offsetof(struct settings, field)
+
+static const struct vp_option options[] = {
+    {.kind = VP_OPTION_GROUP, .offset = AT(input), .group = vp_input_options},
+    {"sort", 's', VP_OPTION_TEXT, AT(sort), "KEY,...",
+     .help = "what makes a row (default machine,process,image,symbol)"},
+    {"callers", 0, VP_OPTION_FLAG, AT(callers), .help = "under each row, what calls it"},
+    {"callees", 0, VP_OPTION_FLAG, AT(callees), .help = "under each row, what it calls"},
+    {"limit", 'n', VP_OPTION_NUMBER, AT(limit), "N",
+     .help = "rows of text for each machine (default 25; 0 is all)"},
+    {"json", 0, VP_OPTION_FLAG, AT(json), .help = "print all rows as JSON"},
+    {.kind = VP_OPTION_GROUP, .offset = AT(input), .group = vp_filter_options, .help = VP_FILTER_HEADING},
+    {0},
+};
+
+static bool add_key(struct vp_table_spec *spec, const char *name, struct vp_err *err)
+{
+    for (unsigned key = 0; key < VP_KEY_COUNT; key++) {
+        if (strcmp(name, vp_key_names[key]) == 0) {
+            vp_spec_add(spec, key);
+            /* Threads often share a name. */
+            if (key == VP_KEY_THREAD)
+                vp_spec_add(spec, VP_KEY_TID);
+            return true;
+        }
+    }
+    vp_err_unknown(err, "sort key", name, vp_key_names, VP_KEY_COUNT);
+    return false;
+}
+
+static bool make_spec(const struct settings *settings, struct vp_table_spec *spec, struct vp_err *err)
+{
+    if (settings->callers && settings->callees)
+        return vp_fail(err, VP_E_USAGE, "run report once for each",
+                       "--callers and --callees exclude each other");
+    spec->relation = settings->callers   ? VP_RELATION_CALLERS
+                     : settings->callees ? VP_RELATION_CALLEES
+                                         : VP_RELATION_NONE;
+    VP_FREED char *keys = vp_strdup(settings->sort);
+    char *rest = NULL;
+    for (char *name = strtok_r(keys, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest))
+        if (!add_key(spec, name, err))
+            return false;
+    if (spec->key_count == 0)
+        return add_key(spec, "", err);
+    bool of_frame = false;
+    for (size_t i = 0; i < spec->key_count; i++)
+        of_frame |= vp_key_is_of_frame(spec->keys[i]);
+    if (spec->relation && !of_frame)
+        vp_spec_add(spec, VP_KEY_SYMBOL);
+    return true;
+}
+
+static bool wants_colour(void)
+{
+    const char *no_colour = getenv("NO_COLOR"), *terminal = getenv("TERM");
+    return isatty(STDOUT_FILENO) && !(no_colour && *no_colour) &&
+           !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+static void print_caveats(FILE *out, const struct vp_profile *profile)
+{
+    VP_SCOPED(vp_account_free) struct vp_account account = vp_account_build(profile);
+    vp_print_notes(out, "note: ", profile);
+    vp_print_wanted(out, "wanted: ", profile, &account, false);
+    vp_print_ledger_warning(out, "warning: ", profile, &account);
+}
+
+static void print_report(const struct settings *settings, struct vp_table_spec spec)
+{
+    const struct vp_profile *profile = &settings->input.profile;
+    bool empty = vp_input_explain_if_empty(&settings->input);
+    /* Machines are sampled at different rates, so their percentages are not to be mixed. */
+    if (!settings->json && profile->machines.count > 1)
+        vp_spec_add(&spec, VP_KEY_MACHINE);
+    VP_SCOPED(vp_table_free) struct vp_table table = vp_table_build(&settings->input.selection, &spec);
+    if (settings->json)
+        vp_print_report_json(stdout, profile, &table);
+    else if (!empty)
+        vp_print_report(stdout, profile, &table, (struct vp_report_style){settings->limit, wants_colour()});
+    if (!empty)
+        print_caveats(settings->json ? stderr : stdout, profile);
+}
+
+static int run(char **arguments)
+{
+    struct settings settings = {.sort = "machine,process,image,symbol", .limit = DEFAULT_LIMIT};
+    struct vp_table_spec spec = {0};
+    struct vp_err err;
+    bool ok = vp_parse_options(&vp_command_report, arguments, &settings, NULL, &err) &&
+              make_spec(&settings, &spec, &err);
+    settings.input.filter.all_events = vp_spec_has(&spec, VP_KEY_EVENT);
+    ok = ok && vp_input_open(&settings.input, &err);
+    if (ok)
+        print_report(&settings, spec);
+    vp_input_free(&settings.input);
+    return ok ? VP_EXIT_OK : vp_print_error(&err);
+}
+
+const struct vp_command vp_command_report = {
+    .name = "report",
+    .summary = "show where the time went",
+    .usage = "[-i FILE] [--sort KEY,...] [--callers | --callees] [FILTER]... [--json]",
+    .description =
+        "'self' counts the samples taken in a row's own code, 'total' those with it on their stack.\n"
+        "Sort keys: machine, cgroup, process, pid, thread, tid, cpu, event, mode, image, symbol,\n"
+        "line, address.\n",
+    .examples = "  virtprof report\n"
+                "  virtprof report --sort process,mode\n"
+                "  virtprof report --symbol malloc --callers\n"
+                "  virtprof report --machine web --sort symbol,line --symbols ./web-binaries\n",
+    .options = options,
+    .run = run,
+};

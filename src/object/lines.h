@@ -1,0 +1,16 @@
+/* lines.h: source lines from DWARF, by file offset. Only files with the image's build id are read. */
+#pragma once
+
+#include "object/search.h"
+
+struct vp_lines;
+
+struct vp_line {
+    const char *file; /* lives as long as the vp_lines */
+    int number;
+};
+
+/* NULL unless both the file and its DWARF, in it or in a debug file, are found. */
+struct vp_lines *vp_lines_open(const struct vp_image *image, const struct vp_search *search);
+bool vp_lines_find(struct vp_lines *lines, uint64_t offset, struct vp_line *out);
+void vp_lines_free(struct vp_lines *lines);

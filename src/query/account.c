@@ -1,0 +1,150 @@
+#include "query/account.h"
+
+#include "base/map.h"
+#include "query/naming.h"
+
+/* Past this many, CPUs are counted as their machine's unknown CPU. */
+enum { MAX_CPUS_LISTED = 16384 };
+
+struct accountant {
+    struct vp_account account;
+    struct vp_map cpu_numbers;
+};
+
+_Static_assert((int)VP_LOSS_COUNT < VP_OTHER_CAUSE && (int)VP_UNNAMED_COUNT < VP_OTHER_CAUSE &&
+                   (int)VP_END_COUNT < VP_OTHER_CAUSE,
+               "raise VP_CAUSES");
+
+const struct vp_reason *vp_part_reason(enum vp_part part, unsigned cause)
+{
+    if (part == VP_PART_LOST)
+        return vp_loss_reason(cause);
+    return part == VP_PART_UNNAMED ? vp_unnamed_reason(cause) : vp_stack_end_reason(cause);
+}
+
+static bool is_fault(enum vp_part part, unsigned cause)
+{
+    return part != VP_PART_STACKS || vp_end_is_early(cause);
+}
+
+double vp_part_percent(const struct vp_counts *counts, enum vp_part part, uint64_t count)
+{
+    double whole = (double)counts->samples + (part == VP_PART_LOST ? (double)counts->faults[part] : 0);
+    return whole > 0 ? 100 * (double)count / whole : 0;
+}
+
+unsigned vp_part_main_cause(const struct vp_counts *counts, enum vp_part part)
+{
+    unsigned best = VP_OTHER_CAUSE;
+    for (unsigned cause = 0; cause < VP_CAUSES; cause++)
+        if (is_fault(part, cause) && counts->by_cause[part][cause] > counts->by_cause[part][best])
+            best = cause;
+    return best;
+}
+
+static struct vp_counts *counts_of_cpu(struct accountant *accountant, uint32_t machine, uint32_t cpu)
+{
+    uint64_t key = (uint64_t)machine << 32 | cpu, number = vp_map_get(&accountant->cpu_numbers, key);
+    if (!number && cpu != VP_NO_CPU && accountant->account.cpus.count >= MAX_CPUS_LISTED)
+        return counts_of_cpu(accountant, machine, VP_NO_CPU);
+    if (!number) {
+        vp_vec_push(&accountant->account.cpus,
+                    (struct vp_cpu_counts){.key = key, .machine = machine, .cpu = cpu});
+        number = accountant->account.cpus.count;
+        vp_map_put(&accountant->cpu_numbers, key, number);
+    }
+    return &accountant->account.cpus.at[number - 1].counts;
+}
+
+/* A file may claim any number of losses; JSON readers stop at 2^63. */
+static void add_capped(uint64_t *sum, uint64_t count)
+{
+    *sum = count > INT64_MAX - *sum ? INT64_MAX : *sum + count;
+}
+
+static void enter(struct vp_counts *counts, enum vp_part part, unsigned cause, uint64_t count)
+{
+    if (vp_part_reason(part, cause) == vp_part_reason(part, VP_OTHER_CAUSE))
+        cause = VP_OTHER_CAUSE;
+    add_capped(&counts->by_cause[part][cause], count);
+    add_capped(&counts->faults[part], is_fault(part, cause) ? count : 0);
+}
+
+static void add_counts(struct vp_counts *sum, const struct vp_counts *counts)
+{
+    sum->samples += counts->samples;
+    sum->idle += counts->idle;
+    for (unsigned part = 0; part < VP_PART_COUNT; part++)
+        for (unsigned cause = 0; cause < VP_CAUSES; cause++)
+            enter(sum, part, cause, counts->by_cause[part][cause]);
+}
+
+static int compare_wanted(const void *left, const void *right)
+{
+    const struct vp_wanted_file *a = left, *b = right;
+    return a->samples != b->samples ? VP_COMPARE(b->samples, a->samples)
+                                    : VP_COMPARE(a->file->image.serial, b->file->image.serial);
+}
+
+/* One entry for each machine and build id, however often the file was opened. */
+static void list_wanted(struct vp_account *account, const struct vp_profile *profile, const uint64_t *leaves)
+{
+    VP_SCOPED(vp_intern_free) struct vp_intern listed = {0};
+    for (size_t i = 0; i < profile->frames.count; i++) {
+        const struct vp_frame *frame = &profile->frames.at[i];
+        if (!vp_frame_wants_file(frame))
+            continue;
+        uint8_t key[sizeof frame->machine + sizeof frame->image->build_id];
+        memcpy(key, &frame->machine, sizeof frame->machine);
+        memcpy(key + sizeof frame->machine, &frame->image->build_id, sizeof frame->image->build_id);
+        uint32_t number = vp_intern(&listed, key, sizeof key, NULL);
+        if (number >= account->wanted.count)
+            vp_vec_push(&account->wanted, (struct vp_wanted_file){profile->images.at[frame->image->serial],
+                                                                  frame->machine, frame->unnamed, 0});
+        account->wanted.at[number].samples += leaves[i];
+    }
+    vp_vec_sort(&account->wanted, compare_wanted);
+}
+
+struct vp_account vp_account_build(const struct vp_profile *profile)
+{
+    struct accountant accountant = {0};
+    struct vp_account *account = &accountant.account;
+    VP_FREED uint64_t *by_context = vp_alloc(profile->contexts.count, sizeof *by_context);
+    VP_FREED uint64_t *unnamed_leaves = vp_alloc(profile->frames.count, sizeof *unnamed_leaves);
+    VP_EACH (sample, &profile->samples) {
+        by_context[sample->context]++;
+        const struct vp_frame *leaf = vp_profile_leaf(profile, sample->stack);
+        if (leaf->symbol)
+            continue;
+        const struct vp_context *context = &profile->contexts.at[sample->context];
+        enter(counts_of_cpu(&accountant, context->machine, context->cpu), VP_PART_UNNAMED, leaf->unnamed, 1);
+        unnamed_leaves[leaf - profile->frames.at]++;
+    }
+    for (size_t i = 0; i < profile->contexts.count; i++) {
+        const struct vp_context *context = &profile->contexts.at[i];
+        struct vp_counts *counts = counts_of_cpu(&accountant, context->machine, context->cpu);
+        counts->samples += by_context[i];
+        counts->idle += context->mode == VP_MODE_IDLE ? by_context[i] : 0;
+        enter(counts, VP_PART_STACKS, context->end, by_context[i]);
+    }
+    VP_EACH (lost, &profile->losses)
+        enter(counts_of_cpu(&accountant, lost->machine, lost->cpu), VP_PART_LOST, lost->cause, lost->count);
+
+    vp_vec_sort(&account->cpus, vp_compare_leading_key);
+    account->machines = vp_alloc(profile->machines.count, sizeof *account->machines);
+    VP_EACH (cpu, &account->cpus) {
+        add_counts(&account->machines[cpu->machine], &cpu->counts);
+        add_counts(&account->all, &cpu->counts);
+    }
+    list_wanted(account, profile, unnamed_leaves);
+    vp_map_free(&accountant.cpu_numbers);
+    return *account;
+}
+
+void vp_account_free(struct vp_account *account)
+{
+    free(account->machines);
+    vp_vec_free(&account->cpus);
+    vp_vec_free(&account->wanted);
+}

@@ -1,0 +1,140 @@
+#include "query/labels.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "object/demangle.h"
+#include "object/lines.h"
+
+const char *const vp_key_names[VP_KEY_COUNT] = {"machine", "cgroup", "process", "pid",  "thread",
+                                                "tid",     "cpu",    "event",   "mode", "image",
+                                                "symbol",  "line",   "address"};
+
+const char *vp_label(struct vp_labels *labels, const char *format, ...)
+{
+    VP_FREED char *raw = NULL;
+    va_list args;
+    va_start(args, format);
+    if (vasprintf(&raw, format, args) < 0)
+        raw = NULL;
+    va_end(args);
+    VP_FREED char *text = vp_text_printable(raw ? raw : "[out of memory]");
+    return vp_intern_string(&labels->texts, text);
+}
+
+static const char *number_label(struct vp_labels *labels, uint32_t number)
+{
+    return number == UINT32_MAX ? vp_label(labels, VP_NO_NUMBER) : vp_label(labels, "%" PRIu32, number);
+}
+
+const char *vp_context_label(struct vp_labels *labels, uint32_t index, enum vp_key key)
+{
+    const struct vp_profile *profile = labels->profile;
+    const struct vp_context *context = &profile->contexts.at[index];
+    const struct vp_task *task = &profile->tasks.at[context->task];
+    switch (key) {
+    case VP_KEY_MACHINE:
+        return vp_intern_string(&labels->texts, profile->machines.at[context->machine].name);
+    case VP_KEY_CGROUP:
+        return vp_intern_string(&labels->texts, *task->cgroup ? task->cgroup : "[unknown]");
+    case VP_KEY_PROCESS:
+        return vp_intern_string(&labels->texts, task->process);
+    case VP_KEY_THREAD:
+        return vp_intern_string(&labels->texts, task->thread);
+    case VP_KEY_PID:
+        return number_label(labels, task->pid);
+    case VP_KEY_TID:
+        return number_label(labels, task->tid);
+    case VP_KEY_CPU:
+        return number_label(labels, context->cpu);
+    default:
+        return vp_intern_string(&labels->texts, profile->counters.at[context->event].name);
+    }
+}
+
+static const char *image_name(const struct vp_image *image)
+{
+    return image->path[0] == '[' ? image->path : vp_base_name(image->path);
+}
+
+static const char *symbol_label(struct vp_labels *labels, const struct vp_frame *frame)
+{
+    if (!frame->symbol)
+        return frame->image ? vp_label(labels, "[unnamed in %s]", image_name(frame->image))
+                            : vp_label(labels, "[unknown]");
+    const char *label = vp_map_get_pointer(&labels->symbols, (uintptr_t)frame->symbol);
+    if (!label) {
+        VP_FREED char *demangled = vp_demangle(frame->symbol);
+        label = vp_label(labels, "%s", demangled ? demangled : frame->symbol);
+        vp_map_put_pointer(&labels->symbols, (uintptr_t)frame->symbol, (void *)label);
+    }
+    return label;
+}
+
+/* Image by image, so that one file's DWARF is open at a time. */
+static void find_lines(struct vp_labels *labels)
+{
+    const struct vp_profile *profile = labels->profile;
+    labels->lines = vp_alloc(profile->frames.count, sizeof *labels->lines);
+    VP_VEC(uint64_t) order = {0};
+    for (uint32_t i = 0; labels->search && i < profile->frames.count; i++) {
+        const struct vp_image *image = profile->frames.at[i].image;
+        if (image && image->kind == VP_IMAGE_FILE)
+            vp_vec_push(&order, image->serial << 32 | i);
+    }
+    vp_vec_sort(&order, vp_compare_leading_key);
+    const struct vp_image *opened = NULL;
+    struct vp_lines *lines = NULL;
+    VP_EACH (item, &order) {
+        const struct vp_frame *frame = &profile->frames.at[(uint32_t)*item];
+        if (frame->image != opened) {
+            vp_lines_free(lines);
+            opened = frame->image;
+            lines = vp_lines_open(opened, labels->search);
+        }
+        struct vp_line line;
+        if (lines && vp_lines_find(lines, frame->address, &line))
+            labels->lines[(uint32_t)*item] = vp_label(labels, "%s:%d", vp_base_name(line.file), line.number);
+    }
+    vp_lines_free(lines);
+    vp_vec_free(&order);
+}
+
+static const char *line_label(struct vp_labels *labels, uint32_t index)
+{
+    if (!labels->lines)
+        find_lines(labels);
+    const struct vp_frame *frame = &labels->profile->frames.at[index];
+    if (labels->lines[index])
+        return labels->lines[index];
+    const char *symbol = symbol_label(labels, frame);
+    return frame->symbol ? vp_label(labels, "[no line in %s]", symbol) : symbol;
+}
+
+const char *vp_frame_label(struct vp_labels *labels, uint32_t index, enum vp_key key)
+{
+    const struct vp_frame *frame = &labels->profile->frames.at[index];
+    switch (key) {
+    case VP_KEY_MODE:
+        return vp_intern_string(&labels->texts, vp_mode_name(frame->mode));
+    case VP_KEY_IMAGE:
+        return vp_label(labels, "%s", frame->image ? image_name(frame->image) : "[unknown]");
+    case VP_KEY_SYMBOL:
+        return symbol_label(labels, frame);
+    case VP_KEY_LINE:
+        return line_label(labels, index);
+    default:
+        if (frame->image && frame->image->kind == VP_IMAGE_FILE)
+            return vp_label(labels, "%s+0x%" PRIx64, image_name(frame->image), frame->address);
+        return vp_label(labels, "0x%" PRIx64, frame->address);
+    }
+}
+
+void vp_labels_free(struct vp_labels *labels)
+{
+    vp_intern_free(&labels->texts);
+    vp_map_free(&labels->symbols);
+    free(labels->lines);
+}

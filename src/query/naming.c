@@ -1,0 +1,115 @@
+#include "query/naming.h"
+
+/* Overlapping late names could otherwise make the work quadratic. */
+enum { MAX_LATE_NAME_STEPS = 200000000 };
+
+struct unnamed_frame {
+    uint64_t image, address;
+    uint32_t frame;
+};
+
+typedef VP_VEC(struct unnamed_frame) unnamed_frames;
+
+static int compare_places(const void *left, const void *right)
+{
+    const struct unnamed_frame *a = left, *b = right;
+    return a->image != b->image ? VP_COMPARE(a->image, b->image) : VP_COMPARE(a->address, b->address);
+}
+
+static unnamed_frames sorted_unnamed_frames(const struct vp_profile *profile)
+{
+    unnamed_frames list = {0};
+    for (uint32_t i = 0; i < profile->frames.count; i++) {
+        const struct vp_frame *frame = &profile->frames.at[i];
+        if (frame->image && !frame->symbol)
+            vp_vec_push(&list, (struct unnamed_frame){frame->image->serial, frame->address, i});
+    }
+    vp_vec_sort(&list, compare_places);
+    return list;
+}
+
+static size_t first_at_or_after(const unnamed_frames *list, struct unnamed_frame place)
+{
+    size_t low = 0, high = list->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (compare_places(&list->at[middle], &place) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void give_name(struct vp_frame *frame, const char *symbol, uint64_t offset)
+{
+    frame->symbol = symbol;
+    frame->symbol_offset = (uint32_t)offset;
+    frame->unnamed = VP_NAMED;
+}
+
+void vp_profile_apply_late_names(struct vp_profile *profile, const struct vp_late_name *names, size_t count,
+                                 const uint32_t *names_before)
+{
+    if (count == 0)
+        return;
+    unnamed_frames list = sorted_unnamed_frames(profile);
+    size_t steps = 0;
+    for (size_t n = 0; n < count && steps < MAX_LATE_NAME_STEPS; n++) {
+        const struct vp_late_name *name = &names[n];
+        struct unnamed_frame start = {name->image->serial, name->address, 0};
+        for (size_t i = first_at_or_after(&list, start); i < list.count; i++, steps++) {
+            const struct unnamed_frame *place = &list.at[i];
+            if (place->image != start.image || place->address - name->address >= name->size)
+                break;
+            struct vp_frame *frame = &profile->frames.at[place->frame];
+            if (frame->symbol || names_before[place->frame] > n)
+                continue;
+            give_name(frame, name->symbol, place->address - name->address);
+            frame->flags |= name->image->kind == VP_IMAGE_GENERATED ? VP_FRAME_JIT : 0;
+        }
+    }
+    vp_vec_free(&list);
+}
+
+bool vp_frame_wants_file(const struct vp_frame *frame)
+{
+    return frame->image && frame->image->kind == VP_IMAGE_FILE && frame->image->build_id.length > 0 &&
+           (frame->unnamed == VP_UNNAMED_NOT_IN_GUEST_MEMORY ||
+            frame->unnamed == VP_UNNAMED_FILE_UNREADABLE || frame->unnamed == VP_UNNAMED_NO_SYMBOL);
+}
+
+static struct vp_object *open_by_build_id(const struct vp_image *image, const struct vp_search *search)
+{
+    struct vp_file_finder finder = {vp_search_open, (void *)search};
+    struct vp_object *object = vp_object_from_fd(image->path, -1, &finder);
+    vp_object_image(object)->build_id = image->build_id;
+    return object;
+}
+
+void vp_profile_resolve(struct vp_profile *profile, const struct vp_search *search)
+{
+    unnamed_frames list = sorted_unnamed_frames(profile);
+    struct vp_object *object = NULL;
+    struct vp_profile_image *opened = NULL;
+    VP_EACH (place, &list) {
+        struct vp_frame *frame = &profile->frames.at[place->frame];
+        if (!vp_frame_wants_file(frame))
+            continue;
+        if (!opened || opened->image.serial != place->image) {
+            uint8_t first_byte;
+            vp_object_free(object);
+            opened = profile->images.at[place->image];
+            object = open_by_build_id(&opened->image, search);
+            opened->found = vp_object_read(object, 0, &first_byte, 1);
+        }
+        struct vp_frame named = {0};
+        vp_object_name(object, frame->address, &named);
+        if (named.symbol)
+            give_name(frame, vp_intern_string(&profile->strings, named.symbol), named.symbol_offset);
+        else if (opened->found)
+            frame->unnamed = VP_UNNAMED_NO_SYMBOL;
+    }
+    vp_object_free(object);
+    vp_vec_free(&list);
+}

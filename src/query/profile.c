@@ -1,0 +1,375 @@
+#include "query/profile.h"
+
+#include <errno.h>
+
+#include "base/file.h"
+#include "base/map.h"
+#include "base/text.h"
+#include "query/naming.h"
+#include "store/decoder.h"
+
+enum { READ_SIZE = 256 << 10, DEFINITION_COST = 256 };
+#define MEMORY_LIMIT ((uint64_t)(sizeof(void *) > 4 ? 4096 : 768) << 20)
+
+/* Keys that merge the segments' definitions. They have no padding. */
+struct image_key {
+    uint64_t serial, path;
+    uint8_t kind, unused[6];
+    struct vp_build_id build_id;
+};
+
+struct function_key {
+    uint64_t image, symbol, address;
+    uint32_t machine, names_before;
+    uint8_t mode, flags, unnamed, unused[5];
+};
+
+struct task_key {
+    uint64_t process, thread, cgroup;
+    uint32_t pid, tid;
+};
+
+typedef VP_VEC(uint32_t) indexes;
+
+struct loader {
+    struct vp_profile *profile;
+    uint64_t memory; /* an estimate of the profile's size, without its strings */
+    bool has_time;
+    struct vp_intern image_keys, function_keys, task_keys, context_keys;
+    struct vp_map frame_keys;
+    uint32_t last_context;
+    VP_VEC(struct vp_late_name) late_names;
+    indexes names_before; /* by frame */
+    /* From this segment's numbers, less one. */
+    indexes images, functions, frames, tasks;
+    uint32_t stack_base;
+};
+
+static const char *printable(struct loader *loader, const char *text)
+{
+    VP_FREED char *escaped = vp_text_printable(text);
+    return vp_intern_string(&loader->profile->strings, escaped);
+}
+
+static void see_time(struct loader *loader, uint64_t time)
+{
+    struct vp_profile *profile = loader->profile;
+    if (!loader->has_time)
+        profile->start = time;
+    loader->has_time = true;
+    profile->end = VP_MAX(profile->end, time);
+}
+
+static void start_segment(void *context)
+{
+    struct loader *loader = context;
+    loader->images.count = loader->functions.count = loader->frames.count = loader->tasks.count = 0;
+    loader->stack_base = (uint32_t)loader->profile->stacks.count - 1;
+}
+
+static void add_machine(struct loader *loader, uint32_t number, struct vp_machine machine)
+{
+    struct vp_profile *profile = loader->profile;
+    machine.name = printable(loader, machine.name);
+    machine.kind = printable(loader, machine.kind);
+    machine.release = printable(loader, machine.release);
+    machine.method = printable(loader, machine.method);
+    if (number == profile->machines.count) {
+        vp_vec_push(&profile->machines, machine);
+        vp_vec_push(&profile->costs, (struct vp_cost){.machine = number});
+    }
+    profile->machines.at[number] = machine;
+}
+
+static void add_counter(struct loader *loader, uint32_t number, struct vp_counter counter)
+{
+    counter.name = printable(loader, counter.name);
+    counter.requested = printable(loader, counter.requested);
+    counter.fallback_reason = printable(loader, counter.fallback_reason);
+    if (number == loader->profile->counters.count)
+        vp_vec_push(&loader->profile->counters, counter);
+    loader->profile->counters.at[number] = counter;
+}
+
+static void add_image(struct loader *loader, struct vp_image image)
+{
+    image.path = vp_intern_string(&loader->profile->strings, image.path);
+    struct image_key key = {image.serial, (uintptr_t)image.path, image.kind, {0}, image.build_id};
+    bool added;
+    image.serial = vp_intern(&loader->image_keys, &key, sizeof key, &added);
+    vp_vec_push(&loader->images, (uint32_t)image.serial);
+    if (!added)
+        return;
+    struct vp_profile_image *kept = vp_new(struct vp_profile_image);
+    kept->image = image;
+    vp_vec_push(&loader->profile->images, kept);
+    loader->memory += DEFINITION_COST;
+}
+
+static const struct vp_image *image_of(const struct loader *loader, uint32_t number)
+{
+    return number ? &loader->profile->images.at[loader->images.at[number - 1]]->image : NULL;
+}
+
+static void add_function(struct loader *loader, uint32_t image, const struct vp_frame *start)
+{
+    struct function_key key = {
+        .image = (uintptr_t)image_of(loader, image),
+        .symbol = start->symbol ? (uintptr_t)vp_intern_string(&loader->profile->strings, start->symbol) : 0,
+        .address = start->address,
+        .machine = start->machine,
+        .names_before = start->symbol ? 0 : (uint32_t)loader->late_names.count,
+        .mode = start->mode,
+        .flags = start->flags,
+        .unnamed = start->unnamed,
+    };
+    bool added;
+    uint32_t function = vp_intern(&loader->function_keys, &key, sizeof key, &added);
+    vp_vec_push(&loader->functions, function);
+    loader->memory += added ? DEFINITION_COST : 0;
+}
+
+static void add_frame(struct loader *loader, uint32_t number, uint32_t offset)
+{
+    struct vp_profile *profile = loader->profile;
+    uint32_t index = loader->functions.at[number - 1];
+    uint64_t key = (uint64_t)index << 32 | offset, known = vp_map_get(&loader->frame_keys, key);
+    if (!known) {
+        const struct function_key *function = vp_intern_at(&loader->function_keys, index);
+        struct vp_frame frame = {
+            .image = (const struct vp_image *)(uintptr_t)function->image,
+            .symbol = (const char *)(uintptr_t)function->symbol,
+            .address = function->address + offset,
+            .symbol_offset = function->symbol ? offset : 0,
+            .machine = function->machine,
+            .mode = function->mode,
+            .flags = function->flags,
+            .unnamed = function->unnamed,
+        };
+        vp_vec_push(&profile->frames, frame);
+        vp_vec_push(&loader->names_before, function->names_before);
+        known = profile->frames.count;
+        vp_map_put(&loader->frame_keys, key, known);
+        loader->memory += DEFINITION_COST;
+    }
+    vp_vec_push(&loader->frames, (uint32_t)known - 1);
+}
+
+static void add_stack(struct loader *loader, uint32_t parent, uint32_t frame)
+{
+    struct vp_node node = {parent ? loader->stack_base + parent : 0, loader->frames.at[frame - 1]};
+    vp_vec_push(&loader->profile->stacks, node);
+    loader->memory += 2 * sizeof node;
+}
+
+static void add_task(struct loader *loader, struct vp_task task)
+{
+    task.process = printable(loader, task.process);
+    task.thread = printable(loader, task.thread);
+    task.cgroup = printable(loader, task.cgroup);
+    struct task_key key = {(uintptr_t)task.process, (uintptr_t)task.thread, (uintptr_t)task.cgroup, task.pid,
+                           task.tid};
+    bool added;
+    uint32_t index = vp_intern(&loader->task_keys, &key, sizeof key, &added);
+    vp_vec_push(&loader->tasks, index);
+    if (added) {
+        vp_vec_push(&loader->profile->tasks, task);
+        loader->memory += DEFINITION_COST;
+    }
+}
+
+static void add_sample(struct loader *loader, const struct vp_stored_sample *stored)
+{
+    struct vp_profile *profile = loader->profile;
+    struct vp_context context = {stored->machine, stored->cpu,
+                                 stored->event,   loader->tasks.at[stored->task - 1],
+                                 stored->mode,    stored->end};
+    if (profile->contexts.count == 0 ||
+        memcmp(&context, &profile->contexts.at[loader->last_context], sizeof context) != 0) {
+        bool added;
+        loader->last_context = vp_intern(&loader->context_keys, &context, sizeof context, &added);
+        if (added) {
+            vp_vec_push(&profile->contexts, context);
+            loader->memory += DEFINITION_COST;
+        }
+    }
+    struct vp_profile_sample sample = {stored->time, stored->weight, loader->last_context,
+                                       loader->stack_base + stored->stack};
+    vp_vec_push(&profile->samples, sample);
+    loader->memory += sizeof sample;
+    see_time(loader, stored->time);
+}
+
+static void add_cost(struct vp_profile *profile, const struct vp_cost *cost)
+{
+    struct vp_cost *sum = &profile->costs.at[cost->machine];
+    sum->cpu_time += cost->cpu_time;
+    sum->pause_time += cost->pause_time;
+    sum->pauses += cost->pauses;
+}
+
+static void add_late_name(struct loader *loader, const struct vp_record *record)
+{
+    struct vp_late_name name = {image_of(loader, record->late_name.image), record->late_name.address,
+                                record->late_name.size,
+                                vp_intern_string(&loader->profile->strings, record->late_name.symbol)};
+    vp_vec_push(&loader->late_names, name);
+    loader->memory += sizeof name;
+}
+
+static void add_note(struct loader *loader, struct vp_note note)
+{
+    note.text = printable(loader, note.text);
+    note.remedy = printable(loader, note.remedy);
+    vp_vec_push(&loader->profile->notes, note);
+    loader->memory += sizeof note;
+}
+
+static bool too_large(const struct loader *loader)
+{
+    return loader->memory + loader->profile->strings.arena.total > MEMORY_LIMIT;
+}
+
+static void take_record(void *context, const struct vp_record *record)
+{
+    struct loader *loader = context;
+    struct vp_profile *profile = loader->profile;
+    if (too_large(loader))
+        return;
+    switch (record->tag) {
+    case VP_TAG_SAMPLE:
+        add_sample(loader, &record->sample);
+        break;
+    case VP_TAG_BEGIN:
+        see_time(loader, record->begin.monotonic);
+        profile->start_realtime = record->begin.realtime;
+        profile->command = printable(loader, record->begin.command);
+        break;
+    case VP_TAG_MACHINE:
+        add_machine(loader, record->machine.number, record->machine.facts);
+        break;
+    case VP_TAG_COUNTER:
+        add_counter(loader, record->counter.number, record->counter.facts);
+        break;
+    case VP_TAG_IMAGE:
+        add_image(loader, record->image);
+        break;
+    case VP_TAG_FUNCTION:
+        add_function(loader, record->function.image, &record->function.start);
+        break;
+    case VP_TAG_FRAME:
+        add_frame(loader, record->frame.function, record->frame.offset);
+        break;
+    case VP_TAG_STACKS:
+        add_stack(loader, record->stack.parent, record->stack.frame);
+        break;
+    case VP_TAG_TASK:
+        add_task(loader, record->task);
+        break;
+    case VP_TAG_LOST:
+        vp_vec_push(&profile->losses, record->lost);
+        loader->memory += sizeof record->lost;
+        break;
+    case VP_TAG_NOTE:
+        add_note(loader, record->note);
+        break;
+    case VP_TAG_COST:
+        add_cost(profile, &record->cost);
+        break;
+    case VP_TAG_LATE_NAME:
+        add_late_name(loader, record);
+        break;
+    case VP_TAG_PROGRESS:
+    case VP_TAG_END:
+        see_time(loader, record->now);
+        break;
+    default:
+        break;
+    }
+}
+
+static void free_loader(struct loader *loader)
+{
+    vp_intern_free(&loader->image_keys);
+    vp_intern_free(&loader->function_keys);
+    vp_intern_free(&loader->task_keys);
+    vp_intern_free(&loader->context_keys);
+    vp_map_free(&loader->frame_keys);
+    vp_vec_free(&loader->late_names);
+    vp_vec_free(&loader->names_before);
+    vp_vec_free(&loader->images);
+    vp_vec_free(&loader->functions);
+    vp_vec_free(&loader->frames);
+    vp_vec_free(&loader->tasks);
+}
+
+static bool decode_all(struct loader *loader, struct vp_decoder *decoder, int fd, struct vp_err *err)
+{
+    VP_FREED uint8_t *block = vp_realloc(NULL, READ_SIZE, 1);
+    for (ssize_t count; (count = read(fd, block, READ_SIZE)) != 0;) {
+        if (count < 0 && errno == EINTR)
+            continue;
+        if (count < 0)
+            return vp_fail_errno(err, NULL, "cannot be read");
+        loader->profile->bytes += (size_t)count;
+        if (!vp_decoder_feed(decoder, block, (size_t)count, err))
+            return false;
+        if (too_large(loader))
+            return vp_fail(err, VP_E_UNSUPPORTED, "record for a shorter time, or at a lower rate",
+                           "would take more than %u MiB of memory", (unsigned)(MEMORY_LIMIT >> 20));
+    }
+    return true;
+}
+
+bool vp_profile_read(struct vp_profile *profile, int fd, struct vp_err *err)
+{
+    VP_SCOPED(free_loader) struct loader loader = {.profile = profile};
+    VP_SCOPED(vp_decoder_free) struct vp_decoder decoder = {.allow_compressed = true, .skip_damage = true};
+    decoder.records.sink = (struct vp_record_sink){start_segment, take_record, &loader};
+    profile->command = "";
+    vp_vec_push(&profile->stacks, (struct vp_node){0});
+    if (!decode_all(&loader, &decoder, fd, err))
+        return false;
+
+    profile->has_header = decoder.has_header;
+    profile->finished = decoder.records.ended;
+    profile->damaged_parts = decoder.damaged_parts;
+    profile->skipped_bytes = decoder.skipped_bytes;
+    profile->damage = decoder.damaged_parts ? printable(&loader, decoder.damage.cause) : NULL;
+    if (profile->counters.count == 0 && profile->samples.count > 0)
+        add_counter(&loader, 0, (struct vp_counter){"cpu-clock", "cpu-clock", "", 0, 0});
+    vp_profile_apply_late_names(profile, loader.late_names.at, loader.late_names.count,
+                                loader.names_before.at);
+    return true;
+}
+
+static int compare_times(const void *left, const void *right)
+{
+    const struct vp_profile_sample *a = left, *b = right;
+    if (a->time != b->time)
+        return VP_COMPARE(a->time, b->time);
+    return a->context != b->context ? VP_COMPARE(a->context, b->context) : VP_COMPARE(a->stack, b->stack);
+}
+
+void vp_profile_sort_by_time(struct vp_profile *profile)
+{
+    vp_vec_sort(&profile->samples, compare_times);
+}
+
+void vp_profile_free(struct vp_profile *profile)
+{
+    VP_EACH (image, &profile->images)
+        free(*image);
+    vp_vec_free(&profile->machines);
+    vp_vec_free(&profile->costs);
+    vp_vec_free(&profile->counters);
+    vp_vec_free(&profile->images);
+    vp_vec_free(&profile->frames);
+    vp_vec_free(&profile->stacks);
+    vp_vec_free(&profile->tasks);
+    vp_vec_free(&profile->contexts);
+    vp_vec_free(&profile->samples);
+    vp_vec_free(&profile->losses);
+    vp_vec_free(&profile->notes);
+    vp_intern_free(&profile->strings);
+}

@@ -1,0 +1,77 @@
+/* profile.h: a whole profile in memory.
+ * Image paths and symbols are as they were recorded: print them through labels.h. Every other string is
+ * already safe for a terminal and for JSON. Equal strings have equal pointers. */
+#pragma once
+
+#include "base/intern.h"
+#include "stream/sample.h"
+
+/* Node 0 of a tree of these is the empty stack, and a parent comes before its children. */
+struct vp_node {
+    uint32_t parent, item;
+};
+
+/* What many samples have in common. */
+struct vp_context {
+    uint32_t machine, cpu, event, task;
+    uint16_t mode, end;
+};
+
+struct vp_profile_sample {
+    uint64_t time, weight;
+    uint32_t context, stack;
+};
+
+struct vp_profile_image {
+    struct vp_image image; /* its serial is its index */
+    bool found;            /* set by vp_profile_resolve: a usable copy of the file is at hand */
+};
+
+struct vp_profile {
+    const char *command;
+    uint64_t start, end; /* CLOCK_MONOTONIC */
+    uint64_t start_realtime;
+    uint64_t bytes;
+    bool finished, has_header;
+    uint64_t damaged_parts, skipped_bytes;
+    const char *damage; /* the first; NULL if there is none */
+
+    VP_VEC(struct vp_machine) machines;
+    VP_VEC(struct vp_cost) costs;       /* by machine */
+    VP_VEC(struct vp_counter) counters; /* at least one if there are samples */
+    VP_VEC(struct vp_profile_image *) images;
+    VP_VEC(struct vp_frame) frames;
+    VP_VEC(struct vp_node) stacks; /* items are frames; one stack may be listed more than once */
+    VP_VEC(struct vp_task) tasks;
+    VP_VEC(struct vp_context) contexts;
+    VP_VEC(struct vp_profile_sample) samples; /* in the file's order */
+    VP_VEC(struct vp_lost) losses;
+    VP_VEC(struct vp_note) notes;
+    struct vp_intern strings;
+};
+
+/* Reads to the end of the descriptor into a zeroed profile, which is to be freed either way. A cut or
+ * damaged file is not a failure. */
+bool vp_profile_read(struct vp_profile *profile, int fd, struct vp_err *err) VP_MUST_USE;
+void vp_profile_free(struct vp_profile *profile);
+void vp_profile_sort_by_time(struct vp_profile *profile);
+
+static inline bool vp_profile_complete(const struct vp_profile *profile)
+{
+    return profile->finished && !profile->damage;
+}
+
+static inline const struct vp_frame *vp_profile_leaf(const struct vp_profile *profile, uint32_t stack)
+{
+    return &profile->frames.at[profile->stacks.at[stack].item];
+}
+
+static inline bool vp_end_is_early(unsigned end)
+{
+    return end != VP_END_COMPLETE && end != VP_END_NOT_RECORDED;
+}
+
+static inline bool vp_machine_is_guest(const struct vp_machine *machine)
+{
+    return strcmp(machine->kind, "host") != 0;
+}

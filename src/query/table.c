@@ -1,0 +1,211 @@
+#include "query/table.h"
+
+#include "query/tally.h"
+
+/* The labels that a context or a frame gives to a row. */
+struct part {
+    const char *labels[VP_KEY_COUNT];
+    uint32_t machine;
+    uint16_t idle, selected;
+};
+
+/* A class's row, while its group is the one being counted. */
+struct class_row {
+    uint32_t group_plus_one, row;
+    bool selected;
+};
+
+struct edge {
+    uint32_t row, neighbour;
+    uint64_t count;
+    const struct vp_tally_entry *counted;
+};
+
+struct builder {
+    struct vp_table *table;
+    const struct vp_selection *selection;
+    struct vp_intern groups, classes;
+    struct class_row *class_rows;
+    VP_VEC(const struct vp_tally_entry *) counted; /* by row: the last entry that is in its total */
+    struct vp_map edge_numbers;
+    VP_VEC(struct edge) edges;
+};
+
+bool vp_spec_has(const struct vp_table_spec *spec, enum vp_key key)
+{
+    for (size_t i = 0; i < spec->key_count; i++)
+        if (spec->keys[i] == key)
+            return true;
+    return false;
+}
+
+void vp_spec_add(struct vp_table_spec *spec, enum vp_key key)
+{
+    if (!vp_spec_has(spec, key))
+        spec->keys[spec->key_count++] = key;
+}
+
+/* Numbers the frames, or the contexts, so that those with equal labels get the same number. */
+static uint32_t *classify(struct builder *builder, bool frames)
+{
+    const struct vp_selection *selection = builder->selection;
+    const struct vp_table_spec *spec = &builder->table->spec;
+    size_t count = frames ? selection->profile->frames.count : selection->profile->contexts.count;
+    uint32_t *numbers = vp_alloc(count, sizeof *numbers);
+    for (uint32_t i = 0; i < count; i++) {
+        struct part part = {0};
+        for (const enum vp_key *key = spec->keys; key < spec->keys + spec->key_count; key++)
+            if (vp_key_is_of_frame(*key) == frames)
+                part.labels[*key] = (frames ? vp_frame_label : vp_context_label)(selection->labels, i, *key);
+        if (frames) {
+            part.selected = selection->frames[i];
+        } else {
+            part.machine = selection->profile->contexts.at[i].machine;
+            part.idle = selection->profile->contexts.at[i].mode == VP_MODE_IDLE;
+        }
+        numbers[i] = vp_intern(frames ? &builder->classes : &builder->groups, &part, sizeof part, NULL);
+    }
+    return numbers;
+}
+
+static struct class_row make_row(struct builder *builder, uint32_t group_number, uint32_t class_number)
+{
+    struct vp_table *table = builder->table;
+    const struct part *group = vp_intern_at(&builder->groups, group_number);
+    const struct part *class = vp_intern_at(&builder->classes, class_number);
+    const char *labels[VP_KEY_COUNT];
+    for (unsigned key = 0; key < VP_KEY_COUNT; key++)
+        labels[key] = (vp_key_is_of_frame(key) ? class : group)->labels[key];
+    if (group->idle && labels[VP_KEY_MODE])
+        labels[VP_KEY_MODE] = vp_label(builder->selection->labels, "%s", vp_mode_name(VP_MODE_IDLE));
+    bool added;
+    uint32_t row = vp_intern(&table->label_sets, labels, sizeof labels, &added);
+    if (added) {
+        vp_vec_push(&table->rows, (struct vp_row){.labels = vp_intern_at(&table->label_sets, row)});
+        vp_vec_push(&builder->counted, NULL);
+    }
+    return (struct class_row){group_number + 1, row, class->selected};
+}
+
+static void count_edge(struct builder *builder, const struct vp_tally_entry *entry, struct class_row from,
+                       struct class_row to)
+{
+    if (!from.selected || from.row == to.row)
+        return;
+    uint64_t key = (uint64_t)from.row << 32 | to.row, number = vp_map_get(&builder->edge_numbers, key);
+    if (!number) {
+        vp_vec_push(&builder->edges, (struct edge){.row = from.row, .neighbour = to.row});
+        number = builder->edges.count;
+        vp_map_put(&builder->edge_numbers, key, number);
+    }
+    struct edge *edge = &builder->edges.at[number - 1];
+    edge->count += edge->counted != entry ? entry->count : 0;
+    edge->counted = entry;
+}
+
+static void count_entry(struct builder *builder, const struct vp_tally *tally,
+                        const struct vp_tally_entry *entry)
+{
+    struct vp_table *table = builder->table;
+    const struct part *group = vp_intern_at(&builder->groups, entry->group);
+    uint64_t idle = group->idle ? entry->count : 0;
+    table->total += entry->count;
+    table->machines[group->machine].samples += entry->count;
+    table->machines[group->machine].idle += idle;
+
+    struct class_row callee = {0};
+    for (uint32_t path = entry->path; path; path = tally->paths.at[path].parent) {
+        uint32_t class = tally->paths.at[path].item;
+        if (builder->class_rows[class].group_plus_one != entry->group + 1)
+            builder->class_rows[class] = make_row(builder, entry->group, class);
+        struct class_row here = builder->class_rows[class];
+        if (here.selected && builder->counted.at[here.row] != entry) {
+            struct vp_row *row = &table->rows.at[here.row];
+            builder->counted.at[here.row] = entry;
+            row->self += path == entry->path ? entry->count : 0;
+            row->total += entry->count;
+            row->idle += idle;
+        }
+        if (path != entry->path && table->spec.relation == VP_RELATION_CALLERS)
+            count_edge(builder, entry, callee, here);
+        else if (path != entry->path && table->spec.relation == VP_RELATION_CALLEES)
+            count_edge(builder, entry, here, callee);
+        callee = here;
+    }
+}
+
+static int compare_labels(const char *const *a, const char *const *b)
+{
+    for (unsigned key = 0; key < VP_KEY_COUNT; key++)
+        if (a[key] != b[key])
+            return vp_key_is_number(key) ? strverscmp(a[key], b[key]) : strcmp(a[key], b[key]);
+    return 0;
+}
+
+static int compare_by_total(const void *left, const void *right)
+{
+    const struct vp_row *a = left, *b = right;
+    if (a->total != b->total)
+        return VP_COMPARE(b->total, a->total);
+    return a->self != b->self ? VP_COMPARE(b->self, a->self) : compare_labels(a->labels, b->labels);
+}
+
+static int compare_by_self(const void *left, const void *right)
+{
+    const struct vp_row *a = left, *b = right;
+    return a->self != b->self ? VP_COMPARE(b->self, a->self) : compare_by_total(a, b);
+}
+
+static int compare_neighbours(const void *left, const void *right)
+{
+    const struct vp_neighbour *a = left, *b = right;
+    return a->count != b->count ? VP_COMPARE(b->count, a->count) : compare_labels(a->labels, b->labels);
+}
+
+static void arrange_rows(struct builder *builder)
+{
+    struct vp_table *table = builder->table;
+    VP_EACH (edge, &builder->edges) {
+        struct vp_neighbour neighbour = {table->rows.at[edge->neighbour].labels, edge->count};
+        vp_vec_push(&table->rows.at[edge->row].neighbours, neighbour);
+    }
+    size_t kept = 0;
+    VP_EACH (row, &table->rows) {
+        vp_vec_sort(&row->neighbours, compare_neighbours);
+        if (row->total > 0)
+            table->rows.at[kept++] = *row;
+    }
+    table->rows.count = kept;
+    vp_vec_sort(&table->rows, table->spec.relation ? compare_by_total : compare_by_self);
+}
+
+struct vp_table vp_table_build(const struct vp_selection *selection, const struct vp_table_spec *spec)
+{
+    struct vp_table table = {.spec = *spec};
+    table.machines = vp_alloc(selection->profile->machines.count, sizeof *table.machines);
+    struct builder builder = {.table = &table, .selection = selection};
+    VP_FREED uint32_t *groups = classify(&builder, false);
+    VP_FREED uint32_t *classes = classify(&builder, true);
+    VP_SCOPED(vp_tally_free) struct vp_tally tally = vp_tally(selection, groups, classes);
+    builder.class_rows = vp_alloc(builder.classes.keys.count, sizeof *builder.class_rows);
+    VP_EACH (entry, &tally.entries)
+        count_entry(&builder, &tally, entry);
+    arrange_rows(&builder);
+
+    vp_intern_free(&builder.groups);
+    vp_intern_free(&builder.classes);
+    free(builder.class_rows);
+    vp_vec_free(&builder.counted);
+    vp_map_free(&builder.edge_numbers);
+    vp_vec_free(&builder.edges);
+    return table;
+}
+
+void vp_table_free(struct vp_table *table)
+{
+    VP_EACH (row, &table->rows)
+        vp_vec_free(&row->neighbours);
+    vp_vec_free(&table->rows);
+    free(table->machines);
+    vp_intern_free(&table->label_sets);
+}

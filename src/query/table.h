@@ -1,0 +1,45 @@
+/* table.h: samples grouped by sort keys. A sample counts in the `self` of its leaf's row, and once in the
+ * `total` of each row on its stack. Frames that the filter rejects count in no row. */
+#pragma once
+
+#include "query/select.h"
+
+enum vp_relation { VP_RELATION_NONE, VP_RELATION_CALLERS, VP_RELATION_CALLEES };
+
+struct vp_table_spec {
+    enum vp_key keys[VP_KEY_COUNT]; /* each at most once */
+    size_t key_count;
+    enum vp_relation relation;
+};
+
+/* A direct caller or callee, and the samples in which it is one. */
+struct vp_neighbour {
+    const char *const *labels;
+    uint64_t count;
+};
+
+struct vp_row {
+    const char *const *labels; /* by key; NULL for a key that is not in the spec */
+    uint64_t self, total;
+    uint64_t idle;                          /* the part of `total` in which the CPU was idle */
+    VP_VEC(struct vp_neighbour) neighbours; /* most frequent first */
+};
+
+struct vp_machine_count {
+    uint64_t samples, idle;
+};
+
+struct vp_table {
+    struct vp_table_spec spec;
+    uint64_t total;
+    struct vp_machine_count *machines; /* by machine */
+    VP_VEC(struct vp_row) rows;        /* by self, or by total where there is a relation */
+    struct vp_intern label_sets;
+};
+
+struct vp_table vp_table_build(const struct vp_selection *selection, const struct vp_table_spec *spec);
+void vp_table_free(struct vp_table *table);
+
+bool vp_spec_has(const struct vp_table_spec *spec, enum vp_key key);
+/* Appends the key, unless it is there. */
+void vp_spec_add(struct vp_table_spec *spec, enum vp_key key);

@@ -1,0 +1,78 @@
+#include <inttypes.h>
+
+#include "base/buffer.h"
+#include "query/tally.h"
+#include "view/export/export.h"
+
+static void put_name(struct vp_buffer *text, const char *before, const char *name, const char *after)
+{
+    vp_buffer_put(text, before, strlen(before));
+    for (; *name; name++)
+        vp_buffer_le(text, *name == ';' ? ':' : (uint8_t)*name, 1);
+    vp_buffer_put(text, after, strlen(after));
+}
+
+static void put_root(struct vp_buffer *text, const struct vp_profile *profile,
+                     const struct vp_context *context)
+{
+    const struct vp_machine *machine = &profile->machines.at[context->machine];
+    const char *thread = context->mode == VP_MODE_IDLE ? "[idle]" : profile->tasks.at[context->task].thread;
+    if (vp_machine_is_guest(machine))
+        put_name(text, "[guest ", machine->name, "];");
+    put_name(text, "", *thread ? thread : "[unnamed]", vp_end_is_early(context->end) ? ";[truncated]" : "");
+}
+
+static void put_frame(struct vp_buffer *text, struct vp_labels *labels, uint32_t index)
+{
+    const struct vp_frame *frame = &labels->profile->frames.at[index];
+    if (frame->symbol) {
+        put_name(text, "", vp_frame_label(labels, index, VP_KEY_SYMBOL), "");
+    } else {
+        bool in_file = frame->image && frame->image->kind == VP_IMAGE_FILE;
+        put_name(text, in_file ? "[" : "[unknown ", vp_frame_label(labels, index, VP_KEY_ADDRESS), "]");
+    }
+    const char *suffix = frame->mode == VP_MODE_HYPERVISOR ? "_[h]"
+                         : frame->mode == VP_MODE_KERNEL   ? "_[k]"
+                         : frame->flags & VP_FRAME_JIT     ? "_[j]"
+                                                           : "";
+    vp_buffer_put(text, suffix, strlen(suffix));
+}
+
+static uint32_t take_text(struct vp_intern *texts, struct vp_buffer *text)
+{
+    uint32_t number = vp_intern(texts, vp_buffer_text(text), text->count, NULL);
+    text->count = 0;
+    return number;
+}
+
+void vp_export_folded(FILE *out, const struct vp_selection *selection)
+{
+    const struct vp_profile *profile = selection->profile;
+    VP_SCOPED(vp_intern_free) struct vp_intern texts = {0};
+    VP_SCOPED(vp_buffer_free) struct vp_buffer text = {0};
+    VP_FREED uint32_t *roots = vp_alloc(profile->contexts.count, sizeof *roots);
+    VP_FREED uint32_t *names = vp_alloc(profile->frames.count, sizeof *names);
+    for (size_t i = 0; i < profile->contexts.count; i++) {
+        put_root(&text, profile, &profile->contexts.at[i]);
+        roots[i] = take_text(&texts, &text);
+    }
+    for (uint32_t i = 0; i < profile->frames.count; i++) {
+        put_frame(&text, selection->labels, i);
+        names[i] = take_text(&texts, &text);
+    }
+
+    VP_SCOPED(vp_tally_free) struct vp_tally tally = vp_tally(selection, roots, names);
+    VP_VEC(uint32_t) stack = {0};
+    for (size_t i = 0; i < tally.entries.count && !ferror(out); i++) {
+        const struct vp_tally_entry *entry = &tally.entries.at[i];
+        for (uint32_t path = entry->path; path; path = tally.paths.at[path].parent)
+            vp_vec_push(&stack, tally.paths.at[path].item);
+        fputs(vp_intern_at(&texts, entry->group), out);
+        while (stack.count > 0) {
+            fputc(';', out);
+            fputs(vp_intern_at(&texts, stack.at[--stack.count]), out);
+        }
+        fprintf(out, " %" PRIu64 "\n", entry->count);
+    }
+    vp_vec_free(&stack);
+}

@@ -1,0 +1,216 @@
+#include <inttypes.h>
+#include <jansson.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "store/format.h"
+#include "view/text/text.h"
+
+static const char *const part_keys[VP_PART_COUNT] = {"lost", "unnamed", "stacks"};
+
+static void set_count(json_t *object, const char *key, uint64_t count)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)VP_MIN(count, (uint64_t)INT64_MAX)));
+}
+
+static void set_text(json_t *object, const char *key, const char *text)
+{
+    json_object_set_new(object, key, json_string(text));
+}
+
+static void set_seconds(json_t *object, const char *key, uint64_t nanoseconds)
+{
+    json_object_set_new(object, key, json_real(vp_seconds(nanoseconds)));
+}
+
+static json_t *add_array(json_t *object, const char *key)
+{
+    json_t *array = json_array();
+    json_object_set_new(object, key, array);
+    return array;
+}
+
+static json_t *add_object(json_t *object, const char *key)
+{
+    json_t *member = json_object();
+    json_object_set_new(object, key, member);
+    return member;
+}
+
+static json_t *append_object(json_t *array)
+{
+    json_t *object = json_object();
+    json_array_append_new(array, object);
+    return object;
+}
+
+static void dump(FILE *out, json_t *value, size_t flags)
+{
+    json_dumpf(value, out, flags | JSON_REAL_PRECISION(15));
+    json_decref(value);
+}
+
+static void set_labels(json_t *object, const struct vp_table_spec *spec, const char *const *labels)
+{
+    for (const enum vp_key *key = spec->keys; key < spec->keys + spec->key_count; key++) {
+        uint64_t number;
+        if (!vp_key_is_number(*key))
+            set_text(object, vp_key_names[*key], labels[*key]);
+        else if (vp_parse_number(labels[*key], 0, UINT32_MAX, &number))
+            set_count(object, vp_key_names[*key], number);
+        else
+            json_object_set_new(object, vp_key_names[*key], json_null());
+    }
+}
+
+static json_t *row_json(const struct vp_table_spec *spec, const struct vp_row *row)
+{
+    json_t *object = json_object();
+    set_labels(object, spec, row->labels);
+    set_count(object, "self", row->self);
+    set_count(object, "total", row->total);
+    if (row->idle)
+        set_count(object, "idle", row->idle);
+    if (spec->relation == VP_RELATION_NONE)
+        return object;
+    json_t *list = add_array(object, spec->relation == VP_RELATION_CALLERS ? "callers" : "callees");
+    VP_EACH (neighbour, &row->neighbours) {
+        json_t *item = append_object(list);
+        set_labels(item, spec, neighbour->labels);
+        set_count(item, "samples", neighbour->count);
+    }
+    return object;
+}
+
+/* Row by row, so that no tree of the whole is held. */
+void vp_print_report_json(FILE *out, const struct vp_profile *profile, const struct vp_table *table)
+{
+    fprintf(out, "{\"total\": %" PRIu64 ", \"complete\": %s,\n \"machines\": ", table->total,
+            vp_profile_complete(profile) ? "true" : "false");
+    json_t *machines = json_array();
+    for (size_t i = 0; i < profile->machines.count; i++) {
+        json_t *machine = append_object(machines);
+        set_text(machine, "name", profile->machines.at[i].name);
+        set_count(machine, "samples", table->machines[i].samples);
+        set_count(machine, "idle", table->machines[i].idle);
+    }
+    dump(out, machines, 0);
+    fputs(",\n \"rows\": [", out);
+    VP_EACH (row, &table->rows) {
+        fputs(row == table->rows.at ? "\n  " : ",\n  ", out);
+        dump(out, row_json(&table->spec, row), 0);
+    }
+    fputs("]}\n", out);
+}
+
+static void set_counts(json_t *object, const struct vp_counts *counts)
+{
+    set_count(object, "samples", counts->samples);
+    set_count(object, "idle", counts->idle);
+    for (unsigned part = 0; part < VP_PART_COUNT; part++) {
+        json_t *causes = add_object(object, part_keys[part]);
+        if (part == VP_PART_STACKS)
+            set_count(causes, vp_stack_end_reason(VP_END_COMPLETE)->key, 0);
+        else
+            set_count(causes, "total", counts->faults[part]);
+        for (unsigned cause = 0; cause < VP_CAUSES; cause++)
+            if (counts->by_cause[part][cause])
+                set_count(causes, vp_part_reason(part, cause)->key, counts->by_cause[part][cause]);
+    }
+}
+
+static void set_overhead(json_t *object, const struct vp_cost *costs, size_t count)
+{
+    struct vp_cost sum = {0};
+    for (size_t i = 0; i < count; i++) {
+        sum.cpu_time += costs[i].cpu_time;
+        sum.pause_time += costs[i].pause_time;
+        sum.pauses += costs[i].pauses;
+    }
+    json_t *overhead = add_object(object, "overhead");
+    set_seconds(overhead, "cpu_seconds", sum.cpu_time);
+    set_seconds(overhead, "guest_pause_seconds", sum.pause_time);
+    set_count(overhead, "guest_pauses", sum.pauses);
+}
+
+static void add_events(json_t *events, const struct vp_profile *profile)
+{
+    VP_EACH (counter, &profile->counters) {
+        json_t *event = append_object(events);
+        set_text(event, "name", counter->name);
+        set_text(event, "requested", counter->requested);
+        json_object_set_new(event, "fallback_reason",
+                            *counter->fallback_reason ? json_string(counter->fallback_reason) : json_null());
+        set_count(event, "frequency", counter->frequency);
+        set_count(event, "period", counter->period);
+    }
+}
+
+static void add_machines(json_t *machines, const struct vp_profile *profile, const struct vp_account *account)
+{
+    for (size_t i = 0; i < profile->machines.count; i++) {
+        const struct vp_machine *facts = &profile->machines.at[i];
+        json_t *machine = append_object(machines);
+        set_text(machine, "name", facts->name);
+        set_text(machine, "kind", facts->kind);
+        set_text(machine, "release", facts->release);
+        set_text(machine, "method", facts->method);
+        set_count(machine, "cpus", facts->cpus);
+        set_count(machine, "frequency", facts->frequency);
+        set_counts(machine, &account->machines[i]);
+        set_overhead(machine, &profile->costs.at[i], 1);
+        add_array(machine, "by_cpu");
+    }
+    VP_EACH (counts, &account->cpus) {
+        json_t *cpu = append_object(json_object_get(json_array_get(machines, counts->machine), "by_cpu"));
+        json_object_set_new(cpu, "cpu", counts->cpu == VP_NO_CPU ? json_null() : json_integer(counts->cpu));
+        set_counts(cpu, &counts->counts);
+    }
+}
+
+static void add_notes(json_t *notes, const struct vp_profile *profile)
+{
+    VP_EACH (stored, &profile->notes) {
+        json_t *note = append_object(notes);
+        set_text(note, "machine", profile->machines.at[stored->machine].name);
+        set_text(note, "text", stored->text);
+        set_text(note, "remedy", stored->remedy);
+    }
+}
+
+static void add_wanted(json_t *files, const struct vp_profile *profile, const struct vp_account *account)
+{
+    VP_EACH (wanted, &account->wanted) {
+        const struct vp_image *image = &wanted->file->image;
+        char id[2 * VP_MAX_BUILD_ID + 1];
+        vp_hex(id, image->build_id.bytes, image->build_id.length);
+        VP_FREED char *path = vp_text_printable(image->path);
+        json_t *file = append_object(files);
+        set_text(file, "machine", profile->machines.at[wanted->machine].name);
+        set_text(file, "path", path);
+        set_text(file, "build_id", id);
+        set_text(file, "cause", vp_unnamed_reason(wanted->cause)->key);
+        set_count(file, "samples", wanted->samples);
+    }
+}
+
+void vp_print_info_json(FILE *out, const struct vp_profile *profile, const struct vp_account *account)
+{
+    json_t *root = json_object();
+    set_count(root, "format_version", VP_FORMAT_VERSION);
+    json_object_set_new(root, "complete", json_boolean(vp_profile_complete(profile)));
+    set_text(root, "command", profile->command);
+    set_seconds(root, "started", profile->start_realtime);
+    set_seconds(root, "seconds", profile->end - profile->start);
+    set_count(root, "bytes", profile->bytes);
+    set_count(root, "damaged_parts", profile->damaged_parts);
+    set_count(root, "skipped_bytes", profile->skipped_bytes);
+    set_counts(root, &account->all);
+    set_overhead(root, profile->costs.at, profile->costs.count);
+    add_events(add_array(root, "events"), profile);
+    add_machines(add_array(root, "machines"), profile, account);
+    add_notes(add_array(root, "notes"), profile);
+    add_wanted(add_array(root, "wanted_files"), profile, account);
+    dump(out, root, JSON_INDENT(1));
+    fputc('\n', out);
+}

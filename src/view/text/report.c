@@ -1,0 +1,184 @@
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "view/text/text.h"
+
+enum { WIDEST_COLUMN = 40, NEIGHBOURS_SHOWN = 6 };
+
+struct section {
+    FILE *out;
+    const struct vp_table *table;
+    struct vp_report_style style;
+    uint64_t samples;
+    VP_VEC(const struct vp_row *) rows;
+    enum vp_key columns[VP_KEY_COUNT];
+    size_t widths[VP_KEY_COUNT], column_count;
+};
+
+static double percent(uint64_t count, uint64_t whole)
+{
+    return whole ? 100 * (double)count / (double)whole : 0;
+}
+
+static size_t characters(const char *text)
+{
+    size_t count = 0;
+    for (; *text; text++)
+        count += (*text & 0xc0) != 0x80;
+    return count;
+}
+
+static size_t how_many(const struct section *section, size_t count, uint64_t limit)
+{
+    return section->style.limit == 0 || count < limit ? count : (size_t)limit;
+}
+
+static void widen(struct section *section, const char *const *labels)
+{
+    for (size_t i = 0; i < section->column_count; i++) {
+        size_t width = characters(labels[section->columns[i]]);
+        section->widths[i] = VP_MAX(section->widths[i], VP_MIN(width, (size_t)WIDEST_COLUMN));
+    }
+}
+
+static void print_labels(const struct section *section, const char *const *labels)
+{
+    for (size_t i = 0; i < section->column_count; i++) {
+        const char *label = labels[section->columns[i]];
+        size_t width = characters(label);
+        bool padded = i + 1 < section->column_count && width < section->widths[i];
+        fprintf(section->out, "  %s%*s", label, padded ? (int)(section->widths[i] - width) : 0, "");
+    }
+}
+
+/* A caller or callee is told by its frame alone. */
+static void print_neighbour(const struct section *section, const struct vp_neighbour *neighbour)
+{
+    const char *labels[VP_KEY_COUNT];
+    for (unsigned key = 0; key < VP_KEY_COUNT; key++)
+        labels[key] = vp_key_is_of_frame(key) ? neighbour->labels[key] : "";
+    fprintf(section->out, "%7s %6.2f%% %8s", "", percent(neighbour->count, section->samples),
+            section->table->spec.relation == VP_RELATION_CALLERS ? "<- from" : "-> calls");
+    print_labels(section, labels);
+    fputc('\n', section->out);
+}
+
+static void print_row(const struct section *section, const struct vp_row *row)
+{
+    FILE *out = section->out;
+    double self = percent(row->self, section->samples);
+    bool idle = row->idle == row->total;
+    const char *colour = !section->style.colour ? "" : idle ? "\033[2m" : self >= 5 ? "\033[31m" : "";
+    fprintf(out, "%s%6.2f%%%s %6.2f%% %8" PRIu64, colour, self, *colour ? "\033[0m" : "",
+            percent(row->total, section->samples), row->self);
+    print_labels(section, row->labels);
+    fputs(idle && !row->labels[VP_KEY_MODE] ? "  (idle)\n" : "\n", out);
+
+    size_t shown = how_many(section, row->neighbours.count, NEIGHBOURS_SHOWN);
+    for (size_t i = 0; i < shown; i++)
+        print_neighbour(section, &row->neighbours.at[i]);
+    if (shown < row->neighbours.count)
+        fprintf(out, "%26s... and %zu more\n", "", row->neighbours.count - shown);
+}
+
+static void print_rows(struct section *section)
+{
+    size_t shown = how_many(section, section->rows.count, section->style.limit);
+    widen(section, vp_key_names);
+    for (size_t i = 0; i < shown; i++) {
+        const struct vp_row *row = section->rows.at[i];
+        widen(section, row->labels);
+        for (size_t n = 0; n < how_many(section, row->neighbours.count, NEIGHBOURS_SHOWN); n++)
+            widen(section, row->neighbours.at[n].labels);
+    }
+    fprintf(section->out, "%s%7s %7s %8s", section->style.colour ? "\033[1m" : "", "self", "total",
+            "samples");
+    print_labels(section, vp_key_names);
+    fputs(section->style.colour ? "\033[0m\n" : "\n", section->out);
+
+    uint64_t left_out = 0;
+    for (size_t i = 0; i < section->rows.count; i++) {
+        if (i < shown)
+            print_row(section, section->rows.at[i]);
+        else
+            left_out += section->rows.at[i]->self;
+    }
+    if (shown < section->rows.count)
+        fprintf(section->out, "... and %zu more rows with %.2f%% of the samples; --limit 0 shows all\n",
+                section->rows.count - shown, percent(left_out, section->samples));
+}
+
+static void print_heading(FILE *out, const struct vp_machine *machine, struct vp_machine_count count)
+{
+    fputs(machine->name, out);
+    if (vp_machine_is_guest(machine))
+        fprintf(out, " (%s guest)", machine->kind);
+    fprintf(out, ": %" PRIu64 " samples", count.samples);
+    if (machine->frequency)
+        fprintf(out, " at %" PRIu32 " Hz", machine->frequency);
+    if (count.idle)
+        fprintf(out, ", %.1f%% busy and %.1f%% idle", percent(count.samples - count.idle, count.samples),
+                percent(count.idle, count.samples));
+    fputc('\n', out);
+}
+
+/* With `machine` NULL, all rows. */
+static void print_section(FILE *out, const struct vp_table *table, struct vp_report_style style,
+                          const char *machine, uint64_t samples)
+{
+    struct section section = {.out = out, .table = table, .style = style, .samples = samples};
+    for (size_t i = 0; i < table->spec.key_count; i++)
+        if (table->spec.keys[i] != VP_KEY_MACHINE || table->spec.key_count == 1)
+            section.columns[section.column_count++] = table->spec.keys[i];
+    VP_EACH (row, &table->rows)
+        if (!machine || strcmp(row->labels[VP_KEY_MACHINE], machine) == 0)
+            vp_vec_push(&section.rows, row);
+    print_rows(&section);
+    vp_vec_free(&section.rows);
+}
+
+/* Rows know a machine by its name, so machines of one name share a section: that of the first. */
+static struct vp_machine_count *count_by_name(const struct vp_profile *profile, const struct vp_table *table)
+{
+    struct vp_machine_count *counts = vp_alloc(profile->machines.count, sizeof *counts);
+    VP_SCOPED(vp_map_free) struct vp_map by_name = {0};
+    for (size_t i = 0; i < profile->machines.count; i++) {
+        uintptr_t name = (uintptr_t)profile->machines.at[i].name;
+        if (!vp_map_get(&by_name, name))
+            vp_map_put_pointer(&by_name, name, &counts[i]);
+        struct vp_machine_count *sum = vp_map_get_pointer(&by_name, name);
+        sum->samples += table->machines[i].samples;
+        sum->idle += table->machines[i].idle;
+    }
+    return counts;
+}
+
+void vp_print_report(FILE *out, const struct vp_profile *profile, const struct vp_table *table,
+                     struct vp_report_style style)
+{
+    fprintf(out, "%" PRIu64 " samples", table->total);
+    if (profile->counters.count == 1)
+        fprintf(out, " of %s", profile->counters.at[0].name);
+    if (table->total != profile->samples.count)
+        fprintf(out, ", selected from %zu,", profile->samples.count);
+    fprintf(out, " in %.2f s%s\n", vp_seconds(profile->end - profile->start),
+            vp_profile_complete(profile) ? "" : " (the profile is incomplete)");
+
+    /* Where the machine is the only key, its rows are there to be compared. */
+    bool sections = vp_spec_has(&table->spec, VP_KEY_MACHINE) && table->spec.key_count > 1;
+    VP_FREED struct vp_machine_count *counts = count_by_name(profile, table);
+    for (size_t i = 0; i < profile->machines.count; i++) {
+        const struct vp_machine *machine = &profile->machines.at[i];
+        if (counts[i].samples == 0)
+            continue;
+        fputs(sections ? "\n" : "", out);
+        if (profile->machines.count > 1 || counts[i].idle || vp_machine_is_guest(machine))
+            print_heading(out, machine, counts[i]);
+        if (sections)
+            print_section(out, table, style, machine->name, counts[i].samples);
+    }
+    if (!sections) {
+        fputc('\n', out);
+        print_section(out, table, style, NULL, table->total);
+    }
+}
