@@ -1,0 +1,62 @@
+# A thin front for meson. WERROR=true makes warnings errors.
+BUILD ?= build
+PREFIX ?= /usr/local
+WERROR ?=
+
+options = $(if $(WERROR),-Dwerror=$(WERROR))
+sanitizers = -Db_sanitize=address,undefined -Db_lundef=false
+# $(call build,FOLDER,MESON OPTIONS)
+build = scripts/configure $(1) $(options) $(2) && ninja -C $(1)
+
+.NOTPARALLEL:
+.PHONY: all tests build32 fuzzers sanitized test-packages check test test-long lint demo bench install clean
+
+all:
+	@$(call build,$(BUILD))
+
+tests:
+	@$(call build,$(BUILD),-Dtests=true)
+
+build32:
+	@cross=$$(scripts/sysroot-i386) && $(call build,$(BUILD)/i386,--cross-file "$$cross" -Dstatic=true)
+
+fuzzers:
+	@export CC=clang && $(call build,$(BUILD)/fuzz,-Dtests=true -Dfuzzers=true $(sanitizers) \
+		-Dc_args=-fsanitize=fuzzer-no-link)
+
+sanitized:
+	@$(call build,$(BUILD)/sanitized,-Dtests=true $(sanitizers))
+
+test-packages:
+	@scripts/need-packages --install build lab test
+
+check:
+	@scripts/need-packages build test || echo "Tests that need them will fail or be skipped."
+	@$(call build,$(BUILD),-Dtests=true)
+	@tests/run --build $(BUILD) unit system
+
+test: test-packages tests build32 fuzzers
+	@tests/run --build $(BUILD) unit system lab fuzz
+
+test-long: test-packages tests build32 fuzzers
+	@tests/run --build $(BUILD) --fuzz-seconds 600 long fuzz
+
+lint: fuzzers
+	@BUILD=$(BUILD) scripts/lint
+
+demo:
+	@scripts/need-packages --install build lab
+	@$(call build,$(BUILD))
+	@VIRTPROF_BUILD=$(abspath $(BUILD)) scripts/demo
+
+bench:
+	@scripts/need-packages --install build lab bench
+	@$(call build,$(BUILD))
+	@VIRTPROF_BUILD=$(abspath $(BUILD)) bench/run
+
+install:
+	@$(call build,$(BUILD),-Dprefix="$(PREFIX)")
+	@DESTDIR="$(if $(DESTDIR),$(if $(filter /%,$(firstword $(DESTDIR))),,$(CURDIR)/)$(DESTDIR))" meson install -C $(BUILD) --no-rebuild
+
+clean:
+	rm -rf $(BUILD)
