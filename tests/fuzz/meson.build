@@ -1,4 +1,5 @@
 foreach name : [
+  'profile',
 ]
   executable('fuzz_' + name, 'fuzz_' + name + '.c', include_directories: test_includes, dependencies: core,
              link_args: '-fsanitize=fuzzer')

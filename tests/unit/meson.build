@@ -1,6 +1,8 @@
 cmocka = dependency('cmocka')
 foreach name : [
+  'options',
+  'store',
 ]
-  executable('test_' + name, 'test_' + name + '.c', include_directories: test_includes,
+  executable('test_' + name, 'test_' + name + '.c', command_line, include_directories: test_includes,
              dependencies: [core, cmocka])
 endforeach
