@@ -71,11 +71,10 @@ void vp_print_wanted(FILE *out, const char *prefix, const struct vp_profile *pro
         char id[2 * VP_MAX_BUILD_ID + 1];
         vp_hex(id, image->build_id.bytes, image->build_id.length);
         VP_FREED char *path = vp_text_printable(image->path);
-        const char *what = !stripped             ? ""
-                           : wanted->file->found ? "the debug file of "
-                                                 : "the debug file and ";
-        fprintf(out, "%s%s%s of %s, build id %s (%" PRIu64 " unnamed samples)%s\n", prefix, what, path,
-                profile->machines.at[wanted->machine].name, id, wanted->samples,
+        const char *before = stripped && wanted->file->found ? "the debug file of " : "";
+        const char *after = stripped && !wanted->file->found ? " (and its debug file)" : "";
+        fprintf(out, "%s%s%s%s of %s, build id %s (%" PRIu64 " unnamed samples)%s\n", prefix, before, path,
+                after, profile->machines.at[wanted->machine].name, id, wanted->samples,
                 all ? "" : ": give --symbols DIR, or set DEBUGINFOD_URLS");
     }
     if (count > FILES_SHOWN)

@@ -1,0 +1,27 @@
+"""The scripts that guard and build the project."""
+
+import shutil
+
+import pytest
+
+from support import ROOT, need, run
+
+
+@pytest.mark.parametrize("path, include, allowed", [
+    ("query/a.c", '"store/b.h"', True), ("source/qemu/a.c", '"source/source.h"', True), ("base/a.c", "<stdio.h>", True),
+    ("base/a.h", '"cli/b.h"', False), ("store/a.c", '"guest/b.h"', False), ("store/a.c", '"store/../cli/b.h"', False),
+    ("source/qemu/a.c", '"source/perf/b.h"', False), ("util/a.c", "<stdio.h>", False),
+])
+def test_check_layers(tmp_path, path, include, allowed):
+    (tmp_path / path).parent.mkdir(parents=True)
+    (tmp_path / path).write_text(f"#include {include}\n")
+    done = run(ROOT / "scripts/check-layers", tmp_path, status=0 if allowed else 1)
+    assert (path in done.stderr) != allowed
+
+
+def test_missing_packages_are_named(tmp_path):
+    need("dpkg-query")
+    script = shutil.copy(ROOT / "scripts/need-packages", tmp_path)
+    (tmp_path / "packages").write_text("here dpkg\nabsent dpkg virtprof-no-such-package\n")
+    assert run(script, "here").stderr == ""
+    assert run(script, "here", "absent", status=1).stderr.endswith("apt-get install virtprof-no-such-package\n")
