@@ -8,7 +8,7 @@
 #include "query/naming.h"
 #include "store/decoder.h"
 
-enum { READ_SIZE = 256 << 10, DEFINITION_COST = 256 };
+enum { READ_SIZE = 256 << 10, DEFINITION_COST = 256, RECENT_CONTEXTS = 4096 };
 #define MEMORY_LIMIT ((uint64_t)(sizeof(void *) > 4 ? 4096 : 768) << 20)
 
 /* Keys that merge the segments' definitions. They have no padding. */
@@ -37,7 +37,7 @@ struct loader {
     bool has_time;
     struct vp_intern image_keys, function_keys, task_keys, context_keys;
     struct vp_map frame_keys;
-    uint32_t last_context;
+    uint32_t recent_contexts[RECENT_CONTEXTS];
     VP_VEC(struct vp_late_name) late_names;
     indexes names_before; /* by frame */
     /* From this segment's numbers, less one. */
@@ -178,22 +178,36 @@ static void add_task(struct loader *loader, struct vp_task task)
     }
 }
 
+static bool is_context_of(const struct vp_context *context, const struct vp_stored_sample *stored,
+                          uint32_t task)
+{
+    return context->task == task && context->cpu == stored->cpu && context->machine == stored->machine &&
+           context->event == stored->event && context->mode == stored->mode && context->end == stored->end;
+}
+
+static uint32_t context_index(struct loader *loader, const struct vp_stored_sample *stored)
+{
+    struct vp_profile *profile = loader->profile;
+    uint32_t task = loader->tasks.at[stored->task - 1];
+    uint32_t *recent =
+        &loader->recent_contexts[(task * 521 + stored->cpu * 2 + stored->mode) % RECENT_CONTEXTS];
+    if (*recent < profile->contexts.count && is_context_of(&profile->contexts.at[*recent], stored, task))
+        return *recent;
+    struct vp_context context = {stored->machine, stored->cpu, stored->event, task,
+                                 stored->mode,    stored->end};
+    bool added;
+    *recent = vp_intern(&loader->context_keys, &context, sizeof context, &added);
+    if (added) {
+        vp_vec_push(&profile->contexts, context);
+        loader->memory += DEFINITION_COST;
+    }
+    return *recent;
+}
+
 static void add_sample(struct loader *loader, const struct vp_stored_sample *stored)
 {
     struct vp_profile *profile = loader->profile;
-    struct vp_context context = {stored->machine, stored->cpu,
-                                 stored->event,   loader->tasks.at[stored->task - 1],
-                                 stored->mode,    stored->end};
-    if (profile->contexts.count == 0 ||
-        memcmp(&context, &profile->contexts.at[loader->last_context], sizeof context) != 0) {
-        bool added;
-        loader->last_context = vp_intern(&loader->context_keys, &context, sizeof context, &added);
-        if (added) {
-            vp_vec_push(&profile->contexts, context);
-            loader->memory += DEFINITION_COST;
-        }
-    }
-    struct vp_profile_sample sample = {stored->time, stored->weight, loader->last_context,
+    struct vp_profile_sample sample = {stored->time, stored->weight, context_index(loader, stored),
                                        loader->stack_base + stored->stack};
     vp_vec_push(&profile->samples, sample);
     loader->memory += sizeof sample;

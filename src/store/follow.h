@@ -23,7 +23,7 @@ struct vp_follower *vp_follower_new(const struct vp_follow_ops *ops, void *conte
 void vp_follower_free(struct vp_follower *follower);
 
 /* Takes the next bytes, cut anywhere. The first damage is an error, and so is every later call. */
-bool vp_follower_feed(struct vp_follower *follower, const void *bytes, size_t count,
-                      struct vp_err *err) VP_MUST_USE;
+bool vp_follower_feed(struct vp_follower *follower, const void *bytes, size_t count, struct vp_err *err)
+    VP_MUST_USE;
 /* Has the mark of a complete profile arrived? */
 bool vp_follower_complete(const struct vp_follower *follower);
