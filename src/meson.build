@@ -5,6 +5,7 @@ libraries = [
   dependency('libzstd', static: static),
   dependency('zlib', static: static),
   dependency('liblzma', static: static),
+  dependency('liblz4', static: static),
   dependency('libdw', static: static),
   dependency('jansson', static: static),
   dependency('libseccomp', static: static),

@@ -7,12 +7,12 @@
 
 /* What to copy for one vCPU. Plain data; all zero copies the current stack alone. */
 struct vp_capture_plan {
-    uint64_t kernel_root;   /* page tables that always map the kernel */
-    uint64_t current_task;  /* the address of this CPU's pointer to its task; 0 if not known */
-    uint32_t task_bytes;    /* how much of the task to copy */
-    uint32_t stack_member;  /* where the task points to its kernel stack */
-    uint32_t stack_size;    /* of that stack */
-    uint32_t user_sp_at;    /* where in that stack the user's stack pointer is saved */
+    uint64_t kernel_root;  /* page tables that always map the kernel */
+    uint64_t current_task; /* the address of this CPU's pointer to its task; 0 if not known */
+    uint32_t task_bytes;   /* how much of the task to copy */
+    uint32_t stack_member; /* where the task points to its kernel stack */
+    uint32_t stack_size;   /* of that stack */
+    uint32_t user_sp_at;   /* where in that stack the user's stack pointer is saved */
 };
 
 /* Fills in the rest of a snapshot whose `state` is set. It may set VP_VCPU_HALTED. `stack_bytes` is the

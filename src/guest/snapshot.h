@@ -36,7 +36,7 @@ struct vp_vcpu_state {
 enum { VP_MAX_VCPUS = 4096, VP_MAX_CAPTURES = 8, VP_MAX_CAPTURE_BYTES = 192 * 1024 };
 
 struct vp_capture {
-    uint64_t address; /* virtual */
+    uint64_t address;        /* virtual */
     uint32_t offset, length; /* in the snapshot's bytes */
 };
 

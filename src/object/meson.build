@@ -4,6 +4,7 @@ sources += files(
   'elf_symbols.c',
   'lines.c',
   'object.c',
+  'perfmap.c',
   'search.c',
   'symbols.c',
   'walk.c',

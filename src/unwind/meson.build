@@ -4,4 +4,5 @@ sources += files(
   'expression.c',
   'unwind.c',
   'x86/arch.c',
+  'x86/orc.c',
 )

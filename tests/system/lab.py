@@ -20,7 +20,7 @@ SERVER = """#!/bin/sh
 stty -echo -onlcr -icanon
 dmesg -n 1
 echo "@@done 0"
-while read -r line; do
+while line=$(head -n 1); do # a child that ends would make the shell's own read lose its input
     eval "$line" </dev/null
     echo "@@done $?"
 done

@@ -1,0 +1,315 @@
+#include "guest/guest.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "guest/linux/given.h"
+#include "guest/linux/linux.h"
+#include "guest/program.h"
+
+enum {
+    READS_PER_SAMPLE = 1 << 20,
+    READS_PER_SEARCH = 1 << 22,
+    MAX_DOUBTS = 16,   /* samples in a row that do not show the kernel, before it is looked for anew */
+    SEARCH_SHARE = 10, /* searching takes at most one part in this many of the time */
+};
+#define FIRST_SEARCH_PERIOD (10 * VP_MILLISECOND)
+#define LAST_SEARCH_PERIOD (250 * VP_MILLISECOND)
+#define PATIENCE (3 * VP_SECOND)
+
+enum remark {
+    SAID_ENCRYPTED = 1,
+    SAID_UNREADABLE = 2,
+    SAID_NO_KERNEL = 4,
+    SAID_NO_LAYOUT = 8,
+    SAID_NESTED = 16
+};
+
+struct vp_guest {
+    struct vp_guest_options options;
+    struct vp_ram ram;
+    struct vp_given given;
+    struct vp_err refusal;
+    unsigned said;
+
+    struct vp_linux *system;
+    unsigned doubts;
+    struct vp_program program;
+    bool program_loaded;
+    uint64_t first_search, next_search, search_period;
+
+    struct vp_stack_window windows[VP_MAX_CAPTURES];
+    struct vp_trace *scratch;
+    vp_frames frames;
+    char vcpu_name[32];
+};
+
+struct vp_guest *vp_guest_new(const struct vp_guest_options *options, struct vp_err *err)
+{
+    struct vp_guest *guest = vp_new(struct vp_guest);
+    guest->options = *options;
+    if (!vp_given_open(&guest->given, options->kernel_fd, options->kernel_path, err)) {
+        vp_guest_free(guest);
+        return NULL;
+    }
+    guest->scratch = vp_new(struct vp_trace);
+    if (guest->given.kind == VP_GIVEN_PROGRAM) {
+        const struct vp_elf *elf = &guest->given.elf;
+        guest->program = (struct vp_program){
+            elf, vp_object_from_bytes(guest->given.path, elf->bytes, &guest->options.finder)};
+    }
+    return guest;
+}
+
+void vp_guest_free(struct vp_guest *guest)
+{
+    if (!guest)
+        return;
+    vp_linux_free(guest->system);
+    vp_object_free(guest->program.object);
+    vp_given_close(&guest->given);
+    vp_vec_free(&guest->frames);
+    free(guest->scratch);
+    free(guest);
+}
+
+void vp_guest_reset(struct vp_guest *guest)
+{
+    vp_linux_free(guest->system);
+    guest->system = NULL;
+    guest->program_loaded = false;
+    guest->doubts = 0;
+    guest->first_search = guest->next_search = guest->search_period = 0;
+}
+
+struct vp_capture_plan vp_guest_plan(const struct vp_guest *guest, uint32_t vcpu)
+{
+    return guest->system ? vp_linux_plan(guest->system, vcpu) : (struct vp_capture_plan){0};
+}
+
+const char *vp_guest_release(const struct vp_guest *guest)
+{
+    return guest->system ? vp_linux_kernel(guest->system)->release : "";
+}
+
+const struct vp_err *vp_guest_kernel_refused(const struct vp_guest *guest)
+{
+    return guest->refusal.kind != VP_E_NONE ? &guest->refusal : NULL;
+}
+
+static void say(struct vp_guest *guest, enum remark remark, const char *text, const char *remedy)
+{
+    if (!(guest->said & remark) && guest->options.note)
+        guest->options.note(guest->options.context, text, remedy);
+    guest->said |= remark;
+}
+
+static void refuse(struct vp_guest *guest, const char *system, const char *release)
+{
+    vp_err_set(&guest->refusal, VP_E_USAGE, "give kernel= the very file that the guest runs, or leave it out",
+               "%s does not match what the guest runs, which is %s%s", guest->given.path, system, release);
+}
+
+static bool adopt_kernel(struct vp_guest *guest, const struct vp_space *space,
+                         const struct vp_discovery *found)
+{
+    const struct vp_given *given = &guest->given;
+    uint64_t slide = 0;
+    bool matches = given->kind != VP_GIVEN_NOTHING && vp_given_matches(given, space, &found->symbols, &slide);
+    struct vp_kernel *kernel =
+        vp_kernel_new(space, found, matches ? &given->symbols : NULL, slide, matches ? &given->layout : NULL);
+    if (!kernel)
+        return false;
+    guest->system = vp_linux_new(kernel, &guest->options.finder);
+    if (given->kind != VP_GIVEN_NOTHING && !matches)
+        refuse(guest, "Linux ", kernel->release);
+    if (!vp_tasks_readable(kernel))
+        say(guest, SAID_NO_LAYOUT,
+            vp_has(kernel, VP_F_TASK_TID) ? "the guest's kernel lists only its functions, so its tasks, "
+                                            "programs and modules have no names"
+                                          : "the guest's kernel does not describe its structures, so its "
+                                            "tasks, programs and modules have no names",
+            "add kernel=FILE, a vmlinux with DWARF, to --guest");
+    return true;
+}
+
+static bool search_linux(struct vp_guest *guest, const struct vp_moment *moment)
+{
+    /* Whether bit 12 belongs to the tables' address or marks their user half is not known yet. */
+    const uint64_t roots[] = {moment->space.root & ~VP_PTI_USER_ROOT, moment->space.root};
+    uint64_t hint = moment->state->flags & VP_VCPU_USER ? 0 : moment->pc;
+    bool adopted = false;
+    for (size_t i = roots[0] == roots[1]; i < VP_COUNT(roots) && !adopted; i++) {
+        struct vp_space space = {&guest->ram, roots[i], moment->space.paging};
+        struct vp_discovery found;
+        vp_ram_start(&guest->ram, &guest->options.memory, READS_PER_SEARCH);
+        adopted = (vp_discover(&space, hint, &found) || vp_given_discover(&guest->given, &space, &found)) &&
+                  adopt_kernel(guest, &space, &found);
+        vp_ksyms_free(&found.symbols);
+    }
+    return adopted;
+}
+
+static bool search_program(struct vp_guest *guest, const struct vp_moment *moment)
+{
+    if (!guest->program.elf || !vp_program_covers(guest->program.elf, moment->pc))
+        return false;
+    guest->program_loaded = vp_program_is_loaded(guest->program.elf, &moment->space);
+    if (!guest->program_loaded && !(moment->state->flags & VP_VCPU_USER))
+        refuse(guest, "other code at the same addresses", "");
+    return guest->program_loaded;
+}
+
+static void search(struct vp_guest *guest, const struct vp_moment *moment)
+{
+    uint64_t start = vp_now();
+    if (start < guest->next_search)
+        return;
+    bool found = search_program(guest, moment) || search_linux(guest, moment);
+    vp_ram_start(&guest->ram, &guest->options.memory, READS_PER_SAMPLE);
+    uint64_t end = vp_now();
+    guest->first_search = guest->first_search ? guest->first_search : start;
+    /* Firmware, or a vCPU that was never started, costs nothing to rule out, and must not delay the rest. */
+    if (moment->space.paging != VP_PAGING_OFF || guest->refusal.kind != VP_E_NONE) {
+        guest->search_period =
+            VP_MAX(FIRST_SEARCH_PERIOD, VP_MIN(2 * guest->search_period, LAST_SEARCH_PERIOD));
+        guest->next_search =
+            found ? 0 : end + VP_MAX(guest->search_period, (end - start) * (SEARCH_SHARE - 1));
+    }
+    if (found || end - guest->first_search < PATIENCE)
+        return;
+    if (guest->given.kind == VP_GIVEN_NOTHING)
+        say(guest, SAID_NO_KERNEL,
+            "no Linux kernel has shown itself in the guest; until one does, samples have only addresses",
+            "if the guest runs something else, add kernel=FILE, its ELF file, to --guest");
+    else
+        say(guest, SAID_NO_KERNEL,
+            "the kernel= file has not been seen running in the guest; until it is, samples have only "
+            "addresses",
+            "give kernel= the ELF file that the guest runs, with its symbols");
+}
+
+/* Does this vCPU run the kernel that we know? Looks for one if there is none. */
+static bool runs_linux(struct vp_guest *guest, const struct vp_moment *moment)
+{
+    enum vp_presence presence = VP_KERNEL_GONE;
+    if (guest->system) {
+        presence = vp_kernel_check(vp_linux_kernel(guest->system), &moment->space, moment->pc);
+        if (presence == VP_KERNEL_RUNNING)
+            guest->doubts = 0;
+        else if (moment->space.paging != VP_PAGING_OFF) /* a vCPU that is not started proves nothing */
+            guest->doubts++;
+        if (presence == VP_KERNEL_GONE || guest->doubts > MAX_DOUBTS)
+            vp_guest_reset(guest);
+    }
+    if (!guest->system && !guest->program_loaded) {
+        search(guest, moment);
+        presence = VP_KERNEL_RUNNING;
+    }
+    if (guest->system && presence == VP_KERNEL_RUNNING)
+        vp_linux_meet(guest->system, moment->state);
+    return guest->system && (presence == VP_KERNEL_RUNNING || presence == VP_KERNEL_UNCONFIRMED);
+}
+
+static const struct vp_stack_window *windows_of(struct vp_guest *guest, const struct vp_snapshot *snapshot)
+{
+    const struct vp_stack_window *first = NULL;
+    uint32_t size = VP_MIN(snapshot->byte_count, (uint32_t)VP_MAX_CAPTURE_BYTES);
+    for (uint32_t i = VP_MIN(snapshot->capture_count, (uint32_t)VP_MAX_CAPTURES); i-- > 0;) {
+        const struct vp_capture *part = &snapshot->captures[i];
+        if (part->offset > size || part->length > size - part->offset)
+            continue;
+        guest->windows[i] =
+            (struct vp_stack_window){part->address, snapshot->bytes + part->offset, part->length, first};
+        first = &guest->windows[i];
+    }
+    return first;
+}
+
+static enum vp_stack_end resolve_program(struct vp_guest *guest, const struct vp_moment *moment, uint8_t mode)
+{
+    struct vp_walk walk = {
+        vp_program_locate, &guest->program, 0, mode, moment->state->flags & VP_VCPU_PC_LAGS, guest->scratch};
+    if (moment->stacks)
+        return vp_walk_stack(&walk, &moment->state->registers, moment->copied, &guest->frames);
+    vp_walk_leaf(&walk, moment->pc, &guest->frames);
+    return VP_END_GUEST_UNKNOWN;
+}
+
+/* Why nothing at all can be said of this vCPU; VP_NAMED if something may be. */
+static enum vp_unnamed obstacle(struct vp_guest *guest, const struct vp_moment *moment)
+{
+    uint8_t byte;
+    if (moment->state->flags & VP_VCPU_ENCRYPTED) {
+        say(guest, SAID_ENCRYPTED, "the guest's memory is encrypted, so its samples have no names",
+            "run virtprof-agent in the guest");
+        return VP_UNNAMED_GUEST_UNREADABLE;
+    }
+    if (moment->state->flags & VP_VCPU_NESTED) {
+        say(guest, SAID_NESTED, "the guest runs guests of its own, whose samples have no names",
+            "run virtprof inside the outer guest");
+        return VP_UNNAMED_NESTED_GUEST;
+    }
+    if (moment->space.paging != VP_PAGING_OFF &&
+        !vp_ram_read(&guest->ram, vp_space_table(&moment->space), &byte, 1)) {
+        say(guest, SAID_UNREADABLE,
+            "the guest's page tables are in memory that cannot be read, so some samples have no names",
+            "run virtprof-agent in the guest");
+        return VP_UNNAMED_GUEST_UNREADABLE;
+    }
+    return vp_arch_of(moment->state->registers.abi) ? VP_NAMED : VP_UNNAMED_GUEST_KERNEL_UNKNOWN;
+}
+
+static enum vp_stack_end resolve_frames(struct vp_guest *guest, const struct vp_moment *moment,
+                                        struct vp_task *task)
+{
+    uint8_t mode = moment->state->flags & VP_VCPU_USER ? VP_MODE_USER : VP_MODE_KERNEL;
+    enum vp_unnamed why = obstacle(guest, moment);
+    if (why == VP_NAMED && runs_linux(guest, moment))
+        return vp_linux_resolve(guest->system, moment, task, &guest->frames);
+    if (why == VP_NAMED && guest->program_loaded)
+        return resolve_program(guest, moment, mode);
+    vp_vec_push(&guest->frames,
+                (struct vp_frame){.address = moment->pc,
+                                  .mode = mode,
+                                  .unnamed = why == VP_NAMED ? VP_UNNAMED_GUEST_KERNEL_UNKNOWN : why});
+    return VP_END_GUEST_UNKNOWN;
+}
+
+void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out)
+{
+    const struct vp_vcpu_state *state = &snapshot->state;
+    const struct vp_arch *arch = vp_arch_of(state->registers.abi);
+    bool halted = state->flags & VP_VCPU_HALTED, held = state->flags & VP_VCPU_HELD;
+    struct vp_moment moment = {
+        .state = state,
+        .space = {&guest->ram, state->page_root, state->paging},
+        .pc = arch ? state->registers.value[arch->pc] : 0,
+        .task = snapshot->task,
+        .copied = windows_of(guest, snapshot),
+        .stacks = guest->options.stacks && held && !halted && arch &&
+                  vp_register_known(&state->registers, arch->sp),
+        .scratch = guest->scratch,
+    };
+    vp_ram_start(&guest->ram, &guest->options.memory, READS_PER_SAMPLE);
+    snprintf(guest->vcpu_name, sizeof guest->vcpu_name, "[vcpu %" PRIu32 "]", state->vcpu);
+    *out = (struct vp_sample){
+        .time = state->time,
+        .weight = state->weight,
+        .cpu = state->vcpu,
+        .mode = state->flags & VP_VCPU_USER ? VP_MODE_USER : VP_MODE_KERNEL,
+        .task = {VP_NO_TASK, VP_NO_TASK, guest->vcpu_name, guest->vcpu_name, ""},
+    };
+    guest->frames.count = 0;
+    out->end = resolve_frames(guest, &moment, &out->task);
+    out->frames = guest->frames.at;
+    out->depth = guest->frames.count;
+    if (halted) {
+        out->mode = VP_MODE_IDLE;
+        out->task = (struct vp_task){0, 0, "[idle]", "[idle]", ""};
+        out->end = VP_END_COMPLETE;
+    } else if (!guest->options.stacks || !held) {
+        out->end = guest->options.stacks ? VP_END_GUEST_NOT_HELD : VP_END_NOT_RECORDED;
+    }
+}

@@ -1,0 +1,194 @@
+#include "guest/linux/given.h"
+
+#include <sys/stat.h>
+
+#include "base/map.h"
+#include "base/text.h"
+#include "guest/linux/vmlinuz.h"
+
+enum {
+    MAX_LIST = 256 << 20,
+    MAX_BTF = 32 << 20,
+    MAX_NOTES = 4096,
+    KERNEL_ALIGNMENT = 2 << 20,
+    LARGEST_SLIDE = 1 << 30
+};
+
+static void add_elf_symbol(void *context, const struct vp_elf_symbol *symbol)
+{
+    struct vp_given *given = context;
+    bool is_code = symbol->section < given->elf.sections.count &&
+                   (given->elf.sections.at[symbol->section].flags & SHF_EXECINSTR);
+    if (symbol->name[0] && symbol->type != STT_FILE && symbol->type != STT_SECTION)
+        vp_ksyms_add(&given->symbols, symbol->address, (is_code ? "Tt" : "Dd")[symbol->binding == STB_LOCAL],
+                     symbol->name);
+}
+
+/* A boot image has no symbols, but its section headers show where the tables lie. */
+static void add_section_symbols(struct vp_given *given)
+{
+    static const char *const edges[][3] = {
+        {".text", "_stext", "_etext"},
+        {".notes", "__start_notes", "__stop_notes"},
+        {".BTF", "__start_BTF", "__stop_BTF"},
+        {".orc_unwind_ip", "__start_orc_unwind_ip", "__stop_orc_unwind_ip"},
+        {".orc_unwind", "__start_orc_unwind", "__stop_orc_unwind"},
+    };
+    for (size_t i = 0; i < VP_COUNT(edges); i++) {
+        const struct vp_elf_section *section = vp_elf_section(&given->elf, edges[i][0]);
+        if (section) {
+            vp_ksyms_add(&given->symbols, section->address, 'R', edges[i][1]);
+            vp_ksyms_add(&given->symbols, section->address + section->size, 'R', edges[i][2]);
+        }
+    }
+}
+
+static void read_layout(struct vp_given *given, int fd)
+{
+    const struct vp_elf_section *section = vp_elf_section(&given->elf, ".BTF");
+    VP_FREED uint8_t *btf =
+        section ? vp_bytes_copy(&given->elf.bytes, section->offset, section->size, MAX_BTF) : NULL;
+    struct vp_types types;
+    if ((btf && vp_types_from_btf(btf, (size_t)section->size, given->elf.word, &types)) ||
+        (given->unpacked.count == 0 && vp_elf_section(&given->elf, ".debug_info") &&
+         vp_types_from_dwarf(fd, &types))) {
+        vp_layout_learn(&given->layout, &types);
+        types.free(types.context);
+    }
+}
+
+/* By name, since a separate debug file has the headers of these sections without their content. */
+static const struct vp_elf_section *section_header(const struct vp_elf *elf, const char *name)
+{
+    VP_EACH (section, &elf->sections)
+        if (strcmp(section->name, name) == 0)
+            return section;
+    return NULL;
+}
+
+static bool open_elf(struct vp_given *given, int fd, struct vp_err *err)
+{
+    if (given->elf.abi == VP_ABI_NONE)
+        return vp_fail(err, VP_E_UNSUPPORTED, "give the file that the guest was booted from",
+                       "%s is not for x86", given->path);
+    bool is_linux =
+        section_header(&given->elf, ".init.text") && section_header(&given->elf, ".altinstructions");
+    given->kind = is_linux ? VP_GIVEN_LINUX : VP_GIVEN_PROGRAM;
+    if (!is_linux)
+        return true;
+    if (!vp_elf_visit_symbols(&given->elf, SHT_SYMTAB, add_elf_symbol, given))
+        add_section_symbols(given);
+    vp_vec_sort(&given->symbols.all, vp_compare_leading_key);
+    read_layout(given, fd);
+    return true;
+}
+
+static bool open_list(struct vp_given *given, const struct vp_bytes *file, struct vp_err *err)
+{
+    VP_FREED char *text = (char *)vp_bytes_copy(file, 0, file->size, MAX_LIST);
+    struct vp_kallsyms_line symbol;
+    bool has_start = false;
+    for (char *rest = text, *line; rest && (line = vp_next_line(&rest));) {
+        if (vp_kallsyms_parse_line(line, &symbol) && !symbol.module) {
+            vp_ksyms_add(&given->symbols, symbol.address, symbol.type, symbol.name);
+            has_start |= strcmp(symbol.name, "_stext") == 0;
+        }
+    }
+    given->kind = VP_GIVEN_SYMBOL_LIST;
+    vp_vec_sort(&given->symbols.all, vp_compare_leading_key);
+    if (!has_start)
+        return vp_fail(err, VP_E_CORRUPT,
+                       "give a vmlinux, vmlinuz, System.map, copy of /proc/kallsyms or ELF program",
+                       "%s is neither a kernel nor a list of its symbols", given->path);
+    if (!vp_ksyms_address(&given->symbols, "_stext"))
+        return vp_fail(err, VP_E_CORRUPT, "copy /proc/kallsyms as root", "the addresses in %s are hidden",
+                       given->path);
+    return true;
+}
+
+bool vp_given_open(struct vp_given *given, int fd, const char *path, struct vp_err *err)
+{
+    *given = (struct vp_given){0};
+    struct stat status;
+    if (fd < 0)
+        return true;
+    given->path = vp_strdup(path ? path : "the kernel= file");
+    if (fstat(fd, &status) != 0)
+        return vp_fail_errno(err, NULL, "cannot read %s", given->path);
+    struct vp_bytes file = vp_bytes_of_fd(fd, (uint64_t)status.st_size);
+    if (vp_elf_open(&given->elf, file))
+        return open_elf(given, fd, err);
+    if (!vp_is_vmlinuz(&file))
+        return open_list(given, &file, err);
+    vp_elf_close(&given->elf);
+    if (!vp_vmlinuz_unpack(&file, given->path, &given->unpacked, err))
+        return false;
+    if (!vp_elf_open(&given->elf, vp_bytes_of_memory(given->unpacked.at, given->unpacked.count)))
+        return vp_fail(err, VP_E_CORRUPT, "give the kernel's vmlinux instead",
+                       "the boot image %s holds no ELF file", given->path);
+    return open_elf(given, fd, err);
+}
+
+void vp_given_close(struct vp_given *given)
+{
+    vp_elf_close(&given->elf);
+    vp_buffer_free(&given->unpacked);
+    vp_ksyms_free(&given->symbols);
+    free(given->path);
+}
+
+static bool has_build_id_at(const struct vp_given *given, const struct vp_space *space, uint64_t slide)
+{
+    const struct vp_elf_section *notes = section_header(&given->elf, ".notes");
+    uint8_t bytes[MAX_NOTES];
+    struct vp_build_id id = {0};
+    return notes && notes->size <= sizeof bytes &&
+           vp_space_read(space, notes->address + slide, bytes, (size_t)notes->size) &&
+           vp_elf_notes_build_id(bytes, (size_t)notes->size, &id) &&
+           vp_build_id_equal(&id, &given->elf.build_id);
+}
+
+/* Link-time optimisation renames a few functions after kallsyms has listed them, hence the allowance. */
+static bool has_same_functions(const struct vp_ksyms *given, const struct vp_ksyms *found, uint64_t slide)
+{
+    struct vp_map listed = {0};
+    size_t functions = 0, missing = 0;
+    VP_EACH (symbol, &given->all)
+        vp_map_put(&listed, vp_hash_mix(symbol->hash, symbol->address + slide), 1);
+    VP_EACH (symbol, &found->all) {
+        if (vp_ksym_is_code(symbol)) {
+            functions++;
+            missing += !vp_map_get(&listed, vp_hash_mix(symbol->hash, symbol->address));
+        }
+    }
+    vp_map_free(&listed);
+    return functions > 0 && missing <= functions / 2000;
+}
+
+bool vp_given_matches(const struct vp_given *given, const struct vp_space *space,
+                      const struct vp_ksyms *found, uint64_t *slide)
+{
+    *slide = vp_ksyms_address(found, "_stext") - vp_ksyms_address(&given->symbols, "_stext");
+    if (given->kind == VP_GIVEN_LINUX && given->elf.build_id.length > 0)
+        return has_build_id_at(given, space, *slide);
+    return has_same_functions(&given->symbols, found, *slide);
+}
+
+bool vp_given_discover(const struct vp_given *given, const struct vp_space *space, struct vp_discovery *out)
+{
+    *out = (struct vp_discovery){0};
+    if (given->kind != VP_GIVEN_LINUX || given->elf.build_id.length == 0 || space->paging == VP_PAGING_OFF)
+        return false;
+    uint64_t start = vp_ksyms_address(&given->symbols, "_stext"),
+             banner = vp_ksyms_address(&given->symbols, "linux_banner");
+    for (uint64_t slide = 0; banner && slide < LARGEST_SLIDE; slide += KERNEL_ALIGNMENT) {
+        if (!has_build_id_at(given, space, slide))
+            continue;
+        VP_EACH (symbol, &given->symbols.all)
+            vp_ksyms_add(&out->symbols, symbol->address + (symbol->address >= start ? slide : 0),
+                         symbol->type, symbol->name);
+        out->landmark = banner + slide;
+        return true;
+    }
+    return false;
+}

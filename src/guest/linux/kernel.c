@@ -1,0 +1,202 @@
+#include "guest/linux/kernel.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_BTF = 32 << 20, MAX_NOTES = 4096, LARGEST_STACK = 64 * 1024 };
+
+uint64_t vp_peek(const struct vp_kernel *kernel, uint64_t structure, enum vp_field field)
+{
+    const struct vp_place *place = &kernel->layout.of[field];
+    uint64_t value = 0;
+    if (structure && place->present)
+        vp_space_number(&kernel->space, structure + place->offset, VP_MIN(place->size, 8u), &value);
+    return value;
+}
+
+uint64_t vp_peek_word(const struct vp_kernel *kernel, uint64_t address)
+{
+    uint64_t value = 0;
+    if (address)
+        vp_space_number(&kernel->space, address, kernel->word, &value);
+    return value;
+}
+
+uint8_t *vp_kernel_copy(const struct vp_kernel *kernel, uint64_t address, uint64_t size, size_t limit)
+{
+    if (!address || size > limit)
+        return NULL;
+    uint8_t *bytes = vp_alloc((size_t)size + 1, 1);
+    if (vp_space_read(&kernel->space, address, bytes, (size_t)size))
+        return bytes;
+    free(bytes);
+    return NULL;
+}
+
+uint64_t vp_list_next(const struct vp_kernel *kernel, struct vp_list *list, enum vp_field field)
+{
+    if (list->left == 0 || !vp_has(kernel, field))
+        return 0;
+    list->link = vp_peek_word(kernel, list->link ? list->link : list->head);
+    list->left = list->link && list->link != list->head ? list->left : 0;
+    if (list->left == 0)
+        return 0;
+    list->left--;
+    return list->link - vp_offset(kernel, field);
+}
+
+struct names {
+    const struct vp_ksyms *own, *extra;
+    uint64_t slide;
+};
+
+static uint64_t address_of(const struct names *names, const char *name)
+{
+    uint64_t address = vp_ksyms_address(names->own, name);
+    if (address || !names->extra)
+        return address;
+    address = vp_ksyms_address(names->extra, name);
+    /* An offset in the per-CPU area does not move with the kernel. */
+    return address >= vp_ksyms_address(names->extra, "_stext") ? address + names->slide : address;
+}
+
+static uint64_t either(const struct names *names, const char *first, const char *second)
+{
+    uint64_t address = address_of(names, first);
+    return address ? address : address_of(names, second);
+}
+
+static struct vp_kernel_addresses find_addresses(const struct names *names, unsigned word)
+{
+    return (struct vp_kernel_addresses){
+        .root_table = word == 8 ? either(names, "init_top_pgt", "init_level4_pgt")
+                                : address_of(names, "swapper_pg_dir"),
+        .per_cpu_offsets = address_of(names, "__per_cpu_offset"),
+        .current_task = either(names, "current_task", "pcpu_hot"), /* whose first member it is */
+        .init_cgroups = address_of(names, "init_css_set"),
+        .timekeeper = address_of(names, "shadow_timekeeper"),
+        .modules = address_of(names, "modules"),
+        .bpf_tree = address_of(names, "bpf_tree"),
+        .page_array = address_of(names, word == 8 ? "vmemmap_base" : "mem_map"),
+        .direct_map = address_of(names, "page_offset_base"),
+        .entry_code = address_of(names, "__entry_text_start"),
+        .entry_code_end = address_of(names, "__entry_text_end"),
+        .orc_addresses = address_of(names, "__start_orc_unwind_ip"),
+        .orc_addresses_end = address_of(names, "__stop_orc_unwind_ip"),
+        .orc_entries = address_of(names, "__start_orc_unwind"),
+        .btf = address_of(names, "__start_BTF"),
+        .btf_end = address_of(names, "__stop_BTF"),
+    };
+}
+
+/* THREAD_SIZE and TOP_OF_KERNEL_STACK_PADDING are macros, but each leaves a trace among the symbols. */
+static void measure_stacks(struct vp_kernel *kernel, const struct names *names)
+{
+    uint64_t size = either(names, "__end_init_task", "__end_init_stack") -
+                    either(names, "init_stack", "init_thread_union");
+    kernel->stack_size = size >= VP_PAGE && size <= LARGEST_STACK ? (uint32_t)size : 2048 * kernel->word;
+    if (kernel->word == 8)
+        kernel->stack_padding = address_of(names, "asm_fred_entrypoint_user") ? 16 : 0;
+    else
+        kernel->stack_padding = address_of(names, "save_v86_state") ? 16 : 8;
+}
+
+static bool read_btf(struct vp_kernel *kernel)
+{
+    uint64_t size = kernel->at.btf_end - kernel->at.btf;
+    VP_FREED uint8_t *bytes = vp_kernel_copy(kernel, kernel->at.btf, size, MAX_BTF);
+    struct vp_types types;
+    if (!bytes || !vp_types_from_btf(bytes, (size_t)size, kernel->word, &types))
+        return false;
+    vp_layout_learn(&kernel->layout, &types);
+    types.free(types.context);
+    return true;
+}
+
+static void read_identity(struct vp_kernel *kernel, const struct names *names)
+{
+    char banner[VP_LANDMARK_BYTES + 1] = "";
+    memcpy(banner, kernel->landmark_bytes, VP_LANDMARK_BYTES);
+    if (sscanf(banner, "Linux version %64[!-~]", kernel->release) != 1)
+        strcpy(kernel->release, "unknown");
+    uint64_t notes = address_of(names, "__start_notes"), size = address_of(names, "__stop_notes") - notes;
+    VP_FREED uint8_t *bytes = vp_kernel_copy(kernel, notes, size, MAX_NOTES);
+    if (bytes)
+        vp_elf_notes_build_id(bytes, (size_t)size, &kernel->build_id);
+}
+
+static bool maps_kernel(const struct vp_kernel *kernel, const struct vp_space *space)
+{
+    struct vp_translation page;
+    return vp_space_translate(space, kernel->landmark, &page) && page.physical == kernel->landmark_physical;
+}
+
+/* A process's tables may be freed at any moment, but the kernel's own are there once it has started. */
+static void adopt_own_root(struct vp_kernel *kernel)
+{
+    struct vp_translation table;
+    if (kernel->root_is_own || !kernel->at.root_table ||
+        !vp_space_translate(&kernel->space, kernel->at.root_table, &table))
+        return;
+    struct vp_space own = {kernel->space.ram, table.physical, kernel->space.paging};
+    kernel->root_is_own = maps_kernel(kernel, &own);
+    if (kernel->root_is_own)
+        kernel->space = own;
+}
+
+struct vp_kernel *vp_kernel_new(const struct vp_space *space, const struct vp_discovery *found,
+                                const struct vp_ksyms *extra, uint64_t slide, const struct vp_layout *layout)
+{
+    struct names names = {&found->symbols, extra, slide};
+    struct vp_kernel *kernel = vp_new(struct vp_kernel);
+    struct vp_translation page;
+    kernel->space = *space;
+    kernel->word = vp_paging_word(space->paging);
+    kernel->landmark = found->landmark;
+    if (!vp_space_translate(space, found->landmark, &page) ||
+        !vp_ram_read(space->ram, page.physical, kernel->landmark_bytes, VP_LANDMARK_BYTES)) {
+        free(kernel);
+        return NULL;
+    }
+    kernel->landmark_physical = page.physical;
+    kernel->at = find_addresses(&names, kernel->word);
+    adopt_own_root(kernel);
+    read_identity(kernel, &names);
+    measure_stacks(kernel, &names);
+    if (!read_btf(kernel) && layout)
+        kernel->layout = *layout;
+    vp_ksyms_functions(&found->symbols, &kernel->functions);
+    return kernel;
+}
+
+void vp_kernel_free(struct vp_kernel *kernel)
+{
+    if (kernel)
+        vp_symbols_free(&kernel->functions);
+    free(kernel);
+}
+
+enum vp_presence vp_kernel_check(struct vp_kernel *kernel, const struct vp_space *vcpu, uint64_t pc)
+{
+    uint8_t bytes[VP_LANDMARK_BYTES];
+    if (!vp_ram_read(vcpu->ram, kernel->landmark_physical, bytes, sizeof bytes) ||
+        memcmp(bytes, kernel->landmark_bytes, sizeof bytes) != 0)
+        return VP_KERNEL_GONE;
+    if (vcpu->paging != kernel->space.paging)
+        return VP_KERNEL_ELSEWHERE;
+
+    struct vp_space space = {vcpu->ram, vcpu->root & ~VP_PTI_USER_ROOT, vcpu->paging};
+    if (!maps_kernel(kernel, &space))
+        space = *vcpu;
+    if (maps_kernel(kernel, &space)) {
+        if (!kernel->root_is_own)
+            kernel->space = space;
+        adopt_own_root(kernel);
+        return VP_KERNEL_RUNNING;
+    }
+    /* After a kexec the old kernel lingers in memory. The image is one piece there, so the pc tells. */
+    struct vp_translation page;
+    bool displaced = vp_space_translate(vcpu, pc, &page) && !page.user &&
+                     page.physical - pc != kernel->landmark_physical - kernel->landmark;
+    return displaced ? VP_KERNEL_ELSEWHERE : VP_KERNEL_UNCONFIRMED;
+}

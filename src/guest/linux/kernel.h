@@ -1,0 +1,75 @@
+/* kernel.h: one running Linux kernel: where things are in it, and how to read its structures. */
+#pragma once
+
+#include "guest/linux/discover.h"
+#include "guest/linux/layout.h"
+#include "unwind/x86/orc.h"
+
+enum { VP_LANDMARK_BYTES = 192 };
+
+/* Addresses of the kernel's variables; 0 where it has none, or does not say. */
+struct vp_kernel_addresses {
+    uint64_t root_table, per_cpu_offsets, current_task, init_cgroups, timekeeper;
+    uint64_t modules, bpf_tree;
+    uint64_t page_array, direct_map; /* each holds an address */
+    uint64_t entry_code, entry_code_end;
+    uint64_t orc_addresses, orc_addresses_end, orc_entries;
+    uint64_t btf, btf_end;
+};
+
+struct vp_kernel {
+    struct vp_space space;
+    bool root_is_own; /* the root is the kernel's, which stays; if not, it is borrowed from each sample */
+    unsigned word;
+    char release[65];
+
+    uint64_t landmark, landmark_physical;
+    uint8_t landmark_bytes[VP_LANDMARK_BYTES];
+
+    struct vp_symbols functions;
+    struct vp_kernel_addresses at;
+    struct vp_layout layout;
+    uint32_t stack_size;
+    uint32_t stack_padding; /* above the user's registers, at the top of a task's stack */
+    struct vp_build_id build_id;
+};
+
+/* `space` is where it was found. `extra` holds more symbols, to be moved by `slide`; `layout` is used
+ * if the kernel has no BTF. Either may be NULL. Returns NULL if the kernel is no longer there. */
+struct vp_kernel *vp_kernel_new(const struct vp_space *space, const struct vp_discovery *found,
+                                const struct vp_ksyms *extra, uint64_t slide, const struct vp_layout *layout);
+void vp_kernel_free(struct vp_kernel *kernel);
+
+enum vp_presence {
+    VP_KERNEL_RUNNING,
+    VP_KERNEL_UNCONFIRMED, /* still in memory, but these tables do not show it: they may have been freed */
+    VP_KERNEL_ELSEWHERE,   /* this vCPU runs something else */
+    VP_KERNEL_GONE,
+};
+/* Call it first for each sample: it also settles which page tables the kernel is read through. */
+enum vp_presence vp_kernel_check(struct vp_kernel *kernel, const struct vp_space *vcpu, uint64_t pc);
+
+static inline bool vp_has(const struct vp_kernel *kernel, enum vp_field field)
+{
+    return kernel->layout.of[field].present;
+}
+
+static inline uint32_t vp_offset(const struct vp_kernel *kernel, enum vp_field field)
+{
+    return kernel->layout.of[field].offset;
+}
+
+/* These give 0 for what is absent or unreadable, and for any member of the structure at 0. A chain of
+ * them therefore needs one check, at its end. */
+uint64_t vp_peek(const struct vp_kernel *kernel, uint64_t structure, enum vp_field field);
+uint64_t vp_peek_word(const struct vp_kernel *kernel, uint64_t address);
+/* For the caller to free; NULL if unreadable or over `limit` bytes. A NUL follows it. */
+uint8_t *vp_kernel_copy(const struct vp_kernel *kernel, uint64_t address, uint64_t size, size_t limit);
+
+/* A walk along a list_head or hlist, of at most `left` steps. */
+struct vp_list {
+    uint64_t head, link;
+    uint32_t left;
+};
+/* The next structure, whose link is the member `field`; 0 at the end. */
+uint64_t vp_list_next(const struct vp_kernel *kernel, struct vp_list *list, enum vp_field field);

@@ -1,0 +1,140 @@
+/* layout.h: where the members that we read lie in one kernel's structures. Releases differ in what they
+ * call things, so a field lists its spellings; any field may be absent. */
+#pragma once
+
+#include "guest/linux/types.h"
+
+/* "struct" alone gives its size, and "enum.NAME" a value. The first spelling that exists is used. */
+#define VP_FIELDS(X)                                                                                         \
+    X(TASK_STACK, "task_struct.stack")                                                                       \
+    X(TASK_FLAGS, "task_struct.flags")                                                                       \
+    X(TASK_MM, "task_struct.mm")                                                                             \
+    X(TASK_TID, "task_struct.pid")                                                                           \
+    X(TASK_PID, "task_struct.tgid")                                                                          \
+    X(TASK_NAME, "task_struct.comm")                                                                         \
+    X(TASK_LEADER, "task_struct.group_leader")                                                               \
+    X(TASK_START, "task_struct.start_time")                                                                  \
+    X(TASK_EXECS, "task_struct.self_exec_id")                                                                \
+    X(TASK_IN_EXEC, "task_struct.in_execve")                                                                 \
+    X(TASK_CGROUPS, "task_struct.cgroups")                                                                   \
+    X(TASK_FS, "task_struct.fs")                                                                             \
+    X(TASK_IDS, "task_struct.thread_pid")                                                                    \
+    X(IDS_LEVEL, "pid.level")                                                                                \
+    X(IDS_NUMBERS, "pid.numbers")                                                                            \
+    X(ID, "upid")                                                                                            \
+    X(ID_NUMBER, "upid.nr")                                                                                  \
+    X(CGROUPS_UNIFIED, "css_set.dfl_cgrp")                                                                   \
+    X(CGROUPS_CONTROLLERS, "css_set.subsys")                                                                 \
+    X(CONTROLLER_CGROUP, "cgroup_subsys_state.cgroup")                                                       \
+    X(CGROUP_NODE, "cgroup.kn")                                                                              \
+    X(NODE_PARENT, "kernfs_node.parent kernfs_node.__parent")                                                \
+    X(NODE_NAME, "kernfs_node.name")                                                                         \
+    X(NODE_ID, "kernfs_node.id")                                                                             \
+    X(MM_ROOT, "mm_struct.pgd")                                                                              \
+    X(MM_MAPLE, "mm_struct.mm_mt.ma_root")                                                                   \
+    X(MM_TREE, "mm_struct.mm_rb.rb_node")                                                                    \
+    X(MM_VDSO, "mm_struct.context.vdso")                                                                     \
+    X(MM_VDSO_IMAGE, "mm_struct.context.vdso_image")                                                         \
+    X(VDSO_DATA, "vdso_image.data")                                                                          \
+    X(VDSO_SIZE, "vdso_image.size")                                                                          \
+    X(MAPLE_PIVOTS, "maple_range_64.pivot")                                                                  \
+    X(MAPLE_SLOTS, "maple_range_64.slot")                                                                    \
+    X(MAPLE_GAP_PIVOTS, "maple_arange_64.pivot")                                                             \
+    X(MAPLE_GAP_SLOTS, "maple_arange_64.slot")                                                               \
+    X(TREE_NODE, "rb_node")                                                                                  \
+    X(TREE_LEFT, "rb_node.rb_left")                                                                          \
+    X(TREE_RIGHT, "rb_node.rb_right")                                                                        \
+    X(VMA_START, "vm_area_struct.vm_start")                                                                  \
+    X(VMA_END, "vm_area_struct.vm_end")                                                                      \
+    X(VMA_MM, "vm_area_struct.vm_mm")                                                                        \
+    X(VMA_FLAGS, "vm_area_struct.vm_flags")                                                                  \
+    X(VMA_FILE, "vm_area_struct.vm_file")                                                                    \
+    X(VMA_FIRST_PAGE, "vm_area_struct.vm_pgoff")                                                             \
+    X(VMA_TREE_NODE, "vm_area_struct.vm_rb")                                                                 \
+    X(FILE_PATH, "file.f_path")                                                                              \
+    X(FILE_CACHE, "file.f_mapping")                                                                          \
+    X(FILE_OVERLAY_PATH, "backing_file.user_path")                                                           \
+    X(PATH_MOUNT, "path.mnt")                                                                                \
+    X(PATH_DENTRY, "path.dentry")                                                                            \
+    X(FS_ROOT, "fs_struct.root")                                                                             \
+    X(DENTRY_PARENT, "dentry.d_parent")                                                                      \
+    X(DENTRY_NAME, "dentry.d_name.name")                                                                     \
+    X(DENTRY_INODE, "dentry.d_inode")                                                                        \
+    X(DENTRY_SUPER, "dentry.d_sb")                                                                           \
+    X(DENTRY_HASHED, "dentry.d_hash.pprev")                                                                  \
+    X(DENTRY_CHILDREN, "dentry.d_subdirs dentry.d_children")                                                 \
+    X(DENTRY_SIBLINGS, "dentry.d_child dentry.d_sib")                                                        \
+    X(MOUNT_PUBLIC, "mount.mnt")                                                                             \
+    X(MOUNT_ROOT, "mount.mnt.mnt_root")                                                                      \
+    X(MOUNT_SUPER, "mount.mnt.mnt_sb")                                                                       \
+    X(MOUNT_PARENT, "mount.mnt_parent")                                                                      \
+    X(MOUNT_POINT, "mount.mnt_mountpoint")                                                                   \
+    X(MOUNT_CHILDREN, "mount.mnt_mounts")                                                                    \
+    X(MOUNT_SIBLINGS, "mount.mnt_child")                                                                     \
+    X(MOUNT_NAMESPACE, "mount.mnt_ns")                                                                       \
+    X(INODE_NUMBER, "inode.i_ino")                                                                           \
+    X(INODE_GENERATION, "inode.i_generation")                                                                \
+    X(INODE_SIZE, "inode.i_size")                                                                            \
+    X(INODE_CACHE, "inode.i_mapping")                                                                        \
+    X(INODE_SECONDS, "inode.i_mtime.tv_sec inode.__i_mtime.tv_sec inode.i_mtime_sec")                        \
+    X(INODE_NANOSECONDS, "inode.i_mtime.tv_nsec inode.__i_mtime.tv_nsec inode.i_mtime_nsec")                 \
+    X(INODE_CHANGED, "inode.i_ctime.tv_nsec inode.__i_ctime.tv_nsec inode.i_ctime_nsec")                     \
+    X(CACHE_INODE, "address_space.host")                                                                     \
+    X(CACHE_PAGES, "address_space.nrpages")                                                                  \
+    X(CACHE_XARRAY, "address_space.i_pages.xa_head")                                                         \
+    X(CACHE_RADIX, "address_space.i_pages.rnode address_space.page_tree.rnode")                              \
+    X(INDEX_SHIFT, "xa_node.shift radix_tree_node.shift")                                                    \
+    X(INDEX_SLOTS, "xa_node.slots radix_tree_node.slots")                                                    \
+    X(PAGE, "page")                                                                                          \
+    X(PAGE_FLAGS, "page.flags")                                                                              \
+    X(PAGE_CACHE, "page.mapping")                                                                            \
+    X(PAGE_INDEX, "page.index page.__folio_index")                                                           \
+    X(PAGE_UP_TO_DATE, "pageflags.PG_uptodate")                                                              \
+    X(CLOCK_OFFSET, "timekeeper.offs_real")                                                                  \
+    X(MODULE_LIST, "module.list")                                                                            \
+    X(MODULE_NAME, "module.name")                                                                            \
+    X(MODULE_NODE, "module.mkobj.kobj.sd")                                                                   \
+    X(MODULE_REGIONS, "module.mem")                                                                          \
+    X(REGION, "module_memory")                                                                               \
+    X(REGION_BASE, "module_memory.base")                                                                     \
+    X(REGION_SIZE, "module_memory.size")                                                                     \
+    X(REGION_TEXT, "mod_mem_type.MOD_TEXT")                                                                  \
+    X(REGION_INIT_TEXT, "mod_mem_type.MOD_INIT_TEXT")                                                        \
+    X(MODULE_TEXT, "module.core_layout.base module.module_core")                                             \
+    X(MODULE_TEXT_SIZE, "module.core_layout.text_size module.core_text_size")                                \
+    X(MODULE_INIT, "module.init_layout.base module.module_init")                                             \
+    X(MODULE_INIT_SIZE, "module.init_layout.text_size module.init_text_size")                                \
+    X(MODULE_SYMBOLS, "module.kallsyms")                                                                     \
+    X(SYMBOLS_TABLE, "mod_kallsyms.symtab")                                                                  \
+    X(SYMBOLS_COUNT, "mod_kallsyms.num_symtab")                                                              \
+    X(SYMBOLS_NAMES, "mod_kallsyms.strtab")                                                                  \
+    X(MODULE_ORC_COUNT, "module.arch.num_orcs")                                                              \
+    X(MODULE_ORC_ADDRESSES, "module.arch.orc_unwind_ip")                                                     \
+    X(MODULE_ORC_ENTRIES, "module.arch.orc_unwind")                                                          \
+    X(LATCH_TREES, "latch_tree_root.tree")                                                                   \
+    X(BPF_START, "bpf_ksym.start")                                                                           \
+    X(BPF_END, "bpf_ksym.end")                                                                               \
+    X(BPF_NAME, "bpf_ksym.name")                                                                             \
+    X(BPF_TREE_NODES, "bpf_ksym.tnode")
+
+enum vp_field {
+#define VP_FIELD_NAME(name, spellings) VP_F_##name,
+    VP_FIELDS(VP_FIELD_NAME)
+#undef VP_FIELD_NAME
+        VP_FIELD_COUNT
+};
+
+enum { VP_MAX_STRUCT = 64 * 1024 };
+
+/* offset + size <= VP_MAX_STRUCT. All zero if absent. */
+struct vp_place {
+    uint32_t offset, size;
+    uint32_t bits; /* the offset in bits; for an enumerator, its value */
+    bool present;
+};
+
+struct vp_layout {
+    struct vp_place of[VP_FIELD_COUNT];
+};
+
+void vp_layout_learn(struct vp_layout *layout, const struct vp_types *types);

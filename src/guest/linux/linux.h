@@ -1,0 +1,30 @@
+/* linux.h: makes a sample out of a snapshot of a vCPU that runs a known Linux kernel. */
+#pragma once
+
+#include "guest/linux/task.h"
+#include "object/walk.h"
+
+/* A snapshot, once checked. */
+struct vp_moment {
+    const struct vp_vcpu_state *state;
+    struct vp_space space;
+    uint64_t pc, task;
+    const struct vp_stack_window *copied;
+    bool stacks; /* they are wanted, and were copied */
+    struct vp_trace *scratch;
+};
+
+struct vp_linux;
+
+/* Takes over the kernel. */
+struct vp_linux *vp_linux_new(struct vp_kernel *kernel, const struct vp_file_finder *finder);
+void vp_linux_free(struct vp_linux *system);
+struct vp_kernel *vp_linux_kernel(const struct vp_linux *system);
+
+/* Learns what a vCPU's plan needs; call it before vp_linux_resolve. */
+void vp_linux_meet(struct vp_linux *system, const struct vp_vcpu_state *state);
+struct vp_capture_plan vp_linux_plan(const struct vp_linux *system, uint32_t vcpu);
+
+/* Appends at least one frame, and sets *task if that is known. All is valid until the next call. */
+enum vp_stack_end vp_linux_resolve(struct vp_linux *system, const struct vp_moment *moment,
+                                   struct vp_task *task, vp_frames *frames);

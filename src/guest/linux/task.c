@@ -1,0 +1,185 @@
+#include "guest/linux/task.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "guest/linux/stack.h"
+
+enum {
+    PF_IO_WORKER = 0x10,
+    PF_KTHREAD = 0x200000,
+    LARGEST_PID = 1 << 22,
+    MAX_CONTROLLERS = 32,
+    MAX_PID_LEVEL = 32,
+    GDT_CPU_NUMBER_64 = 15, /* its limit is the CPU's number, for getcpu */
+    GDT_PER_CPU_32 = 27,    /* its base is the per-CPU offset */
+};
+
+static const enum vp_field copied_fields[] = {
+    VP_F_TASK_STACK,  VP_F_TASK_FLAGS, VP_F_TASK_MM,    VP_F_TASK_TID,     VP_F_TASK_PID,     VP_F_TASK_NAME,
+    VP_F_TASK_LEADER, VP_F_TASK_START, VP_F_TASK_EXECS, VP_F_TASK_IN_EXEC, VP_F_TASK_CGROUPS,
+};
+
+bool vp_tasks_readable(const struct vp_kernel *kernel)
+{
+    return kernel->at.current_task && vp_has(kernel, VP_F_TASK_TID) && vp_has(kernel, VP_F_TASK_NAME) &&
+           vp_has(kernel, VP_F_TASK_MM) && vp_has(kernel, VP_F_TASK_STACK);
+}
+
+uint64_t vp_task_pointer_of(const struct vp_kernel *kernel, const struct vp_vcpu_state *state, bool *settled)
+{
+    *settled = true;
+    if (!vp_tasks_readable(kernel))
+        return 0;
+    if (!kernel->at.per_cpu_offsets) /* built for one CPU */
+        return kernel->at.current_task;
+
+    uint64_t descriptor = 0, offset = 0, entry = kernel->word == 8 ? GDT_CPU_NUMBER_64 : GDT_PER_CPU_32;
+    if (!state->gdt_base) {
+        *settled = false;
+        offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + (uint64_t)state->vcpu * kernel->word);
+    } else if (!vp_space_number(&kernel->space, state->gdt_base + 8 * entry, 8, &descriptor) ||
+               !(descriptor >> 47 & 1)) {
+        *settled = false;
+        return 0;
+    } else if (kernel->word == 8) {
+        offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + (descriptor & 0xfff) * 8);
+    } else {
+        offset = (descriptor >> 16 & 0xffffff) | (descriptor >> 56) << 24;
+    }
+    uint64_t address = offset + kernel->at.current_task;
+    return kernel->word == 8 ? address : (uint32_t)address;
+}
+
+struct vp_capture_plan vp_task_plan(const struct vp_kernel *kernel, uint64_t task_pointer)
+{
+    struct vp_capture_plan plan = {.kernel_root = kernel->root_is_own ? kernel->space.root : 0};
+    if (!task_pointer || !kernel->root_is_own)
+        return plan;
+    plan.current_task = task_pointer;
+    for (size_t i = 0; i < VP_COUNT(copied_fields); i++) {
+        const struct vp_place *place = &kernel->layout.of[copied_fields[i]];
+        plan.task_bytes = VP_MAX(plan.task_bytes, place->offset + place->size);
+    }
+    plan.stack_member = vp_offset(kernel, VP_F_TASK_STACK);
+    plan.stack_size = kernel->stack_size;
+    plan.user_sp_at = vp_kernel_user_sp_at(kernel);
+    return plan;
+}
+
+struct source {
+    const struct vp_kernel *kernel;
+    const struct vp_stack_window *copied;
+    uint64_t task;
+};
+
+static uint64_t bytes_at(const struct source *source, uint32_t offset, unsigned width)
+{
+    uint64_t value = 0;
+    if (!vp_stack_read(source->copied, source->task + offset, width, &value))
+        vp_space_number(&source->kernel->space, source->task + offset, width, &value);
+    return value;
+}
+
+static uint64_t member(const struct source *source, enum vp_field field)
+{
+    const struct vp_place *place = &source->kernel->layout.of[field];
+    return place->present ? bytes_at(source, place->offset, VP_MIN(place->size, 8u)) : 0;
+}
+
+static void read_name(const struct source *source, char out[VP_TASK_NAME])
+{
+    uint32_t offset = vp_offset(source->kernel, VP_F_TASK_NAME);
+    uint64_t halves[] = {bytes_at(source, offset, 8), bytes_at(source, offset + 8, 8)};
+    memcpy(out, halves, sizeof halves);
+    out[sizeof halves] = 0;
+}
+
+static struct vp_task_identity identify(const struct source *source)
+{
+    return (struct vp_task_identity){source->task, member(source, VP_F_TASK_MM),
+                                     member(source, VP_F_TASK_START), member(source, VP_F_TASK_EXECS),
+                                     member(source, VP_F_TASK_TID)};
+}
+
+bool vp_path_prepend(const struct vp_kernel *kernel, struct vp_path *path, uint64_t name)
+{
+    char part[256];
+    if (!name || !vp_space_string(&kernel->space, name, part, sizeof part) || strlen(part) >= path->start)
+        return false;
+    path->start -= strlen(part) + 1;
+    path->text[path->start] = '/';
+    memcpy(path->text + path->start + 1, part, strlen(part));
+    return true;
+}
+
+/* "" if it cannot be read. The length of a path bounds the walk. */
+static void cgroup_path(const struct vp_kernel *kernel, uint64_t cgroup, char out[VP_MAX_PATH])
+{
+    struct vp_path path = {.start = VP_MAX_PATH - 1};
+    uint64_t node = vp_peek(kernel, cgroup, VP_F_CGROUP_NODE);
+    for (uint64_t parent; (parent = vp_peek(kernel, node, VP_F_NODE_PARENT));)
+        node = vp_path_prepend(kernel, &path, vp_peek(kernel, node, VP_F_NODE_NAME)) ? parent : 0;
+    snprintf(out, VP_MAX_PATH, "%s", !node ? "" : path.text[path.start] ? path.text + path.start : "/");
+}
+
+/* In the unified hierarchy; where that is the root, in the first older hierarchy in which it is not. */
+static void read_cgroup(const struct vp_kernel *kernel, uint64_t set, char out[VP_MAX_PATH])
+{
+    if (set && set == kernel->at.init_cgroups) {
+        snprintf(out, VP_MAX_PATH, "/");
+        return;
+    }
+    cgroup_path(kernel, vp_peek(kernel, set, VP_F_CGROUPS_UNIFIED), out);
+    const struct vp_place *controllers = &kernel->layout.of[VP_F_CGROUPS_CONTROLLERS];
+    uint64_t count = VP_MIN(controllers->size / kernel->word, (unsigned)MAX_CONTROLLERS);
+    for (uint64_t i = 0; i < count && strcmp(out, "/") == 0; i++) {
+        uint64_t state = vp_peek_word(kernel, set + controllers->offset + i * kernel->word);
+        if (state)
+            cgroup_path(kernel, vp_peek(kernel, state, VP_F_CONTROLLER_CGROUP), out);
+    }
+}
+
+bool vp_task_read(const struct vp_kernel *kernel, uint64_t address, const struct vp_stack_window *copied,
+                  struct vp_guest_task *out)
+{
+    struct source source = {kernel, copied, address};
+    const struct vp_place *in_exec = &kernel->layout.of[VP_F_TASK_IN_EXEC];
+    uint64_t pid = member(&source, VP_F_TASK_PID);
+    out->identity = identify(&source);
+    out->stack = member(&source, VP_F_TASK_STACK);
+    if (!address || !out->stack || pid > LARGEST_PID || out->identity.tid > LARGEST_PID)
+        return false;
+    out->pid = (uint32_t)pid;
+    out->leader = member(&source, VP_F_TASK_LEADER);
+    out->kernel_only = pid == 0 || (member(&source, VP_F_TASK_FLAGS) & (PF_KTHREAD | PF_IO_WORKER));
+    out->in_exec = in_exec->present && (bytes_at(&source, in_exec->offset, 1) >> in_exec->bits % 8 & 1);
+    read_name(&source, out->thread);
+    struct source leader = {kernel, NULL, out->leader};
+    bool led_by_another = pid != out->identity.tid && member(&leader, VP_F_TASK_TID) == pid;
+    read_name(led_by_another ? &leader : &source, out->process);
+    read_cgroup(kernel, member(&source, VP_F_TASK_CGROUPS), out->cgroup);
+    return true;
+}
+
+bool vp_task_still_owns(const struct vp_kernel *kernel, const struct vp_guest_task *task,
+                        const struct vp_space *space)
+{
+    /* A freed mm and its page tables are handed out again at once, so they alone prove nothing. */
+    struct vp_task_identity now = identify(&(struct source){kernel, NULL, task->identity.address});
+    struct vp_translation table;
+    if (memcmp(&now, &task->identity, sizeof now) != 0 || !now.mm ||
+        !vp_space_translate(&kernel->space, vp_peek(kernel, now.mm, VP_F_MM_ROOT), &table))
+        return false;
+    return vp_space_table(space) == table.physical ||
+           vp_space_table(space) == (table.physical | VP_PTI_USER_ROOT);
+}
+
+uint32_t vp_task_own_pid(const struct vp_kernel *kernel, const struct vp_guest_task *task)
+{
+    uint64_t ids = vp_peek(kernel, task->leader, VP_F_TASK_IDS), level = vp_peek(kernel, ids, VP_F_IDS_LEVEL);
+    if (level == 0 || level > MAX_PID_LEVEL)
+        return task->pid;
+    uint64_t id = ids + vp_offset(kernel, VP_F_IDS_NUMBERS) + level * kernel->layout.of[VP_F_ID].size;
+    return (uint32_t)vp_peek(kernel, id, VP_F_ID_NUMBER);
+}

@@ -1,0 +1,45 @@
+/* task.h: the task that a vCPU was running. */
+#pragma once
+
+#include "guest/capture.h"
+#include "guest/linux/kernel.h"
+#include "unwind/unwind.h"
+
+enum { VP_TASK_NAME = 17, VP_MAX_PATH = 4096 };
+
+/* It stays the same while one thread runs one program. */
+struct vp_task_identity {
+    uint64_t address, mm, start_time, execs, tid;
+};
+
+struct vp_guest_task {
+    struct vp_task_identity identity;
+    uint64_t leader, stack;
+    uint32_t pid;
+    bool kernel_only; /* it never runs a user's code */
+    bool in_exec;     /* its saved registers and its mappings may belong to different programs */
+    char thread[VP_TASK_NAME], process[VP_TASK_NAME], cgroup[VP_MAX_PATH];
+};
+
+bool vp_tasks_readable(const struct vp_kernel *kernel);
+/* The address of a CPU's pointer to its task; 0 if it is not known. *settled: it will not change while
+ * the GDT stays where it is. */
+uint64_t vp_task_pointer_of(const struct vp_kernel *kernel, const struct vp_vcpu_state *state, bool *settled);
+struct vp_capture_plan vp_task_plan(const struct vp_kernel *kernel, uint64_t task_pointer);
+
+/* Prefers the bytes in `copied`, which were read while the task ran, to the guest's memory. */
+bool vp_task_read(const struct vp_kernel *kernel, uint64_t address, const struct vp_stack_window *copied,
+                  struct vp_guest_task *out);
+/* Is it, even now, the same thread in the same program, and are these page tables its own? */
+bool vp_task_still_owns(const struct vp_kernel *kernel, const struct vp_guest_task *task,
+                        const struct vp_space *space);
+/* Its process's id in the innermost pid namespace. */
+uint32_t vp_task_own_pid(const struct vp_kernel *kernel, const struct vp_guest_task *task);
+
+/* Builds a path from its last part to its first. Start with `start` at VP_MAX_PATH - 1, the rest zero. */
+struct vp_path {
+    size_t start;
+    char text[VP_MAX_PATH];
+};
+/* Puts "/" and the string at `name` in front. */
+bool vp_path_prepend(const struct vp_kernel *kernel, struct vp_path *path, uint64_t name);

@@ -1,0 +1,17 @@
+/* vma.h: finds what a process has mapped at an address, in the maple tree or, before Linux 6.1, the
+ * red-black tree. The guest may be changing the tree, so the answer is checked against itself. */
+#pragma once
+
+#include "guest/linux/kernel.h"
+
+enum { VP_VMA_WRITE = 2, VP_VMA_EXECUTE = 4 };
+
+struct vp_vma {
+    uint64_t start, end, flags;
+    uint64_t file, offset; /* the struct file, or 0, and where `start` lies in it */
+};
+
+enum vp_vma_result { VP_VMA_FOUND, VP_VMA_NONE, VP_VMA_CORRUPT };
+
+enum vp_vma_result vp_vma_find(const struct vp_kernel *kernel, uint64_t mm, uint64_t address,
+                               struct vp_vma *out);

@@ -1,0 +1,93 @@
+/* The header is described in the kernel's Documentation/arch/x86/boot.rst. */
+#include "guest/linux/vmlinuz.h"
+
+#include <lz4.h>
+#include <lzma.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "base/cursor.h"
+
+enum { SETUP_SECTORS = 0x1f1, SIGNATURE = 0x202, PAYLOAD = 0x248, SECTOR = 512, LARGEST = 512 << 20 };
+
+/* Each fills exactly `size` bytes or fails. The payload ends in four bytes that give that size. */
+static bool unpack_gzip(struct vp_cursor in, uint8_t *out, size_t size)
+{
+    z_stream stream = {
+        .next_in = (Bytef *)in.base, .avail_in = (uInt)in.length, .next_out = out, .avail_out = (uInt)size};
+    if (inflateInit2(&stream, 16 + MAX_WBITS) != Z_OK)
+        return false;
+    bool done = inflate(&stream, Z_FINISH) == Z_STREAM_END && stream.avail_out == 0;
+    inflateEnd(&stream);
+    return done;
+}
+
+static bool unpack_xz_or_lzma(struct vp_cursor in, uint8_t *out, size_t size)
+{
+    lzma_stream stream = {.next_in = in.base, .avail_in = in.length, .next_out = out, .avail_out = size};
+    if (lzma_auto_decoder(&stream, LARGEST, 0) != LZMA_OK)
+        return false;
+    bool done = lzma_code(&stream, LZMA_FINISH) == LZMA_STREAM_END && stream.avail_out == 0;
+    lzma_end(&stream);
+    return done;
+}
+
+static bool unpack_zstd(struct vp_cursor in, uint8_t *out, size_t size)
+{
+    return ZSTD_decompress(out, size, in.base, in.length - 4) == size;
+}
+
+/* LZ4's legacy frame: a magic number, then blocks that each start with their length. */
+static bool unpack_lz4(struct vp_cursor in, uint8_t *out, size_t size)
+{
+    vp_cursor_u32(&in);
+    for (size_t done = 0; done < size;) {
+        struct vp_cursor block = vp_cursor_slice(&in, vp_cursor_u32(&in));
+        int count = block.bad ? 0
+                              : LZ4_decompress_safe((const char *)block.base, (char *)out + done,
+                                                    (int)block.length, (int)(size - done));
+        if (count <= 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
+bool vp_is_vmlinuz(const struct vp_bytes *file)
+{
+    char signature[4];
+    return vp_bytes_read(file, SIGNATURE, signature, sizeof signature) && memcmp(signature, "HdrS", 4) == 0;
+}
+
+bool vp_vmlinuz_unpack(const struct vp_bytes *file, const char *path, struct vp_buffer *out,
+                       struct vp_err *err)
+{
+    static const struct {
+        uint8_t magic[2];
+        bool (*unpack)(struct vp_cursor in, uint8_t *out, size_t size);
+    } formats[] = {
+        {{0x1f, 0x8b}, unpack_gzip}, {{0xfd, '7'}, unpack_xz_or_lzma}, {{0x5d, 0}, unpack_xz_or_lzma},
+        {{0x28, 0xb5}, unpack_zstd}, {{0x02, 0x21}, unpack_lz4},
+    };
+    static const char remedy[] = "give the kernel's vmlinux or System.map instead";
+    uint8_t sectors = 0;
+    uint32_t place[2] = {0}; /* offset and length */
+    bool has_header =
+        vp_bytes_read(file, SETUP_SECTORS, &sectors, 1) && vp_bytes_read(file, PAYLOAD, place, sizeof place);
+    uint64_t start = ((sectors ? sectors : 4) + UINT64_C(1)) * SECTOR + place[0];
+    VP_FREED uint8_t *payload =
+        has_header && place[1] >= 8 ? vp_bytes_copy(file, start, place[1], LARGEST) : NULL;
+    size_t size = payload ? (size_t)vp_load(payload + place[1] - 4, 4) : 0;
+    if (size == 0 || size > LARGEST)
+        return vp_fail(err, VP_E_CORRUPT, remedy, "the boot image %s is cut short or damaged", path);
+    for (size_t i = 0; i < VP_COUNT(formats); i++) {
+        if (memcmp(payload, formats[i].magic, 2) != 0)
+            continue;
+        if (!formats[i].unpack(vp_cursor_on(payload, place[1]), vp_buffer_room(out, size), size))
+            return vp_fail(err, VP_E_CORRUPT, remedy, "the compressed kernel in %s is damaged", path);
+        out->count += size;
+        return true;
+    }
+    return vp_fail(err, VP_E_UNSUPPORTED, remedy,
+                   "the kernel in %s is not compressed with gzip, xz, lzma, zstd or lz4", path);
+}

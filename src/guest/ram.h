@@ -1,0 +1,19 @@
+/* ram.h: a guest's physical memory, with a small cache, since each real read is a system call or worse.
+ * The guest runs on: the cache is good for one sample, and must be forgotten before anything is checked
+ * a second time. The allowance bounds all walks together, however the guest has linked them. */
+#pragma once
+
+#include "guest/snapshot.h"
+
+enum { VP_PAGE = 4096, VP_RAM_LINE = 256, VP_RAM_LINES = 64 };
+
+struct vp_ram {
+    struct vp_guest_memory memory;
+    uint32_t allowance;          /* how many more reads succeed */
+    uint64_t tags[VP_RAM_LINES]; /* a line's address + 1 */
+    uint8_t lines[VP_RAM_LINES][VP_RAM_LINE];
+};
+
+void vp_ram_start(struct vp_ram *ram, const struct vp_guest_memory *memory, uint32_t allowance);
+void vp_ram_forget(struct vp_ram *ram);
+bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t count);

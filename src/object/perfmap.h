@@ -1,0 +1,33 @@
+/* perfmap.h: the names that a JIT compiler writes to /tmp/perf-PID.map, as lines of "START SIZE NAME".
+ * Where lines overlap the latest wins, since code is replaced. All zero is empty. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/map.h"
+#include "base/memory.h"
+
+enum { VP_PERFMAP_MAX_LINE = 4096, VP_PERFMAP_MAX_BYTES = 64 << 20 };
+
+struct vp_perfmap_entry {
+    uint64_t start, size;
+    const char *name; /* lives as long as the map */
+};
+
+struct vp_perfmap_link {
+    uint32_t entry, older; /* older: a link's number + 1 */
+};
+
+struct vp_perfmap {
+    VP_VEC(struct vp_perfmap_entry) entries;
+    VP_VEC(struct vp_perfmap_link) links;
+    struct vp_map newest; /* from a block of addresses to the number + 1 of its newest link */
+    struct vp_arena names;
+    bool full; /* it was given more than VP_PERFMAP_MAX_BYTES can hold; it then names nothing */
+};
+
+/* Adds the whole lines among the bytes, skipping those that are malformed, and returns how many bytes that
+ * was: offer the rest again when the file has grown. */
+size_t vp_perfmap_add(struct vp_perfmap *map, const char *bytes, size_t length);
+const struct vp_perfmap_entry *vp_perfmap_find(const struct vp_perfmap *map, uint64_t address);
+size_t vp_perfmap_bytes(const struct vp_perfmap *map);
+void vp_perfmap_free(struct vp_perfmap *map);
