@@ -263,8 +263,8 @@ def test_many_segments_add_up_through_a_pipe():
 
 @pytest.mark.parametrize("view", VIEWS, ids=" ".join)
 def test_the_32_bit_build_prints_the_same(mixed, view):
-    narrow = BUILD / "i386/virtprof"
-    if not narrow.exists():
+    narrow = next((path for path in (BUILD / "i386/virtprof", BUILD.parent / "i386/virtprof") if path.exists()), None)
+    if not narrow:
         pytest.skip("no 32-bit build beside this one: run make build32")
     assert narrow.read_bytes()[4] == 1, "not a 32-bit ELF file"
     for path in mixed, SAMPLE:
