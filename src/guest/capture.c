@@ -9,7 +9,8 @@ enum {
     MAX_TASK_BYTES = 16 * 1024,
     MAX_KERNEL_STACK = 64 * 1024,
     USUAL_KERNEL_STACK = 16 * 1024,
-    READS = 1024
+    SAVED_REGISTERS = 192,
+    READS = 1024,
 };
 
 /* x86 code cannot be read backwards with certainty, and 0xf4 is also a common operand, so a halt counts
@@ -92,13 +93,27 @@ static uint64_t copied_word(const struct vp_snapshot *snapshot, uint64_t address
 }
 
 static void copy_kernel_stacks(struct vp_snapshot *snapshot, const struct vp_space *kernel,
-                               const struct vp_space *user, const struct vp_capture_plan *plan, uint64_t sp,
+                               const struct vp_space *user, const struct vp_capture_plan *plan,
                                uint32_t stack_bytes)
 {
+    const struct vp_registers *registers = &snapshot->state.registers;
+    uint64_t sp = registers->value[vp_arch_of(registers->abi)->sp],
+             pc = registers->value[vp_arch_of(registers->abi)->pc];
     unsigned word = vp_paging_word(kernel->paging);
     uint64_t base = copied_word(snapshot, snapshot->task + plan->stack_member, word);
     size_t size = VP_MIN(plan->stack_size, (uint32_t)MAX_KERNEL_STACK);
+    if (pc - plan->call_entry < plan->call_entry_size) {
+        struct vp_translation page;
+        if (!vp_space_translate(user, sp, &page) || !page.user) {
+            copy(snapshot, kernel, plan->parked_sp, word);
+            sp = copied_word(snapshot, plan->parked_sp, word);
+        }
+        copy_stack(snapshot, user, sp, stack_bytes);
+        return;
+    }
     if (sp - base <= size) {
+        /* The user's registers are wanted even after they have been popped. */
+        sp = VP_MIN(sp, base + size - SAVED_REGISTERS);
         copy_stack(snapshot, kernel, sp, (size_t)(base + size - sp));
     } else {
         /* On an interrupt's stack. How much of the task's is in use shows only when it is unwound. */
@@ -139,7 +154,7 @@ void vp_capture(const struct vp_guest_memory *memory, const struct vp_capture_pl
     if (state->flags & VP_VCPU_USER)
         copy_stack(snapshot, &current, sp, stack_bytes);
     else if (snapshot->task && plan->stack_size)
-        copy_kernel_stacks(snapshot, &kernel, &current, plan, sp, stack_bytes);
+        copy_kernel_stacks(snapshot, &kernel, &current, plan, stack_bytes);
     else
         copy_stack(snapshot, &kernel, sp, VP_MAX(stack_bytes, (uint32_t)USUAL_KERNEL_STACK));
 }

@@ -13,6 +13,8 @@ struct vp_capture_plan {
     uint32_t stack_member; /* where the task points to its kernel stack */
     uint32_t stack_size;   /* of that stack */
     uint32_t user_sp_at;   /* where in that stack the user's stack pointer is saved */
+    /* A system call's first instructions, and where they put the user's stack pointer until it is saved. */
+    uint64_t call_entry, call_entry_size, parked_sp;
 };
 
 /* Fills in the rest of a snapshot whose `state` is set. It may set VP_VCPU_HALTED. `stack_bytes` is the

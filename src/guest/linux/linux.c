@@ -88,7 +88,12 @@ static enum vp_stack_end walk_kernel(struct vp_linux *system, const struct vp_mo
 {
     const struct vp_guest_task *task = &system->task;
     struct vp_kernel_trace *trace = &system->trace;
-    struct vp_kernel_walk walk = {system->kernel, system->code, moment->copied,
+    struct vp_capture_plan plan = vp_linux_plan(system, moment->state->vcpu);
+    struct vp_kernel_walk walk = {system->kernel,
+                                  system->code,
+                                  moment->copied,
+                                  &plan,
+                                  has_task ? task->stack : 0,
                                   moment->state->flags & VP_VCPU_PC_LAGS};
     vp_kernel_unwind(&walk, &moment->state->registers, trace);
     for (size_t i = 0; i < trace->depth; i++) {

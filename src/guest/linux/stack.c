@@ -1,5 +1,8 @@
 #include "guest/linux/stack.h"
 
+#include <string.h>
+
+#include "base/text.h"
 #include "unwind/x86/registers.h"
 
 /* What the steps below give when the walk can go on. */
@@ -231,6 +234,64 @@ static enum vp_stack_end step_by_frame_pointer(const struct walker *w, uint64_t 
     return pop_call(w, bp + 2 * (uint64_t)arch->word, frame);
 }
 
+/* A retpoline calls itself and overwrites its return address, which no table describes. It may be reached
+ * by a jump: a tail call where there is ORC, but elsewhere also a switch within a function. */
+static enum vp_stack_end step_out_of_thunk(const struct walker *w, const struct vp_code_place *place,
+                                           struct frame *frame)
+{
+    uint64_t sp = frame->registers.value[w->arch->sp], word = w->arch->word, address;
+    enum fit enough = place->orc ? FIT_FOLLOWS_CALL : FIT_CALLS_US;
+    for (uint64_t slot = sp; slot - sp <= word && stack_word(w, slot, &address); slot += word)
+        if ((address < place->start || address >= place->end) &&
+            fit_of_return(w, address, place->start) >= enough)
+            return pop_call(w, slot + word, frame);
+    frame->interrupted = false;
+    frame->guessed = true;
+    return place->orc ? VP_END_NO_UNWIND_INFO : step_by_frame_pointer(w, place->start, frame);
+}
+
+/* The tables give up while the kernel changes stacks and page tables on its way in or out, which with
+ * page-table isolation is where much time goes. */
+static enum vp_stack_end step_across_boundary(const struct walker *w, const struct vp_code_place *place,
+                                              struct frame *frame)
+{
+    static const char *const exits[] = {"syscall_return_via_sysret", "entry_SYSRETQ_unsafe_stack",
+                                        "common_interrupt_return",
+                                        "swapgs_restore_regs_and_return_to_usermode"};
+    const struct vp_capture_plan *plan = w->in->plan;
+    struct vp_registers *registers = &frame->registers;
+    frame->outermost = false;
+    if (!w->in->task_stack || !place->symbol)
+        return VP_END_NO_USER_STATE;
+    if (registers->value[VP_RIP] - plan->call_entry < plan->call_entry_size) {
+        uint64_t sp = registers->value[VP_RSP], top;
+        if (!stack_word(w, plan->parked_sp, &sp) && !stack_word(w, sp, &top))
+            return VP_END_NO_USER_STATE;
+        vp_register_set(registers, VP_RSP, sp);
+        vp_register_set(registers, VP_RIP, registers->value[VP_RCX]); /* as the instruction left it */
+        frame->user = vp_register_known(registers, VP_RCX);
+    }
+    uint64_t saved = w->in->task_stack + plan->user_sp_at - (sizeof saved_64 + PUSHED_SP) * 8;
+    for (size_t i = 0; i < VP_COUNT(exits); i++)
+        if (strcmp(place->symbol, exits[i]) == 0 && pop_registers(w, saved, frame) != STEPPED)
+            return VP_END_NO_USER_STATE;
+    return frame->user ? STEPPED : VP_END_NO_USER_STATE;
+}
+
+static enum vp_stack_end step(const struct walker *w, uint64_t address, struct frame *frame)
+{
+    struct vp_code_place place = vp_code_locate(w->in->code, address, w->arch->word == 8);
+    if (frame->interrupted && place.symbol && vp_starts_with(place.symbol, "__x86_indirect_"))
+        return step_out_of_thunk(w, &place, frame);
+    if (!place.orc)
+        return step_by_frame_pointer(w, place.start, frame);
+    struct vp_orc_rule rule = vp_orc_find(place.orc, address);
+    bool has_no_caller = rule.kind == VP_ORC_OUTERMOST || rule.kind == VP_ORC_UNDEFINED;
+    if (frame->interrupted && has_no_caller && is_entry_code(w, address))
+        return step_across_boundary(w, &place, frame);
+    return step_by_orc(w, &rule, frame);
+}
+
 static void walk_from(const struct walker *w, const struct vp_registers *start, struct vp_kernel_trace *trace)
 {
     struct frame frame = {.registers = *start, .interrupted = true};
@@ -244,18 +305,9 @@ static void walk_from(const struct walker *w, const struct vp_registers *start, 
         trace->address[trace->depth] = address;
         trace->guessed[trace->depth++] = frame.guessed;
         frame.guessed = false;
-
-        struct vp_code_place place = vp_code_locate(w->in->code, address, w->arch->word == 8);
-        if (place.orc) {
-            struct vp_orc_rule rule = vp_orc_find(place.orc, address);
-            trace->end = step_by_orc(w, &rule, &frame);
-        } else {
-            trace->end = step_by_frame_pointer(w, place.start, &frame);
-        }
+        trace->end = step(w, address, &frame);
         if (trace->end == STEPPED && frame.user)
             trace->user = frame.registers;
-        else if (frame.outermost && frame.interrupted && is_entry_code(w, address))
-            trace->end = VP_END_NO_USER_STATE; /* the user's registers are not saved yet */
         if (trace->end != STEPPED || frame.user || frame.outermost)
             return;
     }

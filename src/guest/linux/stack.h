@@ -2,6 +2,7 @@
  * the kernel was entered. */
 #pragma once
 
+#include "guest/capture.h"
 #include "guest/linux/code.h"
 #include "unwind/unwind.h"
 
@@ -19,6 +20,8 @@ struct vp_kernel_walk {
     const struct vp_kernel *kernel;
     struct vp_code *code;
     const struct vp_stack_window *stack;
+    const struct vp_capture_plan *plan; /* by which that was copied */
+    uint64_t task_stack;                /* its lowest address; 0 if not known */
     bool pc_lags;
 };
 

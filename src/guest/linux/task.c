@@ -64,6 +64,13 @@ struct vp_capture_plan vp_task_plan(const struct vp_kernel *kernel, uint64_t tas
     plan.stack_member = vp_offset(kernel, VP_F_TASK_STACK);
     plan.stack_size = kernel->stack_size;
     plan.user_sp_at = vp_kernel_user_sp_at(kernel);
+    const struct vp_kernel_addresses *at = &kernel->at;
+    if (at->call_entry && at->call_entry_end && at->task_segment && vp_has(kernel, VP_F_PARKED_SP)) {
+        plan.call_entry = at->call_entry;
+        plan.call_entry_size = at->call_entry_end - at->call_entry;
+        plan.parked_sp =
+            task_pointer - at->current_task + at->task_segment + vp_offset(kernel, VP_F_PARKED_SP);
+    }
     return plan;
 }
 
