@@ -19,6 +19,13 @@ subdir('src')
 executable('virtprof', command_line, commands, dependencies: core, link_args: static ? ['-static'] : [],
            install: true)
 
+# Static, so that it runs in any guest. The sanitizers cannot be linked that way.
+agent_is_static = get_option('b_sanitize') == 'none'
+executable('virtprof-agent', command_line, 'src/cli/agent_main.c', include_directories: includes,
+           link_with: core_archive,
+           dependencies: [dependency('libzstd', static: true), dependency('zlib', static: true)],
+           link_args: agent_is_static ? ['-static'] : [], install: true)
+
 if get_option('tests')
   subdir('tests')
 endif

@@ -23,8 +23,13 @@ foreach folder : ['base', 'stream', 'unwind', 'object', 'perfabi', 'store', 'gue
   subdir(folder)
 endforeach
 
+headers_only = []
+foreach library : libraries
+  headers_only += library.partial_dependency(compile_args: true, includes: true)
+endforeach
+core_archive = static_library('virtprof-core', sources, include_directories: includes, dependencies: headers_only)
 core = declare_dependency(
-  link_with: static_library('virtprof-core', sources, include_directories: includes, dependencies: libraries),
+  link_with: core_archive,
   include_directories: includes,
   dependencies: libraries)
 

@@ -1,6 +1,7 @@
 /* file.h: descriptors and whole files. On failure these leave the cause in errno. */
 #pragma once
 
+#include <errno.h>
 #include <stdbool.h>
 #include <sys/stat.h>
 #include <unistd.h>

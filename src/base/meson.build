@@ -8,5 +8,7 @@ sources += files(
   'intern.c',
   'map.c',
   'memory.c',
+  'proc.c',
+  'socket.c',
   'text.c',
 )

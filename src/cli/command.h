@@ -32,6 +32,7 @@ struct vp_option {
 
 struct vp_command {
     const char *name;
+    bool standalone;         /* a program of that name, not a command of virtprof */
     const char *summary;     /* one line, in the list of commands */
     const char *usage;       /* what follows the name */
     const char *description; /* whole lines; may be NULL */

@@ -70,7 +70,8 @@ bool vp_input_open(struct vp_input *input, struct vp_err *err)
         !load(input, err))
         return false;
     vp_print_incomplete(stderr, VP_MESSAGE_PREFIX, &input->profile);
-    input->search = (struct vp_search){input->symbol_folders.at, input->symbol_folders.count, true};
+    input->search =
+        (struct vp_search){input->symbol_folders.at, input->symbol_folders.count, vp_debuginfod_download};
     vp_profile_resolve(&input->profile, &input->search);
     input->labels = (struct vp_labels){.profile = &input->profile, .search = &input->search};
     input->selection = vp_select(&input->labels, &input->filter);

@@ -3,10 +3,7 @@
 #include "cli/command.h"
 
 static const struct vp_command *const commands[] = {
-    &vp_command_report,
-    &vp_command_info,
-    &vp_command_script,
-    &vp_command_export,
+    &vp_command_record, &vp_command_report, &vp_command_info, &vp_command_script, &vp_command_export,
 };
 
 static void print_overview(FILE *out)

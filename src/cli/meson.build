@@ -6,6 +6,8 @@ commands = files(
   'info.c',
   'input.c',
   'main.c',
+  'record.c',
+  'record_plan.c',
   'report.c',
   'script.c',
 )

@@ -3,6 +3,13 @@
 #include "base/text.h"
 #include "cli/command.h"
 
+static const char *invocation(const struct vp_command *command)
+{
+    static char text[64];
+    snprintf(text, sizeof text, "%s%s", command->standalone ? "" : "virtprof ", command->name);
+    return text;
+}
+
 enum { HELP_COLUMN = 26 };
 
 typedef VP_VEC(struct vp_option) option_list;
@@ -41,7 +48,7 @@ static void print_option(const struct vp_option *option, FILE *out)
 
 void vp_print_help(const struct vp_command *command, FILE *out)
 {
-    fprintf(out, "virtprof %s: %s\n\nUsage: virtprof %s %s\n", command->name, command->summary, command->name,
+    fprintf(out, "%s: %s\n\nUsage: %s %s\n", invocation(command), command->summary, invocation(command),
             command->usage);
     if (command->description)
         fprintf(out, "\n%s", command->description);
@@ -161,7 +168,7 @@ bool vp_parse_options(const struct vp_command *command, char **arguments, void *
                       struct vp_err *err)
 {
     struct parser parser = {.command = command, .next = arguments, .settings = settings, .err = err};
-    snprintf(parser.see_help, sizeof parser.see_help, "see 'virtprof %s --help'", command->name);
+    snprintf(parser.see_help, sizeof parser.see_help, "see '%s --help'", invocation(command));
     flatten(&parser.options, command->options, 0);
     bool ok = true;
     while (ok && *parser.next && (*parser.next)[0] == '-' && (*parser.next)[1]) {

@@ -1,4 +1,5 @@
 sources += files(
+  'debuginfod.c',
   'demangle.c',
   'elf.c',
   'elf_symbols.c',

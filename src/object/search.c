@@ -1,6 +1,5 @@
 #include "object/search.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 
 #include "base/file.h"
@@ -62,27 +61,6 @@ static void look_in_folder(struct hunt *hunt, const char *folder, bool loose_fil
     look(hunt, folder, "", vp_base_name(image->path), ".debug");
 }
 
-/* Loaded on demand: it brings in libcurl, which alone costs 11 ms at each start. */
-static void ask_debuginfod(struct hunt *hunt)
-{
-    const char *urls = getenv("DEBUGINFOD_URLS");
-    void *library = urls && *urls ? dlopen("libdebuginfod.so.1", RTLD_NOW | RTLD_NODELETE) : NULL;
-    if (!library)
-        return;
-    void *(*begin)(void) = dlsym(library, "debuginfod_begin");
-    void (*end)(void *) = dlsym(library, "debuginfod_end");
-    void *client = begin && end ? begin() : NULL;
-    static const char *const kinds[] = {"debuginfod_find_debuginfo", "debuginfod_find_executable"};
-    for (size_t i = 0; client && i < VP_COUNT(kinds) && hunt->found < 0; i++) {
-        int (*find)(void *, const unsigned char *, int, char **) = dlsym(library, kinds[i]);
-        if (find)
-            consider(hunt, find(client, hunt->image->build_id.bytes, hunt->image->build_id.length, NULL));
-    }
-    if (client)
-        end(client);
-    dlclose(library);
-}
-
 int vp_search_open(void *context, const struct vp_image *image, unsigned attempt)
 {
     const struct vp_search *search = context;
@@ -92,7 +70,7 @@ int vp_search_open(void *context, const struct vp_image *image, unsigned attempt
     for (size_t i = 0; i < search->folder_count; i++)
         look_in_folder(&hunt, search->folders[i], true);
     look_in_folder(&hunt, "/", false);
-    if (hunt.found < 0 && search->debuginfod)
-        ask_debuginfod(&hunt);
+    for (int debug = 1; debug >= 0 && hunt.found < 0 && search->download; debug--)
+        consider(&hunt, search->download(&image->build_id, debug));
     return hunt.found;
 }

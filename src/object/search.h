@@ -8,10 +8,12 @@ struct vp_search {
     /* Searched first: copies of a machine's root, folders of loose files, or .build-id trees. */
     const char *const *folders;
     size_t folder_count;
-    /* Then this machine's own files and /usr/lib/debug. Last, if this is set and so is DEBUGINFOD_URLS,
-     * debuginfod, which may block. */
-    bool debuginfod;
+    /* Then this machine's own files and /usr/lib/debug. Last this, unless it is NULL. */
+    int (*download)(const struct vp_build_id *build_id, bool debug_file);
 };
 
 /* The signature is vp_file_finder's; `search` is a struct vp_search. */
 int vp_search_open(void *search, const struct vp_image *image, unsigned attempt);
+
+/* A descriptor from the servers in DEBUGINFOD_URLS, or -1. Without that variable nothing is contacted. */
+int vp_debuginfod_download(const struct vp_build_id *build_id, bool debug_file);

@@ -1,1 +1,9 @@
-sources += files()
+sources += files(
+  'child.c',
+  'files.c',
+  'kernel.c',
+  'output.c',
+  'recorder.c',
+  'tasks.c',
+  'tracker.c',
+)

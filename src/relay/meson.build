@@ -1,1 +1,8 @@
-sources += files()
+sources += files(
+  'broker.c',
+  'hypervisor.c',
+  'probe.c',
+  'reader.c',
+  'relay.c',
+  'sandbox.c',
+)

@@ -44,6 +44,8 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
                                      "run virtprof-agent in the guest"},
     [VP_UNNAMED_NESTED_GUEST] = {"nested_guest", "the guest was running a guest of its own",
                                  "run virtprof inside the outer guest"},
+    [VP_UNNAMED_IN_GUEST] = {"in_guest", "the thread was running a virtual machine",
+                             "record that machine with --guest"},
 };
 
 static const struct vp_reason stack_ends[VP_END_COUNT] = {

@@ -1,4 +1,5 @@
 sources += files(
   'ledger.c',
   'sample.c',
+  'tape.c',
 )

@@ -1,0 +1,137 @@
+#include "base/proc.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <sys/sysmacros.h>
+
+#include "base/file.h"
+#include "base/map.h"
+#include "base/text.h"
+
+static void list_numbers(const char *path, vp_ids *out)
+{
+    DIR *folder = opendir(path);
+    if (!folder)
+        return;
+    uint64_t number;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (vp_parse_number(entry->d_name, 1, INT32_MAX, &number))
+            vp_vec_push(out, (uint32_t)number);
+    closedir(folder);
+}
+
+void vp_proc_processes(vp_ids *out)
+{
+    list_numbers("/proc", out);
+}
+
+void vp_proc_threads(uint32_t pid, vp_ids *out)
+{
+    VP_FREED char *path = vp_format("/proc/%u/task", pid);
+    list_numbers(path, out);
+}
+
+bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out)
+{
+    VP_FREED char *path = vp_format("/proc/%u/task/%u/stat", pid, tid);
+    VP_FREED char *text = vp_read_text(path, 4096);
+    /* The name is in parentheses, and may hold any character itself. */
+    const char *open = text ? strchr(text, '(') : NULL;
+    char *close = text ? strrchr(text, ')') : NULL;
+    if (!open || close < open || strlen(close) < 4)
+        return false;
+    snprintf(out->name, sizeof out->name, "%.*s", (int)(close - open - 1), open + 1);
+    out->state = close[2];
+    char *field = close + 3;
+    out->parent = (uint32_t)strtoul(field, &field, 10);
+    for (int number = 5; number <= 20; number++)
+        out->threads = (uint32_t)strtoull(field, &field, 10);
+    return true;
+}
+
+char *vp_proc_maps(uint32_t pid, uint32_t tid)
+{
+    VP_FREED char *path = vp_format("/proc/%u/task/%u/maps", pid, tid);
+    return vp_read_text(path, 256 * VP_MIB);
+}
+
+/* A number, and the separator after it. */
+static uint64_t field(char **at, int base)
+{
+    uint64_t value = strtoull(*at, at, base);
+    *at += **at != 0;
+    return value;
+}
+
+bool vp_proc_next_region(char **text, struct vp_proc_region *out)
+{
+    char *at = vp_next_line(text);
+    if (!at)
+        return false;
+    *out = (struct vp_proc_region){.start = field(&at, 16)};
+    out->end = field(&at, 16);
+    size_t length = strnlen(at, 4);
+    memcpy(out->permissions, at, length);
+    at += length;
+    out->offset = field(&at, 16);
+    unsigned major = (unsigned)field(&at, 16);
+    out->device = makedev(major, (unsigned)field(&at, 16));
+    out->inode = field(&at, 10);
+    out->path = at + strspn(at, " ");
+    return true;
+}
+
+/* The last number on that line of the thread's status, or 0. */
+static uint32_t status_number(uint32_t pid, uint32_t tid, const char *label)
+{
+    VP_FREED char *path = vp_format("/proc/%u/task/%u/status", pid, tid);
+    VP_FREED char *text = vp_read_text(path, VP_MIB);
+    for (char *rest = text, *line; (line = vp_next_line(&rest));)
+        if (vp_starts_with(line, label) && strchr(line, '\t'))
+            return (uint32_t)strtoul(strrchr(line, '\t'), NULL, 10);
+    return 0;
+}
+
+uint32_t vp_proc_process_of(uint32_t tid)
+{
+    uint32_t pid = status_number(tid, tid, "Tgid:");
+    return pid ? pid : tid;
+}
+
+uint32_t vp_proc_thread_by_inner_id(uint32_t pid, uint32_t inner)
+{
+    if (inner && status_number(pid, inner, "NSpid:") == inner)
+        return inner;
+    vp_ids threads = {0};
+    vp_proc_threads(pid, &threads);
+    uint32_t found = 0;
+    for (size_t i = 0; inner && !found && i < threads.count; i++)
+        found = status_number(pid, threads.at[i], "NSpid:") == inner ? threads.at[i] : 0;
+    vp_vec_free(&threads);
+    return found;
+}
+
+void vp_proc_add_descendants(vp_ids *family)
+{
+    struct vp_map members = {0}, parents = {0};
+    vp_ids everyone = {0};
+    vp_proc_processes(&everyone);
+    VP_EACH (pid, family)
+        vp_map_put(&members, *pid, 1);
+    struct vp_proc_status status;
+    VP_EACH (pid, &everyone)
+        if (*pid != (uint32_t)getpid() && vp_proc_status(*pid, *pid, &status) && status.parent)
+            vp_map_put(&parents, *pid, status.parent);
+    for (size_t before = 0; before != family->count;) {
+        before = family->count;
+        VP_EACH (pid, &everyone) {
+            if (!vp_map_get(&members, *pid) && vp_map_get(&members, vp_map_get(&parents, *pid))) {
+                vp_map_put(&members, *pid, 1);
+                vp_vec_push(family, *pid);
+            }
+        }
+    }
+    vp_vec_free(&everyone);
+    vp_map_free(&members);
+    vp_map_free(&parents);
+}

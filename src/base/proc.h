@@ -1,0 +1,34 @@
+/* proc.h: what /proc says of processes. Any of them may end at any moment. */
+#pragma once
+
+#include "base/memory.h"
+
+typedef VP_VEC(uint32_t) vp_ids;
+
+/* These append. */
+void vp_proc_processes(vp_ids *out);
+void vp_proc_threads(uint32_t pid, vp_ids *out);
+/* The descendants of those listed, except ourselves and ours. */
+void vp_proc_add_descendants(vp_ids *family);
+
+/* The process that a thread belongs to. */
+uint32_t vp_proc_process_of(uint32_t tid);
+/* The thread that the process, which may be in a container, itself calls `inner`; or 0. */
+uint32_t vp_proc_thread_by_inner_id(uint32_t pid, uint32_t inner);
+
+struct vp_proc_status {
+    char name[64];
+    char state; /* 'R', 'S', 'Z' and so on */
+    uint32_t parent, threads;
+};
+bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out);
+
+struct vp_proc_region {
+    uint64_t start, end, offset, device, inode;
+    char permissions[5];
+    const char *path; /* "" if anonymous */
+};
+/* The text of the thread's maps, for the caller to free; NULL if unreadable. */
+char *vp_proc_maps(uint32_t pid, uint32_t tid);
+/* Cuts the next region off that text. */
+bool vp_proc_next_region(char **text, struct vp_proc_region *out);

@@ -1,0 +1,50 @@
+#include "base/socket.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+
+static bool connect_to(int fd, int handle, const char *path, const char *remedy, struct vp_err *err)
+{
+    struct stat status;
+    if (handle < 0 || fstat(handle, &status) != 0)
+        return vp_fail_errno(err, remedy, "cannot find the socket %s", path);
+    if (!S_ISSOCK(status.st_mode))
+        return vp_fail(err, VP_E_CORRUPT, remedy, "%s is not a socket", path);
+    /* By its descriptor, since the path may be longer than an address can be. */
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d", handle);
+    if (fd >= 0 &&
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){3, 0}, sizeof(struct timeval)) == 0 &&
+        connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
+        return true;
+    if (errno == EAGAIN)
+        return vp_fail(err, VP_E_SYSTEM, remedy, "%s is busy with another client", path);
+    if (errno == ECONNREFUSED)
+        return vp_fail(err, VP_E_GONE, remedy, "nothing listens on %s: has the guest quit?", path);
+    return vp_fail_errno(err, errno == EACCES ? "run as the socket's owner, or as root" : remedy,
+                         "cannot connect to %s", path);
+}
+
+int vp_connect_unix(const char *path, const char *remedy, struct vp_err *err)
+{
+    VP_CLOSED int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    VP_CLOSED int handle = open(path, O_PATH | O_CLOEXEC);
+    return connect_to(fd, handle, path, remedy, err) ? vp_fd_move(&fd) : -1;
+}
+
+bool vp_wait_readable(int fd, uint64_t deadline)
+{
+    for (;;) {
+        struct timespec timeout = vp_until(deadline);
+        int ready = ppoll(&(struct pollfd){fd, POLLIN, 0}, 1, deadline == UINT64_MAX ? NULL : &timeout, NULL);
+        if (ready >= 0 || errno != EINTR)
+            return ready > 0;
+    }
+}

@@ -1,0 +1,11 @@
+/* socket.h: connecting and waiting, with a bound on each. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* A connected stream socket whose sends time out after three seconds; or -1. */
+int vp_connect_unix(const char *path, const char *remedy, struct vp_err *err);
+/* Also true at the end of the stream. `deadline` is by vp_now(); 0 does not wait. */
+bool vp_wait_readable(int fd, uint64_t deadline);

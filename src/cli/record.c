@@ -1,0 +1,137 @@
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/record_plan.h"
+#include "record/output.h"
+#include "record/recorder.h"
+
+static bool progress_shown;
+
+static void clear_progress(void)
+{
+    if (progress_shown)
+        fputs("\r\033[K", stderr);
+    progress_shown = false;
+}
+
+static void show_progress(const struct vp_progress *progress)
+{
+    /* A background job keeps off the terminal. */
+    pid_t foreground = tcgetpgrp(STDERR_FILENO);
+    if (foreground > 0 && foreground != getpgrp())
+        return;
+    char size[24];
+    fprintf(stderr, "\r\033[K%.0f s: %" PRIu64 " samples, %" PRIu64 " lost, %s (Ctrl-C stops)\r",
+            vp_seconds(progress->elapsed), progress->samples, progress->lost,
+            vp_text_size(size, progress->bytes));
+    progress_shown = true;
+}
+
+static void show_note(const char *machine, const struct vp_note *note)
+{
+    clear_progress();
+    vp_say("%s%s%s%s%s%s", machine ? "guest " : "", machine ? machine : "", machine ? ": " : "", note->text,
+           *note->remedy ? "; " : "", note->remedy);
+}
+
+static void show_counter(const struct vp_counter *counter)
+{
+    VP_FREED char *rate = counter->period ? vp_format("every %" PRIu64 " events", counter->period)
+                                          : vp_format("at %" PRIu64 " Hz", counter->frequency);
+    if (*counter->fallback_reason)
+        vp_say("sampling %s %s, in place of %s: %s", counter->name, rate, counter->requested,
+               counter->fallback_reason);
+    else
+        vp_say("sampling %s %s", counter->name, rate);
+}
+
+static char *command_line(char **arguments)
+{
+    struct vp_buffer line = {0};
+    vp_buffer_put(&line, "virtprof record", strlen("virtprof record"));
+    for (; *arguments && line.count < 4096; arguments++) {
+        vp_buffer_put(&line, " ", 1);
+        vp_buffer_put(&line, *arguments, strnlen(*arguments, 1024));
+    }
+    return vp_buffer_text(&line);
+}
+
+static void show_summary(const struct vp_record_plan *plan, const struct vp_progress *totals)
+{
+    char size[24];
+    VP_FREED char *lost =
+        totals->lost ? vp_format(" (%" PRIu64 " lost: see virtprof info)", totals->lost) : NULL;
+    vp_say("%" PRIu64 " samples%s in %.1f s, written to %s (%s)", totals->samples, lost ? lost : "",
+           vp_seconds(totals->elapsed), plan->output, vp_text_size(size, totals->bytes));
+    if (totals->samples == 0)
+        vp_say("the profile is empty: the target used too little CPU time, or as said above; record for "
+               "longer or raise -F");
+}
+
+static bool record_to_file(struct vp_record_plan *plan, char **arguments, struct vp_err *err)
+{
+    struct vp_output output = {.fd = -1}, tape = {.fd = -1};
+    if ((plan->save_events && !vp_output_create(&tape, plan->save_events, err)) ||
+        !vp_output_create(&output, plan->output, err))
+        return false;
+    VP_FREED char *line = command_line(arguments);
+    const char *terminal = getenv("TERM");
+    bool live = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+    struct vp_recorder_options options = {
+        .sources = plan->sources.at,
+        .source_count = plan->sources.count,
+        .output = output.fd,
+        .tape = tape.fd,
+        .command_line = line,
+        .duration = plan->duration,
+        .child = plan->child.pid ? &plan->child : NULL,
+        .timer_frequency = plan->has_host ? 0 : plan->guests.at[0].frequency,
+        .display = {show_note, show_counter, live ? show_progress : NULL},
+    };
+    struct vp_progress totals;
+    bool recorded = vp_record(&options, &totals, err);
+    clear_progress();
+    if (!recorded || !vp_output_close(&output, err) || !vp_output_close(&tape, err))
+        return false;
+    show_summary(plan, &totals);
+    return true;
+}
+
+static int run(char **arguments)
+{
+    VP_SCOPED(vp_record_plan_free) struct vp_record_plan plan = {.child = {.link = -1}};
+    struct vp_err err;
+    if (vp_record_plan_parse(&plan, &vp_command_record, arguments, &err) &&
+        vp_record_plan_open(&plan, &err) && record_to_file(&plan, arguments, &err))
+        return plan.child.status;
+    int status = vp_print_error(&err);
+    if (plan.child.pid && plan.child.link < 0) {
+        vp_record_plan_close_sources(&plan);
+        vp_say("the recording has stopped; waiting for %s to finish", plan.child.program);
+        vp_child_ended(&plan.child, true);
+        return status;
+    }
+    return plan.child.failed_to_start ? plan.child.status : status;
+}
+
+const struct vp_command vp_command_record = {
+    .name = "record",
+    .summary = "sample a command, processes, the whole system or guests into a profile",
+    .usage = "[OPTION]... [-- COMMAND [ARG]...]",
+    .description =
+        "Records until the command or the processes end, --duration passes, or Ctrl-C.\n"
+        "With -a, -p or --cgroup, a command only sets how long to record.\n"
+        "With --guest and no other target, only the guests are recorded.\n\n"
+        "SPEC is qemu:QMP_SOCKET, agent:unix:PATH or agent:vsock:PORT, then after commas:\n"
+        "  name=NAME    what reports call the guest\n"
+        "  kernel=FILE  its vmlinux, vmlinuz, System.map or ELF program, where memory is not enough\n"
+        "  root=DIR     a copy of its files, for symbols that it has not cached\n",
+    .examples = "  virtprof record -- make -j8\n"
+                "  virtprof record -p 1234 --duration 10\n"
+                "  virtprof record -a --guest qemu:/run/web.qmp,name=web --duration 30\n",
+    .options = vp_record_options,
+    .run = run,
+};

@@ -1,0 +1,35 @@
+/* records.h: the layout that we ask perf for, and its records as events. */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "base/cursor.h"
+#include "stream/event.h"
+
+/* What all our events share: the clock, and the first fields of a record. */
+struct perf_event_attr vp_perf_attr(uint32_t type, uint64_t config);
+/* Adds the kernel's call chain, the user's registers and `stack_bytes` of the user's stack. */
+void vp_perf_attr_add_stacks(struct perf_event_attr *attr, uint32_t stack_bytes);
+
+static inline size_t vp_perf_time_offset(const struct perf_event_header *record)
+{
+    /* A sample begins id, ip, pid and tid, time. Any other record ends time, cpu, id. */
+    return record->type == PERF_RECORD_SAMPLE ? sizeof *record + 24 : (size_t)record->size - 24;
+}
+
+static inline struct vp_cursor vp_perf_body(const struct perf_event_header *record)
+{
+    return vp_cursor_on(record + 1, record->size > sizeof *record ? record->size - sizeof *record : 0);
+}
+
+struct vp_perf_layout {
+    bool has_stacks;
+    uint64_t fixed_period; /* 0: each sample has its own */
+    size_t max_chain;      /* the most frames that the kernel gives */
+};
+
+/* These fill in an event that borrows from the record, all but its machine and time. */
+bool vp_perf_parse_sample(const struct perf_event_header *record, const struct vp_perf_layout *layout,
+                          uint64_t *id, struct vp_event *event);
+/* For maps, names, forks and exits; false for any other record. */
+bool vp_perf_parse_sideband(const struct perf_event_header *record, struct vp_event *event);

@@ -1,0 +1,43 @@
+#include "perfabi/registers.h"
+
+#include <linux/perf_event.h>
+#include <sys/utsname.h>
+
+#include "unwind/x86/registers.h"
+
+/* Perf's bits 0 to 8 and, on a 64-bit kernel, 16 to 23. */
+static const uint8_t x86_64_numbers[] = {VP_RAX, VP_RBX, VP_RCX, VP_RDX, VP_RSI, VP_RDI,
+                                         VP_RBP, VP_RSP, VP_RIP, VP_R8,  VP_R9,  VP_R10,
+                                         VP_R11, VP_R12, VP_R13, VP_R14, VP_R15};
+static const uint8_t i386_numbers[] = {VP_EAX, VP_EBX, VP_ECX, VP_EDX, VP_ESI,
+                                       VP_EDI, VP_EBP, VP_ESP, VP_EIP};
+
+/* A 32-bit virtprof may run on either kind of kernel. */
+static bool kernel_is_64_bit(void)
+{
+    static int answer = -1;
+    struct utsname system;
+    if (answer < 0)
+        answer = sizeof(void *) == 8 || (uname(&system) == 0 && strcmp(system.machine, "x86_64") == 0);
+    return answer;
+}
+
+uint64_t vp_perf_register_mask(void)
+{
+    return kernel_is_64_bit() ? 0xff01ff : 0x1ff;
+}
+
+void vp_perf_parse_registers(struct vp_cursor *c, struct vp_registers *out)
+{
+    uint64_t abi = vp_cursor_u64(c);
+    if (abi == PERF_SAMPLE_REGS_ABI_NONE)
+        return;
+    out->abi = abi == PERF_SAMPLE_REGS_ABI_64 ? VP_ABI_X86_64 : VP_ABI_I386;
+    for (size_t i = 0; i < (kernel_is_64_bit() ? sizeof x86_64_numbers : sizeof i386_numbers); i++) {
+        uint64_t value = vp_cursor_u64(c);
+        if (out->abi == VP_ABI_X86_64)
+            vp_register_set(out, x86_64_numbers[i], value);
+        else if (i < sizeof i386_numbers)
+            vp_register_set(out, i386_numbers[i], (uint32_t)value);
+    }
+}

@@ -1,0 +1,25 @@
+/* child.h: the command that is recorded. It is forked first and held, so that events can be attached
+ * before it runs, and so that it inherits nothing that the recorder changes about itself. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+enum { VP_EXIT_NOT_EXECUTABLE = 126, VP_EXIT_NOT_FOUND = 127 };
+
+struct vp_child {
+    pid_t pid; /* 0: none, or it has been reaped */
+    int link;
+    const char *program;
+    bool failed_to_start;
+    int status; /* as a shell gives it, once it has ended or failed to start */
+};
+
+bool vp_child_fork(struct vp_child *child, char *const *argv, struct vp_err *err) VP_MUST_USE;
+/* Lets it call exec, and waits to see that succeed. */
+bool vp_child_release(struct vp_child *child, struct vp_err *err) VP_MUST_USE;
+/* Has it ended? Reaps it if so. */
+bool vp_child_ended(struct vp_child *child, bool wait);
+/* Ends a child that was never released. */
+void vp_child_abandon(struct vp_child *child);

@@ -1,0 +1,20 @@
+/* kernel.h: names in this machine's kernel and modules, from kallsyms. All zero names nothing. */
+#pragma once
+
+#include "object/symbols.h"
+
+struct vp_host_kernel_image {
+    struct vp_image image;
+    uint64_t end;
+};
+
+struct vp_host_kernel {
+    struct vp_symbols symbols;
+    VP_VEC(struct vp_host_kernel_image) images; /* the kernel's, then the modules' */
+};
+
+/* Replaces what was known. `modules` has "NAME SIZE 0xADDRESS" on each line. */
+void vp_host_kernel_load(struct vp_host_kernel *kernel, const char *kallsyms, const char *modules);
+/* Sets the frame's image, address, symbol, symbol_offset and unnamed. */
+void vp_host_kernel_name(const struct vp_host_kernel *kernel, uint64_t address, struct vp_frame *frame);
+void vp_host_kernel_free(struct vp_host_kernel *kernel);

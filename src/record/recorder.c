@@ -1,0 +1,286 @@
+#include "record/recorder.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "record/tracker.h"
+#include "store/writer.h"
+#include "stream/tape.h"
+
+#define TICK (200 * VP_MILLISECOND)
+#define FLUSH_INTERVAL VP_SECOND
+#define CHILD_GRACE (2 * VP_SECOND)
+
+struct recorder {
+    const struct vp_recorder_options *options;
+    struct vp_sink sink;
+    struct vp_writer *writer;
+    struct vp_tracker *tracker;
+    struct vp_buffer tape;
+    VP_VEC(char *) machine_names; /* NULL for the host */
+    struct vp_progress *totals;
+    struct vp_err *err;
+    int signals;
+    uint64_t began, flushed, shown, cpu_reported;
+    bool stopping, failed, flush_now;
+};
+
+static void save_to_tape(struct recorder *recorder, const struct vp_event *event)
+{
+    if (event)
+        vp_tape_encode(&recorder->tape, event);
+    if (event && recorder->tape.count < VP_MIB)
+        return;
+    if (!recorder->failed && !vp_write_all(recorder->options->tape, recorder->tape.at, recorder->tape.count))
+        recorder->failed = !vp_fail_errno(recorder->err, NULL, "cannot write the event tape");
+    recorder->tape.count = 0;
+}
+
+static void define_machine(struct recorder *recorder, const struct vp_event *event)
+{
+    vp_writer_machine(recorder->writer, event->machine, &event->description);
+    if (event->machine == recorder->machine_names.count)
+        vp_vec_push(&recorder->machine_names,
+                    strcmp(event->description.kind, "host") == 0 ? NULL : vp_strdup(event->description.name));
+}
+
+static void on_event(void *context, const struct vp_event *event)
+{
+    struct recorder *recorder = context;
+    const struct vp_recorder_display *display = &recorder->options->display;
+    struct vp_sample sample;
+    if (recorder->options->tape >= 0 && event->machine == 0)
+        save_to_tape(recorder, event);
+    switch (event->kind) {
+    case VP_EVENT_RAW_SAMPLE:
+        vp_tracker_resolve(recorder->tracker, event, &sample);
+        vp_writer_sample(recorder->writer, &sample);
+        recorder->totals->samples++;
+        break;
+    case VP_EVENT_SAMPLE:
+        vp_writer_sample(recorder->writer, event->sample);
+        recorder->totals->samples++;
+        break;
+    case VP_EVENT_MACHINE:
+        define_machine(recorder, event);
+        break;
+    case VP_EVENT_COUNTER:
+        vp_writer_counter(recorder->writer, event->counter.number, &event->counter.description);
+        if (display->counter)
+            display->counter(&event->counter.description);
+        break;
+    case VP_EVENT_LOST:
+        vp_writer_lost(recorder->writer, &event->lost);
+        recorder->totals->lost += event->lost.count;
+        break;
+    case VP_EVENT_NOTE:
+        vp_writer_note(recorder->writer, &event->note);
+        if (display->note && event->machine < recorder->machine_names.count)
+            display->note(recorder->machine_names.at[event->machine], &event->note);
+        break;
+    case VP_EVENT_COST:
+        vp_writer_cost(recorder->writer, &event->cost);
+        break;
+    case VP_EVENT_CLOCK:
+        vp_writer_clock(recorder->writer, event->token, event->time);
+        recorder->flush_now = true;
+        break;
+    default:
+        vp_tracker_apply(recorder->tracker, event);
+    }
+}
+
+static void write_own_cost(struct recorder *recorder)
+{
+    uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
+    if (recorder->machine_names.count > 0)
+        vp_writer_cost(recorder->writer, &(struct vp_cost){.cpu_time = cpu - recorder->cpu_reported});
+    recorder->cpu_reported = cpu;
+}
+
+static void update_totals(struct recorder *recorder, uint64_t now)
+{
+    recorder->totals->bytes = vp_writer_bytes(recorder->writer);
+    if (!recorder->stopping)
+        recorder->totals->elapsed = now - recorder->began;
+}
+
+static void flush_if_due(struct recorder *recorder, uint64_t now)
+{
+    if (recorder->failed || (now - recorder->flushed < FLUSH_INTERVAL - TICK / 2 && !recorder->flush_now))
+        return;
+    write_own_cost(recorder);
+    recorder->failed =
+        !vp_writer_flush(recorder->writer, recorder->began + recorder->totals->elapsed, recorder->err);
+    recorder->flushed = now;
+    recorder->flush_now = false;
+}
+
+/* True if one of them asks us to stop. */
+static bool read_signals(struct recorder *recorder)
+{
+    const struct vp_child *child = recorder->options->child;
+    bool stop = false;
+    struct signalfd_siginfo signal;
+    while (read(recorder->signals, &signal, sizeof signal) == sizeof signal) {
+        if (signal.ssi_signo == SIGCHLD)
+            continue;
+        stop = true;
+        /* The terminal has sent its Ctrl-C to the command too; a kill has reached only us. */
+        if (child && child->pid && signal.ssi_code != SI_KERNEL)
+            kill(child->pid, (int)signal.ssi_signo);
+    }
+    return stop;
+}
+
+/* Waits for news until `deadline`, and drains every source. True if a signal asks us to stop. */
+static bool run_round(struct recorder *recorder, uint64_t deadline)
+{
+    const struct vp_recorder_options *options = recorder->options;
+    VP_FREED struct pollfd *fds = vp_alloc(options->source_count + 1, sizeof *fds);
+    fds[0] = (struct pollfd){recorder->signals, POLLIN, 0};
+    for (size_t i = 0; i < options->source_count; i++) {
+        const struct vp_source *source = options->sources[i];
+        fds[i + 1] = (struct pollfd){source->ended ? -1 : source->fd, POLLIN, 0};
+        if (!source->ended && source->fd < 0)
+            deadline = 0;
+    }
+    struct timespec timeout = vp_until(deadline);
+    ppoll(fds, options->source_count + 1, &timeout, NULL);
+    for (size_t i = 0; i < options->source_count; i++)
+        if (!options->sources[i]->ended)
+            options->sources[i]->ops->drain(options->sources[i], &recorder->sink);
+    uint64_t now = vp_now();
+    update_totals(recorder, now);
+    flush_if_due(recorder, now);
+    if (options->display.progress && now - recorder->shown >= TICK) {
+        options->display.progress(recorder->totals);
+        recorder->shown = now;
+    }
+    return fds[0].revents && read_signals(recorder);
+}
+
+static bool all_ended(const struct vp_recorder_options *options)
+{
+    for (size_t i = 0; i < options->source_count; i++)
+        if (!options->sources[i]->ended)
+            return false;
+    return true;
+}
+
+static bool is_over(struct recorder *recorder)
+{
+    const struct vp_recorder_options *options = recorder->options;
+    for (size_t i = 0; i < options->source_count; i++)
+        if (options->sources[i]->finishes)
+            return true;
+    if (recorder->failed || all_ended(options) || (options->child && vp_child_ended(options->child, false)))
+        return true;
+    return options->duration && recorder->totals->elapsed >= options->duration;
+}
+
+static void record_until_over(struct recorder *recorder)
+{
+    const struct vp_recorder_options *options = recorder->options;
+    uint64_t end = options->duration ? recorder->began + options->duration : UINT64_MAX;
+    while (!recorder->totals->interrupted && !is_over(recorder))
+        recorder->totals->interrupted = run_round(recorder, VP_MIN(vp_now() + TICK, end));
+}
+
+static void stop_sources(struct recorder *recorder)
+{
+    const struct vp_recorder_options *options = recorder->options;
+    recorder->stopping = true;
+    for (size_t i = 0; i < options->source_count; i++)
+        if (!options->sources[i]->ended)
+            options->sources[i]->ops->stop(options->sources[i], &recorder->sink);
+    /* Each source bounds how long it takes over this. */
+    while (!all_ended(options))
+        run_round(recorder, vp_now() + TICK);
+}
+
+static void settle_child(struct recorder *recorder)
+{
+    struct vp_child *child = recorder->options->child;
+    if (!child || recorder->failed || vp_child_ended(child, false))
+        return;
+    if (!recorder->totals->interrupted)
+        kill(child->pid, SIGTERM);
+    for (uint64_t deadline = vp_now() + CHILD_GRACE; !vp_child_ended(child, false) && vp_now() < deadline;) {
+        struct timespec timeout = vp_until(deadline);
+        ppoll(&(struct pollfd){recorder->signals, POLLIN, 0}, 1, &timeout, NULL);
+        read_signals(recorder);
+    }
+    if (!recorder->totals->interrupted || child->pid)
+        child->status = 0;
+}
+
+static void start_sources(struct recorder *recorder)
+{
+    const struct vp_recorder_options *options = recorder->options;
+    if (options->timer_frequency)
+        vp_writer_counter(recorder->writer, 0,
+                          &(struct vp_counter){"cpu-clock", "cpu-clock", "", options->timer_frequency, 0});
+    for (size_t i = 0; i < options->source_count; i++)
+        if (options->sources[i]->ops->describe)
+            options->sources[i]->ops->describe(options->sources[i], &recorder->sink);
+    recorder->began = recorder->flushed = vp_now();
+    vp_writer_begin(recorder->writer, recorder->began, vp_clock(CLOCK_REALTIME), options->command_line);
+    recorder->failed = !vp_writer_flush(recorder->writer, recorder->began, recorder->err);
+    for (size_t i = 0; i < options->source_count; i++)
+        if (options->sources[i]->ops->start)
+            options->sources[i]->ops->start(options->sources[i]);
+    if (!recorder->failed && options->child)
+        recorder->failed = !vp_child_release(options->child, recorder->err);
+}
+
+bool vp_record(const struct vp_recorder_options *options, struct vp_progress *totals, struct vp_err *err)
+{
+    sigset_t handled, before;
+    sigemptyset(&handled);
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD};
+    struct sigaction hangup;
+    sigaction(SIGHUP, NULL, &hangup);
+    for (size_t i = 0; i < VP_COUNT(numbers); i++)
+        if (numbers[i] != SIGHUP || hangup.sa_handler != SIG_IGN) /* nohup */
+            sigaddset(&handled, numbers[i]);
+    sigprocmask(SIG_BLOCK, &handled, &before);
+    /* A full disk or a closed pipe is an error to report, not a way to die. */
+    signal(SIGXFSZ, SIG_IGN);
+    signal(SIGPIPE, SIG_IGN);
+    VP_CLOSED int signals = signalfd(-1, &handled, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (signals < 0)
+        return vp_fail_errno(err, "raise the limit on open files (ulimit -n)", "cannot watch for signals");
+
+    *totals = (struct vp_progress){0};
+    struct recorder recorder = {.options = options, .totals = totals, .err = err, .signals = signals};
+    recorder.sink = (struct vp_sink){on_event, &recorder};
+    recorder.writer = vp_writer_new(options->output, true);
+    recorder.tracker = vp_tracker_new();
+    vp_buffer_put(&recorder.tape, VP_TAPE_MAGIC, strlen(VP_TAPE_MAGIC));
+
+    start_sources(&recorder);
+    record_until_over(&recorder);
+    stop_sources(&recorder);
+    if (options->tape >= 0)
+        save_to_tape(&recorder, NULL);
+    write_own_cost(&recorder);
+    recorder.failed =
+        recorder.failed || !vp_writer_finish(recorder.writer, recorder.began + totals->elapsed, err);
+    update_totals(&recorder, 0);
+    settle_child(&recorder);
+
+    VP_EACH (name, &recorder.machine_names)
+        free(*name);
+    vp_vec_free(&recorder.machine_names);
+    vp_buffer_free(&recorder.tape);
+    vp_tracker_free(recorder.tracker);
+    vp_writer_free(recorder.writer);
+    /* The mask stays if all went well, so that a second Ctrl-C cannot cut short the closing of the file. */
+    if (recorder.failed)
+        sigprocmask(SIG_SETMASK, &before, NULL);
+    return !recorder.failed;
+}

@@ -1,0 +1,35 @@
+/* recorder.h: the recording loop: drains the sources into a profile until there is a reason to stop.
+ * That is SIGINT, SIGTERM or SIGHUP, the duration, the command's end, or the sources' own. */
+#pragma once
+
+#include "record/child.h"
+#include "stream/source.h"
+
+struct vp_progress {
+    uint64_t samples, lost, bytes, elapsed;
+    bool interrupted; /* by a signal */
+};
+
+/* What the user is shown. Any member may be NULL. */
+struct vp_recorder_display {
+    void (*note)(const char *machine, const struct vp_note *note); /* machine: NULL for the host */
+    void (*counter)(const struct vp_counter *counter);
+    void (*progress)(const struct vp_progress *progress);
+};
+
+struct vp_recorder_options {
+    struct vp_source *const *sources; /* prepared; their machine numbers are dense and in order */
+    size_t source_count;
+    int output;
+    int tape; /* for the host's raw events, or -1 */
+    const char *command_line;
+    uint64_t duration;        /* 0: no limit */
+    struct vp_child *child;   /* NULL: no command. Its status is 0 if the duration ends it. */
+    uint64_t timer_frequency; /* if set, no source has counters, and the recorder defines the one */
+    struct vp_recorder_display display;
+};
+
+/* On failure the output still holds all up to its last whole chunk, and a command that has started is left
+ * running. */
+bool vp_record(const struct vp_recorder_options *options, struct vp_progress *totals, struct vp_err *err)
+    VP_MUST_USE;

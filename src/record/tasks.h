@@ -1,0 +1,47 @@
+/* tasks.h: a machine's threads, processes and address spaces, as of the last event applied.
+ * An exec or a reused pid makes a new process, so no old mapping can name a new address.
+ * All zero is empty. */
+#pragma once
+
+#include "base/memory.h"
+#include "record/files.h"
+
+enum { VP_NAME_SIZE = 64 };
+
+struct vp_region {
+    uint64_t start, end, offset;
+    struct vp_file *file; /* NULL: anonymous */
+};
+
+struct vp_process {
+    uint32_t pid;
+    size_t threads;
+    bool fresh; /* it has called exec, and has not been seen in the new program yet */
+    char name[VP_NAME_SIZE];
+    VP_VEC(struct vp_region) regions; /* sorted, and none overlap */
+};
+
+struct vp_thread {
+    struct vp_process *process;
+    uint64_t exited; /* when; 0 while it lives */
+    char name[VP_NAME_SIZE];
+};
+
+struct vp_exit {
+    uint64_t time;
+    uint32_t tid;
+};
+
+struct vp_tasks {
+    struct vp_files files;
+    struct vp_map threads, processes;
+    VP_VEC(struct vp_exit) exits;
+};
+
+/* Takes maps, forks, execs, exits and names. */
+void vp_tasks_apply(struct vp_tasks *tasks, const struct vp_event *event);
+/* Made if it is not known. */
+struct vp_thread *vp_tasks_thread(struct vp_tasks *tasks, uint32_t pid, uint32_t tid);
+void vp_tasks_free(struct vp_tasks *tasks);
+
+const struct vp_region *vp_process_region(const struct vp_process *process, uint64_t address);

@@ -1,0 +1,148 @@
+#include "record/tracker.h"
+
+#include "base/text.h"
+#include "object/walk.h"
+#include "record/kernel.h"
+#include "record/tasks.h"
+
+struct vp_tracker {
+    struct vp_tasks tasks;
+    struct vp_host_kernel kernel;
+    struct vp_image anonymous;
+    const struct vp_process *current;
+    vp_frames frames;
+    struct vp_trace trace;
+};
+
+struct vp_tracker *vp_tracker_new(void)
+{
+    struct vp_tracker *tracker = vp_new(struct vp_tracker);
+    tracker->anonymous =
+        (struct vp_image){.serial = vp_image_serial(), .path = "[anon]", .kind = VP_IMAGE_GENERATED};
+    return tracker;
+}
+
+void vp_tracker_free(struct vp_tracker *tracker)
+{
+    vp_tasks_free(&tracker->tasks);
+    vp_host_kernel_free(&tracker->kernel);
+    vp_vec_free(&tracker->frames);
+    free(tracker);
+}
+
+void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event)
+{
+    if (event->kind == VP_EVENT_KERNEL)
+        vp_host_kernel_load(&tracker->kernel, event->kernel.symbols, event->kernel.modules);
+    else
+        vp_tasks_apply(&tracker->tasks, event);
+}
+
+static bool locate(void *context, uint64_t address, struct vp_location *out)
+{
+    const struct vp_tracker *tracker = context;
+    const struct vp_region *region = vp_process_region(tracker->current, address);
+    if (region && region->file) {
+        out->object = region->file->object;
+        out->offset = address - region->start + region->offset;
+    } else if (region) {
+        out->frame.image = &tracker->anonymous;
+    }
+    return region != NULL;
+}
+
+static void add_kernel_frames(struct vp_tracker *tracker, const struct vp_event *event)
+{
+    const struct vp_raw_sample *raw = &event->raw;
+    bool interrupted = true;
+    for (size_t i = 0; i < VP_MAX(raw->kernel_depth, 1u); i++) {
+        struct vp_frame frame = {.machine = event->machine, .mode = VP_MODE_KERNEL};
+        vp_host_kernel_name(&tracker->kernel, i == 0 ? raw->address : raw->kernel_chain[i] - !interrupted,
+                            &frame);
+        vp_vec_push(&tracker->frames, frame);
+        /* Above an interrupt's entry stub comes the very instruction that it interrupted. */
+        interrupted = frame.symbol && vp_starts_with(frame.symbol, "asm_");
+    }
+}
+
+/* Is the kernel, whose frames are all that there are so far, within a function with this in its name? */
+static bool kernel_is_in(const struct vp_tracker *tracker, const char *part_of_name)
+{
+    VP_EACH (frame, &tracker->frames)
+        if (frame->symbol && strstr(frame->symbol, part_of_name))
+            return true;
+    return false;
+}
+
+/* Between two programs, and once its memory is gone, a thread has registers but no user stack at all. */
+static bool is_between_programs(const struct vp_tracker *tracker, const struct vp_thread *thread,
+                                const struct vp_raw_sample *raw)
+{
+    if (raw->stack_length > 0 && !thread->process->fresh)
+        return false;
+    return kernel_is_in(tracker, "execve") ||
+           (raw->stack_length == 0 && (thread->exited || kernel_is_in(tracker, "do_exit")));
+}
+
+static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struct vp_thread *thread,
+                                         const struct vp_event *event)
+{
+    const struct vp_raw_sample *raw = &event->raw;
+    const struct vp_arch *arch = vp_arch_of(raw->user.abi);
+    struct vp_walk walk = {locate, tracker, event->machine, VP_MODE_USER, false, &tracker->trace};
+    tracker->current = thread->process;
+    if (raw->mode == VP_MODE_USER && !arch) {
+        vp_walk_leaf(&walk, raw->address, &tracker->frames);
+        return VP_END_NO_USER_STATE;
+    }
+    if (raw->kernel_chain_cut)
+        return VP_END_TOO_DEEP;
+    if (raw->mode != VP_MODE_USER &&
+        (!arch || raw->user.value[arch->pc] == 0 || is_between_programs(tracker, thread, raw)))
+        return VP_END_COMPLETE;
+    struct vp_stack_window stack = {raw->user.value[arch->sp], raw->stack, raw->stack_length, NULL};
+    enum vp_stack_end end = vp_walk_stack(&walk, &raw->user, &stack, &tracker->frames);
+    return end != VP_END_COMPLETE && raw->stack_length == 0 ? VP_END_NO_USER_STATE : end;
+}
+
+/* The address is Xen's or a virtual machine's: none of this machine's names apply. */
+static void add_foreign_frame(struct vp_tracker *tracker, const struct vp_event *event)
+{
+    vp_vec_push(&tracker->frames, (struct vp_frame){.address = event->raw.address,
+                                                    .machine = event->machine,
+                                                    .mode = event->raw.mode,
+                                                    .unnamed = event->raw.in_guest ? VP_UNNAMED_IN_GUEST
+                                                                                   : VP_UNNAMED_NO_MAPPING});
+}
+
+void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event, struct vp_sample *out)
+{
+    const struct vp_raw_sample *raw = &event->raw;
+    struct vp_thread *thread = vp_tasks_thread(&tracker->tasks, event->pid, event->tid);
+    enum vp_stack_end end = VP_END_GUEST_UNKNOWN;
+    tracker->frames.count = 0;
+    if (raw->in_guest || raw->mode == VP_MODE_HYPERVISOR) {
+        add_foreign_frame(tracker, event);
+    } else {
+        if (raw->mode == VP_MODE_KERNEL)
+            add_kernel_frames(tracker, event);
+        else
+            thread->process->fresh = false;
+        end = add_user_frames(tracker, thread, event);
+    }
+    /* The idle task also serves interrupts, and that is work. */
+    bool idle = event->pid == 0 && raw->mode == VP_MODE_KERNEL && !kernel_is_in(tracker, "asm_") &&
+                !kernel_is_in(tracker, "softirq");
+    *out = (struct vp_sample){
+        .time = event->time,
+        .weight = raw->weight,
+        .machine = event->machine,
+        .cpu = raw->cpu,
+        .event = raw->counter,
+        .mode = idle ? VP_MODE_IDLE : raw->mode,
+        .end = (uint8_t)(raw->has_stacks ? end : VP_END_NOT_RECORDED),
+        .task = {event->pid, event->tid, thread->process->name, thread->name, ""},
+        .frames = tracker->frames.at,
+        .depth = tracker->frames.count,
+    };
+}

@@ -1,0 +1,54 @@
+/* hypervisor.h: the little that differs between hypervisors. It runs in the probe process, with our
+ * privileges, and looks into no guest structure. No call returns with a vCPU held, and none writes to the
+ * guest. */
+#pragma once
+
+#include "base/error.h"
+#include "guest/capture.h"
+
+enum { VP_MAX_RAM_REGIONS = 256 };
+
+/* Where guest-physical RAM lies in a hypervisor process's memory. Plain data. */
+struct vp_ram_map {
+    uint32_t count, unused;
+    struct vp_ram_region {
+        uint64_t start, size, host_address;
+    } regions[VP_MAX_RAM_REGIONS];
+};
+
+/* Reads guest-physical memory piece by piece, by a function that takes host addresses. */
+bool vp_ram_read(const struct vp_ram_map *map, const struct vp_guest_memory *host, uint64_t address,
+                 void *out, size_t count);
+
+struct vp_hv_listener {
+    void (*note)(void *context, const char *text, const char *remedy);
+    void (*reset)(void *context);   /* the guest reboots */
+    void (*changed)(void *context); /* its vCPUs, RAM or method */
+    void *context;
+};
+
+/* The first member of a back end's own struct. */
+struct vp_hv {
+    struct vp_hv_listener listener;
+    char name[64];      /* the guest's own, or "" */
+    const char *method; /* how it is sampled, in a few words */
+    uint32_t vcpus;
+    bool running;
+    int event_fd; /* readable when `update` has something to do; or -1 */
+    struct vp_guest_memory memory;
+    int memory_fd; /* read-only, addressed by `ram`, for the sandbox; -1 if it must ask us for each read */
+    struct vp_ram_map ram;
+    uint64_t pause_time, pauses; /* so far */
+};
+
+enum vp_hv_result { VP_HV_TAKEN, VP_HV_ABSENT /* no such vCPU now: nothing is lost */, VP_HV_FAILED };
+
+struct vp_hv_ops {
+    struct vp_hv *(*attach)(const char *target, const struct vp_hv_listener *listener, struct vp_err *err);
+    /* Catches up with the guest's state. False once it is gone, with the cause. */
+    bool (*update)(struct vp_hv *hv, struct vp_err *err);
+    /* Sets the snapshot's state, but for its time, weight and vCPU, and calls vp_capture. */
+    enum vp_hv_result (*snapshot)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_plan *plan,
+                                  uint32_t stack_bytes, struct vp_snapshot *out);
+    void (*detach)(struct vp_hv *hv);
+};

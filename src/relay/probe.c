@@ -1,0 +1,316 @@
+#include "relay/probe.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "relay/broker.h"
+#include "relay/messages.h"
+#include "relay/reader.h"
+
+#define WARM_UP_LIMIT (60 * VP_SECOND)
+#define FINISH_LIMIT (15 * VP_SECOND)
+#define MAX_QUEUED (8 * VP_MIB)
+
+struct vcpu {
+    struct vp_capture_plan plan;
+    uint64_t lost[VP_LOSS_COUNT]; /* not yet reported */
+};
+
+struct probe {
+    const struct vp_hv_ops *ops;
+    const struct vp_guest_spec *spec;
+    struct vp_relay_link link;
+    struct vp_hv *hv;
+    pid_t reader;
+    int messages, requests;
+    struct vp_buffer queue;
+    size_t sent; /* of the queue */
+    enum { WARMING_UP, READY, SAMPLING, FINISHING, DONE } phase;
+    uint64_t period, next_sample, next_report, deadline, random;
+    uint64_t paused_time;
+    struct vp_cost reported;
+    struct vcpu vcpus[VP_MAX_VCPUS];
+    struct vp_snapshot snapshot;
+};
+
+static void queue(struct probe *probe, enum vp_message_kind kind, const void *payload, size_t length)
+{
+    vp_buffer_put(&probe->queue, &(struct vp_message_header){kind, (uint32_t)length},
+                  sizeof(struct vp_message_header));
+    vp_buffer_put(&probe->queue, payload, length);
+}
+
+static void send_queued(struct probe *probe)
+{
+    ssize_t count = probe->sent == probe->queue.count
+                        ? 0
+                        : send(probe->messages, probe->queue.at + probe->sent,
+                               probe->queue.count - probe->sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+    probe->sent += count > 0 ? (size_t)count : 0;
+    if (probe->sent >= probe->queue.count / 2) {
+        vp_buffer_consume(&probe->queue, probe->sent);
+        probe->sent = 0;
+    }
+    if (probe->phase == FINISHING && probe->queue.count == 0)
+        shutdown(probe->messages, SHUT_WR);
+}
+
+static void on_note(void *context, const char *text, const char *remedy)
+{
+    VP_FREED char *both = vp_format("%.900s%c%.900s", text, 0, remedy);
+    size_t first = strlen(both) + 1;
+    queue(context, VP_MESSAGE_NOTE, both, first + strlen(both + first) + 1);
+}
+
+static void on_reset(void *context)
+{
+    struct probe *probe = context;
+    for (uint32_t i = 0; i < probe->hv->vcpus; i++)
+        probe->vcpus[i].plan = (struct vp_capture_plan){0};
+    queue(probe, VP_MESSAGE_RESET, NULL, 0);
+}
+
+static void on_changed(void *context)
+{
+    struct probe *probe = context;
+    if (!probe->hv)
+        return;
+    struct vp_message_machine machine = {.vcpus = probe->hv->vcpus, .ram = probe->hv->ram};
+    snprintf(machine.method, sizeof machine.method, "%s", probe->hv->method);
+    queue(probe, VP_MESSAGE_MACHINE, &machine, sizeof machine);
+}
+
+static void take_snapshots(struct probe *probe, uint32_t flags)
+{
+    struct vp_snapshot *snapshot = &probe->snapshot;
+    for (uint32_t i = 0; i < probe->hv->vcpus; i++) {
+        if (probe->queue.count - probe->sent > MAX_QUEUED) {
+            probe->vcpus[i].lost[VP_LOSS_READER_BEHIND]++;
+            continue;
+        }
+        uint64_t time = vp_now();
+        enum vp_hv_result result =
+            probe->ops->snapshot(probe->hv, i, &probe->vcpus[i].plan, probe->spec->stack_bytes, snapshot);
+        probe->vcpus[i].lost[VP_LOSS_VCPU_UNREADABLE] += result == VP_HV_FAILED && !flags;
+        if (result != VP_HV_TAKEN)
+            continue;
+        snapshot->state.time = time;
+        snapshot->state.weight = probe->period;
+        snapshot->state.vcpu = i;
+        snapshot->state.flags |= flags;
+        queue(probe, VP_MESSAGE_SNAPSHOT, snapshot, vp_snapshot_size(snapshot));
+    }
+}
+
+/* From half a period to one and a half, so that samples cannot fall in step with the guest's timer. */
+static uint64_t jittered_period(struct probe *probe)
+{
+    probe->random = vp_hash_mix(probe->random, vp_hash_seed);
+    return probe->period / 2 + probe->random % probe->period;
+}
+
+static void sample_if_due(struct probe *probe, uint64_t now)
+{
+    if (now < probe->next_sample)
+        return;
+    /* One late sample is made up for; to take more in a burst would all but repeat it. */
+    uint64_t late = (now - probe->next_sample) / probe->period, missed = late > 1 ? late - 1 : 0;
+    probe->next_sample += missed * probe->period + jittered_period(probe);
+    if (!probe->hv->running) {
+        probe->paused_time += (missed + 1) * probe->period;
+        return;
+    }
+    for (uint32_t i = 0; missed > 0 && i < probe->hv->vcpus; i++)
+        probe->vcpus[i].lost[VP_LOSS_SAMPLER_LATE] += missed;
+    take_snapshots(probe, 0);
+}
+
+static void report(struct probe *probe, uint64_t now)
+{
+    for (uint32_t i = 0; i < probe->hv->vcpus; i++) {
+        for (uint8_t cause = 0; cause < VP_LOSS_COUNT; cause++) {
+            uint64_t *count = &probe->vcpus[i].lost[cause];
+            if (*count > 0)
+                queue(probe, VP_MESSAGE_LOST, &(struct vp_lost){now, *count, 0, i, cause},
+                      sizeof(struct vp_lost));
+            *count = 0;
+        }
+    }
+    struct vp_cost total = {0, vp_clock(CLOCK_PROCESS_CPUTIME_ID), probe->hv->pause_time, probe->hv->pauses};
+    struct vp_cost added = {0, total.cpu_time - probe->reported.cpu_time,
+                            total.pause_time - probe->reported.pause_time,
+                            total.pauses - probe->reported.pauses};
+    queue(probe, VP_MESSAGE_COST, &added, sizeof added);
+    probe->reported = total;
+    probe->next_report = now + VP_SECOND;
+}
+
+static void finish(struct probe *probe)
+{
+    if (probe->paused_time > 0) {
+        VP_FREED char *text =
+            vp_format("it was paused for %.1f s, which has no samples", vp_seconds(probe->paused_time));
+        on_note(probe, text, "virtprof never resumes a guest: do that with its monitor's cont");
+    }
+    report(probe, vp_now());
+    probe->phase = FINISHING;
+    probe->deadline = vp_now() + FINISH_LIMIT;
+}
+
+static void refuse(struct probe *probe, const struct vp_err *err)
+{
+    vp_relay_refuse(probe->link, err);
+    probe->phase = DONE;
+}
+
+static void answer_read(struct probe *probe, uint64_t address, uint32_t length)
+{
+    uint8_t answer[1 + VP_MAX_REQUESTED_READ];
+    answer[0] = length <= VP_MAX_REQUESTED_READ &&
+                probe->hv->memory.read(probe->hv->memory.context, address, answer + 1, length);
+    send(probe->requests, answer, answer[0] ? 1 + length : 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static void serve_reader(struct probe *probe)
+{
+    struct vp_request request;
+    if (recv(probe->requests, &request, sizeof request, 0) != sizeof request) {
+        probe->phase = DONE;
+    } else if (request.kind == VP_REQUEST_PLAN && request.plan.vcpu < VP_MAX_VCPUS) {
+        probe->vcpus[request.plan.vcpu].plan = request.plan.plan;
+    } else if (request.kind == VP_REQUEST_READ) {
+        answer_read(probe, request.read.address, request.read.length);
+    } else if (request.kind == VP_REQUEST_READY && probe->phase == WARMING_UP) {
+        probe->phase = READY;
+        probe->deadline = UINT64_MAX;
+        if (request.refusal.kind == VP_E_NONE)
+            vp_relay_ready(probe->link, probe->hv->name);
+        else
+            refuse(probe, &request.refusal);
+    }
+}
+
+static void obey_recorder(struct probe *probe)
+{
+    if (vp_relay_read_order(probe->link) == VP_RELAY_STOP) {
+        finish(probe);
+    } else if (probe->phase == READY) {
+        probe->phase = SAMPLING;
+        probe->next_sample = vp_now() + jittered_period(probe) / 2;
+    }
+}
+
+static void follow_guest(struct probe *probe)
+{
+    struct vp_err err;
+    if (probe->phase >= FINISHING || probe->ops->update(probe->hv, &err))
+        return;
+    if (probe->phase == WARMING_UP) {
+        refuse(probe, &err);
+    } else {
+        on_note(probe, err.cause, err.remedy);
+        finish(probe);
+    }
+}
+
+static void run_round(struct probe *probe)
+{
+    bool listening = probe->phase < FINISHING;
+    struct pollfd fds[] = {
+        {probe->requests, POLLIN, 0},
+        {listening ? probe->link.control : -1, POLLIN, 0},
+        {listening ? probe->hv->event_fd : -1, POLLIN, 0},
+        {probe->queue.count > 0 ? probe->messages : -1, POLLOUT, 0},
+    };
+    uint64_t wake =
+        probe->phase == SAMPLING ? probe->next_sample : VP_MIN(probe->deadline, vp_now() + VP_SECOND);
+    struct timespec timeout = vp_until(wake);
+    ppoll(fds, VP_COUNT(fds), &timeout, NULL);
+    if (fds[0].revents)
+        serve_reader(probe);
+    if (fds[1].revents && probe->phase < FINISHING)
+        obey_recorder(probe);
+    follow_guest(probe);
+    uint64_t now = vp_now();
+    if (probe->phase == SAMPLING) {
+        sample_if_due(probe, now);
+        if (now >= probe->next_report && probe->queue.count <= MAX_QUEUED)
+            report(probe, now);
+    }
+    send_queued(probe);
+    if (now > probe->deadline)
+        probe->phase = DONE;
+}
+
+static bool start_reader(struct probe *probe, int kernel, struct vp_err *err)
+{
+    int messages[2], requests[2], files[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, messages) != 0 ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET, 0, requests) != 0 ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET, 0, files) != 0 || (probe->reader = fork()) < 0)
+        return vp_fail_errno(err, "raise the limits on processes and open files",
+                             "cannot start the guest's reader");
+    if (probe->reader == 0) {
+        prctl(PR_SET_NAME, "virtprof-reader");
+        vp_reader_run(probe->spec, (struct vp_reader_fds){messages[1], requests[1], files[1],
+                                                          probe->link.output, probe->hv->memory_fd, kernel});
+        _exit(0);
+    }
+    close(messages[1]);
+    close(requests[1]);
+    close(files[1]);
+    close(probe->link.output);
+    probe->messages = messages[0];
+    probe->requests = requests[0];
+    vp_broker_start(files[0], probe->spec->root);
+    return true;
+}
+
+static bool open_options(const struct vp_guest_spec *spec, int *kernel, struct vp_err *err)
+{
+    struct stat status;
+    if (spec->kernel && (*kernel = vp_open_regular(spec->kernel, &status)) < 0)
+        return vp_fail_errno(err, "give a vmlinux, a vmlinuz, a System.map or an ELF program",
+                             "cannot read kernel=%s", spec->kernel);
+    if (spec->root && (stat(spec->root, &status) != 0 || !S_ISDIR(status.st_mode)))
+        return vp_fail(err, VP_E_GONE, "give a folder that holds a copy of the guest's files",
+                       "root=%s is not a folder", spec->root);
+    return true;
+}
+
+void vp_probe_run(const struct vp_hv_ops *ops, const struct vp_guest_spec *spec, struct vp_relay_link link)
+{
+    VP_FREED struct probe *probe = vp_new(struct probe);
+    probe->ops = ops;
+    probe->spec = spec;
+    probe->link = link;
+    probe->period = VP_SECOND / spec->frequency;
+    probe->random = vp_now();
+    probe->deadline = vp_now() + WARM_UP_LIMIT;
+    prctl(PR_SET_NAME, "virtprof-probe");
+    struct vp_err err;
+    VP_CLOSED int kernel = -1;
+    if (!open_options(spec, &kernel, &err) ||
+        !(probe->hv = ops->attach(spec->target,
+                                  &(struct vp_hv_listener){on_note, on_reset, on_changed, probe}, &err)) ||
+        !start_reader(probe, kernel, &err)) {
+        refuse(probe, &err);
+        return;
+    }
+    on_changed(probe);
+    /* The reader finds the kernel from these, so that the first real sample is as good as the last. */
+    take_snapshots(probe, VP_VCPU_WARM_UP);
+    queue(probe, VP_MESSAGE_WARMED_UP, NULL, 0);
+    while (probe->phase != DONE)
+        run_round(probe);
+    kill(probe->reader, SIGKILL);
+    ops->detach(probe->hv);
+    vp_buffer_free(&probe->queue);
+}

@@ -1,0 +1,247 @@
+#include "relay/relay.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "relay/sandbox.h"
+#include "store/follow.h"
+
+/* A worker has shorter limits of its own: these are for one that hangs. */
+#define READY_LIMIT (90 * VP_SECOND)
+#define STOP_LIMIT (20 * VP_SECOND)
+enum { MAX_NOTES = 100, READS_PER_DRAIN = 16 };
+
+struct verdict {
+    struct vp_err err; /* VP_E_NONE: ready */
+    char name[sizeof((struct vp_source *)0)->name];
+};
+
+struct relay {
+    struct vp_source source;
+    const struct vp_guest_spec *spec;
+    const struct vp_sink *sink;
+    pid_t worker;
+    int control;
+    struct vp_follower *follower;
+    VP_VEC(struct vp_frame) frames;
+    unsigned notes;
+    uint64_t stop_deadline;
+};
+
+void vp_relay_ready(struct vp_relay_link link, const char *name)
+{
+    struct verdict verdict = {0};
+    snprintf(verdict.name, sizeof verdict.name, "%s", name);
+    send(link.control, &verdict, sizeof verdict, MSG_NOSIGNAL);
+}
+
+void vp_relay_refuse(struct vp_relay_link link, const struct vp_err *err)
+{
+    send(link.control, &(struct verdict){.err = *err}, sizeof(struct verdict), MSG_NOSIGNAL);
+}
+
+enum vp_relay_order vp_relay_read_order(struct vp_relay_link link)
+{
+    char byte;
+    return vp_read_all(link.control, &byte, 1) ? VP_RELAY_START : VP_RELAY_STOP;
+}
+
+static void emit(const struct relay *relay, struct vp_event event)
+{
+    event.machine = relay->source.machine;
+    vp_emit(relay->sink, &event);
+}
+
+static void on_machine(void *context, uint32_t number, const struct vp_machine *machine)
+{
+    const struct relay *relay = context;
+    struct vp_machine renamed = *machine;
+    renamed.name = relay->source.name;
+    renamed.kind = relay->spec->kind;
+    if (number == 0)
+        emit(relay, (struct vp_event){.kind = VP_EVENT_MACHINE, .description = renamed});
+}
+
+static void on_sample(void *context, const struct vp_sample *sample)
+{
+    struct relay *relay = context;
+    struct vp_sample ours = *sample;
+    relay->frames.count = 0;
+    for (size_t i = 0; i < sample->depth; i++) {
+        vp_vec_push(&relay->frames, sample->frames[i]);
+        relay->frames.at[i].machine = relay->source.machine;
+    }
+    ours.machine = relay->source.machine;
+    ours.event = 0;
+    ours.frames = relay->frames.at;
+    emit(relay, (struct vp_event){.kind = VP_EVENT_SAMPLE, .time = sample->time, .sample = &ours});
+}
+
+static void on_lost(void *context, const struct vp_lost *lost)
+{
+    const struct relay *relay = context;
+    struct vp_lost ours = *lost;
+    ours.machine = relay->source.machine;
+    vp_emit_lost(relay->sink, ours);
+}
+
+static void on_note(void *context, const struct vp_note *note)
+{
+    struct relay *relay = context;
+    if (relay->notes < MAX_NOTES)
+        vp_emit_note(relay->sink, relay->source.machine,
+                     ++relay->notes < MAX_NOTES ? note->text
+                                                : "further messages about this guest are left out",
+                     note->remedy);
+}
+
+static void on_cost(void *context, const struct vp_cost *cost)
+{
+    const struct relay *relay = context;
+    struct vp_event event = {.kind = VP_EVENT_COST, .cost = *cost};
+    event.cost.machine = relay->source.machine;
+    emit(relay, event);
+}
+
+static bool prepare(struct vp_source *source, struct vp_err *err)
+{
+    struct relay *relay = (struct relay *)source;
+    struct verdict verdict;
+    struct timespec limit = vp_timespec(READY_LIMIT);
+    if (TEMP_FAILURE_RETRY(ppoll(&(struct pollfd){relay->control, POLLIN, 0}, 1, &limit, NULL)) != 1 ||
+        recv(relay->control, &verdict, sizeof verdict, 0) != sizeof verdict)
+        return vp_fail(err, VP_E_SYSTEM, NULL, "the helper for %s:%s did not get ready", relay->spec->kind,
+                       relay->spec->target);
+    verdict.err.cause[sizeof verdict.err.cause - 1] = verdict.err.remedy[sizeof verdict.err.remedy - 1] = 0;
+    if (verdict.err.kind != VP_E_NONE) {
+        *err = verdict.err;
+        return false;
+    }
+    verdict.name[sizeof verdict.name - 1] = 0;
+    const char *target = vp_base_name(relay->spec->target);
+    if (relay->spec->name || verdict.name[0])
+        snprintf(source->name, sizeof source->name, "%s",
+                 relay->spec->name ? relay->spec->name : verdict.name);
+    else
+        snprintf(source->name, sizeof source->name, "%.*s", (int)(1 + strcspn(target + 1, ".")), target);
+    return true;
+}
+
+static void describe(struct vp_source *source, const struct vp_sink *sink)
+{
+    struct relay *relay = (struct relay *)source;
+    relay->sink = sink;
+    on_machine(relay, 0,
+               &(struct vp_machine){.release = "", .method = "", .frequency = relay->spec->frequency});
+}
+
+static void start(struct vp_source *source)
+{
+    send(((struct relay *)source)->control, "", 1, MSG_NOSIGNAL);
+}
+
+static void end(struct relay *relay, const char *trouble)
+{
+    if (trouble) {
+        VP_FREED char *text = vp_format("its part of the profile ends early: %s", trouble);
+        vp_emit_note(relay->sink, relay->source.machine, text, "");
+    }
+    shutdown(relay->control, SHUT_RDWR);
+    relay->source.ended = true;
+}
+
+static void drain(struct vp_source *source, const struct vp_sink *sink)
+{
+    (void)sink;
+    struct relay *relay = (struct relay *)source;
+    for (int i = 0; i < READS_PER_DRAIN && !source->ended; i++) {
+        uint8_t bytes[65536];
+        struct vp_err err;
+        ssize_t count = read(source->fd, bytes, sizeof bytes);
+        if (count < 0)
+            break;
+        if (!vp_follower_feed(relay->follower, bytes, (size_t)count, &err))
+            end(relay, err.cause);
+        else if (vp_follower_complete(relay->follower))
+            end(relay, NULL);
+        else if (count == 0)
+            end(relay, "the process that read it has died");
+    }
+    if (!source->ended && relay->stop_deadline && vp_now() > relay->stop_deadline)
+        end(relay, "the process that read it did not finish");
+}
+
+static void stop(struct vp_source *source, const struct vp_sink *sink)
+{
+    (void)sink;
+    struct relay *relay = (struct relay *)source;
+    shutdown(relay->control, SHUT_WR);
+    relay->stop_deadline = vp_now() + STOP_LIMIT;
+}
+
+static void free_relay(struct vp_source *source)
+{
+    struct relay *relay = (struct relay *)source;
+    /* Safe at any moment: the kernel lets a held vCPU go when its tracer dies. */
+    kill(-relay->worker, SIGKILL);
+    kill(relay->worker, SIGKILL);
+    waitpid(relay->worker, NULL, 0);
+    close(relay->control);
+    close(source->fd);
+    vp_follower_free(relay->follower);
+    vp_vec_free(&relay->frames);
+    free(relay);
+}
+
+static _Noreturn void become_worker(const struct vp_guest_spec *spec, vp_relay_worker *worker,
+                                    struct vp_relay_link link)
+{
+    /* Out of the terminal's reach: Ctrl-Z must not stop a process that holds a vCPU. */
+    setsid();
+    static const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGTSTP};
+    for (size_t i = 0; i < VP_COUNT(ignored); i++)
+        signal(ignored[i], SIG_IGN);
+    vp_close_all_but((int[]){link.control, link.output}, 2);
+    worker(spec, link);
+    _exit(0);
+}
+
+struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worker *worker, uint32_t machine,
+                                struct vp_err *err)
+{
+    static const struct vp_source_ops ops = {prepare, describe, start, drain, stop, free_relay};
+    static const struct vp_follow_ops follow = {
+        .machine = on_machine, .sample = on_sample, .lost = on_lost, .note = on_note, .cost = on_cost};
+    int control[2] = {-1, -1}, output[2] = {-1, -1};
+    pid_t pid = -1;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) == 0 &&
+        pipe2(output, O_CLOEXEC) == 0 && fcntl(output[0], F_SETFL, O_NONBLOCK) == 0)
+        pid = fork();
+    if (pid == 0)
+        become_worker(spec, worker, (struct vp_relay_link){control[1], output[1]});
+    if (pid < 0) {
+        vp_err_set_errno(err, "raise the limits on processes and open files", "cannot start a helper for %s",
+                         spec->target);
+        vp_fd_drop(&control[0]);
+        vp_fd_drop(&output[0]);
+    }
+    vp_fd_drop(&control[1]);
+    vp_fd_drop(&output[1]);
+    if (pid < 0)
+        return NULL;
+    struct relay *relay = vp_new(struct relay);
+    relay->source = (struct vp_source){.ops = &ops, .machine = machine, .fd = output[0]};
+    relay->spec = spec;
+    relay->worker = pid;
+    relay->control = control[0];
+    relay->follower = vp_follower_new(&follow, relay, false);
+    return &relay->source;
+}

@@ -1,0 +1,33 @@
+/* relay.h: a guest as a source. Its work is done by other processes, which keep going or end cleanly
+ * whatever happens to the recorder. They send back a profile, which is not trusted, and is passed on under
+ * the guest's own name and number. */
+#pragma once
+
+#include "stream/source.h"
+
+/* The options of one --guest. */
+struct vp_guest_spec {
+    const char *kind, *target;
+    const char *name, *kernel, *root; /* NULL if not given */
+    uint32_t frequency;
+    uint32_t stack_bytes; /* 0: no stacks */
+};
+
+/* The worker's ends. A byte on `control` starts the recording, and its end of file stops it. */
+struct vp_relay_link {
+    int control, output;
+};
+
+typedef void vp_relay_worker(const struct vp_guest_spec *spec, struct vp_relay_link link);
+
+/* Forks the worker, in a session of its own and with no other descriptor. Borrows the spec. */
+struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worker *worker, uint32_t machine,
+                                struct vp_err *err);
+
+/* The worker calls one of these, once. `name` is the guest's own, or "". */
+void vp_relay_ready(struct vp_relay_link link, const char *name);
+void vp_relay_refuse(struct vp_relay_link link, const struct vp_err *err);
+
+enum vp_relay_order { VP_RELAY_START, VP_RELAY_STOP };
+/* Call it when `control` is readable. */
+enum vp_relay_order vp_relay_read_order(struct vp_relay_link link);

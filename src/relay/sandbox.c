@@ -1,0 +1,93 @@
+#include "relay/sandbox.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+enum { NOBODY = 65534 };
+
+void vp_close_all_but(const int *kept, size_t count)
+{
+    int null = open("/dev/null", O_RDWR);
+    DIR *folder = opendir("/proc/self/fd");
+    uint64_t fd;
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        bool keep =
+            !vp_parse_number(entry->d_name, 0, INT32_MAX, &fd) || (int)fd == dirfd(folder) || (int)fd == null;
+        for (size_t i = 0; i < count && !keep; i++)
+            keep = kept[i] == (int)fd;
+        if (!keep && (fd > STDERR_FILENO || dup2(null, (int)fd) < 0))
+            close((int)fd);
+    }
+    if (folder)
+        closedir(folder);
+    if (null > STDERR_FILENO)
+        close(null);
+}
+
+static bool drop_privileges(void)
+{
+    /* In a user namespace there may be no other id to take; the capabilities go all the same. */
+    if (geteuid() == 0 && setgroups(0, NULL) == 0 && setresgid(NOBODY, NOBODY, NOBODY) == 0 &&
+        setresuid(NOBODY, NOBODY, NOBODY) != 0 && errno != EINVAL && errno != EPERM)
+        return false;
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {{0}};
+    return syscall(SYS_capset, &header, none) == 0 && prctl(PR_SET_DUMPABLE, 0) == 0;
+}
+
+static int filter_system_calls(void)
+{
+    static const char *const allowed[] = {
+        "read",           "pread64",       "write",
+        "recvmsg",        "recvfrom",      "recv",
+        "sendto",         "send",          "ppoll",
+        "ppoll_time64",   "poll",          "close",
+        "lseek",          "_llseek",       "fstat",
+        "fstat64",        "newfstatat",    "fstatat64",
+        "statx",          "brk",           "munmap",
+        "mremap",         "madvise",       "futex",
+        "sysinfo",        "getrandom",     "getpid",
+        "gettid",         "clock_gettime", "clock_gettime64",
+        "rt_sigprocmask", "rt_sigreturn",  "restart_syscall",
+        "exit",           "exit_group",
+    };
+    static const char *const mapping[] = {"mmap", "mmap2", "mprotect"}, *const flags[] = {"fcntl", "fcntl64"};
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
+    if (!filter)
+        return -ENOMEM;
+    /* A call that this architecture lacks cannot be added, and stays forbidden. */
+    for (size_t i = 0; i < VP_COUNT(allowed); i++)
+        seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(allowed[i]), 0);
+    for (size_t i = 0; i < VP_COUNT(mapping); i++)
+        seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(mapping[i]), 1,
+                         SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
+    for (size_t i = 0; i < VP_COUNT(flags); i++)
+        seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(flags[i]), 1,
+                         SCMP_A1(SCMP_CMP_LE, F_GETFL));
+    int result = seccomp_load(filter);
+    seccomp_release(filter);
+    return result;
+}
+
+bool vp_sandbox_enter(struct vp_err *err)
+{
+#ifndef __SANITIZE_ADDRESS__
+    setrlimit(RLIMIT_DATA, &(struct rlimit){(rlim_t)2 << 30, (rlim_t)2 << 30});
+#endif
+    bool dropped = drop_privileges();
+    int cause = errno, result = filter_system_calls();
+    errno = result != 0 ? -result : cause;
+    return (dropped && result == 0) || vp_fail_errno(err, "use a kernel with seccomp filters",
+                                                     "cannot confine the process that reads the guest");
+}

@@ -1,0 +1,295 @@
+#include "source/perf/events.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "perfabi/open.h"
+#include "perfabi/records.h"
+
+enum { MAX_ATTACH_ROUNDS = 8 };
+
+struct target {
+    pid_t pid; /* a thread, -1 for all, or a cgroup's descriptor */
+    unsigned long flags;
+};
+
+static struct perf_event_attr dummy_attr(void)
+{
+    struct perf_event_attr attr = vp_perf_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+    attr.exclude_kernel = attr.exclude_hv = 1;
+    return attr;
+}
+
+static bool wanted_cpu(const struct vp_perf_events *events, uint32_t cpu)
+{
+    return !events->options->cpus || vp_cpuset_has(events->options->cpus, cpu);
+}
+
+/* A ring belongs to an event on ourselves, so that it outlives every thread that writes to it. */
+static bool add_ring(struct vp_perf_events *events, uint32_t cpu, bool sideband, size_t size)
+{
+    struct perf_event_attr attr = dummy_attr();
+    attr.disabled = attr.watermark = 1;
+    /* A new mapping wakes us at once, so that its file is opened before it can go. */
+    attr.wakeup_watermark = sideband ? 1 : (uint32_t)(size / 4);
+    int fd = vp_perf_open(&attr, 0, (int)cpu, 0);
+    if (fd < 0)
+        return false;
+    vp_vec_push(&events->ring_owners, fd);
+    struct vp_ring ring = {.cpu = cpu, .sideband = sideband};
+    if (!vp_ring_map(&ring, fd, size))
+        return false;
+    vp_vec_push(&events->rings, ring);
+    return epoll_ctl(events->poll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0;
+}
+
+static void close_rings(struct vp_perf_events *events)
+{
+    VP_EACH (ring, &events->rings)
+        vp_ring_unmap(ring);
+    VP_EACH (fd, &events->ring_owners)
+        close(*fd);
+    vp_vec_free(&events->rings);
+    vp_vec_free(&events->ring_owners);
+}
+
+/* Room for an eighth of a second, within 256 MiB for the whole machine. */
+static size_t wanted_ring_size(const struct vp_perf_events *events, unsigned cpus)
+{
+    const struct vp_perf_options *options = events->options;
+    uint64_t rate = (options->period ? 4000 : events->frequency) * events->counter_count;
+    uint64_t bytes = VP_MIN(rate * (options->stack_bytes + 64) / 8, VP_MIN(32 * VP_MIB, 256 * VP_MIB / cpus));
+    size_t size = options->ring_bytes ? 128 * VP_KIB : 512 * VP_KIB;
+    while (size * 3 / 2 < (options->ring_bytes ? options->ring_bytes : bytes))
+        size *= 2;
+    return size;
+}
+
+static bool open_rings(struct vp_perf_events *events, struct vp_err *err)
+{
+    struct vp_cpuset online;
+    vp_cpuset_online(&online);
+    for (uint32_t cpu = 0; events->options->cpus && cpu < VP_MAX_CPUS; cpu++)
+        if (wanted_cpu(events, cpu) && !vp_cpuset_has(&online, cpu))
+            return vp_fail(err, VP_E_USAGE, "see /sys/devices/system/cpu/online", "CPU %u is not online",
+                           cpu);
+    /* An ordinary user may lock only so much memory: halve the rings until they fit. */
+    for (size_t size = wanted_ring_size(events, vp_cpuset_count(&online)); size >= 128 * VP_KIB; size /= 2) {
+        bool added = true;
+        for (uint32_t cpu = 0; added && cpu < VP_MAX_CPUS; cpu++)
+            added = !vp_cpuset_has(&online, cpu) ||
+                    (add_ring(events, cpu, true, VP_MIN(size / 2, 512 * VP_KIB)) &&
+                     (!wanted_cpu(events, cpu) || add_ring(events, cpu, false, size)));
+        if (added)
+            return true;
+        if (events->ring_owners.count == events->rings.count) {
+            vp_perf_explain(err, "on this machine", false);
+            return false;
+        }
+        close_rings(events);
+    }
+    return vp_fail(err, VP_E_DENIED, "raise ulimit -l, or the sysctl kernel.perf_event_mlock_kb",
+                   "may not lock enough memory for the kernel's sample buffers");
+}
+
+static struct perf_event_attr sampling_attr(const struct vp_perf_events *events, size_t counter)
+{
+    const struct vp_perf_options *options = events->options;
+    struct perf_event_attr attr =
+        vp_perf_attr(events->counters[counter].type, events->counters[counter].config);
+    attr.disabled = 1;
+    attr.freq = options->period == 0;
+    attr.sample_period = attr.freq ? events->frequency : options->period;
+    /* With the period in each sample, a software event would fire at every occurrence. */
+    if (!attr.freq)
+        attr.sample_type &= ~(__u64)PERF_SAMPLE_PERIOD;
+    attr.exclude_kernel = attr.exclude_hv = events->user_only;
+    attr.read_format = PERF_FORMAT_LOST;
+    if (options->stack_bytes)
+        vp_perf_attr_add_stacks(&attr, options->stack_bytes);
+    return attr;
+}
+
+static struct perf_event_attr sideband_attr(const struct vp_perf_events *events)
+{
+    struct perf_event_attr attr = dummy_attr();
+    attr.disabled = events->options->scope == VP_PERF_COMMAND;
+    attr.mmap = attr.mmap2 = attr.build_id = attr.comm = attr.comm_exec = attr.task = 1;
+    return attr;
+}
+
+static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr, struct target target,
+                      uint32_t ring, uint32_t counter)
+{
+    attr.inherit = target.pid > 0 && !target.flags;
+    attr.enable_on_exec = events->options->scope == VP_PERF_COMMAND;
+    int fd = vp_perf_open(&attr, target.pid, (int)events->rings.at[ring].cpu, target.flags);
+    if (fd < 0)
+        return false;
+    vp_vec_push(&events->all, (struct vp_perf_event){.fd = fd, .ring = ring, .counter = counter});
+    uint64_t id;
+    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, events->ring_owners.at[ring]) != 0 ||
+        ioctl(fd, PERF_EVENT_IOC_ID, &id) != 0)
+        return false;
+    vp_map_put(&events->by_id, id, events->all.count);
+    return true;
+}
+
+static bool attach(struct vp_perf_events *events, struct target target)
+{
+    /* A process may join a cgroup long after it mapped its code: follow them all. */
+    struct target followed = target.flags ? (struct target){.pid = -1} : target;
+    for (uint32_t ring = 0; ring < events->rings.count; ring++) {
+        bool sideband = events->rings.at[ring].sideband;
+        if (sideband && !add_event(events, sideband_attr(events), followed, ring, 0))
+            return false;
+        for (uint32_t counter = 0; !sideband && counter < events->counter_count; counter++)
+            if (!add_event(events, sampling_attr(events, counter), target, ring, counter))
+                return false;
+    }
+    return true;
+}
+
+static bool attach_new_threads(struct vp_perf_events *events, size_t index, struct vp_map *seen,
+                               struct vp_err *err)
+{
+    uint32_t pid = events->processes.at[index];
+    bool asked_for = index < events->options->pids.count, fine = true;
+    vp_ids threads = {0};
+    vp_proc_threads(pid, &threads);
+    for (size_t i = 0; fine && i < threads.count; i++) {
+        if (vp_map_get(seen, threads.at[i]))
+            continue;
+        vp_map_put(seen, threads.at[i], 1);
+        if (attach(events, (struct target){.pid = (pid_t)threads.at[i]}) || errno == ESRCH)
+            continue;
+        if (!asked_for && (errno == EACCES || errno == EPERM)) {
+            events->denied_child = pid;
+            break;
+        }
+        VP_FREED char *what = vp_format("process %u", pid);
+        vp_perf_explain(err, what, false);
+        fine = false;
+    }
+    vp_vec_free(&threads);
+    return fine;
+}
+
+/* A thread that is born while we attach may or may not have inherited our events, so look again until no
+ * new one turns up. */
+static bool attach_processes(struct vp_perf_events *events, struct vp_err *err)
+{
+    struct vp_proc_status status;
+    VP_EACH (pid, &events->options->pids) {
+        if (!vp_proc_status(*pid, *pid, &status) || (status.state == 'Z' && status.threads <= 1))
+            return vp_fail(err, VP_E_GONE, "see what is running with ps", "there is no process %u", *pid);
+        vp_vec_push(&events->processes, vp_proc_process_of(*pid));
+    }
+    struct vp_map seen = {0};
+    bool fine = true;
+    for (size_t round = 0, before = SIZE_MAX; fine && round < MAX_ATTACH_ROUNDS && before != seen.count;
+         round++) {
+        before = seen.count;
+        vp_proc_add_descendants(&events->processes);
+        for (size_t i = 0; fine && i < events->processes.count; i++)
+            fine = attach_new_threads(events, i, &seen, err);
+        events->may_overlap |= round > 0 && before != seen.count;
+    }
+    vp_map_free(&seen);
+    return fine;
+}
+
+static int open_cgroup(const char *path)
+{
+    static const char *const mounts[] = {"/sys/fs/cgroup/perf_event/", "/sys/fs/cgroup/unified/",
+                                         "/sys/fs/cgroup/", ""};
+    for (size_t i = 0; i < VP_COUNT(mounts); i++) {
+        VP_FREED char *whole = vp_format("%s%s", mounts[i], path);
+        VP_CLOSED int fd = open(whole, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (fd >= 0 && faccessat(fd, "cgroup.procs", F_OK, 0) == 0)
+            return vp_fd_move(&fd);
+    }
+    return -1;
+}
+
+static bool attach_targets(struct vp_perf_events *events, struct vp_err *err)
+{
+    const struct vp_perf_options *options = events->options;
+    if (options->scope == VP_PERF_PROCESSES)
+        return attach_processes(events, err);
+    bool command = options->scope == VP_PERF_COMMAND;
+    struct target target = {.pid = command ? (pid_t)options->pids.at[0] : -1};
+    VP_CLOSED int cgroup = -1;
+    if (options->scope == VP_PERF_CGROUP) {
+        cgroup = open_cgroup(options->cgroup);
+        if (cgroup < 0)
+            return vp_fail(err, VP_E_GONE,
+                           "give a folder under /sys/fs/cgroup, or a path from /proc/PID/cgroup",
+                           "there is no cgroup '%s'", options->cgroup);
+        target = (struct target){cgroup, PERF_FLAG_PID_CGROUP};
+    }
+    if (attach(events, target))
+        return true;
+    vp_perf_explain(err, command ? "the command" : cgroup >= 0 ? "a cgroup" : "the whole system", !command);
+    return false;
+}
+
+static bool may_see_kernel(void)
+{
+    struct perf_event_attr attr = vp_perf_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+    VP_CLOSED int fd = vp_perf_open(&attr, 0, -1, 0);
+    return fd >= 0;
+}
+
+bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_options *options,
+                         struct vp_err *err)
+{
+    *events = (struct vp_perf_events){.options = options, .poll_fd = epoll_create1(EPOLL_CLOEXEC)};
+    if (events->poll_fd < 0)
+        return vp_fail_errno(err, NULL, "cannot wait for samples");
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    events->counter_count = VP_MAX(options->counter_count, 1u);
+    for (size_t i = 0; i < events->counter_count; i++)
+        if (!vp_perf_counter_choose(options->counter_count ? options->counters[i] : "cycles",
+                                    &events->counters[i], err))
+            return false;
+    int64_t most = vp_read_number("/proc/sys/kernel/perf_event_max_sample_rate", INT32_MAX);
+    events->frequency = VP_MIN(options->frequency, (uint64_t)most);
+    events->user_only = !may_see_kernel();
+    return open_rings(events, err) && attach_targets(events, err);
+}
+
+void vp_perf_events_enable(struct vp_perf_events *events, bool enable)
+{
+    VP_EACH (event, &events->all)
+        if (!events->rings.at[event->ring].sideband)
+            ioctl(event->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+uint64_t vp_perf_events_lost(const struct vp_perf_events *events, uint32_t ring)
+{
+    uint64_t total = 0, value_and_lost[2];
+    VP_EACH (event, &events->all)
+        if (event->ring == ring &&
+            read(event->fd, value_and_lost, sizeof value_and_lost) == sizeof value_and_lost)
+            total += value_and_lost[1];
+    return total;
+}
+
+void vp_perf_events_close(struct vp_perf_events *events)
+{
+    VP_EACH (event, &events->all)
+        close(event->fd);
+    close_rings(events);
+    vp_fd_drop(&events->poll_fd);
+    vp_vec_free(&events->all);
+    vp_vec_free(&events->processes);
+    vp_map_free(&events->by_id);
+}

@@ -1,0 +1,39 @@
+/* events.h: the perf events of one recording: for each target and CPU one per counter, and one for maps,
+ * forks and names. Those have rings of their own, so that a flood of samples cannot drop them. */
+#pragma once
+
+#include "base/map.h"
+#include "perfabi/counter.h"
+#include "perfabi/ring.h"
+#include "source/perf/perf.h"
+
+struct vp_perf_event {
+    int fd;
+    uint32_t ring, counter;
+    uint64_t throttled_since;
+};
+
+struct vp_perf_events {
+    const struct vp_perf_options *options;
+    struct vp_perf_counter counters[VP_MAX_COUNTERS];
+    size_t counter_count;
+    uint64_t frequency; /* as granted */
+    bool user_only;     /* we may not see the kernel */
+    bool may_overlap;   /* a thread may have inherited an event and also been given its own */
+
+    int poll_fd;
+    VP_VEC(struct vp_ring) rings;
+    VP_VEC(int) ring_owners;
+    VP_VEC(struct vp_perf_event) all;
+    struct vp_map by_id;   /* the kernel's id to an index + 1 */
+    vp_ids processes;      /* those that were attached to */
+    uint32_t denied_child; /* one that was running, and that we may not profile */
+};
+
+/* Sideband events run from now on; sampling waits for vp_perf_events_enable. Close it either way. */
+bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_options *options,
+                         struct vp_err *err) VP_MUST_USE;
+void vp_perf_events_enable(struct vp_perf_events *events, bool enable);
+/* What the kernel says that it dropped from this ring in all; 0 before Linux 6.0. */
+uint64_t vp_perf_events_lost(const struct vp_perf_events *events, uint32_t ring);
+void vp_perf_events_close(struct vp_perf_events *events);

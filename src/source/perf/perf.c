@@ -1,0 +1,287 @@
+#include "source/perf/perf.h"
+
+#include <inttypes.h>
+#include <sys/utsname.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "perfabi/open.h"
+#include "perfabi/records.h"
+#include "source/perf/events.h"
+#include "source/perf/survey.h"
+
+/* The kernel lifts a throttle at the next tick, and no tick is longer. */
+#define LONGEST_THROTTLE (10 * VP_MILLISECOND)
+#define LIVENESS_INTERVAL (50 * VP_MILLISECOND)
+
+struct perf_source {
+    struct vp_source source;
+    struct vp_perf_events events;
+    struct vp_perf_layout layout;
+    struct vp_survey survey;
+    const struct vp_sink *sink;
+    uint64_t *reported_lost; /* for each ring */
+    struct vp_map owners;    /* see is_duplicate */
+    bool sideband_lost, said_sideband_lost;
+    uint64_t liveness_checked;
+};
+
+static void emit_lost(struct perf_source *perf, const struct vp_ring *ring, uint64_t time, uint64_t count,
+                      enum vp_loss cause)
+{
+    if (count > 0)
+        vp_emit_lost(perf->sink,
+                     (struct vp_lost){time, count, perf->source.machine, ring->cpu, (uint8_t)cause});
+}
+
+static struct vp_perf_event *event_with_id(struct perf_source *perf, uint64_t id)
+{
+    uint64_t number = vp_map_get(&perf->events.by_id, id);
+    return number ? &perf->events.all.at[number - 1] : NULL;
+}
+
+static uint64_t owner_key(uint32_t tid, uint32_t ring, uint32_t counter)
+{
+    return (uint64_t)tid << 32 | ring * VP_MAX_COUNTERS | counter;
+}
+
+/* A thread with two events for one counter on one CPU would count twice: the first that fires owns it. */
+static bool is_duplicate(struct perf_source *perf, const struct vp_perf_event *event, uint32_t tid,
+                         uint64_t id)
+{
+    if (!perf->events.may_overlap)
+        return false;
+    uint64_t key = owner_key(tid, event->ring, event->counter), owner = vp_map_get(&perf->owners, key);
+    if (!owner)
+        vp_map_put(&perf->owners, key, id);
+    return owner && owner != id;
+}
+
+static void forget_owners(struct perf_source *perf, uint32_t tid)
+{
+    for (uint32_t ring = 0; perf->owners.count > 0 && ring < perf->events.rings.count; ring++)
+        for (uint32_t counter = 0; counter < perf->events.counter_count; counter++)
+            vp_map_remove(&perf->owners, owner_key(tid, ring, counter));
+}
+
+static void on_sample(struct perf_source *perf, struct vp_ring *ring, const struct perf_event_header *record,
+                      struct vp_event *out)
+{
+    uint64_t id = 0;
+    const struct vp_perf_event *event =
+        vp_perf_parse_sample(record, &perf->layout, &id, out) ? event_with_id(perf, id) : NULL;
+    if (!event) {
+        emit_lost(perf, ring, out->time, 1, VP_LOSS_BAD_RECORD);
+    } else if (!is_duplicate(perf, event, out->tid, id)) {
+        out->raw.counter = event->counter;
+        vp_emit(perf->sink, out);
+    }
+}
+
+static void on_throttle(struct perf_source *perf, struct vp_ring *ring,
+                        const struct perf_event_header *record)
+{
+    struct vp_cursor body = vp_perf_body(record);
+    uint64_t time = vp_cursor_u64(&body);
+    struct vp_perf_event *event = event_with_id(perf, vp_cursor_u64(&body));
+    if (!event)
+        return;
+    uint64_t since = event->throttled_since, rate = perf->events.frequency;
+    event->throttled_since = record->type == PERF_RECORD_THROTTLE ? time : 0;
+    if (since == 0)
+        return;
+    if (rate == 0 && vp_perf_counter_is_clock(&perf->events.counters[event->counter]))
+        rate = VP_SECOND / VP_MAX(perf->layout.fixed_period, 10 * VP_MICROSECOND);
+    uint64_t missed = VP_MIN(time - since, LONGEST_THROTTLE) * rate / VP_SECOND;
+    emit_lost(perf, ring, time, VP_MAX(missed, 1u), VP_LOSS_THROTTLED);
+}
+
+static void on_lost(struct perf_source *perf, struct vp_ring *ring, const struct perf_event_header *record,
+                    uint64_t time)
+{
+    struct vp_cursor body = vp_perf_body(record);
+    if (record->type == PERF_RECORD_LOST)
+        vp_cursor_u64(&body); /* id */
+    uint64_t count = vp_cursor_u64(&body);
+    perf->sideband_lost |= ring->sideband;
+    if (ring->sideband)
+        return;
+    perf->reported_lost[ring - perf->events.rings.at] += count;
+    emit_lost(perf, ring, time, count, VP_LOSS_RING_FULL);
+}
+
+static void on_record(void *context, struct vp_ring *ring, const struct perf_event_header *record,
+                      uint64_t time)
+{
+    struct perf_source *perf = context;
+    struct vp_event event = {.machine = perf->source.machine, .time = time};
+    if (record->type == PERF_RECORD_SAMPLE) {
+        on_sample(perf, ring, record, &event);
+    } else if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES) {
+        on_lost(perf, ring, record, time);
+    } else if (record->type == PERF_RECORD_THROTTLE || record->type == PERF_RECORD_UNTHROTTLE) {
+        on_throttle(perf, ring, record);
+    } else if (vp_perf_parse_sideband(record, &event)) {
+        if (event.kind == VP_EVENT_MAP)
+            vp_survey_complete_mapping(&perf->survey, event.tid, &event.map);
+        else if (event.kind == VP_EVENT_EXIT)
+            forget_owners(perf, event.tid);
+        vp_emit(perf->sink, &event);
+    }
+}
+
+static void survey_processes(struct perf_source *perf)
+{
+    const struct vp_perf_options *options = perf->events.options;
+    vp_ids pids = {0};
+    if (options->scope == VP_PERF_SYSTEM || options->scope == VP_PERF_CGROUP) {
+        vp_proc_processes(&pids);
+    } else {
+        VP_EACH (pid, options->scope == VP_PERF_COMMAND ? &options->pids : &perf->events.processes)
+            vp_vec_push(&pids, *pid);
+        vp_proc_add_descendants(&pids);
+    }
+    VP_EACH (pid, &pids)
+        vp_survey_process(&perf->survey, *pid, perf->sink);
+    vp_vec_free(&pids);
+}
+
+static void note(struct perf_source *perf, char *owned_text, const char *remedy)
+{
+    vp_emit_note(perf->sink, perf->source.machine, owned_text, remedy);
+    free(owned_text);
+}
+
+static void describe_events(struct perf_source *perf)
+{
+    const struct vp_perf_events *events = &perf->events;
+    const struct vp_perf_options *options = events->options;
+    struct utsname system = {0};
+    uname(&system);
+    uint32_t cpus = 0;
+    VP_EACH (ring, &events->rings)
+        cpus += !ring->sideband;
+    vp_emit(perf->sink, &(struct vp_event){.kind = VP_EVENT_MACHINE,
+                                           .machine = perf->source.machine,
+                                           .description = {"host", "host", system.release, "perf events",
+                                                           cpus, (uint32_t)events->frequency}});
+    for (uint32_t i = 0; i < events->counter_count; i++) {
+        const struct vp_perf_counter *counter = &events->counters[i];
+        struct vp_counter description = {counter->name, counter->requested, counter->fallback_reason,
+                                         events->frequency, options->period};
+        vp_emit(perf->sink, &(struct vp_event){.kind = VP_EVENT_COUNTER, .counter = {i, description}});
+    }
+    if (events->user_only)
+        note(perf,
+             vp_format("time in the kernel is left out, as kernel.perf_event_paranoid is %d",
+                       vp_perf_paranoid_level()),
+             "run as root, or set it to 1");
+    if (events->frequency < options->frequency)
+        note(perf, vp_format("the rate is lowered to %" PRIu64 " Hz, the kernel's limit", events->frequency),
+             "raise the sysctl kernel.perf_event_max_sample_rate");
+    if (events->denied_child)
+        note(perf, vp_format("the child process %u is left out: it is another user's", events->denied_child),
+             "run as root");
+}
+
+static void describe(struct vp_source *source, const struct vp_sink *sink)
+{
+    struct perf_source *perf = (struct perf_source *)source;
+    perf->sink = sink;
+    describe_events(perf);
+    if (!perf->events.user_only)
+        vp_survey_kernel(&perf->survey, sink);
+    if (perf->events.options->scope == VP_PERF_COMMAND)
+        return;
+    /* What changes during the survey is in the sideband rings, and is applied on top of it. */
+    vp_rings_drain(perf->events.rings.at, perf->events.rings.count, vp_now(), on_record, perf);
+    survey_processes(perf);
+}
+
+static void start(struct vp_source *source)
+{
+    struct perf_source *perf = (struct perf_source *)source;
+    if (perf->events.options->scope != VP_PERF_COMMAND)
+        vp_perf_events_enable(&perf->events, true);
+}
+
+static bool any_target_alive(const struct perf_source *perf)
+{
+    struct vp_proc_status status;
+    for (size_t i = 0; i < perf->events.options->pids.count; i++) {
+        uint32_t pid = perf->events.processes.at[i];
+        if (vp_proc_status(pid, pid, &status) && (status.state != 'Z' || status.threads > 1))
+            return true;
+    }
+    return false;
+}
+
+static void drain(struct vp_source *source, const struct vp_sink *sink)
+{
+    struct perf_source *perf = (struct perf_source *)source;
+    uint64_t now = vp_now();
+    if (!perf->events.user_only)
+        vp_survey_kernel(&perf->survey, sink);
+    vp_rings_drain(perf->events.rings.at, perf->events.rings.count, now, on_record, perf);
+    if (perf->sideband_lost) {
+        if (!perf->said_sideband_lost)
+            vp_emit_note(sink, source->machine,
+                         "the kernel dropped records of processes and mappings, so these were read again; "
+                         "some short-lived code may be unnamed",
+                         "raise --buffer-size");
+        perf->said_sideband_lost = true;
+        perf->sideband_lost = false;
+        survey_processes(perf);
+    }
+    if (perf->events.options->scope == VP_PERF_PROCESSES &&
+        now - perf->liveness_checked > LIVENESS_INTERVAL) {
+        perf->liveness_checked = now;
+        source->finishes = !any_target_alive(perf);
+    }
+}
+
+static void stop(struct vp_source *source, const struct vp_sink *sink)
+{
+    struct perf_source *perf = (struct perf_source *)source;
+    vp_perf_events_enable(&perf->events, false);
+    drain(source, sink);
+    /* A loss is announced by the next record that fits, so the last one never is. */
+    for (uint32_t i = 0; i < perf->events.rings.count; i++) {
+        uint64_t lost = perf->events.rings.at[i].sideband ? 0 : vp_perf_events_lost(&perf->events, i);
+        if (lost > perf->reported_lost[i])
+            emit_lost(perf, &perf->events.rings.at[i], vp_now(), lost - perf->reported_lost[i],
+                      VP_LOSS_RING_FULL);
+    }
+    source->ended = true;
+}
+
+static void free_source(struct vp_source *source)
+{
+    struct perf_source *perf = (struct perf_source *)source;
+    vp_perf_events_close(&perf->events);
+    vp_survey_free(&perf->survey);
+    vp_map_free(&perf->owners);
+    free(perf->reported_lost);
+    free(perf);
+}
+
+struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uint32_t machine,
+                                      struct vp_err *err)
+{
+    static const struct vp_source_ops ops = {
+        .describe = describe, .start = start, .drain = drain, .stop = stop, .free = free_source};
+    struct perf_source *perf = vp_new(struct perf_source);
+    if (!vp_perf_events_open(&perf->events, options, err)) {
+        free_source(&perf->source);
+        return NULL;
+    }
+    perf->source = (struct vp_source){.ops = &ops, .machine = machine, .fd = perf->events.poll_fd};
+    perf->survey.machine = machine;
+    perf->reported_lost = vp_alloc(perf->events.rings.count, sizeof *perf->reported_lost);
+    perf->layout = (struct vp_perf_layout){
+        .has_stacks = options->stack_bytes > 0,
+        .fixed_period = options->period,
+        .max_chain = (size_t)vp_read_number("/proc/sys/kernel/perf_event_max_stack", PERF_MAX_STACK_DEPTH),
+    };
+    return &perf->source;
+}

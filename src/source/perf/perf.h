@@ -1,0 +1,31 @@
+/* perf.h: this machine as a source, through perf_event_open. */
+#pragma once
+
+#include "base/cpuset.h"
+#include "base/proc.h"
+#include "stream/source.h"
+
+enum vp_perf_scope {
+    VP_PERF_COMMAND,   /* pids[0] is our child, and recording starts when it calls exec */
+    VP_PERF_PROCESSES, /* with their threads and descendants */
+    VP_PERF_SYSTEM,
+    VP_PERF_CGROUP,
+};
+
+enum { VP_MAX_COUNTERS = 16, VP_DEFAULT_STACK_BYTES = 32768, VP_MAX_STACK_BYTES = 65528 };
+
+struct vp_perf_options {
+    enum vp_perf_scope scope;
+    vp_ids pids;
+    const char *cgroup;
+    const struct vp_cpuset *cpus; /* NULL: all */
+    const char *counters[VP_MAX_COUNTERS];
+    size_t counter_count;       /* 0: cycles */
+    uint64_t frequency, period; /* one of them is 0 */
+    uint32_t stack_bytes;       /* 0: no stacks */
+    size_t ring_bytes;          /* for each CPU; 0: what fits the rate and the limits */
+};
+
+/* Borrows the options. */
+struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uint32_t machine,
+                                      struct vp_err *err);

@@ -1,0 +1,124 @@
+#include "source/perf/survey.h"
+
+#include <fcntl.h>
+#include <sys/auxv.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/proc.h"
+#include "base/text.h"
+
+void vp_survey_complete_mapping(struct vp_survey *survey, uint32_t tid, struct vp_mapping *map)
+{
+    if (strcmp(map->path, "[vdso]") != 0 || map->length > VP_MIB)
+        return;
+    bool narrow = map->start <= UINT32_MAX;
+    struct vp_buffer *image = &survey->vdso[narrow];
+    if (image->count == 0) {
+        /* Ours is the same, if it is of the same width, and cannot exit under us. */
+        bool like_ours = narrow == (sizeof(void *) == 4);
+        VP_FREED char *path = vp_format("/proc/%u/mem", like_ours ? (uint32_t)getpid() : tid);
+        VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
+        uint8_t *room = vp_buffer_room(image, (size_t)map->length);
+        if (vp_read_at(memory, like_ours ? getauxval(AT_SYSINFO_EHDR) : map->start, room,
+                       (size_t)map->length) &&
+            memcmp(room, "\177ELF", 4) == 0)
+            image->count = (size_t)map->length;
+    }
+    if (image->count == map->length) {
+        map->content = image->at;
+        map->offset = 0;
+    }
+}
+
+static bool survey_mappings(struct vp_survey *survey, struct vp_event *event, const struct vp_sink *sink)
+{
+    VP_FREED char *text = vp_proc_maps(event->pid, event->tid);
+    if (!text || !*text)
+        return false;
+    struct vp_proc_region region;
+    event->kind = VP_EVENT_MAP;
+    for (char *rest = text; vp_proc_next_region(&rest, &region);) {
+        if (region.permissions[2] != 'x')
+            continue;
+        event->map = (struct vp_mapping){.start = region.start,
+                                         .length = region.end - region.start,
+                                         .offset = region.offset,
+                                         .path = region.path,
+                                         .device = region.device,
+                                         .inode = region.inode};
+        vp_survey_complete_mapping(survey, event->tid, &event->map);
+        vp_emit(sink, event);
+    }
+    return true;
+}
+
+void vp_survey_process(struct vp_survey *survey, uint32_t pid, const struct vp_sink *sink)
+{
+    struct vp_proc_status status;
+    if (!vp_proc_status(pid, pid, &status))
+        return;
+    struct vp_event event = {.kind = VP_EVENT_EXEC,
+                             .machine = survey->machine,
+                             .time = vp_now(),
+                             .pid = pid,
+                             .tid = pid,
+                             .name = status.name};
+    vp_emit(sink, &event);
+    vp_ids threads = {0};
+    vp_proc_threads(pid, &threads);
+    bool mapped = false;
+    VP_EACH (tid, &threads) {
+        event.tid = *tid;
+        if (*tid != pid && vp_proc_status(pid, *tid, &status)) {
+            event.kind = VP_EVENT_NAME;
+            event.name = status.name;
+            vp_emit(sink, &event);
+        }
+        /* A main thread that has exited shows no mappings, while the others still do. */
+        mapped = mapped || survey_mappings(survey, &event, sink);
+    }
+    vp_vec_free(&threads);
+}
+
+/* /proc/modules less what changes all the time: "NAME SIZE 0xADDRESS" on each line. */
+static char *read_modules(void)
+{
+    VP_FREED char *text = vp_read_text("/proc/modules", 16 * VP_MIB);
+    struct vp_buffer kept = {0};
+    for (char *rest = text, *line; (line = vp_next_line(&rest));) {
+        const char *size = strchr(line, ' '), *after_size = size ? strchr(size + 1, ' ') : NULL;
+        const char *address = after_size ? strstr(after_size, " 0x") : NULL;
+        if (!address)
+            continue;
+        vp_buffer_put(&kept, line, (size_t)(after_size - line));
+        vp_buffer_put(&kept, address, 1 + strcspn(address + 1, " "));
+        vp_buffer_put(&kept, "\n", 1);
+    }
+    return vp_buffer_text(&kept);
+}
+
+void vp_survey_kernel(struct vp_survey *survey, const struct vp_sink *sink)
+{
+    /* Loading or removing a module is a device event, and their count is far cheaper to read. */
+    int64_t device_events = vp_read_number("/sys/kernel/uevent_seqnum", -1);
+    if (survey->modules && device_events == survey->device_events)
+        return;
+    survey->device_events = device_events;
+    VP_FREED char *before = survey->modules;
+    survey->modules = read_modules();
+    if (before && strcmp(before, survey->modules) == 0)
+        return;
+    VP_FREED char *symbols = vp_read_text("/proc/kallsyms", 256 * VP_MIB);
+    vp_emit(sink, &(struct vp_event){.kind = VP_EVENT_KERNEL,
+                                     .machine = survey->machine,
+                                     .time = vp_now(),
+                                     .kernel = {symbols ? symbols : "", survey->modules}});
+}
+
+void vp_survey_free(struct vp_survey *survey)
+{
+    vp_buffer_free(&survey->vdso[0]);
+    vp_buffer_free(&survey->vdso[1]);
+    free(survey->modules);
+}

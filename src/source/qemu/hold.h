@@ -1,0 +1,21 @@
+/* hold.h: stops one thread of another process for a moment. Its process's other threads, and its signals,
+ * are not disturbed. The kernel lets it go if we die; and should we be stopped, a timer continues us. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+#include <time.h>
+
+struct vp_holder {
+    timer_t watchdog;
+    pid_t thread;
+    int signal; /* that the thread was about to take */
+};
+
+bool vp_holder_init(struct vp_holder *holder);
+
+enum vp_hold { VP_HOLD_TAKEN, VP_HOLD_STOPPED /* by someone else: it is left so */, VP_HOLD_FAILED };
+
+/* Call vp_hold_end if and only if it was taken. */
+enum vp_hold vp_hold_begin(struct vp_holder *holder, pid_t process, pid_t thread);
+void vp_hold_end(struct vp_holder *holder);

@@ -1,0 +1,302 @@
+#include "source/qemu/qemu.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/uio.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/proc.h"
+#include "relay/probe.h"
+#include "source/qemu/emulator.h"
+#include "source/qemu/hold.h"
+#include "source/qemu/qmp.h"
+
+#define FIRST_RETRY (100 * VP_MILLISECOND)
+#define LAST_RETRY (4 * VP_SECOND)
+
+struct vcpu {
+    int index;    /* QEMU's; -1 for a gap */
+    pid_t thread; /* as we see it; 0 if we do not */
+    struct vp_emulated_cpu where;
+    uint64_t retry_at, retry_interval;
+};
+
+struct qemu {
+    struct vp_hv hv;
+    struct vp_qmp qmp;
+    struct vp_guest_memory process;
+    struct vp_holder holder;
+    bool emulated, may_hold, encrypted;
+    bool status_stale, devices_stale, was_reset;
+    VP_VEC(struct vcpu) vcpus;
+    struct vcpu *asked;
+    uint64_t last_reset;
+};
+
+static void note(struct qemu *qemu, const char *text, const char *remedy)
+{
+    qemu->hv.listener.note(qemu->hv.listener.context, text, remedy);
+}
+
+static bool read_process(void *context, uint64_t address, void *out, size_t count)
+{
+    const struct qemu *qemu = context;
+    /* One copy instead of two, where our pointers are as wide as QEMU's. */
+    struct iovec ours = {out, count}, theirs = {(void *)(uintptr_t)address, count};
+    return (address == (uintptr_t)address &&
+            process_vm_readv(qemu->qmp.peer, &ours, 1, &theirs, 1, 0) == (ssize_t)count) ||
+           vp_read_at(qemu->hv.memory_fd, address, out, count);
+}
+
+static bool read_through_monitor(void *context, uint64_t address, void *out, size_t count)
+{
+    struct qemu *qemu = context;
+    size_t skipped = address % 8, word_count = (skipped + count + 7) / 8;
+    VP_FREED uint64_t *words = vp_alloc(word_count, sizeof *words);
+    VP_FREED char *text = vp_qmp_human(&qemu->qmp, -1, "xp /%zugx 0x%" PRIx64, word_count, address - skipped);
+    if (!text || !vp_monitor_parse_words(text, words, word_count))
+        return false;
+    memcpy(out, (char *)words + skipped, count);
+    return true;
+}
+
+/* Through the map even when the monitor reads for us: to read a device's registers could upset it. */
+static bool read_ram(void *context, uint64_t address, void *out, size_t count)
+{
+    struct qemu *qemu = context;
+    struct vp_guest_memory monitor = {read_through_monitor, qemu};
+    return vp_ram_read(&qemu->hv.ram, qemu->hv.memory_fd >= 0 ? &qemu->process : &monitor, address, out,
+                       count);
+}
+
+static void map_ram(struct qemu *qemu)
+{
+    VP_FREED char *tree = vp_qmp_human(&qemu->qmp, -1, "info mtree -f");
+    if (!tree)
+        return;
+    struct vp_ram_map found, *ram = &qemu->hv.ram;
+    vp_monitor_parse_ram(tree, &found);
+    ram->count = 0;
+    for (struct vp_ram_region *region = found.regions; region < found.regions + found.count; region++) {
+        region->host_address = region->start;
+        if (qemu->hv.memory_fd >= 0) {
+            VP_FREED char *answer = vp_qmp_human(&qemu->qmp, -1, "gpa2hva 0x%" PRIx64, region->start);
+            region->host_address = answer ? vp_monitor_parse_host_address(answer) : 0;
+        }
+        if (region->host_address || qemu->hv.memory_fd < 0)
+            ram->regions[ram->count++] = *region;
+    }
+}
+
+static bool list_vcpus(struct qemu *qemu)
+{
+    VP_JSON list = vp_qmp_call(&qemu->qmp, "query-cpus-fast", NULL);
+    if (json_array_size(list) == 0)
+        return false;
+    qemu->vcpus.count = 0;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_int_t index = json_integer_value(json_object_get(json_array_get(list, i), "cpu-index"));
+        json_int_t thread = json_integer_value(json_object_get(json_array_get(list, i), "thread-id"));
+        if (index < 0 || index >= VP_MAX_VCPUS)
+            continue;
+        while (qemu->vcpus.count <= (size_t)index)
+            vp_vec_push(&qemu->vcpus, (struct vcpu){.index = -1});
+        qemu->vcpus.at[index] = (struct vcpu){
+            .index = (int)index,
+            .thread = (pid_t)vp_proc_thread_by_inner_id((uint32_t)qemu->qmp.peer, (uint32_t)thread)};
+    }
+    qemu->hv.vcpus = (uint32_t)qemu->vcpus.count;
+    return qemu->vcpus.count > 0;
+}
+
+static void on_event(void *context, const char *name)
+{
+    static const char *const plugging[] = {"DEVICE_DELETED", "ACPI_DEVICE_OST", "MEMORY_DEVICE_SIZE_CHANGE"};
+    static const char *const pausing[] = {"STOP", "RESUME", "SUSPEND", "WAKEUP", "SHUTDOWN", "RESET"};
+    struct qemu *qemu = context;
+    for (size_t i = 0; i < VP_COUNT(plugging); i++)
+        qemu->devices_stale |= strcmp(name, plugging[i]) == 0;
+    for (size_t i = 0; i < VP_COUNT(pausing); i++)
+        qemu->status_stale |= strcmp(name, pausing[i]) == 0;
+    qemu->was_reset |= strcmp(name, "RESET") == 0;
+}
+
+static bool update(struct vp_hv *hv, struct vp_err *err)
+{
+    struct qemu *qemu = (struct qemu *)hv;
+    vp_qmp_poll(&qemu->qmp);
+    if (qemu->was_reset) {
+        qemu->was_reset = false;
+        /* The firmware may reset once more before a kernel is there. */
+        if (vp_now() - qemu->last_reset > VP_SECOND)
+            note(qemu, "it rebooted; the recording goes on", "");
+        qemu->last_reset = vp_now();
+        hv->listener.reset(hv->listener.context);
+    }
+    if (qemu->devices_stale) {
+        qemu->devices_stale = !list_vcpus(qemu);
+        map_ram(qemu);
+        hv->listener.changed(hv->listener.context);
+    }
+    if (qemu->status_stale) {
+        qemu->status_stale = false;
+        VP_JSON status = vp_qmp_call(&qemu->qmp, "query-status", NULL);
+        qemu->status_stale |= !status;
+        hv->running = json_is_true(json_object_get(status, "running"));
+    }
+    return !qemu->qmp.closed || vp_fail(err, VP_E_GONE, NULL, "QEMU has quit, so the guest's part ends here");
+}
+
+static bool ask_monitor(void *context, struct vp_qemu_cpu *out)
+{
+    struct qemu *qemu = context;
+    VP_FREED char *text = vp_qmp_human(&qemu->qmp, qemu->asked->index, "info registers");
+    return text && vp_monitor_parse_registers(text, out);
+}
+
+static bool is_located(struct qemu *qemu, struct vcpu *vcpu)
+{
+    if (vcpu->where.registers || !qemu->may_hold || !vcpu->thread || vp_now() < vcpu->retry_at)
+        return vcpu->where.registers != 0;
+    struct vp_emulator_access access = {qemu->qmp.peer, qemu->process, &qemu->hv.ram, ask_monitor, qemu};
+    bool found = vp_emulator_find(&access, &vcpu->where);
+    vcpu->retry_interval = VP_MIN(vcpu->retry_interval * 3 / 2 + FIRST_RETRY, LAST_RETRY);
+    vcpu->retry_at = vp_now() + vcpu->retry_interval;
+    return found;
+}
+
+static void set_state(const struct qemu *qemu, const struct vp_qemu_cpu *cpu,
+                      const struct vp_capture_plan *plan, struct vp_vcpu_state *state)
+{
+    vp_qemu_cpu_to_state(cpu, state);
+    state->flags |= (qemu->emulated ? VP_VCPU_PC_LAGS : 0) | (qemu->encrypted ? VP_VCPU_ENCRYPTED : 0);
+    /* The emulator changes the privilege level and the ip one after the other, and may be caught between.
+     * In 64-bit Linux the address decides. */
+    if (qemu->emulated && plan->current_task && cpu->long_mode && !cpu->nested)
+        state->flags = (state->flags & ~(uint32_t)VP_VCPU_USER) | (cpu->ip >> 63 ? 0 : VP_VCPU_USER);
+}
+
+static enum vp_hv_result snapshot_held(struct qemu *qemu, const struct vcpu *vcpu,
+                                       const struct vp_capture_plan *plan, uint32_t stack_bytes,
+                                       struct vp_snapshot *out)
+{
+    struct vp_qemu_cpu cpu;
+    if (!vp_emulator_read(&qemu->process, &vcpu->where, &cpu))
+        return VP_HV_FAILED;
+    set_state(qemu, &cpu, plan, &out->state);
+    if (!cpu.nested && vp_capture_is_halted(&qemu->hv.memory, &out->state)) {
+        out->state.flags |= VP_VCPU_HALTED;
+        vp_capture(&qemu->hv.memory, plan, 0, out);
+        return VP_HV_TAKEN;
+    }
+    uint64_t began = vp_now();
+    enum vp_hold hold = vp_hold_begin(&qemu->holder, qemu->qmp.peer, vcpu->thread);
+    if (hold == VP_HOLD_STOPPED)
+        return VP_HV_ABSENT;
+    /* With a debugger attached there is no hold, but still an address. */
+    if (hold == VP_HOLD_TAKEN && vp_emulator_read(&qemu->process, &vcpu->where, &cpu)) {
+        set_state(qemu, &cpu, plan, &out->state);
+        out->state.flags |= VP_VCPU_HELD;
+    }
+    vp_capture(&qemu->hv.memory, plan, stack_bytes, out);
+    if (hold == VP_HOLD_TAKEN) {
+        vp_hold_end(&qemu->holder);
+        qemu->hv.pause_time += vp_now() - began;
+        qemu->hv.pauses++;
+    }
+    return VP_HV_TAKEN;
+}
+
+static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struct vp_capture_plan *plan,
+                                  uint32_t stack_bytes, struct vp_snapshot *out)
+{
+    struct qemu *qemu = (struct qemu *)hv;
+    struct vcpu *vcpu = qemu->asked = &qemu->vcpus.at[number];
+    if (vcpu->index < 0)
+        return VP_HV_ABSENT;
+    if (is_located(qemu, vcpu))
+        return snapshot_held(qemu, vcpu, plan, stack_bytes, out);
+    struct vp_qemu_cpu cpu;
+    if (!ask_monitor(qemu, &cpu))
+        return qemu->qmp.closed ? VP_HV_ABSENT : VP_HV_FAILED;
+    set_state(qemu, &cpu, plan, &out->state);
+    vp_capture(&hv->memory, plan, stack_bytes, out);
+    return VP_HV_TAKEN;
+}
+
+static void choose_method(struct qemu *qemu)
+{
+    /* A proxy may be what listens on the socket: QEMU is the process that has the vCPUs' threads. */
+    VP_FREED char *path = vp_format("/proc/%d/mem", qemu->qmp.peer);
+    if (qemu->vcpus.at[qemu->vcpus.count - 1].thread)
+        qemu->hv.memory_fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool direct = qemu->hv.memory_fd >= 0;
+    VP_FREED char *translator = vp_qmp_human(&qemu->qmp, -1, "info jit");
+    VP_JSON sev = vp_qmp_call(&qemu->qmp, "query-sev", NULL);
+    qemu->encrypted = json_is_true(json_object_get(sev, "enabled"));
+    qemu->emulated = translator && strstr(translator, "Translation buffer");
+    qemu->may_hold = direct && qemu->emulated && vp_holder_init(&qemu->holder);
+    qemu->hv.method = qemu->may_hold ? "vCPU threads held, memory read directly"
+                      : direct       ? "registers through QMP, memory read directly"
+                                     : "registers and memory through QMP";
+    if (!direct)
+        note(qemu,
+             "QEMU's process may not be traced, so it is read through QMP, more slowly and without stacks",
+             "run as root, or as QEMU's user with kernel.yama.ptrace_scope=0");
+    else if (!qemu->may_hold)
+        note(qemu, "its vCPUs run in hardware and are not held, so its samples have no stacks",
+             "run virtprof-agent in the guest");
+}
+
+static void detach(struct vp_hv *hv)
+{
+    struct qemu *qemu = (struct qemu *)hv;
+    vp_qmp_close(&qemu->qmp);
+    vp_fd_drop(&hv->memory_fd);
+    vp_vec_free(&qemu->vcpus);
+    free(qemu);
+}
+
+static bool inspect(struct qemu *qemu, const char *socket, struct vp_err *err)
+{
+    if (!list_vcpus(qemu))
+        return vp_fail(err, VP_E_UNSUPPORTED,
+                       "give the QMP socket of a virtual machine, in QEMU 2.12 or later", "%s lists no vCPUs",
+                       socket);
+    struct vp_qemu_cpu cpu;
+    qemu->asked = &qemu->vcpus.at[qemu->vcpus.count - 1];
+    if (!ask_monitor(qemu, &cpu))
+        return vp_fail(err, VP_E_UNSUPPORTED, "only x86 guests can be sampled from outside",
+                       "%s shows no x86 registers", socket);
+    VP_JSON name = vp_qmp_call(&qemu->qmp, "query-name", NULL);
+    const char *text = json_string_value(json_object_get(name, "name"));
+    snprintf(qemu->hv.name, sizeof qemu->hv.name, "%s", text ? text : "");
+    choose_method(qemu);
+    map_ram(qemu);
+    return update(&qemu->hv, err);
+}
+
+static struct vp_hv *attach(const char *socket, const struct vp_hv_listener *listener, struct vp_err *err)
+{
+    struct qemu *qemu = vp_new(struct qemu);
+    qemu->hv.listener = *listener;
+    qemu->hv.memory = (struct vp_guest_memory){read_ram, qemu};
+    qemu->hv.memory_fd = -1;
+    qemu->process = (struct vp_guest_memory){read_process, qemu};
+    qemu->qmp = (struct vp_qmp){.on_event = on_event, .context = qemu};
+    qemu->status_stale = true;
+    if (!vp_qmp_connect(&qemu->qmp, socket, err) || !inspect(qemu, socket, err)) {
+        detach(&qemu->hv);
+        return NULL;
+    }
+    qemu->hv.event_fd = qemu->qmp.fd;
+    return &qemu->hv;
+}
+
+void vp_qemu_worker(const struct vp_guest_spec *spec, struct vp_relay_link link)
+{
+    static const struct vp_hv_ops ops = {attach, update, snapshot, detach};
+    vp_probe_run(&ops, spec, link);
+}

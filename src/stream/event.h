@@ -1,0 +1,99 @@
+/* event.h: what every source yields. The events of one machine come in time order. Pointers are borrowed
+ * until the sink returns. */
+#pragma once
+
+#include "base/registers.h"
+#include "stream/sample.h"
+
+/* The numbers are stored in event tapes. */
+enum vp_event_kind {
+    /* Raw: the tracker follows these, and turns raw samples into named ones. */
+    VP_EVENT_RAW_SAMPLE,
+    VP_EVENT_MAP,
+    VP_EVENT_FORK,
+    VP_EVENT_EXEC, /* also: all that was known of this process is void, and its mappings follow */
+    VP_EVENT_EXIT,
+    VP_EVENT_NAME,
+    VP_EVENT_KERNEL,
+    /* These go into the profile as they are. */
+    VP_EVENT_MACHINE,
+    VP_EVENT_COUNTER,
+    VP_EVENT_LOST,
+    VP_EVENT_NOTE,
+    VP_EVENT_SAMPLE,
+    VP_EVENT_COST,
+    VP_EVENT_CLOCK,
+};
+
+struct vp_raw_sample {
+    uint64_t address, weight;
+    uint32_t cpu, counter;
+    uint8_t mode;
+    bool has_stacks, kernel_chain_cut;
+    bool in_guest;                /* the address is a virtual machine's, and `mode` the guest's */
+    const uint64_t *kernel_chain; /* the sampled address, then return addresses */
+    size_t kernel_depth;
+    struct vp_registers user; /* VP_ABI_NONE for a kernel thread */
+    const uint8_t *stack;     /* from the user's stack pointer up */
+    size_t stack_length;
+};
+
+struct vp_mapping {
+    uint64_t start, length, offset;
+    const char *path;
+    /* The file is known by its build id if there is one, else by these. */
+    struct vp_build_id build_id;
+    uint64_t device, inode, generation;
+    const uint8_t *content; /* for the vDSO, which has no file: `length` bytes */
+};
+
+struct vp_event {
+    enum vp_event_kind kind;
+    uint32_t machine;
+    uint64_t time;
+    uint32_t pid, tid; /* of the raw kinds */
+    union {
+        struct vp_raw_sample raw;
+        struct vp_mapping map;
+        struct {
+            uint32_t pid, tid;
+        } parent;         /* FORK */
+        const char *name; /* EXEC, NAME */
+        struct {
+            const char *symbols, *modules; /* the text of /proc/kallsyms and /proc/modules */
+        } kernel;
+        struct vp_machine description; /* MACHINE */
+        struct {
+            uint32_t number;
+            struct vp_counter description;
+        } counter;
+        struct vp_lost lost;
+        struct vp_note note;
+        const struct vp_sample *sample;
+        struct vp_cost cost;
+        uint64_t token; /* CLOCK: a peer's ping, received at `time` */
+    };
+};
+
+struct vp_sink {
+    void (*emit)(void *context, const struct vp_event *event);
+    void *context;
+};
+
+static inline void vp_emit(const struct vp_sink *sink, const struct vp_event *event)
+{
+    sink->emit(sink->context, event);
+}
+
+static inline void vp_emit_note(const struct vp_sink *sink, uint32_t machine, const char *text,
+                                const char *remedy)
+{
+    vp_emit(sink,
+            &(struct vp_event){.kind = VP_EVENT_NOTE, .machine = machine, .note = {machine, text, remedy}});
+}
+
+static inline void vp_emit_lost(const struct vp_sink *sink, struct vp_lost lost)
+{
+    vp_emit(sink, &(struct vp_event){
+                      .kind = VP_EVENT_LOST, .machine = lost.machine, .time = lost.time, .lost = lost});
+}

@@ -1,0 +1,32 @@
+/* source.h: where events come from. Opening a source checks all that can be checked, and emits nothing: a
+ * recording that cannot start touches no file. Then: prepare, describe, start, drain until `ended` (with one
+ * stop on the way, unless it ends by itself), and free. */
+#pragma once
+
+#include "base/error.h"
+#include "stream/event.h"
+
+struct vp_source;
+
+/* The first three may be NULL. */
+struct vp_source_ops {
+    /* Waits for what opening set going, so that several sources get ready side by side. */
+    bool (*prepare)(struct vp_source *source, struct vp_err *err);
+    /* Emits its machine and the state of things, before the clock starts. */
+    void (*describe)(struct vp_source *source, const struct vp_sink *sink);
+    void (*start)(struct vp_source *source);
+    /* Emits what has arrived. Never blocks. */
+    void (*drain)(struct vp_source *source, const struct vp_sink *sink);
+    void (*stop)(struct vp_source *source, const struct vp_sink *sink);
+    void (*free)(struct vp_source *source);
+};
+
+/* The first member of each source's own struct. */
+struct vp_source {
+    const struct vp_source_ops *ops;
+    uint32_t machine;
+    char name[64]; /* of a guest, once it is prepared */
+    int fd;        /* readable when a drain is due; -1 if it always is */
+    bool ended;    /* nothing more will come */
+    bool finishes; /* the whole recording should stop: what it was about is over */
+};

@@ -1,0 +1,17 @@
+/* tape.h: saves a machine's raw events and plays them back, so that the recorder can be tested with no
+ * kernel. A tape holds stack memory as it was, and its format is private to one release. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/cursor.h"
+#include "stream/event.h"
+
+#define VP_TAPE_MAGIC "virtprof events " VP_VERSION "\n"
+
+/* Appends the event. Kinds that only guests and agents yield are left out. */
+void vp_tape_encode(struct vp_buffer *tape, const struct vp_event *event);
+
+enum { VP_TAPE_MAX_CHAIN = 1024 };
+
+/* The event borrows from the cursor's bytes and from `chain`. False if it is cut short or malformed. */
+bool vp_tape_decode(struct vp_cursor *tape, struct vp_event *event, uint64_t chain[VP_TAPE_MAX_CHAIN]);
