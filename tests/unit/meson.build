@@ -1,5 +1,8 @@
 cmocka = dependency('cmocka')
 foreach name : [
+  'guest_linux',
+  'guest_memory',
+  'perfmap',
   'options',
   'store',
 ]
