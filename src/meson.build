@@ -29,7 +29,7 @@ foreach library : libraries
 endforeach
 core_archive = static_library('virtprof-core', sources, include_directories: includes, dependencies: headers_only)
 core = declare_dependency(
-  link_with: core_archive,
+  link_whole: core_archive, # so that two functions with one name are an error
   include_directories: includes,
   dependencies: libraries)
 

@@ -2,8 +2,8 @@
 
 #include "base/memory.h"
 
-bool vp_ram_read(const struct vp_ram_map *map, const struct vp_guest_memory *host, uint64_t address,
-                 void *out, size_t count)
+bool vp_ram_map_read(const struct vp_ram_map *map, const struct vp_guest_memory *host, uint64_t address,
+                     void *out, size_t count)
 {
     while (count > 0) {
         size_t before = vp_upper_bound(map->regions, map->count, sizeof map->regions[0], address);

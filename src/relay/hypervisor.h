@@ -17,8 +17,8 @@ struct vp_ram_map {
 };
 
 /* Reads guest-physical memory piece by piece, by a function that takes host addresses. */
-bool vp_ram_read(const struct vp_ram_map *map, const struct vp_guest_memory *host, uint64_t address,
-                 void *out, size_t count);
+bool vp_ram_map_read(const struct vp_ram_map *map, const struct vp_guest_memory *host, uint64_t address,
+                     void *out, size_t count);
 
 struct vp_hv_listener {
     void (*note)(void *context, const char *text, const char *remedy);

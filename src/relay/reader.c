@@ -47,8 +47,8 @@ static bool read_memory(void *context, uint64_t address, void *out, size_t count
 {
     const struct reader *reader = context;
     if (reader->fds.memory >= 0)
-        return vp_ram_read(&reader->machine.ram, &(struct vp_guest_memory){read_hypervisor, context}, address,
-                           out, count);
+        return vp_ram_map_read(&reader->machine.ram, &(struct vp_guest_memory){read_hypervisor, context},
+                               address, out, count);
     for (size_t done = 0, piece; done < count; done += piece) {
         piece = VP_MIN(count - done, (size_t)VP_MAX_REQUESTED_READ);
         uint8_t status;

@@ -67,8 +67,8 @@ static bool read_ram(void *context, uint64_t address, void *out, size_t count)
 {
     struct qemu *qemu = context;
     struct vp_guest_memory monitor = {read_through_monitor, qemu};
-    return vp_ram_read(&qemu->hv.ram, qemu->hv.memory_fd >= 0 ? &qemu->process : &monitor, address, out,
-                       count);
+    return vp_ram_map_read(&qemu->hv.ram, qemu->hv.memory_fd >= 0 ? &qemu->process : &monitor, address, out,
+                           count);
 }
 
 static void map_ram(struct qemu *qemu)
