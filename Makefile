@@ -18,7 +18,10 @@ tests:
 	@$(call build,$(BUILD),-Dtests=true)
 
 build32:
-	@cross=$$(scripts/sysroot-i386) && $(call build,$(BUILD)/i386,--cross-file "$$cross" -Dstatic=true)
+	@# meson keeps a folder's first cross file, and a changed list of packages makes a new one.
+	@cross=$$(scripts/sysroot-i386) && \
+		{ grep -qsF "$$cross" $(BUILD)/i386/build.ninja || rm -rf $(BUILD)/i386; } && \
+		$(call build,$(BUILD)/i386,--cross-file "$$cross" -Dstatic=true)
 
 fuzzers:
 	@export CC=clang && $(call build,$(BUILD)/fuzz,-Dtests=true -Dfuzzers=true $(sanitizers) \
