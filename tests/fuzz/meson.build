@@ -1,4 +1,10 @@
 foreach name : [
+  'btf',
+  'kallsyms',
+  'orc',
+  'paging',
+  'perfmap',
+  'vma',
   'profile',
 ]
   executable('fuzz_' + name, 'fuzz_' + name + '.c', include_directories: test_includes, dependencies: core,

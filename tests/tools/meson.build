@@ -1,5 +1,6 @@
 # Programs that the system tests run.
 foreach name : [
+  'guest_seeds',
   'big_profile',
 ]
   executable(name, name + '.c', include_directories: test_includes, dependencies: core)

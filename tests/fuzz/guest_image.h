@@ -1,0 +1,117 @@
+/* guest_image.h: a small snapshot of a guest, for the fuzzers: a header, then just those lines of RAM that
+ * one reading of it touched. tests/tools/guest_seeds makes them from real guests by the same functions. */
+#pragma once
+
+#include "guest/linux/stack.h"
+#include "guest/linux/user.h"
+
+struct guest_header {
+    uint64_t user_root, kernel_root, task, pc, paging;
+    struct vp_kernel_addresses at;
+    uint16_t fields[VP_FIELD_COUNT][3]; /* present, offset in bits (or an enumerator's value), size */
+};
+
+struct guest_line {
+    uint64_t address;
+    uint8_t bytes[VP_RAM_LINE];
+};
+
+struct guest_image {
+    const uint8_t *lines;
+    size_t count;
+};
+
+static inline const uint8_t *image_line(const struct guest_image *image, uint64_t address)
+{
+    for (size_t i = 0; i < image->count; i++) {
+        const uint8_t *line = image->lines + i * sizeof(struct guest_line);
+        if (memcmp(line, &address, sizeof address) == 0)
+            return line + sizeof address;
+    }
+    return NULL;
+}
+
+static inline bool image_read(void *context, uint64_t address, void *out, size_t count)
+{
+    for (size_t done = 0, part; done < count; done += part) {
+        size_t within = (size_t)((address + done) % VP_RAM_LINE);
+        const uint8_t *line = image_line(context, address + done - within);
+        part = VP_MIN(count - done, VP_RAM_LINE - within);
+        if (!line)
+            return false;
+        memcpy((uint8_t *)out + done, line + within, part);
+    }
+    return true;
+}
+
+static inline bool image_open(const uint8_t *data, size_t size, struct guest_header *header,
+                              struct guest_image *image)
+{
+    if (size < sizeof *header)
+        return false;
+    memcpy(header, data, sizeof *header);
+    *image = (struct guest_image){data + sizeof *header, (size - sizeof *header) / sizeof(struct guest_line)};
+    return true;
+}
+
+/* Returns how many bytes at the pc could be read. */
+static inline size_t exercise_paging(const struct guest_header *header, const struct vp_guest_memory *memory)
+{
+    static struct vp_ram ram;
+    static struct vp_snapshot snapshot;
+    vp_ram_start(&ram, memory, 1 << 12);
+    struct vp_space space = {&ram, header->user_root, (uint32_t)header->paging};
+    uint8_t bytes[600];
+    size_t copied = vp_space_copy(&space, header->pc, bytes, sizeof bytes);
+    for (size_t i = 0; i < copied; i += 37) {
+        uint64_t byte;
+        if (!vp_space_number(&space, header->pc + i, 1, &byte) || byte != bytes[i])
+            abort();
+    }
+    snapshot.state = (struct vp_vcpu_state){.page_root = space.root,
+                                            .paging = space.paging,
+                                            .flags = VP_VCPU_HELD,
+                                            .registers = {.abi = VP_ABI_X86_64, .known = UINT32_MAX}};
+    for (unsigned i = 0; i < VP_MAX_REGISTERS; i++)
+        snapshot.state.registers.value[i] = header->pc;
+    vp_capture(memory, &(struct vp_capture_plan){header->kernel_root, header->task, 64, 0, 256, 8, 0, 0, 0},
+               256, &snapshot);
+    return copied;
+}
+
+/* Reads a task, its cgroup, the mapping at its pc with the file behind that, and the list of modules.
+ * Returns whether the pc got a name. */
+static inline bool exercise_structures(const struct guest_header *header,
+                                       const struct vp_guest_memory *memory)
+{
+    static struct vp_ram ram;
+    static struct vp_guest_task task;
+    vp_ram_start(&ram, memory, 1 << 14);
+    struct vp_space space = {&ram, header->user_root, (uint32_t)header->paging};
+    struct vp_kernel kernel = {.space = {&ram, header->kernel_root, space.paging},
+                               .word = vp_paging_word(space.paging),
+                               .at = header->at};
+    for (size_t i = 0; i < VP_FIELD_COUNT; i++) {
+        const uint16_t *field = header->fields[i];
+        if (field[0])
+            kernel.layout.of[i] = (struct vp_place){field[1] / 8u, field[2] % 0x8000u, field[1], true};
+    }
+    struct vp_code *code = vp_code_new(&kernel);
+    vp_code_frame(code, header->pc);
+    vp_code_free(code);
+    if (!vp_task_read(&kernel, header->task, NULL, &task))
+        return false;
+
+    struct vp_registers registers = {.abi = VP_ABI_X86_64};
+    vp_register_set(&registers, vp_arch_x86_64.pc, header->pc);
+    struct vp_user *user = vp_user_new(&kernel, &(struct vp_file_finder){0});
+    vp_frames frames = {0};
+    vp_user_walk(user, &(struct vp_user_sample){.task = &task, .space = &space, .registers = &registers},
+                 &frames);
+    bool named = frames.at[0].symbol != NULL;
+    if (frames.count != 1 || named != (frames.at[0].unnamed == VP_NAMED))
+        abort();
+    vp_vec_free(&frames);
+    vp_user_free(user);
+    return named;
+}
