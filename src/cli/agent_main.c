@@ -67,8 +67,7 @@ static bool record(struct orders *orders, uint64_t frequency, uint64_t stack_byt
     }
     vp_lines_send(orders->host, "ok");
     struct vp_source *sources[] = {perf, &orders->source};
-    struct vp_recorder_options recording = {.sources = sources,
-                                            .source_count = 2,
+    struct vp_recorder_options recording = {.sources = &(vp_sources){sources, 2, 2},
                                             .output = orders->host->fd,
                                             .tape = -1,
                                             .command_line = "virtprof-agent"};

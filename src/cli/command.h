@@ -61,4 +61,4 @@ int vp_print_error(const struct vp_err *err);
 int vp_finish_stdout(int status);
 
 extern const struct vp_command vp_command_record, vp_command_report, vp_command_info, vp_command_script,
-    vp_command_export;
+    vp_command_export, vp_command_guests;

@@ -3,11 +3,14 @@ command_line = files('message.c', 'options.c')
 
 commands = files(
   'export.c',
+  'guest_kinds.c',
+  'guests.c',
   'info.c',
   'input.c',
   'main.c',
   'record.c',
   'record_plan.c',
+  'record_sources.c',
   'report.c',
   'script.c',
 )

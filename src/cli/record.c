@@ -81,14 +81,15 @@ static bool record_to_file(struct vp_record_plan *plan, char **arguments, struct
     const char *terminal = getenv("TERM");
     bool live = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
     struct vp_recorder_options options = {
-        .sources = plan->sources.at,
-        .source_count = plan->sources.count,
+        .sources = &plan->sources,
+        .find_sources = plan->all_guests ? vp_record_plan_find_guests : NULL,
+        .context = plan,
         .output = output.fd,
         .tape = tape.fd,
         .command_line = line,
         .duration = plan->duration,
         .child = plan->child.pid ? &plan->child : NULL,
-        .timer_frequency = plan->has_host ? 0 : plan->guests.at[0].frequency,
+        .timer_frequency = plan->has_host ? 0 : plan->guests.at[0]->spec.frequency,
         .display = {show_note, show_counter, live ? show_progress : NULL},
     };
     struct vp_progress totals;

@@ -4,9 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "source/agent/agent.h"
-#include "source/qemu/qemu.h"
-#include "source/replay/replay.h"
+#include "cli/guest_kinds.h"
 
 enum { DEFAULT_FREQUENCY = 999, DEFAULT_GUEST_FREQUENCY = 99 };
 
@@ -23,6 +21,8 @@ const struct vp_option vp_record_options[] = {
     {"cpu", 'C', VP_OPTION_TEXT, AT(cpu_list), "CPUS",
      .help = "only on these CPUs, as in 0-3,8; alone, it implies -a"},
     {"guest", 0, VP_OPTION_LIST, AT(guest_specs), "SPEC", .help = "a guest; may be repeated"},
+    {"all-guests", 0, VP_OPTION_FLAG, AT(all_guests),
+     .help = "every guest that 'virtprof guests' lists, now or later"},
     {"event", 'e', VP_OPTION_LIST, AT(event_lists), "EVENT",
      .help = "what to sample (default cycles, or cpu-clock where they do not work)"},
     {"freq", 'F', VP_OPTION_NUMBER, AT(frequency), "HZ", "samples a second on each CPU (default 999)",
@@ -43,27 +43,6 @@ const struct vp_option vp_record_options[] = {
      .help = "record from such a file, in place of this machine"},
     {0},
 };
-
-static const struct guest_kind {
-    const char *name;
-    vp_relay_worker *worker;
-    bool holds_vcpus;
-} guest_kinds[] = {
-    {"qemu", vp_qemu_worker, true},
-    {"agent", vp_agent_worker, false},
-};
-
-static const struct guest_kind *guest_kind_named(const char *name, struct vp_err *err)
-{
-    const char *names[VP_COUNT(guest_kinds)];
-    for (size_t i = 0; i < VP_COUNT(guest_kinds); i++) {
-        names[i] = guest_kinds[i].name;
-        if (strcmp(name, names[i]) == 0)
-            return &guest_kinds[i];
-    }
-    vp_err_unknown(err, "kind of guest", name, names, VP_COUNT(names));
-    return NULL;
-}
 
 static char *keep_copy(struct vp_record_plan *plan, const char *text)
 {
@@ -86,8 +65,8 @@ static char *next_field(char **rest)
 
 static bool parse_guest_option(struct vp_guest_spec *spec, char *option, struct vp_err *err)
 {
-    static const char *const keys[] = {"name", "kernel", "root"};
-    const char **fields[] = {&spec->name, &spec->kernel, &spec->root};
+    static const char *const keys[] = {"name", "kernel", "root", "xen"};
+    const char **fields[] = {&spec->name, &spec->kernel, &spec->root, &spec->xen};
     const char *key = strsep(&option, "=");
     for (size_t i = 0; i < VP_COUNT(keys); i++) {
         if (strcmp(key, keys[i]) == 0) {
@@ -100,33 +79,47 @@ static bool parse_guest_option(struct vp_guest_spec *spec, char *option, struct 
     return false;
 }
 
+struct vp_planned_guest *vp_record_plan_add_guest(struct vp_record_plan *plan,
+                                                  const struct vp_guest_kind *kind)
+{
+    struct vp_planned_guest *guest = vp_new(struct vp_planned_guest);
+    uint64_t asked = kind->pauses ? plan->guest_frequency : plan->frequency;
+    guest->kind = kind;
+    guest->spec = (struct vp_guest_spec){
+        .kind = kind->name,
+        .frequency = asked          ? (uint32_t)asked
+                     : kind->pauses ? DEFAULT_GUEST_FREQUENCY
+                                    : DEFAULT_FREQUENCY,
+        .stack_bytes = plan->host.stack_bytes,
+    };
+    return vp_vec_push(&plan->guests, guest);
+}
+
 static bool parse_guest(struct vp_record_plan *plan, const char *text, struct vp_err *err)
 {
     char *rest = keep_copy(plan, text);
-    struct vp_guest_spec spec = {.kind = strsep(&rest, ":"), .stack_bytes = plan->host.stack_bytes};
-    spec.target = next_field(&rest);
-    if (!spec.target || !*spec.target)
+    const char *kind_name = strsep(&rest, ":"), *target = next_field(&rest);
+    if (!target || !*target)
         return vp_fail(err, VP_E_USAGE, "write KIND:TARGET, as in qemu:/run/web.qmp",
                        "--guest '%s' names no guest", text);
-    const struct guest_kind *kind = guest_kind_named(spec.kind, err);
+    const struct vp_guest_kind *kind = vp_guest_kind_named(kind_name, err);
     if (!kind)
         return false;
+    struct vp_guest_spec *spec = &vp_record_plan_add_guest(plan, kind)->spec;
+    spec->target = target;
     for (char *option; (option = next_field(&rest));)
-        if (!parse_guest_option(&spec, option, err))
+        if (!parse_guest_option(spec, option, err))
             return false;
-    bool taken = spec.name && strcmp(spec.name, "host") == 0;
-    VP_EACH (other, &plan->guests)
-        taken |= spec.name && other->name && strcmp(spec.name, other->name) == 0;
+    bool taken = spec->name && strcmp(spec->name, "host") == 0;
+    for (size_t i = 0; i + 1 < plan->guests.count; i++) {
+        const struct vp_guest_spec *other = &plan->guests.at[i]->spec;
+        taken |= spec->name && other->name && strcmp(spec->name, other->name) == 0;
+    }
     if (taken)
         return vp_fail(err, VP_E_USAGE, "give each guest a name of its own", "the name '%s' is taken",
-                       spec.name);
-    if (spec.name && strlen(spec.name) >= sizeof((struct vp_source *)0)->name)
-        return vp_fail(err, VP_E_USAGE, "use at most 63 bytes", "the name '%s' is too long", spec.name);
-    uint64_t usual = kind->holds_vcpus ? DEFAULT_GUEST_FREQUENCY
-                     : plan->frequency ? plan->frequency
-                                       : DEFAULT_FREQUENCY;
-    spec.frequency = (uint32_t)(plan->guest_frequency && kind->holds_vcpus ? plan->guest_frequency : usual);
-    vp_vec_push(&plan->guests, spec);
+                       spec->name);
+    if (spec->name && strlen(spec->name) >= sizeof((struct vp_source *)0)->name)
+        return vp_fail(err, VP_E_USAGE, "use at most 63 bytes", "the name '%s' is too long", spec->name);
     return true;
 }
 
@@ -176,11 +169,12 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
         return vp_fail(err, VP_E_USAGE, "give one of them", "-a, -p and --cgroup exclude each other");
     if (plan->frequency && plan->period)
         return vp_fail(err, VP_E_USAGE, "give one of them", "-F and -c exclude each other");
+    bool has_guests = plan->guest_specs.count > 0 || plan->all_guests;
     plan->has_host = targets || has_command || plan->cpu_list;
-    if (plan->replay && (plan->has_host || plan->guest_specs.count > 0))
+    if (plan->replay && (plan->has_host || has_guests))
         return vp_fail(err, VP_E_USAGE, NULL, "--replay takes no other target");
     plan->has_host |= plan->replay != NULL;
-    if (!plan->has_host && plan->guest_specs.count == 0)
+    if (!plan->has_host && !has_guests)
         return vp_fail(err, VP_E_USAGE,
                        "give a command, -p PID, -a or --guest SPEC, as in: virtprof record -- make",
                        "there is nothing to record");
@@ -207,59 +201,6 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
     return parse_lists(plan, err);
 }
 
-static bool add_source(struct vp_record_plan *plan, struct vp_source *source)
-{
-    if (source)
-        vp_vec_push(&plan->sources, source);
-    return source != NULL;
-}
-
-static bool name_is_taken(const struct vp_record_plan *plan, const struct vp_source *source)
-{
-    bool taken = strcmp(source->name, "host") == 0;
-    VP_EACH (other, &plan->sources)
-        taken |= *other != source && strcmp((*other)->name, source->name) == 0;
-    return taken;
-}
-
-/* Two guests may well call themselves the same; a name that the user gave stays as it is. */
-static void make_names_distinct(struct vp_record_plan *plan)
-{
-    for (size_t i = plan->guests.count; i-- > 0;) {
-        struct vp_source *source = plan->sources.at[plan->has_host + i];
-        VP_FREED char *own = vp_strdup(source->name);
-        for (size_t number = i + 1; !plan->guests.at[i].name && name_is_taken(plan, source); number++)
-            snprintf(source->name, sizeof source->name, "%.50s-%zu", own, number);
-    }
-}
-
-bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
-{
-    if (plan->command[0] && !vp_child_fork(&plan->child, plan->command, err))
-        return false;
-    if (plan->host.scope == VP_PERF_COMMAND)
-        vp_vec_push(&plan->host.pids, (uint32_t)plan->child.pid);
-    if (plan->has_host && !add_source(plan, plan->replay ? vp_replay_source_open(plan->replay, err)
-                                                         : vp_perf_source_open(&plan->host, 0, err)))
-        return false;
-    VP_EACH (spec, &plan->guests)
-        if (!add_source(plan, vp_relay_open(spec, guest_kind_named(spec->kind, err)->worker,
-                                            (uint32_t)plan->sources.count, err)))
-            return false;
-    VP_EACH (source, &plan->sources)
-        if ((*source)->ops->prepare && !(*source)->ops->prepare(*source, err))
-            return false;
-    make_names_distinct(plan);
-    return true;
-}
-
-void vp_record_plan_close_sources(struct vp_record_plan *plan)
-{
-    VP_EACH (source, &plan->sources)
-        (*source)->ops->free(*source);
-    vp_vec_free(&plan->sources);
-}
-
 void vp_record_plan_free(struct vp_record_plan *plan)
 {
     vp_record_plan_close_sources(plan);
@@ -267,6 +208,8 @@ void vp_record_plan_free(struct vp_record_plan *plan)
     VP_EACH (copy, &plan->copies)
         free(*copy);
     vp_vec_free(&plan->copies);
+    VP_EACH (guest, &plan->guests)
+        free(*guest);
     vp_vec_free(&plan->guests);
     vp_vec_free(&plan->host.pids);
     vp_vec_free(&plan->pid_lists);

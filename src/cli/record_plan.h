@@ -3,32 +3,44 @@
 
 #include "cli/command.h"
 #include "record/child.h"
-#include "relay/relay.h"
+#include "relay/kind.h"
 #include "source/perf/perf.h"
+
+struct vp_planned_guest {
+    const struct vp_guest_kind *kind;
+    struct vp_guest_spec spec;
+    struct vp_found_guest found; /* if --all-guests added it */
+    bool gone;
+};
 
 struct vp_record_plan {
     /* As typed. */
     const char *output, *cgroup, *cpu_list, *save_events, *replay;
     vp_words pid_lists, event_lists, guest_specs;
-    bool all, no_stacks;
+    bool all, all_guests, no_stacks;
     uint64_t frequency, period, duration, guest_frequency, stack_bytes, buffer_kib;
     char **command;
 
     bool has_host;
     struct vp_perf_options host;
     struct vp_cpuset cpus;
-    VP_VEC(struct vp_guest_spec) guests;
+    VP_VEC(struct vp_planned_guest *) guests;
     VP_VEC(char *) copies; /* what the above point into */
 
     struct vp_child child;
-    VP_VEC(struct vp_source *) sources;
+    vp_sources sources;
 };
 
 extern const struct vp_option vp_record_options[];
 
 bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *command, char **arguments,
                           struct vp_err *err) VP_MUST_USE;
+/* With the rate and stack size that the options give. */
+struct vp_planned_guest *vp_record_plan_add_guest(struct vp_record_plan *plan,
+                                                  const struct vp_guest_kind *kind);
 /* Forks the command, held, and opens every source. */
 bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err) VP_MUST_USE;
+/* Opens the running guests that the plan does not have yet. */
+void vp_record_plan_find_guests(void *plan);
 void vp_record_plan_close_sources(struct vp_record_plan *plan);
 void vp_record_plan_free(struct vp_record_plan *plan);

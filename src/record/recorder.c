@@ -24,7 +24,7 @@ struct recorder {
     struct vp_progress *totals;
     struct vp_err *err;
     int signals;
-    uint64_t began, flushed, shown, cpu_reported;
+    uint64_t began, flushed, shown, searched, cpu_reported;
     bool stopping, failed, flush_now;
 };
 
@@ -140,19 +140,19 @@ static bool read_signals(struct recorder *recorder)
 static bool run_round(struct recorder *recorder, uint64_t deadline)
 {
     const struct vp_recorder_options *options = recorder->options;
-    VP_FREED struct pollfd *fds = vp_alloc(options->source_count + 1, sizeof *fds);
+    VP_FREED struct pollfd *fds = vp_alloc(options->sources->count + 1, sizeof *fds);
     fds[0] = (struct pollfd){recorder->signals, POLLIN, 0};
-    for (size_t i = 0; i < options->source_count; i++) {
-        const struct vp_source *source = options->sources[i];
+    for (size_t i = 0; i < options->sources->count; i++) {
+        const struct vp_source *source = options->sources->at[i];
         fds[i + 1] = (struct pollfd){source->ended ? -1 : source->fd, POLLIN, 0};
         if (!source->ended && source->fd < 0)
             deadline = 0;
     }
     struct timespec timeout = vp_until(deadline);
-    ppoll(fds, options->source_count + 1, &timeout, NULL);
-    for (size_t i = 0; i < options->source_count; i++)
-        if (!options->sources[i]->ended)
-            options->sources[i]->ops->drain(options->sources[i], &recorder->sink);
+    ppoll(fds, options->sources->count + 1, &timeout, NULL);
+    for (size_t i = 0; i < options->sources->count; i++)
+        if (!options->sources->at[i]->ended)
+            options->sources->at[i]->ops->drain(options->sources->at[i], &recorder->sink);
     uint64_t now = vp_now();
     update_totals(recorder, now);
     flush_if_due(recorder, now);
@@ -165,8 +165,8 @@ static bool run_round(struct recorder *recorder, uint64_t deadline)
 
 static bool all_ended(const struct vp_recorder_options *options)
 {
-    for (size_t i = 0; i < options->source_count; i++)
-        if (!options->sources[i]->ended)
+    for (size_t i = 0; i < options->sources->count; i++)
+        if (!options->sources->at[i]->ended)
             return false;
     return true;
 }
@@ -174,29 +174,59 @@ static bool all_ended(const struct vp_recorder_options *options)
 static bool is_over(struct recorder *recorder)
 {
     const struct vp_recorder_options *options = recorder->options;
-    for (size_t i = 0; i < options->source_count; i++)
-        if (options->sources[i]->finishes)
+    for (size_t i = 0; i < options->sources->count; i++)
+        if (options->sources->at[i]->finishes)
             return true;
-    if (recorder->failed || all_ended(options) || (options->child && vp_child_ended(options->child, false)))
+    if (recorder->failed || (all_ended(options) && !options->find_sources) ||
+        (options->child && vp_child_ended(options->child, false)))
         return true;
     return options->duration && recorder->totals->elapsed >= options->duration;
+}
+
+static void describe_sources(struct recorder *recorder, size_t first)
+{
+    const vp_sources *sources = recorder->options->sources;
+    for (size_t i = first; i < sources->count; i++)
+        if (sources->at[i]->ops->describe)
+            sources->at[i]->ops->describe(sources->at[i], &recorder->sink);
+}
+
+static void start_sources(const vp_sources *sources, size_t first)
+{
+    for (size_t i = first; i < sources->count; i++)
+        if (sources->at[i]->ops->start)
+            sources->at[i]->ops->start(sources->at[i]);
+}
+
+static void add_new_sources(struct recorder *recorder)
+{
+    const struct vp_recorder_options *options = recorder->options;
+    if (!options->find_sources || vp_now() - recorder->searched < VP_SECOND)
+        return;
+    size_t known = options->sources->count;
+    options->find_sources(options->context);
+    describe_sources(recorder, known);
+    start_sources(options->sources, known);
+    recorder->searched = vp_now();
 }
 
 static void record_until_over(struct recorder *recorder)
 {
     const struct vp_recorder_options *options = recorder->options;
     uint64_t end = options->duration ? recorder->began + options->duration : UINT64_MAX;
-    while (!recorder->totals->interrupted && !is_over(recorder))
+    while (!recorder->totals->interrupted && !is_over(recorder)) {
+        add_new_sources(recorder);
         recorder->totals->interrupted = run_round(recorder, VP_MIN(vp_now() + TICK, end));
+    }
 }
 
 static void stop_sources(struct recorder *recorder)
 {
     const struct vp_recorder_options *options = recorder->options;
     recorder->stopping = true;
-    for (size_t i = 0; i < options->source_count; i++)
-        if (!options->sources[i]->ended)
-            options->sources[i]->ops->stop(options->sources[i], &recorder->sink);
+    for (size_t i = 0; i < options->sources->count; i++)
+        if (!options->sources->at[i]->ended)
+            options->sources->at[i]->ops->stop(options->sources->at[i], &recorder->sink);
     /* Each source bounds how long it takes over this. */
     while (!all_ended(options))
         run_round(recorder, vp_now() + TICK);
@@ -218,21 +248,17 @@ static void settle_child(struct recorder *recorder)
         child->status = 0;
 }
 
-static void start_sources(struct recorder *recorder)
+static void begin(struct recorder *recorder)
 {
     const struct vp_recorder_options *options = recorder->options;
     if (options->timer_frequency)
         vp_writer_counter(recorder->writer, 0,
                           &(struct vp_counter){"cpu-clock", "cpu-clock", "", options->timer_frequency, 0});
-    for (size_t i = 0; i < options->source_count; i++)
-        if (options->sources[i]->ops->describe)
-            options->sources[i]->ops->describe(options->sources[i], &recorder->sink);
-    recorder->began = recorder->flushed = vp_now();
+    describe_sources(recorder, 0);
+    recorder->began = recorder->flushed = recorder->searched = vp_now();
     vp_writer_begin(recorder->writer, recorder->began, vp_clock(CLOCK_REALTIME), options->command_line);
     recorder->failed = !vp_writer_flush(recorder->writer, recorder->began, recorder->err);
-    for (size_t i = 0; i < options->source_count; i++)
-        if (options->sources[i]->ops->start)
-            options->sources[i]->ops->start(options->sources[i]);
+    start_sources(options->sources, 0);
     if (!recorder->failed && options->child)
         recorder->failed = !vp_child_release(options->child, recorder->err);
 }
@@ -262,7 +288,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     recorder.tracker = vp_tracker_new();
     vp_buffer_put(&recorder.tape, VP_TAPE_MAGIC, strlen(VP_TAPE_MAGIC));
 
-    start_sources(&recorder);
+    begin(&recorder);
     record_until_over(&recorder);
     stop_sources(&recorder);
     if (options->tape >= 0)

@@ -18,8 +18,10 @@ struct vp_recorder_display {
 };
 
 struct vp_recorder_options {
-    struct vp_source *const *sources; /* prepared; their machine numbers are dense and in order */
-    size_t source_count;
+    const vp_sources *sources; /* prepared; their machine numbers are dense and in order */
+    /* If set, it is called every second, and may append sources. These are not prepared. */
+    void (*find_sources)(void *context);
+    void *context;
     int output;
     int tape; /* for the host's raw events, or -1 */
     const char *command_line;

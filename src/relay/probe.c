@@ -35,6 +35,7 @@ struct probe {
     enum { WARMING_UP, READY, SAMPLING, FINISHING, DONE } phase;
     uint64_t period, next_sample, next_report, deadline, random;
     uint64_t paused_time;
+    bool started; /* by the recorder, which need not wait for us to be ready */
     struct vp_cost reported;
     struct vcpu vcpus[VP_MAX_VCPUS];
     struct vp_snapshot snapshot;
@@ -201,9 +202,8 @@ static void obey_recorder(struct probe *probe)
 {
     if (vp_relay_read_order(probe->link) == VP_RELAY_STOP) {
         finish(probe);
-    } else if (probe->phase == READY) {
-        probe->phase = SAMPLING;
-        probe->next_sample = vp_now() + jittered_period(probe) / 2;
+    } else {
+        probe->started = true;
     }
 }
 
@@ -239,6 +239,10 @@ static void run_round(struct probe *probe)
         obey_recorder(probe);
     follow_guest(probe);
     uint64_t now = vp_now();
+    if (probe->phase == READY && probe->started) {
+        probe->phase = SAMPLING;
+        probe->next_sample = now + jittered_period(probe) / 2;
+    }
     if (probe->phase == SAMPLING) {
         sample_if_due(probe, now);
         if (now >= probe->next_report && probe->queue.count <= MAX_QUEUED)

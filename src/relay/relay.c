@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -10,12 +9,15 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/socket.h"
 #include "base/text.h"
 #include "relay/sandbox.h"
 #include "store/follow.h"
 
 /* A worker has shorter limits of its own: these are for one that hangs. */
 #define READY_LIMIT (90 * VP_SECOND)
+#define DISCOVERED_READY_LIMIT (15 * VP_SECOND) /* the others do not wait for it any longer */
+#define EXIT_LIMIT (2 * VP_SECOND)
 #define STOP_LIMIT (20 * VP_SECOND)
 enum { MAX_NOTES = 100, READS_PER_DRAIN = 16 };
 
@@ -33,7 +35,9 @@ struct relay {
     struct vp_follower *follower;
     VP_VEC(struct vp_frame) frames;
     unsigned notes;
-    uint64_t stop_deadline;
+    uint64_t opened, stop_deadline;
+    bool has_verdict;
+    struct verdict verdict;
 };
 
 void vp_relay_ready(struct vp_relay_link link, const char *name)
@@ -111,28 +115,45 @@ static void on_cost(void *context, const struct vp_cost *cost)
     emit(relay, event);
 }
 
+static void take_name(struct relay *relay, const char *own)
+{
+    const char *target = vp_base_name(relay->spec->target);
+    if (relay->spec->name || own[0])
+        snprintf(relay->source.name, sizeof relay->source.name, "%s",
+                 relay->spec->name ? relay->spec->name : own);
+    else
+        snprintf(relay->source.name, sizeof relay->source.name, "%.*s", (int)(1 + strcspn(target + 1, ".")),
+                 target);
+}
+
+static bool await_verdict(struct relay *relay, uint64_t deadline)
+{
+    struct verdict *verdict = &relay->verdict;
+    if (relay->has_verdict || !vp_wait_readable(relay->control, deadline))
+        return relay->has_verdict;
+    if (recv(relay->control, verdict, sizeof *verdict, 0) != sizeof *verdict)
+        vp_err_set(&verdict->err, VP_E_SYSTEM, NULL, "the helper for %s:%s has died", relay->spec->kind,
+                   relay->spec->target);
+    verdict->err.cause[sizeof verdict->err.cause - 1] = verdict->err.remedy[sizeof verdict->err.remedy - 1] =
+        0;
+    verdict->name[sizeof verdict->name - 1] = 0;
+    return relay->has_verdict = true;
+}
+
 static bool prepare(struct vp_source *source, struct vp_err *err)
 {
     struct relay *relay = (struct relay *)source;
-    struct verdict verdict;
-    struct timespec limit = vp_timespec(READY_LIMIT);
-    if (TEMP_FAILURE_RETRY(ppoll(&(struct pollfd){relay->control, POLLIN, 0}, 1, &limit, NULL)) != 1 ||
-        recv(relay->control, &verdict, sizeof verdict, 0) != sizeof verdict)
+    if (relay->spec->discovered) {
+        await_verdict(relay, relay->opened + DISCOVERED_READY_LIMIT);
+        return true;
+    }
+    if (!await_verdict(relay, vp_now() + READY_LIMIT))
         return vp_fail(err, VP_E_SYSTEM, NULL, "the helper for %s:%s did not get ready", relay->spec->kind,
                        relay->spec->target);
-    verdict.err.cause[sizeof verdict.err.cause - 1] = verdict.err.remedy[sizeof verdict.err.remedy - 1] = 0;
-    if (verdict.err.kind != VP_E_NONE) {
-        *err = verdict.err;
-        return false;
-    }
-    verdict.name[sizeof verdict.name - 1] = 0;
-    const char *target = vp_base_name(relay->spec->target);
-    if (relay->spec->name || verdict.name[0])
-        snprintf(source->name, sizeof source->name, "%s",
-                 relay->spec->name ? relay->spec->name : verdict.name);
-    else
-        snprintf(source->name, sizeof source->name, "%.*s", (int)(1 + strcspn(target + 1, ".")), target);
-    return true;
+    if (!relay->spec->name)
+        take_name(relay, relay->verdict.name);
+    *err = relay->verdict.err;
+    return err->kind == VP_E_NONE;
 }
 
 static void describe(struct vp_source *source, const struct vp_sink *sink)
@@ -154,7 +175,8 @@ static void end(struct relay *relay, const char *trouble)
         VP_FREED char *text = vp_format("its part of the profile ends early: %s", trouble);
         vp_emit_note(relay->sink, relay->source.machine, text, "");
     }
-    shutdown(relay->control, SHUT_RDWR);
+    vp_fd_drop(&relay->source.fd);
+    shutdown(relay->control, SHUT_WR);
     relay->source.ended = true;
 }
 
@@ -162,11 +184,17 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
 {
     (void)sink;
     struct relay *relay = (struct relay *)source;
+    if (await_verdict(relay, 0) && relay->verdict.err.kind != VP_E_NONE) {
+        VP_FREED char *text = vp_format("it is not recorded: %s", relay->verdict.err.cause);
+        vp_emit_note(relay->sink, source->machine, text, relay->verdict.err.remedy);
+        end(relay, NULL);
+    }
     for (int i = 0; i < READS_PER_DRAIN && !source->ended; i++) {
         uint8_t bytes[65536];
         struct vp_err err;
         ssize_t count = read(source->fd, bytes, sizeof bytes);
-        if (count < 0)
+        /* A worker that gives up says why first: that is for the next drain. */
+        if (count < 0 || (count == 0 && !relay->has_verdict))
             break;
         if (!vp_follower_feed(relay->follower, bytes, (size_t)count, &err))
             end(relay, err.cause);
@@ -190,12 +218,16 @@ static void stop(struct vp_source *source, const struct vp_sink *sink)
 static void free_relay(struct vp_source *source)
 {
     struct relay *relay = (struct relay *)source;
+    /* Its end of the link closes when it has put the hypervisor back as it was, and exited. */
+    vp_fd_drop(&source->fd);
+    shutdown(relay->control, SHUT_WR);
+    await_verdict(relay, vp_now() + EXIT_LIMIT);
+    vp_wait_readable(relay->control, vp_now() + EXIT_LIMIT);
     /* Safe at any moment: the kernel lets a held vCPU go when its tracer dies. */
     kill(-relay->worker, SIGKILL);
     kill(relay->worker, SIGKILL);
     waitpid(relay->worker, NULL, 0);
     close(relay->control);
-    close(source->fd);
     vp_follower_free(relay->follower);
     vp_vec_free(&relay->frames);
     free(relay);
@@ -240,6 +272,8 @@ struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worke
     struct relay *relay = vp_new(struct relay);
     relay->source = (struct vp_source){.ops = &ops, .machine = machine, .fd = output[0]};
     relay->spec = spec;
+    relay->opened = vp_now();
+    take_name(relay, "");
     relay->worker = pid;
     relay->control = control[0];
     relay->follower = vp_follower_new(&follow, relay, false);

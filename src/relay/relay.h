@@ -8,7 +8,9 @@
 /* The options of one --guest. */
 struct vp_guest_spec {
     const char *kind, *target;
-    const char *name, *kernel, *root; /* NULL if not given */
+    const char *name, *kernel, *root, *xen; /* NULL if not given */
+    /* Set if the user did not name it: a failure is then a note on its machine, and the others carry on. */
+    const struct vp_found_guest *discovered;
     uint32_t frequency;
     uint32_t stack_bytes; /* 0: no stacks */
 };

@@ -10,7 +10,7 @@ bool vp_build_id_equal(const struct vp_build_id *a, const struct vp_build_id *b)
 
 const char *vp_mode_name(unsigned mode)
 {
-    static const char *const names[VP_MODE_COUNT] = {"user", "kernel", "hypervisor", "idle"};
+    static const char *const names[VP_MODE_COUNT] = {"user", "kernel", "hypervisor", "idle", "host", "steal"};
     return mode < VP_MODE_COUNT ? names[mode] : "other";
 }
 

@@ -20,7 +20,15 @@ struct vp_build_id {
 
 bool vp_build_id_equal(const struct vp_build_id *a, const struct vp_build_id *b);
 
-enum vp_mode { VP_MODE_USER, VP_MODE_KERNEL, VP_MODE_HYPERVISOR, VP_MODE_IDLE, VP_MODE_COUNT };
+enum vp_mode {
+    VP_MODE_USER,
+    VP_MODE_KERNEL,
+    VP_MODE_HYPERVISOR,
+    VP_MODE_IDLE,
+    VP_MODE_HOST,  /* the host works on this guest's behalf */
+    VP_MODE_STEAL, /* the vCPU could run, but does not */
+    VP_MODE_COUNT
+};
 const char *vp_mode_name(unsigned mode);
 
 enum vp_image_kind {

@@ -3,7 +3,7 @@
  * stop on the way, unless it ends by itself), and free. */
 #pragma once
 
-#include "base/error.h"
+#include "base/memory.h"
 #include "stream/event.h"
 
 struct vp_source;
@@ -30,3 +30,5 @@ struct vp_source {
     bool ended;    /* nothing more will come */
     bool finishes; /* the whole recording should stop: what it was about is over */
 };
+
+typedef VP_VEC(struct vp_source *) vp_sources;

@@ -255,7 +255,7 @@ static bool await_description(struct session *session, struct vp_err *err)
     return true;
 }
 
-void vp_agent_worker(const struct vp_guest_spec *spec, struct vp_relay_link link)
+static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
 {
     static const struct vp_follow_ops ops = {.machine = on_machine,
                                              .sample = on_sample,
@@ -285,3 +285,10 @@ void vp_agent_worker(const struct vp_guest_spec *spec, struct vp_relay_link link
     vp_writer_free(session.writer);
     vp_buffer_free(&session.agent.input);
 }
+
+static struct vp_source *open_guest(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
+{
+    return vp_relay_open(spec, work, machine, err);
+}
+
+const struct vp_guest_kind vp_agent_kind = {.name = "agent", .pauses = false, .open = open_guest};

@@ -1,7 +1,7 @@
 /* agent.h: a guest that records itself and streams to us; docs/agent.md has the protocol. */
 #pragma once
 
-#include "relay/relay.h"
+#include "relay/kind.h"
 
 /* The host's side. All that the agent sends is read in the sandbox. */
-void vp_agent_worker(const struct vp_guest_spec *spec, struct vp_relay_link link);
+extern const struct vp_guest_kind vp_agent_kind;

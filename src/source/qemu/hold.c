@@ -1,6 +1,7 @@
 #include "source/qemu/hold.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -13,6 +14,8 @@
 
 bool vp_holder_init(struct vp_holder *holder)
 {
+    /* If we had to wait for a CPU in mid-hold, so would the vCPU. Only root may ask for this. */
+    sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){.sched_priority = 1});
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
     return timer_create(CLOCK_MONOTONIC, &event, &holder->watchdog) == 0;
 }

@@ -295,8 +295,15 @@ static struct vp_hv *attach(const char *socket, const struct vp_hv_listener *lis
     return &qemu->hv;
 }
 
-void vp_qemu_worker(const struct vp_guest_spec *spec, struct vp_relay_link link)
+static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
 {
     static const struct vp_hv_ops ops = {attach, update, snapshot, detach};
     vp_probe_run(&ops, spec, link);
 }
+
+static struct vp_source *open_guest(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
+{
+    return vp_relay_open(spec, work, machine, err);
+}
+
+const struct vp_guest_kind vp_qemu_kind = {.name = "qemu", .pauses = true, .open = open_guest};

@@ -4,6 +4,6 @@
  * thread is held, or, where that cannot be, its registers are read on the fly and there is no stack. */
 #pragma once
 
-#include "relay/relay.h"
+#include "relay/kind.h"
 
-void vp_qemu_worker(const struct vp_guest_spec *spec, struct vp_relay_link link);
+extern const struct vp_guest_kind vp_qemu_kind;
