@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "guest/x86/paging.h"
 #include "unwind/arch.h"
+#include "unwind/x86/registers.h"
 
 enum {
     MAX_TASK_BYTES = 16 * 1024,
@@ -102,9 +103,13 @@ static void copy_kernel_stacks(struct vp_snapshot *snapshot, const struct vp_spa
     unsigned word = vp_paging_word(kernel->paging);
     uint64_t base = copied_word(snapshot, snapshot->task + plan->stack_member, word);
     size_t size = VP_MIN(plan->stack_size, (uint32_t)MAX_KERNEL_STACK);
-    if (pc - plan->call_entry < plan->call_entry_size) {
+    bool compat = pc - plan->compat_entry < plan->compat_entry_size;
+    if (compat || pc - plan->call_entry < plan->call_entry_size) {
         struct vp_translation page;
-        if (!vp_space_translate(user, sp, &page) || !page.user) {
+        bool parked = !vp_space_translate(user, sp, &page) || !page.user;
+        if (parked && compat) {
+            sp = registers->value[VP_R8];
+        } else if (parked) {
             copy(snapshot, kernel, plan->parked_sp, word);
             sp = copied_word(snapshot, plan->parked_sp, word);
         }

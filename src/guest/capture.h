@@ -15,6 +15,7 @@ struct vp_capture_plan {
     uint32_t user_sp_at;   /* where in that stack the user's stack pointer is saved */
     /* A system call's first instructions, and where they put the user's stack pointer until it is saved. */
     uint64_t call_entry, call_entry_size, parked_sp;
+    uint64_t compat_entry, compat_entry_size; /* the same for a 32-bit program, whose is put in r8 */
 };
 
 /* Fills in the rest of a snapshot whose `state` is set. It may set VP_VCPU_HALTED. `stack_bytes` is the

@@ -12,6 +12,7 @@ enum {
     READS_PER_SAMPLE = 1 << 20,
     READS_PER_SEARCH = 1 << 22,
     MAX_DOUBTS = 16,   /* samples in a row that do not show the kernel, before it is looked for anew */
+    PROMPT_FINDS = 4,  /* after that many, a guest that keeps changing its kernel has to wait */
     SEARCH_SHARE = 10, /* searching takes at most one part in this many of the time */
 };
 #define FIRST_SEARCH_PERIOD (10 * VP_MILLISECOND)
@@ -34,7 +35,7 @@ struct vp_guest {
     unsigned said;
 
     struct vp_linux *system;
-    unsigned doubts;
+    unsigned doubts, finds;
     struct vp_program program;
     bool program_loaded;
     uint64_t first_search, next_search, search_period;
@@ -74,13 +75,19 @@ void vp_guest_free(struct vp_guest *guest)
     free(guest);
 }
 
-void vp_guest_reset(struct vp_guest *guest)
+static void forget_kernel(struct vp_guest *guest)
 {
     vp_linux_free(guest->system);
     guest->system = NULL;
     guest->program_loaded = false;
     guest->doubts = 0;
-    guest->first_search = guest->next_search = guest->search_period = 0;
+    guest->first_search = guest->search_period = 0;
+}
+
+void vp_guest_reset(struct vp_guest *guest)
+{
+    forget_kernel(guest);
+    guest->next_search = 0;
 }
 
 struct vp_capture_plan vp_guest_plan(const struct vp_guest *guest, uint32_t vcpu)
@@ -174,8 +181,9 @@ static void search(struct vp_guest *guest, const struct vp_moment *moment)
     if (moment->space.paging != VP_PAGING_OFF || guest->refusal.kind != VP_E_NONE) {
         guest->search_period =
             VP_MAX(FIRST_SEARCH_PERIOD, VP_MIN(2 * guest->search_period, LAST_SEARCH_PERIOD));
-        guest->next_search =
-            found ? 0 : end + VP_MAX(guest->search_period, (end - start) * (SEARCH_SHARE - 1));
+        guest->next_search = found && guest->finds++ < PROMPT_FINDS
+                                 ? 0
+                                 : end + VP_MAX(guest->search_period, (end - start) * (SEARCH_SHARE - 1));
     }
     if (found || end - guest->first_search < PATIENCE)
         return;
@@ -201,7 +209,7 @@ static bool runs_linux(struct vp_guest *guest, const struct vp_moment *moment)
         else if (moment->space.paging != VP_PAGING_OFF) /* a vCPU that is not started proves nothing */
             guest->doubts++;
         if (presence == VP_KERNEL_GONE || guest->doubts > MAX_DOUBTS)
-            vp_guest_reset(guest);
+            forget_kernel(guest);
     }
     if (!guest->system && !guest->program_loaded) {
         search(guest, moment);

@@ -120,7 +120,7 @@ class Guest(Machine):
         self._args += ["-kernel", self.kernel, "-initrd", self.folder / "initrd"]
         self._args += ["-append", f"console=ttyS0 quiet panic=-1 no_timer_check {kernel_args}"]
         if disk:
-            self._args += ["-drive", f"file={self.folder}/disk,format=raw,if=virtio"]
+            self._args[:0] = ["-drive", f"file={self.folder}/disk,format=raw,if=virtio"]  # first: /dev/vda
         if not reboot:
             self._args += ["-no-reboot"]
 

@@ -11,6 +11,8 @@ enum {
     MAX_MODULE_BYTES = 128 << 20, /* for the names and tables of all known modules */
     MAX_ORC_ENTRIES = 1 << 22,
     MAX_TREE_DEPTH = 64,
+    MAX_TRACERS = 256,
+    TRACER_SAVES_REGISTERS = 4,
     MAX_NAME = 512,
     MODULE_NAME = 64,
 };
@@ -43,7 +45,7 @@ struct module {
 
 struct vp_code {
     const struct vp_kernel *kernel;
-    struct vp_image kernel_image, bpf_image;
+    struct vp_image kernel_image, bpf_image, ftrace_image;
     struct orc_copy orc;
     VP_VEC(struct module *) modules;
     size_t module_bytes;
@@ -88,11 +90,11 @@ static const struct vp_orc_table *module_orc(struct vp_code *code, struct module
     const struct vp_kernel *kernel = code->kernel;
     uint64_t address = module->identity.address;
     if (!module->orc.tried && kernel_orc(code) && code->module_bytes < MAX_MODULE_BYTES) {
+        uint64_t count = vp_peek(kernel, address, VP_F_MODULE_ORC_COUNT);
         read_orc(kernel, &module->orc, vp_peek(kernel, address, VP_F_MODULE_ORC_ADDRESSES),
-                 vp_peek(kernel, address, VP_F_MODULE_ORC_ENTRIES),
-                 vp_peek(kernel, address, VP_F_MODULE_ORC_COUNT));
+                 vp_peek(kernel, address, VP_F_MODULE_ORC_ENTRIES), count);
         module->orc.table.encoding = code->orc.table.encoding;
-        code->module_bytes += module->orc.table.count * (VP_ORC_ADDRESS_BYTES + VP_ORC_ENTRY_BYTES);
+        code->module_bytes += VP_MIN(count, MAX_ORC_ENTRIES) * (VP_ORC_ADDRESS_BYTES + VP_ORC_ENTRY_BYTES);
     }
     return module->orc.table.count > 0 ? &module->orc.table : NULL;
 }
@@ -153,6 +155,7 @@ static void read_module_symbols(struct vp_code *code, struct module *module)
     uint64_t names = vp_peek(kernel, identity->symbols, VP_F_SYMBOLS_NAMES);
     VP_FREED uint8_t *table = vp_kernel_copy(kernel, vp_peek(kernel, identity->symbols, VP_F_SYMBOLS_TABLE),
                                              count * entry_size, MAX_MODULE_SYMBOLS * entry_size);
+    code->module_bytes += VP_MIN(count, MAX_MODULE_SYMBOLS) * entry_size;
     for (size_t i = 0; table && i < count && code->module_bytes < MAX_MODULE_BYTES; i++) {
         const uint8_t *entry = table + i * entry_size;
         uint64_t address = vp_load(
@@ -207,7 +210,8 @@ static struct module *new_module(struct vp_code *code, uint64_t address)
 {
     const struct vp_kernel *kernel = code->kernel;
     struct vp_list list = {.head = kernel->at.modules, .left = MAX_MODULES};
-    if (code->list_is_corrupt || code->modules.count > 2 * (size_t)MAX_KNOWN_MODULES)
+    if (code->list_is_corrupt || code->module_bytes > MAX_MODULE_BYTES ||
+        code->modules.count > 2 * (size_t)MAX_KNOWN_MODULES)
         return NULL;
     unsigned seen = 0;
     for (uint64_t module; (module = vp_list_next(kernel, &list, VP_F_MODULE_LIST)); seen++)
@@ -236,9 +240,31 @@ static struct vp_code_place locate_bpf(struct vp_code *code, uint64_t address)
         if (address >= start && address < end &&
             vp_space_string(&kernel->space, program + vp_offset(kernel, VP_F_BPF_NAME), name, sizeof name) &&
             name[0])
-            return (struct vp_code_place){&code->bpf_image, vp_arena_string(&code->bpf_names, name), start,
-                                          end, NULL};
+            return (struct vp_code_place){
+                &code->bpf_image, vp_arena_string(&code->bpf_names, name), start, end, NULL, 0};
         node = vp_peek(kernel, node, address < start ? VP_F_TREE_LEFT : VP_F_TREE_RIGHT);
+    }
+    return (struct vp_code_place){0};
+}
+
+/* Copies of ftrace_caller, one for each tracer; /proc/kallsyms gives them all this name. */
+static struct vp_code_place locate_trampoline(struct vp_code *code, uint64_t address)
+{
+    const struct vp_kernel *kernel = code->kernel;
+    struct vp_list list = {.head = kernel->at.tracers, .left = MAX_TRACERS};
+    for (uint64_t tracer; (tracer = vp_list_next(kernel, &list, VP_F_TRACER_LIST));) {
+        struct range range = {vp_peek(kernel, tracer, VP_F_TRACER_CODE),
+                              vp_peek(kernel, tracer, VP_F_TRACER_CODE_SIZE)};
+        if (holds(range, address))
+            return (struct vp_code_place){&code->ftrace_image,
+                                          "ftrace_trampoline",
+                                          range.start,
+                                          range.start + range.size,
+                                          NULL,
+                                          .original = vp_peek(kernel, tracer, VP_F_TRACER_FLAGS) &
+                                                              TRACER_SAVES_REGISTERS
+                                                          ? kernel->at.tracer_with_registers
+                                                          : kernel->at.tracer};
     }
     return (struct vp_code_place){0};
 }
@@ -248,7 +274,8 @@ static struct vp_code_place place_in(const struct vp_image *image, const struct 
 {
     if (!symbol)
         return (struct vp_code_place){.image = image, .orc = orc};
-    return (struct vp_code_place){image, symbol->name, symbol->address, symbol->address + symbol->size, orc};
+    return (struct vp_code_place){image, symbol->name, symbol->address, symbol->address + symbol->size, orc,
+                                  0};
 }
 
 struct vp_code_place vp_code_locate(struct vp_code *code, uint64_t address, bool want_orc)
@@ -258,10 +285,12 @@ struct vp_code_place vp_code_locate(struct vp_code *code, uint64_t address, bool
         return place_in(&code->kernel_image, symbol, want_orc ? kernel_orc(code) : NULL);
     struct module *module = known_module(code, address);
     if (!module) {
-        struct vp_code_place bpf = locate_bpf(code, address);
-        module = bpf.image ? NULL : new_module(code, address);
+        struct vp_code_place generated = locate_bpf(code, address);
+        if (!generated.image)
+            generated = locate_trampoline(code, address);
+        module = generated.image ? NULL : new_module(code, address);
         if (!module)
-            return bpf;
+            return generated;
     }
     return place_in(&module->image, vp_symbols_find(&module->functions, address),
                     want_orc ? module_orc(code, module) : NULL);
@@ -315,6 +344,8 @@ struct vp_code *vp_code_new(const struct vp_kernel *kernel)
     code->kernel_image = (struct vp_image){vp_image_serial(), "[kernel]", kernel->build_id, VP_IMAGE_KERNEL};
     code->bpf_image =
         (struct vp_image){.serial = vp_image_serial(), .path = "[bpf]", .kind = VP_IMAGE_KERNEL};
+    code->ftrace_image =
+        (struct vp_image){.serial = vp_image_serial(), .path = "[ftrace]", .kind = VP_IMAGE_KERNEL};
     return code;
 }
 

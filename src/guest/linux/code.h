@@ -12,6 +12,7 @@ struct vp_code_place {
     const char *symbol;           /* NULL: none covers it, and start and end are 0 */
     uint64_t start, end;
     const struct vp_orc_table *orc; /* NULL: frame pointers are all that there is */
+    uint64_t original;              /* if the code is a copy, of what; that one's rules hold */
 };
 
 struct vp_code *vp_code_new(const struct vp_kernel *kernel);

@@ -10,9 +10,10 @@ enum { VP_LANDMARK_BYTES = 192 };
 /* Addresses of the kernel's variables; 0 where it has none, or does not say. */
 struct vp_kernel_addresses {
     uint64_t root_table, per_cpu_offsets, current_task, init_cgroups, timekeeper;
-    uint64_t modules, bpf_tree;
+    uint64_t modules, bpf_tree, tracers, tracer, tracer_with_registers;
     uint64_t page_array, direct_map; /* each holds an address */
-    uint64_t entry_code, entry_code_end, call_entry, call_entry_end, task_segment;
+    uint64_t entry_code, entry_code_end, task_segment;
+    uint64_t call_entry, call_entry_end, compat_entry, compat_entry_end;
     uint64_t orc_addresses, orc_addresses_end, orc_entries;
     uint64_t btf, btf_end;
 };

@@ -112,6 +112,10 @@
     X(MODULE_ORC_COUNT, "module.arch.num_orcs")                                                              \
     X(MODULE_ORC_ADDRESSES, "module.arch.orc_unwind_ip")                                                     \
     X(MODULE_ORC_ENTRIES, "module.arch.orc_unwind")                                                          \
+    X(TRACER_LIST, "ftrace_ops.list")                                                                        \
+    X(TRACER_FLAGS, "ftrace_ops.flags")                                                                      \
+    X(TRACER_CODE, "ftrace_ops.trampoline")                                                                  \
+    X(TRACER_CODE_SIZE, "ftrace_ops.trampoline_size")                                                        \
     X(LATCH_TREES, "latch_tree_root.tree")                                                                   \
     X(BPF_START, "bpf_ksym.start")                                                                           \
     X(BPF_END, "bpf_ksym.end")                                                                               \

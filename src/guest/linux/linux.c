@@ -113,9 +113,11 @@ static enum vp_stack_end walk_kernel(struct vp_linux *system, const struct vp_mo
 
     size_t depth = frames->count;
     enum vp_stack_end end = walk_user(system, moment, &trace->user, false, frames);
-    if (end == VP_END_GUEST_TASK_GONE)
-        frames->count = depth;
-    return end;
+    if (end != VP_END_GUEST_TASK_GONE)
+        return end;
+    frames->count = depth;
+    /* In a context switch the next task's page tables are loaded first. */
+    return vp_task_is_unchanged(system->kernel, task) ? VP_END_NO_USER_STATE : end;
 }
 
 enum vp_stack_end vp_linux_resolve(struct vp_linux *system, const struct vp_moment *moment,

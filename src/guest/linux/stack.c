@@ -251,44 +251,67 @@ static enum vp_stack_end step_out_of_thunk(const struct walker *w, const struct 
 }
 
 /* The tables give up while the kernel changes stacks and page tables on its way in or out, which with
- * page-table isolation is where much time goes. */
-static enum vp_stack_end step_across_boundary(const struct walker *w, const struct vp_code_place *place,
-                                              struct frame *frame)
+ * page-table isolation is where much time goes. On the way in, the registers are still the user's. */
+static enum vp_stack_end step_back_from_entry(const struct walker *w, struct frame *frame)
 {
-    static const char *const exits[] = {"syscall_return_via_sysret", "entry_SYSRETQ_unsafe_stack",
-                                        "common_interrupt_return",
-                                        "swapgs_restore_regs_and_return_to_usermode"};
     const struct vp_capture_plan *plan = w->in->plan;
     struct vp_registers *registers = &frame->registers;
-    frame->outermost = false;
-    if (!w->in->task_stack || !place->symbol)
+    uint64_t pc = registers->value[VP_RIP], sp = registers->value[VP_RSP], top;
+    bool compat = pc - plan->compat_entry < plan->compat_entry_size;
+    if ((!compat && pc - plan->call_entry >= plan->call_entry_size) || !vp_register_known(registers, VP_RCX))
         return VP_END_NO_USER_STATE;
-    if (registers->value[VP_RIP] - plan->call_entry < plan->call_entry_size) {
-        uint64_t sp = registers->value[VP_RSP], top;
-        if (!stack_word(w, plan->parked_sp, &sp) && !stack_word(w, sp, &top))
+    if (sp - w->in->task_stack <
+        plan->user_sp_at - PUSHED_SP * 8) /* an emulator has moved on, and cleared them */
+        return VP_END_NO_USER_STATE;
+    if (!stack_word(w, sp, &top)) { /* the capture found that it is no longer the user's */
+        sp = registers->value[VP_R8];
+        if (!compat && !stack_word(w, plan->parked_sp, &sp))
             return VP_END_NO_USER_STATE;
-        vp_register_set(registers, VP_RSP, sp);
-        vp_register_set(registers, VP_RIP, registers->value[VP_RCX]); /* as the instruction left it */
-        frame->user = vp_register_known(registers, VP_RCX);
     }
-    uint64_t saved = w->in->task_stack + plan->user_sp_at - (sizeof saved_64 + PUSHED_SP) * 8;
-    for (size_t i = 0; i < VP_COUNT(exits); i++)
-        if (strcmp(place->symbol, exits[i]) == 0 && pop_registers(w, saved, frame) != STEPPED)
-            return VP_END_NO_USER_STATE;
-    return frame->user ? STEPPED : VP_END_NO_USER_STATE;
+    vp_register_set(registers, VP_RSP, sp);
+    vp_register_set(registers, VP_RIP, registers->value[VP_RCX]); /* where the instruction puts it */
+    if (compat)
+        to_32_bit_registers(registers);
+    frame->user = true;
+    return STEPPED;
+}
+
+/* On the way out, they are still whole at the top of the task's stack. */
+static enum vp_stack_end step_on_from_exit(const struct walker *w, struct frame *frame)
+{
+    uint64_t saved = w->in->task_stack + w->in->plan->user_sp_at - (sizeof saved_64 + PUSHED_SP) * 8;
+    return pop_registers(w, saved, frame) == STEPPED && frame->user ? STEPPED : VP_END_NO_USER_STATE;
+}
+
+static bool is_exit_code(const char *symbol)
+{
+    static const char *const exits[] = {
+        "syscall_return_via_sysret", "entry_SYSRETQ_unsafe_stack",
+        "sysret32_from_system_call", "entry_SYSRETL_compat_unsafe_stack",
+        "common_interrupt_return",   "swapgs_restore_regs_and_return_to_usermode"};
+    for (size_t i = 0; symbol && i < VP_COUNT(exits); i++)
+        if (strcmp(symbol, exits[i]) == 0)
+            return true;
+    return false;
 }
 
 static enum vp_stack_end step(const struct walker *w, uint64_t address, struct frame *frame)
 {
     struct vp_code_place place = vp_code_locate(w->in->code, address, w->arch->word == 8);
+    if (place.original) {
+        address += place.original - place.start;
+        place = vp_code_locate(w->in->code, address, w->arch->word == 8);
+    }
+    bool at_boundary = frame->interrupted && is_entry_code(w, address);
     if (frame->interrupted && place.symbol && vp_starts_with(place.symbol, "__x86_indirect_"))
         return step_out_of_thunk(w, &place, frame);
     if (!place.orc)
         return step_by_frame_pointer(w, place.start, frame);
+    if (at_boundary && w->in->task_stack && is_exit_code(place.symbol))
+        return step_on_from_exit(w, frame);
     struct vp_orc_rule rule = vp_orc_find(place.orc, address);
-    bool has_no_caller = rule.kind == VP_ORC_OUTERMOST || rule.kind == VP_ORC_UNDEFINED;
-    if (frame->interrupted && has_no_caller && is_entry_code(w, address))
-        return step_across_boundary(w, &place, frame);
+    if (at_boundary && (rule.kind == VP_ORC_OUTERMOST || rule.kind == VP_ORC_UNDEFINED))
+        return step_back_from_entry(w, frame);
     return step_by_orc(w, &rule, frame);
 }
 
@@ -363,7 +386,6 @@ static void walk_from_block(const struct walker *w, const struct vp_code_place *
         trace->end = VP_END_BAD_FRAME;
         trace->user = (struct vp_registers){0};
     }
-    trace->address[0] = pc;
 }
 
 void vp_kernel_unwind(const struct vp_kernel_walk *walk, const struct vp_registers *registers,
@@ -371,8 +393,14 @@ void vp_kernel_unwind(const struct vp_kernel_walk *walk, const struct vp_registe
 {
     struct walker w = {walk, vp_arch_of(registers->abi)};
     struct vp_code_place place = vp_code_locate(walk->code, registers->value[w.arch->pc], w.arch->word == 8);
+    struct vp_registers start = *registers;
+    if (place.original) {
+        start.value[w.arch->pc] += place.original - place.start;
+        place = vp_code_locate(walk->code, start.value[w.arch->pc], w.arch->word == 8);
+    }
     if (walk->pc_lags && place.orc)
-        walk_from_block(&w, &place, registers, trace);
+        walk_from_block(&w, &place, &start, trace);
     else
-        walk_from(&w, registers, trace);
+        walk_from(&w, &start, trace);
+    trace->address[0] = registers->value[w.arch->pc];
 }

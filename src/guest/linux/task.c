@@ -71,6 +71,10 @@ struct vp_capture_plan vp_task_plan(const struct vp_kernel *kernel, uint64_t tas
         plan.parked_sp =
             task_pointer - at->current_task + at->task_segment + vp_offset(kernel, VP_F_PARKED_SP);
     }
+    if (at->compat_entry && at->compat_entry_end) {
+        plan.compat_entry = at->compat_entry;
+        plan.compat_entry_size = at->compat_entry_end - at->compat_entry;
+    }
     return plan;
 }
 
@@ -169,14 +173,19 @@ bool vp_task_read(const struct vp_kernel *kernel, uint64_t address, const struct
     return true;
 }
 
+bool vp_task_is_unchanged(const struct vp_kernel *kernel, const struct vp_guest_task *task)
+{
+    struct vp_task_identity now = identify(&(struct source){kernel, NULL, task->identity.address});
+    return memcmp(&now, &task->identity, sizeof now) == 0;
+}
+
 bool vp_task_still_owns(const struct vp_kernel *kernel, const struct vp_guest_task *task,
                         const struct vp_space *space)
 {
     /* A freed mm and its page tables are handed out again at once, so they alone prove nothing. */
-    struct vp_task_identity now = identify(&(struct source){kernel, NULL, task->identity.address});
     struct vp_translation table;
-    if (memcmp(&now, &task->identity, sizeof now) != 0 || !now.mm ||
-        !vp_space_translate(&kernel->space, vp_peek(kernel, now.mm, VP_F_MM_ROOT), &table))
+    if (!vp_task_is_unchanged(kernel, task) || !task->identity.mm ||
+        !vp_space_translate(&kernel->space, vp_peek(kernel, task->identity.mm, VP_F_MM_ROOT), &table))
         return false;
     return vp_space_table(space) == table.physical ||
            vp_space_table(space) == (table.physical | VP_PTI_USER_ROOT);

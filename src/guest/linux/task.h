@@ -30,7 +30,9 @@ struct vp_capture_plan vp_task_plan(const struct vp_kernel *kernel, uint64_t tas
 /* Prefers the bytes in `copied`, which were read while the task ran, to the guest's memory. */
 bool vp_task_read(const struct vp_kernel *kernel, uint64_t address, const struct vp_stack_window *copied,
                   struct vp_guest_task *out);
-/* Is it, even now, the same thread in the same program, and are these page tables its own? */
+/* Is it, even now, the same thread in the same program? */
+bool vp_task_is_unchanged(const struct vp_kernel *kernel, const struct vp_guest_task *task);
+/* That, and are these page tables its own? */
 bool vp_task_still_owns(const struct vp_kernel *kernel, const struct vp_guest_task *task,
                         const struct vp_space *space);
 /* Its process's id in the innermost pid namespace. */

@@ -1,0 +1,102 @@
+"""What the tests of guest profiles share."""
+
+import bisect
+import contextlib
+import os
+import tempfile
+import time
+
+from lab import Guest
+from support import ROOT, folded, report, run, share, virtprof
+
+
+def record(machine, profile, seconds=2, options="", **expected):
+    spec = f"qemu:{machine.socket},name=lab{options}"
+    return virtprof("record", "--guest", spec, "--guest-freq", 499, "--duration", seconds, "-o", profile, **expected)
+
+
+def busy_stacks(profile, *filters):
+    """As `folded`, from the thread's name on, without the idle vCPUs."""
+    return [(frames[1:], count) for frames, count in folded(profile, *filters) if frames[1] != "[idle]"]
+
+
+def in_order(*names):
+    """Tells whether a stack has frames that start with these names, from the root."""
+
+    def wanted(frames):
+        rest = iter(frames)
+        return all(any(frame.startswith(name) for frame in rest) for name in names)
+
+    return wanted
+
+
+def only(stacks, wanted):
+    return [(frames, count) for frames, count in stacks if wanted(frames)]
+
+
+def assert_split(stacks, root="main"):
+    """The stacks are those of tests/programs/split.c."""
+    own = only(stacks, lambda frames: not frames[-1].endswith("_[k]") or root != "main")
+    for name, percent in (("sixty", 60), ("thirty", 30), ("ten", 10)):
+        assert abs(share(own, lambda frames: frames[-1].removesuffix("_[k]") == name) - percent) <= 5, name
+    assert share(stacks, in_order(root, "call_")) >= 95
+    assert share(stacks, lambda frames: "[truncated]" in frames) <= 5
+
+
+class WorkingGuest(Guest):
+    """A guest with a spare disk, through which its files come out faster than through its console."""
+
+    def __init__(self, *args, modules=(), qemu_args=(), **options):
+        self._spare = tempfile.NamedTemporaryFile()
+        self._spare.truncate(32 << 20)
+        drive = ["-drive", f"file={self._spare.name},format=raw,if=virtio"]
+        super().__init__(*args, modules=["virtio_pci", "virtio_blk", *modules], qemu_args=[*qemu_args, *drive], **options)
+
+    def __exit__(self, *_):
+        super().__exit__()
+        self._spare.close()
+
+    def wait_for_boot(self):
+        super().wait_for_boot()
+        self.shell("for module in $(grep virtio /mod/order); do insmod $module; done 2>/dev/null", status=None)
+
+    def read(self, path):
+        self.shell(f"(cat {path}; printf '\\0') | dd of=$(ls /dev/vd* | tail -n 1) bs=1M conv=fsync")
+        return os.pread(self._spare.fileno(), 32 << 20, 0).partition(b"\0")[0].decode()
+
+    @contextlib.contextmanager
+    def running(self, *commands):
+        """Runs each command in a process group of its own, for as long as the `with` lasts."""
+        groups = [self.shell(f"setsid sh -c '{command}' & echo $!").split()[0] for command in commands]
+        time.sleep(0.5)
+        try:
+            yield groups
+        finally:
+            self.shell("; ".join(f"kill -9 -{group}" for group in groups) + "; wait", status=None)
+
+
+def assert_kernel_names(profile, kallsyms):
+    """At least 99% of the busy kernel's samples are named, and every frame's name is one that `kallsyms`,
+    the text of /proc/kallsyms, gives to its address."""
+    names = {}
+    for line in kallsyms.splitlines():
+        address, _, name = line.split()[:3]
+        names.setdefault(int(address, 16), set()).add(name)
+    starts = sorted(names)
+    rows = [row for row in report(profile, "--sort", "mode,address,symbol")["rows"] if row["mode"] == "kernel"]
+    named = [row for row in rows if not row["symbol"].startswith("[")]
+    assert sum(row["self"] for row in rows) >= 100
+    assert sum(row["self"] for row in named) >= 0.99 * sum(row["self"] for row in rows)
+    for row in named:
+        assert row["symbol"] in names[starts[bisect.bisect(starts, int(row["address"], 16)) - 1]], row
+
+
+def debug_kernel(flavour, folder):
+    """The flavour's vmlinux with DWARF: a large download."""
+    run(ROOT / "lab" / "mkguest", folder, flavour, env={**os.environ, "DEBUG": "1"}, timeout=3600)
+    return folder / "vmlinux"
+
+
+def vmlinuz_of(flavour, folder):
+    run(ROOT / "lab" / "mkguest", folder, flavour, timeout=900)
+    return folder / "vmlinuz"
