@@ -104,7 +104,7 @@ static void save_kallsyms(struct vp_ksyms first_symbols, bool addresses_last)
     first_symbols.all.count = 600;
     write_kallsyms(
         &seed, &first_symbols,
-        &(struct kallsyms_style){8, 4, ADDRESS_OFFSETS_AND_PER_CPU, addresses_last, !addresses_last});
+        &(struct kallsyms_style){8, 4, ADDRESS_OFFSETS_AND_PER_CPU, addresses_last, !addresses_last, 0});
     save("kallsyms", &seed);
 }
 

@@ -4,12 +4,13 @@
 #include "base/buffer.h"
 #include "guest/linux/ksyms.h"
 
-enum address_style { ADDRESS_WORDS, ADDRESS_OFFSETS, ADDRESS_OFFSETS_AND_PER_CPU };
+enum address_style { ADDRESS_WORDS, ADDRESS_OFFSETS, ADDRESS_OFFSETS_AND_PER_CPU, ADDRESS_FROM_ITSELF };
 
 struct kallsyms_style {
     unsigned word, marker_bytes;
     enum address_style addresses;
     bool addresses_last, seqs_before_tokens;
+    uint64_t at; /* the address of the buffer, for ADDRESS_FROM_ITSELF */
 };
 
 static inline void pad_to(struct vp_buffer *out, size_t alignment)
@@ -27,13 +28,15 @@ static inline void write_addresses(struct vp_buffer *out, const struct vp_ksyms 
         base = base || symbol->type == 'A' ? base : symbol->address;
         if (style->addresses == ADDRESS_WORDS)
             vp_buffer_le(out, symbol->address, style->word);
+        else if (style->addresses == ADDRESS_FROM_ITSELF)
+            vp_buffer_le(out, symbol->address - style->at - out->count, 4);
         else if (style->addresses == ADDRESS_OFFSETS)
             vp_buffer_le(out, symbol->address - base, 4);
         else
             vp_buffer_le(out, symbol->type == 'A' ? symbol->address : base - 1 - symbol->address, 4);
     }
     pad_to(out, style->word);
-    if (style->addresses != ADDRESS_WORDS)
+    if (style->addresses != ADDRESS_WORDS && style->addresses != ADDRESS_FROM_ITSELF)
         vp_buffer_le(out, base, style->word);
 }
 

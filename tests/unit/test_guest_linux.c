@@ -324,14 +324,16 @@ TEST(a_module_is_named_only_while_it_is_loaded)
 
 TEST(each_orc_encoding_gives_the_same_rules)
 {
-    /* The last byte of a call's, an interrupt's and the outermost entry: up to 6.2, in 6.3, and since. */
-    static const uint8_t types[][3] = {{0, 2, 4}, {0, 2 | 4, 8}, {2, 4 | 8, 1}};
+    /* The last byte of a call's, an interrupt's and the outermost entry: up to 6.2, in 6.3, in 6.12 and
+     * in 7.3. Then the numbers of sp and of the frame. */
+    static const uint8_t types[][5] = {
+        {0, 2, 4, 5, 1}, {0, 2 | 4, 8, 5, 1}, {2, 4 | 8, 1, 5, 1}, {2, 4 | 8, 1, 3, 8}};
     static const int32_t addresses[] = {0x100, 0x110 - 4, 0x120 - 8, 0x130 - 12};
     for (size_t i = 0; i < VP_COUNT(types); i++) {
         const uint8_t entries[][VP_ORC_ENTRY_BYTES] = {
-            {8, 0, 0, 0, VP_ORC_SP, types[i][0]},
-            {16, 0, 0xf0, 0xff, VP_ORC_FRAME << 4 | VP_ORC_BP, types[i][0]},
-            {0, 0, 0, 0, VP_ORC_SP, types[i][1]},
+            {8, 0, 0, 0, types[i][3], types[i][0]},
+            {16, 0, 0xf0, 0xff, (uint8_t)(types[i][4] << 4 | VP_ORC_BP), types[i][0]},
+            {0, 0, 0, 0, types[i][3], types[i][1]},
             {0, 0, 0, 0, VP_ORC_NONE, types[i][2]},
         };
         const uint8_t *bytes = (const uint8_t *)entries;
@@ -340,7 +342,7 @@ TEST(each_orc_encoding_gives_the_same_rules)
         struct vp_orc_rule call = vp_orc_find(&table, 0x111f), interrupt = vp_orc_find(&table, 0x1120);
         assert_true(call.kind == VP_ORC_CALL && call.frame_base == VP_ORC_BP && call.bp_offset == -16 &&
                     !call.interrupted);
-        assert_int_equal(call.next, 0x1120);
+        assert_true(call.next == 0x1120 && call.bp_base == VP_ORC_FRAME && interrupt.frame_base == VP_ORC_SP);
         assert_true(interrupt.kind == VP_ORC_INTERRUPT && interrupt.interrupted);
         assert_int_equal(vp_orc_find(&table, 0x1130).kind, VP_ORC_OUTERMOST);
         assert_int_equal(vp_orc_find(&table, 0x10ff).kind, VP_ORC_UNDEFINED);

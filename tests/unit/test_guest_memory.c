@@ -129,15 +129,18 @@ TEST(no_plan_overruns_a_snapshot)
 }
 
 static const struct kallsyms_style styles[] = {
-    {8, 8, ADDRESS_WORDS, false, false},               /* up to 4.5 */
-    {8, 8, ADDRESS_OFFSETS_AND_PER_CPU, false, false}, /* up to 4.19 */
-    {8, 4, ADDRESS_OFFSETS_AND_PER_CPU, false, false}, /* 5.x */
-    {8, 4, ADDRESS_OFFSETS_AND_PER_CPU, false, true},  /* 6.1 */
-    {8, 4, ADDRESS_OFFSETS_AND_PER_CPU, true, false},  /* 6.12 */
-    {8, 4, ADDRESS_OFFSETS, true, false},              /* without absolute per-CPU symbols */
-    {4, 4, ADDRESS_WORDS, false, false},
-    {4, 4, ADDRESS_OFFSETS, false, true},
-    {4, 4, ADDRESS_OFFSETS, true, false},
+    {8, 8, ADDRESS_WORDS, false, false, 0},               /* up to 4.5 */
+    {8, 8, ADDRESS_OFFSETS_AND_PER_CPU, false, false, 0}, /* up to 4.19 */
+    {8, 4, ADDRESS_OFFSETS_AND_PER_CPU, false, false, 0}, /* 5.x */
+    {8, 4, ADDRESS_OFFSETS_AND_PER_CPU, false, true, 0},  /* 6.1 */
+    {8, 4, ADDRESS_OFFSETS_AND_PER_CPU, true, false, 0},  /* 6.12 */
+    {8, 4, ADDRESS_OFFSETS, true, false, 0},              /* without absolute per-CPU symbols */
+    {4, 4, ADDRESS_WORDS, false, false, 0},
+    {4, 4, ADDRESS_OFFSETS, false, true, 0},
+    {4, 4, ADDRESS_OFFSETS, true, false, 0},
+    {8, 4, ADDRESS_FROM_ITSELF, true, false, TEXT_64 + RODATA}, /* 7.x */
+    {4, 4, ADDRESS_FROM_ITSELF, true, false, TEXT_32 + RODATA},
+    {4, 4, ADDRESS_WORDS, true, false, 0},
 };
 
 static struct vp_ksyms make_symbols(uint64_t text, const char *prefix, bool per_cpu)

@@ -2,7 +2,8 @@
  *
  *   [addresses]  num_syms  names  markers  [seqs_of_names]  token_table  token_index  [addresses]
  *
- * The addresses come first up to Linux 6.3. They are words, or 32-bit offsets followed by their base. */
+ * The addresses come first up to Linux 6.3. They are words, 32-bit offsets followed by their base, or,
+ * in Linux 7, offsets from their own place. */
 #include "guest/linux/kallsyms.h"
 
 #include "base/cursor.h"
@@ -166,6 +167,7 @@ bool vp_kallsyms_locate(const struct vp_kernel_copy *copy, size_t digits, struct
 
 enum encoding {
     WORDS,
+    FROM_ITSELF,
     FROM_BASE,
     BELOW_BASE_OR_PER_CPU, /* negative: counts up from the base; otherwise a per-CPU offset as it is */
 };
@@ -181,6 +183,8 @@ static uint64_t address_of(const struct vp_kernel_copy *copy, const struct addre
     if (table->encoding == WORDS)
         return number_at(copy, table->at + index * copy->word, copy->word);
     uint64_t offset = number_at(copy, table->at + index * 4, 4);
+    if (table->encoding == FROM_ITSELF)
+        return copy->address + table->at + index * 4 + (uint64_t)vp_sign_extend(offset, 32);
     if (table->encoding == FROM_BASE)
         return table->base + offset;
     return offset <= INT32_MAX ? offset : table->base - 1 - (uint64_t)vp_sign_extend(offset, 32);
@@ -214,8 +218,15 @@ static bool locate_addresses(const struct vp_kernel_copy *copy, const struct vp_
         if (addresses_fit(copy, out, tables->count))
             return true;
     }
-    *out = (struct addresses){WORDS, tables->count_at - word * tables->count, 0};
-    return out->at <= copy->length && addresses_fit(copy, out, tables->count);
+    const struct addresses baseless[] = {
+        {WORDS, tables->count_at - word * tables->count, 0}, {WORDS, after, 0}, {FROM_ITSELF, after, 0}};
+    for (size_t i = 0; i < VP_COUNT(baseless); i++) {
+        *out = baseless[i];
+        if (out->at <= copy->length && (copy->length - out->at) / 4 >= tables->count &&
+            addresses_fit(copy, out, tables->count))
+            return true;
+    }
+    return false;
 }
 
 bool vp_kallsyms_decode(const struct vp_kernel_copy *copy, const struct vp_kallsyms_tables *tables,

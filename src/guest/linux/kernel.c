@@ -68,13 +68,14 @@ static uint64_t either(const struct names *names, const char *first, const char 
 
 static struct vp_kernel_addresses find_addresses(const struct names *names, unsigned word)
 {
+    uint64_t timekeeper = address_of(names, "shadow_timekeeper"); /* until it moved into a struct tk_data */
     return (struct vp_kernel_addresses){
         .root_table = word == 8 ? either(names, "init_top_pgt", "init_level4_pgt")
                                 : address_of(names, "swapper_pg_dir"),
         .per_cpu_offsets = address_of(names, "__per_cpu_offset"),
         .current_task = either(names, "current_task", "pcpu_hot"), /* whose first member it is */
         .init_cgroups = address_of(names, "init_css_set"),
-        .timekeeper = address_of(names, "shadow_timekeeper"),
+        .timekeeper = timekeeper ? timekeeper : either(names, "timekeeper_data", "tk_core"),
         .modules = address_of(names, "modules"),
         .bpf_tree = address_of(names, "bpf_tree"),
         .tracers = address_of(names, "ftrace_ops_trampoline_list"),

@@ -91,7 +91,7 @@
     X(PAGE_INDEX, "page.index page.__folio_index")                                                           \
     X(PAGE_UP_TO_DATE, "pageflags.PG_uptodate")                                                              \
     X(PARKED_SP, "tss_struct.x86_tss.sp2")                                                                   \
-    X(CLOCK_OFFSET, "timekeeper.offs_real")                                                                  \
+    X(CLOCK_OFFSET, "tk_data.timekeeper.offs_real timekeeper.offs_real")                                     \
     X(MODULE_LIST, "module.list")                                                                            \
     X(MODULE_NAME, "module.name")                                                                            \
     X(MODULE_NODE, "module.mkobj.kobj.sd")                                                                   \

@@ -133,9 +133,9 @@ static enum vp_stack_end frame_address(const struct walker *w, const struct vp_o
                                        const struct vp_registers *registers, uint64_t *out)
 {
     static const uint8_t numbers[] = {
-        [VP_ORC_NONE] = SKIP,    [VP_ORC_FRAME] = SKIP,  [VP_ORC_DX] = VP_RDX,  [VP_ORC_DI] = VP_RDI,
-        [VP_ORC_BP] = VP_RBP,    [VP_ORC_SP] = VP_RSP,   [VP_ORC_R10] = VP_R10, [VP_ORC_R13] = VP_R13,
-        [VP_ORC_AT_BP] = VP_RBP, [VP_ORC_AT_SP] = VP_RSP};
+        [VP_ORC_NONE] = SKIP,    [VP_ORC_FRAME] = SKIP,   [VP_ORC_DX] = VP_RDX,  [VP_ORC_DI] = VP_RDI,
+        [VP_ORC_BP] = VP_RBP,    [VP_ORC_SP] = VP_RSP,    [VP_ORC_R10] = VP_R10, [VP_ORC_R13] = VP_R13,
+        [VP_ORC_AT_BP] = VP_RBP, [VP_ORC_AT_SP] = VP_RSP, [VP_ORC_AX] = VP_RAX};
     if (rule->frame_base >= VP_COUNT(numbers) || !vp_register_known(registers, numbers[rule->frame_base]))
         return VP_END_BAD_FRAME;
     *out = registers->value[numbers[rule->frame_base]];

@@ -9,8 +9,9 @@ enum { VP_ORC_ADDRESS_BYTES = 4, VP_ORC_ENTRY_BYTES = 6 };
 
 enum vp_orc_encoding {
     VP_ORC_UNKNOWN,
-    VP_ORC_END_BIT,  /* up to Linux 6.3 */
-    VP_ORC_END_TYPE, /* since */
+    VP_ORC_END_BIT,    /* up to Linux 6.3 */
+    VP_ORC_END_TYPE,   /* since */
+    VP_ORC_RENUMBERED, /* the same with other numbers for the bases, in Linux 7 */
 };
 
 /* Borrows both arrays. Each address is an offset from its own place in the guest. */
@@ -29,7 +30,7 @@ enum vp_orc_kind {
     VP_ORC_INTERRUPT, /* only what the CPU pushes on an interrupt is at it */
 };
 
-/* The numbers are the kernel's. */
+/* The numbers are those of Linux 6. */
 enum vp_orc_base {
     VP_ORC_NONE,
     VP_ORC_FRAME,
@@ -41,6 +42,7 @@ enum vp_orc_base {
     VP_ORC_R13,
     VP_ORC_AT_BP, /* the frame's address is stored at bp + offset */
     VP_ORC_AT_SP, /* it is the offset plus what is stored at sp */
+    VP_ORC_AX,
 };
 
 struct vp_orc_rule {
