@@ -9,7 +9,8 @@
 struct vp_planned_guest {
     const struct vp_guest_kind *kind;
     struct vp_guest_spec spec;
-    struct vp_found_guest found; /* if --all-guests added it */
+    struct vp_found_guest found; /* what --all-guests knows it as */
+    const struct vp_source *source;
     bool gone;
 };
 

@@ -32,6 +32,9 @@ static void make_name_distinct(const struct vp_record_plan *plan, struct vp_sour
 
 static bool is_this_guest(const struct vp_planned_guest *planned, const struct vp_found_guest *found)
 {
+    if (planned->kind == found->kind && found->kind->follows_name && planned->source &&
+        !planned->source->ended && strcmp(planned->found.name, found->name) == 0)
+        return true;
     return !planned->gone && planned->kind == found->kind &&
            (strcmp(planned->spec.target, found->target) == 0 ||
             (!planned->spec.discovered && strcmp(planned->spec.target, found->name) == 0));
@@ -59,6 +62,7 @@ static void add_found_guest(struct vp_record_plan *plan, const struct vp_found_g
         vp_print_error(&err);
         return;
     }
+    guest->source = source;
     add_source(plan, source);
     make_name_distinct(plan, source);
 }
@@ -70,8 +74,13 @@ void vp_record_plan_find_guests(void *context)
     vp_discover_guests(&running);
     VP_EACH (guest, &plan->guests) {
         bool runs = false;
-        VP_EACH (found, &running)
-            runs |= is_this_guest(*guest, found);
+        VP_EACH (found, &running) {
+            if (!is_this_guest(*guest, found))
+                continue;
+            runs = true;
+            if (!(*guest)->spec.discovered)
+                (*guest)->found = *found;
+        }
         (*guest)->gone = !runs; /* its id may be given to another */
     }
     VP_EACH (found, &running) {
@@ -94,9 +103,11 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
                                                          : vp_perf_source_open(&plan->host, 0, err)))
         return false;
     size_t named_count = plan->guests.count;
-    VP_EACH (guest, &plan->guests)
+    VP_EACH (guest, &plan->guests) {
         if (!add_source(plan, (*guest)->kind->open(&(*guest)->spec, (uint32_t)plan->sources.count, err)))
             return false;
+        (*guest)->source = plan->sources.at[plan->sources.count - 1];
+    }
     if (plan->all_guests)
         vp_record_plan_find_guests(plan);
     if (plan->sources.count == 0)

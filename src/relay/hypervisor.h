@@ -1,6 +1,6 @@
 /* hypervisor.h: the little that differs between hypervisors. It runs in the probe process, with our
- * privileges, and looks into no guest structure. No call returns with a vCPU held, and none writes to the
- * guest. */
+ * privileges, and looks into no guest structure. No vCPU stays held past a call, or past the end of a
+ * round, and nothing is written to the guest. */
 #pragma once
 
 #include "base/error.h"
@@ -38,10 +38,21 @@ struct vp_hv {
     struct vp_guest_memory memory;
     int memory_fd; /* read-only, addressed by `ram`, for the sandbox; -1 if it must ask us for each read */
     struct vp_ram_map ram;
+    uint32_t memory_handle;      /* with a mapper: whose memory `memory_fd` leads to now; 0 if nobody's */
     uint64_t pause_time, pauses; /* so far */
 };
 
 enum vp_hv_result { VP_HV_TAKEN, VP_HV_ABSENT /* no such vCPU now: nothing is lost */, VP_HV_FAILED };
+
+/* For memory that has to be mapped, in place of `ram`. It runs in the sandbox, which lets it make one kind
+ * of ioctl: the descriptor must allow nothing by that but to read this guest. */
+struct vp_hv_mapper {
+    unsigned long ioctl;
+    void *(*open)(int memory_fd, uint32_t handle); /* borrows the descriptor */
+    bool (*read)(void *context, uint64_t address, void *out, size_t count);
+    void (*tidy)(void *context, uint64_t now); /* called a few times a second */
+    void (*close)(void *context);
+};
 
 struct vp_hv_ops {
     struct vp_hv *(*attach)(const char *target, const struct vp_hv_listener *listener, struct vp_err *err);
@@ -51,4 +62,9 @@ struct vp_hv_ops {
     enum vp_hv_result (*snapshot)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_plan *plan,
                                   uint32_t stack_bytes, struct vp_snapshot *out);
     void (*detach)(struct vp_hv *hv);
+
+    /* The rest may be NULL. These two enclose the snapshots of all vCPUs. False skips the round as late. */
+    bool (*begin_round)(struct vp_hv *hv);
+    void (*end_round)(struct vp_hv *hv);
+    const struct vp_hv_mapper *mapper;
 };

@@ -18,7 +18,8 @@ typedef VP_VEC(struct vp_found_guest) vp_found_guests;
 
 struct vp_guest_kind {
     const char *name;
-    bool pauses; /* a sample holds a vCPU, so the rate is --guest-freq and not -F */
+    bool pauses;       /* a sample holds a vCPU, so the rate is --guest-freq and not -F */
+    bool follows_name; /* a reboot changes the guest's target, and its source goes on with the new one */
     /* Usually vp_relay_open with the kind's worker. */
     struct vp_source *(*open)(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err);
     /* Appends the guests that run now, all but their `kind`. Called every second during a recording with

@@ -24,7 +24,7 @@ struct vp_message_header {
 
 struct vp_message_machine {
     char method[96];
-    uint32_t vcpus;
+    uint32_t vcpus, memory_handle;
     struct vp_ram_map ram;
 };
 
@@ -32,7 +32,8 @@ struct vp_message_machine {
 enum { VP_MAX_REQUESTED_READ = 32768 };
 
 struct vp_request {
-    enum { VP_REQUEST_PLAN, VP_REQUEST_READ, VP_REQUEST_READY } kind;
+    /* VP_REQUEST_MEMORY is answered as a file request is, with the descriptor for a mapper. */
+    enum { VP_REQUEST_PLAN, VP_REQUEST_READ, VP_REQUEST_READY, VP_REQUEST_MEMORY } kind;
     union {
         struct {
             uint32_t vcpu;

@@ -83,17 +83,24 @@ static void on_changed(void *context)
     struct probe *probe = context;
     if (!probe->hv)
         return;
-    struct vp_message_machine machine = {.vcpus = probe->hv->vcpus, .ram = probe->hv->ram};
+    struct vp_message_machine machine = {
+        .vcpus = probe->hv->vcpus, .memory_handle = probe->hv->memory_handle, .ram = probe->hv->ram};
     snprintf(machine.method, sizeof machine.method, "%s", probe->hv->method);
     queue(probe, VP_MESSAGE_MACHINE, &machine, sizeof machine);
+}
+
+static bool is_behind(const struct probe *probe)
+{
+    return probe->queue.count - probe->sent > MAX_QUEUED;
 }
 
 static void take_snapshots(struct probe *probe, uint32_t flags)
 {
     struct vp_snapshot *snapshot = &probe->snapshot;
+    bool begun = !is_behind(probe) && (!probe->ops->begin_round || probe->ops->begin_round(probe->hv));
     for (uint32_t i = 0; i < probe->hv->vcpus; i++) {
-        if (probe->queue.count - probe->sent > MAX_QUEUED) {
-            probe->vcpus[i].lost[VP_LOSS_READER_BEHIND]++;
+        if (!begun || is_behind(probe)) {
+            probe->vcpus[i].lost[is_behind(probe) ? VP_LOSS_READER_BEHIND : VP_LOSS_SAMPLER_LATE]++;
             continue;
         }
         uint64_t time = vp_now();
@@ -108,6 +115,8 @@ static void take_snapshots(struct probe *probe, uint32_t flags)
         snapshot->state.flags |= flags;
         queue(probe, VP_MESSAGE_SNAPSHOT, snapshot, vp_snapshot_size(snapshot));
     }
+    if (begun && probe->ops->end_round)
+        probe->ops->end_round(probe->hv);
 }
 
 /* From half a period to one and a half, so that samples cannot fall in step with the guest's timer. */
@@ -158,7 +167,8 @@ static void finish(struct probe *probe)
     if (probe->paused_time > 0) {
         VP_FREED char *text =
             vp_format("it was paused for %.1f s, which has no samples", vp_seconds(probe->paused_time));
-        on_note(probe, text, "virtprof never resumes a guest: do that with its monitor's cont");
+        on_note(probe, text,
+                "virtprof never resumes a guest: do that with its monitor's cont, or xl unpause");
     }
     report(probe, vp_now());
     probe->phase = FINISHING;
@@ -188,6 +198,8 @@ static void serve_reader(struct probe *probe)
         probe->vcpus[request.plan.vcpu].plan = request.plan.plan;
     } else if (request.kind == VP_REQUEST_READ) {
         answer_read(probe, request.read.address, request.read.length);
+    } else if (request.kind == VP_REQUEST_MEMORY) {
+        vp_broker_send(probe->requests, probe->hv->memory_fd);
     } else if (request.kind == VP_REQUEST_READY && probe->phase == WARMING_UP) {
         probe->phase = READY;
         probe->deadline = UINT64_MAX;
@@ -263,8 +275,10 @@ static bool start_reader(struct probe *probe, int kernel, struct vp_err *err)
                              "cannot start the guest's reader");
     if (probe->reader == 0) {
         prctl(PR_SET_NAME, "virtprof-reader");
-        vp_reader_run(probe->spec, (struct vp_reader_fds){messages[1], requests[1], files[1],
-                                                          probe->link.output, probe->hv->memory_fd, kernel});
+        vp_reader_run(probe->spec,
+                      (struct vp_reader_fds){messages[1], requests[1], files[1], probe->link.output,
+                                             probe->ops->mapper ? -1 : probe->hv->memory_fd, kernel},
+                      probe->ops->mapper);
         _exit(0);
     }
     close(messages[1]);

@@ -17,6 +17,8 @@
 struct reader {
     const struct vp_guest_spec *spec;
     struct vp_reader_fds fds;
+    const struct vp_hv_mapper *mapper;
+    void *mapped;
     struct vp_writer *writer;
     struct vp_guest *guest;
     struct vp_message_machine machine;
@@ -46,6 +48,8 @@ static bool read_hypervisor(void *context, uint64_t address, void *out, size_t c
 static bool read_memory(void *context, uint64_t address, void *out, size_t count)
 {
     const struct reader *reader = context;
+    if (reader->mapped)
+        return reader->mapper->read(reader->mapped, address, out, count);
     if (reader->fds.memory >= 0)
         return vp_ram_map_read(&reader->machine.ram, &(struct vp_guest_memory){read_hypervisor, context},
                                address, out, count);
@@ -60,6 +64,16 @@ static bool read_memory(void *context, uint64_t address, void *out, size_t count
             return false;
     }
     return true;
+}
+
+static void map_memory(struct reader *reader, uint32_t handle)
+{
+    if (reader->mapped)
+        reader->mapper->close(reader->mapped);
+    vp_fd_drop(&reader->fds.memory);
+    if (handle && send_request(reader, &(struct vp_request){.kind = VP_REQUEST_MEMORY}))
+        reader->fds.memory = vp_broker_receive(reader->fds.requests);
+    reader->mapped = reader->fds.memory >= 0 ? reader->mapper->open(reader->fds.memory, handle) : NULL;
 }
 
 static void write_note(void *context, const char *text, const char *remedy)
@@ -122,6 +136,8 @@ static bool take_message(struct reader *reader)
         write_note(reader, reader->message.text, reader->message.text + strlen(reader->message.text) + 1);
         break;
     case VP_MESSAGE_MACHINE:
+        if (reader->message.machine.memory_handle != reader->machine.memory_handle)
+            map_memory(reader, reader->message.machine.memory_handle);
         reader->machine = reader->message.machine;
         write_machine(reader);
         break;
@@ -154,6 +170,8 @@ static bool read_messages(struct reader *reader, struct vp_err *err)
         if (now < flush_at)
             continue;
         flush_at = now + FLUSH_INTERVAL;
+        if (reader->mapped)
+            reader->mapper->tidy(reader->mapped, now);
         write_own_cost(reader);
         if (!vp_writer_flush(reader->writer, now, err))
             return false;
@@ -162,11 +180,13 @@ static bool read_messages(struct reader *reader, struct vp_err *err)
     return vp_writer_finish(reader->writer, vp_now(), err);
 }
 
-void vp_reader_run(const struct vp_guest_spec *spec, struct vp_reader_fds fds)
+void vp_reader_run(const struct vp_guest_spec *spec, struct vp_reader_fds fds,
+                   const struct vp_hv_mapper *mapper)
 {
     VP_FREED struct reader *reader = vp_new(struct reader);
     reader->spec = spec;
     reader->fds = fds;
+    reader->mapper = mapper;
     vp_close_all_but((int[]){fds.messages, fds.requests, fds.files, fds.output, fds.memory, fds.kernel}, 6);
     reader->writer = vp_writer_new(fds.output, false);
     write_machine(reader);
@@ -181,7 +201,8 @@ void vp_reader_run(const struct vp_guest_spec *spec, struct vp_reader_fds fds)
         .context = reader,
     };
     struct vp_err err;
-    if (vp_sandbox_enter(&err) && (reader->guest = vp_guest_new(&options, &err)))
+    if (vp_sandbox_enter_allowing(mapper ? mapper->ioctl : 0, &err) &&
+        (reader->guest = vp_guest_new(&options, &err)))
         read_messages(reader, &err);
     else
         answer_ready(reader, &err);

@@ -46,7 +46,7 @@ static bool drop_privileges(void)
     return syscall(SYS_capset, &header, none) == 0 && prctl(PR_SET_DUMPABLE, 0) == 0;
 }
 
-static int filter_system_calls(void)
+static int filter_system_calls(unsigned long ioctl)
 {
     static const char *const allowed[] = {
         "read",           "pread64",       "write",
@@ -75,6 +75,8 @@ static int filter_system_calls(void)
     for (size_t i = 0; i < VP_COUNT(flags); i++)
         seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(flags[i]), 1,
                          SCMP_A1(SCMP_CMP_LE, F_GETFL));
+    if (ioctl)
+        seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1, SCMP_A1(SCMP_CMP_EQ, ioctl));
     int result = seccomp_load(filter);
     seccomp_release(filter);
     return result;
@@ -82,11 +84,16 @@ static int filter_system_calls(void)
 
 bool vp_sandbox_enter(struct vp_err *err)
 {
+    return vp_sandbox_enter_allowing(0, err);
+}
+
+bool vp_sandbox_enter_allowing(unsigned long ioctl, struct vp_err *err)
+{
 #ifndef __SANITIZE_ADDRESS__
     setrlimit(RLIMIT_DATA, &(struct rlimit){(rlim_t)2 << 30, (rlim_t)2 << 30});
 #endif
     bool dropped = drop_privileges();
-    int cause = errno, result = filter_system_calls();
+    int cause = errno, result = filter_system_calls(ioctl);
     errno = result != 0 ? -result : cause;
     return (dropped && result == 0) || vp_fail_errno(err, "use a kernel with seccomp filters",
                                                      "cannot confine the process that reads the guest");

@@ -297,7 +297,8 @@ static struct vp_hv *attach(const char *socket, const struct vp_hv_listener *lis
 
 static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
 {
-    static const struct vp_hv_ops ops = {attach, update, snapshot, detach};
+    static const struct vp_hv_ops ops = {
+        .attach = attach, .update = update, .snapshot = snapshot, .detach = detach};
     vp_probe_run(&ops, spec, link);
 }
 
