@@ -17,6 +17,7 @@ enum {
 };
 #define FIRST_SEARCH_PERIOD (10 * VP_MILLISECOND)
 #define LAST_SEARCH_PERIOD (250 * VP_MILLISECOND)
+#define TOO_LATE (100 * VP_MILLISECOND)
 #define PATIENCE (3 * VP_SECOND)
 
 enum remark {
@@ -30,6 +31,8 @@ enum remark {
 struct vp_guest {
     struct vp_guest_options options;
     struct vp_ram ram;
+    struct vp_lasting lasting;
+    uint64_t lasting_until, last_check;
     struct vp_given given;
     struct vp_err refusal;
     unsigned said;
@@ -79,6 +82,7 @@ static void forget_kernel(struct vp_guest *guest)
 {
     vp_linux_free(guest->system);
     guest->system = NULL;
+    guest->lasting.root = guest->lasting_until = 0;
     guest->program_loaded = false;
     guest->doubts = 0;
     guest->first_search = guest->search_period = 0;
@@ -202,7 +206,12 @@ static void search(struct vp_guest *guest, const struct vp_moment *moment)
 static bool runs_linux(struct vp_guest *guest, const struct vp_moment *moment)
 {
     enum vp_presence presence = VP_KERNEL_GONE;
+    /* The kernel was seen both before this sample and after it. */
+    if (guest->system && moment->late && guest->doubts == 0 && guest->last_check > moment->state->time &&
+        moment->space.paging == vp_linux_kernel(guest->system)->space.paging)
+        return true;
     if (guest->system) {
+        guest->last_check = vp_now();
         presence = vp_kernel_check(vp_linux_kernel(guest->system), &moment->space, moment->pc);
         if (presence == VP_KERNEL_RUNNING)
             guest->doubts = 0;
@@ -259,7 +268,7 @@ static enum vp_unnamed obstacle(struct vp_guest *guest, const struct vp_moment *
             "run virtprof inside the outer guest");
         return VP_UNNAMED_NESTED_GUEST;
     }
-    if (moment->space.paging != VP_PAGING_OFF &&
+    if (moment->space.paging != VP_PAGING_OFF && !moment->late &&
         !vp_ram_read(&guest->ram, vp_space_table(&moment->space), &byte, 1)) {
         say(guest, SAID_UNREADABLE,
             "the guest's page tables are in memory that cannot be read, so some samples have no names",
@@ -285,11 +294,25 @@ static enum vp_stack_end resolve_frames(struct vp_guest *guest, const struct vp_
     return VP_END_GUEST_UNKNOWN;
 }
 
+static void start_reading(struct vp_guest *guest, uint64_t now)
+{
+    const struct vp_kernel *kernel = guest->system ? vp_linux_kernel(guest->system) : NULL;
+    vp_ram_start(&guest->ram, &guest->options.memory, READS_PER_SAMPLE);
+    if (!kernel || !kernel->root_is_own)
+        return;
+    if (now > guest->lasting_until) {
+        guest->lasting = (struct vp_lasting){.root = kernel->space.root};
+        guest->lasting_until = now + VP_SECOND;
+    }
+    guest->ram.lasting = &guest->lasting;
+}
+
 void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out)
 {
     const struct vp_vcpu_state *state = &snapshot->state;
     const struct vp_arch *arch = vp_arch_of(state->registers.abi);
     bool halted = state->flags & VP_VCPU_HALTED, held = state->flags & VP_VCPU_HELD;
+    uint64_t now = vp_now();
     struct vp_moment moment = {
         .state = state,
         .space = {&guest->ram, state->page_root, state->paging},
@@ -298,9 +321,10 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
         .copied = windows_of(guest, snapshot),
         .stacks = guest->options.stacks && held && !halted && arch &&
                   vp_register_known(&state->registers, arch->sp),
+        .late = !held && now > state->time + TOO_LATE,
         .scratch = guest->scratch,
     };
-    vp_ram_start(&guest->ram, &guest->options.memory, READS_PER_SAMPLE);
+    start_reading(guest, now);
     snprintf(guest->vcpu_name, sizeof guest->vcpu_name, "[vcpu %" PRIu32 "]", state->vcpu);
     *out = (struct vp_sample){
         .time = state->time,

@@ -6,6 +6,7 @@ void vp_ram_start(struct vp_ram *ram, const struct vp_guest_memory *memory, uint
 {
     ram->memory = *memory;
     ram->allowance = allowance;
+    ram->lasting = NULL;
     vp_ram_forget(ram);
 }
 

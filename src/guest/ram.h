@@ -5,13 +5,24 @@
 
 #include "guest/snapshot.h"
 
-enum { VP_PAGE = 4096, VP_RAM_LINE = 256, VP_RAM_LINES = 64 };
+enum { VP_PAGE = 4096, VP_RAM_LINE = 256, VP_RAM_LINES = 64, VP_LASTING_PAGES = 256 };
+
+/* The large pages under one root, a kernel's own: its image, its map of RAM and its page array. These do
+ * not move, so they may be kept from one sample to the next. All zero is empty. */
+struct vp_lasting {
+    uint64_t root;
+    struct vp_lasting_page {
+        uint64_t address, physical; /* of 2 MiB; address 0: unused */
+        bool writable, executable;
+    } pages[VP_LASTING_PAGES];
+};
 
 struct vp_ram {
     struct vp_guest_memory memory;
     uint32_t allowance;          /* how many more reads succeed */
     uint64_t tags[VP_RAM_LINES]; /* a line's address + 1 */
     uint8_t lines[VP_RAM_LINES][VP_RAM_LINE];
+    struct vp_lasting *lasting; /* may be NULL */
 };
 
 void vp_ram_start(struct vp_ram *ram, const struct vp_guest_memory *memory, uint32_t allowance);

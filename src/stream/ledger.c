@@ -46,6 +46,8 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
                                  "run virtprof inside the outer guest"},
     [VP_UNNAMED_IN_GUEST] = {"in_guest", "the thread was running a virtual machine",
                              "record that machine with --guest"},
+    [VP_UNNAMED_GUEST_READ_LATE] = {"guest_read_late", "the guest's memory could not be read fast enough",
+                                    "lower --guest-freq, or record as root"},
 };
 
 static const struct vp_reason stack_ends[VP_END_COUNT] = {

@@ -1,13 +1,15 @@
 """Tasks, programs and stacks of 64-bit Linux guests, with virtprof given nothing but the socket."""
 
+import os
 import re
+import shutil
 import threading
 import time
 
 import pytest
 from guests import WorkingGuest, assert_kernel_names, assert_split, busy_stacks, in_order, only, record, vmlinuz_of
 from lab import Guest
-from support import BUILD, build_program, folded, info, need, report, run, share
+from support import BUILD, VIRTPROF, build_program, folded, info, need, report, run, share
 
 pytestmark = pytest.mark.lab
 
@@ -98,6 +100,23 @@ def test_stacks_run_from_the_kernel_into_the_program(kernel_profile, thread, fra
 
 def test_nearly_all_kernel_stacks_are_whole(kernel_profile):
     assert share(busy_stacks(kernel_profile), lambda frames: "[truncated]" not in frames) >= 95
+
+
+def test_tasks_are_told_apart_without_a_hold(guest):
+    """Another user may not trace QEMU, so all is read through QMP, long after each sample."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can record as another user")
+    folder = guest.folder / "nobody"
+    folder.mkdir()
+    shutil.copy(VIRTPROF, folder)
+    shutil.chown(folder, "nobody")
+    shutil.chown(guest.socket, "nobody")
+    guest.folder.chmod(0o711)
+    with guest.running("alpha", "beta"):
+        run(folder / "virtprof", "record", "--guest", f"qemu:{guest.socket}", "--guest-freq", 5, "--duration", 6,
+            "-o", folder / "profile", user="nobody")
+    named = only(busy_stacks(folder / "profile"), lambda frames: frames[-1].startswith(("alpha_", "beta_")))
+    assert share(named, lambda frames: frames[-1].startswith(frames[0]) and "[truncated]" in frames) == 100
 
 
 def test_threads_and_cgroups(guest, profile):

@@ -1,6 +1,7 @@
 /* Page tables, captures and finding a kernel, on memory made here. */
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "guest/guest.h"
 #include "guest/linux/discover.h"
 #include "unit/check.h"
@@ -66,7 +67,8 @@ static struct vp_snapshot *snapshot_at(const struct machine *machine, uint64_t p
 {
     static struct vp_snapshot snapshot;
     bool wide = vp_paging_word(machine->space.paging) == 8;
-    snapshot.state = (struct vp_vcpu_state){.registers.abi = wide ? VP_ABI_X86_64 : VP_ABI_I386,
+    snapshot.state = (struct vp_vcpu_state){.time = vp_now() + VP_SECOND, /* never late */
+                                            .registers.abi = wide ? VP_ABI_X86_64 : VP_ABI_I386,
                                             .page_root = machine->space.root,
                                             .paging = machine->space.paging,
                                             .flags = flags};
@@ -267,6 +269,26 @@ TEST(each_obstacle_has_its_reason)
     machine_free(machine);
 }
 
+TEST(a_backlog_is_named_without_reading_the_guest)
+{
+    struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
+    struct vp_ksyms symbols = make_symbols(TEXT_64, "fn_", false);
+    place_kernel(machine, TEXT_64, &symbols, &styles[5], PAGE_NO_EXECUTE);
+    struct vp_guest *guest = guest_of(machine);
+    struct vp_snapshot *snapshot = snapshot_at(machine, TEXT_64 + FUNCTION_SIZE, 0);
+    snapshot->state.time = 1;
+    for (int i = 0; i < 3; i++) { /* it is found, checked, and then known */
+        struct vp_sample sample;
+        machine->reads = 0;
+        vp_guest_resolve(guest, snapshot, &sample);
+        assert_string_equal(sample.frames[0].symbol, "fn_1");
+    }
+    assert_int_equal(machine->reads, 0);
+    vp_guest_free(guest);
+    vp_ksyms_free(&symbols);
+    machine_free(machine);
+}
+
 /* As after a kexec: the same addresses, while the old kernel is still whole in memory. */
 TEST(a_new_kernel_never_gets_the_old_names)
 {
@@ -298,6 +320,7 @@ int main(void)
         cmocka_unit_test(every_kallsyms_layout_is_found_booted_or_not),
         cmocka_unit_test(endless_memory_is_searched_only_so_far),
         cmocka_unit_test(each_obstacle_has_its_reason),
+        cmocka_unit_test(a_backlog_is_named_without_reading_the_guest),
         cmocka_unit_test(a_new_kernel_never_gets_the_old_names),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,11 +1,20 @@
 #include "guest/linux/linux.h"
 
+#include <string.h>
+
 #include "guest/linux/stack.h"
 #include "guest/linux/user.h"
 
 struct cpu {
     uint64_t gdt_base, task_pointer;
     bool settled;
+};
+
+enum { RECENT_TASKS = 64 };
+
+struct recent_task {
+    struct vp_task_identity identity;
+    uint64_t stack, root; /* root: 0 until it has been seen in user mode */
 };
 
 struct vp_linux {
@@ -15,6 +24,8 @@ struct vp_linux {
     struct vp_guest_task task;
     struct vp_kernel_trace trace;
     struct cpu cpus[VP_MAX_VCPUS];
+    struct recent_task recent[RECENT_TASKS];
+    size_t recent_count;
 };
 
 struct vp_linux *vp_linux_new(struct vp_kernel *kernel, const struct vp_file_finder *finder)
@@ -55,23 +66,66 @@ struct vp_capture_plan vp_linux_plan(const struct vp_linux *system, uint32_t vcp
     return vp_task_plan(system->kernel, vcpu < VP_MAX_VCPUS ? system->cpus[vcpu].task_pointer : 0);
 }
 
+static bool is_on_stack(const struct vp_linux *system, const struct vp_moment *moment, uint64_t stack)
+{
+    const struct vp_registers *registers = &moment->state->registers;
+    return registers->value[vp_arch_of(registers->abi)->sp] - stack <= system->kernel->stack_size;
+}
+
+/* Reads the task, if the sample's registers bear out that it is the one. */
+static bool try_task(struct vp_linux *system, const struct vp_moment *moment, uint64_t address)
+{
+    if (!vp_task_read(system->kernel, address, NULL, &system->task))
+        return false;
+    return moment->state->flags & VP_VCPU_USER
+               ? vp_task_still_owns(system->kernel, &system->task, &moment->space)
+               : is_on_stack(system, moment, system->task.stack);
+}
+
+/* A task that was met before this sample and is unchanged after it. Page tables tell only the process, so
+ * they serve for one with a single thread. */
+static bool try_recent_tasks(struct vp_linux *system, const struct vp_moment *moment)
+{
+    bool user = moment->state->flags & VP_VCPU_USER;
+    for (struct recent_task *task = system->recent; task < system->recent + RECENT_TASKS; task++) {
+        if (!task->identity.address ||
+            (user ? task->root != vp_space_table(&moment->space) : !is_on_stack(system, moment, task->stack)))
+            continue;
+        if (user && vp_peek(system->kernel, task->identity.mm, VP_F_MM_USERS) != 1)
+            return false;
+        if (try_task(system, moment, task->identity.address) &&
+            memcmp(&system->task.identity, &task->identity, sizeof task->identity) == 0)
+            return true;
+        *task = (struct recent_task){0};
+    }
+    return false;
+}
+
+static void remember_task(struct vp_linux *system, const struct vp_moment *moment)
+{
+    size_t index = 0;
+    while (index < RECENT_TASKS && system->recent[index].identity.address != system->task.identity.address)
+        index++;
+    index = index < RECENT_TASKS ? index : system->recent_count++ % RECENT_TASKS;
+    system->recent[index] =
+        (struct recent_task){system->task.identity, system->task.stack,
+                             moment->state->flags & VP_VCPU_USER ? vp_space_table(&moment->space) : 0};
+}
+
 static bool find_task(struct vp_linux *system, const struct vp_moment *moment)
 {
     const struct vp_kernel *kernel = system->kernel;
-    const struct vp_vcpu_state *state = moment->state;
-    if (!vp_tasks_readable(kernel) || state->vcpu >= VP_MAX_VCPUS)
+    if (!vp_tasks_readable(kernel) || moment->state->vcpu >= VP_MAX_VCPUS || moment->late)
         return false;
     if (moment->task)
         return vp_task_read(kernel, moment->task, moment->copied, &system->task);
-
-    /* The CPU has run on since, so its task counts only if the registers bear it out. */
-    if (!vp_task_read(kernel, vp_peek_word(kernel, system->cpus[state->vcpu].task_pointer), NULL,
-                      &system->task))
+    /* The CPU has run on since, perhaps to another task. */
+    if (try_recent_tasks(system, moment))
+        return true;
+    if (!try_task(system, moment, vp_peek_word(kernel, system->cpus[moment->state->vcpu].task_pointer)))
         return false;
-    if (state->flags & VP_VCPU_USER)
-        return vp_task_still_owns(kernel, &system->task, &moment->space);
-    return state->registers.value[vp_arch_of(state->registers.abi)->sp] - system->task.stack <=
-           kernel->stack_size;
+    remember_task(system, moment);
+    return true;
 }
 
 static enum vp_stack_end walk_user(struct vp_linux *system, const struct vp_moment *moment,
@@ -137,6 +191,7 @@ enum vp_stack_end vp_linux_resolve(struct vp_linux *system, const struct vp_mome
         return walk_user(system, moment, &state->registers, state->flags & VP_VCPU_PC_LAGS, frames);
     if (state->flags & VP_VCPU_USER) {
         uint8_t why = !vp_tasks_readable(system->kernel) ? VP_UNNAMED_GUEST_LAYOUT_UNKNOWN
+                      : moment->late                     ? VP_UNNAMED_GUEST_READ_LATE
                       : moment->task                     ? VP_UNNAMED_GUEST_CORRUPT
                                                          : VP_UNNAMED_GUEST_TASK_GONE;
         vp_vec_push(frames, (struct vp_frame){.address = moment->pc, .mode = VP_MODE_USER, .unnamed = why});

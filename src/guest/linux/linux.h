@@ -11,6 +11,7 @@ struct vp_moment {
     uint64_t pc, task;
     const struct vp_stack_window *copied;
     bool stacks; /* they are wanted, and were copied */
+    bool late;   /* it was not held, and samples are piling up behind slow reads: spend none on its task */
     struct vp_trace *scratch;
 };
 

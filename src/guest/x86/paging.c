@@ -3,7 +3,7 @@
 #include "base/cursor.h"
 #include "base/memory.h"
 
-enum { PRESENT = 1, WRITABLE = 2, USER = 4, LARGE = 0x80, PAGE_SHIFT = 12 };
+enum { PRESENT = 1, WRITABLE = 2, USER = 4, LARGE = 0x80, PAGE_SHIFT = 12, LARGE_PAGE = 2 << 20 };
 #define NO_EXECUTE (UINT64_C(1) << 63)
 #define FRAME UINT64_C(0x000ffffffffff000)
 
@@ -32,7 +32,7 @@ static bool is_canonical(uint32_t paging, uint64_t address)
     return (uint64_t)vp_sign_extend(address, paging == VP_PAGING_5_LEVEL ? 57 : 48) == address;
 }
 
-bool vp_space_translate(const struct vp_space *space, uint64_t address, struct vp_translation *out)
+static bool walk(const struct vp_space *space, bool *large, uint64_t address, struct vp_translation *out)
 {
     *out = (struct vp_translation){address, VP_PAGE - address % VP_PAGE, true, true, true};
     if (space->paging >= VP_COUNT(formats) || !is_canonical(space->paging, address))
@@ -54,6 +54,7 @@ bool vp_space_translate(const struct vp_space *space, uint64_t address, struct v
         }
         table = entry & FRAME;
         if (level == 0 || (level <= format->largest_page && (entry & LARGE))) {
+            *large = level > 0;
             out->physical = (table & ~(size - 1)) | address % size;
             if (space->paging == VP_PAGING_32 && level == 1)
                 out->physical |= (entry >> 13 & 0xff) << 32; /* PSE-36 */
@@ -61,6 +62,26 @@ bool vp_space_translate(const struct vp_space *space, uint64_t address, struct v
         }
     }
     return true;
+}
+
+bool vp_space_translate(const struct vp_space *space, uint64_t address, struct vp_translation *out)
+{
+    struct vp_lasting *lasting = space->ram->lasting;
+    uint64_t within = address % LARGE_PAGE, start = address - within;
+    bool large = false;
+    if (!lasting || !lasting->root || lasting->root != space->root || start == 0)
+        return walk(space, &large, address, out);
+    struct vp_lasting_page *page =
+        &lasting->pages[(start * UINT64_C(0x9e3779b97f4a7c15) >> 56) % VP_LASTING_PAGES];
+    if (page->address == start) {
+        *out = (struct vp_translation){page->physical + within, LARGE_PAGE - within, false, page->writable,
+                                       page->executable};
+        return true;
+    }
+    bool mapped = walk(space, &large, address, out);
+    if (large && !out->user)
+        *page = (struct vp_lasting_page){start, out->physical - within, out->writable, out->executable};
+    return mapped;
 }
 
 /* Reads a run of adjacent pages at once; if RAM ends within it, what there is. */
