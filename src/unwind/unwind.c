@@ -122,11 +122,24 @@ static enum vp_call call_before(const struct vp_unwind_input *input, const struc
     return call;
 }
 
+/* A caller's rule is looked up within its call. A signal trampoline has no call before it, and the
+ * kernel's 32-bit one has no padding either. */
+static const struct vp_rule *rule_for(const struct vp_unwind_input *input, uint64_t pc, bool interrupted,
+                                      enum vp_stack_end *why)
+{
+    const struct vp_rule *rule = input->code->rule_at(input->context, pc - !interrupted, why);
+    if (rule || interrupted)
+        return rule;
+    enum vp_stack_end unused;
+    rule = input->code->rule_at(input->context, pc, &unused);
+    return rule && rule->signal_frame ? rule : NULL;
+}
+
 static bool is_return_address(const struct vp_unwind_input *input, const struct vp_arch *arch,
                               uint64_t address)
 {
     enum vp_stack_end why = VP_END_COMPLETE;
-    const struct vp_rule *rule = input->code->rule_at(input->context, address - 1, &why);
+    const struct vp_rule *rule = rule_for(input, address, false, &why);
     if (rule && rule->signal_frame)
         return true;
     uint64_t target;
@@ -161,7 +174,7 @@ static void walk(const struct vp_unwind_input *input, const struct vp_registers 
         struct vp_registers *registers = &frames[trace->depth % 2], *caller = &frames[1 - trace->depth % 2];
         uint64_t address = registers->value[arch->pc] - !interrupted;
         enum vp_stack_end why = VP_END_NO_UNWIND_INFO;
-        const struct vp_rule *rule = input->code->rule_at(input->context, address, &why);
+        const struct vp_rule *rule = rule_for(input, registers->value[arch->pc], interrupted, &why);
         trace->end = why;
         if (!rule && why == VP_END_NO_MAPPING && trace->depth > 0)
             return;

@@ -1,5 +1,11 @@
 foreach name : [
+  'agent_lines',
   'btf',
+  'elf',
+  'monitor',
+  'perf_record',
+  'symbol_list',
+  'tape',
   'kallsyms',
   'orc',
   'paging',

@@ -46,11 +46,15 @@ def assert_split(stacks, root="main"):
 class WorkingGuest(Guest):
     """A guest with a spare disk, through which its files come out faster than through its console."""
 
-    def __init__(self, *args, modules=(), qemu_args=(), **options):
+    def __init__(self, *args, modules=(), qemu_args=(), agent=False, **options):
         self._spare = tempfile.NamedTemporaryFile()
         self._spare.truncate(32 << 20)
         drive = ["-drive", f"file={self._spare.name},format=raw,if=virtio"]
         super().__init__(*args, modules=["virtio_pci", "virtio_blk", *modules], qemu_args=[*qemu_args, *drive], **options)
+        self.agent_socket = self.folder / "agent"
+        if agent:
+            self._args += ["-device", "virtio-serial", "-chardev", f"socket,id=agent,path={self.agent_socket},server=on,wait=off"]
+            self._args += ["-device", "virtserialport,chardev=agent,name=org.virtprof.agent"]
 
     def __exit__(self, *_):
         super().__exit__()
@@ -60,9 +64,22 @@ class WorkingGuest(Guest):
         super().wait_for_boot()
         self.shell("for module in $(grep virtio /mod/order); do insmod $module; done 2>/dev/null", status=None)
 
+    def read_bytes(self, path):
+        size = self.shell(f"cat {path} | tee $(ls /dev/vd* | tail -n 1) | wc -c; sync")
+        return os.pread(self._spare.fileno(), int(size), 0)
+
     def read(self, path):
-        self.shell(f"(cat {path}; printf '\\0') | dd of=$(ls /dev/vd* | tail -n 1) bs=1M conv=fsync")
-        return os.pread(self._spare.fileno(), 32 << 20, 0).partition(b"\0")[0].decode()
+        return self.read_bytes(path).decode()
+
+    def record_inside(self, profile, arguments, status=0):
+        """Runs the guest's own virtprof, brings the profile out, and returns what it said."""
+        said = self.shell(f"virtprof record -o /tmp/profile {arguments}", status=status)
+        profile.write_bytes(self.read_bytes("/tmp/profile"))
+        return said
+
+    def record_agent(self, profile, seconds):
+        spec = f"agent:unix:{self.agent_socket},name=lab"
+        return virtprof("record", "--guest", spec, "-F", 299, "--duration", seconds, "-o", profile)
 
     @contextlib.contextmanager
     def running(self, *commands):

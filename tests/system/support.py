@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,26 @@ def build_program(name, folder, *flags, compiler="gcc", output=None):
     program = Path(folder) / (output or Path(name).stem)
     run(compiler, "-O2", "-fomit-frame-pointer", "-D_GNU_SOURCE", "-o", program, PROGRAMS / name, *flags)
     return program
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+def start_recording(profile, *args, **options):
+    """A recorder in the background, returned once it has begun to sample."""
+    Path(profile).unlink(missing_ok=True)
+    recorder = subprocess.Popen([str(a) for a in (VIRTPROF, "record", "-o", profile, *args)], **options)
+    # The file's 16-byte header comes first, and a chunk just before the sources start.
+    wait_until(lambda: recorder.poll() is not None or (Path(profile).exists() and Path(profile).stat().st_size > 16))
+    assert recorder.poll() is None
+    time.sleep(0.1)
+    return recorder
+
+
+def descendants(pid):
+    children = [int(child) for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()]
+    return [*children, *(grandchild for child in children for grandchild in descendants(child))]

@@ -1,10 +1,12 @@
 """The scripts that guard and build the project."""
 
+import os
+import re
 import shutil
 
 import pytest
 
-from support import ROOT, need, run
+from support import BUILD, ROOT, need, run
 
 
 @pytest.mark.parametrize("path, include, allowed", [
@@ -25,3 +27,11 @@ def test_missing_packages_are_named(tmp_path):
     (tmp_path / "packages").write_text("here dpkg\nabsent dpkg virtprof-no-such-package\n")
     assert run(script, "here").stderr == ""
     assert run(script, "here", "absent", status=1).stderr.endswith("apt-get install virtprof-no-such-package\n")
+
+
+@pytest.mark.lab
+def test_the_demo_names_both_sides():
+    need("qemu-system-x86_64")
+    shown = run(ROOT / "scripts/demo", env={**os.environ, "VIRTPROF_BUILD": str(BUILD)}, timeout=900).stdout
+    assert "Perl_" in shown and re.search(r"load +\[kernel\] +\w+", shown)
+    assert re.search(r"\[guest demo\];split;_start;.*;main;call_sixty;sixty \d+", shown)

@@ -1,5 +1,6 @@
 # Programs that the system tests run.
 foreach name : [
+  'unwind_peer',
   'guest_seeds',
   'big_profile',
 ]

@@ -1,5 +1,8 @@
 cmocka = dependency('cmocka')
 foreach name : [
+  'base',
+  'record',
+  'unwind',
   'guest_linux',
   'guest_memory',
   'perfmap',

@@ -108,7 +108,7 @@ static struct perf_event_attr sampling_attr(const struct vp_perf_events *events,
     /* With the period in each sample, a software event would fire at every occurrence. */
     if (!attr.freq)
         attr.sample_type &= ~(__u64)PERF_SAMPLE_PERIOD;
-    attr.exclude_kernel = attr.exclude_hv = events->user_only;
+    attr.exclude_kernel = attr.exclude_hv = attr.exclude_callchain_kernel = events->user_only;
     attr.read_format = PERF_FORMAT_LOST;
     if (options->stack_bytes)
         vp_perf_attr_add_stacks(&attr, options->stack_bytes);
@@ -235,6 +235,11 @@ static bool attach_targets(struct vp_perf_events *events, struct vp_err *err)
     }
     if (attach(events, target))
         return true;
+    /* The kernel sets up perf's part of the top-level cgroups only when their controllers first change. */
+    if (cgroup >= 0 && errno == ENOENT)
+        return vp_fail(err, VP_E_UNSUPPORTED,
+                       "enable any controller, as in: echo +pids >/sys/fs/cgroup/cgroup.subtree_control",
+                       "the cgroup '%s' has no perf_event controller", options->cgroup);
     vp_perf_explain(err, command ? "the command" : cgroup >= 0 ? "a cgroup" : "the whole system", !command);
     return false;
 }

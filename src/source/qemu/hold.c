@@ -14,14 +14,16 @@
 
 bool vp_holder_init(struct vp_holder *holder)
 {
-    /* If we had to wait for a CPU in mid-hold, so would the vCPU. Only root may ask for this. */
-    sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){.sched_priority = 1});
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
     return timer_create(CLOCK_MONOTONIC, &event, &holder->watchdog) == 0;
 }
 
-static void set_watchdog(struct vp_holder *holder, uint64_t interval)
+/* Whatever delays us in mid-hold delays the vCPU: so take a real-time priority if we may, and have the
+ * kernel continue us if we are stopped. */
+static void set_urgent(struct vp_holder *holder, bool urgent)
 {
+    uint64_t interval = urgent ? WATCHDOG_INTERVAL : 0;
+    sched_setscheduler(0, urgent ? SCHED_FIFO : SCHED_OTHER, &(struct sched_param){.sched_priority = urgent});
     timer_settime(holder->watchdog, 0, &(struct itimerspec){vp_timespec(interval), vp_timespec(interval)},
                   NULL);
 }
@@ -31,7 +33,9 @@ void vp_hold_end(struct vp_holder *holder)
     /* A thread that was killed meanwhile is ours to reap, or its process would never end. */
     if (ptrace(PTRACE_DETACH, holder->thread, NULL, (void *)(intptr_t)holder->signal) != 0)
         TEMP_FAILURE_RETRY(waitpid(holder->thread, NULL, __WALL));
-    set_watchdog(holder, 0);
+    holder->held_time += vp_now() - holder->since;
+    holder->holds++;
+    set_urgent(holder, false);
 }
 
 enum vp_hold vp_hold_begin(struct vp_holder *holder, pid_t process, pid_t thread)
@@ -39,12 +43,13 @@ enum vp_hold vp_hold_begin(struct vp_holder *holder, pid_t process, pid_t thread
     /* The id may have passed to another process's thread. */
     if (syscall(SYS_tgkill, process, thread, 0) != 0 && errno == ESRCH)
         return VP_HOLD_FAILED;
-    set_watchdog(holder, WATCHDOG_INTERVAL);
+    set_urgent(holder, true);
     if (ptrace(PTRACE_SEIZE, thread, NULL, NULL) != 0) {
-        set_watchdog(holder, 0);
+        set_urgent(holder, false);
         return VP_HOLD_FAILED;
     }
     holder->thread = thread;
+    holder->since = vp_now();
     ptrace(PTRACE_INTERRUPT, thread, NULL, NULL);
     /* WNOWAIT leaves a signal with the thread, so that it is delivered even if we die here. */
     siginfo_t stop = {0};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 #include <time.h>
 
@@ -10,6 +11,8 @@ struct vp_holder {
     timer_t watchdog;
     pid_t thread;
     int signal; /* that the thread was about to take */
+    uint64_t since;
+    uint64_t held_time, holds; /* in all: from the request to stop until the thread is let go */
 };
 
 bool vp_holder_init(struct vp_holder *holder);

@@ -191,7 +191,6 @@ static enum vp_hv_result snapshot_held(struct qemu *qemu, const struct vcpu *vcp
         vp_capture(&qemu->hv.memory, plan, 0, out);
         return VP_HV_TAKEN;
     }
-    uint64_t began = vp_now();
     enum vp_hold hold = vp_hold_begin(&qemu->holder, qemu->qmp.peer, vcpu->thread);
     if (hold == VP_HOLD_STOPPED)
         return VP_HV_ABSENT;
@@ -201,11 +200,10 @@ static enum vp_hv_result snapshot_held(struct qemu *qemu, const struct vcpu *vcp
         out->state.flags |= VP_VCPU_HELD;
     }
     vp_capture(&qemu->hv.memory, plan, stack_bytes, out);
-    if (hold == VP_HOLD_TAKEN) {
+    if (hold == VP_HOLD_TAKEN)
         vp_hold_end(&qemu->holder);
-        qemu->hv.pause_time += vp_now() - began;
-        qemu->hv.pauses++;
-    }
+    qemu->hv.pause_time = qemu->holder.held_time;
+    qemu->hv.pauses = qemu->holder.holds;
     return VP_HV_TAKEN;
 }
 

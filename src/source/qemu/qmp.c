@@ -53,7 +53,8 @@ json_t *vp_qmp_call(struct vp_qmp *qmp, const char *command, json_t *arguments)
 {
     VP_JSON request = json_pack("{ss so* sI}", "execute", command, "arguments", arguments, "id",
                                 (json_int_t)++qmp->last_id);
-    VP_FREED char *text = json_dumps(request, JSON_COMPACT);
+    VP_FREED char *dumped = json_dumps(request, JSON_COMPACT);
+    VP_FREED char *text = dumped ? vp_format("%s\n", dumped) : NULL;
     if (!text || qmp->closed || send(qmp->fd, text, strlen(text), MSG_NOSIGNAL) != (ssize_t)strlen(text))
         return NULL;
     return read_until_answer(qmp, qmp->last_id);
@@ -87,8 +88,8 @@ bool vp_qmp_connect(struct vp_qmp *qmp, const char *path, struct vp_err *err)
     qmp->peer = peer.pid;
     uint64_t deadline = vp_now() + ANSWER_LIMIT;
     json_t *greeting = next_message(qmp, deadline);
-    /* An event that was meant for the last client may still be on its way. */
-    while (json_object_get(greeting, "event") && vp_now() < deadline) {
+    /* What was meant for the last client may still be on its way. */
+    while ((json_object_get(greeting, "event") || json_object_get(greeting, "id")) && vp_now() < deadline) {
         json_decref(greeting);
         greeting = next_message(qmp, deadline);
     }

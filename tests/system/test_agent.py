@@ -1,0 +1,143 @@
+"""virtprof-agent in real guests, and the host against agents that misbehave."""
+
+import contextlib
+import random
+import socket
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from guests import WorkingGuest, assert_split, busy_stacks, in_order
+from support import BUILD, VIRTPROF, build_program, folded, info, need, report, run, share, start_recording, virtprof
+
+
+@pytest.fixture
+def profile(tmp_path):
+    return tmp_path / "profile"
+
+
+@pytest.fixture(scope="module")
+def split(tmp_path_factory):
+    return build_program("split.c", tmp_path_factory.mktemp("split"))
+
+
+@pytest.fixture(scope="module")
+def guest(split, tmp_path_factory):
+    files = [split, VIRTPROF, BUILD / "virtprof-agent", build_program("guest_load.c", tmp_path_factory.mktemp("load"))]
+    with WorkingGuest(files=files, modules=["virtio_console", "vsock_loopback"], agent=True) as booted:
+        yield booted
+
+
+def test_the_agent_is_one_static_executable():
+    need("readelf")
+    if "sanitized" in BUILD.parts:
+        pytest.skip("the sanitizers cannot be linked statically")
+    assert "INTERP" not in run("readelf", "-l", BUILD / "virtprof-agent").stdout
+
+
+@pytest.mark.lab
+def test_one_agent_serves_recording_after_recording(guest, profile):
+    with guest.running("split", "virtprof-agent"):
+        killed = start_recording(profile, "--guest", f"agent:unix:{guest.agent_socket}", "-F", 299)
+        killed.kill()
+        killed.wait()
+        guest.record_agent(profile, 4)
+    assert_split(busy_stacks(profile, "--process", "split"))
+    (machine,) = info(profile)["machines"]
+    assert (machine["kind"], machine["release"]) == ("agent", guest.shell("uname -r").strip())
+
+
+@pytest.mark.lab
+def test_active_and_passive_samples_are_on_one_clock(guest, profile):
+    specs = ["--guest", f"agent:unix:{guest.agent_socket},name=inside", "--guest", f"qemu:{guest.socket},name=outside"]
+    with guest.running("virtprof-agent"):
+        recorder = start_recording(profile, *specs, "-F", 299, "--guest-freq", 299)
+        guest.shell("sleep 0.5; split 1; sleep 0.5")
+        recorder.terminate()
+        assert recorder.wait(60) == 0
+
+    def span(machine):
+        lines = virtprof("script", "-i", profile, "--machine", machine, "--symbol", "sixty").stdout.splitlines()
+        times = [float(word[:-1]) for line in lines if "split" in line and line[0] != "\t" for word in line.split()
+                 if word.endswith(":") and word[0].isdigit()]
+        return min(times), max(times)
+
+    assert span("inside") == pytest.approx(span("outside"), abs=0.15)
+
+
+@pytest.mark.lab
+def test_vsock(guest, profile):
+    guest.shell("for module in $(grep vsock /mod/order); do insmod $module; done 2>/dev/null", status=None)
+    with guest.running("split", "virtprof-agent --vsock 5000 --cid 1 --once"):
+        guest.record_inside(profile, "--guest agent:vsock:5000,name=self -F 199 --duration 2")
+    assert share(busy_stacks(profile, "--process", "split"), in_order("main", "call_")) > 90
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize("how, words", [("KILL", "stalled"), ("STOP", "stalled"), ("TERM", "was stopped")])
+def test_a_real_agent_that_ends_costs_only_its_own_samples(guest, split, profile, how, words):
+    with guest.running("split", "exec virtprof-agent") as (_, agent):
+        recorder = start_recording(profile, "--guest", f"agent:unix:{guest.agent_socket},name=lab", "-F", 199, "--", split, 60)
+        time.sleep(2.5)
+        guest.shell(f"kill -{how} {agent}; sleep 1")
+        recorder.terminate()
+        recorder.wait(60)
+    facts = info(profile)
+    assert facts["complete"] and all(machine["samples"] > 20 for machine in facts["machines"])
+    assert words in virtprof("info", "-i", profile).stdout
+
+
+@contextlib.contextmanager
+def mock_agent(stream, answer="ok"):
+    """Speaks the protocol as docs/agent.md gives it, up to the profile; `stream` has the connection then."""
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"{folder}/agent")
+        listener.listen()
+
+        def serve():
+            with listener.accept()[0] as host, contextlib.suppress(OSError):
+                for words in map(str.split, host.makefile(errors="replace")):
+                    if words[:3] == ["virtprof-agent", "1", "hello"]:
+                        host.sendall(f"virtprof-agent 1 ready {words[3]}\n".encode())
+                    elif words[:1] == ["ping"]:
+                        host.sendall(f"pong {words[1]} {time.monotonic_ns()}\n".encode())
+                    elif words[:1] == ["start"]:
+                        host.sendall(answer.encode() + b"\n")
+                        return stream(host)
+
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"agent:unix:{folder}/agent,name=mock"
+
+
+@pytest.fixture(scope="module")
+def beginning(split, tmp_path_factory):
+    """A profile's start, with its machine, and no end."""
+    path = tmp_path_factory.mktemp("beginning") / "profile"
+    virtprof("record", "-o", path, "--", split, 0.05)
+    return path.read_bytes()[:-1]
+
+
+@pytest.mark.parametrize(
+    "sequel, words",
+    [(lambda host: None, "disconnected"), (lambda host: host.sendall(random.Random(1).randbytes(1 << 20)), "nonsense"),
+     (lambda host: time.sleep(30), "stalled")],
+    ids=["disconnects", "nonsense", "stalls"],
+)
+def test_a_bad_agent_costs_only_its_own_samples(beginning, split, profile, sequel, words):
+    def stream(host):
+        host.sendall(beginning)
+        time.sleep(0.5)
+        sequel(host)
+
+    with mock_agent(stream) as spec:
+        said = virtprof("record", "-o", profile, "--guest", spec, "--", split, 1).stderr
+    assert words in said and info(profile)["complete"]
+    assert report(profile, "--machine", "host")["total"] > 800
+
+
+def test_an_agent_that_cannot_record_says_why_in_harmless_text(profile):
+    with mock_agent(lambda host: None, "error no \x1b[31mperf") as spec:
+        said = virtprof("record", "-o", profile, "--guest", spec, status=1).stderr
+    assert "no \\x1b[31mperf" in said and not profile.exists()

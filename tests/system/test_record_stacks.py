@@ -1,0 +1,176 @@
+"""Names and whole stacks of real programs on the host."""
+
+import os
+import shutil
+
+import pytest
+from support import BUILD, PROGRAMS, build_program, folded, info, need, report, run, share, virtprof
+
+PYTHON = "/usr/bin/python3"
+WIDTHS = pytest.mark.parametrize("width", ["-m64", "-m32"])
+
+
+def record(folder, *command, options=()):
+    profile = folder / "profile"
+    virtprof("record", "-o", profile, *options, "--", *command)
+    return profile
+
+
+def whole(profile):
+    facts = info(profile)
+    return 100 * facts["stacks"]["complete"] / facts["samples"]
+
+
+def in_order(frames, *wanted):
+    rest = iter(frames)
+    return all(name in rest for name in wanted)
+
+
+def needs_kernel_samples():
+    if os.geteuid() != 0:
+        pytest.skip("kernel samples need root")
+
+
+@WIDTHS
+def test_shares_and_stacks_without_frame_pointers(tmp_path, width):
+    profile = record(tmp_path, build_program("split.c", tmp_path, width), 2)
+    stacks = folded(profile)
+    for name, expected in ("sixty", 60), ("thirty", 30), ("ten", 10):
+        assert share(stacks, lambda f: in_order(f, "_start", "main", f"call_{name}", name)) == pytest.approx(expected, abs=3)
+    assert whole(profile) >= 99
+
+
+def test_python_has_whole_stacks(tmp_path):
+    profile = record(tmp_path, PYTHON, PROGRAMS / "busy.py", 2)
+    assert whole(profile) >= 99
+    assert share(folded(profile), lambda f: in_order(f, "Py_BytesMain", "_PyEval_EvalFrameDefault")) > 95
+
+
+def test_compiler_has_whole_stacks(tmp_path):
+    need("g++")
+    profile = record(tmp_path, "g++", "-O2", "-c", PROGRAMS / "templates.cc", "-o", tmp_path / "out.o")
+    assert whole(profile) >= 99
+    assert {"cc1plus", "as"} <= {row["process"] for row in report(profile)["rows"]}
+
+
+@pytest.mark.parametrize("program", ["python", "compiler", "split32", "signal"])
+def test_unwinder_agrees_with_libdw(tmp_path, program):
+    need("g++")
+    command = {
+        "python": lambda: [PYTHON, PROGRAMS / "busy.py", 20],
+        "compiler": lambda: [run("g++", "-print-prog-name=cc1plus").stdout.strip(), "-quiet", "-O2", "-D_GNU_SOURCE",
+                             "-imultiarch", "x86_64-linux-gnu", PROGRAMS / "templates.cc", "-o", "/dev/null"],
+        "split32": lambda: [build_program("split.c", tmp_path, "-m32", "-static"), 20],
+        "signal": lambda: [build_program("awkward.c", tmp_path), "signal", 20],
+    }[program]()
+    done = run(BUILD / "tests/tools/unwind_peer", 150, *command)
+    stacks, same_to_the_root, different = map(int, done.stdout.split())
+    assert stacks == 150 and different == 0, done.stderr
+    assert same_to_the_root >= 0.9 * stacks
+
+
+@WIDTHS
+@pytest.mark.parametrize(
+    "scene, frames",
+    [("signal", ["raise", "on_signal", "burn"]), ("realigned", ["realigned", "burn"]), ("vdso", ["read_clock"])],
+)
+def test_awkward_frames(tmp_path, width, scene, frames):
+    profile = record(tmp_path, build_program("awkward.c", tmp_path, width), scene, 0.4)
+    assert share(folded(profile), lambda f: in_order(f, "_start", "main", *frames)) > 90
+
+
+@WIDTHS
+def test_kernel_stack_continues_into_the_program(tmp_path, width):
+    needs_kernel_samples()
+    profile = record(tmp_path, build_program("awkward.c", tmp_path, width), "kernel", 0.4)
+    assert share(folded(profile), lambda f: in_order(f, "_start", "main", "read_zeros", "vfs_read_[k]")) > 90
+
+
+@pytest.mark.parametrize("flags", [["-static"], ["-no-pie"], ["-Wl,--no-eh-frame-hdr"], ["-Wl,--build-id=none"],
+                                   ["-g", "-fno-asynchronous-unwind-tables"]], ids=" ".join)
+def test_ways_of_linking(tmp_path, flags):
+    profile = record(tmp_path, build_program("split.c", tmp_path, *flags), 0.3)
+    assert share(folded(profile), lambda f: in_order(f, "_start", "main", "call_sixty", "sixty")) > 45
+
+
+def test_stack_past_the_copy_is_marked_and_the_remedy_works(tmp_path):
+    program = build_program("awkward.c", tmp_path)
+    profile = record(tmp_path, program, "deep", 0.3)
+    assert share(folded(profile), lambda f: f[1] == "[truncated]" and "main" not in f) > 90
+    assert info(profile)["stacks"]["copy_too_short"] > 0.9 * info(profile)["samples"]
+    done = virtprof("report", "-i", profile)
+    assert "--stack-size" in (done.stdout + done.stderr).splitlines()[-1]
+    profile = record(tmp_path, program, "deep", 0.3, options=["--stack-size", 65536])
+    assert share(folded(profile), lambda f: f.count("recurse") == 201 and f[1] == "_start") > 90
+
+
+def test_code_without_tables_ends_the_stack_and_invents_nothing(tmp_path):
+    profile = record(tmp_path, build_program("split.c", tmp_path, "-fno-asynchronous-unwind-tables"), 0.3)
+    assert share(folded(profile), lambda f: f[1:] in (["[truncated]", n] for n in ("sixty", "thirty", "ten"))) > 95
+    assert info(profile)["stacks"]["no_unwind_info"] > 0
+
+
+def test_unnamed_code_is_counted_by_cause(tmp_path):
+    facts = info(record(tmp_path, build_program("awkward.c", tmp_path), "generated", 0.3))
+    assert facts["unnamed"]["anonymous_code"] > 0.9 * facts["samples"]
+    profile = record(tmp_path, build_program("split.c", tmp_path, "-s"), 0.3)
+    assert info(profile)["unnamed"]["no_symbol"] > 0.9 * info(profile)["samples"]
+    assert share(folded(profile), lambda f: f[-1].startswith("[split+0x")) > 90
+
+
+def test_cxx_is_demangled(tmp_path):
+    profile = record(tmp_path, build_program("templates.cc", tmp_path, "-DQUICK", "-O1", compiler="g++"))
+    assert report(profile)["rows"][0]["symbol"].startswith("shapes::Polygon<long, 6>::perimeter")
+
+
+def test_rust_is_demangled(tmp_path):
+    need("rustc")
+    (tmp_path / "demo.rs").write_text(
+        "mod work { #[inline(never)] pub fn spin() { for i in 0..400_000_000u64 { std::hint::black_box(i); } } }\n"
+        "fn main() { work::spin() }\n"
+    )
+    run("rustc", "-O", "-o", tmp_path / "demo", tmp_path / "demo.rs")
+    assert report(record(tmp_path, tmp_path / "demo"))["rows"][0]["symbol"] == "demo::work::spin"
+
+
+def test_profile_opens_with_the_binary_gone(tmp_path):
+    program = build_program("split.c", tmp_path)
+    profile = record(tmp_path, program, 0.3)
+    program.unlink()
+    assert report(profile)["rows"][0]["symbol"] == "sixty"
+
+
+@pytest.mark.parametrize("build_id", ["sha1", "none"])
+@pytest.mark.parametrize("replace", ["mv", "cp"])
+def test_replaced_program_gives_no_stale_names(tmp_path, build_id, replace):
+    flag = f"-Wl,--build-id={build_id}"
+    shutil.copy(build_program("split.c", tmp_path, flag), tmp_path / "app")
+    build_program("split.c", tmp_path, flag, "-Wl,--defsym=differs=1", output="next")
+    run("objcopy", "--redefine-sym", "sixty=other", tmp_path / "next")
+    script = f"cd {tmp_path} && ./app 0.4 && sleep 0.3 && {replace} next app && ./app 0.4"
+    counts = {row["symbol"]: row["self"] for row in report(record(tmp_path, "sh", "-c", script))["rows"]}
+    assert counts["sixty"] == pytest.approx(240, rel=0.25) and counts["other"] == pytest.approx(240, rel=0.25)
+
+
+def test_replayed_events_give_the_same_profile(tmp_path):
+    tape = tmp_path / "tape"
+    live = record(tmp_path, build_program("awkward.c", tmp_path), "kernel", 0.2, options=["--save-events", tape])
+    virtprof("record", "--replay", tape, "-o", tmp_path / "again")
+    assert folded(live) and folded(tmp_path / "again") == folded(live)
+    os.truncate(tape, tape.stat().st_size - 3)
+    assert "cut short" in virtprof("record", "--replay", tape, "-o", tmp_path / "again").stderr
+
+
+@WIDTHS
+def test_seeds_for_the_fuzzers(tmp_path, width):
+    """A small real program, and a few real events."""
+    for name in "elf", "tape":
+        (BUILD / "fuzz-seeds" / name).mkdir(parents=True, exist_ok=True)
+    program = build_program("awkward.c", tmp_path, width, "-Wl,-z,noseparate-code")
+    shutil.copy(program, BUILD / "fuzz-seeds/elf" / width)
+    tape = tmp_path / "tape"
+    record(tmp_path, program, "vdso", 0.005, options=["--save-events", tape, "--stack-size", 256])
+    head, found, rest = tape.read_bytes().partition(b" T ")  # less the kernel's megabytes of symbols
+    (BUILD / "fuzz-seeds/tape" / width).write_bytes(head + found + rest[rest.find(b"\0") :])
+    virtprof("record", "--replay", BUILD / "fuzz-seeds/tape" / width, "-o", tmp_path / "again")
+    assert info(tmp_path / "again")["samples"] > 0

@@ -1,0 +1,149 @@
+/* unwind_peer COUNT PROGRAM [ARG]...: interrupts a running program up to COUNT times, unwinds it with our
+ * unwinder and with libdw, and prints "STACKS WHOLE DIFFERENT". */
+#include <elfutils/libdwfl.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ptrace.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+#include "base/proc.h"
+#include "object/walk.h"
+#include "record/tasks.h"
+#include "source/perf/survey.h"
+
+static struct vp_tasks tasks;
+static struct vp_trace ours;
+static VP_VEC(uint64_t) theirs;
+static pid_t pid;
+
+static void apply(void *context, const struct vp_event *event)
+{
+    (void)context;
+    vp_tasks_apply(&tasks, event);
+}
+
+static bool locate(void *process, uint64_t address, struct vp_location *out)
+{
+    const struct vp_region *region = vp_process_region(process, address);
+    if (region && region->file)
+        *out = (struct vp_location){.object = region->file->object,
+                                    .offset = address - region->start + region->offset};
+    return region != NULL;
+}
+
+static struct vp_registers read_registers(void)
+{
+    struct user_regs_struct r = {0};
+    ptrace(PTRACE_GETREGS, pid, NULL, &r);
+    if (r.cs == 0x23)
+        return (struct vp_registers){
+            {r.rax, r.rcx, r.rdx, r.rbx, r.rsp, r.rbp, r.rsi, r.rdi, r.rip}, 0x1ff, VP_ABI_I386};
+    return (struct vp_registers){{r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10,
+                                  r.r11, r.r12, r.r13, r.r14, r.r15, r.rip},
+                                 0x1ffff,
+                                 VP_ABI_X86_64};
+}
+
+static void unwind_ourselves(struct vp_survey *survey)
+{
+    static uint8_t bytes[1 << 20];
+    vp_survey_process(survey, (uint32_t)pid, &(struct vp_sink){apply, NULL});
+    struct vp_registers registers = read_registers();
+    struct vp_stack_window stack = {registers.value[vp_arch_of(registers.abi)->sp], bytes, 0, NULL};
+    VP_FREED char *path = vp_format("/proc/%d/mem", pid);
+    VP_CLOSED int memory = open(path, O_RDONLY);
+    ssize_t length = pread(memory, bytes, sizeof bytes, (off_t)stack.address);
+    stack.length = length > 0 ? (size_t)length : 0;
+    struct vp_walk walk = {locate, vp_tasks_thread(&tasks, (uint32_t)pid, (uint32_t)pid)->process,
+                           .scratch = &ours};
+    vp_frames frames = {0};
+    vp_walk_stack(&walk, &registers, &stack, &frames);
+    vp_vec_free(&frames);
+}
+
+static int collect(Dwfl_Frame *frame, void *unused)
+{
+    (void)unused;
+    Dwarf_Addr pc;
+    bool interrupted;
+    if (!dwfl_frame_pc(frame, &pc, &interrupted) || theirs.count == VP_MAX_DEPTH)
+        return DWARF_CB_ABORT;
+    vp_vec_push(&theirs, pc - !interrupted);
+    return DWARF_CB_OK;
+}
+
+static int find_no_debug_file(Dwfl_Module *module, void **data, const char *name, Dwarf_Addr base,
+                              const char *file, const char *link, GElf_Word crc, char **found)
+{
+    (void)module, (void)data, (void)name, (void)base, (void)file, (void)link, (void)crc, (void)found;
+    return -1;
+}
+
+static void unwind_with_libdw(void)
+{
+    static const Dwfl_Callbacks callbacks = {.find_elf = dwfl_linux_proc_find_elf,
+                                             .find_debuginfo = find_no_debug_file};
+    Dwfl *session = dwfl_begin(&callbacks);
+    theirs.count = 0;
+    if (dwfl_linux_proc_report(session, pid) == 0 && dwfl_report_end(session, NULL, NULL) == 0 &&
+        dwfl_linux_proc_attach(session, pid, true) == 0)
+        dwfl_getthread_frames(session, pid, collect, NULL);
+    dwfl_end(session);
+}
+
+/* Where one of the two gives up, the other may go on; but each frame that both have must be the same. */
+static bool agree(void)
+{
+    for (size_t i = 0; i < ours.depth && i < theirs.count; i++) {
+        if (ours.address[i] != theirs.at[i]) {
+            fprintf(stderr, "frame %zu: ours %" PRIx64 ", libdw's %" PRIx64 "\n", i, ours.address[i],
+                    theirs.at[i]);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool interrupt(void)
+{
+    int status = 0;
+    ptrace(PTRACE_INTERRUPT, pid, NULL, NULL);
+    while (waitpid(pid, &status, 0) == pid && WIFSTOPPED(status) && status >> 16 != PTRACE_EVENT_STOP) {
+        ptrace(PTRACE_CONT, pid, NULL, (void *)(intptr_t)WSTOPSIG(status));
+        usleep(200);
+        ptrace(PTRACE_INTERRUPT, pid, NULL, NULL);
+    }
+    return WIFSTOPPED(status);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 3)
+        return 2;
+    pid = fork();
+    if (pid == 0) {
+        execvp(argv[2], argv + 2);
+        _exit(127);
+    }
+    usleep(50000);
+    if (pid < 0 || ptrace(PTRACE_SEIZE, pid, NULL, NULL) != 0)
+        return 1;
+    struct vp_survey survey = {0};
+    long stacks = 0, whole = 0, different = 0;
+    for (long count = strtol(argv[1], NULL, 10); stacks < count && interrupt(); stacks++) {
+        unwind_ourselves(&survey);
+        unwind_with_libdw();
+        whole += ours.end == VP_END_COMPLETE && ours.depth == theirs.count;
+        different += !agree();
+        ptrace(PTRACE_CONT, pid, NULL, NULL);
+        usleep(1500);
+    }
+    kill(pid, SIGKILL);
+    vp_survey_free(&survey);
+    printf("%ld %ld %ld\n", stacks, whole, different);
+    return 0;
+}
