@@ -16,11 +16,23 @@ libraries = [
   cc.find_library('rt', required: false),
 ]
 
+has_bpf = get_option('bpf') and host_machine.cpu_family() == 'x86_64'
+if has_bpf
+  libraries += dependency('libbpf', version: '>= 1.1', static: static)
+endif
+bpf_programs = {} # from the name of a struct vp_bpf_code to its source
+
 # Each folder lists its own files; scripts/check-layers holds the order in which they may depend.
 sources = []
 foreach folder : ['base', 'stream', 'unwind', 'object', 'perfabi', 'store', 'guest', 'relay', 'source', 'query',
                   'record', 'view']
   subdir(folder)
+endforeach
+
+foreach name, source : bpf_programs
+  sources += custom_target(name, input: source, output: name + '.c', depfile: name + '.c.d',
+    command: [find_program('../scripts/embed-bpf'), has_bpf ? find_program('clang') : '-', name, '@INPUT@', '@OUTPUT@',
+              '-I' + meson.current_source_dir(), get_option('werror') ? ['-Werror'] : []])
 endforeach
 
 headers_only = []

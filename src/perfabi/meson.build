@@ -1,4 +1,7 @@
 sources += files(
+  has_bpf ? 'bpf.c' : 'bpf_absent.c',
+  'bpf_release.c',
+  'bpf_ring.c',
   'counter.c',
   'open.c',
   'records.c',
