@@ -5,9 +5,11 @@
 #include "cli/command.h"
 #include "source/agent/agent.h"
 #include "source/qemu/qemu.h"
+#include "source/xen/xen.h"
 
 static const struct vp_guest_kind *const kinds[] = {
     &vp_qemu_kind,
+    &vp_xen_kind,
     &vp_agent_kind,
 };
 

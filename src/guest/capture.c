@@ -46,8 +46,8 @@ static bool is_halted(const struct vp_space *space, const struct vp_vcpu_state *
 {
     const struct vp_arch *arch = vp_arch_of(state->registers.abi);
     uint8_t code[4];
-    if (state->flags & VP_VCPU_HALTED)
-        return true;
+    if (state->flags & (VP_VCPU_HALTED | VP_VCPU_WAITING))
+        return state->flags & VP_VCPU_HALTED;
     return arch && !(state->flags & (VP_VCPU_USER | VP_VCPU_NESTED | VP_VCPU_ENCRYPTED)) &&
            vp_space_read(space, state->registers.value[arch->pc] - 3, code, sizeof code) &&
            follows_halt(code);

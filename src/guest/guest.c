@@ -46,6 +46,7 @@ struct vp_guest {
     struct vp_stack_window windows[VP_MAX_CAPTURES];
     struct vp_trace *scratch;
     vp_frames frames;
+    struct vp_image steal;
     char vcpu_name[32];
 };
 
@@ -57,6 +58,8 @@ struct vp_guest *vp_guest_new(const struct vp_guest_options *options, struct vp_
         vp_guest_free(guest);
         return NULL;
     }
+    guest->steal =
+        (struct vp_image){.serial = vp_image_serial(), .path = "[steal]", .kind = VP_IMAGE_GENERATED};
     guest->scratch = vp_new(struct vp_trace);
     if (guest->given.kind == VP_GIVEN_PROGRAM) {
         const struct vp_elf *elf = &guest->given.elf;
@@ -307,6 +310,17 @@ static void start_reading(struct vp_guest *guest, uint64_t now)
     guest->ram.lasting = &guest->lasting;
 }
 
+/* Its registers show where it last ran, which is not where this time goes. */
+static void resolve_waiting(struct vp_guest *guest, struct vp_sample *out)
+{
+    vp_vec_push(&guest->frames,
+                (struct vp_frame){.image = &guest->steal, .symbol = "[steal]", .mode = VP_MODE_STEAL});
+    out->mode = VP_MODE_STEAL;
+    out->task = (struct vp_task){VP_NO_TASK, VP_NO_TASK, "[steal]", "[steal]", ""};
+    out->frames = guest->frames.at;
+    out->depth = 1;
+}
+
 void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out)
 {
     const struct vp_vcpu_state *state = &snapshot->state;
@@ -334,6 +348,10 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
         .task = {VP_NO_TASK, VP_NO_TASK, guest->vcpu_name, guest->vcpu_name, ""},
     };
     guest->frames.count = 0;
+    if ((state->flags & VP_VCPU_WAITING) && !(state->flags & VP_VCPU_WARM_UP)) {
+        resolve_waiting(guest, out);
+        return;
+    }
     out->end = resolve_frames(guest, &moment, &out->task);
     out->frames = guest->frames.at;
     out->depth = guest->frames.count;

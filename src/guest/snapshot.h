@@ -22,6 +22,7 @@ enum vp_vcpu_flag {
     VP_VCPU_HALTED = 16,    /* known to wait for an interrupt; otherwise the code at the pc tells */
     VP_VCPU_WARM_UP = 32,   /* no sample: taken only so that the kernel can be found */
     VP_VCPU_ENCRYPTED = 64, /* the hypervisor says that the guest's memory is encrypted */
+    VP_VCPU_WAITING = 128,  /* it could run, but has no CPU */
 };
 
 struct vp_vcpu_state {

@@ -10,4 +10,12 @@ sources += files(
   'qemu/qemu.c',
   'qemu/qmp.c',
   'replay/replay.c',
+  'xen/context.c',
+  'xen/guard.c',
+  'xen/hold.c',
+  'xen/hypercall.c',
+  'xen/pages.c',
+  'xen/runstate.c',
+  'xen/store.c',
+  'xen/xen.c',
 )

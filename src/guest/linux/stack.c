@@ -50,9 +50,11 @@ static bool is_entry_code(const struct walker *w, uint64_t address)
 
 static bool is_code(const struct walker *w, uint64_t address)
 {
+    /* A 64-bit kernel under Xen's PV runs at the user's level, so its pages do not tell. */
     struct vp_translation page;
     return vp_symbols_find(&w->in->kernel->functions, address) ||
-           (vp_space_translate(&w->in->kernel->space, address, &page) && page.executable && !page.user);
+           (vp_space_translate(&w->in->kernel->space, address, &page) && page.executable &&
+            (!page.user || address >> 63));
 }
 
 enum fit { FIT_NONE, FIT_FOLLOWS_CALL, FIT_CALLS_US };

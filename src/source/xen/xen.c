@@ -1,0 +1,296 @@
+#include "source/xen/xen.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/socket.h"
+#include "relay/probe.h"
+#include "source/xen/context.h"
+#include "source/xen/hold.h"
+#include "source/xen/pages.h"
+#include "source/xen/runstate.h"
+#include "source/xen/store.h"
+
+#define CHECK_INTERVAL (200 * VP_MILLISECOND)
+#define REBOOT_LIMIT (60 * VP_SECOND)
+#define RETURN_LIMIT (3 * VP_SECOND) /* it may have rebooted between two looks */
+
+struct domain {
+    struct vp_hv hv;
+    struct vp_xen xen;
+    struct vp_xen_holder holder;
+    uint16_t id; /* 0 between two lives */
+    enum { PV_64, PV_32, HVM } type;
+    void *pages;
+    uint64_t next_check, awaited_until;
+    uint64_t held_since, rest_until;
+    struct vp_xen_vcpu_info infos[VP_MAX_VCPUS];
+    struct vp_xen_account accounts[VP_MAX_VCPUS];
+    uint8_t states[VP_MAX_VCPUS];
+};
+
+static const char *method_for(const struct vp_xen_domain_info *info)
+{
+    return info->flags & VP_XEN_HVM ? "passive PVH or HVM domain, paused briefly from dom0"
+                                    : "passive PV domain, paused briefly from dom0";
+}
+
+static uint32_t vcpus_of(const struct vp_xen_domain_info *info)
+{
+    return VP_MIN(info->last_vcpu + 1, (uint32_t)VP_MAX_VCPUS);
+}
+
+static void note(struct domain *domain, const char *text, const char *remedy)
+{
+    domain->hv.listener.note(domain->hv.listener.context, text, remedy);
+}
+
+static bool read_memory(void *context, uint64_t address, void *out, size_t count)
+{
+    struct domain *domain = context;
+    return domain->pages && vp_xen_mapper.read(domain->pages, address, out, count);
+}
+
+/* Xen cannot finish destroying a domain while any of its pages is mapped. */
+static void leave(struct domain *domain)
+{
+    if (domain->pages)
+        vp_xen_mapper.close(domain->pages);
+    vp_fd_drop(&domain->hv.memory_fd);
+    domain->pages = NULL;
+    domain->hv.memory_handle = domain->id = 0;
+}
+
+static void enter(struct domain *domain, uint16_t id)
+{
+    domain->hv.memory_handle = domain->id = id;
+    domain->hv.memory_fd = vp_xen_open_memory(id);
+    domain->pages = vp_xen_mapper.open(domain->xen.fd, id);
+    memset(domain->accounts, 0, domain->hv.vcpus * sizeof domain->accounts[0]);
+    domain->hv.running = false;
+}
+
+static void take_in(struct domain *domain, const struct vp_xen_domain_info *info)
+{
+    struct vp_hv *hv = &domain->hv;
+    bool was_running = hv->running;
+    hv->running = !(info->flags & VP_XEN_PAUSED);
+    /* A new domain's width and vCPUs are settled only by the time that it first runs. */
+    if (hv->method && (was_running || !hv->running))
+        return;
+    struct vp_xen_domctl width = {.command = VP_XEN_GET_WIDTH, .domain = domain->id};
+    domain->type = info->flags & VP_XEN_HVM                                   ? HVM
+                   : vp_xen_domctl(&domain->xen, &width) && width.width == 32 ? PV_32
+                                                                              : PV_64;
+    hv->vcpus = vcpus_of(info);
+    hv->method = method_for(info);
+    hv->listener.changed(hv->listener.context);
+}
+
+/* A reboot makes a new domain with the old name. */
+static bool await_successor(struct domain *domain, struct vp_err *err)
+{
+    struct vp_xen_listed found;
+    struct vp_xen_domain_info info;
+    if (vp_xen_find_domain(domain->hv.name, &found, err) &&
+        vp_xen_get_domain(&domain->xen, found.id, &info) && vp_xen_is_alive(&info) &&
+        !(info.flags & VP_XEN_PAUSED)) {
+        VP_FREED char *text = vp_format("it started again, as domain %u; the recording goes on", found.id);
+        note(domain, text, "");
+        domain->hv.listener.reset(domain->hv.listener.context);
+        enter(domain, found.id);
+        take_in(domain, &info);
+    }
+    return domain->id || vp_now() < domain->awaited_until ||
+           vp_fail(err, VP_E_GONE, NULL, "the domain is gone, so its part ends here");
+}
+
+static void check_life(struct domain *domain)
+{
+    struct vp_xen_domain_info info = {0};
+    bool exists = vp_xen_get_domain(&domain->xen, domain->id, &info);
+    if (exists && vp_xen_is_alive(&info)) {
+        take_in(domain, &info);
+        return;
+    }
+    bool shut_down = exists && (info.flags & VP_XEN_SHUT_DOWN);
+    bool for_good = shut_down && (uint8_t)(info.flags >> VP_XEN_REASON_SHIFT) == VP_XEN_POWERED_OFF;
+    domain->awaited_until = for_good ? 0 : vp_now() + (shut_down ? REBOOT_LIMIT : RETURN_LIMIT);
+    leave(domain);
+    domain->hv.running = true; /* not paused: it has no vCPUs for now */
+    domain->hv.listener.changed(domain->hv.listener.context);
+}
+
+static bool update(struct vp_hv *hv, struct vp_err *err)
+{
+    struct domain *domain = (struct domain *)hv;
+    uint64_t now = vp_now();
+    /* A pause may have been another profiler's, and over at once. */
+    if (now < domain->next_check && hv->running)
+        return true;
+    domain->next_check = now + CHECK_INTERVAL;
+    if (domain->holder.guard >= 0 && vp_wait_readable(domain->holder.guard, 0)) {
+        vp_fd_drop(&domain->holder.guard);
+        note(domain, "its xen-guard process was killed, so it is no longer paused, and has no stacks", "");
+    }
+    if (domain->pages)
+        vp_xen_mapper.tidy(domain->pages, now);
+    if (domain->id)
+        check_life(domain);
+    return domain->id || await_successor(domain, err);
+}
+
+/* Xen pauses whole domains only, so one pause serves all the vCPUs that run. */
+static bool begin_round(struct vp_hv *hv)
+{
+    struct domain *domain = (struct domain *)hv;
+    uint64_t now = vp_now();
+    if (now < domain->rest_until)
+        return false;
+    if (domain->id)
+        check_life(domain);
+    if (!domain->id)
+        return true;
+    vp_xen_get_vcpus(&domain->xen, domain->id, hv->vcpus, domain->infos);
+    bool any_runs = false;
+    for (uint32_t i = 0; i < hv->vcpus; i++) {
+        domain->states[i] = vp_xen_classify(&domain->accounts[i], &domain->infos[i], now);
+        any_runs |= domain->states[i] == VP_XEN_RUNNING;
+    }
+    if (any_runs && vp_xen_hold(&domain->holder, &domain->xen, domain->id))
+        domain->held_since = now;
+    return true;
+}
+
+static void end_round(struct vp_hv *hv)
+{
+    struct domain *domain = (struct domain *)hv;
+    if (!domain->held_since)
+        return;
+    vp_xen_let_go(&domain->xen);
+    uint64_t now = vp_now(), length = now - domain->held_since;
+    domain->held_since = 0;
+    /* Whatever the rate, the domain and dom0 each keep half their time. */
+    domain->rest_until = now + VP_MIN(length, CHECK_INTERVAL);
+    for (uint32_t i = 0; i < hv->vcpus; i++) {
+        hv->pause_time += domain->states[i] == VP_XEN_RUNNING ? length : 0;
+        hv->pauses += domain->states[i] == VP_XEN_RUNNING;
+    }
+}
+
+static bool read_state(struct domain *domain, uint32_t vcpu, struct vp_vcpu_state *out)
+{
+    const void *context = domain->xen.page->data;
+    struct vp_xen_domctl call = {VP_XEN_GET_CONTEXT, 0, domain->id, .context = {vcpu, (uintptr_t)context}};
+    if (domain->type == HVM)
+        call = (struct vp_xen_domctl){
+            VP_XEN_GET_HVM_RECORD, 0, domain->id,
+            .record = {VP_XEN_HVM_CPU_RECORD, vcpu, sizeof domain->xen.page->data, (uintptr_t)context}};
+    if (!vp_xen_domctl(&domain->xen, &call))
+        return false;
+    if (domain->type == HVM)
+        vp_xen_hvm_state(context, out);
+    else if (domain->type == PV_32)
+        vp_xen_pv32_state(context, out);
+    else
+        vp_xen_pv64_state(context, out);
+    return true;
+}
+
+static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_plan *plan,
+                                  uint32_t stack_bytes, struct vp_snapshot *out)
+{
+    static const uint32_t flags[] = {[VP_XEN_BLOCKED] = VP_VCPU_HALTED, [VP_XEN_RUNNABLE] = VP_VCPU_WAITING};
+    struct domain *domain = (struct domain *)hv;
+    uint8_t state = domain->states[vcpu];
+    if (!domain->id || state == VP_XEN_OFFLINE)
+        return VP_HV_ABSENT;
+    if (!read_state(domain, vcpu, &out->state))
+        return VP_HV_FAILED;
+    out->state.flags |= state != VP_XEN_RUNNING ? flags[state] : domain->held_since ? VP_VCPU_HELD : 0;
+    vp_capture(&hv->memory, plan, stack_bytes, out);
+    return VP_HV_TAKEN;
+}
+
+static void detach(struct vp_hv *hv)
+{
+    struct domain *domain = (struct domain *)hv;
+    leave(domain);
+    vp_fd_drop(&domain->holder.guard);
+    vp_xen_close(&domain->xen);
+    free(domain);
+}
+
+static bool connect_to(struct domain *domain, const char *target, struct vp_err *err)
+{
+    struct vp_xen_listed found;
+    struct vp_xen_domain_info info;
+    if (!vp_xen_open(&domain->xen, err) || !vp_xen_find_domain(target, &found, err))
+        return false;
+    if (!vp_xen_get_domain(&domain->xen, found.id, &info) || !vp_xen_is_alive(&info))
+        return vp_fail(err, VP_E_GONE, "virtprof guests lists them", "there is no Xen domain '%s'", target);
+    if (!vp_xen_holder_start(&domain->holder, &domain->xen, err))
+        return false;
+    snprintf(domain->hv.name, sizeof domain->hv.name, "%s", found.name[0] ? found.name : target);
+    enter(domain, found.id);
+    take_in(domain, &info);
+    return true;
+}
+
+static struct vp_hv *attach(const char *target, const struct vp_hv_listener *listener, struct vp_err *err)
+{
+    struct domain *domain = vp_new(struct domain);
+    domain->hv.listener = *listener;
+    domain->hv.memory = (struct vp_guest_memory){read_memory, domain};
+    domain->hv.event_fd = domain->hv.memory_fd = domain->holder.guard = -1;
+    if (connect_to(domain, target, err))
+        return &domain->hv;
+    detach(&domain->hv);
+    return NULL;
+}
+
+static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
+{
+    static const struct vp_hv_ops ops = {.attach = attach,
+                                         .update = update,
+                                         .snapshot = snapshot,
+                                         .detach = detach,
+                                         .begin_round = begin_round,
+                                         .end_round = end_round,
+                                         .mapper = &vp_xen_mapper};
+    vp_probe_run(&ops, spec, link);
+}
+
+static struct vp_source *open_guest(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
+{
+    return vp_relay_open(spec, work, machine, err);
+}
+
+static void discover(vp_found_guests *found)
+{
+    if (!vp_xen_is_dom0())
+        return;
+    VP_SCOPED(vp_xen_close) struct vp_xen xen = {.fd = -1};
+    struct vp_found_guest all = {.target = "*", .name = "xen-domains"};
+    vp_xen_list domains = {0};
+    struct vp_err err;
+    if (!vp_xen_open(&xen, &err) || !vp_xen_list_domains(&domains, &err)) {
+        all.problem = err;
+        vp_vec_push(found, all);
+    }
+    VP_EACH (listed, &domains) {
+        struct vp_xen_domain_info info;
+        if (!listed->name[0] || !vp_xen_get_domain(&xen, listed->id, &info) || !vp_xen_is_alive(&info))
+            continue;
+        struct vp_found_guest guest = {.vcpus = vcpus_of(&info)};
+        snprintf(guest.target, sizeof guest.target, "%u", listed->id);
+        snprintf(guest.name, sizeof guest.name, "%s", listed->name);
+        snprintf(guest.method, sizeof guest.method, "%s", method_for(&info));
+        vp_vec_push(found, guest);
+    }
+    vp_vec_free(&domains);
+}
+
+const struct vp_guest_kind vp_xen_kind = {
+    .name = "xen", .pauses = true, .follows_name = true, .open = open_guest, .discover = discover};
