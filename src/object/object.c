@@ -215,6 +215,7 @@ void vp_object_name(struct vp_object *object, uint64_t offset, struct vp_frame *
     frame->address = offset;
     frame->symbol = symbol ? symbol->name : NULL;
     frame->symbol_offset = symbol ? (uint32_t)(address - symbol->address) : 0;
+    frame->symbol_size = symbol ? symbol->size : 0;
     frame->unnamed = symbol ? VP_NAMED : object->why_unnamed;
 }
 

@@ -113,13 +113,15 @@ struct vp_account vp_account_build(const struct vp_profile *profile)
     VP_FREED uint64_t *by_context = vp_alloc(profile->contexts.count, sizeof *by_context);
     VP_FREED uint64_t *unnamed_leaves = vp_alloc(profile->frames.count, sizeof *unnamed_leaves);
     VP_EACH (sample, &profile->samples) {
-        by_context[sample->context]++;
+        uint64_t count = vp_sample_count(profile, sample);
+        by_context[sample->context] += count;
         const struct vp_frame *leaf = vp_profile_leaf(profile, sample->stack);
         if (leaf->symbol)
             continue;
         const struct vp_context *context = &profile->contexts.at[sample->context];
-        enter(counts_of_cpu(&accountant, context->machine, context->cpu), VP_PART_UNNAMED, leaf->unnamed, 1);
-        unnamed_leaves[leaf - profile->frames.at]++;
+        enter(counts_of_cpu(&accountant, context->machine, context->cpu), VP_PART_UNNAMED, leaf->unnamed,
+              count);
+        unnamed_leaves[leaf - profile->frames.at] += count;
     }
     for (size_t i = 0; i < profile->contexts.count; i++) {
         const struct vp_context *context = &profile->contexts.at[i];

@@ -31,8 +31,9 @@ struct task_key {
 
 typedef VP_VEC(uint32_t) indexes;
 
-struct loader {
+struct vp_loader {
     struct vp_profile *profile;
+    struct vp_decoder decoder;
     uint64_t memory; /* an estimate of the profile's size, without its strings */
     bool has_time;
     struct vp_intern image_keys, function_keys, task_keys, context_keys;
@@ -45,13 +46,13 @@ struct loader {
     uint32_t stack_base;
 };
 
-static const char *printable(struct loader *loader, const char *text)
+static const char *printable(struct vp_loader *loader, const char *text)
 {
     VP_FREED char *escaped = vp_text_printable(text);
     return vp_intern_string(&loader->profile->strings, escaped);
 }
 
-static void see_time(struct loader *loader, uint64_t time)
+static void see_time(struct vp_loader *loader, uint64_t time)
 {
     struct vp_profile *profile = loader->profile;
     if (!loader->has_time)
@@ -62,12 +63,12 @@ static void see_time(struct loader *loader, uint64_t time)
 
 static void start_segment(void *context)
 {
-    struct loader *loader = context;
+    struct vp_loader *loader = context;
     loader->images.count = loader->functions.count = loader->frames.count = loader->tasks.count = 0;
     loader->stack_base = (uint32_t)loader->profile->stacks.count - 1;
 }
 
-static void add_machine(struct loader *loader, uint32_t number, struct vp_machine machine)
+static void add_machine(struct vp_loader *loader, uint32_t number, struct vp_machine machine)
 {
     struct vp_profile *profile = loader->profile;
     machine.name = printable(loader, machine.name);
@@ -81,7 +82,7 @@ static void add_machine(struct loader *loader, uint32_t number, struct vp_machin
     profile->machines.at[number] = machine;
 }
 
-static void add_counter(struct loader *loader, uint32_t number, struct vp_counter counter)
+static void add_counter(struct vp_loader *loader, uint32_t number, struct vp_counter counter)
 {
     counter.name = printable(loader, counter.name);
     counter.requested = printable(loader, counter.requested);
@@ -91,7 +92,7 @@ static void add_counter(struct loader *loader, uint32_t number, struct vp_counte
     loader->profile->counters.at[number] = counter;
 }
 
-static void add_image(struct loader *loader, struct vp_image image)
+static void add_image(struct vp_loader *loader, struct vp_image image)
 {
     image.path = vp_intern_string(&loader->profile->strings, image.path);
     struct image_key key = {image.serial, (uintptr_t)image.path, image.kind, {0}, image.build_id};
@@ -106,12 +107,12 @@ static void add_image(struct loader *loader, struct vp_image image)
     loader->memory += DEFINITION_COST;
 }
 
-static const struct vp_image *image_of(const struct loader *loader, uint32_t number)
+static const struct vp_image *image_of(const struct vp_loader *loader, uint32_t number)
 {
     return number ? &loader->profile->images.at[loader->images.at[number - 1]]->image : NULL;
 }
 
-static void add_function(struct loader *loader, uint32_t image, const struct vp_frame *start)
+static void add_function(struct vp_loader *loader, uint32_t image, const struct vp_frame *start)
 {
     struct function_key key = {
         .image = (uintptr_t)image_of(loader, image),
@@ -129,7 +130,7 @@ static void add_function(struct loader *loader, uint32_t image, const struct vp_
     loader->memory += added ? DEFINITION_COST : 0;
 }
 
-static void add_frame(struct loader *loader, uint32_t number, uint32_t offset)
+static void add_frame(struct vp_loader *loader, uint32_t number, uint32_t offset)
 {
     struct vp_profile *profile = loader->profile;
     uint32_t index = loader->functions.at[number - 1];
@@ -155,14 +156,14 @@ static void add_frame(struct loader *loader, uint32_t number, uint32_t offset)
     vp_vec_push(&loader->frames, (uint32_t)known - 1);
 }
 
-static void add_stack(struct loader *loader, uint32_t parent, uint32_t frame)
+static void add_stack(struct vp_loader *loader, uint32_t parent, uint32_t frame)
 {
     struct vp_node node = {parent ? loader->stack_base + parent : 0, loader->frames.at[frame - 1]};
     vp_vec_push(&loader->profile->stacks, node);
     loader->memory += 2 * sizeof node;
 }
 
-static void add_task(struct loader *loader, struct vp_task task)
+static void add_task(struct vp_loader *loader, struct vp_task task)
 {
     task.process = printable(loader, task.process);
     task.thread = printable(loader, task.thread);
@@ -182,10 +183,11 @@ static bool is_context_of(const struct vp_context *context, const struct vp_stor
                           uint32_t task)
 {
     return context->task == task && context->cpu == stored->cpu && context->machine == stored->machine &&
-           context->event == stored->event && context->mode == stored->mode && context->end == stored->end;
+           context->event == stored->event && context->mode == stored->mode && context->end == stored->end &&
+           context->count == stored->repeats + 1;
 }
 
-static uint32_t context_index(struct loader *loader, const struct vp_stored_sample *stored)
+static uint32_t context_index(struct vp_loader *loader, const struct vp_stored_sample *stored)
 {
     struct vp_profile *profile = loader->profile;
     uint32_t task = loader->tasks.at[stored->task - 1];
@@ -193,8 +195,8 @@ static uint32_t context_index(struct loader *loader, const struct vp_stored_samp
         &loader->recent_contexts[(task * 521 + stored->cpu * 2 + stored->mode) % RECENT_CONTEXTS];
     if (*recent < profile->contexts.count && is_context_of(&profile->contexts.at[*recent], stored, task))
         return *recent;
-    struct vp_context context = {stored->machine, stored->cpu, stored->event, task,
-                                 stored->mode,    stored->end};
+    struct vp_context context = {stored->machine, stored->cpu, stored->event,      task,
+                                 stored->mode,    stored->end, stored->repeats + 1};
     bool added;
     *recent = vp_intern(&loader->context_keys, &context, sizeof context, &added);
     if (added) {
@@ -204,12 +206,13 @@ static uint32_t context_index(struct loader *loader, const struct vp_stored_samp
     return *recent;
 }
 
-static void add_sample(struct loader *loader, const struct vp_stored_sample *stored)
+static void add_sample(struct vp_loader *loader, const struct vp_stored_sample *stored)
 {
     struct vp_profile *profile = loader->profile;
     struct vp_profile_sample sample = {stored->time, stored->weight, context_index(loader, stored),
                                        loader->stack_base + stored->stack};
     vp_vec_push(&profile->samples, sample);
+    profile->total += stored->repeats + 1;
     loader->memory += sizeof sample;
     see_time(loader, stored->time);
 }
@@ -222,7 +225,7 @@ static void add_cost(struct vp_profile *profile, const struct vp_cost *cost)
     sum->pauses += cost->pauses;
 }
 
-static void add_late_name(struct loader *loader, const struct vp_record *record)
+static void add_late_name(struct vp_loader *loader, const struct vp_record *record)
 {
     struct vp_late_name name = {image_of(loader, record->late_name.image), record->late_name.address,
                                 record->late_name.size,
@@ -231,7 +234,7 @@ static void add_late_name(struct loader *loader, const struct vp_record *record)
     loader->memory += sizeof name;
 }
 
-static void add_note(struct loader *loader, struct vp_note note)
+static void add_note(struct vp_loader *loader, struct vp_note note)
 {
     note.text = printable(loader, note.text);
     note.remedy = printable(loader, note.remedy);
@@ -239,14 +242,24 @@ static void add_note(struct loader *loader, struct vp_note note)
     loader->memory += sizeof note;
 }
 
-static bool too_large(const struct loader *loader)
+static void add_code(struct vp_loader *loader, const struct vp_record *record)
+{
+    struct vp_intern *strings = &loader->profile->strings;
+    struct vp_profile_code code = {loader->frames.at[record->code.frame - 1], record->code.pid,
+                                   record->code.copy};
+    code.copy.bytes = vp_intern_at(strings, vp_intern(strings, code.copy.bytes, code.copy.length, NULL));
+    vp_vec_push(&loader->profile->code, code);
+    loader->memory += sizeof code;
+}
+
+static bool too_large(const struct vp_loader *loader)
 {
     return loader->memory + loader->profile->strings.arena.total > MEMORY_LIMIT;
 }
 
 static void take_record(void *context, const struct vp_record *record)
 {
-    struct loader *loader = context;
+    struct vp_loader *loader = context;
     struct vp_profile *profile = loader->profile;
     if (too_large(loader))
         return;
@@ -293,6 +306,9 @@ static void take_record(void *context, const struct vp_record *record)
     case VP_TAG_LATE_NAME:
         add_late_name(loader, record);
         break;
+    case VP_TAG_CODE:
+        add_code(loader, record);
+        break;
     case VP_TAG_PROGRESS:
     case VP_TAG_END:
         see_time(loader, record->now);
@@ -302,8 +318,22 @@ static void take_record(void *context, const struct vp_record *record)
     }
 }
 
-static void free_loader(struct loader *loader)
+struct vp_loader *vp_loader_new(struct vp_profile *profile)
 {
+    struct vp_loader *loader = vp_new(struct vp_loader);
+    loader->profile = profile;
+    loader->decoder.allow_compressed = loader->decoder.skip_damage = true;
+    loader->decoder.records.sink = (struct vp_record_sink){start_segment, take_record, loader};
+    profile->command = "";
+    vp_vec_push(&profile->stacks, (struct vp_node){0});
+    return loader;
+}
+
+void vp_loader_free(struct vp_loader *loader)
+{
+    if (!loader)
+        return;
+    vp_decoder_free(&loader->decoder);
     vp_intern_free(&loader->image_keys);
     vp_intern_free(&loader->function_keys);
     vp_intern_free(&loader->task_keys);
@@ -315,46 +345,53 @@ static void free_loader(struct loader *loader)
     vp_vec_free(&loader->functions);
     vp_vec_free(&loader->frames);
     vp_vec_free(&loader->tasks);
+    free(loader);
 }
 
-static bool decode_all(struct loader *loader, struct vp_decoder *decoder, int fd, struct vp_err *err)
+bool vp_loader_feed(struct vp_loader *loader, const void *bytes, size_t count, struct vp_err *err)
+{
+    loader->profile->bytes += count;
+    return vp_decoder_feed(&loader->decoder, bytes, count, err) &&
+           (!too_large(loader) ||
+            vp_fail(err, VP_E_UNSUPPORTED, "record for a shorter time, or at a lower rate",
+                    "would take more than %u MiB of memory", (unsigned)(MEMORY_LIMIT >> 20)));
+}
+
+bool vp_loader_read(struct vp_loader *loader, int fd, struct vp_err *err)
 {
     VP_FREED uint8_t *block = vp_realloc(NULL, READ_SIZE, 1);
-    for (ssize_t count; (count = read(fd, block, READ_SIZE)) != 0;) {
-        if (count < 0 && errno == EINTR)
-            continue;
+    for (ssize_t count; (count = TEMP_FAILURE_RETRY(read(fd, block, READ_SIZE))) != 0;) {
         if (count < 0)
             return vp_fail_errno(err, NULL, "cannot be read");
-        loader->profile->bytes += (size_t)count;
-        if (!vp_decoder_feed(decoder, block, (size_t)count, err))
+        if (!vp_loader_feed(loader, block, (size_t)count, err))
             return false;
-        if (too_large(loader))
-            return vp_fail(err, VP_E_UNSUPPORTED, "record for a shorter time, or at a lower rate",
-                           "would take more than %u MiB of memory", (unsigned)(MEMORY_LIMIT >> 20));
     }
     return true;
 }
 
+void vp_loader_settle(struct vp_loader *loader)
+{
+    struct vp_profile *profile = loader->profile;
+    const struct vp_decoder *decoder = &loader->decoder;
+    profile->has_header = decoder->has_header;
+    profile->finished = decoder->records.ended;
+    profile->damaged_parts = decoder->damaged_parts;
+    profile->skipped_bytes = decoder->skipped_bytes;
+    profile->damage = decoder->damaged_parts ? printable(loader, decoder->damage.cause) : NULL;
+    if (profile->counters.count == 0 && profile->samples.count > 0)
+        add_counter(loader, 0, (struct vp_counter){"cpu-clock", "cpu-clock", "", 0, 0});
+    vp_profile_apply_late_names(profile, loader->late_names.at, loader->late_names.count,
+                                loader->names_before.at);
+}
+
 bool vp_profile_read(struct vp_profile *profile, int fd, struct vp_err *err)
 {
-    VP_SCOPED(free_loader) struct loader loader = {.profile = profile};
-    VP_SCOPED(vp_decoder_free) struct vp_decoder decoder = {.allow_compressed = true, .skip_damage = true};
-    decoder.records.sink = (struct vp_record_sink){start_segment, take_record, &loader};
-    profile->command = "";
-    vp_vec_push(&profile->stacks, (struct vp_node){0});
-    if (!decode_all(&loader, &decoder, fd, err))
-        return false;
-
-    profile->has_header = decoder.has_header;
-    profile->finished = decoder.records.ended;
-    profile->damaged_parts = decoder.damaged_parts;
-    profile->skipped_bytes = decoder.skipped_bytes;
-    profile->damage = decoder.damaged_parts ? printable(&loader, decoder.damage.cause) : NULL;
-    if (profile->counters.count == 0 && profile->samples.count > 0)
-        add_counter(&loader, 0, (struct vp_counter){"cpu-clock", "cpu-clock", "", 0, 0});
-    vp_profile_apply_late_names(profile, loader.late_names.at, loader.late_names.count,
-                                loader.names_before.at);
-    return true;
+    struct vp_loader *loader = vp_loader_new(profile);
+    bool ok = vp_loader_read(loader, fd, err);
+    if (ok)
+        vp_loader_settle(loader);
+    vp_loader_free(loader);
+    return ok;
 }
 
 static int compare_times(const void *left, const void *right)
@@ -385,5 +422,6 @@ void vp_profile_free(struct vp_profile *profile)
     vp_vec_free(&profile->samples);
     vp_vec_free(&profile->losses);
     vp_vec_free(&profile->notes);
+    vp_vec_free(&profile->code);
     vp_intern_free(&profile->strings);
 }

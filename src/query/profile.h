@@ -14,7 +14,8 @@ struct vp_node {
 /* What many samples have in common. */
 struct vp_context {
     uint32_t machine, cpu, event, task;
-    uint16_t mode, end;
+    uint32_t mode, end;
+    uint64_t count; /* how many samples each stands for: 1, but in an imported summary */
 };
 
 struct vp_profile_sample {
@@ -27,11 +28,17 @@ struct vp_profile_image {
     bool found;            /* set by vp_profile_resolve: a usable copy of the file is at hand */
 };
 
+struct vp_profile_code {
+    uint32_t frame, pid; /* any frame of the function, and the process in which it was read */
+    struct vp_code_copy copy;
+};
+
 struct vp_profile {
     const char *command;
     uint64_t start, end; /* CLOCK_MONOTONIC */
     uint64_t start_realtime;
     uint64_t bytes;
+    uint64_t total; /* the samples' counts, added up */
     bool finished, has_header;
     uint64_t damaged_parts, skipped_bytes;
     const char *damage; /* the first; NULL if there is none */
@@ -47,12 +54,22 @@ struct vp_profile {
     VP_VEC(struct vp_profile_sample) samples; /* in the file's order */
     VP_VEC(struct vp_lost) losses;
     VP_VEC(struct vp_note) notes;
+    VP_VEC(struct vp_profile_code) code;
     struct vp_intern strings;
 };
 
 /* Reads to the end of the descriptor into a zeroed profile, which is to be freed either way. A cut or
  * damaged file is not a failure. */
 bool vp_profile_read(struct vp_profile *profile, int fd, struct vp_err *err) VP_MUST_USE;
+/* The same, piece by piece. */
+struct vp_loader *vp_loader_new(struct vp_profile *profile);
+bool vp_loader_feed(struct vp_loader *loader, const void *bytes, size_t count, struct vp_err *err)
+    VP_MUST_USE;
+bool vp_loader_read(struct vp_loader *loader, int fd, struct vp_err *err) VP_MUST_USE;
+/* Makes the profile fit for use as far as it has been fed. More may be fed afterwards. */
+void vp_loader_settle(struct vp_loader *loader);
+void vp_loader_free(struct vp_loader *loader);
+
 void vp_profile_free(struct vp_profile *profile);
 void vp_profile_sort_by_time(struct vp_profile *profile);
 
@@ -64,6 +81,12 @@ static inline bool vp_profile_complete(const struct vp_profile *profile)
 static inline const struct vp_frame *vp_profile_leaf(const struct vp_profile *profile, uint32_t stack)
 {
     return &profile->frames.at[profile->stacks.at[stack].item];
+}
+
+static inline uint64_t vp_sample_count(const struct vp_profile *profile,
+                                       const struct vp_profile_sample *sample)
+{
+    return profile->contexts.at[sample->context].count;
 }
 
 static inline bool vp_end_is_early(unsigned end)

@@ -1,6 +1,7 @@
 #include "query/select.h"
 
 #include <fnmatch.h>
+#include <inttypes.h>
 
 #include "base/clock.h"
 #include "base/cpuset.h"
@@ -156,9 +157,13 @@ struct vp_selection vp_select(struct vp_labels *labels, const struct vp_filter *
     selection.from = selection.from ? on_the_clock(profile, selection.from) : 0;
     selection.to = on_the_clock(profile, selection.to);
 
-    if (!filter->all_events && filter->patterns[VP_KEY_EVENT].count == 0)
+    if (!filter->all_events && filter->patterns[VP_KEY_EVENT].count == 0) {
+        uint32_t first = UINT32_MAX;
+        VP_EACH (context, &profile->contexts)
+            first = VP_MIN(first, context->event);
         for (size_t i = 0; i < profile->contexts.count; i++)
-            selection.contexts[i] = profile->contexts.at[i].event == 0;
+            selection.contexts[i] = profile->contexts.at[i].event == first;
+    }
     bool by_frame = false;
     for (unsigned key = 0; key < VP_KEY_COUNT; key++) {
         if (filter->patterns[key].count > 0) {
@@ -229,9 +234,9 @@ void vp_selection_explain(const struct vp_selection *selection, const struct vp_
         explain_key(selection, selection->barren, filter->patterns[selection->barren].at[0], why);
         return;
     }
-    VP_FREED char *remedy =
-        vp_format("the profile has %zu samples in %.3f s; 'virtprof info' lists its machines and events",
-                  profile->samples.count, vp_seconds(profile->end - profile->start));
+    VP_FREED char *remedy = vp_format("the profile has %" PRIu64
+                                      " samples in %.3f s; 'virtprof info' lists its machines and events",
+                                      profile->total, vp_seconds(profile->end - profile->start));
     vp_err_set(why, VP_E_GONE, remedy, "no sample matches all of the filters%s%s",
                filter->time ? " within --time " : "", filter->time ? filter->time : "");
 }

@@ -37,10 +37,11 @@ struct vp_tally vp_tally(const struct vp_selection *selection, const uint32_t *g
             continue;
         uint64_t key = (uint64_t)group_of_context[sample->context] << 32 | path_of_stack[sample->stack];
         struct vp_map_slot *slot = counts.capacity ? vp_map_slot_for(&counts, key) : NULL;
+        uint64_t count = vp_sample_count(selection->profile, sample);
         if (slot && slot->value)
-            slot->value++;
+            slot->value = VP_MIN(slot->value + count, (uint64_t)INT64_MAX);
         else
-            vp_map_put(&counts, key, 1);
+            vp_map_put(&counts, key, count);
     }
     size_t position = 0;
     for (const struct vp_map_slot *slot; (slot = vp_map_next(&counts, &position));)

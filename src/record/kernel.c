@@ -84,6 +84,7 @@ void vp_host_kernel_name(const struct vp_host_kernel *kernel, uint64_t address, 
     frame->image = symbol ? &kernel->images.at[symbol->owner].image : NULL;
     frame->symbol = symbol ? symbol->name : NULL;
     frame->symbol_offset = symbol ? (uint32_t)(address - symbol->address) : 0;
+    frame->symbol_size = symbol ? symbol->size : 0;
     frame->unnamed = symbol ? VP_NAMED : hidden ? VP_UNNAMED_KERNEL_HIDDEN : VP_UNNAMED_NO_MAPPING;
 }
 

@@ -12,6 +12,9 @@ struct vp_follower {
     void *context;
     struct vp_decoder decoder;
     VP_VEC(struct vp_frame) trace;
+    /* Goes with the next sample, if that has this leaf. */
+    struct vp_buffer code;
+    uint32_t code_frame, code_abi;
     /* This segment's definitions. */
     struct vp_arena arena;
     VP_VEC(const struct vp_image *) images;
@@ -27,6 +30,7 @@ static void start_segment(void *context)
     vp_arena_free(&follower->arena);
     follower->images.count = follower->functions.count = follower->frames.count = 0;
     follower->stacks.count = follower->tasks.count = 0;
+    follower->code_frame = 0;
 }
 
 static void add_image(struct vp_follower *follower, struct vp_image image)
@@ -76,6 +80,10 @@ static void deliver_sample(struct vp_follower *follower, const struct vp_stored_
         .frames = follower->trace.at,
         .depth = follower->trace.count,
     };
+    if (follower->code_frame == follower->stacks.at[stored->stack - 1].frame)
+        sample.code =
+            (struct vp_code_copy){follower->code.at, (uint32_t)follower->code.count, follower->code_abi};
+    follower->code_frame = 0;
     follower->ops.sample(follower->context, &sample);
 }
 
@@ -117,6 +125,12 @@ static void take_record(void *context, const struct vp_record *record)
     case VP_TAG_TASK:
         add_task(follower, record->task);
         break;
+    case VP_TAG_CODE:
+        follower->code.count = 0;
+        vp_buffer_put(&follower->code, record->code.copy.bytes, record->code.copy.length);
+        follower->code_frame = record->code.frame;
+        follower->code_abi = record->code.copy.abi;
+        break;
     default:
         deliver(follower, record);
     }
@@ -139,6 +153,7 @@ void vp_follower_free(struct vp_follower *follower)
     vp_decoder_free(&follower->decoder);
     vp_arena_free(&follower->arena);
     vp_vec_free(&follower->trace);
+    vp_buffer_free(&follower->code);
     vp_vec_free(&follower->images);
     vp_vec_free(&follower->functions);
     vp_vec_free(&follower->frames);

@@ -19,6 +19,7 @@ enum {
     VP_MAX_EXPANSION = 64,
     VP_MAX_STRING = 32767,
     VP_MAX_STACK_DEPTH = 65536,
+    VP_MAX_CODE = 256 << 10,
     VP_MAX_MACHINES = 65536,
     VP_MAX_COUNTERS = 4096,
     VP_MAX_DEFINITIONS = 1 << 19,  /* of each kind, in a segment */
@@ -42,5 +43,7 @@ enum vp_tag {
     VP_TAG_CLOCK,
     VP_TAG_PROGRESS,
     VP_TAG_END,
+    VP_TAG_REPEATS,
+    VP_TAG_CODE,
     VP_TAG_COUNT
 };

@@ -155,6 +155,17 @@ static void read_sample(struct vp_record_reader *reader, struct vp_cursor *c, st
     reader->microseconds += (uint64_t)vp_cursor_sleb(c);
     sample->time = reader->microseconds * VP_MICROSECOND;
     sample->stack = reference(c, reader->depths.count);
+    sample->repeats = reader->repeats;
+    reader->repeats = 0;
+}
+
+static void read_code(const struct vp_record_reader *reader, struct vp_cursor *c, struct vp_record *out)
+{
+    out->code.frame = reference(c, reader->frames);
+    out->code.pid = optional(c);
+    out->code.copy.abi = small(c);
+    out->code.copy.length = at_most(c, VP_MAX_CODE);
+    out->code.copy.bytes = vp_cursor_take(c, out->code.copy.length);
 }
 
 static void read_lost(const struct vp_record_reader *reader, struct vp_cursor *c, struct vp_lost *lost)
@@ -230,6 +241,13 @@ static bool read_body(struct vp_record_reader *reader, struct vp_cursor *c, stru
         out->clock.token = number(c);
         out->clock.own_time = number(c);
         break;
+    case VP_TAG_REPEATS:
+        reader->repeats = number(c);
+        c->bad |= reader->repeats >= VP_MAX_SAMPLE_COUNT;
+        return false;
+    case VP_TAG_CODE:
+        read_code(reader, c, out);
+        break;
     case VP_TAG_PROGRESS:
     case VP_TAG_END:
         out->now = number(c);
@@ -259,7 +277,7 @@ void vp_records_start_segment(struct vp_record_reader *reader)
 {
     reader->images = reader->functions = reader->frames = reader->tasks = 0;
     reader->depths.count = reader->text = 0;
-    reader->microseconds = 0;
+    reader->microseconds = reader->repeats = 0;
     reader->sink.segment(reader->sink.context);
 }
 

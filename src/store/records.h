@@ -9,7 +9,7 @@
 #include "stream/sample.h"
 
 struct vp_stored_sample {
-    uint64_t time, weight;
+    uint64_t time, weight, repeats;
     uint32_t machine, cpu, event, task, stack;
     uint8_t mode, end;
 };
@@ -53,6 +53,10 @@ struct vp_record {
         struct {
             uint64_t token, own_time;
         } clock;
+        struct {
+            uint32_t frame, pid;
+            struct vp_code_copy copy;
+        } code;
         uint64_t now; /* progress and end */
     };
 };
@@ -72,6 +76,7 @@ struct vp_record_reader {
     VP_VEC(uint32_t) depths; /* by stack */
     size_t text;
     uint64_t microseconds;
+    uint64_t repeats; /* of the next sample */
 };
 
 void vp_records_start_segment(struct vp_record_reader *reader);

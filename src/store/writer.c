@@ -287,6 +287,27 @@ static uint32_t task_number(struct vp_writer *writer, const struct vp_task *task
     return end_definition(writer, VP_TAG_TASK, &writer->segment.tasks, text) + 1;
 }
 
+static void put_code(struct vp_writer *writer, const struct vp_frame *frame, uint32_t pid,
+                     const struct vp_code_copy *code)
+{
+    uint32_t number = code->length > 0 && code->length <= VP_MAX_CODE ? frame_number(writer, frame) : 0;
+    if (!number)
+        return;
+    put_number(writer, number);
+    put_optional(writer, pid);
+    put_number(writer, code->abi);
+    put_number(writer, code->length);
+    vp_buffer_put(&writer->body, code->bytes, code->length);
+    end_record(writer, VP_TAG_CODE);
+}
+
+void vp_writer_code(struct vp_writer *writer, const struct vp_frame *frame, uint32_t pid,
+                    const struct vp_code_copy *code)
+{
+    restart_segment_if_full(writer);
+    put_code(writer, frame, pid, code);
+}
+
 void vp_writer_sample(struct vp_writer *writer, const struct vp_sample *sample)
 {
     if (writer->error)
@@ -301,6 +322,11 @@ void vp_writer_sample(struct vp_writer *writer, const struct vp_sample *sample)
         return;
     }
     uint32_t task = task_number(writer, &sample->task);
+    put_code(writer, sample->frames, sample->task.pid, &sample->code);
+    if (sample->repeats) {
+        put_number(writer, sample->repeats);
+        end_record(writer, VP_TAG_REPEATS);
+    }
     uint64_t microseconds = sample->time / VP_MICROSECOND;
     put_number(writer, sample->machine);
     put_number(writer, sample->event);

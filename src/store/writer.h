@@ -25,6 +25,9 @@ void vp_writer_cost(struct vp_writer *writer, const struct vp_cost *cost);
 /* Names the earlier unnamed frames of `image` within [address, address + size). */
 void vp_writer_late_name(struct vp_writer *writer, const struct vp_image *image, uint64_t address,
                          uint64_t size, const char *symbol);
+/* The code of the function that holds the frame. vp_writer_sample does this for a sample that has some. */
+void vp_writer_code(struct vp_writer *writer, const struct vp_frame *frame, uint32_t pid,
+                    const struct vp_code_copy *code);
 /* An agent's answer to the host's ping: the host's number, and its own clock on receiving it. */
 void vp_writer_clock(struct vp_writer *writer, uint64_t token, uint64_t own_time);
 

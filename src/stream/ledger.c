@@ -48,6 +48,9 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
                              "record that machine with --guest"},
     [VP_UNNAMED_GUEST_READ_LATE] = {"guest_read_late", "the guest's memory could not be read fast enough",
                                     "lower --guest-freq, or record as root"},
+    [VP_UNNAMED_NOT_IMPORTED] =
+        {"not_imported", "the imported file has no name for it, and its symbols are not here",
+         "import it where it was recorded, or give import --kallsyms FILE or --symbols DIR"},
 };
 
 static const struct vp_reason stack_ends[VP_END_COUNT] = {

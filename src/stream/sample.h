@@ -12,6 +12,7 @@
 enum { VP_MAX_BUILD_ID = 32 };
 #define VP_NO_CPU UINT32_MAX
 #define VP_NO_TASK UINT32_MAX
+#define VP_MAX_SAMPLE_COUNT (UINT64_C(1) << 53) /* that one sample may stand for */
 
 struct vp_build_id {
     uint8_t length; /* 0: none */
@@ -61,6 +62,7 @@ struct vp_frame {
     uint8_t mode;     /* user, kernel or hypervisor */
     uint8_t flags;
     uint8_t unnamed;
+    uint32_t symbol_size; /* 0 if not known; it is not stored */
 };
 
 /* A thread as it was at one moment. An idle CPU is named "[idle]", and a vCPU whose task is not known
@@ -69,6 +71,13 @@ struct vp_task {
     uint32_t pid, tid;
     const char *process, *thread;
     const char *cgroup; /* "" if not known */
+};
+
+/* A function's machine code, from its start. */
+struct vp_code_copy {
+    const uint8_t *bytes;
+    uint32_t length; /* 0: none */
+    uint32_t abi;    /* enum vp_abi */
 };
 
 struct vp_sample {
@@ -80,6 +89,8 @@ struct vp_sample {
     struct vp_task task;
     const struct vp_frame *frames; /* leaf first */
     size_t depth;                  /* at least 1 */
+    uint64_t repeats;              /* how many more samples it stands for, in an imported summary */
+    struct vp_code_copy code;      /* the leaf's function, with one of its samples: see code_keeper.h */
 };
 
 struct vp_machine {

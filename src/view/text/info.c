@@ -16,7 +16,7 @@ static void print_summary(FILE *out, const struct vp_profile *profile)
     struct tm date;
     if (started > 0 && gmtime_r(&started, &date) && strftime(text, sizeof text, "%F %T", &date))
         fprintf(out, "started:  %s UTC\n", text);
-    fprintf(out, "samples:  %zu in %.2f s\n", profile->samples.count,
+    fprintf(out, "samples:  %" PRIu64 " in %.2f s\n", profile->total,
             vp_seconds(profile->end - profile->start));
     VP_EACH (counter, &profile->counters) {
         fprintf(out, "event:    %s", counter->name);

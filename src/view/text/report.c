@@ -159,8 +159,8 @@ void vp_print_report(FILE *out, const struct vp_profile *profile, const struct v
     fprintf(out, "%" PRIu64 " samples", table->total);
     if (profile->counters.count == 1)
         fprintf(out, " of %s", profile->counters.at[0].name);
-    if (table->total != profile->samples.count)
-        fprintf(out, ", selected from %zu,", profile->samples.count);
+    if (table->total != profile->total)
+        fprintf(out, ", selected from %" PRIu64 ",", profile->total);
     fprintf(out, " in %.2f s%s\n", vp_seconds(profile->end - profile->start),
             vp_profile_complete(profile) ? "" : " (the profile is incomplete)");
 

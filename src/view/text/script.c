@@ -23,7 +23,7 @@ static void print_heading(FILE *out, const struct vp_profile *profile, const str
     if (context->cpu != VP_NO_CPU)
         fprintf(out, "[%03" PRIu32 "] ", context->cpu);
     fprintf(out, "%5" PRIu64 ".%06" PRIu64 ": %10" PRIu64 " %s: \n", sample->time / VP_SECOND,
-            sample->time % VP_SECOND / VP_MICROSECOND, sample->weight,
+            sample->time % VP_SECOND / VP_MICROSECOND, sample->weight * context->count,
             profile->counters.at[context->event].name);
 }
 
