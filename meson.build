@@ -23,7 +23,8 @@ executable('virtprof', command_line, commands, dependencies: core, link_args: st
 agent_is_static = get_option('b_sanitize') == 'none'
 executable('virtprof-agent', command_line, 'src/cli/agent_main.c', include_directories: includes,
            link_with: core_archive,
-           dependencies: [dependency('libzstd', static: true), dependency('zlib', static: true)],
+           dependencies: [dependency('libzstd', static: true), dependency('zlib', static: true),
+                          dependency('liblzma', static: true)],
            link_args: agent_is_static ? ['-static'] : [], install: true)
 
 if get_option('tests')

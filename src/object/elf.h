@@ -46,5 +46,12 @@ const struct vp_elf_segment *vp_elf_segment(const struct vp_elf *elf, uint32_t t
 bool vp_elf_address_of(const struct vp_elf *elf, uint64_t offset, uint64_t *address);
 bool vp_elf_offset_of(const struct vp_elf *elf, uint64_t address, uint64_t *offset);
 
+/* The name and CRC-32 of a separate debug file. */
+struct vp_debug_link {
+    char name[256]; /* "" if there is none; it has no slash */
+    uint32_t crc;
+};
+struct vp_debug_link vp_elf_debug_link(const struct vp_elf *elf);
+
 /* Finds the GNU build id among the bytes of a note section. */
 bool vp_elf_notes_build_id(const uint8_t *notes, size_t length, struct vp_build_id *out);

@@ -1,6 +1,8 @@
 #include "object/object.h"
 
 #include "base/file.h"
+#include "object/go.h"
+#include "object/packed.h"
 #include "object/symbols.h"
 #include "unwind/cfi.h"
 
@@ -30,6 +32,8 @@ struct vp_object {
     uint8_t why_unnamed;
 
     struct vp_cfi *eh_frame, *debug_frame;
+    struct vp_buffer unpacked_debug_frame;
+    struct vp_go_table *go;
     bool eh_frame_loaded, debug_frame_loaded;
 };
 
@@ -106,6 +110,8 @@ void vp_object_free(struct vp_object *object)
         return;
     vp_cfi_free(object->eh_frame);
     vp_cfi_free(object->debug_frame);
+    vp_buffer_free(&object->unpacked_debug_frame);
+    vp_go_free(object->go);
     vp_symbols_free(&object->symbols);
     close_part(&object->own);
     close_part(&object->whole);
@@ -117,6 +123,11 @@ void vp_object_free(struct vp_object *object)
 struct vp_image *vp_object_image(struct vp_object *object)
 {
     return &object->image;
+}
+
+const struct vp_elf *vp_object_elf(const struct vp_object *object)
+{
+    return object->own.usable ? &object->own.elf : NULL;
 }
 
 bool vp_object_missed_bytes(const struct vp_object *object)
@@ -143,7 +154,8 @@ static bool has_code(const struct vp_elf *elf)
 
 static void search_copies(struct vp_object *object)
 {
-    if (object->searched || !object->finder.open || object->image.build_id.length == 0)
+    if (object->searched || !object->finder.open ||
+        (object->image.build_id.length == 0 && (object->holey.read || !object->own.usable)))
         return;
     object->searched = true;
     bool want_whole = object->holey.read || !object->own.usable, want_symbols = true;
@@ -182,7 +194,15 @@ static bool add_symbols(struct vp_object *object, const struct part *part, uint3
     return part->usable && vp_symbols_add_elf(&object->symbols, &part->elf, kind);
 }
 
-static void load_symbols(struct vp_object *object)
+static bool add_mini_debug_info(struct vp_object *object, const struct vp_elf *elf)
+{
+    VP_SCOPED(vp_buffer_free) struct vp_buffer bytes = {0};
+    VP_SCOPED(vp_elf_close) struct vp_elf inner = {0};
+    return vp_unpack_mini_debug_info(elf, &bytes) && vp_elf_open(&inner, vp_bytes_of_memory(bytes.at, bytes.count)) &&
+           vp_symbols_add_elf(&object->symbols, &inner, SHT_SYMTAB);
+}
+
+static void load_symbols(struct vp_object *object, const struct vp_elf *elf)
 {
     object->symbols_loaded = true;
     bool full = add_symbols(object, &object->own, SHT_SYMTAB);
@@ -193,7 +213,13 @@ static void load_symbols(struct vp_object *object)
     }
     bool some = full || add_symbols(object, &object->whole, SHT_DYNSYM) ||
                 add_symbols(object, &object->own, SHT_DYNSYM);
+    object->go = vp_go_open(elf);
+    if (!full && object->go)
+        vp_go_add_symbols(object->go, &object->symbols);
+    if (!full)
+        some |= add_mini_debug_info(object, elf);
     vp_symbols_finish(&object->symbols);
+    vp_symbols_add_plt(&object->symbols, elf);
     uint8_t first_byte;
     if (full || object->whole.usable)
         object->why_unnamed = VP_UNNAMED_NO_SYMBOL;
@@ -207,7 +233,7 @@ void vp_object_name(struct vp_object *object, uint64_t offset, struct vp_frame *
 {
     const struct vp_elf *elf = layout(object);
     if (elf && !object->symbols_loaded)
-        load_symbols(object);
+        load_symbols(object, elf);
     uint64_t address = 0;
     const struct vp_symbol *symbol =
         elf && vp_elf_address_of(elf, offset, &address) ? vp_symbols_find(&object->symbols, address) : NULL;
@@ -249,14 +275,27 @@ static struct vp_cfi *open_eh_frame(const struct vp_elf *elf)
     return open_section_cfi(elf, ".eh_frame");
 }
 
+static struct vp_cfi *open_debug_frame(struct vp_object *object, const struct vp_elf *elf)
+{
+    struct vp_buffer *unpacked = &object->unpacked_debug_frame;
+    if (!vp_arch_of(elf->abi) || !vp_unpack_debug_section(elf, ".debug_frame", unpacked))
+        return open_section_cfi(elf, ".debug_frame");
+    return vp_cfi_new(&(struct vp_cfi_source){.bytes = vp_bytes_of_memory(unpacked->at, unpacked->count),
+                                              .arch = vp_arch_of(elf->abi),
+                                              .frames = {.size = unpacked->count},
+                                              .debug_frame = true});
+}
+
 static const struct vp_rule *rule_in_debug_frame(struct vp_object *object, const struct vp_elf *elf,
                                                  uint64_t address)
 {
     if (!object->debug_frame_loaded) {
         object->debug_frame_loaded = true;
-        object->debug_frame = open_section_cfi(elf, ".debug_frame");
+        object->debug_frame = open_debug_frame(object, elf);
+        if (!object->debug_frame)
+            search_copies(object);
         if (!object->debug_frame && object->debug.usable)
-            object->debug_frame = open_section_cfi(&object->debug.elf, ".debug_frame");
+            object->debug_frame = open_debug_frame(object, &object->debug.elf);
     }
     bool unreadable;
     return object->debug_frame ? vp_cfi_rule(object->debug_frame, address, &unreadable) : NULL;
@@ -296,7 +335,9 @@ const struct vp_rule *vp_object_rule(struct vp_object *object, uint64_t offset, 
     if (rule)
         return rule;
     if (!object->symbols_loaded)
-        load_symbols(object);
+        load_symbols(object, elf);
+    if (object->go && (rule = vp_go_rule(object->go, address)))
+        return rule;
     rule = rule_in_debug_frame(object, object->whole.usable ? &object->whole.elf : elf, address);
     if (unreadable && object->missed)
         *why = VP_END_NOT_IN_GUEST_MEMORY;

@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/stack_end.h"
-#include "stream/sample.h"
+#include "object/elf.h"
 #include "unwind/rule.h"
 
 struct vp_object;
@@ -12,7 +12,7 @@ struct vp_object;
 /* Finds other copies of a file: the same file elsewhere, or its separate debug file. */
 struct vp_file_finder {
     /* A readable descriptor for candidate number `attempt` (0, 1, ...), or -1 when there are no more.
-     * The object checks the build id. */
+     * The object checks the build id, if it has one. */
     int (*open)(void *context, const struct vp_image *image, unsigned attempt);
     void *context;
 };
@@ -26,6 +26,8 @@ struct vp_object *vp_object_from_bytes(const char *path, struct vp_bytes bytes,
 void vp_object_free(struct vp_object *object);
 
 struct vp_image *vp_object_image(struct vp_object *object);
+/* The headers of the object's own file; NULL if that is not ELF, or unreadable. */
+const struct vp_elf *vp_object_elf(const struct vp_object *object);
 /* True if something was wanted that fell in a hole: a new object, made later, may know more. */
 bool vp_object_missed_bytes(const struct vp_object *object);
 

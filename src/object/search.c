@@ -1,6 +1,7 @@
 #include "object/search.h"
 
 #include <stdio.h>
+#include <zlib.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -10,7 +11,19 @@ struct hunt {
     const struct vp_image *image;
     unsigned skip; /* matches that earlier attempts have had */
     int found;
+    struct vp_debug_link link; /* given, or from the first match that has one */
 };
+
+static bool has_checksum(int fd, uint32_t wanted)
+{
+    enum { PIECE = 1 << 16, MAX_PIECES = 1 << 16 };
+    VP_FREED uint8_t *bytes = vp_alloc(PIECE, 1);
+    uLong sum = 0;
+    ssize_t count;
+    for (off_t piece = 0; piece < MAX_PIECES && (count = pread(fd, bytes, PIECE, piece * PIECE)) > 0; piece++)
+        sum = crc32(sum, bytes, (uInt)count);
+    return sum == wanted;
+}
 
 static void consider(struct hunt *hunt, int fd)
 {
@@ -19,6 +32,10 @@ static void consider(struct hunt *hunt, int fd)
     bool same = fd >= 0 && fstat(fd, &status) == 0 &&
                 vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status.st_size)) &&
                 vp_build_id_equal(&elf.build_id, &hunt->image->build_id);
+    if (hunt->image->build_id.length == 0)
+        same = elf.word != 0 && has_checksum(fd, hunt->link.crc);
+    if (same && !*hunt->link.name)
+        hunt->link = vp_elf_debug_link(&elf);
     vp_elf_close(&elf);
     if (same && hunt->skip-- == 0)
         hunt->found = fd;
@@ -42,6 +59,21 @@ static void look(struct hunt *hunt, const char *folder, const char *before, cons
     consider(hunt, fd);
 }
 
+/* Where gdb looks. */
+static void follow_link(struct hunt *hunt, const char *folder, bool loose_files)
+{
+    const char *path = hunt->image->path;
+    if (!*hunt->link.name || path[0] != '/')
+        return;
+    VP_FREED char *beside = vp_format("%.*s", (int)(vp_base_name(path) - path), path);
+    VP_FREED char *hidden = vp_format("%s.debug/", beside);
+    look(hunt, folder, "", beside, hunt->link.name);
+    look(hunt, folder, "", hidden, hunt->link.name);
+    look(hunt, folder, "usr/lib/debug", beside, hunt->link.name);
+    if (loose_files)
+        look(hunt, folder, "", "", hunt->link.name);
+}
+
 static void look_in_folder(struct hunt *hunt, const char *folder, bool loose_files)
 {
     const struct vp_image *image = hunt->image;
@@ -61,16 +93,21 @@ static void look_in_folder(struct hunt *hunt, const char *folder, bool loose_fil
     look(hunt, folder, "", vp_base_name(image->path), ".debug");
 }
 
-int vp_search_open(void *context, const struct vp_image *image, unsigned attempt)
+int vp_search_open_linked(const struct vp_search *search, const struct vp_image *image,
+                          const struct vp_debug_link *link, unsigned attempt)
 {
-    const struct vp_search *search = context;
-    struct hunt hunt = {image, attempt, -1};
-    if (image->build_id.length < 2 || image->build_id.length > VP_MAX_BUILD_ID)
-        return -1;
-    for (size_t i = 0; i < search->folder_count; i++)
-        look_in_folder(&hunt, search->folders[i], true);
-    look_in_folder(&hunt, "/", false);
-    for (int debug = 1; debug >= 0 && hunt.found < 0 && search->download; debug--)
+    struct hunt hunt = {image, attempt, -1, *link};
+    bool has_id = image->build_id.length >= 2 && image->build_id.length <= VP_MAX_BUILD_ID;
+    for (size_t i = 0; has_id && i <= search->folder_count; i++)
+        look_in_folder(&hunt, i < search->folder_count ? search->folders[i] : "/", i < search->folder_count);
+    for (size_t i = 0; i <= search->folder_count; i++)
+        follow_link(&hunt, i < search->folder_count ? search->folders[i] : "/", i < search->folder_count);
+    for (int debug = 1; has_id && debug >= 0 && hunt.found < 0 && search->download; debug--)
         consider(&hunt, search->download(&image->build_id, debug));
     return hunt.found;
+}
+
+int vp_search_open(void *search, const struct vp_image *image, unsigned attempt)
+{
+    return vp_search_open_linked(search, image, &(struct vp_debug_link){0}, attempt);
 }

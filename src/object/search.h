@@ -15,5 +15,10 @@ struct vp_search {
 /* The signature is vp_file_finder's; `search` is a struct vp_search. */
 int vp_search_open(void *search, const struct vp_image *image, unsigned attempt);
 
+/* The same, for a caller who has the file itself and so knows its debuglink. A file with no build id gets the
+ * debug file that has the link's checksum. */
+int vp_search_open_linked(const struct vp_search *search, const struct vp_image *image,
+                          const struct vp_debug_link *link, unsigned attempt);
+
 /* A descriptor from the servers in DEBUGINFOD_URLS, or -1. Without that variable nothing is contacted. */
 int vp_debuginfod_download(const struct vp_build_id *build_id, bool debug_file);

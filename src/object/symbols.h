@@ -41,6 +41,9 @@ bool vp_elf_visit_symbols(const struct vp_elf *elf, uint32_t kind,
 /* Adds the functions of that table, at their link-time addresses. */
 bool vp_symbols_add_elf(struct vp_symbols *symbols, const struct vp_elf *elf, uint32_t kind);
 
+/* Adds NAME@plt for each stub to a finished table, and finishes it again. */
+void vp_symbols_add_plt(struct vp_symbols *symbols, const struct vp_elf *elf);
+
 /* One line of /proc/kallsyms or System.map: "ADDRESS TYPE NAME [MODULE]". Cuts up the line. */
 struct vp_kallsyms_line {
     uint64_t address;

@@ -12,6 +12,7 @@ struct vp_location {
     struct vp_object *object; /* the file mapped there, if any, */
     uint64_t offset;          /* and the offset in it */
     struct vp_frame frame;    /* if not: its image, symbol, symbol_offset, flags and unnamed */
+    bool lacks_frame_pointer; /* it is known to use that register for other things */
 };
 
 struct vp_walk {

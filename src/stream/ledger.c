@@ -59,7 +59,7 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
     [VP_END_NO_UNWIND_INFO] = {"no_unwind_info", "a function has neither unwind tables nor a frame pointer",
                                "build it with -fasynchronous-unwind-tables"},
     [VP_END_COPY_TOO_SHORT] = {"copy_too_short", "the stack is deeper than the part that was copied",
-                               "raise --stack-size"},
+                               "raise --stack-size, or record as root, so that BPF copies all of it"},
     [VP_END_BAD_FRAME] = {"bad_frame", "the unwind tables did not fit the stack", NULL},
     [VP_END_NO_MAPPING] = {"no_mapping", "a return address is in no known code", NULL},
     [VP_END_TOO_DEEP] = {"too_deep", "the stack has more frames than the limit", NULL},
@@ -74,6 +74,10 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
     [VP_END_NOT_IN_GUEST_MEMORY] = {"not_in_guest_memory",
                                     "a file's unwind tables are not in the guest's memory",
                                     "add root=DIR to --guest"},
+    [VP_END_OTHER_STACK] = {"other_stack", "the stack goes on in another, which was not copied",
+                            "record as root, so that BPF copies both"},
+    [VP_END_NO_FRAME_POINTER] = {"no_frame_pointer", "the JVM's compiled code keeps no frame pointer",
+                                 "start it with -XX:+PreserveFramePointer"},
 };
 
 const struct vp_reason *vp_loss_reason(unsigned loss)

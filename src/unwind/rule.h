@@ -29,6 +29,7 @@ struct vp_rule {
     struct vp_saved cfa; /* IS_OFFSET from the register `number`, or IS_EXPRESSION */
     bool signal_frame;   /* the caller was interrupted: its pc is no return address */
     bool outermost;
+    bool switches_stacks; /* the caller is on another stack, and is found by the frame pointer */
     uint8_t saved_count;
     struct vp_saved saved[VP_MAX_REGISTERS]; /* registers not listed keep their values */
 };

@@ -7,7 +7,8 @@
 #define STEPPED VP_END_COMPLETE
 
 enum {
-    MAX_FRAME_SIZE = 1 << 20, /* of a frame found by its frame pointer */
+    MAX_FRAME_SIZE = 1 << 23, /* of a frame found by its frame pointer */
+    MAX_SIGNAL_FRAME = 1 << 14,
     MAX_BLOCK_BYTES = 512,    /* how far an emulator's registers are taken to be ahead of its pc, */
     MAX_BLOCK_RULES = 16,     /* and by how many rules */
 };
@@ -91,7 +92,7 @@ static enum vp_stack_end step_by_rule(const struct vp_expression_frame *frame, c
     *caller = *frame->registers;
     caller->known &= arch->preserved;
     vp_register_set(caller, arch->sp, cfa);
-    bool may_switch_stacks = rule->signal_frame;
+    bool may_switch_stacks = rule->signal_frame || rule->switches_stacks;
     for (const struct vp_saved *saved = rule->saved; saved < rule->saved + rule->saved_count; saved++) {
         uint64_t value = 0;
         result = recover(frame, rule, saved, cfa, &value);
@@ -163,6 +164,48 @@ static bool step_by_frame_pointer(const struct vp_unwind_input *input, const str
     return true;
 }
 
+/* Could the frame pointer be that of the code which returns to `caller`, or of the function there? A stale
+ * return address within such a frame would pass for a live one. */
+static bool may_have_frame(const struct vp_unwind_input *input, const struct vp_arch *arch, const struct vp_registers *caller)
+{
+    enum vp_stack_end why;
+    uint64_t cfa = 0, lowest = caller->value[arch->sp] - (uint64_t)2 * arch->word;
+    const struct vp_rule *rule = input->code->rule_at(input->context, caller->value[arch->pc] - 1, &why);
+    return !rule || frame_address(&(struct vp_expression_frame){arch, caller, input->stack}, rule, &cfa) != STEPPED ||
+           caller->value[arch->fp] - lowest < cfa - lowest;
+}
+
+/* Code with no tables that has made no frame, or not yet: the return address is on top of the stack, or
+ * under the frame pointer that was just pushed. It must follow a call that can have led here. */
+static bool step_without_frame(const struct vp_unwind_input *input, const struct vp_arch *arch,
+                               const struct vp_registers *registers, struct vp_registers *caller)
+{
+    uint64_t sp = registers->value[arch->sp], top = 0, target = 0;
+    if (!vp_register_known(registers, arch->fp) || !vp_stack_read(input->stack, sp, arch->word, &top))
+        return false;
+    if (top == registers->value[arch->fp] && !vp_stack_read(input->stack, sp += arch->word, arch->word, &top))
+        return false;
+    if (!is_return_address(input, arch, top))
+        return false;
+    *caller = *registers;
+    caller->known &= arch->preserved;
+    vp_register_set(caller, arch->sp, sp + arch->word);
+    vp_register_set(caller, arch->pc, top);
+    if (call_before(input, arch, top, &target) == VP_CALL_DIRECT &&
+        target == input->code->function_start(input->context, registers->value[arch->pc]))
+        return true;
+    return !may_have_frame(input, arch, caller);
+}
+
+/* Tells a stack that is merely longer than its copy from one that lies elsewhere. */
+static enum vp_stack_end why_unreadable(const struct vp_stack_window *stack, uint64_t sp)
+{
+    for (; stack; stack = stack->next)
+        if (sp - stack->address <= stack->length + MAX_SIGNAL_FRAME)
+            return VP_END_COPY_TOO_SHORT;
+    return VP_END_OTHER_STACK;
+}
+
 /* Walks from `start`, which may differ from the input's registers. */
 static void walk(const struct vp_unwind_input *input, const struct vp_registers *start,
                  struct vp_trace *trace)
@@ -170,11 +213,14 @@ static void walk(const struct vp_unwind_input *input, const struct vp_registers 
     const struct vp_arch *arch = vp_arch_of(start->abi);
     struct vp_registers frames[2] = {*start};
     bool interrupted = true, guessed = false;
+    const struct vp_rule *rule = NULL;
     for (trace->depth = 0; trace->depth < VP_MAX_DEPTH;) {
         struct vp_registers *registers = &frames[trace->depth % 2], *caller = &frames[1 - trace->depth % 2];
         uint64_t address = registers->value[arch->pc] - !interrupted;
         enum vp_stack_end why = VP_END_NO_UNWIND_INFO;
-        const struct vp_rule *rule = rule_for(input, registers->value[arch->pc], interrupted, &why);
+        bool recurses = rule && !interrupted && address == trace->address[trace->depth - 1];
+        if (!recurses)
+            rule = rule_for(input, registers->value[arch->pc], interrupted, &why);
         trace->end = why;
         if (!rule && why == VP_END_NO_MAPPING && trace->depth > 0)
             return;
@@ -184,13 +230,20 @@ static void walk(const struct vp_unwind_input *input, const struct vp_registers 
         if (rule) {
             struct vp_expression_frame frame = {arch, registers, input->stack};
             trace->end = rule->outermost ? VP_END_COMPLETE : step_by_rule(&frame, rule, caller);
-            if (rule->outermost || trace->end != STEPPED)
+            if (trace->end != STEPPED && rule->switches_stacks)
+                trace->end = VP_END_OTHER_STACK;
+            else if (trace->end == VP_END_COPY_TOO_SHORT && trace->depth > 1)
+                trace->end = why_unreadable(input->stack, registers->value[arch->sp]);
+            /* A coroutine's first function is often given 0 to return to. */
+            if (rule->outermost || trace->end != STEPPED || (caller->value[arch->pc] == 0 && !rule->signal_frame))
                 return;
-        } else if (why == VP_END_COMPLETE || !step_by_frame_pointer(input, arch, registers, caller)) {
+        } else if (why == VP_END_COMPLETE || why == VP_END_NO_FRAME_POINTER ||
+                   !((interrupted && step_without_frame(input, arch, registers, caller)) ||
+                     step_by_frame_pointer(input, arch, registers, caller))) {
             return;
         }
         interrupted = rule && rule->signal_frame;
-        guessed = !rule;
+        guessed = !rule || rule->switches_stacks;
     }
     trace->end = VP_END_TOO_DEEP;
 }

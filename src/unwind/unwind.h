@@ -3,28 +3,23 @@
 #pragma once
 
 #include "base/stack_end.h"
+#include "base/stack_window.h"
 #include "unwind/arch.h"
 #include "unwind/rule.h"
 
-enum { VP_MAX_DEPTH = 16384 };
-
-/* Copied stack memory. A frame may lie in any window of the list. */
-struct vp_stack_window {
-    uint64_t address;
-    const uint8_t *bytes;
-    size_t length;
-    const struct vp_stack_window *next;
-};
+enum { VP_MAX_DEPTH = 32768 };
 
 bool vp_stack_read(const struct vp_stack_window *stack, uint64_t address, unsigned width, uint64_t *out);
 
 struct vp_code_ops {
     /* The rule at `address`, valid until the next call. Otherwise NULL and *why: VP_END_NO_MAPPING if that
      * is not code, VP_END_COMPLETE if it is an entry point, else the reason that there is no rule, in which
-     * case the frame pointer is tried. */
+     * case the frame pointer is tried, unless that is VP_END_NO_FRAME_POINTER. */
     const struct vp_rule *(*rule_at)(void *context, uint64_t address, enum vp_stack_end *why);
     /* False if the code's bytes are not at hand. */
     bool (*read_code)(void *context, uint64_t address, void *out, size_t count);
+    /* Where the function at `address` starts; 0 if that is not known. */
+    uint64_t (*function_start)(void *context, uint64_t address);
 };
 
 struct vp_unwind_input {

@@ -1,0 +1,113 @@
+/* Names the stubs through which a file calls into others, by the slot that each jumps through. */
+#include "base/cursor.h"
+#include "base/map.h"
+#include "base/text.h"
+#include "object/symbols.h"
+
+enum { MAX_BYTES = 64 << 20, MAX_STUB_BYTES = 8 << 20, MAX_NAME = 4096, MAX_NAME_BYTES = 64 << 20, MAX_TABLES = 8 };
+
+struct stub {
+    uint64_t address;
+    uint32_t size;
+};
+
+struct plt {
+    const struct vp_elf *elf;
+    const struct vp_symbols *known;
+    VP_VEC(struct stub) stubs;
+    struct vp_map by_slot; /* to a stub's number + 1 */
+    struct vp_symbols named;
+};
+
+/* A stub is "jmp *SLOT", perhaps after an endbr, a prefix or, in mold's, the loading of its number. */
+static uint64_t slot_of(const struct plt *plt, const uint8_t *code, size_t size, uint64_t address)
+{
+    size_t at = code[0] == 0xf3 ? 4 : 0;
+    at += at + 6 < size && code[at] == 0x41 && code[at + 1] == 0xbb ? 6 : code[at] == 0xb9 ? 5 : 0;
+    at += at < size && code[at] == 0xf2;
+    if (at + 6 > size || code[at] != 0xff)
+        return 0;
+    uint64_t operand = (uint64_t)vp_sign_extend(vp_load(code + at + 2, 4), 32);
+    if (code[at + 1] == 0x25)
+        return plt->elf->word == 8 ? address + at + 6 + operand : (uint32_t)operand;
+    const struct vp_elf_section *base = vp_elf_section(plt->elf, ".got.plt");
+    base = base ? base : vp_elf_section(plt->elf, ".got");
+    return code[at + 1] == 0xa3 && base ? (uint32_t)(base->address + operand) : 0;
+}
+
+static void find_stubs(struct plt *plt, const char *name)
+{
+    const struct vp_elf_section *section = vp_elf_section(plt->elf, name);
+    VP_FREED uint8_t *code = section ? vp_bytes_copy(&plt->elf->bytes, section->offset, section->size, MAX_STUB_BYTES) : NULL;
+    if (!code || section->size < 8)
+        return;
+    /* Stubs that are never bound lazily have eight bytes: a jump and two of padding. */
+    uint32_t size = code[0] == 0xff && (code[1] == 0x25 || code[1] == 0xa3) && code[6] != 0x68 ? 8 : 16;
+    for (size_t at = 0; at + size <= section->size; at += size) {
+        vp_vec_push(&plt->stubs, (struct stub){section->address + at, size});
+        vp_map_put(&plt->by_slot, slot_of(plt, code + at, size, section->address + at), plt->stubs.count);
+    }
+}
+
+static uint8_t *copy_section(const struct vp_elf *elf, const struct vp_elf_section *section)
+{
+    return section ? vp_bytes_copy(&elf->bytes, section->offset, section->size, MAX_BYTES) : NULL;
+}
+
+static const struct vp_elf_section *linked(const struct vp_elf *elf, const struct vp_elf_section *section)
+{
+    return section && section->link && section->link < elf->sections.count ? &elf->sections.at[section->link] : NULL;
+}
+
+/* A slot with no symbol is filled by a resolver in this file, which bears the function's name. */
+static const char *resolver_name(const struct plt *plt, uint64_t slot, uint64_t addend)
+{
+    uint64_t offset;
+    if (plt->elf->word == 4 && vp_elf_offset_of(plt->elf, slot, &offset))
+        vp_bytes_read(&plt->elf->bytes, offset, &addend, 4);
+    const struct vp_symbol *resolver = vp_symbols_find(plt->known, addend);
+    return resolver && resolver->address == addend ? resolver->name : "";
+}
+
+static void name_by_relocations(struct plt *plt, const struct vp_elf_section *section)
+{
+    const struct vp_elf *elf = plt->elf;
+    const struct vp_elf_section *table = linked(elf, section), *strings = linked(elf, table);
+    VP_FREED uint8_t *entries = copy_section(elf, section), *symbols = NULL, *names = NULL;
+    size_t symbol_size = elf->word == 8 ? sizeof(Elf64_Sym) : sizeof(Elf32_Sym);
+    struct vp_cursor c = vp_cursor_on(entries, entries ? (size_t)section->size : 0);
+    while (vp_cursor_left(&c) > 0 && plt->named.names.total < MAX_NAME_BYTES) {
+        uint64_t slot = vp_cursor_le(&c, elf->word), index = vp_cursor_le(&c, elf->word) >> (elf->word == 8 ? 32 : 8);
+        uint64_t addend = section->type == SHT_RELA ? vp_cursor_le(&c, elf->word) : 0;
+        uint64_t stub = slot && !c.bad ? vp_map_get(&plt->by_slot, slot) : 0;
+        if (!stub)
+            continue;
+        if (index && !symbols && !((symbols = copy_section(elf, table)) && (names = copy_section(elf, strings))))
+            return;
+        uint64_t name_at = index && index < table->size / symbol_size ? vp_load(symbols + index * symbol_size, 4) : 0;
+        const char *name = !index ? resolver_name(plt, slot, addend) : name_at < strings->size ? (char *)names + name_at : "";
+        VP_FREED char *whole = vp_format("%.*s@plt", MAX_NAME, name);
+        if (*name)
+            vp_symbols_add(&plt->named, (struct vp_symbol){plt->stubs.at[stub - 1].address, whole,
+                                                           plt->stubs.at[stub - 1].size, .rank = 2});
+    }
+}
+
+void vp_symbols_add_plt(struct vp_symbols *symbols, const struct vp_elf *elf)
+{
+    static const char *const sections[] = {".plt", ".plt.sec", ".plt.got", ".iplt"};
+    struct plt plt = {.elf = elf, .known = symbols};
+    for (size_t i = 0; elf->abi != VP_ABI_NONE && i < VP_COUNT(sections); i++)
+        find_stubs(&plt, sections[i]);
+    size_t tables = 0;
+    VP_EACH (section, &elf->sections)
+        if (plt.stubs.count > 0 && (section->type == SHT_RELA || section->type == SHT_REL) &&
+            (section->flags & SHF_ALLOC) && tables++ < MAX_TABLES)
+            name_by_relocations(&plt, section);
+    VP_EACH (stub, &plt.named.table)
+        vp_symbols_add(symbols, *stub);
+    vp_symbols_finish(symbols);
+    vp_symbols_free(&plt.named);
+    vp_map_free(&plt.by_slot);
+    vp_vec_free(&plt.stubs);
+}
