@@ -4,13 +4,12 @@
 
 #include "cli/command.h"
 #include "source/agent/agent.h"
+#include "source/kvm/kvm.h"
 #include "source/qemu/qemu.h"
 #include "source/xen/xen.h"
 
 static const struct vp_guest_kind *const kinds[] = {
-    &vp_qemu_kind,
-    &vp_xen_kind,
-    &vp_agent_kind,
+    &vp_qemu_kind, &vp_kvm_kind, &vp_libvirt_kind, &vp_xen_kind, &vp_agent_kind,
 };
 
 const struct vp_guest_kind *vp_guest_kind_named(const char *name, struct vp_err *err)
@@ -22,6 +21,14 @@ const struct vp_guest_kind *vp_guest_kind_named(const char *name, struct vp_err 
             return kinds[i];
     }
     vp_err_unknown(err, "kind of guest", name, names, VP_COUNT(names));
+    return NULL;
+}
+
+struct vp_diverter *vp_divert_for_any_kind(bool host_is_recorded)
+{
+    for (size_t i = 0; i < VP_COUNT(kinds); i++)
+        if (kinds[i]->divert)
+            return kinds[i]->divert(host_is_recorded);
     return NULL;
 }
 

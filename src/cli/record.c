@@ -89,7 +89,7 @@ static bool record_to_file(struct vp_record_plan *plan, char **arguments, struct
         .command_line = line,
         .duration = plan->duration,
         .child = plan->child.pid ? &plan->child : NULL,
-        .timer_frequency = plan->has_host ? 0 : plan->guests.at[0]->spec.frequency,
+        .timer_frequency = plan->has_host || plan->host.diverter ? 0 : plan->guests.at[0]->spec.frequency,
         .display = {show_note, show_counter, live ? show_progress : NULL},
     };
     struct vp_progress totals;

@@ -178,11 +178,9 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
         return vp_fail(err, VP_E_USAGE,
                        "give a command, -p PID, -a or --guest SPEC, as in: virtprof record -- make",
                        "there is nothing to record");
-    if (!plan->has_host && (plan->event_lists.count > 0 || plan->period || plan->save_events))
-        return vp_fail(err, VP_E_USAGE, "guests are sampled by a timer: see --guest-freq",
-                       "-e, -c and --save-events are for the host, which is not being recorded");
     plan->host = (struct vp_perf_options){
-        .scope = has_pids                    ? VP_PERF_PROCESSES
+        .scope = !plan->has_host             ? VP_PERF_GUESTS_ONLY
+                 : has_pids                  ? VP_PERF_PROCESSES
                  : plan->cgroup              ? VP_PERF_CGROUP
                  : has_command && !plan->all ? VP_PERF_COMMAND
                                              : VP_PERF_SYSTEM,
@@ -198,7 +196,16 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
     /* With guests alone, -F can mean nothing else. */
     if (!plan->has_host && !plan->guest_frequency)
         plan->guest_frequency = VP_MIN(plan->frequency, 10000u);
-    return parse_lists(plan, err);
+    if (!parse_lists(plan, err))
+        return false;
+    bool has_events = plan->has_host || plan->all_guests;
+    VP_EACH (guest, &plan->guests)
+        has_events |= (*guest)->kind->divert != NULL;
+    if ((!has_events && (plan->event_lists.count > 0 || plan->period)) ||
+        (!plan->has_host && plan->save_events))
+        return vp_fail(err, VP_E_USAGE, "guests other than KVM's are sampled by a timer: see --guest-freq",
+                       "-e, -c and --save-events are for the host, which is not being recorded");
+    return true;
 }
 
 void vp_record_plan_free(struct vp_record_plan *plan)

@@ -30,6 +30,7 @@ struct vp_record_plan {
 
     struct vp_child child;
     vp_sources sources;
+    uint32_t machines; /* one for each source, but for one that only serves others */
 };
 
 extern const struct vp_option vp_record_options[];

@@ -1,5 +1,6 @@
 /* Opens a plan's sources, and follows the guests that come while it records. */
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/guest_kinds.h"
 #include "cli/record_plan.h"
@@ -11,6 +12,7 @@ static bool add_source(struct vp_record_plan *plan, struct vp_source *source)
 {
     if (source)
         vp_vec_push(&plan->sources, source);
+    plan->machines += source && !source->serves;
     return source != NULL;
 }
 
@@ -35,6 +37,8 @@ static bool is_this_guest(const struct vp_planned_guest *planned, const struct v
     if (planned->kind == found->kind && found->kind->follows_name && planned->source &&
         !planned->source->ended && strcmp(planned->found.name, found->name) == 0)
         return true;
+    if (found->pid && planned->source && !planned->source->ended && planned->source->vmm == found->pid)
+        return true;
     return !planned->gone && planned->kind == found->kind &&
            (strcmp(planned->spec.target, found->target) == 0 ||
             (!planned->spec.discovered && strcmp(planned->spec.target, found->name) == 0));
@@ -52,7 +56,8 @@ static void add_found_guest(struct vp_record_plan *plan, const struct vp_found_g
     guest->spec.target = guest->found.target;
     guest->spec.name = found->name[0] ? guest->found.name : NULL;
     guest->spec.discovered = &guest->found;
-    uint32_t machine = (uint32_t)plan->sources.count;
+    guest->spec.diverter = plan->host.diverter;
+    uint32_t machine = plan->machines;
     struct vp_err *problem = &guest->found.problem;
     struct vp_source *source =
         problem->kind == VP_E_NONE ? found->kind->open(&guest->spec, machine, problem) : NULL;
@@ -93,27 +98,62 @@ void vp_record_plan_find_guests(void *context)
     vp_vec_free(&running);
 }
 
+/* Without -a, only for guests that are there: it takes the privileges of -a. */
+static struct vp_diverter *make_diverter(const struct vp_record_plan *plan)
+{
+    VP_EACH (guest, &plan->guests)
+        if ((*guest)->kind->divert)
+            return (*guest)->kind->divert(plan->has_host);
+    if (!plan->all_guests)
+        return NULL;
+    vp_found_guests running = {0};
+    bool wanted = plan->host.scope == VP_PERF_SYSTEM || (plan->has_host && geteuid() == 0);
+    if (!wanted)
+        vp_discover_guests(&running);
+    VP_EACH (found, &running)
+        wanted |= found->kind->divert && (found->problem.kind == VP_E_NONE || geteuid() == 0);
+    vp_vec_free(&running);
+    return wanted ? vp_divert_for_any_kind(plan->has_host) : NULL;
+}
+
+static bool open_named_guest(struct vp_record_plan *plan, struct vp_planned_guest *guest, struct vp_err *err)
+{
+    guest->spec.diverter = plan->host.diverter;
+    if (!add_source(plan, guest->kind->open(&guest->spec, plan->machines, err)))
+        return false;
+    guest->source = plan->sources.at[plan->sources.count - 1];
+    VP_EACH (other, &plan->sources)
+        if (*other != guest->source && guest->source->vmm && (*other)->vmm == guest->source->vmm)
+            return vp_fail(err, VP_E_USAGE, "give it once", "the guest of process %u is given twice",
+                           guest->source->vmm);
+    return true;
+}
+
 bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
 {
     if (plan->command[0] && !vp_child_fork(&plan->child, plan->command, err))
         return false;
     if (plan->host.scope == VP_PERF_COMMAND)
         vp_vec_push(&plan->host.pids, (uint32_t)plan->child.pid);
+    plan->host.diverter = make_diverter(plan);
     if (plan->has_host && !add_source(plan, plan->replay ? vp_replay_source_open(plan->replay, err)
                                                          : vp_perf_source_open(&plan->host, 0, err)))
         return false;
     size_t named_count = plan->guests.count;
-    VP_EACH (guest, &plan->guests) {
-        if (!add_source(plan, (*guest)->kind->open(&(*guest)->spec, (uint32_t)plan->sources.count, err)))
+    VP_EACH (guest, &plan->guests)
+        if (!open_named_guest(plan, *guest, err))
             return false;
-        (*guest)->source = plan->sources.at[plan->sources.count - 1];
-    }
     if (plan->all_guests)
         vp_record_plan_find_guests(plan);
     if (plan->sources.count == 0)
         return vp_fail(err, VP_E_GONE,
                        "see virtprof guests; or add -a, to record the host and the guests that start later",
                        "--all-guests finds no guest");
+    if (!plan->has_host && !plan->host.diverter && (plan->event_lists.count > 0 || plan->period))
+        return vp_fail(err, VP_E_USAGE, "guests other than KVM's are sampled by a timer: see --guest-freq",
+                       "-e and -c apply to none of the guests that were found");
+    if (!plan->has_host && plan->host.diverter && !add_source(plan, vp_perf_source_open(&plan->host, 0, err)))
+        return false;
     VP_EACH (source, &plan->sources)
         if ((*source)->ops->prepare && !(*source)->ops->prepare(*source, err))
             return false;
@@ -129,4 +169,7 @@ void vp_record_plan_close_sources(struct vp_record_plan *plan)
     VP_EACH (source, &plan->sources)
         (*source)->ops->free(*source);
     vp_vec_free(&plan->sources);
+    if (plan->host.diverter)
+        plan->host.diverter->free(plan->host.diverter);
+    plan->host.diverter = NULL;
 }

@@ -4,11 +4,12 @@
 #include "view/text/text.h"
 
 enum { DEFAULT_LIMIT = 25 };
+static const char default_sort[] = "machine,process,image,symbol";
 
 struct settings {
     struct vp_input input;
     const char *sort;
-    bool callers, callees, json;
+    bool callers, callees, exits, json;
     uint64_t limit;
 };
 
@@ -20,6 +21,8 @@ static const struct vp_option options[] = {
      .help = "what makes a row (default machine,process,image,symbol)"},
     {"callers", 0, VP_OPTION_FLAG, AT(callers), .help = "under each row, what calls it"},
     {"callees", 0, VP_OPTION_FLAG, AT(callees), .help = "under each row, what it calls"},
+    {"exits", 0, VP_OPTION_FLAG, AT(exits),
+     .help = "why KVM guests leave for the host, and from which functions"},
     {"limit", 'n', VP_OPTION_NUMBER, AT(limit), "N",
      .help = "rows of text for each machine (default 25; 0 is all)"},
     {"json", 0, VP_OPTION_FLAG, AT(json), .help = "print all rows as JSON"},
@@ -96,16 +99,45 @@ static void print_report(const struct settings *settings, struct vp_table_spec s
         print_caveats(settings->json ? stderr : stdout, profile);
 }
 
+static bool suits_exits(const struct settings *settings, struct vp_err *err)
+{
+    bool other = settings->callers || settings->callees || settings->sort != default_sort;
+    for (unsigned key = 0; key < VP_KEY_COUNT; key++)
+        other |= key != VP_KEY_MACHINE && settings->input.filter.patterns[key].count > 0;
+    return !other || vp_fail(err, VP_E_USAGE,
+                             "for the host's time under a function, use report --symbol NAME --callees",
+                             "--exits has its own order, and takes no filter but --machine and --time");
+}
+
+static void print_exits(const struct settings *settings)
+{
+    const struct vp_input *input = &settings->input;
+    VP_SCOPED(vp_exit_table_free)
+    struct vp_exit_table table = vp_exit_table_build(&input->selection, &input->filter);
+    if (settings->json)
+        vp_print_exits_json(stdout, &input->profile, &table);
+    else
+        vp_print_exits(stdout, &input->profile, &table, settings->limit);
+    if (input->profile.exits.count == 0)
+        vp_say("the profile has no exits: they are counted for kvm: and libvirt: guests, where BPF is to be "
+               "had");
+    else if (table.reasons.count == 0 && !vp_input_explain_if_empty(input))
+        vp_say("no exit matches the filters");
+    vp_print_notes(stderr, "note: ", &input->profile);
+}
+
 static int run(char **arguments)
 {
-    struct settings settings = {.sort = "machine,process,image,symbol", .limit = DEFAULT_LIMIT};
+    struct settings settings = {.sort = default_sort, .limit = DEFAULT_LIMIT};
     struct vp_table_spec spec = {0};
     struct vp_err err;
     bool ok = vp_parse_options(&vp_command_report, arguments, &settings, NULL, &err) &&
-              make_spec(&settings, &spec, &err);
-    settings.input.filter.all_events = vp_spec_has(&spec, VP_KEY_EVENT);
+              make_spec(&settings, &spec, &err) && (!settings.exits || suits_exits(&settings, &err));
+    settings.input.filter.all_events = vp_spec_has(&spec, VP_KEY_EVENT) || settings.exits;
     ok = ok && vp_input_open(&settings.input, &err);
-    if (ok)
+    if (ok && settings.exits)
+        print_exits(&settings);
+    else if (ok)
         print_report(&settings, spec);
     vp_input_free(&settings.input);
     return ok ? VP_EXIT_OK : vp_print_error(&err);
@@ -114,7 +146,7 @@ static int run(char **arguments)
 const struct vp_command vp_command_report = {
     .name = "report",
     .summary = "show where the time went",
-    .usage = "[-i FILE] [--sort KEY,...] [--callers | --callees] [FILTER]... [--json]",
+    .usage = "[-i FILE] [--sort KEY,...] [--callers | --callees | --exits] [FILTER]... [--json]",
     .description =
         "'self' counts the samples taken in a row's own code, 'total' those with it on their stack.\n"
         "Sort keys: machine, cgroup, process, pid, thread, tid, cpu, event, mode, image, symbol,\n"

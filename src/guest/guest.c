@@ -335,7 +335,7 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
         .copied = windows_of(guest, snapshot),
         .stacks = guest->options.stacks && held && !halted && arch &&
                   vp_register_known(&state->registers, arch->sp),
-        .late = !held && now > state->time + TOO_LATE,
+        .late = !held && !(state->flags & VP_VCPU_PC_ONLY) && now > state->time + TOO_LATE,
         .scratch = guest->scratch,
     };
     start_reading(guest, now);
@@ -359,6 +359,8 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
         out->mode = VP_MODE_IDLE;
         out->task = (struct vp_task){0, 0, "[idle]", "[idle]", ""};
         out->end = VP_END_COMPLETE;
+    } else if (guest->options.stacks && !moment.stacks && (held || (state->flags & VP_VCPU_PC_ONLY))) {
+        out->end = VP_END_NO_VCPU_STATE;
     } else if (!guest->options.stacks || !held) {
         out->end = guest->options.stacks ? VP_END_GUEST_NOT_HELD : VP_END_NOT_RECORDED;
     }

@@ -23,6 +23,8 @@ enum vp_vcpu_flag {
     VP_VCPU_WARM_UP = 32,   /* no sample: taken only so that the kernel can be found */
     VP_VCPU_ENCRYPTED = 64, /* the hypervisor says that the guest's memory is encrypted */
     VP_VCPU_WAITING = 128,  /* it could run, but has no CPU */
+    VP_VCPU_OLD_ROOT = 256, /* `page_root` may be any that maps the kernel, and is not the task's */
+    VP_VCPU_PC_ONLY = 512,  /* nothing but the pc and the privilege level is of that moment */
 };
 
 struct vp_vcpu_state {
@@ -31,7 +33,7 @@ struct vp_vcpu_state {
     uint64_t page_root;            /* CR3, as it is */
     uint64_t gdt_base;             /* 0 if not known; tells Linux's number for this CPU */
     uint32_t vcpu, paging, flags;
-    uint32_t unused;
+    uint32_t apic_id_plus_one; /* 0 if not known; tells that number where there is no GDT */
 };
 
 enum { VP_MAX_VCPUS = 4096, VP_MAX_CAPTURES = 8, VP_MAX_CAPTURE_BYTES = 192 * 1024 };

@@ -1,6 +1,7 @@
 #include "perfabi/counter.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -66,8 +67,15 @@ static bool has_hybrid_cores(void)
     return access("/sys/bus/event_source/devices/cpu_atom", F_OK) == 0;
 }
 
-bool vp_perf_counter_choose(const char *name, struct vp_perf_counter *out, struct vp_err *err)
+bool vp_perf_counter_choose(const char *text, struct vp_perf_counter *out, struct vp_err *err)
 {
+    VP_FREED char *name = vp_strdup(text);
+    const char *modifiers = text + strcspn(text, ":");
+    name[modifiers - text] = 0;
+    if (*modifiers && (!modifiers[1] || modifiers[1 + strspn(modifiers + 1, "GH")]))
+        return vp_fail(err, VP_E_USAGE, ":G samples only in guests, and :H only on the host",
+                       "unknown modifier in the event '%s'", text);
+    bool guest = strchr(modifiers, 'G'), host = strchr(modifiers, 'H');
     struct vp_suggestion suggestion = {.typed = name};
     const struct known *event = NULL;
     for (size_t i = 0; i < VP_COUNT(known); i++) {
@@ -81,8 +89,7 @@ bool vp_perf_counter_choose(const char *name, struct vp_perf_counter *out, struc
                        remedy ? remedy : "try cycles, instructions, cpu-clock or page-faults",
                        "unknown event '%s'", name);
     }
-    const char *requested = event->name,
-               *fault = event->type == PERF_TYPE_HARDWARE ? fault_of(event->config) : NULL;
+    const char *fault = event->type == PERF_TYPE_HARDWARE ? fault_of(event->config) : NULL;
     bool is_cycles = event->type == PERF_TYPE_HARDWARE && event->config == PERF_COUNT_HW_CPU_CYCLES;
     if (is_cycles && !fault && has_hybrid_cores())
         fault = "the CPU has two kinds of core";
@@ -93,7 +100,10 @@ bool vp_perf_counter_choose(const char *name, struct vp_perf_counter *out, struc
                        "cannot record '%s' here: %s", name, fault);
     if (fault)
         event = &known[0];
-    *out = (struct vp_perf_counter){event->name, requested, fault ? fault : "", event->type, event->config};
+    *out = (struct vp_perf_counter){
+        "",          text,          fault ? fault : "",
+        event->type, event->config, guest == host ? VP_BOTH_SIDES : guest ? VP_GUEST_SIDE : VP_HOST_SIDE};
+    snprintf(out->name, sizeof out->name, "%s%s", event->name, modifiers);
     return true;
 }
 

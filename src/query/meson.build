@@ -1,5 +1,6 @@
 sources += files(
   'account.c',
+  'exits.c',
   'labels.c',
   'naming.c',
   'profile.c',

@@ -252,6 +252,19 @@ static void add_code(struct vp_loader *loader, const struct vp_record *record)
     loader->memory += sizeof code;
 }
 
+static void add_exits(struct vp_loader *loader, const struct vp_stored_exits *stored)
+{
+    struct vp_profile_exits exits = {stored->time,     stored->count,
+                                     stored->duration, printable(loader, stored->reason),
+                                     stored->machine,  .has_site = stored->frame};
+    if (exits.has_site) {
+        exits.task = loader->tasks.at[stored->task - 1];
+        exits.frame = loader->frames.at[stored->frame - 1];
+    }
+    vp_vec_push(&loader->profile->exits, exits);
+    loader->memory += sizeof exits;
+}
+
 static bool too_large(const struct vp_loader *loader)
 {
     return loader->memory + loader->profile->strings.arena.total > MEMORY_LIMIT;
@@ -305,6 +318,9 @@ static void take_record(void *context, const struct vp_record *record)
         break;
     case VP_TAG_LATE_NAME:
         add_late_name(loader, record);
+        break;
+    case VP_TAG_EXITS:
+        add_exits(loader, &record->exits);
         break;
     case VP_TAG_CODE:
         add_code(loader, record);
@@ -423,5 +439,6 @@ void vp_profile_free(struct vp_profile *profile)
     vp_vec_free(&profile->losses);
     vp_vec_free(&profile->notes);
     vp_vec_free(&profile->code);
+    vp_vec_free(&profile->exits);
     vp_intern_free(&profile->strings);
 }

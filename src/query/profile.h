@@ -33,6 +33,14 @@ struct vp_profile_code {
     struct vp_code_copy copy;
 };
 
+/* A struct vp_exits. */
+struct vp_profile_exits {
+    uint64_t time, count, duration;
+    const char *reason;
+    uint32_t machine, task, frame;
+    bool has_site;
+};
+
 struct vp_profile {
     const char *command;
     uint64_t start, end; /* CLOCK_MONOTONIC */
@@ -55,6 +63,7 @@ struct vp_profile {
     VP_VEC(struct vp_lost) losses;
     VP_VEC(struct vp_note) notes;
     VP_VEC(struct vp_profile_code) code;
+    VP_VEC(struct vp_profile_exits) exits;
     struct vp_intern strings;
 };
 

@@ -6,7 +6,7 @@
 struct part {
     const char *labels[VP_KEY_COUNT];
     uint32_t machine;
-    uint16_t idle, selected;
+    uint16_t mode, selected; /* a sample's mode, where that holds for all its frames; or 0 */
 };
 
 /* A class's row, while its group is the one being counted. */
@@ -61,7 +61,8 @@ static uint32_t *classify(struct builder *builder, bool frames)
             part.selected = selection->frames[i];
         } else {
             part.machine = selection->profile->contexts.at[i].machine;
-            part.idle = selection->profile->contexts.at[i].mode == VP_MODE_IDLE;
+            uint32_t mode = selection->profile->contexts.at[i].mode;
+            part.mode = mode >= VP_MODE_IDLE && mode < VP_MODE_COUNT ? (uint16_t)mode : 0;
         }
         numbers[i] = vp_intern(frames ? &builder->classes : &builder->groups, &part, sizeof part, NULL);
     }
@@ -76,8 +77,8 @@ static struct class_row make_row(struct builder *builder, uint32_t group_number,
     const char *labels[VP_KEY_COUNT];
     for (unsigned key = 0; key < VP_KEY_COUNT; key++)
         labels[key] = (vp_key_is_of_frame(key) ? class : group)->labels[key];
-    if (group->idle && labels[VP_KEY_MODE])
-        labels[VP_KEY_MODE] = vp_label(builder->selection->labels, "%s", vp_mode_name(VP_MODE_IDLE));
+    if (group->mode && labels[VP_KEY_MODE])
+        labels[VP_KEY_MODE] = vp_label(builder->selection->labels, "%s", vp_mode_name(group->mode));
     bool added;
     uint32_t row = vp_intern(&table->label_sets, labels, sizeof labels, &added);
     if (added) {
@@ -108,10 +109,11 @@ static void count_entry(struct builder *builder, const struct vp_tally *tally,
 {
     struct vp_table *table = builder->table;
     const struct part *group = vp_intern_at(&builder->groups, entry->group);
-    uint64_t idle = group->idle ? entry->count : 0;
+    uint64_t idle = group->mode == VP_MODE_IDLE ? entry->count : 0;
     table->total += entry->count;
     table->machines[group->machine].samples += entry->count;
     table->machines[group->machine].idle += idle;
+    table->machines[group->machine].steal += group->mode == VP_MODE_STEAL ? entry->count : 0;
 
     struct class_row callee = {0};
     for (uint32_t path = entry->path; path; path = tally->paths.at[path].parent) {

@@ -26,7 +26,7 @@ struct vp_row {
 };
 
 struct vp_machine_count {
-    uint64_t samples, idle;
+    uint64_t samples, idle, steal;
 };
 
 struct vp_table {

@@ -52,11 +52,16 @@ static void on_event(void *context, const struct vp_event *event)
     struct recorder *recorder = context;
     const struct vp_recorder_display *display = &recorder->options->display;
     struct vp_sample sample;
-    if (recorder->options->tape >= 0 && event->machine == 0)
+    if (recorder->options->tape >= 0 && event->machine == 0 &&
+        !(event->kind == VP_EVENT_RAW_SAMPLE && event->raw.owner))
         save_to_tape(recorder, event);
     switch (event->kind) {
     case VP_EVENT_RAW_SAMPLE:
         vp_tracker_resolve(recorder->tracker, event, &sample);
+        if (event->raw.owner) {
+            vp_emit(event->raw.owner, &(struct vp_event){.kind = VP_EVENT_SAMPLE, .sample = &sample});
+            break;
+        }
         vp_writer_sample(recorder->writer, &sample);
         recorder->totals->samples++;
         break;
@@ -83,6 +88,9 @@ static void on_event(void *context, const struct vp_event *event)
         break;
     case VP_EVENT_COST:
         vp_writer_cost(recorder->writer, &event->cost);
+        break;
+    case VP_EVENT_EXITS:
+        vp_writer_exits(recorder->writer, &event->exits);
         break;
     case VP_EVENT_CLOCK:
         vp_writer_clock(recorder->writer, event->token, event->time);
@@ -166,7 +174,7 @@ static bool run_round(struct recorder *recorder, uint64_t deadline)
 static bool all_ended(const struct vp_recorder_options *options)
 {
     for (size_t i = 0; i < options->sources->count; i++)
-        if (!options->sources->at[i]->ended)
+        if (!options->sources->at[i]->ended && !options->sources->at[i]->serves)
             return false;
     return true;
 }

@@ -67,4 +67,8 @@ struct vp_hv_ops {
     bool (*begin_round)(struct vp_hv *hv);
     void (*end_round)(struct vp_hv *hv);
     const struct vp_hv_mapper *mapper;
+    /* For a back end that takes its snapshots by itself, and is asked for one only to warm up: the next
+     * that is ready, with its time, weight and vCPU, or NULL; and what to capture from now on. */
+    const struct vp_snapshot *(*next)(struct vp_hv *hv);
+    void (*set_plan)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_plan *plan);
 };

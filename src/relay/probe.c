@@ -17,6 +17,9 @@
 #define WARM_UP_LIMIT (60 * VP_SECOND)
 #define FINISH_LIMIT (15 * VP_SECOND)
 #define MAX_QUEUED (8 * VP_MIB)
+/* A snapshot is best named while its process lives, and to be woken for each would cost the vCPU. */
+#define BUSY_POLL (4 * VP_MILLISECOND)
+#define QUIET_POLL (20 * VP_MILLISECOND)
 
 struct vcpu {
     struct vp_capture_plan plan;
@@ -70,11 +73,18 @@ static void on_note(void *context, const char *text, const char *remedy)
     queue(context, VP_MESSAGE_NOTE, both, first + strlen(both + first) + 1);
 }
 
+static void set_plan(struct probe *probe, uint32_t vcpu, struct vp_capture_plan plan)
+{
+    probe->vcpus[vcpu].plan = plan;
+    if (probe->ops->set_plan)
+        probe->ops->set_plan(probe->hv, vcpu, &plan);
+}
+
 static void on_reset(void *context)
 {
     struct probe *probe = context;
     for (uint32_t i = 0; i < probe->hv->vcpus; i++)
-        probe->vcpus[i].plan = (struct vp_capture_plan){0};
+        set_plan(probe, i, (struct vp_capture_plan){0});
     queue(probe, VP_MESSAGE_RESET, NULL, 0);
 }
 
@@ -142,6 +152,18 @@ static void sample_if_due(struct probe *probe, uint64_t now)
     take_snapshots(probe, 0);
 }
 
+/* What is left waits with the back end, which counts what it has no room for. */
+static void pass_snapshots_on(struct probe *probe, size_t most_queued)
+{
+    const struct vp_snapshot *snapshot;
+    bool any = false;
+    while (probe->queue.count - probe->sent <= most_queued && (snapshot = probe->ops->next(probe->hv))) {
+        queue(probe, VP_MESSAGE_SNAPSHOT, snapshot, vp_snapshot_size(snapshot));
+        any = true;
+    }
+    probe->next_sample = vp_now() + (any ? BUSY_POLL : QUIET_POLL);
+}
+
 static void report(struct probe *probe, uint64_t now)
 {
     for (uint32_t i = 0; i < probe->hv->vcpus; i++) {
@@ -164,6 +186,8 @@ static void report(struct probe *probe, uint64_t now)
 
 static void finish(struct probe *probe)
 {
+    if (probe->ops->next)
+        pass_snapshots_on(probe, 10 * MAX_QUEUED);
     if (probe->paused_time > 0) {
         VP_FREED char *text =
             vp_format("it was paused for %.1f s, which has no samples", vp_seconds(probe->paused_time));
@@ -195,7 +219,7 @@ static void serve_reader(struct probe *probe)
     if (recv(probe->requests, &request, sizeof request, 0) != sizeof request) {
         probe->phase = DONE;
     } else if (request.kind == VP_REQUEST_PLAN && request.plan.vcpu < VP_MAX_VCPUS) {
-        probe->vcpus[request.plan.vcpu].plan = request.plan.plan;
+        set_plan(probe, request.plan.vcpu, request.plan.plan);
     } else if (request.kind == VP_REQUEST_READ) {
         answer_read(probe, request.read.address, request.read.length);
     } else if (request.kind == VP_REQUEST_MEMORY) {
@@ -256,7 +280,10 @@ static void run_round(struct probe *probe)
         probe->next_sample = now + jittered_period(probe) / 2;
     }
     if (probe->phase == SAMPLING) {
-        sample_if_due(probe, now);
+        if (!probe->ops->next)
+            sample_if_due(probe, now);
+        else if (now >= probe->next_sample)
+            pass_snapshots_on(probe, MAX_QUEUED);
         if (now >= probe->next_report && probe->queue.count <= MAX_QUEUED)
             report(probe, now);
     }

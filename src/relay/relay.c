@@ -241,7 +241,12 @@ static _Noreturn void become_worker(const struct vp_guest_spec *spec, vp_relay_w
     static const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGTSTP};
     for (size_t i = 0; i < VP_COUNT(ignored); i++)
         signal(ignored[i], SIG_IGN);
-    vp_close_all_but((int[]){link.control, link.output}, 2);
+    VP_VEC(int) kept = {0};
+    vp_vec_push(&kept, link.control);
+    vp_vec_push(&kept, link.output);
+    for (size_t i = 0; i < spec->kept_count; i++)
+        vp_vec_push(&kept, spec->kept_fds[i]);
+    vp_close_all_but(kept.at, kept.count);
     worker(spec, link);
     _exit(0);
 }

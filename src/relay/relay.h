@@ -3,6 +3,7 @@
  * the guest's own name and number. */
 #pragma once
 
+#include "stream/diverter.h"
 #include "stream/source.h"
 
 /* The options of one --guest. */
@@ -12,7 +13,10 @@ struct vp_guest_spec {
     /* Set if the user did not name it: a failure is then a note on its machine, and the others carry on. */
     const struct vp_found_guest *discovered;
     uint32_t frequency;
-    uint32_t stack_bytes; /* 0: no stacks */
+    uint32_t stack_bytes;         /* 0: no stacks */
+    struct vp_diverter *diverter; /* the one that its kind made; or NULL */
+    const int *kept_fds;          /* of ours, that its worker is to have too */
+    size_t kept_count;
 };
 
 /* The worker's ends. A byte on `control` starts the recording, and its end of file stops it. */

@@ -1,6 +1,17 @@
 sources += files(
   'agent/agent.c',
   'agent/lines.c',
+  'kvm/exits.c',
+  'kvm/guest.c',
+  'kvm/host.c',
+  'kvm/join.c',
+  'kvm/kvm.c',
+  'kvm/libvirt.c',
+  'kvm/programs.c',
+  'kvm/roots.c',
+  'kvm/threads.c',
+  'kvm/vmm.c',
+  'kvm/worker.c',
   'perf/events.c',
   'perf/perf.c',
   'perf/survey.c',
@@ -19,3 +30,4 @@ sources += files(
   'xen/store.c',
   'xen/xen.c',
 )
+bpf_programs += {'vp_kvm_code': files('kvm/bpf/programs.c')}

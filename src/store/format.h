@@ -45,5 +45,6 @@ enum vp_tag {
     VP_TAG_END,
     VP_TAG_REPEATS,
     VP_TAG_CODE,
+    VP_TAG_EXITS,
     VP_TAG_COUNT
 };

@@ -185,6 +185,19 @@ static void read_cost(const struct vp_record_reader *reader, struct vp_cursor *c
     cost->pauses = number(c);
 }
 
+static void read_exits(const struct vp_record_reader *reader, struct vp_cursor *c,
+                       struct vp_stored_exits *exits)
+{
+    exits->machine = below(c, reader->machines);
+    exits->time = number(c);
+    exits->reason = string(c);
+    exits->count = number(c);
+    exits->duration = number(c);
+    exits->task = at_most(c, reader->tasks);
+    exits->frame = at_most(c, reader->frames);
+    c->bad |= !exits->task != !exits->frame;
+}
+
 /* True if *out is to be handed on. */
 static bool read_body(struct vp_record_reader *reader, struct vp_cursor *c, struct vp_record *out)
 {
@@ -230,6 +243,9 @@ static bool read_body(struct vp_record_reader *reader, struct vp_cursor *c, stru
         break;
     case VP_TAG_COST:
         read_cost(reader, c, &out->cost);
+        break;
+    case VP_TAG_EXITS:
+        read_exits(reader, c, &out->exits);
         break;
     case VP_TAG_LATE_NAME:
         out->late_name.image = reference(c, reader->images);

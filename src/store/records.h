@@ -14,6 +14,13 @@ struct vp_stored_sample {
     uint8_t mode, end;
 };
 
+/* `task` and `frame` are both 0 where there is no site. */
+struct vp_stored_exits {
+    uint64_t time, count, duration;
+    uint32_t machine, task, frame;
+    const char *reason;
+};
+
 struct vp_record {
     unsigned tag; /* enum vp_tag */
     union {
@@ -45,6 +52,7 @@ struct vp_record {
         struct vp_lost lost;
         struct vp_note note;
         struct vp_cost cost;
+        struct vp_stored_exits exits;
         struct {
             uint32_t image;
             uint64_t address, size;

@@ -422,6 +422,23 @@ void vp_writer_cost(struct vp_writer *writer, const struct vp_cost *cost)
     end_record(writer, VP_TAG_COST);
 }
 
+void vp_writer_exits(struct vp_writer *writer, const struct vp_exits *exits)
+{
+    restart_segment_if_full(writer);
+    uint32_t frame = exits->site ? frame_number(writer, exits->site) : 0;
+    uint32_t task = frame ? task_number(writer, exits->task) : 0;
+    if (exits->site && !frame)
+        return;
+    put_number(writer, exits->machine);
+    put_number(writer, exits->time);
+    put_string(writer, exits->reason);
+    put_number(writer, exits->count);
+    put_number(writer, exits->duration);
+    put_number(writer, task);
+    put_number(writer, frame);
+    end_record(writer, VP_TAG_EXITS);
+}
+
 void vp_writer_clock(struct vp_writer *writer, uint64_t token, uint64_t own_time)
 {
     put_number(writer, token);

@@ -23,6 +23,7 @@ enum vp_event_kind {
     VP_EVENT_SAMPLE,
     VP_EVENT_COST,
     VP_EVENT_CLOCK,
+    VP_EVENT_EXITS,
 };
 
 struct vp_raw_sample {
@@ -38,6 +39,7 @@ struct vp_raw_sample {
     struct vp_registers user; /* VP_ABI_NONE for a kernel thread */
     const uint8_t *stack;     /* from the user's stack pointer up */
     size_t stack_length;
+    const struct vp_sink *owner; /* if set, it goes there once it is named, and not into the profile */
 };
 
 struct vp_mapping {
@@ -73,6 +75,7 @@ struct vp_event {
         struct vp_note note;
         const struct vp_sample *sample;
         struct vp_cost cost;
+        struct vp_exits exits;
         uint64_t token; /* CLOCK: a peer's ping, received at `time` */
     };
 };

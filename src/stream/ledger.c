@@ -51,6 +51,8 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
     [VP_UNNAMED_NOT_IMPORTED] =
         {"not_imported", "the imported file has no name for it, and its symbols are not here",
          "import it where it was recorded, or give import --kallsyms FILE or --symbols DIR"},
+    [VP_UNNAMED_GUEST_ADDRESS_ONLY] = {"guest_address_only", "only the address in the guest was to be had",
+                                       "record where BPF is allowed, or run virtprof-agent in the guest"},
 };
 
 static const struct vp_reason stack_ends[VP_END_COUNT] = {
@@ -78,6 +80,8 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
                             "record as root, so that BPF copies both"},
     [VP_END_NO_FRAME_POINTER] = {"no_frame_pointer", "the JVM's compiled code keeps no frame pointer",
                                  "start it with -XX:+PreserveFramePointer"},
+    [VP_END_NO_VCPU_STATE] = {"no_vcpu_state", "the vCPU's stack pointer was not to be had without a pause",
+                              "record the guest as qemu:QMP_SOCKET, or run virtprof-agent in it"},
 };
 
 const struct vp_reason *vp_loss_reason(unsigned loss)

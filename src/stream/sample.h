@@ -120,6 +120,17 @@ struct vp_note {
     const char *remedy; /* "" if there is none */
 };
 
+/* A guest's exits to the host for one reason, since the last such record. Without a site they are counted,
+ * and the records add up. With one, `count` is how many of those a sample at that site stands for. */
+struct vp_exits {
+    uint64_t time, count;
+    uint64_t duration; /* from each exit to the next entry */
+    uint32_t machine;
+    const char *reason;
+    const struct vp_task *task; /* NULL if and only if `site` is */
+    const struct vp_frame *site;
+};
+
 /* What profiling has cost since the last such record; the records add up. */
 struct vp_cost {
     uint32_t machine;

@@ -74,6 +74,8 @@ static struct vp_kernel_addresses find_addresses(const struct names *names, unsi
                                 : address_of(names, "swapper_pg_dir"),
         .per_cpu_offsets = address_of(names, "__per_cpu_offset"),
         .current_task = either(names, "current_task", "pcpu_hot"), /* whose first member it is */
+        .cpu_count = address_of(names, "nr_cpu_ids"),
+        .apic_id = address_of(names, "x86_cpu_to_apicid"),
         .init_cgroups = address_of(names, "init_css_set"),
         .timekeeper = timekeeper ? timekeeper : either(names, "timekeeper_data", "tk_core"),
         .modules = address_of(names, "modules"),

@@ -10,6 +10,7 @@ enum { VP_LANDMARK_BYTES = 192 };
 /* Addresses of the kernel's variables; 0 where it has none, or does not say. */
 struct vp_kernel_addresses {
     uint64_t root_table, per_cpu_offsets, current_task, init_cgroups, timekeeper;
+    uint64_t cpu_count, apic_id;
     uint64_t modules, bpf_tree, tracers, tracer, tracer_with_registers;
     uint64_t page_array, direct_map; /* each holds an address */
     uint64_t entry_code, entry_code_end, task_segment;

@@ -117,6 +117,8 @@ static bool find_task(struct vp_linux *system, const struct vp_moment *moment)
     const struct vp_kernel *kernel = system->kernel;
     if (!vp_tasks_readable(kernel) || moment->state->vcpu >= VP_MAX_VCPUS || moment->late)
         return false;
+    if (!moment->task && (moment->state->flags & (VP_VCPU_OLD_ROOT | VP_VCPU_PC_ONLY)))
+        return false;
     if (moment->task)
         return vp_task_read(kernel, moment->task, moment->copied, &system->task);
     /* The CPU has run on since, perhaps to another task. */
@@ -131,9 +133,12 @@ static bool find_task(struct vp_linux *system, const struct vp_moment *moment)
 static enum vp_stack_end walk_user(struct vp_linux *system, const struct vp_moment *moment,
                                    const struct vp_registers *registers, bool pc_lags, vp_frames *frames)
 {
+    struct vp_space space = moment->space;
+    if (moment->state->flags & VP_VCPU_OLD_ROOT)
+        space.root = vp_task_root(system->kernel, &system->task);
     struct vp_user_sample sample = {
-        &system->task,       &moment->space, registers,      moment->stacks ? moment->copied : NULL,
-        moment->state->time, pc_lags,        moment->scratch};
+        &system->task,       &space,  registers,      moment->stacks ? moment->copied : NULL,
+        moment->state->time, pc_lags, moment->scratch};
     return vp_user_walk(system->user, &sample, frames);
 }
 
@@ -190,7 +195,9 @@ enum vp_stack_end vp_linux_resolve(struct vp_linux *system, const struct vp_mome
     if ((state->flags & VP_VCPU_USER) && has_task)
         return walk_user(system, moment, &state->registers, state->flags & VP_VCPU_PC_LAGS, frames);
     if (state->flags & VP_VCPU_USER) {
+        bool bare = !moment->task && (state->flags & (VP_VCPU_OLD_ROOT | VP_VCPU_PC_ONLY));
         uint8_t why = !vp_tasks_readable(system->kernel) ? VP_UNNAMED_GUEST_LAYOUT_UNKNOWN
+                      : bare                             ? VP_UNNAMED_GUEST_ADDRESS_ONLY
                       : moment->late                     ? VP_UNNAMED_GUEST_READ_LATE
                       : moment->task                     ? VP_UNNAMED_GUEST_CORRUPT
                                                          : VP_UNNAMED_GUEST_TASK_GONE;

@@ -26,6 +26,21 @@ bool vp_tasks_readable(const struct vp_kernel *kernel)
            vp_has(kernel, VP_F_TASK_MM) && vp_has(kernel, VP_F_TASK_STACK);
 }
 
+/* The per-CPU offset of the CPU that has this APIC id; 0 if there is none yet. */
+static uint64_t offset_by_apic_id(const struct vp_kernel *kernel, uint32_t wanted)
+{
+    uint64_t count = 0, id;
+    vp_space_number(&kernel->space, kernel->at.cpu_count, 4, &count);
+    for (uint64_t cpu = 0; cpu < VP_MIN(count, (uint64_t)VP_MAX_VCPUS); cpu++) {
+        uint64_t offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + cpu * kernel->word);
+        uint64_t address = offset + kernel->at.apic_id;
+        if (vp_space_number(&kernel->space, kernel->word == 8 ? address : (uint32_t)address, 2, &id) &&
+            id == wanted)
+            return offset;
+    }
+    return 0;
+}
+
 uint64_t vp_task_pointer_of(const struct vp_kernel *kernel, const struct vp_vcpu_state *state, bool *settled)
 {
     *settled = true;
@@ -35,7 +50,11 @@ uint64_t vp_task_pointer_of(const struct vp_kernel *kernel, const struct vp_vcpu
         return kernel->at.current_task;
 
     uint64_t descriptor = 0, offset = 0, entry = kernel->word == 8 ? GDT_CPU_NUMBER_64 : GDT_PER_CPU_32;
-    if (!state->gdt_base) {
+    if (!state->gdt_base && state->apic_id_plus_one && kernel->at.apic_id && kernel->at.cpu_count) {
+        offset = offset_by_apic_id(kernel, state->apic_id_plus_one - 1);
+        if (!(*settled = offset != 0))
+            return 0;
+    } else if (!state->gdt_base) {
         *settled = false;
         offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + (uint64_t)state->vcpu * kernel->word);
     } else if (!vp_space_number(&kernel->space, state->gdt_base + 8 * entry, 8, &descriptor) ||
@@ -179,16 +198,21 @@ bool vp_task_is_unchanged(const struct vp_kernel *kernel, const struct vp_guest_
     return memcmp(&now, &task->identity, sizeof now) == 0;
 }
 
+uint64_t vp_task_root(const struct vp_kernel *kernel, const struct vp_guest_task *task)
+{
+    struct vp_translation table;
+    return task->identity.mm && vp_space_translate(&kernel->space,
+                                                   vp_peek(kernel, task->identity.mm, VP_F_MM_ROOT), &table)
+               ? table.physical
+               : 0;
+}
+
 bool vp_task_still_owns(const struct vp_kernel *kernel, const struct vp_guest_task *task,
                         const struct vp_space *space)
 {
     /* A freed mm and its page tables are handed out again at once, so they alone prove nothing. */
-    struct vp_translation table;
-    if (!vp_task_is_unchanged(kernel, task) || !task->identity.mm ||
-        !vp_space_translate(&kernel->space, vp_peek(kernel, task->identity.mm, VP_F_MM_ROOT), &table))
-        return false;
-    return vp_space_table(space) == table.physical ||
-           vp_space_table(space) == (table.physical | VP_PTI_USER_ROOT);
+    uint64_t root = vp_task_is_unchanged(kernel, task) ? vp_task_root(kernel, task) : 0;
+    return root && (vp_space_table(space) == root || vp_space_table(space) == (root | VP_PTI_USER_ROOT));
 }
 
 uint32_t vp_task_own_pid(const struct vp_kernel *kernel, const struct vp_guest_task *task)

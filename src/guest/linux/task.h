@@ -32,7 +32,9 @@ bool vp_task_read(const struct vp_kernel *kernel, uint64_t address, const struct
                   struct vp_guest_task *out);
 /* Is it, even now, the same thread in the same program? */
 bool vp_task_is_unchanged(const struct vp_kernel *kernel, const struct vp_guest_task *task);
-/* That, and are these page tables its own? */
+/* The physical address of its page tables, as they are now; 0 if it has none. */
+uint64_t vp_task_root(const struct vp_kernel *kernel, const struct vp_guest_task *task);
+/* Is it unchanged, and are these page tables its own? */
 bool vp_task_still_owns(const struct vp_kernel *kernel, const struct vp_guest_task *task,
                         const struct vp_space *space);
 /* Its process's id in the innermost pid namespace. */

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "perfabi/open.h"
@@ -16,6 +17,7 @@ enum { MAX_ATTACH_ROUNDS = 8 };
 struct target {
     pid_t pid; /* a thread, -1 for all, or a cgroup's descriptor */
     unsigned long flags;
+    bool guests_only;
 };
 
 static struct perf_event_attr dummy_attr(void)
@@ -110,6 +112,10 @@ static struct perf_event_attr sampling_attr(const struct vp_perf_events *events,
         attr.sample_type &= ~(__u64)PERF_SAMPLE_PERIOD;
     attr.exclude_kernel = attr.exclude_hv = attr.exclude_callchain_kernel = events->user_only;
     attr.read_format = PERF_FORMAT_LOST;
+    if (attr.type != PERF_TYPE_SOFTWARE) {
+        attr.exclude_host = events->counters[counter].side == VP_GUEST_SIDE;
+        attr.exclude_guest = events->counters[counter].side == VP_HOST_SIDE;
+    }
     if (options->stack_bytes)
         vp_perf_attr_add_stacks(&attr, options->stack_bytes);
     return attr;
@@ -118,20 +124,44 @@ static struct perf_event_attr sampling_attr(const struct vp_perf_events *events,
 static struct perf_event_attr sideband_attr(const struct vp_perf_events *events)
 {
     struct perf_event_attr attr = dummy_attr();
-    attr.disabled = events->options->scope == VP_PERF_COMMAND;
+    attr.disabled = events->options->scope == VP_PERF_COMMAND && !events->options->diverter;
     attr.mmap = attr.mmap2 = attr.build_id = attr.comm = attr.comm_exec = attr.task = 1;
     return attr;
+}
+
+static void divert(const struct vp_perf_events *events, const struct vp_perf_event *event)
+{
+    const struct vp_perf_options *options = events->options;
+    const struct vp_perf_counter *counter = &events->counters[event->counter];
+    bool is_clock = vp_perf_counter_is_clock(counter);
+    bool is_cycles = counter->type == PERF_TYPE_HARDWARE && counter->config == PERF_COUNT_HW_CPU_CYCLES;
+    struct vp_diverted_counter facts = {
+        .number = event->counter,
+        .side = counter->side,
+        .interval = !options->period && (is_clock || is_cycles) ? VP_SECOND / events->frequency
+                    : is_clock                                  ? VP_MAX(options->period, 10 * VP_MICROSECOND)
+                                                                : 0,
+        .is_clock = is_clock,
+        .is_hardware = counter->type != PERF_TYPE_SOFTWARE,
+        .host_too = event->for_host,
+    };
+    options->diverter->attach(options->diverter, event->fd, &facts);
 }
 
 static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr, struct target target,
                       uint32_t ring, uint32_t counter)
 {
     attr.inherit = target.pid > 0 && !target.flags;
-    attr.enable_on_exec = events->options->scope == VP_PERF_COMMAND;
+    attr.enable_on_exec = events->options->scope == VP_PERF_COMMAND && target.pid > 0;
     int fd = vp_perf_open(&attr, target.pid, (int)events->rings.at[ring].cpu, target.flags);
     if (fd < 0)
         return false;
-    vp_vec_push(&events->all, (struct vp_perf_event){.fd = fd, .ring = ring, .counter = counter});
+    struct vp_perf_event event = {
+        .fd = fd, .ring = ring, .counter = counter, .for_host = !target.guests_only};
+    event.for_guests = events->options->diverter && target.pid < 0 && !events->rings.at[ring].sideband;
+    vp_vec_push(&events->all, event);
+    if (event.for_guests)
+        divert(events, &event);
     uint64_t id;
     if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, events->ring_owners.at[ring]) != 0 ||
         ioctl(fd, PERF_EVENT_IOC_ID, &id) != 0)
@@ -146,7 +176,8 @@ static bool attach(struct vp_perf_events *events, struct target target)
     struct target followed = target.flags ? (struct target){.pid = -1} : target;
     for (uint32_t ring = 0; ring < events->rings.count; ring++) {
         bool sideband = events->rings.at[ring].sideband;
-        if (sideband && !add_event(events, sideband_attr(events), followed, ring, 0))
+        if (sideband && (target.pid < 0 || !events->options->diverter) &&
+            !add_event(events, sideband_attr(events), followed, ring, 0))
             return false;
         for (uint32_t counter = 0; !sideband && counter < events->counter_count; counter++)
             if (!add_event(events, sampling_attr(events, counter), target, ring, counter))
@@ -220,6 +251,14 @@ static int open_cgroup(const char *path)
 static bool attach_targets(struct vp_perf_events *events, struct vp_err *err)
 {
     const struct vp_perf_options *options = events->options;
+    /* Guests then need events of their own, and all processes are followed: any may become a VMM. */
+    if (options->diverter && options->scope != VP_PERF_SYSTEM &&
+        !attach(events, (struct target){.pid = -1, .guests_only = true})) {
+        vp_perf_explain(err, "the guests' processes", true);
+        return false;
+    }
+    if (options->scope == VP_PERF_GUESTS_ONLY)
+        return true;
     if (options->scope == VP_PERF_PROCESSES)
         return attach_processes(events, err);
     bool command = options->scope == VP_PERF_COMMAND;
@@ -231,7 +270,7 @@ static bool attach_targets(struct vp_perf_events *events, struct vp_err *err)
             return vp_fail(err, VP_E_GONE,
                            "give a folder under /sys/fs/cgroup, or a path from /proc/PID/cgroup",
                            "there is no cgroup '%s'", options->cgroup);
-        target = (struct target){cgroup, PERF_FLAG_PID_CGROUP};
+        target = (struct target){.pid = cgroup, .flags = PERF_FLAG_PID_CGROUP};
     }
     if (attach(events, target))
         return true;
@@ -274,7 +313,8 @@ bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_opt
 void vp_perf_events_enable(struct vp_perf_events *events, bool enable)
 {
     VP_EACH (event, &events->all)
-        if (!events->rings.at[event->ring].sideband)
+        if (!events->rings.at[event->ring].sideband &&
+            !(enable && event->for_host && events->options->scope == VP_PERF_COMMAND))
             ioctl(event->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 

@@ -10,6 +10,7 @@
 struct vp_perf_event {
     int fd;
     uint32_t ring, counter;
+    bool for_host, for_guests; /* whose samples it is for: the others' are dropped */
     uint64_t throttled_since;
 };
 
@@ -33,6 +34,7 @@ struct vp_perf_events {
 /* Sideband events run from now on; sampling waits for vp_perf_events_enable. Close it either way. */
 bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_options *options,
                          struct vp_err *err) VP_MUST_USE;
+/* Does not enable a command's own events: its exec does. */
 void vp_perf_events_enable(struct vp_perf_events *events, bool enable);
 /* What the kernel says that it dropped from this ring in all; 0 before Linux 6.0. */
 uint64_t vp_perf_events_lost(const struct vp_perf_events *events, uint32_t ring);

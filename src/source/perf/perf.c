@@ -72,10 +72,15 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
         vp_perf_parse_sample(record, &perf->layout, &id, out) ? event_with_id(perf, id) : NULL;
     if (!event) {
         emit_lost(perf, ring, out->time, 1, VP_LOSS_BAD_RECORD);
-    } else if (!is_duplicate(perf, event, out->tid, id)) {
-        out->raw.counter = event->counter;
-        vp_emit(perf->sink, out);
+        return;
     }
+    struct vp_diverter *diverter = perf->events.options->diverter;
+    out->raw.counter = event->counter;
+    out->raw.owner = diverter ? diverter->owner(diverter, out) : NULL;
+    if (out->raw.owner ? event->for_guests
+                       : event->for_host && !is_duplicate(perf, event, out->tid, id) &&
+                             vp_side_admits(perf->events.counters[event->counter].side, out->raw.in_guest))
+        vp_emit(perf->sink, out);
 }
 
 static void on_throttle(struct perf_source *perf, struct vp_ring *ring,
@@ -134,7 +139,7 @@ static void survey_processes(struct perf_source *perf)
 {
     const struct vp_perf_options *options = perf->events.options;
     vp_ids pids = {0};
-    if (options->scope == VP_PERF_SYSTEM || options->scope == VP_PERF_CGROUP) {
+    if (options->scope == VP_PERF_SYSTEM || options->scope == VP_PERF_CGROUP || options->diverter) {
         vp_proc_processes(&pids);
     } else {
         VP_EACH (pid, options->scope == VP_PERF_COMMAND ? &options->pids : &perf->events.processes)
@@ -161,10 +166,11 @@ static void describe_events(struct perf_source *perf)
     uint32_t cpus = 0;
     VP_EACH (ring, &events->rings)
         cpus += !ring->sideband;
-    vp_emit(perf->sink, &(struct vp_event){.kind = VP_EVENT_MACHINE,
-                                           .machine = perf->source.machine,
-                                           .description = {"host", "host", system.release, "perf events",
-                                                           cpus, (uint32_t)events->frequency}});
+    if (options->scope != VP_PERF_GUESTS_ONLY)
+        vp_emit(perf->sink, &(struct vp_event){.kind = VP_EVENT_MACHINE,
+                                               .machine = perf->source.machine,
+                                               .description = {"host", "host", system.release, "perf events",
+                                                               cpus, (uint32_t)events->frequency}});
     for (uint32_t i = 0; i < events->counter_count; i++) {
         const struct vp_perf_counter *counter = &events->counters[i];
         struct vp_counter description = {counter->name, counter->requested, counter->fallback_reason,
@@ -191,7 +197,7 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
     describe_events(perf);
     if (!perf->events.user_only)
         vp_survey_kernel(&perf->survey, sink);
-    if (perf->events.options->scope == VP_PERF_COMMAND)
+    if (perf->events.options->scope == VP_PERF_COMMAND && !perf->events.options->diverter)
         return;
     /* What changes during the survey is in the sideband rings, and is applied on top of it. */
     vp_rings_drain(perf->events.rings.at, perf->events.rings.count, vp_now(), on_record, perf);
@@ -201,8 +207,7 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
 static void start(struct vp_source *source)
 {
     struct perf_source *perf = (struct perf_source *)source;
-    if (perf->events.options->scope != VP_PERF_COMMAND)
-        vp_perf_events_enable(&perf->events, true);
+    vp_perf_events_enable(&perf->events, true);
 }
 
 static bool any_target_alive(const struct perf_source *perf)
@@ -275,7 +280,10 @@ struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uin
         free_source(&perf->source);
         return NULL;
     }
-    perf->source = (struct vp_source){.ops = &ops, .machine = machine, .fd = perf->events.poll_fd};
+    perf->source = (struct vp_source){.ops = &ops,
+                                      .machine = machine,
+                                      .fd = perf->events.poll_fd,
+                                      .serves = options->scope == VP_PERF_GUESTS_ONLY};
     perf->survey.machine = machine;
     perf->reported_lost = vp_alloc(perf->events.rings.count, sizeof *perf->reported_lost);
     perf->layout = (struct vp_perf_layout){

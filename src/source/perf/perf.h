@@ -3,6 +3,7 @@
 
 #include "base/cpuset.h"
 #include "base/proc.h"
+#include "stream/diverter.h"
 #include "stream/source.h"
 
 enum vp_perf_scope {
@@ -10,6 +11,7 @@ enum vp_perf_scope {
     VP_PERF_PROCESSES, /* with their threads and descendants */
     VP_PERF_SYSTEM,
     VP_PERF_CGROUP,
+    VP_PERF_GUESTS_ONLY, /* the diverter's; the host is no machine of the profile */
 };
 
 enum { VP_MAX_COUNTERS = 16, VP_DEFAULT_STACK_BYTES = 32768, VP_MAX_STACK_BYTES = 65528 };
@@ -20,10 +22,11 @@ struct vp_perf_options {
     const char *cgroup;
     const struct vp_cpuset *cpus; /* NULL: all */
     const char *counters[VP_MAX_COUNTERS];
-    size_t counter_count;       /* 0: cycles */
-    uint64_t frequency, period; /* one of them is 0 */
-    uint32_t stack_bytes;       /* 0: no stacks */
-    size_t ring_bytes;          /* for each CPU; 0: what fits the rate and the limits */
+    size_t counter_count;         /* 0: cycles */
+    uint64_t frequency, period;   /* one of them is 0 */
+    uint32_t stack_bytes;         /* 0: no stacks */
+    size_t ring_bytes;            /* for each CPU; 0: what fits the rate and the limits */
+    struct vp_diverter *diverter; /* may be NULL; its guests are sampled whatever the scope */
 };
 
 /* Borrows the options. */

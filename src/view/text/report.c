@@ -117,8 +117,11 @@ static void print_heading(FILE *out, const struct vp_machine *machine, struct vp
     if (machine->frequency)
         fprintf(out, " at %" PRIu32 " Hz", machine->frequency);
     if (count.idle)
-        fprintf(out, ", %.1f%% busy and %.1f%% idle", percent(count.samples - count.idle, count.samples),
+        fprintf(out, ", %.1f%% busy and %.1f%% idle",
+                percent(count.samples - count.idle - count.steal, count.samples),
                 percent(count.idle, count.samples));
+    if (count.steal)
+        fprintf(out, ", %.1f%% waiting for a CPU", percent(count.steal, count.samples));
     fputc('\n', out);
 }
 
@@ -149,6 +152,7 @@ static struct vp_machine_count *count_by_name(const struct vp_profile *profile, 
         struct vp_machine_count *sum = vp_map_get_pointer(&by_name, name);
         sum->samples += table->machines[i].samples;
         sum->idle += table->machines[i].idle;
+        sum->steal += table->machines[i].steal;
     }
     return counts;
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "query/account.h"
+#include "query/exits.h"
 #include "query/table.h"
 
 struct vp_report_style {
@@ -15,6 +16,9 @@ struct vp_report_style {
 void vp_print_report(FILE *out, const struct vp_profile *profile, const struct vp_table *table,
                      struct vp_report_style style);
 void vp_print_report_json(FILE *out, const struct vp_profile *profile, const struct vp_table *table);
+void vp_print_exits(FILE *out, const struct vp_profile *profile, const struct vp_exit_table *table,
+                    uint64_t limit);
+void vp_print_exits_json(FILE *out, const struct vp_profile *profile, const struct vp_exit_table *table);
 void vp_print_info(FILE *out, const struct vp_profile *profile, const struct vp_account *account);
 void vp_print_info_json(FILE *out, const struct vp_profile *profile, const struct vp_account *account);
 void vp_print_script(FILE *out, const struct vp_selection *selection);

@@ -1,0 +1,140 @@
+/* kernel.h: the few members of the host kernel's structures that we read. libbpf finds their real places
+ * in the kernel's BTF; a name with a ___suffix is another layout of the same structure. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+enum { PF_KTHREAD = 0x200000, OUTSIDE_GUEST_MODE = 0, MEMSLOT_BUCKETS = 128, KVM_REGISTERS = 17 };
+enum { KVM_HANDLING_IRQ = 1, KVM_HANDLING_NMI };
+enum kvm_reg { VCPU_REGS_RSP = 4, VCPU_REGS_RIP = 16, VCPU_EXREG_CR3, VCPU_EXREG_SEGMENTS };
+
+/* The start of a perf event program's context, which is ABI. */
+struct sample_context {
+    uint64_t registers[21], period;
+};
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct task_struct {
+    unsigned flags;
+    int tgid;
+};
+struct upid {
+    int nr;
+};
+struct pid {
+    struct upid numbers[1];
+};
+struct qstr {
+    const unsigned char *name;
+};
+struct dentry {
+    struct qstr d_name;
+};
+struct path {
+    struct dentry *dentry;
+};
+struct super_block {
+    unsigned long s_magic;
+};
+struct inode {
+    struct super_block *i_sb;
+};
+struct file {
+    struct path f_path;
+    struct inode *f_inode;
+    void *private_data;
+};
+struct bpf_iter_meta {
+    struct seq_file *seq;
+};
+struct bpf_iter__task_file {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+    struct file *file;
+};
+
+struct hlist_node {
+    struct hlist_node *next;
+};
+struct hlist_head {
+    struct hlist_node *first;
+};
+struct kvm_memory_slot {
+    struct hlist_node id_node[2];
+    uint64_t base_gfn;
+    unsigned long npages, userspace_addr;
+};
+struct kvm_memslots {
+    struct hlist_head id_hash[MEMSLOT_BUCKETS];
+    int node_idx;
+};
+struct kvm {
+    struct kvm_memslots *memslots[1];
+};
+struct kvm_vcpu_arch {
+    unsigned long regs[KVM_REGISTERS];
+    uint32_t regs_avail;
+    unsigned long cr0, cr3, cr4;
+    uint64_t efer;
+    uint8_t handling_intr_from_guest;
+    bool guest_state_protected;
+};
+struct kvm_vcpu_stat {
+    uint64_t guest_mode;
+};
+struct kvm_vcpu {
+    struct kvm *kvm;
+    int vcpu_id, vcpu_idx, mode;
+    struct pid *pid;
+    struct kvm_vcpu_arch arch;
+    struct kvm_vcpu_stat stat;
+};
+
+struct vmcb_seg {
+    uint16_t attrib;
+    uint64_t base;
+};
+struct vmcb_control_area {
+    uint32_t exit_code;
+    uint64_t nested_ctl, nested_cr3;
+};
+struct vmcb_save_area {
+    struct vmcb_seg cs, gdtr;
+    uint8_t cpl;
+    uint64_t cr3, rip, rsp, rax;
+};
+struct vmcb {
+    struct vmcb_control_area control;
+    struct vmcb_save_area save;
+};
+struct vcpu_svm {
+    struct vmcb *vmcb;
+};
+
+union vmx_exit_reason {
+    uint32_t full;
+};
+struct kvm_save_segment {
+    uint32_t ar;
+};
+struct vcpu_vmx {
+    union vmx_exit_reason exit_reason;
+    struct {
+        uint32_t bitmask;
+        struct kvm_save_segment seg[8];
+    } segment_cache;
+};
+struct vcpu_vt {
+    union vmx_exit_reason exit_reason;
+};
+struct vcpu_vmx___6_16 {
+    struct vcpu_vt vt;
+};
+
+#pragma clang attribute pop

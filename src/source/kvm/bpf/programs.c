@@ -1,0 +1,193 @@
+/* The BPF programs. They only read, and none can hold a vCPU: when virtprof dies, the kernel removes them. */
+#include "source/kvm/bpf/capture.h"
+
+char licence[] SEC("license") = "GPL";
+
+enum { DROP, KEEP };
+enum { ANON_INODE_MAGIC = 0x09041934, MAX_STRIDE = 1 << 20, MAX_BUCKET_LENGTH = 32 };
+#define EXIT_SAMPLE_GAP UINT64_C(40000000)
+
+static const struct vp_kvm_vcpu new_vcpu SEC(".rodata");
+
+static inline uint32_t own_scratch(uint32_t which)
+{
+    return bpf_get_smp_processor_id() * SCRATCHES_PER_CPU + which;
+}
+
+/* The scratch's state is set, but for its time and weight. */
+__noinline bool send_snapshot(uint32_t index, uint32_t pid, uint64_t tag, uint32_t stack_bytes)
+{
+    struct scratch *scratch = scratch_at(index);
+    void *ring = bpf_map_lookup_elem(&rings, &pid);
+    if (!scratch || !ring)
+        return false;
+    scratch->pid = pid;
+    scratch->snapshot.state.weight = tag;
+    scratch->snapshot.state.flags |= VP_VCPU_HELD;
+    capture(index, stack_bytes);
+    scratch->snapshot.state.time = bpf_ktime_get_ns();
+    uint64_t size = scratch->snapshot.byte_count;
+    barrier_var(size);
+    return size <= SCRATCH_BYTES + PAGE &&
+           bpf_ringbuf_output(ring, &scratch->snapshot, offsetof(struct vp_snapshot, bytes) + size,
+                              BPF_RB_NO_WAKEUP) == 0;
+}
+
+static inline bool send_guest_sample(struct sample_context *context, struct kvm_vcpu *vcpu, uint32_t pid,
+                                     uint8_t counter, uint32_t stack_bytes)
+{
+    uint32_t index = own_scratch(SAMPLE_SCRATCH), nothing = 0;
+    struct scratch *scratch = scratch_at(index);
+    /* Only KVM can read the VMCS. Perf asks it for the guest's address and privilege level for any record,
+     * even one that goes nowhere, and KVM then has them cached. */
+    if (settings.cached_only)
+        bpf_perf_event_output(context, &pokes, BPF_F_CURRENT_CPU, &nothing, sizeof nothing);
+    return scratch && read_state((uint64_t)vcpu, &scratch->snapshot.state) &&
+           send_snapshot(index, pid, vp_kvm_tag(VP_KVM_SAMPLE, counter, context->period), stack_bytes);
+}
+
+/* The guest's code whose exit is being handled. */
+static inline void send_cause(struct kvm_vcpu *vcpu, uint32_t pid, uint32_t tid, uint8_t counter,
+                              uint32_t stack_bytes)
+{
+    uint32_t index = own_scratch(SAMPLE_SCRATCH);
+    struct scratch *scratch = scratch_at(index);
+    uint64_t tag = vp_kvm_tag(VP_KVM_CAUSE, counter, (uint64_t)exit_reason(vcpu) << 32 | tid);
+    /* Just after an exit on Intel, the marks of what is cached are still those from before it. */
+    bool settled = settings.on_amd || BPF_CORE_READ(vcpu, mode) == OUTSIDE_GUEST_MODE;
+    if (scratch && settled && read_state((uint64_t)vcpu, &scratch->snapshot.state))
+        send_snapshot(index, pid, tag, stack_bytes);
+}
+
+/* On each of the host's samples. One that interrupted a claimed guest goes to that guest's ring, and not to
+ * perf's. */
+SEC("perf_event")
+int on_sample(struct sample_context *context)
+{
+    uint64_t cookie = bpf_get_attach_cookie(context), ids = bpf_get_current_pid_tgid();
+    uint32_t pid = ids >> 32, tid = (uint32_t)ids;
+    struct vp_kvm_claim *claim = bpf_map_lookup_elem(&claims, &pid);
+    if (!claim) /* a kernel thread may work for a guest */
+        return !(cookie & VP_KVM_NOT_FOR_HOST) || (pid && (bpf_get_current_task_btf()->flags & PF_KTHREAD));
+    const struct vp_kvm_vcpu *thread = bpf_map_lookup_elem(&vcpus, &tid);
+    struct kvm_vcpu *vcpu = thread && thread->pid == pid ? (struct kvm_vcpu *)thread->address : NULL;
+    bool in_guest = vcpu && interrupted_guest(vcpu, cookie & VP_KVM_BY_NMI);
+    if (cookie & (in_guest ? VP_KVM_ONLY_IN_HOST : VP_KVM_ONLY_IN_GUEST))
+        return DROP;
+    if (in_guest && !send_guest_sample(context, vcpu, pid, (uint8_t)cookie, claim->stack_bytes))
+        __sync_fetch_and_add(&claim->lost, 1);
+    if (vcpu && !in_guest)
+        send_cause(vcpu, pid, tid, (uint8_t)cookie, claim->stack_bytes);
+    return in_guest ? DROP : KEEP;
+}
+
+SEC("raw_tp/kvm_exit")
+int on_exit(struct bpf_raw_tracepoint_args *context)
+{
+    uint64_t ids = bpf_get_current_pid_tgid();
+    uint32_t pid = ids >> 32, tid = (uint32_t)ids;
+    struct vp_kvm_vcpu *thread = bpf_map_lookup_elem(&vcpus, &tid);
+    if (!thread || thread->pid != pid) {
+        if (!bpf_map_lookup_elem(&claims, &pid) ||
+            bpf_map_update_elem(&vcpus, &tid, &new_vcpu, BPF_ANY) != 0 ||
+            !(thread = bpf_map_lookup_elem(&vcpus, &tid)))
+            return 0;
+        thread->pid = pid;
+    }
+    uint8_t reason = exit_reason((struct kvm_vcpu *)context->args[0]);
+    barrier_var(reason);
+    thread->address = context->args[0];
+    thread->reason = reason;
+    thread->left_at = bpf_ktime_get_ns();
+    thread->exits[thread->reason % VP_KVM_REASONS].count++;
+    return 0;
+}
+
+/* The site of an exit is sampled here at its end, when KVM has read the registers that it needed. Exits
+ * are picked by their count, at random, so that slow ones are not favoured. */
+SEC("raw_tp/kvm_entry")
+int on_entry(struct bpf_raw_tracepoint_args *context)
+{
+    uint32_t tid = (uint32_t)bpf_get_current_pid_tgid(), index = own_scratch(EXIT_SCRATCH);
+    struct vp_kvm_vcpu *thread = bpf_map_lookup_elem(&vcpus, &tid);
+    if (!thread || !thread->left_at)
+        return 0;
+    struct vp_kvm_exits *exits = &thread->exits[thread->reason % VP_KVM_REASONS];
+    uint64_t now = bpf_ktime_get_ns(), unsampled = exits->count - exits->sampled_count;
+    exits->time += now - thread->left_at;
+    thread->left_at = 0;
+    uint64_t gap = now - exits->sampled_at;
+    if (unsampled <= exits->next && gap < 16 * EXIT_SAMPLE_GAP)
+        return 0;
+
+    if (unsampled <= exits->next) /* a flood has ended, and this exit does not stand for its last ones */
+        unsampled = exits->stride = 1;
+    if (gap < EXIT_SAMPLE_GAP && exits->stride < MAX_STRIDE)
+        exits->stride += exits->stride / 2 + 1;
+    else if (gap > 2 * EXIT_SAMPLE_GAP)
+        exits->stride /= 2;
+    exits->next = bpf_get_prandom_u32() % (2 * exits->stride + 1);
+    exits->sampled_at = now;
+    exits->sampled_count = exits->count;
+    struct scratch *scratch = scratch_at(index);
+    if (scratch && read_state(context->args[0], &scratch->snapshot.state))
+        send_snapshot(index, thread->pid, vp_kvm_tag(VP_KVM_EXIT_SITE, thread->reason, unsampled), 0);
+    return 0;
+}
+
+static inline bool is_vcpu(struct file *file)
+{
+    static const char prefix[] = "kvm-vcpu:";
+    char name[sizeof prefix] = "";
+    if (BPF_CORE_READ(file, f_inode, i_sb, s_magic) != ANON_INODE_MAGIC)
+        return false;
+    bpf_probe_read_kernel_str(name, sizeof name, BPF_CORE_READ(file, f_path.dentry, d_name.name));
+    return bpf_strncmp(name, sizeof name, prefix) == 0;
+}
+
+struct slot_walk {
+    struct seq_file *out;
+    struct kvm_memslots *slots;
+    struct vp_kvm_finding *finding;
+};
+
+static long write_slots(uint32_t bucket, struct slot_walk *walk)
+{
+    struct kvm_memslots *slots = walk->slots;
+    struct hlist_node *node = NULL;
+    uint64_t link = bpf_core_field_offset(struct kvm_memory_slot, id_node) +
+                    (uint64_t)BPF_CORE_READ(slots, node_idx) * bpf_core_type_size(struct hlist_node);
+    bpf_probe_read_kernel(&node, sizeof(uint64_t), (char *)&slots->id_hash + bucket * sizeof(uint64_t));
+    for (int i = 0; node && i < MAX_BUCKET_LENGTH; i++, node = BPF_CORE_READ(node, next)) {
+        struct kvm_memory_slot *slot = (struct kvm_memory_slot *)((char *)node - link);
+        walk->finding->slot =
+            (struct vp_ram_region){BPF_CORE_READ(slot, base_gfn) * PAGE, BPF_CORE_READ(slot, npages) * PAGE,
+                                   BPF_CORE_READ(slot, userspace_addr)};
+        bpf_seq_write(walk->out, walk->finding, VP_KVM_SLOT_FINDING_SIZE);
+    }
+    return 0;
+}
+
+/* Over a process's open files. */
+SEC("iter/task_file")
+int on_file(struct bpf_iter__task_file *context)
+{
+    struct task_struct *task = context->task;
+    struct file *file = context->file;
+    if (!task || !file || !is_vcpu(file))
+        return 0;
+    struct kvm_vcpu *vcpu = BPF_CORE_READ(file, private_data);
+    struct vp_kvm_finding finding = {};
+    finding.pid = task->tgid;
+    finding.vm = (uint64_t)BPF_CORE_READ(vcpu, kvm);
+    finding.vcpu.address = (uint64_t)vcpu;
+    finding.vcpu.tid = BPF_CORE_READ(vcpu, pid, numbers[0].nr);
+    read_state((uint64_t)vcpu, &finding.vcpu.state);
+    bpf_seq_write(context->meta->seq, &finding, sizeof finding);
+    if (finding.vcpu.state.vcpu == 0) {
+        struct slot_walk walk = {context->meta->seq, BPF_CORE_READ(vcpu, kvm, memslots[0]), &finding};
+        finding.kind = VP_KVM_FOUND_SLOT;
+        bpf_loop(MEMSLOT_BUCKETS, write_slots, &walk, 0);
+    }
+    return 0;
+}

@@ -1,0 +1,150 @@
+/* state.h: a vCPU's registers as of its last exit. KVM's own copies are often those of an earlier exit:
+ * on AMD the VMCB has the true ones, and elsewhere only what KVM marks as available counts. */
+#pragma once
+
+#include "source/kvm/bpf/maps.h"
+#include "unwind/x86/registers.h"
+
+#define CR0_PAGING (UINT64_C(1) << 31)
+enum { CR4_PAE = 1 << 5, CR4_LA57 = 1 << 12, EFER_LONG_MODE = 1 << 10 };
+enum { SVM_CODE_64 = 1 << 9, SVM_SEV = 2, SVM_EXIT_INTERRUPT = 0x60, SVM_EXIT_NMI = 0x61 };
+enum { VMX_SS = 2, VMX_SS_RIGHTS_CACHED = 1 << (VMX_SS * 4 + 3) };
+
+/* Only on AMD. */
+static inline struct vmcb *vmcb_of(struct kvm_vcpu *vcpu)
+{
+    return BPF_CORE_READ((struct vcpu_svm *)vcpu, vmcb);
+}
+
+static inline bool is_cached(struct kvm_vcpu *vcpu, unsigned number)
+{
+    return BPF_CORE_READ(vcpu, arch.regs_avail) >> number & 1;
+}
+
+static inline uint32_t paging_of(struct kvm_vcpu *vcpu)
+{
+    uint64_t cr4 = BPF_CORE_READ(vcpu, arch.cr4);
+    if (!(BPF_CORE_READ(vcpu, arch.cr0) & CR0_PAGING))
+        return VP_PAGING_OFF;
+    if (BPF_CORE_READ(vcpu, arch.efer) & EFER_LONG_MODE)
+        return cr4 & CR4_LA57 ? VP_PAGING_5_LEVEL : VP_PAGING_4_LEVEL;
+    return cr4 & CR4_PAE ? VP_PAGING_PAE : VP_PAGING_32;
+}
+
+/* KVM numbers the registers as instructions do, and so does DWARF for i386, but not for x86-64. */
+static inline void renumber_for_64_bits(uint64_t *value)
+{
+    uint64_t cx = value[VP_ECX], sp = value[VP_ESP], bp = value[VP_EBP];
+    value[VP_RDX] = value[VP_EDX];
+    value[VP_RCX] = cx;
+    value[VP_RSI] = value[VP_ESI];
+    value[VP_RDI] = value[VP_EDI];
+    value[VP_RBP] = bp;
+    value[VP_RSP] = sp;
+}
+
+static inline void settle_registers(struct vp_registers *registers, bool wide, bool has_sp)
+{
+    if (wide) {
+        renumber_for_64_bits(registers->value);
+        registers->abi = VP_ABI_X86_64;
+        registers->known = ((2u << VP_RIP) - 1) & ~((uint32_t)!has_sp << VP_RSP);
+        return;
+    }
+    registers->value[VP_EIP] = registers->value[VCPU_REGS_RIP];
+    for (int i = 0; i <= VP_EIP; i++)
+        registers->value[i] = (uint32_t)registers->value[i];
+    registers->abi = VP_ABI_I386;
+    registers->known = ((2u << VP_EIP) - 1) & ~((uint32_t)!has_sp << VP_ESP);
+}
+
+static inline void read_vmcb(struct vmcb *vmcb, struct vp_vcpu_state *state)
+{
+    uint64_t *value = state->registers.value;
+    bool wide = state->paging >= VP_PAGING_4_LEVEL && (BPF_CORE_READ(vmcb, save.cs.attrib) & SVM_CODE_64);
+    value[VP_EAX] = BPF_CORE_READ(vmcb, save.rax);
+    value[VCPU_REGS_RSP] = BPF_CORE_READ(vmcb, save.rsp);
+    value[VCPU_REGS_RIP] = BPF_CORE_READ(vmcb, save.rip) + (wide ? 0 : BPF_CORE_READ(vmcb, save.cs.base));
+    settle_registers(&state->registers, wide, true);
+    /* With shadow paging this CR3 is the shadow's, and KVM sees each change of the guest's own. */
+    if (BPF_CORE_READ(vmcb, control.nested_cr3))
+        state->page_root = BPF_CORE_READ(vmcb, save.cr3);
+    state->gdt_base = BPF_CORE_READ(vmcb, save.gdtr.base);
+    if (BPF_CORE_READ(vmcb, save.cpl) == 3)
+        state->flags |= VP_VCPU_USER;
+    if (bpf_core_field_exists(vmcb->control.nested_ctl) &&
+        (BPF_CORE_READ(vmcb, control.nested_ctl) & SVM_SEV))
+        state->flags |= VP_VCPU_ENCRYPTED;
+}
+
+static inline bool runs_user_code(struct kvm_vcpu *vcpu, const struct vp_vcpu_state *state)
+{
+    struct vcpu_vmx *vmx = (struct vcpu_vmx *)vcpu;
+    if (!settings.on_amd && bpf_core_enum_value_exists(enum kvm_reg, VCPU_EXREG_SEGMENTS) &&
+        is_cached(vcpu, bpf_core_enum_value(enum kvm_reg, VCPU_EXREG_SEGMENTS)) &&
+        (BPF_CORE_READ(vmx, segment_cache.bitmask) & VMX_SS_RIGHTS_CACHED))
+        return (BPF_CORE_READ(vmx, segment_cache.seg[VMX_SS].ar) >> 5 & 3) == 3;
+    return state->paging >= VP_PAGING_4_LEVEL && (int64_t)state->registers.value[VCPU_REGS_RIP] >= 0;
+}
+
+static inline bool read_cache(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state)
+{
+    /* On AMD, KVM marks these as available even while they are stale. */
+    bool marks_hold = !settings.on_amd;
+    if (runs_user_code(vcpu, state))
+        state->flags |= VP_VCPU_USER;
+    if (!marks_hold || !bpf_core_enum_value_exists(enum kvm_reg, VCPU_EXREG_CR3) ||
+        !is_cached(vcpu, bpf_core_enum_value(enum kvm_reg, VCPU_EXREG_CR3)))
+        state->flags |= VP_VCPU_OLD_ROOT;
+    settle_registers(&state->registers, state->paging >= VP_PAGING_4_LEVEL,
+                     !(state->flags & VP_VCPU_OLD_ROOT) && is_cached(vcpu, VCPU_REGS_RSP));
+    return is_cached(vcpu, VCPU_REGS_RIP);
+}
+
+/* All but the time and weight. False if not even the program counter is to be had. */
+__noinline bool read_state(uint64_t address, struct vp_vcpu_state *state)
+{
+    struct kvm_vcpu *vcpu = (struct kvm_vcpu *)address;
+    if (!state)
+        return false;
+    bpf_core_read(state->registers.value, sizeof state->registers.value, &vcpu->arch.regs);
+    state->vcpu = BPF_CORE_READ(vcpu, vcpu_idx);
+    state->paging = paging_of(vcpu);
+    state->page_root = BPF_CORE_READ(vcpu, arch.cr3);
+    state->gdt_base = 0;
+    state->apic_id_plus_one = settings.cached_only ? BPF_CORE_READ(vcpu, vcpu_id) + 1 : 0;
+    state->flags = (BPF_CORE_READ(vcpu, stat.guest_mode) ? VP_VCPU_NESTED : 0) |
+                   (BPF_CORE_READ(vcpu, arch.guest_state_protected) ? VP_VCPU_ENCRYPTED : 0);
+    if (settings.cached_only)
+        return read_cache(vcpu, state);
+    read_vmcb(vmcb_of(vcpu), state);
+    return true;
+}
+
+/* Did the interrupt that we are in end the guest's run? */
+static inline bool interrupted_guest(struct kvm_vcpu *vcpu, bool by_nmi)
+{
+    if (BPF_CORE_READ(vcpu, arch.handling_intr_from_guest) != (by_nmi ? KVM_HANDLING_NMI : KVM_HANDLING_IRQ))
+        return false;
+    if (!settings.on_amd)
+        return true;
+    /* KVM also lets in, and calls the guest's, an interrupt that came after an exit of another kind. */
+    struct vmcb *vmcb = vmcb_of(vcpu);
+    return BPF_CORE_READ(vmcb, control.exit_code) == (by_nmi ? SVM_EXIT_NMI : SVM_EXIT_INTERRUPT);
+}
+
+static inline uint32_t exit_reason(struct kvm_vcpu *vcpu)
+{
+    struct vcpu_vmx *vmx = (struct vcpu_vmx *)vcpu;
+    struct vcpu_vmx___6_16 *newer = (struct vcpu_vmx___6_16 *)vcpu;
+    uint32_t code = UINT32_MAX;
+    if (settings.on_amd)
+        code = BPF_CORE_READ((struct vcpu_svm *)vcpu, vmcb, control.exit_code);
+    else if (bpf_core_field_exists(vmx->exit_reason))
+        code = (uint16_t)BPF_CORE_READ(vmx, exit_reason.full);
+    else if (bpf_core_field_exists(newer->vt))
+        code = (uint16_t)BPF_CORE_READ(newer, vt.exit_reason.full);
+    if (code - VP_KVM_HIGH_CODES < VP_KVM_OTHER_REASON - VP_KVM_HIGH_REASONS)
+        return code - VP_KVM_HIGH_CODES + VP_KVM_HIGH_REASONS;
+    return code < VP_KVM_HIGH_REASONS ? code : VP_KVM_OTHER_REASON;
+}

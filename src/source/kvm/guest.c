@@ -1,0 +1,319 @@
+#include "source/kvm/guest.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "source/kvm/exits.h"
+#include "source/kvm/host.h"
+#include "source/kvm/join.h"
+#include "source/kvm/worker.h"
+#include "unwind/x86/registers.h"
+
+#define ACCOUNT_INTERVAL (150 * VP_MILLISECOND)
+#define SURVEY_INTERVAL (500 * VP_MILLISECOND)
+#define DISORDER (20 * VP_MILLISECOND) /* among the snapshots of different vCPUs */
+#define READER_PATIENCE (5 * VP_SECOND)
+#define LEAST_RING (4 * VP_MIB)
+#define MOST_RING (64 * VP_MIB)
+
+struct guest {
+    struct vp_source source;
+    struct vp_kvm_host *host;
+    struct vp_kvm_orders orders;
+    struct vp_source *relay;
+    const struct vp_sink *sink;
+    struct vp_sink from_reader, from_host;
+    struct vp_kvm_join join;
+    struct vp_kvm_threads threads;
+    struct vp_kvm_exit_totals exits;
+    struct vp_kvm_survey survey;
+    uint64_t started, accounted, surveyed;
+    uint64_t read_until; /* the time of the latest snapshot that the reader has named */
+    uint64_t weight;     /* of the latest sample of the first event */
+    uint64_t lost, lost_reported;
+    bool claimed, stopped;
+};
+
+static const struct vp_kvm_handles *handles_of(const struct guest *guest)
+{
+    return guest->orders.has_programs ? &guest->orders.handles : NULL;
+}
+
+static void take_snapshot(struct guest *guest, const struct vp_event *event)
+{
+    struct vp_sample sample = *event->sample;
+    uint64_t value = sample.weight & VP_KVM_VALUE_MASK;
+    uint8_t detail = (uint8_t)(sample.weight >> VP_KVM_VALUE_BITS);
+    uint64_t purpose = sample.weight >> (VP_KVM_VALUE_BITS + VP_KVM_DETAIL_BITS);
+    guest->read_until = VP_MAX(guest->read_until, VP_MIN(sample.time, vp_now()));
+    if (purpose == VP_KVM_CAUSE) {
+        vp_kvm_join_cause(&guest->join, &sample, detail, (uint32_t)value,
+                          vp_kvm_exit_name(vp_kvm_on_amd(), (uint8_t)(value >> 32)));
+    } else if (purpose == VP_KVM_EXIT_SITE && sample.time >= guest->started) {
+        vp_emit(guest->sink, &(struct vp_event){.kind = VP_EVENT_EXITS,
+                                                .machine = event->machine,
+                                                .exits = {.time = sample.time,
+                                                          .machine = event->machine,
+                                                          .reason = vp_kvm_exit_name(vp_kvm_on_amd(), detail),
+                                                          .count = value,
+                                                          .task = &sample.task,
+                                                          .site = sample.frames}});
+    } else if (purpose == VP_KVM_SAMPLE && detail < guest->host->counters.count) {
+        sample.event = detail;
+        sample.weight = value;
+        guest->weight = detail == 0 ? value : guest->weight;
+        vp_emit(guest->sink,
+                &(struct vp_event){
+                    .kind = event->kind, .machine = event->machine, .time = event->time, .sample = &sample});
+    }
+}
+
+static void on_reader_event(void *context, const struct vp_event *event)
+{
+    struct guest *guest = context;
+    struct vp_event own = *event;
+    if (event->kind == VP_EVENT_MACHINE)
+        own.description.name = guest->source.name;
+    if (event->kind == VP_EVENT_SAMPLE)
+        take_snapshot(guest, event);
+    else
+        vp_emit(guest->sink, &own);
+}
+
+/* Perf's word on the privilege level may be stale, so the address tells where it can. */
+static void pass_address(struct guest *guest, const struct vp_sample *sample)
+{
+    uint64_t pc = sample->frames[0].address;
+    bool user = pc > UINT32_MAX ? (int64_t)pc >= 0 : sample->mode == VP_MODE_USER || pc < (1u << 30);
+    struct {
+        struct vp_vcpu_state state;
+        uint8_t nothing_captured[offsetof(struct vp_snapshot, bytes) - sizeof(struct vp_vcpu_state)];
+    } snapshot = {.state = {.time = sample->time,
+                            .weight = vp_kvm_tag(VP_KVM_SAMPLE, (uint8_t)sample->event, sample->weight),
+                            .registers.abi = VP_ABI_X86_64,
+                            .vcpu = vp_kvm_thread_meet(&guest->threads, sample->task.tid, VP_NO_CPU)->vcpu,
+                            .flags = VP_VCPU_PC_ONLY | (user ? VP_VCPU_USER : 0)}};
+    vp_register_set(&snapshot.state.registers, VP_RIP, pc);
+    guest->lost += !vp_bpf_ring_put(&guest->orders.ring, &snapshot, sizeof snapshot);
+}
+
+static void on_host_sample(void *context, const struct vp_event *event)
+{
+    struct guest *guest = context;
+    const struct vp_sample *sample = event->sample;
+    const struct vp_kvm_counter *counter = &guest->host->counters.at[sample->event];
+    bool has_programs = handles_of(guest) && !counter->without_programs;
+    bool in_guest = !has_programs && sample->frames[0].unnamed == VP_UNNAMED_IN_GUEST;
+    if (!vp_side_admits(counter->facts.side, in_guest))
+        return;
+    guest->weight = sample->event == 0 ? sample->weight : guest->weight;
+    const struct vp_kvm_thread *thread = vp_kvm_thread_find(&guest->threads, sample->task.tid);
+    if (!in_guest)
+        vp_kvm_join_work(&guest->join, sample, thread ? thread->vcpu : VP_NO_CPU, thread && has_programs);
+    else if (handles_of(guest))
+        guest->lost++; /* the ring is the kernel's to fill */
+    else
+        pass_address(guest, sample);
+}
+
+static void find_threads(struct guest *guest)
+{
+    const struct vp_kvm_handles *handles = handles_of(guest);
+    if (!handles)
+        vp_kvm_threads_search(&guest->threads);
+    if (!handles || !vp_kvm_survey(handles, guest->orders.pid, &guest->survey))
+        return;
+    VP_EACH (vcpu, &guest->survey.vcpus) {
+        struct vp_kvm_vcpu entry;
+        if (vcpu->tid == 0)
+            continue;
+        /* Its first exit would tell the programs of it, but that may be the first sample. */
+        if (!vp_kvm_thread_find(&guest->threads, vcpu->tid) &&
+            !vp_bpf_get(handles->vcpus, &vcpu->tid, &entry))
+            vp_bpf_put(handles->vcpus, &vcpu->tid,
+                       &(struct vp_kvm_vcpu){.address = vcpu->address, .pid = guest->orders.pid});
+        vp_kvm_thread_meet(&guest->threads, vcpu->tid, vcpu->state.vcpu);
+    }
+}
+
+static void account(struct guest *guest)
+{
+    const struct vp_diverted_counter *first = &guest->host->counters.at[0].facts;
+    if (first->interval && first->side == VP_BOTH_SIDES)
+        vp_kvm_threads_account(&guest->threads, first->interval,
+                               first->is_clock || !guest->weight ? first->interval : guest->weight,
+                               guest->orders.spec.stack_bytes > 0, guest->sink);
+}
+
+static void collect(struct guest *guest)
+{
+    const struct vp_kvm_handles *handles = handles_of(guest);
+    struct vp_kvm_claim claim = {0};
+    find_threads(guest);
+    if (handles) {
+        vp_kvm_exits_collect(&guest->exits, handles, &guest->threads, guest->sink);
+        vp_bpf_get(handles->claims, &guest->orders.pid, &claim);
+    }
+    uint64_t lost = guest->lost + claim.lost;
+    if (lost > guest->lost_reported)
+        vp_emit_lost(guest->sink, (struct vp_lost){vp_now(), lost - guest->lost_reported,
+                                                   guest->source.machine, VP_NO_CPU, VP_LOSS_RING_FULL});
+    guest->lost_reported = VP_MAX(lost, guest->lost_reported);
+}
+
+/* The VMM's samples are the host's again. */
+static void release(struct guest *guest)
+{
+    const struct vp_kvm_handles *handles = handles_of(guest);
+    if (!guest->claimed)
+        return;
+    guest->claimed = false;
+    vp_map_remove(&guest->host->owners, guest->orders.pid);
+    if (handles) {
+        vp_bpf_remove(handles->claims, &guest->orders.pid);
+        vp_bpf_remove(handles->rings, &guest->orders.pid);
+        VP_EACH (thread, &guest->threads.all)
+            vp_bpf_remove(handles->vcpus, &thread->tid);
+    }
+    vp_bpf_ring_unmap(&guest->orders.ring);
+}
+
+static bool prepare(struct vp_source *source, struct vp_err *err)
+{
+    struct guest *guest = (struct guest *)source;
+    return guest->relay->ops->prepare(guest->relay, err);
+}
+
+static void say_what_is_missing(struct guest *guest)
+{
+    const struct vp_err *why = &guest->host->why_not;
+    VP_FREED char *text =
+        vp_format("its samples have only addresses and the kernel's function names, and its "
+                  "exits are not counted, since %s",
+                  why->cause);
+    if (!handles_of(guest))
+        vp_emit_note(guest->sink, guest->source.machine, text, why->remedy);
+    else if (!vp_kvm_has_all_registers() && guest->orders.spec.stack_bytes)
+        vp_emit_note(guest->sink, guest->source.machine,
+                     "its samples have tasks and functions but no stacks, since KVM does not keep a vCPU's "
+                     "stack pointer on this CPU",
+                     "for stacks, record it as qemu:QMP_SOCKET, or run virtprof-agent in it");
+}
+
+static void describe(struct vp_source *source, const struct vp_sink *sink)
+{
+    struct guest *guest = (struct guest *)source;
+    guest->sink = guest->join.sink = sink;
+    guest->relay->ops->describe(guest->relay, &guest->from_reader);
+    say_what_is_missing(guest);
+    find_threads(guest);
+    if (handles_of(guest))
+        vp_bpf_put(handles_of(guest)->claims, &guest->orders.pid,
+                   &(struct vp_kvm_claim){.stack_bytes = guest->orders.spec.stack_bytes});
+    vp_map_put_pointer(&guest->host->owners, guest->orders.pid, &guest->from_host);
+}
+
+static void start(struct vp_source *source)
+{
+    struct guest *guest = (struct guest *)source;
+    guest->started = guest->accounted = guest->surveyed = vp_now();
+    if (handles_of(guest))
+        vp_kvm_exits_collect(&guest->exits, handles_of(guest), &guest->threads, NULL);
+    account(guest);
+    guest->relay->ops->start(guest->relay);
+}
+
+static void drain(struct vp_source *source, const struct vp_sink *sink)
+{
+    (void)sink;
+    struct guest *guest = (struct guest *)source;
+    guest->relay->ops->drain(guest->relay, &guest->from_reader);
+    source->fd = guest->relay->fd;
+    source->ended = guest->relay->ended;
+    uint64_t now = vp_now();
+    if (!guest->stopped && (source->ended || now - guest->surveyed >= SURVEY_INTERVAL)) {
+        collect(guest);
+        guest->surveyed = now;
+    }
+    if (source->ended) {
+        vp_kvm_join_settle(&guest->join, UINT64_MAX);
+        release(guest);
+    } else if (!guest->stopped && now - guest->accounted >= ACCOUNT_INTERVAL) {
+        account(guest);
+        uint64_t complete = VP_MAX(guest->read_until + READER_PATIENCE, now + DISORDER);
+        vp_kvm_join_settle(&guest->join,
+                           VP_MAX(complete, READER_PATIENCE + DISORDER) - READER_PATIENCE - DISORDER);
+        guest->accounted = now;
+    }
+}
+
+static void stop(struct vp_source *source, const struct vp_sink *sink)
+{
+    (void)sink;
+    struct guest *guest = (struct guest *)source;
+    account(guest);
+    collect(guest);
+    guest->stopped = true;
+    guest->relay->ops->stop(guest->relay, &guest->from_reader);
+}
+
+static void free_guest(struct vp_source *source)
+{
+    struct guest *guest = (struct guest *)source;
+    release(guest);
+    if (guest->relay)
+        guest->relay->ops->free(guest->relay);
+    vp_kvm_join_free(&guest->join);
+    vp_kvm_survey_free(&guest->survey);
+    vp_vec_free(&guest->threads.all);
+    free(guest);
+}
+
+/* Room for about half a second of samples with stacks. */
+static bool open_ring(struct guest *guest, struct vp_err *err)
+{
+    struct vp_kvm_orders *orders = &guest->orders;
+    size_t size = LEAST_RING;
+    while (size < MOST_RING && size < (uint64_t)orders->spec.frequency * orders->vcpus * 8 * VP_KIB)
+        size *= 2;
+    VP_CLOSED int fd = orders->has_programs ? vp_bpf_new_ring(size) : -1;
+    if (orders->has_programs ? fd >= 0 && vp_bpf_ring_map(&orders->ring, fd, size) &&
+                                   vp_bpf_put(orders->handles.rings, &orders->pid, &fd)
+                             : vp_bpf_ring_map(&orders->ring, -1, LEAST_RING))
+        return true;
+    return vp_fail_errno(err, "record fewer guests, or lower -F", "cannot make a buffer for its samples");
+}
+
+struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const struct vp_vmm *vmm,
+                                    uint32_t machine, struct vp_err *err)
+{
+    static const struct vp_source_ops ops = {prepare, describe, start, drain, stop, free_guest};
+    struct vp_kvm_host *host = (struct vp_kvm_host *)spec->diverter;
+    struct guest *guest = vp_new(struct guest);
+    *guest = (struct guest){
+        .source = {.ops = &ops, .machine = machine, .vmm = vmm->pid},
+        .host = host,
+        .orders = {.spec = *spec,
+                   .pid = vmm->pid,
+                   .vcpus = vmm->vcpus,
+                   .has_programs = host->programs.bpf != NULL,
+                   .handles = host->programs.handles},
+        .from_reader = {on_reader_event, guest},
+        .from_host = {on_host_sample, guest},
+        .join = {.machine = machine, .host_machine = host->is_recorded ? 0 : machine},
+        .threads = {.pid = vmm->pid, .machine = machine},
+        .claimed = true,
+    };
+    snprintf(guest->source.name, sizeof guest->source.name, "%s", spec->name ? spec->name : vmm->name);
+    guest->orders.spec.kept_fds = (const int *)&guest->orders.handles;
+    guest->orders.spec.kept_count = handles_of(guest) ? sizeof(struct vp_kvm_handles) / sizeof(int) : 0;
+    if (!open_ring(guest, err) ||
+        !(guest->relay = vp_relay_open(&guest->orders.spec, vp_kvm_worker, machine, err))) {
+        free_guest(&guest->source);
+        return NULL;
+    }
+    vp_bpf_ring_withhold(&guest->orders.ring);
+    guest->source.fd = guest->relay->fd;
+    return &guest->source;
+}

@@ -1,0 +1,66 @@
+#include "source/kvm/host.h"
+
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "source/kvm/vmm.h"
+
+#define SERVED_LIFETIME (2 * VP_SECOND)
+
+static void attach(struct vp_diverter *diverter, int event, const struct vp_diverted_counter *facts)
+{
+    struct vp_kvm_host *host = (struct vp_kvm_host *)diverter;
+    while (host->counters.count <= facts->number)
+        vp_vec_push(&host->counters, (struct vp_kvm_counter){*facts, false});
+    uint64_t cookie = facts->number | (facts->host_too ? 0 : VP_KVM_NOT_FOR_HOST) |
+                      (facts->side == VP_GUEST_SIDE ? VP_KVM_ONLY_IN_GUEST : 0) |
+                      (facts->side == VP_HOST_SIDE ? VP_KVM_ONLY_IN_HOST : 0) |
+                      (facts->is_hardware ? VP_KVM_BY_NMI : 0);
+    if (!host->programs.bpf || !vp_bpf_attach_event(host->programs.bpf, "on_sample", event, cookie))
+        host->counters.at[facts->number].without_programs = true;
+}
+
+static uint32_t vmm_served_by(struct vp_kvm_host *host, const struct vp_event *sample)
+{
+    if (sample->time > host->served_until) {
+        vp_map_free(&host->served);
+        host->served_until = sample->time + SERVED_LIFETIME;
+    }
+    uint64_t known = vp_map_get(&host->served, sample->pid);
+    if (!known)
+        vp_map_put(&host->served, sample->pid, known = vp_vmm_served_by(sample->pid) + UINT64_C(1));
+    return (uint32_t)(known - 1);
+}
+
+static const struct vp_sink *owner(struct vp_diverter *diverter, const struct vp_event *sample)
+{
+    struct vp_kvm_host *host = (struct vp_kvm_host *)diverter;
+    const struct vp_sink *sink = vp_map_get_pointer(&host->owners, sample->pid);
+    if (sink || host->owners.count == 0 || sample->pid == 0 || sample->raw.mode != VP_MODE_KERNEL ||
+        sample->raw.stack_length > 0)
+        return sink;
+    return vp_map_get_pointer(&host->owners, vmm_served_by(host, sample));
+}
+
+static void free_host(struct vp_diverter *diverter)
+{
+    struct vp_kvm_host *host = (struct vp_kvm_host *)diverter;
+    vp_kvm_programs_free(&host->programs);
+    vp_vec_free(&host->counters);
+    vp_map_free(&host->owners);
+    vp_map_free(&host->served);
+    free(host);
+}
+
+struct vp_diverter *vp_kvm_host_new(bool is_recorded)
+{
+    struct vp_kvm_host *host = vp_new(struct vp_kvm_host);
+    host->diverter = (struct vp_diverter){attach, owner, free_host};
+    host->is_recorded = is_recorded;
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    if (!vp_kvm_programs_load(&host->programs, &host->why_not))
+        vp_kvm_programs_free(&host->programs);
+    return &host->diverter;
+}

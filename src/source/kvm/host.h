@@ -1,0 +1,24 @@
+/* host.h: what the KVM guests of one recording share: the host's events, and the BPF programs on them. */
+#pragma once
+
+#include "base/map.h"
+#include "source/kvm/programs.h"
+#include "stream/diverter.h"
+
+struct vp_kvm_counter {
+    struct vp_diverted_counter facts;
+    bool without_programs; /* its samples of guests come through perf's ring, as bare addresses */
+};
+
+struct vp_kvm_host {
+    struct vp_diverter diverter;
+    bool is_recorded;                /* the host is a machine of the profile */
+    struct vp_kvm_programs programs; /* `bpf` is NULL if they cannot be had, */
+    struct vp_err why_not;           /* and this is why */
+    VP_VEC(struct vp_kvm_counter) counters;
+    struct vp_map owners; /* from a VMM's pid to the sink of its guest, which enters and removes it */
+    struct vp_map served; /* from any other pid to that of the VMM that it works for, plus one */
+    uint64_t served_until;
+};
+
+struct vp_diverter *vp_kvm_host_new(bool is_recorded);

@@ -1,0 +1,82 @@
+#include "source/kvm/kvm.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "perfabi/open.h"
+#include "source/kvm/guest.h"
+#include "source/kvm/host.h"
+#include "source/kvm/libvirt.h"
+#include "source/kvm/worker.h"
+
+static bool is_readable(const struct vp_vmm *vmm, struct vp_err *err)
+{
+    if (vmm->machines > 1)
+        return vp_fail(err, VP_E_UNSUPPORTED, "run virtprof-agent in them, or give each a process of its own",
+                       "process %u runs %u machines, whose time cannot be told apart", vmm->pid,
+                       vmm->machines);
+    VP_FREED char *path = vp_format("/proc/%u/mem", vmm->pid);
+    VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
+    if (memory < 0)
+        return vp_fail_errno(err, "run as root", "cannot read the memory of process %u", vmm->pid);
+    return geteuid() == 0 || vp_perf_paranoid_level() <= 0 ||
+           vp_fail(err, VP_E_DENIED, "run as root",
+                   "may not sample the host's CPUs, on which process %u runs", vmm->pid);
+}
+
+static struct vp_source *open_vmm(const struct vp_guest_spec *spec, const struct vp_vmm *vmm,
+                                  uint32_t machine, struct vp_err *err)
+{
+    if (spec->diverter)
+        return is_readable(vmm, err) ? vp_kvm_guest_open(spec, vmm, machine, err) : NULL;
+    vp_err_set(err, VP_E_UNSUPPORTED, "load kvm_amd or kvm_intel first, and record as root with -a",
+               "the recording began without the host's events for KVM guests");
+    return NULL;
+}
+
+static struct vp_source *open_by_pid(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
+{
+    uint64_t pid;
+    struct vp_vmm vmm;
+    if (!vp_parse_number(spec->target, 1, INT32_MAX, &pid)) {
+        vp_err_set(err, VP_E_USAGE, "virtprof guests lists each guest's process", "'%s' is not a process id",
+                   spec->target);
+        return NULL;
+    }
+    return vp_vmm_read((uint32_t)pid, &vmm, err) ? open_vmm(spec, &vmm, machine, err) : NULL;
+}
+
+static struct vp_source *open_domain(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
+{
+    struct vp_vmm vmm;
+    return vp_libvirt_find(spec->target, &vmm, err) ? open_vmm(spec, &vmm, machine, err) : NULL;
+}
+
+static void discover(vp_found_guests *found)
+{
+    vp_vmms vmms = {0};
+    vp_vmm_find_all(&vmms);
+    struct vp_err why_not;
+    bool has_programs = vmms.count > 0 && vp_kvm_programs_possible(&why_not);
+    VP_EACH (vmm, &vmms) {
+        struct vp_found_guest guest = {.pid = vmm->pid, .vcpus = vmm->vcpus};
+        snprintf(guest.target, sizeof guest.target, "%u", vmm->pid);
+        snprintf(guest.name, sizeof guest.name, "%s", vmm->name);
+        if (is_readable(vmm, &guest.problem))
+            snprintf(guest.method, sizeof guest.method, has_programs ? "%s" : "%s (%s)",
+                     vp_kvm_method(has_programs), why_not.cause);
+        vp_vec_push(found, guest);
+    }
+    vp_vec_free(&vmms);
+}
+
+static struct vp_diverter *divert(bool host_is_recorded)
+{
+    return vp_kvm_is_loaded() ? vp_kvm_host_new(host_is_recorded) : NULL;
+}
+
+const struct vp_guest_kind vp_kvm_kind = {
+    .name = "kvm", .open = open_by_pid, .discover = discover, .divert = divert};
+const struct vp_guest_kind vp_libvirt_kind = {.name = "libvirt", .open = open_domain, .divert = divert};

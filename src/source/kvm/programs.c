@@ -1,0 +1,131 @@
+#include "source/kvm/programs.h"
+
+#include <fcntl.h>
+
+#include "base/file.h"
+#include "perfabi/open.h"
+#include "perfabi/records.h"
+
+enum { LEAST_VCPUS = 512, VCPUS_PER_CPU = 16, SCRATCHES_PER_CPU = 2 };
+
+extern const struct vp_bpf_code vp_kvm_code;
+
+bool vp_kvm_on_amd(void)
+{
+    /* By the CPU, since a kernel may have both vendors' code built in. */
+    static int answer = -1;
+    if (answer < 0) {
+        VP_CLOSED int fd = open("/proc/cpuinfo", O_RDONLY | O_CLOEXEC);
+        VP_SCOPED(vp_buffer_free) struct vp_buffer text = {0};
+        vp_read_some(fd, &text, 256);
+        answer =
+            strstr(vp_buffer_text(&text), "AuthenticAMD") || strstr(vp_buffer_text(&text), "HygonGenuine");
+    }
+    return answer;
+}
+
+bool vp_kvm_has_all_registers(void)
+{
+    const char *setting = getenv("VIRTPROF_KVM_REGISTERS");
+    return vp_kvm_on_amd() && !(setting && strcmp(setting, "cached") == 0);
+}
+
+bool vp_kvm_programs_possible(struct vp_err *err)
+{
+    if (getenv("VIRTPROF_NO_BPF"))
+        return vp_fail(err, VP_E_USAGE, "unset it", "VIRTPROF_NO_BPF is set");
+    return vp_bpf_usable(err) &&
+           (access(vp_kvm_on_amd() ? "/sys/module/kvm_amd" : "/sys/module/kvm_intel", F_OK) == 0 ||
+            vp_fail(err, VP_E_UNSUPPORTED, "load kvm_amd or kvm_intel before recording",
+                    "KVM was not loaded when the recording began"));
+}
+
+static int64_t exit_tracepoint(void)
+{
+    int64_t id = vp_read_number("/sys/kernel/tracing/events/kvm/kvm_exit/id", -1);
+    return id >= 0 ? id : vp_read_number("/sys/kernel/debug/tracing/events/kvm/kvm_exit/id", -1);
+}
+
+static int open_event(struct vp_kvm_programs *programs, uint32_t type, uint64_t config, uint32_t cpu)
+{
+    struct perf_event_attr attr = vp_perf_attr(type, config);
+    int event = vp_perf_open(&attr, -1, (int)cpu, 0);
+    if (event >= 0)
+        vp_vec_push(&programs->events, event);
+    return event;
+}
+
+/* Two events without a ring on each online CPU, which make KVM cache the guest's address: at a sample (see
+ * send_guest_sample), and at each exit. Without the second, fewer exits have a known site. */
+static bool open_pokes(struct vp_kvm_programs *programs, uint32_t cpus)
+{
+    int64_t tracepoint = exit_tracepoint();
+    for (uint32_t cpu = 0; cpu < cpus; cpu++) {
+        int event = open_event(programs, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_BPF_OUTPUT, cpu);
+        if (event >= 0 ? !vp_bpf_put(vp_bpf_map(programs->bpf, "pokes"), &cpu, &event) : errno != ENODEV)
+            return false;
+        if (tracepoint >= 0)
+            open_event(programs, PERF_TYPE_TRACEPOINT, (uint64_t)tracepoint, cpu);
+    }
+    return true;
+}
+
+bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_err *err)
+{
+    if (!vp_kvm_programs_possible(err))
+        return false;
+    uint32_t cpus = vp_bpf_cpus(), vcpus = VP_MAX((uint32_t)LEAST_VCPUS, VCPUS_PER_CPU * cpus);
+    const struct vp_bpf_size sizes[] = {
+        {"scratches", SCRATCHES_PER_CPU * cpus}, {"vcpus", vcpus}, {"plans", vcpus}, {0}};
+    struct vp_kvm_settings settings = {vp_kvm_on_amd(), !vp_kvm_has_all_registers()};
+    struct vp_bpf *bpf =
+        vp_bpf_load(&vp_kvm_code, &(struct vp_bpf_setup){sizes, &settings, sizeof settings}, err);
+    if (!(programs->bpf = bpf))
+        return false;
+    programs->handles = (struct vp_kvm_handles){vp_bpf_map(bpf, "claims"),   vp_bpf_map(bpf, "vcpus"),
+                                                vp_bpf_map(bpf, "memories"), vp_bpf_map(bpf, "plans"),
+                                                vp_bpf_map(bpf, "rings"),    vp_bpf_program(bpf, "on_file")};
+    return ((!settings.cached_only || open_pokes(programs, cpus)) &&
+            vp_bpf_attach_tracepoint(bpf, "on_entry", "kvm_entry") &&
+            vp_bpf_attach_tracepoint(bpf, "on_exit", "kvm_exit")) ||
+           vp_fail_errno(err, "raise the limit on open files", "cannot attach the BPF programs");
+}
+
+void vp_kvm_programs_free(struct vp_kvm_programs *programs)
+{
+    VP_EACH (event, &programs->events)
+        close(*event);
+    vp_vec_free(&programs->events);
+    vp_bpf_free(programs->bpf);
+    programs->bpf = NULL;
+}
+
+bool vp_kvm_survey(const struct vp_kvm_handles *handles, uint32_t pid, struct vp_kvm_survey *out)
+{
+    VP_SCOPED(vp_buffer_free) struct vp_buffer bytes = {0};
+    VP_CLOSED int fd = vp_bpf_iterate(handles->iterator, pid);
+    for (ssize_t count = 1; fd >= 0 && (count > 0 || (count < 0 && errno == EAGAIN));)
+        count = vp_read_some(fd, &bytes, 65536);
+    out->vcpus.count = out->slots.count = 0;
+    uint64_t vm = 0;
+    for (size_t offset = 0; bytes.count - offset >= VP_KVM_SLOT_FINDING_SIZE;) {
+        struct vp_kvm_finding finding = {0};
+        memcpy(&finding, bytes.at + offset, VP_MIN(sizeof finding, bytes.count - offset));
+        bool is_vcpu = finding.kind == VP_KVM_FOUND_VCPU;
+        offset = VP_MIN(bytes.count, offset + (is_vcpu ? sizeof finding : VP_KVM_SLOT_FINDING_SIZE));
+        if (finding.pid != pid || (vm && finding.vm != vm))
+            continue;
+        vm = finding.vm;
+        if (is_vcpu)
+            vp_vec_push(&out->vcpus, finding.vcpu);
+        else
+            vp_vec_push(&out->slots, finding.slot);
+    }
+    return out->vcpus.count > 0;
+}
+
+void vp_kvm_survey_free(struct vp_kvm_survey *survey)
+{
+    vp_vec_free(&survey->vcpus);
+    vp_vec_free(&survey->slots);
+}

@@ -1,0 +1,35 @@
+/* programs.h: the BPF programs that sample KVM guests, once loaded. */
+#pragma once
+
+#include "base/memory.h"
+#include "perfabi/bpf.h"
+#include "source/kvm/shared.h"
+
+/* Descriptors, and nothing else: a worker is handed the struct as an array. */
+struct vp_kvm_handles {
+    int claims, vcpus, memories, plans, rings, iterator;
+};
+
+struct vp_kvm_programs {
+    struct vp_bpf *bpf;
+    struct vp_kvm_handles handles;
+    VP_VEC(int) events;
+};
+
+/* What can be told without loading them. */
+bool vp_kvm_programs_possible(struct vp_err *err) VP_MUST_USE;
+bool vp_kvm_on_amd(void);
+/* Will samples have the vCPU's stack pointer and page tables? */
+bool vp_kvm_has_all_registers(void);
+/* Exits are watched from now on, for the VMMs that are claimed. Free it either way. */
+bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_err *err) VP_MUST_USE;
+void vp_kvm_programs_free(struct vp_kvm_programs *programs);
+
+/* One process's guest, as KVM has it now. All zero is empty. */
+struct vp_kvm_survey {
+    VP_VEC(struct vp_kvm_found_vcpu) vcpus;
+    VP_VEC(struct vp_ram_region) slots;
+};
+/* Replaces what it held. False if the process has no vCPU. */
+bool vp_kvm_survey(const struct vp_kvm_handles *handles, uint32_t pid, struct vp_kvm_survey *out);
+void vp_kvm_survey_free(struct vp_kvm_survey *survey);

@@ -1,0 +1,147 @@
+#include "source/kvm/roots.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "guest/x86/paging.h"
+
+#define KERNEL_MAP UINT64_C(0xffffffff80000000)
+#define MODULES UINT64_C(0xffffffffc0000000)
+#define HIGH_RAM (UINT64_C(1) << 32)
+#define MIB UINT64_C(0x100000)
+#define PAGE_IS_PRESENT (UINT64_C(1) << 63)
+enum { PAGES_AT_ONCE = 512, READS = 16, REST_SHARE = 20 };
+
+static const char heading[] = "OSRELEASE=";
+
+static bool field(const char *text, const char *key, int base, uint64_t *out)
+{
+    const char *at = strstr(text, key);
+    char *end = NULL;
+    *out = at ? strtoull(at + strlen(key), &end, base) : 0; /* a minus sign wraps around, as it should */
+    return end && *end == '\n' && end != at + strlen(key);
+}
+
+bool vp_kernel_note_parse(const char *text, struct vp_kernel_note *out)
+{
+    uint64_t base, five_levels;
+    if (strncmp(text, heading, strlen(heading)) != 0 ||
+        !field(text, "\nSYMBOL(swapper_pg_dir)=", 16, &out->table) ||
+        !field(text, "\nNUMBER(phys_base)=", 10, &base) || out->table < KERNEL_MAP)
+        return false;
+    out->root = out->table - KERNEL_MAP + base;
+    out->paging = field(text, "\nNUMBER(pgtable_l5_enabled)=", 10, &five_levels) && five_levels
+                      ? VP_PAGING_5_LEVEL
+                      : VP_PAGING_4_LEVEL;
+    return out->root != 0 && out->root % VP_PAGE == 0;
+}
+
+static bool translate(const struct vp_kvm_roots *roots, uint64_t address, struct vp_translation *out)
+{
+    struct vp_ram ram;
+    vp_ram_start(&ram, &roots->hv->memory, READS);
+    return vp_space_translate(&(struct vp_space){&ram, roots->root, roots->paging}, address, out);
+}
+
+static bool is_code(const struct vp_kvm_roots *roots, uint64_t pc)
+{
+    struct vp_translation page;
+    return translate(roots, pc, &page) && page.executable;
+}
+
+static bool bears_out(struct vp_kvm_roots *roots, const struct vp_kernel_note *note)
+{
+    struct vp_translation page;
+    roots->root = note->root;
+    roots->paging = note->paging;
+    if (!translate(roots, note->table, &page) || page.physical != note->root ||
+        (roots->lowest && !is_code(roots, roots->lowest)))
+        roots->root = 0;
+    return roots->root != 0;
+}
+
+/* VMMs put the first part of one mapping below the hole for devices, and the rest at 4 GiB. Only a kernel
+ * that lies up there shows where they cut it; otherwise no more is used than is sure to be in place. */
+static bool guess_layout(struct vp_kvm_roots *roots, const struct vp_kernel_note *note)
+{
+    const struct vp_ram_region *whole = &roots->whole;
+    struct vp_ram_map *ram = &roots->hv->ram;
+    if (note->root < HIGH_RAM) {
+        uint64_t sure = whole->size < 2816 * MIB ? whole->size : VP_MAX(2048 * MIB, note->root + 64 * MIB);
+        ram->regions[0] = (struct vp_ram_region){0, VP_MIN(sure, whole->size), whole->host_address};
+        ram->count = 1;
+        return bears_out(roots, note);
+    }
+    for (uint64_t low = 1024 * MIB; low < VP_MIN(HIGH_RAM, whole->size); low += 64 * MIB) {
+        ram->regions[0] = (struct vp_ram_region){0, low, whole->host_address};
+        ram->regions[1] = (struct vp_ram_region){HIGH_RAM, whole->size - low, whole->host_address + low};
+        ram->count = 2;
+        if (bears_out(roots, note))
+            return true;
+    }
+    return false;
+}
+
+static bool try_page(struct vp_kvm_roots *roots, uint64_t host_address)
+{
+    char text[VP_PAGE + 1];
+    struct vp_kernel_note note;
+    text[VP_PAGE] = 0;
+    return vp_read_at(roots->hv->memory_fd, host_address, text, strlen(heading)) &&
+           memcmp(text, heading, strlen(heading)) == 0 &&
+           vp_read_at(roots->hv->memory_fd, host_address, text, VP_PAGE) &&
+           vp_kernel_note_parse(text, &note) &&
+           (roots->guesses_layout ? guess_layout(roots, &note) : bears_out(roots, &note));
+}
+
+/* The next pages to search, by the VMM's addresses. High RAM comes first: the note is at its start. */
+static struct vp_ram_region next_pages(const struct vp_kvm_roots *roots)
+{
+    const struct vp_ram_map *ram = &roots->hv->ram;
+    uint64_t skipped = roots->searched;
+    for (size_t i = roots->guesses_layout ? 1 : ram->count; i-- > 0;) {
+        const struct vp_ram_region *region = roots->guesses_layout ? &roots->whole : &ram->regions[i];
+        if (skipped < region->size)
+            return (struct vp_ram_region){0,
+                                          VP_MIN(region->size - skipped, PAGES_AT_ONCE * (uint64_t)VP_PAGE),
+                                          region->host_address + skipped};
+        skipped -= region->size;
+    }
+    return (struct vp_ram_region){0};
+}
+
+void vp_kvm_roots_search(struct vp_kvm_roots *roots, uint64_t time)
+{
+    uint64_t began = vp_now();
+    if (roots->root || began < roots->rest_until)
+        return;
+    struct vp_ram_region pages;
+    while ((pages = next_pages(roots)).size > 0 && !roots->root && vp_now() - began < time) {
+        uint64_t entries[PAGES_AT_ONCE] = {0};
+        size_t count = (size_t)(pages.size / VP_PAGE);
+        vp_read_at(roots->pagemap, pages.host_address / VP_PAGE * 8, entries, count * 8);
+        for (size_t i = 0; i < count && !roots->root; i++)
+            if (entries[i] & PAGE_IS_PRESENT)
+                try_page(roots, pages.host_address + i * VP_PAGE);
+        roots->searched += pages.size;
+    }
+    roots->pass_time += vp_now() - began;
+    if (roots->root || pages.size == 0) {
+        roots->rest_until = vp_now() + VP_MAX(VP_SECOND, roots->pass_time * REST_SHARE);
+        roots->searched = roots->pass_time = 0;
+    }
+    if (roots->root && roots->guesses_layout)
+        roots->hv->listener.changed(roots->hv->listener.context);
+}
+
+/* A kernel that has been booted over lingers in memory, but its code was elsewhere. */
+bool vp_kvm_roots_check(struct vp_kvm_roots *roots, uint64_t pc)
+{
+    if (pc < KERNEL_MAP || pc >= MODULES || (pc >= roots->lowest && pc <= roots->highest))
+        return true;
+    bool refuted = roots->root && !is_code(roots, pc);
+    if (refuted)
+        roots->root = 0;
+    roots->lowest = roots->root && roots->lowest ? VP_MIN(roots->lowest, pc) : pc;
+    roots->highest = roots->root ? VP_MAX(roots->highest, pc) : pc;
+    return !refuted;
+}

@@ -1,0 +1,31 @@
+/* roots.h: a guest kernel's own page tables, for when no vCPU's are to be had. Linux leaves a page of text
+ * for crash dumps that says where they are. That page is not trusted: what it says is borne out by the
+ * tables themselves, and by each address at which the kernel is sampled. */
+#pragma once
+
+#include "relay/hypervisor.h"
+
+struct vp_kernel_note {
+    uint64_t table, root; /* the top table's virtual and physical address */
+    uint32_t paging;
+};
+
+/* `text` ends in a NUL. Only a 64-bit kernel's note is understood. */
+bool vp_kernel_note_parse(const char *text, struct vp_kernel_note *out);
+
+/* All zero after the first four members knows nothing. */
+struct vp_kvm_roots {
+    struct vp_hv *hv; /* its RAM is searched, and widened if `guesses_layout` */
+    int pagemap;      /* the VMM's: pages that it has never touched are not read */
+    bool guesses_layout;
+    struct vp_ram_region whole; /* if so, the mapping that is taken for all of RAM */
+    uint64_t root;              /* 0 while none is known */
+    uint32_t paging;
+    uint64_t lowest, highest; /* the kernel's addresses that have been sampled, and are code under `root` */
+    uint64_t searched, rest_until, pass_time;
+};
+
+/* Searches on for at most that long, if no root is known and it is not resting. */
+void vp_kvm_roots_search(struct vp_kvm_roots *roots, uint64_t time);
+/* Drops the root, and is false, if this sampled address shows that another kernel runs now. */
+bool vp_kvm_roots_check(struct vp_kvm_roots *roots, uint64_t pc);

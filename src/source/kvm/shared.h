@@ -1,0 +1,77 @@
+/* shared.h: the maps and records that pass between the BPF programs and virtprof. Plain data. */
+#pragma once
+
+#include "relay/hypervisor.h"
+
+/* A sampling event's cookie: its counter's number, and these. */
+enum vp_kvm_cookie {
+    VP_KVM_COUNTER_MASK = 0xff,
+    VP_KVM_NOT_FOR_HOST = 0x100,
+    VP_KVM_ONLY_IN_GUEST = 0x200,
+    VP_KVM_ONLY_IN_HOST = 0x400,
+    VP_KVM_BY_NMI = 0x800,
+};
+
+/* The reader hands a snapshot's weight on untouched, so it carries what the snapshot was taken for. */
+enum vp_kvm_purpose {
+    VP_KVM_SAMPLE,    /* detail: the counter; value: the real weight */
+    VP_KVM_CAUSE,     /* of the host's work. Detail: the counter; value: the exit's reason << 32 | thread */
+    VP_KVM_EXIT_SITE, /* detail: the reason; value: how many exits it stands for */
+};
+enum { VP_KVM_VALUE_BITS = 48, VP_KVM_DETAIL_BITS = 8 };
+#define VP_KVM_VALUE_MASK ((UINT64_C(1) << VP_KVM_VALUE_BITS) - 1)
+
+static inline uint64_t vp_kvm_tag(uint64_t purpose, uint8_t detail, uint64_t value)
+{
+    return (purpose << VP_KVM_DETAIL_BITS | detail) << VP_KVM_VALUE_BITS | (value & VP_KVM_VALUE_MASK);
+}
+
+/* AMD's exit codes from 0x400 on are folded into the last sixteen places. */
+enum { VP_KVM_REASONS = 256, VP_KVM_HIGH_REASONS = 240, VP_KVM_HIGH_CODES = 0x400 };
+enum { VP_KVM_OTHER_REASON = VP_KVM_REASONS - 1 };
+
+/* By the VMM's pid. While it is there, the VMM's samples are the guest's. */
+struct vp_kvm_claim {
+    uint64_t stack_bytes, lost;
+};
+
+/* By the thread's id. */
+struct vp_kvm_vcpu {
+    uint64_t address; /* of its struct kvm_vcpu */
+    uint64_t left_at; /* when the exit began that is now being handled; or 0 */
+    uint32_t pid, reason;
+    struct vp_kvm_exits {
+        uint64_t count, time;
+        uint64_t sampled_count, sampled_at;
+        uint32_t stride, next; /* about one in `stride` is sampled; the next, after `next` */
+    } exits[VP_KVM_REASONS];
+};
+
+static inline uint64_t vp_kvm_plan_key(uint32_t pid, uint32_t vcpu)
+{
+    return (uint64_t)pid << 32 | vcpu;
+}
+
+/* What the iterator writes about a VMM: a record for each vCPU and, with the first, for each memory slot. */
+struct vp_kvm_finding {
+    enum { VP_KVM_FOUND_VCPU, VP_KVM_FOUND_SLOT } kind;
+    uint32_t pid;
+    uint64_t vm; /* tells one process's machines apart */
+    union {
+        struct vp_kvm_found_vcpu {
+            uint64_t address;
+            uint32_t tid; /* 0 if it has never run */
+            uint32_t unused;
+            struct vp_vcpu_state state; /* of a vCPU that runs on: a hint, and no sample */
+        } vcpu;
+        struct vp_ram_region slot;
+    };
+};
+
+/* A slot's record is cut short, since all of them must fit the iterator's buffer. */
+#define VP_KVM_SLOT_FINDING_SIZE (offsetof(struct vp_kvm_finding, slot) + sizeof(struct vp_ram_region))
+
+struct vp_kvm_settings {
+    uint32_t on_amd;
+    uint32_t cached_only; /* trust only what KVM has cached, as we must on Intel */
+};

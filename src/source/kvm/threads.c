@@ -1,0 +1,107 @@
+#include "source/kvm/threads.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "source/kvm/vmm.h"
+
+struct vp_kvm_thread *vp_kvm_thread_find(const struct vp_kvm_threads *threads, uint32_t tid)
+{
+    VP_EACH (thread, &threads->all)
+        if (thread->tid == tid)
+            return thread;
+    return NULL;
+}
+
+static bool is_taken(const struct vp_kvm_threads *threads, uint32_t vcpu)
+{
+    VP_EACH (thread, &threads->all)
+        if (thread->vcpu == vcpu)
+            return true;
+    return false;
+}
+
+struct vp_kvm_thread *vp_kvm_thread_meet(struct vp_kvm_threads *threads, uint32_t tid, uint32_t vcpu)
+{
+    struct vp_kvm_thread *thread = vp_kvm_thread_find(threads, tid);
+    if (!thread) {
+        uint32_t lowest = 0;
+        while (vcpu == VP_NO_CPU && is_taken(threads, lowest))
+            lowest++;
+        vp_vec_push(&threads->all, (struct vp_kvm_thread){.tid = tid, .vcpu = lowest});
+        thread = &threads->all.at[threads->all.count - 1];
+    }
+    thread->vcpu = vcpu == VP_NO_CPU ? thread->vcpu : vcpu;
+    return thread;
+}
+
+void vp_kvm_threads_search(struct vp_kvm_threads *threads)
+{
+    vp_ids tids = {0};
+    vp_proc_threads(threads->pid, &tids);
+    uint32_t vcpu;
+    VP_EACH (tid, &tids)
+        if (vp_vmm_sleeping_vcpu(threads->pid, *tid, &vcpu))
+            vp_kvm_thread_meet(threads, *tid, vcpu);
+    vp_vec_free(&tids);
+}
+
+/* A wait shows only when it is over, and looks like sleep until then: `idle` then goes below zero. */
+static bool read_times(uint32_t pid, struct vp_kvm_thread *thread)
+{
+    VP_FREED char *path = vp_format("/proc/%u/task/%u/schedstat", pid, thread->tid);
+    VP_FREED char *text = vp_read_text(path, 256);
+    if (!text)
+        return false;
+    char *rest;
+    uint64_t now = vp_now(), ran = strtoull(text, &rest, 10), waited = strtoull(rest, NULL, 10);
+    if (thread->read_at && ran >= thread->ran && waited >= thread->waited) {
+        thread->steal += (int64_t)(waited - thread->waited);
+        thread->idle += (int64_t)(now - thread->read_at - (ran - thread->ran) - (waited - thread->waited));
+    }
+    thread->read_at = now;
+    thread->ran = ran;
+    thread->waited = waited;
+    return true;
+}
+
+/* They are spread evenly from `since` to the sample's own time. */
+static void emit_samples(struct vp_sample sample, struct vp_image *image, int64_t *owed, uint64_t interval,
+                         uint64_t since, const struct vp_sink *sink)
+{
+    if (!image->path)
+        *image = (struct vp_image){
+            .serial = vp_image_serial(), .path = sample.task.thread, .kind = VP_IMAGE_GENERATED};
+    sample.frames = &(struct vp_frame){
+        .image = image, .symbol = image->path, .machine = sample.machine, .mode = sample.mode};
+    sample.depth = 1;
+    uint64_t count = *owed > 0 ? (uint64_t)*owed / interval : 0, span = sample.time - since;
+    *owed -= (int64_t)(count * interval);
+    for (uint64_t i = 0; i < count; i++) {
+        sample.time = since + span / count * i;
+        vp_emit(sink, &(struct vp_event){.kind = VP_EVENT_SAMPLE,
+                                         .machine = sample.machine,
+                                         .time = sample.time,
+                                         .sample = &sample});
+    }
+}
+
+void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, uint64_t weight, bool stacks,
+                            const struct vp_sink *sink)
+{
+    VP_EACH (thread, &threads->all) {
+        uint64_t since = thread->read_at;
+        if (!read_times(threads->pid, thread) || !since)
+            continue;
+        struct vp_sample sample = {.time = thread->read_at,
+                                   .weight = weight,
+                                   .machine = threads->machine,
+                                   .cpu = thread->vcpu,
+                                   .mode = VP_MODE_IDLE,
+                                   .end = stacks ? VP_END_COMPLETE : VP_END_NOT_RECORDED,
+                                   .task = {0, 0, "[idle]", "[idle]", ""}};
+        emit_samples(sample, &threads->idle, &thread->idle, interval, since, sink);
+        sample.mode = VP_MODE_STEAL;
+        sample.task = (struct vp_task){VP_NO_TASK, VP_NO_TASK, "[steal]", "[steal]", ""};
+        emit_samples(sample, &threads->steal, &thread->steal, interval, since, sink);
+    }
+}

@@ -1,0 +1,28 @@
+/* threads.h: a guest's vCPU threads, and the time in which they do not run. No event sees that, so it is
+ * taken from the scheduler's statistics and stored as samples at the first event's rate. All zero but for the
+ * first two members is empty. */
+#pragma once
+
+#include "base/memory.h"
+#include "stream/event.h"
+
+struct vp_kvm_thread {
+    uint32_t tid, vcpu;
+    uint64_t read_at, ran, waited; /* as last read; read_at is 0 before that */
+    int64_t idle, steal;           /* nanoseconds that are not samples yet */
+};
+
+struct vp_kvm_threads {
+    uint32_t pid, machine;
+    VP_VEC(struct vp_kvm_thread) all;
+    struct vp_image idle, steal;
+};
+
+struct vp_kvm_thread *vp_kvm_thread_find(const struct vp_kvm_threads *threads, uint32_t tid);
+/* With VP_NO_CPU, a new thread gets the lowest number that is free. */
+struct vp_kvm_thread *vp_kvm_thread_meet(struct vp_kvm_threads *threads, uint32_t tid, uint32_t vcpu);
+/* Without BPF: meets those that sleep in a vCPU now. */
+void vp_kvm_threads_search(struct vp_kvm_threads *threads);
+/* Emits a sample for each `interval` that a thread has slept or waited since the last call. */
+void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, uint64_t weight, bool stacks,
+                            const struct vp_sink *sink);

@@ -1,0 +1,28 @@
+/* vmm.h: the processes that run KVM guests, as /proc shows them. Any VMM is known by its descriptors. */
+#pragma once
+
+#include "base/proc.h"
+
+struct vp_vmm {
+    uint32_t pid, vcpus;
+    uint32_t machines; /* how many it runs */
+    char name[64];     /* what its command line calls the guest, or PROGRAM-PID */
+    char uuid[40];     /* "" if it gives none */
+    bool of_libvirt;
+};
+
+typedef VP_VEC(struct vp_vmm) vp_vmms;
+
+bool vp_kvm_is_loaded(void);
+/* Adds to `vcpus` and `machines`, for its `pid`. Leaves errno on failure. */
+bool vp_vmm_count(struct vp_vmm *vmm);
+bool vp_vmm_read(uint32_t pid, struct vp_vmm *out, struct vp_err *err) VP_MUST_USE;
+/* Appends those that we may look into. */
+void vp_vmm_find_all(vp_vmms *out);
+/* Sets the name, uuid and of_libvirt from arguments that each end in a NUL; the name is "" if none is given.
+ */
+void vp_vmm_read_arguments(struct vp_vmm *vmm, const char *arguments, size_t length);
+/* The process that this kernel thread works for; or 0. */
+uint32_t vp_vmm_served_by(uint32_t pid);
+/* The vCPU that this thread sleeps in; false if it is running, or does something else. */
+bool vp_vmm_sleeping_vcpu(uint32_t pid, uint32_t tid, uint32_t *vcpu);

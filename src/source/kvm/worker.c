@@ -1,0 +1,261 @@
+#include "source/kvm/worker.h"
+
+#include <fcntl.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "relay/probe.h"
+#include "source/kvm/roots.h"
+#include "source/kvm/vmm.h"
+#include "unwind/x86/registers.h"
+
+#define SURVEY_INTERVAL (250 * VP_MILLISECOND)
+#define FIRST_SEARCH (5 * VP_SECOND)
+#define LATER_SEARCH (50 * VP_MILLISECOND)
+
+struct worker {
+    struct vp_hv hv;
+    struct vp_bpf_ring ring;
+    struct vp_kvm_survey survey;
+    uint64_t slots_hash, surveyed;
+    bool needs_root; /* the snapshots have none of their own */
+    struct vp_kvm_roots roots;
+    struct vp_snapshot amended;
+};
+
+/* A worker is a process of its own. */
+static const struct vp_kvm_orders *orders;
+
+const char *vp_kvm_method(bool has_programs)
+{
+    return !has_programs                ? "the host's events, without BPF: addresses and kernel names"
+           : vp_kvm_has_all_registers() ? "the host's events and BPF, with no pause"
+                                        : "the host's events and BPF, with no pause and no stacks";
+}
+
+static bool read_vmm(void *context, uint64_t address, void *out, size_t count)
+{
+    return vp_read_at(((const struct vp_hv *)context)->memory_fd, address, out, count);
+}
+
+static bool read_guest(void *context, uint64_t address, void *out, size_t count)
+{
+    const struct vp_hv *hv = context;
+    return vp_ram_map_read(&hv->ram, &(struct vp_guest_memory){read_vmm, context}, address, out, count);
+}
+
+static bool is_device(const char *path)
+{
+    static const char *const memory[] = {"/dev/shm/", "/dev/hugepages", "/dev/zero", "/dev/dax"};
+    for (size_t i = 0; i < VP_COUNT(memory); i++)
+        if (vp_starts_with(path, memory[i]))
+            return false;
+    return vp_starts_with(path, "/dev/") || vp_starts_with(path, "/sys/") ||
+           vp_starts_with(path, "anon_inode:");
+}
+
+/* A slot may be the registers of a device that is passed through, which a read would disturb. */
+static void drop_device_slots(struct worker *worker)
+{
+    VP_FREED char *maps = vp_proc_maps(orders->pid, orders->pid);
+    struct vp_proc_region region;
+    if (!maps)
+        worker->survey.slots.count = 0;
+    for (char *rest = maps; maps && vp_proc_next_region(&rest, &region);)
+        VP_EACH (slot, &worker->survey.slots)
+            if (slot->host_address < region.end && region.start < slot->host_address + slot->size &&
+                is_device(region.path))
+                slot->size = 0;
+}
+
+static int compare_sizes(const void *left, const void *right)
+{
+    return VP_COMPARE(((const struct vp_ram_region *)right)->size,
+                      ((const struct vp_ram_region *)left)->size);
+}
+
+/* True if they have changed. */
+static bool adopt_slots(struct worker *worker)
+{
+    struct vp_ram_map *ram = &worker->hv.ram;
+    uint64_t hash = 0;
+    VP_EACH (slot, &worker->survey.slots)
+        hash += vp_hash_mix(vp_hash_mix(slot->start + 1, slot->size), slot->host_address);
+    if (hash == worker->slots_hash)
+        return false;
+    worker->slots_hash = hash;
+    drop_device_slots(worker);
+    vp_vec_sort(&worker->survey.slots, compare_sizes);
+    ram->count = 0;
+    VP_EACH (slot, &worker->survey.slots)
+        if (slot->size > 0 && ram->count < VP_MAX_RAM_REGIONS)
+            ram->regions[ram->count++] = *slot;
+    qsort(ram->regions, ram->count, sizeof ram->regions[0], vp_compare_leading_key);
+    vp_bpf_put(orders->handles.memories, &orders->pid, ram);
+    return true;
+}
+
+static void set_vcpus(struct worker *worker, uint32_t count, bool changed)
+{
+    struct vp_hv *hv = &worker->hv;
+    changed |= count > hv->vcpus && hv->vcpus < VP_MAX_VCPUS;
+    hv->vcpus = VP_MIN(VP_MAX(hv->vcpus, count), (uint32_t)VP_MAX_VCPUS);
+    if (changed)
+        hv->listener.changed(hv->listener.context);
+}
+
+static bool survey(struct worker *worker)
+{
+    struct vp_vmm vmm = {.pid = orders->pid};
+    if (!orders->has_programs) {
+        vp_vmm_count(&vmm);
+        set_vcpus(worker, vmm.vcpus, false);
+        return vmm.vcpus > 0;
+    }
+    if (!vp_kvm_survey(&orders->handles, orders->pid, &worker->survey))
+        return false;
+    VP_EACH (vcpu, &worker->survey.vcpus)
+        vmm.vcpus = VP_MAX(vmm.vcpus, vcpu->state.vcpu + 1);
+    set_vcpus(worker, vmm.vcpus, adopt_slots(worker));
+    return true;
+}
+
+static bool update(struct vp_hv *hv, struct vp_err *err)
+{
+    struct worker *worker = (struct worker *)hv;
+    if (vp_now() - worker->surveyed < SURVEY_INTERVAL)
+        return true;
+    if (!survey(worker))
+        return vp_fail(err, VP_E_GONE, NULL, "it has ended");
+    if (worker->needs_root)
+        vp_kvm_roots_search(&worker->roots, worker->surveyed ? LATER_SEARCH : FIRST_SEARCH);
+    worker->surveyed = vp_now();
+    return true;
+}
+
+static void supply_root(struct worker *worker, struct vp_vcpu_state *state)
+{
+    struct vp_kvm_roots *roots = &worker->roots;
+    if (!(state->flags & (VP_VCPU_OLD_ROOT | VP_VCPU_PC_ONLY)))
+        return;
+    if (!(state->flags & VP_VCPU_NESTED) && !vp_kvm_roots_check(roots, state->registers.value[VP_RIP]))
+        worker->hv.listener.reset(worker->hv.listener.context);
+    if (roots->root && ((state->flags & VP_VCPU_PC_ONLY) || state->paging == roots->paging)) {
+        state->page_root = roots->root;
+        state->paging = roots->paging;
+    }
+}
+
+/* Only for warming up: the vCPU runs on, so the registers are a hint. */
+static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struct vp_capture_plan *plan,
+                                  uint32_t stack_bytes, struct vp_snapshot *out)
+{
+    struct worker *worker = (struct worker *)hv;
+    out->state = (struct vp_vcpu_state){.registers.abi = VP_ABI_X86_64, .flags = VP_VCPU_PC_ONLY};
+    VP_EACH (vcpu, &worker->survey.vcpus)
+        if (vcpu->state.vcpu == number)
+            out->state = vcpu->state;
+    supply_root(worker, &out->state);
+    vp_capture(&hv->memory, plan, stack_bytes, out);
+    return VP_HV_TAKEN;
+}
+
+static void set_plan(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_plan *plan)
+{
+    struct worker *worker = (struct worker *)hv;
+    if (orders->has_programs)
+        vp_bpf_put(orders->handles.plans, &(uint64_t){vp_kvm_plan_key(orders->pid, vcpu)}, plan);
+    /* The reader has found the kernel through tables that KVM had from an earlier exit. */
+    VP_EACH (found, &worker->survey.vcpus) {
+        if (found->state.vcpu == vcpu && !worker->roots.root && plan->kernel_root) {
+            worker->roots.root = plan->kernel_root;
+            worker->roots.paging = found->state.paging;
+        }
+    }
+}
+
+static const struct vp_snapshot *next(struct vp_hv *hv)
+{
+    struct worker *worker = (struct worker *)hv;
+    size_t length;
+    const struct vp_snapshot *record;
+    do
+        record = vp_bpf_ring_next(&worker->ring, &length);
+    while (record && record->state.vcpu >= VP_MAX_VCPUS);
+    if (!record || !worker->needs_root)
+        return record;
+    memcpy(&worker->amended, record, length);
+    supply_root(worker, &worker->amended.state);
+    return &worker->amended;
+}
+
+/* Without KVM's word, the VMM's largest mapping is taken for the guest's RAM. */
+static struct vp_ram_region largest_mapping(void)
+{
+    VP_FREED char *maps = vp_proc_maps(orders->pid, orders->pid);
+    struct vp_proc_region region;
+    struct vp_ram_region largest = {0};
+    for (char *rest = maps; maps && vp_proc_next_region(&rest, &region);)
+        if (region.permissions[1] == 'w' && !is_device(region.path) &&
+            region.end - region.start > largest.size)
+            largest = (struct vp_ram_region){0, region.end - region.start, region.start};
+    return largest;
+}
+
+static void detach(struct vp_hv *hv)
+{
+    struct worker *worker = (struct worker *)hv;
+    for (uint32_t vcpu = 0; orders->has_programs && vcpu < hv->vcpus; vcpu++)
+        vp_bpf_remove(orders->handles.plans, &(uint64_t){vp_kvm_plan_key(orders->pid, vcpu)});
+    if (orders->has_programs)
+        vp_bpf_remove(orders->handles.memories, &orders->pid);
+    vp_kvm_survey_free(&worker->survey);
+    vp_fd_drop(&worker->roots.pagemap);
+    vp_fd_drop(&hv->memory_fd);
+    free(worker);
+}
+
+static int open_of_vmm(const char *name)
+{
+    VP_FREED char *path = vp_format("/proc/%u/%s", orders->pid, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static struct vp_hv *attach(const char *target, const struct vp_hv_listener *listener, struct vp_err *err)
+{
+    (void)target;
+    struct worker *worker = vp_new(struct worker);
+    worker->ring = orders->ring;
+    vp_bpf_ring_withhold(&worker->ring);
+    worker->needs_root = !orders->has_programs || !vp_kvm_has_all_registers();
+    worker->roots = (struct vp_kvm_roots){
+        .hv = &worker->hv, .pagemap = open_of_vmm("pagemap"), .guesses_layout = !orders->has_programs};
+    if (worker->roots.guesses_layout)
+        worker->roots.whole = largest_mapping();
+    worker->hv = (struct vp_hv){.listener = *listener,
+                                .method = vp_kvm_method(orders->has_programs),
+                                .running = true,
+                                .event_fd = -1,
+                                .memory = {read_guest, worker},
+                                .memory_fd = open_of_vmm("mem")};
+    if (worker->hv.memory_fd < 0)
+        vp_err_set_errno(err, "run as root", "cannot read the memory of process %u", orders->pid);
+    else if (update(&worker->hv, err))
+        return &worker->hv;
+    detach(&worker->hv);
+    return NULL;
+}
+
+void vp_kvm_worker(const struct vp_guest_spec *spec, struct vp_relay_link link)
+{
+    static const struct vp_hv_ops ops = {.attach = attach,
+                                         .update = update,
+                                         .snapshot = snapshot,
+                                         .detach = detach,
+                                         .next = next,
+                                         .set_plan = set_plan};
+    orders = (const struct vp_kvm_orders *)spec;
+    vp_probe_run(&ops, spec, link);
+}

@@ -1,0 +1,30 @@
+/* diverter.h: takes the host's samples of guests that run as its processes, so that each sample is counted
+ * once. The perf source calls it; those guests' sources are behind it. */
+#pragma once
+
+#include "stream/event.h"
+
+/* An event's :G and :H. */
+enum vp_side { VP_BOTH_SIDES, VP_GUEST_SIDE, VP_HOST_SIDE };
+
+static inline bool vp_side_admits(unsigned side, bool in_guest)
+{
+    return side != (in_guest ? VP_HOST_SIDE : VP_GUEST_SIDE);
+}
+
+struct vp_diverted_counter {
+    uint32_t number, side;
+    uint64_t interval; /* between two samples of a busy CPU; 0 if the event does not measure time */
+    bool is_clock;     /* its weights are nanoseconds */
+    bool is_hardware;
+    bool host_too; /* otherwise what is no guest's may be dropped */
+};
+
+struct vp_diverter {
+    /* For each event that samples for guests, before it is enabled. */
+    void (*attach)(struct vp_diverter *diverter, int event, const struct vp_diverted_counter *counter);
+    /* Where this raw sample is to go once it is named; NULL if it is the host's. */
+    const struct vp_sink *(*owner)(struct vp_diverter *diverter, const struct vp_event *sample);
+    /* After the sources that use it. */
+    void (*free)(struct vp_diverter *diverter);
+};

@@ -1,0 +1,110 @@
+/* small_vmm KERNEL INITRD ARGUMENTS: boots Linux under KVM with no devices, on its main thread, and prints
+ * "ready" when the guest writes to port 0xe9. RAM is two slots whose mappings are in the opposite order.
+ * Without arguments it makes two machines that never run. Only ever run it inside the lab. */
+#include <asm/bootparam.h>
+#include <err.h>
+#include <fcntl.h>
+#include <linux/kvm.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { HALF = 96 << 20, PARAMETERS = 0x10000, ARGUMENTS = 0x20000, KERNEL = 1 << 20, INITRD = 64 << 20 };
+enum { SECTOR = 512, CPUID_ENTRIES = 128, READY_PORT = 0xe9, E820_RAM = 1, ANY_LOADER = 0xff };
+
+#define MUST(call) must(call, #call)
+
+static int must(long result, const char *what)
+{
+    if (result < 0)
+        err(1, "%s", what);
+    return (int)result;
+}
+
+/* Returns the low half. */
+static uint8_t *add_ram(int vm)
+{
+    uint8_t *ram = mmap(NULL, 2 * HALF, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (uint32_t slot = 0; slot < 2; slot++) {
+        struct kvm_userspace_memory_region region = {slot, 0, slot * HALF, HALF,
+                                                     (uintptr_t)(ram + (1 - slot) * HALF)};
+        MUST(ioctl(vm, KVM_SET_USER_MEMORY_REGION, &region));
+    }
+    return ram + HALF;
+}
+
+/* By the kernel's 32-bit boot protocol. */
+static void load_linux(uint8_t *ram, char **argv)
+{
+    struct boot_params *parameters = (struct boot_params *)(ram + PARAMETERS);
+    struct setup_header *header = &parameters->hdr;
+    int kernel = MUST(open(argv[1], O_RDONLY)), initrd = MUST(open(argv[2], O_RDONLY));
+    MUST(pread(kernel, header, sizeof *header, (uint8_t *)header - (uint8_t *)parameters));
+    MUST(pread(kernel, ram + KERNEL, INITRD - KERNEL, (header->setup_sects + 1) * SECTOR));
+    header->ramdisk_size = (uint32_t)MUST(read(initrd, ram + INITRD, HALF - INITRD));
+    header->ramdisk_image = INITRD;
+    header->type_of_loader = ANY_LOADER;
+    header->cmd_line_ptr = ARGUMENTS;
+    snprintf((char *)ram + ARGUMENTS, header->cmdline_size, "%s", argv[3]);
+    parameters->e820_table[0] = (struct boot_e820_entry){0, 0x9f000, E820_RAM};
+    parameters->e820_table[1] = (struct boot_e820_entry){KERNEL, 2 * HALF - KERNEL, E820_RAM};
+    parameters->e820_entries = 2;
+}
+
+static void set_up_cpu(int kvm, int vcpu)
+{
+    struct kvm_cpuid2 *cpuid = calloc(1, sizeof *cpuid + CPUID_ENTRIES * sizeof cpuid->entries[0]);
+    cpuid->nent = CPUID_ENTRIES;
+    MUST(ioctl(kvm, KVM_GET_SUPPORTED_CPUID, cpuid));
+    for (uint32_t i = 0; i < cpuid->nent; i++)
+        cpuid->entries[i].ecx |= cpuid->entries[i].function == 1 ? 1u << 31 : 0; /* "a hypervisor runs" */
+    MUST(ioctl(vcpu, KVM_SET_CPUID2, cpuid));
+    free(cpuid);
+
+    struct kvm_sregs system;
+    MUST(ioctl(vcpu, KVM_GET_SREGS, &system));
+    struct kvm_segment flat = {
+        .limit = ~0u, .selector = 0x18, .type = 3, .present = 1, .db = 1, .s = 1, .g = 1};
+    system.cs = system.ds = system.es = system.fs = system.gs = system.ss = flat;
+    system.cs.selector = 0x10;
+    system.cs.type = 11;
+    system.cr0 |= 1;
+    MUST(ioctl(vcpu, KVM_SET_SREGS, &system));
+    MUST(ioctl(vcpu, KVM_SET_REGS, &(struct kvm_regs){.rip = KERNEL, .rsi = PARAMETERS, .rflags = 2}));
+}
+
+static void run_cpu(int kvm, int vcpu)
+{
+    size_t size = (size_t)MUST(ioctl(kvm, KVM_GET_VCPU_MMAP_SIZE, 0));
+    struct kvm_run *run = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu, 0);
+    for (;;) {
+        if (ioctl(vcpu, KVM_RUN, 0) < 0)
+            err(1, "KVM_RUN"); /* even EINTR: nothing may disturb this VMM */
+        if (run->exit_reason != KVM_EXIT_IO && run->exit_reason != KVM_EXIT_MMIO)
+            errx(1, "exit %u", run->exit_reason);
+        if (run->exit_reason == KVM_EXIT_IO && run->io.direction == KVM_EXIT_IO_IN)
+            memset((char *)run + run->io.data_offset, 0xff, (size_t)run->io.size * run->io.count);
+        else if (run->exit_reason == KVM_EXIT_IO && run->io.port == READY_PORT)
+            dprintf(STDOUT_FILENO, "ready\n");
+    }
+}
+
+int main(int argc, char **argv)
+{
+    int kvm = MUST(open("/dev/kvm", O_RDWR)), vm = MUST(ioctl(kvm, KVM_CREATE_VM, 0));
+    MUST(ioctl(vm, KVM_CREATE_IRQCHIP, 0));
+    MUST(ioctl(vm, KVM_CREATE_PIT2, &(struct kvm_pit_config){.flags = KVM_PIT_SPEAKER_DUMMY}));
+    int vcpu = MUST(ioctl(vm, KVM_CREATE_VCPU, 0));
+    if (argc < 4) {
+        MUST(ioctl(MUST(ioctl(kvm, KVM_CREATE_VM, 0)), KVM_CREATE_VCPU, 0));
+        dprintf(STDOUT_FILENO, "ready\n");
+        return pause();
+    }
+    load_linux(add_ram(vm), argv);
+    set_up_cpu(kvm, vcpu);
+    run_cpu(kvm, vcpu);
+}

@@ -1,0 +1,132 @@
+"""A KVM host under QEMU's emulator, with Linux guests of its own that have no monitor socket."""
+
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+from lab import QEMU, SERVER, Guest
+from support import ROOT, VIRTPROF, build_program, need, run
+
+FIRMWARE = ["seabios/bios-256k.bin", "qemu/kvmvapic.bin", "qemu/linuxboot_dma.bin"]
+GUEST_ARGUMENTS = "console=ttyS0 quiet panic=-1 no_timer_check"
+
+# start-guest NAME [QEMU's arguments]. What is written to /tmp/NAME.in is run; /tmp/NAME.log is the console.
+START_GUEST = f"""#!/bin/sh
+name=$1
+shift
+rm -f /tmp/$name.*
+mkfifo /tmp/$name.in /tmp/$name.out
+: >/tmp/$name.log
+cat /tmp/$name.out >>/tmp/$name.log &
+{QEMU} -accel kvm -cpu host -m 192 -L /guest -nodefaults -display none -no-reboot -name guest=$name \\
+    -serial pipe:/tmp/$name -kernel /guest/vmlinuz -initrd /guest/initrd -append "{GUEST_ARGUMENTS} $MORE" "$@" &
+echo $! >/tmp/$name.pid
+"""
+
+# in-guest NAME [LINE]: runs the line there and waits for its end; without a line, waits for the boot.
+IN_GUEST = """#!/bin/sh
+before=0
+if [ $# -gt 1 ]; then
+    before=$(grep -c @@done /tmp/$1.log)
+    echo "$2" >/tmp/$1.in
+fi
+until [ "$(grep -c @@done /tmp/$1.log)" -gt $before ]; do
+    kill -0 $(cat /tmp/$1.pid) || exit
+    sleep 0.3
+done
+awk -v before=$before '/@@done/ { if (++n > before) exit $2 + 0; next } n == before && before' /tmp/$1.log
+"""
+
+
+LIBVIRT_SETTINGS = {
+    "etc/passwd": "root:x:0:0::/root:/bin/sh\n",
+    "etc/group": "root:x:0:\n",
+    "etc/libvirt/libvirtd.conf": 'auth_unix_ro = "none"\nauth_unix_rw = "none"\n',
+    "etc/libvirt/qemu.conf": 'security_driver = "none"\nstdio_handler = "file"\nnamespaces = []\n'
+                             'cgroup_controllers = []\n',
+}
+
+
+class KvmHost(Guest):
+    """Has virtprof, QEMU and `small_vmm`; its guests have `split`, `twin` (a copy) and `port_io`.
+    Files pass in and out as bytes on a raw disk, since the kernel has no shared file system."""
+
+    def __init__(self, flavour="cloud-amd64", files=(), cpus=2):
+        super().__init__(flavour, modules=["kvm-amd", "virtio_pci", "virtio_blk", "vhost_net"], cpus=cpus,
+                         memory=2048, cpu="EPYC,+svm,+npt", kernel_args="tsc=reliable")
+        self.tree = self.folder / "tree"
+        self._tray = self.folder / "tray"
+        self._settings["TREE"] = str(self.tree)
+        self._build += [VIRTPROF, *files]
+        self._args += ["-drive", f"file={self._tray},format=raw,if=virtio,file.locking=off"]
+
+    def _start(self):
+        inner = self.tree / "guest"
+        inner.mkdir(parents=True)
+        (inner / "serve").write_text(SERVER)
+        programs = [build_program(name, inner) for name in ("split.c", "port_io.c")]
+        programs.append(shutil.copy(programs[0], inner / "twin"))
+        run(ROOT / "lab" / "mkguest", inner, inner / "serve", *programs, timeout=900,
+            env={**os.environ, "MODULES": "virtio_pci virtio_net"})
+        self._build.append(build_program("small_vmm.c", self.folder))
+        for name in FIRMWARE:
+            shutil.copy(f"/usr/share/{name}", inner)
+        for name, text in [("start-guest", START_GUEST), ("in-guest", IN_GUEST)]:
+            (self.folder / name).write_text(text)
+            self._build.append(self.folder / name)
+        self._build.append(shutil.which(QEMU))
+        self._tray.touch()
+        os.truncate(self._tray, 1 << 30)
+        super()._start()
+        self.load_modules()
+
+    def put(self, folder):
+        """Copies the folder's content over the root."""
+        with open(self._tray, "r+b") as tray:
+            subprocess.run(["tar", "-c", "-C", folder, "--owner=0", "--group=0", "."], stdout=tray, check=True)
+            size = tray.tell()
+        self.shell(f"head -c {size} /dev/vda | tar -x -C /", timeout=300)
+
+    def get(self, path, destination):
+        self.shell(f"tar -c {path} 2>/dev/null | dd of=/dev/vda bs=64k conv=fsync 2>/dev/null")
+        with tarfile.open(self._tray, "r:") as archive:
+            destination.write_bytes(archive.extractfile(archive.next()).read())
+        return destination
+
+    def start_libvirtd(self):
+        """This machine's own, with only its QEMU driver."""
+        need("/usr/sbin/libvirtd", "virsh")
+        root = self.folder / "libvirt"
+        files = {"/usr/sbin/libvirtd", shutil.which("virsh"),
+                 *map(str, Path("/usr/lib").glob("*/libvirt/connection-driver/libvirt_driver_qemu.so"))}
+        for file in files | set(re.findall(r"\s(/\S+) \(", run("ldd", *files).stdout)):
+            (root / file[1:]).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, root / file[1:])
+        shutil.copytree("/usr/share/libvirt/cpu_map", root / "usr/share/libvirt/cpu_map")
+        for name, text in LIBVIRT_SETTINGS.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text)
+        self.put(root)
+        self.shell("export PATH=/bin:/usr/bin; mkdir -p /run /var/run /usr/share/qemu; cp /guest/*.bin /usr/share/qemu")
+        self.shell("/usr/sbin/libvirtd -d && virsh list", timeout=300)
+
+    def start_guest(self, name, qemu_arguments="", kernel_arguments=""):
+        """Does not wait for the boot. Returns QEMU's pid."""
+        self.shell(f"MORE='{kernel_arguments}' start-guest {name} {qemu_arguments}")
+        return int(self.shell(f"cat /tmp/{name}.pid"))
+
+    def wait_for_guest(self, name):
+        self.shell(f"in-guest {name}", timeout=400)
+
+    def in_guest(self, name, line):
+        assert "'" not in line
+        return self.shell(f"in-guest {name} '{line}'")
+
+    def record(self, arguments, profile):
+        """Runs virtprof record there, and fetches the profile. Returns its messages."""
+        messages = self.shell(f"virtprof record -o /tmp/profile {arguments}", timeout=300)
+        self.get("/tmp/profile", profile)
+        return messages
