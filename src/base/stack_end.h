@@ -18,5 +18,6 @@ enum vp_stack_end {
     VP_END_OTHER_STACK,
     VP_END_NO_FRAME_POINTER,
     VP_END_NO_VCPU_STATE,
+    VP_END_XEN_GAVE_NO_MORE,
     VP_END_COUNT
 };

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/socket.h>
+#include <termios.h>
 
 #include <linux/vm_sockets.h>
 
@@ -16,8 +17,8 @@
 #include "source/agent/lines.h"
 #include "source/perf/perf.h"
 
-#define PORT_NAME "org.virtprof.agent"
 #define RETRY_INTERVAL (200 * VP_MILLISECOND)
+#define SILENCE_LIMIT (30 * VP_SECOND)
 
 struct settings {
     const char *port;
@@ -29,6 +30,7 @@ struct settings {
 struct orders {
     struct vp_source source;
     struct vp_lines *host;
+    uint64_t heard;
     bool greeted; /* by a new host: the line is still to be answered */
 };
 
@@ -37,12 +39,15 @@ static void drain_orders(struct vp_source *source, const struct vp_sink *sink)
     struct orders *orders = (struct orders *)source;
     uint64_t token;
     for (const char *line; !source->finishes && (line = vp_lines_next(orders->host, 0));) {
+        orders->heard = vp_now();
         if (vp_line_is(line, "ping", &token, 1))
             vp_emit(sink, &(struct vp_event){.kind = VP_EVENT_CLOCK, .time = vp_now(), .token = token});
         orders->greeted = vp_starts_with(line, VP_AGENT_HELLO);
         source->finishes = orders->greeted || vp_line_is(line, "stop", NULL, 0);
     }
-    source->finishes |= orders->host->closed;
+    /* A Xen console stays open when the host goes: only its pings cease. */
+    source->finishes |= orders->host->closed ||
+                        (orders->heard && vp_now() - orders->heard > SILENCE_LIMIT && isatty(source->fd));
 }
 
 static void stop_orders(struct vp_source *source, const struct vp_sink *sink)
@@ -107,7 +112,7 @@ static char *find_port(void)
     for (const struct dirent *entry; folder && !found && (entry = readdir(folder));) {
         VP_FREED char *path = vp_format("/sys/class/virtio-ports/%s/name", entry->d_name);
         VP_FREED char *name = vp_read_text(path, 4096);
-        if (name && strcmp(name, PORT_NAME "\n") == 0)
+        if (name && strcmp(name, VP_AGENT_PORT "\n") == 0)
             found = vp_format("/dev/%s", entry->d_name);
     }
     if (folder)
@@ -118,20 +123,29 @@ static char *find_port(void)
 static int serve_port(const struct settings *settings, struct vp_err *err)
 {
     static const char remedy[] =
-        "add -device virtserialport,name=" PORT_NAME " to QEMU and load virtio_console; or use --vsock";
+        "add -device virtserialport,name=" VP_AGENT_PORT " to QEMU and load virtio_console; or use --vsock";
     VP_FREED char *path = settings->port ? vp_strdup(settings->port) : find_port();
     VP_CLOSED int fd = path ? open(path, O_RDWR | O_NOCTTY | O_CLOEXEC) : -1;
     if (!path)
-        vp_err_set(err, VP_E_GONE, remedy, "there is no virtio-serial port named " PORT_NAME);
+        vp_err_set(err, VP_E_GONE, remedy, "there is no virtio-serial port named " VP_AGENT_PORT);
     else if (fd < 0)
         vp_err_set_errno(err, "run the agent as root, and only once", "cannot open %s", path);
     if (fd < 0)
         return vp_print_error(err);
+    struct termios terminal;
+    bool is_terminal = tcgetattr(fd, &terminal) == 0;
+    if (is_terminal) {
+        struct termios raw = terminal;
+        cfmakeraw(&raw);
+        tcsetattr(fd, TCSANOW, &raw);
+    }
     /* The port reads as ended for as long as no host is connected. */
     struct vp_lines host = {.fd = fd};
     for (; serve(&host, settings->once); host.closed = false)
         usleep(RETRY_INTERVAL / VP_MICROSECOND);
     vp_buffer_free(&host.input);
+    if (is_terminal)
+        tcsetattr(fd, TCSADRAIN, &terminal);
     return VP_EXIT_OK;
 }
 
@@ -156,7 +170,7 @@ static int serve_vsock(const struct settings *settings, struct vp_err *err)
 
 static const struct vp_option options[] = {
     {"port", 0, VP_OPTION_TEXT, AT(port), "DEVICE",
-     .help = "the serial port (default: the one named " PORT_NAME ")"},
+     .help = "the serial port or Xen console (default: the one named " VP_AGENT_PORT ")"},
     {"vsock", 0, VP_OPTION_NUMBER, AT(vsock), "PORT", "connect to this vsock port of the host instead",
      .least = 1, .most = UINT32_MAX - 1},
     {"cid", 0, VP_OPTION_NUMBER, AT(cid), "CID", "the host's vsock address (default 2)", .least = 1,

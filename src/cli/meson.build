@@ -11,6 +11,7 @@ commands = files(
   'record.c',
   'record_plan.c',
   'record_sources.c',
+  'record_xen.c',
   'report.c',
   'script.c',
 )

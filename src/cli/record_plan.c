@@ -5,6 +5,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "cli/guest_kinds.h"
+#include "cli/record_xen.h"
+#include "guest/counted.h"
 
 enum { DEFAULT_FREQUENCY = 999, DEFAULT_GUEST_FREQUENCY = 99 };
 
@@ -37,6 +39,12 @@ const struct vp_option vp_record_options[] = {
      "how much of a user stack to copy (default 32768)", .least = 256, .most = 65536},
     {"buffer-size", 0, VP_OPTION_NUMBER, AT(buffer_kib), "KIB",
      "the kernel's buffer for each CPU (default: to fit the rate)", .least = 128, .most = 1 << 20},
+    {"xen-syms", 0, VP_OPTION_TEXT, AT(xen.symbols), "FILE",
+     .help = "in dom0: Xen's symbols (default: the ones that it lists itself)"},
+    {"xen-backtrace", 0, VP_OPTION_NUMBER, AT(xen.callers), "DEPTH",
+     "in dom0: have Xenoprof follow frame pointers", .least = 0, .most = VP_MAX_COUNTED_DEPTH - 1},
+    {"no-xenoprof", 0, VP_OPTION_FLAG, AT(no_xenoprof),
+     .help = "in dom0: leave Xen's hardware counters alone"},
     {"save-events", 0, VP_OPTION_TEXT, AT(save_events), "FILE",
      .help = "also save the host's raw events, stack memory included"},
     {"replay", 0, VP_OPTION_TEXT, AT(replay), "FILE",
@@ -91,6 +99,7 @@ struct vp_planned_guest *vp_record_plan_add_guest(struct vp_record_plan *plan,
                      : kind->pauses ? DEFAULT_GUEST_FREQUENCY
                                     : DEFAULT_FREQUENCY,
         .stack_bytes = plan->host.stack_bytes,
+        .machines = &plan->machines,
     };
     return vp_vec_push(&plan->guests, guest);
 }
@@ -156,6 +165,11 @@ static bool parse_lists(struct vp_record_plan *plan, struct vp_err *err)
     return true;
 }
 
+bool vp_record_plan_needs_events(const struct vp_record_plan *plan)
+{
+    return plan->host.counter_count > 0 || (plan->period && plan->xen.event_count == 0);
+}
+
 bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *command, char **arguments,
                           struct vp_err *err)
 {
@@ -196,13 +210,12 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
     /* With guests alone, -F can mean nothing else. */
     if (!plan->has_host && !plan->guest_frequency)
         plan->guest_frequency = VP_MIN(plan->frequency, 10000u);
-    if (!parse_lists(plan, err))
+    if (!parse_lists(plan, err) || !vp_record_plan_xen(plan, err))
         return false;
     bool has_events = plan->has_host || plan->all_guests;
     VP_EACH (guest, &plan->guests)
         has_events |= (*guest)->kind->divert != NULL;
-    if ((!has_events && (plan->event_lists.count > 0 || plan->period)) ||
-        (!plan->has_host && plan->save_events))
+    if ((!has_events && vp_record_plan_needs_events(plan)) || (!plan->has_host && plan->save_events))
         return vp_fail(err, VP_E_USAGE, "guests other than KVM's are sampled by a timer: see --guest-freq",
                        "-e, -c and --save-events are for the host, which is not being recorded");
     return true;

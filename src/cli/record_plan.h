@@ -5,6 +5,7 @@
 #include "record/child.h"
 #include "relay/kind.h"
 #include "source/perf/perf.h"
+#include "source/xen/hypervisor.h"
 
 struct vp_planned_guest {
     const struct vp_guest_kind *kind;
@@ -18,12 +19,13 @@ struct vp_record_plan {
     /* As typed. */
     const char *output, *cgroup, *cpu_list, *save_events, *replay;
     vp_words pid_lists, event_lists, guest_specs;
-    bool all, all_guests, no_stacks;
+    bool all, all_guests, no_stacks, no_xenoprof;
     uint64_t frequency, period, duration, guest_frequency, stack_bytes, buffer_kib;
     char **command;
 
     bool has_host;
     struct vp_perf_options host;
+    struct vp_xen_options xen;
     struct vp_cpuset cpus;
     VP_VEC(struct vp_planned_guest *) guests;
     VP_VEC(char *) copies; /* what the above point into */
@@ -37,6 +39,8 @@ extern const struct vp_option vp_record_options[];
 
 bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *command, char **arguments,
                           struct vp_err *err) VP_MUST_USE;
+/* Is there an -e or a -c that only perf can serve? */
+bool vp_record_plan_needs_events(const struct vp_record_plan *plan);
 /* With the rate and stack size that the options give. */
 struct vp_planned_guest *vp_record_plan_add_guest(struct vp_record_plan *plan,
                                                   const struct vp_guest_kind *kind);

@@ -2,9 +2,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "cli/guest_kinds.h"
 #include "cli/record_plan.h"
+#include "cli/record_xen.h"
 #include "source/replay/replay.h"
+#include "source/xen/xen.h"
 
 enum { MAX_GUESTS = 4096 };
 
@@ -39,6 +42,11 @@ static bool is_this_guest(const struct vp_planned_guest *planned, const struct v
         return true;
     if (found->pid && planned->source && !planned->source->ended && planned->source->vmm == found->pid)
         return true;
+    if (found->kind == &vp_xen_kind && planned->kind != found->kind &&
+        vp_starts_with(planned->spec.target, "xen:")) {
+        const char *domain = planned->spec.target + strlen("xen:"); /* it is active */
+        return strcmp(domain, found->target) == 0 || strcmp(domain, found->name) == 0;
+    }
     return !planned->gone && planned->kind == found->kind &&
            (strcmp(planned->spec.target, found->target) == 0 ||
             (!planned->spec.discovered && strcmp(planned->spec.target, found->name) == 0));
@@ -139,17 +147,19 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
     if (plan->has_host && !add_source(plan, plan->replay ? vp_replay_source_open(plan->replay, err)
                                                          : vp_perf_source_open(&plan->host, 0, err)))
         return false;
-    size_t named_count = plan->guests.count;
+    if (!vp_record_open_xen(plan, err))
+        return false;
+    size_t first_named = plan->sources.count, named_count = plan->guests.count;
     VP_EACH (guest, &plan->guests)
         if (!open_named_guest(plan, *guest, err))
             return false;
     if (plan->all_guests)
         vp_record_plan_find_guests(plan);
-    if (plan->sources.count == 0)
+    if (plan->machines == 0)
         return vp_fail(err, VP_E_GONE,
                        "see virtprof guests; or add -a, to record the host and the guests that start later",
                        "--all-guests finds no guest");
-    if (!plan->has_host && !plan->host.diverter && (plan->event_lists.count > 0 || plan->period))
+    if (!plan->has_host && !plan->host.diverter && vp_record_plan_needs_events(plan))
         return vp_fail(err, VP_E_USAGE, "guests other than KVM's are sampled by a timer: see --guest-freq",
                        "-e and -c apply to none of the guests that were found");
     if (!plan->has_host && plan->host.diverter && !add_source(plan, vp_perf_source_open(&plan->host, 0, err)))
@@ -160,7 +170,7 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
     /* A name that the user gave stays as it is. */
     for (size_t i = named_count; i-- > 0;)
         if (!plan->guests.at[i]->spec.name)
-            make_name_distinct(plan, plan->sources.at[plan->has_host + i]);
+            make_name_distinct(plan, plan->sources.at[first_named + i]);
     return true;
 }
 

@@ -3,6 +3,7 @@
 #include "base/cursor.h"
 #include "base/memory.h"
 #include "guest/x86/paging.h"
+#include "object/xen_image.h"
 #include "unwind/arch.h"
 #include "unwind/x86/registers.h"
 
@@ -130,6 +131,48 @@ static void copy_kernel_stacks(struct vp_snapshot *snapshot, const struct vp_spa
         copy_stack(snapshot, user, user_sp, stack_bytes);
 }
 
+const struct vp_stack_window *vp_snapshot_windows(const struct vp_snapshot *snapshot,
+                                                  struct vp_stack_window windows[VP_MAX_CAPTURES])
+{
+    const struct vp_stack_window *first = NULL;
+    uint32_t size = VP_MIN(snapshot->byte_count, (uint32_t)VP_MAX_CAPTURE_BYTES);
+    for (uint32_t i = VP_MIN(snapshot->capture_count, (uint32_t)VP_MAX_CAPTURES); i-- > 0;) {
+        const struct vp_capture *part = &snapshot->captures[i];
+        if (part->offset > size || part->length > size - part->offset)
+            continue;
+        windows[i] =
+            (struct vp_stack_window){part->address, snapshot->bytes + part->offset, part->length, first};
+        first = &windows[i];
+    }
+    return first;
+}
+
+/* Returns the plan for the domain's own code; NULL if the CPU is not running that. */
+static const struct vp_capture_plan *capture_xen(struct vp_snapshot *snapshot, struct vp_ram *ram,
+                                                 const struct vp_capture_plan *plan, uint32_t stack_bytes)
+{
+    static const struct vp_capture_plan none;
+    struct vp_vcpu_state *state = &snapshot->state;
+    struct vp_space xen = {ram, plan->xen.root, VP_PAGING_4_LEVEL};
+    copy(snapshot, &xen, plan->xen.current, sizeof(uint64_t));
+    uint64_t vcpu = copied_word(snapshot, plan->xen.current, sizeof(uint64_t));
+    if (state->flags & VP_VCPU_NESTED)
+        return NULL;
+    /* A PV kernel runs at the user's level. */
+    uint64_t pc = state->registers.abi == VP_ABI_X86_64 ? state->registers.value[VP_RIP] : 0;
+    state->flags = (state->flags & ~(uint32_t)VP_VCPU_USER) | (pc >> 63 ? 0 : VP_VCPU_USER);
+    if (vp_is_xen_address(pc)) {
+        uint64_t sp = state->registers.value[VP_RSP];
+        if (stack_bytes && (state->flags & (VP_VCPU_HELD | VP_VCPU_HALTED)) == VP_VCPU_HELD &&
+            vp_is_xen_address(sp))
+            copy(snapshot, &xen, sp, (size_t)(VP_XEN_STACK - sp % VP_XEN_STACK));
+        return NULL;
+    }
+    if (state->flags & VP_VCPU_USER)
+        copy(snapshot, &xen, vcpu, VP_PAGE); /* which has the kernel's page tables */
+    return vcpu == plan->xen.vcpu ? plan : &none;
+}
+
 void vp_capture(const struct vp_guest_memory *memory, const struct vp_capture_plan *plan,
                 uint32_t stack_bytes, struct vp_snapshot *snapshot)
 {
@@ -138,12 +181,14 @@ void vp_capture(const struct vp_guest_memory *memory, const struct vp_capture_pl
     struct vp_ram ram;
     vp_ram_start(&ram, memory, READS);
     struct vp_space current = {&ram, state->page_root, state->paging};
-    struct vp_space kernel = {&ram, plan->kernel_root ? plan->kernel_root : state->page_root, state->paging};
 
     snapshot->task = 0;
     snapshot->capture_count = snapshot->byte_count = 0;
     if (is_halted(&current, state))
         state->flags |= VP_VCPU_HALTED;
+    if (plan->xen.root && !(plan = capture_xen(snapshot, &ram, plan, stack_bytes)))
+        return;
+    struct vp_space kernel = {&ram, plan->kernel_root ? plan->kernel_root : state->page_root, state->paging};
     if (!arch || !(state->flags & VP_VCPU_HELD) ||
         (state->flags & (VP_VCPU_HALTED | VP_VCPU_NESTED | VP_VCPU_ENCRYPTED)))
         return;

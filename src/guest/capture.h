@@ -4,6 +4,7 @@
 #pragma once
 
 #include "guest/snapshot.h"
+#include "unwind/unwind.h"
 
 /* What to copy for one vCPU. Plain data; all zero copies the current stack alone. */
 struct vp_capture_plan {
@@ -16,7 +17,16 @@ struct vp_capture_plan {
     /* A system call's first instructions, and where they put the user's stack pointer until it is saved. */
     uint64_t call_entry, call_entry_size, parked_sp;
     uint64_t compat_entry, compat_entry_size; /* the same for a 32-bit program, whose is put in r8 */
+    /* If the machine is a Xen host: Xen's page tables, the address of this CPU's pointer to the vCPU that it
+     * runs, and the vCPU for which the rest of the plan holds. */
+    struct {
+        uint64_t root, current, vcpu;
+    } xen;
 };
+
+/* What was copied, as a list; NULL if nothing was. */
+const struct vp_stack_window *vp_snapshot_windows(const struct vp_snapshot *snapshot,
+                                                  struct vp_stack_window windows[VP_MAX_CAPTURES]);
 
 /* Fills in the rest of a snapshot whose `state` is set. It may set VP_VCPU_HALTED. `stack_bytes` is the
  * most to copy of a user stack; 0 copies no stacks. */

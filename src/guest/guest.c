@@ -7,6 +7,7 @@
 #include "guest/linux/given.h"
 #include "guest/linux/linux.h"
 #include "guest/program.h"
+#include "guest/xen/host.h"
 
 enum {
     READS_PER_SAMPLE = 1 << 20,
@@ -25,7 +26,8 @@ enum remark {
     SAID_UNREADABLE = 2,
     SAID_NO_KERNEL = 4,
     SAID_NO_LAYOUT = 8,
-    SAID_NESTED = 16
+    SAID_NESTED = 16,
+    SAID_XEN = 32,
 };
 
 struct vp_guest {
@@ -37,6 +39,7 @@ struct vp_guest {
     struct vp_err refusal;
     unsigned said;
 
+    struct vp_xen_host *xen; /* if set, it does all the work */
     struct vp_linux *system;
     unsigned doubts, finds;
     struct vp_program program;
@@ -54,7 +57,8 @@ struct vp_guest *vp_guest_new(const struct vp_guest_options *options, struct vp_
 {
     struct vp_guest *guest = vp_new(struct vp_guest);
     guest->options = *options;
-    if (!vp_given_open(&guest->given, options->kernel_fd, options->kernel_path, err)) {
+    if (!vp_given_open(&guest->given, options->kernel_fd, options->kernel_path, err) ||
+        (options->xen_path && !(guest->xen = vp_xen_host_new(options, err)))) {
         vp_guest_free(guest);
         return NULL;
     }
@@ -74,6 +78,7 @@ void vp_guest_free(struct vp_guest *guest)
     if (!guest)
         return;
     vp_linux_free(guest->system);
+    vp_xen_host_free(guest->xen);
     vp_object_free(guest->program.object);
     vp_given_close(&guest->given);
     vp_vec_free(&guest->frames);
@@ -95,10 +100,14 @@ void vp_guest_reset(struct vp_guest *guest)
 {
     forget_kernel(guest);
     guest->next_search = 0;
+    if (guest->xen)
+        vp_xen_host_reset(guest->xen);
 }
 
 struct vp_capture_plan vp_guest_plan(const struct vp_guest *guest, uint32_t vcpu)
 {
+    if (guest->xen)
+        return vp_xen_host_plan(guest->xen, vcpu);
     return guest->system ? vp_linux_plan(guest->system, vcpu) : (struct vp_capture_plan){0};
 }
 
@@ -109,6 +118,8 @@ const char *vp_guest_release(const struct vp_guest *guest)
 
 const struct vp_err *vp_guest_kernel_refused(const struct vp_guest *guest)
 {
+    if (guest->xen)
+        return vp_xen_host_refused(guest->xen);
     return guest->refusal.kind != VP_E_NONE ? &guest->refusal : NULL;
 }
 
@@ -232,21 +243,6 @@ static bool runs_linux(struct vp_guest *guest, const struct vp_moment *moment)
     return guest->system && (presence == VP_KERNEL_RUNNING || presence == VP_KERNEL_UNCONFIRMED);
 }
 
-static const struct vp_stack_window *windows_of(struct vp_guest *guest, const struct vp_snapshot *snapshot)
-{
-    const struct vp_stack_window *first = NULL;
-    uint32_t size = VP_MIN(snapshot->byte_count, (uint32_t)VP_MAX_CAPTURE_BYTES);
-    for (uint32_t i = VP_MIN(snapshot->capture_count, (uint32_t)VP_MAX_CAPTURES); i-- > 0;) {
-        const struct vp_capture *part = &snapshot->captures[i];
-        if (part->offset > size || part->length > size - part->offset)
-            continue;
-        guest->windows[i] =
-            (struct vp_stack_window){part->address, snapshot->bytes + part->offset, part->length, first};
-        first = &guest->windows[i];
-    }
-    return first;
-}
-
 static enum vp_stack_end resolve_program(struct vp_guest *guest, const struct vp_moment *moment, uint8_t mode)
 {
     struct vp_walk walk = {
@@ -255,6 +251,12 @@ static enum vp_stack_end resolve_program(struct vp_guest *guest, const struct vp
         return vp_walk_stack(&walk, &moment->state->registers, moment->copied, &guest->frames);
     vp_walk_leaf(&walk, moment->pc, &guest->frames);
     return VP_END_GUEST_UNKNOWN;
+}
+
+static bool is_in_xen(const struct vp_moment *moment)
+{
+    /* Other systems put their own code in the rest of Xen's range. */
+    return moment->pc >> 32 == 0xffff82d0 && !(moment->state->flags & VP_VCPU_NESTED);
 }
 
 /* Why nothing at all can be said of this vCPU; VP_NAMED if something may be. */
@@ -270,6 +272,12 @@ static enum vp_unnamed obstacle(struct vp_guest *guest, const struct vp_moment *
         say(guest, SAID_NESTED, "the guest runs guests of its own, whose samples have no names",
             "run virtprof inside the outer guest");
         return VP_UNNAMED_NESTED_GUEST;
+    }
+    if (is_in_xen(moment)) {
+        say(guest, SAID_XEN,
+            "the guest is a Xen host: without Xen's symbols, its domains cannot be told apart",
+            "add xen=FILE, its xen-syms, to --guest");
+        return VP_UNNAMED_XEN_UNKNOWN;
     }
     if (moment->space.paging != VP_PAGING_OFF && !moment->late &&
         !vp_ram_read(&guest->ram, vp_space_table(&moment->space), &byte, 1)) {
@@ -321,8 +329,38 @@ static void resolve_waiting(struct vp_guest *guest, struct vp_sample *out)
     out->depth = 1;
 }
 
+void vp_guest_resolve_counted(struct vp_guest *guest, const struct vp_counted *counted, struct vp_sample *out)
+{
+    start_reading(guest, vp_now());
+    snprintf(guest->vcpu_name, sizeof guest->vcpu_name, "[vcpu %" PRIu32 "]", counted->vcpu);
+    *out = (struct vp_sample){
+        .time = counted->time,
+        .weight = counted->weight,
+        .cpu = counted->vcpu,
+        .event = counted->event,
+        .mode = counted->mode,
+        .end = counted->traced ? VP_END_XEN_GAVE_NO_MORE : VP_END_NOT_RECORDED,
+        .task = {VP_NO_TASK, VP_NO_TASK, guest->vcpu_name, guest->vcpu_name, ""},
+    };
+    guest->frames.count = 0;
+    if (guest->system && guest->doubts == 0)
+        vp_linux_resolve_counted(guest->system, counted, &out->task, &guest->frames);
+    bool in_xen = counted->mode == VP_MODE_HYPERVISOR;
+    for (size_t i = guest->frames.count; i < (in_xen ? counted->depth : 1u); i++)
+        vp_vec_push(&guest->frames, (struct vp_frame){.address = counted->addresses[i] - (i > 0),
+                                                      .mode = counted->mode,
+                                                      .unnamed = in_xen ? VP_UNNAMED_XEN_UNKNOWN
+                                                                        : VP_UNNAMED_GUEST_KERNEL_UNKNOWN});
+    out->frames = guest->frames.at;
+    out->depth = guest->frames.count;
+}
+
 void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out)
 {
+    if (guest->xen) {
+        vp_xen_host_resolve(guest->xen, snapshot, out);
+        return;
+    }
     const struct vp_vcpu_state *state = &snapshot->state;
     const struct vp_arch *arch = vp_arch_of(state->registers.abi);
     bool halted = state->flags & VP_VCPU_HALTED, held = state->flags & VP_VCPU_HELD;
@@ -332,7 +370,7 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
         .space = {&guest->ram, state->page_root, state->paging},
         .pc = arch ? state->registers.value[arch->pc] : 0,
         .task = snapshot->task,
-        .copied = windows_of(guest, snapshot),
+        .copied = vp_snapshot_windows(snapshot, guest->windows),
         .stacks = guest->options.stacks && held && !halted && arch &&
                   vp_register_known(&state->registers, arch->sp),
         .late = !held && !(state->flags & VP_VCPU_PC_ONLY) && now > state->time + TOO_LATE,
@@ -355,6 +393,8 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
     out->end = resolve_frames(guest, &moment, &out->task);
     out->frames = guest->frames.at;
     out->depth = guest->frames.count;
+    if (is_in_xen(&moment))
+        out->mode = guest->frames.at[0].mode = VP_MODE_HYPERVISOR;
     if (halted) {
         out->mode = VP_MODE_IDLE;
         out->task = (struct vp_task){0, 0, "[idle]", "[idle]", ""};

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "guest/capture.h"
+#include "guest/counted.h"
 #include "object/object.h"
 #include "stream/sample.h"
 
@@ -18,17 +19,28 @@ struct vp_guest_options {
     /* Something that the user should know. Each thing is said once. */
     void (*note)(void *context, const char *text, const char *remedy);
     void *context;
+    /* The user's xen= file, if the path is set. The guest's domains are then machines too, numbered from 1,
+     * and each is described before its first sample, and again as more is learnt. */
+    int xen_fd;
+    const char *xen_path;
+    void (*machine)(void *context, uint32_t number, const struct vp_machine *machine);
 };
+
+enum { VP_MAX_INNER_MACHINES = 256 };
 
 struct vp_guest;
 
-/* Fails only if kernel= is no kind of file that we can use. */
+/* Fails only if kernel= or xen= is no kind of file that we can use. */
 struct vp_guest *vp_guest_new(const struct vp_guest_options *options, struct vp_err *err);
 void vp_guest_free(struct vp_guest *guest);
 
 /* Looks for the kernel first if it is not known yet, at a bounded rate. *out is valid until the next call;
- * its machine and event numbers are 0. */
+ * its event number is 0, and so is its machine's unless there is a xen= file. */
 void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out);
+/* The same, once a snapshot of that vCPU from after the sample has been resolved, if there is to be one.
+ * Frames in the hypervisor are left unnamed. */
+void vp_guest_resolve_counted(struct vp_guest *guest, const struct vp_counted *counted,
+                              struct vp_sample *out);
 /* The machine was reset: forget its kernel. */
 void vp_guest_reset(struct vp_guest *guest);
 

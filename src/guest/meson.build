@@ -7,6 +7,7 @@ sources += files(
   'linux/dwarf.c',
   'linux/files.c',
   'linux/given.c',
+  'linux/history.c',
   'linux/jit.c',
   'linux/kallsyms.c',
   'linux/kernel.c',
@@ -21,4 +22,7 @@ sources += files(
   'program.c',
   'ram.c',
   'x86/paging.c',
+  'xen/host.c',
+  'xen/layout.c',
+  'xen/stack.c',
 )

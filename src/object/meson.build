@@ -12,4 +12,5 @@ sources += files(
   'search.c',
   'symbols.c',
   'walk.c',
+  'xen_image.c',
 )

@@ -104,6 +104,35 @@ const struct vp_region *vp_process_region(const struct vp_process *process, uint
     return before && address < process->regions.at[before - 1].end ? &process->regions.at[before - 1] : NULL;
 }
 
+static bool is_long_gone(const struct vp_tasks *tasks, const struct vp_process *process, uint64_t time)
+{
+    const struct vp_thread *leader = vp_map_get_pointer(&tasks->threads, process->pid);
+    return process->threads == 1 && leader && leader->exited && leader->exited + EXIT_GRACE < time;
+}
+
+const struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint64_t address, uint64_t time,
+                                             bool *only)
+{
+    const struct vp_process *owner = NULL;
+    const struct vp_region *first = NULL;
+    size_t position = 0;
+    *only = false;
+    for (const struct vp_process *process; (process = vp_map_next_pointer(&tasks->processes, &position));) {
+        const struct vp_region *region = vp_process_region(process, address);
+        if (!region || is_long_gone(tasks, process, time))
+            continue;
+        *only = !first;
+        if (!first) {
+            owner = process;
+            first = region;
+        } else if (!region->file || region->file != first->file ||
+                   region->start - region->offset != first->start - first->offset) {
+            return NULL;
+        }
+    }
+    return owner;
+}
+
 static void apply_fork(struct vp_tasks *tasks, const struct vp_event *event)
 {
     const struct vp_thread *parent = vp_tasks_thread(tasks, event->parent.pid, event->parent.tid);

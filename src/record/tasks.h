@@ -42,6 +42,10 @@ struct vp_tasks {
 void vp_tasks_apply(struct vp_tasks *tasks, const struct vp_event *event);
 /* Made if it is not known. */
 struct vp_thread *vp_tasks_thread(struct vp_tasks *tasks, uint32_t pid, uint32_t tid);
+/* For a sample of any task: a process that has code at this address, if all that do have the same code there;
+ * otherwise NULL. *only: no other has. */
+const struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint64_t address, uint64_t time,
+                                             bool *only);
 void vp_tasks_free(struct vp_tasks *tasks);
 
 const struct vp_region *vp_process_region(const struct vp_process *process, uint64_t address);

@@ -1,17 +1,23 @@
 #include "record/tracker.h"
 
+#include <stdio.h>
+
 #include "base/text.h"
 #include "object/walk.h"
+#include "object/xen_image.h"
 #include "record/kernel.h"
 #include "record/tasks.h"
 
 struct vp_tracker {
     struct vp_tasks tasks;
     struct vp_host_kernel kernel;
+    struct vp_xen_image xen;
+    bool on_xen, xen_for_any_domain;
     struct vp_image anonymous;
     const struct vp_process *current;
     vp_frames frames;
     struct vp_trace trace;
+    char vcpu_name[24];
 };
 
 struct vp_tracker *vp_tracker_new(void)
@@ -26,16 +32,22 @@ void vp_tracker_free(struct vp_tracker *tracker)
 {
     vp_tasks_free(&tracker->tasks);
     vp_host_kernel_free(&tracker->kernel);
+    vp_xen_image_free(&tracker->xen);
     vp_vec_free(&tracker->frames);
     free(tracker);
 }
 
 void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event)
 {
-    if (event->kind == VP_EVENT_KERNEL)
+    if (event->kind == VP_EVENT_KERNEL) {
         vp_host_kernel_load(&tracker->kernel, event->kernel.symbols, event->kernel.modules);
-    else
+    } else if (event->kind == VP_EVENT_XEN) {
+        vp_xen_image_load(&tracker->xen, event->xen.symbols, &event->xen.build_id);
+        tracker->on_xen = true;
+        tracker->xen_for_any_domain = event->xen.for_any_domain;
+    } else {
         vp_tasks_apply(&tracker->tasks, event);
+    }
 }
 
 static bool locate(void *context, uint64_t address, struct vp_location *out)
@@ -115,9 +127,81 @@ static void add_foreign_frame(struct vp_tracker *tracker, const struct vp_event 
                                                                                    : VP_UNNAMED_NO_MAPPING});
 }
 
+/* A sample of Xenoprof's, with the callers that Xen found by frame pointers, for as long as they have names.
+ */
+static struct vp_task add_frames_of_any_task(struct vp_tracker *tracker, const struct vp_event *event)
+{
+    const struct vp_raw_sample *raw = &event->raw;
+    struct vp_walk walk = {locate, tracker, event->machine, VP_MODE_USER, false, &tracker->trace};
+    bool only = false;
+    tracker->current = raw->mode == VP_MODE_USER
+                           ? vp_tasks_find_owner(&tracker->tasks, raw->address, event->time, &only)
+                           : NULL;
+    for (size_t i = 0; i < VP_MAX(raw->kernel_depth, 1u); i++) {
+        uint64_t address = i == 0 ? raw->address : raw->kernel_chain[i] - 1;
+        struct vp_frame frame = {.address = address,
+                                 .machine = event->machine,
+                                 .mode = raw->mode,
+                                 .unnamed = VP_UNNAMED_TASK_UNKNOWN};
+        if (raw->mode == VP_MODE_HYPERVISOR)
+            frame = vp_xen_frame(&tracker->xen, address, event->machine);
+        else if (raw->mode == VP_MODE_KERNEL)
+            vp_host_kernel_name(&tracker->kernel, address, &frame);
+        if (tracker->current)
+            vp_walk_leaf(&walk, address, &tracker->frames);
+        else
+            vp_vec_push(&tracker->frames, frame);
+        if (i > 0 && !tracker->frames.at[i].image) {
+            tracker->frames.count--;
+            break;
+        }
+        tracker->frames.at[i].flags |= i > 0 && raw->mode != VP_MODE_HYPERVISOR ? VP_FRAME_GUESSED : 0;
+    }
+    if (only)
+        return (struct vp_task){tracker->current->pid, VP_NO_TASK, tracker->current->name,
+                                tracker->current->name, ""};
+    snprintf(tracker->vcpu_name, sizeof tracker->vcpu_name, "[vcpu %u]", raw->cpu);
+    return (struct vp_task){VP_NO_TASK, VP_NO_TASK, tracker->vcpu_name, tracker->vcpu_name, ""};
+}
+
+/* The vPMU gives Xen's address with the mode that dom0 was last in, and no registers to unwind by. */
+static struct vp_task add_xen_frame(struct vp_tracker *tracker, const struct vp_event *event)
+{
+    vp_vec_push(&tracker->frames, vp_xen_frame(&tracker->xen, event->raw.address, event->machine));
+    if (tracker->xen_for_any_domain)
+        return (struct vp_task){VP_NO_TASK, VP_NO_TASK, "[xen]", "[xen]", ""};
+    const struct vp_thread *thread = vp_tasks_thread(&tracker->tasks, event->pid, event->tid);
+    return (struct vp_task){event->pid, event->tid, thread->process->name, thread->name, ""};
+}
+
+static void resolve_from_xen(struct vp_tracker *tracker, const struct vp_event *event, struct vp_sample *out)
+{
+    const struct vp_raw_sample *raw = &event->raw;
+    tracker->frames.count = 0;
+    struct vp_task task =
+        (event->pid == VP_ANY_TASK ? add_frames_of_any_task : add_xen_frame)(tracker, event);
+    *out = (struct vp_sample){
+        .time = event->time,
+        .weight = raw->weight,
+        .machine = event->machine,
+        .cpu = raw->cpu,
+        .event = raw->counter,
+        .mode = tracker->frames.at[0].mode,
+        .end = raw->has_stacks ? VP_END_XEN_GAVE_NO_MORE : VP_END_NOT_RECORDED,
+        .task = task,
+        .frames = tracker->frames.at,
+        .depth = tracker->frames.count,
+    };
+}
+
 void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event, struct vp_sample *out)
 {
     const struct vp_raw_sample *raw = &event->raw;
+    if (tracker->on_xen &&
+        (event->pid == VP_ANY_TASK || (vp_is_xen_address(raw->address) && !raw->in_guest))) {
+        resolve_from_xen(tracker, event, out);
+        return;
+    }
     struct vp_thread *thread = vp_tasks_thread(&tracker->tasks, event->pid, event->tid);
     enum vp_stack_end end = VP_END_GUEST_UNKNOWN;
     tracker->frames.count = 0;

@@ -14,6 +14,7 @@ enum vp_message_kind {
     VP_MESSAGE_COST,     /* struct vp_cost */
     VP_MESSAGE_NOTE,     /* two strings */
     VP_MESSAGE_MACHINE,  /* struct vp_message_machine */
+    VP_MESSAGE_COUNTED,  /* several struct vp_counted, each cut to size */
     VP_MESSAGE_RESET,
     VP_MESSAGE_WARMED_UP, /* to be answered with VP_REQUEST_READY */
 };

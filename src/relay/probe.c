@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "guest/counted.h"
 #include "relay/broker.h"
 #include "relay/messages.h"
 #include "relay/reader.h"
@@ -236,11 +237,18 @@ static void serve_reader(struct probe *probe)
 
 static void obey_recorder(struct probe *probe)
 {
-    if (vp_relay_read_order(probe->link) == VP_RELAY_STOP) {
+    uint8_t packet[VP_MAX_COUNTED_BYTES];
+    ssize_t size = TEMP_FAILURE_RETRY(recv(probe->link.control, packet, sizeof packet, 0));
+    struct vp_counted counted;
+    if (size <= 0)
         finish(probe);
-    } else {
+    else if (size == 1)
         probe->started = true;
-    }
+    else if (!is_behind(probe))
+        queue(probe, VP_MESSAGE_COUNTED, packet, (size_t)size);
+    else
+        for (struct vp_cursor c = vp_cursor_on(packet, (size_t)size); vp_counted_next(&c, &counted);)
+            probe->vcpus[counted.vcpu % VP_MAX_VCPUS].lost[VP_LOSS_READER_BEHIND]++;
 }
 
 static void follow_guest(struct probe *probe)
@@ -292,7 +300,7 @@ static void run_round(struct probe *probe)
         probe->phase = DONE;
 }
 
-static bool start_reader(struct probe *probe, int kernel, struct vp_err *err)
+static bool start_reader(struct probe *probe, int kernel, int xen, struct vp_err *err)
 {
     int messages[2], requests[2], files[2];
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, messages) != 0 ||
@@ -304,7 +312,7 @@ static bool start_reader(struct probe *probe, int kernel, struct vp_err *err)
         prctl(PR_SET_NAME, "virtprof-reader");
         vp_reader_run(probe->spec,
                       (struct vp_reader_fds){messages[1], requests[1], files[1], probe->link.output,
-                                             probe->ops->mapper ? -1 : probe->hv->memory_fd, kernel},
+                                             probe->ops->mapper ? -1 : probe->hv->memory_fd, kernel, xen},
                       probe->ops->mapper);
         _exit(0);
     }
@@ -318,12 +326,14 @@ static bool start_reader(struct probe *probe, int kernel, struct vp_err *err)
     return true;
 }
 
-static bool open_options(const struct vp_guest_spec *spec, int *kernel, struct vp_err *err)
+static bool open_options(const struct vp_guest_spec *spec, int *kernel, int *xen, struct vp_err *err)
 {
     struct stat status;
     if (spec->kernel && (*kernel = vp_open_regular(spec->kernel, &status)) < 0)
         return vp_fail_errno(err, "give a vmlinux, a vmlinuz, a System.map or an ELF program",
                              "cannot read kernel=%s", spec->kernel);
+    if (spec->xen && (*xen = vp_open_regular(spec->xen, &status)) < 0)
+        return vp_fail_errno(err, "give the file xen-syms", "cannot read xen=%s", spec->xen);
     if (spec->root && (stat(spec->root, &status) != 0 || !S_ISDIR(status.st_mode)))
         return vp_fail(err, VP_E_GONE, "give a folder that holds a copy of the guest's files",
                        "root=%s is not a folder", spec->root);
@@ -342,10 +352,11 @@ void vp_probe_run(const struct vp_hv_ops *ops, const struct vp_guest_spec *spec,
     prctl(PR_SET_NAME, "virtprof-probe");
     struct vp_err err;
     VP_CLOSED int kernel = -1;
-    if (!open_options(spec, &kernel, &err) ||
+    VP_CLOSED int xen = -1;
+    if (!open_options(spec, &kernel, &xen, &err) ||
         !(probe->hv = ops->attach(spec->target,
                                   &(struct vp_hv_listener){on_note, on_reset, on_changed, probe}, &err)) ||
-        !start_reader(probe, kernel, &err)) {
+        !start_reader(probe, kernel, xen, &err)) {
         refuse(probe, &err);
         return;
     }

@@ -13,6 +13,7 @@
 #include "store/writer.h"
 
 #define FLUSH_INTERVAL (200 * VP_MILLISECOND)
+enum { MAX_WAITING = 8192 };
 
 struct reader {
     const struct vp_guest_spec *spec;
@@ -24,6 +25,11 @@ struct reader {
     struct vp_message_machine machine;
     char release[128];
     uint64_t cpu_reported;
+    VP_VEC(struct vp_counted) counted; /* each waits for the next snapshot of its vCPU */
+    uint32_t events;
+    struct place {
+        uint32_t machine, cpu;
+    } places[VP_MAX_VCPUS]; /* of each vCPU's last sample: in a Xen host, that domain bears its losses */
     struct vp_capture_plan sent_plans[VP_MAX_VCPUS];
     union {
         struct vp_snapshot snapshot;
@@ -31,6 +37,7 @@ struct reader {
         struct vp_cost cost;
         struct vp_message_machine machine;
         char text[2048];
+        uint8_t counted[VP_MAX_COUNTED_BYTES];
     } message;
 };
 
@@ -88,6 +95,38 @@ static void write_machine(struct reader *reader)
                                            reader->machine.vcpus, reader->spec->frequency});
 }
 
+static void write_inner_machine(void *context, uint32_t number, const struct vp_machine *machine)
+{
+    vp_writer_machine(((struct reader *)context)->writer, number, machine);
+}
+
+/* Those of `vcpu`, or of any if that is VP_NO_CPU, up to this time. */
+static void write_counted(struct reader *reader, uint32_t vcpu, uint64_t time)
+{
+    size_t kept = 0;
+    VP_EACH (counted, &reader->counted) {
+        if (counted->time > time || (vcpu != VP_NO_CPU && counted->vcpu != vcpu)) {
+            memmove(&reader->counted.at[kept++], counted, vp_counted_size(counted));
+            continue;
+        }
+        for (; reader->events <= counted->event; reader->events++)
+            vp_writer_counter(reader->writer, reader->events, &(struct vp_counter){"", "", "", 0, 1});
+        struct vp_sample sample;
+        vp_guest_resolve_counted(reader->guest, counted, &sample);
+        vp_writer_sample(reader->writer, &sample);
+    }
+    reader->counted.count = kept;
+}
+
+static void on_counted(struct reader *reader, size_t size)
+{
+    struct vp_counted counted;
+    for (struct vp_cursor c = vp_cursor_on(reader->message.counted, size); vp_counted_next(&c, &counted);)
+        vp_vec_push(&reader->counted, counted);
+    if (reader->counted.count > MAX_WAITING)
+        write_counted(reader, VP_NO_CPU, UINT64_MAX);
+}
+
 static void on_snapshot(struct reader *reader, const struct vp_snapshot *snapshot)
 {
     struct vp_sample sample;
@@ -95,6 +134,8 @@ static void on_snapshot(struct reader *reader, const struct vp_snapshot *snapsho
     vp_guest_resolve(reader->guest, snapshot, &sample);
     if (!(snapshot->state.flags & VP_VCPU_WARM_UP))
         vp_writer_sample(reader->writer, &sample);
+    reader->places[vcpu] = (struct place){sample.machine, sample.cpu};
+    write_counted(reader, vcpu, snapshot->state.time);
     struct vp_capture_plan plan = vp_guest_plan(reader->guest, vcpu);
     if (memcmp(&plan, &reader->sent_plans[vcpu], sizeof plan) != 0) {
         reader->sent_plans[vcpu] = plan;
@@ -105,6 +146,15 @@ static void on_snapshot(struct reader *reader, const struct vp_snapshot *snapsho
         snprintf(reader->release, sizeof reader->release, "%s", release);
         write_machine(reader);
     }
+}
+
+static void on_lost(struct reader *reader, struct vp_lost lost)
+{
+    if (lost.cpu < VP_MAX_VCPUS && reader->places[lost.cpu].machine) {
+        lost.machine = reader->places[lost.cpu].machine;
+        lost.cpu = reader->places[lost.cpu].cpu;
+    }
+    vp_writer_lost(reader->writer, &lost);
 }
 
 static void answer_ready(struct reader *reader, const struct vp_err *refusal)
@@ -126,8 +176,11 @@ static bool take_message(struct reader *reader)
     case VP_MESSAGE_SNAPSHOT:
         on_snapshot(reader, &reader->message.snapshot);
         break;
+    case VP_MESSAGE_COUNTED:
+        on_counted(reader, header.length);
+        break;
     case VP_MESSAGE_LOST:
-        vp_writer_lost(reader->writer, &reader->message.lost);
+        on_lost(reader, reader->message.lost);
         break;
     case VP_MESSAGE_COST:
         vp_writer_cost(reader->writer, &reader->message.cost);
@@ -142,6 +195,7 @@ static bool take_message(struct reader *reader)
         write_machine(reader);
         break;
     case VP_MESSAGE_RESET:
+        write_counted(reader, VP_NO_CPU, UINT64_MAX);
         vp_guest_reset(reader->guest);
         memset(reader->sent_plans, 0, reader->machine.vcpus * sizeof reader->sent_plans[0]);
         break;
@@ -170,12 +224,14 @@ static bool read_messages(struct reader *reader, struct vp_err *err)
         if (now < flush_at)
             continue;
         flush_at = now + FLUSH_INTERVAL;
+        write_counted(reader, VP_NO_CPU, now - VP_SECOND);
         if (reader->mapped)
             reader->mapper->tidy(reader->mapped, now);
         write_own_cost(reader);
         if (!vp_writer_flush(reader->writer, now, err))
             return false;
     }
+    write_counted(reader, VP_NO_CPU, UINT64_MAX);
     write_own_cost(reader);
     return vp_writer_finish(reader->writer, vp_now(), err);
 }
@@ -187,10 +243,11 @@ void vp_reader_run(const struct vp_guest_spec *spec, struct vp_reader_fds fds,
     reader->spec = spec;
     reader->fds = fds;
     reader->mapper = mapper;
-    vp_close_all_but((int[]){fds.messages, fds.requests, fds.files, fds.output, fds.memory, fds.kernel}, 6);
+    vp_close_all_but(
+        (int[]){fds.messages, fds.requests, fds.files, fds.output, fds.memory, fds.kernel, fds.xen}, 7);
     reader->writer = vp_writer_new(fds.output, false);
     write_machine(reader);
-    vp_writer_counter(reader->writer, 0, &(struct vp_counter){"", "", "", spec->frequency, 0});
+    vp_writer_counter(reader->writer, reader->events++, &(struct vp_counter){"", "", "", spec->frequency, 0});
     struct vp_guest_options options = {
         .memory = {read_memory, reader},
         .finder = {vp_broker_ask, &reader->fds.files},
@@ -199,6 +256,9 @@ void vp_reader_run(const struct vp_guest_spec *spec, struct vp_reader_fds fds,
         .stacks = spec->stack_bytes > 0,
         .note = write_note,
         .context = reader,
+        .xen_fd = fds.xen,
+        .xen_path = spec->xen,
+        .machine = write_inner_machine,
     };
     struct vp_err err;
     if (vp_sandbox_enter_allowing(mapper ? mapper->ioctl : 0, &err) &&

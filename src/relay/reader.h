@@ -7,7 +7,7 @@
 struct vp_reader_fds {
     int messages, requests, files; /* to the probe: see messages.h */
     int output;
-    int memory, kernel; /* each may be -1 */
+    int memory, kernel, xen; /* each may be -1 */
 };
 
 /* Enters the sandbox, and returns when the messages end. `mapper` may be NULL. */

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "guest/guest.h"
 #include "relay/sandbox.h"
 #include "store/follow.h"
 
@@ -34,6 +35,9 @@ struct relay {
     int control;
     struct vp_follower *follower;
     VP_VEC(struct vp_frame) frames;
+    VP_VEC(uint32_t) inner;         /* our numbers for its machines, from its second on */
+    const struct vp_xen_image *xen; /* set once it has been sent counted samples */
+    uint32_t last_event;            /* the highest among those */
     unsigned notes;
     uint64_t opened, stop_deadline;
     bool has_verdict;
@@ -64,27 +68,51 @@ static void emit(const struct relay *relay, struct vp_event event)
     vp_emit(relay->sink, &event);
 }
 
+/* A domain of a guest that is a Xen host. */
+static void on_inner_machine(struct relay *relay, uint32_t number, struct vp_machine machine)
+{
+    if (number - 1 == relay->inner.count && number <= VP_MAX_INNER_MACHINES)
+        vp_vec_push(&relay->inner, (*relay->spec->machines)++);
+    VP_FREED char *name = vp_format("%s/%.16s", relay->source.name, machine.name);
+    machine.name = name;
+    machine.kind = "xen";
+    machine.frequency = relay->spec->frequency;
+    if (number <= relay->inner.count)
+        vp_emit(relay->sink, &(struct vp_event){.kind = VP_EVENT_MACHINE,
+                                                .machine = relay->inner.at[number - 1],
+                                                .description = machine});
+}
+
 static void on_machine(void *context, uint32_t number, const struct vp_machine *machine)
 {
-    const struct relay *relay = context;
+    struct relay *relay = context;
     struct vp_machine renamed = *machine;
     renamed.name = relay->source.name;
     renamed.kind = relay->spec->kind;
     if (number == 0)
         emit(relay, (struct vp_event){.kind = VP_EVENT_MACHINE, .description = renamed});
+    else if (relay->spec->xen && relay->spec->machines)
+        on_inner_machine(relay, number, *machine);
+}
+
+static uint32_t our_number(const struct relay *relay, uint32_t machine)
+{
+    return machine - 1 < relay->inner.count ? relay->inner.at[machine - 1] : relay->source.machine;
 }
 
 static void on_sample(void *context, const struct vp_sample *sample)
 {
     struct relay *relay = context;
     struct vp_sample ours = *sample;
+    ours.machine = our_number(relay, sample->machine);
     relay->frames.count = 0;
     for (size_t i = 0; i < sample->depth; i++) {
-        vp_vec_push(&relay->frames, sample->frames[i]);
-        relay->frames.at[i].machine = relay->source.machine;
+        bool in_xen = relay->xen && sample->frames[i].mode == VP_MODE_HYPERVISOR;
+        vp_vec_push(&relay->frames,
+                    in_xen ? vp_xen_frame(relay->xen, sample->frames[i].address, 0) : sample->frames[i]);
+        relay->frames.at[i].machine = ours.machine;
     }
-    ours.machine = relay->source.machine;
-    ours.event = 0;
+    ours.event = sample->event <= relay->last_event ? sample->event : 0;
     ours.frames = relay->frames.at;
     emit(relay, (struct vp_event){.kind = VP_EVENT_SAMPLE, .time = sample->time, .sample = &ours});
 }
@@ -93,7 +121,7 @@ static void on_lost(void *context, const struct vp_lost *lost)
 {
     const struct relay *relay = context;
     struct vp_lost ours = *lost;
-    ours.machine = relay->source.machine;
+    ours.machine = our_number(relay, lost->machine);
     vp_emit_lost(relay->sink, ours);
 }
 
@@ -229,8 +257,25 @@ static void free_relay(struct vp_source *source)
     waitpid(relay->worker, NULL, 0);
     close(relay->control);
     vp_follower_free(relay->follower);
+    vp_vec_free(&relay->inner);
     vp_vec_free(&relay->frames);
     free(relay);
+}
+
+const struct vp_guest_spec *vp_relay_spec(const struct vp_source *source)
+{
+    return source->ops->drain == drain ? ((const struct relay *)source)->spec : NULL;
+}
+
+bool vp_relay_send_counted(struct vp_source *source, const struct vp_xen_image *xen, const void *samples,
+                           size_t size)
+{
+    struct relay *relay = (struct relay *)source;
+    struct vp_counted counted;
+    for (struct vp_cursor c = vp_cursor_on(samples, size); vp_counted_next(&c, &counted);)
+        relay->last_event = VP_MAX(relay->last_event, counted.event);
+    relay->xen = xen;
+    return send(relay->control, samples, size, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)size;
 }
 
 static _Noreturn void become_worker(const struct vp_guest_spec *spec, vp_relay_worker *worker,

@@ -3,6 +3,7 @@
  * the guest's own name and number. */
 #pragma once
 
+#include "object/xen_image.h"
 #include "stream/diverter.h"
 #include "stream/source.h"
 
@@ -17,9 +18,11 @@ struct vp_guest_spec {
     struct vp_diverter *diverter; /* the one that its kind made; or NULL */
     const int *kept_fds;          /* of ours, that its worker is to have too */
     size_t kept_count;
+    uint32_t *machines; /* how many the recording has: with xen=, each domain is one more */
 };
 
-/* The worker's ends. A byte on `control` starts the recording, and its end of file stops it. */
+/* The worker's ends. A byte on `control` starts the recording, and its end of file stops it. A longer packet
+ * has counted samples. */
 struct vp_relay_link {
     int control, output;
 };
@@ -29,6 +32,15 @@ typedef void vp_relay_worker(const struct vp_guest_spec *spec, struct vp_relay_l
 /* Forks the worker, in a session of its own and with no other descriptor. Borrows the spec. */
 struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worker *worker, uint32_t machine,
                                 struct vp_err *err);
+
+/* NULL if the source is of another sort. */
+const struct vp_guest_spec *vp_relay_spec(const struct vp_source *source);
+
+enum { VP_MAX_COUNTED_BYTES = 16384 };
+/* Gives a probe samples to name: struct vp_counted, each cut to size. `xen` names their frames in the
+ * hypervisor as they come back. False if it has no room for them now. */
+bool vp_relay_send_counted(struct vp_source *source, const struct vp_xen_image *xen, const void *samples,
+                           size_t size);
 
 /* The worker calls one of these, once. `name` is the guest's own, or "". */
 void vp_relay_ready(struct vp_relay_link link, const char *name);

@@ -22,12 +22,18 @@ sources += files(
   'qemu/qmp.c',
   'replay/replay.c',
   'xen/context.c',
+  'xen/counting.c',
+  'xen/events.c',
   'xen/guard.c',
   'xen/hold.c',
   'xen/hypercall.c',
+  'xen/hypervisor.c',
+  'xen/names.c',
   'xen/pages.c',
+  'xen/ring.c',
   'xen/runstate.c',
   'xen/store.c',
   'xen/xen.c',
+  'xen/xenoprof.c',
 )
 bpf_programs += {'vp_kvm_code': files('kvm/bpf/programs.c')}

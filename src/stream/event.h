@@ -24,7 +24,11 @@ enum vp_event_kind {
     VP_EVENT_COST,
     VP_EVENT_CLOCK,
     VP_EVENT_EXITS,
+    VP_EVENT_XEN, /* raw: this machine is a dom0 */
 };
+
+/* As a raw sample's pid and tid: it was any task's. It has a kernel_chain whatever its mode, and no more. */
+#define VP_ANY_TASK (UINT32_MAX - 1)
 
 struct vp_raw_sample {
     uint64_t address, weight;
@@ -66,6 +70,11 @@ struct vp_event {
         struct {
             const char *symbols, *modules; /* the text of /proc/kallsyms and /proc/modules */
         } kernel;
+        struct {
+            const char *symbols; /* the text of /proc/xen/xensyms */
+            struct vp_build_id build_id;
+            bool for_any_domain; /* perf's samples in Xen need not be of work for dom0 */
+        } xen;
         struct vp_machine description; /* MACHINE */
         struct {
             uint32_t number;

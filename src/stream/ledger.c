@@ -16,6 +16,8 @@ static const struct vp_reason losses[VP_LOSS_COUNT] = {
                                "lower --guest-freq"},
     [VP_LOSS_VCPU_UNREADABLE] = {"vcpu_unreadable", "the vCPU's state could not be read", NULL},
     [VP_LOSS_BAD_RECORD] = {"bad_record", "the record was malformed", NULL},
+    [VP_LOSS_XEN_RING_FULL] = {"xen_ring_full", "Xenoprof's buffer was full (Xen's own count)",
+                               "raise the event's period"},
 };
 
 static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
@@ -53,6 +55,11 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
          "import it where it was recorded, or give import --kallsyms FILE or --symbols DIR"},
     [VP_UNNAMED_GUEST_ADDRESS_ONLY] = {"guest_address_only", "only the address in the guest was to be had",
                                        "record where BPF is allowed, or run virtprof-agent in the guest"},
+    [VP_UNNAMED_XEN_UNKNOWN] = {"xen_unknown", "the symbols of the Xen hypervisor are not known",
+                                "add xen=FILE, its xen-syms, to --guest"},
+    [VP_UNNAMED_TASK_UNKNOWN] = {"task_unknown",
+                                 "Xenoprof does not say which process ran, and the address does not tell",
+                                 "see the timer's samples, which have their tasks"},
 };
 
 static const struct vp_reason stack_ends[VP_END_COUNT] = {
@@ -82,6 +89,8 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
                                  "start it with -XX:+PreserveFramePointer"},
     [VP_END_NO_VCPU_STATE] = {"no_vcpu_state", "the vCPU's stack pointer was not to be had without a pause",
                               "record the guest as qemu:QMP_SOCKET, or run virtprof-agent in it"},
+    [VP_END_XEN_GAVE_NO_MORE] = {"xen_gave_no_more",
+                                 "Xen took the sample, and gives callers by frame pointers at most", NULL},
 };
 
 const struct vp_reason *vp_loss_reason(unsigned loss)

@@ -66,15 +66,20 @@ static void raw_sample(struct codec *c, struct vp_raw_sample *raw)
     raw->stack = bytes(c, raw->stack, raw->stack_length);
 }
 
+static void build_id(struct codec *c, struct vp_build_id *id)
+{
+    id->length = (uint8_t)bounded(c, id->length, VP_MAX_BUILD_ID);
+    for (size_t i = 0; i < id->length; i++)
+        NUMBER(c, id->bytes[i]);
+}
+
 static void mapping(struct codec *c, struct vp_mapping *map)
 {
     NUMBER(c, map->start);
     NUMBER(c, map->length);
     NUMBER(c, map->offset);
     text(c, &map->path);
-    map->build_id.length = (uint8_t)bounded(c, map->build_id.length, VP_MAX_BUILD_ID);
-    for (size_t i = 0; i < map->build_id.length; i++)
-        NUMBER(c, map->build_id.bytes[i]);
+    build_id(c, &map->build_id);
     NUMBER(c, map->device);
     NUMBER(c, map->inode);
     NUMBER(c, map->generation);
@@ -82,9 +87,16 @@ static void mapping(struct codec *c, struct vp_mapping *map)
         map->content = bytes(c, map->content, map->length);
 }
 
+static bool is_saved(enum vp_event_kind kind)
+{
+    return kind <= VP_EVENT_NOTE || kind == VP_EVENT_XEN;
+}
+
 static void code_event(struct codec *c, struct vp_event *event)
 {
-    event->kind = (enum vp_event_kind)bounded(c, event->kind, VP_EVENT_NOTE);
+    event->kind = (enum vp_event_kind)bounded(c, event->kind, VP_EVENT_XEN);
+    if (c->in && !is_saved(event->kind))
+        c->in->bad = true;
     NUMBER(c, event->time);
     NUMBER(c, event->pid);
     NUMBER(c, event->tid);
@@ -106,6 +118,11 @@ static void code_event(struct codec *c, struct vp_event *event)
     case VP_EVENT_KERNEL:
         text(c, &event->kernel.symbols);
         text(c, &event->kernel.modules);
+        break;
+    case VP_EVENT_XEN:
+        text(c, &event->xen.symbols);
+        build_id(c, &event->xen.build_id);
+        NUMBER(c, event->xen.for_any_domain);
         break;
     case VP_EVENT_MACHINE:
         text(c, &event->description.name);
@@ -141,7 +158,7 @@ static void code_event(struct codec *c, struct vp_event *event)
 void vp_tape_encode(struct vp_buffer *tape, const struct vp_event *event)
 {
     struct vp_event copy = *event;
-    if (event->kind <= VP_EVENT_NOTE)
+    if (is_saved(event->kind))
         code_event(&(struct codec){.out = tape}, &copy);
 }
 

@@ -74,9 +74,10 @@ static inline size_t exercise_paging(const struct guest_header *header, const st
                                             .registers = {.abi = VP_ABI_X86_64, .known = UINT32_MAX}};
     for (unsigned i = 0; i < VP_MAX_REGISTERS; i++)
         snapshot.state.registers.value[i] = header->pc;
-    vp_capture(memory,
-               &(struct vp_capture_plan){header->kernel_root, header->task, 64, 0, 256, 8, 0, 0, 0, 0, 0},
-               256, &snapshot);
+    vp_capture(
+        memory,
+        &(struct vp_capture_plan){header->kernel_root, header->task, 64, 0, 256, 8, 0, 0, 0, 0, 0, {0}}, 256,
+        &snapshot);
     return copied;
 }
 

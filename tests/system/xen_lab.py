@@ -12,7 +12,7 @@ class XenHost(Guest):
 
     def __init__(self, files=(), domu_files=(), domu_modules=()):
         need("apt-get", "cpio", "xz")
-        Machine.__init__(self, cpus=2, memory=2048, cpu="max,smap=off,family=21")
+        Machine.__init__(self, cpus=2, memory=2048, cpu="max,smap=off,xsave=off,family=21")
         folder = self.folder
         self.share, self.symbols, self.headers = folder / "share", folder / "xen-syms", folder / "include"
         self._build = [ROOT / "lab" / "mkxen", folder, folder / "serve", *files]

@@ -17,6 +17,8 @@
     X(TASK_EXECS, "task_struct.self_exec_id")                                                                \
     X(TASK_IN_EXEC, "task_struct.in_execve")                                                                 \
     X(TASK_CGROUPS, "task_struct.cgroups")                                                                   \
+    X(TASK_YIELDS, "task_struct.nvcsw")                                                                      \
+    X(TASK_PREEMPTIONS, "task_struct.nivcsw")                                                                \
     X(TASK_FS, "task_struct.fs")                                                                             \
     X(TASK_IDS, "task_struct.thread_pid")                                                                    \
     X(IDS_LEVEL, "pid.level")                                                                                \

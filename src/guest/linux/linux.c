@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "guest/linux/history.h"
 #include "guest/linux/stack.h"
 #include "guest/linux/user.h"
 
@@ -26,6 +27,7 @@ struct vp_linux {
     struct cpu cpus[VP_MAX_VCPUS];
     struct recent_task recent[RECENT_TASKS];
     size_t recent_count;
+    struct vp_history history;
 };
 
 struct vp_linux *vp_linux_new(struct vp_kernel *kernel, const struct vp_file_finder *finder)
@@ -136,9 +138,15 @@ static enum vp_stack_end walk_user(struct vp_linux *system, const struct vp_mome
     struct vp_space space = moment->space;
     if (moment->state->flags & VP_VCPU_OLD_ROOT)
         space.root = vp_task_root(system->kernel, &system->task);
-    struct vp_user_sample sample = {
-        &system->task,       &space,  registers,      moment->stacks ? moment->copied : NULL,
-        moment->state->time, pc_lags, moment->scratch};
+    struct vp_user_sample sample = {&system->task,
+                                    &space,
+                                    registers,
+                                    moment->stacks ? moment->copied : NULL,
+                                    moment->state->time,
+                                    pc_lags,
+                                    moment->scratch,
+                                    NULL,
+                                    0};
     return vp_user_walk(system->user, &sample, frames);
 }
 
@@ -179,6 +187,22 @@ static enum vp_stack_end walk_kernel(struct vp_linux *system, const struct vp_mo
     return vp_task_is_unchanged(system->kernel, task) ? VP_END_NO_USER_STATE : end;
 }
 
+static struct vp_task task_of(const struct vp_guest_task *own)
+{
+    if (own->identity.tid == 0)
+        return (struct vp_task){0, 0, "[idle]", "[idle]", ""};
+    return (struct vp_task){own->pid, (uint32_t)own->identity.tid, own->process, own->thread, own->cgroup};
+}
+
+void vp_linux_resolve_counted(struct vp_linux *system, const struct vp_counted *counted, struct vp_task *task,
+                              vp_frames *frames)
+{
+    struct vp_history_names names = {system->kernel, system->code, system->user};
+    const struct vp_guest_task *own = vp_history_resolve(&system->history, &names, counted, frames);
+    if (own)
+        *task = task_of(own);
+}
+
 enum vp_stack_end vp_linux_resolve(struct vp_linux *system, const struct vp_moment *moment,
                                    struct vp_task *task, vp_frames *frames)
 {
@@ -186,11 +210,9 @@ enum vp_stack_end vp_linux_resolve(struct vp_linux *system, const struct vp_mome
     const struct vp_guest_task *own = &system->task;
     vp_code_next_sample(system->code);
     bool has_task = !(state->flags & VP_VCPU_HALTED) && find_task(system, moment);
-    if (has_task && own->identity.tid == 0)
-        *task = (struct vp_task){0, 0, "[idle]", "[idle]", ""};
-    else if (has_task)
-        *task =
-            (struct vp_task){own->pid, (uint32_t)own->identity.tid, own->process, own->thread, own->cgroup};
+    if (has_task)
+        *task = task_of(own);
+    vp_history_add(&system->history, state, has_task && moment->task ? own : NULL);
 
     if ((state->flags & VP_VCPU_USER) && has_task)
         return walk_user(system, moment, &state->registers, state->flags & VP_VCPU_PC_LAGS, frames);

@@ -1,6 +1,7 @@
 /* linux.h: makes a sample out of a snapshot of a vCPU that runs a known Linux kernel. */
 #pragma once
 
+#include "guest/counted.h"
 #include "guest/linux/task.h"
 #include "object/walk.h"
 
@@ -26,6 +27,9 @@ struct vp_kernel *vp_linux_kernel(const struct vp_linux *system);
 void vp_linux_meet(struct vp_linux *system, const struct vp_vcpu_state *state);
 struct vp_capture_plan vp_linux_plan(const struct vp_linux *system, uint32_t vcpu);
 
+/* As vp_linux_resolve, but `frames` must be empty, and stays so for a sample in the hypervisor. */
+void vp_linux_resolve_counted(struct vp_linux *system, const struct vp_counted *counted, struct vp_task *task,
+                              vp_frames *frames);
 /* Appends at least one frame, and sets *task if that is known. All is valid until the next call. */
 enum vp_stack_end vp_linux_resolve(struct vp_linux *system, const struct vp_moment *moment,
                                    struct vp_task *task, vp_frames *frames);

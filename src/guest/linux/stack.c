@@ -84,13 +84,19 @@ static void to_32_bit_registers(struct vp_registers *registers)
     *registers = narrow;
 }
 
+/* A PV kernel also uses Xen's selectors, which differ from its own in the upper byte. */
+static uint16_t selector_of(uint64_t pushed)
+{
+    return (uint16_t)((pushed & 0xff00) == 0xe000 ? pushed & 0xff : pushed);
+}
+
 static enum vp_stack_end pop_interrupt(const struct walker *w, uint64_t at, struct frame *frame)
 {
     uint64_t pushed[PUSHED_WORDS];
     for (unsigned i = 0; i < PUSHED_WORDS; i++)
         if (!stack_word(w, at + (uint64_t)i * w->arch->word, &pushed[i]))
             return VP_END_COPY_TOO_SHORT;
-    uint16_t cs = (uint16_t)pushed[PUSHED_CS];
+    uint16_t cs = selector_of(pushed[PUSHED_CS]);
     vp_register_set(&frame->registers, w->arch->pc, pushed[PUSHED_PC]);
     vp_register_set(&frame->registers, w->arch->sp, pushed[PUSHED_SP]);
     frame->interrupted = true;
@@ -98,9 +104,9 @@ static enum vp_stack_end pop_interrupt(const struct walker *w, uint64_t at, stru
     frame->outermost = cs == 0 && pushed[PUSHED_PC] == 0; /* a kernel thread's are blank */
     if (frame->user && cs == USER_CS_32 && w->arch->word == 8)
         to_32_bit_registers(&frame->registers);
-    bool plausible = frame->user
-                         ? cs <= 0xff && (pushed[PUSHED_SS] & 0xff03) == 3 && (pushed[PUSHED_FLAGS] & 2)
-                         : frame->outermost || (cs != 0 && cs % 8 == 0 && cs <= 0xff);
+    bool plausible = frame->user ? cs <= 0xff && (selector_of(pushed[PUSHED_SS]) & 0xff03) == 3 &&
+                                       (pushed[PUSHED_FLAGS] & 2)
+                                 : frame->outermost || (cs != 0 && cs % 8 == 0 && cs <= 0xff);
     return plausible ? STEPPED : VP_END_BAD_FRAME;
 }
 
@@ -285,6 +291,21 @@ static enum vp_stack_end step_on_from_exit(const struct walker *w, struct frame 
     return pop_registers(w, saved, frame) == STEPPED && frame->user ? STEPPED : VP_END_NO_USER_STATE;
 }
 
+/* Xen enters a PV kernel with an interrupt's frame under rcx, r11 and perhaps an error code, which no table
+ * describes. Its own time is billed to these few instructions. */
+static enum vp_stack_end step_back_from_xen(const struct walker *w, struct frame *frame)
+{
+    for (uint64_t skipped = 0; skipped <= 3; skipped++) {
+        struct frame outer = *frame;
+        if (pop_interrupt(w, frame->registers.value[VP_RSP] + 8 * skipped, &outer) == STEPPED &&
+            !outer.outermost && (outer.user || is_code(w, outer.registers.value[VP_RIP]))) {
+            *frame = outer;
+            return STEPPED;
+        }
+    }
+    return VP_END_NO_USER_STATE;
+}
+
 static bool is_exit_code(const char *symbol)
 {
     static const char *const exits[] = {
@@ -312,6 +333,9 @@ static enum vp_stack_end step(const struct walker *w, uint64_t address, struct f
     if (at_boundary && w->in->task_stack && is_exit_code(place.symbol))
         return step_on_from_exit(w, frame);
     struct vp_orc_rule rule = vp_orc_find(place.orc, address);
+    if (frame->interrupted && place.symbol &&
+        (vp_starts_with(place.symbol, "xen_asm_") || vp_starts_with(place.symbol, "xen_entry_")))
+        return step_back_from_xen(w, frame);
     if (at_boundary && (rule.kind == VP_ORC_OUTERMOST || rule.kind == VP_ORC_UNDEFINED))
         return step_back_from_entry(w, frame);
     return step_by_orc(w, &rule, frame);

@@ -8,6 +8,7 @@
 enum {
     PF_IO_WORKER = 0x10,
     PF_KTHREAD = 0x200000,
+    PF_RANDOMIZE = 0x400000,
     LARGEST_PID = 1 << 22,
     MAX_CONTROLLERS = 32,
     MAX_PID_LEVEL = 32,
@@ -16,8 +17,9 @@ enum {
 };
 
 static const enum vp_field copied_fields[] = {
-    VP_F_TASK_STACK,  VP_F_TASK_FLAGS, VP_F_TASK_MM,    VP_F_TASK_TID,     VP_F_TASK_PID,     VP_F_TASK_NAME,
-    VP_F_TASK_LEADER, VP_F_TASK_START, VP_F_TASK_EXECS, VP_F_TASK_IN_EXEC, VP_F_TASK_CGROUPS,
+    VP_F_TASK_STACK,   VP_F_TASK_FLAGS,  VP_F_TASK_MM,          VP_F_TASK_TID,   VP_F_TASK_PID,
+    VP_F_TASK_NAME,    VP_F_TASK_LEADER, VP_F_TASK_START,       VP_F_TASK_EXECS, VP_F_TASK_IN_EXEC,
+    VP_F_TASK_CGROUPS, VP_F_TASK_YIELDS, VP_F_TASK_PREEMPTIONS,
 };
 
 bool vp_tasks_readable(const struct vp_kernel *kernel)
@@ -183,6 +185,9 @@ bool vp_task_read(const struct vp_kernel *kernel, uint64_t address, const struct
     out->pid = (uint32_t)pid;
     out->leader = member(&source, VP_F_TASK_LEADER);
     out->kernel_only = pid == 0 || (member(&source, VP_F_TASK_FLAGS) & (PF_KTHREAD | PF_IO_WORKER));
+    out->randomised = member(&source, VP_F_TASK_FLAGS) & PF_RANDOMIZE;
+    out->switches = vp_has(kernel, VP_F_TASK_YIELDS) + member(&source, VP_F_TASK_YIELDS) +
+                    member(&source, VP_F_TASK_PREEMPTIONS);
     out->in_exec = in_exec->present && (bytes_at(&source, in_exec->offset, 1) >> in_exec->bits % 8 & 1);
     read_name(&source, out->thread);
     struct source leader = {kernel, NULL, out->leader};

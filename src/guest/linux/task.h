@@ -15,7 +15,9 @@ struct vp_task_identity {
 struct vp_guest_task {
     struct vp_task_identity identity;
     uint64_t leader, stack;
+    uint64_t switches; /* one more than how often it has left a CPU; 0 if not known */
     uint32_t pid;
+    bool randomised;  /* its address space */
     bool kernel_only; /* it never runs a user's code */
     bool in_exec;     /* its saved registers and its mappings may belong to different programs */
     char thread[VP_TASK_NAME], process[VP_TASK_NAME], cgroup[VP_MAX_PATH];

@@ -232,6 +232,16 @@ static void distrust_new_reads(struct vp_user *user)
         (*file)->suspect |= (*file)->last_read == user->sample_number;
 }
 
+static void walk_returns(const struct vp_walk *walk, uint64_t pc, const struct vp_user_sample *sample,
+                         vp_frames *frames)
+{
+    vp_walk_leaf(walk, pc, frames);
+    for (size_t i = 0; i < sample->return_count && mapping_at(walk->context, sample->returns[i] - 1); i++) {
+        vp_walk_leaf(walk, sample->returns[i] - 1, frames);
+        frames->at[frames->count - 1].flags |= VP_FRAME_GUESSED;
+    }
+}
+
 enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample *sample, vp_frames *frames)
 {
     tidy_files(user);
@@ -248,7 +258,7 @@ enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample
         if (sample->stack)
             end = vp_walk_stack(&walk, sample->registers, sample->stack, frames);
         else
-            vp_walk_leaf(&walk, pc, frames);
+            walk_returns(&walk, pc, sample, frames);
         vp_ram_forget(user->kernel->space.ram);
         if (vp_task_still_owns(user->kernel, sample->task, sample->space))
             return end;

@@ -15,6 +15,8 @@ struct vp_user_sample {
     uint64_t time;
     bool pc_lags;
     struct vp_trace *scratch;
+    const uint64_t *returns; /* without a stack: callers that someone found by frame pointers */
+    size_t return_count;
 };
 
 struct vp_user *vp_user_new(const struct vp_kernel *kernel, const struct vp_file_finder *finder);

@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "relay/sandbox.h"
 #include "source/agent/lines.h"
+#include "source/xen_channel.h"
 #include "store/follow.h"
 #include "store/writer.h"
 
@@ -61,15 +62,17 @@ static int listen_on_vsock(const char *port_text, struct vp_err *err)
     return fd;
 }
 
-static int connect_to_agent(const char *target, struct vp_err *err)
+static int connect_to_agent(const char *target, char name[static 64], struct vp_err *err)
 {
+    if (vp_starts_with(target, "xen:"))
+        return vp_xen_open_channel(target + strlen("xen:"), VP_AGENT_PORT, name, err);
     if (vp_starts_with(target, "unix:"))
         return vp_connect_unix(target + strlen("unix:"), "give the socket of the guest's virtio-serial port",
                                err);
     if (vp_starts_with(target, "vsock:"))
         return listen_on_vsock(target + strlen("vsock:"), err);
-    vp_err_set(err, VP_E_USAGE, "write agent:unix:PATH or agent:vsock:PORT", "unknown way to an agent: '%s'",
-               target);
+    vp_err_set(err, VP_E_USAGE, "write agent:unix:PATH, agent:vsock:PORT or agent:xen:DOMAIN",
+               "unknown way to an agent: '%s'", target);
     return -1;
 }
 
@@ -117,7 +120,8 @@ static void on_machine(void *context, uint32_t number, const struct vp_machine *
 {
     struct session *session = context;
     struct vp_machine ours = *machine;
-    ours.method = "virtprof-agent";
+    ours.method =
+        vp_starts_with(session->spec->target, "xen:") ? "active domain, by virtprof-agent" : "virtprof-agent";
     if (number == 0) {
         vp_writer_machine(session->writer, 0, &ours);
         session->cpus = VP_MIN(machine->cpus, (uint32_t)MAX_CPUS);
@@ -264,7 +268,9 @@ static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
                                              .cost = on_cost,
                                              .clock = on_clock};
     struct vp_err err;
-    struct session session = {.spec = spec, .link = link, .agent.fd = connect_to_agent(spec->target, &err)};
+    char name[64] = "";
+    struct session session = {
+        .spec = spec, .link = link, .agent.fd = connect_to_agent(spec->target, name, &err)};
     prctl(PR_SET_NAME, "virtprof-reader");
     session.writer = vp_writer_new(link.output, false);
     session.follower = vp_follower_new(&ops, &session, true);
@@ -276,7 +282,7 @@ static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
         fcntl(session.agent.fd, F_SETFL, O_NONBLOCK);
     if (session.agent.fd >= 0 && vp_sandbox_enter(&err) && shake_hands(&session, &err) &&
         await_description(&session, &err)) {
-        vp_relay_ready(link, "");
+        vp_relay_ready(link, name);
         pass_stream_on(&session);
     } else {
         vp_relay_refuse(link, &err);

@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 
+#define VP_AGENT_PORT "org.virtprof.agent"
 #define VP_AGENT_HELLO "virtprof-agent 1 hello "
 #define VP_AGENT_READY "virtprof-agent 1 ready "
 

@@ -105,13 +105,15 @@ static bool is_same_cpu(const uint8_t *segments, unsigned word, const struct vp_
 
 static void search_piece(struct search *search, uint64_t address, const uint8_t *bytes, size_t length)
 {
-    uint32_t base = (uint32_t)search->shown.gdt.base;
+    /* Under Xen, the low half of the GDT's address may be 0. */
+    size_t table = (uint32_t)search->shown.gdt.base ? GDT : IDT;
+    uint32_t base = (uint32_t)(table == GDT ? search->shown.gdt.base : search->shown.idt.base);
     for (size_t at = 0; at + 4 <= length && search->matches.count < MAX_MATCHES; at += 4) {
         if (vp_load(bytes + at, 4) != base)
             continue;
         for (unsigned word = 4; word <= 8; word += 4) {
             uint8_t state[MAX_STATE];
-            uint64_t segments = address + at - word - GDT * segment_size(word);
+            uint64_t segments = address + at - word - table * segment_size(word);
             const struct vp_guest_memory *process = &search->access->process;
             if (process->read(process->context, segments - BEFORE_SEGMENTS, state,
                               BEFORE_SEGMENTS + bytes_from_segments(word)) &&
@@ -188,7 +190,8 @@ static bool pick_clear_winner(const struct search *search, struct vp_emulated_cp
 bool vp_emulator_find(const struct vp_emulator_access *access, struct vp_emulated_cpu *out)
 {
     struct search search = {.access = access};
-    if (!access->ask(access->context, &search.shown) || (uint32_t)search.shown.gdt.base == 0)
+    if (!access->ask(access->context, &search.shown) ||
+        (uint32_t)(search.shown.gdt.base | search.shown.idt.base) == 0)
         return false;
     search_regions(&search, true);
     /* With another allocator, or for a CPU that was plugged in later, it may lie elsewhere. If the guest

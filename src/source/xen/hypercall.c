@@ -1,6 +1,7 @@
 #include "source/xen/hypercall.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
@@ -24,6 +25,24 @@ bool vp_xen_is_dom0(void)
 bool vp_xen_call(const struct vp_xen *xen, unsigned op, uintptr_t first, uintptr_t second)
 {
     return ioctl(xen->fd, PRIVCMD_CALL, &(struct privcmd_call){op, {first, second}}) >= 0;
+}
+
+void vp_xen_prepare(struct vp_xen_call *call, unsigned op, uintptr_t first, uintptr_t second)
+{
+    /* The outcome first, and by itself: we may die between any two stores. */
+    call->entry.result = VP_XEN_NOT_DONE;
+    atomic_signal_fence(memory_order_seq_cst);
+    call->entry.op = op;
+    call->entry.arguments[0] = first;
+    call->entry.arguments[1] = second;
+}
+
+bool vp_xen_perform(const struct vp_xen *xen, struct vp_xen_call *call)
+{
+    if (!vp_xen_call(xen, VP_XEN_MULTICALL, (uintptr_t)&call->entry, 1))
+        return false;
+    errno = -(int)call->entry.result;
+    return call->entry.result == VP_XEN_DONE;
 }
 
 bool vp_xen_domctl(const struct vp_xen *xen, struct vp_xen_domctl *domctl)
@@ -101,6 +120,7 @@ bool vp_xen_open(struct vp_xen *xen, struct vp_err *err)
     if (page == MAP_FAILED)
         return vp_fail_errno(err, NULL, "cannot map " BUFFER_DEVICE);
     xen->page = page;
+    xen->page->take.entry.result = xen->page->give_back.entry.result = VP_XEN_NOT_DONE;
     return agree_on_version(xen, err);
 }
 

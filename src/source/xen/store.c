@@ -10,6 +10,7 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "source/xen/hypercall.h"
+#include "source/xen_channel.h"
 
 enum { DIRECTORY = 1, READ = 2, MAX_PAYLOAD = 4096, MAX_CONSOLES = 32 };
 #define PATIENCE (5 * VP_SECOND)
@@ -118,7 +119,7 @@ static const char *terminal_of(struct store *store, uint16_t domain, const char 
     return read_key(store, domain, "console/tty");
 }
 
-int vp_xen_open_channel(const char *target, const char *channel, struct vp_err *err)
+int vp_xen_open_channel(const char *target, const char *channel, char name[static 64], struct vp_err *err)
 {
     static const char terminals[] = "/dev/pts/";
     VP_SCOPED(vp_xen_close) struct vp_xen xen = {.fd = -1};
@@ -126,6 +127,7 @@ int vp_xen_open_channel(const char *target, const char *channel, struct vp_err *
     struct vp_xen_listed domain;
     if (!vp_xen_open(&xen, err) || !vp_xen_find_domain(target, &domain, err) || !connect_store(&store, err))
         return -1;
+    memcpy(name, domain.name, sizeof domain.name);
     const char *path = terminal_of(&store, domain.id, channel);
     uint64_t number;
     if (!vp_starts_with(path, terminals) ||

@@ -1,0 +1,321 @@
+#include "guest/xen/host.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "guest/xen/layout.h"
+#include "guest/xen/stack.h"
+#include "unwind/x86/registers.h"
+
+enum { READS_PER_SAMPLE = 1 << 16, MAX_READ_DOMAINS = 32 };
+#define PATIENCE (3 * VP_SECOND)
+
+enum remark { SAID_NO_XEN = 1, SAID_MISMATCH = 2, SAID_TOO_MANY = 4, SAID_HVM = 8 };
+
+struct domain {
+    struct vp_xen_host *host;
+    uint16_t id;
+    uint32_t machine, vcpus;
+    char release[65];
+    struct vp_guest *reader; /* NULL until it is seen to run PV code */
+};
+
+struct cpu {
+    uint64_t stack, vcpu; /* as last seen */
+    const struct domain *domain;
+    uint32_t vcpu_id;
+};
+
+struct vp_xen_host {
+    struct vp_guest_options options;
+    struct vp_build_id build_id;
+    struct vp_xen_image names;
+    struct vp_xen_layout layout;
+    bool frame_pointers;
+    struct vp_err refusal;
+    unsigned said, readers;
+    uint64_t first_sample;
+
+    struct vp_ram ram;
+    VP_VEC(struct domain *) domains;
+    struct cpu cpus[VP_MAX_VCPUS];
+    struct vp_stack_window windows[VP_MAX_CAPTURES];
+    vp_frames frames;
+    char task_name[32];
+    struct vp_snapshot of_domain;
+};
+
+struct vp_xen_host *vp_xen_host_new(const struct vp_guest_options *options, struct vp_err *err)
+{
+    struct stat status = {0};
+    fstat(options->xen_fd, &status);
+    VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
+    vp_elf_open(&elf, vp_bytes_of_fd(options->xen_fd, (uint64_t)status.st_size));
+    VP_FREED char *list = vp_xen_list_symbols(&elf, options->xen_path, err);
+    if (!list)
+        return NULL;
+    struct vp_xen_host *host = vp_new(struct vp_xen_host);
+    host->options = *options;
+    host->build_id = elf.build_id;
+    vp_xen_image_load(&host->names, list, &elf.build_id);
+    vp_xen_layout_from_file(&host->layout, &elf);
+    return host;
+}
+
+void vp_xen_host_reset(struct vp_xen_host *host)
+{
+    host->layout.root = host->first_sample = 0;
+    memset(host->cpus, 0, sizeof host->cpus);
+    VP_EACH (domain, &host->domains) {
+        vp_guest_free((*domain)->reader);
+        (*domain)->reader = NULL;
+    }
+    host->readers = 0;
+}
+
+void vp_xen_host_free(struct vp_xen_host *host)
+{
+    if (!host)
+        return;
+    vp_xen_host_reset(host);
+    VP_EACH (domain, &host->domains)
+        free(*domain);
+    vp_vec_free(&host->domains);
+    vp_vec_free(&host->frames);
+    vp_xen_image_free(&host->names);
+    free(host);
+}
+
+const struct vp_err *vp_xen_host_refused(const struct vp_xen_host *host)
+{
+    return host->refusal.kind != VP_E_NONE ? &host->refusal : NULL;
+}
+
+struct vp_capture_plan vp_xen_host_plan(const struct vp_xen_host *host, uint32_t number)
+{
+    const struct cpu *cpu = &host->cpus[number % VP_MAX_VCPUS];
+    struct vp_capture_plan plan = {0};
+    if (cpu->domain && cpu->domain->reader)
+        plan = vp_guest_plan(cpu->domain->reader, cpu->vcpu_id);
+    if (cpu->stack) {
+        plan.xen.root = host->layout.root;
+        plan.xen.current = cpu->stack + host->layout.current;
+        plan.xen.vcpu = cpu->vcpu;
+    }
+    return plan;
+}
+
+static void say(struct vp_xen_host *host, enum remark remark, const char *text, const char *remedy)
+{
+    if (!(host->said & remark) && host->options.note)
+        host->options.note(host->options.context, text, remedy);
+    host->said |= remark;
+}
+
+static bool find_xen(struct vp_xen_host *host, const struct vp_vcpu_state *state, bool in_xen)
+{
+    struct vp_space space = {&host->ram, state->page_root, state->paging};
+    struct vp_build_id found = {0};
+    if (state->paging == VP_PAGING_4_LEVEL && !(state->flags & VP_VCPU_NESTED))
+        found = vp_xen_layout_build_id(&host->layout, &space);
+    if (vp_build_id_equal(&found, &host->build_id)) {
+        host->frame_pointers = vp_xen_has_frame_pointers(&host->names, &space);
+        return vp_xen_layout_learn(&host->layout, &space);
+    }
+    /* With page-table isolation, a domain's tables map Xen's entry code and nothing after it. */
+    struct vp_translation page;
+    if (found.length > 0 || (in_xen && vp_space_translate(&space, host->layout.note, &page))) {
+        vp_err_set(&host->refusal, VP_E_USAGE, "give xen= the xen-syms of that very build",
+                   "%s does not match the Xen that the guest runs: their build ids differ",
+                   host->options.xen_path);
+        if (!(state->flags & VP_VCPU_WARM_UP))
+            say(host, SAID_MISMATCH, host->refusal.cause, host->refusal.remedy);
+    } else if (state->time > host->first_sample + PATIENCE) {
+        say(host, SAID_NO_XEN,
+            "the xen= file has not been seen running; until it is, samples have only addresses",
+            "if the guest is not a Xen host, leave xen= out");
+    }
+    return false;
+}
+
+static void describe(struct domain *domain)
+{
+    const struct vp_guest_options *options = &domain->host->options;
+    VP_FREED char *name = vp_format("dom%u", domain->id);
+    options->machine(options->context, domain->machine,
+                     &(struct vp_machine){name, "xen", domain->release,
+                                          "passive domain, seen from outside Xen", domain->vcpus, 0});
+}
+
+static struct domain *domain_with_id(struct vp_xen_host *host, uint16_t id)
+{
+    VP_EACH (domain, &host->domains)
+        if ((*domain)->id == id)
+            return *domain;
+    if (host->domains.count == VP_MAX_INNER_MACHINES) {
+        say(host, SAID_TOO_MANY, "it has too many domains: the rest count as the host's", "");
+        return NULL;
+    }
+    struct domain *domain = vp_new(struct domain);
+    *domain = (struct domain){.host = host, .id = id, .machine = (uint32_t)host->domains.count + 1};
+    return vp_vec_push(&host->domains, domain);
+}
+
+/* Xen numbers its CPUs in the order in which the firmware lists them; a stack in use has the last word. */
+static void follow_cpu(struct vp_xen_host *host, struct cpu *cpu, const struct vp_vcpu_state *state,
+                       const struct vp_stack_window *copied, bool in_xen)
+{
+    struct vp_space own = {&host->ram, host->layout.root, VP_PAGING_4_LEVEL};
+    uint64_t sp = state->registers.value[VP_RSP];
+    if (in_xen && vp_is_xen_address(sp) && !(state->flags & VP_VCPU_NESTED))
+        cpu->stack = (sp - 1) / VP_XEN_STACK * VP_XEN_STACK;
+    else if (!cpu->stack)
+        cpu->stack = vp_xen_stack_of(&host->layout, &own, state->vcpu);
+    uint16_t id;
+    cpu->domain = NULL;
+    if (!vp_stack_read(copied, cpu->stack + host->layout.current, 8, &cpu->vcpu) ||
+        !vp_xen_identify(&host->layout, &own, cpu->vcpu, &id, &cpu->vcpu_id) ||
+        id >= VP_XEN_FIRST_SPECIAL_DOMAIN || cpu->vcpu_id >= VP_MAX_VCPUS)
+        return;
+    struct domain *domain = domain_with_id(host, id);
+    if (domain && cpu->vcpu_id >= domain->vcpus) {
+        domain->vcpus = cpu->vcpu_id + 1;
+        describe(domain);
+    }
+    cpu->domain = domain;
+}
+
+static void pass_note_on(void *context, const char *text, const char *remedy)
+{
+    const struct domain *domain = context;
+    VP_FREED char *whole = vp_format("dom%u: %s", domain->id, text);
+    domain->host->options.note(domain->host->options.context, whole, remedy);
+}
+
+static bool has_reader(struct vp_xen_host *host, struct domain *domain)
+{
+    if (domain->reader || host->readers == MAX_READ_DOMAINS)
+        return domain->reader != NULL;
+    struct vp_guest_options options = {.memory = host->options.memory,
+                                       .finder = host->options.finder,
+                                       .kernel_fd = domain->id == 0 ? host->options.kernel_fd : -1,
+                                       .kernel_path = host->options.kernel_path,
+                                       .stacks = host->options.stacks,
+                                       .note = host->options.note ? pass_note_on : NULL,
+                                       .context = domain};
+    struct vp_err err;
+    if (!(domain->reader = vp_guest_new(&options, &err))) {
+        say(host, SAID_MISMATCH, err.cause, err.remedy);
+        options.kernel_fd = -1;
+        domain->reader = vp_guest_new(&options, &err);
+    }
+    host->readers++;
+    return domain->reader != NULL;
+}
+
+/* A PV process has tables of its own, which lack the kernel. In the vCPU, the number of their frame is
+ * followed by that of the kernel's. */
+static uint64_t kernel_root(const struct vp_stack_window *copied, uint64_t vcpu, uint64_t user_root)
+{
+    uint64_t frame;
+    for (uint64_t at = vcpu; at - vcpu < VP_PAGE && vp_stack_read(copied, at, 8, &frame); at += 8)
+        if (frame == user_root / VP_PAGE && vp_stack_read(copied, at + 8, 8, &frame))
+            return frame * VP_PAGE;
+    return user_root;
+}
+
+/* A PV domain's page tables hold the machine's addresses, so it reads like a guest of its own. */
+static void resolve_in_domain(struct vp_xen_host *host, const struct cpu *cpu, struct domain *domain,
+                              const struct vp_snapshot *snapshot, struct vp_sample *out)
+{
+    struct vp_vcpu_state *state = &host->of_domain.state;
+    memcpy(&host->of_domain, snapshot, VP_MIN(vp_snapshot_size(snapshot), sizeof *snapshot));
+    state->vcpu = cpu->vcpu_id;
+    state->gdt_base = 0;
+    if (state->flags & VP_VCPU_USER)
+        state->page_root =
+            kernel_root(vp_snapshot_windows(snapshot, host->windows), cpu->vcpu, state->page_root);
+    vp_guest_resolve(domain->reader, &host->of_domain, out);
+    if (strcmp(domain->release, vp_guest_release(domain->reader)) != 0) {
+        snprintf(domain->release, sizeof domain->release, "%s", vp_guest_release(domain->reader));
+        describe(domain);
+    }
+    for (size_t i = 0; i < out->depth; i++)
+        vp_vec_push(&host->frames, out->frames[i]);
+}
+
+static enum vp_stack_end resolve_in_xen(struct vp_xen_host *host, const struct cpu *cpu,
+                                        const struct vp_vcpu_state *state,
+                                        const struct vp_stack_window *copied)
+{
+    struct vp_space own = {&host->ram, host->layout.root, VP_PAGING_4_LEVEL};
+    struct vp_xen_walk walk = {&host->names, &own, copied, cpu->stack + host->layout.registers,
+                               host->frame_pointers};
+    if (host->options.stacks && (state->flags & VP_VCPU_HELD) && !(state->flags & VP_VCPU_HALTED))
+        return vp_xen_unwind(&walk, &state->registers, &host->frames);
+    vp_vec_push(&host->frames, vp_xen_frame(&host->names, state->registers.value[VP_RIP], 0));
+    return host->options.stacks ? VP_END_GUEST_NOT_HELD : VP_END_NOT_RECORDED;
+}
+
+/* An emulator may be caught halfway through that instruction. */
+static bool is_entering_domain(const struct vp_xen_host *host, uint64_t pc)
+{
+    const struct vp_symbol *symbol = vp_symbols_find(&host->names.symbols, pc);
+    return symbol &&
+           (strcmp(symbol->name, "svm_asm_do_resume") == 0 || strcmp(symbol->name, "svm_stgi_label") == 0);
+}
+
+void vp_xen_host_resolve(struct vp_xen_host *host, const struct vp_snapshot *snapshot, struct vp_sample *out)
+{
+    const struct vp_vcpu_state *state = &snapshot->state;
+    const struct vp_arch *arch = vp_arch_of(state->registers.abi);
+    const struct vp_stack_window *copied = vp_snapshot_windows(snapshot, host->windows);
+    uint64_t pc = arch ? state->registers.value[arch->pc] : 0;
+    bool nested = (state->flags & VP_VCPU_NESTED) && !is_entering_domain(host, pc);
+    bool in_xen = vp_is_xen_address(pc) && !nested;
+    struct cpu *cpu = &host->cpus[state->vcpu % VP_MAX_VCPUS];
+    vp_ram_start(&host->ram, &host->options.memory, READS_PER_SAMPLE);
+    host->first_sample = host->first_sample ? host->first_sample : state->time;
+    bool known = host->layout.root || find_xen(host, state, in_xen);
+    if (known)
+        follow_cpu(host, cpu, state, copied, in_xen);
+    struct domain *domain = cpu->domain ? host->domains.at[cpu->domain->machine - 1] : NULL;
+
+    snprintf(host->task_name, sizeof host->task_name, "[vcpu %" PRIu32 "]",
+             domain ? cpu->vcpu_id : state->vcpu);
+    *out = (struct vp_sample){.time = state->time,
+                              .weight = state->weight,
+                              .cpu = domain ? cpu->vcpu_id : state->vcpu,
+                              .mode = in_xen                        ? VP_MODE_HYPERVISOR
+                                      : state->flags & VP_VCPU_USER ? VP_MODE_USER
+                                                                    : VP_MODE_KERNEL,
+                              .end = host->options.stacks ? VP_END_GUEST_UNKNOWN : VP_END_NOT_RECORDED,
+                              .task = {VP_NO_TASK, VP_NO_TASK, host->task_name, host->task_name, ""}};
+    host->frames.count = 0;
+    if (in_xen && known) {
+        out->end = resolve_in_xen(host, cpu, state, copied);
+    } else if (domain && !nested && has_reader(host, domain)) {
+        resolve_in_domain(host, cpu, domain, snapshot, out);
+    } else {
+        if (nested)
+            say(host, SAID_HVM, "a PVH or HVM domain's own code has no names from outside Xen",
+                "run virtprof in dom0, with --guest xen:DOMAIN");
+        vp_vec_push(&host->frames, (struct vp_frame){.address = pc,
+                                                     .mode = out->mode,
+                                                     .unnamed = nested  ? VP_UNNAMED_NESTED_GUEST
+                                                                : known ? VP_UNNAMED_GUEST_KERNEL_UNKNOWN
+                                                                        : VP_UNNAMED_XEN_UNKNOWN});
+    }
+    out->machine = domain ? domain->machine : 0;
+    VP_EACH (frame, &host->frames)
+        frame->machine = out->machine;
+    out->frames = host->frames.at;
+    out->depth = host->frames.count;
+    if (!domain && (state->flags & VP_VCPU_HALTED)) {
+        out->mode = VP_MODE_IDLE;
+        out->task = (struct vp_task){0, 0, "[idle]", "[idle]", ""};
+        out->end = VP_END_COMPLETE;
+    }
+}

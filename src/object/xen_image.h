@@ -1,0 +1,28 @@
+/* xen_image.h: names in the Xen hypervisor, which always runs at its link-time addresses.
+ * All zero names nothing. */
+#pragma once
+
+#include "object/symbols.h"
+
+enum { VP_XEN_STACK = 32768 }; /* each CPU's, aligned; its interrupts' stacks are part of it */
+
+struct vp_xen_image {
+    struct vp_image image;
+    struct vp_symbols symbols;
+    uint64_t start;
+};
+
+/* Xen keeps this range for itself in every PV domain, and Linux leaves it empty. */
+static inline bool vp_is_xen_address(uint64_t address)
+{
+    return address >> 43 == UINT64_C(0xffff800000000000) >> 43;
+}
+
+/* The symbols of a xen-syms file as /proc/xen/xensyms would list them, for the caller to free. NULL if it is
+ * no such file, or has no build id to check it by. */
+char *vp_xen_list_symbols(const struct vp_elf *elf, const char *path, struct vp_err *err);
+
+/* Replaces what was known. `list` is the text of /proc/xen/xensyms. */
+void vp_xen_image_load(struct vp_xen_image *xen, const char *list, const struct vp_build_id *build_id);
+struct vp_frame vp_xen_frame(const struct vp_xen_image *xen, uint64_t address, uint32_t machine);
+void vp_xen_image_free(struct vp_xen_image *xen);
