@@ -129,3 +129,14 @@ int64_t vp_read_number(const char *path, int64_t fallback)
     int64_t value = strtoll(text, &end, 10);
     return end == text ? fallback : value;
 }
+
+bool vp_copy_range(int to, int from, uint64_t offset, uint64_t count)
+{
+    VP_FREED uint8_t *block = vp_realloc(NULL, VP_MIB, 1);
+    for (size_t piece; count > 0; offset += piece, count -= piece) {
+        piece = (size_t)VP_MIN(count, (uint64_t)VP_MIB);
+        if (!vp_read_at(from, offset, block, piece) || !vp_write_all(to, block, piece))
+            return false;
+    }
+    return true;
+}

@@ -33,6 +33,8 @@ int vp_open_regular_under(const char *root, const char *path, struct stat *statu
 bool vp_read_at(int fd, uint64_t offset, void *out, size_t count);
 bool vp_read_all(int fd, void *out, size_t count);
 bool vp_write_all(int fd, const void *bytes, size_t count);
+/* Writes that part of `from` to `to`. */
+bool vp_copy_range(int to, int from, uint64_t offset, uint64_t count);
 /* Appends one read() of at most `most` bytes, and returns its result. */
 ssize_t vp_read_some(int fd, struct vp_buffer *into, size_t most);
 

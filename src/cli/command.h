@@ -47,6 +47,9 @@ struct vp_command {
  * --help prints the help and exits. */
 bool vp_parse_options(const struct vp_command *command, char **arguments, void *settings, char ***rest,
                       struct vp_err *err) VP_MUST_USE;
+/* The same for a command whose other words may come before, between and after its options. */
+bool vp_parse_options_and_words(const struct vp_command *command, char **arguments, void *settings,
+                                vp_words *words, struct vp_err *err) VP_MUST_USE;
 void vp_print_help(const struct vp_command *command, FILE *out);
 
 /* A usage error for a word that is none of `choices`: it suggests the nearest, or else lists them. */
@@ -62,3 +65,4 @@ int vp_finish_stdout(int status);
 
 extern const struct vp_command vp_command_record, vp_command_report, vp_command_info, vp_command_script,
     vp_command_export, vp_command_guests;
+extern const struct vp_command vp_command_diff, vp_command_import, vp_command_merge;

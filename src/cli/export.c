@@ -1,97 +1,89 @@
-#include <fcntl.h>
-
-#include "base/file.h"
-#include "cli/input.h"
 #include "view/export/export.h"
+
+#include <unistd.h>
+
+#include "cli/convert.h"
+#include "cli/input.h"
+#include "view/html/html.h"
 
 struct format {
     const char *name;
-    void (*write)(FILE *out, const struct vp_selection *selection); /* NULL: the name is reserved */
+    void (*write)(FILE *out, const struct vp_selection *selection);
+    bool in_order, all_events, not_for_terminals;
 };
 
 static const struct format formats[] = {
-    {"folded", vp_export_folded}, {"pprof", NULL}, {"speedscope", NULL}, {"firefox", NULL}, {"html", NULL},
+    {"html", vp_write_page, .all_events = true, .not_for_terminals = true},
+    {"folded", .write = vp_export_folded},
+    {"pprof", vp_export_pprof, .not_for_terminals = true},
+    {"speedscope", vp_export_speedscope, .in_order = true},
+    {"firefox", vp_export_firefox, .in_order = true},
 };
 
 struct settings {
     struct vp_input input;
-    const char *format, *output;
+    const char *format_name, *output;
+    const struct format *format;
 };
 
 #define AT(field) offsetof(struct settings, field)
 
 static const struct vp_option options[] = {
     {.kind = VP_OPTION_GROUP, .offset = AT(input), .group = vp_input_options},
-    {"format", 'f', VP_OPTION_TEXT, AT(format), "NAME",
-     .help = "folded: a line for each stack, for flame graphs"},
+    {"format", 'f', VP_OPTION_TEXT, AT(format_name), "NAME",
+     .help = "html, folded, pprof, speedscope or firefox"},
     {"output", 'o', VP_OPTION_TEXT, AT(output), "FILE", .help = "where to write (default: standard output)"},
     {.kind = VP_OPTION_GROUP, .offset = AT(input), .group = vp_filter_options, .help = VP_FILTER_HEADING},
     {0},
 };
 
-static bool find_format(const char *name, const struct format **out, struct vp_err *err)
+static bool find_format(struct settings *settings, struct vp_err *err)
 {
-    if (!name)
-        return vp_fail(err, VP_E_USAGE, "add --format folded", "export needs a format");
+    if (!settings->format_name)
+        return vp_fail(err, VP_E_USAGE, "add --format html, folded, pprof, speedscope or firefox",
+                       "export needs a format");
     const char *names[VP_COUNT(formats)];
     for (size_t i = 0; i < VP_COUNT(formats); i++) {
         names[i] = formats[i].name;
-        *out = &formats[i];
-        if (strcmp(name, names[i]) == 0)
-            return formats[i].write ||
-                   vp_fail(err, VP_E_UNSUPPORTED, "use --format folded, or virtprof script",
-                           "this release cannot export %s yet", name);
+        if (strcmp(settings->format_name, names[i]) != 0)
+            continue;
+        settings->format = &formats[i];
+        settings->input.filter.all_events = formats[i].all_events;
+        return !formats[i].not_for_terminals || settings->output || !isatty(STDOUT_FILENO) ||
+               vp_fail(err, VP_E_USAGE, "name a file with -o", "%s is not for a terminal", names[i]);
     }
-    vp_err_unknown(err, "format", name, names, VP_COUNT(names));
+    vp_err_unknown(err, "format", settings->format_name, names, VP_COUNT(names));
     return false;
 }
 
-static bool is_the_input(const struct settings *settings)
+static void write_export(FILE *out, const void *context)
 {
-    struct stat input, output;
-    bool piped = strcmp(settings->input.path, "-") == 0;
-    return (piped ? fstat(STDIN_FILENO, &input) : stat(settings->input.path, &input)) == 0 &&
-           stat(settings->output, &output) == 0 && S_ISREG(input.st_mode) && input.st_dev == output.st_dev &&
-           input.st_ino == output.st_ino;
-}
-
-static bool export(const struct settings *settings, const struct format *format, struct vp_err *err)
-{
-    vp_input_explain_if_empty(&settings->input);
-    if (!settings->output || strcmp(settings->output, "-") == 0) {
-        format->write(stdout, &settings->input.selection);
-        return true;
-    }
-    if (is_the_input(settings))
-        return vp_fail(err, VP_E_USAGE, "give -o another name", "%s is the profile itself", settings->output);
-    /* As private as the profile, for it may hold kernel addresses too. */
-    VP_CLOSED int fd = open(settings->output, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, 0600);
-    FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
-    if (!out)
-        return vp_fail_errno(err, NULL, "cannot create %s", settings->output);
-    vp_fd_move(&fd);
-    format->write(out, &settings->input.selection);
-    bool written = !ferror(out);
-    return (fclose(out) == 0 && written) || vp_fail_errno(err, NULL, "cannot write %s", settings->output);
+    const struct settings *settings = context;
+    settings->format->write(out, &settings->input.selection);
 }
 
 static int run(char **arguments)
 {
     struct settings settings = {0};
-    const struct format *format = NULL;
     struct vp_err err;
     bool ok = vp_parse_options(&vp_command_export, arguments, &settings, NULL, &err) &&
-              find_format(settings.format, &format, &err) && vp_input_open(&settings.input, &err) &&
-              export(&settings, format, &err);
+              find_format(&settings, &err) && vp_input_open(&settings.input, &err);
+    if (ok) {
+        vp_input_explain_if_empty(&settings.input);
+        if (settings.format->in_order)
+            vp_profile_sort_by_time(&settings.input.profile);
+        ok = vp_write_view(settings.output, &settings.input.path, 1, write_export, &settings, &err);
+    }
     vp_input_free(&settings.input);
     return ok ? VP_EXIT_OK : vp_print_error(&err);
 }
 
 const struct vp_command vp_command_export = {
     .name = "export",
-    .summary = "write a profile in another tool's format",
-    .usage = "[-i FILE] --format folded [FILTER]... [-o OUT]",
-    .examples = "  virtprof export --format folded | flamegraph.pl >flame.svg\n"
+    .summary = "write a flame graph page, or a profile in another tool's format",
+    .usage = "[-i FILE] --format html|folded|pprof|speedscope|firefox [FILTER]... [-o OUT]",
+    .examples = "  virtprof export --format html -o flame.html\n"
+                "  virtprof export --format pprof -o cpu.pb.gz && go tool pprof -top cpu.pb.gz\n"
                 "  virtprof export --format folded --machine web -o web.folded\n",
     .options = options,
     .run = run,

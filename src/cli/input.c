@@ -4,7 +4,9 @@
 #include <fcntl.h>
 
 #include "base/file.h"
+#include "cli/convert.h"
 #include "query/naming.h"
+#include "store/format.h"
 #include "view/text/text.h"
 
 #define AT(field) offsetof(struct vp_input, field)
@@ -16,7 +18,7 @@
 
 const struct vp_option vp_input_options[] = {
     {"input", 'i', VP_OPTION_TEXT, AT(path), "FILE",
-     .help = "the profile to read (default virtprof.data; - is standard input)"},
+     .help = "a profile, archive, perf.data, pprof or folded file (default virtprof.data; - is stdin)"},
     {"symbols", 0, VP_OPTION_LIST, AT(symbol_folders), "DIR",
      .help = "look here too for binaries and debug files, by build id; may be repeated"},
     {0},
@@ -48,30 +50,76 @@ static bool check_folders(const vp_words *folders, struct vp_err *err)
     return true;
 }
 
+bool vp_input_prepare_search(struct vp_input *input, struct vp_err *err)
+{
+    if (!check_folders(&input->symbol_folders, err))
+        return false;
+    /* perf record keeps a copy of each binary here. */
+    input->perf_cache = getenv("HOME") ? vp_format("%s/.debug", getenv("HOME")) : NULL;
+    if (input->perf_cache && access(input->perf_cache, X_OK) == 0)
+        vp_vec_push(&input->symbol_folders, input->perf_cache);
+    input->search = (struct vp_search){input->symbol_folders.at, input->symbol_folders.count,
+                                       .download = vp_debuginfod_download};
+    return true;
+}
+
+static bool load_profile(struct vp_input *input, struct vp_feed *feed, struct vp_err *err)
+{
+    struct vp_loader *loader = vp_loader_new(&input->profile);
+    bool ok = true;
+    for (size_t held; ok && (held = vp_feed_fill(feed, 1)) > 0; vp_feed_skip(feed, held))
+        ok = vp_loader_feed(loader, vp_feed_bytes(feed), held, err);
+    errno = feed->error;
+    ok = ok && (!feed->error || vp_fail_errno(err, NULL, "cannot be read"));
+    if (ok)
+        vp_loader_settle(loader);
+    vp_loader_free(loader);
+    return ok;
+}
+
+static bool load_archive(struct vp_input *input, struct vp_feed *feed, struct vp_err *err)
+{
+    if (!vp_feed_make_seekable(feed))
+        return vp_fail_errno(err, "give the file by name, or set TMPDIR", "cannot keep a temporary copy");
+    input->archive = vp_tar_read(fcntl(feed->fd, F_DUPFD_CLOEXEC, 0), feed->size);
+    input->search.open_archived = vp_tar_open;
+    input->search.archive = &input->archive;
+    VP_CLOSED int fd = vp_tar_open(&input->archive, VP_ARCHIVED_PROFILE);
+    if (fd < 0)
+        return vp_fail(err, VP_E_CORRUPT, "make one with virtprof archive",
+                       "a tar file with no whole profile in it");
+    if (input->archive.cut)
+        vp_say("%s is cut short, and lacks some of its files", input->path);
+    return vp_profile_read(&input->profile, fd, err);
+}
+
 static bool load(struct vp_input *input, struct vp_err *err)
 {
-    bool piped = strcmp(input->path, "-") == 0;
-    VP_CLOSED int fd = piped ? dup(STDIN_FILENO) : open(input->path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    if (fd < 0) {
-        const char *remedy = errno == EACCES
-                                 ? "a profile is readable only by the user who recorded it"
-                                 : "name a profile with -i FILE, or make one with virtprof record";
-        return vp_fail_errno(err, remedy, "cannot open %s", input->path);
-    }
-    return vp_profile_read(&input->profile, fd, err) ||
-           vp_fail(err, err->kind, err->remedy, "%s: %s", piped ? "standard input" : input->path, err->cause);
+    VP_CLOSED int fd = vp_open_input(input->path, err);
+    if (fd < 0)
+        return false;
+    VP_SCOPED(vp_feed_free) struct vp_feed feed = vp_feed_on(fd);
+    vp_feed_unzip(&feed);
+    size_t held = vp_feed_fill(&feed, VP_KIB);
+    if (!feed.error && !(feed.cut && held == 0) &&
+        memcmp(vp_feed_bytes(&feed), VP_FILE_MAGIC, VP_MIN(held, strlen(VP_FILE_MAGIC))) == 0)
+        return load_profile(input, &feed, err) || vp_blame_input(input->path, err);
+    if (vp_tar_recognises(vp_feed_bytes(&feed), held))
+        return load_archive(input, &feed, err) || vp_blame_input(input->path, err);
+    struct vp_import_totals totals;
+    VP_CLOSED int imported = vp_import_to_memory(
+        input->path, &feed, (struct vp_import_options){.search = &input->search}, false, &totals, err);
+    return imported >= 0 &&
+           (vp_profile_read(&input->profile, imported, err) || vp_blame_input(input->path, err));
 }
 
 bool vp_input_open(struct vp_input *input, struct vp_err *err)
 {
     if (!input->path)
         input->path = "virtprof.data";
-    if (!vp_filter_check(&input->filter, err) || !check_folders(&input->symbol_folders, err) ||
-        !load(input, err))
+    if (!vp_filter_check(&input->filter, err) || !vp_input_prepare_search(input, err) || !load(input, err))
         return false;
     vp_print_incomplete(stderr, VP_MESSAGE_PREFIX, &input->profile);
-    input->search =
-        (struct vp_search){input->symbol_folders.at, input->symbol_folders.count, vp_debuginfod_download};
     vp_profile_resolve(&input->profile, &input->search);
     input->labels = (struct vp_labels){.profile = &input->profile, .search = &input->search};
     input->selection = vp_select(&input->labels, &input->filter);
@@ -100,4 +148,8 @@ void vp_input_free(struct vp_input *input)
     vp_profile_free(&input->profile);
     vp_filter_free(&input->filter);
     vp_vec_free(&input->symbol_folders);
+    free(input->perf_cache);
+    if (input->search.archive)
+        vp_fd_drop(&input->archive.fd);
+    vp_tar_free(&input->archive);
 }

@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "query/select.h"
+#include "store/tar.h"
 
 #define VP_MESSAGE_PREFIX "virtprof: "
 #define VP_FILTER_HEADING                                                                                    \
@@ -14,6 +15,8 @@ struct vp_input {
     vp_words symbol_folders;
     struct vp_filter filter;
 
+    char *perf_cache;
+    struct vp_tar archive;
     struct vp_search search;
     struct vp_profile profile;
     struct vp_labels labels;
@@ -23,8 +26,10 @@ struct vp_input {
 /* Option groups, to be placed at the offset of a struct vp_input. */
 extern const struct vp_option vp_input_options[], vp_filter_options[];
 
-/* Loads the profile, names what can now be named and applies the filter. Says so on stderr if the profile
- * is incomplete. */
+/* Sets `search` alone. */
+bool vp_input_prepare_search(struct vp_input *input, struct vp_err *err) VP_MUST_USE;
+/* Loads the profile (or an archive, or a file that can be imported), names what can now be named and applies
+ * the filter. Says so on stderr if the profile is incomplete. */
 bool vp_input_open(struct vp_input *input, struct vp_err *err) VP_MUST_USE;
 /* True, after saying why on stderr, if no sample is selected. */
 bool vp_input_explain_if_empty(const struct vp_input *input);

@@ -2,12 +2,16 @@
 command_line = files('message.c', 'options.c')
 
 commands = files(
+  'convert.c',
+  'diff.c',
   'export.c',
   'guest_kinds.c',
   'guests.c',
+  'import.c',
   'info.c',
   'input.c',
   'main.c',
+  'merge.c',
   'record.c',
   'record_plan.c',
   'record_sources.c',

@@ -186,3 +186,16 @@ bool vp_parse_options(const struct vp_command *command, char **arguments, void *
     vp_vec_free(&parser.options);
     return ok;
 }
+
+bool vp_parse_options_and_words(const struct vp_command *command, char **arguments, void *settings,
+                                vp_words *words, struct vp_err *err)
+{
+    for (char **rest; *arguments; arguments = rest) {
+        if (!vp_parse_options(command, arguments, settings, &rest, err))
+            return false;
+        bool options_ended = rest > arguments && strcmp(rest[-1], "--") == 0;
+        for (bool more = *rest; more; more = options_ended && *rest)
+            vp_vec_push(words, *rest++);
+    }
+    return true;
+}

@@ -1,5 +1,4 @@
-#include <unistd.h>
-
+#include "cli/convert.h"
 #include "cli/input.h"
 #include "view/text/text.h"
 
@@ -68,13 +67,6 @@ static bool make_spec(const struct settings *settings, struct vp_table_spec *spe
     return true;
 }
 
-static bool wants_colour(void)
-{
-    const char *no_colour = getenv("NO_COLOR"), *terminal = getenv("TERM");
-    return isatty(STDOUT_FILENO) && !(no_colour && *no_colour) &&
-           !(terminal && strcmp(terminal, "dumb") == 0);
-}
-
 static void print_caveats(FILE *out, const struct vp_profile *profile)
 {
     VP_SCOPED(vp_account_free) struct vp_account account = vp_account_build(profile);
@@ -94,7 +86,8 @@ static void print_report(const struct settings *settings, struct vp_table_spec s
     if (settings->json)
         vp_print_report_json(stdout, profile, &table);
     else if (!empty)
-        vp_print_report(stdout, profile, &table, (struct vp_report_style){settings->limit, wants_colour()});
+        vp_print_report(stdout, profile, &table,
+                        (struct vp_report_style){settings->limit, vp_wants_colour()});
     if (!empty)
         print_caveats(settings->json ? stderr : stdout, profile);
 }

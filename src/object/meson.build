@@ -9,6 +9,7 @@ sources += files(
   'x86/plt.c',
   'object.c',
   'perfmap.c',
+  'running.c',
   'search.c',
   'symbols.c',
   'walk.c',

@@ -89,8 +89,18 @@ static void look_in_folder(struct hunt *hunt, const char *folder, bool loose_fil
         return;
     look(hunt, folder, ".build-id/", by_id, ".debug");
     look(hunt, folder, ".build-id/", by_id, "");
+    /* perf's cache has a folder for each build id. */
+    look(hunt, folder, ".build-id/", by_id, image->path[0] == '[' ? "/vdso" : "/elf");
+    look(hunt, folder, ".build-id/", by_id, "/debug");
     look(hunt, folder, "", vp_base_name(image->path), "");
     look(hunt, folder, "", vp_base_name(image->path), ".debug");
+}
+
+char *vp_build_id_path(const struct vp_build_id *build_id, const char *suffix)
+{
+    char hex[2 * VP_MAX_BUILD_ID + 1] = "";
+    vp_hex(hex, build_id->bytes, build_id->length);
+    return vp_format(".build-id/%.2s/%s%s", hex, hex + 2, suffix);
 }
 
 int vp_search_open_linked(const struct vp_search *search, const struct vp_image *image,
@@ -98,6 +108,10 @@ int vp_search_open_linked(const struct vp_search *search, const struct vp_image 
 {
     struct hunt hunt = {image, attempt, -1, *link};
     bool has_id = image->build_id.length >= 2 && image->build_id.length <= VP_MAX_BUILD_ID;
+    for (int debug = 0; has_id && debug <= 1 && hunt.found < 0 && search->open_archived; debug++) {
+        VP_FREED char *name = vp_build_id_path(&image->build_id, debug ? ".debug" : "");
+        consider(&hunt, search->open_archived(search->archive, name));
+    }
     for (size_t i = 0; has_id && i <= search->folder_count; i++)
         look_in_folder(&hunt, i < search->folder_count ? search->folders[i] : "/", i < search->folder_count);
     for (size_t i = 0; i <= search->folder_count; i++)

@@ -10,6 +10,9 @@ struct vp_search {
     size_t folder_count;
     /* Then this machine's own files and /usr/lib/debug. Last this, unless it is NULL. */
     int (*download)(const struct vp_build_id *build_id, bool debug_file);
+    /* Before all that, unless it is NULL: an archive's files, by their names in it. */
+    int (*open_archived)(void *archive, const char *name);
+    void *archive;
 };
 
 /* The signature is vp_file_finder's; `search` is a struct vp_search. */
@@ -19,6 +22,8 @@ int vp_search_open(void *search, const struct vp_image *image, unsigned attempt)
  * debug file that has the link's checksum. */
 int vp_search_open_linked(const struct vp_search *search, const struct vp_image *image,
                           const struct vp_debug_link *link, unsigned attempt);
+/* The name in a .build-id tree, for the caller to free. */
+char *vp_build_id_path(const struct vp_build_id *build_id, const char *suffix);
 
 /* A descriptor from the servers in DEBUGINFOD_URLS, or -1. Without that variable nothing is contacted. */
 int vp_debuginfod_download(const struct vp_build_id *build_id, bool debug_file);

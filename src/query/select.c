@@ -158,11 +158,13 @@ struct vp_selection vp_select(struct vp_labels *labels, const struct vp_filter *
     selection.to = on_the_clock(profile, selection.to);
 
     if (!filter->all_events && filter->patterns[VP_KEY_EVENT].count == 0) {
-        uint32_t first = UINT32_MAX;
+        /* By machine, for the hosts of a merged profile need not have the same events. */
+        VP_FREED uint32_t *first = vp_alloc(profile->machines.count, sizeof *first);
+        memset(first, 0xff, profile->machines.count * sizeof *first);
         VP_EACH (context, &profile->contexts)
-            first = VP_MIN(first, context->event);
+            first[context->machine] = VP_MIN(first[context->machine], context->event);
         for (size_t i = 0; i < profile->contexts.count; i++)
-            selection.contexts[i] = profile->contexts.at[i].event == first;
+            selection.contexts[i] = profile->contexts.at[i].event == first[profile->contexts.at[i].machine];
     }
     bool by_frame = false;
     for (unsigned key = 0; key < VP_KEY_COUNT; key++) {

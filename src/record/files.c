@@ -24,7 +24,8 @@ static bool is_the_mapped_file(int fd, const struct stat *status, const struct v
     return same;
 }
 
-static int open_mapped(uint32_t tid, const struct vp_mapping *map, const char *path, struct stat *status)
+static int open_mapped(const struct vp_files *files, uint32_t tid, const struct vp_mapping *map,
+                       const char *path, struct stat *status)
 {
     /* The first needs root, and the first three need the process to be alive still. */
     char *routes[] = {
@@ -35,7 +36,9 @@ static int open_mapped(uint32_t tid, const struct vp_mapping *map, const char *p
     };
     int fd = -1;
     for (size_t i = 0; i < VP_COUNT(routes); i++) {
-        if (fd < 0 && (fd = vp_open_regular(routes[i], status)) >= 0 && !is_the_mapped_file(fd, status, map))
+        bool leads_there = !files->imported.open || i == VP_COUNT(routes) - 1;
+        if (fd < 0 && leads_there && (fd = vp_open_regular(routes[i], status)) >= 0 &&
+            !is_the_mapped_file(fd, status, map))
             vp_fd_drop(&fd);
         free(routes[i]);
     }
@@ -70,9 +73,10 @@ static void retire(struct vp_files *files, struct vp_file *file)
     }
 }
 
-static struct vp_file *new_file(const struct vp_mapping *map, const char *path, int fd,
-                                const struct stat *status)
+static struct vp_file *new_file(const struct vp_files *files, const struct vp_mapping *map, const char *path,
+                                int fd, const struct stat *status)
 {
+    const struct vp_file_finder *copies = files->imported.open ? &files->imported : &finder;
     struct vp_file *file = vp_new(struct vp_file);
     *file = (struct vp_file){.readable = fd >= 0 || map->content,
                              .build_id = map->build_id,
@@ -84,9 +88,9 @@ static struct vp_file *new_file(const struct vp_mapping *map, const char *path, 
     if (map->content) {
         file->content = memcpy(vp_alloc((size_t)map->length, 1), map->content, (size_t)map->length);
         file->object =
-            vp_object_from_bytes(path, vp_bytes_of_memory(file->content, (size_t)map->length), &finder);
+            vp_object_from_bytes(path, vp_bytes_of_memory(file->content, (size_t)map->length), copies);
     } else {
-        file->object = vp_object_from_fd(path, fd, &finder);
+        file->object = vp_object_from_fd(path, fd, copies);
     }
     if (!file->readable)
         vp_object_image(file->object)->build_id = map->build_id;
@@ -115,13 +119,13 @@ struct vp_file *vp_files_get(struct vp_files *files, uint32_t tid, const struct 
     bool serves = file && still_serves(file, map, path);
     struct stat status = {0};
     /* What one process would not let us open, the next may. */
-    int fd = map->content || (serves && file->readable) ? -1 : open_mapped(tid, map, path, &status);
+    int fd = map->content || (serves && file->readable) ? -1 : open_mapped(files, tid, map, path, &status);
     if (serves && fd < 0) {
         files->unused -= file->users == 0;
     } else {
         if (file)
             retire(files, file);
-        file = new_file(map, path, fd, &status);
+        file = new_file(files, map, path, fd, &status);
         file->key = key;
         vp_map_put_pointer(&files->by_key, key, file);
     }

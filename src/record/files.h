@@ -25,6 +25,8 @@ struct vp_files {
     struct vp_map by_key;
     size_t unused;
     uint64_t clock;
+    /* Set for a recording of the past, whose processes are not those in /proc. */
+    struct vp_file_finder imported;
 };
 
 /* With one user added. NULL for anonymous memory. */

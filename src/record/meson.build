@@ -1,8 +1,10 @@
 sources += files(
   'child.c',
   'files.c',
+  'import.c',
   'kernel.c',
   'output.c',
+  'recognise.c',
   'recorder.c',
   'tasks.c',
   'tracker.c',

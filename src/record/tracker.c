@@ -28,6 +28,13 @@ struct vp_tracker *vp_tracker_new(void)
     return tracker;
 }
 
+struct vp_tracker *vp_tracker_new_for_import(const struct vp_search *search)
+{
+    struct vp_tracker *tracker = vp_tracker_new();
+    tracker->tasks.files.imported = (struct vp_file_finder){vp_search_open, (void *)search};
+    return tracker;
+}
+
 void vp_tracker_free(struct vp_tracker *tracker)
 {
     vp_tasks_free(&tracker->tasks);
@@ -96,6 +103,20 @@ static bool is_between_programs(const struct vp_tracker *tracker, const struct v
            (raw->stack_length == 0 && (thread->exited || kernel_is_in(tracker, "do_exit")));
 }
 
+/* The kernel has followed frame pointers, and goes on through whatever it finds where there is none. */
+static enum vp_stack_end add_chained_frames(struct vp_tracker *tracker, const struct vp_walk *walk,
+                                            const struct vp_raw_sample *raw)
+{
+    vp_walk_leaf(walk, raw->mode == VP_MODE_USER ? raw->address : raw->user_chain[0], &tracker->frames);
+    for (size_t i = 1; i < raw->user_depth; i++) {
+        if (!vp_process_region(tracker->current, raw->user_chain[i] - 1))
+            return VP_END_NO_MAPPING;
+        vp_walk_leaf(walk, raw->user_chain[i] - 1, &tracker->frames);
+        tracker->frames.at[tracker->frames.count - 1].flags |= VP_FRAME_GUESSED;
+    }
+    return raw->kernel_chain_cut ? VP_END_TOO_DEEP : VP_END_COMPLETE;
+}
+
 static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struct vp_thread *thread,
                                          const struct vp_event *event)
 {
@@ -103,6 +124,8 @@ static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struc
     const struct vp_arch *arch = vp_arch_of(raw->user.abi);
     struct vp_walk walk = {locate, tracker, event->machine, VP_MODE_USER, false, &tracker->trace};
     tracker->current = thread->process;
+    if (raw->user_depth > 0)
+        return add_chained_frames(tracker, &walk, raw);
     if (raw->mode == VP_MODE_USER && !arch) {
         vp_walk_leaf(&walk, raw->address, &tracker->frames);
         return VP_END_NO_USER_STATE;

@@ -1,11 +1,14 @@
 /* tracker.h: follows one machine's raw events, and unwinds and names each sample as of its own time. */
 #pragma once
 
+#include "object/search.h"
 #include "stream/event.h"
 
 struct vp_tracker;
 
 struct vp_tracker *vp_tracker_new(void);
+/* For events of the past: files are found by their paths and by the search, and no process is looked at. */
+struct vp_tracker *vp_tracker_new_for_import(const struct vp_search *search);
 void vp_tracker_free(struct vp_tracker *tracker);
 
 /* Takes every raw kind but samples. */

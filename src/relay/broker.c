@@ -56,7 +56,7 @@ int vp_broker_receive(int socket)
 static void *serve(void *context)
 {
     VP_FREED struct broker *broker = context;
-    struct vp_search search = {&broker->root, broker->root != NULL, vp_debuginfod_download};
+    struct vp_search search = {&broker->root, broker->root != NULL, .download = vp_debuginfod_download};
     struct vp_file_request request;
     while (TEMP_FAILURE_RETRY(recv(broker->socket, &request, sizeof request, 0)) == sizeof request) {
         request.path[sizeof request.path - 1] = 0;

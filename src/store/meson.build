@@ -3,5 +3,6 @@ sources += files(
   'decoder.c',
   'follow.c',
   'records.c',
+  'tar.c',
   'writer.c',
 )

@@ -18,6 +18,8 @@ static const struct vp_reason losses[VP_LOSS_COUNT] = {
     [VP_LOSS_BAD_RECORD] = {"bad_record", "the record was malformed", NULL},
     [VP_LOSS_XEN_RING_FULL] = {"xen_ring_full", "Xenoprof's buffer was full (Xen's own count)",
                                "raise the event's period"},
+    [VP_LOSS_BY_HARDWARE] = {"by_hardware", "the processor could not tell which event a sample was for",
+                             NULL},
 };
 
 static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
@@ -91,6 +93,8 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
                               "record the guest as qemu:QMP_SOCKET, or run virtprof-agent in it"},
     [VP_END_XEN_GAVE_NO_MORE] = {"xen_gave_no_more",
                                  "Xen took the sample, and gives callers by frame pointers at most", NULL},
+    [VP_END_IMPORTED_TRUNCATED] = {"imported_truncated", "the imported file marks the stack as truncated",
+                                   NULL},
 };
 
 const struct vp_reason *vp_loss_reason(unsigned loss)

@@ -1,5 +1,13 @@
 sources += files(
+  'diff/diff.c',
+  'export/firefox.c',
   'export/folded.c',
+  'export/pprof.c',
+  'export/speedscope.c',
+  'export/threads.c',
+  'gzip.c',
+  'html/html.c',
+  'json.c',
   'text/caveats.c',
   'text/exits.c',
   'text/info.c',
@@ -7,3 +15,15 @@ sources += files(
   'text/report.c',
   'text/script.c',
 )
+
+page_parts = {
+  'vp_page_markup': files('html/page/page.html'),
+  'vp_page_style': files('html/page/style.css'),
+  'vp_page_script': files('html/page/model.js', 'html/page/paint.js', 'html/page/branches.js', 'html/page/flame.js',
+                          'html/page/timeline.js', 'html/page/functions.js', 'html/page/ledger.js',
+                          'html/page/page.js'),
+}
+foreach name, parts : page_parts
+  sources += custom_target(name, input: parts, output: name + '.c', capture: true,
+                           command: [find_program('../../scripts/embed-text'), name, '@INPUT@'])
+endforeach

@@ -217,7 +217,7 @@ def test_other_files_are_named_for_what_they_are(tmp_path, content, said):
 @pytest.mark.parametrize("words, status, said", [
     ("reprot", 2, "'report'"), ("report --jsno", 2, "'--json'"), ("report --sort symbl", 2, "'symbol'"),
     ("report --sort=", 2, "choose from: machine"), ("export --format foldde", 2, "'folded'"), ("export", 2, "--format"),
-    ("export --format pprof", 1, "cannot export pprof yet"), ("report --time 3", 2, "START,END"),
+    ("report --time 3", 2, "START,END"),
     ("report --cpu x", 2, "0-3,8"), ("report --pid app", 2, "--process"), ("report --callers --callees", 2, "exclude"),
     ("info my.data", 2, "-i FILE"), ("report --symbols absent", 1, "--symbols absent"), ("", 2, "Commands:"),
     ("export -i profile.data -f folded -o ./profile.data", 2, "the profile itself"),

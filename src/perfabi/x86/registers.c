@@ -41,3 +41,25 @@ void vp_perf_parse_registers(struct vp_cursor *c, struct vp_registers *out)
             vp_register_set(out, i386_numbers[i], (uint32_t)value);
     }
 }
+
+void vp_perf_parse_recorded_registers(struct vp_cursor *c, const char *arch, uint64_t mask,
+                                      struct vp_registers *out)
+{
+    enum { FIRST_EXTRA_BIT = 16, SP_AND_IP = 0x180, PERFS_OWN = 0xff0fff, PERFS_OWN_NARROW = 0xffff };
+    uint64_t abi = vp_cursor_u64(c);
+    bool ours = arch ? strstr(arch, "86") != NULL : mask == PERFS_OWN || mask == PERFS_OWN_NARROW;
+    for (unsigned bit = 0; abi != PERF_SAMPLE_REGS_ABI_NONE && bit < 64; bit++) {
+        if (!(mask >> bit & 1))
+            continue;
+        uint64_t value = vp_cursor_u64(c);
+        size_t index = bit < sizeof i386_numbers ? bit
+                       : bit < FIRST_EXTRA_BIT   ? SIZE_MAX
+                                                 : bit - FIRST_EXTRA_BIT + sizeof i386_numbers;
+        if (abi == PERF_SAMPLE_REGS_ABI_64 && index < sizeof x86_64_numbers)
+            vp_register_set(out, x86_64_numbers[index], value);
+        else if (abi == PERF_SAMPLE_REGS_ABI_32 && index < sizeof i386_numbers)
+            vp_register_set(out, i386_numbers[index], (uint32_t)value);
+    }
+    if (ours && (mask & SP_AND_IP) == SP_AND_IP && out->known)
+        out->abi = abi == PERF_SAMPLE_REGS_ABI_64 ? VP_ABI_X86_64 : VP_ABI_I386;
+}

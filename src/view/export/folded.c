@@ -56,9 +56,12 @@ void vp_export_folded(FILE *out, const struct vp_selection *selection)
         put_root(&text, profile, &profile->contexts.at[i]);
         roots[i] = take_text(&texts, &text);
     }
+    VP_SCOPED(vp_map_free) struct vp_map imported = {0}; /* names that have no image */
     for (uint32_t i = 0; i < profile->frames.count; i++) {
         put_frame(&text, selection->labels, i);
         names[i] = take_text(&texts, &text);
+        if (!profile->frames.at[i].image)
+            vp_map_put(&imported, names[i], true);
     }
 
     VP_SCOPED(vp_tally_free) struct vp_tally tally = vp_tally(selection, roots, names);
@@ -68,6 +71,9 @@ void vp_export_folded(FILE *out, const struct vp_selection *selection)
         for (uint32_t path = entry->path; path; path = tally.paths.at[path].parent)
             vp_vec_push(&stack, tally.paths.at[path].item);
         fputs(vp_intern_at(&texts, entry->group), out);
+        /* An imported line of one name was made both a thread and its frame. */
+        if (stack.count == 1 && stack.at[0] == entry->group && vp_map_get(&imported, entry->group))
+            stack.count = 0;
         while (stack.count > 0) {
             fputc(';', out);
             fputs(vp_intern_at(&texts, stack.at[--stack.count]), out);

@@ -1,0 +1,239 @@
+#include "query/calls.h"
+
+struct adder {
+    struct vp_calls *calls;
+    const struct vp_selection *selection;
+    const char *machine_name;
+    uint32_t *base_of_context; /* the node that its stacks grow from; 0 until it is needed */
+    struct vp_map callee_of_frame, node_of_stack;
+    VP_VEC(uint32_t) pending;
+};
+
+static uint32_t callee_number(struct vp_calls *calls, struct vp_callee callee)
+{
+    callee.name = vp_intern_string(&calls->texts, callee.name);
+    callee.image = vp_intern_string(&calls->texts, callee.image);
+    struct vp_callee key = callee;
+    key.image = calls->across_builds ? NULL : key.image;
+    uint32_t number = vp_intern(&calls->callee_keys, &key, sizeof key, NULL);
+    if (number >= calls->callees.count)
+        vp_vec_push(&calls->callees, callee);
+    calls->callees.at[number] = callee;
+    return number;
+}
+
+static uint32_t child_of(struct vp_calls *calls, uint32_t parent, uint32_t callee)
+{
+    uint64_t key = (uint64_t)parent << 32 | callee, node = vp_map_get(&calls->children, key);
+    if (!node) {
+        vp_map_put(&calls->children, key, node = calls->nodes.count);
+        vp_vec_push(&calls->nodes, (struct vp_node){parent, callee});
+    }
+    return (uint32_t)node;
+}
+
+static uint32_t heading_below(struct vp_calls *calls, uint32_t parent, const char *name, uint32_t machine,
+                              enum vp_call_kind kind)
+{
+    return child_of(calls, parent, callee_number(calls, (struct vp_callee){name, "", machine, kind}));
+}
+
+static uint32_t machine_number(struct vp_calls *calls, struct vp_machine machine, const char *name)
+{
+    name = name ? name : machine.name;
+    uint32_t number = vp_intern(&calls->machine_names, name, strlen(name), NULL);
+    if (number >= calls->machines.count)
+        vp_vec_push(&calls->machines, (struct vp_machine){vp_intern_at(&calls->machine_names, number),
+                                                          vp_intern_string(&calls->texts, machine.kind), "",
+                                                          "", machine.cpus, machine.frequency});
+    return number;
+}
+
+static uint32_t base_node(struct adder *adder, const struct vp_context *context)
+{
+    struct vp_calls *calls = adder->calls;
+    const struct vp_profile *profile = adder->selection->profile;
+    uint32_t machine = machine_number(calls, profile->machines.at[context->machine], adder->machine_name);
+    uint32_t node = heading_below(calls, 0, calls->machines.at[machine].name, machine, VP_CALL_MACHINE);
+    if (context->mode == VP_MODE_IDLE)
+        node = heading_below(calls, node, "[idle]", machine, VP_CALL_IDLE);
+    else if (!calls->across_builds)
+        node = heading_below(calls, node, profile->tasks.at[context->task].process, machine, VP_CALL_PROCESS);
+    return vp_end_is_early(context->end)
+               ? heading_below(calls, node, "[truncated]", machine, VP_CALL_TRUNCATED)
+               : node;
+}
+
+static uint32_t callee_of_frame(struct adder *adder, uint32_t index, const struct vp_context *context,
+                                uint32_t base)
+{
+    uint64_t key = (uint64_t)context->machine << 32 | index, known = vp_map_get(&adder->callee_of_frame, key);
+    if (known)
+        return (uint32_t)known - 1;
+    struct vp_calls *calls = adder->calls;
+    const struct vp_frame *frame = &adder->selection->profile->frames.at[index];
+    struct vp_callee callee = {
+        vp_frame_label(adder->selection->labels, index, VP_KEY_SYMBOL),
+        vp_frame_label(adder->selection->labels, index, VP_KEY_IMAGE),
+        calls->callees.at[calls->nodes.at[base].item].machine,
+        frame->machine != context->machine || frame->mode > VP_MODE_KERNEL ? VP_CALL_HYPERVISOR
+        : frame->mode == VP_MODE_KERNEL                                    ? VP_CALL_KERNEL
+        : frame->flags & VP_FRAME_JIT                                      ? VP_CALL_JIT
+                                                                           : VP_CALL_USER,
+    };
+    uint32_t number = callee_number(calls, callee);
+    vp_map_put(&adder->callee_of_frame, key, number + UINT64_C(1));
+    return number;
+}
+
+static uint32_t node_of_sample(struct adder *adder, const struct vp_profile_sample *sample)
+{
+    const struct vp_profile *profile = adder->selection->profile;
+    const struct vp_context *context = &profile->contexts.at[sample->context];
+    if (!adder->base_of_context[sample->context])
+        adder->base_of_context[sample->context] = base_node(adder, context);
+    uint64_t base = adder->base_of_context[sample->context];
+    uint32_t node = 0;
+    for (uint32_t stack = sample->stack;
+         stack && !(node = (uint32_t)vp_map_get(&adder->node_of_stack, base << 32 | stack));
+         stack = profile->stacks.at[stack].parent)
+        vp_vec_push(&adder->pending, stack);
+    for (node = node ? node : (uint32_t)base; adder->pending.count > 0;) {
+        uint32_t stack = adder->pending.at[--adder->pending.count];
+        node = child_of(adder->calls, node,
+                        callee_of_frame(adder, profile->stacks.at[stack].item, context, (uint32_t)base));
+        vp_map_put(&adder->node_of_stack, base << 32 | stack, node);
+    }
+    return node;
+}
+
+static void plant_root(struct vp_calls *calls)
+{
+    if (calls->nodes.count == 0)
+        vp_vec_push(
+            &calls->nodes,
+            (struct vp_node){0, callee_number(calls, (struct vp_callee){"all", "", 0, VP_CALL_ROOT})});
+}
+
+void vp_calls_add(struct vp_calls *calls, const struct vp_selection *selection, int series,
+                  const char *machine_name)
+{
+    const struct vp_profile *profile = selection->profile;
+    VP_FREED uint32_t *bases = vp_alloc(profile->contexts.count, sizeof *bases);
+    struct adder adder = {calls, selection, machine_name, .base_of_context = bases};
+    plant_root(calls);
+    VP_EACH (machine, &profile->machines)
+        machine_number(calls, *machine, machine_name);
+    VP_EACH (sample, &profile->samples) {
+        if (!vp_selected(selection, sample))
+            continue;
+        const struct vp_context *context = &profile->contexts.at[sample->context];
+        uint64_t elapsed = sample->time - VP_MIN(sample->time, profile->start);
+        vp_vec_push(&calls->counts,
+                    (struct vp_call_count){
+                        node_of_sample(&adder, sample), series < 0 ? context->event : (uint32_t)series,
+                        calls->slot_length ? (uint32_t)(elapsed / calls->slot_length) : 0, context->count});
+    }
+    vp_map_free(&adder.callee_of_frame);
+    vp_map_free(&adder.node_of_stack);
+    vp_vec_free(&adder.pending);
+}
+
+static int compare_callees(const void *left, const void *right, void *callees)
+{
+    const struct vp_callee *a = (struct vp_callee *)callees + *(const uint32_t *)left;
+    const struct vp_callee *b = (struct vp_callee *)callees + *(const uint32_t *)right;
+    if (a->machine != b->machine)
+        return VP_COMPARE(a->machine, b->machine);
+    if ((a->kind == VP_CALL_IDLE) != (b->kind == VP_CALL_IDLE))
+        return a->kind == VP_CALL_IDLE ? 1 : -1;
+    return a->name != b->name ? strcmp(a->name, b->name)
+                              : VP_COMPARE(*(const uint32_t *)left, *(const uint32_t *)right);
+}
+
+/* The nodes but for the root, in the order of their callees' names. */
+static uint32_t *nodes_by_name(const struct vp_calls *calls)
+{
+    size_t count = calls->callees.count;
+    VP_FREED uint32_t *order = vp_alloc(count, sizeof *order);
+    VP_FREED uint32_t *next = vp_alloc(count, sizeof *next);
+    for (uint32_t i = 0; i < count; i++)
+        order[i] = i;
+    qsort_r(order, count, sizeof *order, compare_callees, calls->callees.at);
+    for (size_t node = 1; node < calls->nodes.count; node++)
+        next[calls->nodes.at[node].item]++;
+    for (uint32_t i = 0, start = 0; i < count; i++) {
+        uint32_t uses = next[order[i]];
+        next[order[i]] = start;
+        start += uses;
+    }
+    uint32_t *sorted = vp_alloc(calls->nodes.count, sizeof *sorted);
+    for (uint32_t node = 1; node < calls->nodes.count; node++)
+        sorted[next[calls->nodes.at[node].item]++] = node;
+    return sorted;
+}
+
+/* Gives each old node's new number. A node follows its parent and the subtrees of its earlier siblings. */
+static uint32_t *put_in_preorder(struct vp_calls *calls)
+{
+    size_t count = calls->nodes.count;
+    VP_FREED struct vp_node *old = calls->nodes.at;
+    VP_FREED uint32_t *sorted = nodes_by_name(calls);
+    VP_FREED uint32_t *descendants = vp_alloc(count, sizeof *descendants);
+    VP_FREED uint32_t *placed = vp_alloc(count, sizeof *placed);
+    uint32_t *position = vp_alloc(count, sizeof *position);
+    for (size_t node = count; node-- > 1;)
+        descendants[old[node].parent] += descendants[node] + 1;
+    for (size_t i = 0; i + 1 < count; i++) {
+        uint32_t node = sorted[i];
+        position[node] = placed[old[node].parent] + 1;
+        placed[old[node].parent] += descendants[node] + 1;
+    }
+    calls->nodes.at = vp_alloc(calls->nodes.capacity = count, sizeof *old);
+    calls->ends = vp_alloc(count, sizeof *calls->ends);
+    for (size_t node = 0; node < count; node++) {
+        position[node] += position[old[node].parent];
+        calls->nodes.at[position[node]] = (struct vp_node){position[old[node].parent], old[node].item};
+        calls->ends[position[node]] = position[node] + descendants[node] + 1;
+    }
+    return position;
+}
+
+static int compare_counts(const void *left, const void *right)
+{
+    const struct vp_call_count *a = left, *b = right;
+    if (a->node != b->node)
+        return VP_COMPARE(a->node, b->node);
+    return a->series != b->series ? VP_COMPARE(a->series, b->series) : VP_COMPARE(a->slot, b->slot);
+}
+
+void vp_calls_finish(struct vp_calls *calls)
+{
+    plant_root(calls);
+    vp_map_free(&calls->children);
+    VP_FREED uint32_t *position = put_in_preorder(calls);
+    VP_EACH (count, &calls->counts)
+        count->node = position[count->node];
+    vp_vec_sort(&calls->counts, compare_counts);
+    size_t kept = 0;
+    VP_EACH (count, &calls->counts) {
+        if (kept > 0 && compare_counts(count, &calls->counts.at[kept - 1]) == 0)
+            calls->counts.at[kept - 1].count += count->count;
+        else
+            calls->counts.at[kept++] = *count;
+    }
+    calls->counts.count = kept;
+}
+
+void vp_calls_free(struct vp_calls *calls)
+{
+    vp_vec_free(&calls->machines);
+    vp_vec_free(&calls->callees);
+    vp_vec_free(&calls->nodes);
+    vp_vec_free(&calls->counts);
+    free(calls->ends);
+    vp_intern_free(&calls->texts);
+    vp_intern_free(&calls->machine_names);
+    vp_intern_free(&calls->callee_keys);
+    vp_map_free(&calls->children);
+}

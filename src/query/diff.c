@@ -1,0 +1,131 @@
+#include "query/diff.h"
+
+#include <math.h>
+
+/* A row with fewer samples could not stand out, so it is not counted among the tests. */
+enum { FEWEST_SAMPLES = 10 };
+static const double false_alarm_rate = 0.05;
+
+static double surprise(double seen, double expected)
+{
+    return seen > 0 ? seen * log(seen / expected) : 0;
+}
+
+/* The signed root of the G statistic. Unlike a z-test it holds where one side expects almost no samples. */
+static void measure(struct vp_change *change, const uint64_t all[2])
+{
+    double both = (double)all[VP_OLD] + (double)all[VP_NEW], g = 0;
+    double pooled = ((double)change->samples[VP_OLD] + (double)change->samples[VP_NEW]) / both;
+    for (int side = VP_OLD; side <= VP_NEW; side++) {
+        double in = (double)change->samples[side], whole = (double)all[side];
+        change->percent[side] = whole > 0 ? 100 * in / whole : 0;
+        g += 2 * (surprise(in, whole * pooled) + surprise(whole - in, whole * (1 - pooled)));
+    }
+    change->score =
+        isfinite(g) && g > 0 ? copysign(sqrt(g), change->percent[VP_NEW] - change->percent[VP_OLD]) : 0;
+}
+
+static bool is_testable(const struct vp_change *change)
+{
+    return change->samples[VP_OLD] + change->samples[VP_NEW] >= FEWEST_SAMPLES;
+}
+
+/* Bonferroni's correction. */
+static double threshold_for(size_t tests)
+{
+    double low = 0, high = 10;
+    while (high - low > 1e-6) {
+        double middle = (low + high) / 2;
+        *(erfc(middle / M_SQRT2) * (double)VP_MAX(tests, 1u) > false_alarm_rate ? &low : &high) = middle;
+    }
+    return high;
+}
+
+static void make_rows(struct vp_diff *diff)
+{
+    const struct vp_calls *calls = &diff->calls;
+    VP_FREED uint64_t(*self)[2] = vp_alloc(calls->nodes.count, sizeof *self);
+    VP_FREED uint64_t(*total)[2] = vp_alloc(calls->nodes.count, sizeof *total);
+    VP_EACH (count, &calls->counts) {
+        self[count->node][count->series] = total[count->node][count->series] = count->count;
+        diff->samples[calls->callees.at[calls->nodes.at[count->node].item].machine][count->series] +=
+            count->count;
+    }
+    for (size_t node = calls->nodes.count; node-- > 1;)
+        for (int side = VP_OLD; side <= VP_NEW; side++)
+            total[calls->nodes.at[node].parent][side] += total[node][side];
+
+    VP_FREED uint32_t *row_of_callee = vp_alloc(calls->callees.count, sizeof *row_of_callee); /* plus one */
+    VP_FREED uint32_t *counted_until = vp_alloc(calls->callees.count, sizeof *counted_until);
+    for (uint32_t node = 0; node < calls->nodes.count; node++) {
+        uint32_t callee = calls->nodes.at[node].item;
+        if (calls->callees.at[callee].kind < VP_CALL_USER ||
+            (diff->by_stack && !self[node][VP_OLD] && !self[node][VP_NEW]))
+            continue;
+        if (diff->by_stack || !row_of_callee[callee]) {
+            vp_vec_push(&diff->rows, (struct vp_diff_row){.callee = callee, .node = node});
+            row_of_callee[callee] = (uint32_t)diff->rows.count;
+        }
+        struct vp_diff_row *row = &diff->rows.at[row_of_callee[callee] - 1];
+        bool outermost = diff->by_stack || node >= counted_until[callee];
+        counted_until[callee] = outermost ? calls->ends[node] : counted_until[callee];
+        for (int side = VP_OLD; side <= VP_NEW; side++) {
+            row->self.samples[side] += self[node][side];
+            row->total.samples[side] += outermost ? total[node][side] : 0;
+        }
+    }
+}
+
+static double size_of(const struct vp_change *change)
+{
+    return fabs(change->percent[VP_NEW] - change->percent[VP_OLD]);
+}
+
+static int compare_rows(const void *left, const void *right, void *callees)
+{
+    const struct vp_diff_row *a = left, *b = right;
+    const struct vp_callee *all = callees;
+    if (all[a->callee].machine != all[b->callee].machine)
+        return VP_COMPARE(all[a->callee].machine, all[b->callee].machine);
+    int order = VP_COMPARE(size_of(&b->self), size_of(&a->self));
+    order = order ? order : VP_COMPARE(size_of(&b->total), size_of(&a->total));
+    return order ? order : VP_COMPARE(a->node, b->node);
+}
+
+struct vp_diff vp_diff_build(const struct vp_selection *old, const struct vp_selection *new, bool by_stack)
+{
+    struct vp_diff diff = {.calls.across_builds = true, .by_stack = by_stack};
+    /* One machine against one: the same work on a host and in a guest, say. */
+    const char *only_name = old->profile->machines.count == 1 && new->profile->machines.count == 1
+                                ? new->profile->machines.at[0].name
+                                : NULL;
+    vp_calls_add(&diff.calls, old, VP_OLD, only_name);
+    vp_calls_add(&diff.calls, new, VP_NEW, only_name);
+    vp_calls_finish(&diff.calls);
+    diff.samples = vp_alloc(diff.calls.machines.count, sizeof *diff.samples);
+    make_rows(&diff);
+
+    size_t tests = 0;
+    VP_EACH (row, &diff.rows) {
+        const uint64_t *all = diff.samples[diff.calls.callees.at[row->callee].machine];
+        measure(&row->self, all);
+        measure(&row->total, all);
+        bool differ = memcmp(row->self.samples, row->total.samples, sizeof row->self.samples) != 0;
+        tests += (size_t)is_testable(&row->self) + (differ && is_testable(&row->total));
+    }
+    diff.threshold = threshold_for(tests);
+    VP_EACH (row, &diff.rows) {
+        row->self.significant = is_testable(&row->self) && fabs(row->self.score) >= diff.threshold;
+        row->total.significant = is_testable(&row->total) && fabs(row->total.score) >= diff.threshold;
+    }
+    if (diff.rows.count > 1)
+        qsort_r(diff.rows.at, diff.rows.count, sizeof *diff.rows.at, compare_rows, diff.calls.callees.at);
+    return diff;
+}
+
+void vp_diff_free(struct vp_diff *diff)
+{
+    vp_calls_free(&diff->calls);
+    vp_vec_free(&diff->rows);
+    free(diff->samples);
+}

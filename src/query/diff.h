@@ -1,0 +1,31 @@
+/* diff.h: how the shares of functions or stacks changed between two profiles, and whether chance explains it.
+ * A share is of its machine's selected samples, so lengths and rates may differ. */
+#pragma once
+
+#include "query/calls.h"
+
+enum { VP_OLD, VP_NEW };
+
+struct vp_change {
+    uint64_t samples[2]; /* old and new */
+    double percent[2];
+    double score; /* in standard deviations of the sampling noise; negative for a fall */
+    bool significant;
+};
+
+struct vp_diff_row {
+    uint32_t callee, node; /* `node` is the stack, if rows are stacks */
+    struct vp_change self, total;
+};
+
+struct vp_diff {
+    struct vp_calls calls; /* series are VP_OLD and VP_NEW */
+    bool by_stack;
+    uint64_t (*samples)[2];          /* by machine */
+    VP_VEC(struct vp_diff_row) rows; /* by machine, then the largest change in self first */
+    /* The score that noise alone would reach, in any of the rows, in one comparison out of twenty. */
+    double threshold;
+};
+
+struct vp_diff vp_diff_build(const struct vp_selection *old, const struct vp_selection *new, bool by_stack);
+void vp_diff_free(struct vp_diff *diff);

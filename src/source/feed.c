@@ -1,0 +1,125 @@
+#include "source/feed.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "base/file.h"
+
+enum { READ_SIZE = 256 << 10, GZIP_WINDOW = 15 + 16 };
+
+struct vp_feed vp_feed_on(int fd)
+{
+    struct vp_feed feed = {.fd = fd, .spool = -1};
+    struct stat status;
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && lseek(fd, 0, SEEK_CUR) == 0) {
+        feed.size = (uint64_t)status.st_size;
+        feed.modified = status.st_mtim;
+    }
+    vp_buffer_room(&feed.window, READ_SIZE);
+    return feed;
+}
+
+static void stop_inflating(struct vp_feed *feed)
+{
+    if (feed->inflater)
+        inflateEnd(feed->inflater);
+    free(feed->inflater);
+    feed->inflater = NULL;
+}
+
+void vp_feed_free(struct vp_feed *feed)
+{
+    stop_inflating(feed);
+    vp_buffer_free(&feed->window);
+    vp_buffer_free(&feed->packed);
+    vp_fd_drop(&feed->spool);
+}
+
+static bool read_more(struct vp_feed *feed, struct vp_buffer *into)
+{
+    ssize_t count = TEMP_FAILURE_RETRY(vp_read_some(feed->fd, into, READ_SIZE));
+    if (count < 0)
+        feed->error = errno;
+    if (count <= 0)
+        return false;
+    feed->bytes_read += (size_t)count;
+    if (feed->progress)
+        feed->progress(feed->bytes_read, feed->size);
+    return true;
+}
+
+static bool inflate_more(struct vp_feed *feed)
+{
+    z_stream *stream = feed->inflater;
+    if (stream->avail_in == 0) {
+        feed->packed.count = 0;
+        read_more(feed, &feed->packed);
+        stream->next_in = feed->packed.at;
+        stream->avail_in = (uInt)feed->packed.count;
+        if (stream->avail_in == 0 && feed->between_members)
+            return false;
+    }
+    stream->next_out = vp_buffer_room(&feed->window, READ_SIZE);
+    stream->avail_out = READ_SIZE;
+    int result = inflate(stream, Z_NO_FLUSH);
+    feed->window.count += READ_SIZE - stream->avail_out;
+    feed->between_members = result == Z_STREAM_END;
+    if (feed->between_members)
+        result = inflateReset(stream);
+    feed->cut = result != Z_OK;
+    return !feed->cut;
+}
+
+size_t vp_feed_fill(struct vp_feed *feed, size_t count)
+{
+    while (feed->window.count - feed->at < count && !feed->ended) {
+        vp_buffer_consume(&feed->window, feed->at);
+        feed->at = 0;
+        feed->ended = !(feed->inflater ? inflate_more(feed) : read_more(feed, &feed->window));
+    }
+    return feed->window.count - feed->at;
+}
+
+bool vp_feed_skip(struct vp_feed *feed, uint64_t count)
+{
+    for (size_t held; count > 0 && (held = vp_feed_fill(feed, 1)) > 0;) {
+        size_t step = (size_t)VP_MIN(count, (uint64_t)held);
+        feed->at += step;
+        feed->offset += step;
+        count -= step;
+    }
+    return count == 0;
+}
+
+void vp_feed_unzip(struct vp_feed *feed)
+{
+    if (vp_feed_fill(feed, 3) < 3 || memcmp(vp_feed_bytes(feed), "\x1f\x8b\x08", 3) != 0)
+        return;
+    vp_buffer_put(&feed->packed, feed->window.at, feed->window.count);
+    feed->window.count = 0;
+    feed->inflater = vp_new(z_stream);
+    feed->inflater->next_in = feed->packed.at;
+    feed->inflater->avail_in = (uInt)feed->packed.count;
+    feed->ended = feed->cut = inflateInit2(feed->inflater, GZIP_WINDOW) != Z_OK;
+}
+
+bool vp_feed_make_seekable(struct vp_feed *feed)
+{
+    if (feed->size > 0 && !feed->inflater)
+        return true;
+    const char *folder = getenv("TMPDIR");
+    feed->spool = open(folder ? folder : "/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (feed->spool < 0)
+        feed->spool = memfd_create("import", MFD_CLOEXEC);
+    if (feed->spool < 0)
+        return false;
+    for (size_t held; (held = vp_feed_fill(feed, 1)) > 0; vp_feed_skip(feed, held))
+        if (!vp_write_all(feed->spool, vp_feed_bytes(feed), held))
+            return false;
+    stop_inflating(feed);
+    feed->fd = feed->spool;
+    feed->size = feed->offset;
+    feed->offset = feed->bytes_read = 0;
+    feed->ended = false;
+    return lseek(feed->fd, 0, SEEK_SET) == 0;
+}

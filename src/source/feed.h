@@ -1,0 +1,43 @@
+/* feed.h: the bytes of a file or pipe that is being imported, with a look ahead. */
+#pragma once
+
+#include <time.h>
+#include <zlib.h>
+
+#include "base/buffer.h"
+
+struct vp_feed {
+    int fd;                   /* borrowed */
+    uint64_t size;            /* if `fd` is a regular file that is read from its start; else 0 */
+    struct timespec modified; /* of a regular file; else 0 */
+    uint64_t offset;          /* of the next byte */
+    int error;                /* the errno of a failed read, which ends the feed */
+    bool cut;                 /* its gzip stream ended early or was damaged */
+    /* May be NULL. `size` is 0 if it is not known. */
+    void (*progress)(uint64_t done, uint64_t size);
+
+    struct vp_buffer window, packed;
+    size_t at;
+    uint64_t bytes_read;
+    z_stream *inflater;
+    int spool;
+    bool ended, between_members;
+};
+
+struct vp_feed vp_feed_on(int fd);
+void vp_feed_free(struct vp_feed *feed);
+
+/* How many bytes lie at vp_feed_bytes(), which may move: at least `count`, unless the input ends first. */
+size_t vp_feed_fill(struct vp_feed *feed, size_t count);
+/* False if the input ends first. */
+bool vp_feed_skip(struct vp_feed *feed, uint64_t count);
+/* Before any byte is skipped: if the input is gzip, gives its content from now on. */
+void vp_feed_unzip(struct vp_feed *feed);
+/* Before any byte is skipped: makes `fd` a regular file, by way of a temporary one if need be. Leaves errno.
+ */
+bool vp_feed_make_seekable(struct vp_feed *feed);
+
+static inline const uint8_t *vp_feed_bytes(const struct vp_feed *feed)
+{
+    return feed->window.at + feed->at;
+}

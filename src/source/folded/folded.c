@@ -1,0 +1,211 @@
+/* Folded stacks: "THREAD;frame;...;leaf COUNT" on each line, with the marks of docs/reports.md. */
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "source/importer.h"
+#include "source/summary.h"
+
+enum { MAX_LINE = 16 << 20 };
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define BLANKS " \t"
+
+struct reader {
+    struct vp_import_job *job;
+    struct vp_summary summary;
+    struct vp_buffer line;
+    uint64_t line_number, total;
+    bool line_ended;
+    VP_VEC(char *) names;
+    VP_VEC(struct vp_frame) frames;
+};
+
+static size_t line_length(const uint8_t *bytes, size_t count)
+{
+    size_t length = 0;
+    while (length < count && bytes[length] != '\n' && bytes[length] != '\r')
+        length++;
+    return length;
+}
+
+/* NULL if the line is blank or a comment. */
+static char *trimmed(char *line)
+{
+    if (vp_starts_with(line, BYTE_ORDER_MARK))
+        line += strlen(BYTE_ORDER_MARK);
+    line += strspn(line, BLANKS);
+    size_t length = strlen(line);
+    while (length > 0 && strchr(BLANKS "\x1a", line[length - 1]))
+        line[--length] = 0;
+    return length == 0 || (line[0] == '#' && (line[1] == ' ' || !strchr(line, ';'))) ? NULL : line;
+}
+
+/* Cuts the last word off a trimmed line; NULL unless it begins like a number. */
+static char *cut_count(char *line)
+{
+    char *word = line + strlen(line);
+    while (word > line && !strchr(BLANKS, word[-1]))
+        word--;
+    if (word == line || !isdigit((uint8_t)word[*word == '-']))
+        return NULL;
+    for (char *end = word; strchr(BLANKS, end[-1]);)
+        *--end = 0;
+    return word;
+}
+
+static bool recognises(const uint8_t *start, size_t count)
+{
+    if (memchr(start, 0, count))
+        return false;
+    for (size_t at = 0, length; at < count; at += length + 1) {
+        length = line_length(start + at, count - at);
+        VP_FREED char *copy = vp_format("%.*s", (int)length, start + at);
+        char *line = trimmed(copy);
+        if (line)
+            return !strchr("{<", *line) || strchr(line, ';')
+                       ? cut_count(line) || (length > 4096 && strchr(line, ';'))
+                       : vp_starts_with(line, "<module>");
+    }
+    return false;
+}
+
+static bool next_line(struct reader *reader)
+{
+    struct vp_feed *feed = reader->job->feed;
+    reader->line.count = 0;
+    reader->line_ended = false;
+    reader->line_number++;
+    for (size_t held;
+         !reader->line_ended && reader->line.count <= MAX_LINE && (held = vp_feed_fill(feed, 1));) {
+        size_t length = line_length(vp_feed_bytes(feed), held);
+        vp_buffer_put(&reader->line, vp_feed_bytes(feed), length);
+        vp_feed_skip(feed, length);
+        reader->line_ended = length < held;
+    }
+    if (reader->line_ended)
+        vp_feed_skip(feed, vp_feed_fill(feed, 2) >= 2 && memcmp(vp_feed_bytes(feed), "\r\n", 2) == 0 ? 2 : 1);
+    return reader->line_ended || reader->line.count > 0;
+}
+
+static bool cut_suffix(char *name, const char *suffix)
+{
+    bool found = vp_ends_with(name, suffix) && strlen(name) > strlen(suffix);
+    if (found)
+        name[strlen(name) - strlen(suffix)] = 0;
+    return found;
+}
+
+static bool is_address_then_bracket(const char *text)
+{
+    size_t digits = vp_starts_with(text, "0x") ? strspn(text + 2, "0123456789abcdef") : 0;
+    return digits > 0 && digits <= 16 && strcmp(text + 2 + digits, "]") == 0;
+}
+
+static struct vp_frame parse_frame(struct reader *reader, char *name, uint32_t machine)
+{
+    struct vp_frame frame = {.machine = machine};
+    if (cut_suffix(name, "_[k]"))
+        frame.mode = VP_MODE_KERNEL;
+    else if (cut_suffix(name, "_[h]"))
+        frame.mode = VP_MODE_HYPERVISOR;
+    else if (cut_suffix(name, "_[j]"))
+        frame.flags = VP_FRAME_JIT;
+    char *plus = strrchr(name, '+');
+    if (vp_starts_with(name, "[unknown ") && is_address_then_bracket(strchr(name, ' ') + 1)) {
+        frame.address = strtoull(strchr(name, ' ') + 1, NULL, 16);
+        frame.unnamed = VP_UNNAMED_NOT_IMPORTED;
+    } else if (name[0] == '[' && plus && is_address_then_bracket(plus + 1)) {
+        *plus = 0;
+        frame.image = vp_summary_image(&reader->summary, name + 1, VP_MODE_USER, NULL);
+        frame.address = strtoull(plus + 1, NULL, 16);
+        frame.unnamed = VP_UNNAMED_NOT_IMPORTED;
+    } else {
+        frame.symbol = *name ? name : "[unknown]";
+    }
+    return frame;
+}
+
+static bool emit_stack(struct reader *reader, char *stack, uint64_t count)
+{
+    reader->names.count = reader->frames.count = 0;
+    for (char *name; (name = strsep(&stack, ";"));)
+        vp_vec_push(&reader->names, name);
+    char **first = reader->names.at, **end = first + reader->names.count;
+    const char *guest = NULL;
+    if (end - first > 1 && vp_starts_with(*first, "[guest ") && cut_suffix(*first, "]"))
+        guest = *first++ + strlen("[guest ");
+    /* A line of one name is both a thread and its only frame. */
+    struct vp_sample sample = {.weight = 1, .task = {VP_NO_TASK, VP_NO_TASK, *first, *first, ""}};
+    first += end - first > 1;
+    if (end - first > 1 && strcmp(*first, "[truncated]") == 0) {
+        sample.end = VP_END_IMPORTED_TRUNCATED;
+        first++;
+    }
+    if (!vp_summary_machine(&reader->summary, guest, &sample.machine))
+        return false;
+    while (end > first)
+        vp_vec_push(&reader->frames, parse_frame(reader, *--end, sample.machine));
+    sample.frames = reader->frames.at;
+    sample.depth = reader->frames.count;
+    vp_summary_sample(&reader->summary, &sample, count);
+    return true;
+}
+
+/* "12.0" is whole, but "1.000" may mean one or a thousand. */
+static bool parse_count(const char *word, uint64_t *count)
+{
+    VP_FREED char *whole = vp_strdup(word);
+    char *point = strchr(whole, '.');
+    if (point && strlen(point) != 4 && !point[1 + strspn(point + 1, "0")])
+        *point = 0;
+    return vp_parse_number(whole, 0, VP_MAX_SAMPLE_COUNT, count);
+}
+
+static bool take_line(struct reader *reader, struct vp_err *err)
+{
+    static const char remedy[] = "each line is a stack, a space and a whole count, as in: app;main;parse 12";
+    uint64_t number = reader->line_number, count;
+    if (reader->line.count > MAX_LINE || strlen(vp_buffer_text(&reader->line)) != reader->line.count)
+        return vp_fail(err, VP_E_CORRUPT, remedy, "line %" PRIu64 " is over 16 MiB long, or is not text",
+                       number);
+    char *line = trimmed(vp_buffer_text(&reader->line));
+    if (!line)
+        return true;
+    char *word = cut_count(line);
+    if (!reader->line_ended && (!word || reader->job->feed->cut)) {
+        reader->job->origin.incomplete = true;
+        return true;
+    }
+    if (!word)
+        return vp_fail(err, VP_E_CORRUPT, remedy, "line %" PRIu64 " does not end in a count", number);
+    if (!parse_count(word, &count))
+        return vp_fail(err, VP_E_CORRUPT, remedy, "line %" PRIu64 ": '%.40s' is not a whole count", number,
+                       word);
+    if ((reader->total += count) > VP_MAX_SAMPLE_COUNT)
+        return vp_fail(err, VP_E_UNSUPPORTED, "use a larger unit", "line %" PRIu64 ": the counts pass 2^53",
+                       number);
+    return count == 0 || emit_stack(reader, line, count) ||
+           vp_fail(err, VP_E_UNSUPPORTED, NULL, "line %" PRIu64 ": there are too many guests", number);
+}
+
+static bool read_folded(struct vp_import_job *job, struct vp_err *err)
+{
+    struct reader reader = {.job = job, .summary = {.sink = &job->sink, .method = "imported folded stacks"}};
+    vp_summary_counter(&reader.summary, 0, "samples", 0);
+    bool ok = true;
+    while (ok && next_line(&reader))
+        ok = take_line(&reader, err);
+    job->origin.incomplete |= job->feed->cut;
+    uint32_t host;
+    if (ok && reader.summary.machines.keys.count == 0)
+        vp_summary_machine(&reader.summary, NULL, &host);
+    if (ok && job->origin.incomplete)
+        vp_emit_note(&job->sink, 0, "the folded stacks are cut short; the whole lines are shown", "");
+    vp_summary_free(&reader.summary);
+    vp_buffer_free(&reader.line);
+    vp_vec_free(&reader.names);
+    vp_vec_free(&reader.frames);
+    return ok;
+}
+
+const struct vp_importer vp_folded_importer = {recognises, read_folded};

@@ -1,0 +1,73 @@
+#include "source/perfdata/identity.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/auxv.h>
+#include <sys/ioctl.h>
+#include <sys/utsname.h>
+
+#include "base/file.h"
+#include "object/elf.h"
+
+bool vp_perfdata_may_be_local(const struct vp_perfdata_facts *facts)
+{
+    struct utsname system;
+    return uname(&system) == 0 && (!facts->hostname || strcmp(facts->hostname, system.nodename) == 0) &&
+           (!facts->release || strcmp(facts->release, system.release) == 0);
+}
+
+static bool is_unchanged(const struct vp_mapping *map, struct timespec recorded)
+{
+    struct stat status;
+    VP_CLOSED int fd = vp_open_regular(map->path, &status);
+    long generation = 0;
+    /* A new file often gets the inode of the one that it replaces, but never its generation. */
+    if (fd < 0 || status.st_ino != map->inode ||
+        (map->generation && ioctl(fd, FS_IOC_GETVERSION, &generation) == 0 &&
+         (uint32_t)generation != (uint32_t)map->generation))
+        return false;
+    return recorded.tv_sec == 0 || status.st_ctim.tv_sec < recorded.tv_sec ||
+           (status.st_ctim.tv_sec == recorded.tv_sec && status.st_ctim.tv_nsec <= recorded.tv_nsec);
+}
+
+static bool has_build_id(const uint8_t *image, size_t size, const struct vp_build_id *id)
+{
+    struct vp_elf elf;
+    bool same = vp_elf_open(&elf, vp_bytes_of_memory(image, size)) && vp_build_id_equal(&elf.build_id, id);
+    vp_elf_close(&elf);
+    return same;
+}
+
+static void find_vdso(const struct vp_perfdata_facts *facts, const struct vp_search *search,
+                      struct vp_mapping *map, struct vp_buffer *vdso)
+{
+    size_t size = (size_t)map->length;
+    uint8_t *image = memset(vp_buffer_room(vdso, size), 0, size);
+    VP_CLOSED int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    /* perf lists the build id of its own vDSO alone, which is not that of a 32-bit program. */
+    bool like_ours = (map->start <= UINT32_MAX) == (sizeof(void *) == 4);
+    if (facts->arch && strcmp(facts->arch, "x86_64") == 0 && map->start <= UINT32_MAX)
+        map->build_id = (struct vp_build_id){0};
+    if (like_ours && vp_read_at(memory, getauxval(AT_SYSINFO_EHDR), image, size) &&
+        (map->build_id.length ? has_build_id(image, size, &map->build_id)
+                              : facts->release && vp_perfdata_may_be_local(facts))) {
+        map->content = image;
+        return;
+    }
+    struct vp_image wanted = {.path = map->path, .build_id = map->build_id};
+    VP_CLOSED int copy = vp_search_open((void *)search, &wanted, 0);
+    if (copy >= 0 && pread(copy, image, size, 0) > 0)
+        map->content = image;
+}
+
+void vp_perfdata_identify(struct vp_perfdata_facts *facts, const struct vp_import_job *job,
+                          struct vp_mapping *map, struct vp_buffer *vdso)
+{
+    if (map->build_id.length == 0)
+        map->build_id = vp_perfdata_build_id(facts, map->path);
+    if (strcmp(map->path, "[vdso]") == 0 && map->length <= VP_MIB)
+        find_vdso(facts, job->search, map, vdso);
+    if (map->build_id.length > 0 || map->path[0] != '/' || !is_unchanged(map, job->feed->modified) ||
+        !vp_perfdata_may_be_local(facts))
+        map->device = map->inode = map->generation = 0;
+}

@@ -1,0 +1,43 @@
+/* pprof.h: the field numbers of pprof's profile.proto, and the labels that virtprof gives a sample. */
+#pragma once
+
+enum { VP_WIRE_NUMBER = 0, VP_WIRE_FIXED64 = 1, VP_WIRE_BYTES = 2, VP_WIRE_FIXED32 = 5 };
+
+enum {
+    VP_PPROF_SAMPLE_TYPE = 1,
+    VP_PPROF_SAMPLE,
+    VP_PPROF_MAPPING,
+    VP_PPROF_LOCATION,
+    VP_PPROF_FUNCTION,
+    VP_PPROF_STRING,
+    VP_PPROF_TIME = 9,
+    VP_PPROF_DURATION,
+    VP_PPROF_PERIOD_TYPE,
+    VP_PPROF_PERIOD,
+    VP_PPROF_COMMENT,
+    VP_PPROF_DEFAULT_TYPE,
+    VP_PPROF_FIELDS = 16
+};
+enum { VP_PPROF_ID = 1 }; /* of a mapping, location or function */
+enum { VP_PPROF_TYPE_NAME = 1, VP_PPROF_TYPE_UNIT };
+enum { VP_PPROF_SAMPLE_LOCATION = 1, VP_PPROF_SAMPLE_VALUE, VP_PPROF_SAMPLE_LABEL };
+enum { VP_PPROF_LABEL_KEY = 1, VP_PPROF_LABEL_TEXT, VP_PPROF_LABEL_NUMBER };
+enum {
+    VP_PPROF_MAPPING_START = 2,
+    VP_PPROF_MAPPING_LIMIT,
+    VP_PPROF_MAPPING_OFFSET,
+    VP_PPROF_MAPPING_FILE,
+    VP_PPROF_MAPPING_BUILD_ID,
+    VP_PPROF_MAPPING_HAS_FUNCTIONS
+};
+enum { VP_PPROF_LOCATION_MAPPING = 2, VP_PPROF_LOCATION_ADDRESS, VP_PPROF_LOCATION_LINE };
+enum { VP_PPROF_LINE_FUNCTION = 1 };
+enum { VP_PPROF_FUNCTION_NAME = 2, VP_PPROF_FUNCTION_SYSTEM_NAME };
+
+#define VP_PPROF_GUEST "guest"
+#define VP_PPROF_PROCESS "process"
+#define VP_PPROF_THREAD "thread"
+#define VP_PPROF_PID "pid"
+#define VP_PPROF_TID "tid"
+#define VP_PPROF_CGROUP "cgroup"
+#define VP_PPROF_TRUNCATED "truncated"

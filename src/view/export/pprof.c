@@ -1,0 +1,270 @@
+/* pprof's profile.proto, with ids that run 1, 2, 3 in the order of their tables, as some servers require. */
+#include "stream/pprof.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "view/export/export.h"
+#include "view/gzip.h"
+
+struct sum {
+    uint32_t context, stack;
+    uint64_t count, weight;
+};
+
+struct mapping {
+    const struct vp_image *image;
+    uint64_t lowest, highest;
+};
+
+struct exporter {
+    const struct vp_selection *selection;
+    const struct vp_profile *profile;
+    struct vp_buffer file, message, inner;
+    struct vp_intern strings, functions;
+    uint32_t *location_ids, *mapping_ids; /* by frame; by image */
+    VP_VEC(uint32_t) locations;
+    VP_VEC(struct mapping) mappings;
+    VP_VEC(struct sum) sums;
+};
+
+static void put_number(struct vp_buffer *message, unsigned field, uint64_t value)
+{
+    vp_buffer_uleb(message, field << 3 | VP_WIRE_NUMBER);
+    vp_buffer_uleb(message, value);
+}
+
+static void put_bytes(struct vp_buffer *message, unsigned field, const void *bytes, size_t count)
+{
+    vp_buffer_uleb(message, field << 3 | VP_WIRE_BYTES);
+    vp_buffer_uleb(message, count);
+    vp_buffer_put(message, bytes, count);
+}
+
+/* Empties `part` for the next. */
+static void put_part(struct vp_buffer *message, unsigned field, struct vp_buffer *part)
+{
+    put_bytes(message, field, part->at, part->count);
+    part->count = 0;
+}
+
+static void put_text(struct exporter *exporter, struct vp_buffer *message, unsigned field, const char *text)
+{
+    put_number(message, field, vp_intern(&exporter->strings, text, strlen(text), NULL));
+}
+
+static void put_type(struct exporter *exporter, unsigned field, const char *name, const char *unit)
+{
+    put_text(exporter, &exporter->message, VP_PPROF_TYPE_NAME, name);
+    put_text(exporter, &exporter->message, VP_PPROF_TYPE_UNIT, unit);
+    put_part(&exporter->file, field, &exporter->message);
+}
+
+static void add_up(struct exporter *exporter)
+{
+    const struct vp_profile *profile = exporter->profile;
+    VP_SCOPED(vp_intern_free) struct vp_intern groups = {0};
+    VP_SCOPED(vp_map_free) struct vp_map known = {0};
+    VP_FREED uint32_t *group_of = vp_alloc(profile->contexts.count, sizeof *group_of);
+    for (size_t i = 0; i < profile->contexts.count; i++) {
+        const struct vp_context *context = &profile->contexts.at[i];
+        uint32_t key[] = {context->machine, context->task, context->event, context->end,
+                          context->mode == VP_MODE_IDLE};
+        group_of[i] = vp_intern(&groups, key, sizeof key, NULL);
+    }
+    VP_EACH (sample, &profile->samples) {
+        if (!vp_selected(exporter->selection, sample))
+            continue;
+        uint64_t key = (uint64_t)group_of[sample->context] << 32 | sample->stack,
+                 number = vp_map_get(&known, key);
+        if (!number) {
+            vp_vec_push(&exporter->sums, (struct sum){sample->context, sample->stack, 0, 0});
+            vp_map_put(&known, key, number = exporter->sums.count);
+        }
+        exporter->sums.at[number - 1].count += vp_sample_count(profile, sample);
+        exporter->sums.at[number - 1].weight += sample->weight * vp_sample_count(profile, sample);
+    }
+}
+
+/* Guests are sampled by a timer whatever the host counts, so cycles are turned into time too. */
+static void put_types(struct exporter *exporter, const struct vp_counter *counter)
+{
+    const struct vp_profile *profile = exporter->profile;
+    bool clock = strstr(counter->name, "-clock"),
+         cycles = strstr(counter->name, "cycles") && counter->frequency;
+    VP_EACH (sum, &exporter->sums) {
+        uint32_t frequency = profile->machines.at[profile->contexts.at[sum->context].machine].frequency;
+        if (cycles ||
+            (clock && !strstr(profile->counters.at[profile->contexts.at[sum->context].event].name, "-clock")))
+            sum->weight = frequency ? sum->count * (VP_SECOND / frequency) : 0;
+    }
+    VP_FREED char *event = vp_strdup(strcmp(counter->name, "samples") == 0 ? "events" : counter->name);
+    for (char *dash = event; (dash = strchr(dash, '-'));)
+        *dash = '_';
+    bool timed = clock || cycles;
+    put_type(exporter, VP_PPROF_SAMPLE_TYPE, "samples", "count");
+    put_type(exporter, VP_PPROF_SAMPLE_TYPE, timed ? "cpu" : event, timed ? "nanoseconds" : "count");
+    put_type(exporter, VP_PPROF_PERIOD_TYPE, timed ? "cpu" : event, timed ? "nanoseconds" : "count");
+    put_number(&exporter->file, VP_PPROF_PERIOD,
+               timed && counter->frequency ? VP_SECOND / counter->frequency : counter->period);
+}
+
+static void put_label(struct exporter *exporter, const char *key, const char *text, uint32_t number)
+{
+    if (text ? !*text : number == VP_NO_TASK)
+        return;
+    put_text(exporter, &exporter->inner, VP_PPROF_LABEL_KEY, key);
+    if (text)
+        put_text(exporter, &exporter->inner, VP_PPROF_LABEL_TEXT, text);
+    else
+        put_number(&exporter->inner, VP_PPROF_LABEL_NUMBER, number);
+    put_part(&exporter->message, VP_PPROF_SAMPLE_LABEL, &exporter->inner);
+}
+
+static void put_sample(struct exporter *exporter, const struct sum *sum)
+{
+    const struct vp_profile *profile = exporter->profile;
+    for (uint32_t node = sum->stack; node; node = profile->stacks.at[node].parent) {
+        uint32_t frame = profile->stacks.at[node].item;
+        if (!exporter->location_ids[frame]) {
+            vp_vec_push(&exporter->locations, frame);
+            exporter->location_ids[frame] = (uint32_t)exporter->locations.count;
+        }
+        vp_buffer_uleb(&exporter->inner, exporter->location_ids[frame]);
+    }
+    put_part(&exporter->message, VP_PPROF_SAMPLE_LOCATION, &exporter->inner);
+    vp_buffer_uleb(&exporter->inner, sum->count);
+    vp_buffer_uleb(&exporter->inner, sum->weight);
+    put_part(&exporter->message, VP_PPROF_SAMPLE_VALUE, &exporter->inner);
+
+    const struct vp_context *context = &profile->contexts.at[sum->context];
+    const struct vp_machine *machine = &profile->machines.at[context->machine];
+    const struct vp_task *task = &profile->tasks.at[context->task];
+    put_label(exporter, "machine", machine->name, 0);
+    put_label(exporter, VP_PPROF_GUEST, vp_machine_is_guest(machine) ? machine->name : "", 0);
+    put_label(exporter, VP_PPROF_PROCESS, task->process, 0);
+    put_label(exporter, VP_PPROF_THREAD, context->mode == VP_MODE_IDLE ? "[idle]" : task->thread, 0);
+    put_label(exporter, VP_PPROF_CGROUP, task->cgroup, 0);
+    put_label(exporter, VP_PPROF_TRUNCATED,
+              vp_end_is_early(context->end) ? vp_stack_end_reason(context->end)->key : "", 0);
+    put_label(exporter, VP_PPROF_PID, NULL, task->pid);
+    put_label(exporter, VP_PPROF_TID, NULL, task->tid);
+    put_part(&exporter->file, VP_PPROF_SAMPLE, &exporter->message);
+}
+
+static uint64_t function_id(struct exporter *exporter, uint32_t frame)
+{
+    const char *symbol = exporter->profile->frames.at[frame].symbol;
+    const char *names[2] = {vp_frame_label(exporter->selection->labels, frame, VP_KEY_SYMBOL)};
+    names[1] = symbol ? vp_label(exporter->selection->labels, "%s", symbol) : names[0];
+    bool added;
+    uint64_t id = vp_intern(&exporter->functions, names, sizeof names, &added) + UINT64_C(1);
+    if (added) {
+        put_number(&exporter->message, VP_PPROF_ID, id);
+        put_text(exporter, &exporter->message, VP_PPROF_FUNCTION_NAME, names[0]);
+        put_text(exporter, &exporter->message, VP_PPROF_FUNCTION_SYSTEM_NAME, names[1]);
+        put_part(&exporter->file, VP_PPROF_FUNCTION, &exporter->message);
+    }
+    return id;
+}
+
+static uint64_t mapping_id(struct exporter *exporter, const struct vp_frame *frame)
+{
+    if (!frame->image)
+        return 0;
+    uint32_t *id = &exporter->mapping_ids[frame->image->serial];
+    if (!*id) {
+        vp_vec_push(&exporter->mappings, (struct mapping){frame->image, frame->address, frame->address});
+        *id = (uint32_t)exporter->mappings.count;
+    }
+    struct mapping *mapping = &exporter->mappings.at[*id - 1];
+    mapping->lowest = VP_MIN(mapping->lowest, frame->address);
+    mapping->highest = VP_MAX(mapping->highest, frame->address);
+    return *id;
+}
+
+static void put_location(struct exporter *exporter, uint32_t index)
+{
+    const struct vp_frame *frame = &exporter->profile->frames.at[index];
+    put_number(&exporter->inner, VP_PPROF_LINE_FUNCTION, function_id(exporter, index));
+    put_number(&exporter->message, VP_PPROF_ID, exporter->location_ids[index]);
+    put_number(&exporter->message, VP_PPROF_LOCATION_MAPPING, mapping_id(exporter, frame));
+    put_number(&exporter->message, VP_PPROF_LOCATION_ADDRESS, frame->address);
+    put_part(&exporter->message, VP_PPROF_LOCATION_LINE, &exporter->inner);
+    put_part(&exporter->file, VP_PPROF_LOCATION, &exporter->message);
+}
+
+/* A file is as if mapped whole at address 0. */
+static void put_mapping(struct exporter *exporter, const struct mapping *mapping)
+{
+    const struct vp_image *image = mapping->image;
+    char build_id[2 * VP_MAX_BUILD_ID + 1];
+    vp_hex(build_id, image->build_id.bytes, image->build_id.length);
+    struct vp_buffer *message = &exporter->message;
+    put_number(message, VP_PPROF_ID, exporter->mapping_ids[image->serial]);
+    put_number(message, VP_PPROF_MAPPING_START, image->kind == VP_IMAGE_FILE ? 0 : mapping->lowest);
+    put_number(message, VP_PPROF_MAPPING_LIMIT, mapping->highest + 1);
+    put_text(exporter, message, VP_PPROF_MAPPING_FILE,
+             vp_label(exporter->selection->labels, "%s", image->path));
+    put_text(exporter, message, VP_PPROF_MAPPING_BUILD_ID, build_id);
+    put_number(message, VP_PPROF_MAPPING_HAS_FUNCTIONS, true);
+    put_part(&exporter->file, VP_PPROF_MAPPING, message);
+}
+
+/* pprof takes the first mapping for the program, which is where the busiest stack has its root. */
+static void map_the_program_first(struct exporter *exporter)
+{
+    const struct vp_profile *profile = exporter->profile;
+    const struct vp_frame *program = NULL;
+    uint64_t most = 0;
+    VP_EACH (sum, &exporter->sums) {
+        uint32_t root = sum->stack;
+        while (sum->count > most && profile->stacks.at[root].parent)
+            root = profile->stacks.at[root].parent;
+        if (sum->count > most && vp_profile_leaf(profile, root)->mode == VP_MODE_USER) {
+            program = vp_profile_leaf(profile, root);
+            most = sum->count;
+        }
+    }
+    if (program)
+        mapping_id(exporter, program);
+}
+
+static void put_profile(struct exporter *exporter)
+{
+    const struct vp_profile *profile = exporter->profile;
+    vp_intern_string(&exporter->strings, "");
+    add_up(exporter);
+    put_types(exporter, exporter->sums.count
+                            ? &profile->counters.at[profile->contexts.at[exporter->sums.at[0].context].event]
+                            : &(struct vp_counter){.name = "cpu-clock"});
+    put_number(&exporter->file, VP_PPROF_TIME, profile->start_realtime);
+    put_number(&exporter->file, VP_PPROF_DURATION, profile->end - profile->start);
+    VP_EACH (sum, &exporter->sums)
+        put_sample(exporter, sum);
+    map_the_program_first(exporter);
+    VP_EACH (frame, &exporter->locations)
+        put_location(exporter, *frame);
+    VP_EACH (mapping, &exporter->mappings)
+        put_mapping(exporter, mapping);
+    VP_EACH (string, &exporter->strings.keys)
+        put_bytes(&exporter->file, VP_PPROF_STRING, string->bytes, string->length);
+}
+
+void vp_export_pprof(FILE *out, const struct vp_selection *selection)
+{
+    const struct vp_profile *profile = selection->profile;
+    VP_FREED uint32_t *location_ids = vp_alloc(profile->frames.count, sizeof *location_ids);
+    VP_FREED uint32_t *mapping_ids = vp_alloc(profile->images.count, sizeof *mapping_ids);
+    struct exporter exporter = {selection, profile, .location_ids = location_ids, .mapping_ids = mapping_ids};
+    put_profile(&exporter);
+    vp_gzip(&exporter.file);
+    fwrite(exporter.file.at, 1, exporter.file.count, out);
+    vp_buffer_free(&exporter.file);
+    vp_buffer_free(&exporter.message);
+    vp_buffer_free(&exporter.inner);
+    vp_intern_free(&exporter.strings);
+    vp_intern_free(&exporter.functions);
+    vp_vec_free(&exporter.locations);
+    vp_vec_free(&exporter.mappings);
+    vp_vec_free(&exporter.sums);
+}

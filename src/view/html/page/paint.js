@@ -1,0 +1,80 @@
+// Colours, numbers and elements. Names only ever become text nodes or canvas text.
+
+const HOST_HUE = 36, GUEST_HUES = [203, 125, 268, 165, 325, 80, 235];
+const KIND_NAMES = ["", "machine", "process", "idle", "stack cut short", "user", "JIT", "kernel", "hypervisor or host"];
+
+const isDark = () => document.documentElement.dataset.theme === "dark";
+
+/** @param {string} name */
+const cssColour = name => getComputedStyle(document.documentElement).getPropertyValue(name);
+
+/** The hue tells the machine, and the shade the mode.
+ * @param {Model} model @param {number} machine @param {number} kind */
+function colourOf(model, machine, kind, jitter = 0, unnamed = false) {
+    const firstHost = model.data.machines.findIndex(each => each.kind === "host");
+    const order = machine - Number(firstHost >= 0 && machine > firstHost);
+    const [hue, way, vividness] = machine === firstHost ? [HOST_HUE, 1, 1] : [GUEST_HUES[order % GUEST_HUES.length], -1, 0.8];
+    const [turn, saturation, light, dark] = [
+        [0, 0, 88, 26], [0, 42, 66, 36], [0, 36, 83, 27], [0, 8, 88, 23], [0, 0, 82, 30],
+        [4, 88, 76, 38], [30, 68, 72, 32], [-20, 78, 70, 44], [-52, 42, 72, 44]][kind];
+    const dimmed = saturation * vividness * (unnamed ? 0.3 : 1) * (isDark() ? 0.68 : 1);
+    return `hsl(${hue + way * turn + 4 * jitter} ${dimmed}% ${(isDark() ? dark : light) + 3 * jitter}%)`;
+}
+
+/** @param {Model} model @param {number} callee */
+function calleeColour(model, callee) {
+    const name = model.name(callee), kind = model.kind(callee);
+    let hash = 0;
+    for (let i = 0; i < Math.min(name.length, 64); i++) hash = (hash * 31 + name.charCodeAt(i)) % 1009;
+    const isFunction = kind >= Kind.user;
+    return colourOf(model, model.machine(callee), kind, isFunction ? hash / 504 - 1 : 0, isFunction && name.startsWith("[un"));
+}
+
+/** Red grew and blue shrank; grey is within noise.
+ * @param {{before: number, after: number, significant: boolean}} change */
+function changeColour({before, after, significant}) {
+    if (!significant) return isDark() ? "#343a44" : "#e2e4e8";
+    const strength = Math.sqrt(Math.abs(after - before) / Math.max(after, before));
+    return `hsl(${after > before ? 4 : 214} ${isDark() ? 58 : 85}% ${isDark() ? 24 + 22 * strength : 90 - 24 * strength}%)`;
+}
+
+/** @param {number} count */
+const grouped = count => count.toLocaleString("en");
+/** @param {number} count @param {string} noun */
+const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+/** @param {number} percent */
+const percentText = percent => `${percent.toFixed(2)}%`;
+/** @param {number} points */
+const pointsText = points => `${points < 0 ? "−" : "+"}${Math.abs(points).toFixed(2)}`;
+/** @param {number} seconds */
+const secondsText = seconds => seconds < 1 ? `${Number((seconds * 1000).toPrecision(3))} ms` : `${seconds.toFixed(2)} s`;
+
+/** @param {string} id */
+const byId = id => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/** @template {keyof HTMLElementTagNameMap} T @param {T} tag @param {string} className @param {(Node | string)[]} children */
+function element(tag, className = "", ...children) {
+    const made = document.createElement(tag);
+    made.className = className;
+    made.append(...children);
+    return made;
+}
+
+/** @param {string} colour */
+function swatch(colour) {
+    const made = element("i", "swatch");
+    made.style.background = colour;
+    return made;
+}
+
+/** Clears it, and scales it so that one draws in CSS pixels.
+ * @param {HTMLCanvasElement} canvas */
+function freshContext(canvas) {
+    canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
+    canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
+    const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+    context.scale(devicePixelRatio, devicePixelRatio);
+    context.font = "12px system-ui, sans-serif";
+    context.textBaseline = "middle";
+    return context;
+}
