@@ -21,11 +21,18 @@ executable('virtprof', command_line, commands, dependencies: core, link_args: st
 
 # Static, so that it runs in any guest. The sanitizers cannot be linked that way.
 agent_is_static = get_option('b_sanitize') == 'none'
-executable('virtprof-agent', command_line, 'src/cli/agent_main.c', include_directories: includes,
+executable('virtprof-agent', command_line, 'src/cli/agent_main.c', 'src/perfabi/bpf_absent.c',
+           include_directories: includes,
            link_with: core_archive,
            dependencies: [dependency('libzstd', static: true), dependency('zlib', static: true),
                           dependency('liblzma', static: true)],
            link_args: agent_is_static ? ['-static'] : [], install: true)
+
+opagent_versions = meson.current_source_dir() / 'src/compat/opagent/opagent.map'
+shared_library('opagent', 'src/compat/opagent/opagent.c', include_directories: includes, version: '1.0.0',
+               link_args: '-Wl,--version-script=' + opagent_versions, link_depends: opagent_versions,
+               override_options: 'b_sanitize=none', install: true)
+install_headers('src/compat/opagent/opagent.h')
 
 if get_option('tests')
   subdir('tests')

@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <sys/syscall.h>
 
-/* Turns an O_PATH descriptor, which has opened nothing yet, into a readable one. */
-static int reopen_if_regular(int handle, struct stat *status)
+#include "base/clock.h"
+
+int vp_reopen_if_regular(int handle, struct stat *status)
 {
     if (handle < 0)
         return -1;
@@ -27,7 +28,7 @@ static int reopen_if_regular(int handle, struct stat *status)
 
 int vp_open_regular(const char *path, struct stat *status)
 {
-    return reopen_if_regular(open(path, O_PATH | O_CLOEXEC), status);
+    return vp_reopen_if_regular(open(path, O_PATH | O_CLOEXEC), status);
 }
 
 /* Before Linux 5.6 there is no openat2: follow no symlink and no ".." at all. */
@@ -45,7 +46,7 @@ static int walk_down(int root, const char *path)
     return at;
 }
 
-int vp_open_regular_under(const char *root, const char *path, struct stat *status)
+int vp_open_under(const char *root, const char *path)
 {
     VP_CLOSED int folder = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
@@ -54,7 +55,21 @@ int vp_open_regular_under(const char *root, const char *path, struct stat *statu
     int handle = (int)syscall(SYS_openat2, folder, path, &how, sizeof how);
     if (handle < 0 && (errno == ENOSYS || errno == EPERM))
         handle = walk_down(folder, path);
-    return reopen_if_regular(handle, status);
+    return handle;
+}
+
+int vp_open_regular_under(const char *root, const char *path, struct stat *status)
+{
+    return vp_reopen_if_regular(vp_open_under(root, path), status);
+}
+
+uint64_t vp_monotonic_of_file_time(struct timespec time, uint64_t now)
+{
+    /* It is the time of the last tick before the write. */
+    struct timespec tick = {0};
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    uint64_t age = vp_clock(CLOCK_REALTIME) - (uint64_t)time.tv_sec * VP_SECOND - (uint64_t)(time.tv_nsec + tick.tv_nsec);
+    return (int64_t)age < 0 ? now : now - VP_MIN(age, now);
 }
 
 /* Accounts for one transfer; false ends the loop that calls it. */

@@ -30,6 +30,14 @@ int vp_open_regular(const char *path, struct stat *status);
 /* The same, but neither ".." nor a symlink leads out of the folder `root`. */
 int vp_open_regular_under(const char *root, const char *path, struct stat *status);
 
+/* An O_PATH descriptor, found in the same way. */
+int vp_open_under(const char *root, const char *path);
+/* Turns an O_PATH descriptor, which has opened nothing yet, into a readable one. Closes it either way. */
+int vp_reopen_if_regular(int handle, struct stat *status);
+
+/* The latest that a file with this time may have been written, on CLOCK_MONOTONIC and not after `now`. */
+uint64_t vp_monotonic_of_file_time(struct timespec time, uint64_t now);
+
 bool vp_read_at(int fd, uint64_t offset, void *out, size_t count);
 bool vp_read_all(int fd, void *out, size_t count);
 bool vp_write_all(int fd, const void *bytes, size_t count);

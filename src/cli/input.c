@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "cli/convert.h"
+#include "query/inlines.h"
 #include "query/naming.h"
 #include "store/format.h"
 #include "view/text/text.h"
@@ -21,6 +22,8 @@ const struct vp_option vp_input_options[] = {
      .help = "a profile, archive, perf.data, pprof or folded file (default virtprof.data; - is stdin)"},
     {"symbols", 0, VP_OPTION_LIST, AT(symbol_folders), "DIR",
      .help = "look here too for binaries and debug files, by build id; may be repeated"},
+    {"inline", 0, VP_OPTION_FLAG, AT(inlines), .help = "show inlined functions as frames, from DWARF"},
+    {.kind = VP_OPTION_GROUP, .offset = AT(mappings), .group = vp_mapping_options},
     {0},
 };
 
@@ -117,10 +120,13 @@ bool vp_input_open(struct vp_input *input, struct vp_err *err)
 {
     if (!input->path)
         input->path = "virtprof.data";
-    if (!vp_filter_check(&input->filter, err) || !vp_input_prepare_search(input, err) || !load(input, err))
+    if (!vp_filter_check(&input->filter, err) || !vp_input_prepare_search(input, err) || !vp_mappings_parse(&input->mappings, err) || !load(input, err))
         return false;
     vp_print_incomplete(stderr, VP_MESSAGE_PREFIX, &input->profile);
     vp_profile_resolve(&input->profile, &input->search);
+    vp_profile_apply_ranges(&input->profile, &input->mappings.ranges);
+    if (input->inlines)
+        vp_profile_expand_inlines(&input->profile, &input->search);
     input->labels = (struct vp_labels){.profile = &input->profile, .search = &input->search};
     input->selection = vp_select(&input->labels, &input->filter);
     return true;
@@ -152,4 +158,5 @@ void vp_input_free(struct vp_input *input)
     if (input->search.archive)
         vp_fd_drop(&input->archive.fd);
     vp_tar_free(&input->archive);
+    vp_mappings_free(&input->mappings);
 }

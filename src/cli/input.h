@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
+#include "cli/mappings.h"
 #include "query/select.h"
 #include "store/tar.h"
 
@@ -13,6 +14,8 @@
 struct vp_input {
     const char *path;
     vp_words symbol_folders;
+    struct vp_mappings mappings;
+    bool inlines;
     struct vp_filter filter;
 
     char *perf_cache;

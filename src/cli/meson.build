@@ -12,6 +12,7 @@ commands = files(
   'input.c',
   'main.c',
   'merge.c',
+  'mappings.c',
   'record.c',
   'record_plan.c',
   'record_sources.c',

@@ -90,6 +90,10 @@ static bool record_to_file(struct vp_record_plan *plan, char **arguments, struct
         .duration = plan->duration,
         .child = plan->child.pid ? &plan->child : NULL,
         .timer_frequency = plan->has_host || plan->host.diverter ? 0 : plan->guests.at[0]->spec.frequency,
+        .replays = plan->replay != NULL,
+        .spares_jvms = plan->no_jvm_attach,
+        .ranges = &plan->mappings.ranges,
+        .control = plan->control_path ? &plan->control : NULL,
         .display = {show_note, show_counter, live ? show_progress : NULL},
     };
     struct vp_progress totals;

@@ -7,6 +7,7 @@
 #include "cli/guest_kinds.h"
 #include "cli/record_xen.h"
 #include "guest/counted.h"
+#include "source/perf/copier.h"
 
 enum { DEFAULT_FREQUENCY = 999, DEFAULT_GUEST_FREQUENCY = 99 };
 
@@ -36,7 +37,12 @@ const struct vp_option vp_record_options[] = {
     {"duration", 0, VP_OPTION_SECONDS, AT(duration), "SECS", "stop after this long", .least = VP_MILLISECOND},
     {"no-stacks", 0, VP_OPTION_FLAG, AT(no_stacks), .help = "record the sampled function alone"},
     {"stack-size", 0, VP_OPTION_NUMBER, AT(stack_bytes), "BYTES",
-     "how much of a user stack to copy (default 32768)", .least = 256, .most = 65536},
+     "the most to copy of a user stack (default: all of it with BPF, else 32768)", .least = 256, .most = VP_MAX_COPIED_STACK},
+    {"no-bpf", 0, VP_OPTION_FLAG, AT(no_bpf), .help = "copy the host's stacks by perf events alone, up to 64 KiB"},
+    {.kind = VP_OPTION_GROUP, AT(mappings), .group = vp_mapping_options},
+    {"control", 0, VP_OPTION_TEXT, AT(control_path), "PATH",
+     .help = "a pipe for lines of 'add_mapping NAME START END' and 'remove_mapping NAME'"},
+    {"no-jvm-attach", 0, VP_OPTION_FLAG, AT(no_jvm_attach), .help = "do not ask JVMs for the names of their code"},
     {"buffer-size", 0, VP_OPTION_NUMBER, AT(buffer_kib), "KIB",
      "the kernel's buffer for each CPU (default: to fit the rate)", .least = 128, .most = 1 << 20},
     {"xen-syms", 0, VP_OPTION_TEXT, AT(xen.symbols), "FILE",
@@ -174,7 +180,6 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
                           struct vp_err *err)
 {
     plan->output = "virtprof.data";
-    plan->stack_bytes = VP_DEFAULT_STACK_BYTES;
     if (!vp_parse_options(command, arguments, plan, &plan->command, err))
         return false;
     bool has_pids = plan->pid_lists.count > 0, has_command = plan->command[0] != NULL;
@@ -204,14 +209,19 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
                                        : DEFAULT_FREQUENCY,
         .period = plan->period,
         .stack_bytes =
-            plan->no_stacks ? 0 : (uint32_t)VP_MIN(plan->stack_bytes & ~7u, (uint64_t)VP_MAX_STACK_BYTES),
+            plan->no_stacks ? 0 : plan->stack_bytes ? (uint32_t)VP_MIN(plan->stack_bytes & ~7u, (uint64_t)VP_MAX_STACK_BYTES) : VP_DEFAULT_STACK_BYTES,
+        .use_copier = !plan->no_bpf,
+        .copier_bytes = (uint32_t)plan->stack_bytes,
         .ring_bytes = (size_t)plan->buffer_kib * VP_KIB,
     };
     /* With guests alone, -F can mean nothing else. */
     if (!plan->has_host && !plan->guest_frequency)
         plan->guest_frequency = VP_MIN(plan->frequency, 10000u);
-    if (!parse_lists(plan, err) || !vp_record_plan_xen(plan, err))
+    if (!parse_lists(plan, err) || !vp_record_plan_xen(plan, err) || !vp_mappings_parse(&plan->mappings, err))
         return false;
+    if (!plan->has_host && (plan->mappings.ranges.list.count > 0 || plan->control_path))
+        return vp_fail(err, VP_E_USAGE, "give a guest's to report --add-mapping",
+                       "mappings are for the host, which is not being recorded");
     bool has_events = plan->has_host || plan->all_guests;
     VP_EACH (guest, &plan->guests)
         has_events |= (*guest)->kind->divert != NULL;
@@ -225,6 +235,9 @@ void vp_record_plan_free(struct vp_record_plan *plan)
 {
     vp_record_plan_close_sources(plan);
     vp_child_abandon(&plan->child);
+    if (plan->control.path)
+        vp_control_close(&plan->control);
+    vp_mappings_free(&plan->mappings);
     VP_EACH (copy, &plan->copies)
         free(*copy);
     vp_vec_free(&plan->copies);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "cli/command.h"
+#include "cli/mappings.h"
 #include "record/child.h"
+#include "record/control.h"
 #include "relay/kind.h"
 #include "source/perf/perf.h"
 #include "source/xen/hypervisor.h"
@@ -17,9 +19,10 @@ struct vp_planned_guest {
 
 struct vp_record_plan {
     /* As typed. */
-    const char *output, *cgroup, *cpu_list, *save_events, *replay;
+    const char *output, *cgroup, *cpu_list, *save_events, *replay, *control_path;
     vp_words pid_lists, event_lists, guest_specs;
-    bool all, all_guests, no_stacks, no_xenoprof;
+    bool all, all_guests, no_stacks, no_xenoprof, no_bpf, no_jvm_attach;
+    struct vp_mappings mappings;
     uint64_t frequency, period, duration, guest_frequency, stack_bytes, buffer_kib;
     char **command;
 
@@ -30,6 +33,7 @@ struct vp_record_plan {
     VP_VEC(struct vp_planned_guest *) guests;
     VP_VEC(char *) copies; /* what the above point into */
 
+    struct vp_control control;
     struct vp_child child;
     vp_sources sources;
     uint32_t machines; /* one for each source, but for one that only serves others */

@@ -139,6 +139,8 @@ static bool open_named_guest(struct vp_record_plan *plan, struct vp_planned_gues
 
 bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
 {
+    if (plan->control_path && !vp_control_open(&plan->control, plan->control_path, err))
+        return false;
     if (plan->command[0] && !vp_child_fork(&plan->child, plan->command, err))
         return false;
     if (plan->host.scope == VP_PERF_COMMAND)

@@ -1,5 +1,6 @@
 #include "object/lines.h"
 
+#include <dwarf.h>
 #include <elfutils/libdw.h>
 
 #include "base/file.h"
@@ -12,12 +13,19 @@ struct unit_range {
     Dwarf_Off unit;
 };
 
+struct function_range {
+    uint64_t start, end;
+    Dwarf_Die die;
+};
+
 struct vp_lines {
     struct vp_elf layout; /* only its segments are used; its file is closed */
     bool has_layout;
     int dwarf_fd;
     Dwarf *dwarf;
     VP_VEC(struct unit_range) ranges;
+    const Dwarf_CU *indexed;
+    VP_VEC(struct function_range) functions;
 };
 
 /* A separate debug file has the section headers of the code, but its offsets mean nothing. */
@@ -82,19 +90,83 @@ struct vp_lines *vp_lines_open(const struct vp_image *image, const struct vp_sea
     return NULL;
 }
 
+static bool find_unit(struct vp_lines *lines, uint64_t offset, uint64_t *address, Dwarf_Die *unit)
+{
+    size_t after = vp_elf_address_of(&lines->layout, offset, address) ? vp_vec_upper_bound(&lines->ranges, *address) : 0;
+    return after > 0 && *address < lines->ranges.at[after - 1].end &&
+           dwarf_offdie(lines->dwarf, lines->ranges.at[after - 1].unit, unit);
+}
+
 bool vp_lines_find(struct vp_lines *lines, uint64_t offset, struct vp_line *out)
 {
     uint64_t address;
-    if (!vp_elf_address_of(&lines->layout, offset, &address))
-        return false;
-    size_t after = vp_vec_upper_bound(&lines->ranges, address);
     Dwarf_Die unit;
-    if (after == 0 || address >= lines->ranges.at[after - 1].end ||
-        !dwarf_offdie(lines->dwarf, lines->ranges.at[after - 1].unit, &unit))
+    if (!find_unit(lines, offset, &address, &unit))
         return false;
     Dwarf_Line *line = dwarf_getsrc_die(&unit, address);
     out->file = line ? dwarf_linesrc(line, NULL, NULL) : NULL;
     return out->file && dwarf_lineno(line, &out->number) == 0 && out->number > 0;
+}
+
+static int index_function(Dwarf_Die *function, void *context)
+{
+    struct vp_lines *lines = context;
+    Dwarf_Addr base, start, end;
+    for (ptrdiff_t next = 0; lines->functions.count < MAX_RANGES && (next = dwarf_ranges(function, next, &base, &start, &end)) > 0;)
+        if (start > 0)
+            vp_vec_push(&lines->functions, (struct function_range){start, end, *function});
+    return DWARF_CB_OK;
+}
+
+/* One unit's functions are indexed at a time, so ask in the order of addresses. */
+static bool find_function(struct vp_lines *lines, Dwarf_Die *unit, uint64_t address, Dwarf_Die *out)
+{
+    if (lines->indexed != unit->cu) {
+        Dwarf_Die split = {0}; /* in a .dwo file */
+        dwarf_cu_info(unit->cu, NULL, NULL, NULL, &split, NULL, NULL, NULL);
+        lines->indexed = unit->cu;
+        lines->functions.count = 0;
+        dwarf_getfuncs(split.addr ? &split : unit, index_function, lines, 0);
+        vp_vec_sort(&lines->functions, vp_compare_leading_key);
+    }
+    size_t after = vp_vec_upper_bound(&lines->functions, address);
+    if (after == 0 || address >= lines->functions.at[after - 1].end)
+        return false;
+    *out = lines->functions.at[after - 1].die;
+    return true;
+}
+
+static struct vp_inlined describe_call(Dwarf_Die *unit, Dwarf_Die *call)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word file = 0, line = 0;
+    Dwarf_Files *files;
+    const char *name = dwarf_formstring(dwarf_attr_integrate(call, DW_AT_linkage_name, &attribute));
+    struct vp_inlined inlined = {.name = name ? name : dwarf_diename(call)};
+    if (dwarf_formudata(dwarf_attr(call, DW_AT_call_file, &attribute), &file) == 0 &&
+        dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &line) == 0 && dwarf_getsrcfiles(unit, &files, NULL) == 0)
+        inlined.call = (struct vp_line){dwarf_filesrc(files, (size_t)file, NULL, NULL), (int)line};
+    return inlined;
+}
+
+size_t vp_lines_inlined(struct vp_lines *lines, uint64_t offset, struct vp_inlined out[VP_MAX_INLINED])
+{
+    uint64_t address;
+    Dwarf_Die unit, scope;
+    size_t count = 0;
+    bool more = find_unit(lines, offset, &address, &unit) && find_function(lines, &unit, address, &scope) && dwarf_child(&scope, &scope) == 0;
+    for (size_t step = 0; more && count < VP_MAX_INLINED && step < MAX_RANGES; step++) {
+        int tag = dwarf_tag(&scope);
+        bool inside = (tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block) && dwarf_haspc(&scope, address) > 0;
+        if (inside && tag == DW_TAG_inlined_subroutine) {
+            memmove(out + 1, out, count * sizeof *out);
+            out[0] = describe_call(&unit, &scope);
+            out[0].name = out[0].name ? out[0].name : "[inlined]";
+            count++;
+        }
+        more = (inside ? dwarf_child(&scope, &scope) : dwarf_siblingof(&scope, &scope)) == 0;
+    }
+    return count;
 }
 
 void vp_lines_free(struct vp_lines *lines)
@@ -106,5 +178,6 @@ void vp_lines_free(struct vp_lines *lines)
     vp_fd_drop(&lines->dwarf_fd);
     vp_elf_close(&lines->layout);
     vp_vec_free(&lines->ranges);
+    vp_vec_free(&lines->functions);
     free(lines);
 }

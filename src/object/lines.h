@@ -13,4 +13,13 @@ struct vp_line {
 /* NULL unless both the file and its DWARF, in it or in a debug file, are found. */
 struct vp_lines *vp_lines_open(const struct vp_image *image, const struct vp_search *search);
 bool vp_lines_find(struct vp_lines *lines, uint64_t offset, struct vp_line *out);
+
+/* One inlined call: the function, and the place in its caller. */
+struct vp_inlined {
+    const char *name; /* mangled, if it has such a name; lives as long as the vp_lines */
+    struct vp_line call; /* its file may be NULL */
+};
+enum { VP_MAX_INLINED = 64 };
+/* The calls that were inlined at this place, innermost first. */
+size_t vp_lines_inlined(struct vp_lines *lines, uint64_t offset, struct vp_inlined out[VP_MAX_INLINED]);
 void vp_lines_free(struct vp_lines *lines);

@@ -4,6 +4,8 @@ sources += files(
   'elf.c',
   'elf_symbols.c',
   'go.c',
+  'jitdump.c',
+  'ranges.c',
   'lines.c',
   'packed.c',
   'x86/plt.c',

@@ -2,16 +2,52 @@
 
 #include <string.h>
 
-enum { BLOCK_SHIFT = 14, LARGEST_CODE = 1 << 28, MAX_LINKS_SEARCHED = 1 << 16 };
+enum { BLOCK_SHIFT = 14, MAX_LINKED_SIZE = 1 << 22, LARGEST_CODE = 1 << 28, MAX_LINKS_SEARCHED = 1 << 16 };
+#define LARGE_ENTRIES UINT64_MAX /* in place of a block: they have one list for all addresses */
 
-/* A hexadecimal number, with or without 0x, and the spaces after it. */
+static void link_entry(struct vp_perfmap *map, uint64_t block)
+{
+    vp_vec_push(&map->links, (struct vp_perfmap_link){(uint32_t)map->entries.count,
+                                                      (uint32_t)vp_map_get(&map->newest, block)});
+    vp_map_put(&map->newest, block, map->links.count);
+}
+
+static void put(struct vp_perfmap *map, struct vp_perfmap_entry entry, size_t name_length)
+{
+    map->full |= vp_perfmap_bytes(map) > VP_PERFMAP_MAX_BYTES;
+    if (map->full || entry.size == 0 || entry.start + entry.size - 1 < entry.start)
+        return;
+    if (entry.name)
+        entry.name = vp_arena_copy(&map->names, entry.name, VP_MIN(name_length, (size_t)VP_PERFMAP_MAX_LINE));
+    uint64_t last = (entry.start + entry.size - 1) >> BLOCK_SHIFT;
+    if (entry.size > MAX_LINKED_SIZE)
+        link_entry(map, LARGE_ENTRIES);
+    else
+        for (uint64_t block = entry.start >> BLOCK_SHIFT; block <= last; block++)
+            link_entry(map, block);
+    vp_vec_push(&map->entries, entry);
+}
+
+void vp_perfmap_put(struct vp_perfmap *map, struct vp_perfmap_entry entry)
+{
+    put(map, entry, entry.name ? strlen(entry.name) : 0);
+}
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r';
+}
+
+/* A hexadecimal number, with or without 0x, and the blanks around it. */
 static bool take_number(const char **text, const char *end, uint64_t *out)
 {
     const char *at = *text;
+    while (at < end && is_blank(*at))
+        at++;
     if (end - at > 2 && at[0] == '0' && (at[1] == 'x' || at[1] == 'X'))
         at += 2;
     const char *first = at;
-    for (*out = 0; at < end && *at != ' '; at++) {
+    for (*out = 0; at < end && !is_blank(*at); at++) {
         int letter = (*at | 0x20) - 'a';
         int digit = *at >= '0' && *at <= '9' ? *at - '0' : letter >= 0 && letter < 6 ? 10 + letter : -1;
         if (digit < 0 || *out >> 60)
@@ -19,7 +55,7 @@ static bool take_number(const char **text, const char *end, uint64_t *out)
         *out = *out << 4 | (unsigned)digit;
     }
     bool any = at > first;
-    while (at < end && *at == ' ')
+    while (at < end && is_blank(*at))
         at++;
     *text = at;
     return any;
@@ -27,20 +63,16 @@ static bool take_number(const char **text, const char *end, uint64_t *out)
 
 static void add_line(struct vp_perfmap *map, const char *line, const char *end)
 {
-    struct vp_perfmap_entry entry;
-    if (end > line && end[-1] == '\r')
+    struct vp_perfmap_entry entry = {.since = map->now};
+    if (end - line >= 3 && memcmp(line, "\xef\xbb\xbf", 3) == 0)
+        line += 3;
+    while (end > line && is_blank(end[-1]))
         end--;
     if (!take_number(&line, end, &entry.start) || !take_number(&line, end, &entry.size) || line == end ||
-        !*line || entry.size == 0 || entry.size > LARGEST_CODE || entry.start + entry.size < entry.start)
+        !*line || entry.size > LARGEST_CODE)
         return;
-    entry.name = vp_arena_copy(&map->names, line, VP_MIN((size_t)(end - line), (size_t)VP_PERFMAP_MAX_LINE));
-    uint64_t last = (entry.start + entry.size - 1) >> BLOCK_SHIFT;
-    for (uint64_t block = entry.start >> BLOCK_SHIFT; block <= last; block++) {
-        vp_vec_push(&map->links, (struct vp_perfmap_link){(uint32_t)map->entries.count,
-                                                          (uint32_t)vp_map_get(&map->newest, block)});
-        vp_map_put(&map->newest, block, map->links.count);
-    }
-    vp_vec_push(&map->entries, entry);
+    entry.name = line;
+    put(map, entry, (size_t)(end - line));
 }
 
 size_t vp_perfmap_bytes(const struct vp_perfmap *map)
@@ -53,25 +85,57 @@ size_t vp_perfmap_add(struct vp_perfmap *map, const char *bytes, size_t length)
 {
     size_t done = 0;
     for (const char *end; done < length && (end = memchr(bytes + done, '\n', length - done));
-         done = (size_t)(end - bytes) + 1) {
-        map->full |= vp_perfmap_bytes(map) > VP_PERFMAP_MAX_BYTES;
-        if (!map->full)
-            add_line(map, bytes + done, end);
-    }
+         done = (size_t)(end - bytes) + 1)
+        add_line(map, bytes + done, end);
     return done;
 }
 
-const struct vp_perfmap_entry *vp_perfmap_find(const struct vp_perfmap *map, uint64_t address)
+/* The entries that cover an address, newest first. */
+struct history {
+    const struct vp_perfmap *map;
+    uint64_t address, small, large;
+    unsigned steps;
+};
+
+static struct history history_of(const struct vp_perfmap *map, uint64_t address)
 {
-    /* A line that was left out may have replaced the one that would be found. */
-    uint64_t link = map->full ? 0 : vp_map_get(&map->newest, address >> BLOCK_SHIFT);
-    for (unsigned step = 0; link && step < MAX_LINKS_SEARCHED; step++) {
-        const struct vp_perfmap_entry *entry = &map->entries.at[map->links.at[link - 1].entry];
-        if (address - entry->start < entry->size)
+    /* An entry that was left out may have replaced the one that would be found. */
+    if (map->full)
+        return (struct history){.map = map};
+    return (struct history){map, address, vp_map_get(&map->newest, address >> BLOCK_SHIFT),
+                            vp_map_get(&map->newest, LARGE_ENTRIES), 0};
+}
+
+static const struct vp_perfmap_entry *next_older(struct history *history)
+{
+    while ((history->small || history->large) && history->steps++ < MAX_LINKS_SEARCHED) {
+        uint64_t *newer = history->small > history->large ? &history->small : &history->large;
+        const struct vp_perfmap_link *link = &history->map->links.at[*newer - 1];
+        const struct vp_perfmap_entry *entry = &history->map->entries.at[link->entry];
+        *newer = link->older;
+        if (history->address - entry->start < entry->size)
             return entry;
-        link = map->links.at[link - 1].older;
     }
     return NULL;
+}
+
+const struct vp_perfmap_entry *vp_perfmap_find_at(const struct vp_perfmap *map, uint64_t address, uint64_t time)
+{
+    struct history history = history_of(map, address);
+    for (const struct vp_perfmap_entry *entry; (entry = next_older(&history));)
+        if (entry->since <= time)
+            return entry->name ? entry : NULL;
+    return NULL;
+}
+
+const struct vp_perfmap_entry *vp_perfmap_find_first(const struct vp_perfmap *map, uint64_t address)
+{
+    struct history history = history_of(map, address);
+    const struct vp_perfmap_entry *first = NULL;
+    bool contested = false;
+    for (const struct vp_perfmap_entry *entry; (entry = next_older(&history)) && entry->name; first = entry)
+        contested = first && first->since == entry->since && (contested || strcmp(first->name, entry->name) != 0);
+    return contested || history.steps > MAX_LINKS_SEARCHED ? NULL : first;
 }
 
 void vp_perfmap_free(struct vp_perfmap *map)

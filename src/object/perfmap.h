@@ -1,5 +1,6 @@
-/* perfmap.h: the names that a JIT compiler writes to /tmp/perf-PID.map, as lines of "START SIZE NAME".
- * Where lines overlap the latest wins, since code is replaced. All zero is empty. */
+/* perfmap.h: names for ranges of generated code, over time, and the lines of "START SIZE NAME" that a JIT
+ * compiler writes to /tmp/perf-PID.map. Where entries overlap the later wins, since code is replaced.
+ * All zero is empty. */
 #pragma once
 
 #include "base/arena.h"
@@ -10,7 +11,9 @@ enum { VP_PERFMAP_MAX_LINE = 4096, VP_PERFMAP_MAX_BYTES = 64 << 20 };
 
 struct vp_perfmap_entry {
     uint64_t start, size;
-    const char *name; /* lives as long as the map */
+    const char *name; /* lives as long as the map; NULL: the code there is gone */
+    uint64_t since;
+    uint32_t tag; /* the caller's own */
 };
 
 struct vp_perfmap_link {
@@ -22,12 +25,25 @@ struct vp_perfmap {
     VP_VEC(struct vp_perfmap_link) links;
     struct vp_map newest; /* from a block of addresses to the number + 1 of its newest link */
     struct vp_arena names;
-    bool full; /* it was given more than VP_PERFMAP_MAX_BYTES can hold; it then names nothing */
+    uint64_t now; /* the time that vp_perfmap_add gives its lines */
+    bool full;    /* it was given more than VP_PERFMAP_MAX_BYTES can hold; it then names nothing */
 };
 
+/* Copies the name. */
+void vp_perfmap_put(struct vp_perfmap *map, struct vp_perfmap_entry entry);
 /* Adds the whole lines among the bytes, skipping those that are malformed, and returns how many bytes that
  * was: offer the rest again when the file has grown. */
 size_t vp_perfmap_add(struct vp_perfmap *map, const char *bytes, size_t length);
-const struct vp_perfmap_entry *vp_perfmap_find(const struct vp_perfmap *map, uint64_t address);
+
+/* Valid until the map grows. */
+const struct vp_perfmap_entry *vp_perfmap_find_at(const struct vp_perfmap *map, uint64_t address, uint64_t time);
+static inline const struct vp_perfmap_entry *vp_perfmap_find(const struct vp_perfmap *map, uint64_t address)
+{
+    return vp_perfmap_find_at(map, address, UINT64_MAX);
+}
+/* For lines that may be written after their code has run: the first for this address, unless another of the
+ * same time gives it another name. */
+const struct vp_perfmap_entry *vp_perfmap_find_first(const struct vp_perfmap *map, uint64_t address);
+
 size_t vp_perfmap_bytes(const struct vp_perfmap *map);
 void vp_perfmap_free(struct vp_perfmap *map);

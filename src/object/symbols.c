@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/text.h"
+
 /* How many symbols may lie between an address and the start of the larger one that encloses it. */
 enum { MAX_NESTED = 8 };
 
@@ -18,6 +20,9 @@ static bool preferred(const struct vp_symbol *a, const struct vp_symbol *b)
         return b->open;
     if ((a->rank > 0) != (b->rank > 0))
         return a->rank > 0;
+    /* The C library has a clock_gettime too. */
+    if (vp_starts_with(a->name, "__vdso_") != vp_starts_with(b->name, "__vdso_"))
+        return vp_starts_with(a->name, "__vdso_");
     size_t a_underscores = strspn(a->name, "_"), b_underscores = strspn(b->name, "_");
     if (a_underscores != b_underscores)
         return a_underscores < b_underscores;

@@ -4,6 +4,7 @@ sources += files(
   'bpf_ring.c',
   'counter.c',
   'open.c',
+  'programs.c',
   'records.c',
   'ring.c',
   'x86/registers.c',

@@ -100,6 +100,16 @@ static void parse_mapping(struct vp_cursor *c, uint16_t misc, struct vp_mapping 
     map->path = vp_cursor_string(c);
 }
 
+static void parse_kernel_symbol(struct vp_cursor c, struct vp_event *event)
+{
+    event->pid = event->tid = 0;
+    event->range = (struct vp_range){.start = vp_cursor_u64(&c), .from_kernel = true};
+    event->range.end = event->range.start + vp_cursor_u32(&c);
+    vp_cursor_u16(&c); /* type */
+    event->range.removed = vp_cursor_u16(&c) & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER;
+    event->range.name = vp_cursor_string(&c);
+}
+
 bool vp_perf_parse_sideband(const struct perf_event_header *record, struct vp_event *event)
 {
     struct vp_cursor c = vp_perf_body(record);
@@ -114,6 +124,10 @@ bool vp_perf_parse_sideband(const struct perf_event_header *record, struct vp_ev
         event->kind = record->misc & PERF_RECORD_MISC_COMM_EXEC ? VP_EVENT_EXEC : VP_EVENT_NAME;
         event->name = vp_cursor_string(&c);
         break;
+    case PERF_RECORD_KSYMBOL:
+        event->kind = VP_EVENT_RANGE;
+        parse_kernel_symbol(vp_perf_body(record), event);
+        return *event->range.name != 0;
     case PERF_RECORD_FORK:
     case PERF_RECORD_EXIT:
         event->kind = record->type == PERF_RECORD_FORK ? VP_EVENT_FORK : VP_EVENT_EXIT;

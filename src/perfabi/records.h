@@ -31,5 +31,5 @@ struct vp_perf_layout {
 /* These fill in an event that borrows from the record, all but its machine and time. */
 bool vp_perf_parse_sample(const struct perf_event_header *record, const struct vp_perf_layout *layout,
                           uint64_t *id, struct vp_event *event);
-/* For maps, names, forks and exits; false for any other record. */
+/* For maps, names, forks, exits and the kernel's generated code; false for any other record. */
 bool vp_perf_parse_sideband(const struct perf_event_header *record, struct vp_event *event);

@@ -104,6 +104,9 @@ static void find_lines(struct vp_labels *labels)
 
 static const char *line_label(struct vp_labels *labels, uint32_t index)
 {
+    const struct vp_profile_line *known = index < labels->profile->lines.count ? &labels->profile->lines.at[index] : NULL;
+    if (known && known->file)
+        return vp_label(labels, "%s:%" PRIu32, vp_base_name(known->file), known->number);
     if (!labels->lines)
         find_lines(labels);
     const struct vp_frame *frame = &labels->profile->frames.at[index];
@@ -120,6 +123,8 @@ const char *vp_frame_label(struct vp_labels *labels, uint32_t index, enum vp_key
     case VP_KEY_MODE:
         return vp_intern_string(&labels->texts, vp_mode_name(frame->mode));
     case VP_KEY_IMAGE:
+        if (frame->image && (frame->flags & VP_FRAME_JIT) && strcmp(frame->image->path, "[anon]") == 0)
+            return vp_label(labels, "[jit]"); /* its name came later */
         return vp_label(labels, "%s", frame->image ? image_name(frame->image) : "[unknown]");
     case VP_KEY_SYMBOL:
         return symbol_label(labels, frame);

@@ -5,6 +5,7 @@ sources += files(
   'exits.c',
   'labels.c',
   'merge.c',
+  'inlines.c',
   'naming.c',
   'profile.c',
   'rewrite.c',

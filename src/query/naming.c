@@ -1,5 +1,7 @@
 #include "query/naming.h"
 
+#include "object/perfmap.h"
+
 /* Overlapping late names could otherwise make the work quadratic. */
 enum { MAX_LATE_NAME_STEPS = 200000000 };
 
@@ -16,12 +18,13 @@ static int compare_places(const void *left, const void *right)
     return a->image != b->image ? VP_COMPARE(a->image, b->image) : VP_COMPARE(a->address, b->address);
 }
 
+/* And all generated ones, which may lack a line. */
 static unnamed_frames sorted_unnamed_frames(const struct vp_profile *profile)
 {
     unnamed_frames list = {0};
     for (uint32_t i = 0; i < profile->frames.count; i++) {
         const struct vp_frame *frame = &profile->frames.at[i];
-        if (frame->image && !frame->symbol)
+        if (frame->image && (!frame->symbol || frame->image->kind == VP_IMAGE_GENERATED))
             vp_vec_push(&list, (struct unnamed_frame){frame->image->serial, frame->address, i});
     }
     vp_vec_sort(&list, compare_places);
@@ -48,6 +51,13 @@ static void give_name(struct vp_frame *frame, const char *symbol, uint64_t offse
     frame->unnamed = VP_NAMED;
 }
 
+void vp_profile_set_line(struct vp_profile *profile, uint32_t frame, const char *file, uint32_t number)
+{
+    while (profile->lines.count <= frame)
+        vp_vec_push(&profile->lines, (struct vp_profile_line){0});
+    profile->lines.at[frame] = (struct vp_profile_line){file, number};
+}
+
 void vp_profile_apply_late_names(struct vp_profile *profile, const struct vp_late_name *names, size_t count,
                                  const uint32_t *names_before)
 {
@@ -63,13 +73,43 @@ void vp_profile_apply_late_names(struct vp_profile *profile, const struct vp_lat
             if (place->image != start.image || place->address - name->address >= name->size)
                 break;
             struct vp_frame *frame = &profile->frames.at[place->frame];
-            if (frame->symbol || names_before[place->frame] > n)
-                continue;
-            give_name(frame, name->symbol, place->address - name->address);
-            frame->flags |= name->image->kind == VP_IMAGE_GENERATED ? VP_FRAME_JIT : 0;
+            if (!frame->symbol && names_before[place->frame] <= n) {
+                give_name(frame, name->symbol, place->address - name->address + name->symbol_offset);
+                frame->flags |= name->image->kind == VP_IMAGE_GENERATED ? VP_FRAME_JIT : 0;
+            }
+            if (name->line && frame->symbol == name->symbol)
+                vp_profile_set_line(profile, place->frame, name->file, name->line);
         }
     }
     vp_vec_free(&list);
+}
+
+static const struct vp_image *add_image(struct vp_profile *profile, enum vp_image_kind kind)
+{
+    struct vp_profile_image *added = vp_new(struct vp_profile_image);
+    added->image = (struct vp_image){.serial = profile->images.count, .kind = (uint8_t)kind};
+    added->image.path = vp_intern_string(&profile->strings, VP_MAPPINGS_IMAGE);
+    vp_vec_push(&profile->images, added);
+    return &added->image;
+}
+
+void vp_profile_apply_ranges(struct vp_profile *profile, const struct vp_ranges *ranges)
+{
+    if (ranges->list.count == 0)
+        return;
+    VP_SCOPED(vp_perfmap_free) struct vp_perfmap map = {0};
+    VP_EACH (range, &ranges->list)
+        vp_perfmap_put(&map, (struct vp_perfmap_entry){range->start, range->end - range->start, .name = range->name});
+    const struct vp_image *in_kernel = add_image(profile, VP_IMAGE_KERNEL), *in_user = add_image(profile, VP_IMAGE_GENERATED);
+    VP_EACH (frame, &profile->frames) {
+        bool has_home = frame->image && (frame->image->kind == VP_IMAGE_FILE || (frame->symbol && frame->image->kind == VP_IMAGE_KERNEL));
+        const struct vp_perfmap_entry *entry = has_home ? NULL : vp_perfmap_find(&map, frame->address);
+        if (!entry)
+            continue;
+        give_name(frame, vp_intern_string(&profile->strings, entry->name), frame->address - entry->start);
+        frame->image = frame->mode == VP_MODE_USER ? in_user : in_kernel;
+        frame->flags |= frame->mode == VP_MODE_USER ? VP_FRAME_JIT : 0;
+    }
 }
 
 bool vp_frame_wants_file(const struct vp_frame *frame)

@@ -227,9 +227,10 @@ static void add_cost(struct vp_profile *profile, const struct vp_cost *cost)
 
 static void add_late_name(struct vp_loader *loader, const struct vp_record *record)
 {
-    struct vp_late_name name = {image_of(loader, record->late_name.image), record->late_name.address,
-                                record->late_name.size,
-                                vp_intern_string(&loader->profile->strings, record->late_name.symbol)};
+    struct vp_late_name name = record->late_name.facts;
+    name.image = image_of(loader, record->late_name.image);
+    name.symbol = vp_intern_string(&loader->profile->strings, name.symbol);
+    name.file = vp_intern_string(&loader->profile->strings, name.file);
     vp_vec_push(&loader->late_names, name);
     loader->memory += sizeof name;
 }
@@ -438,6 +439,7 @@ void vp_profile_free(struct vp_profile *profile)
     vp_vec_free(&profile->samples);
     vp_vec_free(&profile->losses);
     vp_vec_free(&profile->notes);
+    vp_vec_free(&profile->lines);
     vp_vec_free(&profile->code);
     vp_vec_free(&profile->exits);
     vp_intern_free(&profile->strings);

@@ -41,6 +41,12 @@ struct vp_profile_exits {
     bool has_site;
 };
 
+/* A frame's source line, where the frame's address alone does not give it. */
+struct vp_profile_line {
+    const char *file; /* as recorded; NULL: none */
+    uint32_t number;
+};
+
 struct vp_profile {
     const char *command;
     uint64_t start, end; /* CLOCK_MONOTONIC */
@@ -62,6 +68,7 @@ struct vp_profile {
     VP_VEC(struct vp_profile_sample) samples; /* in the file's order */
     VP_VEC(struct vp_lost) losses;
     VP_VEC(struct vp_note) notes;
+    VP_VEC(struct vp_profile_line) lines; /* by frame; may end early */
     VP_VEC(struct vp_profile_code) code;
     VP_VEC(struct vp_profile_exits) exits;
     struct vp_intern strings;
@@ -79,6 +86,7 @@ bool vp_loader_read(struct vp_loader *loader, int fd, struct vp_err *err) VP_MUS
 void vp_loader_settle(struct vp_loader *loader);
 void vp_loader_free(struct vp_loader *loader);
 
+void vp_profile_set_line(struct vp_profile *profile, uint32_t frame, const char *file, uint32_t number);
 void vp_profile_free(struct vp_profile *profile);
 void vp_profile_sort_by_time(struct vp_profile *profile);
 

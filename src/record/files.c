@@ -1,5 +1,7 @@
 #include "record/files.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <inttypes.h>
 
 #include "base/file.h"
@@ -10,8 +12,16 @@
 /* Files that no process maps stay open, with their tables, for the next run of the same program. */
 enum { MAX_UNUSED = 128 };
 
-static const struct vp_search local_search;
-static const struct vp_file_finder finder = {vp_search_open, (void *)&local_search};
+static int open_copy(void *context, const struct vp_image *image, unsigned attempt)
+{
+    const struct vp_file *file = context;
+    const struct vp_elf *elf = vp_object_elf(file->object);
+    struct vp_debug_link link = elf ? vp_elf_debug_link(elf) : (struct vp_debug_link){0};
+    VP_FREED char *root = vp_format("/proc/%u/root", file->tid);
+    struct stat theirs, ours;
+    bool contained = stat(root, &theirs) == 0 && stat("/", &ours) == 0 && (theirs.st_dev != ours.st_dev || theirs.st_ino != ours.st_ino);
+    return vp_search_open_linked(&(struct vp_search){.folders = &(const char *){root}, .folder_count = contained}, image, &link, attempt);
+}
 
 static bool is_the_mapped_file(int fd, const struct stat *status, const struct vp_mapping *map)
 {
@@ -22,6 +32,24 @@ static bool is_the_mapped_file(int fd, const struct stat *status, const struct v
                 memcmp(elf.build_id.bytes, map->build_id.bytes, map->build_id.length) == 0;
     vp_elf_close(&elf);
     return same;
+}
+
+/* A memfd has no path, but its owner may still have it open. */
+static int open_by_descriptor(uint32_t tid, const struct vp_mapping *map, const char *path, struct stat *status)
+{
+    VP_FREED char *name = vp_format("/proc/%u/fd", tid);
+    DIR *folder = opendir(name);
+    int fd = -1;
+    for (const struct dirent *entry; folder && fd < 0 && (entry = readdir(folder));) {
+        char target[PATH_MAX] = "";
+        if (readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) > 0 && vp_starts_with(target, path) &&
+            (fd = vp_reopen_if_regular(openat(dirfd(folder), entry->d_name, O_PATH | O_CLOEXEC), status)) >= 0 &&
+            !is_the_mapped_file(fd, status, map))
+            vp_fd_drop(&fd);
+    }
+    if (folder)
+        closedir(folder);
+    return fd;
 }
 
 static int open_mapped(const struct vp_files *files, uint32_t tid, const struct vp_mapping *map,
@@ -42,7 +70,7 @@ static int open_mapped(const struct vp_files *files, uint32_t tid, const struct 
             vp_fd_drop(&fd);
         free(routes[i]);
     }
-    return fd;
+    return fd < 0 && !files->imported.open && vp_starts_with(path, "/memfd:") ? open_by_descriptor(tid, map, path, status) : fd;
 }
 
 static bool still_serves(const struct vp_file *file, const struct vp_mapping *map, const char *path)
@@ -76,8 +104,8 @@ static void retire(struct vp_files *files, struct vp_file *file)
 static struct vp_file *new_file(const struct vp_files *files, const struct vp_mapping *map, const char *path,
                                 int fd, const struct stat *status)
 {
-    const struct vp_file_finder *copies = files->imported.open ? &files->imported : &finder;
     struct vp_file *file = vp_new(struct vp_file);
+    const struct vp_file_finder *copies = files->imported.open ? &files->imported : &(struct vp_file_finder){open_copy, file};
     *file = (struct vp_file){.readable = fd >= 0 || map->content,
                              .build_id = map->build_id,
                              .device = map->device,
@@ -130,7 +158,16 @@ struct vp_file *vp_files_get(struct vp_files *files, uint32_t tid, const struct 
         vp_map_put_pointer(&files->by_key, key, file);
     }
     file->users++;
+    file->tid = tid;
     return file;
+}
+
+bool vp_file_holds_generated_code(const struct vp_file *file)
+{
+    const char *path = vp_object_image(file->object)->path;
+    if (file->readable)
+        return !vp_object_elf(file->object);
+    return file->build_id.length == 0 && (vp_starts_with(path, "/memfd:") || vp_starts_with(path, "/SYSV") || vp_starts_with(path, "/dev/shm/"));
 }
 
 void vp_files_release(struct vp_files *files, struct vp_file *file)

@@ -17,6 +17,7 @@ struct vp_file {
     struct vp_build_id build_id;
     uint64_t device, inode, generation;
     int fd; /* the object's */
+    uint32_t tid; /* of its latest user, in whose root its debug file may be */
     struct timespec modified;
     uint8_t *content;
 };
@@ -31,6 +32,8 @@ struct vp_files {
 
 /* With one user added. NULL for anonymous memory. */
 struct vp_file *vp_files_get(struct vp_files *files, uint32_t tid, const struct vp_mapping *map);
+/* Is it no program, but shared memory or another file into which code is put? */
+bool vp_file_holds_generated_code(const struct vp_file *file);
 void vp_files_release(struct vp_files *files, struct vp_file *file);
 /* Every file must have been released. */
 void vp_files_free(struct vp_files *files);

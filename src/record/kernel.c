@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-enum { MAX_FUNCTION = 1 << 20, NO_IMAGE = UINT16_MAX };
+enum { MAX_FUNCTION = 1 << 20, NO_IMAGE = UINT16_MAX, PAGE = 4096 };
 
 static void add_image(struct vp_host_kernel *kernel, const char *name, uint64_t end)
 {
@@ -53,6 +53,18 @@ static void add_symbol(struct vp_host_kernel *kernel, const struct vp_kallsyms_l
     vp_symbols_add(&kernel->symbols, symbol);
 }
 
+/* Since Linux 6.4 a module's code is allocated apart from its data, so its size says little of where its last
+ * function ends, and other code may follow it. A page that is never mapped lies between. */
+static void trim_module_ends(struct vp_host_kernel *kernel)
+{
+    VP_EACH (symbol, &kernel->symbols.table) {
+        const struct vp_symbol *next = symbol + 1;
+        bool is_last = next == kernel->symbols.table.at + kernel->symbols.table.count || next->owner != symbol->owner;
+        if (symbol->owner && is_last)
+            symbol->size = (uint32_t)VP_MIN(symbol->size, (uint64_t)2 * PAGE - symbol->address % PAGE);
+    }
+}
+
 void vp_host_kernel_load(struct vp_host_kernel *kernel, const char *kallsyms, const char *modules)
 {
     vp_host_kernel_free(kernel);
@@ -74,6 +86,7 @@ void vp_host_kernel_load(struct vp_host_kernel *kernel, const char *kallsyms, co
         }
     }
     vp_symbols_finish(&kernel->symbols);
+    trim_module_ends(kernel);
 }
 
 void vp_host_kernel_name(const struct vp_host_kernel *kernel, uint64_t address, struct vp_frame *frame)

@@ -1,5 +1,13 @@
 sources += files(
   'child.c',
+  'control.c',
+  'copied_text.c',
+  'host_process.c',
+  'jit.c',
+  'jit_sources.c',
+  'jvm.c',
+  'named_ranges.c',
+  'tail.c',
   'files.c',
   'import.c',
   'kernel.c',

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "record/jit.h"
 #include "record/tracker.h"
 #include "store/writer.h"
 #include "stream/tape.h"
@@ -19,6 +20,7 @@ struct recorder {
     struct vp_sink sink;
     struct vp_writer *writer;
     struct vp_tracker *tracker;
+    struct vp_jits *jits;
     struct vp_buffer tape;
     VP_VEC(char *) machine_names; /* NULL for the host */
     struct vp_progress *totals;
@@ -92,6 +94,9 @@ static void on_event(void *context, const struct vp_event *event)
     case VP_EVENT_EXITS:
         vp_writer_exits(recorder->writer, &event->exits);
         break;
+    case VP_EVENT_LATE_NAME:
+        vp_writer_late_name(recorder->writer, &event->late_name);
+        break;
     case VP_EVENT_CLOCK:
         vp_writer_clock(recorder->writer, event->token, event->time);
         recorder->flush_now = true;
@@ -144,20 +149,34 @@ static bool read_signals(struct recorder *recorder)
     return stop;
 }
 
+/* Before the samples that they are for. */
+static void read_names(struct recorder *recorder)
+{
+    vp_jits_poll(recorder->jits);
+    if (recorder->options->control)
+        vp_control_drain(recorder->options->control, &recorder->sink);
+}
+
 /* Waits for news until `deadline`, and drains every source. True if a signal asks us to stop. */
 static bool run_round(struct recorder *recorder, uint64_t deadline)
 {
     const struct vp_recorder_options *options = recorder->options;
-    VP_FREED struct pollfd *fds = vp_alloc(options->sources->count + 1, sizeof *fds);
+    enum { OWN_FDS = 3 };
+    VP_FREED struct pollfd *fds = vp_alloc(options->sources->count + OWN_FDS, sizeof *fds);
     fds[0] = (struct pollfd){recorder->signals, POLLIN, 0};
+    fds[1] = (struct pollfd){vp_jits_fd(recorder->jits), POLLIN, 0};
+    fds[2] = (struct pollfd){options->control ? options->control->fd : -1, POLLIN, 0};
+    uint64_t due = vp_jits_poll(recorder->jits);
+    deadline = VP_MIN(deadline, due);
     for (size_t i = 0; i < options->sources->count; i++) {
         const struct vp_source *source = options->sources->at[i];
-        fds[i + 1] = (struct pollfd){source->ended ? -1 : source->fd, POLLIN, 0};
+        fds[i + OWN_FDS] = (struct pollfd){source->ended ? -1 : source->fd, POLLIN, 0};
         if (!source->ended && source->fd < 0)
             deadline = 0;
     }
     struct timespec timeout = vp_until(deadline);
-    ppoll(fds, options->sources->count + 1, &timeout, NULL);
+    ppoll(fds, options->sources->count + OWN_FDS, &timeout, NULL);
+    read_names(recorder);
     for (size_t i = 0; i < options->sources->count; i++)
         if (!options->sources->at[i]->ended)
             options->sources->at[i]->ops->drain(options->sources->at[i], &recorder->sink);
@@ -232,6 +251,7 @@ static void stop_sources(struct recorder *recorder)
 {
     const struct vp_recorder_options *options = recorder->options;
     recorder->stopping = true;
+    read_names(recorder);
     for (size_t i = 0; i < options->sources->count; i++)
         if (!options->sources->at[i]->ended)
             options->sources->at[i]->ops->stop(options->sources->at[i], &recorder->sink);
@@ -263,6 +283,8 @@ static void begin(struct recorder *recorder)
         vp_writer_counter(recorder->writer, 0,
                           &(struct vp_counter){"cpu-clock", "cpu-clock", "", options->timer_frequency, 0});
     describe_sources(recorder, 0);
+    for (size_t i = 0; options->ranges && i < options->ranges->list.count; i++)
+        on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});
     recorder->began = recorder->flushed = recorder->searched = vp_now();
     vp_writer_begin(recorder->writer, recorder->began, vp_clock(CLOCK_REALTIME), options->command_line);
     recorder->failed = !vp_writer_flush(recorder->writer, recorder->began, recorder->err);
@@ -294,11 +316,15 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     recorder.sink = (struct vp_sink){on_event, &recorder};
     recorder.writer = vp_writer_new(options->output, true);
     recorder.tracker = vp_tracker_new();
+    recorder.jits = vp_jits_new(&recorder.sink, !options->spares_jvms);
+    if (!options->replays)
+        vp_tracker_use_jits(recorder.tracker, recorder.jits);
     vp_buffer_put(&recorder.tape, VP_TAPE_MAGIC, strlen(VP_TAPE_MAGIC));
 
     begin(&recorder);
     record_until_over(&recorder);
     stop_sources(&recorder);
+    vp_jits_finish(recorder.jits);
     if (options->tape >= 0)
         save_to_tape(&recorder, NULL);
     write_own_cost(&recorder);
@@ -312,6 +338,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     vp_vec_free(&recorder.machine_names);
     vp_buffer_free(&recorder.tape);
     vp_tracker_free(recorder.tracker);
+    vp_jits_free(recorder.jits);
     vp_writer_free(recorder.writer);
     /* The mask stays if all went well, so that a second Ctrl-C cannot cut short the closing of the file. */
     if (recorder.failed)

@@ -2,7 +2,9 @@
  * That is SIGINT, SIGTERM or SIGHUP, the duration, the command's end, or the sources' own. */
 #pragma once
 
+#include "object/ranges.h"
 #include "record/child.h"
+#include "record/control.h"
 #include "stream/source.h"
 
 struct vp_progress {
@@ -28,6 +30,10 @@ struct vp_recorder_options {
     uint64_t duration;        /* 0: no limit */
     struct vp_child *child;   /* NULL: no command. Its status is 0 if the duration ends it. */
     uint64_t timer_frequency; /* if set, no source has counters, and the recorder defines the one */
+    bool replays;     /* the events are not those of this machine's processes now */
+    bool spares_jvms; /* they are not asked for names */
+    const struct vp_ranges *ranges; /* these two may be NULL */
+    struct vp_control *control;
     struct vp_recorder_display display;
 };
 

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/text.h"
+#include "record/copied_text.h"
 
 /* A thread runs on in the kernel after its exit is announced, and its samples still need its name. */
 #define EXIT_GRACE VP_SECOND
@@ -33,6 +35,7 @@ static void free_thread(struct vp_tasks *tasks, struct vp_thread *thread)
     VP_EACH (region, &process->regions)
         vp_files_release(&tasks->files, region->file);
     vp_vec_free(&process->regions);
+    vp_jit_release(process->jit);
     free(process);
 }
 
@@ -133,12 +136,91 @@ const struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint6
     return owner;
 }
 
+void vp_tasks_check_region(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid, uint64_t address)
+{
+    struct vp_region *region = (struct vp_region *)vp_process_region(process, address);
+    enum vp_likeness likeness = vp_compare_with_file(region, tid, address);
+    region->doubtful = likeness == VP_UNTOLD;
+    if (likeness == VP_UNLIKE) {
+        vp_files_release(&tasks->files, region->file);
+        region->file = NULL;
+    }
+}
+
+/* Keeps the programs that it overlaps, in doubt. It may not have been filled yet, so only a likeness counts. */
+static void add_generated_region(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid, struct vp_region added)
+{
+    VP_VEC(struct vp_region) covered = {0};
+    size_t first = vp_vec_upper_bound(&process->regions, added.start);
+    for (size_t i = first - (first > 0); tasks->jits && i < process->regions.count && process->regions.at[i].start < added.end; i++) {
+        struct vp_region old = process->regions.at[i];
+        uint64_t start = VP_MAX(old.start, added.start);
+        if (old.end > added.start && old.file && vp_object_elf(old.file->object))
+            vp_vec_push(&covered, shared((struct vp_region){start, VP_MIN(old.end, added.end), old.offset + start - old.start, old.file, true}));
+    }
+    add_region(tasks, process, added);
+    VP_EACH (old, &covered) {
+        old->doubtful = vp_compare_with_file(old, tid, old->start) != VP_ALIKE;
+        add_region(tasks, process, *old);
+    }
+    vp_vec_free(&covered);
+}
+
+static void tell_jit(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid, const struct vp_file *file, bool generated)
+{
+    const char *path = file ? vp_object_image(file->object)->path : "";
+    bool is_jvm = vp_ends_with(path, "/libjvm.so");
+    if (!tasks->jits || (!generated && !is_jvm))
+        return;
+    if (!process->jit)
+        process->jit = vp_jit_new(tasks->jits, process->pid, process->born, NULL);
+    if (is_jvm)
+        vp_jit_maps_jvm(process->jit, tid);
+    else if (vp_ends_with(path, ".dump") && file->fd >= 0)
+        vp_jit_maps_dump(process->jit, tid, file->fd);
+    else
+        vp_jit_maps_code(process->jit, tid);
+}
+
+static void apply_map(struct vp_tasks *tasks, const struct vp_event *event)
+{
+    const struct vp_mapping *map = &event->map;
+    struct vp_process *process = vp_tasks_thread(tasks, event->pid, event->tid)->process;
+    struct vp_region region = {map->start, map->start + map->length, map->offset, vp_files_get(&tasks->files, event->tid, map), false};
+    if (region.file ? !vp_file_holds_generated_code(region.file) : map->path[0] == '[' && map->path[1] == 'v') {
+        tell_jit(tasks, process, event->tid, region.file, false);
+        add_region(tasks, process, region);
+        return;
+    }
+    tell_jit(tasks, process, event->tid, region.file, true);
+    vp_files_release(&tasks->files, region.file);
+    region.file = NULL;
+    add_generated_region(tasks, process, event->tid, region);
+}
+
+static void apply_exec(struct vp_tasks *tasks, const struct vp_event *event)
+{
+    struct vp_process *old = vp_map_get_pointer(&tasks->processes, event->pid), *process = new_process(tasks, event->pid, event->name);
+    process->fresh = true;
+    process->born = event->surveyed ? 0 : event->time;
+    if (old && event->surveyed) {
+        process->jit = old->jit;
+        old->jit = NULL;
+    } else if (old && old->jit) {
+        vp_jit_exits(old->jit);
+    }
+    new_thread(tasks, process, event->tid, event->name);
+}
+
 static void apply_fork(struct vp_tasks *tasks, const struct vp_event *event)
 {
     const struct vp_thread *parent = vp_tasks_thread(tasks, event->parent.pid, event->parent.tid);
     struct vp_process *process = parent->process;
     if (event->pid != event->parent.pid) {
         process = new_process(tasks, event->pid, parent->name);
+        process->born = event->time;
+        if (parent->process->jit)
+            process->jit = vp_jit_new(tasks->jits, event->pid, event->time, parent->process->jit);
         VP_EACH (region, &parent->process->regions)
             vp_vec_push(&process->regions, shared(*region));
     }
@@ -151,17 +233,20 @@ static void apply_exit(struct vp_tasks *tasks, const struct vp_event *event)
     for (; expired < tasks->exits.count && tasks->exits.at[expired].time + EXIT_GRACE < event->time;
          expired++) {
         const struct vp_exit *exit = &tasks->exits.at[expired];
-        struct vp_thread *thread = vp_map_get_pointer(&tasks->threads, exit->tid);
-        if (thread && thread->exited == exit->time) {
+        struct vp_thread *gone = vp_map_get_pointer(&tasks->threads, exit->tid);
+        if (gone && gone->exited == exit->time) {
             vp_map_remove(&tasks->threads, exit->tid);
-            free_thread(tasks, thread);
+            free_thread(tasks, gone);
         }
     }
     if (expired > 0) {
         tasks->exits.count -= expired;
         memmove(tasks->exits.at, tasks->exits.at + expired, tasks->exits.count * sizeof *tasks->exits.at);
     }
-    vp_tasks_thread(tasks, event->pid, event->tid)->exited = event->time;
+    struct vp_thread *thread = vp_tasks_thread(tasks, event->pid, event->tid);
+    thread->exited = event->time;
+    if (thread->process->jit && event->tid == event->pid)
+        vp_jit_exits(thread->process->jit);
     vp_vec_push(&tasks->exits, (struct vp_exit){event->time, event->tid});
 }
 
@@ -172,19 +257,14 @@ void vp_tasks_apply(struct vp_tasks *tasks, const struct vp_event *event)
     } else if (event->kind == VP_EVENT_EXIT) {
         apply_exit(tasks, event);
     } else if (event->kind == VP_EVENT_EXEC) {
-        new_thread(tasks, new_process(tasks, event->pid, event->name), event->tid, event->name)
-            ->process->fresh = true;
+        apply_exec(tasks, event);
     } else if (event->kind == VP_EVENT_NAME) {
         struct vp_thread *thread = vp_tasks_thread(tasks, event->pid, event->tid);
         set_name(thread->name, event->name);
         if (event->tid == event->pid)
             set_name(thread->process->name, event->name);
     } else if (event->kind == VP_EVENT_MAP && event->map.start + event->map.length > event->map.start) {
-        const struct vp_mapping *map = &event->map;
-        struct vp_process *process = vp_tasks_thread(tasks, event->pid, event->tid)->process;
-        add_region(tasks, process,
-                   (struct vp_region){map->start, map->start + map->length, map->offset,
-                                      vp_files_get(&tasks->files, event->tid, map)});
+        apply_map(tasks, event);
     }
 }
 

@@ -5,18 +5,22 @@
 
 #include "base/memory.h"
 #include "record/files.h"
+#include "record/jit.h"
 
 enum { VP_NAME_SIZE = 64 };
 
 struct vp_region {
     uint64_t start, end, offset;
     struct vp_file *file; /* NULL: anonymous */
+    bool doubtful;        /* anonymous, in the place of that file: see copied_text.h */
 };
 
 struct vp_process {
     uint32_t pid;
     size_t threads;
     bool fresh; /* it has called exec, and has not been seen in the new program yet */
+    uint64_t born; /* by fork or exec; 0 if that was not seen */
+    struct vp_jit *jit; /* NULL until it has generated code */
     char name[VP_NAME_SIZE];
     VP_VEC(struct vp_region) regions; /* sorted, and none overlap */
 };
@@ -34,6 +38,7 @@ struct vp_exit {
 
 struct vp_tasks {
     struct vp_files files;
+    struct vp_jits *jits; /* NULL unless the processes are alive now */
     struct vp_map threads, processes;
     VP_VEC(struct vp_exit) exits;
 };
@@ -48,4 +53,6 @@ const struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint6
                                              bool *only);
 void vp_tasks_free(struct vp_tasks *tasks);
 
+/* Settles a doubt about the region there, as far as the thread's memory tells. */
+void vp_tasks_check_region(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid, uint64_t address);
 const struct vp_region *vp_process_region(const struct vp_process *process, uint64_t address);

@@ -2,10 +2,12 @@
 
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "object/walk.h"
 #include "object/xen_image.h"
 #include "record/kernel.h"
+#include "record/named_ranges.h"
 #include "record/tasks.h"
 
 struct vp_tracker {
@@ -13,8 +15,12 @@ struct vp_tracker {
     struct vp_host_kernel kernel;
     struct vp_xen_image xen;
     bool on_xen, xen_for_any_domain;
+    struct vp_host_kernel former_kernel; /* as it was until some time before: */
+    uint64_t kernel_changed;
+    struct vp_named_ranges ranges;
     struct vp_image anonymous;
-    const struct vp_process *current;
+    struct vp_process *current; /* and its sample: */
+    const struct vp_event *event;
     vp_frames frames;
     struct vp_trace trace;
     char vcpu_name[24];
@@ -40,14 +46,32 @@ void vp_tracker_free(struct vp_tracker *tracker)
     vp_tasks_free(&tracker->tasks);
     vp_host_kernel_free(&tracker->kernel);
     vp_xen_image_free(&tracker->xen);
+    vp_host_kernel_free(&tracker->former_kernel);
+    vp_named_ranges_free(&tracker->ranges);
     vp_vec_free(&tracker->frames);
     free(tracker);
+}
+
+void vp_tracker_use_jits(struct vp_tracker *tracker, struct vp_jits *jits)
+{
+    tracker->tasks.jits = jits;
+}
+
+static void replace_kernel(struct vp_tracker *tracker, const struct vp_event *event)
+{
+    vp_host_kernel_free(&tracker->former_kernel);
+    tracker->former_kernel = tracker->kernel;
+    tracker->kernel = (struct vp_host_kernel){0};
+    tracker->kernel_changed = event->time;
+    vp_host_kernel_load(&tracker->kernel, event->kernel.symbols, event->kernel.modules);
 }
 
 void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event)
 {
     if (event->kind == VP_EVENT_KERNEL) {
-        vp_host_kernel_load(&tracker->kernel, event->kernel.symbols, event->kernel.modules);
+        replace_kernel(tracker, event);
+    } else if (event->kind == VP_EVENT_RANGE) {
+        vp_named_ranges_apply(&tracker->ranges, &event->range, event->time);
     } else if (event->kind == VP_EVENT_XEN) {
         vp_xen_image_load(&tracker->xen, event->xen.symbols, &event->xen.build_id);
         tracker->on_xen = true;
@@ -59,15 +83,42 @@ void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event)
 
 static bool locate(void *context, uint64_t address, struct vp_location *out)
 {
-    const struct vp_tracker *tracker = context;
+    struct vp_tracker *tracker = context;
+    const struct vp_event *event = tracker->event;
+    struct vp_jit *jit = tracker->current->jit;
     const struct vp_region *region = vp_process_region(tracker->current, address);
-    if (region && region->file) {
+    if (region && region->doubtful)
+        vp_tasks_check_region(&tracker->tasks, tracker->current, event->tid, address);
+    if (region && region->file && !region->doubtful) {
         out->object = region->file->object;
         out->offset = address - region->start + region->offset;
+        return true;
+    }
+    if (vp_named_ranges_name(&tracker->ranges, address, event->time, false, &out->frame))
+        return true;
+    if (region && jit) {
+        vp_jit_name(jit, event->tid, address, event->time, &out->frame);
+        out->lacks_frame_pointer = vp_jit_lacks_frame_pointers(jit);
     } else if (region) {
         out->frame.image = &tracker->anonymous;
     }
     return region != NULL;
+}
+
+/* We learn of a change of modules only afterwards. Until then an address could have been either's. */
+static void name_in_kernel(struct vp_tracker *tracker, uint64_t address, uint64_t time, struct vp_frame *frame)
+{
+    vp_host_kernel_name(&tracker->kernel, address, frame);
+    if (time < tracker->kernel_changed) {
+        struct vp_frame former = *frame;
+        vp_host_kernel_name(&tracker->former_kernel, address, &former);
+        if (former.symbol && !frame->symbol)
+            *frame = former;
+        else if (former.symbol && strcmp(former.symbol, frame->symbol) != 0)
+            *frame = (struct vp_frame){.address = address, .machine = frame->machine, .mode = frame->mode, .unnamed = VP_UNNAMED_NO_MAPPING};
+    }
+    if (!frame->symbol)
+        vp_named_ranges_name(&tracker->ranges, address, time, true, frame);
 }
 
 static void add_kernel_frames(struct vp_tracker *tracker, const struct vp_event *event)
@@ -76,8 +127,7 @@ static void add_kernel_frames(struct vp_tracker *tracker, const struct vp_event 
     bool interrupted = true;
     for (size_t i = 0; i < VP_MAX(raw->kernel_depth, 1u); i++) {
         struct vp_frame frame = {.machine = event->machine, .mode = VP_MODE_KERNEL};
-        vp_host_kernel_name(&tracker->kernel, i == 0 ? raw->address : raw->kernel_chain[i] - !interrupted,
-                            &frame);
+        name_in_kernel(tracker, i == 0 ? raw->address : raw->kernel_chain[i] - !interrupted, event->time, &frame);
         vp_vec_push(&tracker->frames, frame);
         /* Above an interrupt's entry stub comes the very instruction that it interrupted. */
         interrupted = frame.symbol && vp_starts_with(frame.symbol, "asm_");
@@ -93,14 +143,19 @@ static bool kernel_is_in(const struct vp_tracker *tracker, const char *part_of_n
     return false;
 }
 
+static bool has_user_stack(const struct vp_raw_sample *raw)
+{
+    return raw->stack_length > 0 || raw->more_stack;
+}
+
 /* Between two programs, and once its memory is gone, a thread has registers but no user stack at all. */
 static bool is_between_programs(const struct vp_tracker *tracker, const struct vp_thread *thread,
                                 const struct vp_raw_sample *raw)
 {
-    if (raw->stack_length > 0 && !thread->process->fresh)
+    if (has_user_stack(raw) && !thread->process->fresh)
         return false;
     return kernel_is_in(tracker, "execve") ||
-           (raw->stack_length == 0 && (thread->exited || kernel_is_in(tracker, "do_exit")));
+           (!has_user_stack(raw) && (thread->exited || kernel_is_in(tracker, "do_exit")));
 }
 
 /* The kernel has followed frame pointers, and goes on through whatever it finds where there is none. */
@@ -135,9 +190,9 @@ static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struc
     if (raw->mode != VP_MODE_USER &&
         (!arch || raw->user.value[arch->pc] == 0 || is_between_programs(tracker, thread, raw)))
         return VP_END_COMPLETE;
-    struct vp_stack_window stack = {raw->user.value[arch->sp], raw->stack, raw->stack_length, NULL};
+    struct vp_stack_window stack = {raw->user.value[arch->sp], raw->stack, raw->stack_length, raw->more_stack};
     enum vp_stack_end end = vp_walk_stack(&walk, &raw->user, &stack, &tracker->frames);
-    return end != VP_END_COMPLETE && raw->stack_length == 0 ? VP_END_NO_USER_STATE : end;
+    return end != VP_END_COMPLETE && !has_user_stack(raw) ? VP_END_NO_USER_STATE : end;
 }
 
 /* The address is Xen's or a virtual machine's: none of this machine's names apply. */
@@ -228,6 +283,9 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
     struct vp_thread *thread = vp_tasks_thread(&tracker->tasks, event->pid, event->tid);
     enum vp_stack_end end = VP_END_GUEST_UNKNOWN;
     tracker->frames.count = 0;
+    tracker->event = event;
+    if (event->time > tracker->kernel_changed + VP_SECOND && tracker->former_kernel.images.count > 0)
+        vp_host_kernel_free(&tracker->former_kernel);
     if (raw->in_guest || raw->mode == VP_MODE_HYPERVISOR) {
         add_foreign_frame(tracker, event);
     } else {
@@ -237,6 +295,8 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
             thread->process->fresh = false;
         end = add_user_frames(tracker, thread, event);
     }
+    for (size_t i = 0; thread->process->jit && i < tracker->frames.count; i++)
+        vp_jit_sampled(thread->process->jit, &tracker->frames.at[i], event->time);
     /* The idle task also serves interrupts, and that is work. */
     bool idle = event->pid == 0 && raw->mode == VP_MODE_KERNEL && !kernel_is_in(tracker, "asm_") &&
                 !kernel_is_in(tracker, "softirq");

@@ -135,6 +135,11 @@ static void on_note(void *context, const struct vp_note *note)
                      note->remedy);
 }
 
+static void on_late_name(void *context, const struct vp_late_name *name)
+{
+    emit(context, (struct vp_event){.kind = VP_EVENT_LATE_NAME, .late_name = *name});
+}
+
 static void on_cost(void *context, const struct vp_cost *cost)
 {
     const struct relay *relay = context;
@@ -301,7 +306,7 @@ struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worke
 {
     static const struct vp_source_ops ops = {prepare, describe, start, drain, stop, free_relay};
     static const struct vp_follow_ops follow = {
-        .machine = on_machine, .sample = on_sample, .lost = on_lost, .note = on_note, .cost = on_cost};
+        .machine = on_machine, .sample = on_sample, .lost = on_lost, .note = on_note, .cost = on_cost, .late_name = on_late_name};
     int control[2] = {-1, -1}, output[2] = {-1, -1};
     pid_t pid = -1;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) == 0 &&

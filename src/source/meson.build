@@ -15,6 +15,7 @@ sources += files(
   'feed.c',
   'folded/folded.c',
   'perf/events.c',
+  'perf/copier.c',
   'perf/perf.c',
   'perf/survey.c',
   'perfdata/convert.c',
@@ -48,3 +49,4 @@ sources += files(
   'xen/xenoprof.c',
 )
 bpf_programs += {'vp_kvm_code': files('kvm/bpf/programs.c')}
+bpf_programs += {'vp_copier_code': files('perf/x86/copier.bpf.c')}

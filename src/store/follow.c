@@ -1,6 +1,7 @@
 #include "store/follow.h"
 
 #include "base/arena.h"
+#include "base/hash.h"
 #include "store/decoder.h"
 
 struct link {
@@ -10,6 +11,7 @@ struct link {
 struct vp_follower {
     struct vp_follow_ops ops;
     void *context;
+    uint64_t serial;
     struct vp_decoder decoder;
     VP_VEC(struct vp_frame) trace;
     /* Goes with the next sample, if that has this leaf. */
@@ -35,7 +37,8 @@ static void start_segment(void *context)
 
 static void add_image(struct vp_follower *follower, struct vp_image image)
 {
-    image.serial = vp_image_serial();
+    /* A late name must reach the frames of earlier segments too. */
+    image.serial = image.kind == VP_IMAGE_GENERATED ? vp_hash_mix(vp_hash_mix(vp_hash_seed, follower->serial), image.serial) | UINT64_C(1) << 63 : vp_image_serial();
     image.path = vp_arena_string(&follower->arena, image.path);
     vp_vec_push(&follower->images, vp_arena_copy(&follower->arena, &image, sizeof image));
 }
@@ -87,6 +90,12 @@ static void deliver_sample(struct vp_follower *follower, const struct vp_stored_
     follower->ops.sample(follower->context, &sample);
 }
 
+static void deliver_late_name(struct vp_follower *follower, uint32_t image, struct vp_late_name name)
+{
+    name.image = follower->images.at[image - 1];
+    follower->ops.late_name(follower->context, &name);
+}
+
 static void deliver(struct vp_follower *follower, const struct vp_record *record)
 {
     const struct vp_follow_ops *ops = &follower->ops;
@@ -102,6 +111,8 @@ static void deliver(struct vp_follower *follower, const struct vp_record *record
         ops->note(follower->context, &record->note);
     else if (record->tag == VP_TAG_COST && ops->cost)
         ops->cost(follower->context, &record->cost);
+    else if (record->tag == VP_TAG_LATE_NAME && ops->late_name)
+        deliver_late_name(follower, record->late_name.image, record->late_name.facts);
     else if (record->tag == VP_TAG_CLOCK && ops->clock)
         ops->clock(follower->context, record->clock.token, record->clock.own_time);
 }
@@ -141,6 +152,7 @@ struct vp_follower *vp_follower_new(const struct vp_follow_ops *ops, void *conte
     struct vp_follower *follower = vp_new(struct vp_follower);
     follower->ops = *ops;
     follower->context = context;
+    follower->serial = vp_image_serial();
     follower->decoder.allow_compressed = allow_compressed;
     follower->decoder.records.sink = (struct vp_record_sink){start_segment, take_record, follower};
     return follower;

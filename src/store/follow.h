@@ -14,6 +14,7 @@ struct vp_follow_ops {
     void (*note)(void *context, const struct vp_note *note);
     void (*cost)(void *context, const struct vp_cost *cost);
     void (*clock)(void *context, uint64_t token, uint64_t own_time);
+    void (*late_name)(void *context, const struct vp_late_name *name);
 };
 
 struct vp_follower;

@@ -177,6 +177,18 @@ static void read_lost(const struct vp_record_reader *reader, struct vp_cursor *c
     lost->time = number(c);
 }
 
+static void read_late_name(struct vp_cursor *c, struct vp_late_name *name)
+{
+    *name = (struct vp_late_name){.address = number(c), .file = ""};
+    name->size = number(c);
+    name->symbol = string(c);
+    if (vp_cursor_left(c) == 0)
+        return;
+    name->symbol_offset = (uint32_t)number(c);
+    name->line = (uint32_t)number(c);
+    name->file = string(c);
+}
+
 static void read_cost(const struct vp_record_reader *reader, struct vp_cursor *c, struct vp_cost *cost)
 {
     cost->machine = below(c, reader->machines);
@@ -249,9 +261,7 @@ static bool read_body(struct vp_record_reader *reader, struct vp_cursor *c, stru
         break;
     case VP_TAG_LATE_NAME:
         out->late_name.image = reference(c, reader->images);
-        out->late_name.address = number(c);
-        out->late_name.size = number(c);
-        out->late_name.symbol = string(c);
+        read_late_name(c, &out->late_name.facts);
         break;
     case VP_TAG_CLOCK:
         out->clock.token = number(c);

@@ -55,8 +55,7 @@ struct vp_record {
         struct vp_stored_exits exits;
         struct {
             uint32_t image;
-            uint64_t address, size;
-            const char *symbol;
+            struct vp_late_name facts; /* without its image */
         } late_name;
         struct {
             uint64_t token, own_time;

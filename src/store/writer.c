@@ -342,18 +342,20 @@ void vp_writer_sample(struct vp_writer *writer, const struct vp_sample *sample)
     segment->samples++;
 }
 
-void vp_writer_late_name(struct vp_writer *writer, const struct vp_image *image, uint64_t address,
-                         uint64_t size, const char *symbol)
+void vp_writer_late_name(struct vp_writer *writer, const struct vp_late_name *name)
 {
     restart_segment_if_full(writer);
-    uint32_t number = image_number(writer, image);
+    uint32_t number = image_number(writer, name->image);
     if (!number)
         return;
     writer->segment.late_names.at[number - 1]++;
     put_number(writer, number);
-    put_number(writer, address);
-    put_number(writer, size);
-    put_string(writer, symbol);
+    put_number(writer, name->address);
+    put_number(writer, name->size);
+    put_string(writer, name->symbol);
+    put_number(writer, name->symbol_offset);
+    put_number(writer, name->line);
+    put_string(writer, name->line ? name->file : "");
     end_record(writer, VP_TAG_LATE_NAME);
 }
 

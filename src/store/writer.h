@@ -23,9 +23,7 @@ void vp_writer_lost(struct vp_writer *writer, const struct vp_lost *lost);
 void vp_writer_note(struct vp_writer *writer, const struct vp_note *note);
 void vp_writer_cost(struct vp_writer *writer, const struct vp_cost *cost);
 void vp_writer_exits(struct vp_writer *writer, const struct vp_exits *exits);
-/* Names the earlier unnamed frames of `image` within [address, address + size). */
-void vp_writer_late_name(struct vp_writer *writer, const struct vp_image *image, uint64_t address,
-                         uint64_t size, const char *symbol);
+void vp_writer_late_name(struct vp_writer *writer, const struct vp_late_name *name);
 /* The code of the function that holds the frame. vp_writer_sample does this for a sample that has some. */
 void vp_writer_code(struct vp_writer *writer, const struct vp_frame *frame, uint32_t pid,
                     const struct vp_code_copy *code);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/registers.h"
+#include "base/stack_window.h"
 #include "stream/sample.h"
 
 /* The numbers are stored in event tapes. */
@@ -15,6 +16,7 @@ enum vp_event_kind {
     VP_EVENT_EXIT,
     VP_EVENT_NAME,
     VP_EVENT_KERNEL,
+    VP_EVENT_RANGE,
     /* These go into the profile as they are. */
     VP_EVENT_MACHINE,
     VP_EVENT_COUNTER,
@@ -23,6 +25,7 @@ enum vp_event_kind {
     VP_EVENT_SAMPLE,
     VP_EVENT_COST,
     VP_EVENT_CLOCK,
+    VP_EVENT_LATE_NAME,
     VP_EVENT_EXITS,
     VP_EVENT_XEN, /* raw: this machine is a dom0 */
 };
@@ -43,6 +46,7 @@ struct vp_raw_sample {
     struct vp_registers user; /* VP_ABI_NONE for a kernel thread */
     const uint8_t *stack;     /* from the user's stack pointer up */
     size_t stack_length;
+    const struct vp_stack_window *more_stack; /* anywhere; may be NULL */
     const struct vp_sink *owner; /* if set, it goes there once it is named, and not into the profile */
 };
 
@@ -55,11 +59,20 @@ struct vp_mapping {
     const uint8_t *content; /* for the vDSO, which has no file: `length` bytes */
 };
 
+/* Code that the kernel has generated, or that the user has named. */
+struct vp_range {
+    uint64_t start, end;
+    const char *name;
+    bool removed; /* the user's by its name, the kernel's by its addresses */
+    bool from_kernel;
+};
+
 struct vp_event {
     enum vp_event_kind kind;
     uint32_t machine;
     uint64_t time;
     uint32_t pid, tid; /* of the raw kinds */
+    bool surveyed;     /* it tells how things are, and has not just happened */
     union {
         struct vp_raw_sample raw;
         struct vp_mapping map;
@@ -80,6 +93,8 @@ struct vp_event {
             uint32_t number;
             struct vp_counter description;
         } counter;
+        struct vp_range range;
+        struct vp_late_name late_name;
         struct vp_lost lost;
         struct vp_note note;
         const struct vp_sample *sample;

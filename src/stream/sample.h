@@ -10,6 +10,7 @@
 #include "stream/ledger.h"
 
 enum { VP_MAX_BUILD_ID = 32 };
+#define VP_MAPPINGS_IMAGE "[mappings]" /* of the ranges that the user names */
 #define VP_NO_CPU UINT32_MAX
 #define VP_NO_TASK UINT32_MAX
 #define VP_MAX_SAMPLE_COUNT (UINT64_C(1) << 53) /* that one sample may stand for */
@@ -91,6 +92,17 @@ struct vp_sample {
     size_t depth;                  /* at least 1 */
     uint64_t repeats;              /* how many more samples it stands for, in an imported summary */
     struct vp_code_copy code;      /* the leaf's function, with one of its samples: see code_keeper.h */
+};
+
+/* Names the earlier unnamed frames of `image` within [address, address + size). Its line is also that of the
+ * frames there which have this symbol. */
+struct vp_late_name {
+    const struct vp_image *image;
+    uint64_t address, size;
+    const char *symbol;
+    uint32_t symbol_offset; /* of `address` */
+    const char *file;
+    uint32_t line; /* 0: none */
 };
 
 struct vp_machine {

@@ -4,7 +4,7 @@
 struct codec {
     struct vp_buffer *out; /* or: */
     struct vp_cursor *in;
-    uint64_t *chain;
+    struct vp_tape_room *room;
 };
 
 static uint64_t number(struct codec *c, uint64_t value)
@@ -40,6 +40,21 @@ static const uint8_t *bytes(struct codec *c, const uint8_t *field, uint64_t coun
     return field;
 }
 
+static void windows(struct codec *c, const struct vp_stack_window **link)
+{
+    for (size_t i = 0; i < VP_TAPE_MAX_WINDOWS && number(c, *link != NULL); i++) {
+        struct vp_stack_window copy = c->in ? (struct vp_stack_window){0} : **link;
+        NUMBER(c, copy.address);
+        NUMBER(c, copy.length);
+        copy.bytes = bytes(c, copy.bytes, copy.length);
+        if (c->in) {
+            c->room->windows[i] = copy;
+            *link = &c->room->windows[i];
+        }
+        link = (const struct vp_stack_window **)&(*link)->next;
+    }
+}
+
 static void raw_sample(struct codec *c, struct vp_raw_sample *raw)
 {
     NUMBER(c, raw->address);
@@ -53,17 +68,18 @@ static void raw_sample(struct codec *c, struct vp_raw_sample *raw)
     raw->kernel_depth = (size_t)bounded(c, raw->kernel_depth, VP_TAPE_MAX_CHAIN);
     for (size_t i = 0; i < raw->kernel_depth; i++) {
         if (c->in)
-            c->chain[i] = number(c, 0);
+            c->room->chain[i] = number(c, 0);
         else
             number(c, raw->kernel_chain[i]);
     }
-    raw->kernel_chain = c->chain;
+    raw->kernel_chain = c->in ? c->room->chain : NULL;
     raw->user.abi = (uint32_t)bounded(c, raw->user.abi, VP_ABI_COUNT - 1);
     NUMBER(c, raw->user.known);
     for (size_t i = 0; i < VP_MAX_REGISTERS; i++)
         NUMBER(c, raw->user.value[i]);
     NUMBER(c, raw->stack_length);
     raw->stack = bytes(c, raw->stack, raw->stack_length);
+    windows(c, &raw->more_stack);
 }
 
 static void build_id(struct codec *c, struct vp_build_id *id)
@@ -124,6 +140,13 @@ static void code_event(struct codec *c, struct vp_event *event)
         build_id(c, &event->xen.build_id);
         NUMBER(c, event->xen.for_any_domain);
         break;
+    case VP_EVENT_RANGE:
+        NUMBER(c, event->range.start);
+        NUMBER(c, event->range.end);
+        text(c, &event->range.name);
+        NUMBER(c, event->range.removed);
+        NUMBER(c, event->range.from_kernel);
+        break;
     case VP_EVENT_MACHINE:
         text(c, &event->description.name);
         text(c, &event->description.kind);
@@ -162,9 +185,9 @@ void vp_tape_encode(struct vp_buffer *tape, const struct vp_event *event)
         code_event(&(struct codec){.out = tape}, &copy);
 }
 
-bool vp_tape_decode(struct vp_cursor *tape, struct vp_event *event, uint64_t chain[VP_TAPE_MAX_CHAIN])
+bool vp_tape_decode(struct vp_cursor *tape, struct vp_event *event, struct vp_tape_room *room)
 {
     memset(event, 0, sizeof *event);
-    code_event(&(struct codec){.in = tape, .chain = chain}, event);
+    code_event(&(struct codec){.in = tape, .room = room}, event);
     return !tape->bad;
 }

@@ -11,7 +11,12 @@
 /* Appends the event. Kinds that only guests and agents yield are left out. */
 void vp_tape_encode(struct vp_buffer *tape, const struct vp_event *event);
 
-enum { VP_TAPE_MAX_CHAIN = 1024 };
+enum { VP_TAPE_MAX_CHAIN = 1024, VP_TAPE_MAX_WINDOWS = 1024 };
 
-/* The event borrows from the cursor's bytes and from `chain`. False if it is cut short or malformed. */
-bool vp_tape_decode(struct vp_cursor *tape, struct vp_event *event, uint64_t chain[VP_TAPE_MAX_CHAIN]);
+struct vp_tape_room {
+    uint64_t chain[VP_TAPE_MAX_CHAIN];
+    struct vp_stack_window windows[VP_TAPE_MAX_WINDOWS];
+};
+
+/* The event borrows from the cursor's bytes and from `room`. False if it is cut short or malformed. */
+bool vp_tape_decode(struct vp_cursor *tape, struct vp_event *event, struct vp_tape_room *room);

@@ -224,8 +224,13 @@ static void walk(const struct vp_unwind_input *input, const struct vp_registers 
         trace->end = why;
         if (!rule && why == VP_END_NO_MAPPING && trace->depth > 0)
             return;
-        /* A handler "returns" to the very start of the signal trampoline: no call comes before it. */
-        trace->address[trace->depth] = rule && rule->signal_frame ? registers->value[arch->pc] : address;
+        /* A handler "returns" to the very start of the signal trampoline, and a coroutine to that of its exit
+         * code: no call comes before either. */
+        uint64_t pc = registers->value[arch->pc], target;
+        bool planted = !rule && !interrupted && !guessed && !input->pc_lags && call_before(input, arch, pc, &target) == VP_CALL_NONE;
+        if (planted)
+            trace->end = why = VP_END_COMPLETE;
+        trace->address[trace->depth] = planted || (rule && rule->signal_frame) ? pc : address;
         trace->guessed[trace->depth++] = guessed;
         if (rule) {
             struct vp_expression_frame frame = {arch, registers, input->stack};

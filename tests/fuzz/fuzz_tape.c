@@ -5,11 +5,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static uint64_t chain[VP_TAPE_MAX_CHAIN];
+    static struct vp_tape_room room;
     struct vp_tracker *tracker = vp_tracker_new();
     struct vp_cursor tape = vp_cursor_on(data, size);
     vp_cursor_take(&tape, strlen(VP_TAPE_MAGIC));
-    for (struct vp_event event; vp_cursor_left(&tape) > 0 && vp_tape_decode(&tape, &event, chain);) {
+    for (struct vp_event event; vp_cursor_left(&tape) > 0 && vp_tape_decode(&tape, &event, &room);) {
         struct vp_sample sample = {.depth = 1};
         if (event.kind == VP_EVENT_MAP && !event.map.content)
             event.map.path = "";                      /* no file of this machine is opened */

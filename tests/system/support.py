@@ -82,3 +82,9 @@ def start_recording(profile, *args, **options):
 def descendants(pid):
     children = [int(child) for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()]
     return [*children, *(grandchild for child in children for grandchild in descendants(child))]
+
+
+def need_copier(folder):
+    virtprof("record", "-o", Path(folder) / "probe", "true")
+    if "BPF" not in info(Path(folder) / "probe")["machines"][0]["method"]:
+        pytest.skip("the BPF stack copier is not permitted here: it takes root and Linux 5.17")

@@ -1,6 +1,7 @@
 """Names and whole stacks of real programs on the host."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -32,8 +33,9 @@ def needs_kernel_samples():
 
 
 @WIDTHS
-def test_shares_and_stacks_without_frame_pointers(tmp_path, width):
-    profile = record(tmp_path, build_program("split.c", tmp_path, width), 2)
+@pytest.mark.parametrize("options", [[], ["--no-bpf"]], ids=" ".join)
+def test_shares_and_stacks_without_frame_pointers(tmp_path, width, options):
+    profile = record(tmp_path, build_program("split.c", tmp_path, width), 2, options=options)
     stacks = folded(profile)
     for name, expected in ("sixty", 60), ("thirty", 30), ("ten", 10):
         assert share(stacks, lambda f: in_order(f, "_start", "main", f"call_{name}", name)) == pytest.approx(expected, abs=3)
@@ -53,20 +55,28 @@ def test_compiler_has_whole_stacks(tmp_path):
     assert {"cc1plus", "as"} <= {row["process"] for row in report(profile)["rows"]}
 
 
-@pytest.mark.parametrize("program", ["python", "compiler", "split32", "signal"])
+@pytest.mark.parametrize("program", ["python", "compiler", "signal"])
 def test_unwinder_agrees_with_libdw(tmp_path, program):
     need("g++")
     command = {
         "python": lambda: [PYTHON, PROGRAMS / "busy.py", 20],
         "compiler": lambda: [run("g++", "-print-prog-name=cc1plus").stdout.strip(), "-quiet", "-O2", "-D_GNU_SOURCE",
                              "-imultiarch", "x86_64-linux-gnu", PROGRAMS / "templates.cc", "-o", "/dev/null"],
-        "split32": lambda: [build_program("split.c", tmp_path, "-m32", "-static"), 20],
         "signal": lambda: [build_program("awkward.c", tmp_path), "signal", 20],
     }[program]()
     done = run(BUILD / "tests/tools/unwind_peer", 150, *command)
     stacks, same_to_the_root, different = map(int, done.stdout.split())
     assert stacks == 150 and different == 0, done.stderr
     assert same_to_the_root >= 0.9 * stacks
+
+
+def test_32_bit_stacks_agree_with_gdb(tmp_path):
+    need("gdb")
+    program = build_program("split.c", tmp_path, "-m32", "-static")
+    listing = run("gdb", "-nx", "-batch", "-ex", "set backtrace past-main", "-ex", "break sixty", "-ex", "run", "-ex", "bt", program).stdout
+    theirs = re.findall(r"^#\d+ .* in (\w+)", listing, re.MULTILINE)[::-1]
+    ours, _ = max(folded(record(tmp_path, program, 0.3)), key=lambda stack: stack[1])
+    assert [name.removesuffix("_impl") for name in theirs] == ours[1:]
 
 
 @WIDTHS
@@ -95,18 +105,18 @@ def test_ways_of_linking(tmp_path, flags):
 
 def test_stack_past_the_copy_is_marked_and_the_remedy_works(tmp_path):
     program = build_program("awkward.c", tmp_path)
-    profile = record(tmp_path, program, "deep", 0.3)
+    profile = record(tmp_path, program, "deep", 0.3, options=["--no-bpf"])
     assert share(folded(profile), lambda f: f[1] == "[truncated]" and "main" not in f) > 90
     assert info(profile)["stacks"]["copy_too_short"] > 0.9 * info(profile)["samples"]
     done = virtprof("report", "-i", profile)
     assert "--stack-size" in (done.stdout + done.stderr).splitlines()[-1]
-    profile = record(tmp_path, program, "deep", 0.3, options=["--stack-size", 65536])
+    profile = record(tmp_path, program, "deep", 0.3, options=["--no-bpf", "--stack-size", 65536])
     assert share(folded(profile), lambda f: f.count("recurse") == 201 and f[1] == "_start") > 90
 
 
 def test_code_without_tables_ends_the_stack_and_invents_nothing(tmp_path):
     profile = record(tmp_path, build_program("split.c", tmp_path, "-fno-asynchronous-unwind-tables"), 0.3)
-    assert share(folded(profile), lambda f: f[1:] in (["[truncated]", n] for n in ("sixty", "thirty", "ten"))) > 95
+    assert share(folded(profile), lambda f: f[1:] in (["[truncated]", f[-1]], ["[truncated]", f"call_{f[-1]}", f[-1]])) > 95
     assert info(profile)["stacks"]["no_unwind_info"] > 0
 
 

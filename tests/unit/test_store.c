@@ -231,11 +231,11 @@ TEST(a_late_name_reaches_only_earlier_frames_in_its_range)
     outside.address = 0x1010;
     write_stack(&r, &inside, 1);
     write_stack(&r, &outside, 1);
-    vp_writer_late_name(r.writer, &images[2], 0x1000, 0x10, "first");
+    vp_writer_late_name(r.writer, &(struct vp_late_name){&images[2], 0x1000, 0x10, .symbol = "first"});
     write_stack(&r, &inside, 1);
-    vp_writer_late_name(r.writer, &images[2], 0x1002, 4, "second");
+    vp_writer_late_name(r.writer, &(struct vp_late_name){&images[2], 0x1002, 4, .symbol = "second"});
     write_stack(&r, &inside, 1);
-    vp_writer_late_name(r.writer, &images[1], 0x1000, 0x100, "another image's");
+    vp_writer_late_name(r.writer, &(struct vp_late_name){&images[1], 0x1000, 0x100, .symbol = "another image's"});
     finish(&r);
 
     VP_SCOPED(vp_profile_free) struct vp_profile profile = {0};

@@ -25,7 +25,7 @@
 #define STOP_LIMIT (5 * VP_SECOND)
 #define STALL (5 * VP_SECOND)
 #define TICK (250 * VP_MILLISECOND)
-enum { FIRST_PINGS = 8, MAX_CPUS = 4096 };
+enum { FIRST_PINGS = 8, MAX_CPUS = 4096, MAX_LATE_NAMES_A_SAMPLE = 32 };
 
 struct session {
     const struct vp_guest_spec *spec;
@@ -36,7 +36,7 @@ struct session {
     uint64_t offset;               /* added to the agent's times */
     uint64_t round_trip, measured; /* of the ping that gave it, and when */
     uint64_t began, stopped;       /* samples outside are not part of the recording */
-    uint64_t heard, pinged, budget_spent;
+    uint64_t heard, pinged, budget_spent, late_names;
     uint32_t cpus;
     bool described, said_stalled;
 };
@@ -175,6 +175,13 @@ static void on_note(void *context, const struct vp_note *theirs)
     note(context, theirs->text, theirs->remedy);
 }
 
+static void on_late_name(void *context, const struct vp_late_name *name)
+{
+    struct session *session = context;
+    if (++session->late_names <= MAX_LATE_NAMES_A_SAMPLE * session->budget_spent)
+        vp_writer_late_name(session->writer, name);
+}
+
 static void on_cost(void *context, const struct vp_cost *cost)
 {
     struct session *session = context;
@@ -265,7 +272,7 @@ static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
                                              .sample = on_sample,
                                              .lost = on_lost,
                                              .note = on_note,
-                                             .cost = on_cost,
+                                             .cost = on_cost, .late_name = on_late_name,
                                              .clock = on_clock};
     struct vp_err err;
     char name[64] = "";

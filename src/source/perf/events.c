@@ -65,7 +65,7 @@ static size_t wanted_ring_size(const struct vp_perf_events *events, unsigned cpu
 {
     const struct vp_perf_options *options = events->options;
     uint64_t rate = (options->period ? 4000 : events->frequency) * events->counter_count;
-    uint64_t bytes = VP_MIN(rate * (options->stack_bytes + 64) / 8, VP_MIN(32 * VP_MIB, 256 * VP_MIB / cpus));
+    uint64_t bytes = VP_MIN(rate * (events->copier ? 1024 : options->stack_bytes + 64) / 8, VP_MIN(32 * VP_MIB, 256 * VP_MIB / cpus));
     size_t size = options->ring_bytes ? 128 * VP_KIB : 512 * VP_KIB;
     while (size * 3 / 2 < (options->ring_bytes ? options->ring_bytes : bytes))
         size *= 2;
@@ -117,7 +117,7 @@ static struct perf_event_attr sampling_attr(const struct vp_perf_events *events,
         attr.exclude_guest = events->counters[counter].side == VP_HOST_SIDE;
     }
     if (options->stack_bytes)
-        vp_perf_attr_add_stacks(&attr, options->stack_bytes);
+        vp_perf_attr_add_stacks(&attr, events->copier ? 0 : options->stack_bytes);
     return attr;
 }
 
@@ -162,6 +162,8 @@ static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr
     vp_vec_push(&events->all, event);
     if (event.for_guests)
         divert(events, &event);
+    if (events->copier && !events->rings.at[ring].sideband && !vp_copier_attach(events->copier, fd))
+        return false;
     uint64_t id;
     if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, events->ring_owners.at[ring]) != 0 ||
         ioctl(fd, PERF_EVENT_IOC_ID, &id) != 0)
@@ -283,6 +285,28 @@ static bool attach_targets(struct vp_perf_events *events, struct vp_err *err)
     return false;
 }
 
+/* Whoever loads a BPF program, it may run in our targets. This event takes no samples, and sees no process. */
+static void follow_kernel_symbols(struct vp_perf_events *events)
+{
+    struct perf_event_attr attr = dummy_attr();
+    attr.ksymbol = 1; /* Linux 5.1 */
+    for (uint32_t ring = 0; ring < events->rings.count; ring++)
+        if (events->rings.at[ring].sideband && !add_event(events, attr, (struct target){.pid = -1}, ring, 0))
+            return;
+    events->follows_kernel_symbols = true;
+}
+
+/* A perf event takes one BPF program, and a KVM guest's needs the place. */
+static void open_copier(struct vp_perf_events *events)
+{
+    const struct vp_perf_options *options = events->options;
+    struct vp_err why_not;
+    if (options->use_copier && options->stack_bytes && !options->diverter)
+        events->copier = vp_copier_open(options->copier_bytes, options->ring_bytes, &why_not);
+    if (events->copier)
+        epoll_ctl(events->poll_fd, EPOLL_CTL_ADD, vp_copier_fd(events->copier), &(struct epoll_event){.events = EPOLLIN});
+}
+
 static bool may_see_kernel(void)
 {
     struct perf_event_attr attr = vp_perf_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
@@ -307,7 +331,12 @@ bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_opt
     int64_t most = vp_read_number("/proc/sys/kernel/perf_event_max_sample_rate", INT32_MAX);
     events->frequency = VP_MIN(options->frequency, (uint64_t)most);
     events->user_only = !may_see_kernel();
-    return open_rings(events, err) && attach_targets(events, err);
+    open_copier(events);
+    if (!open_rings(events, err) || !attach_targets(events, err))
+        return false;
+    if (!events->user_only)
+        follow_kernel_symbols(events);
+    return true;
 }
 
 void vp_perf_events_enable(struct vp_perf_events *events, bool enable)
@@ -333,6 +362,7 @@ void vp_perf_events_close(struct vp_perf_events *events)
     VP_EACH (event, &events->all)
         close(event->fd);
     close_rings(events);
+    vp_copier_free(events->copier);
     vp_fd_drop(&events->poll_fd);
     vp_vec_free(&events->all);
     vp_vec_free(&events->processes);

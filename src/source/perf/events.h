@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "perfabi/counter.h"
 #include "perfabi/ring.h"
+#include "source/perf/copier.h"
 #include "source/perf/perf.h"
 
 struct vp_perf_event {
@@ -20,8 +21,10 @@ struct vp_perf_events {
     size_t counter_count;
     uint64_t frequency; /* as granted */
     bool user_only;     /* we may not see the kernel */
+    bool follows_kernel_symbols;
     bool may_overlap;   /* a thread may have inherited an event and also been given its own */
 
+    struct vp_copier *copier; /* NULL: perf copies the stacks */
     int poll_fd;
     VP_VEC(struct vp_ring) rings;
     VP_VEC(int) ring_owners;

@@ -74,6 +74,8 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
         emit_lost(perf, ring, out->time, 1, VP_LOSS_BAD_RECORD);
         return;
     }
+    if (perf->events.copier)
+        vp_copier_lend(perf->events.copier, out);
     struct vp_diverter *diverter = perf->events.options->diverter;
     out->raw.counter = event->counter;
     out->raw.owner = diverter ? diverter->owner(diverter, out) : NULL;
@@ -112,6 +114,8 @@ static void on_lost(struct perf_source *perf, struct vp_ring *ring, const struct
     if (ring->sideband)
         return;
     perf->reported_lost[ring - perf->events.rings.at] += count;
+    if (perf->events.copier)
+        vp_copier_lost_step(perf->events.copier, ring->cpu);
     emit_lost(perf, ring, time, count, VP_LOSS_RING_FULL);
 }
 
@@ -169,7 +173,7 @@ static void describe_events(struct perf_source *perf)
     if (options->scope != VP_PERF_GUESTS_ONLY)
         vp_emit(perf->sink, &(struct vp_event){.kind = VP_EVENT_MACHINE,
                                                .machine = perf->source.machine,
-                                               .description = {"host", "host", system.release, "perf events",
+                                               .description = {"host", "host", system.release, events->copier ? "perf events, with stacks by BPF" : "perf events",
                                                                cpus, (uint32_t)events->frequency}});
     for (uint32_t i = 0; i < events->counter_count; i++) {
         const struct vp_perf_counter *counter = &events->counters[i];
@@ -195,8 +199,11 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
     struct perf_source *perf = (struct perf_source *)source;
     perf->sink = sink;
     describe_events(perf);
-    if (!perf->events.user_only)
+    perf->survey.generated_code = perf->events.follows_kernel_symbols;
+    if (!perf->events.user_only) {
+        vp_survey_watch_modules(&perf->survey, perf->events.poll_fd);
         vp_survey_kernel(&perf->survey, sink);
+    }
     if (perf->events.options->scope == VP_PERF_COMMAND && !perf->events.options->diverter)
         return;
     /* What changes during the survey is in the sideband rings, and is applied on top of it. */
@@ -227,7 +234,13 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
     uint64_t now = vp_now();
     if (!perf->events.user_only)
         vp_survey_kernel(&perf->survey, sink);
+    struct vp_copier *copier = perf->events.copier;
+    if (copier)
+        vp_copier_acknowledge(copier);
     vp_rings_drain(perf->events.rings.at, perf->events.rings.count, now, on_record, perf);
+    VP_EACH (ring, &perf->events.rings)
+        if (copier && !ring->sideband)
+            emit_lost(perf, ring, now, vp_copier_take_lost(copier, ring->cpu), VP_LOSS_RING_FULL);
     if (perf->sideband_lost) {
         if (!perf->said_sideband_lost)
             vp_emit_note(sink, source->machine,

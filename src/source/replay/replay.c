@@ -14,7 +14,7 @@ struct replay {
     uint64_t shift; /* from the tape's times to this recording's */
     bool has_machine;
     uint32_t counters;
-    uint64_t chain[VP_TAPE_MAX_CHAIN];
+    struct vp_tape_room room;
 };
 
 /* A profile defines its machines and counters before it uses them, so a tape must too. */
@@ -35,7 +35,7 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
         source->ended = vp_cursor_left(&replay->tape) == 0;
         if (source->ended)
             return;
-        source->ended = !vp_tape_decode(&replay->tape, &event, replay->chain) || !is_in_order(replay, &event);
+        source->ended = !vp_tape_decode(&replay->tape, &event, &replay->room) || !is_in_order(replay, &event);
         if (source->ended) {
             if (replay->has_machine)
                 vp_emit_note(sink, 0, "the event tape is cut short or damaged: the rest is left out", "");

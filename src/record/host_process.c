@@ -1,0 +1,57 @@
+#include "record/host_process.h"
+
+#include <fcntl.h>
+#include <signal.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+
+/* The last number on the line of that name, in which it is written in this base. */
+static uint64_t last_number(const char *status, const char *name, int base)
+{
+    const char *line = strstr(status, name);
+    const char *tab = line ? memrchr(line, '\t', 1 + strcspn(line + 1, "\n")) : NULL;
+    return tab ? strtoull(tab, NULL, base) : 0;
+}
+
+static uint64_t start_time(uint32_t pid)
+{
+    VP_FREED char *path = vp_format("/proc/%u/stat", pid);
+    VP_FREED char *text = vp_read_text(path, 4096);
+    const char *at = text ? strrchr(text, ')') : NULL;
+    for (int field = 2; at && field < 22; field++)
+        at = strchr(at + 1, ' ');
+    uint64_t now = vp_now(), asleep = vp_clock(CLOCK_BOOTTIME) - now;
+    uint64_t since_boot = at ? strtoull(at, NULL, 10) * (VP_SECOND / (uint64_t)sysconf(_SC_CLK_TCK)) : 0;
+    return since_boot > asleep ? since_boot - asleep : 0;
+}
+
+bool vp_host_process_refresh(struct vp_host_process *process)
+{
+    VP_FREED char *path = vp_format("/proc/%u/task/%u/status", process->pid, process->tid);
+    VP_FREED char *root = vp_format("/proc/%u/task/%u/root", process->pid, process->tid);
+    VP_FREED char *status = vp_read_text(path, VP_MIB);
+    VP_CLOSED int tmp = status ? vp_open_under(root, "tmp") : -1;
+    uint64_t started = tmp >= 0 ? start_time(process->pid) : 0;
+    if (tmp < 0 || (process->started && started > process->started + 10 * VP_MILLISECOND)) /* another with its pid */
+        return false;
+    uint32_t inner = (uint32_t)last_number(status, "\nNStgid:", 10);
+    process->inner_pid = inner ? inner : process->pid;
+    process->user = (uid_t)last_number(status, "\nUid:", 10);
+    process->catches_quit = last_number(status, "\nSigCgt:", 16) >> (SIGQUIT - 1) & 1;
+    process->started = started;
+    vp_fd_drop(&process->tmp);
+    process->tmp = vp_fd_move(&tmp);
+    return true;
+}
+
+int vp_host_process_open(const struct vp_host_process *process, const char *name, bool *refused)
+{
+    struct stat status;
+    int handle = openat(process->tmp, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    VP_CLOSED int fd = vp_reopen_if_regular(handle, &status);
+    /* A server may write its map as root, and then become another user. Anyone can link to root's files. */
+    bool own = fd >= 0 && (status.st_uid == process->user || (status.st_uid == 0 && status.st_nlink == 1));
+    *refused = handle >= 0 && !own;
+    return own ? vp_fd_move(&fd) : -1;
+}

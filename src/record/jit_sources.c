@@ -1,0 +1,205 @@
+#include "record/jit_sources.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/x86/cycles.h"
+
+#define CLOCK_SLACK (20 * VP_MILLISECOND)
+#define PROMPT (250 * VP_MILLISECOND)
+enum { MAX_NOTES = 20 };
+
+void vp_jit_sources_init(struct vp_jit_sources *sources, struct vp_jit_context *context, uint32_t pid, uint64_t born)
+{
+    *sources = (struct vp_jit_sources){context, {pid, pid, pid, geteuid(), .tmp = -1}, born,
+                                       .map_file = VP_NO_TAIL, .dump_file = VP_NO_TAIL};
+}
+
+void vp_jit_sources_free(struct vp_jit_sources *sources)
+{
+    if (sources->jvm)
+        vp_jvm_free(sources->jvm, &sources->process);
+    free(sources->jvm);
+    vp_tail_close(&sources->map_file, sources->context->notifier);
+    vp_tail_close(&sources->dump_file, sources->context->notifier);
+    vp_fd_drop(&sources->process.tmp);
+    vp_perfmap_free(&sources->map);
+    vp_jitdump_free(&sources->dump);
+    vp_perfmap_free(&sources->listed[0]);
+    vp_perfmap_free(&sources->listed[1]);
+}
+
+void vp_jit_note(struct vp_jit_sources *sources, const char *remedy, const char *format, ...)
+{
+    char text[400];
+    int start = snprintf(text, sizeof text, "process %u: ", sources->process.pid);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text + start, sizeof text - (size_t)start, format, args);
+    va_end(args);
+    if (sources->context->notes++ < MAX_NOTES)
+        vp_emit_note(&sources->context->sink, 0, text, remedy);
+}
+
+static bool uses_jvm(const struct vp_jit_sources *sources)
+{
+    return sources->jvm && sources->jvm->state != VP_JVM_REFUSED && sources->dump_file.fd < 0;
+}
+
+void vp_jit_take_dump(struct vp_jit_sources *sources, int fd)
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0 || (sources->dump_file.fd >= 0 && status.st_ino == sources->dump_file.inode))
+        return;
+    vp_tail_open(&sources->dump_file, fcntl(fd, F_DUPFD_CLOEXEC, 0), sources->context->notifier);
+    sources->dump.clock = VP_JITDUMP_UNREAD;
+    sources->dump_lags = true;
+}
+
+static bool is_from_before(const struct vp_jit_sources *sources, const struct vp_tail *file)
+{
+    return file->written + CLOCK_SLACK < VP_MAX(sources->born, sources->process.started);
+}
+
+static void look_for_dump(struct vp_jit_sources *sources)
+{
+    VP_FREED char *name = vp_format(".oprofile/jitdump/%u.dump", sources->process.inner_pid);
+    bool refused;
+    VP_CLOSED int fd = vp_host_process_open(&sources->process, name, &refused);
+    vp_jit_take_dump(sources, fd);
+    if (fd >= 0 && is_from_before(sources, &sources->dump_file))
+        vp_tail_close(&sources->dump_file, sources->context->notifier);
+}
+
+void vp_jit_look_for_map(struct vp_jit_sources *sources)
+{
+    if (uses_jvm(sources))
+        return;
+    if (!vp_host_process_refresh(&sources->process) && sources->process.tmp < 0 && sources->born)
+        sources->process.tmp = vp_open_under("/", "tmp"); /* it was gone before we saw it */
+    if (sources->dump_file.fd < 0)
+        look_for_dump(sources);
+    VP_FREED char *name = vp_format("perf-%u.map", sources->process.inner_pid);
+    bool refused = false;
+    VP_CLOSED int fd = vp_host_process_open(&sources->process, name, &refused);
+    struct stat status;
+    if (refused && !sources->said_refused)
+        vp_jit_note(sources, "remove it", "/tmp/%s is not read: it is no regular file of that process's user", name);
+    sources->said_refused |= refused;
+    if (fd < 0 || fstat(fd, &status) != 0 || (sources->map_file.fd >= 0 && status.st_ino == sources->map_file.inode))
+        return;
+    vp_tail_open(&sources->map_file, vp_fd_move(&fd), sources->context->notifier);
+    if (is_from_before(sources, &sources->map_file))
+        vp_tail_skip(&sources->map_file);
+}
+
+static bool read_map(struct vp_jit_sources *sources, bool end)
+{
+    struct vp_tail *file = &sources->map_file;
+    size_t before = sources->map.entries.count;
+    while (!sources->map.full && vp_tail_read(file)) {
+        sources->map.now = file->written;
+        vp_buffer_consume(&file->unread, vp_perfmap_add(&sources->map, (char *)file->unread.at, file->unread.count));
+        file->unread.count = VP_MIN(file->unread.count, (size_t)VP_PERFMAP_MAX_LINE);
+    }
+    /* It may have been cut short, so it replaces no other line. */
+    if (end && file->unread.count > 0) {
+        sources->map.now = UINT64_MAX;
+        vp_buffer_put(&file->unread, "\n", 1);
+        vp_buffer_consume(&file->unread, vp_perfmap_add(&sources->map, (char *)file->unread.at, file->unread.count));
+    }
+    return sources->map.entries.count > before;
+}
+
+static struct vp_jit_clocks read_clocks(const struct vp_jit_context *context)
+{
+    struct vp_jit_clocks now = {vp_now(), vp_clock(CLOCK_REALTIME), vp_cycle_counter(), 0};
+    now.cycles_per_nanosecond = (double)(now.cycles - context->first_cycles) / (double)(now.monotonic - context->began + 1);
+    return now;
+}
+
+static bool read_dump(struct vp_jit_sources *sources)
+{
+    struct vp_tail *file = &sources->dump_file;
+    struct vp_jitdump *dump = &sources->dump;
+    size_t before = dump->names.entries.count;
+    bool was_damaged = dump->damaged;
+    while (!dump->damaged && !dump->names.full && vp_tail_read(file)) {
+        struct vp_jit_clocks now = read_clocks(sources->context);
+        vp_buffer_consume(&file->unread, vp_jitdump_add(dump, file->unread.at, file->unread.count, &now));
+    }
+    /* A buffer is written when it is full, which is hardly ever at the end of a record. */
+    bool grew = dump->names.entries.count > before;
+    if (grew)
+        sources->dump_lags = file->unread.count > 0 ||
+                             VP_MAX(dump->names.entries.at[before].since, sources->context->began) + PROMPT < file->written;
+    if (dump->damaged && !was_damaged)
+        vp_jit_note(sources, "", "its jitdump file is damaged, so it names no code from here on");
+    return grew;
+}
+
+bool vp_jit_read_files(struct vp_jit_sources *sources, bool end)
+{
+    bool grew = false;
+    if (end || sources->map_file.changed || sources->map_file.watch < 0)
+        grew |= read_map(sources, end);
+    if (end || sources->dump_file.changed || sources->dump_file.watch < 0)
+        grew |= read_dump(sources);
+    if (!sources->said_full && (sources->map.full || sources->dump.names.full)) {
+        vp_jit_note(sources, "", "its generated code has more than 64 MiB of names, so these are not used");
+        sources->said_full = true;
+    }
+    return grew;
+}
+
+bool vp_jit_ask_jvm(struct vp_jit_sources *sources)
+{
+    struct vp_perfmap map = {0};
+    if (!uses_jvm(sources))
+        return false;
+    if (vp_jvm_step(sources->jvm, &sources->process, &map)) {
+        vp_perfmap_free(&sources->listed[1]);
+        sources->listed[1] = sources->listed[0];
+        sources->listed[0] = map;
+        sources->listed_at = vp_now();
+        return true;
+    }
+    if (sources->jvm->state == VP_JVM_REFUSED)
+        vp_jit_note(sources, "allow it, or start it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
+                    "the JVM cannot be asked for the names of its code: %s", sources->jvm->refusal);
+    return false;
+}
+
+bool vp_jit_is_current(const struct vp_jit_sources *sources, uint64_t time)
+{
+    if (uses_jvm(sources))
+        return time < sources->listed_at;
+    return sources->dump_file.fd < 0 || !sources->dump_lags || time < sources->dump.latest;
+}
+
+/* Between two of a JVM's maps, an address that has changed hands could have been either's. */
+static const struct vp_perfmap_entry *find_listed(const struct vp_jit_sources *sources, uint64_t address, uint64_t time)
+{
+    const struct vp_perfmap_entry *after = vp_perfmap_find(&sources->listed[0], address);
+    const struct vp_perfmap_entry *before = time < sources->listed_at ? vp_perfmap_find(&sources->listed[1], address) : NULL;
+    return !after ? before : !before || strcmp(before->name, after->name) == 0 ? after : NULL;
+}
+
+bool vp_jit_look_up(const struct vp_jit_sources *sources, uint64_t address, uint64_t time, struct vp_late_name *out,
+                    uint32_t *size)
+{
+    const struct vp_jitdump *dump = &sources->dump;
+    const struct vp_perfmap_entry *entry =
+        dump->damaged && time > dump->latest ? NULL : vp_perfmap_find_at(&dump->names, address, time);
+    const struct vp_jit_line *line = entry ? vp_jitdump_line(dump, entry, address) : NULL;
+    if (!entry && !(entry = find_listed(sources, address, time)) && !(entry = vp_perfmap_find_at(&sources->map, address, time)) &&
+        !(entry = vp_perfmap_find_first(&sources->map, address)))
+        return false;
+    *out = (struct vp_late_name){NULL, address, 1, entry->name, (uint32_t)(address - entry->start),
+                                 line ? line->file : "", line ? line->number : 0};
+    *size = (uint32_t)entry->size;
+    return true;
+}

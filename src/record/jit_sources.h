@@ -1,0 +1,51 @@
+/* jit_sources.h: the three places in which one process may name its generated code. */
+#pragma once
+
+#include "object/jitdump.h"
+#include "record/jvm.h"
+#include "record/tail.h"
+#include "stream/event.h"
+
+/* What the sources of all processes share. */
+struct vp_jit_context {
+    struct vp_sink sink;
+    int notifier;
+    uint64_t began, first_cycles;
+    unsigned notes;
+};
+
+struct vp_jit_sources {
+    struct vp_jit_context *context;
+    struct vp_host_process process;
+    uint64_t born;
+
+    struct vp_tail map_file;
+    struct vp_perfmap map;
+    bool said_refused, said_full;
+
+    struct vp_tail dump_file;
+    struct vp_jitdump dump;
+    bool dump_lags; /* its writer buffers: what it has said so far may be out of date */
+
+    struct vp_jvm *jvm;          /* NULL unless it is one that may be asked */
+    struct vp_perfmap listed[2]; /* its last two maps, the newer first */
+    uint64_t listed_at;
+};
+
+void vp_jit_sources_init(struct vp_jit_sources *sources, struct vp_jit_context *context, uint32_t pid, uint64_t born);
+void vp_jit_sources_free(struct vp_jit_sources *sources);
+
+/* Borrows the descriptor. */
+void vp_jit_take_dump(struct vp_jit_sources *sources, int fd);
+/* Also for libopagent's file. */
+void vp_jit_look_for_map(struct vp_jit_sources *sources);
+/* These are true if there are new names. At the `end`, a last line needs no newline. */
+bool vp_jit_read_files(struct vp_jit_sources *sources, bool end);
+bool vp_jit_ask_jvm(struct vp_jit_sources *sources);
+
+/* Is all that holds at this time known by now? */
+bool vp_jit_is_current(const struct vp_jit_sources *sources, uint64_t time);
+/* The best that is known. Fills in all but the image; false if there is no name. */
+bool vp_jit_look_up(const struct vp_jit_sources *sources, uint64_t address, uint64_t time, struct vp_late_name *out,
+                    uint32_t *size);
+void vp_jit_note(struct vp_jit_sources *sources, const char *remedy, const char *format, ...) VP_PRINTF(3);

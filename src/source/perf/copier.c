@@ -1,0 +1,197 @@
+#include "source/perf/copier.h"
+
+#include <linux/perf_event.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include "base/memory.h"
+#include "perfabi/bpf.h"
+#include "perfabi/bpf_ring.h"
+#include "perfabi/programs.h"
+#include "source/perf/copier_shared.h"
+#include "source/perf/perf.h"
+#include "unwind/arch.h"
+
+extern const struct vp_bpf_code vp_copier_code;
+
+#define RING_BYTES (8 * VP_MIB)
+#define ALL_RINGS_BYTES (256 * VP_MIB)
+#define SMALLEST_RING (256 * VP_KIB)
+
+struct reader {
+    uint64_t next, reported_lost;
+    bool out_of_step;
+};
+
+enum { PAGES, LABELS, CURSORS, ARRAYS };
+
+struct vp_copier {
+    struct vp_bpf *bpf;
+    struct vp_bpf_ring doorbell;
+    struct vp_copier_settings settings;
+    uint32_t cpus;
+    struct {
+        void *at;
+        size_t size;
+    } arrays[ARRAYS];
+    struct reader *readers;
+    VP_VEC(struct vp_stack_window) windows;
+};
+
+static bool map_arrays(struct vp_copier *copier, const struct vp_bpf_size *sizes)
+{
+    static const size_t item_size[ARRAYS] = {VP_COPIER_PAGE, sizeof(struct vp_copier_label), sizeof(struct vp_copier_cursor)};
+    for (size_t i = 0; i < ARRAYS; i++) {
+        size_t size = sizes[i].entries * item_size[i];
+        void *at = mmap(NULL, size, PROT_READ | (i == CURSORS ? PROT_WRITE : 0), MAP_SHARED, vp_bpf_map(copier->bpf, sizes[i].map), 0);
+        if (at == MAP_FAILED)
+            return false;
+        madvise(at, size, MADV_DONTFORK); /* a guest's sandbox must not see the host's stacks */
+        copier->arrays[i].at = at;
+        copier->arrays[i].size = size;
+    }
+    return vp_bpf_ring_map(&copier->doorbell, vp_copier_fd(copier), VP_COPIER_PAGE);
+}
+
+struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct vp_err *err)
+{
+    if (vp_tracing_programs_loaded()) {
+        vp_err_set(err, VP_E_UNSUPPORTED, NULL, "BPF tracing programs are loaded, and the kernel would drop the samples within them");
+        return NULL;
+    }
+    struct vp_copier *copier = vp_new(struct vp_copier);
+    copier->cpus = vp_bpf_cpus();
+    copier->cpus += copier->cpus == 0;
+    size_t size = SMALLEST_RING;
+    while (size * 2 <= (ring_bytes ? ring_bytes : VP_MIN(RING_BYTES, ALL_RINGS_BYTES / copier->cpus)))
+        size *= 2;
+    uint32_t most = (uint32_t)VP_MIN(stack_bytes ? stack_bytes : VP_MAX_COPIED_STACK, size / 2 - 4 * (size_t)VP_COPIER_PAGE);
+    copier->settings = (struct vp_copier_settings){(uint32_t)(size / VP_COPIER_PAGE), most, stack_bytes ? most : VP_DEFAULT_STACK_BYTES};
+    uint32_t slots = copier->settings.slots * copier->cpus;
+    const struct vp_bpf_size sizes[] = {{"pages", slots}, {"labels", slots}, {"cursors", copier->cpus}, {0}};
+    copier->readers = vp_alloc(copier->cpus, sizeof *copier->readers);
+    copier->bpf = vp_bpf_load(&vp_copier_code, &(struct vp_bpf_setup){sizes, &copier->settings, sizeof copier->settings}, err);
+    if (copier->bpf && (map_arrays(copier, sizes) || vp_fail_errno(err, NULL, "cannot map the stack copier's rings")))
+        return copier;
+    vp_copier_free(copier);
+    return NULL;
+}
+
+void vp_copier_free(struct vp_copier *copier)
+{
+    if (!copier)
+        return;
+    for (size_t i = 0; i < ARRAYS && copier->arrays[i].at; i++)
+        munmap(copier->arrays[i].at, copier->arrays[i].size);
+    vp_bpf_ring_unmap(&copier->doorbell);
+    vp_bpf_free(copier->bpf);
+    vp_vec_free(&copier->windows);
+    free(copier->readers);
+    free(copier);
+}
+
+bool vp_copier_attach(struct vp_copier *copier, int event)
+{
+    return ioctl(event, PERF_EVENT_IOC_SET_BPF, vp_bpf_program(copier->bpf, "copy_stack")) == 0;
+}
+
+int vp_copier_fd(const struct vp_copier *copier)
+{
+    return vp_bpf_map(copier->bpf, "doorbell");
+}
+
+void vp_copier_acknowledge(struct vp_copier *copier)
+{
+    for (size_t length; vp_bpf_ring_next(&copier->doorbell, &length);) {
+    }
+}
+
+static struct vp_copier_cursor *cursor_of(const struct vp_copier *copier, uint32_t cpu)
+{
+    return (struct vp_copier_cursor *)copier->arrays[CURSORS].at + cpu;
+}
+
+static size_t slot_of(const struct vp_copier *copier, uint32_t cpu, uint64_t position)
+{
+    return (size_t)cpu * copier->settings.slots + (size_t)(position & (copier->settings.slots - 1));
+}
+
+static const struct vp_copier_label *label_at(const struct vp_copier *copier, uint32_t cpu, uint64_t position)
+{
+    return (const struct vp_copier_label *)copier->arrays[LABELS].at + slot_of(copier, cpu, position);
+}
+
+/* Kernels differ in whether a sample gets its time before the program runs or after. */
+static uint64_t distance(const struct vp_copier_label *copy, uint64_t time)
+{
+    return time < copy->began ? copy->began - time : time > copy->ended ? time - copy->ended : 0;
+}
+
+static void skip_to_nearest(struct vp_copier *copier, uint32_t cpu, uint64_t time, uint64_t head)
+{
+    for (uint64_t *next = &copier->readers[cpu].next;;) {
+        const struct vp_copier_label *copy = label_at(copier, cpu, *next);
+        if (*next + copy->slots >= head || distance(label_at(copier, cpu, *next + copy->slots), time) >= distance(copy, time))
+            return;
+        *next += copy->slots;
+    }
+}
+
+static void list_windows(struct vp_copier *copier, uint32_t cpu, uint64_t first, uint32_t count)
+{
+    copier->windows.count = 0;
+    for (uint64_t position = first; position < first + count; position++) {
+        uint64_t address = label_at(copier, cpu, position)->address;
+        size_t skipped = address % VP_COPIER_PAGE;
+        const uint8_t *bytes = (uint8_t *)copier->arrays[PAGES].at + slot_of(copier, cpu, position) * VP_COPIER_PAGE + skipped;
+        struct vp_stack_window *last = copier->windows.count ? &copier->windows.at[copier->windows.count - 1] : NULL;
+        if (last && last->address + last->length == address && last->bytes + last->length == bytes)
+            last->length += VP_COPIER_PAGE;
+        else if (address)
+            vp_vec_push(&copier->windows, (struct vp_stack_window){address, bytes, VP_COPIER_PAGE - skipped, NULL});
+    }
+    for (size_t i = 1; i < copier->windows.count; i++)
+        copier->windows.at[i - 1].next = &copier->windows.at[i];
+}
+
+static void end_loan(struct vp_copier *copier, uint32_t cpu)
+{
+    __atomic_store_n(&cursor_of(copier, cpu)->tail, copier->readers[cpu].next, __ATOMIC_RELEASE);
+}
+
+void vp_copier_lend(struct vp_copier *copier, struct vp_event *sample)
+{
+    struct vp_raw_sample *raw = &sample->raw;
+    uint32_t cpu = raw->cpu;
+    if (cpu >= copier->cpus)
+        return;
+    struct reader *reader = &copier->readers[cpu];
+    const struct vp_arch *arch = vp_arch_of(raw->user.abi);
+    uint64_t sp = arch ? raw->user.value[arch->sp] : 0, head = __atomic_load_n(&cursor_of(copier, cpu)->head, __ATOMIC_ACQUIRE);
+    end_loan(copier, cpu);
+    if (reader->next == head)
+        return;
+    if (reader->out_of_step || label_at(copier, cpu, reader->next)->sp != sp)
+        skip_to_nearest(copier, cpu, sample->time, head);
+    reader->out_of_step = false;
+    const struct vp_copier_label *copy = label_at(copier, cpu, reader->next);
+    list_windows(copier, cpu, reader->next, copy->slots);
+    reader->next += copy->slots;
+    raw->more_stack = arch && copier->windows.count > 0 ? copier->windows.at : NULL;
+}
+
+void vp_copier_lost_step(struct vp_copier *copier, uint32_t cpu)
+{
+    if (cpu < copier->cpus)
+        copier->readers[cpu].out_of_step = true;
+}
+
+uint64_t vp_copier_take_lost(struct vp_copier *copier, uint32_t cpu)
+{
+    if (cpu >= copier->cpus)
+        return 0;
+    end_loan(copier, cpu);
+    uint64_t before = copier->readers[cpu].reported_lost;
+    copier->readers[cpu].reported_lost = __atomic_load_n(&cursor_of(copier, cpu)->lost, __ATOMIC_RELAXED);
+    return copier->readers[cpu].reported_lost - before;
+}

@@ -1,0 +1,182 @@
+"""Ordinary code in awkward places, and stacks that are hard to copy or to unwind."""
+
+import os
+import subprocess
+import time
+
+import pytest
+from guests import in_order, only
+from support import PROGRAMS, ROOT, build_program, folded, info, need, need_copier, report, run, share, virtprof
+
+WIDTHS = pytest.mark.parametrize("width", ["-m64", "-m32"])
+SPLIT = in_order("_start", "main", "call_sixty", "sixty")
+
+
+@pytest.fixture
+def profile(tmp_path):
+    return tmp_path / "profile"
+
+
+@pytest.fixture
+def stacks_of(profile):
+    def record(*command, options=()):
+        virtprof("record", "-o", profile, *options, "--", *command)
+        return folded(profile)
+
+    return record
+
+
+@pytest.mark.parametrize("name", ["with space", "new\nline", "gone (deleted)", "größe;\x1b[1m", os.fsdecode(b"\xff")])
+def test_odd_paths(tmp_path, stacks_of, name):
+    assert share(stacks_of(build_program("split.c", tmp_path, output=name), 0.2), SPLIT) > 45
+
+
+def test_a_program_that_is_deleted_as_it_starts(tmp_path, stacks_of):
+    program = build_program("split.c", tmp_path)
+    assert share(stacks_of("sh", "-c", f"exec 3<{program}; rm {program}; exec /proc/self/fd/3 0.3"), SPLIT) > 45
+
+
+def test_a_start_through_the_loader(tmp_path, stacks_of):
+    assert share(stacks_of("/lib64/ld-linux-x86-64.so.2", build_program("split.c", tmp_path), 0.2), SPLIT) > 45
+
+
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
+@pytest.mark.parametrize("flags", [[], ["-no-pie", "-Wl,-z,now"], ["-m32"], ["-fcf-protection", "-Wl,-z,ibtplt"]], ids=" ".join)
+def test_each_linkers_layout_and_stubs(tmp_path, stacks_of, linker, flags):
+    need(f"ld.{linker}")
+    if linker in ("gold", "lld") and "-Wl,-z,ibtplt" in flags:
+        flags = ["-fcf-protection", *(["-Wl,-z,force-ibt"] if linker == "lld" else [])]
+    stacks = stacks_of(build_program("inlined.c", tmp_path, "-fno-builtin", f"-fuse-ld={linker}", *flags), 0.3, "stubs")
+    stubs = only(stacks, lambda frames: frames[-1] in ("labs@plt", "labs$plt"))
+    assert share(stubs, in_order("_start", "main", "calls_out")) == 100
+    assert share(stacks, lambda frames: frames[-1].startswith("[inlined+")) == 0
+
+
+def test_several_code_segments(tmp_path, stacks_of):
+    (tmp_path / "script").write_text("SECTIONS { .far 0x5000000 : { *(.text.sixty) } } INSERT AFTER .bss;")
+    program = build_program("split.c", tmp_path, "-ffunction-sections", f"-Wl,-T,{tmp_path}/script")
+    assert run("readelf", "-lW", program).stdout.count("R E") == 2
+    assert share(stacks_of(program, 0.2), SPLIT) > 45
+
+
+def test_no_section_headers(tmp_path, stacks_of):
+    program = build_program("split.c", tmp_path, "-Dstatic=", "-rdynamic")
+    with open(program, "r+b") as file:
+        file.seek(40), file.write(bytes(8)), file.seek(60), file.write(bytes(4))
+    assert share(stacks_of(program, 0.2), SPLIT) > 45
+
+
+def test_an_address_outside_every_symbol_is_not_its_neighbours(tmp_path, stacks_of):
+    program = build_program("split.c", tmp_path)
+    run("strip", "-N", "thirty", program)
+    stacks = only(stacks_of(program, 0.3), lambda frames: frames[-2] == "call_thirty")
+    assert share(stacks, lambda frames: frames[-1].startswith("[split+0x")) == 100
+
+
+@pytest.mark.parametrize("place", ["app.debug", ".debug/app.debug"])
+@pytest.mark.parametrize("build_id", ["sha1", "none"])
+@pytest.mark.parametrize("packing", ["none", "zlib", "zlib-gnu", "zstd"])
+def test_debuglink(tmp_path, stacks_of, place, build_id, packing):
+    program = build_program("split.c", tmp_path, "-g", "-fno-asynchronous-unwind-tables", f"-Wl,--build-id={build_id}")
+    (tmp_path / ".debug").mkdir()
+    run("objcopy", "--only-keep-debug", f"--compress-debug-sections={packing}", program, tmp_path / place)
+    run("objcopy", "--strip-all", f"--add-gnu-debuglink={tmp_path / place}", program)
+    assert share(stacks_of(program, 0.1), SPLIT) > 40
+    build_program("split.c", tmp_path, "-g", "-O1", f"-Wl,--build-id={build_id}", output=place)  # another build
+    assert share(stacks_of(program, 0.05), in_order("sixty")) == 0
+
+
+def test_a_containers_own_debug_folder(tmp_path, stacks_of):
+    if run("unshare", "-m", "true", status=None).returncode != 0 or os.geteuid() != 0:
+        pytest.skip("needs root, for a root folder of its own")
+    folder = tmp_path / "root/usr/lib/debug/.build-id/12"
+    folder.mkdir(parents=True)
+    program = build_program("split.c", tmp_path / "root", "-static", "-Wl,--build-id=0x123456")
+    run("objcopy", "--only-keep-debug", program, folder / "3456.debug")
+    run("strip", program)
+    assert share(stacks_of("chroot", tmp_path / "root", "/split", 0.6), SPLIT) > 45
+
+
+def test_text_that_was_moved_to_huge_pages_before_the_recording(tmp_path, profile):
+    run(ROOT / "tests/cases/hugepage-text/build.sh", tmp_path)
+    with subprocess.Popen([tmp_path / "run"]) as process:
+        time.sleep(0.1)
+        virtprof("record", "-o", profile, "-p", process.pid)
+    assert share(folded(profile), in_order("main", "remapped_outer", "remapped_hot")) > 90
+
+
+@pytest.mark.parametrize("scene, leaf", [("late", "count_down"), ("other", "[unknown")])
+def test_code_that_is_made_executable_late_or_replaced(tmp_path, stacks_of, scene, leaf):
+    stacks = stacks_of(build_program("remap.c", tmp_path), scene)
+    assert share(stacks, lambda frames: frames[-1].startswith(leaf)) > 80
+
+
+@pytest.mark.parametrize("compiler, flags", [("gcc", ["-g"]), ("gcc", ["-gdwarf-4"]), ("gcc", ["-g", "-gsplit-dwarf"]), ("gcc", ["-g", "-gz"]),
+                                             ("gcc", ["-g", "-flto"]), ("clang", ["-g"]), ("clang", ["-g", "-gsplit-dwarf"])])
+def test_inlined_frames_and_their_lines(tmp_path, profile, stacks_of, compiler, flags):
+    need(compiler)
+    run(compiler, "-O2", *flags, "-c", PROGRAMS / "inlined.c", cwd=tmp_path)
+    run(compiler, "-O2", *flags, "inlined.o", "-o", "app", cwd=tmp_path)
+    assert share(stacks_of(tmp_path / "app", 0.2), lambda frames: frames[-1] == "outer") > 90
+    assert share(folded(profile, "--inline"), lambda frames: frames[-4:] == ["main", "outer", "middle", "innermost"]) > 90
+    lines = {(row["symbol"], row["line"]) for row in report(profile, "--inline", "--sort", "symbol,line")["rows"]}
+    assert {("outer", "inlined.c:21"), ("middle", "inlined.c:15")} <= lines and lines & {("innermost", f"inlined.c:{n}") for n in (9, 10)}
+
+
+@WIDTHS
+@pytest.mark.parametrize("scene, frames", [("coroutine", ["coroutine", "descend", "burn"]), ("cold", ["main", "has_cold_part.cold", "burn"]),
+                                           ("no return", ["main", "ends_in_a_call", "never_returns", "burn"]),
+                                           ("bare leaf", ["main", "calls_bare_leaf", "bare_leaf"])])
+def test_frames_that_are_hard_to_unwind(tmp_path, stacks_of, width, scene, frames):
+    stacks = stacks_of(build_program("stacks.c", tmp_path, width), scene, 0.2)
+    assert share(stacks, lambda stack: in_order(*frames)(stack) and "[truncated]" not in stack) > 90
+
+
+LARGE = [("deep", ["main", "deep", *["descend"] * 10000, "burn"], "copy_too_short"),
+         ("deep thread", ["deep", *["descend"] * 10000, "burn"], "copy_too_short"),
+         ("large frame", ["main", "one_large_frame", "burn"], "copy_too_short"),
+         ("signal stack", ["main", "on_another_stack", "on_signal", "burn"], "other_stack")]
+
+
+@pytest.mark.parametrize("scene, frames, cause", LARGE, ids=[scene for scene, *_ in LARGE])
+@WIDTHS
+def test_stacks_that_perf_cannot_copy(tmp_path, profile, stacks_of, width, scene, frames, cause):
+    program = build_program("stacks.c", tmp_path, width)
+    stacks = stacks_of(program, scene, 0.1, options=["--no-bpf"])
+    assert share(stacks, lambda stack: stack[1] == "[truncated]" and "main" not in stack) > 80
+    assert info(profile)["stacks"][cause] > 0.8 * info(profile)["samples"]
+    need_copier(tmp_path)
+    stacks = stacks_of(program, scene, 0.4, options=["-F", 99])
+    assert share(stacks, lambda stack: in_order(*frames)(stack) and "[truncated]" not in stack) > 85
+
+
+def test_the_copier_counts_what_it_has_no_room_for(tmp_path, profile, stacks_of):
+    need_copier(tmp_path)
+    program = build_program("stacks.c", tmp_path)
+    stacks = stacks_of("sh", "-c", f"kill -STOP $PPID; {program} deep 0.5; kill -CONT $PPID", options=["-e", "cpu-clock", "-F", 499])
+    facts = info(profile)
+    assert facts["lost"]["ring_full"] > 100 and facts["samples"] + facts["lost"]["total"] == pytest.approx(250, rel=0.2)
+    assert share(only(stacks, in_order("burn")), lambda frames: frames.count("descend") == 10000) == 100
+
+
+@pytest.fixture(scope="module")
+def go_cache(tmp_path_factory):
+    need("go")
+    return tmp_path_factory.mktemp("go")
+
+
+@pytest.mark.parametrize("cgo", [False, True], ids=["pure", "cgo"])
+@pytest.mark.parametrize("flags", [[], ["-ldflags=-s -w"], ["-buildmode=pie", "-ldflags=-s -w"]], ids=["plain", "stripped", "pie"])
+def test_go_across_its_stacks(tmp_path, go_cache, stacks_of, cgo, flags):
+    sources = [PROGRAMS / "go/busy.go", *([PROGRAMS / "go/foreign.go"] if cgo else [])]
+    run("go", "build", *flags, "-o", tmp_path / "busy", *sources, env={**os.environ, "GOCACHE": str(go_cache)}, timeout=600)
+    assert share(stacks_of(tmp_path / "busy", 0.3, options=["--no-bpf"]), in_order("main.descend", "main.allocate")) > 1
+    need_copier(tmp_path)
+    stacks = stacks_of(tmp_path / "busy", 0.6)
+    whole = in_order("runtime.goexit", "main.main", *["main.descend"] * 2001)
+    for part in ["main.allocate", "time.now", *(["runtime.asmcgocall"] if cgo else [])]:
+        assert share(only(stacks, in_order(part)), whole) > 90, part
+    assert share(stacks, in_order("main.allocate", "runtime.systemstack")) > 0
+    assert share(stacks, lambda frames: "[truncated]" not in frames) > 95
+    if cgo and not flags:
+        assert share(stacks, in_order("main.callC", "runtime.asmcgocall", "c_entry", "c_work")) > 5
