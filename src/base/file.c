@@ -68,7 +68,8 @@ uint64_t vp_monotonic_of_file_time(struct timespec time, uint64_t now)
     /* It is the time of the last tick before the write. */
     struct timespec tick = {0};
     clock_getres(CLOCK_REALTIME_COARSE, &tick);
-    uint64_t age = vp_clock(CLOCK_REALTIME) - (uint64_t)time.tv_sec * VP_SECOND - (uint64_t)(time.tv_nsec + tick.tv_nsec);
+    uint64_t age = vp_clock(CLOCK_REALTIME) - (uint64_t)time.tv_sec * VP_SECOND -
+                   (uint64_t)(time.tv_nsec + tick.tv_nsec);
     return (int64_t)age < 0 ? now : now - VP_MIN(age, now);
 }
 

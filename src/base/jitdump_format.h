@@ -12,7 +12,7 @@ struct vp_jitdump_header {
 
 enum vp_jitdump_kind {
     VP_JITDUMP_LOAD,
-    VP_JITDUMP_MOVE, /* libopagent moves code that it unloads to address 0 */
+    VP_JITDUMP_MOVE,  /* libopagent moves code that it unloads to address 0 */
     VP_JITDUMP_LINES, /* comes before the load that it describes */
     VP_JITDUMP_CLOSE,
 };

@@ -120,7 +120,8 @@ bool vp_input_open(struct vp_input *input, struct vp_err *err)
 {
     if (!input->path)
         input->path = "virtprof.data";
-    if (!vp_filter_check(&input->filter, err) || !vp_input_prepare_search(input, err) || !vp_mappings_parse(&input->mappings, err) || !load(input, err))
+    if (!vp_filter_check(&input->filter, err) || !vp_input_prepare_search(input, err) ||
+        !vp_mappings_parse(&input->mappings, err) || !load(input, err))
         return false;
     vp_print_incomplete(stderr, VP_MESSAGE_PREFIX, &input->profile);
     vp_profile_resolve(&input->profile, &input->search);

@@ -37,12 +37,15 @@ const struct vp_option vp_record_options[] = {
     {"duration", 0, VP_OPTION_SECONDS, AT(duration), "SECS", "stop after this long", .least = VP_MILLISECOND},
     {"no-stacks", 0, VP_OPTION_FLAG, AT(no_stacks), .help = "record the sampled function alone"},
     {"stack-size", 0, VP_OPTION_NUMBER, AT(stack_bytes), "BYTES",
-     "the most to copy of a user stack (default: all of it with BPF, else 32768)", .least = 256, .most = VP_MAX_COPIED_STACK},
-    {"no-bpf", 0, VP_OPTION_FLAG, AT(no_bpf), .help = "copy the host's stacks by perf events alone, up to 64 KiB"},
+     "the most to copy of a user stack (default: all of it with BPF, else 32768)", .least = 256,
+     .most = VP_MAX_COPIED_STACK},
+    {"no-bpf", 0, VP_OPTION_FLAG, AT(no_bpf),
+     .help = "copy the host's stacks by perf events alone, up to 64 KiB"},
     {.kind = VP_OPTION_GROUP, AT(mappings), .group = vp_mapping_options},
     {"control", 0, VP_OPTION_TEXT, AT(control_path), "PATH",
      .help = "a pipe for lines of 'add_mapping NAME START END' and 'remove_mapping NAME'"},
-    {"no-jvm-attach", 0, VP_OPTION_FLAG, AT(no_jvm_attach), .help = "do not ask JVMs for the names of their code"},
+    {"no-jvm-attach", 0, VP_OPTION_FLAG, AT(no_jvm_attach),
+     .help = "do not ask JVMs for the names of their code"},
     {"buffer-size", 0, VP_OPTION_NUMBER, AT(buffer_kib), "KIB",
      "the kernel's buffer for each CPU (default: to fit the rate)", .least = 128, .most = 1 << 20},
     {"xen-syms", 0, VP_OPTION_TEXT, AT(xen.symbols), "FILE",
@@ -208,8 +211,10 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
                      : plan->frequency ? plan->frequency
                                        : DEFAULT_FREQUENCY,
         .period = plan->period,
-        .stack_bytes =
-            plan->no_stacks ? 0 : plan->stack_bytes ? (uint32_t)VP_MIN(plan->stack_bytes & ~7u, (uint64_t)VP_MAX_STACK_BYTES) : VP_DEFAULT_STACK_BYTES,
+        .stack_bytes = plan->no_stacks ? 0
+                       : plan->stack_bytes
+                           ? (uint32_t)VP_MIN(plan->stack_bytes & ~7u, (uint64_t)VP_MAX_STACK_BYTES)
+                           : VP_DEFAULT_STACK_BYTES,
         .use_copier = !plan->no_bpf,
         .copier_bytes = (uint32_t)plan->stack_bytes,
         .ring_bytes = (size_t)plan->buffer_kib * VP_KIB,

@@ -13,7 +13,8 @@ static bool take(struct vp_cursor *c, void *out, size_t size)
 
 static uint64_t monotonic_of(const struct vp_jitdump *dump, uint64_t time, const struct vp_jit_clocks *now)
 {
-    double age = dump->clock == VP_JITDUMP_CYCLES     ? (double)(int64_t)(now->cycles - time) / now->cycles_per_nanosecond
+    double age = dump->clock == VP_JITDUMP_CYCLES
+                     ? (double)(int64_t)(now->cycles - time) / now->cycles_per_nanosecond
                  : dump->clock == VP_JITDUMP_REALTIME ? (double)(int64_t)(now->realtime - time)
                                                       : (double)(int64_t)(now->monotonic - time);
     /* What has been read is not in the future, whatever clock its writer has. */
@@ -24,11 +25,13 @@ static void add_lines(struct vp_jitdump *dump, struct vp_cursor c)
 {
     struct vp_jitdump_lines table;
     struct vp_jitdump_line line;
-    if (!take(&c, &table, sizeof table) || table.count > MAX_LINES - VP_MIN(dump->lines.count + 1, (size_t)MAX_LINES))
+    if (!take(&c, &table, sizeof table) ||
+        table.count > MAX_LINES - VP_MIN(dump->lines.count + 1, (size_t)MAX_LINES))
         return;
     size_t first = dump->lines.count;
     const char *file = "";
-    for (uint64_t i = 0; i < table.count && take(&c, &line, sizeof line) && dump->files.arena.total < MAX_FILE_BYTES; i++) {
+    for (uint64_t i = 0;
+         i < table.count && take(&c, &line, sizeof line) && dump->files.arena.total < MAX_FILE_BYTES; i++) {
         const char *name = vp_cursor_string(&c);
         if (strcmp(name, "\xff") != 0) /* which stands for the one before */
             file = vp_intern_string(&dump->files, name);
@@ -48,8 +51,9 @@ static void add_load(struct vp_jitdump *dump, struct vp_cursor c)
     if (!take(&c, &load, sizeof load) || load.size > LARGEST_CODE)
         return;
     const char *name = vp_cursor_string(&c);
-    vp_perfmap_put(&dump->names, (struct vp_perfmap_entry){load.code_address, load.size, *name ? name : NULL, dump->latest,
-                                                           dump->lines_for == load.code_address ? dump->lines_tag : 0});
+    vp_perfmap_put(&dump->names,
+                   (struct vp_perfmap_entry){load.code_address, load.size, *name ? name : NULL, dump->latest,
+                                             dump->lines_for == load.code_address ? dump->lines_tag : 0});
     if (dump->lines_for == load.code_address)
         dump->lines_tag = 0;
 }
@@ -60,7 +64,8 @@ static void add_move(struct vp_jitdump *dump, struct vp_cursor c)
     if (!take(&c, &move, sizeof move) || move.size > LARGEST_CODE)
         return;
     const struct vp_perfmap_entry *found = vp_perfmap_find(&dump->names, move.from);
-    struct vp_perfmap_entry moved = found && found->start == move.from ? *found : (struct vp_perfmap_entry){.size = move.size};
+    struct vp_perfmap_entry moved =
+        found && found->start == move.from ? *found : (struct vp_perfmap_entry){.size = move.size};
     vp_perfmap_put(&dump->names, (struct vp_perfmap_entry){move.from, moved.size, .since = dump->latest});
     moved.start = move.to;
     moved.since = dump->latest;
@@ -73,22 +78,26 @@ static size_t add_header(struct vp_jitdump *dump, struct vp_cursor c)
     struct vp_jitdump_header header;
     if (!take(&c, &header, sizeof header))
         return 0;
-    dump->damaged = header.magic != VP_JITDUMP_MAGIC || header.size < sizeof header || header.size > VP_JITDUMP_MAX_RECORD;
+    dump->damaged = header.magic != VP_JITDUMP_MAGIC || header.size < sizeof header ||
+                    header.size > VP_JITDUMP_MAX_RECORD;
     if (dump->damaged || header.size > c.length)
         return 0;
     dump->clock = header.flags & VP_JITDUMP_CYCLE_COUNTER ? VP_JITDUMP_CYCLES : VP_JITDUMP_MONOTONIC;
     return header.size;
 }
 
-size_t vp_jitdump_add(struct vp_jitdump *dump, const void *bytes, size_t length, const struct vp_jit_clocks *now)
+size_t vp_jitdump_add(struct vp_jitdump *dump, const void *bytes, size_t length,
+                      const struct vp_jit_clocks *now)
 {
     struct vp_cursor c = vp_cursor_on(bytes, length);
     size_t done = dump->clock == VP_JITDUMP_UNREAD ? add_header(dump, c) : 0;
     vp_cursor_seek(&c, done);
-    for (struct vp_jitdump_record record; dump->clock != VP_JITDUMP_UNREAD && !dump->damaged && take(&c, &record, sizeof record);
+    for (struct vp_jitdump_record record;
+         dump->clock != VP_JITDUMP_UNREAD && !dump->damaged && take(&c, &record, sizeof record);
          done = c.offset) {
         /* Zeros are room that the writer has made and not yet filled. */
-        dump->damaged = record.size > VP_JITDUMP_MAX_RECORD || (record.size < sizeof record && record.size > 0);
+        dump->damaged =
+            record.size > VP_JITDUMP_MAX_RECORD || (record.size < sizeof record && record.size > 0);
         struct vp_cursor body = vp_cursor_slice(&c, (uint64_t)record.size - sizeof record);
         if (body.bad || dump->damaged)
             break;

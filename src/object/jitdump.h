@@ -31,7 +31,8 @@ struct vp_jitdump {
 };
 
 /* Takes the whole records among the bytes, and returns how many bytes that was. */
-size_t vp_jitdump_add(struct vp_jitdump *dump, const void *bytes, size_t length, const struct vp_jit_clocks *now);
+size_t vp_jitdump_add(struct vp_jitdump *dump, const void *bytes, size_t length,
+                      const struct vp_jit_clocks *now);
 /* The line of an address within one of its entries; NULL if there is none. */
 const struct vp_jit_line *vp_jitdump_line(const struct vp_jitdump *dump, const struct vp_perfmap_entry *entry,
                                           uint64_t address);

@@ -92,7 +92,8 @@ struct vp_lines *vp_lines_open(const struct vp_image *image, const struct vp_sea
 
 static bool find_unit(struct vp_lines *lines, uint64_t offset, uint64_t *address, Dwarf_Die *unit)
 {
-    size_t after = vp_elf_address_of(&lines->layout, offset, address) ? vp_vec_upper_bound(&lines->ranges, *address) : 0;
+    size_t after =
+        vp_elf_address_of(&lines->layout, offset, address) ? vp_vec_upper_bound(&lines->ranges, *address) : 0;
     return after > 0 && *address < lines->ranges.at[after - 1].end &&
            dwarf_offdie(lines->dwarf, lines->ranges.at[after - 1].unit, unit);
 }
@@ -112,7 +113,8 @@ static int index_function(Dwarf_Die *function, void *context)
 {
     struct vp_lines *lines = context;
     Dwarf_Addr base, start, end;
-    for (ptrdiff_t next = 0; lines->functions.count < MAX_RANGES && (next = dwarf_ranges(function, next, &base, &start, &end)) > 0;)
+    for (ptrdiff_t next = 0; lines->functions.count < MAX_RANGES &&
+                             (next = dwarf_ranges(function, next, &base, &start, &end)) > 0;)
         if (start > 0)
             vp_vec_push(&lines->functions, (struct function_range){start, end, *function});
     return DWARF_CB_OK;
@@ -144,7 +146,8 @@ static struct vp_inlined describe_call(Dwarf_Die *unit, Dwarf_Die *call)
     const char *name = dwarf_formstring(dwarf_attr_integrate(call, DW_AT_linkage_name, &attribute));
     struct vp_inlined inlined = {.name = name ? name : dwarf_diename(call)};
     if (dwarf_formudata(dwarf_attr(call, DW_AT_call_file, &attribute), &file) == 0 &&
-        dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &line) == 0 && dwarf_getsrcfiles(unit, &files, NULL) == 0)
+        dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &line) == 0 &&
+        dwarf_getsrcfiles(unit, &files, NULL) == 0)
         inlined.call = (struct vp_line){dwarf_filesrc(files, (size_t)file, NULL, NULL), (int)line};
     return inlined;
 }
@@ -154,10 +157,12 @@ size_t vp_lines_inlined(struct vp_lines *lines, uint64_t offset, struct vp_inlin
     uint64_t address;
     Dwarf_Die unit, scope;
     size_t count = 0;
-    bool more = find_unit(lines, offset, &address, &unit) && find_function(lines, &unit, address, &scope) && dwarf_child(&scope, &scope) == 0;
+    bool more = find_unit(lines, offset, &address, &unit) && find_function(lines, &unit, address, &scope) &&
+                dwarf_child(&scope, &scope) == 0;
     for (size_t step = 0; more && count < VP_MAX_INLINED && step < MAX_RANGES; step++) {
         int tag = dwarf_tag(&scope);
-        bool inside = (tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block) && dwarf_haspc(&scope, address) > 0;
+        bool inside = (tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block) &&
+                      dwarf_haspc(&scope, address) > 0;
         if (inside && tag == DW_TAG_inlined_subroutine) {
             memmove(out + 1, out, count * sizeof *out);
             out[0] = describe_call(&unit, &scope);

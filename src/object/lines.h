@@ -16,7 +16,7 @@ bool vp_lines_find(struct vp_lines *lines, uint64_t offset, struct vp_line *out)
 
 /* One inlined call: the function, and the place in its caller. */
 struct vp_inlined {
-    const char *name; /* mangled, if it has such a name; lives as long as the vp_lines */
+    const char *name;    /* mangled, if it has such a name; lives as long as the vp_lines */
     struct vp_line call; /* its file may be NULL */
 };
 enum { VP_MAX_INLINED = 64 };

@@ -119,7 +119,8 @@ static const struct vp_perfmap_entry *next_older(struct history *history)
     return NULL;
 }
 
-const struct vp_perfmap_entry *vp_perfmap_find_at(const struct vp_perfmap *map, uint64_t address, uint64_t time)
+const struct vp_perfmap_entry *vp_perfmap_find_at(const struct vp_perfmap *map, uint64_t address,
+                                                  uint64_t time)
 {
     struct history history = history_of(map, address);
     for (const struct vp_perfmap_entry *entry; (entry = next_older(&history));)
@@ -134,7 +135,8 @@ const struct vp_perfmap_entry *vp_perfmap_find_first(const struct vp_perfmap *ma
     const struct vp_perfmap_entry *first = NULL;
     bool contested = false;
     for (const struct vp_perfmap_entry *entry; (entry = next_older(&history)) && entry->name; first = entry)
-        contested = first && first->since == entry->since && (contested || strcmp(first->name, entry->name) != 0);
+        contested =
+            first && first->since == entry->since && (contested || strcmp(first->name, entry->name) != 0);
     return contested || history.steps > MAX_LINKS_SEARCHED ? NULL : first;
 }
 

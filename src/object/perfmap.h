@@ -36,7 +36,8 @@ void vp_perfmap_put(struct vp_perfmap *map, struct vp_perfmap_entry entry);
 size_t vp_perfmap_add(struct vp_perfmap *map, const char *bytes, size_t length);
 
 /* Valid until the map grows. */
-const struct vp_perfmap_entry *vp_perfmap_find_at(const struct vp_perfmap *map, uint64_t address, uint64_t time);
+const struct vp_perfmap_entry *vp_perfmap_find_at(const struct vp_perfmap *map, uint64_t address,
+                                                  uint64_t time);
 static inline const struct vp_perfmap_entry *vp_perfmap_find(const struct vp_perfmap *map, uint64_t address)
 {
     return vp_perfmap_find_at(map, address, UINT64_MAX);

@@ -21,12 +21,14 @@ static bool take_address(const char **text, uint64_t *out)
     return true;
 }
 
-static bool add(struct vp_ranges *ranges, const char *name, size_t length, struct vp_range range, struct vp_err *err)
+static bool add(struct vp_ranges *ranges, const char *name, size_t length, struct vp_range range,
+                struct vp_err *err)
 {
     while (length > 0 && strchr(BLANKS, name[length - 1]))
         length--;
     if (length == 0 || length > MAX_NAME)
-        return vp_fail(err, VP_E_USAGE, "use from 1 to 1024 bytes", "a mapping's name is %s", length ? "too long" : "missing");
+        return vp_fail(err, VP_E_USAGE, "use from 1 to 1024 bytes", "a mapping's name is %s",
+                       length ? "too long" : "missing");
     if (range.end <= range.start && !range.removed)
         return vp_fail(err, VP_E_USAGE, "give the address of its end, not its size",
                        "the mapping '%.*s' does not end after its start", (int)length, name);
@@ -40,8 +42,8 @@ static const char *find_addresses(const char *name, const char **rest, struct vp
 {
     for (const char *colon = name; (colon = strchr(colon, ':')); colon++) {
         const char *at = colon + 1;
-        if (take_address(&at, &range->start) && *at && strchr(":,-", *at++) && take_address(&at, &range->end) &&
-            (!*at || *at == ',')) {
+        if (take_address(&at, &range->start) && *at && strchr(":,-", *at++) &&
+            take_address(&at, &range->end) && (!*at || *at == ',')) {
             *rest = at;
             return colon;
         }
@@ -113,9 +115,11 @@ bool vp_ranges_read(struct vp_ranges *ranges, const char *path, void (*complain)
 {
     VP_FREED char *text = vp_read_text(path, MAX_FILE_BYTES);
     if (!text)
-        return vp_fail_errno(err, "give a text file of at most 64 MiB", "cannot read the mappings in %s", path);
+        return vp_fail_errno(err, "give a text file of at most 64 MiB", "cannot read the mappings in %s",
+                             path);
     if (vp_starts_with(text, "\xff\xfe") || vp_starts_with(text, "\xfe\xff"))
-        return vp_fail(err, VP_E_CORRUPT, "convert it with: iconv -f UTF-16 -t UTF-8", "%s is text in UTF-16", path);
+        return vp_fail(err, VP_E_CORRUPT, "convert it with: iconv -f UTF-16 -t UTF-8", "%s is text in UTF-16",
+                       path);
     if (!strchr(text, '\n'))
         for (char *at = text; (at = strchr(at, '\r'));)
             *at = '\n';

@@ -1,5 +1,5 @@
-/* ranges.h: ranges of addresses that the user names. Addresses are hexadecimal, with or without 0x, and END is
- * the first that is not in the range. */
+/* ranges.h: ranges of addresses that the user names. Addresses are hexadecimal, with or without 0x, and END
+ * is the first that is not in the range. */
 #pragma once
 
 #include "base/arena.h"

@@ -38,8 +38,10 @@ void vp_program_sizes(struct vp_map *sizes)
     for (uint32_t id = 0;;) {
         uint64_t addresses[MAX_FUNCTIONS] = {0};
         uint32_t lengths[MAX_FUNCTIONS] = {0};
-        struct bpf_prog_info info = {.nr_jited_ksyms = MAX_FUNCTIONS, .nr_jited_func_lens = MAX_FUNCTIONS,
-                                     .jited_ksyms = (uintptr_t)addresses, .jited_func_lens = (uintptr_t)lengths};
+        struct bpf_prog_info info = {.nr_jited_ksyms = MAX_FUNCTIONS,
+                                     .nr_jited_func_lens = MAX_FUNCTIONS,
+                                     .jited_ksyms = (uintptr_t)addresses,
+                                     .jited_func_lens = (uintptr_t)lengths};
         if (!next_program(&id, &info))
             return;
         for (size_t i = 0; i < MAX_FUNCTIONS && addresses[i] && lengths[i]; i++)

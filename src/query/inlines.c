@@ -25,11 +25,13 @@ static struct run add_frames(struct vp_profile *profile, uint32_t outer, struct 
 {
     struct vp_inlined calls[VP_MAX_INLINED];
     struct vp_frame frame = profile->frames.at[outer];
-    struct run run = {(uint32_t)profile->frames.count, (uint32_t)vp_lines_inlined(lines, frame.address, calls)};
+    struct run run = {(uint32_t)profile->frames.count,
+                      (uint32_t)vp_lines_inlined(lines, frame.address, calls)};
     frame.unnamed = VP_NAMED;
     for (uint32_t i = run.count; i-- > 0; outer = (uint32_t)profile->frames.count - 1) {
         if (calls[i].call.file)
-            vp_profile_set_line(profile, outer, vp_intern_string(&profile->strings, calls[i].call.file), (uint32_t)calls[i].call.number);
+            vp_profile_set_line(profile, outer, vp_intern_string(&profile->strings, calls[i].call.file),
+                                (uint32_t)calls[i].call.number);
         frame.symbol = vp_intern_string(&profile->strings, calls[i].name);
         vp_vec_push(&profile->frames, frame);
     }

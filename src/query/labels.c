@@ -104,7 +104,8 @@ static void find_lines(struct vp_labels *labels)
 
 static const char *line_label(struct vp_labels *labels, uint32_t index)
 {
-    const struct vp_profile_line *known = index < labels->profile->lines.count ? &labels->profile->lines.at[index] : NULL;
+    const struct vp_profile_line *known =
+        index < labels->profile->lines.count ? &labels->profile->lines.at[index] : NULL;
     if (known && known->file)
         return vp_label(labels, "%s:%" PRIu32, vp_base_name(known->file), known->number);
     if (!labels->lines)

@@ -12,7 +12,8 @@ enum vp_likeness vp_compare_with_file(const struct vp_region *region, uint32_t t
     uint8_t running[COMPARED], stored[COMPARED];
     address -= address % COMPARED;
     uint64_t offset = address - region->start + region->offset;
-    size_t count = elf && offset < elf->bytes.size ? (size_t)VP_MIN(elf->bytes.size - offset, (uint64_t)COMPARED) : 0;
+    size_t count =
+        elf && offset < elf->bytes.size ? (size_t)VP_MIN(elf->bytes.size - offset, (uint64_t)COMPARED) : 0;
     if (count < 2)
         return VP_UNLIKE;
     VP_FREED char *path = vp_format("/proc/%u/mem", tid);

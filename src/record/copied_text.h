@@ -1,5 +1,5 @@
-/* copied_text.h: a program may replace its code with an anonymous copy, to have it on huge pages. The file still
- * describes it, if the bytes are the same. */
+/* copied_text.h: a program may replace its code with an anonymous copy, to have it on huge pages. The file
+ * still describes it, if the bytes are the same. */
 #pragma once
 
 #include "record/tasks.h"

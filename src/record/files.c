@@ -19,8 +19,11 @@ static int open_copy(void *context, const struct vp_image *image, unsigned attem
     struct vp_debug_link link = elf ? vp_elf_debug_link(elf) : (struct vp_debug_link){0};
     VP_FREED char *root = vp_format("/proc/%u/root", file->tid);
     struct stat theirs, ours;
-    bool contained = stat(root, &theirs) == 0 && stat("/", &ours) == 0 && (theirs.st_dev != ours.st_dev || theirs.st_ino != ours.st_ino);
-    return vp_search_open_linked(&(struct vp_search){.folders = &(const char *){root}, .folder_count = contained}, image, &link, attempt);
+    bool contained = stat(root, &theirs) == 0 && stat("/", &ours) == 0 &&
+                     (theirs.st_dev != ours.st_dev || theirs.st_ino != ours.st_ino);
+    return vp_search_open_linked(
+        &(struct vp_search){.folders = &(const char *){root}, .folder_count = contained}, image, &link,
+        attempt);
 }
 
 static bool is_the_mapped_file(int fd, const struct stat *status, const struct vp_mapping *map)
@@ -35,15 +38,18 @@ static bool is_the_mapped_file(int fd, const struct stat *status, const struct v
 }
 
 /* A memfd has no path, but its owner may still have it open. */
-static int open_by_descriptor(uint32_t tid, const struct vp_mapping *map, const char *path, struct stat *status)
+static int open_by_descriptor(uint32_t tid, const struct vp_mapping *map, const char *path,
+                              struct stat *status)
 {
     VP_FREED char *name = vp_format("/proc/%u/fd", tid);
     DIR *folder = opendir(name);
     int fd = -1;
     for (const struct dirent *entry; folder && fd < 0 && (entry = readdir(folder));) {
         char target[PATH_MAX] = "";
-        if (readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) > 0 && vp_starts_with(target, path) &&
-            (fd = vp_reopen_if_regular(openat(dirfd(folder), entry->d_name, O_PATH | O_CLOEXEC), status)) >= 0 &&
+        if (readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) > 0 &&
+            vp_starts_with(target, path) &&
+            (fd = vp_reopen_if_regular(openat(dirfd(folder), entry->d_name, O_PATH | O_CLOEXEC), status)) >=
+                0 &&
             !is_the_mapped_file(fd, status, map))
             vp_fd_drop(&fd);
     }
@@ -70,7 +76,9 @@ static int open_mapped(const struct vp_files *files, uint32_t tid, const struct 
             vp_fd_drop(&fd);
         free(routes[i]);
     }
-    return fd < 0 && !files->imported.open && vp_starts_with(path, "/memfd:") ? open_by_descriptor(tid, map, path, status) : fd;
+    return fd < 0 && !files->imported.open && vp_starts_with(path, "/memfd:")
+               ? open_by_descriptor(tid, map, path, status)
+               : fd;
 }
 
 static bool still_serves(const struct vp_file *file, const struct vp_mapping *map, const char *path)
@@ -105,7 +113,8 @@ static struct vp_file *new_file(const struct vp_files *files, const struct vp_ma
                                 int fd, const struct stat *status)
 {
     struct vp_file *file = vp_new(struct vp_file);
-    const struct vp_file_finder *copies = files->imported.open ? &files->imported : &(struct vp_file_finder){open_copy, file};
+    const struct vp_file_finder *copies =
+        files->imported.open ? &files->imported : &(struct vp_file_finder){open_copy, file};
     *file = (struct vp_file){.readable = fd >= 0 || map->content,
                              .build_id = map->build_id,
                              .device = map->device,
@@ -167,7 +176,8 @@ bool vp_file_holds_generated_code(const struct vp_file *file)
     const char *path = vp_object_image(file->object)->path;
     if (file->readable)
         return !vp_object_elf(file->object);
-    return file->build_id.length == 0 && (vp_starts_with(path, "/memfd:") || vp_starts_with(path, "/SYSV") || vp_starts_with(path, "/dev/shm/"));
+    return file->build_id.length == 0 && (vp_starts_with(path, "/memfd:") || vp_starts_with(path, "/SYSV") ||
+                                          vp_starts_with(path, "/dev/shm/"));
 }
 
 void vp_files_release(struct vp_files *files, struct vp_file *file)

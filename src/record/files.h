@@ -16,7 +16,7 @@ struct vp_file {
     bool readable;
     struct vp_build_id build_id;
     uint64_t device, inode, generation;
-    int fd; /* the object's */
+    int fd;       /* the object's */
     uint32_t tid; /* of its latest user, in whose root its debug file may be */
     struct timespec modified;
     uint8_t *content;

@@ -33,7 +33,8 @@ bool vp_host_process_refresh(struct vp_host_process *process)
     VP_FREED char *status = vp_read_text(path, VP_MIB);
     VP_CLOSED int tmp = status ? vp_open_under(root, "tmp") : -1;
     uint64_t started = tmp >= 0 ? start_time(process->pid) : 0;
-    if (tmp < 0 || (process->started && started > process->started + 10 * VP_MILLISECOND)) /* another with its pid */
+    if (tmp < 0 ||
+        (process->started && started > process->started + 10 * VP_MILLISECOND)) /* another with its pid */
         return false;
     uint32_t inner = (uint32_t)last_number(status, "\nNStgid:", 10);
     process->inner_pid = inner ? inner : process->pid;

@@ -1,5 +1,5 @@
-/* host_process.h: a live process as the writer of files that we read. It is not trusted: as root we must not be
- * led to a file that it could not have written. */
+/* host_process.h: a live process as the writer of files that we read. It is not trusted: as root we must not
+ * be led to a file that it could not have written. */
 #pragma once
 
 #include <stdbool.h>

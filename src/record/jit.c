@@ -43,7 +43,8 @@ struct vp_jits {
 
 static struct vp_image new_image(bool has_source)
 {
-    return (struct vp_image){.serial = vp_image_serial(), .path = has_source ? "[jit]" : "[anon]", .kind = VP_IMAGE_GENERATED};
+    return (struct vp_image){
+        .serial = vp_image_serial(), .path = has_source ? "[jit]" : "[anon]", .kind = VP_IMAGE_GENERATED};
 }
 
 static bool has_source(const struct vp_jit *jit)
@@ -51,7 +52,8 @@ static bool has_source(const struct vp_jit *jit)
     return jit->sources.jvm || jit->sources.dump_file.fd >= 0 || jit->sources.map.entries.count > 0;
 }
 
-static bool look_up(const struct vp_jit *jit, uint64_t address, uint64_t time, struct vp_late_name *out, uint32_t *size)
+static bool look_up(const struct vp_jit *jit, uint64_t address, uint64_t time, struct vp_late_name *out,
+                    uint32_t *size)
 {
     for (; jit; time = VP_MIN(time, jit->sources.born), jit = jit->parent)
         if (vp_jit_look_up(&jit->sources, address, time, out, size))
@@ -109,7 +111,8 @@ static bool is_time_to_ask(const struct vp_jit *jit, uint64_t now)
 {
     const struct vp_jit_sources *sources = &jit->sources;
     const struct vp_jvm *jvm = sources->jvm;
-    if (!jvm || jvm->state == VP_JVM_REFUSED || sources->dump_file.fd >= 0 || jit->exited || jit->owed.count == 0)
+    if (!jvm || jvm->state == VP_JVM_REFUSED || sources->dump_file.fd >= 0 || jit->exited ||
+        jit->owed.count == 0)
         return false;
     if (jvm->state != VP_JVM_IDLE || !sources->listed_at)
         return true;
@@ -129,20 +132,24 @@ static void ask_jvm(struct vp_jit *jit, uint64_t now)
 static uint64_t poll_one(struct vp_jit *jit, uint64_t now)
 {
     struct vp_jit_sources *sources = &jit->sources;
-    bool eager = !has_source(jit) && sources->map_file.fd < 0 && !jit->exited && now - jit->first_code < EAGER_FOR;
+    bool eager =
+        !has_source(jit) && sources->map_file.fd < 0 && !jit->exited && now - jit->first_code < EAGER_FOR;
     if (eager && now - jit->looked >= VP_MAX(QUICK_POLL, (now - jit->first_code) / 8))
         look_for_map(jit, now);
     jit->news |= vp_jit_read_files(sources, false);
     bool asking = is_time_to_ask(jit, now);
     if (asking)
         ask_jvm(jit, now);
-    /* With a late jitdump file, short epochs tell apart the functions that follow one another at an address. */
+    /* With a late jitdump file, short epochs tell apart the functions that follow one another at an address.
+     */
     if (jit->owed.count > 0 && now - jit->settled >= EPOCH && (jit->news || sources->dump_file.fd >= 0)) {
         if (jit->news)
             settle(jit, false);
         end_epoch(jit, now);
     }
-    return asking ? now + QUICK_POLL : eager ? now + VP_MAX(QUICK_POLL, (now - jit->first_code) / 8) : UINT64_MAX;
+    return asking  ? now + QUICK_POLL
+           : eager ? now + VP_MAX(QUICK_POLL, (now - jit->first_code) / 8)
+                   : UINT64_MAX;
 }
 
 static void read_notifications(struct vp_jits *jits)
@@ -150,7 +157,8 @@ static void read_notifications(struct vp_jits *jits)
     _Alignas(struct inotify_event) char bytes[4096];
     for (ssize_t length; (length = read(jits->context.notifier, bytes, sizeof bytes)) > 0;) {
         /* An event for a watched file has no name, so all are of one size. */
-        for (const struct inotify_event *event = (void *)bytes; (const char *)event < bytes + length; event++) {
+        for (const struct inotify_event *event = (void *)bytes; (const char *)event < bytes + length;
+             event++) {
             VP_EACH (jit, &jits->active) {
                 struct vp_jit_sources *sources = &(*jit)->sources;
                 sources->map_file.changed |= event->wd < 0 || event->wd == sources->map_file.watch;
@@ -192,7 +200,8 @@ void vp_jits_finish(struct vp_jits *jits)
         waiting = false;
         VP_EACH (each, &jits->active) {
             struct vp_jit *jit = *each;
-            if (!is_time_to_ask(jit, UINT64_MAX) || jit->sources.listed_at > began || !vp_host_process_refresh(&jit->sources.process))
+            if (!is_time_to_ask(jit, UINT64_MAX) || jit->sources.listed_at > began ||
+                !vp_host_process_refresh(&jit->sources.process))
                 continue;
             waiting = true;
             if (vp_jit_ask_jvm(&jit->sources))
@@ -347,14 +356,16 @@ void vp_jit_sampled(struct vp_jit *jit, const struct vp_frame *frame, uint64_t t
     if (frame->image != &jit->unnamed)
         return;
     if (vp_jit_lacks_frame_pointers(jit) && !jit->said_frame_pointers) {
-        vp_jit_note(&jit->sources, "start it with -XX:+PreserveFramePointer", "the JVM's stacks end at its compiled code");
+        vp_jit_note(&jit->sources, "start it with -XX:+PreserveFramePointer",
+                    "the JVM's stacks end at its compiled code");
         jit->said_frame_pointers = true;
     }
     uint64_t number = vp_map_get(&jit->owed_now, frame->address);
     if (number) {
         jit->owed.at[number - 1].last = time;
     } else if (jit->owed.count < MAX_OWED) {
-        vp_vec_push(&jit->owed, (struct owed){jit->unnamed.serial, frame->address, time, time, jit->unnamed.path[1] == 'j'});
+        vp_vec_push(&jit->owed, (struct owed){jit->unnamed.serial, frame->address, time, time,
+                                              jit->unnamed.path[1] == 'j'});
         vp_map_put(&jit->owed_now, frame->address, jit->owed.count);
         jit->wants_list |= jit->sources.jvm && !vp_perfmap_find(&jit->sources.listed[0], frame->address);
     }

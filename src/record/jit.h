@@ -1,6 +1,6 @@
-/* jit.h: names for the code that live processes generate, from their perf maps and jitdump files, or from a JVM.
- * A frame is named as of its sample's time. Where that name is not certain yet, the frame is stored without one,
- * and a late name follows. */
+/* jit.h: names for the code that live processes generate, from their perf maps and jitdump files, or from a
+ * JVM. A frame is named as of its sample's time. Where that name is not certain yet, the frame is stored
+ * without one, and a late name follows. */
 #pragma once
 
 #include "object/walk.h"
@@ -20,8 +20,8 @@ uint64_t vp_jits_poll(struct vp_jits *jits);
 /* Gives all names that are still owed. It may wait two seconds for JVMs. */
 void vp_jits_finish(struct vp_jits *jits);
 
-/* A file that was last written before `born`, if that is known, is an earlier program's. A forked child has the
- * names that its parent had then. */
+/* A file that was last written before `born`, if that is known, is an earlier program's. A forked child has
+ * the names that its parent had then. */
 struct vp_jit *vp_jit_new(struct vp_jits *jits, uint32_t pid, uint64_t born, struct vp_jit *parent);
 void vp_jit_release(struct vp_jit *jit);
 

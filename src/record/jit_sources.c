@@ -12,10 +12,14 @@
 #define PROMPT (250 * VP_MILLISECOND)
 enum { MAX_NOTES = 20 };
 
-void vp_jit_sources_init(struct vp_jit_sources *sources, struct vp_jit_context *context, uint32_t pid, uint64_t born)
+void vp_jit_sources_init(struct vp_jit_sources *sources, struct vp_jit_context *context, uint32_t pid,
+                         uint64_t born)
 {
-    *sources = (struct vp_jit_sources){context, {pid, pid, pid, geteuid(), .tmp = -1}, born,
-                                       .map_file = VP_NO_TAIL, .dump_file = VP_NO_TAIL};
+    *sources = (struct vp_jit_sources){context,
+                                       {pid, pid, pid, geteuid(), .tmp = -1},
+                                       born,
+                                       .map_file = VP_NO_TAIL,
+                                       .dump_file = VP_NO_TAIL};
 }
 
 void vp_jit_sources_free(struct vp_jit_sources *sources)
@@ -87,9 +91,11 @@ void vp_jit_look_for_map(struct vp_jit_sources *sources)
     VP_CLOSED int fd = vp_host_process_open(&sources->process, name, &refused);
     struct stat status;
     if (refused && !sources->said_refused)
-        vp_jit_note(sources, "remove it", "/tmp/%s is not read: it is no regular file of that process's user", name);
+        vp_jit_note(sources, "remove it", "/tmp/%s is not read: it is no regular file of that process's user",
+                    name);
     sources->said_refused |= refused;
-    if (fd < 0 || fstat(fd, &status) != 0 || (sources->map_file.fd >= 0 && status.st_ino == sources->map_file.inode))
+    if (fd < 0 || fstat(fd, &status) != 0 ||
+        (sources->map_file.fd >= 0 && status.st_ino == sources->map_file.inode))
         return;
     vp_tail_open(&sources->map_file, vp_fd_move(&fd), sources->context->notifier);
     if (is_from_before(sources, &sources->map_file))
@@ -102,14 +108,16 @@ static bool read_map(struct vp_jit_sources *sources, bool end)
     size_t before = sources->map.entries.count;
     while (!sources->map.full && vp_tail_read(file)) {
         sources->map.now = file->written;
-        vp_buffer_consume(&file->unread, vp_perfmap_add(&sources->map, (char *)file->unread.at, file->unread.count));
+        vp_buffer_consume(&file->unread,
+                          vp_perfmap_add(&sources->map, (char *)file->unread.at, file->unread.count));
         file->unread.count = VP_MIN(file->unread.count, (size_t)VP_PERFMAP_MAX_LINE);
     }
     /* It may have been cut short, so it replaces no other line. */
     if (end && file->unread.count > 0) {
         sources->map.now = UINT64_MAX;
         vp_buffer_put(&file->unread, "\n", 1);
-        vp_buffer_consume(&file->unread, vp_perfmap_add(&sources->map, (char *)file->unread.at, file->unread.count));
+        vp_buffer_consume(&file->unread,
+                          vp_perfmap_add(&sources->map, (char *)file->unread.at, file->unread.count));
     }
     return sources->map.entries.count > before;
 }
@@ -117,7 +125,8 @@ static bool read_map(struct vp_jit_sources *sources, bool end)
 static struct vp_jit_clocks read_clocks(const struct vp_jit_context *context)
 {
     struct vp_jit_clocks now = {vp_now(), vp_clock(CLOCK_REALTIME), vp_cycle_counter(), 0};
-    now.cycles_per_nanosecond = (double)(now.cycles - context->first_cycles) / (double)(now.monotonic - context->began + 1);
+    now.cycles_per_nanosecond =
+        (double)(now.cycles - context->first_cycles) / (double)(now.monotonic - context->began + 1);
     return now;
 }
 
@@ -134,8 +143,9 @@ static bool read_dump(struct vp_jit_sources *sources)
     /* A buffer is written when it is full, which is hardly ever at the end of a record. */
     bool grew = dump->names.entries.count > before;
     if (grew)
-        sources->dump_lags = file->unread.count > 0 ||
-                             VP_MAX(dump->names.entries.at[before].since, sources->context->began) + PROMPT < file->written;
+        sources->dump_lags =
+            file->unread.count > 0 ||
+            VP_MAX(dump->names.entries.at[before].since, sources->context->began) + PROMPT < file->written;
     if (dump->damaged && !was_damaged)
         vp_jit_note(sources, "", "its jitdump file is damaged, so it names no code from here on");
     return grew;
@@ -168,7 +178,8 @@ bool vp_jit_ask_jvm(struct vp_jit_sources *sources)
         return true;
     }
     if (sources->jvm->state == VP_JVM_REFUSED)
-        vp_jit_note(sources, "allow it, or start it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
+        vp_jit_note(sources,
+                    "allow it, or start it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
                     "the JVM cannot be asked for the names of its code: %s", sources->jvm->refusal);
     return false;
 }
@@ -181,25 +192,33 @@ bool vp_jit_is_current(const struct vp_jit_sources *sources, uint64_t time)
 }
 
 /* Between two of a JVM's maps, an address that has changed hands could have been either's. */
-static const struct vp_perfmap_entry *find_listed(const struct vp_jit_sources *sources, uint64_t address, uint64_t time)
+static const struct vp_perfmap_entry *find_listed(const struct vp_jit_sources *sources, uint64_t address,
+                                                  uint64_t time)
 {
     const struct vp_perfmap_entry *after = vp_perfmap_find(&sources->listed[0], address);
-    const struct vp_perfmap_entry *before = time < sources->listed_at ? vp_perfmap_find(&sources->listed[1], address) : NULL;
+    const struct vp_perfmap_entry *before =
+        time < sources->listed_at ? vp_perfmap_find(&sources->listed[1], address) : NULL;
     return !after ? before : !before || strcmp(before->name, after->name) == 0 ? after : NULL;
 }
 
-bool vp_jit_look_up(const struct vp_jit_sources *sources, uint64_t address, uint64_t time, struct vp_late_name *out,
-                    uint32_t *size)
+bool vp_jit_look_up(const struct vp_jit_sources *sources, uint64_t address, uint64_t time,
+                    struct vp_late_name *out, uint32_t *size)
 {
     const struct vp_jitdump *dump = &sources->dump;
     const struct vp_perfmap_entry *entry =
         dump->damaged && time > dump->latest ? NULL : vp_perfmap_find_at(&dump->names, address, time);
     const struct vp_jit_line *line = entry ? vp_jitdump_line(dump, entry, address) : NULL;
-    if (!entry && !(entry = find_listed(sources, address, time)) && !(entry = vp_perfmap_find_at(&sources->map, address, time)) &&
+    if (!entry && !(entry = find_listed(sources, address, time)) &&
+        !(entry = vp_perfmap_find_at(&sources->map, address, time)) &&
         !(entry = vp_perfmap_find_first(&sources->map, address)))
         return false;
-    *out = (struct vp_late_name){NULL, address, 1, entry->name, (uint32_t)(address - entry->start),
-                                 line ? line->file : "", line ? line->number : 0};
+    *out = (struct vp_late_name){NULL,
+                                 address,
+                                 1,
+                                 entry->name,
+                                 (uint32_t)(address - entry->start),
+                                 line ? line->file : "",
+                                 line ? line->number : 0};
     *size = (uint32_t)entry->size;
     return true;
 }

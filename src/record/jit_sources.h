@@ -32,7 +32,8 @@ struct vp_jit_sources {
     uint64_t listed_at;
 };
 
-void vp_jit_sources_init(struct vp_jit_sources *sources, struct vp_jit_context *context, uint32_t pid, uint64_t born);
+void vp_jit_sources_init(struct vp_jit_sources *sources, struct vp_jit_context *context, uint32_t pid,
+                         uint64_t born);
 void vp_jit_sources_free(struct vp_jit_sources *sources);
 
 /* Borrows the descriptor. */
@@ -46,6 +47,6 @@ bool vp_jit_ask_jvm(struct vp_jit_sources *sources);
 /* Is all that holds at this time known by now? */
 bool vp_jit_is_current(const struct vp_jit_sources *sources, uint64_t time);
 /* The best that is known. Fills in all but the image; false if there is no name. */
-bool vp_jit_look_up(const struct vp_jit_sources *sources, uint64_t address, uint64_t time, struct vp_late_name *out,
-                    uint32_t *size);
+bool vp_jit_look_up(const struct vp_jit_sources *sources, uint64_t address, uint64_t time,
+                    struct vp_late_name *out, uint32_t *size);
 void vp_jit_note(struct vp_jit_sources *sources, const char *remedy, const char *format, ...) VP_PRINTF(3);

@@ -36,17 +36,21 @@ void vp_jvm_init(struct vp_jvm *jvm, const struct vp_host_process *process)
     *jvm = (struct vp_jvm){.socket = -1, .frame_pointers = strstr(options, "-XX:+PreserveFramePointer")};
 }
 
-/* The first of the capabilities that it publishes among its counters: '1', '0', or 0 if it has no counters. */
+/* The first of the capabilities that it publishes among its counters: '1', '0', or 0 if it has no counters.
+ */
 static char published_attachability(const struct vp_host_process *process)
 {
     static const char name[] = "sun.rt.jvmCapabilities";
-    VP_FREED char *maps = vp_proc_maps(process->pid, process->tid), *path = vp_format("/proc/%u/mem", process->tid);
+    VP_FREED char *maps = vp_proc_maps(process->pid, process->tid),
+                  *path = vp_format("/proc/%u/mem", process->tid);
     VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
     struct vp_proc_region region;
     for (char *rest = maps; rest && vp_proc_next_region(&rest, &region);) {
         size_t size = (size_t)VP_MIN(region.end - region.start, (uint64_t)MAX_COUNTER_BYTES);
         VP_FREED char *bytes = strstr(region.path, "/hsperfdata_") ? vp_alloc(size + 16, 1) : NULL;
-        const char *at = bytes && vp_read_at(memory, region.start, bytes, size) ? memmem(bytes, size, name, sizeof name) : NULL;
+        const char *at = bytes && vp_read_at(memory, region.start, bytes, size)
+                             ? memmem(bytes, size, name, sizeof name)
+                             : NULL;
         for (size_t padding = 0; at && padding < 8; padding++)
             if (at[sizeof name + padding])
                 return at[sizeof name + padding];
@@ -61,7 +65,8 @@ static const char *why_not_attachable(const struct vp_host_process *process)
     char published = published_attachability(process);
     if (published == '0' || (!published && strstr(options, "-XX:+DisableAttachMechanism")))
         return "it runs with -XX:+DisableAttachMechanism";
-    if (!published && (strstr(options, " @") || strstr(options, "-XX:Flags") || strstr(options, "-XX:VMOptionsFile")))
+    if (!published &&
+        (strstr(options, " @") || strstr(options, "-XX:Flags") || strstr(options, "-XX:VMOptionsFile")))
         return "it has options in a file, which may forbid that";
     return NULL;
 }
@@ -74,7 +79,8 @@ static bool awaits_signals(const struct vp_host_process *process)
     bool found = false;
     vp_proc_threads(process->pid, &threads);
     for (size_t i = 0; i < threads.count && !found; i++)
-        found = vp_proc_status(process->pid, threads.at[i], &status) && strcmp(status.name, "Signal Dispatch") == 0;
+        found = vp_proc_status(process->pid, threads.at[i], &status) &&
+                strcmp(status.name, "Signal Dispatch") == 0;
     vp_vec_free(&threads);
     return found && process->catches_quit;
 }
@@ -109,10 +115,12 @@ static void send_signal(struct vp_jvm *jvm, const struct vp_host_process *proces
     VP_FREED char *name = vp_format(".attach_pid%u", process->inner_pid);
     if (!why)
         unlinkat(process->tmp, name, 0);
-    VP_CLOSED int marker = why ? -1 : openat(process->tmp, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    VP_CLOSED int marker =
+        why ? -1 : openat(process->tmp, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (marker >= 0)
         become(jvm, process, VP_JVM_SIGNALLED);
-    if (marker < 0 || fchown(marker, process->user, (gid_t)-1) != 0 || kill((pid_t)process->pid, SIGQUIT) != 0)
+    if (marker < 0 || fchown(marker, process->user, (gid_t)-1) != 0 ||
+        kill((pid_t)process->pid, SIGQUIT) != 0)
         refuse(jvm, process, why ? why : "its /tmp is not writable, or it is another user's");
 }
 
@@ -122,7 +130,8 @@ static int connect_to(const struct vp_host_process *process)
     VP_FREED char *name = vp_format(".java_pid%u", process->inner_pid);
     VP_CLOSED int handle = openat(process->tmp, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     struct stat status;
-    if (handle < 0 || fstat(handle, &status) != 0 || !S_ISSOCK(status.st_mode) || status.st_uid != process->user)
+    if (handle < 0 || fstat(handle, &status) != 0 || !S_ISSOCK(status.st_mode) ||
+        status.st_uid != process->user)
         return -1;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d", handle);
@@ -137,12 +146,14 @@ static int connect_to(const struct vp_host_process *process)
 static void ask(struct vp_jvm *jvm, const struct vp_host_process *process)
 {
     /* The protocol's version, a command and three arguments. */
-    static const char flag[] = "1\0printflag\0PreserveFramePointer\0\0", map[] = "1\0jcmd\0Compiler.perfmap\0\0";
+    static const char flag[] = "1\0printflag\0PreserveFramePointer\0\0",
+                      map[] = "1\0jcmd\0Compiler.perfmap\0\0";
     VP_FREED char *name = vp_format("perf-%u.map", process->inner_pid);
     if (!jvm->knows_flags)
         jvm->keeps_map = faccessat(process->tmp, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
     jvm->asked = vp_now();
-    send(jvm->socket, jvm->knows_flags ? map : flag, jvm->knows_flags ? sizeof map : sizeof flag, MSG_NOSIGNAL);
+    send(jvm->socket, jvm->knows_flags ? map : flag, jvm->knows_flags ? sizeof map : sizeof flag,
+         MSG_NOSIGNAL);
     become(jvm, process, VP_JVM_ASKED);
 }
 
@@ -166,7 +177,8 @@ static bool read_map(struct vp_jvm *jvm, const struct vp_host_process *process, 
 static bool take_answer(struct vp_jvm *jvm, const struct vp_host_process *process, struct vp_perfmap *map)
 {
     ssize_t count;
-    while ((count = vp_read_some(jvm->socket, &jvm->answer, MAX_ANSWER)) > 0 && jvm->answer.count < MAX_ANSWER) {
+    while ((count = vp_read_some(jvm->socket, &jvm->answer, MAX_ANSWER)) > 0 &&
+           jvm->answer.count < MAX_ANSWER) {
     }
     if (count < 0 && errno == EAGAIN)
         return false;
@@ -177,7 +189,8 @@ static bool take_answer(struct vp_jvm *jvm, const struct vp_host_process *proces
     become(jvm, process, VP_JVM_IDLE);
     if (about_flag || silent) /* a JVM that exits gives no answer */
         return false;
-    return done ? read_map(jvm, process, map) : refuse(jvm, process, "it has no Compiler.perfmap, which came with Java 16");
+    return done ? read_map(jvm, process, map)
+                : refuse(jvm, process, "it has no Compiler.perfmap, which came with Java 16");
 }
 
 bool vp_jvm_step(struct vp_jvm *jvm, struct vp_host_process *process, struct vp_perfmap *map)

@@ -59,7 +59,8 @@ static void trim_module_ends(struct vp_host_kernel *kernel)
 {
     VP_EACH (symbol, &kernel->symbols.table) {
         const struct vp_symbol *next = symbol + 1;
-        bool is_last = next == kernel->symbols.table.at + kernel->symbols.table.count || next->owner != symbol->owner;
+        bool is_last =
+            next == kernel->symbols.table.at + kernel->symbols.table.count || next->owner != symbol->owner;
         if (symbol->owner && is_last)
             symbol->size = (uint32_t)VP_MIN(symbol->size, (uint64_t)2 * PAGE - symbol->address % PAGE);
     }

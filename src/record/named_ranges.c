@@ -16,13 +16,15 @@ static void apply_users(struct vp_named_ranges *ranges, const struct vp_range *r
     uint32_t number = (uint32_t)vp_map_get(&ranges->newest_of_name, key);
     if (!range->removed) {
         size_t before = map->entries.count;
-        vp_perfmap_put(map, (struct vp_perfmap_entry){range->start, range->end - range->start, range->name, time, number});
+        vp_perfmap_put(map, (struct vp_perfmap_entry){range->start, range->end - range->start, range->name,
+                                                      time, number});
         if (map->entries.count > before)
             vp_map_put(&ranges->newest_of_name, key, map->entries.count);
         return;
     }
     for (; number; number = map->entries.at[number - 1].tag) {
-        const struct vp_perfmap_entry *entry = &map->entries.at[number - 1], *now = vp_perfmap_find(map, entry->start);
+        const struct vp_perfmap_entry *entry = &map->entries.at[number - 1],
+                                      *now = vp_perfmap_find(map, entry->start);
         /* One that has been replaced does not take its successor with it. */
         if (!now || now->size != entry->size || strcmp(now->name, range->name) == 0)
             vp_perfmap_put(map, (struct vp_perfmap_entry){entry->start, entry->size, .since = time});
@@ -40,14 +42,15 @@ void vp_named_ranges_apply(struct vp_named_ranges *ranges, const struct vp_range
         ranges->in_user = new_image(VP_MAPPINGS_IMAGE, VP_IMAGE_GENERATED);
     }
     if (range->from_kernel)
-        vp_perfmap_put(&ranges->by_kernel, (struct vp_perfmap_entry){range->start, range->end - range->start,
-                                                                     range->removed ? NULL : range->name, time, 0});
+        vp_perfmap_put(&ranges->by_kernel,
+                       (struct vp_perfmap_entry){range->start, range->end - range->start,
+                                                 range->removed ? NULL : range->name, time, 0});
     else
         apply_users(ranges, range, time);
 }
 
-bool vp_named_ranges_name(const struct vp_named_ranges *ranges, uint64_t address, uint64_t time, bool in_kernel,
-                          struct vp_frame *frame)
+bool vp_named_ranges_name(const struct vp_named_ranges *ranges, uint64_t address, uint64_t time,
+                          bool in_kernel, struct vp_frame *frame)
 {
     const struct vp_perfmap_entry *entry = vp_perfmap_find_at(&ranges->by_user, address, time);
     if (entry)

@@ -20,7 +20,8 @@ void vp_tail_open(struct vp_tail *tail, int fd, int notifier)
 {
     vp_tail_close(tail, notifier);
     VP_FREED char *path = vp_format("/proc/self/fd/%d", fd);
-    *tail = (struct vp_tail){fd, inotify_add_watch(notifier, path, IN_MODIFY | IN_MASK_CREATE), .changed = true};
+    *tail =
+        (struct vp_tail){fd, inotify_add_watch(notifier, path, IN_MODIFY | IN_MASK_CREATE), .changed = true};
     measure(tail);
 }
 

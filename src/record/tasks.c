@@ -113,14 +113,14 @@ static bool is_long_gone(const struct vp_tasks *tasks, const struct vp_process *
     return process->threads == 1 && leader && leader->exited && leader->exited + EXIT_GRACE < time;
 }
 
-const struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint64_t address, uint64_t time,
-                                             bool *only)
+struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint64_t address, uint64_t time,
+                                       bool *only)
 {
-    const struct vp_process *owner = NULL;
+    struct vp_process *owner = NULL;
     const struct vp_region *first = NULL;
     size_t position = 0;
     *only = false;
-    for (const struct vp_process *process; (process = vp_map_next_pointer(&tasks->processes, &position));) {
+    for (struct vp_process *process; (process = vp_map_next_pointer(&tasks->processes, &position));) {
         const struct vp_region *region = vp_process_region(process, address);
         if (!region || is_long_gone(tasks, process, time))
             continue;
@@ -147,16 +147,20 @@ void vp_tasks_check_region(struct vp_tasks *tasks, struct vp_process *process, u
     }
 }
 
-/* Keeps the programs that it overlaps, in doubt. It may not have been filled yet, so only a likeness counts. */
-static void add_generated_region(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid, struct vp_region added)
+/* Keeps the programs that it overlaps, in doubt. It may not have been filled yet, so only a likeness counts.
+ */
+static void add_generated_region(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid,
+                                 struct vp_region added)
 {
     VP_VEC(struct vp_region) covered = {0};
     size_t first = vp_vec_upper_bound(&process->regions, added.start);
-    for (size_t i = first - (first > 0); tasks->jits && i < process->regions.count && process->regions.at[i].start < added.end; i++) {
+    for (size_t i = first - (first > 0);
+         tasks->jits && i < process->regions.count && process->regions.at[i].start < added.end; i++) {
         struct vp_region old = process->regions.at[i];
         uint64_t start = VP_MAX(old.start, added.start);
         if (old.end > added.start && old.file && vp_object_elf(old.file->object))
-            vp_vec_push(&covered, shared((struct vp_region){start, VP_MIN(old.end, added.end), old.offset + start - old.start, old.file, true}));
+            vp_vec_push(&covered, shared((struct vp_region){start, VP_MIN(old.end, added.end),
+                                                            old.offset + start - old.start, old.file, true}));
     }
     add_region(tasks, process, added);
     VP_EACH (old, &covered) {
@@ -166,7 +170,8 @@ static void add_generated_region(struct vp_tasks *tasks, struct vp_process *proc
     vp_vec_free(&covered);
 }
 
-static void tell_jit(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid, const struct vp_file *file, bool generated)
+static void tell_jit(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid,
+                     const struct vp_file *file, bool generated)
 {
     const char *path = file ? vp_object_image(file->object)->path : "";
     bool is_jvm = vp_ends_with(path, "/libjvm.so");
@@ -186,8 +191,10 @@ static void apply_map(struct vp_tasks *tasks, const struct vp_event *event)
 {
     const struct vp_mapping *map = &event->map;
     struct vp_process *process = vp_tasks_thread(tasks, event->pid, event->tid)->process;
-    struct vp_region region = {map->start, map->start + map->length, map->offset, vp_files_get(&tasks->files, event->tid, map), false};
-    if (region.file ? !vp_file_holds_generated_code(region.file) : map->path[0] == '[' && map->path[1] == 'v') {
+    struct vp_region region = {map->start, map->start + map->length, map->offset,
+                               vp_files_get(&tasks->files, event->tid, map), false};
+    if (region.file ? !vp_file_holds_generated_code(region.file)
+                    : map->path[0] == '[' && map->path[1] == 'v') {
         tell_jit(tasks, process, event->tid, region.file, false);
         add_region(tasks, process, region);
         return;
@@ -200,7 +207,8 @@ static void apply_map(struct vp_tasks *tasks, const struct vp_event *event)
 
 static void apply_exec(struct vp_tasks *tasks, const struct vp_event *event)
 {
-    struct vp_process *old = vp_map_get_pointer(&tasks->processes, event->pid), *process = new_process(tasks, event->pid, event->name);
+    struct vp_process *old = vp_map_get_pointer(&tasks->processes, event->pid),
+                      *process = new_process(tasks, event->pid, event->name);
     process->fresh = true;
     process->born = event->surveyed ? 0 : event->time;
     if (old && event->surveyed) {

@@ -18,8 +18,8 @@ struct vp_region {
 struct vp_process {
     uint32_t pid;
     size_t threads;
-    bool fresh; /* it has called exec, and has not been seen in the new program yet */
-    uint64_t born; /* by fork or exec; 0 if that was not seen */
+    bool fresh;         /* it has called exec, and has not been seen in the new program yet */
+    uint64_t born;      /* by fork or exec; 0 if that was not seen */
     struct vp_jit *jit; /* NULL until it has generated code */
     char name[VP_NAME_SIZE];
     VP_VEC(struct vp_region) regions; /* sorted, and none overlap */
@@ -49,10 +49,11 @@ void vp_tasks_apply(struct vp_tasks *tasks, const struct vp_event *event);
 struct vp_thread *vp_tasks_thread(struct vp_tasks *tasks, uint32_t pid, uint32_t tid);
 /* For a sample of any task: a process that has code at this address, if all that do have the same code there;
  * otherwise NULL. *only: no other has. */
-const struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint64_t address, uint64_t time,
-                                             bool *only);
+struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint64_t address, uint64_t time,
+                                       bool *only);
 void vp_tasks_free(struct vp_tasks *tasks);
 
 /* Settles a doubt about the region there, as far as the thread's memory tells. */
-void vp_tasks_check_region(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid, uint64_t address);
+void vp_tasks_check_region(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid,
+                           uint64_t address);
 const struct vp_region *vp_process_region(const struct vp_process *process, uint64_t address);

@@ -85,7 +85,7 @@ static bool locate(void *context, uint64_t address, struct vp_location *out)
 {
     struct vp_tracker *tracker = context;
     const struct vp_event *event = tracker->event;
-    struct vp_jit *jit = tracker->current->jit;
+    struct vp_jit *jit = event->pid == VP_ANY_TASK ? NULL : tracker->current->jit;
     const struct vp_region *region = vp_process_region(tracker->current, address);
     if (region && region->doubtful)
         vp_tasks_check_region(&tracker->tasks, tracker->current, event->tid, address);
@@ -106,7 +106,8 @@ static bool locate(void *context, uint64_t address, struct vp_location *out)
 }
 
 /* We learn of a change of modules only afterwards. Until then an address could have been either's. */
-static void name_in_kernel(struct vp_tracker *tracker, uint64_t address, uint64_t time, struct vp_frame *frame)
+static void name_in_kernel(struct vp_tracker *tracker, uint64_t address, uint64_t time,
+                           struct vp_frame *frame)
 {
     vp_host_kernel_name(&tracker->kernel, address, frame);
     if (time < tracker->kernel_changed) {
@@ -115,7 +116,10 @@ static void name_in_kernel(struct vp_tracker *tracker, uint64_t address, uint64_
         if (former.symbol && !frame->symbol)
             *frame = former;
         else if (former.symbol && strcmp(former.symbol, frame->symbol) != 0)
-            *frame = (struct vp_frame){.address = address, .machine = frame->machine, .mode = frame->mode, .unnamed = VP_UNNAMED_NO_MAPPING};
+            *frame = (struct vp_frame){.address = address,
+                                       .machine = frame->machine,
+                                       .mode = frame->mode,
+                                       .unnamed = VP_UNNAMED_NO_MAPPING};
     }
     if (!frame->symbol)
         vp_named_ranges_name(&tracker->ranges, address, time, true, frame);
@@ -127,7 +131,8 @@ static void add_kernel_frames(struct vp_tracker *tracker, const struct vp_event 
     bool interrupted = true;
     for (size_t i = 0; i < VP_MAX(raw->kernel_depth, 1u); i++) {
         struct vp_frame frame = {.machine = event->machine, .mode = VP_MODE_KERNEL};
-        name_in_kernel(tracker, i == 0 ? raw->address : raw->kernel_chain[i] - !interrupted, event->time, &frame);
+        name_in_kernel(tracker, i == 0 ? raw->address : raw->kernel_chain[i] - !interrupted, event->time,
+                       &frame);
         vp_vec_push(&tracker->frames, frame);
         /* Above an interrupt's entry stub comes the very instruction that it interrupted. */
         interrupted = frame.symbol && vp_starts_with(frame.symbol, "asm_");
@@ -190,7 +195,8 @@ static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struc
     if (raw->mode != VP_MODE_USER &&
         (!arch || raw->user.value[arch->pc] == 0 || is_between_programs(tracker, thread, raw)))
         return VP_END_COMPLETE;
-    struct vp_stack_window stack = {raw->user.value[arch->sp], raw->stack, raw->stack_length, raw->more_stack};
+    struct vp_stack_window stack = {raw->user.value[arch->sp], raw->stack, raw->stack_length,
+                                    raw->more_stack};
     enum vp_stack_end end = vp_walk_stack(&walk, &raw->user, &stack, &tracker->frames);
     return end != VP_END_COMPLETE && !has_user_stack(raw) ? VP_END_NO_USER_STATE : end;
 }
@@ -275,6 +281,7 @@ static void resolve_from_xen(struct vp_tracker *tracker, const struct vp_event *
 void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event, struct vp_sample *out)
 {
     const struct vp_raw_sample *raw = &event->raw;
+    tracker->event = event;
     if (tracker->on_xen &&
         (event->pid == VP_ANY_TASK || (vp_is_xen_address(raw->address) && !raw->in_guest))) {
         resolve_from_xen(tracker, event, out);
@@ -283,7 +290,6 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
     struct vp_thread *thread = vp_tasks_thread(&tracker->tasks, event->pid, event->tid);
     enum vp_stack_end end = VP_END_GUEST_UNKNOWN;
     tracker->frames.count = 0;
-    tracker->event = event;
     if (event->time > tracker->kernel_changed + VP_SECOND && tracker->former_kernel.images.count > 0)
         vp_host_kernel_free(&tracker->former_kernel);
     if (raw->in_guest || raw->mode == VP_MODE_HYPERVISOR) {

@@ -305,8 +305,12 @@ struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worke
                                 struct vp_err *err)
 {
     static const struct vp_source_ops ops = {prepare, describe, start, drain, stop, free_relay};
-    static const struct vp_follow_ops follow = {
-        .machine = on_machine, .sample = on_sample, .lost = on_lost, .note = on_note, .cost = on_cost, .late_name = on_late_name};
+    static const struct vp_follow_ops follow = {.machine = on_machine,
+                                                .sample = on_sample,
+                                                .lost = on_lost,
+                                                .note = on_note,
+                                                .cost = on_cost,
+                                                .late_name = on_late_name};
     int control[2] = {-1, -1}, output[2] = {-1, -1};
     pid_t pid = -1;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) == 0 &&

@@ -9,8 +9,8 @@
 enum {
     MAX_FRAME_SIZE = 1 << 23, /* of a frame found by its frame pointer */
     MAX_SIGNAL_FRAME = 1 << 14,
-    MAX_BLOCK_BYTES = 512,    /* how far an emulator's registers are taken to be ahead of its pc, */
-    MAX_BLOCK_RULES = 16,     /* and by how many rules */
+    MAX_BLOCK_BYTES = 512, /* how far an emulator's registers are taken to be ahead of its pc, */
+    MAX_BLOCK_RULES = 16,  /* and by how many rules */
 };
 
 bool vp_stack_read(const struct vp_stack_window *stack, uint64_t address, unsigned width, uint64_t *out)
@@ -166,12 +166,14 @@ static bool step_by_frame_pointer(const struct vp_unwind_input *input, const str
 
 /* Could the frame pointer be that of the code which returns to `caller`, or of the function there? A stale
  * return address within such a frame would pass for a live one. */
-static bool may_have_frame(const struct vp_unwind_input *input, const struct vp_arch *arch, const struct vp_registers *caller)
+static bool may_have_frame(const struct vp_unwind_input *input, const struct vp_arch *arch,
+                           const struct vp_registers *caller)
 {
     enum vp_stack_end why;
     uint64_t cfa = 0, lowest = caller->value[arch->sp] - (uint64_t)2 * arch->word;
     const struct vp_rule *rule = input->code->rule_at(input->context, caller->value[arch->pc] - 1, &why);
-    return !rule || frame_address(&(struct vp_expression_frame){arch, caller, input->stack}, rule, &cfa) != STEPPED ||
+    return !rule ||
+           frame_address(&(struct vp_expression_frame){arch, caller, input->stack}, rule, &cfa) != STEPPED ||
            caller->value[arch->fp] - lowest < cfa - lowest;
 }
 
@@ -227,7 +229,8 @@ static void walk(const struct vp_unwind_input *input, const struct vp_registers 
         /* A handler "returns" to the very start of the signal trampoline, and a coroutine to that of its exit
          * code: no call comes before either. */
         uint64_t pc = registers->value[arch->pc], target;
-        bool planted = !rule && !interrupted && !guessed && !input->pc_lags && call_before(input, arch, pc, &target) == VP_CALL_NONE;
+        bool planted = !rule && !interrupted && !guessed && !input->pc_lags &&
+                       call_before(input, arch, pc, &target) == VP_CALL_NONE;
         if (planted)
             trace->end = why = VP_END_COMPLETE;
         trace->address[trace->depth] = planted || (rule && rule->signal_frame) ? pc : address;
@@ -240,7 +243,8 @@ static void walk(const struct vp_unwind_input *input, const struct vp_registers 
             else if (trace->end == VP_END_COPY_TOO_SHORT && trace->depth > 1)
                 trace->end = why_unreadable(input->stack, registers->value[arch->sp]);
             /* A coroutine's first function is often given 0 to return to. */
-            if (rule->outermost || trace->end != STEPPED || (caller->value[arch->pc] == 0 && !rule->signal_frame))
+            if (rule->outermost || trace->end != STEPPED ||
+                (caller->value[arch->pc] == 0 && !rule->signal_frame))
                 return;
         } else if (why == VP_END_COMPLETE || why == VP_END_NO_FRAME_POINTER ||
                    !((interrupted && step_without_frame(input, arch, registers, caller)) ||

@@ -2,6 +2,8 @@ foreach name : [
   'agent_lines',
   'btf',
   'elf',
+  'jitdump',
+  'mappings',
   'monitor',
   'perf_record',
   'symbol_list',

@@ -55,7 +55,8 @@ static const char *expand(const char *text)
     char *at = out;
     for (; *text; text++) {
         if ((*text == '@' || *text == '^') && isdigit(text[1])) {
-            at += sprintf(at, *text == '@' ? "%lx" : "%lX", (unsigned long)(code + (size_t)(text[1] - '0') * PLACE));
+            at += sprintf(at, *text == '@' ? "%lx" : "%lX",
+                          (unsigned long)(code + (size_t)(text[1] - '0') * PLACE));
             text++;
         } else {
             *at++ = *text;
@@ -76,7 +77,8 @@ static uint64_t dump_time(void)
 {
     struct timespec now;
     clock_gettime(strcmp(clock_name, "realtime") == 0 ? CLOCK_REALTIME : CLOCK_MONOTONIC, &now);
-    return strcmp(clock_name, "cycles") == 0 ? __builtin_ia32_rdtsc() : (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    return strcmp(clock_name, "cycles") == 0 ? __builtin_ia32_rdtsc()
+                                             : (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
 static void start_dump(const char *clock, int buffered)

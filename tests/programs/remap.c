@@ -7,7 +7,8 @@
 
 extern const char __executable_start[]; // NOLINT(bugprone-reserved-identifier)
 void count_down(void);
-__asm__(".text; .balign 4096; .type count_down, @function; count_down: mov $1000000, %ecx; 1: dec %ecx; jnz 1b; ret;"
+__asm__(".text; .balign 4096; .type count_down, @function; count_down: mov $1000000, %ecx; 1: dec %ecx; jnz "
+        "1b; ret;"
         ".size count_down, . - count_down; .balign 4096");
 
 int main(int argc, char **argv)
@@ -15,9 +16,11 @@ int main(int argc, char **argv)
     static const unsigned char other[] = {0xba, 0, 0, 0x10, 0, 0xff, 0xca, 0x75, 0xfc, 0xc3};
     void *code;
     if (argc > 1 && strcmp(argv[1], "late") == 0) {
-        code = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, open(argv[0], O_RDONLY), (const char *)count_down - __executable_start);
+        code = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, open(argv[0], O_RDONLY),
+                    (const char *)count_down - __executable_start);
     } else {
-        code = mmap((void *)count_down, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+        code = mmap((void *)count_down, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+                    -1, 0);
         memcpy(code, other, sizeof other);
     }
     mprotect(code, 4096, PROT_READ | PROT_EXEC);

@@ -88,7 +88,8 @@ KEEP void ends_in_a_call(void)
 
 /* With neither a frame nor unwind tables. */
 void bare_leaf(void);
-__asm__(".text; .type bare_leaf, @function; bare_leaf: mov $1000000, %ecx; 1: dec %ecx; jnz 1b; ret; .size bare_leaf, . - bare_leaf");
+__asm__(".text; .type bare_leaf, @function; bare_leaf: mov $1000000, %ecx; 1: dec %ecx; jnz 1b; ret; .size "
+        "bare_leaf, . - bare_leaf");
 
 KEEP void calls_bare_leaf(void)
 {

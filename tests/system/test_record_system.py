@@ -1,8 +1,10 @@
 """System-wide recording, which runs inside lab guests only."""
 
+import re
+
 import pytest
 from guests import WorkingGuest, assert_kernel_names, in_order, only
-from support import BUILD, VIRTPROF, build_program, folded, info, report, share
+from support import BUILD, PROGRAMS, ROOT, VIRTPROF, build_program, folded, info, report, run, share
 
 pytestmark = pytest.mark.lab
 
@@ -11,6 +13,8 @@ pytestmark = pytest.mark.lab
 def host(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
     files = [VIRTPROF, *(build_program(name, folder) for name in ("split.c", "guest_load.c"))]
+    run(ROOT / "lab/mkmodule", folder / "generator.ko", PROGRAMS / "kernel/generator.c", timeout=900)
+    files += [folder / "generator.ko", build_program("stacks.c", folder)]
     with WorkingGuest(files=files, modules=["algif_hash", "wp512", "rmd160"], cpus=2) as guest:
         guest.shell("insmod /mod/af-alg.ko && insmod /mod/algif-hash.ko && mount -t cgroup2 none /sys/fs/cgroup")
         guest.shell("cp /bin/split /bin/inside; cp /bin/split /bin/outside")
@@ -60,6 +64,56 @@ def test_modules_that_come_and_go(host, profile):
         stacks = folded(profile, "--process", name)
         assert share(stacks, in_order("main", "run_hash", f"{name}_")) >= 50 and share(stacks, in_order(f"{other}_")) == 0
         assert report(profile, "--process", name, "--sort", "image")["rows"][0]["image"] == f"[{name}]"
+
+
+@pytest.mark.parametrize("target", ["-a", ""])
+@pytest.mark.parametrize("loaded", ["before", "during"])
+def test_bpf_programs(host, profile, target, loaded):
+    if loaded == "during":
+        host.record_inside(profile, f"{target} -F 199 -- timeout 1 guest_load bpf", status=None)
+    else:
+        with host.running("exec guest_load bpf") as (pid,):
+            host.record_inside(profile, f"{target or f'-p {pid}'} -F 199 --duration 1")
+    top = report(profile, "--process", "guest_load")["rows"][0]
+    assert top["image"] == "[bpf]" and re.fullmatch(r"bpf_prog_\w+_multiply", top["symbol"])
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_ftrace_and_kprobe_trampolines(host, profile, when):
+    tracing = "/sys/kernel/tracing"
+    host.shell(f"mount -t tracefs none {tracing}; cd {tracing}; echo vfs_read >set_ftrace_filter")
+    # Past the function's first instruction, which ftrace would serve.
+    host.shell("for at in $(seq 5 20); do echo p:spot vfs_write+$at >kprobe_events && break; done 2>/dev/null")
+    start = "echo function >current_tracer; echo 1 >events/kprobes/spot/enable"
+    host.shell(start if when == "before" else ":")
+    host.record_inside(profile, f"-a -F 999 -- sh -c '{start}; timeout 2 dd if=/dev/zero of=/dev/null bs=1; :'")
+    host.shell("echo nop >current_tracer; echo 0 >events/kprobes/spot/enable; echo >kprobe_events; cd /")
+    rows = {(row["image"], row["symbol"]) for row in report(profile, "--process", "dd")["rows"]}
+    assert ("[ftrace]", "ftrace_trampoline") in rows and rows & {("[kprobes]", f"kprobe_{kind}_page") for kind in ("insn", "optinsn")}
+    assert not [row for row in report(profile, "--process", "dd", "--sort", "mode,image")["rows"] if row["self"] and row["image"] == "[unknown]"]
+
+
+def test_code_that_a_module_generates(host, profile):
+    settings = "/sys/module/generator/parameters"
+    host.shell("insmod /bin/generator.ko")
+    start = int(host.shell(f"cat {settings}/start"))
+    mapping, work = f"made:{start:#x}:{start + 16:#x}", f"echo 600 >{settings}/run"
+    host.record_inside(profile, f"-F 199 -- sh -c '{work}'")
+    assert int(report(profile, "--sort", "address")["rows"][0]["address"], 16) in range(start, start + 16)
+    assert info(profile)["unnamed"]["no_mapping"] > 20
+    assert report(profile, "--add-mapping", mapping)["rows"][0]["symbol"] == "made"
+
+    rename = f"echo add_mapping again {start:#x} {start + 16:#x} >/tmp/pipe"
+    host.record_inside(profile, f"-a -F 199 --add-mapping {mapping} --control /tmp/pipe -- sh -c '{work}; {rename}; {work}'")
+    stacks = only(folded(profile), lambda frames: frames[-1] in ("made_[k]", "again_[k]"))
+    assert 25 < share(stacks, lambda frames: frames[-1] == "made_[k]") < 75
+    assert report(profile, "--symbol", "made")["rows"][0]["image"] == "[mappings]"
+
+
+def test_the_stack_copier_on_this_kernel(host, profile):
+    host.record_inside(profile, "-F 49 -- stacks 'large frame' 1")
+    assert "BPF" in info(profile)["machines"][0]["method"]
+    assert share(folded(profile), in_order("_start", "main", "one_large_frame", "burn")) > 80
 
 
 def test_a_full_disk_keeps_the_whole_chunks(host, profile):

@@ -44,7 +44,7 @@ TEST(the_latest_line_wins)
 
 TEST(a_map_past_the_limit_names_nothing)
 {
-    static const char line[] = "0 10000000 huge\n";
+    static const char line[] = "0 400000 huge\n";
     struct vp_perfmap map = {0};
     for (int i = 0; i < 100000; i++)
         vp_perfmap_add(&map, line, strlen(line));

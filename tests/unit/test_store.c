@@ -235,7 +235,8 @@ TEST(a_late_name_reaches_only_earlier_frames_in_its_range)
     write_stack(&r, &inside, 1);
     vp_writer_late_name(r.writer, &(struct vp_late_name){&images[2], 0x1002, 4, .symbol = "second"});
     write_stack(&r, &inside, 1);
-    vp_writer_late_name(r.writer, &(struct vp_late_name){&images[1], 0x1000, 0x100, .symbol = "another image's"});
+    vp_writer_late_name(r.writer,
+                        &(struct vp_late_name){&images[1], 0x1000, 0x100, .symbol = "another image's"});
     finish(&r);
 
     VP_SCOPED(vp_profile_free) struct vp_profile profile = {0};

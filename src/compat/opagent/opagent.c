@@ -1,5 +1,5 @@
-/* Writes a jitdump file, and maps it so that a recorder finds it. It runs in other people's programs, so it uses
- * nothing of ours that could end the process. */
+/* Writes a jitdump file, and maps it so that a recorder finds it. It runs in other people's programs, so it
+ * uses nothing of ours that could end the process. */
 #include "compat/opagent/opagent.h"
 
 #include <elf.h>
@@ -49,10 +49,12 @@ static int create_dump(void)
 {
     char name[32];
     snprintf(name, sizeof name, "%d.dump", getpid());
-    int outer = enter_shared_folder(AT_FDCWD, "/tmp/.oprofile"), folder = outer < 0 ? -1 : enter_shared_folder(outer, "jitdump");
+    int outer = enter_shared_folder(AT_FDCWD, "/tmp/.oprofile"),
+        folder = outer < 0 ? -1 : enter_shared_folder(outer, "jitdump");
     if (folder >= 0)
         unlinkat(folder, name, 0);
-    int fd = folder < 0 ? -1 : openat(folder, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600), cause = errno;
+    int fd = folder < 0 ? -1 : openat(folder, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
+        cause = errno;
     if (folder >= 0)
         close(folder);
     if (outer >= 0)
@@ -71,8 +73,12 @@ op_agent_t op_open_agent(void)
         free(agent);
         return NULL;
     }
-    struct vp_jitdump_header header = {VP_JITDUMP_MAGIC, 1, sizeof header, sizeof(void *) == 8 ? EM_X86_64 : EM_386,
-                                       .pid = (uint32_t)getpid(), .time = vp_now()};
+    struct vp_jitdump_header header = {VP_JITDUMP_MAGIC,
+                                       1,
+                                       sizeof header,
+                                       sizeof(void *) == 8 ? EM_X86_64 : EM_386,
+                                       .pid = (uint32_t)getpid(),
+                                       .time = vp_now()};
     fwrite(&header, sizeof header, 1, agent->file);
     fflush(agent->file);
     /* Where /tmp forbids this, the recorder looks for the file by its name. */
@@ -114,7 +120,8 @@ static int compare_vma(const void *left, const void *right)
 /* Gives its size, or 0 if there was none. */
 static uint64_t forget(struct agent *agent, uint64_t vma)
 {
-    struct function **found = tfind(&(struct function){.vma = vma}, &agent->by_vma, compare_vma), *function = found ? *found : NULL;
+    struct function **found = tfind(&(struct function){.vma = vma}, &agent->by_vma, compare_vma),
+                    *function = found ? *found : NULL;
     if (!function)
         return 0;
     if ((found = tfind(function, &agent->by_code, compare_code)) && *found == function)
@@ -125,7 +132,8 @@ static uint64_t forget(struct agent *agent, uint64_t vma)
     return size;
 }
 
-static void put_record(FILE *file, enum vp_jitdump_kind kind, uint64_t time, const void *body, size_t size, size_t more)
+static void put_record(FILE *file, enum vp_jitdump_kind kind, uint64_t time, const void *body, size_t size,
+                       size_t more)
 {
     struct vp_jitdump_record record = {kind, (uint32_t)(sizeof record + size + more), time};
     fwrite(&record, sizeof record, 1, file);
@@ -135,7 +143,8 @@ static void put_record(FILE *file, enum vp_jitdump_kind kind, uint64_t time, con
 /* Without `code`, zeros stand for it. */
 static void put_load(FILE *file, const struct function *function, const void *code)
 {
-    struct vp_jitdump_load load = {(uint32_t)getpid(), 0, function->vma, function->vma, function->size, function->index};
+    struct vp_jitdump_load load = {(uint32_t)getpid(), 0, function->vma, function->vma, function->size,
+                                   function->index};
     size_t name_size = strlen(function->name) + 1;
     put_record(file, VP_JITDUMP_LOAD, function->time, &load, sizeof load, name_size + (size_t)function->size);
     fwrite(function->name, name_size, 1, file);
@@ -152,7 +161,8 @@ static int flush_and_unlock(FILE *file)
     return result;
 }
 
-int op_write_native_code(op_agent_t handle, const char *name, uint64_t vma, const void *code, unsigned int size)
+int op_write_native_code(op_agent_t handle, const char *name, uint64_t vma, const void *code,
+                         unsigned int size)
 {
     struct agent *agent = handle;
     if (!agent || !name)
@@ -174,13 +184,15 @@ int op_write_native_code(op_agent_t handle, const char *name, uint64_t vma, cons
     return flush_and_unlock(agent->file);
 }
 
-int op_write_debug_line_info(op_agent_t handle, const void *code, size_t count, const struct debug_line_info *lines)
+int op_write_debug_line_info(op_agent_t handle, const void *code, size_t count,
+                             const struct debug_line_info *lines)
 {
     struct agent *agent = handle;
     if (!agent || (count > 0 && !lines))
         return fail(EINVAL);
     flockfile(agent->file);
-    struct function **found = tfind(&(struct function){.code = (uintptr_t)code}, &agent->by_code, compare_code);
+    struct function **found =
+        tfind(&(struct function){.code = (uintptr_t)code}, &agent->by_code, compare_code);
     if (found && count > 0) {
         size_t bytes = 0;
         for (size_t i = 0; i < count; i++)
@@ -189,7 +201,8 @@ int op_write_debug_line_info(op_agent_t handle, const void *code, size_t count, 
         put_record(agent->file, VP_JITDUMP_LINES, (*found)->time, &table, sizeof table, bytes);
         for (size_t i = 0; i < count; i++) {
             const char *file = lines[i].filename ? lines[i].filename : "";
-            fwrite(&(struct vp_jitdump_line){lines[i].vma, lines[i].lineno, 0}, sizeof(struct vp_jitdump_line), 1, agent->file);
+            fwrite(&(struct vp_jitdump_line){lines[i].vma, lines[i].lineno, 0},
+                   sizeof(struct vp_jitdump_line), 1, agent->file);
             fwrite(file, strlen(file) + 1, 1, agent->file);
         }
         /* In a jitdump file the lines come first, so the function is loaded again. */

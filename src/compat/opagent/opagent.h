@@ -23,9 +23,11 @@ op_agent_t op_open_agent(void);
 int op_close_agent(op_agent_t agent);
 
 /* Names `size` bytes from `vma`. `code` is a copy of them, or NULL. */
-int op_write_native_code(op_agent_t agent, const char *name, uint64_t vma, const void *code, unsigned int size);
+int op_write_native_code(op_agent_t agent, const char *name, uint64_t vma, const void *code,
+                         unsigned int size);
 /* Source lines for the function that was last named with this `code`. Each holds until the next. */
-int op_write_debug_line_info(op_agent_t agent, const void *code, size_t count, const struct debug_line_info *lines);
+int op_write_debug_line_info(op_agent_t agent, const void *code, size_t count,
+                             const struct debug_line_info *lines);
 /* The function at `vma` is gone, and the address may be used again. */
 int op_unload_native_code(op_agent_t agent, uint64_t vma);
 

@@ -272,7 +272,8 @@ static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
                                              .sample = on_sample,
                                              .lost = on_lost,
                                              .note = on_note,
-                                             .cost = on_cost, .late_name = on_late_name,
+                                             .cost = on_cost,
+                                             .late_name = on_late_name,
                                              .clock = on_clock};
     struct vp_err err;
     char name[64] = "";

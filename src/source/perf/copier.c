@@ -40,10 +40,12 @@ struct vp_copier {
 
 static bool map_arrays(struct vp_copier *copier, const struct vp_bpf_size *sizes)
 {
-    static const size_t item_size[ARRAYS] = {VP_COPIER_PAGE, sizeof(struct vp_copier_label), sizeof(struct vp_copier_cursor)};
+    static const size_t item_size[ARRAYS] = {VP_COPIER_PAGE, sizeof(struct vp_copier_label),
+                                             sizeof(struct vp_copier_cursor)};
     for (size_t i = 0; i < ARRAYS; i++) {
         size_t size = sizes[i].entries * item_size[i];
-        void *at = mmap(NULL, size, PROT_READ | (i == CURSORS ? PROT_WRITE : 0), MAP_SHARED, vp_bpf_map(copier->bpf, sizes[i].map), 0);
+        void *at = mmap(NULL, size, PROT_READ | (i == CURSORS ? PROT_WRITE : 0), MAP_SHARED,
+                        vp_bpf_map(copier->bpf, sizes[i].map), 0);
         if (at == MAP_FAILED)
             return false;
         madvise(at, size, MADV_DONTFORK); /* a guest's sandbox must not see the host's stacks */
@@ -56,7 +58,8 @@ static bool map_arrays(struct vp_copier *copier, const struct vp_bpf_size *sizes
 struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct vp_err *err)
 {
     if (vp_tracing_programs_loaded()) {
-        vp_err_set(err, VP_E_UNSUPPORTED, NULL, "BPF tracing programs are loaded, and the kernel would drop the samples within them");
+        vp_err_set(err, VP_E_UNSUPPORTED, NULL,
+                   "BPF tracing programs are loaded, and the kernel would drop the samples within them");
         return NULL;
     }
     struct vp_copier *copier = vp_new(struct vp_copier);
@@ -65,13 +68,17 @@ struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct
     size_t size = SMALLEST_RING;
     while (size * 2 <= (ring_bytes ? ring_bytes : VP_MIN(RING_BYTES, ALL_RINGS_BYTES / copier->cpus)))
         size *= 2;
-    uint32_t most = (uint32_t)VP_MIN(stack_bytes ? stack_bytes : VP_MAX_COPIED_STACK, size / 2 - 4 * (size_t)VP_COPIER_PAGE);
-    copier->settings = (struct vp_copier_settings){(uint32_t)(size / VP_COPIER_PAGE), most, stack_bytes ? most : VP_DEFAULT_STACK_BYTES};
+    uint32_t most = (uint32_t)VP_MIN(stack_bytes ? stack_bytes : VP_MAX_COPIED_STACK,
+                                     size / 2 - 4 * (size_t)VP_COPIER_PAGE);
+    copier->settings = (struct vp_copier_settings){(uint32_t)(size / VP_COPIER_PAGE), most,
+                                                   stack_bytes ? most : VP_DEFAULT_STACK_BYTES};
     uint32_t slots = copier->settings.slots * copier->cpus;
     const struct vp_bpf_size sizes[] = {{"pages", slots}, {"labels", slots}, {"cursors", copier->cpus}, {0}};
     copier->readers = vp_alloc(copier->cpus, sizeof *copier->readers);
-    copier->bpf = vp_bpf_load(&vp_copier_code, &(struct vp_bpf_setup){sizes, &copier->settings, sizeof copier->settings}, err);
-    if (copier->bpf && (map_arrays(copier, sizes) || vp_fail_errno(err, NULL, "cannot map the stack copier's rings")))
+    copier->bpf = vp_bpf_load(&vp_copier_code,
+                              &(struct vp_bpf_setup){sizes, &copier->settings, sizeof copier->settings}, err);
+    if (copier->bpf &&
+        (map_arrays(copier, sizes) || vp_fail_errno(err, NULL, "cannot map the stack copier's rings")))
         return copier;
     vp_copier_free(copier);
     return NULL;
@@ -131,7 +138,8 @@ static void skip_to_nearest(struct vp_copier *copier, uint32_t cpu, uint64_t tim
 {
     for (uint64_t *next = &copier->readers[cpu].next;;) {
         const struct vp_copier_label *copy = label_at(copier, cpu, *next);
-        if (*next + copy->slots >= head || distance(label_at(copier, cpu, *next + copy->slots), time) >= distance(copy, time))
+        if (*next + copy->slots >= head ||
+            distance(label_at(copier, cpu, *next + copy->slots), time) >= distance(copy, time))
             return;
         *next += copy->slots;
     }
@@ -143,12 +151,15 @@ static void list_windows(struct vp_copier *copier, uint32_t cpu, uint64_t first,
     for (uint64_t position = first; position < first + count; position++) {
         uint64_t address = label_at(copier, cpu, position)->address;
         size_t skipped = address % VP_COPIER_PAGE;
-        const uint8_t *bytes = (uint8_t *)copier->arrays[PAGES].at + slot_of(copier, cpu, position) * VP_COPIER_PAGE + skipped;
-        struct vp_stack_window *last = copier->windows.count ? &copier->windows.at[copier->windows.count - 1] : NULL;
+        const uint8_t *bytes =
+            (uint8_t *)copier->arrays[PAGES].at + slot_of(copier, cpu, position) * VP_COPIER_PAGE + skipped;
+        struct vp_stack_window *last =
+            copier->windows.count ? &copier->windows.at[copier->windows.count - 1] : NULL;
         if (last && last->address + last->length == address && last->bytes + last->length == bytes)
             last->length += VP_COPIER_PAGE;
         else if (address)
-            vp_vec_push(&copier->windows, (struct vp_stack_window){address, bytes, VP_COPIER_PAGE - skipped, NULL});
+            vp_vec_push(&copier->windows,
+                        (struct vp_stack_window){address, bytes, VP_COPIER_PAGE - skipped, NULL});
     }
     for (size_t i = 1; i < copier->windows.count; i++)
         copier->windows.at[i - 1].next = &copier->windows.at[i];
@@ -167,7 +178,8 @@ void vp_copier_lend(struct vp_copier *copier, struct vp_event *sample)
         return;
     struct reader *reader = &copier->readers[cpu];
     const struct vp_arch *arch = vp_arch_of(raw->user.abi);
-    uint64_t sp = arch ? raw->user.value[arch->sp] : 0, head = __atomic_load_n(&cursor_of(copier, cpu)->head, __ATOMIC_ACQUIRE);
+    uint64_t sp = arch ? raw->user.value[arch->sp] : 0,
+             head = __atomic_load_n(&cursor_of(copier, cpu)->head, __ATOMIC_ACQUIRE);
     end_loan(copier, cpu);
     if (reader->next == head)
         return;

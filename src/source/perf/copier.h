@@ -1,5 +1,6 @@
-/* copier.h: user stacks from a BPF program, in place of perf's own copy. That one is of a fixed size, 64 KiB at
- * most; this one is of the pages in use, and includes the stack that a signal handler or Go's runtime came from. */
+/* copier.h: user stacks from a BPF program, in place of perf's own copy. That one is of a fixed size, 64 KiB
+ * at most; this one is of the pages in use, and includes the stack that a signal handler or Go's runtime came
+ * from. */
 #pragma once
 
 #include "base/error.h"

@@ -1,5 +1,5 @@
-/* copier_shared.h: what the stack copier's BPF program and its reader share. Each CPU has a ring of slots; a slot
- * is a page and its label, and a copy is one slot or more. */
+/* copier_shared.h: what the stack copier's BPF program and its reader share. Each CPU has a ring of slots; a
+ * slot is a page and its label, and a copy is one slot or more. */
 #pragma once
 
 #include <stdint.h>

@@ -65,7 +65,8 @@ static size_t wanted_ring_size(const struct vp_perf_events *events, unsigned cpu
 {
     const struct vp_perf_options *options = events->options;
     uint64_t rate = (options->period ? 4000 : events->frequency) * events->counter_count;
-    uint64_t bytes = VP_MIN(rate * (events->copier ? 1024 : options->stack_bytes + 64) / 8, VP_MIN(32 * VP_MIB, 256 * VP_MIB / cpus));
+    uint64_t bytes = VP_MIN(rate * (events->copier ? 1024 : options->stack_bytes + 64) / 8,
+                            VP_MIN(32 * VP_MIB, 256 * VP_MIB / cpus));
     size_t size = options->ring_bytes ? 128 * VP_KIB : 512 * VP_KIB;
     while (size * 3 / 2 < (options->ring_bytes ? options->ring_bytes : bytes))
         size *= 2;
@@ -285,7 +286,8 @@ static bool attach_targets(struct vp_perf_events *events, struct vp_err *err)
     return false;
 }
 
-/* Whoever loads a BPF program, it may run in our targets. This event takes no samples, and sees no process. */
+/* Whoever loads a BPF program, it may run in our targets. This event takes no samples, and sees no process.
+ */
 static void follow_kernel_symbols(struct vp_perf_events *events)
 {
     struct perf_event_attr attr = dummy_attr();
@@ -304,7 +306,8 @@ static void open_copier(struct vp_perf_events *events)
     if (options->use_copier && options->stack_bytes && !options->diverter)
         events->copier = vp_copier_open(options->copier_bytes, options->ring_bytes, &why_not);
     if (events->copier)
-        epoll_ctl(events->poll_fd, EPOLL_CTL_ADD, vp_copier_fd(events->copier), &(struct epoll_event){.events = EPOLLIN});
+        epoll_ctl(events->poll_fd, EPOLL_CTL_ADD, vp_copier_fd(events->copier),
+                  &(struct epoll_event){.events = EPOLLIN});
 }
 
 static bool may_see_kernel(void)

@@ -22,7 +22,7 @@ struct vp_perf_events {
     uint64_t frequency; /* as granted */
     bool user_only;     /* we may not see the kernel */
     bool follows_kernel_symbols;
-    bool may_overlap;   /* a thread may have inherited an event and also been given its own */
+    bool may_overlap; /* a thread may have inherited an event and also been given its own */
 
     struct vp_copier *copier; /* NULL: perf copies the stacks */
     int poll_fd;

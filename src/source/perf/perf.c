@@ -171,10 +171,13 @@ static void describe_events(struct perf_source *perf)
     VP_EACH (ring, &events->rings)
         cpus += !ring->sideband;
     if (options->scope != VP_PERF_GUESTS_ONLY)
-        vp_emit(perf->sink, &(struct vp_event){.kind = VP_EVENT_MACHINE,
-                                               .machine = perf->source.machine,
-                                               .description = {"host", "host", system.release, events->copier ? "perf events, with stacks by BPF" : "perf events",
-                                                               cpus, (uint32_t)events->frequency}});
+        vp_emit(perf->sink,
+                &(struct vp_event){
+                    .kind = VP_EVENT_MACHINE,
+                    .machine = perf->source.machine,
+                    .description = {"host", "host", system.release,
+                                    events->copier ? "perf events, with stacks by BPF" : "perf events", cpus,
+                                    (uint32_t)events->frequency}});
     for (uint32_t i = 0; i < events->counter_count; i++) {
         const struct vp_perf_counter *counter = &events->counters[i];
         struct vp_counter description = {counter->name, counter->requested, counter->fallback_reason,

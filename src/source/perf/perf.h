@@ -25,8 +25,8 @@ struct vp_perf_options {
     size_t counter_count;         /* 0: cycles */
     uint64_t frequency, period;   /* one of them is 0 */
     uint32_t stack_bytes;         /* 0: no stacks */
-    bool use_copier;       /* where BPF is permitted, */
-    uint32_t copier_bytes; /* and for this much of a stack; 0: all */
+    bool use_copier;              /* where BPF is permitted, */
+    uint32_t copier_bytes;        /* and for this much of a stack; 0: all */
     size_t ring_bytes;            /* for each CPU; 0: what fits the rate and the limits */
     struct vp_diverter *diverter; /* may be NULL; its guests are sampled whatever the scope */
 };

@@ -40,7 +40,8 @@ void vp_survey_complete_mapping(struct vp_survey *survey, uint32_t tid, struct v
     }
 }
 
-static void emit_mapping(struct vp_survey *survey, struct vp_event *event, const struct vp_proc_region *region, const struct vp_sink *sink)
+static void emit_mapping(struct vp_survey *survey, struct vp_event *event,
+                         const struct vp_proc_region *region, const struct vp_sink *sink)
 {
     event->kind = VP_EVENT_MAP;
     event->map = (struct vp_mapping){.start = region->start,
@@ -128,11 +129,15 @@ static void survey_generated_code(const struct vp_survey *survey, char *symbols,
     vp_program_sizes(&sizes);
     for (char *rest = symbols, *text; (text = vp_next_line(&rest));) {
         struct vp_kallsyms_line line;
-        if (!(vp_ends_with(text, "[bpf]") || strstr(text, "[__builtin__")) || !vp_kallsyms_parse_line(text, &line) || !line.address)
+        if (!(vp_ends_with(text, "[bpf]") || strstr(text, "[__builtin__")) ||
+            !vp_kallsyms_parse_line(text, &line) || !line.address)
             continue;
-        uint64_t size = vp_starts_with(line.name, "bpf_prog_") ? vp_map_get(&sizes, line.address) : PAGE - line.address % PAGE;
-        vp_emit(sink, &(struct vp_event){.kind = VP_EVENT_RANGE, .machine = survey->machine,
-                                         .range = {line.address, line.address + size, line.name, .from_kernel = true}});
+        uint64_t size = vp_starts_with(line.name, "bpf_prog_") ? vp_map_get(&sizes, line.address)
+                                                               : PAGE - line.address % PAGE;
+        vp_emit(sink, &(struct vp_event){
+                          .kind = VP_EVENT_RANGE,
+                          .machine = survey->machine,
+                          .range = {line.address, line.address + size, line.name, .from_kernel = true}});
     }
     vp_map_free(&sizes);
 }

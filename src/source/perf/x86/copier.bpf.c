@@ -1,4 +1,5 @@
-/* Runs at each sample, and copies the used pages of the thread's stack, and of the stack that it came from. */
+/* Runs at each sample, and copies the used pages of the thread's stack, and of the stack that it came from.
+ */
 #include <linux/bpf.h>
 #include <stdbool.h>
 
@@ -56,7 +57,8 @@ enum {
     GOROUTINE_REACH = 1 << 30,
     WORTH_CHECKING = 64 << 10,
 };
-/* Go's struct g starts with its stack's bounds. The members of its struct m have moved from release to release. */
+/* Go's struct g starts with its stack's bounds. The members of its struct m have moved from release to
+ * release. */
 enum { G_HIGH = 8, G_M = 48, G_SAVED_SP = 56, M_WORDS = 48 };
 /* A signal's ucontext lies just under the FPU's state, which is aligned to 64 bytes. */
 enum { SIGNAL_FRAME_PLACES = 256, UCONTEXT_SIZE = 448, UCONTEXT_STACK = 16, UCONTEXT_SP = 160 };
@@ -109,7 +111,8 @@ static void copy_range(struct copy *copy, uint64_t sp, uint64_t end)
     bpf_loop(settings.most / VP_COPIER_PAGE + 2, copy_page, copy, 0);
 }
 
-static long note_end(struct task_struct *task __attribute__((unused)), struct vm_area_struct *area, uint64_t *end)
+static long note_end(struct task_struct *task __attribute__((unused)), struct vm_area_struct *area,
+                     uint64_t *end)
 {
     *end = area->vm_end;
     return 0;
@@ -141,7 +144,9 @@ VERIFIED_ONCE uint64_t end_of_goroutine(uint64_t g, uint64_t sp)
     uint64_t bounds[2] = {0};
     if (g >= VP_COPIER_PAGE && g % 8 == 0)
         bpf_probe_read_user(bounds, sizeof bounds, (void *)g);
-    return bounds[0] <= sp && sp < bounds[1] && bounds[1] - bounds[0] <= GOROUTINE_REACH && word_at(g + G_M) ? bounds[1] : 0;
+    return bounds[0] <= sp && sp < bounds[1] && bounds[1] - bounds[0] <= GOROUTINE_REACH && word_at(g + G_M)
+               ? bounds[1]
+               : 0;
 }
 
 struct hunt {
@@ -218,7 +223,8 @@ static void copy_stacks(struct copy *copy, struct task_struct *task, uint64_t sp
         other_sp = goroutine ? word_at(goroutine + G_SAVED_SP) : 0;
         other_end = goroutine ? word_at(goroutine + G_HIGH) : 0;
         /* To call the vDSO, Go changes stacks and leaves g as it is. */
-        uint64_t lowest = g >= VP_COPIER_PAGE && !goroutine ? word_at(g) : 0, own_end = lowest ? end_of_goroutine(g, lowest) : 0;
+        uint64_t lowest = g >= VP_COPIER_PAGE && !goroutine ? word_at(g) : 0,
+                 own_end = lowest ? end_of_goroutine(g, lowest) : 0;
         if (own_end && sp - lowest >= own_end - lowest && is_go_thread(word_at(g + G_M))) {
             other_sp = own_end - lowest > settings.most ? own_end - settings.most : lowest;
             other_end = own_end;
