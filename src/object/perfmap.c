@@ -35,7 +35,7 @@ void vp_perfmap_put(struct vp_perfmap *map, struct vp_perfmap_entry entry)
 
 static bool is_blank(char c)
 {
-    return c == ' ' || c == '\t' || c == '\r';
+    return c == ' ' || c == '\t';
 }
 
 /* A hexadecimal number, with or without 0x, and the blanks around it. */
@@ -84,9 +84,12 @@ size_t vp_perfmap_bytes(const struct vp_perfmap *map)
 size_t vp_perfmap_add(struct vp_perfmap *map, const char *bytes, size_t length)
 {
     size_t done = 0;
-    for (const char *end; done < length && (end = memchr(bytes + done, '\n', length - done));
-         done = (size_t)(end - bytes) + 1)
-        add_line(map, bytes + done, end);
+    for (size_t end = 0; end < length; end++) {
+        if (bytes[end] == '\n' || bytes[end] == '\r') {
+            add_line(map, bytes + done, bytes + end);
+            done = end + 1;
+        }
+    }
     return done;
 }
 

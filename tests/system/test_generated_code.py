@@ -47,7 +47,7 @@ def near(**shares):
 
 @pytest.mark.parametrize(
     "line, name",
-    [("@0 b plain\n", "plain"), ("0x@0 0xb prefixed\n", "prefixed"), ("0X^0 B upper\n", "upper"), ("@0 b crlf\r\n", "crlf"),
+    [("@0 b plain\n", "plain"), ("0x@0 0xb prefixed\n", "prefixed"), ("0X^0 B upper\n", "upper"), ("@0 b crlf\r\n", "crlf"), ("@0 b cr\r@1 b next\r", "cr"),
      ("\n\r\nnonsense\n12 \n@0 b after noise\n\n", "after noise"), ("@0\tb\tvoid a::b(int, char) \n", "void a::b(int, char)"),
      ("@0 b no newline", "no newline"), ("@0 b whole\n@0 b hal", "whole"), ("@0 4 too short\n", "?"),
      ("@0 b old\n@0 b new\n", "new"), ("@0 b \x1b[2J\n", "\\x1b[2J")],

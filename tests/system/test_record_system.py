@@ -58,8 +58,8 @@ def test_a_cgroup_and_those_below_it(host, profile):
 
 
 def test_modules_that_come_and_go(host, profile):
-    turn = "insmod /mod/$m.ko; cp /bin/guest_load /tmp/$m; timeout 1 /tmp/$m hash $m; until rmmod $m; do sleep 0.1; done"
-    host.record_inside(profile, f"-a -F 299 -- sh -c 'for m in wp512 rmd160; do {turn}; done'")
+    turn = "insmod /mod/$m.ko; cp /bin/guest_load /tmp/$m; timeout 3 /tmp/$m hash $m; until rmmod $m; do sleep 0.1; done"
+    host.record_inside(profile, f"-a -F 99 -- sh -c 'for m in wp512 rmd160; do {turn}; done'")
     for name, other in (("wp512", "rmd160"), ("rmd160", "wp512")):
         stacks = folded(profile, "--process", name)
         assert share(stacks, in_order("main", "run_hash", f"{name}_")) >= 50 and share(stacks, in_order(f"{other}_")) == 0

@@ -235,8 +235,11 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
 {
     struct perf_source *perf = (struct perf_source *)source;
     uint64_t now = vp_now();
-    if (!perf->events.user_only)
+    if (!perf->events.user_only) {
+        vp_rings_drain(perf->events.rings.at, perf->events.rings.count, perf->survey.confirmed, on_record,
+                       perf);
         vp_survey_kernel(&perf->survey, sink);
+    }
     struct vp_copier *copier = perf->events.copier;
     if (copier)
         vp_copier_acknowledge(copier);

@@ -151,27 +151,40 @@ void vp_survey_watch_modules(struct vp_survey *survey, int poll_fd)
         survey->device_socket = vp_fd_move(&fd);
 }
 
-void vp_survey_kernel(struct vp_survey *survey, const struct vp_sink *sink)
+/* Loading or removing a module is a device event, and their count is far cheaper to read than the list. */
+static bool modules_have_changed(struct vp_survey *survey)
 {
     for (char byte; survey->device_socket && recv(survey->device_socket, &byte, 1, 0) >= 0;) {
     }
-    /* Loading or removing a module is a device event, and their count is far cheaper to read. */
+    uint64_t now = vp_now();
     int64_t device_events = vp_read_number("/sys/kernel/uevent_seqnum", -1);
     if (device_events != survey->device_events)
-        survey->unsettled_until = vp_now() + MODULE_SETTLING;
+        survey->unsettled_until = now + MODULE_SETTLING;
     survey->device_events = device_events;
-    if (survey->modules && vp_now() > survey->unsettled_until)
+    VP_FREED char *modules = now < survey->unsettled_until ? read_modules() : NULL;
+    if (!survey->modules || (modules && strcmp(modules, survey->modules) != 0))
+        return true;
+    survey->confirmed = now;
+    return false;
+}
+
+void vp_survey_kernel(struct vp_survey *survey, const struct vp_sink *sink)
+{
+    if (!modules_have_changed(survey))
         return;
-    VP_FREED char *before = survey->modules;
-    survey->modules = read_modules();
-    if (before && strcmp(before, survey->modules) == 0)
-        return;
+    bool first = !survey->modules;
+    VP_FREED char *before = read_modules();
+    uint64_t noticed = vp_now();
+    /* This is slow, and the modules come last. */
     VP_FREED char *symbols = vp_read_text("/proc/kallsyms", 256 * VP_MIB);
+    survey->confirmed = vp_now();
+    free(survey->modules);
+    survey->modules = read_modules();
     vp_emit(sink, &(struct vp_event){.kind = VP_EVENT_KERNEL,
                                      .machine = survey->machine,
-                                     .time = vp_now(),
+                                     .time = strcmp(before, survey->modules) == 0 ? noticed : vp_now(),
                                      .kernel = {symbols ? symbols : "", survey->modules}});
-    if (!before && symbols && survey->generated_code)
+    if (first && symbols && survey->generated_code)
         survey_generated_code(survey, symbols, sink);
 }
 

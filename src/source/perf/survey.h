@@ -11,6 +11,7 @@ struct vp_survey {
     char *modules;            /* their names and addresses when last surveyed */
     int64_t device_events;
     uint64_t unsettled_until;
+    uint64_t confirmed;  /* when the modules were last known to be as emitted */
     int device_socket;   /* 0: none */
     bool generated_code; /* the kernel's is surveyed too, for perf will tell when it goes */
 };
