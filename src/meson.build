@@ -9,6 +9,7 @@ libraries = [
   dependency('libdw', static: static),
   dependency('jansson', static: static),
   dependency('libseccomp', static: static),
+  dependency('ncursesw', static: static),
   dependency('threads'),
   cc.find_library('iberty', static: true),
   cc.find_library('m'),

@@ -10,7 +10,7 @@
 
 #define PROGRESS_INTERVAL (250 * VP_MILLISECOND)
 
-static bool is_terminal(int fd)
+bool vp_is_terminal(int fd)
 {
     const char *terminal = getenv("TERM");
     return isatty(fd) && !(terminal && strcmp(terminal, "dumb") == 0);
@@ -19,7 +19,7 @@ static bool is_terminal(int fd)
 bool vp_wants_colour(void)
 {
     const char *no_colour = getenv("NO_COLOR");
-    return is_terminal(STDOUT_FILENO) && !(no_colour && *no_colour);
+    return vp_is_terminal(STDOUT_FILENO) && !(no_colour && *no_colour);
 }
 
 int vp_open_input(const char *path, struct vp_err *err)
@@ -82,7 +82,7 @@ int vp_import_to_memory(const char *path, struct vp_feed *feed, struct vp_import
     bool ok = importer && memory >= 0 && !feed->error;
     if (ok) {
         progress_due = vp_now() + PROGRESS_INTERVAL;
-        feed->progress = is_terminal(STDERR_FILENO) ? show_progress : NULL;
+        feed->progress = vp_is_terminal(STDERR_FILENO) ? show_progress : NULL;
         struct vp_writer *writer = vp_writer_new(memory, compress);
         ok = vp_import(importer, feed, &options, writer, totals, err);
         vp_writer_free(writer);

@@ -22,4 +22,6 @@ bool vp_save_profile(int memory, const char *path, struct vp_err *err) VP_MUST_U
 bool vp_write_view(const char *path, const char *const *inputs, size_t input_count,
                    void (*write)(FILE *out, const void *context), const void *context, struct vp_err *err)
     VP_MUST_USE;
+/* One that can do more than print lines. */
+bool vp_is_terminal(int fd);
 bool vp_wants_colour(void);

@@ -2,6 +2,9 @@
 command_line = files('message.c', 'options.c')
 
 commands = files(
+  'annotate.c',
+  'archive.c',
+  'browse.c',
   'convert.c',
   'diff.c',
   'export.c',
@@ -11,12 +14,13 @@ commands = files(
   'info.c',
   'input.c',
   'main.c',
-  'merge.c',
   'mappings.c',
+  'merge.c',
   'record.c',
   'record_plan.c',
   'record_sources.c',
   'record_xen.c',
   'report.c',
   'script.c',
+  'top.c',
 )

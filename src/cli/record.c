@@ -71,15 +71,16 @@ static void show_summary(const struct vp_record_plan *plan, const struct vp_prog
                "longer or raise -F");
 }
 
-static bool record_to_file(struct vp_record_plan *plan, char **arguments, struct vp_err *err)
+/* To `stream`, and quietly, unless that is -1. */
+static bool record_to_file(struct vp_record_plan *plan, char **arguments, int stream, struct vp_err *err)
 {
-    struct vp_output output = {.fd = -1}, tape = {.fd = -1};
+    struct vp_output output = {stream, "the stream"}, tape = {.fd = -1};
     if ((plan->save_events && !vp_output_create(&tape, plan->save_events, err)) ||
-        !vp_output_create(&output, plan->output, err))
+        (stream < 0 && !vp_output_create(&output, plan->output, err)))
         return false;
     VP_FREED char *line = command_line(arguments);
     const char *terminal = getenv("TERM");
-    bool live = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+    bool live = stream < 0 && isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
     struct vp_recorder_options options = {
         .sources = &plan->sources,
         .find_sources = plan->all_guests ? vp_record_plan_find_guests : NULL,
@@ -101,8 +102,20 @@ static bool record_to_file(struct vp_record_plan *plan, char **arguments, struct
     clear_progress();
     if (!recorded || !vp_output_close(&output, err) || !vp_output_close(&tape, err))
         return false;
-    show_summary(plan, &totals);
+    if (stream < 0)
+        show_summary(plan, &totals);
     return true;
+}
+
+int vp_record_to_stream(struct vp_record_plan *plan, char **arguments, int stream)
+{
+    struct vp_err err;
+    if (record_to_file(plan, arguments, stream, &err))
+        return plan->child.status;
+    /* The reader has gone, and has nothing to learn from that. */
+    if (err.kind != VP_E_GONE || plan->child.failed_to_start)
+        vp_print_error(&err);
+    return plan->child.failed_to_start ? plan->child.status : VP_EXIT_FAILURE;
 }
 
 static int run(char **arguments)
@@ -110,7 +123,7 @@ static int run(char **arguments)
     VP_SCOPED(vp_record_plan_free) struct vp_record_plan plan = {.child = {.link = -1}};
     struct vp_err err;
     if (vp_record_plan_parse(&plan, &vp_command_record, arguments, &err) &&
-        vp_record_plan_open(&plan, &err) && record_to_file(&plan, arguments, &err))
+        vp_record_plan_open(&plan, &err) && record_to_file(&plan, arguments, -1, &err))
         return plan.child.status;
     int status = vp_print_error(&err);
     if (plan.child.pid && plan.child.link < 0) {

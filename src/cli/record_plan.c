@@ -182,10 +182,13 @@ bool vp_record_plan_needs_events(const struct vp_record_plan *plan)
 bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *command, char **arguments,
                           struct vp_err *err)
 {
-    plan->output = "virtprof.data";
+    plan->output = plan->output ? plan->output : "virtprof.data";
     if (!vp_parse_options(command, arguments, plan, &plan->command, err))
         return false;
     bool has_pids = plan->pid_lists.count > 0, has_command = plan->command[0] != NULL;
+    if (plan->everything_by_default && !plan->all && !has_pids && !has_command && !plan->cgroup &&
+        !plan->cpu_list && !plan->replay && !plan->all_guests && plan->guest_specs.count == 0)
+        plan->all = plan->all_guests = true;
     int targets = plan->all + has_pids + (plan->cgroup != NULL);
     if (targets > 1)
         return vp_fail(err, VP_E_USAGE, "give one of them", "-a, -p and --cgroup exclude each other");

@@ -26,6 +26,7 @@ struct vp_record_plan {
     uint64_t frequency, period, duration, guest_frequency, stack_bytes, buffer_kib;
     char **command;
 
+    bool everything_by_default; /* with no target, -a --all-guests; set it and `output` before parsing */
     bool has_host;
     struct vp_perf_options host;
     struct vp_xen_options xen;
@@ -52,5 +53,7 @@ struct vp_planned_guest *vp_record_plan_add_guest(struct vp_record_plan *plan,
 bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err) VP_MUST_USE;
 /* Opens the running guests that the plan does not have yet. */
 void vp_record_plan_find_guests(void *plan);
+/* Records an open plan to the descriptor, which it closes, and gives the exit status. */
+int vp_record_to_stream(struct vp_record_plan *plan, char **arguments, int stream);
 void vp_record_plan_close_sources(struct vp_record_plan *plan);
 void vp_record_plan_free(struct vp_record_plan *plan);

@@ -1,3 +1,4 @@
+#include "cli/browse.h"
 #include "cli/convert.h"
 #include "cli/input.h"
 #include "view/text/text.h"
@@ -8,7 +9,7 @@ static const char default_sort[] = "machine,process,image,symbol";
 struct settings {
     struct vp_input input;
     const char *sort;
-    bool callers, callees, exits, json;
+    bool callers, callees, exits, json, tui;
     uint64_t limit;
 };
 
@@ -24,6 +25,7 @@ static const struct vp_option options[] = {
      .help = "why KVM guests leave for the host, and from which functions"},
     {"limit", 'n', VP_OPTION_NUMBER, AT(limit), "N",
      .help = "rows of text for each machine (default 25; 0 is all)"},
+    {"tui", 0, VP_OPTION_FLAG, AT(tui), .help = "browse it in the terminal, as top does"},
     {"json", 0, VP_OPTION_FLAG, AT(json), .help = "print all rows as JSON"},
     {.kind = VP_OPTION_GROUP, .offset = AT(input), .group = vp_filter_options, .help = VP_FILTER_HEADING},
     {0},
@@ -46,6 +48,10 @@ static bool add_key(struct vp_table_spec *spec, const char *name, struct vp_err 
 
 static bool make_spec(const struct settings *settings, struct vp_table_spec *spec, struct vp_err *err)
 {
+    if (settings->tui && (settings->json || settings->exits || settings->callers || settings->callees ||
+                          settings->sort != default_sort))
+        return vp_fail(err, VP_E_USAGE, "press ? in it for its keys",
+                       "--tui takes filters, but no other option of the layout");
     if (settings->callers && settings->callees)
         return vp_fail(err, VP_E_USAGE, "run report once for each",
                        "--callers and --callees exclude each other");
@@ -119,6 +125,13 @@ static void print_exits(const struct settings *settings)
     vp_print_notes(stderr, "note: ", &input->profile);
 }
 
+static bool browse(const struct vp_input *input, struct vp_err *err)
+{
+    return vp_browse((struct vp_tui_options){input->path, &input->filter, &input->search,
+                                             .profile = &input->profile, .fd = -1},
+                     err);
+}
+
 static int run(char **arguments)
 {
     struct settings settings = {.sort = default_sort, .limit = DEFAULT_LIMIT};
@@ -128,7 +141,9 @@ static int run(char **arguments)
               make_spec(&settings, &spec, &err) && (!settings.exits || suits_exits(&settings, &err));
     settings.input.filter.all_events = vp_spec_has(&spec, VP_KEY_EVENT) || settings.exits;
     ok = ok && vp_input_open(&settings.input, &err);
-    if (ok && settings.exits)
+    if (ok && settings.tui && vp_can_browse())
+        ok = vp_input_explain_if_empty(&settings.input) || browse(&settings.input, &err);
+    else if (ok && settings.exits)
         print_exits(&settings);
     else if (ok)
         print_report(&settings, spec);
@@ -139,7 +154,7 @@ static int run(char **arguments)
 const struct vp_command vp_command_report = {
     .name = "report",
     .summary = "show where the time went",
-    .usage = "[-i FILE] [--sort KEY,...] [--callers | --callees | --exits] [FILTER]... [--json]",
+    .usage = "[-i FILE] [--sort KEY,...] [--callers | --callees | --exits] [FILTER]... [--json | --tui]",
     .description =
         "'self' counts the samples taken in a row's own code, 'total' those with it on their stack.\n"
         "Sort keys: machine, cgroup, process, pid, thread, tid, cpu, event, mode, image, symbol,\n"

@@ -49,6 +49,7 @@ struct vp_guest {
     struct vp_stack_window windows[VP_MAX_CAPTURES];
     struct vp_trace *scratch;
     vp_frames frames;
+    struct vp_code_keeper keeper;
     struct vp_image steal;
     char vcpu_name[32];
 };
@@ -82,6 +83,7 @@ void vp_guest_free(struct vp_guest *guest)
     vp_object_free(guest->program.object);
     vp_given_close(&guest->given);
     vp_vec_free(&guest->frames);
+    vp_code_keeper_free(&guest->keeper);
     free(guest->scratch);
     free(guest);
 }
@@ -318,6 +320,19 @@ static void start_reading(struct vp_guest *guest, uint64_t now)
     guest->ram.lasting = &guest->lasting;
 }
 
+/* That of the kernel, or of a bare program. A Linux program's is read while its task is at hand. */
+static void keep_code(struct vp_guest *guest, const struct vp_moment *moment)
+{
+    const struct vp_frame *leaf = guest->frames.at;
+    bool in_kernel = leaf->image && leaf->image->kind == VP_IMAGE_KERNEL;
+    uint8_t *room =
+        in_kernel || (leaf->image && !guest->system) ? vp_code_keeper_room(&guest->keeper, leaf) : NULL;
+    uint64_t start = leaf->address - leaf->symbol_offset;
+    if (room && (in_kernel ? vp_space_read(&moment->space, start, room, leaf->symbol_size)
+                           : vp_object_read(guest->program.object, start, room, leaf->symbol_size)))
+        vp_code_keeper_filled(&guest->keeper, moment->state->registers.abi);
+}
+
 /* Its registers show where it last ran, which is not where this time goes. */
 static void resolve_waiting(struct vp_guest *guest, struct vp_sample *out)
 {
@@ -375,6 +390,7 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
                   vp_register_known(&state->registers, arch->sp),
         .late = !held && !(state->flags & VP_VCPU_PC_ONLY) && now > state->time + TOO_LATE,
         .scratch = guest->scratch,
+        .keeper = &guest->keeper,
     };
     start_reading(guest, now);
     snprintf(guest->vcpu_name, sizeof guest->vcpu_name, "[vcpu %" PRIu32 "]", state->vcpu);
@@ -393,6 +409,9 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
     out->end = resolve_frames(guest, &moment, &out->task);
     out->frames = guest->frames.at;
     out->depth = guest->frames.count;
+    if (!halted && !moment.late)
+        keep_code(guest, &moment);
+    out->code = vp_code_keeper_take(&guest->keeper);
     if (is_in_xen(&moment))
         out->mode = guest->frames.at[0].mode = VP_MODE_HYPERVISOR;
     if (halted) {

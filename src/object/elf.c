@@ -197,11 +197,21 @@ struct vp_debug_link vp_elf_debug_link(const struct vp_elf *elf)
 {
     struct vp_debug_link link = {0};
     const struct vp_elf_section *section = vp_elf_section(elf, ".gnu_debuglink");
-    VP_FREED char *bytes = section && section->size >= 8
-                               ? (char *)vp_bytes_copy(&elf->bytes, section->offset, section->size, sizeof link.name - 1) : NULL;
+    VP_FREED char *bytes =
+        section && section->size >= 8
+            ? (char *)vp_bytes_copy(&elf->bytes, section->offset, section->size, sizeof link.name - 1)
+            : NULL;
     if (bytes && !strchr(bytes, '/')) {
         memcpy(link.name, bytes, strlen(bytes));
         link.crc = (uint32_t)vp_load(bytes + section->size - 4, 4);
     }
     return link;
+}
+
+bool vp_elf_holds_code(const struct vp_elf *elf)
+{
+    VP_EACH (section, &elf->sections)
+        if (section->flags & SHF_EXECINSTR)
+            return section->type != SHT_NOBITS;
+    return true;
 }

@@ -42,6 +42,10 @@ void vp_elf_close(struct vp_elf *elf);
 const struct vp_elf_section *vp_elf_section(const struct vp_elf *elf, const char *name);
 const struct vp_elf_segment *vp_elf_segment(const struct vp_elf *elf, uint32_t type);
 
+/* A separate debug file has the section headers of the code, but not the code, and its offsets mean nothing.
+ */
+bool vp_elf_holds_code(const struct vp_elf *elf);
+
 /* Between file offsets and link-time addresses, by the loaded segments. */
 bool vp_elf_address_of(const struct vp_elf *elf, uint64_t offset, uint64_t *address);
 bool vp_elf_offset_of(const struct vp_elf *elf, uint64_t address, uint64_t *offset);

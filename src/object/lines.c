@@ -28,15 +28,6 @@ struct vp_lines {
     VP_VEC(struct function_range) functions;
 };
 
-/* A separate debug file has the section headers of the code, but its offsets mean nothing. */
-static bool holds_code(const struct vp_elf *elf)
-{
-    VP_EACH (section, &elf->sections)
-        if (section->flags & SHF_EXECINSTR)
-            return section->type != SHT_NOBITS;
-    return true;
-}
-
 static void take_copy(struct vp_lines *lines, int fd)
 {
     struct stat status;
@@ -48,7 +39,7 @@ static void take_copy(struct vp_lines *lines, int fd)
         if (lines->dwarf)
             lines->dwarf_fd = vp_fd_move(&fd);
     }
-    if (usable && !lines->has_layout && holds_code(&elf)) {
+    if (usable && !lines->has_layout && vp_elf_holds_code(&elf)) {
         lines->layout = elf;
         lines->has_layout = true;
     } else {
@@ -106,6 +97,8 @@ bool vp_lines_find(struct vp_lines *lines, uint64_t offset, struct vp_line *out)
         return false;
     Dwarf_Line *line = dwarf_getsrc_die(&unit, address);
     out->file = line ? dwarf_linesrc(line, NULL, NULL) : NULL;
+    Dwarf_Attribute folder;
+    out->folder = dwarf_formstring(dwarf_attr(&unit, DW_AT_comp_dir, &folder));
     return out->file && dwarf_lineno(line, &out->number) == 0 && out->number > 0;
 }
 
@@ -148,7 +141,7 @@ static struct vp_inlined describe_call(Dwarf_Die *unit, Dwarf_Die *call)
     if (dwarf_formudata(dwarf_attr(call, DW_AT_call_file, &attribute), &file) == 0 &&
         dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &line) == 0 &&
         dwarf_getsrcfiles(unit, &files, NULL) == 0)
-        inlined.call = (struct vp_line){dwarf_filesrc(files, (size_t)file, NULL, NULL), (int)line};
+        inlined.call = (struct vp_line){dwarf_filesrc(files, (size_t)file, NULL, NULL), (int)line, NULL};
     return inlined;
 }
 

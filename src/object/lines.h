@@ -8,6 +8,7 @@ struct vp_lines;
 struct vp_line {
     const char *file; /* lives as long as the vp_lines */
     int number;
+    const char *folder; /* that of the compiler, for a relative `file`; or NULL */
 };
 
 /* NULL unless both the file and its DWARF, in it or in a debug file, are found. */

@@ -130,6 +130,11 @@ const struct vp_elf *vp_object_elf(const struct vp_object *object)
     return object->own.usable ? &object->own.elf : NULL;
 }
 
+struct vp_object *vp_object_of(const struct vp_image *image)
+{
+    return (struct vp_object *)((const char *)image - offsetof(struct vp_object, image));
+}
+
 bool vp_object_missed_bytes(const struct vp_object *object)
 {
     return object->missed && !object->whole.usable;
@@ -141,15 +146,6 @@ static bool has_full_symbols(const struct vp_elf *elf)
         if (section->type == SHT_SYMTAB)
             return true;
     return false;
-}
-
-/* A separate debug file keeps the section headers of the code, but not the code. */
-static bool has_code(const struct vp_elf *elf)
-{
-    VP_EACH (section, &elf->sections)
-        if (section->flags & SHF_EXECINSTR)
-            return section->type != SHT_NOBITS;
-    return true;
 }
 
 static void search_copies(struct vp_object *object)
@@ -166,9 +162,9 @@ static void search_copies(struct vp_object *object)
             return;
         bool same = copy.usable && vp_build_id_equal(&copy.elf.build_id, &object->image.build_id);
         bool symbols = same && want_symbols && has_full_symbols(&copy.elf);
-        struct part *kept = same && want_whole && has_code(&copy.elf) ? &object->whole
-                            : symbols                                 ? &object->debug
-                                                                      : NULL;
+        struct part *kept = same && want_whole && vp_elf_holds_code(&copy.elf) ? &object->whole
+                            : symbols                                          ? &object->debug
+                                                                               : NULL;
         if (!kept) {
             close_part(&copy);
             continue;
@@ -198,7 +194,8 @@ static bool add_mini_debug_info(struct vp_object *object, const struct vp_elf *e
 {
     VP_SCOPED(vp_buffer_free) struct vp_buffer bytes = {0};
     VP_SCOPED(vp_elf_close) struct vp_elf inner = {0};
-    return vp_unpack_mini_debug_info(elf, &bytes) && vp_elf_open(&inner, vp_bytes_of_memory(bytes.at, bytes.count)) &&
+    return vp_unpack_mini_debug_info(elf, &bytes) &&
+           vp_elf_open(&inner, vp_bytes_of_memory(bytes.at, bytes.count)) &&
            vp_symbols_add_elf(&object->symbols, &inner, SHT_SYMTAB);
 }
 

@@ -26,6 +26,8 @@ struct vp_object *vp_object_from_bytes(const char *path, struct vp_bytes bytes,
 void vp_object_free(struct vp_object *object);
 
 struct vp_image *vp_object_image(struct vp_object *object);
+/* The inverse, for the image of a frame that vp_object_name has named. */
+struct vp_object *vp_object_of(const struct vp_image *image);
 /* The headers of the object's own file; NULL if that is not ELF, or unreadable. */
 const struct vp_elf *vp_object_elf(const struct vp_object *object);
 /* True if something was wanted that fell in a hole: a new object, made later, may know more. */

@@ -83,6 +83,13 @@ void vp_profile_write_content(struct vp_writer *writer, const struct vp_profile 
         frames[i].machine = renumbered(renumbering->machines, frames[i].machine);
     }
     write_samples(writer, profile, frames, renumbering);
+    for (size_t i = 0; i < profile->lines.count; i++) {
+        const struct vp_profile_line *line = &profile->lines.at[i];
+        if (line->file && frames[i].symbol && frames[i].image && frames[i].image->kind == VP_IMAGE_GENERATED)
+            vp_writer_late_name(writer, &(struct vp_late_name){frames[i].image, frames[i].address, 1,
+                                                               frames[i].symbol, frames[i].symbol_offset,
+                                                               line->file, line->number});
+    }
     VP_EACH (code, &profile->code)
         vp_writer_code(writer, &frames[code->frame], code->pid, &code->copy);
     write_exits(writer, profile, frames, renumbering);

@@ -7,6 +7,7 @@
 #include "base/arena.h"
 #include "base/map.h"
 #include "object/walk.h"
+#include "record/imported_jit.h"
 #include "record/kernel.h"
 #include "record/tracker.h"
 
@@ -29,6 +30,7 @@ struct import {
     struct vp_map guests; /* from a hypervisor's pid to a machine */
     struct vp_map vcpus;  /* from a thread to its number plus one */
     uint32_t vcpu_counts[MAX_GUESTS + 1];
+    struct vp_imported_jits jits;
     struct vp_arena names;
     vp_frames frames;
     uint64_t last_time;
@@ -103,14 +105,14 @@ static void take_raw_sample(struct import *import, const struct vp_event *event)
     struct vp_sample sample;
     char vcpu_name[32];
     vp_tracker_resolve(import->tracker, event, &sample);
-    if (event->raw.in_guest || event->raw.mode == VP_MODE_KERNEL) {
-        import->frames.count = 0;
-        for (size_t i = 0; i < sample.depth; i++) {
-            vp_vec_push(&import->frames, sample.frames[i]);
-            if (sample.frames[i].mode == VP_MODE_KERNEL && !event->raw.in_guest)
-                place_kernel_frame(import, &import->frames.at[i]);
-        }
-        sample.frames = import->frames.at;
+    vp_vec_reserve(&import->frames, sample.depth);
+    import->frames.count = sample.depth;
+    sample.frames = memcpy(import->frames.at, sample.frames, sample.depth * sizeof *sample.frames);
+    VP_EACH (frame, &import->frames) {
+        if (frame->mode == VP_MODE_KERNEL && !event->raw.in_guest)
+            place_kernel_frame(import, frame);
+        else if (frame->unnamed == VP_UNNAMED_ANONYMOUS_CODE)
+            vp_imported_jit_name(&import->jits, &import->job, event->pid, frame);
     }
     if (event->raw.in_guest)
         move_to_guest(import, &sample, vcpu_name);
@@ -191,6 +193,7 @@ bool vp_import(const struct vp_importer *importer, struct vp_feed *feed,
     vp_host_kernel_free(&import->guest_kernel);
     vp_vec_free(&import->kernel_images);
     vp_vec_free(&import->frames);
+    vp_imported_jits_free(&import->jits);
     vp_map_free(&import->guests);
     vp_map_free(&import->vcpus);
     vp_arena_free(&import->names);

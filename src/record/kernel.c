@@ -1,6 +1,7 @@
 #include "record/kernel.h"
 
 #include "base/text.h"
+#include "object/running.h"
 
 enum { MAX_FUNCTION = 1 << 20, NO_IMAGE = UINT16_MAX, PAGE = 4096 };
 
@@ -88,6 +89,14 @@ void vp_host_kernel_load(struct vp_host_kernel *kernel, const char *kallsyms, co
     }
     vp_symbols_finish(&kernel->symbols);
     trim_module_ends(kernel);
+}
+
+void vp_host_kernel_read_build_ids(struct vp_host_kernel *kernel)
+{
+    VP_EACH (each, &kernel->images) {
+        VP_FREED char *module = vp_format("%.*s", (int)strlen(each->image.path) - 2, each->image.path + 1);
+        each->image.build_id = vp_running_build_id(each == kernel->images.at ? NULL : module);
+    }
 }
 
 void vp_host_kernel_name(const struct vp_host_kernel *kernel, uint64_t address, struct vp_frame *frame)

@@ -15,6 +15,8 @@ struct vp_host_kernel {
 
 /* Replaces what was known. `modules` has "NAME SIZE 0xADDRESS" on each line. */
 void vp_host_kernel_load(struct vp_host_kernel *kernel, const char *kallsyms, const char *modules);
+/* Gives the images the build ids of the running kernel and its modules. */
+void vp_host_kernel_read_build_ids(struct vp_host_kernel *kernel);
 /* Sets the frame's image, address, symbol, symbol_offset and unnamed. */
 void vp_host_kernel_name(const struct vp_host_kernel *kernel, uint64_t address, struct vp_frame *frame);
 void vp_host_kernel_free(struct vp_host_kernel *kernel);

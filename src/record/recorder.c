@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "record/host_code.h"
 #include "record/jit.h"
 #include "record/tracker.h"
 #include "store/writer.h"
@@ -21,6 +22,7 @@ struct recorder {
     struct vp_writer *writer;
     struct vp_tracker *tracker;
     struct vp_jits *jits;
+    struct vp_host_code *code;
     struct vp_buffer tape;
     VP_VEC(char *) machine_names; /* NULL for the host */
     struct vp_progress *totals;
@@ -64,6 +66,8 @@ static void on_event(void *context, const struct vp_event *event)
             vp_emit(event->raw.owner, &(struct vp_event){.kind = VP_EVENT_SAMPLE, .sample = &sample});
             break;
         }
+        if (!recorder->options->replays)
+            vp_host_code_attach(recorder->code, &event->raw, &sample);
         vp_writer_sample(recorder->writer, &sample);
         recorder->totals->samples++;
         break;
@@ -316,6 +320,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     recorder.sink = (struct vp_sink){on_event, &recorder};
     recorder.writer = vp_writer_new(options->output, true);
     recorder.tracker = vp_tracker_new();
+    recorder.code = vp_host_code_new();
     recorder.jits = vp_jits_new(&recorder.sink, !options->spares_jvms);
     if (!options->replays)
         vp_tracker_use_jits(recorder.tracker, recorder.jits);
@@ -339,6 +344,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     vp_buffer_free(&recorder.tape);
     vp_tracker_free(recorder.tracker);
     vp_jits_free(recorder.jits);
+    vp_host_code_free(recorder.code);
     vp_writer_free(recorder.writer);
     /* The mask stays if all went well, so that a second Ctrl-C cannot cut short the closing of the file. */
     if (recorder.failed)

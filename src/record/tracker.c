@@ -64,6 +64,8 @@ static void replace_kernel(struct vp_tracker *tracker, const struct vp_event *ev
     tracker->kernel = (struct vp_host_kernel){0};
     tracker->kernel_changed = event->time;
     vp_host_kernel_load(&tracker->kernel, event->kernel.symbols, event->kernel.modules);
+    if (tracker->tasks.jits) /* the recording is of this machine, now */
+        vp_host_kernel_read_build_ids(&tracker->kernel);
 }
 
 void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event)

@@ -11,6 +11,7 @@ struct vp_origin {
     char command[4096];
     uint64_t clock_offset; /* from a sample's time to nanoseconds since 1970; 0 if not known */
     uint64_t end;          /* the time at which it ended, if that is known */
+    bool local;            /* it may have been recorded on this machine */
     bool incomplete;       /* it is cut or unfinished, and a note has said so */
 };
 

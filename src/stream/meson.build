@@ -1,4 +1,5 @@
 sources += files(
+  'code_keeper.c',
   'ledger.c',
   'sample.c',
   'tape.c',

@@ -1,4 +1,5 @@
 sources += files(
+  'annotate/annotate.c',
   'diff/diff.c',
   'export/firefox.c',
   'export/folded.c',
@@ -14,6 +15,10 @@ sources += files(
   'text/json.c',
   'text/report.c',
   'text/script.c',
+  'tui/draw.c',
+  'tui/screen.c',
+  'tui/terminal.c',
+  'tui/tui.c',
 )
 
 page_parts = {

@@ -3,9 +3,13 @@
 #include <sys/mman.h>
 
 #include "base/file.h"
+#include "query/hot_spots.h"
+#include "query/rewrite.h"
 #include "store/chunk.h"
 #include "store/follow.h"
+#include "view/diff/diff.h"
 #include "view/export/export.h"
+#include "view/html/html.h"
 #include "view/text/text.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -40,10 +44,29 @@ static void show(const struct vp_profile *profile)
     vp_print_ledger_warning(out, "", profile, &account);
     vp_print_script(out, &selection);
     vp_export_folded(out, &selection);
+    vp_export_speedscope(out, &selection);
+    vp_export_firefox(out, &selection);
+    VP_SCOPED(vp_diff_free) struct vp_diff diff = vp_diff_build(&selection, &selection, profile->bytes % 2);
+    vp_print_diff(out, &diff, 5, false);
+    vp_print_diff_json(out, &diff);
+    vp_write_page(out, &selection);
+    VP_SCOPED(vp_hot_functions_free) vp_hot_functions functions = vp_find_hot_functions(&selection);
+    fflush(out);
+    size_t printed = length;
+    vp_export_pprof(out, &selection);
     fclose(out);
-    for (size_t i = 0; i < length; i++)
+    for (size_t i = 0; i < printed; i++)
         if ((uint8_t)text[i] < ' ' && text[i] != '\n' && text[i] != '\t')
             abort();
+}
+
+static void check_copy(const struct vp_profile *profile)
+{
+    struct vp_err err;
+    VP_CLOSED int fd = vp_profile_copy(profile, false, &err);
+    VP_SCOPED(vp_profile_free) struct vp_profile copy = {0};
+    if (!vp_profile_read(&copy, fd, &err) || copy.damage || copy.total != profile->total)
+        abort();
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -69,8 +92,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!vp_write_all(fd, file.at, file.count) || lseek(fd, 0, SEEK_SET) != 0)
         abort();
     VP_SCOPED(vp_profile_free) struct vp_profile profile = {0};
-    if (vp_profile_read(&profile, fd, &err))
+    if (vp_profile_read(&profile, fd, &err)) {
         show(&profile);
+        check_copy(&profile);
+    }
     if (undamaged && profile.samples.count != samples)
         abort();
     return 0;

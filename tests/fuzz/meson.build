@@ -8,6 +8,7 @@ foreach name : [
   'perf_record',
   'symbol_list',
   'tape',
+  'import',
   'kallsyms',
   'orc',
   'paging',

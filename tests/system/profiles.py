@@ -41,6 +41,7 @@ class Frame:
     flags: int = 0
     unnamed: int = 0
     build_id: bytes = b""
+    offset: int = 4
 
 
 def kernel(symbol, address=0xFFFFFFFF81000010, **more):
@@ -65,12 +66,12 @@ class Profile:
 
     def frame(self, frame, machine):
         frame = Frame(frame) if isinstance(frame, str) else frame
-        kind = {"[kernel]": 1, "[jit]": 2}.get(frame.path, 0)
+        kind = {"[kernel]": 1, "[driver]": 1, "[jit]": 2}.get(frame.path, 0)
         image = frame.path and self.add(IMAGE, zlib.crc32(field(frame.path)), kind, frame.path, len(frame.build_id),
                                         frame.build_id)
-        function = self.add(FUNCTION, image or 0, machine, frame.mode, frame.flags, frame.unnamed, frame.address - 4,
+        function = self.add(FUNCTION, image or 0, machine, frame.mode, frame.flags, frame.unnamed, frame.address - frame.offset,
                             0, frame.symbol)
-        return self.add(FRAME, function, 4)
+        return self.add(FRAME, function, frame.offset)
 
     def sample(self, stack, count=1, machine=0, process="app", thread=None, pid=10, tid=10, cgroup="/", cpu=0,
                mode=USER, end=COMPLETE, event=0, second=0.5):

@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import perfdata
 import pytest
@@ -100,6 +101,18 @@ def test_frame_pointer_chains_are_named(tmp_path):
     data = perf_record(tmp_path, "-g", program, 0.3)
     assert share(folded(data), lambda frames: frames[-3:-1] == ["main", "call_" + frames[-1]]) > 90
     assert "frame pointers" in virtprof("report", "-i", data).stdout
+
+
+def test_generated_code_is_named_by_its_perf_map_unless_that_is_ambiguous(tmp_path):
+    steps = ["map=@0 b alone\n@1 b first\n@1 b second\n", "run=0,100", "run=1,100"]
+    data = perf_record(tmp_path, build_program("jit.c", tmp_path), *steps)
+    left = Path(f"/tmp/perf-{report(data, '--sort', 'pid')['rows'][0]['pid']}.map")
+    try:
+        named = leaves(data)
+    finally:
+        shutil.move(left, tmp_path)
+    assert named["alone"] > 100 and named["[unnamed in [anon]]"] > 100 and "alone" not in leaves(data)
+    assert report(data, "--symbols", tmp_path, "--symbol", "alone")["total"] >= named["alone"]
 
 
 def test_a_live_pipe_from_perf(split, tmp_path):

@@ -6,6 +6,7 @@ foreach name : [
   'guest_linux',
   'guest_memory',
   'perfmap',
+  'live',
   'options',
   'store',
 ]

@@ -301,6 +301,7 @@ struct vp_frame vp_code_frame(struct vp_code *code, uint64_t address)
     struct vp_code_place place = vp_code_locate(code, address, false);
     struct vp_frame frame = {
         .image = place.image, .symbol = place.symbol, .address = address, .mode = VP_MODE_KERNEL};
+    frame.symbol_size = (uint32_t)(place.end - place.start);
     if (place.symbol)
         frame.symbol_offset = (uint32_t)(address - place.start);
     else if (place.image)

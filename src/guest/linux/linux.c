@@ -146,7 +146,9 @@ static enum vp_stack_end walk_user(struct vp_linux *system, const struct vp_mome
                                     pc_lags,
                                     moment->scratch,
                                     NULL,
-                                    0};
+                                    0,
+                                    NULL};
+    sample.keeper = frames->count == 0 ? moment->keeper : NULL;
     return vp_user_walk(system->user, &sample, frames);
 }
 

@@ -197,6 +197,7 @@ static bool locate(void *context, uint64_t address, struct vp_location *out)
         out->frame = (struct vp_frame){.image = &user->generated,
                                        .symbol = entry->name,
                                        .symbol_offset = (uint32_t)(address - entry->start),
+                                       .symbol_size = (uint32_t)entry->size,
                                        .flags = VP_FRAME_JIT};
     else
         out->frame.image = &user->anonymous;
@@ -242,6 +243,16 @@ static void walk_returns(const struct vp_walk *walk, uint64_t pc, const struct v
     }
 }
 
+/* The guest's files are seldom at hand where the profile is read. */
+static bool copy_code(const struct vp_user_sample *sample, const struct vp_frame *leaf)
+{
+    uint8_t *room = sample->keeper ? vp_code_keeper_room(sample->keeper, leaf) : NULL;
+    uint64_t start = leaf->address - leaf->symbol_offset;
+    return room && (leaf->image->kind == VP_IMAGE_FILE
+                        ? vp_object_read(vp_object_of(leaf->image), start, room, leaf->symbol_size)
+                        : vp_space_read(sample->space, start, room, leaf->symbol_size));
+}
+
 enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample *sample, vp_frames *frames)
 {
     tidy_files(user);
@@ -259,9 +270,13 @@ enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample
             end = vp_walk_stack(&walk, sample->registers, sample->stack, frames);
         else
             walk_returns(&walk, pc, sample, frames);
+        bool copied = copy_code(sample, &frames->at[first]);
         vp_ram_forget(user->kernel->space.ram);
-        if (vp_task_still_owns(user->kernel, sample->task, sample->space))
+        if (vp_task_still_owns(user->kernel, sample->task, sample->space)) {
+            if (copied)
+                vp_code_keeper_filled(sample->keeper, sample->registers->abi);
             return end;
+        }
         distrust_new_reads(user);
     }
     uint8_t why = user->kernel->space.ram->allowance ? VP_UNNAMED_GUEST_TASK_GONE : VP_UNNAMED_GUEST_CORRUPT;

@@ -33,6 +33,7 @@ static void describe(struct vp_perfdata *perfdata)
     if (perfdata->described)
         return;
     perfdata->described = true;
+    perfdata->job->origin.local = facts->hostname && vp_perfdata_may_be_local(facts);
     uint64_t frequency = 0;
     VP_EACH (event, &facts->events) {
         if (event->attr.type == PERF_TYPE_SOFTWARE && event->attr.config == SOFTWARE_DUMMY)

@@ -1,0 +1,239 @@
+/* The recorder runs in a process of its own, so that a slow terminal cannot cost samples, and writes to a
+ * pipe. */
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "cli/browse.h"
+#include "cli/record_plan.h"
+#include "query/live.h"
+#include "record/output.h"
+#include "view/text/text.h"
+
+enum { SNAPSHOT_ROWS = 15, PIPE_SIZE = 1 << 20, READS_AT_ONCE = 64 };
+/* The recorder writes about once a second. */
+#define SLACK (300 * VP_MILLISECOND)
+
+struct top {
+    struct vp_record_plan plan; /* first, for the options */
+    uint64_t window, delay, limit;
+    bool interactive, ended;
+    pid_t recorder;
+    int stream, messages;
+    struct vp_output saved;
+    struct vp_live *live;
+};
+
+#define AT(field) offsetof(struct top, field)
+
+static const struct vp_option options[] = {
+    {"window", 0, VP_OPTION_SECONDS, AT(window), "SECS", "how much of the past is shown (default 5)",
+     .least = VP_SECOND},
+    {"delay", 'd', VP_OPTION_SECONDS, AT(delay), "SECS", "the time between snapshots to a pipe (default 2)",
+     .least = VP_SECOND},
+    {"limit", 'n', VP_OPTION_NUMBER, AT(limit), "N",
+     .help = "rows for each machine in a snapshot (default 15; 0 is all)"},
+    {.kind = VP_OPTION_GROUP,
+     .group = vp_record_options,
+     .help = "What to record (nothing is saved without -o)"},
+    {0},
+};
+
+static volatile sig_atomic_t interrupted;
+
+static void on_interrupt(int number)
+{
+    (void)number;
+    interrupted = true;
+}
+
+static int run_recorder(struct top *top, char **arguments, int stream, pid_t parent)
+{
+    if (prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != parent)
+        return VP_EXIT_FAILURE;
+    /* A command must neither take keys nor write over the display. */
+    VP_CLOSED int nothing = top->interactive ? open("/dev/null", O_RDWR | O_CLOEXEC) : -1;
+    for (int fd = STDIN_FILENO; nothing >= 0 && fd <= STDERR_FILENO; fd++)
+        dup2(nothing, fd);
+    struct vp_err err;
+    bool opened = vp_record_plan_open(&top->plan, &err);
+    if (top->interactive)
+        dup2(top->messages, STDERR_FILENO);
+    if (opened)
+        return vp_record_to_stream(&top->plan, arguments, stream);
+    int status = vp_print_error(&err);
+    return top->plan.child.failed_to_start ? top->plan.child.status : status;
+}
+
+static bool start_recorder(struct top *top, char **arguments, struct vp_err *err)
+{
+    int ends[2];
+    if ((top->messages = memfd_create("messages", MFD_CLOEXEC)) < 0 || pipe2(ends, O_CLOEXEC) != 0)
+        return vp_fail_errno(err, NULL, "cannot start the recorder");
+    VP_CLOSED int theirs = ends[1];
+    top->stream = ends[0];
+    fcntl(top->stream, F_SETPIPE_SZ, PIPE_SIZE);
+    pid_t parent = getpid();
+    if ((top->recorder = fork()) == 0) {
+        vp_fd_drop(&top->stream);
+        int status = run_recorder(top, arguments, vp_fd_move(&theirs), parent);
+        vp_record_plan_free(&top->plan);
+        _exit(status);
+    }
+    return top->recorder > 0 || vp_fail_errno(err, NULL, "cannot start the recorder");
+}
+
+/* Waits for news, or a signal, and takes all that there is. */
+static bool take_stream(struct top *top, struct vp_err *err)
+{
+    VP_SCOPED(vp_buffer_free) struct vp_buffer bytes = {0};
+    for (int reads = 0; !top->ended && reads < READS_AT_ONCE &&
+                        poll(&(struct pollfd){top->stream, POLLIN, 0}, 1, reads ? 0 : 500) > 0;
+         reads++)
+        top->ended = vp_read_some(top->stream, &bytes, PIPE_SIZE) == 0;
+    /* Not before the first bytes, so that a recording that cannot start touches no file. */
+    if (*top->plan.output && bytes.count > 0) {
+        if (top->saved.fd < 0 && !vp_output_create(&top->saved, top->plan.output, err))
+            return false;
+        if (!vp_write_all(top->saved.fd, bytes.at, bytes.count))
+            return vp_fail_errno(err, "free some space, or write elsewhere with -o", "cannot write %s",
+                                 top->plan.output);
+    }
+    return vp_live_feed(top->live, bytes.at, bytes.count, err);
+}
+
+static const struct vp_profile *update(void *context, bool *ended, struct vp_err *err)
+{
+    struct top *top = context;
+    bool ok = take_stream(top, err);
+    *ended = top->ended;
+    return ok ? vp_live_profile(top->live) : NULL;
+}
+
+static bool browse(struct top *top, struct vp_err *err)
+{
+    /* Until the first samples, a failure to start is told on the plain terminal. */
+    while (!top->ended && !interrupted && vp_live_elapsed(top->live) == 0)
+        if (!take_stream(top, err))
+            return false;
+    if (interrupted)
+        return true;
+    if (top->ended && vp_live_profile(top->live)->total == 0) {
+        vp_say("the recording has ended with no samples to show");
+        return true;
+    }
+    return vp_browse((struct vp_tui_options){.title = "virtprof top",
+                                             .filter = &(struct vp_filter){0},
+                                             .search = &(struct vp_search){0},
+                                             .profile = vp_live_profile(top->live),
+                                             .fd = top->stream,
+                                             .update = update,
+                                             .context = top},
+                     err);
+}
+
+static void print_snapshot(struct top *top)
+{
+    const struct vp_profile *profile = vp_live_profile(top->live);
+    VP_SCOPED(vp_labels_free) struct vp_labels labels = {.profile = profile};
+    VP_SCOPED(vp_selection_free) struct vp_selection selection = vp_select(&labels, &(struct vp_filter){0});
+    struct vp_table_spec spec = {
+        {VP_KEY_MACHINE, VP_KEY_PROCESS, VP_KEY_IMAGE, VP_KEY_SYMBOL}, 4, VP_RELATION_NONE};
+    VP_SCOPED(vp_table_free) struct vp_table table = vp_table_build(&selection, &spec);
+    VP_SCOPED(vp_account_free) struct vp_account account = vp_account_build(profile);
+    printf("== at %.1f s: ", vp_seconds(vp_live_elapsed(top->live)));
+    vp_print_report(stdout, profile, &table, (struct vp_report_style){.limit = top->limit});
+    vp_print_ledger_warning(stdout, "warning: ", profile, &account);
+    putchar('\n');
+    fflush(stdout);
+}
+
+static bool print_snapshots(struct top *top, struct vp_err *err)
+{
+    uint64_t printed = 0;
+    for (bool stopping = false; !top->ended && !ferror(stdout);) {
+        if (interrupted && !stopping)
+            stopping = kill(top->recorder, SIGTERM) == 0;
+        if (!take_stream(top, err))
+            return false;
+        uint64_t elapsed = vp_live_elapsed(top->live);
+        if (elapsed > printed && (top->ended || elapsed + SLACK >= printed + top->delay)) {
+            print_snapshot(top);
+            printed = elapsed;
+        }
+    }
+    return true;
+}
+
+/* Gives the recorder's exit status, which is that of the command unless we cut it short. */
+static int stop_recorder(struct top *top, bool *ok, struct vp_err *err)
+{
+    bool stopped = !top->ended;
+    if (stopped) {
+        kill(top->recorder, SIGTERM);
+        kill(top->recorder, SIGCONT);
+    }
+    while (*ok && !top->ended)
+        *ok = take_stream(top, err);
+    vp_fd_drop(&top->stream);
+    int status = 0;
+    TEMP_FAILURE_RETRY(waitpid(top->recorder, &status, 0));
+    vp_copy_range(STDERR_FILENO, top->messages, 0, (uint64_t)lseek(top->messages, 0, SEEK_END));
+    status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    return (stopped || interrupted) && (status == 128 + SIGTERM || status == 128 + SIGINT) ? VP_EXIT_OK
+                                                                                           : status;
+}
+
+static int show(struct top *top)
+{
+    static const int polite[] = {SIGINT, SIGTERM};
+    for (size_t i = 0; i < VP_COUNT(polite); i++)
+        sigaction(polite[i], &(struct sigaction){.sa_handler = on_interrupt}, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    struct vp_err err;
+    top->live = vp_live_new(top->window);
+    bool ok = (top->interactive ? browse : print_snapshots)(top, &err);
+    int status = stop_recorder(top, &ok, &err);
+    vp_live_free(top->live);
+    return ok && vp_output_close(&top->saved, &err) ? status : vp_print_error(&err);
+}
+
+static int run(char **arguments)
+{
+    struct top top = {.plan = {.output = "", .everything_by_default = true, .child.link = -1},
+                      .window = 5 * VP_SECOND,
+                      .delay = 2 * VP_SECOND,
+                      .limit = SNAPSHOT_ROWS,
+                      .stream = -1,
+                      .messages = -1,
+                      .saved.fd = -1};
+    top.interactive = vp_can_browse();
+    struct vp_err err;
+    bool ok = vp_record_plan_parse(&top.plan, &vp_command_top, arguments, &err) &&
+              (strcmp(top.plan.output, "-") != 0 ||
+               vp_fail(&err, VP_E_USAGE, "give -o a file", "top's standard output is its display")) &&
+              start_recorder(&top, arguments, &err);
+    int status = ok ? show(&top) : vp_print_error(&err);
+    vp_fd_drop(&top.messages);
+    vp_record_plan_free(&top.plan);
+    return status;
+}
+
+const struct vp_command vp_command_top = {
+    .name = "top",
+    .summary = "watch the host and its guests live",
+    .usage = "[OPTION]... [-- COMMAND [ARG]...]",
+    .description = "With no target it shows what -a --all-guests records. Press ? for the keys.\n"
+                   "To a pipe it prints a snapshot every few seconds.\n",
+    .examples = "  sudo virtprof top\n"
+                "  virtprof top -p 1234\n"
+                "  virtprof top --guest qemu:/run/web.qmp --duration 60 >snapshots.txt\n",
+    .options = options,
+    .run = run,
+};

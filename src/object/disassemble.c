@@ -1,0 +1,74 @@
+#include "object/disassemble.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+#include "base/registers.h"
+#include "base/text.h"
+
+enum { MAX_OUTPUT = 256 << 20 };
+
+/* Leaves errno if it cannot be started. */
+static bool run(char *const *words, int input, int output, int *status)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+    pid_t pid;
+    int error = posix_spawnp(&pid, words[0], &actions, NULL, words, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    errno = error;
+    return !error && TEMP_FAILURE_RETRY(waitpid(pid, status, 0)) == pid;
+}
+
+static void parse(char *text, uint64_t address, uint64_t length, vp_decoded_list *out)
+{
+    for (char *line, *end; (line = vp_next_line(&text));) {
+        uint64_t offset = strtoull(line, &end, 16) - address;
+        if (end == line || !vp_starts_with(end, ":\t") || offset >= length ||
+            (out->count > 0 && offset <= out->at[out->count - 1].offset))
+            continue;
+        for (char *tab = end += 2; (tab = strchr(tab, '\t'));)
+            *tab = ' ';
+        for (size_t last = strlen(end); last > 0 && end[last - 1] == ' ';)
+            end[--last] = 0;
+        vp_vec_push(out, (struct vp_decoded){offset, vp_text_printable(end)});
+    }
+}
+
+bool vp_disassemble(const struct vp_code_copy *code, uint64_t address, bool intel, vp_decoded_list *out,
+                    struct vp_err *err)
+{
+    if (code->abi != VP_ABI_X86_64 && code->abi != VP_ABI_I386)
+        return vp_fail(err, VP_E_UNSUPPORTED, NULL, "its code is not for x86");
+    VP_CLOSED int input = memfd_create("code", MFD_CLOEXEC);
+    VP_CLOSED int output = memfd_create("instructions", MFD_CLOEXEC);
+    VP_FREED char *start = vp_format("--adjust-vma=0x%" PRIx64, address);
+    const char *words[] = {"objdump",
+                           "-Dzw",
+                           "--no-show-raw-insn",
+                           "-bbinary",
+                           code->abi == VP_ABI_I386 ? "-mi386" : "-mi386:x86-64",
+                           intel ? "-Mintel" : "-Matt",
+                           start,
+                           "/proc/self/fd/0",
+                           NULL};
+    int status = 0;
+    if (input < 0 || output < 0 || !vp_write_all(input, code->bytes, code->length) ||
+        !run((char *const *)words, input, output, &status))
+        return vp_fail_errno(err, "install the package binutils", "cannot run objdump");
+    VP_FREED char *path = vp_format("/proc/self/fd/%d", output);
+    VP_FREED char *text = vp_read_text(path, MAX_OUTPUT);
+    if (status != 0 || !text)
+        return vp_fail(err, VP_E_SYSTEM, NULL, "objdump failed: %.*s", text ? (int)strcspn(text, "\n") : 0,
+                       text ? text : "");
+    parse(text, address, code->length, out);
+    return (out->count > 0 && out->at[0].offset == 0) ||
+           vp_fail(err, VP_E_SYSTEM, NULL, "objdump gave no instructions");
+}

@@ -1,0 +1,136 @@
+#include "query/archive.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "object/kernel_file.h"
+#include "query/listing.h"
+#include "query/rewrite.h"
+#include "store/tar.h"
+
+enum { MAX_COPIES = 16 };
+
+struct archiver {
+    int tar, error;
+    const struct vp_profile *profile;
+    const struct vp_source_search *sources;
+    struct vp_archive_totals *totals;
+    struct vp_intern names; /* of what was added or looked for */
+};
+
+static bool is_new(struct archiver *archiver, const char *name)
+{
+    bool added;
+    vp_intern(&archiver->names, name, strlen(name), &added);
+    return added;
+}
+
+static void add(struct archiver *archiver, const char *name, int fd, size_t *count)
+{
+    if (!archiver->error && !vp_tar_add(archiver->tar, name, fd))
+        archiver->error = errno ? errno : EIO;
+    ++*count;
+}
+
+static bool has_section(int fd, const char *name)
+{
+    struct stat status;
+    struct vp_elf elf = {0};
+    bool has = fstat(fd, &status) == 0 && vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status.st_size)) &&
+               vp_elf_section(&elf, name);
+    vp_elf_close(&elf);
+    return has;
+}
+
+static void add_debug_file(struct archiver *archiver, const struct vp_image *image, int binary)
+{
+    VP_FREED char *name = vp_build_id_path(&image->build_id, ".debug");
+    const struct vp_search *search = archiver->sources->search;
+    const char *wanted = binary < 0 || has_section(binary, ".symtab") ? ".debug_line" : ".symtab";
+    for (unsigned attempt = 0; attempt < MAX_COPIES && !(binary >= 0 && has_section(binary, ".debug_line"));
+         attempt++) {
+        VP_CLOSED int fd = image->kind == VP_IMAGE_KERNEL ? vp_kernel_file_open(image, search, attempt)
+                                                          : vp_search_open((void *)search, image, attempt);
+        if (fd >= 0 && !has_section(fd, wanted))
+            continue;
+        if (fd >= 0)
+            add(archiver, name, fd, &archiver->totals->debug_files);
+        return;
+    }
+}
+
+/* Debug information may come from a guest, and must not be able to put any file that it likes in the archive.
+ */
+static bool looks_like_source(const char *path)
+{
+    static const char endings[] =
+        " c h cc cpp cxx c++ hh hpp hxx inc inl ipp tcc def S s asm rs go zig d f f90 adb ads "
+        "ml hs swift m mm pas y l pyx ";
+    const char *dot = strrchr(vp_base_name(path), '.');
+    VP_FREED char *ending = vp_format(" %s ", dot ? dot + 1 : "?");
+    return path[0] == '/' && (strstr(endings, ending) || vp_starts_with(path, "/usr/include/"));
+}
+
+static void add_source(struct archiver *archiver, struct vp_lines *lines, uint64_t offset, uint64_t built)
+{
+    struct vp_line line;
+    if (!vp_lines_find(lines, offset, &line))
+        return;
+    VP_FREED char *path = vp_source_path(&line);
+    VP_FREED char *name = vp_format(VP_ARCHIVED_SOURCE "%s", path);
+    bool changed;
+    VP_CLOSED int fd = looks_like_source(path) && is_new(archiver, name)
+                           ? vp_source_open(archiver->sources, path, built, &changed)
+                           : -1;
+    if (fd >= 0)
+        add(archiver, name, fd, &archiver->totals->sources);
+}
+
+static void add_sources(struct archiver *archiver, const struct vp_image *image, uint64_t built)
+{
+    struct vp_lines *lines = vp_lines_open(image, archiver->sources->search);
+    VP_EACH (frame, &archiver->profile->frames) {
+        if (lines && frame->image && vp_build_id_equal(&frame->image->build_id, &image->build_id)) {
+            add_source(archiver, lines, frame->address, built);
+            add_source(archiver, lines, frame->address - frame->symbol_offset, built);
+        }
+    }
+    vp_lines_free(lines);
+}
+
+static void add_image(struct archiver *archiver, const struct vp_image *image, bool with_sources)
+{
+    VP_FREED char *name = image->build_id.length > 1 ? vp_build_id_path(&image->build_id, "") : NULL;
+    if (!name || !is_new(archiver, name))
+        return;
+    if (image->kind == VP_IMAGE_KERNEL) {
+        add_debug_file(archiver, image, -1);
+        return;
+    }
+    uint64_t built;
+    VP_CLOSED int fd = vp_open_recorded_file(archiver->profile, image, archiver->sources->search, &built);
+    if (fd < 0) {
+        if (image->path[0] == '/')
+            vp_vec_push(&archiver->totals->missing, image);
+        return;
+    }
+    add(archiver, name, fd, &archiver->totals->binaries);
+    add_debug_file(archiver, image, fd);
+    if (with_sources)
+        add_sources(archiver, image, built);
+}
+
+bool vp_archive_write(int tar, const struct vp_profile *profile, const struct vp_source_search *sources,
+                      bool with_sources, struct vp_archive_totals *totals, struct vp_err *err)
+{
+    VP_CLOSED int copy = vp_profile_copy(profile, true, err);
+    if (copy < 0)
+        return false;
+    struct archiver archiver = {tar, 0, profile, sources, .totals = totals};
+    add(&archiver, VP_ARCHIVED_PROFILE, copy, &(size_t){0});
+    for (size_t i = 0; i < profile->images.count && !archiver.error; i++)
+        add_image(&archiver, &profile->images.at[i]->image, with_sources);
+    vp_intern_free(&archiver.names);
+    errno = archiver.error;
+    return (!archiver.error && vp_tar_end(tar)) ||
+           vp_fail_errno(err, "free some space, or write elsewhere with -o", "cannot write the archive");
+}

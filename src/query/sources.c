@@ -1,0 +1,41 @@
+#include "query/sources.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "store/tar.h"
+
+char *vp_source_path(const struct vp_line *line)
+{
+    VP_FREED char *whole = line->file[0] != '/' && line->folder ? vp_format("%s/%s", line->folder, line->file)
+                                                                : vp_strdup(line->file);
+    struct vp_buffer path = {0};
+    for (char *rest = whole, *part; (part = strsep(&rest, "/"));) {
+        if (strcmp(part, "..") == 0) {
+            while (path.count > 0 && path.at[--path.count] != '/') {
+            }
+        } else if (*part && strcmp(part, ".") != 0) {
+            vp_buffer_put(&path, "/", path.count > 0 || !*whole);
+            vp_buffer_put(&path, part, strlen(part));
+        }
+    }
+    return vp_buffer_text(&path);
+}
+
+int vp_source_open(const struct vp_source_search *search, const char *path, uint64_t built, bool *changed)
+{
+    struct stat status;
+    int fd = -1;
+    *changed = false;
+    for (size_t i = 0; i < search->folder_count; i++)
+        for (const char *end = path; fd < 0 && end && *end; end = strchr(end + 1, '/'))
+            fd = vp_open_regular_under(search->folders[i], end, &status);
+    VP_FREED char *archived = vp_format(VP_ARCHIVED_SOURCE "%s", path);
+    if (fd < 0 && search->search->open_archived)
+        fd = search->search->open_archived(search->search->archive, archived);
+    if (fd >= 0 || (fd = vp_open_regular(path, &status)) < 0)
+        return fd;
+    *changed = (uint64_t)status.st_mtim.tv_sec * VP_SECOND + (uint64_t)status.st_mtim.tv_nsec > built;
+    if (*changed)
+        vp_fd_drop(&fd);
+    return fd;
+}

@@ -1,0 +1,18 @@
+/* sources.h: finds the source files that debug information names. */
+#pragma once
+
+#include "object/lines.h"
+
+struct vp_source_search {
+    const struct vp_search *search; /* for its archive */
+    /* The user's word that these hold the right version. A file is sought by ever shorter ends of its path.
+     */
+    const char *const *folders;
+    size_t folder_count;
+};
+
+/* As absolute as it can be made, and without "." or "..". For the caller to free. */
+char *vp_source_path(const struct vp_line *line);
+/* A descriptor, or -1. The file at `path` itself is taken only if it was last changed by the time `built`, in
+ * nanoseconds since 1970; otherwise *changed is set. */
+int vp_source_open(const struct vp_source_search *search, const char *path, uint64_t built, bool *changed);

@@ -1,0 +1,81 @@
+#include "record/host_code.h"
+
+#include <fcntl.h>
+
+#include "base/cursor.h"
+#include "base/file.h"
+#include "object/object.h"
+#include "stream/code_keeper.h"
+
+struct vp_host_code {
+    struct vp_code_keeper keeper;
+    struct vp_elf kernel; /* /proc/kcore, which is for root alone */
+    int kernel_fd;
+    bool kernel_tried;
+};
+
+struct vp_host_code *vp_host_code_new(void)
+{
+    struct vp_host_code *code = vp_new(struct vp_host_code);
+    code->kernel_fd = -1;
+    return code;
+}
+
+static uint32_t read_kernel(struct vp_host_code *code, uint64_t start, uint8_t *out, size_t size)
+{
+    if (!code->kernel_tried) {
+        code->kernel_tried = true;
+        code->kernel_fd = open("/proc/kcore", O_RDONLY | O_CLOEXEC);
+        if (code->kernel_fd >= 0 && !vp_elf_open(&code->kernel, vp_bytes_of_fd(code->kernel_fd, INT64_MAX)))
+            vp_fd_drop(&code->kernel_fd);
+    }
+    uint64_t offset;
+    bool read = code->kernel_fd >= 0 && vp_elf_offset_of(&code->kernel, start, &offset) &&
+                vp_read_at(code->kernel_fd, offset, out, size);
+    /* Memory that has been freed since reads as zeros. */
+    return read && vp_load(out, VP_MIN(size, 8u)) != 0 ? code->kernel.abi : VP_ABI_NONE;
+}
+
+static bool read_process(uint32_t tid, uint64_t start, uint8_t *out, size_t size)
+{
+    VP_FREED char *path = vp_format("/proc/%u/mem", tid);
+    VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
+    return memory >= 0 && vp_read_at(memory, start, out, size);
+}
+
+void vp_host_code_attach(struct vp_host_code *code, const struct vp_raw_sample *raw, struct vp_sample *sample)
+{
+    const struct vp_frame *leaf = sample->frames;
+    if (!leaf->image || leaf->mode > VP_MODE_KERNEL ||
+        (leaf->image->kind == VP_IMAGE_FILE && leaf->image->build_id.length > 0 &&
+         leaf->image->path[0] == '/'))
+        return;
+    uint8_t *room = vp_code_keeper_room(&code->keeper, leaf);
+    if (!room)
+        return;
+    uint64_t start = leaf->address - leaf->symbol_offset;
+    uint32_t abi = VP_ABI_NONE;
+    if (leaf->mode == VP_MODE_KERNEL) {
+        abi = read_kernel(code, start, room, leaf->symbol_size);
+    } else if (leaf->image->kind == VP_IMAGE_FILE) {
+        struct vp_object *object = vp_object_of(leaf->image);
+        if (vp_object_elf(object) && vp_object_read(object, start, room, leaf->symbol_size))
+            abi = vp_object_elf(object)->abi;
+    } else if (read_process(sample->task.tid, start, room, leaf->symbol_size)) {
+        /* Without stacks there are no registers to tell by. */
+        abi = raw->user.abi ? raw->user.abi : start > UINT32_MAX ? VP_ABI_X86_64 : VP_ABI_NONE;
+    }
+    if (abi != VP_ABI_NONE)
+        vp_code_keeper_filled(&code->keeper, abi);
+    sample->code = vp_code_keeper_take(&code->keeper);
+}
+
+void vp_host_code_free(struct vp_host_code *code)
+{
+    if (!code)
+        return;
+    vp_code_keeper_free(&code->keeper);
+    vp_elf_close(&code->kernel);
+    vp_fd_drop(&code->kernel_fd);
+    free(code);
+}
