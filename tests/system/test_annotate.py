@@ -185,5 +185,5 @@ def test_a_real_kernel_its_modules_and_programs_from_inside_and_outside(tmp_path
     calls = [each["text"].split() for function in annotate(outside, "--image", "[kernel]") for each in function["instructions"]]
     assert [words for words in calls if words[0] in ("call", "jmp", "jne") and not words[1].startswith("0x")]
     assert annotate(outside, "sixty")[0]["origin"] == "memory, copied while recording"
-    (run_function,) = annotate(tmp_path / "module", "run", "--image", "[generator]", "--symbols", tmp_path, "--source", PROGRAMS)
+    (run_function,) = annotate(tmp_path / "module", "run", "--image", "[generator]", "--symbols", tmp_path, "--source", PROGRAMS / "kernel")
     assert "start" in hottest(run_function["lines"], "calls")["text"]
