@@ -146,7 +146,10 @@ const struct vp_command vp_command_record = {
         "SPEC is qemu:QMP_SOCKET, agent:unix:PATH or agent:vsock:PORT, then after commas:\n"
         "  name=NAME    what reports call the guest\n"
         "  kernel=FILE  its vmlinux, vmlinuz, System.map or ELF program, where memory is not enough\n"
-        "  root=DIR     a copy of its files, for symbols that it has not cached\n",
+        "  root=DIR     a copy of its files, for symbols that it has not cached\n"
+        "  xen=FILE     xen-syms, for a guest that is a Xen host\n\n"
+        "In a Xen dom0, SPEC is xen:DOMAIN or agent:xen:DOMAIN, and an EVENT may be Xenoprof's:\n"
+        "xen:NAME[:PERIOD[:UNIT_MASK[:KERNEL[:USER]]]].\n",
     .examples = "  virtprof record -- make -j8\n"
                 "  virtprof record -p 1234 --duration 10\n"
                 "  virtprof record -a --guest qemu:/run/web.qmp,name=web --duration 30\n",

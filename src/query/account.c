@@ -74,6 +74,7 @@ static void add_counts(struct vp_counts *sum, const struct vp_counts *counts)
 {
     sum->samples += counts->samples;
     sum->idle += counts->idle;
+    sum->steal += counts->steal;
     for (unsigned part = 0; part < VP_PART_COUNT; part++)
         for (unsigned cause = 0; cause < VP_CAUSES; cause++)
             enter(sum, part, cause, counts->by_cause[part][cause]);
@@ -128,6 +129,7 @@ struct vp_account vp_account_build(const struct vp_profile *profile)
         struct vp_counts *counts = counts_of_cpu(&accountant, context->machine, context->cpu);
         counts->samples += by_context[i];
         counts->idle += context->mode == VP_MODE_IDLE ? by_context[i] : 0;
+        counts->steal += context->mode == VP_MODE_STEAL ? by_context[i] : 0;
         enter(counts, VP_PART_STACKS, context->end, by_context[i]);
     }
     VP_EACH (lost, &profile->losses)

@@ -9,7 +9,7 @@ enum vp_part { VP_PART_LOST, VP_PART_UNNAMED, VP_PART_STACKS, VP_PART_COUNT };
 enum { VP_CAUSES = 64, VP_OTHER_CAUSE = VP_CAUSES - 1 };
 
 struct vp_counts {
-    uint64_t samples, idle;
+    uint64_t samples, idle, steal;
     uint64_t faults[VP_PART_COUNT]; /* lost; with an unnamed leaf; with a stack that ended early */
     uint64_t by_cause[VP_PART_COUNT][VP_CAUSES];
 };

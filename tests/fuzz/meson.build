@@ -15,6 +15,8 @@ foreach name : [
   'perfmap',
   'vma',
   'profile',
+  'xen_stack',
+  'xenoprof',
 ]
   executable('fuzz_' + name, 'fuzz_' + name + '.c', include_directories: test_includes, dependencies: core,
              link_args: '-fsanitize=fuzzer')

@@ -9,6 +9,7 @@ foreach name : [
   'live',
   'options',
   'store',
+  'xen',
 ]
   executable('test_' + name, 'test_' + name + '.c', command_line, include_directories: test_includes,
              dependencies: [core, cmocka])

@@ -52,6 +52,13 @@ static void wind_down(const struct vp_xen *xen)
     order(xen, VP_XENOPROF_SHUT_DOWN);
 }
 
+static void give_up(const struct vp_xen *xen)
+{
+    wind_down(xen);
+    if (truncate(LOCK_FILE, 0) != 0)
+        return; /* the next recording then winds down once more */
+}
+
 static bool take_lock(struct vp_xenoprof *xenoprof, struct vp_err *err)
 {
     xenoprof->lock = open(LOCK_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
@@ -89,7 +96,7 @@ bool vp_xenoprof_open(struct vp_xenoprof *xenoprof, struct vp_err *err)
     *xenoprof = (struct vp_xenoprof){.lock = -1, .guard = -1};
     if (!vp_xen_open(&xenoprof->xen, err) || !take_lock(xenoprof, err))
         return false;
-    xenoprof->guard = vp_xen_guard_start(&xenoprof->xen, wind_down, xenoprof->lock, err);
+    xenoprof->guard = vp_xen_guard_start(&xenoprof->xen, give_up, xenoprof->lock, err);
     return xenoprof->guard >= 0 && initialise(xenoprof, err);
 }
 
@@ -99,8 +106,6 @@ void vp_xenoprof_close(struct vp_xenoprof *xenoprof)
         vp_xenoprof_end(xenoprof);
         shutdown(xenoprof->guard, SHUT_WR);
         vp_wait_readable(xenoprof->guard, vp_now() + GUARD_LIMIT);
-        if (ftruncate(xenoprof->lock, 0) != 0)
-            unlink(LOCK_FILE);
     }
     vp_fd_drop(&xenoprof->guard);
     vp_fd_drop(&xenoprof->lock);

@@ -60,6 +60,8 @@ static void print_machine(FILE *out, const struct vp_machine *machine, const str
         fprintf(out, ", kernel %s", machine->release);
     fprintf(out, "\n  %-11s%" PRIu64 ", of which %" PRIu64 " idle", "samples:", counts->samples,
             counts->idle);
+    if (counts->steal)
+        fprintf(out, " and %" PRIu64 " waiting for a CPU", counts->steal);
     if (machine->frequency)
         fprintf(out, ", at %" PRIu32 " Hz", machine->frequency);
     fputc('\n', out);
