@@ -45,7 +45,7 @@ def layered_program(folder: Path) -> Path:
 def report_rows(folder: Path) -> list[list[str]]:
     theirs, ours = folder / "perf.data", folder / "virtprof.data"
     # Bounded by CPU time, so that a busy machine gives as many samples.
-    limit = SAMPLES // RATE // WORKERS + 1
+    limit = round(1.2 * SAMPLES / RATE / WORKERS)
     work = f"ulimit -c 0; ulimit -t {limit}; " + f"{layered_program(folder)} & " * WORKERS + "wait"
     run("perf", "record", "-e", "cpu-clock", "-F", RATE, "-g", "-o", theirs, "sh", "-c", work, timeout=600)
     virtprof("import", theirs, "-o", ours)

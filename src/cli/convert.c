@@ -76,9 +76,9 @@ int vp_import_to_memory(const char *path, struct vp_feed *feed, struct vp_import
     if (feed->error)
         errno = feed->error;
     if (memory < 0 || feed->error)
-        vp_err_set_errno(
-            err, errno == EISDIR ? "name a file; for perf record --threads, see docs/importing.md" : NULL,
-            "cannot be read");
+        vp_err_set_errno(err,
+                         errno == EISDIR ? "name a file, or a folder that perf record --threads wrote" : NULL,
+                         "cannot be read");
     bool ok = importer && memory >= 0 && !feed->error;
     if (ok) {
         progress_due = vp_now() + PROGRESS_INTERVAL;

@@ -69,7 +69,7 @@ static int run(char **arguments)
 const struct vp_command vp_command_import = {
     .name = "import",
     .summary = "make a profile from perf.data, pprof or folded stacks",
-    .usage = "FILE [-o FILE]",
+    .usage = "FILE|DIR [-o FILE]",
     .description =
         "FILE may be gzipped, and - is standard input. The other commands read such files directly too;\n"
         "a profile is smaller, opens faster, and keeps its names when the binaries are gone.\n",

@@ -21,6 +21,7 @@ struct builder {
     const struct vp_frame *frame;
     uint64_t start, built; /* start: as frames have it */
     struct vp_code_copy code;
+    bool as_built; /* it is from a kernel's file */
     struct vp_buffer bytes;
     struct vp_file_finder finder;
     struct vp_object *object;
@@ -138,6 +139,7 @@ static bool find_code(struct builder *builder, struct vp_err *err)
     if (image && image->kind == VP_IMAGE_KERNEL)
         builder->in_kernel = vp_kernel_function_open(builder->frame, builder->options->sources.search);
     if (builder->code.length == 0 && builder->in_kernel) {
+        builder->as_built = true;
         builder->code = vp_kernel_function_code(builder->in_kernel);
         builder->listing->origin =
             "the file with the recorded build id, without the kernel's run-time patches";
@@ -158,7 +160,7 @@ static void list_known_starts(struct builder *builder)
 }
 
 /* objdump knows no names, and gives a call or jump as a bare address. */
-static const char *with_target(struct builder *builder, const char *text)
+static const char *with_target(struct builder *builder, const char *text, uint64_t next_offset)
 {
     const char *operand = strrchr(text, ' ');
     char *end = NULL;
@@ -168,6 +170,9 @@ static const char *with_target(struct builder *builder, const char *text)
     uint64_t offset = target - builder->listing->address,
              known = vp_map_get(&builder->known_starts, builder->start + offset);
     struct vp_frame there = {0};
+    /* A module's file has no target until it is linked into the kernel. */
+    if (offset == next_offset && builder->as_built)
+        return vp_label(builder->labels, "%.*s (set when loaded)", (int)(operand - text), text);
     if (offset < builder->code.length)
         return vp_label(builder->labels, "%.*s +0x%" PRIx64, (int)(operand - text), text, offset);
     if (builder->object && !known)
@@ -189,8 +194,10 @@ static bool decode(struct builder *builder, struct vp_err *err)
         vp_disassemble(&builder->code, builder->listing->address, builder->options->intel, &decoded, err);
     list_known_starts(builder);
     VP_EACH (each, &decoded) {
-        vp_vec_push(&builder->listing->instructions,
-                    (struct vp_instruction){each->offset, .text = with_target(builder, each->text)});
+        uint64_t next_offset = each + 1 < decoded.at + decoded.count ? each[1].offset : builder->code.length;
+        vp_vec_push(
+            &builder->listing->instructions,
+            (struct vp_instruction){each->offset, .text = with_target(builder, each->text, next_offset)});
         free(each->text);
     }
     vp_vec_free(&decoded);

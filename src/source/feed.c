@@ -9,8 +9,13 @@ enum { READ_SIZE = 256 << 10, GZIP_WINDOW = 15 + 16 };
 
 struct vp_feed vp_feed_on(int fd)
 {
-    struct vp_feed feed = {.fd = fd, .spool = -1};
+    struct vp_feed feed = {.fd = fd, .folder = -1, .spool = -1};
     struct stat status;
+    feed.in_folder = openat(fd, "data", O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (feed.in_folder >= 0) {
+        feed.folder = fd;
+        feed.fd = fd = feed.in_folder;
+    }
     if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && lseek(fd, 0, SEEK_CUR) == 0) {
         feed.size = (uint64_t)status.st_size;
         feed.modified = status.st_mtim;
@@ -33,6 +38,7 @@ void vp_feed_free(struct vp_feed *feed)
     vp_buffer_free(&feed->window);
     vp_buffer_free(&feed->packed);
     vp_fd_drop(&feed->spool);
+    vp_fd_drop(&feed->in_folder);
 }
 
 static bool read_more(struct vp_feed *feed, struct vp_buffer *into)

@@ -7,8 +7,9 @@
 #include "base/buffer.h"
 
 struct vp_feed {
-    int fd;                   /* borrowed */
-    uint64_t size;            /* if `fd` is a regular file that is read from its start; else 0 */
+    int fd;        /* borrowed */
+    int folder;    /* borrowed; -1 unless a folder was given, whose file `data` is then what is read */
+    uint64_t size; /* if `fd` is a regular file that is read from its start; else 0 */
     struct timespec modified; /* of a regular file; else 0 */
     uint64_t offset;          /* of the next byte */
     int error;                /* the errno of a failed read, which ends the feed */
@@ -20,7 +21,7 @@ struct vp_feed {
     size_t at;
     uint64_t bytes_read;
     z_stream *inflater;
-    int spool;
+    int spool, in_folder;
     bool ended, between_members;
 };
 

@@ -186,4 +186,5 @@ def test_a_real_kernel_its_modules_and_programs_from_inside_and_outside(tmp_path
     assert [words for words in calls if words[0] in ("call", "jmp", "jne") and not words[1].startswith("0x")]
     assert annotate(outside, "sixty")[0]["origin"] == "memory, copied while recording"
     (run_function,) = annotate(tmp_path / "module", "run", "--image", "[generator]", "--symbols", tmp_path, "--source", PROGRAMS / "kernel")
+    assert "call   (set when loaded)" in [each["text"] for each in run_function["instructions"]]
     assert "start" in hottest(run_function["lines"], "calls")["text"]

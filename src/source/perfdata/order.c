@@ -42,16 +42,20 @@ void vp_order_add(struct vp_record_order *order, struct perf_event_header *recor
     }
 }
 
-void vp_order_end_round(struct vp_record_order *order)
+void vp_order_release(struct vp_record_order *order, uint64_t time)
 {
     vp_vec_sort(&order->queue, compare_records);
-    deliver_oldest(order, vp_vec_upper_bound(&order->queue, order->newest_before_round));
+    deliver_oldest(order, vp_vec_upper_bound(&order->queue, time));
+}
+
+void vp_order_end_round(struct vp_record_order *order)
+{
+    vp_order_release(order, order->newest_before_round);
     order->newest_before_round = order->newest;
 }
 
 void vp_order_finish(struct vp_record_order *order)
 {
-    vp_vec_sort(&order->queue, compare_records);
-    deliver_oldest(order, order->queue.count);
+    vp_order_release(order, UINT64_MAX);
     vp_vec_free(&order->queue);
 }

@@ -23,5 +23,7 @@ struct vp_record_order {
 /* Takes over the record, which is from malloc. One with no time (0) is delivered at once. */
 void vp_order_add(struct vp_record_order *order, struct perf_event_header *record, uint64_t time);
 void vp_order_end_round(struct vp_record_order *order);
+/* For records that come without rounds: no more will come that are that old. */
+void vp_order_release(struct vp_record_order *order, uint64_t time);
 /* Delivers the rest, and frees all. */
 void vp_order_finish(struct vp_record_order *order);

@@ -1,27 +1,20 @@
-/* perf.data, as a file or in pipe mode: cuts it into records, and expands those that are compressed. */
+/* perf.data: a file, a pipe, or the folder that perf record --threads writes. */
+#include <fcntl.h>
 #include <inttypes.h>
-#include <zstd.h>
 
-#include "source/perfdata/convert.h"
-#include "source/perfdata/layout.h"
-#include "source/perfdata/order.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "source/perfdata/lane.h"
 
-enum {
-    FIRST_OWN_RECORD = 64, /* of perf's, rather than the kernel's */
-    RECORD_TRACING_DATA = 66,
-    RECORD_ROUND = 68,
-    RECORD_AUXTRACE = 71,
-    RECORD_COMPRESSED = 81,
-    RECORD_COMPRESSED_ALIGNED = 83,
-};
-enum { MAGIC_SIZE = 8, PIPE_HEADER_SIZE = 16, EXPANSION_STEP = 128 << 10, MAX_WINDOW_BITS = 27 };
+enum { MAGIC_SIZE = 8, PIPE_HEADER_SIZE = 16, MAX_FILES = 4096 };
+/* A file that serves several CPUs is out of order by as long as a buffer may wait to be emptied. */
+#define DISORDER (2 * VP_SECOND)
 
 struct reader {
     struct vp_perfdata perfdata;
     struct vp_record_order order;
-    ZSTD_DCtx *decompressor;
-    struct vp_buffer expanded; /* a record may run from one compressed record into the next */
-    bool has_trace;
+    struct vp_perfdata_extent extent;
+    VP_VEC(struct vp_perfdata_lane) lanes; /* the feeds of all but the first are ours */
 };
 
 static bool recognises(const uint8_t *start, size_t count)
@@ -29,157 +22,110 @@ static bool recognises(const uint8_t *start, size_t count)
     return count >= MAGIC_SIZE && memcmp(start, "PERFILE2", MAGIC_SIZE) == 0;
 }
 
-static struct perf_event_header header_at(const uint8_t *bytes)
-{
-    struct perf_event_header header;
-    memcpy(&header, bytes, sizeof header);
-    return header;
-}
-
-static struct vp_cursor body_at(const uint8_t *bytes)
-{
-    return vp_cursor_on(bytes + sizeof(struct perf_event_header),
-                        header_at(bytes).size - sizeof(struct perf_event_header));
-}
-
-static void take_record(struct reader *reader, const uint8_t *bytes)
-{
-    struct vp_perfdata *perfdata = &reader->perfdata;
-    struct perf_event_header header = header_at(bytes);
-    if (header.type == RECORD_ROUND) {
-        vp_order_end_round(&reader->order);
-    } else if (header.type >= FIRST_OWN_RECORD) {
-        vp_perfdata_take_fact(&perfdata->facts, &perfdata->job->origin, header.type, header.misc,
-                              body_at(bytes));
-    } else {
-        struct perf_event_header *copy = memcpy(vp_realloc(NULL, header.size, 1), bytes, header.size);
-        vp_order_add(&reader->order, copy, vp_perfdata_stamp(&perfdata->facts, copy).time);
-    }
-}
-
-static bool take_expanded(struct reader *reader)
-{
-    size_t at = 0;
-    for (size_t size; reader->expanded.count - at >= sizeof(struct perf_event_header); at += size) {
-        size = header_at(reader->expanded.at + at).size;
-        if (size < sizeof(struct perf_event_header))
-            return false;
-        if (size > reader->expanded.count - at)
-            break;
-        take_record(reader, reader->expanded.at + at);
-    }
-    vp_buffer_consume(&reader->expanded, at);
-    return true;
-}
-
-/* All compressed records are pieces of one zstd stream. */
-static bool take_compressed(struct reader *reader, uint32_t type, struct vp_cursor body)
-{
-    if (type == RECORD_COMPRESSED_ALIGNED)
-        body = vp_cursor_slice(&body, vp_cursor_u64(&body));
-    if (!reader->decompressor && (reader->decompressor = ZSTD_createDCtx()))
-        ZSTD_DCtx_setParameter(reader->decompressor, ZSTD_d_windowLogMax, MAX_WINDOW_BITS);
-    ZSTD_inBuffer in = {body.base, body.length, 0};
-    for (bool more = true; more;) {
-        ZSTD_outBuffer out = {vp_buffer_room(&reader->expanded, EXPANSION_STEP), EXPANSION_STEP, 0};
-        if (body.bad || !reader->decompressor ||
-            ZSTD_isError(ZSTD_decompressStream(reader->decompressor, &out, &in)))
-            return false;
-        reader->expanded.count += out.pos;
-        if (!take_expanded(reader))
-            return false;
-        more = in.pos < in.size || out.pos == out.size;
-    }
-    return true;
-}
-
-/* NULL if all up to `end`, or to the end of the input, was read; else what is wrong at the feed's offset. */
-static const char *read_records(struct reader *reader, struct vp_feed *feed, uint64_t end)
-{
-    for (size_t held;
-         feed->offset < end && (held = vp_feed_fill(feed, sizeof(struct perf_event_header))) > 0;) {
-        if (held < sizeof(struct perf_event_header))
-            return "cut short";
-        struct perf_event_header header = header_at(vp_feed_bytes(feed));
-        if (header.size < sizeof header || header.size > end - feed->offset)
-            return "damaged";
-        if (vp_feed_fill(feed, header.size) < header.size)
-            return "cut short";
-        struct vp_cursor body = body_at(vp_feed_bytes(feed));
-        uint64_t payload = 0; /* these two have one, after the record */
-        if (header.type == RECORD_AUXTRACE || header.type == RECORD_TRACING_DATA)
-            payload = vp_cursor_le(&body, header.type == RECORD_AUXTRACE ? 8 : 4);
-        else if (header.type != RECORD_COMPRESSED && header.type != RECORD_COMPRESSED_ALIGNED)
-            take_record(reader, vp_feed_bytes(feed));
-        else if (!take_compressed(reader, header.type, body))
-            return "damaged";
-        reader->has_trace |= header.type == RECORD_AUXTRACE;
-        if (!vp_feed_skip(feed, header.size) || !vp_feed_skip(feed, payload))
-            return "cut short";
-    }
-    return (end != UINT64_MAX && feed->offset < end) || feed->cut || reader->expanded.count ? "cut short"
-                                                                                            : NULL;
-}
-
-static bool open_records(struct reader *reader, struct vp_import_job *job, struct vp_perfdata_extent *extent,
-                         struct vp_err *err)
+static bool read_description(struct reader *reader, struct vp_import_job *job, struct vp_err *err)
 {
     struct vp_perfdata_facts *facts = &reader->perfdata.facts;
     if (vp_feed_fill(job->feed, PIPE_HEADER_SIZE) >= PIPE_HEADER_SIZE &&
         vp_load(vp_feed_bytes(job->feed) + MAGIC_SIZE, 8) == PIPE_HEADER_SIZE) {
-        *extent = (struct vp_perfdata_extent){PIPE_HEADER_SIZE, UINT64_MAX, true};
+        reader->extent = (struct vp_perfdata_extent){PIPE_HEADER_SIZE, UINT64_MAX, true};
         return true;
     }
     if (!vp_feed_make_seekable(job->feed))
         return vp_fail_errno(err, "give the file by name, or set TMPDIR", "cannot keep a temporary copy");
-    if (!vp_perfdata_read_header(facts, job, extent, err))
+    if (!vp_perfdata_read_header(facts, job, &reader->extent, err))
         return false;
-    if (facts->in_folder)
-        return vp_fail(err, VP_E_UNSUPPORTED,
-                       "join the folder's files with: perf inject -i FOLDER -o perf.data",
+    if (facts->in_folder && job->feed->folder < 0)
+        return vp_fail(err, VP_E_UNSUPPORTED, "name the folder that it is in",
                        "one part of a recording of perf record --threads");
     return !facts->of_stat || vp_fail(err, VP_E_UNSUPPORTED, "read it with perf stat report",
                                       "counts from perf stat record, with no samples");
 }
 
-static void say_what_is_missing(struct vp_import_job *job, const struct vp_perfdata_extent *extent,
-                                const char *fault)
+static bool open_lanes(struct reader *reader, struct vp_feed *first, struct vp_err *err)
 {
-    job->origin.incomplete = fault || !extent->whole;
+    bool whole = vp_feed_skip(first, reader->extent.start);
+    vp_vec_push(&reader->lanes, (struct vp_perfdata_lane){first, reader->extent.end, .ended = !whole,
+                                                          .fault = whole ? NULL : "cut short"});
+    for (unsigned number = 0; first->folder >= 0 && number < MAX_FILES; number++) {
+        VP_FREED char *name = vp_format("data.%u", number);
+        int fd = openat(first->folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+        if (fd < 0)
+            return errno == ENOENT || vp_fail_errno(err, NULL, "cannot open its file %s", name);
+        struct vp_feed *feed = vp_new(struct vp_feed);
+        *feed = vp_feed_on(fd);
+        feed->progress = number == 0 ? first->progress : NULL;
+        vp_vec_push(&reader->lanes, (struct vp_perfdata_lane){feed, UINT64_MAX, .among_several = true});
+        reader->lanes.at[0].among_several = true;
+    }
+    return true;
+}
+
+static void read_lanes(struct reader *reader)
+{
+    for (uint64_t until = reader->lanes.count > 1 ? 0 : UINT64_MAX;;) {
+        uint64_t reached = UINT64_MAX;
+        bool any = false;
+        VP_EACH (lane, &reader->lanes) {
+            vp_perfdata_lane_read(lane, until, &reader->perfdata, &reader->order);
+            reached = lane->ended ? reached : VP_MIN(reached, lane->time);
+            any |= !lane->ended;
+        }
+        if (!any)
+            return;
+        vp_order_release(&reader->order, reached - VP_MIN(reached, DISORDER));
+        until = reached + VP_MIN(VP_SECOND, UINT64_MAX - reached);
+    }
+}
+
+static void say_what_is_missing(const struct reader *reader, struct vp_import_job *job)
+{
+    const struct vp_perfdata_lane *faulty = NULL;
+    bool has_trace = false, whole = reader->extent.whole;
+    VP_EACH (lane, &reader->lanes) {
+        faulty = lane->fault ? lane : faulty;
+        has_trace |= lane->has_trace;
+    }
+    job->origin.incomplete = faulty || !whole;
     VP_FREED char *text =
-        !extent->whole && extent->end == UINT64_MAX
+        !whole && reader->extent.end == UINT64_MAX
             ? vp_strdup("perf did not finish the perf.data file; all its whole records are shown")
-        : fault
+        : faulty
             ? vp_format("the perf.data file is %s at byte %" PRIu64
                         "; all whole records before that are shown",
-                        fault, job->feed->offset)
+                        faulty->fault, faulty->feed->offset)
             : vp_strdup(
                   "the perf.data file is cut short after its last record, and lacks some of its description");
     if (job->origin.incomplete)
         vp_emit_note(&job->sink, 0, text, "");
+    if (has_trace)
+        vp_emit_note(&job->sink, 0,
+                     "the file's hardware trace is not decoded; only its plain samples are shown",
+                     "turn it into samples with perf inject --itrace");
 }
 
 static bool read_perfdata(struct vp_import_job *job, struct vp_err *err)
 {
     struct reader reader = {.perfdata = {.job = job}};
     reader.order = (struct vp_record_order){.deliver = vp_perfdata_convert, .context = &reader.perfdata};
-    struct vp_perfdata_extent extent;
-    if (!open_records(&reader, job, &extent, err)) {
+    bool ok = read_description(&reader, job, err) && open_lanes(&reader, job->feed, err);
+    if (ok) {
+        read_lanes(&reader);
+        vp_order_finish(&reader.order);
+        vp_perfdata_finish(&reader.perfdata);
+        say_what_is_missing(&reader, job);
+    } else {
         vp_perfdata_facts_free(&reader.perfdata.facts);
-        return false;
     }
-    const char *fault =
-        vp_feed_skip(job->feed, extent.start) ? read_records(&reader, job->feed, extent.end) : "cut short";
-    vp_order_finish(&reader.order);
-    vp_perfdata_finish(&reader.perfdata);
-    say_what_is_missing(job, &extent, fault);
-    if (reader.has_trace)
-        vp_emit_note(&job->sink, 0,
-                     "the file's hardware trace is not decoded; only its plain samples are shown",
-                     "turn it into samples with perf inject --itrace");
-    ZSTD_freeDCtx(reader.decompressor);
-    vp_buffer_free(&reader.expanded);
-    return true;
+    VP_EACH (lane, &reader.lanes) {
+        vp_perfdata_lane_free(lane);
+        if (lane->feed != job->feed) {
+            close(lane->feed->folder >= 0 ? lane->feed->folder : lane->feed->fd);
+            vp_feed_free(lane->feed);
+            free(lane->feed);
+        }
+    }
+    vp_vec_free(&reader.lanes);
+    return ok;
 }
 
 const struct vp_importer vp_perfdata_importer = {recognises, read_perfdata};
