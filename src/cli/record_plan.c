@@ -36,6 +36,8 @@ const struct vp_option vp_record_options[] = {
      "samples a second on each vCPU (default 99; an agent uses -F)", .least = 1, .most = 10000},
     {"duration", 0, VP_OPTION_SECONDS, AT(duration), "SECS", "stop after this long", .least = VP_MILLISECOND},
     {"no-stacks", 0, VP_OPTION_FLAG, AT(no_stacks), .help = "record the sampled function alone"},
+    {"no-exits", 0, VP_OPTION_FLAG, AT(no_exits),
+     .help = "do not count the exits of KVM guests, which costs each a little"},
     {"stack-size", 0, VP_OPTION_NUMBER, AT(stack_bytes), "BYTES",
      "the most to copy of a user stack (default: all of it with BPF, else 32768)", .least = 256,
      .most = VP_MAX_COPIED_STACK},

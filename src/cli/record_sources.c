@@ -109,9 +109,10 @@ void vp_record_plan_find_guests(void *context)
 /* Without -a, only for guests that are there: it takes the privileges of -a. */
 static struct vp_diverter *make_diverter(const struct vp_record_plan *plan)
 {
+    struct vp_diverter_options options = {plan->has_host, !plan->no_exits};
     VP_EACH (guest, &plan->guests)
         if ((*guest)->kind->divert)
-            return (*guest)->kind->divert(plan->has_host);
+            return (*guest)->kind->divert(options);
     if (!plan->all_guests)
         return NULL;
     vp_found_guests running = {0};
@@ -121,7 +122,7 @@ static struct vp_diverter *make_diverter(const struct vp_record_plan *plan)
     VP_EACH (found, &running)
         wanted |= found->kind->divert && (found->problem.kind == VP_E_NONE || geteuid() == 0);
     vp_vec_free(&running);
-    return wanted ? vp_divert_for_any_kind(plan->has_host) : NULL;
+    return wanted ? vp_divert_for_any_kind(options) : NULL;
 }
 
 static bool open_named_guest(struct vp_record_plan *plan, struct vp_planned_guest *guest, struct vp_err *err)

@@ -118,7 +118,8 @@ static void print_exits(const struct settings *settings)
     else
         vp_print_exits(stdout, &input->profile, &table, settings->limit);
     if (input->profile.exits.count == 0)
-        vp_say("the profile has no exits: they are counted for kvm: and libvirt: guests, where BPF is to be "
+        vp_say("the profile has no exits: they are counted for kvm: and libvirt: guests, without --no-exits "
+               "and where BPF is to be "
                "had");
     else if (table.reasons.count == 0 && !vp_input_explain_if_empty(input))
         vp_say("no exit matches the filters");

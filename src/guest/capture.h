@@ -22,6 +22,12 @@ struct vp_capture_plan {
     struct {
         uint64_t root, current, vcpu;
     } xen;
+    /* For a capture that must save time, or has no page tables of the vCPU's own. */
+    struct {
+        uint32_t paging, unused;               /* the kind of the kernel's tables */
+        uint32_t task_gap_start, task_gap_end; /* a part of the task that need not be copied */
+        uint32_t mm_member, root_member;       /* from the task to its page tables */
+    } hints;
 };
 
 /* What was copied, as a list; NULL if nothing was. */

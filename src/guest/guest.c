@@ -34,6 +34,7 @@ struct vp_guest {
     struct vp_guest_options options;
     struct vp_ram ram;
     struct vp_lasting lasting;
+    struct vp_shared_lines shared;
     uint64_t lasting_until, last_check;
     struct vp_given given;
     struct vp_err refusal;
@@ -379,6 +380,7 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
     const struct vp_vcpu_state *state = &snapshot->state;
     const struct vp_arch *arch = vp_arch_of(state->registers.abi);
     bool halted = state->flags & VP_VCPU_HALTED, held = state->flags & VP_VCPU_HELD;
+    bool has_sp = arch && vp_register_known(&state->registers, arch->sp);
     uint64_t now = vp_now();
     struct vp_moment moment = {
         .state = state,
@@ -386,13 +388,15 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
         .pc = arch ? state->registers.value[arch->pc] : 0,
         .task = snapshot->task,
         .copied = vp_snapshot_windows(snapshot, guest->windows),
-        .stacks = guest->options.stacks && held && !halted && arch &&
-                  vp_register_known(&state->registers, arch->sp),
+        .stacks =
+            guest->options.stacks && held && !halted && arch && (has_sp || (state->flags & VP_VCPU_USER)),
         .late = !held && !(state->flags & VP_VCPU_PC_ONLY) && now > state->time + TOO_LATE,
         .scratch = guest->scratch,
         .keeper = &guest->keeper,
     };
     start_reading(guest, now);
+    if (state->flags & VP_VCPU_BATCHED)
+        vp_ram_share(&guest->ram, &guest->shared, state->time, now);
     snprintf(guest->vcpu_name, sizeof guest->vcpu_name, "[vcpu %" PRIu32 "]", state->vcpu);
     *out = (struct vp_sample){
         .time = state->time,
@@ -418,7 +422,8 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
         out->mode = VP_MODE_IDLE;
         out->task = (struct vp_task){0, 0, "[idle]", "[idle]", ""};
         out->end = VP_END_COMPLETE;
-    } else if (guest->options.stacks && !moment.stacks && (held || (state->flags & VP_VCPU_PC_ONLY))) {
+    } else if (guest->options.stacks && !has_sp && out->depth == 1 &&
+               (held || (state->flags & VP_VCPU_PC_ONLY))) {
         out->end = VP_END_NO_VCPU_STATE;
     } else if (!guest->options.stacks || !held) {
         out->end = guest->options.stacks ? VP_END_GUEST_NOT_HELD : VP_END_NOT_RECORDED;

@@ -5,7 +5,7 @@
 
 #include "guest/snapshot.h"
 
-enum { VP_PAGE = 4096, VP_RAM_LINE = 256, VP_RAM_LINES = 64, VP_LASTING_PAGES = 256 };
+enum { VP_PAGE = 4096, VP_RAM_LINE = 256, VP_RAM_LINES = 64, VP_LASTING_PAGES = 256, VP_SHARED_LINES = 4096 };
 
 /* The large pages under one root, a kernel's own: its image, its map of RAM and its page array. These do
  * not move, so they may be kept from one sample to the next. All zero is empty. */
@@ -17,14 +17,33 @@ struct vp_lasting {
     } pages[VP_LASTING_PAGES];
 };
 
+/* Lines that were read after `since`. For a sample from before then they are as good as any read now, so
+ * samples that come in batches share them, and the more so the further the reader is behind. */
+struct vp_shared_lines {
+    uint64_t since;
+    uint64_t reads;    /* so far; each has the next number */
+    uint64_t void_to;  /* the last read that is too old */
+    uint64_t last_use; /* the last read that was not a second check */
+    struct vp_shared_line {
+        uint64_t tag, read;
+        uint8_t bytes[VP_RAM_LINE];
+    } lines[VP_SHARED_LINES];
+};
+
 struct vp_ram {
     struct vp_guest_memory memory;
     uint32_t allowance;          /* how many more reads succeed */
     uint64_t tags[VP_RAM_LINES]; /* a line's address + 1 */
     uint8_t lines[VP_RAM_LINES][VP_RAM_LINE];
-    struct vp_lasting *lasting; /* may be NULL */
+    struct vp_lasting *lasting;     /* may be NULL */
+    struct vp_shared_lines *shared; /* may be NULL */
+    bool checking;
 };
 
 void vp_ram_start(struct vp_ram *ram, const struct vp_guest_memory *memory, uint32_t allowance);
 void vp_ram_forget(struct vp_ram *ram);
+/* Cheaper, for a check that ends a sample: what is read from now on is no older than all read before. */
+void vp_ram_check_again(struct vp_ram *ram);
+/* Just after vp_ram_start, for a sample that was captured by `time`. */
+void vp_ram_share(struct vp_ram *ram, struct vp_shared_lines *shared, uint64_t time, uint64_t now);
 bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t count);

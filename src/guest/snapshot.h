@@ -25,6 +25,7 @@ enum vp_vcpu_flag {
     VP_VCPU_WAITING = 128,  /* it could run, but has no CPU */
     VP_VCPU_OLD_ROOT = 256, /* `page_root` may be any that maps the kernel, and is not the task's */
     VP_VCPU_PC_ONLY = 512,  /* nothing but the pc and the privilege level is of that moment */
+    VP_VCPU_BATCHED = 1024, /* `time` is no earlier than the end of the capture: see vp_shared_lines */
 };
 
 struct vp_vcpu_state {

@@ -27,5 +27,5 @@ struct vp_guest_kind {
     void (*discover)(vp_found_guests *found);
     /* For kinds that are sampled on the host's own events, which all share one diverter. It gives NULL if
      * there can be no such guests here. */
-    struct vp_diverter *(*divert)(bool host_is_recorded);
+    struct vp_diverter *(*divert)(struct vp_diverter_options options);
 };

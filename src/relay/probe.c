@@ -19,8 +19,8 @@
 #define FINISH_LIMIT (15 * VP_SECOND)
 #define MAX_QUEUED (8 * VP_MIB)
 /* A snapshot is best named while its process lives, and to be woken for each would cost the vCPU. */
-#define BUSY_POLL (4 * VP_MILLISECOND)
-#define QUIET_POLL (20 * VP_MILLISECOND)
+#define BUSY_POLL (10 * VP_MILLISECOND)
+#define QUIET_POLL (40 * VP_MILLISECOND)
 
 struct vcpu {
     struct vp_capture_plan plan;

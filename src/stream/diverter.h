@@ -20,6 +20,11 @@ struct vp_diverted_counter {
     bool host_too; /* otherwise what is no guest's may be dropped */
 };
 
+struct vp_diverter_options {
+    bool host_is_recorded; /* it is a machine of the profile */
+    bool counts_exits;
+};
+
 struct vp_diverter {
     /* For each event that samples for guests, before it is enabled. */
     void (*attach)(struct vp_diverter *diverter, int event, const struct vp_diverted_counter *counter);

@@ -76,8 +76,8 @@ static inline size_t exercise_paging(const struct guest_header *header, const st
         snapshot.state.registers.value[i] = header->pc;
     vp_capture(
         memory,
-        &(struct vp_capture_plan){header->kernel_root, header->task, 64, 0, 256, 8, 0, 0, 0, 0, 0, {0}}, 256,
-        &snapshot);
+        &(struct vp_capture_plan){header->kernel_root, header->task, 64, 0, 256, 8, 0, 0, 0, 0, 0, {0}, {0}},
+        256, &snapshot);
     return copied;
 }
 

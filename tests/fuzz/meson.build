@@ -4,6 +4,7 @@ foreach name : [
   'elf',
   'jitdump',
   'mappings',
+  'kvm_text',
   'monitor',
   'perf_record',
   'symbol_list',

@@ -1,5 +1,5 @@
 /* small_vmm KERNEL INITRD ARGUMENTS: boots Linux under KVM with no devices, on its main thread, and prints
- * "ready" when the guest writes to port 0xe9. RAM is two slots whose mappings are in the opposite order.
+ * what the guest writes to its serial port. RAM is two slots whose mappings are in the opposite order.
  * Without arguments it makes two machines that never run. Only ever run it inside the lab. */
 #include <asm/bootparam.h>
 #include <err.h>
@@ -13,8 +13,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { HALF = 96 << 20, PARAMETERS = 0x10000, ARGUMENTS = 0x20000, KERNEL = 1 << 20, INITRD = 64 << 20 };
-enum { SECTOR = 512, CPUID_ENTRIES = 128, READY_PORT = 0xe9, E820_RAM = 1, ANY_LOADER = 0xff };
+enum { HALF = 96 << 20, PARAMETERS = 0x10000, ARGUMENTS = 0x20000, KERNEL = 1 << 20, INITRD = 88 << 20 };
+enum {
+    SECTOR = 512,
+    CPUID_ENTRIES = 128,
+    CLOCK_PORT = 0x71,
+    SERIAL_PORT = 0x3f8,
+    E820_RAM = 1,
+    ANY_LOADER = 0xff
+};
 
 #define MUST(call) must(call, #call)
 
@@ -87,9 +94,10 @@ static void run_cpu(int kvm, int vcpu)
         if (run->exit_reason != KVM_EXIT_IO && run->exit_reason != KVM_EXIT_MMIO)
             errx(1, "exit %u", run->exit_reason);
         if (run->exit_reason == KVM_EXIT_IO && run->io.direction == KVM_EXIT_IO_IN)
-            memset((char *)run + run->io.data_offset, 0xff, (size_t)run->io.size * run->io.count);
-        else if (run->exit_reason == KVM_EXIT_IO && run->io.port == READY_PORT)
-            dprintf(STDOUT_FILENO, "ready\n");
+            memset((char *)run + run->io.data_offset, run->io.port == CLOCK_PORT ? 0 : 0xff,
+                   (size_t)run->io.size * run->io.count);
+        else if (run->exit_reason == KVM_EXIT_IO && run->io.port == SERIAL_PORT)
+            MUST(write(STDOUT_FILENO, (char *)run + run->io.data_offset, 1));
     }
 }
 

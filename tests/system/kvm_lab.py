@@ -17,12 +17,12 @@ GUEST_ARGUMENTS = "console=ttyS0 quiet panic=-1 no_timer_check"
 START_GUEST = f"""#!/bin/sh
 name=$1
 shift
-rm -f /tmp/$name.*
 mkfifo /tmp/$name.in /tmp/$name.out
 : >/tmp/$name.log
 cat /tmp/$name.out >>/tmp/$name.log &
-{QEMU} -accel kvm -cpu host -m 192 -L /guest -nodefaults -display none -no-reboot -name guest=$name \\
-    -serial pipe:/tmp/$name -kernel /guest/vmlinuz -initrd /guest/initrd -append "{GUEST_ARGUMENTS} $MORE" "$@" &
+{QEMU} -accel kvm -M pc,vmport=off -cpu host -global apic-common.vapic=off -m 192 -L /guest -nodefaults \\
+    -display none -name guest=$name -serial pipe:/tmp/$name -kernel /guest/vmlinuz \\
+    -initrd /guest/initrd -append "{GUEST_ARGUMENTS} $MORE" "$@" &
 echo $! >/tmp/$name.pid
 """
 
@@ -35,7 +35,7 @@ if [ $# -gt 1 ]; then
 fi
 until [ "$(grep -c @@done /tmp/$1.log)" -gt $before ]; do
     kill -0 $(cat /tmp/$1.pid) || exit
-    sleep 0.3
+    sleep 0.2
 done
 awk -v before=$before '/@@done/ { if (++n > before) exit $2 + 0; next } n == before && before' /tmp/$1.log
 """
@@ -51,8 +51,10 @@ LIBVIRT_SETTINGS = {
 
 
 class KvmHost(Guest):
-    """Has virtprof, QEMU and `small_vmm`; its guests have `split`, `twin` (a copy) and `port_io`.
+    """Has virtprof, QEMU and `small_vmm`; its guests have `split`, `twin`, `twin2`, `port_io` and `pace`.
     Files pass in and out as bytes on a raw disk, since the kernel has no shared file system."""
+
+    NETWORK = "-netdev tap,id=net,ifname=tap0,script=no,downscript=no,vhost=on -device virtio-net-pci,netdev=net,romfile="
 
     def __init__(self, flavour="cloud-amd64", files=(), cpus=2):
         super().__init__(flavour, modules=["kvm-amd", "virtio_pci", "virtio_blk", "vhost_net"], cpus=cpus,
@@ -67,8 +69,9 @@ class KvmHost(Guest):
         inner = self.tree / "guest"
         inner.mkdir(parents=True)
         (inner / "serve").write_text(SERVER)
-        programs = [build_program(name, inner) for name in ("split.c", "port_io.c")]
-        programs.append(shutil.copy(programs[0], inner / "twin"))
+        programs = [build_program(name, inner) for name in ("split.c", "port_io.c", "pace.c")]
+        programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer"))
+        programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer", "-DSECOND", output="twin2"))
         run(ROOT / "lab" / "mkguest", inner, inner / "serve", *programs, timeout=900,
             env={**os.environ, "MODULES": "virtio_pci virtio_net"})
         self._build.append(build_program("small_vmm.c", self.folder))
@@ -82,6 +85,7 @@ class KvmHost(Guest):
         os.truncate(self._tray, 1 << 30)
         super()._start()
         self.load_modules()
+        self.shell("export TERM=dumb")
 
     def put(self, folder):
         """Copies the folder's content over the root."""
@@ -113,20 +117,25 @@ class KvmHost(Guest):
         self.shell("export PATH=/bin:/usr/bin; mkdir -p /run /var/run /usr/share/qemu; cp /guest/*.bin /usr/share/qemu")
         self.shell("/usr/sbin/libvirtd -d && virsh list", timeout=300)
 
-    def start_guest(self, name, qemu_arguments="", kernel_arguments=""):
+    def start_guest(self, name, qemu_arguments="", kernel_arguments="", prepare="true"):
         """Does not wait for the boot. Returns QEMU's pid."""
-        self.shell(f"MORE='{kernel_arguments}' start-guest {name} {qemu_arguments}")
+        self.shell(f"{prepare}; MORE='{kernel_arguments}' start-guest {name} {qemu_arguments}")
         return int(self.shell(f"cat /tmp/{name}.pid"))
 
     def wait_for_guest(self, name):
         self.shell(f"in-guest {name}", timeout=400)
 
+    def connect_guest(self, name):
+        """For one that was started with NETWORK. The host is then 10.0.0.1."""
+        self.shell("ifconfig tap0 10.0.0.1 up")
+        self.in_guest(name, "for module in $(cat /mod/order); do insmod $module; done; ifconfig eth0 10.0.0.2 up")
+
     def in_guest(self, name, line):
         assert "'" not in line
         return self.shell(f"in-guest {name} '{line}'")
 
-    def record(self, arguments, profile):
+    def record(self, arguments, profile, environment=""):
         """Runs virtprof record there, and fetches the profile. Returns its messages."""
-        messages = self.shell(f"virtprof record -o /tmp/profile {arguments}", timeout=300)
+        messages = self.shell(f"{environment} virtprof record -o /tmp/profile {arguments}", timeout=300)
         self.get("/tmp/profile", profile)
         return messages

@@ -5,6 +5,7 @@ foreach name : [
   'unwind',
   'guest_linux',
   'guest_memory',
+  'kvm',
   'perfmap',
   'live',
   'options',

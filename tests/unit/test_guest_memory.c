@@ -115,8 +115,8 @@ TEST(no_plan_overruns_a_snapshot)
         uint32_t any[8];
         for (size_t i = 0; i < VP_COUNT(any); i++)
             any[i] = (uint32_t)random_next(&seed) >> random_below(&seed, 32) & ~3u;
-        struct vp_capture_plan plan = {0, any[0],        any[1], any[2], any[3], any[4],
-                                       0, any[5] & 4096, any[6], 0,      0,      {0}};
+        struct vp_capture_plan plan = {0,      any[0], any[1], any[2], any[3], any[4], 0, any[5] & 4096,
+                                       any[6], 0,      0,      {0},    {0}};
         struct vp_snapshot *snapshot = snapshot_at(machine, 100, VP_VCPU_HELD | (round & VP_VCPU_USER));
         vp_register_set(&snapshot->state.registers, VP_ESP, random_below(&seed, FAKE_RAM));
         vp_capture(&machine->memory, &plan, any[7], snapshot);

@@ -72,9 +72,26 @@ uint64_t vp_task_pointer_of(const struct vp_kernel *kernel, const struct vp_vcpu
     return kernel->word == 8 ? address : (uint32_t)address;
 }
 
+/* The widest space between two of the members that are copied. */
+static void find_gap(const struct vp_kernel *kernel, struct vp_capture_plan *plan)
+{
+    for (size_t i = 0; i < VP_COUNT(copied_fields); i++) {
+        uint32_t start = 0, end = vp_offset(kernel, copied_fields[i]);
+        for (size_t j = 0; j < VP_COUNT(copied_fields); j++) {
+            const struct vp_place *other = &kernel->layout.of[copied_fields[j]];
+            start = other->offset < end ? VP_MAX(start, other->offset + other->size) : start;
+        }
+        if (start < end && end - start > plan->hints.task_gap_end - plan->hints.task_gap_start) {
+            plan->hints.task_gap_start = start;
+            plan->hints.task_gap_end = end;
+        }
+    }
+}
+
 struct vp_capture_plan vp_task_plan(const struct vp_kernel *kernel, uint64_t task_pointer)
 {
-    struct vp_capture_plan plan = {.kernel_root = kernel->root_is_own ? kernel->space.root : 0};
+    struct vp_capture_plan plan = {.kernel_root = kernel->root_is_own ? kernel->space.root : 0,
+                                   .hints.paging = kernel->space.paging};
     if (!task_pointer || !kernel->root_is_own)
         return plan;
     plan.current_task = task_pointer;
@@ -82,6 +99,9 @@ struct vp_capture_plan vp_task_plan(const struct vp_kernel *kernel, uint64_t tas
         const struct vp_place *place = &kernel->layout.of[copied_fields[i]];
         plan.task_bytes = VP_MAX(plan.task_bytes, place->offset + place->size);
     }
+    find_gap(kernel, &plan);
+    plan.hints.mm_member = vp_offset(kernel, VP_F_TASK_MM);
+    plan.hints.root_member = vp_offset(kernel, VP_F_MM_ROOT);
     plan.stack_member = vp_offset(kernel, VP_F_TASK_STACK);
     plan.stack_size = kernel->stack_size;
     plan.user_sp_at = vp_kernel_user_sp_at(kernel);

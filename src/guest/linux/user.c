@@ -271,7 +271,7 @@ enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample
         else
             walk_returns(&walk, pc, sample, frames);
         bool copied = copy_code(sample, &frames->at[first]);
-        vp_ram_forget(user->kernel->space.ram);
+        vp_ram_check_again(user->kernel->space.ram);
         if (vp_task_still_owns(user->kernel, sample->task, sample->space)) {
             if (copied)
                 vp_code_keeper_filled(sample->keeper, sample->registers->abi);

@@ -1,5 +1,6 @@
 #include "source/kvm/guest.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -32,6 +33,7 @@ struct guest {
     uint64_t read_until; /* the time of the latest snapshot that the reader has named */
     uint64_t weight;     /* of the latest sample of the first event */
     uint64_t lost, lost_reported;
+    uint64_t vcpu_samples; /* of the first event, on the vCPUs' threads */
     bool claimed, stopped;
 };
 
@@ -63,6 +65,7 @@ static void take_snapshot(struct guest *guest, const struct vp_event *event)
         sample.event = detail;
         sample.weight = value;
         guest->weight = detail == 0 ? value : guest->weight;
+        guest->vcpu_samples += detail == 0;
         vp_emit(guest->sink,
                 &(struct vp_event){
                     .kind = event->kind, .machine = event->machine, .time = event->time, .sample = &sample});
@@ -93,7 +96,7 @@ static void pass_address(struct guest *guest, const struct vp_sample *sample)
                             .weight = vp_kvm_tag(VP_KVM_SAMPLE, (uint8_t)sample->event, sample->weight),
                             .registers.abi = VP_ABI_X86_64,
                             .vcpu = vp_kvm_thread_meet(&guest->threads, sample->task.tid, VP_NO_CPU)->vcpu,
-                            .flags = VP_VCPU_PC_ONLY | (user ? VP_VCPU_USER : 0)}};
+                            .flags = VP_VCPU_PC_ONLY | VP_VCPU_BATCHED | (user ? VP_VCPU_USER : 0)}};
     vp_register_set(&snapshot.state.registers, VP_RIP, pc);
     guest->lost += !vp_bpf_ring_put(&guest->orders.ring, &snapshot, sizeof snapshot);
 }
@@ -104,15 +107,18 @@ static void on_host_sample(void *context, const struct vp_event *event)
     const struct vp_sample *sample = event->sample;
     const struct vp_kvm_counter *counter = &guest->host->counters.at[sample->event];
     bool has_programs = handles_of(guest) && !counter->without_programs;
-    bool in_guest = !has_programs && sample->frames[0].unnamed == VP_UNNAMED_IN_GUEST;
+    const struct vp_kvm_thread *thread = vp_kvm_thread_find(&guest->threads, sample->task.tid);
+    /* The programs have taken what was truly in the guest, if they knew the thread. */
+    bool in_guest = !(has_programs && thread) && sample->frames[0].unnamed == VP_UNNAMED_IN_GUEST;
     if (!vp_side_admits(counter->facts.side, in_guest))
         return;
     guest->weight = sample->event == 0 ? sample->weight : guest->weight;
-    const struct vp_kvm_thread *thread = vp_kvm_thread_find(&guest->threads, sample->task.tid);
+    guest->vcpu_samples += thread && !in_guest && sample->event == 0;
     if (!in_guest)
         vp_kvm_join_work(&guest->join, sample, thread ? thread->vcpu : VP_NO_CPU, thread && has_programs);
     else if (handles_of(guest))
-        guest->lost++; /* the ring is the kernel's to fill */
+        vp_emit_lost(guest->sink, (struct vp_lost){sample->time, 1, guest->source.machine, VP_NO_CPU,
+                                                   VP_LOSS_VCPU_UNREADABLE});
     else
         pass_address(guest, sample);
 }
@@ -196,9 +202,9 @@ static void say_what_is_missing(struct guest *guest)
         vp_emit_note(guest->sink, guest->source.machine, text, why->remedy);
     else if (!vp_kvm_has_all_registers() && guest->orders.spec.stack_bytes)
         vp_emit_note(guest->sink, guest->source.machine,
-                     "its samples have tasks and functions but no stacks, since KVM does not keep a vCPU's "
-                     "stack pointer on this CPU",
-                     "for stacks, record it as qemu:QMP_SOCKET, or run virtprof-agent in it");
+                     "its samples have tasks and functions, but stacks only in programs with frame pointers, "
+                     "since KVM does not keep a vCPU's stack pointer on this CPU",
+                     "for all stacks, record it as qemu:QMP_SOCKET, or run virtprof-agent in it");
 }
 
 static void describe(struct vp_source *source, const struct vp_sink *sink)
@@ -224,6 +230,21 @@ static void start(struct vp_source *source)
     guest->relay->ops->start(guest->relay);
 }
 
+/* A timer that fires late skips the periods that it has missed, and the kernel does not say so. */
+static void check_coverage(const struct guest *guest)
+{
+    const struct vp_diverted_counter *first = &guest->host->counters.at[0].facts;
+    double due = first->is_clock ? (double)guest->threads.ran / (double)first->interval : 0;
+    double seen = (double)(guest->vcpu_samples + guest->lost_reported);
+    if (seen >= 0.95 * due - 2 * sqrt(due))
+        return;
+    VP_FREED char *text =
+        vp_format("its samples cover only %.0f%% of the time that its vCPUs ran, since the host's "
+                  "timer missed ticks, as it does in a busy virtual machine",
+                  100 * seen / due);
+    vp_emit_note(guest->sink, guest->source.machine, text, "lower -F");
+}
+
 static void drain(struct vp_source *source, const struct vp_sink *sink)
 {
     (void)sink;
@@ -238,6 +259,7 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
     }
     if (source->ended) {
         vp_kvm_join_settle(&guest->join, UINT64_MAX);
+        check_coverage(guest);
         release(guest);
     } else if (!guest->stopped && now - guest->accounted >= ACCOUNT_INTERVAL) {
         account(guest);

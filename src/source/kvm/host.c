@@ -52,15 +52,15 @@ static void free_host(struct vp_diverter *diverter)
     free(host);
 }
 
-struct vp_diverter *vp_kvm_host_new(bool is_recorded)
+struct vp_diverter *vp_kvm_host_new(struct vp_diverter_options options)
 {
     struct vp_kvm_host *host = vp_new(struct vp_kvm_host);
     host->diverter = (struct vp_diverter){attach, owner, free_host};
-    host->is_recorded = is_recorded;
+    host->is_recorded = options.host_is_recorded;
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    if (!vp_kvm_programs_load(&host->programs, &host->why_not))
+    if (!vp_kvm_programs_load(&host->programs, options.counts_exits, &host->why_not))
         vp_kvm_programs_free(&host->programs);
     return &host->diverter;
 }

@@ -21,4 +21,4 @@ struct vp_kvm_host {
     uint64_t served_until;
 };
 
-struct vp_diverter *vp_kvm_host_new(bool is_recorded);
+struct vp_diverter *vp_kvm_host_new(struct vp_diverter_options options);

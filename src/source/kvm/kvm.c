@@ -72,9 +72,9 @@ static void discover(vp_found_guests *found)
     vp_vec_free(&vmms);
 }
 
-static struct vp_diverter *divert(bool host_is_recorded)
+static struct vp_diverter *divert(struct vp_diverter_options options)
 {
-    return vp_kvm_is_loaded() ? vp_kvm_host_new(host_is_recorded) : NULL;
+    return vp_kvm_is_loaded() ? vp_kvm_host_new(options) : NULL;
 }
 
 const struct vp_guest_kind vp_kvm_kind = {

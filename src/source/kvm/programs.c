@@ -57,9 +57,9 @@ static int open_event(struct vp_kvm_programs *programs, uint32_t type, uint64_t 
 
 /* Two events without a ring on each online CPU, which make KVM cache the guest's address: at a sample (see
  * send_guest_sample), and at each exit. Without the second, fewer exits have a known site. */
-static bool open_pokes(struct vp_kvm_programs *programs, uint32_t cpus)
+static bool open_pokes(struct vp_kvm_programs *programs, uint32_t cpus, bool at_exits)
 {
-    int64_t tracepoint = exit_tracepoint();
+    int64_t tracepoint = at_exits ? exit_tracepoint() : -1;
     for (uint32_t cpu = 0; cpu < cpus; cpu++) {
         int event = open_event(programs, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_BPF_OUTPUT, cpu);
         if (event >= 0 ? !vp_bpf_put(vp_bpf_map(programs->bpf, "pokes"), &cpu, &event) : errno != ENODEV)
@@ -70,7 +70,7 @@ static bool open_pokes(struct vp_kvm_programs *programs, uint32_t cpus)
     return true;
 }
 
-bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_err *err)
+bool vp_kvm_programs_load(struct vp_kvm_programs *programs, bool counts_exits, struct vp_err *err)
 {
     if (!vp_kvm_programs_possible(err))
         return false;
@@ -85,9 +85,9 @@ bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_err *err)
     programs->handles = (struct vp_kvm_handles){vp_bpf_map(bpf, "claims"),   vp_bpf_map(bpf, "vcpus"),
                                                 vp_bpf_map(bpf, "memories"), vp_bpf_map(bpf, "plans"),
                                                 vp_bpf_map(bpf, "rings"),    vp_bpf_program(bpf, "on_file")};
-    return ((!settings.cached_only || open_pokes(programs, cpus)) &&
-            vp_bpf_attach_tracepoint(bpf, "on_entry", "kvm_entry") &&
-            vp_bpf_attach_tracepoint(bpf, "on_exit", "kvm_exit")) ||
+    return ((!settings.cached_only || open_pokes(programs, cpus, counts_exits)) &&
+            (!counts_exits || (vp_bpf_attach_tracepoint(bpf, "on_entry", "kvm_entry") &&
+                               vp_bpf_attach_tracepoint(bpf, "on_exit", "kvm_exit")))) ||
            vp_fail_errno(err, "raise the limit on open files", "cannot attach the BPF programs");
 }
 

@@ -47,6 +47,12 @@ struct vp_kvm_vcpu {
     } exits[VP_KVM_REASONS];
 };
 
+/* By vp_kvm_plan_key. */
+struct vp_kvm_plan {
+    struct vp_capture_plan plan;
+    uint64_t task_pointer; /* the VMM's address for the plan's `current_task`; or 0 */
+};
+
 static inline uint64_t vp_kvm_plan_key(uint32_t pid, uint32_t vcpu)
 {
     return (uint64_t)pid << 32 | vcpu;

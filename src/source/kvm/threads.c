@@ -46,15 +46,16 @@ void vp_kvm_threads_search(struct vp_kvm_threads *threads)
 }
 
 /* A wait shows only when it is over, and looks like sleep until then: `idle` then goes below zero. */
-static bool read_times(uint32_t pid, struct vp_kvm_thread *thread)
+static bool read_times(struct vp_kvm_threads *threads, struct vp_kvm_thread *thread)
 {
-    VP_FREED char *path = vp_format("/proc/%u/task/%u/schedstat", pid, thread->tid);
+    VP_FREED char *path = vp_format("/proc/%u/task/%u/schedstat", threads->pid, thread->tid);
     VP_FREED char *text = vp_read_text(path, 256);
     if (!text)
         return false;
     char *rest;
     uint64_t now = vp_now(), ran = strtoull(text, &rest, 10), waited = strtoull(rest, NULL, 10);
     if (thread->read_at && ran >= thread->ran && waited >= thread->waited) {
+        threads->ran += ran - thread->ran;
         thread->steal += (int64_t)(waited - thread->waited);
         thread->idle += (int64_t)(now - thread->read_at - (ran - thread->ran) - (waited - thread->waited));
     }
@@ -90,7 +91,7 @@ void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, u
 {
     VP_EACH (thread, &threads->all) {
         uint64_t since = thread->read_at;
-        if (!read_times(threads->pid, thread) || !since)
+        if (!read_times(threads, thread) || !since)
             continue;
         struct vp_sample sample = {.time = thread->read_at,
                                    .weight = weight,

@@ -15,6 +15,7 @@ struct vp_kvm_thread {
 struct vp_kvm_threads {
     uint32_t pid, machine;
     VP_VEC(struct vp_kvm_thread) all;
+    uint64_t ran; /* all of them, in the time that is accounted for */
     struct vp_image idle, steal;
 };
 

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "guest/x86/paging.h"
 #include "relay/probe.h"
 #include "source/kvm/roots.h"
 #include "source/kvm/vmm.h"
@@ -14,6 +15,7 @@
 #define SURVEY_INTERVAL (250 * VP_MILLISECOND)
 #define FIRST_SEARCH (5 * VP_SECOND)
 #define LATER_SEARCH (50 * VP_MILLISECOND)
+enum { READS_PER_WALK = 8 };
 
 struct worker {
     struct vp_hv hv;
@@ -22,6 +24,7 @@ struct worker {
     uint64_t slots_hash, surveyed;
     bool needs_root; /* the snapshots have none of their own */
     struct vp_kvm_roots roots;
+    VP_VEC(struct vp_capture_plan) plans;
     struct vp_snapshot amended;
 };
 
@@ -30,9 +33,10 @@ static const struct vp_kvm_orders *orders;
 
 const char *vp_kvm_method(bool has_programs)
 {
-    return !has_programs                ? "the host's events, without BPF: addresses and kernel names"
-           : vp_kvm_has_all_registers() ? "the host's events and BPF, with no pause"
-                                        : "the host's events and BPF, with no pause and no stacks";
+    return !has_programs ? "the host's events, without BPF: addresses and kernel names"
+           : vp_kvm_has_all_registers()
+               ? "the host's events and BPF, with no pause"
+               : "the host's events and BPF, with no pause; stacks only by frame pointers";
 }
 
 static bool read_vmm(void *context, uint64_t address, void *out, size_t count)
@@ -76,6 +80,30 @@ static int compare_sizes(const void *left, const void *right)
                       ((const struct vp_ram_region *)left)->size);
 }
 
+static bool note_address(void *context, uint64_t address, void *out, size_t count)
+{
+    (void)out;
+    *(uint64_t *)context = count == sizeof(uint64_t) ? address : 0;
+    return count == sizeof(uint64_t);
+}
+
+/* A CPU's pointer to its task never moves, which saves each sample a page walk. */
+static void send_plan(struct worker *worker, uint32_t vcpu)
+{
+    struct vp_kvm_plan own = {.plan = worker->plans.at[vcpu]};
+    struct vp_ram ram;
+    struct vp_translation page;
+    uint64_t unused;
+    vp_ram_start(&ram, &worker->hv.memory, READS_PER_WALK);
+    if (own.plan.current_task &&
+        vp_space_translate(&(struct vp_space){&ram, own.plan.kernel_root, own.plan.hints.paging},
+                           own.plan.current_task, &page))
+        vp_ram_map_read(&worker->hv.ram, &(struct vp_guest_memory){note_address, &own.task_pointer},
+                        page.physical, &unused, sizeof unused);
+    if (orders->has_programs)
+        vp_bpf_put(orders->handles.plans, &(uint64_t){vp_kvm_plan_key(orders->pid, vcpu)}, &own);
+}
+
 /* True if they have changed. */
 static bool adopt_slots(struct worker *worker)
 {
@@ -94,6 +122,8 @@ static bool adopt_slots(struct worker *worker)
             ram->regions[ram->count++] = *slot;
     qsort(ram->regions, ram->count, sizeof ram->regions[0], vp_compare_leading_key);
     vp_bpf_put(orders->handles.memories, &orders->pid, ram);
+    for (uint32_t vcpu = 0; vcpu < worker->plans.count; vcpu++)
+        send_plan(worker, vcpu);
     return true;
 }
 
@@ -165,14 +195,14 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
 static void set_plan(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_plan *plan)
 {
     struct worker *worker = (struct worker *)hv;
-    if (orders->has_programs)
-        vp_bpf_put(orders->handles.plans, &(uint64_t){vp_kvm_plan_key(orders->pid, vcpu)}, plan);
+    while (worker->plans.count <= vcpu)
+        vp_vec_push(&worker->plans, (struct vp_capture_plan){0});
+    worker->plans.at[vcpu] = *plan;
+    send_plan(worker, vcpu);
     /* The reader has found the kernel through tables that KVM had from an earlier exit. */
-    VP_EACH (found, &worker->survey.vcpus) {
-        if (found->state.vcpu == vcpu && !worker->roots.root && plan->kernel_root) {
-            worker->roots.root = plan->kernel_root;
-            worker->roots.paging = found->state.paging;
-        }
+    if (!worker->roots.root && plan->kernel_root) {
+        worker->roots.root = plan->kernel_root;
+        worker->roots.paging = plan->hints.paging;
     }
 }
 
@@ -207,11 +237,12 @@ static struct vp_ram_region largest_mapping(void)
 static void detach(struct vp_hv *hv)
 {
     struct worker *worker = (struct worker *)hv;
-    for (uint32_t vcpu = 0; orders->has_programs && vcpu < hv->vcpus; vcpu++)
+    for (uint32_t vcpu = 0; orders->has_programs && vcpu < worker->plans.count; vcpu++)
         vp_bpf_remove(orders->handles.plans, &(uint64_t){vp_kvm_plan_key(orders->pid, vcpu)});
     if (orders->has_programs)
         vp_bpf_remove(orders->handles.memories, &orders->pid);
     vp_kvm_survey_free(&worker->survey);
+    vp_vec_free(&worker->plans);
     vp_fd_drop(&worker->roots.pagemap);
     vp_fd_drop(&hv->memory_fd);
     free(worker);

@@ -5,22 +5,35 @@
 
 #include "source/kvm/bpf/state.h"
 
-enum { PRESENT = 1, USER_PAGE = 4, LARGE_PAGE = 0x80, PAGE_SHIFT = 12, MOST_LEVELS = 5 };
+enum { PRESENT = 1, USER_PAGE = 4, LARGE_PAGE = 0x80, PAGE_SHIFT = 12 };
 enum { MAX_TASK_BYTES = 16 * 1024, USUAL_KERNEL_STACK = 16 * 1024, MAX_KERNEL_STACK = 32 * 1024 };
 enum { SAVED_REGISTERS = 192, MAX_COPY_PAGES = 18 };
 #define FRAME UINT64_C(0x000ffffffffff000)
 
-/* 0 if it is not RAM. */
-__noinline uint64_t host_address(uint32_t pid, uint64_t physical)
+/* Sets the scratch's region to the one that holds the address, if it is RAM. */
+__noinline bool find_region(uint32_t index, uint64_t physical)
 {
-    const struct vp_ram_map *ram = bpf_map_lookup_elem(&memories, &pid);
-    for (uint32_t i = 0; ram && i < VP_MAX_RAM_REGIONS && i < ram->count; i++)
-        if (physical - ram->regions[i].start < ram->regions[i].size)
-            return ram->regions[i].host_address + (physical - ram->regions[i].start);
-    return 0;
+    struct scratch *scratch = scratch_at(index);
+    const struct vp_ram_map *ram = scratch ? bpf_map_lookup_elem(&memories, &scratch->pid) : NULL;
+    for (uint32_t i = 0; ram && i < VP_MAX_RAM_REGIONS && i < ram->count; i++) {
+        if (physical - ram->regions[i].start < ram->regions[i].size) {
+            scratch->region = ram->regions[i];
+            return true;
+        }
+    }
+    return false;
 }
 
-/* The VMM's address for a virtual one of the guest, or 0. Sets the scratch's `user_page`. */
+/* 0 if it is not RAM. */
+static inline uint64_t host_address(uint32_t index, const struct scratch *scratch, uint64_t physical)
+{
+    const struct vp_ram_region *region = &scratch->region;
+    return physical - region->start < region->size || find_region(index, physical)
+               ? region->host_address + (physical - region->start)
+               : 0;
+}
+
+/* The VMM's address for a virtual one of the guest, or 0. Sets the scratch's `user_page` and `physical`. */
 __noinline uint64_t translate(uint32_t index, uint64_t root, uint64_t address)
 {
     struct scratch *scratch = scratch_at(index);
@@ -30,21 +43,29 @@ __noinline uint64_t translate(uint32_t index, uint64_t root, uint64_t address)
     bool narrow = paging == VP_PAGING_32;
     uint32_t levels = paging == VP_PAGING_OFF ? 0 : paging - VP_PAGING_32 + 2, bits = narrow ? 10 : 9;
     uint64_t table = root & (paging == VP_PAGING_PAE ? 0xffffffe0 : FRAME), physical = address;
+    struct last_table *last = &scratch->last;
+    if (last->level < MOST_LEVELS && last->root == root &&
+        (last->address ^ address) >> (PAGE_SHIFT + (last->level + 1) * bits) == 0) {
+        levels = last->level + 1;
+        table = last->table;
+    }
     for (uint32_t step = 0; step < MOST_LEVELS && step < levels; step++) {
         uint32_t level = levels - 1 - step, shift = PAGE_SHIFT + level * bits;
         uint64_t entry = 0, place = (address >> shift) & ((1u << bits) - 1);
-        uint64_t host = host_address(scratch->pid, table + place * (narrow ? 4 : 8));
+        uint64_t host = host_address(index, scratch, table + place * (narrow ? 4 : 8));
         if (!host || bpf_probe_read_user(&entry, narrow ? 4 : 8, (void *)host) != 0 || !(entry & PRESENT))
             return 0;
-        table = entry & FRAME;
         if (level == 0 || (entry & LARGE_PAGE)) {
             uint64_t within = (UINT64_C(1) << shift) - 1;
-            physical = (table & ~within) | (address & within);
+            physical = (entry & FRAME & ~within) | (address & within);
             scratch->user_page = entry & USER_PAGE;
+            *last = (struct last_table){root, address, table, level};
             break;
         }
+        table = entry & FRAME;
     }
-    return host_address(scratch->pid, physical);
+    scratch->physical = physical;
+    return host_address(index, scratch, physical);
 }
 
 /* Appends at most to the end of the page, and returns how much. */
@@ -133,6 +154,30 @@ static inline void copy_kernel_stacks(uint32_t index, struct scratch *scratch,
         copy_stack(index, user, user_sp, stack_bytes);
 }
 
+static inline void copy_task(uint32_t index, struct scratch *scratch, const struct vp_kvm_plan *own)
+{
+    const struct vp_capture_plan *plan = &own->plan;
+    uint64_t task = 0, end = plan->task_bytes < MAX_TASK_BYTES ? plan->task_bytes : MAX_TASK_BYTES;
+    bpf_probe_read_user(&task, own->plan.hints.paging >= VP_PAGING_4_LEVEL ? 8 : 4,
+                        (void *)own->task_pointer);
+    scratch->snapshot.task = task;
+    bool has_gap = plan->hints.task_gap_start < plan->hints.task_gap_end && plan->hints.task_gap_end < end;
+    copy(index, plan->kernel_root, task, has_gap ? plan->hints.task_gap_start : end);
+    if (has_gap)
+        copy(index, plan->kernel_root, task + plan->hints.task_gap_end, end - plan->hints.task_gap_end);
+}
+
+/* With no stack pointer: the stack above the frame pointer serves for code whose tables go by that. */
+static inline void copy_frames(uint32_t index, struct scratch *scratch, const struct vp_capture_plan *plan,
+                               uint32_t stack_bytes)
+{
+    const struct vp_vcpu_state *state = &scratch->snapshot.state;
+    uint64_t mm = peek(index, plan->kernel_root, scratch->snapshot.task + plan->hints.mm_member, true);
+    uint64_t tables = mm ? peek(index, plan->kernel_root, mm + plan->hints.root_member, true) : 0;
+    if (tables && translate(index, plan->kernel_root, tables))
+        copy(index, scratch->physical, state->registers.value[VP_RBP], stack_bytes);
+}
+
 /* Fills in the rest of the scratch's snapshot, whose state is set. */
 __noinline int capture(uint32_t index, uint32_t stack_bytes)
 {
@@ -142,20 +187,23 @@ __noinline int capture(uint32_t index, uint32_t stack_bytes)
     struct vp_snapshot *snapshot = &scratch->snapshot;
     const struct vp_vcpu_state *state = &snapshot->state;
     uint64_t key = vp_kvm_plan_key(scratch->pid, state->vcpu);
-    const struct vp_capture_plan *plan = bpf_map_lookup_elem(&plans, &key);
+    const struct vp_kvm_plan *own = bpf_map_lookup_elem(&plans, &key);
+    const struct vp_capture_plan *plan = own ? &own->plan : NULL;
+    scratch->region.size = 0;
+    scratch->last.level = MOST_LEVELS;
     uint64_t kernel = plan && plan->kernel_root ? plan->kernel_root : state->page_root;
     snapshot->task = 0;
     snapshot->capture_count = snapshot->byte_count = 0;
     if (state->flags & (VP_VCPU_NESTED | VP_VCPU_ENCRYPTED))
         return 0;
 
-    if (plan && plan->current_task) {
-        snapshot->task = peek(index, kernel, plan->current_task, state->paging >= VP_PAGING_4_LEVEL);
-        copy(index, kernel, snapshot->task,
-             plan->task_bytes < MAX_TASK_BYTES ? plan->task_bytes : MAX_TASK_BYTES);
-    }
+    if (own && own->task_pointer && state->paging == own->plan.hints.paging)
+        copy_task(index, scratch, own);
     bool wide = state->registers.abi == VP_ABI_X86_64;
-    if (stack_bytes == 0 || !vp_register_known(&state->registers, wide ? VP_RSP : VP_ESP))
+    bool has_sp = vp_register_known(&state->registers, wide ? VP_RSP : VP_ESP);
+    if (stack_bytes && !has_sp && wide && plan && snapshot->task && (state->flags & VP_VCPU_USER))
+        copy_frames(index, scratch, plan, stack_bytes);
+    if (stack_bytes == 0 || !has_sp)
         return 0;
     uint64_t sp = wide ? state->registers.value[VP_RSP] : state->registers.value[VP_ESP];
     if (state->flags & VP_VCPU_USER)

@@ -18,6 +18,27 @@ struct sample_context {
     uint64_t registers[21], period;
 };
 
+/* Parts of AMD's control block for a vCPU, whose layout is the CPU's. Each is read in one piece. */
+enum { VMCB_EXIT = 0x70, VMCB_SAVED = 0x410, VMCB_STATE = 0x548 };
+struct vmcb_segment {
+    uint16_t selector, attributes;
+    uint32_t limit;
+    uint64_t base;
+};
+struct vmcb_parts {
+    struct {
+        uint64_t code, details[3], features;
+    } exit;
+    struct {
+        struct vmcb_segment cs, others[4], gdt, tables[3];
+        uint8_t reserved[43], cpl;
+        uint64_t efer;
+    } saved;
+    struct {
+        uint64_t cr4, cr3, cr0, debug[2], flags, rip, reserved[11], rsp, shadow_stack[3], rax;
+    } state;
+};
+
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct task_struct {
@@ -96,23 +117,6 @@ struct kvm_vcpu {
     struct kvm_vcpu_stat stat;
 };
 
-struct vmcb_seg {
-    uint16_t attrib;
-    uint64_t base;
-};
-struct vmcb_control_area {
-    uint32_t exit_code;
-    uint64_t nested_ctl, nested_cr3;
-};
-struct vmcb_save_area {
-    struct vmcb_seg cs, gdtr;
-    uint8_t cpl;
-    uint64_t cr3, rip, rsp, rax;
-};
-struct vmcb {
-    struct vmcb_control_area control;
-    struct vmcb_save_area save;
-};
 struct vcpu_svm {
     struct vmcb *vmcb;
 };

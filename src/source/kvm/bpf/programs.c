@@ -23,7 +23,7 @@ __noinline bool send_snapshot(uint32_t index, uint32_t pid, uint64_t tag, uint32
         return false;
     scratch->pid = pid;
     scratch->snapshot.state.weight = tag;
-    scratch->snapshot.state.flags |= VP_VCPU_HELD;
+    scratch->snapshot.state.flags |= VP_VCPU_HELD | VP_VCPU_BATCHED;
     capture(index, stack_bytes);
     scratch->snapshot.state.time = bpf_ktime_get_ns();
     uint64_t size = scratch->snapshot.byte_count;
@@ -42,7 +42,7 @@ static inline bool send_guest_sample(struct sample_context *context, struct kvm_
      * even one that goes nowhere, and KVM then has them cached. */
     if (settings.cached_only)
         bpf_perf_event_output(context, &pokes, BPF_F_CURRENT_CPU, &nothing, sizeof nothing);
-    return scratch && read_state((uint64_t)vcpu, &scratch->snapshot.state) &&
+    return scratch && read_state((uint64_t)vcpu, &scratch->snapshot.state, &scratch->vmcb) &&
            send_snapshot(index, pid, vp_kvm_tag(VP_KVM_SAMPLE, counter, context->period), stack_bytes);
 }
 
@@ -55,7 +55,7 @@ static inline void send_cause(struct kvm_vcpu *vcpu, uint32_t pid, uint32_t tid,
     uint64_t tag = vp_kvm_tag(VP_KVM_CAUSE, counter, (uint64_t)exit_reason(vcpu) << 32 | tid);
     /* Just after an exit on Intel, the marks of what is cached are still those from before it. */
     bool settled = settings.on_amd || BPF_CORE_READ(vcpu, mode) == OUTSIDE_GUEST_MODE;
-    if (scratch && settled && read_state((uint64_t)vcpu, &scratch->snapshot.state))
+    if (scratch && settled && read_state((uint64_t)vcpu, &scratch->snapshot.state, &scratch->vmcb))
         send_snapshot(index, pid, tag, stack_bytes);
 }
 
@@ -130,7 +130,7 @@ int on_entry(struct bpf_raw_tracepoint_args *context)
     exits->sampled_at = now;
     exits->sampled_count = exits->count;
     struct scratch *scratch = scratch_at(index);
-    if (scratch && read_state(context->args[0], &scratch->snapshot.state))
+    if (scratch && read_state(context->args[0], &scratch->snapshot.state, &scratch->vmcb))
         send_snapshot(index, thread->pid, vp_kvm_tag(VP_KVM_EXIT_SITE, thread->reason, unsampled), 0);
     return 0;
 }
@@ -174,7 +174,8 @@ int on_file(struct bpf_iter__task_file *context)
 {
     struct task_struct *task = context->task;
     struct file *file = context->file;
-    if (!task || !file || !is_vcpu(file))
+    struct survey_room *scratch = bpf_map_lookup_elem(&survey_rooms, &(uint32_t){0});
+    if (!task || !file || !scratch || !is_vcpu(file))
         return 0;
     struct kvm_vcpu *vcpu = BPF_CORE_READ(file, private_data);
     struct vp_kvm_finding finding = {};
@@ -182,7 +183,7 @@ int on_file(struct bpf_iter__task_file *context)
     finding.vm = (uint64_t)BPF_CORE_READ(vcpu, kvm);
     finding.vcpu.address = (uint64_t)vcpu;
     finding.vcpu.tid = BPF_CORE_READ(vcpu, pid, numbers[0].nr);
-    read_state((uint64_t)vcpu, &finding.vcpu.state);
+    read_state((uint64_t)vcpu, &finding.vcpu.state, &scratch->vmcb);
     bpf_seq_write(context->meta->seq, &finding, sizeof finding);
     if (finding.vcpu.state.vcpu == 0) {
         struct slot_walk walk = {context->meta->seq, BPF_CORE_READ(vcpu, kvm, memslots[0]), &finding};

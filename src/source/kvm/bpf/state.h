@@ -7,13 +7,26 @@
 
 #define CR0_PAGING (UINT64_C(1) << 31)
 enum { CR4_PAE = 1 << 5, CR4_LA57 = 1 << 12, EFER_LONG_MODE = 1 << 10 };
-enum { SVM_CODE_64 = 1 << 9, SVM_SEV = 2, SVM_EXIT_INTERRUPT = 0x60, SVM_EXIT_NMI = 0x61 };
+enum {
+    SVM_CODE_64 = 1 << 9,
+    SVM_NESTED_PAGING = 1,
+    SVM_SEV = 2,
+    SVM_EXIT_INTERRUPT = 0x60,
+    SVM_EXIT_NMI = 0x61
+};
 enum { VMX_SS = 2, VMX_SS_RIGHTS_CACHED = 1 << (VMX_SS * 4 + 3) };
 
 /* Only on AMD. */
-static inline struct vmcb *vmcb_of(struct kvm_vcpu *vcpu)
+static inline const uint8_t *vmcb_of(struct kvm_vcpu *vcpu)
 {
-    return BPF_CORE_READ((struct vcpu_svm *)vcpu, vmcb);
+    return (const uint8_t *)BPF_CORE_READ((struct vcpu_svm *)vcpu, vmcb);
+}
+
+static inline uint32_t svm_exit_code(struct kvm_vcpu *vcpu)
+{
+    uint32_t code;
+    bpf_probe_read_kernel(&code, sizeof code, vmcb_of(vcpu) + VMCB_EXIT);
+    return code;
 }
 
 static inline bool is_cached(struct kvm_vcpu *vcpu, unsigned number)
@@ -21,12 +34,11 @@ static inline bool is_cached(struct kvm_vcpu *vcpu, unsigned number)
     return BPF_CORE_READ(vcpu, arch.regs_avail) >> number & 1;
 }
 
-static inline uint32_t paging_of(struct kvm_vcpu *vcpu)
+static inline uint32_t paging_of(uint64_t cr0, uint64_t cr4, uint64_t efer)
 {
-    uint64_t cr4 = BPF_CORE_READ(vcpu, arch.cr4);
-    if (!(BPF_CORE_READ(vcpu, arch.cr0) & CR0_PAGING))
+    if (!(cr0 & CR0_PAGING))
         return VP_PAGING_OFF;
-    if (BPF_CORE_READ(vcpu, arch.efer) & EFER_LONG_MODE)
+    if (efer & EFER_LONG_MODE)
         return cr4 & CR4_LA57 ? VP_PAGING_5_LEVEL : VP_PAGING_4_LEVEL;
     return cr4 & CR4_PAE ? VP_PAGING_PAE : VP_PAGING_32;
 }
@@ -45,6 +57,8 @@ static inline void renumber_for_64_bits(uint64_t *value)
 
 static inline void settle_registers(struct vp_registers *registers, bool wide, bool has_sp)
 {
+    if (!has_sp)
+        registers->value[VCPU_REGS_RSP] = 0;
     if (wide) {
         renumber_for_64_bits(registers->value);
         registers->abi = VP_ABI_X86_64;
@@ -58,23 +72,33 @@ static inline void settle_registers(struct vp_registers *registers, bool wide, b
     registers->known = ((2u << VP_EIP) - 1) & ~((uint32_t)!has_sp << VP_ESP);
 }
 
-static inline void read_vmcb(struct vmcb *vmcb, struct vp_vcpu_state *state)
+static inline void read_kvm_paging(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state)
 {
+    state->paging = paging_of(BPF_CORE_READ(vcpu, arch.cr0), BPF_CORE_READ(vcpu, arch.cr4),
+                              BPF_CORE_READ(vcpu, arch.efer));
+    state->page_root = BPF_CORE_READ(vcpu, arch.cr3);
+}
+
+static inline void read_vmcb(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state, struct vmcb_parts *parts)
+{
+    const uint8_t *vmcb = vmcb_of(vcpu);
+    bpf_probe_read_kernel(&parts->exit, sizeof parts->exit, vmcb + VMCB_EXIT);
+    bpf_probe_read_kernel(&parts->saved, sizeof parts->saved, vmcb + VMCB_SAVED);
+    bpf_probe_read_kernel(&parts->state, sizeof parts->state, vmcb + VMCB_STATE);
+    state->paging = paging_of(parts->state.cr0, parts->state.cr4, parts->saved.efer);
+    state->page_root = parts->state.cr3;
+    /* With shadow paging those are the shadow's, and KVM sees each change of the guest's own. */
+    if (!(parts->exit.features & SVM_NESTED_PAGING))
+        read_kvm_paging(vcpu, state);
     uint64_t *value = state->registers.value;
-    bool wide = state->paging >= VP_PAGING_4_LEVEL && (BPF_CORE_READ(vmcb, save.cs.attrib) & SVM_CODE_64);
-    value[VP_EAX] = BPF_CORE_READ(vmcb, save.rax);
-    value[VCPU_REGS_RSP] = BPF_CORE_READ(vmcb, save.rsp);
-    value[VCPU_REGS_RIP] = BPF_CORE_READ(vmcb, save.rip) + (wide ? 0 : BPF_CORE_READ(vmcb, save.cs.base));
+    bool wide = state->paging >= VP_PAGING_4_LEVEL && (parts->saved.cs.attributes & SVM_CODE_64);
+    value[VP_EAX] = parts->state.rax;
+    value[VCPU_REGS_RSP] = parts->state.rsp;
+    value[VCPU_REGS_RIP] = parts->state.rip + (wide ? 0 : parts->saved.cs.base);
     settle_registers(&state->registers, wide, true);
-    /* With shadow paging this CR3 is the shadow's, and KVM sees each change of the guest's own. */
-    if (BPF_CORE_READ(vmcb, control.nested_cr3))
-        state->page_root = BPF_CORE_READ(vmcb, save.cr3);
-    state->gdt_base = BPF_CORE_READ(vmcb, save.gdtr.base);
-    if (BPF_CORE_READ(vmcb, save.cpl) == 3)
-        state->flags |= VP_VCPU_USER;
-    if (bpf_core_field_exists(vmcb->control.nested_ctl) &&
-        (BPF_CORE_READ(vmcb, control.nested_ctl) & SVM_SEV))
-        state->flags |= VP_VCPU_ENCRYPTED;
+    state->gdt_base = parts->saved.gdt.base;
+    state->flags |=
+        (parts->saved.cpl == 3 ? VP_VCPU_USER : 0) | (parts->exit.features & SVM_SEV ? VP_VCPU_ENCRYPTED : 0);
 }
 
 static inline bool runs_user_code(struct kvm_vcpu *vcpu, const struct vp_vcpu_state *state)
@@ -91,6 +115,10 @@ static inline bool read_cache(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state
 {
     /* On AMD, KVM marks these as available even while they are stale. */
     bool marks_hold = !settings.on_amd;
+    read_kvm_paging(vcpu, state);
+    state->apic_id_plus_one = BPF_CORE_READ(vcpu, vcpu_id) + 1;
+    if (BPF_CORE_READ(vcpu, arch.guest_state_protected))
+        state->flags |= VP_VCPU_ENCRYPTED;
     if (runs_user_code(vcpu, state))
         state->flags |= VP_VCPU_USER;
     if (!marks_hold || !bpf_core_enum_value_exists(enum kvm_reg, VCPU_EXREG_CR3) ||
@@ -102,22 +130,18 @@ static inline bool read_cache(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state
 }
 
 /* All but the time and weight. False if not even the program counter is to be had. */
-__noinline bool read_state(uint64_t address, struct vp_vcpu_state *state)
+__noinline bool read_state(uint64_t address, struct vp_vcpu_state *state, struct vmcb_parts *room)
 {
     struct kvm_vcpu *vcpu = (struct kvm_vcpu *)address;
-    if (!state)
+    if (!state || !room)
         return false;
     bpf_core_read(state->registers.value, sizeof state->registers.value, &vcpu->arch.regs);
     state->vcpu = BPF_CORE_READ(vcpu, vcpu_idx);
-    state->paging = paging_of(vcpu);
-    state->page_root = BPF_CORE_READ(vcpu, arch.cr3);
-    state->gdt_base = 0;
-    state->apic_id_plus_one = settings.cached_only ? BPF_CORE_READ(vcpu, vcpu_id) + 1 : 0;
-    state->flags = (BPF_CORE_READ(vcpu, stat.guest_mode) ? VP_VCPU_NESTED : 0) |
-                   (BPF_CORE_READ(vcpu, arch.guest_state_protected) ? VP_VCPU_ENCRYPTED : 0);
+    state->gdt_base = state->apic_id_plus_one = 0;
+    state->flags = BPF_CORE_READ(vcpu, stat.guest_mode) ? VP_VCPU_NESTED : 0;
     if (settings.cached_only)
         return read_cache(vcpu, state);
-    read_vmcb(vmcb_of(vcpu), state);
+    read_vmcb(vcpu, state, room);
     return true;
 }
 
@@ -129,8 +153,7 @@ static inline bool interrupted_guest(struct kvm_vcpu *vcpu, bool by_nmi)
     if (!settings.on_amd)
         return true;
     /* KVM also lets in, and calls the guest's, an interrupt that came after an exit of another kind. */
-    struct vmcb *vmcb = vmcb_of(vcpu);
-    return BPF_CORE_READ(vmcb, control.exit_code) == (by_nmi ? SVM_EXIT_NMI : SVM_EXIT_INTERRUPT);
+    return svm_exit_code(vcpu) == (by_nmi ? SVM_EXIT_NMI : SVM_EXIT_INTERRUPT);
 }
 
 static inline uint32_t exit_reason(struct kvm_vcpu *vcpu)
@@ -139,7 +162,7 @@ static inline uint32_t exit_reason(struct kvm_vcpu *vcpu)
     struct vcpu_vmx___6_16 *newer = (struct vcpu_vmx___6_16 *)vcpu;
     uint32_t code = UINT32_MAX;
     if (settings.on_amd)
-        code = BPF_CORE_READ((struct vcpu_svm *)vcpu, vmcb, control.exit_code);
+        code = svm_exit_code(vcpu);
     else if (bpf_core_field_exists(vmx->exit_reason))
         code = (uint16_t)BPF_CORE_READ(vmx, exit_reason.full);
     else if (bpf_core_field_exists(newer->vt))

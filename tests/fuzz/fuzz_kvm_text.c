@@ -1,0 +1,16 @@
+#include <string.h>
+
+#include "source/kvm/roots.h"
+#include "source/kvm/vmm.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    vp_vmm_read_arguments(&(struct vp_vmm){0}, (const char *)data, size);
+    VP_FREED char *text = memcpy(vp_alloc(size + 1, 1), data, size);
+    struct vp_kernel_note note;
+    if (vp_kernel_note_parse(text, &note) && note.root % 4096 != 0)
+        abort();
+    return 0;
+}

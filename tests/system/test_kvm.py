@@ -1,0 +1,248 @@
+"""KVM guests, nested in the lab: two Linux guests under QEMU with no monitor socket, one under a VMM of our
+own, and one under libvirt."""
+
+import contextlib
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from guests import assert_split, in_order, only
+from kvm_lab import GUEST_ARGUMENTS, KvmHost
+from support import folded, info, report, share, virtprof
+
+pytestmark = pytest.mark.lab
+
+
+@pytest.fixture(scope="module")
+def host():
+    with KvmHost() as host:
+        host.pids = {"web": host.start_guest("web", host.NETWORK + " -serial null", "pti=on"),
+                     "db": host.start_guest("db", "-smp 1,sockets=2,maxcpus=2 -monitor pipe:/tmp/db.monitor",
+                                            prepare="mkfifo /tmp/db.monitor.in /tmp/db.monitor.out")}
+        for name in host.pids:
+            host.wait_for_guest(name)
+        yield host
+
+
+@pytest.fixture
+def profile(tmp_path):
+    return tmp_path / "profile"
+
+
+@contextlib.contextmanager
+def running(host, name, *commands):
+    host.in_guest(name, "started=; " + "".join(f'{command} & started="$started $!"; ' for command in commands) + "sleep 0.3")
+    try:
+        yield
+    finally:
+        host.in_guest(name, "kill -9 $started; wait")
+
+
+def stacks_of(profile, machine, *filters):
+    """From the thread's name on, while the vCPU's thread ran."""
+    return [(frames[1:], count) for frames, count in folded(profile, "--machine", machine, *filters)
+            if frames[-1] not in ("[idle]", "[steal]")]
+
+
+def in_guest(frames):
+    return not any(frame.startswith(("[exit ", "[host]")) for frame in frames)
+
+
+def modes(profile, *filters):
+    rows = report(profile, "--sort", "machine,mode", *filters)["rows"]
+    return Counter({(row["machine"], row["mode"]): row["self"] for row in rows})
+
+
+def exits(profile, machine):
+    rows = json.loads(virtprof("report", "-i", profile, "--exits", "--json", "--machine", machine).stdout)["exits"]
+    assert {row["machine"] for row in rows} == {machine}
+    return {row["reason"]: row for row in rows}
+
+
+def test_guests_are_listed(host):
+    guests = json.loads(host.shell("virtprof guests --json"))["guests"]
+    assert {guest["name"]: guest["spec"] for guest in guests} == {name: f"kvm:{pid}" for name, pid in host.pids.items()}
+    assert all(guest["vcpus"] == 1 and guest["readable"] and "no pause" in guest["method"] for guest in guests)
+    assert "without BPF" in host.shell("VIRTPROF_NO_BPF=1 virtprof guests")
+
+
+def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(host, profile):
+    with running(host, "web", "split"), running(host, "db", "split"):
+        host.record("-a --all-guests -F 499 --duration 7", profile)
+    machines = {machine["name"]: machine for machine in info(profile)["machines"]}
+    assert [(name, machine["kind"]) for name, machine in machines.items()] == [("host", "host"), ("web", "kvm"), ("db", "kvm")]
+    for name in host.pids:
+        assert_split(only(stacks_of(profile, name, "--process", "split"), in_guest))
+        assert share(stacks_of(profile, name), lambda frames: "[truncated]" in frames) <= 5
+    assert not {row["pid"] for row in report(profile, "--machine", "host", "--sort", "pid")["rows"]} & set(host.pids.values())
+
+
+def test_time_is_counted_once(host, profile):
+    """Two busy vCPUs share a CPU, so each waits for half of the time. The rate is low because the emulated
+    timer misses ticks when this machine is busy."""
+    rate, times = 29, "cat /proc/uptime; " + "; ".join(f"cat /proc/{pid}/task/*/schedstat; echo -" for pid in host.pids.values())
+
+    def pin(mask):
+        host.shell(f"for task in $(cd /proc; ls -d {' '.join(f'{pid}/task/*' for pid in host.pids.values())}); do "
+                   f"taskset -p {mask} $(basename $task); done")
+
+    pin(2)
+    with running(host, "web", "split"), running(host, "db", "port_io"):
+        host.shell(f"echo '{times}' >/tmp/times")
+        host.record(f"-a --all-guests -F {rate} -- sh -c 'sh /tmp/times >/tmp/before; sleep 14; sh /tmp/times >/tmp/after'",
+                    profile)
+    pin(3)
+    seconds, counted = info(profile)["seconds"], modes(profile)
+    before, after = (host.shell(f"cat /tmp/{name}").split("\n", 1) for name in ("before", "after"))
+    measured = float(after[0].split()[0]) - float(before[0].split()[0])
+    for name, early, late in zip(host.pids, before[1].split("-"), after[1].split("-")):
+        ran = (sum(map(int, late.split()[::3])) - sum(map(int, early.split()[::3]))) / 1e9 * seconds / measured
+        busy = sum(counted[name, mode] for mode in ("user", "kernel", "host")) / rate
+        print(name, ran, busy, counted)
+        assert busy == pytest.approx(ran, rel=0.05, abs=2 * (ran * rate) ** 0.5 / 2 / rate)
+        assert counted[name, "steal"] / rate == pytest.approx(seconds - ran, rel=0.15)
+    assert counted["web", "user"] > 4 * counted["web", "host"]
+    assert counted["db", "host"] > counted["db", "user"]
+
+
+def test_an_idle_guest_is_idle_and_a_named_guest_is_recorded_alone(host, profile):
+    host.record(f"--guest kvm:{host.pids['web']},name=front --duration 2", profile)
+    assert [machine["name"] for machine in info(profile)["machines"]] == ["front"]
+    counted = modes(profile)
+    assert counted["front", "idle"] >= 0.7 * counted.total()
+    assert counted.total() == pytest.approx(999 * info(profile)["seconds"], rel=0.1)
+
+
+@pytest.mark.parametrize("registers", ["all", "cached"])
+def test_two_busy_processes_never_get_each_others_registers(host, profile, registers):
+    """With `cached`, as on Intel, the stack pointer and CR3 are withheld."""
+    with running(host, "web", "twin", "twin2"):
+        messages = host.record(f"--guest kvm:{host.pids['web']} --duration 3", profile,
+                               f"VIRTPROF_KVM_REGISTERS={registers}")
+    assert ("only in programs with frame pointers" in messages) == (registers == "cached")
+    stacks = only(stacks_of(profile, "web"), in_guest)
+    for process, own, other, depth in (("twin", "first_", "second_", 1), ("twin2", "second_", "first_", 3)):
+        theirs = only(stacks, lambda frames: frames[0] == process and not frames[-1].endswith("_[k]"))
+        assert sum(count for _, count in theirs) >= 200
+        assert not only(theirs, lambda frames: any(frame.startswith(other) for frame in frames))
+        working = only(theirs, lambda frames: frames[-1] == own + "work" and frames[1] != "[truncated]")
+        assert share(theirs, lambda frames: frames[-1] == own + "work" and frames[1] != "[truncated]") >= 90
+        assert {tuple(frames[frames.index("main"):]) for frames, _ in working} == {("main", *[own + "descend"] * depth, own + "work")}
+
+
+def test_without_bpf_there_are_addresses_and_kernel_names(host, profile):
+    with running(host, "web", "dd if=/dev/urandom of=/dev/null bs=1M"):
+        messages = host.record(f"--guest kvm:{host.pids['web']} -F 299 --duration 2", profile, "VIRTPROF_NO_BPF=1")
+    assert "only addresses and the kernel's function names" in messages
+    stacks = only(stacks_of(profile, "web"), in_guest)
+    assert share(stacks, lambda frames: frames[0] == "[vcpu 0]" and frames[-1].startswith("chacha")) >= 40
+    assert "has no exits" in virtprof("report", "-i", profile, "--exits").stderr
+
+
+def test_port_io_shows_as_an_exit_with_its_function_and_the_hosts_work_on_top(host, profile):
+    with running(host, "web", "yes >/dev/ttyS1"):
+        host.record("--all-guests -F 99 -- in-guest db 'port_io 8000'", profile)
+    io = exits(profile, "db")["io"]
+    assert 8000 <= io["count"] <= 9000 and 0 < io["seconds"] < info(profile)["seconds"]
+    cause = io["functions"][0]
+    assert (cause["process"], cause["symbol"]) == ("port_io", "write_port") and cause["count"] >= 0.7 * io["count"]
+    assert "write_port" in virtprof("report", "-i", profile, "--exits").stdout
+    assert share(stacks_of(profile, "db", "--process", "port_io"), in_order("main", "write_port", "[exit io]")) >= 40
+    assert share(stacks_of(profile, "web"), in_order("ksys_write", "n_tty_write", "[exit io]", "kvm_cpu_exec")) > 0
+
+
+def test_vhost_works_for_its_guest(host, profile):
+    host.connect_guest("web")
+    host.shell("nc -l -p 9 -e sh -c 'cat >/dev/null' &")
+    with running(host, "web", "nc 10.0.0.1 9 -e cat /dev/zero"):
+        host.record(f"--guest kvm:{host.pids['web']} -F 299 --duration 2 -- sleep 9", profile)
+    assert share(stacks_of(profile, "web"), in_order("vhost-", "[host]", "handle_tx")) >= 2
+    assert {row["process"] for row in report(profile, "--machine", "host", "--sort", "process")["rows"]} <= {"sleep", "virtprof"}
+
+
+def test_modifiers_part_an_event_between_guest_and_host(host, profile):
+    with running(host, "db", "port_io"):
+        host.record("-a --all-guests -F 199 -e cpu-clock:G,cpu-clock:H,context-switches --duration 2", profile)
+    guest, other = modes(profile, "--event", "cpu-clock:G"), modes(profile, "--event", "cpu-clock:H")
+    assert guest["db", "user"] > 0 and {mode for _, mode in +guest} <= {"user", "kernel"} and "host" not in {m for m, _ in guest}
+    assert other["db", "host"] > 50 and other["db", "user"] == other["db", "kernel"] == 0 and other["host", "kernel"] > 0
+    assert modes(profile, "--event", "context-switches")["db", "host"] > 0
+
+
+def test_killing_the_recorder_never_disturbs_a_guest(host):
+    chance = random.Random(4)
+    with running(host, "web", "split"), running(host, "db", "port_io"):
+        for signal, delay in zip(["KILL", "STOP", "KILL", "KILL", "KILL"], [None, 0.5, 0, 0.5, 1.5]):
+            # The file is made when the programs are loaded and the guests are ready.
+            wait = f"sleep {chance.uniform(0.5, 2):.2f}" if delay is None else \
+                f"until [ -s /tmp/killed ]; do sleep 0.05; done; sleep {delay * chance.random():.2f}"
+            host.shell(f"rm -f /tmp/killed; virtprof record -o /tmp/killed -a --all-guests 2>/dev/null & {wait}; kill -{signal} $!")
+            for name in host.pids:
+                assert host.in_guest(name, "pidof split port_io").strip()
+            host.shell("kill -9 $! 2>/dev/null; while pidof virtprof-probe virtprof-reader >/dev/null; do sleep 0.1; done")
+    for name, pid in host.pids.items():
+        assert "TracerPid:\t0" in host.shell(f"cat /proc/{pid}/status")
+        assert not host.in_guest(name, "dmesg | grep -E \"BUG|Oops|segfault|traps\"; true").strip()
+    assert not host.shell("dmesg | grep -E 'BUG|Oops|WARNING'; ls -l /proc/[0-9]*/fd 2>/dev/null | grep bpf; true").strip()
+
+
+def test_a_vcpu_that_is_added_is_followed(host, profile):
+    host.shell("echo 'echo device_add host-x86_64-cpu,socket-id=1,core-id=0,thread-id=0 >/tmp/db.monitor.in' >/tmp/plug")
+    online = "until echo 1 >/sys/devices/system/cpu/cpu1/online; do sleep 0.3; done; taskset 2 split 1.5"
+    host.shell(f"echo \"in-guest db '{online}'\" >>/tmp/plug")
+    host.record(f"--guest kvm:{host.pids['db']} -F 299 -- sh /tmp/plug", profile)
+    assert info(profile)["machines"][1]["cpus"] == 2
+    assert share(stacks_of(profile, "db", "--cpu", 1), in_order("split", "main", "call_")) >= 40
+    with running(host, "db", "taskset 2 twin", "taskset 1 twin2"):
+        host.record(f"--guest kvm:{host.pids['db']} -F 299 --duration 1", profile, "VIRTPROF_KVM_REGISTERS=cached")
+    rows = report(profile, "--sort", "cpu,symbol", "--symbol", "*_work")["rows"]
+    assert {(row["cpu"], row["symbol"]) for row in rows if row["symbol"] in ("first_work", "second_work")} == \
+        {(1, "first_work"), (0, "second_work")}
+
+
+def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, profile):
+    arguments = ("earlyprintk=ttyS0,keep acpi=off pci=off noapic no_timer_check quiet rdinit=/bin/busybox -- "
+                 "sh -c \\\"/bin/port_io 9 0x3f8; exec /bin/split\\\"")
+    script = (f"small_vmm /guest/vmlinuz /guest/initrd '{arguments}' >/tmp/small.log & "
+              "until od -An -v -tx1 /tmp/small.log | tr -d ' \\n' | grep -q 000000000000000000; do sleep 0.3; done; "
+              "sleep 6; kill \\$!; sleep 1")
+    host.shell(f": >/tmp/small.log; echo \"{script}\" >/tmp/small; small_vmm >/tmp/pair &")
+    pair = int(host.shell("until [ -s /tmp/pair ]; do sleep 0.1; done; echo $!"))
+    assert "not at all: process" in host.shell("virtprof guests")
+    messages = host.record("--all-guests -F 399 -- sh /tmp/small", profile)
+    host.shell(f"kill {pair}")
+    names = [machine["name"] for machine in info(profile)["machines"]]
+    assert names[:4] == ["host", "web", "db", f"small_vmm-{pair}"] and len(names) == 5
+    assert f"small_vmm-{pair}: it is not recorded: process {pair} runs 2 machines" in messages
+    assert f"{names[4]}: it has ended" in messages
+    assert_split(only(stacks_of(profile, names[4], "--process", "split"), lambda f: in_guest(f) and "main" in f))
+    assert modes(profile)["web", "idle"] > 0
+
+
+DOMAIN = """<domain type='kvm'><name>{0}</name><memory unit='MiB'>192</memory><cpu mode='host-passthrough'/>
+<os><type arch='x86_64'>hvm</type><kernel>/guest/vmlinuz</kernel><initrd>/guest/initrd</initrd>
+<cmdline>{1} rdinit=/bin/busybox -- sh -c "echo READY; exec /bin/split"</cmdline></os>
+<devices><emulator>/bin/qemu-system-x86_64</emulator><controller type='usb' model='none'/><memballoon model='none'/>
+<serial type='file'><source path='/tmp/{0}.log'/></serial></devices></domain>"""
+
+
+def test_a_libvirt_domain(host, profile, tmp_path):
+    host.start_libvirtd()
+    (tmp_path / "tmp").mkdir()
+    for name in ("mail", "off"):
+        (tmp_path / "tmp" / f"{name}.xml").write_text(DOMAIN.format(name, GUEST_ARGUMENTS))
+    host.put(tmp_path)
+    host.shell("virsh define /tmp/off.xml && virsh create /tmp/mail.xml", timeout=300)
+    host.shell("until grep -q READY /tmp/mail.log; do sleep 0.3; done", timeout=300)
+    assert "mail " in host.shell("virtprof guests")
+    host.record("--guest libvirt:$(virsh domid mail) --all-guests -F 499 --duration 4", profile)
+    machines = [(machine["name"], machine["kind"]) for machine in info(profile)["machines"]]
+    assert machines == [("mail", "libvirt"), ("web", "kvm"), ("db", "kvm")]
+    assert_split(only(stacks_of(profile, "mail", "--process", "split"), in_guest))
+    for guests, status, words in [("libvirt:off", 1, "is not running"), ("libvirt:nil", 1, "has no domain 'nil'"),
+                                  ("libvirt:mail --guest libvirt:$(virsh domuuid mail)", 2, "given twice"),
+                                  ("kvm:1", 1, "runs no KVM guest"), ("kvm:web", 2, "not a process id")]:
+        assert words in host.shell(f"VIRTPROF_NO_BPF=1 virtprof record --guest {guests}", status)
+    assert "running" in host.shell("virsh domstate mail; virsh destroy mail")

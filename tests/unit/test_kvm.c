@@ -1,0 +1,244 @@
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "guest/ram.h"
+#include "perfabi/bpf_ring.h"
+#include "source/kvm/exits.h"
+#include "source/kvm/join.h"
+#include "source/kvm/roots.h"
+#include "source/kvm/vmm.h"
+#include "unit/check.h"
+
+#define VMM(line) vmm_of(line, sizeof(line))
+
+static struct vp_vmm vmm_of(const char *arguments, size_t length)
+{
+    struct vp_vmm vmm = {0};
+    vp_vmm_read_arguments(&vmm, arguments, length);
+    return vmm;
+}
+
+TEST(a_guest_has_the_name_that_its_vmm_gives_it)
+{
+    struct vp_vmm vmm = VMM("qemu\0-name\0web,process=other");
+    assert_string_equal(vmm.name, "web");
+    assert_false(vmm.of_libvirt);
+    vmm = VMM("qemu\0-name\0guest=a,,b,debug-threads=on\0-uuid\0c0de\0-mon\0chardev=charmonitor,id=monitor");
+    assert_string_equal(vmm.name, "a,b");
+    assert_string_equal(vmm.uuid, "c0de");
+    assert_true(vmm.of_libvirt);
+    vmm = VMM("/usr/bin/firecracker\0--id\0fn-7");
+    assert_string_equal(vmm.name, "fn-7");
+    vmm = VMM("other\0--id\0x\0-name");
+    assert_string_equal(vmm.name, "");
+}
+
+TEST(exits_have_each_vendors_names)
+{
+    assert_string_equal(vp_kvm_exit_name(true, 0x7b), "io");
+    assert_string_equal(vp_kvm_exit_name(true, VP_KVM_HIGH_REASONS), "npf");
+    assert_string_equal(vp_kvm_exit_name(false, 30), "io_instruction");
+    assert_string_equal(vp_kvm_exit_name(false, 48), "ept_violation");
+    assert_string_equal(vp_kvm_exit_name(false, 200), "reason_0xc8");
+}
+
+TEST(bpf_is_not_used_where_it_can_lock_the_host_up)
+{
+    assert_true(vp_bpf_reads_can_deadlock("5.19.0-46-generic", "#47-Ubuntu"));
+    assert_true(vp_bpf_reads_can_deadlock("6.1.0-9-amd64", "#1 SMP Debian 6.1.27-1 (2023-05-08)"));
+    assert_true(vp_bpf_reads_can_deadlock("6.3.9", ""));
+    assert_false(vp_bpf_reads_can_deadlock("6.1.0-18-amd64", "#1 SMP Debian 6.1.76-1 (2024-02-01)"));
+    assert_false(vp_bpf_reads_can_deadlock("5.14.0-427.el9", ""));
+    assert_false(vp_bpf_reads_can_deadlock("6.12-rc1", ""));
+}
+
+TEST(a_ring_gives_back_what_fitted_in_order)
+{
+    struct vp_bpf_ring ring;
+    assert_true(vp_bpf_ring_map(&ring, -1, 4096));
+    uint64_t seed = 1, lengths_in = 2, lengths_out = 2;
+    uint8_t record[700], written = 0, read = 0;
+    unsigned refused = 0;
+    for (unsigned step = 0; step < 20000; step++) {
+        size_t length;
+        const uint8_t *got;
+        if (random_below(&seed, 2)) {
+            uint64_t before = lengths_in;
+            memset(record, written, sizeof record);
+            bool fits = vp_bpf_ring_put(&ring, record, 1 + random_below(&lengths_in, sizeof record));
+            lengths_in = fits ? lengths_in : before;
+            written += fits;
+            refused += !fits;
+        } else if ((got = vp_bpf_ring_next(&ring, &length))) {
+            assert_int_equal(length, 1 + random_below(&lengths_out, sizeof record));
+            memset(record, read++, sizeof record);
+            assert_memory_equal(got, record, length);
+        } else {
+            assert_int_equal(read, written);
+        }
+    }
+    assert_true(refused > 0);
+    vp_bpf_ring_unmap(&ring);
+}
+
+/* A work's weight is its number, which is also the address of both its halves. */
+static void check_joined(void *context, const struct vp_event *event)
+{
+    unsigned *counts = context;
+    const struct vp_sample *sample = event->sample;
+    bool has_cause = sample->weight % 7 != 0;
+    assert_int_equal(sample->mode, VP_MODE_HOST);
+    assert_int_equal(sample->depth, has_cause ? 3 : 2);
+    assert_string_equal(sample->frames[0].symbol, "emulate");
+    assert_string_equal(sample->frames[1].symbol, has_cause ? "[exit io]" : "[host]");
+    assert_int_equal(sample->end, has_cause ? VP_END_COMPLETE : VP_END_NO_VCPU_STATE);
+    if (has_cause) {
+        assert_int_equal(sample->frames[2].address, sample->weight);
+        assert_string_equal(sample->frames[2].image->path, "/bin/app");
+        assert_string_equal(sample->task.process, "app");
+    }
+    counts[sample->weight]++;
+}
+
+TEST(host_work_is_emitted_once_and_on_its_own_cause)
+{
+    enum { WORKS = 3000, THREADS = 3, LAG = 40 };
+    static unsigned counts[WORKS];
+    struct vp_kvm_join join = {.sink = &(struct vp_sink){check_joined, counts}, .machine = 1};
+    uint64_t seed = 3;
+    for (uint64_t step = 0; step < WORKS + LAG; step++) {
+        char path[] = "/bin/app";
+        struct vp_frame frame = {
+            .image = &(struct vp_image){.path = path}, .symbol = "emulate", .address = step};
+        struct vp_sample sample = {.time = VP_SECOND + step / THREADS * VP_MILLISECOND,
+                                   .weight = step,
+                                   .task = {9, (uint32_t)(step % THREADS), "app", "app", ""},
+                                   .frames = &frame,
+                                   .depth = 1};
+        if (step < WORKS && step % 11 != 0)
+            vp_kvm_join_work(&join, &sample, 0, true);
+        frame.address = step - LAG;
+        sample.time =
+            VP_SECOND + frame.address / THREADS * VP_MILLISECOND + random_below(&seed, 200000) - 100000;
+        if (step >= LAG && frame.address % 7 != 0)
+            vp_kvm_join_cause(&join, &sample, 0, (uint32_t)(frame.address % THREADS), "io");
+        memset(path, 0, sizeof path);
+        if (step >= LAG && random_below(&seed, 50) == 0)
+            vp_kvm_join_settle(&join, sample.time - 2 * VP_MILLISECOND);
+    }
+    vp_kvm_join_settle(&join, UINT64_MAX);
+    for (size_t i = 0; i < WORKS; i++)
+        assert_int_equal(counts[i], i % 11 != 0);
+    assert_int_equal(join.bytes, 0);
+    vp_kvm_join_free(&join);
+}
+
+static bool read_counter(void *context, uint64_t address, void *out, size_t count)
+{
+    (void)address;
+    memset(out, (int)++*(unsigned *)context, count);
+    return true;
+}
+
+static unsigned read_number(struct vp_ram *ram, uint64_t address)
+{
+    uint8_t byte = 0;
+    assert_true(vp_ram_read(ram, address, &byte, 1));
+    return byte;
+}
+
+TEST(a_shared_line_is_never_older_than_the_sample_or_than_what_it_checks)
+{
+    static struct vp_shared_lines shared;
+    unsigned reads = 0;
+    struct vp_guest_memory memory = {read_counter, &reads};
+    struct vp_ram ram;
+    /* The sample's time, now, what it reads; then the read that this comes from, and that of the check. */
+    static const unsigned steps[][5] = {
+        {10, 20, 1, 1, 2}, {15, 21, 1, 1, 2}, {16, 22, 2, 3, 4}, {17, 23, 1, 1, 4}, {20, 24, 1, 5, 6}};
+    for (size_t i = 0; i < VP_COUNT(steps); i++) {
+        vp_ram_start(&ram, &memory, 100);
+        vp_ram_share(&ram, &shared, steps[i][0], steps[i][1]);
+        assert_int_equal(read_number(&ram, steps[i][2] * VP_PAGE), steps[i][3]);
+        vp_ram_check_again(&ram);
+        assert_int_equal(read_number(&ram, 0), steps[i][4]);
+    }
+}
+
+#define GIB (UINT64_C(1) << 30)
+#define KERNEL UINT64_C(0xffffffff81000000)
+
+static bool read_file(void *context, uint64_t address, void *out, size_t count)
+{
+    return vp_read_at(((struct vp_hv *)context)->memory_fd, address, out, count);
+}
+
+static bool read_ram(void *context, uint64_t address, void *out, size_t count)
+{
+    struct vp_hv *hv = context;
+    return vp_ram_map_read(&hv->ram, &(struct vp_guest_memory){read_file, hv}, address, out, count);
+}
+
+static void put(int fd, uint64_t offset, uint64_t value)
+{
+    assert_int_equal(pwrite(fd, &value, sizeof value, (off_t)offset), sizeof value);
+}
+
+/* A kernel of one large page at `address`, whose tables are its first pages; and its note. */
+static void plant_kernel(const struct vp_kvm_roots *roots, uint64_t address, uint64_t physical,
+                         uint64_t offset, uint64_t note)
+{
+    int fd = roots->hv->memory_fd;
+    put(fd, offset + 511 * 8, (physical + 0x1000) | 1);
+    put(fd, offset + 0x1000 + 510 * 8, (physical + 0x2000) | 1);
+    put(fd, offset + 0x2000 + (address >> 21 & 511) * 8, physical | 0x81);
+    VP_FREED char *text =
+        vp_format("OSRELEASE=6\nSYMBOL(swapper_pg_dir)=%llx\nNUMBER(phys_base)=%lld\n",
+                  (unsigned long long)address, (long long)(physical - (address & (2 * GIB - 1))));
+    assert_int_equal(pwrite(fd, text, strlen(text), (off_t)note), strlen(text));
+    put(roots->pagemap, note / VP_PAGE * 8, UINT64_C(1) << 63);
+}
+
+static void ignore(void *context)
+{
+    (void)context;
+}
+
+TEST(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs)
+{
+    struct vp_hv hv = {
+        .listener.changed = ignore, .memory = {read_ram, &hv}, .memory_fd = memfd_create("ram", 0)};
+    struct vp_kvm_roots roots = {
+        .hv = &hv, .pagemap = memfd_create("pagemap", 0), .guesses_layout = true, .whole = {0, 6 * GIB, 0}};
+    assert_int_equal(ftruncate(hv.memory_fd, 6 * GIB) | ftruncate(roots.pagemap, 6 * GIB / 512), 0);
+    plant_kernel(&roots, KERNEL, 5 * GIB, 4 * GIB, 0x5000);
+    plant_kernel(&roots, KERNEL + GIB / 4, GIB / 8, GIB / 8, 0x9000);
+    vp_kvm_roots_search(&roots, 60 * VP_SECOND);
+    assert_int_equal(roots.root, 5 * GIB);
+    assert_int_equal(hv.ram.regions[0].size, 3 * GIB);
+    assert_true(vp_kvm_roots_check(&roots, KERNEL + 100) && vp_kvm_roots_check(&roots, 0x400000));
+
+    assert_false(vp_kvm_roots_check(&roots, KERNEL + GIB / 4 + 100));
+    roots.rest_until = 0;
+    vp_kvm_roots_search(&roots, 60 * VP_SECOND);
+    assert_int_equal(roots.root, GIB / 8);
+    assert_int_equal(hv.ram.count, 1);
+    close(hv.memory_fd);
+    close(roots.pagemap);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_guest_has_the_name_that_its_vmm_gives_it),
+        cmocka_unit_test(exits_have_each_vendors_names),
+        cmocka_unit_test(bpf_is_not_used_where_it_can_lock_the_host_up),
+        cmocka_unit_test(a_ring_gives_back_what_fitted_in_order),
+        cmocka_unit_test(host_work_is_emitted_once_and_on_its_own_cause),
+        cmocka_unit_test(a_shared_line_is_never_older_than_the_sample_or_than_what_it_checks),
+        cmocka_unit_test(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
