@@ -109,7 +109,7 @@ void vp_record_plan_find_guests(void *context)
 /* Without -a, only for guests that are there: it takes the privileges of -a. */
 static struct vp_diverter *make_diverter(const struct vp_record_plan *plan)
 {
-    struct vp_diverter_options options = {plan->has_host, !plan->no_exits};
+    struct vp_diverter_options options = {plan->has_host, !plan->no_exits, !plan->no_bpf};
     VP_EACH (guest, &plan->guests)
         if ((*guest)->kind->divert)
             return (*guest)->kind->divert(options);

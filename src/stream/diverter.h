@@ -14,7 +14,7 @@ static inline bool vp_side_admits(unsigned side, bool in_guest)
 
 struct vp_diverted_counter {
     uint32_t number, side;
-    uint64_t interval; /* between two samples of a busy CPU; 0 if the event does not measure time */
+    uint64_t interval; /* between two samples of a busy CPU; 0 unless it measures all time on all CPUs */
     bool is_clock;     /* its weights are nanoseconds */
     bool is_hardware;
     bool host_too; /* otherwise what is no guest's may be dropped */
@@ -22,7 +22,7 @@ struct vp_diverted_counter {
 
 struct vp_diverter_options {
     bool host_is_recorded; /* it is a machine of the profile */
-    bool counts_exits;
+    bool counts_exits, may_use_bpf;
 };
 
 struct vp_diverter {

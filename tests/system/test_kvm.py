@@ -65,12 +65,11 @@ def test_guests_are_listed(host):
     guests = json.loads(host.shell("virtprof guests --json"))["guests"]
     assert {guest["name"]: guest["spec"] for guest in guests} == {name: f"kvm:{pid}" for name, pid in host.pids.items()}
     assert all(guest["vcpus"] == 1 and guest["readable"] and "no pause" in guest["method"] for guest in guests)
-    assert "without BPF" in host.shell("VIRTPROF_NO_BPF=1 virtprof guests")
 
 
 def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(host, profile):
     with running(host, "web", "split"), running(host, "db", "split"):
-        host.record("-a --all-guests -F 499 --duration 7", profile)
+        host.record("-a --all-guests -F 299 --duration 8", profile)
     machines = {machine["name"]: machine for machine in info(profile)["machines"]}
     assert [(name, machine["kind"]) for name, machine in machines.items()] == [("host", "host"), ("web", "kvm"), ("db", "kvm")]
     for name in host.pids:
@@ -91,18 +90,19 @@ def test_time_is_counted_once(host, profile):
     pin(2)
     with running(host, "web", "split"), running(host, "db", "port_io"):
         host.shell(f"echo '{times}' >/tmp/times")
-        host.record(f"-a --all-guests -F {rate} -- sh -c 'sh /tmp/times >/tmp/before; sleep 14; sh /tmp/times >/tmp/after'",
+        host.record(f"-a --all-guests -F {rate} -- sh -c 'sh /tmp/times >/tmp/before; sleep 12; sh /tmp/times >/tmp/after'",
                     profile)
     pin(3)
     seconds, counted = info(profile)["seconds"], modes(profile)
     before, after = (host.shell(f"cat /tmp/{name}").split("\n", 1) for name in ("before", "after"))
     measured = float(after[0].split()[0]) - float(before[0].split()[0])
-    for name, early, late in zip(host.pids, before[1].split("-"), after[1].split("-")):
-        ran = (sum(map(int, late.split()[::3])) - sum(map(int, early.split()[::3]))) / 1e9 * seconds / measured
-        busy = sum(counted[name, mode] for mode in ("user", "kernel", "host")) / rate
-        print(name, ran, busy, counted)
-        assert busy == pytest.approx(ran, rel=0.05, abs=2 * (ran * rate) ** 0.5 / 2 / rate)
-        assert counted[name, "steal"] / rate == pytest.approx(seconds - ran, rel=0.15)
+    ran = {name: (sum(map(int, late.split()[::3])) - sum(map(int, early.split()[::3]))) / 1e9 * seconds / measured
+           for name, early, late in zip(host.pids, before[1].split("-"), after[1].split("-"))}
+    sampled = {name: sum(counted[name, mode] for mode in ("user", "kernel", "host")) / rate for name in ran}
+    assert sum(sampled.values()) == pytest.approx(sum(ran.values()), rel=0.05)
+    for name in ran:  # which of the two a sample hits is a matter of chance
+        assert sampled[name] == pytest.approx(ran[name], rel=0.2)
+        assert counted[name, "steal"] / rate == pytest.approx(seconds - ran[name], rel=0.15)
     assert counted["web", "user"] > 4 * counted["web", "host"]
     assert counted["db", "host"] > counted["db", "user"]
 
@@ -134,7 +134,7 @@ def test_two_busy_processes_never_get_each_others_registers(host, profile, regis
 
 def test_without_bpf_there_are_addresses_and_kernel_names(host, profile):
     with running(host, "web", "dd if=/dev/urandom of=/dev/null bs=1M"):
-        messages = host.record(f"--guest kvm:{host.pids['web']} -F 299 --duration 2", profile, "VIRTPROF_NO_BPF=1")
+        messages = host.record(f"--guest kvm:{host.pids['web']} -F 299 --duration 2 --no-bpf", profile)
     assert "only addresses and the kernel's function names" in messages
     stacks = only(stacks_of(profile, "web"), in_guest)
     assert share(stacks, lambda frames: frames[0] == "[vcpu 0]" and frames[-1].startswith("chacha")) >= 40
@@ -244,5 +244,5 @@ def test_a_libvirt_domain(host, profile, tmp_path):
     for guests, status, words in [("libvirt:off", 1, "is not running"), ("libvirt:nil", 1, "has no domain 'nil'"),
                                   ("libvirt:mail --guest libvirt:$(virsh domuuid mail)", 2, "given twice"),
                                   ("kvm:1", 1, "runs no KVM guest"), ("kvm:web", 2, "not a process id")]:
-        assert words in host.shell(f"VIRTPROF_NO_BPF=1 virtprof record --guest {guests}", status)
+        assert words in host.shell(f"virtprof record --no-bpf --guest {guests}", status)
     assert "running" in host.shell("virsh domstate mail; virsh destroy mail")

@@ -60,7 +60,9 @@ struct vp_diverter *vp_kvm_host_new(struct vp_diverter_options options)
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    if (!vp_kvm_programs_load(&host->programs, options.counts_exits, &host->why_not))
+    if (!options.may_use_bpf)
+        vp_err_set(&host->why_not, VP_E_USAGE, NULL, "--no-bpf was given");
+    else if (!vp_kvm_programs_load(&host->programs, options.counts_exits, &host->why_not))
         vp_kvm_programs_free(&host->programs);
     return &host->diverter;
 }

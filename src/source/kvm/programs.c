@@ -32,8 +32,6 @@ bool vp_kvm_has_all_registers(void)
 
 bool vp_kvm_programs_possible(struct vp_err *err)
 {
-    if (getenv("VIRTPROF_NO_BPF"))
-        return vp_fail(err, VP_E_USAGE, "unset it", "VIRTPROF_NO_BPF is set");
     return vp_bpf_usable(err) &&
            (access(vp_kvm_on_amd() ? "/sys/module/kvm_amd" : "/sys/module/kvm_intel", F_OK) == 0 ||
             vp_fail(err, VP_E_UNSUPPORTED, "load kvm_amd or kvm_intel before recording",

@@ -139,9 +139,10 @@ static void divert(const struct vp_perf_events *events, const struct vp_perf_eve
     struct vp_diverted_counter facts = {
         .number = event->counter,
         .side = counter->side,
-        .interval = !options->period && (is_clock || is_cycles) ? VP_SECOND / events->frequency
-                    : is_clock                                  ? VP_MAX(options->period, 10 * VP_MICROSECOND)
-                                                                : 0,
+        .interval = options->cpus                                 ? 0
+                    : !options->period && (is_clock || is_cycles) ? VP_SECOND / events->frequency
+                    : is_clock ? VP_MAX(options->period, 10 * VP_MICROSECOND)
+                               : 0,
         .is_clock = is_clock,
         .is_hardware = counter->type != PERF_TYPE_SOFTWARE,
         .host_too = event->for_host,
