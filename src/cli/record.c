@@ -143,7 +143,8 @@ const struct vp_command vp_command_record = {
         "Records until the command or the processes end, --duration passes, or Ctrl-C.\n"
         "With -a, -p or --cgroup, a command only sets how long to record.\n"
         "With --guest and no other target, only the guests are recorded.\n\n"
-        "SPEC is qemu:QMP_SOCKET, agent:unix:PATH or agent:vsock:PORT, then after commas:\n"
+        "SPEC is kvm:PID, libvirt:DOMAIN, qemu:QMP_SOCKET, xen:DOMAIN, agent:unix:PATH or\n"
+        "agent:vsock:PORT, then after commas:\n"
         "  name=NAME    what reports call the guest\n"
         "  kernel=FILE  its vmlinux, vmlinuz, System.map or ELF program, where memory is not enough\n"
         "  root=DIR     a copy of its files, for symbols that it has not cached\n"
@@ -152,6 +153,7 @@ const struct vp_command vp_command_record = {
         "xen:NAME[:PERIOD[:UNIT_MASK[:KERNEL[:USER]]]].\n",
     .examples = "  virtprof record -- make -j8\n"
                 "  virtprof record -p 1234 --duration 10\n"
+                "  virtprof record -a --all-guests --duration 30\n"
                 "  virtprof record -a --guest qemu:/run/web.qmp,name=web --duration 30\n",
     .options = vp_record_options,
     .run = run,

@@ -42,7 +42,7 @@ const struct vp_option vp_record_options[] = {
      "the most to copy of a user stack (default: all of it with BPF, else 32768)", .least = 256,
      .most = VP_MAX_COPIED_STACK},
     {"no-bpf", 0, VP_OPTION_FLAG, AT(no_bpf),
-     .help = "copy the host's stacks by perf events alone, up to 64 KiB"},
+     .help = "use perf events alone: host stacks up to 64 KiB, and only addresses of KVM guests"},
     {.kind = VP_OPTION_GROUP, AT(mappings), .group = vp_mapping_options},
     {"control", 0, VP_OPTION_TEXT, AT(control_path), "PATH",
      .help = "a pipe for lines of 'add_mapping NAME START END' and 'remove_mapping NAME'"},
