@@ -11,7 +11,7 @@ from lab import QEMU, SERVER, Guest
 from support import ROOT, VIRTPROF, build_program, need, run
 
 FIRMWARE = ["seabios/bios-256k.bin", "qemu/kvmvapic.bin", "qemu/linuxboot_dma.bin"]
-GUEST_ARGUMENTS = "console=ttyS0 quiet panic=-1 no_timer_check"
+GUEST_ARGUMENTS = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off"
 
 # start-guest NAME [QEMU's arguments]. What is written to /tmp/NAME.in is run; /tmp/NAME.log is the console.
 START_GUEST = f"""#!/bin/sh
@@ -42,8 +42,8 @@ awk -v before=$before '/@@done/ { if (++n > before) exit $2 + 0; next } n == bef
 
 
 LIBVIRT_SETTINGS = {
-    "etc/passwd": "root:x:0:0::/root:/bin/sh\n",
-    "etc/group": "root:x:0:\n",
+    "etc/passwd": "root:x:0:0::/root:/bin/sh\nlibvirt-qemu:x:0:0::/root:/bin/sh\n",
+    "etc/group": "root:x:0:\nlibvirt-qemu:x:0:\nkvm:x:0:\n",
     "etc/libvirt/libvirtd.conf": 'auth_unix_ro = "none"\nauth_unix_rw = "none"\n',
     "etc/libvirt/qemu.conf": 'security_driver = "none"\nstdio_handler = "file"\nnamespaces = []\n'
                              'cgroup_controllers = []\n',
@@ -58,7 +58,7 @@ class KvmHost(Guest):
 
     def __init__(self, flavour="cloud-amd64", files=(), cpus=2):
         super().__init__(flavour, modules=["kvm-amd", "virtio_pci", "virtio_blk", "vhost_net"], cpus=cpus,
-                         memory=2048, cpu="EPYC,+svm,+npt", kernel_args="tsc=reliable")
+                         memory=2048, cpu="EPYC,+svm,+npt", kernel_args="tsc=reliable mitigations=off")
         self.tree = self.folder / "tree"
         self._tray = self.folder / "tray"
         self._settings["TREE"] = str(self.tree)
@@ -105,7 +105,8 @@ class KvmHost(Guest):
         need("/usr/sbin/libvirtd", "virsh")
         root = self.folder / "libvirt"
         files = {"/usr/sbin/libvirtd", shutil.which("virsh"),
-                 *map(str, Path("/usr/lib").glob("*/libvirt/connection-driver/libvirt_driver_qemu.so"))}
+                 *map(str, Path("/usr/lib").glob("*/libvirt/connection-driver/libvirt_driver_qemu.so")),
+                 *map(str, Path("/usr/lib").glob("*/qemu/accel-tcg-x86_64.so"))}  # which libvirt asks about
         for file in files | set(re.findall(r"\s(/\S+) \(", run("ldd", *files).stdout)):
             (root / file[1:]).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, root / file[1:])
@@ -114,7 +115,8 @@ class KvmHost(Guest):
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(text)
         self.put(root)
-        self.shell("export PATH=/bin:/usr/bin; mkdir -p /run /var/run /usr/share/qemu; cp /guest/*.bin /usr/share/qemu")
+        self.shell("export PATH=/bin:/usr/bin; mkdir -p /run /var/log/libvirt /usr/share/qemu; ln -s /run /var/run")
+        self.shell(f"cp /guest/*.bin /usr/share/qemu; ln /bin/{QEMU} /usr/bin")
         self.shell("/usr/sbin/libvirtd -d && virsh list", timeout=300)
 
     def start_guest(self, name, qemu_arguments="", kernel_arguments="", prepare="true"):

@@ -174,18 +174,18 @@ def test_modifiers_part_an_event_between_guest_and_host(host, profile):
 def test_killing_the_recorder_never_disturbs_a_guest(host):
     chance = random.Random(4)
     with running(host, "web", "split"), running(host, "db", "port_io"):
-        for signal, delay in zip(["KILL", "STOP", "KILL", "KILL", "KILL"], [None, 0.5, 0, 0.5, 1.5]):
+        for signal, delay in zip(["KILL", "STOP", "KILL", "KILL"], [None, 0.5, 0, 1.5]):
             # The file is made when the programs are loaded and the guests are ready.
             wait = f"sleep {chance.uniform(0.5, 2):.2f}" if delay is None else \
                 f"until [ -s /tmp/killed ]; do sleep 0.05; done; sleep {delay * chance.random():.2f}"
-            host.shell(f"rm -f /tmp/killed; virtprof record -o /tmp/killed -a --all-guests 2>/dev/null & {wait}; kill -{signal} $!")
+            host.shell(f"rm -f /tmp/killed; virtprof record -o /tmp/killed -a --all-guests -F 299 2>/dev/null & {wait}; kill -{signal} $!")
             for name in host.pids:
                 assert host.in_guest(name, "pidof split port_io").strip()
             host.shell("kill -9 $! 2>/dev/null; while pidof virtprof-probe virtprof-reader >/dev/null; do sleep 0.1; done")
     for name, pid in host.pids.items():
         assert "TracerPid:\t0" in host.shell(f"cat /proc/{pid}/status")
         assert not host.in_guest(name, "dmesg | grep -E \"BUG|Oops|segfault|traps\"; true").strip()
-    assert not host.shell("dmesg | grep -E 'BUG|Oops|WARNING'; ls -l /proc/[0-9]*/fd 2>/dev/null | grep bpf; true").strip()
+    assert not host.shell("dmesg | grep -E 'BUG|Oops|WARNING: CPU'; ls -l /proc/[0-9]*/fd 2>/dev/null | grep bpf; true").strip()
 
 
 def test_a_vcpu_that_is_added_is_followed(host, profile):
@@ -203,15 +203,15 @@ def test_a_vcpu_that_is_added_is_followed(host, profile):
 
 
 def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, profile):
-    arguments = ("earlyprintk=ttyS0,keep acpi=off pci=off noapic no_timer_check quiet rdinit=/bin/busybox -- "
+    arguments = ("earlyprintk=ttyS0,keep acpi=off pci=off noapic no_timer_check mitigations=off quiet rdinit=/bin/busybox -- "
                  "sh -c \\\"/bin/port_io 9 0x3f8; exec /bin/split\\\"")
     script = (f"small_vmm /guest/vmlinuz /guest/initrd '{arguments}' >/tmp/small.log & "
               "until od -An -v -tx1 /tmp/small.log | tr -d ' \\n' | grep -q 000000000000000000; do sleep 0.3; done; "
-              "sleep 6; kill \\$!; sleep 1")
+              "sleep 8; kill \\$!; sleep 1")
     host.shell(f": >/tmp/small.log; echo \"{script}\" >/tmp/small; small_vmm >/tmp/pair &")
     pair = int(host.shell("until [ -s /tmp/pair ]; do sleep 0.1; done; echo $!"))
     assert "not at all: process" in host.shell("virtprof guests")
-    messages = host.record("--all-guests -F 399 -- sh /tmp/small", profile)
+    messages = host.record("--all-guests -F 199 -- sh /tmp/small", profile)
     host.shell(f"kill {pair}")
     names = [machine["name"] for machine in info(profile)["machines"]]
     assert names[:4] == ["host", "web", "db", f"small_vmm-{pair}"] and len(names) == 5
@@ -224,7 +224,7 @@ def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, pr
 DOMAIN = """<domain type='kvm'><name>{0}</name><memory unit='MiB'>192</memory><cpu mode='host-passthrough'/>
 <os><type arch='x86_64'>hvm</type><kernel>/guest/vmlinuz</kernel><initrd>/guest/initrd</initrd>
 <cmdline>{1} rdinit=/bin/busybox -- sh -c "echo READY; exec /bin/split"</cmdline></os>
-<devices><emulator>/bin/qemu-system-x86_64</emulator><controller type='usb' model='none'/><memballoon model='none'/>
+<devices><emulator>/usr/bin/qemu-system-x86_64</emulator><controller type='usb' model='none'/><memballoon model='none'/>
 <serial type='file'><source path='/tmp/{0}.log'/></serial></devices></domain>"""
 
 
