@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "record/folder.h"
 #include "record/output.h"
 
 #define PROGRESS_INTERVAL (250 * VP_MILLISECOND)
@@ -77,7 +78,9 @@ int vp_import_to_memory(const char *path, struct vp_feed *feed, struct vp_import
         errno = feed->error;
     if (memory < 0 || feed->error)
         vp_err_set_errno(err,
-                         errno == EISDIR ? "name a file, or a folder that perf record --threads wrote" : NULL,
+                         errno == EISDIR ? "name a file, a folder of profiles, an OProfile session, or what "
+                                           "perf record --threads wrote"
+                                         : NULL,
                          "cannot be read");
     bool ok = importer && memory >= 0 && !feed->error;
     if (ok) {
@@ -90,6 +93,20 @@ int vp_import_to_memory(const char *path, struct vp_feed *feed, struct vp_import
     }
     clear_progress();
     return ok || vp_blame_input(path, err) ? vp_fd_move(&memory) : -1;
+}
+
+bool vp_is_profile_folder(const char *path)
+{
+    VP_FREED char *folder = vp_folder_with_samples(path, &(bool){0});
+    return vp_folder_has_samples(folder);
+}
+
+int vp_open_profile_folder(const char *path, const struct vp_search *search, struct vp_err *err)
+{
+    bool is_archive;
+    VP_FREED char *folder = vp_folder_with_samples(path, &is_archive);
+    return vp_folders_join(&(const char *){folder}, 1,
+                           &(struct vp_op_places){is_archive ? path : NULL, search}, err);
 }
 
 bool vp_save_profile(int memory, const char *path, struct vp_err *err)

@@ -13,6 +13,10 @@ bool vp_blame_input(const char *path, struct vp_err *err);
  * messages. */
 int vp_import_to_memory(const char *path, struct vp_feed *feed, struct vp_import_options options,
                         bool compress, struct vp_import_totals *totals, struct vp_err *err);
+/* Is it a folder of profiles, or a session or archive of OProfile's? */
+bool vp_is_profile_folder(const char *path);
+/* Gives a descriptor of all that as one profile, or -1. */
+int vp_open_profile_folder(const char *path, const struct vp_search *search, struct vp_err *err);
 void vp_say_import_note(const struct vp_note *note);
 /* Writes the whole of a file in memory to `path`, as record would, so that a failure before it loses nothing.
  */

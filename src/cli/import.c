@@ -29,6 +29,18 @@ static bool read_symbols(const char *path, char **text, struct vp_err *err)
            vp_fail_errno(err, NULL, "cannot read %s", path);
 }
 
+static bool import_folder(struct settings *settings, const char *path, struct vp_err *err)
+{
+    VP_CLOSED int fd = vp_open_profile_folder(path, &settings->input.search, err);
+    struct vp_profile *profile = &settings->input.profile;
+    if (fd < 0 || !vp_profile_read(profile, fd, err) || !vp_save_profile(fd, settings->output, err))
+        return false;
+    VP_EACH (note, &profile->notes)
+        vp_say_import_note(note);
+    vp_say("%" PRIu64 " samples, written to %s", profile->total, settings->output);
+    return true;
+}
+
 static bool import(struct settings *settings, const char *path, struct vp_err *err)
 {
     VP_FREED char *kallsyms = NULL;
@@ -37,6 +49,8 @@ static bool import(struct settings *settings, const char *path, struct vp_err *e
         !read_symbols(settings->guest_kallsyms, &guest_kallsyms, err) ||
         !vp_input_prepare_search(&settings->input, err))
         return false;
+    if (vp_is_profile_folder(path))
+        return import_folder(settings, path, err);
     VP_CLOSED int fd = vp_open_input(path, err);
     if (fd < 0)
         return vp_fail(err, err->kind, NULL, "%s", err->cause);
@@ -68,7 +82,7 @@ static int run(char **arguments)
 
 const struct vp_command vp_command_import = {
     .name = "import",
-    .summary = "make a profile from perf.data, pprof or folded stacks",
+    .summary = "make a profile from perf.data, an OProfile session, pprof or folded stacks",
     .usage = "FILE|DIR [-o FILE]",
     .description =
         "FILE may be gzipped, and - is standard input. The other commands read such files directly too;\n"

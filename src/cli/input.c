@@ -98,7 +98,9 @@ static bool load_archive(struct vp_input *input, struct vp_feed *feed, struct vp
 
 static bool load(struct vp_input *input, struct vp_err *err)
 {
-    VP_CLOSED int fd = vp_open_input(input->path, err);
+    VP_CLOSED int fd = vp_is_profile_folder(input->path)
+                           ? vp_open_profile_folder(input->path, &input->search, err)
+                           : vp_open_input(input->path, err);
     if (fd < 0)
         return false;
     VP_SCOPED(vp_feed_free) struct vp_feed feed = vp_feed_on(fd);

@@ -1,5 +1,7 @@
 #include "query/merge.h"
 
+#include <inttypes.h>
+
 #include "store/format.h"
 
 void vp_merge_begin(struct vp_merge *merge, uint64_t realtime)
@@ -12,13 +14,14 @@ static uint32_t add_machine(struct vp_merge *merge, struct vp_machine machine, c
                             bool chosen)
 {
     bool is_host = !vp_machine_is_guest(&machine), added;
-    VP_FREED char *name = !is_host && chosen                  ? vp_format("%s/%s", host_name, machine.name)
+    VP_FREED char *name = !host_name                          ? vp_strdup(machine.name)
+                          : !is_host && chosen                ? vp_format("%s/%s", host_name, machine.name)
                           : strcmp(machine.name, "host") == 0 ? vp_strdup(host_name)
                                                               : vp_strdup(machine.name);
     uint32_t number = vp_intern(&merge->machines, name, strlen(name), &added);
     /* Samples that were taken at different rates cannot be added up. */
-    for (unsigned attempt = 1; !added && !(chosen && merge->frequencies.at[number] == machine.frequency);
-         attempt++) {
+    for (unsigned attempt = 1;
+         !added && host_name && !(chosen && merge->frequencies.at[number] == machine.frequency); attempt++) {
         VP_FREED char *other = attempt == 1 && !is_host && !chosen
                                    ? vp_format("%s/%s", host_name, name)
                                    : vp_format("%s-%u", name, attempt + is_host);
@@ -46,7 +49,8 @@ bool vp_merge_add(struct vp_merge *merge, const struct vp_profile *profile, cons
     for (size_t i = 0; i < profile->counters.count; i++) {
         const struct vp_counter *counter = &profile->counters.at[i];
         bool added;
-        counters[i] = vp_intern(&merge->counters, counter->name, strlen(counter->name), &added);
+        VP_FREED char *key = vp_format("%s %" PRIu64, counter->name, host_name ? 0 : counter->period);
+        counters[i] = vp_intern(&merge->counters, key, strlen(key), &added);
         if (added)
             vp_writer_counter(merge->writer, counters[i], counter);
     }

@@ -16,7 +16,8 @@ struct vp_merge {
 /* `realtime` is the earliest start of them all. With 0, they are all taken to begin together. */
 void vp_merge_begin(struct vp_merge *merge, uint64_t realtime);
 /* A machine called "host" takes `host_name`. Unless that was `chosen` by the user, a name that is taken is
- * made unique. */
+ * made unique. Without a `host_name` the profiles are of one host, and events of different periods stay
+ * apart. */
 bool vp_merge_add(struct vp_merge *merge, const struct vp_profile *profile, const char *host_name,
                   bool chosen, struct vp_err *err) VP_MUST_USE;
 bool vp_merge_finish(struct vp_merge *merge, struct vp_err *err) VP_MUST_USE;

@@ -3,6 +3,7 @@ sources += files(
   'control.c',
   'copied_text.c',
   'files.c',
+  'folder.c',
   'host_code.c',
   'host_process.c',
   'import.c',

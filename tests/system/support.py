@@ -88,3 +88,13 @@ def need_copier(folder):
     virtprof("record", "-o", Path(folder) / "probe", "true")
     if "BPF" not in info(Path(folder) / "probe")["machines"][0]["method"]:
         pytest.skip("the BPF stack copier is not permitted here: it takes root and Linux 5.17")
+
+
+def conda_program(name):
+    """A program that Debian lacks: from PATH, or else from conda-forge into the cache."""
+    prefix = Path(os.environ.get("VIRTPROF_CACHE", Path.home() / ".cache/virtprof")) / "conda" / name
+    if not shutil.which(name) and not (prefix / "bin" / name).exists():
+        need("micromamba")
+        if (done := run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", name, status=None, timeout=900)).returncode:
+            pytest.skip(f"cannot install {name}: {done.stderr}")
+    return shutil.which(name) or prefix / "bin" / name

@@ -1,0 +1,21 @@
+/* folder.h: a folder as one profile. It holds profiles, named *.data, or OProfile's sample files, or both. */
+#pragma once
+
+#include "query/profile.h"
+#include "source/oprofile/oprofile.h"
+
+typedef VP_VEC(char *) vp_paths;
+
+/* Appends the profiles in it, in the order of their names. */
+void vp_folder_list(const char *folder, vp_paths *out);
+void vp_paths_free(vp_paths *paths);
+
+/* The folder itself, or the current session if it is a session directory or an archive of OProfile's; for the
+ * caller to free. */
+char *vp_folder_with_samples(const char *folder, bool *is_archive);
+bool vp_folder_has_samples(const char *folder);
+
+/* Joins those folders into a file in memory, and gives its descriptor or -1. A profile that cannot be read
+ * costs its own samples, and a note, unless it is the only one. */
+int vp_folders_join(const char *const *folders, size_t count, const struct vp_op_places *places,
+                    struct vp_err *err);
