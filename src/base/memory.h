@@ -16,7 +16,7 @@
 #define VP_KIB ((size_t)1024)
 #define VP_MIB (VP_KIB * 1024)
 
-#define VP_SCOPED(drop) __attribute__((cleanup(drop)))
+#define VP_SCOPED(drop) __attribute__((cleanup(drop), unused))
 #define VP_FREED VP_SCOPED(vp_free_pointer)
 
 static inline void vp_free_pointer(void *pointer)

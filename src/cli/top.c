@@ -185,8 +185,9 @@ static int stop_recorder(struct top *top, bool *ok, struct vp_err *err)
     TEMP_FAILURE_RETRY(waitpid(top->recorder, &status, 0));
     vp_copy_range(STDERR_FILENO, top->messages, 0, (uint64_t)lseek(top->messages, 0, SEEK_END));
     status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    return (stopped || interrupted) && (status == 128 + SIGTERM || status == 128 + SIGINT) ? VP_EXIT_OK
-                                                                                           : status;
+    return (stopped || interrupted || top->interactive) && (status == 128 + SIGTERM || status == 128 + SIGINT)
+               ? VP_EXIT_OK
+               : status;
 }
 
 static int show(struct top *top)

@@ -159,7 +159,7 @@ static void on_lost(struct reader *reader, struct vp_lost lost)
 
 static void answer_ready(struct reader *reader, const struct vp_err *refusal)
 {
-    struct vp_request request = {VP_REQUEST_READY, .refusal = {VP_E_NONE}};
+    struct vp_request request = {VP_REQUEST_READY, .refusal = {.kind = VP_E_NONE}};
     if (refusal)
         request.refusal = *refusal;
     send_request(reader, &request);

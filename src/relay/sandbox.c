@@ -74,9 +74,9 @@ static int filter_system_calls(unsigned long ioctl)
                          SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
     for (size_t i = 0; i < VP_COUNT(flags); i++)
         seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(flags[i]), 1,
-                         SCMP_A1(SCMP_CMP_LE, F_GETFL));
+                         SCMP_A1(SCMP_CMP_LE, F_GETFL, 0));
     if (ioctl)
-        seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1, SCMP_A1(SCMP_CMP_EQ, ioctl));
+        seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1, SCMP_A1(SCMP_CMP_EQ, ioctl, 0));
     int result = seccomp_load(filter);
     seccomp_release(filter);
     return result;

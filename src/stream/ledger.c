@@ -54,7 +54,7 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
                                     "lower --guest-freq, or record as root"},
     [VP_UNNAMED_NOT_IMPORTED] =
         {"not_imported", "the imported file has no name for it, and its symbols are not here",
-         "import it where it was recorded, or give import --kallsyms FILE or --symbols DIR"},
+         "import it where it was recorded, or give import --symbols, --kallsyms or --guest-kallsyms"},
     [VP_UNNAMED_GUEST_ADDRESS_ONLY] = {"guest_address_only", "only the address in the guest was to be had",
                                        "record where BPF is allowed, or run virtprof-agent in the guest"},
     [VP_UNNAMED_XEN_UNKNOWN] = {"xen_unknown", "the symbols of the Xen hypervisor are not known",

@@ -12,6 +12,7 @@ import pytest
 from guests import WorkingGuest, record
 from profiles import Frame, Profile
 from support import PROGRAMS, ROOT, VIRTPROF, build_program, need, report, run, virtprof
+from terminal import Terminal
 
 CODE = 18
 
@@ -175,6 +176,11 @@ def test_a_real_kernel_its_modules_and_programs_from_inside_and_outside(tmp_path
         with guest.running("split", "guest_load calls", "guest_load hash wp512", 'jit "map=@0 b made$(echo; echo .)" run=0,60000'):
             guest.record_inside(inside, "-a -F 299 --duration 3")
             record(guest, outside, 3)
+            with Terminal("top", "--guest", f"qemu:{guest.socket},name=lab") as terminal:
+                terminal.expect(r"^lab +\[\|+#+ *\] +[\d.]+% of 1 vCPU.*lab +split +split +sixty")
+                terminal.expect("last 5.0 s")
+                terminal.expect("copied while recording.*imul", after="/sixty\ra")
+                assert terminal.finish("q") == 0
             assert re.search(r"== at .*wp512", guest.shell("virtprof top -F 99 --duration 1"), re.S)
         guest.record_inside(tmp_path / "module", "-F 199 -- sh -c 'echo 300 >/sys/module/generator/parameters/run'")
     for profile in inside, outside:

@@ -69,7 +69,7 @@ struct vp_orc_rule vp_orc_find(const struct vp_orc_table *table, uint64_t addres
             high = middle;
     }
     if (low == 0)
-        return (struct vp_orc_rule){VP_ORC_UNDEFINED};
+        return (struct vp_orc_rule){.kind = VP_ORC_UNDEFINED};
     struct vp_orc_rule rule = decode(table->entries + (low - 1) * VP_ORC_ENTRY_BYTES, table->encoding);
     rule.next = low < table->count ? address_of(table, low) : 0;
     return rule;

@@ -78,7 +78,7 @@ class Page {
     offer(key, any, names, fewest = 2) {
         const select = input(key), chosen = this.view[key];
         select.replaceChildren(new Option(any, ""));
-        for (const name of new Set(chosen ? [...names, chosen] : names)) select.append(new Option(name, name));
+        for (const name of new Set(chosen ? [...names, chosen] : names)) select.append(new Option(key === "event" && this.model.isDiff ? `Widths of ${name}` : name, name));
         select.value = chosen;
         select.hidden = names.length < fewest && !chosen;
     }
