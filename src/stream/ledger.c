@@ -20,6 +20,8 @@ static const struct vp_reason losses[VP_LOSS_COUNT] = {
                                "raise the event's period"},
     [VP_LOSS_BY_HARDWARE] = {"by_hardware", "the processor could not tell which event a sample was for",
                              NULL},
+    [VP_LOSS_NOT_WRITTEN] = {"not_written", "the daemon could not write to its folder",
+                             "free some space there, or lower --max-size"},
 };
 
 static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {

@@ -13,6 +13,7 @@ enum vp_loss {
     VP_LOSS_BAD_RECORD,
     VP_LOSS_XEN_RING_FULL,
     VP_LOSS_BY_HARDWARE,
+    VP_LOSS_NOT_WRITTEN,
     VP_LOSS_COUNT
 };
 
