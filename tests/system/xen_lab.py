@@ -37,6 +37,11 @@ class XenHost(Guest):
         self.expect(r"@@done 0\r?\n", timeout=300)
         self.shell("export TERM=dumb")
 
+    def send(self, command):
+        """Through a file: Xen drops all but 128 bytes of console input while dom0 is busy."""
+        (self.share / "command").write_text(command + "\n")
+        super().send(". /share/command")
+
     def finish(self, status=0, timeout=180):
         """Waits for the command that `send` began. Xen's console adds carriage returns."""
         output, match = self.expect(r"@@done (\d+)\r?\n", timeout)
