@@ -21,7 +21,7 @@ executable('virtprof', command_line, commands, dependencies: core, link_args: st
 
 # Static, so that it runs in any guest. The sanitizers cannot be linked that way.
 agent_is_static = get_option('b_sanitize') == 'none'
-executable('virtprof-agent', command_line, 'src/cli/agent_main.c', 'src/perfabi/bpf_absent.c',
+executable('virtprof-agent', command_line, 'src/cli/agent_main.c', 'src/perfabi/model_absent.c', 'src/perfabi/bpf_absent.c',
            include_directories: includes,
            link_with: core_archive,
            dependencies: [dependency('libzstd', static: true), dependency('zlib', static: true),

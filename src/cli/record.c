@@ -41,7 +41,11 @@ static void show_counter(const struct vp_counter *counter)
 {
     VP_FREED char *rate = counter->period ? vp_format("every %" PRIu64 " events", counter->period)
                                           : vp_format("at %" PRIu64 " Hz", counter->frequency);
-    if (*counter->fallback_reason)
+    clear_progress();
+    if (counter->missed)
+        vp_say("%s shared the PMU's counters, and had one for %.0f%% of the time; its counts are scaled",
+               counter->name, 100 - 100.0 * (double)counter->missed / VP_MILLION);
+    else if (*counter->fallback_reason)
         vp_say("sampling %s %s, in place of %s: %s", counter->name, rate, counter->requested,
                counter->fallback_reason);
     else
@@ -91,6 +95,7 @@ static bool record_to_file(struct vp_record_plan *plan, char **arguments, int st
         .duration = plan->duration,
         .child = plan->child.pid ? &plan->child : NULL,
         .timer_frequency = plan->has_host || plan->host.diverter ? 0 : plan->guests.at[0]->spec.frequency,
+        .verbose = plan->verbose,
         .replays = plan->replay != NULL,
         .spares_jvms = plan->no_jvm_attach,
         .ranges = &plan->mappings.ranges,

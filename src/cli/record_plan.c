@@ -7,6 +7,7 @@
 #include "cli/guest_kinds.h"
 #include "cli/record_xen.h"
 #include "guest/counted.h"
+#include "perfabi/counter.h"
 #include "source/perf/copier.h"
 
 enum { DEFAULT_FREQUENCY = 999, DEFAULT_GUEST_FREQUENCY = 99 };
@@ -32,6 +33,13 @@ const struct vp_option vp_record_options[] = {
      .least = 1, .most = 1000000},
     {"count", 'c', VP_OPTION_NUMBER, AT(period), "PERIOD", "one sample every PERIOD events", .least = 1,
      .most = INT64_MAX},
+    {"strict", 0, VP_OPTION_FLAG, AT(strict),
+     .help = "fail rather than sample another event, or less precisely"},
+    {"off-cpu", 0, VP_OPTION_FLAG, AT(off_cpu),
+     .help = "add the event off-cpu: where threads block and wait to run"},
+    {"data", 0, VP_OPTION_FLAG, AT(data_addresses), .help = "keep the data address of events that have one"},
+    {"verbose", 'v', VP_OPTION_FLAG, AT(verbose),
+     .help = "print the recorder's state at the start and the end, as SIGUSR2 does"},
     {"guest-freq", 0, VP_OPTION_NUMBER, AT(guest_frequency), "HZ",
      "samples a second on each vCPU (default 99; an agent uses -F)", .least = 1, .most = 10000},
     {"duration", 0, VP_OPTION_SECONDS, AT(duration), "SECS", "stop after this long", .least = VP_MILLISECOND},
@@ -158,8 +166,11 @@ static bool parse_lists(struct vp_record_plan *plan, struct vp_err *err)
     }
     if (plan->pid_lists.count > 0 && host->pids.count == 0)
         return vp_fail(err, VP_E_USAGE, "is the program running?", "-p lists no process");
+    const char *added = plan->event_lists.count > 0 ? "off-cpu" : "cycles,off-cpu";
+    if (plan->off_cpu)
+        vp_vec_push(&plan->event_lists, added);
     VP_EACH (list, &plan->event_lists) {
-        for (char *rest = keep_copy(plan, *list), *word; (word = strsep(&rest, ","));) {
+        for (char *rest = keep_copy(plan, *list), *word; (word = vp_perf_counter_next(&rest));) {
             if (host->counter_count == VP_MAX_COUNTERS)
                 return vp_fail(err, VP_E_USAGE, NULL, "at most %d events can be recorded at once",
                                VP_MAX_COUNTERS);
@@ -216,6 +227,9 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
                      : plan->frequency ? plan->frequency
                                        : DEFAULT_FREQUENCY,
         .period = plan->period,
+        .rate_is_default = !plan->period && !plan->frequency,
+        .strict = plan->strict,
+        .data_addresses = plan->data_addresses,
         .stack_bytes = plan->no_stacks ? 0
                        : plan->stack_bytes
                            ? (uint32_t)VP_MIN(plan->stack_bytes & ~7u, (uint64_t)VP_MAX_STACK_BYTES)

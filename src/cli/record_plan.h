@@ -22,6 +22,7 @@ struct vp_record_plan {
     const char *output, *cgroup, *cpu_list, *save_events, *replay, *control_path;
     vp_words pid_lists, event_lists, guest_specs;
     bool all, all_guests, no_stacks, no_exits, no_xenoprof, no_bpf, no_jvm_attach;
+    bool strict, off_cpu, data_addresses, verbose;
     struct vp_mappings mappings;
     uint64_t frequency, period, duration, guest_frequency, stack_bytes, buffer_kib;
     char **command;

@@ -1,7 +1,7 @@
 #include "cli/record_xen.h"
 
 #include "base/text.h"
-#include "perfabi/counter.h"
+#include "perfabi/proof.h"
 #include "source/xen/hypercall.h"
 #include "source/xen/xen.h"
 
@@ -88,9 +88,9 @@ static bool host_has_counters(const struct vp_record_plan *plan)
     const struct vp_perf_options *host = &plan->host;
     struct vp_perf_counter counter;
     for (size_t i = 0; plan->has_host && i < VP_MAX(host->counter_count, 1u); i++)
-        if (vp_perf_counter_choose(host->counter_count ? host->counters[i] : "cycles", &counter,
-                                   &(struct vp_err){0}) &&
-            counter.type != PERF_TYPE_SOFTWARE)
+        if (vp_perf_counter_choose(host->counter_count ? host->counters[i] : "cycles", (struct vp_choice){0},
+                                   &counter, NULL, &(struct vp_err){0}) &&
+            vp_perf_counter_is_hardware(&counter))
             return true;
     return false;
 }

@@ -81,10 +81,18 @@ static void print_caveats(FILE *out, const struct vp_profile *profile)
     vp_print_ledger_warning(out, "warning: ", profile, &account);
 }
 
+static bool has_event_columns(const struct settings *settings, const struct vp_table_spec *spec)
+{
+    return !vp_spec_has(spec, VP_KEY_EVENT) && !spec->relation && !settings->tui &&
+           settings->input.filter.patterns[VP_KEY_EVENT].count == 0;
+}
+
 static void print_report(const struct settings *settings, struct vp_table_spec spec)
 {
     const struct vp_profile *profile = &settings->input.profile;
     bool empty = vp_input_explain_if_empty(&settings->input);
+    if (has_event_columns(settings, &spec) && profile->counters.count > 1)
+        spec.event_columns = VP_MIN(profile->counters.count, (size_t)VP_MAX_EVENT_COLUMNS);
     /* Machines are sampled at different rates, so their percentages are not to be mixed. */
     if (!settings->json && profile->machines.count > 1)
         vp_spec_add(&spec, VP_KEY_MACHINE);
@@ -140,7 +148,8 @@ static int run(char **arguments)
     struct vp_err err;
     bool ok = vp_parse_options(&vp_command_report, arguments, &settings, NULL, &err) &&
               make_spec(&settings, &spec, &err) && (!settings.exits || suits_exits(&settings, &err));
-    settings.input.filter.all_events = vp_spec_has(&spec, VP_KEY_EVENT) || settings.exits;
+    settings.input.filter.all_events =
+        vp_spec_has(&spec, VP_KEY_EVENT) || settings.exits || has_event_columns(&settings, &spec);
     ok = ok && vp_input_open(&settings.input, &err);
     if (ok && settings.tui && vp_can_browse())
         ok = vp_input_explain_if_empty(&settings.input) || browse(&settings.input, &err);
@@ -159,7 +168,7 @@ const struct vp_command vp_command_report = {
     .description =
         "'self' counts the samples taken in a row's own code, 'total' those with it on their stack.\n"
         "Sort keys: machine, cgroup, process, pid, thread, tid, cpu, event, mode, image, symbol,\n"
-        "line, address.\n",
+        "line, address, data.\n",
     .examples = "  virtprof report\n"
                 "  virtprof report --sort process,mode\n"
                 "  virtprof report --symbol malloc --callers\n"

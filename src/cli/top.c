@@ -143,7 +143,7 @@ static void print_snapshot(struct top *top)
     VP_SCOPED(vp_labels_free) struct vp_labels labels = {.profile = profile};
     VP_SCOPED(vp_selection_free) struct vp_selection selection = vp_select(&labels, &(struct vp_filter){0});
     struct vp_table_spec spec = {
-        {VP_KEY_MACHINE, VP_KEY_PROCESS, VP_KEY_IMAGE, VP_KEY_SYMBOL}, 4, VP_RELATION_NONE};
+        {VP_KEY_MACHINE, VP_KEY_PROCESS, VP_KEY_IMAGE, VP_KEY_SYMBOL}, 4, VP_RELATION_NONE, 0};
     VP_SCOPED(vp_table_free) struct vp_table table = vp_table_build(&selection, &spec);
     VP_SCOPED(vp_account_free) struct vp_account account = vp_account_build(profile);
     printf("== at %.1f s: ", vp_seconds(vp_live_elapsed(top->live)));

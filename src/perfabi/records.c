@@ -71,6 +71,7 @@ bool vp_perf_parse_sample(const struct perf_event_header *record, const struct v
     event->pid = vp_cursor_u32(&c);
     event->tid = vp_cursor_u32(&c);
     vp_cursor_u64(&c); /* time */
+    raw->data_address = layout->has_data_address ? vp_cursor_u64(&c) : 0;
     raw->cpu = (uint32_t)vp_cursor_u64(&c);
     raw->weight = layout->fixed_period ? layout->fixed_period : vp_cursor_u64(&c);
     if (layout->has_stacks) {

@@ -17,13 +17,19 @@ static inline size_t vp_perf_time_offset(const struct perf_event_header *record)
     return record->type == PERF_RECORD_SAMPLE ? sizeof *record + 24 : (size_t)record->size - 24;
 }
 
+/* Of any record but a sample. */
+static inline uint32_t vp_perf_record_tid(const struct perf_event_header *record)
+{
+    return (uint32_t)vp_load((const uint8_t *)record + vp_perf_time_offset(record) - 4, 4);
+}
+
 static inline struct vp_cursor vp_perf_body(const struct perf_event_header *record)
 {
     return vp_cursor_on(record + 1, record->size > sizeof *record ? record->size - sizeof *record : 0);
 }
 
 struct vp_perf_layout {
-    bool has_stacks;
+    bool has_stacks, has_data_address;
     uint64_t fixed_period; /* 0: each sample has its own */
     size_t max_chain;      /* the most frames that the kernel gives */
 };

@@ -8,9 +8,9 @@
 #include "object/demangle.h"
 #include "object/lines.h"
 
-const char *const vp_key_names[VP_KEY_COUNT] = {"machine", "cgroup", "process", "pid",  "thread",
-                                                "tid",     "cpu",    "event",   "mode", "image",
-                                                "symbol",  "line",   "address"};
+const char *const vp_key_names[VP_KEY_COUNT] = {"machine", "cgroup", "process", "pid",    "thread",
+                                                "tid",     "cpu",    "event",   "data",   "mode",
+                                                "image",   "symbol", "line",    "address"};
 
 const char *vp_label(struct vp_labels *labels, const char *format, ...)
 {
@@ -47,6 +47,8 @@ const char *vp_context_label(struct vp_labels *labels, uint32_t index, enum vp_k
         return number_label(labels, task->pid);
     case VP_KEY_TID:
         return number_label(labels, task->tid);
+    case VP_KEY_DATA:
+        return vp_label(labels, context->data_address ? "0x%" PRIx64 : "[unknown]", context->data_address);
     case VP_KEY_CPU:
         return number_label(labels, context->cpu);
     default:

@@ -17,6 +17,7 @@ enum vp_key {
     VP_KEY_TID,
     VP_KEY_CPU,
     VP_KEY_EVENT,
+    VP_KEY_DATA,
     /* Of a frame. */
     VP_KEY_MODE,
     VP_KEY_IMAGE,

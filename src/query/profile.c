@@ -184,7 +184,7 @@ static bool is_context_of(const struct vp_context *context, const struct vp_stor
 {
     return context->task == task && context->cpu == stored->cpu && context->machine == stored->machine &&
            context->event == stored->event && context->mode == stored->mode && context->end == stored->end &&
-           context->count == stored->repeats + 1;
+           context->count == stored->repeats + 1 && context->data_address == stored->data_address;
 }
 
 static uint32_t context_index(struct vp_loader *loader, const struct vp_stored_sample *stored)
@@ -195,8 +195,8 @@ static uint32_t context_index(struct vp_loader *loader, const struct vp_stored_s
         &loader->recent_contexts[(task * 521 + stored->cpu * 2 + stored->mode) % RECENT_CONTEXTS];
     if (*recent < profile->contexts.count && is_context_of(&profile->contexts.at[*recent], stored, task))
         return *recent;
-    struct vp_context context = {stored->machine, stored->cpu, stored->event,      task,
-                                 stored->mode,    stored->end, stored->repeats + 1};
+    struct vp_context context = {stored->machine, stored->cpu, stored->event,       task,
+                                 stored->mode,    stored->end, stored->repeats + 1, stored->data_address};
     bool added;
     *recent = vp_intern(&loader->context_keys, &context, sizeof context, &added);
     if (added) {
@@ -396,7 +396,7 @@ void vp_loader_settle(struct vp_loader *loader)
     profile->skipped_bytes = decoder->skipped_bytes;
     profile->damage = decoder->damaged_parts ? printable(loader, decoder->damage.cause) : NULL;
     if (profile->counters.count == 0 && profile->samples.count > 0)
-        add_counter(loader, 0, (struct vp_counter){"cpu-clock", "cpu-clock", "", 0, 0});
+        add_counter(loader, 0, (struct vp_counter){"cpu-clock", "cpu-clock", "", 0, 0, 0});
     vp_profile_apply_late_names(profile, loader->late_names.at, loader->late_names.count,
                                 loader->names_before.at);
 }

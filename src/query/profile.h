@@ -15,7 +15,8 @@ struct vp_node {
 struct vp_context {
     uint32_t machine, cpu, event, task;
     uint32_t mode, end;
-    uint64_t count; /* how many samples each stands for: 1, but in an imported summary */
+    uint64_t count; /* how many samples each stands for: 1, but off the CPU or imported */
+    uint64_t data_address;
 };
 
 struct vp_profile_sample {
@@ -104,6 +105,12 @@ static inline uint64_t vp_sample_count(const struct vp_profile *profile,
                                        const struct vp_profile_sample *sample)
 {
     return profile->contexts.at[sample->context].count;
+}
+
+/* The part of the time in which it counted. */
+static inline double vp_counter_share(const struct vp_counter *counter)
+{
+    return 1 - (double)counter->missed / VP_MILLION;
 }
 
 static inline bool vp_end_is_early(unsigned end)

@@ -29,6 +29,7 @@ static void write_samples(struct vp_writer *writer, const struct vp_profile *pro
             .task = profile->tasks.at[context->task],
             .frames = stack.at,
             .depth = stack.count,
+            .data_address = context->data_address,
             .repeats = context->count - 1,
         };
         vp_writer_sample(writer, &sample);

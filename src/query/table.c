@@ -5,8 +5,8 @@
 /* The labels that a context or a frame gives to a row. */
 struct part {
     const char *labels[VP_KEY_COUNT];
-    uint32_t machine;
-    uint16_t mode, selected; /* a sample's mode, where that holds for all its frames; or 0 */
+    uint32_t machine, event, unused; /* event: 0 without event columns */
+    uint16_t mode, selected;         /* a sample's mode, where that holds for all its frames; or 0 */
 };
 
 /* A class's row, while its group is the one being counted. */
@@ -60,6 +60,7 @@ static uint32_t *classify(struct builder *builder, bool frames)
         if (frames) {
             part.selected = selection->frames[i];
         } else {
+            part.event = spec->event_columns ? selection->profile->contexts.at[i].event : 0;
             part.machine = selection->profile->contexts.at[i].machine;
             uint32_t mode = selection->profile->contexts.at[i].mode;
             part.mode = mode >= VP_MODE_IDLE && mode < VP_MODE_COUNT ? (uint16_t)mode : 0;
@@ -82,7 +83,10 @@ static struct class_row make_row(struct builder *builder, uint32_t group_number,
     bool added;
     uint32_t row = vp_intern(&table->label_sets, labels, sizeof labels, &added);
     if (added) {
-        vp_vec_push(&table->rows, (struct vp_row){.labels = vp_intern_at(&table->label_sets, row)});
+        uint64_t *by_event =
+            table->spec.event_columns ? vp_alloc(table->spec.event_columns, sizeof *by_event) : NULL;
+        vp_vec_push(&table->rows,
+                    (struct vp_row){.labels = vp_intern_at(&table->label_sets, row), .by_event = by_event});
         vp_vec_push(&builder->counted, NULL);
     }
     return (struct class_row){group_number + 1, row, class->selected};
@@ -104,11 +108,47 @@ static void count_edge(struct builder *builder, const struct vp_tally_entry *ent
     edge->counted = entry;
 }
 
+static void count_in_column(struct builder *builder, const struct vp_tally *tally,
+                            const struct vp_tally_entry *entry)
+{
+    const struct part *group = vp_intern_at(&builder->groups, entry->group);
+    struct class_row leaf = make_row(builder, entry->group, tally->paths.at[entry->path].item);
+    builder->table->events[group->event].samples += entry->count;
+    builder->table->machines[group->machine].other_events += group->event ? entry->count : 0;
+    if (leaf.selected)
+        builder->table->rows.at[leaf.row].by_event[group->event] += entry->count;
+}
+
+static void estimate_events(struct vp_table *table, const struct vp_selection *selection)
+{
+    const struct vp_profile *profile = selection->profile;
+    VP_EACH (sample, &profile->samples) {
+        const struct vp_context *context = &profile->contexts.at[sample->context];
+        if (context->event < table->spec.event_columns && vp_selected(selection, sample))
+            table->events[context->event].estimate += (double)sample->weight * (double)context->count;
+    }
+    for (size_t i = 0; i < table->spec.event_columns; i++)
+        if (vp_counter_share(&profile->counters.at[i]) > 0)
+            table->events[i].estimate /= vp_counter_share(&profile->counters.at[i]);
+}
+
+static bool is_empty(const struct vp_table *table, const struct vp_row *row)
+{
+    for (size_t i = 0; i < table->spec.event_columns; i++)
+        if (row->by_event[i] > 0)
+            return false;
+    return row->total == 0;
+}
+
 static void count_entry(struct builder *builder, const struct vp_tally *tally,
                         const struct vp_tally_entry *entry)
 {
     struct vp_table *table = builder->table;
     const struct part *group = vp_intern_at(&builder->groups, entry->group);
+    if (group->event < table->spec.event_columns)
+        count_in_column(builder, tally, entry);
+    if (group->event > 0)
+        return;
     uint64_t idle = group->mode == VP_MODE_IDLE ? entry->count : 0;
     table->total += entry->count;
     table->machines[group->machine].samples += entry->count;
@@ -174,7 +214,9 @@ static void arrange_rows(struct builder *builder)
     size_t kept = 0;
     VP_EACH (row, &table->rows) {
         vp_vec_sort(&row->neighbours, compare_neighbours);
-        if (row->total > 0)
+        if (is_empty(table, row))
+            free(row->by_event);
+        else
             table->rows.at[kept++] = *row;
     }
     table->rows.count = kept;
@@ -193,6 +235,8 @@ struct vp_table vp_table_build(const struct vp_selection *selection, const struc
     VP_EACH (entry, &tally.entries)
         count_entry(&builder, &tally, entry);
     arrange_rows(&builder);
+    if (spec->event_columns)
+        estimate_events(&table, selection);
 
     vp_intern_free(&builder.groups);
     vp_intern_free(&builder.classes);
@@ -205,8 +249,10 @@ struct vp_table vp_table_build(const struct vp_selection *selection, const struc
 
 void vp_table_free(struct vp_table *table)
 {
-    VP_EACH (row, &table->rows)
+    VP_EACH (row, &table->rows) {
         vp_vec_free(&row->neighbours);
+        free(row->by_event);
+    }
     vp_vec_free(&table->rows);
     free(table->machines);
     vp_intern_free(&table->label_sets);

@@ -6,10 +6,14 @@
 
 enum vp_relation { VP_RELATION_NONE, VP_RELATION_CALLERS, VP_RELATION_CALLEES };
 
+enum { VP_MAX_EVENT_COLUMNS = 32 };
+
 struct vp_table_spec {
     enum vp_key keys[VP_KEY_COUNT]; /* each at most once */
     size_t key_count;
     enum vp_relation relation;
+    /* If set, the first so many events are counted side by side; all else is of the first alone. */
+    size_t event_columns;
 };
 
 /* A direct caller or callee, and the samples in which it is one. */
@@ -22,11 +26,13 @@ struct vp_row {
     const char *const *labels; /* by key; NULL for a key that is not in the spec */
     uint64_t self, total;
     uint64_t idle;                          /* the part of `total` in which the CPU was idle */
+    uint64_t *by_event;                     /* `self` for each event column */
     VP_VEC(struct vp_neighbour) neighbours; /* most frequent first */
 };
 
 struct vp_machine_count {
     uint64_t samples, idle, steal;
+    uint64_t other_events; /* their samples */
 };
 
 struct vp_table {
@@ -34,6 +40,10 @@ struct vp_table {
     uint64_t total;
     struct vp_machine_count *machines; /* by machine */
     VP_VEC(struct vp_row) rows;        /* by self, or by total where there is a relation */
+    struct vp_event_count {
+        uint64_t samples;
+        double estimate; /* how often it occurred: the weights, scaled up if its counter was shared */
+    } events[VP_MAX_EVENT_COLUMNS];
     struct vp_intern label_sets;
 };
 

@@ -1,11 +1,13 @@
 #include "record/recorder.h"
 
+#include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "record/host_code.h"
 #include "record/jit.h"
 #include "record/tracker.h"
@@ -16,6 +18,10 @@
 #define FLUSH_INTERVAL VP_SECOND
 #define CHILD_GRACE (2 * VP_SECOND)
 
+struct machine_count {
+    uint64_t samples, lost[VP_LOSS_COUNT];
+};
+
 struct recorder {
     const struct vp_recorder_options *options;
     struct vp_sink sink;
@@ -24,7 +30,8 @@ struct recorder {
     struct vp_jits *jits;
     struct vp_host_code *code;
     struct vp_buffer tape;
-    VP_VEC(char *) machine_names; /* NULL for the host */
+    VP_VEC(char *) machine_names;        /* NULL for the host */
+    VP_VEC(struct machine_count) counts; /* by machine */
     struct vp_progress *totals;
     struct vp_err *err;
     int signals;
@@ -51,6 +58,43 @@ static void define_machine(struct recorder *recorder, const struct vp_event *eve
                     strcmp(event->description.kind, "host") == 0 ? NULL : vp_strdup(event->description.name));
 }
 
+static struct machine_count *count_of(struct recorder *recorder, uint32_t machine)
+{
+    while (recorder->counts.count <= machine)
+        vp_vec_push(&recorder->counts, (struct machine_count){0});
+    return &recorder->counts.at[machine];
+}
+
+static void write_sample(struct recorder *recorder, const struct vp_sample *sample)
+{
+    vp_writer_sample(recorder->writer, sample);
+    recorder->totals->samples += 1 + sample->repeats;
+    if (sample->machine < recorder->machine_names.count)
+        count_of(recorder, sample->machine)->samples += 1 + sample->repeats;
+}
+
+static void print_state(struct recorder *recorder)
+{
+    fprintf(stderr,
+            "virtprof: state after %.1f s: %" PRIu64 " samples, %" PRIu64 " lost, %" PRIu64
+            " bytes written\n",
+            vp_seconds(recorder->totals->elapsed), recorder->totals->samples, recorder->totals->lost,
+            vp_writer_bytes(recorder->writer));
+    for (uint32_t machine = 0; machine < recorder->machine_names.count; machine++) {
+        const struct machine_count *count = count_of(recorder, machine);
+        const char *own = recorder->machine_names.at[machine];
+        VP_FREED char *name = vp_text_printable(own ? own : "host");
+        fprintf(stderr, "  machine %s: %" PRIu64 " samples", name, count->samples);
+        for (unsigned cause = 0; cause < VP_LOSS_COUNT; cause++)
+            if (count->lost[cause] > 0)
+                fprintf(stderr, ", %" PRIu64 " lost as %s", count->lost[cause], vp_loss_reason(cause)->key);
+        fputc('\n', stderr);
+    }
+    VP_EACH (source, recorder->options->sources)
+        if ((*source)->print_state)
+            (*source)->print_state(*source, stderr);
+}
+
 static void on_event(void *context, const struct vp_event *event)
 {
     struct recorder *recorder = context;
@@ -68,12 +112,10 @@ static void on_event(void *context, const struct vp_event *event)
         }
         if (!recorder->options->replays)
             vp_host_code_attach(recorder->code, &event->raw, &sample);
-        vp_writer_sample(recorder->writer, &sample);
-        recorder->totals->samples++;
+        write_sample(recorder, &sample);
         break;
     case VP_EVENT_SAMPLE:
-        vp_writer_sample(recorder->writer, event->sample);
-        recorder->totals->samples++;
+        write_sample(recorder, event->sample);
         break;
     case VP_EVENT_MACHINE:
         define_machine(recorder, event);
@@ -86,6 +128,8 @@ static void on_event(void *context, const struct vp_event *event)
     case VP_EVENT_LOST:
         vp_writer_lost(recorder->writer, &event->lost);
         recorder->totals->lost += event->lost.count;
+        if (event->lost.cause < VP_LOSS_COUNT && event->lost.machine < recorder->machine_names.count)
+            count_of(recorder, event->lost.machine)->lost[event->lost.cause] += event->lost.count;
         break;
     case VP_EVENT_NOTE:
         vp_writer_note(recorder->writer, &event->note);
@@ -143,7 +187,9 @@ static bool read_signals(struct recorder *recorder)
     bool stop = false;
     struct signalfd_siginfo signal;
     while (read(recorder->signals, &signal, sizeof signal) == sizeof signal) {
-        if (signal.ssi_signo == SIGCHLD)
+        if (signal.ssi_signo == SIGUSR2)
+            print_state(recorder);
+        if (signal.ssi_signo == SIGCHLD || signal.ssi_signo == SIGUSR2)
             continue;
         stop = true;
         /* The terminal has sent its Ctrl-C to the command too; a kill has reached only us. */
@@ -285,13 +331,15 @@ static void begin(struct recorder *recorder)
     const struct vp_recorder_options *options = recorder->options;
     if (options->timer_frequency)
         vp_writer_counter(recorder->writer, 0,
-                          &(struct vp_counter){"cpu-clock", "cpu-clock", "", options->timer_frequency, 0});
+                          &(struct vp_counter){"cpu-clock", "cpu-clock", "", options->timer_frequency, 0, 0});
     describe_sources(recorder, 0);
     for (size_t i = 0; options->ranges && i < options->ranges->list.count; i++)
         on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});
     recorder->began = recorder->flushed = recorder->searched = vp_now();
     vp_writer_begin(recorder->writer, recorder->began, vp_clock(CLOCK_REALTIME), options->command_line);
     recorder->failed = !vp_writer_flush(recorder->writer, recorder->began, recorder->err);
+    if (options->verbose)
+        print_state(recorder);
     start_sources(options->sources, 0);
     if (!recorder->failed && options->child)
         recorder->failed = !vp_child_release(options->child, recorder->err);
@@ -301,7 +349,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
 {
     sigset_t handled, before;
     sigemptyset(&handled);
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD};
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD, SIGUSR2};
     struct sigaction hangup;
     sigaction(SIGHUP, NULL, &hangup);
     for (size_t i = 0; i < VP_COUNT(numbers); i++)
@@ -336,11 +384,14 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     recorder.failed =
         recorder.failed || !vp_writer_finish(recorder.writer, recorder.began + totals->elapsed, err);
     update_totals(&recorder, 0);
+    if (options->verbose)
+        print_state(&recorder);
     settle_child(&recorder);
 
     VP_EACH (name, &recorder.machine_names)
         free(*name);
     vp_vec_free(&recorder.machine_names);
+    vp_vec_free(&recorder.counts);
     vp_buffer_free(&recorder.tape);
     vp_tracker_free(recorder.tracker);
     vp_jits_free(recorder.jits);

@@ -27,11 +27,12 @@ struct vp_recorder_options {
     int output;
     int tape; /* for the host's raw events, or -1 */
     const char *command_line;
-    uint64_t duration;              /* 0: no limit */
-    struct vp_child *child;         /* NULL: no command. Its status is 0 if the duration ends it. */
-    uint64_t timer_frequency;       /* if set, no source has counters, and the recorder defines the one */
-    bool replays;                   /* the events are not those of this machine's processes now */
-    bool spares_jvms;               /* they are not asked for names */
+    uint64_t duration;        /* 0: no limit */
+    struct vp_child *child;   /* NULL: no command. Its status is 0 if the duration ends it. */
+    uint64_t timer_frequency; /* if set, no source has counters, and the recorder defines the one */
+    bool verbose;             /* its state is printed at the start and the end, and not only at SIGUSR2 */
+    bool replays;             /* the events are not those of this machine's processes now */
+    bool spares_jvms;         /* they are not asked for names */
     const struct vp_ranges *ranges; /* these two may be NULL */
     struct vp_control *control;
     struct vp_recorder_display display;

@@ -269,6 +269,7 @@ static void resolve_from_xen(struct vp_tracker *tracker, const struct vp_event *
     *out = (struct vp_sample){
         .time = event->time,
         .weight = raw->weight,
+        .data_address = raw->data_address,
         .machine = event->machine,
         .cpu = raw->cpu,
         .event = raw->counter,

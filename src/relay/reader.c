@@ -110,7 +110,7 @@ static void write_counted(struct reader *reader, uint32_t vcpu, uint64_t time)
             continue;
         }
         for (; reader->events <= counted->event; reader->events++)
-            vp_writer_counter(reader->writer, reader->events, &(struct vp_counter){"", "", "", 0, 1});
+            vp_writer_counter(reader->writer, reader->events, &(struct vp_counter){"", "", "", 0, 1, 0});
         struct vp_sample sample;
         vp_guest_resolve_counted(reader->guest, counted, &sample);
         vp_writer_sample(reader->writer, &sample);
@@ -247,7 +247,8 @@ void vp_reader_run(const struct vp_guest_spec *spec, struct vp_reader_fds fds,
         (int[]){fds.messages, fds.requests, fds.files, fds.output, fds.memory, fds.kernel, fds.xen}, 7);
     reader->writer = vp_writer_new(fds.output, false);
     write_machine(reader);
-    vp_writer_counter(reader->writer, reader->events++, &(struct vp_counter){"", "", "", spec->frequency, 0});
+    vp_writer_counter(reader->writer, reader->events++,
+                      &(struct vp_counter){"", "", "", spec->frequency, 0, 0});
     struct vp_guest_options options = {
         .memory = {read_memory, reader},
         .finder = {vp_broker_ask, &reader->fds.files},

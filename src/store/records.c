@@ -86,6 +86,8 @@ static void read_counter(struct vp_record_reader *reader, struct vp_cursor *c, s
     counter->fallback_reason = string(c);
     counter->frequency = number(c);
     counter->period = number(c);
+    struct vp_cursor added = *c; /* older files lack it */
+    counter->missed = at_most(&added, VP_MILLION);
     reader->counters += !c->bad && out->counter.number == reader->counters;
 }
 
@@ -156,7 +158,8 @@ static void read_sample(struct vp_record_reader *reader, struct vp_cursor *c, st
     sample->time = reader->microseconds * VP_MICROSECOND;
     sample->stack = reference(c, reader->depths.count);
     sample->repeats = reader->repeats;
-    reader->repeats = 0;
+    sample->data_address = reader->data_address;
+    reader->repeats = reader->data_address = 0;
 }
 
 static void read_code(const struct vp_record_reader *reader, struct vp_cursor *c, struct vp_record *out)
@@ -267,6 +270,9 @@ static bool read_body(struct vp_record_reader *reader, struct vp_cursor *c, stru
         out->clock.token = number(c);
         out->clock.own_time = number(c);
         break;
+    case VP_TAG_DATA:
+        reader->data_address = number(c);
+        return false;
     case VP_TAG_REPEATS:
         reader->repeats = number(c);
         c->bad |= reader->repeats >= VP_MAX_SAMPLE_COUNT;
@@ -303,7 +309,7 @@ void vp_records_start_segment(struct vp_record_reader *reader)
 {
     reader->images = reader->functions = reader->frames = reader->tasks = 0;
     reader->depths.count = reader->text = 0;
-    reader->microseconds = reader->repeats = 0;
+    reader->microseconds = reader->repeats = reader->data_address = 0;
     reader->sink.segment(reader->sink.context);
 }
 

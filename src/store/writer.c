@@ -323,6 +323,10 @@ void vp_writer_sample(struct vp_writer *writer, const struct vp_sample *sample)
     }
     uint32_t task = task_number(writer, &sample->task);
     put_code(writer, sample->frames, sample->task.pid, &sample->code);
+    if (sample->data_address) {
+        put_number(writer, sample->data_address);
+        end_record(writer, VP_TAG_DATA);
+    }
     if (sample->repeats) {
         put_number(writer, sample->repeats);
         end_record(writer, VP_TAG_REPEATS);
@@ -394,6 +398,7 @@ void vp_writer_counter(struct vp_writer *writer, uint32_t number, const struct v
     put_string(writer, counter->fallback_reason);
     put_number(writer, counter->frequency);
     put_number(writer, counter->period);
+    put_number(writer, counter->missed);
     end_repeated_record(writer, VP_TAG_COUNTER, body_for(&writer->counters, number));
 }
 

@@ -17,6 +17,7 @@ struct vp_diverted_counter {
     uint64_t interval; /* between two samples of a busy CPU; 0 unless it measures all time on all CPUs */
     bool is_clock;     /* its weights are nanoseconds */
     bool is_hardware;
+    bool delayed;  /* its samples come long after they are taken, and none is of a guest's own code */
     bool host_too; /* otherwise what is no guest's may be dropped */
 };
 

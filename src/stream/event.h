@@ -35,6 +35,7 @@ enum vp_event_kind {
 
 struct vp_raw_sample {
     uint64_t address, weight;
+    uint64_t data_address; /* 0: none */
     uint32_t cpu, counter;
     uint8_t mode;
     bool has_stacks, kernel_chain_cut;

@@ -9,7 +9,7 @@
 
 #include "stream/ledger.h"
 
-enum { VP_MAX_BUILD_ID = 32 };
+enum { VP_MAX_BUILD_ID = 32, VP_MILLION = 1000000 };
 #define VP_MAPPINGS_IMAGE "[mappings]" /* of the ranges that the user names */
 #define VP_NO_CPU UINT32_MAX
 #define VP_NO_TASK UINT32_MAX
@@ -90,7 +90,8 @@ struct vp_sample {
     struct vp_task task;
     const struct vp_frame *frames; /* leaf first */
     size_t depth;                  /* at least 1 */
-    uint64_t repeats;              /* how many more samples it stands for, in an imported summary */
+    uint64_t data_address;         /* that the event touched; 0 if it is not known */
+    uint64_t repeats;              /* how many more samples it stands for: off the CPU, or imported */
     struct vp_code_copy code;      /* the leaf's function, with one of its samples: see code_keeper.h */
 };
 
@@ -117,6 +118,7 @@ struct vp_counter {
     const char *name, *requested;
     const char *fallback_reason; /* "" if it is what was requested */
     uint64_t frequency, period;  /* one of them is 0 */
+    uint64_t missed;             /* millionths of the time in which it had none of the PMU's counters */
 };
 
 struct vp_lost {

@@ -3,6 +3,8 @@
  * stop on the way, unless it ends by itself), and free. */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/memory.h"
 #include "stream/event.h"
 
@@ -24,6 +26,7 @@ struct vp_source_ops {
 /* The first member of each source's own struct. */
 struct vp_source {
     const struct vp_source_ops *ops;
+    void (*print_state)(const struct vp_source *source, FILE *out); /* whole lines; may be NULL */
     uint32_t machine;
     char name[64]; /* of a guest, once it is prepared */
     int fd;        /* readable when a drain is due; -1 if it always is */

@@ -2,6 +2,7 @@ foreach name : [
   'agent_lines',
   'btf',
   'elf',
+  'event_name',
   'jitdump',
   'mappings',
   'kvm_text',

@@ -284,7 +284,7 @@ static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
     session.follower = vp_follower_new(&ops, &session, true);
     vp_writer_machine(session.writer, 0,
                       &(struct vp_machine){"", "", "", "virtprof-agent", 0, spec->frequency});
-    vp_writer_counter(session.writer, 0, &(struct vp_counter){"", "", "", spec->frequency, 0});
+    vp_writer_counter(session.writer, 0, &(struct vp_counter){"", "", "", spec->frequency, 0, 0});
     /* Not blocking: an agent that does not read must not hold us up. */
     if (session.agent.fd >= 0)
         fcntl(session.agent.fd, F_SETFL, O_NONBLOCK);

@@ -16,7 +16,8 @@ static void attach(struct vp_diverter *diverter, int event, const struct vp_dive
                       (facts->side == VP_GUEST_SIDE ? VP_KVM_ONLY_IN_GUEST : 0) |
                       (facts->side == VP_HOST_SIDE ? VP_KVM_ONLY_IN_HOST : 0) |
                       (facts->is_hardware ? VP_KVM_BY_NMI : 0);
-    if (!host->programs.bpf || !vp_bpf_attach_event(host->programs.bpf, "on_sample", event, cookie))
+    if (!host->programs.bpf || facts->delayed ||
+        !vp_bpf_attach_event(host->programs.bpf, "on_sample", event, cookie))
         host->counters.at[facts->number].without_programs = true;
 }
 

@@ -4,66 +4,35 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "stream/held.h"
 
 /* Which half is stamped first depends on the kernel. */
 #define WIDEST_GAP (400 * VP_MICROSECOND)
 #define CAUSE_LIFETIME (2 * VP_SECOND)
 #define MOST_WAITING (256 * VP_MIB)
 
-/* A sample with all that it points to, in one block. */
 struct vp_kvm_half {
-    struct vp_sample sample;
+    struct vp_sample *sample;
     size_t size;
     uint32_t tid;
     const char *reason; /* NULL for the host's half */
     bool done;
-    struct vp_frame frames[];
 };
-
-static const char *put_text(char **room, const char *text)
-{
-    const char *copy = *room;
-    *room = stpcpy(*room, text) + 1;
-    return copy;
-}
-
-static bool has_new_image(const struct vp_frame *frames, size_t index)
-{
-    return frames[index].image && (index == 0 || frames[index].image != frames[index - 1].image);
-}
 
 static struct vp_kvm_half *hold(struct vp_kvm_join *join, const struct vp_sample *sample, uint32_t tid)
 {
-    const struct vp_frame *frames = sample->frames;
-    size_t images = 0;
-    size_t text =
-        strlen(sample->task.process) + strlen(sample->task.thread) + strlen(sample->task.cgroup) + 3;
-    for (size_t i = 0; i < sample->depth; i++) {
-        images += has_new_image(frames, i);
-        text += (has_new_image(frames, i) ? strlen(frames[i].image->path) + 1 : 0) +
-                (frames[i].symbol ? strlen(frames[i].symbol) + 1 : 0);
-    }
-    size_t size =
-        sizeof(struct vp_kvm_half) + sample->depth * sizeof *frames + images * sizeof *frames->image;
-    struct vp_kvm_half *half = vp_alloc(1, size + text);
-    *half = (struct vp_kvm_half){.sample = *sample, .size = size + text, .tid = tid};
-    half->sample.frames = half->frames;
-    char *room = (char *)half + size;
-    struct vp_image *image = (struct vp_image *)(half->frames + sample->depth);
-    for (size_t i = 0; i < sample->depth; i++) {
-        if (has_new_image(frames, i)) {
-            *image = *frames[i].image;
-            image++->path = put_text(&room, frames[i].image->path);
-        }
-        half->frames[i] = frames[i];
-        half->frames[i].image = frames[i].image ? image - 1 : NULL;
-        half->frames[i].symbol = frames[i].symbol ? put_text(&room, frames[i].symbol) : NULL;
-    }
-    half->sample.task.process = put_text(&room, sample->task.process);
-    half->sample.task.thread = put_text(&room, sample->task.thread);
-    half->sample.task.cgroup = put_text(&room, sample->task.cgroup);
+    struct vp_kvm_half *half = vp_new(struct vp_kvm_half);
+    half->sample = vp_sample_hold(sample, &half->size);
+    half->tid = tid;
     join->bytes += half->size;
     return vp_vec_push(&join->waiting, half);
+}
+
+static void drop(struct vp_kvm_join *join, struct vp_kvm_half *half)
+{
+    join->bytes -= half->size;
+    free(half->sample);
+    free(half);
 }
 
 static void add_marker(struct vp_kvm_join *join, const char *name)
@@ -93,7 +62,9 @@ static void emit(struct vp_kvm_join *join, const struct vp_sample *work, const s
         .event = work->event,
         .mode = VP_MODE_HOST,
         .end = work->end,
-        .task = cause ? cause->sample.task
+        .data_address = work->data_address,
+        .repeats = work->repeats,
+        .task = cause ? cause->sample->task
                       : (struct vp_task){VP_NO_TASK, VP_NO_TASK, "[host]", on_vcpu ? vcpu : work->task.thread,
                                          ""},
     };
@@ -110,10 +81,10 @@ static void emit(struct vp_kvm_join *join, const struct vp_sample *work, const s
     }
     if (stacks)
         add_marker(join, marker);
-    for (size_t i = 0; stacks && cause && i < cause->sample.depth; i++)
-        vp_vec_push(&join->frames, cause->frames[i]);
+    for (size_t i = 0; stacks && cause && i < cause->sample->depth; i++)
+        vp_vec_push(&join->frames, cause->sample->frames[i]);
     if (out.end == VP_END_COMPLETE && on_vcpu)
-        out.end = cause ? cause->sample.end : VP_END_NO_VCPU_STATE;
+        out.end = cause ? cause->sample->end : VP_END_NO_VCPU_STATE;
     out.frames = join->frames.at;
     out.depth = join->frames.count;
     vp_emit(join->sink,
@@ -137,7 +108,7 @@ void vp_kvm_join_cause(struct vp_kvm_join *join, const struct vp_sample *cause, 
     if (join->bytes >= MOST_WAITING)
         return;
     struct vp_kvm_half *half = hold(join, cause, tid);
-    half->sample.event = counter;
+    half->sample->event = counter;
     half->reason = reason;
 }
 
@@ -147,8 +118,8 @@ static int compare_halves(const void *left, const void *right)
                              *b = *(struct vp_kvm_half *const *)right;
     if (a->tid != b->tid)
         return VP_COMPARE(a->tid, b->tid);
-    return a->sample.event != b->sample.event ? VP_COMPARE(a->sample.event, b->sample.event)
-                                              : VP_COMPARE(a->sample.time, b->sample.time);
+    return a->sample->event != b->sample->event ? VP_COMPARE(a->sample->event, b->sample->event)
+                                                : VP_COMPARE(a->sample->time, b->sample->time);
 }
 
 /* UINT64_MAX unless the half at `index` could be the work's cause. */
@@ -156,9 +127,9 @@ static uint64_t gap_to(const struct vp_kvm_join *join, const struct vp_kvm_half 
 {
     const struct vp_kvm_half *cause = index < join->waiting.count ? join->waiting.at[index] : NULL;
     if (!cause || !cause->reason || cause->done || cause->tid != work->tid ||
-        cause->sample.event != work->sample.event)
+        cause->sample->event != work->sample->event)
         return UINT64_MAX;
-    return VP_MAX(cause->sample.time, work->sample.time) - VP_MIN(cause->sample.time, work->sample.time);
+    return VP_MAX(cause->sample->time, work->sample->time) - VP_MIN(cause->sample->time, work->sample->time);
 }
 
 void vp_kvm_join_settle(struct vp_kvm_join *join, uint64_t time)
@@ -166,23 +137,22 @@ void vp_kvm_join_settle(struct vp_kvm_join *join, uint64_t time)
     vp_vec_sort(&join->waiting, compare_halves);
     for (size_t i = 0; i < join->waiting.count; i++) {
         struct vp_kvm_half *work = join->waiting.at[i];
-        if (work->reason || work->sample.time >= time)
+        if (work->reason || work->sample->time >= time)
             continue;
         size_t nearest = gap_to(join, work, i - 1) <= gap_to(join, work, i + 1) ? i - 1 : i + 1;
         struct vp_kvm_half *cause =
             gap_to(join, work, nearest) <= WIDEST_GAP ? join->waiting.at[nearest] : NULL;
-        emit(join, &work->sample, cause);
+        emit(join, work->sample, cause);
         work->done = true;
         if (cause)
             cause->done = true;
     }
     size_t kept = 0;
     VP_EACH (half, &join->waiting) {
-        if (!(*half)->done && (time < CAUSE_LIFETIME || (*half)->sample.time > time - CAUSE_LIFETIME)) {
+        if (!(*half)->done && (time < CAUSE_LIFETIME || (*half)->sample->time > time - CAUSE_LIFETIME)) {
             join->waiting.at[kept++] = *half;
         } else {
-            join->bytes -= (*half)->size;
-            free(*half);
+            drop(join, *half);
         }
     }
     join->waiting.count = kept;
@@ -191,7 +161,7 @@ void vp_kvm_join_settle(struct vp_kvm_join *join, uint64_t time)
 void vp_kvm_join_free(struct vp_kvm_join *join)
 {
     VP_EACH (half, &join->waiting)
-        free(*half);
+        drop(join, *half);
     vp_vec_free(&join->waiting);
     vp_vec_free(&join->frames);
 }

@@ -9,10 +9,12 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "perfabi/checks.h"
 #include "perfabi/open.h"
+#include "perfabi/proof.h"
 #include "perfabi/records.h"
 
-enum { MAX_ATTACH_ROUNDS = 8 };
+enum { MAX_ATTACH_ROUNDS = 8, LEAST_RING = 8192 };
 
 struct target {
     pid_t pid; /* a thread, -1 for all, or a cgroup's descriptor */
@@ -64,7 +66,9 @@ static void close_rings(struct vp_perf_events *events)
 static size_t wanted_ring_size(const struct vp_perf_events *events, unsigned cpus)
 {
     const struct vp_perf_options *options = events->options;
-    uint64_t rate = (options->period ? 4000 : events->frequency) * events->counter_count;
+    uint64_t rate = 0;
+    for (size_t i = 0; i < events->counter_count; i++)
+        rate += events->counters[i].period ? 4000 : events->frequency;
     uint64_t bytes = VP_MIN(rate * (events->copier ? 1024 : options->stack_bytes + 64) / 8,
                             VP_MIN(32 * VP_MIB, 256 * VP_MIB / cpus));
     size_t size = options->ring_bytes ? 128 * VP_KIB : 512 * VP_KIB;
@@ -82,7 +86,10 @@ static bool open_rings(struct vp_perf_events *events, struct vp_err *err)
             return vp_fail(err, VP_E_USAGE, "see /sys/devices/system/cpu/online", "CPU %u is not online",
                            cpu);
     /* An ordinary user may lock only so much memory: halve the rings until they fit. */
-    for (size_t size = wanted_ring_size(events, vp_cpuset_count(&online)); size >= 128 * VP_KIB; size /= 2) {
+    for (size_t size = wanted_ring_size(events, vp_cpuset_count(&online)); size >= LEAST_RING; size /= 2) {
+        events->short_of_memory = size < 128 * VP_KIB;
+        events->stack_bytes =
+            (uint32_t)VP_MIN(events->options->stack_bytes, size / (events->short_of_memory ? 16 : 1));
         bool added = true;
         for (uint32_t cpu = 0; added && cpu < VP_MAX_CPUS; cpu++)
             added = !vp_cpuset_has(&online, cpu) ||
@@ -96,29 +103,34 @@ static bool open_rings(struct vp_perf_events *events, struct vp_err *err)
         }
         close_rings(events);
     }
-    return vp_fail(err, VP_E_DENIED, "raise ulimit -l, or the sysctl kernel.perf_event_mlock_kb",
+    return vp_fail(err, VP_E_DENIED, vp_locked_memory_remedy,
                    "may not lock enough memory for the kernel's sample buffers");
 }
 
-static struct perf_event_attr sampling_attr(const struct vp_perf_events *events, size_t counter)
+bool vp_perf_events_have_data(const struct vp_perf_events *events, uint32_t counter)
 {
-    const struct vp_perf_options *options = events->options;
-    struct perf_event_attr attr =
-        vp_perf_attr(events->counters[counter].type, events->counters[counter].config);
+    const struct vp_perf_counter *own = &events->counters[counter];
+    return events->options->data_addresses &&
+           (own->precision > 0 || own->class == VP_COUNTS_ON_OTHER_PMU || own->class == VP_COUNTS_FAULTS);
+}
+
+static struct perf_event_attr sampling_attr(const struct vp_perf_events *events,
+                                            const struct vp_perf_counter *counter,
+                                            const struct vp_perf_variant *variant)
+{
+    struct perf_event_attr attr = vp_perf_attr(0, 0);
+    vp_perf_counter_apply(counter, variant, &attr);
     attr.disabled = 1;
-    attr.freq = options->period == 0;
-    attr.sample_period = attr.freq ? events->frequency : options->period;
+    attr.freq = counter->period == 0;
+    attr.sample_period = attr.freq ? events->frequency : counter->period;
     /* With the period in each sample, a software event would fire at every occurrence. */
     if (!attr.freq)
         attr.sample_type &= ~(__u64)PERF_SAMPLE_PERIOD;
-    attr.exclude_kernel = attr.exclude_hv = attr.exclude_callchain_kernel = events->user_only;
-    attr.read_format = PERF_FORMAT_LOST;
-    if (attr.type != PERF_TYPE_SOFTWARE) {
-        attr.exclude_host = events->counters[counter].side == VP_GUEST_SIDE;
-        attr.exclude_guest = events->counters[counter].side == VP_HOST_SIDE;
-    }
-    if (options->stack_bytes)
-        vp_perf_attr_add_stacks(&attr, events->copier ? 0 : options->stack_bytes);
+    attr.exclude_callchain_kernel = events->user_only;
+    attr.context_switch = counter->class == VP_COUNTS_OFF_CPU;
+    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_LOST;
+    if (events->stack_bytes)
+        vp_perf_attr_add_stacks(&attr, events->copier ? 0 : events->stack_bytes);
     return attr;
 }
 
@@ -134,32 +146,36 @@ static void divert(const struct vp_perf_events *events, const struct vp_perf_eve
 {
     const struct vp_perf_options *options = events->options;
     const struct vp_perf_counter *counter = &events->counters[event->counter];
-    bool is_clock = vp_perf_counter_is_clock(counter);
-    bool is_cycles = counter->type == PERF_TYPE_HARDWARE && counter->config == PERF_COUNT_HW_CPU_CYCLES;
+    bool is_clock = counter->class == VP_COUNTS_TIME, is_cycles = counter->class == VP_COUNTS_CYCLES;
     struct vp_diverted_counter facts = {
         .number = event->counter,
         .side = counter->side,
-        .interval = options->cpus                                 ? 0
-                    : !options->period && (is_clock || is_cycles) ? VP_SECOND / events->frequency
-                    : is_clock ? VP_MAX(options->period, 10 * VP_MICROSECOND)
+        .interval = options->cpus || counter->exclude_user || counter->exclude_kernel ? 0
+                    : !counter->period && (is_clock || is_cycles) ? VP_SECOND / events->frequency
+                    : is_clock ? VP_MAX(counter->period, 10 * VP_MICROSECOND)
                                : 0,
         .is_clock = is_clock,
-        .is_hardware = counter->type != PERF_TYPE_SOFTWARE,
+        .is_hardware = vp_perf_counter_is_hardware(counter) && !event->standby,
+        .delayed = counter->class == VP_COUNTS_OFF_CPU,
         .host_too = event->for_host,
     };
     options->diverter->attach(options->diverter, event->fd, &facts);
 }
 
+/* The event has its ring and counter, and says whether it is a standby. */
 static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr, struct target target,
-                      uint32_t ring, uint32_t counter)
+                      struct vp_perf_event event)
 {
-    attr.inherit = target.pid > 0 && !target.flags;
-    attr.enable_on_exec = events->options->scope == VP_PERF_COMMAND && target.pid > 0;
-    int fd = vp_perf_open(&attr, target.pid, (int)events->rings.at[ring].cpu, target.flags);
+    uint32_t ring = event.ring;
+    attr.inherit = event.of_task = target.pid > 0 && !target.flags;
+    attr.enable_on_exec = events->options->scope == VP_PERF_COMMAND && target.pid > 0 && !event.standby;
+    int fd = event.fd = vp_perf_open(&attr, target.pid, (int)events->rings.at[ring].cpu, target.flags);
+    events->short_of_files |= fd < 0 && errno == EMFILE;
     if (fd < 0)
         return false;
-    struct vp_perf_event event = {
-        .fd = fd, .ring = ring, .counter = counter, .for_host = !target.guests_only};
+    event.period = attr.freq ? 0 : attr.sample_period;
+    event.has_data = attr.sample_type & PERF_SAMPLE_ADDR;
+    event.for_host = !target.guests_only;
     event.for_guests = events->options->diverter && target.pid < 0 && !events->rings.at[ring].sideband;
     vp_vec_push(&events->all, event);
     if (event.for_guests)
@@ -174,6 +190,25 @@ static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr
     return true;
 }
 
+static bool add_counter(struct vp_perf_events *events, struct target target, struct vp_perf_event event)
+{
+    const struct vp_perf_counter *counter = &events->counters[event.counter];
+    struct vp_perf_counter clock;
+    if (event.standby) {
+        if (counter->class != VP_COUNTS_CYCLES || events->options->strict || events->short_of_files)
+            return true;
+        clock = vp_perf_stand_in(counter, "");
+        counter = &clock;
+    }
+    const struct vp_perf_variant *variant = vp_perf_counter_on(counter, events->rings.at[event.ring].cpu);
+    if (!variant)
+        return true;
+    struct perf_event_attr attr = sampling_attr(events, counter, variant);
+    if (!event.standby && vp_perf_events_have_data(events, event.counter))
+        attr.sample_type |= PERF_SAMPLE_ADDR;
+    return add_event(events, attr, target, event);
+}
+
 static bool attach(struct vp_perf_events *events, struct target target)
 {
     /* A process may join a cgroup long after it mapped its code: follow them all. */
@@ -181,10 +216,12 @@ static bool attach(struct vp_perf_events *events, struct target target)
     for (uint32_t ring = 0; ring < events->rings.count; ring++) {
         bool sideband = events->rings.at[ring].sideband;
         if (sideband && (target.pid < 0 || !events->options->diverter) &&
-            !add_event(events, sideband_attr(events), followed, ring, 0))
+            !add_event(events, sideband_attr(events), followed, (struct vp_perf_event){.ring = ring}))
             return false;
         for (uint32_t counter = 0; !sideband && counter < events->counter_count; counter++)
-            if (!add_event(events, sampling_attr(events, counter), target, ring, counter))
+            if (!add_counter(events, target, (struct vp_perf_event){.ring = ring, .counter = counter}) ||
+                !add_counter(events, target,
+                             (struct vp_perf_event){.ring = ring, .counter = counter, .standby = true}))
                 return false;
     }
     return true;
@@ -294,7 +331,8 @@ static void follow_kernel_symbols(struct vp_perf_events *events)
     struct perf_event_attr attr = dummy_attr();
     attr.ksymbol = 1; /* Linux 5.1 */
     for (uint32_t ring = 0; ring < events->rings.count; ring++)
-        if (events->rings.at[ring].sideband && !add_event(events, attr, (struct target){.pid = -1}, ring, 0))
+        if (events->rings.at[ring].sideband &&
+            !add_event(events, attr, (struct target){.pid = -1}, (struct vp_perf_event){.ring = ring}))
             return;
     events->follows_kernel_symbols = true;
 }
@@ -304,18 +342,46 @@ static void open_copier(struct vp_perf_events *events)
 {
     const struct vp_perf_options *options = events->options;
     struct vp_err why_not;
-    if (options->use_copier && options->stack_bytes && !options->diverter)
+    bool fits = !options->diverter;
+    /* A tracepoint takes another kind of program, and a precise sample's registers are not the task's. */
+    for (size_t i = 0; i < events->counter_count; i++)
+        fits &= events->counters[i].class != VP_COUNTS_TRACEPOINT && events->counters[i].precision == 0;
+    if (options->use_copier && options->stack_bytes && fits)
         events->copier = vp_copier_open(options->copier_bytes, options->ring_bytes, &why_not);
     if (events->copier)
         epoll_ctl(events->poll_fd, EPOLL_CTL_ADD, vp_copier_fd(events->copier),
                   &(struct epoll_event){.events = EPOLLIN});
 }
 
-static bool may_see_kernel(void)
+static bool choose_counter(struct vp_perf_events *events, size_t index, struct vp_err *err)
 {
-    struct perf_event_attr attr = vp_perf_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
-    VP_CLOSED int fd = vp_perf_open(&attr, 0, -1, 0);
-    return fd >= 0;
+    const struct vp_perf_options *options = events->options;
+    struct vp_perf_counter *counter = &events->counters[index];
+    if (!vp_perf_counter_choose(options->counter_count ? options->counters[index] : "cycles",
+                                (struct vp_choice){options->period, options->strict}, counter,
+                                &events->asked_precision[index], err))
+        return false;
+    if (counter->class == VP_COUNTS_OFF_CPU ||
+        (counter->class == VP_COUNTS_TRACEPOINT && !counter->period && options->rate_is_default))
+        counter->period = 1;
+    for (size_t i = 0; i < index; i++)
+        if (counter->class == VP_COUNTS_OFF_CPU && events->counters[i].class == VP_COUNTS_OFF_CPU)
+            return vp_fail(err, VP_E_USAGE, "give it once", "off-cpu is asked for twice");
+    return true;
+}
+
+/* Short of descriptors, it does without the standby clocks. */
+static bool attach_within_limits(struct vp_perf_events *events, struct vp_err *err)
+{
+    if (attach_targets(events, err))
+        return true;
+    if (!events->short_of_files || events->options->diverter)
+        return false;
+    VP_EACH (event, &events->all)
+        close(event->fd);
+    events->all.count = events->processes.count = 0;
+    vp_map_free(&events->by_id);
+    return attach_targets(events, err);
 }
 
 bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_options *options,
@@ -329,14 +395,13 @@ bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_opt
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     events->counter_count = VP_MAX(options->counter_count, 1u);
     for (size_t i = 0; i < events->counter_count; i++)
-        if (!vp_perf_counter_choose(options->counter_count ? options->counters[i] : "cycles",
-                                    &events->counters[i], err))
+        if (!choose_counter(events, i, err))
             return false;
     int64_t most = vp_read_number("/proc/sys/kernel/perf_event_max_sample_rate", INT32_MAX);
     events->frequency = VP_MIN(options->frequency, (uint64_t)most);
-    events->user_only = !may_see_kernel();
+    events->user_only = !vp_perf_may_see_kernel();
     open_copier(events);
-    if (!open_rings(events, err) || !attach_targets(events, err))
+    if (!open_rings(events, err) || !attach_within_limits(events, err))
         return false;
     if (!events->user_only)
         follow_kernel_symbols(events);
@@ -346,19 +411,69 @@ bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_opt
 void vp_perf_events_enable(struct vp_perf_events *events, bool enable)
 {
     VP_EACH (event, &events->all)
-        if (!events->rings.at[event->ring].sideband &&
+        if (!events->rings.at[event->ring].sideband && !(enable && event->standby) &&
             !(enable && event->for_host && events->options->scope == VP_PERF_COMMAND))
             ioctl(event->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
+struct read_format {
+    struct vp_perf_reading reading;
+    uint64_t lost;
+};
+
+static struct read_format read_event(const struct vp_perf_event *event)
+{
+    struct read_format values = {0};
+    return read(event->fd, &values, sizeof values) > 0 ? values : (struct read_format){0};
+}
+
 uint64_t vp_perf_events_lost(const struct vp_perf_events *events, uint32_t ring)
 {
-    uint64_t total = 0, value_and_lost[2];
+    uint64_t total = 0;
     VP_EACH (event, &events->all)
-        if (event->ring == ring &&
-            read(event->fd, value_and_lost, sizeof value_and_lost) == sizeof value_and_lost)
-            total += value_and_lost[1];
+        total += event->ring == ring ? read_event(event).lost : 0;
     return total;
+}
+
+struct vp_perf_reading vp_perf_events_read(const struct vp_perf_events *events, uint32_t ring,
+                                           uint32_t counter)
+{
+    /* A task's event on one CPU is enabled, but does not run, while the task is on another. Sharing shows
+     * only in the sum over all CPUs. */
+    uint64_t cpus = 0, own_cpus = 0;
+    VP_EACH (other, &events->rings) {
+        cpus += other->sideband;
+        own_cpus += !other->sideband && vp_perf_counter_on(&events->counters[counter], other->cpu);
+    }
+    bool on_all = ring == UINT32_MAX && cpus > 0 && own_cpus == cpus;
+    struct vp_perf_reading sum = {0};
+    VP_EACH (event, &events->all) {
+        if (event->counter != counter || event->standby || events->rings.at[event->ring].sideband ||
+            (ring != UINT32_MAX && event->ring != ring) ||
+            (!event->for_host && events->options->scope != VP_PERF_GUESTS_ONLY))
+            continue;
+        struct vp_perf_reading own = read_event(event).reading;
+        sum.count += own.count;
+        sum.running += own.running;
+        sum.enabled += !event->of_task ? own.enabled : on_all ? own.enabled / cpus : own.running;
+    }
+    return sum;
+}
+
+bool vp_perf_events_fall_back(struct vp_perf_events *events, uint32_t counter, const char *reason)
+{
+    bool any = false;
+    VP_EACH (event, &events->all)
+        any |= event->counter == counter && event->standby;
+    VP_EACH (event, &events->all) {
+        if (any && event->counter == counter && !events->rings.at[event->ring].sideband) {
+            ioctl(event->fd, event->standby ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+            event->standby = !event->standby;
+        }
+    }
+    if (any)
+        events->counters[counter] = vp_perf_stand_in(&events->counters[counter], reason);
+    return any;
 }
 
 void vp_perf_events_close(struct vp_perf_events *events)

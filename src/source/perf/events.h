@@ -12,6 +12,9 @@ struct vp_perf_event {
     int fd;
     uint32_t ring, counter;
     bool for_host, for_guests; /* whose samples it is for: the others' are dropped */
+    bool standby;              /* a clock that waits for the cycles to fail; or cycles that have */
+    bool of_task, has_data;
+    uint64_t period; /* 0: it has a frequency */
     uint64_t throttled_since;
 };
 
@@ -19,6 +22,9 @@ struct vp_perf_events {
     const struct vp_perf_options *options;
     struct vp_perf_counter counters[VP_MAX_COUNTERS];
     size_t counter_count;
+    unsigned asked_precision[VP_MAX_COUNTERS];
+    uint32_t stack_bytes; /* of perf's own copy, as the rings allow */
+    bool short_of_files, short_of_memory;
     uint64_t frequency; /* as granted */
     bool user_only;     /* we may not see the kernel */
     bool follows_kernel_symbols;
@@ -41,4 +47,14 @@ bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_opt
 void vp_perf_events_enable(struct vp_perf_events *events, bool enable);
 /* What the kernel says that it dropped from this ring in all; 0 before Linux 6.0. */
 uint64_t vp_perf_events_lost(const struct vp_perf_events *events, uint32_t ring);
+
+struct vp_perf_reading {
+    uint64_t count, enabled, running;
+};
+/* Of that counter's events on that ring, or with UINT32_MAX on all, added up. */
+struct vp_perf_reading vp_perf_events_read(const struct vp_perf_events *events, uint32_t ring,
+                                           uint32_t counter);
+/* Puts the clock in the place of these cycles. False if none stands by. */
+bool vp_perf_events_fall_back(struct vp_perf_events *events, uint32_t counter, const char *reason);
+bool vp_perf_events_have_data(const struct vp_perf_events *events, uint32_t counter);
 void vp_perf_events_close(struct vp_perf_events *events);

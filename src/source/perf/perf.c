@@ -5,9 +5,12 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "perfabi/checks.h"
 #include "perfabi/open.h"
 #include "perfabi/records.h"
+#include "source/perf/counters.h"
 #include "source/perf/events.h"
+#include "source/perf/off_cpu.h"
 #include "source/perf/survey.h"
 
 /* The kernel lifts a throttle at the next tick, and no tick is longer. */
@@ -23,15 +26,18 @@ struct perf_source {
     uint64_t *reported_lost; /* for each ring */
     struct vp_map owners;    /* see is_duplicate */
     bool sideband_lost, said_sideband_lost;
-    uint64_t liveness_checked;
+    uint64_t liveness_checked, settled;
+    struct vp_counters counters;
+    struct vp_off_cpu off_cpu; /* its interval is 0 if it is not recorded */
 };
 
 static void emit_lost(struct perf_source *perf, const struct vp_ring *ring, uint64_t time, uint64_t count,
                       enum vp_loss cause)
 {
-    if (count > 0)
-        vp_emit_lost(perf->sink,
-                     (struct vp_lost){time, count, perf->source.machine, ring->cpu, (uint8_t)cause});
+    if (count == 0)
+        return;
+    vp_watch_see(&perf->counters.watch, &perf->events, (uint32_t)(ring - perf->events.rings.at), UINT32_MAX);
+    vp_emit_lost(perf->sink, (struct vp_lost){time, count, perf->source.machine, ring->cpu, (uint8_t)cause});
 }
 
 static struct vp_perf_event *event_with_id(struct perf_source *perf, uint64_t id)
@@ -67,21 +73,29 @@ static void forget_owners(struct perf_source *perf, uint32_t tid)
 static void on_sample(struct perf_source *perf, struct vp_ring *ring, const struct perf_event_header *record,
                       struct vp_event *out)
 {
-    uint64_t id = 0;
-    const struct vp_perf_event *event =
-        vp_perf_parse_sample(record, &perf->layout, &id, out) ? event_with_id(perf, id) : NULL;
-    if (!event) {
+    struct vp_cursor body = vp_perf_body(record);
+    uint64_t id = vp_cursor_u64(&body);
+    const struct vp_perf_event *event = event_with_id(perf, id);
+    perf->layout.fixed_period = event ? event->period : 0;
+    perf->layout.has_data_address = event && event->has_data;
+    if (!event || !vp_perf_parse_sample(record, &perf->layout, &id, out)) {
         emit_lost(perf, ring, out->time, 1, VP_LOSS_BAD_RECORD);
         return;
     }
     if (perf->events.copier)
         vp_copier_lend(perf->events.copier, out);
     struct vp_diverter *diverter = perf->events.options->diverter;
+    const struct vp_perf_counter *counter = &perf->events.counters[event->counter];
+    perf->counters.samples[event->counter]++;
+    vp_watch_see(&perf->counters.watch, &perf->events, event->ring, event->counter);
     out->raw.counter = event->counter;
     out->raw.owner = diverter ? diverter->owner(diverter, out) : NULL;
-    if (out->raw.owner ? event->for_guests
-                       : event->for_host && !is_duplicate(perf, event, out->tid, id) &&
-                             vp_side_admits(perf->events.counters[event->counter].side, out->raw.in_guest))
+    bool wanted = out->raw.owner ? event->for_guests
+                                 : event->for_host && !is_duplicate(perf, event, out->tid, id) &&
+                                       vp_side_admits(counter->side, out->raw.in_guest);
+    if (wanted && counter->class == VP_COUNTS_OFF_CPU)
+        vp_off_cpu_leave(&perf->off_cpu, out);
+    else if (wanted)
         vp_emit(perf->sink, out);
 }
 
@@ -93,12 +107,12 @@ static void on_throttle(struct perf_source *perf, struct vp_ring *ring,
     struct vp_perf_event *event = event_with_id(perf, vp_cursor_u64(&body));
     if (!event)
         return;
-    uint64_t since = event->throttled_since, rate = perf->events.frequency;
+    uint64_t since = event->throttled_since, rate = event->period ? 0 : perf->events.frequency;
     event->throttled_since = record->type == PERF_RECORD_THROTTLE ? time : 0;
     if (since == 0)
         return;
-    if (rate == 0 && vp_perf_counter_is_clock(&perf->events.counters[event->counter]))
-        rate = VP_SECOND / VP_MAX(perf->layout.fixed_period, 10 * VP_MICROSECOND);
+    if (rate == 0 && perf->events.counters[event->counter].class == VP_COUNTS_TIME)
+        rate = VP_SECOND / VP_MAX(event->period, 10 * VP_MICROSECOND);
     uint64_t missed = VP_MIN(time - since, LONGEST_THROTTLE) * rate / VP_SECOND;
     emit_lost(perf, ring, time, VP_MAX(missed, 1u), VP_LOSS_THROTTLED);
 }
@@ -130,11 +144,18 @@ static void on_record(void *context, struct vp_ring *ring, const struct perf_eve
         on_lost(perf, ring, record, time);
     } else if (record->type == PERF_RECORD_THROTTLE || record->type == PERF_RECORD_UNTHROTTLE) {
         on_throttle(perf, ring, record);
+    } else if (record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE) {
+        if (!(record->misc & PERF_RECORD_MISC_SWITCH_OUT))
+            vp_off_cpu_return(&perf->off_cpu, vp_perf_record_tid(record), time);
+        else if (record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)
+            vp_off_cpu_preempted(&perf->off_cpu, vp_perf_record_tid(record));
     } else if (vp_perf_parse_sideband(record, &event)) {
         if (event.kind == VP_EVENT_MAP)
             vp_survey_complete_mapping(&perf->survey, event.tid, &event.map);
         else if (event.kind == VP_EVENT_EXIT)
             forget_owners(perf, event.tid);
+        if (event.kind == VP_EVENT_EXIT && perf->off_cpu.interval)
+            vp_off_cpu_exit(&perf->off_cpu, event.tid, time);
         vp_emit(perf->sink, &event);
     }
 }
@@ -178,20 +199,21 @@ static void describe_events(struct perf_source *perf)
                     .description = {"host", "host", system.release,
                                     events->copier ? "perf events, with stacks by BPF" : "perf events", cpus,
                                     (uint32_t)events->frequency}});
-    for (uint32_t i = 0; i < events->counter_count; i++) {
-        const struct vp_perf_counter *counter = &events->counters[i];
-        struct vp_counter description = {counter->name, counter->requested, counter->fallback_reason,
-                                         events->frequency, options->period};
-        vp_emit(perf->sink, &(struct vp_event){.kind = VP_EVENT_COUNTER, .counter = {i, description}});
-    }
+    vp_counters_describe(&perf->counters);
+    if (events->short_of_memory)
+        note(
+            perf,
+            vp_format("so little memory may be locked that the buffers are small, and stacks end at %u bytes",
+                      events->stack_bytes),
+            vp_locked_memory_remedy);
     if (events->user_only)
         note(perf,
              vp_format("time in the kernel is left out, as kernel.perf_event_paranoid is %d",
                        vp_perf_paranoid_level()),
-             "run as root, or set it to 1");
+             vp_paranoid_remedy(1));
     if (events->frequency < options->frequency)
         note(perf, vp_format("the rate is lowered to %" PRIu64 " Hz, the kernel's limit", events->frequency),
-             "raise the sysctl kernel.perf_event_max_sample_rate");
+             vp_sample_rate_remedy);
     if (events->denied_child)
         note(perf, vp_format("the child process %u is left out: it is another user's", events->denied_child),
              "run as root");
@@ -200,7 +222,7 @@ static void describe_events(struct perf_source *perf)
 static void describe(struct vp_source *source, const struct vp_sink *sink)
 {
     struct perf_source *perf = (struct perf_source *)source;
-    perf->sink = sink;
+    perf->sink = perf->off_cpu.sink = perf->counters.sink = sink;
     describe_events(perf);
     perf->survey.generated_code = perf->events.follows_kernel_symbols;
     if (!perf->events.user_only) {
@@ -217,6 +239,8 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
 static void start(struct vp_source *source)
 {
     struct perf_source *perf = (struct perf_source *)source;
+    perf->counters.started = perf->settled = vp_now();
+    vp_watch_start(&perf->counters.watch, &perf->events);
     vp_perf_events_enable(&perf->events, true);
 }
 
@@ -229,6 +253,21 @@ static bool any_target_alive(const struct perf_source *perf)
             return true;
     }
     return false;
+}
+
+static void print_state(const struct vp_source *source, FILE *out)
+{
+    const struct perf_source *perf = (const struct perf_source *)source;
+    const struct vp_perf_events *events = &perf->events;
+    vp_counters_print(&perf->counters, out);
+    VP_EACH (ring, &events->rings)
+        fprintf(out, "  ring of CPU %u for %s: %zu KiB; %" PRIu64 " bytes read, %" PRIu64 " records lost\n",
+                ring->cpu, ring->sideband ? "mappings" : "samples", ring->size / VP_KIB, ring->tail,
+                perf->reported_lost[ring - events->rings.at]);
+    fprintf(out, "  %zu perf events are open; stacks are %s\n", events->all.count,
+            events->copier        ? "copied by BPF"
+            : events->stack_bytes ? "copied by perf"
+                                  : "off");
 }
 
 static void drain(struct vp_source *source, const struct vp_sink *sink)
@@ -247,6 +286,9 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
     VP_EACH (ring, &perf->events.rings)
         if (copier && !ring->sideband)
             emit_lost(perf, ring, now, vp_copier_take_lost(copier, ring->cpu), VP_LOSS_RING_FULL);
+    source->finishes |= vp_counters_mind(&perf->counters, now) && perf->events.options->strict;
+    if (perf->off_cpu.interval && now - perf->settled >= VP_SECOND)
+        vp_off_cpu_settle(&perf->off_cpu, perf->settled = now);
     if (perf->sideband_lost) {
         if (!perf->said_sideband_lost)
             vp_emit_note(sink, source->machine,
@@ -260,7 +302,7 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
     if (perf->events.options->scope == VP_PERF_PROCESSES &&
         now - perf->liveness_checked > LIVENESS_INTERVAL) {
         perf->liveness_checked = now;
-        source->finishes = !any_target_alive(perf);
+        source->finishes |= !any_target_alive(perf);
     }
 }
 
@@ -268,7 +310,10 @@ static void stop(struct vp_source *source, const struct vp_sink *sink)
 {
     struct perf_source *perf = (struct perf_source *)source;
     vp_perf_events_enable(&perf->events, false);
+    uint64_t end = vp_now();
     drain(source, sink);
+    vp_off_cpu_settle(&perf->off_cpu, end);
+    vp_counters_review(&perf->counters);
     /* A loss is announced by the next record that fits, so the last one never is. */
     for (uint32_t i = 0; i < perf->events.rings.count; i++) {
         uint64_t lost = perf->events.rings.at[i].sideband ? 0 : vp_perf_events_lost(&perf->events, i);
@@ -285,6 +330,8 @@ static void free_source(struct vp_source *source)
     vp_perf_events_close(&perf->events);
     vp_survey_free(&perf->survey);
     vp_map_free(&perf->owners);
+    vp_watch_free(&perf->counters.watch);
+    vp_off_cpu_free(&perf->off_cpu);
     free(perf->reported_lost);
     free(perf);
 }
@@ -300,14 +347,18 @@ struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uin
         return NULL;
     }
     perf->source = (struct vp_source){.ops = &ops,
+                                      .print_state = print_state,
                                       .machine = machine,
                                       .fd = perf->events.poll_fd,
                                       .serves = options->scope == VP_PERF_GUESTS_ONLY};
     perf->survey.machine = machine;
+    perf->counters = (struct vp_counters){.events = &perf->events, .machine = machine};
+    for (size_t i = 0; i < perf->events.counter_count; i++)
+        if (perf->events.counters[i].class == VP_COUNTS_OFF_CPU)
+            perf->off_cpu.interval = vp_off_cpu_interval(&perf->events);
     perf->reported_lost = vp_alloc(perf->events.rings.count, sizeof *perf->reported_lost);
     perf->layout = (struct vp_perf_layout){
         .has_stacks = options->stack_bytes > 0,
-        .fixed_period = options->period,
         .max_chain = (size_t)vp_read_number("/proc/sys/kernel/perf_event_max_stack", PERF_MAX_STACK_DEPTH),
     };
     return &perf->source;

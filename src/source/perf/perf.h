@@ -22,8 +22,10 @@ struct vp_perf_options {
     const char *cgroup;
     const struct vp_cpuset *cpus; /* NULL: all */
     const char *counters[VP_MAX_COUNTERS];
-    size_t counter_count;         /* 0: cycles */
-    uint64_t frequency, period;   /* one of them is 0 */
+    size_t counter_count;       /* 0: cycles */
+    uint64_t frequency, period; /* one of them is 0 */
+    bool rate_is_default;       /* a tracepoint is then sampled each time */
+    bool strict, data_addresses;
     uint32_t stack_bytes;         /* 0: no stacks */
     bool use_copier;              /* where BPF is permitted, */
     uint32_t copier_bytes;        /* and for this much of a stack; 0: all */

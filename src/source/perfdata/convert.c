@@ -20,8 +20,8 @@ static void define_counter(struct vp_perfdata *perfdata, struct vp_perfdata_even
 {
     const char *name = vp_perfdata_event_name(&perfdata->facts, event);
     const struct perf_event_attr *attr = &event->attr;
-    struct vp_counter counter = {name, name, "", attr->freq ? attr->sample_freq : 0,
-                                 attr->freq ? 0 : attr->sample_period};
+    struct vp_counter counter = {
+        name, name, "", attr->freq ? attr->sample_freq : 0, attr->freq ? 0 : attr->sample_period, 0};
     event->counter = ++perfdata->counters;
     vp_emit(&perfdata->job->sink,
             &(struct vp_event){.kind = VP_EVENT_COUNTER, .counter = {event->counter - 1, counter}});

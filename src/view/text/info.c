@@ -24,6 +24,8 @@ static void print_summary(FILE *out, const struct vp_profile *profile)
             fprintf(out, " at %" PRIu64 " Hz", counter->frequency);
         else if (counter->period)
             fprintf(out, " every %" PRIu64, counter->period);
+        if (counter->missed)
+            fprintf(out, ", on a shared counter for %.0f%% of the time", 100 * vp_counter_share(counter));
         if (*counter->fallback_reason)
             fprintf(out, ", in place of %s: %s", counter->requested, counter->fallback_reason);
         fputc('\n', out);

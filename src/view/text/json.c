@@ -63,14 +63,19 @@ static void set_labels(json_t *object, const struct vp_table_spec *spec, const c
     }
 }
 
-static json_t *row_json(const struct vp_table_spec *spec, const struct vp_row *row)
+static json_t *row_json(const struct vp_table *table, const struct vp_row *row)
 {
+    const struct vp_table_spec *spec = &table->spec;
     json_t *object = json_object();
     set_labels(object, spec, row->labels);
     set_count(object, "self", row->self);
     set_count(object, "total", row->total);
     if (row->idle)
         set_count(object, "idle", row->idle);
+    json_t *events = spec->event_columns ? add_array(object, "events") : NULL;
+    for (size_t i = 0; i < spec->event_columns; i++)
+        json_array_append_new(events,
+                              json_integer((json_int_t)VP_MIN(row->by_event[i], (uint64_t)INT64_MAX)));
     if (spec->relation == VP_RELATION_NONE)
         return object;
     json_t *list = add_array(object, spec->relation == VP_RELATION_CALLERS ? "callers" : "callees");
@@ -80,6 +85,19 @@ static json_t *row_json(const struct vp_table_spec *spec, const struct vp_row *r
         set_count(item, "samples", neighbour->count);
     }
     return object;
+}
+
+static json_t *event_columns_json(const struct vp_profile *profile, const struct vp_table *table)
+{
+    json_t *events = json_array();
+    for (size_t i = 0; i < table->spec.event_columns; i++) {
+        json_t *event = append_object(events);
+        set_text(event, "name", profile->counters.at[i].name);
+        set_count(event, "samples", table->events[i].samples);
+        json_object_set_new(event, "estimate", json_real(table->events[i].estimate));
+        json_object_set_new(event, "running", json_real(vp_counter_share(&profile->counters.at[i])));
+    }
+    return events;
 }
 
 /* Row by row, so that no tree of the whole is held. */
@@ -95,10 +113,14 @@ void vp_print_report_json(FILE *out, const struct vp_profile *profile, const str
         set_count(machine, "idle", table->machines[i].idle);
     }
     dump(out, machines, 0);
+    if (table->spec.event_columns) {
+        fputs(",\n \"events\": ", out);
+        dump(out, event_columns_json(profile, table), 0);
+    }
     fputs(",\n \"rows\": [", out);
     VP_EACH (row, &table->rows) {
         fputs(row == table->rows.at ? "\n  " : ",\n  ", out);
-        dump(out, row_json(&table->spec, row), 0);
+        dump(out, row_json(table, row), 0);
     }
     fputs("]}\n", out);
 }
@@ -144,6 +166,7 @@ static void add_events(json_t *events, const struct vp_profile *profile)
                             *counter->fallback_reason ? json_string(counter->fallback_reason) : json_null());
         set_count(event, "frequency", counter->frequency);
         set_count(event, "period", counter->period);
+        json_object_set_new(event, "running", json_real(vp_counter_share(counter)));
     }
 }
 

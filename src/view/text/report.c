@@ -7,6 +7,8 @@ enum { WIDEST_COLUMN = 40, NEIGHBOURS_SHOWN = 6 };
 
 struct section {
     FILE *out;
+    const struct vp_profile *profile;
+    uint64_t by_event[VP_MAX_EVENT_COLUMNS]; /* the samples of its rows */
     const struct vp_table *table;
     struct vp_report_style style;
     uint64_t samples;
@@ -63,14 +65,37 @@ static void print_neighbour(const struct section *section, const struct vp_neigh
     fputc('\n', section->out);
 }
 
+static int event_width(const struct section *section, size_t event)
+{
+    return (int)VP_MAX(characters(section->profile->counters.at[event].name), 7u);
+}
+
+/* Its largest share of any event. */
+static double prominence(const struct section *section, const struct vp_row *row)
+{
+    double most = 0;
+    for (size_t i = 0; i < section->table->spec.event_columns; i++)
+        most = VP_MAX(most, percent(row->by_event[i], section->by_event[i]));
+    return most;
+}
+
+static int compare_prominence(const void *left, const void *right, void *section)
+{
+    const struct vp_row *a = *(const struct vp_row *const *)left, *b = *(const struct vp_row *const *)right;
+    double of_a = prominence(section, a), of_b = prominence(section, b);
+    return of_a != of_b ? VP_COMPARE(of_b, of_a) : VP_COMPARE(a, b);
+}
+
 static void print_row(const struct section *section, const struct vp_row *row)
 {
     FILE *out = section->out;
     double self = percent(row->self, section->samples);
-    bool idle = row->idle == row->total;
+    bool idle = row->total > 0 && row->idle == row->total;
     const char *colour = !section->style.colour ? "" : idle ? "\033[2m" : self >= 5 ? "\033[31m" : "";
     fprintf(out, "%s%6.2f%%%s %6.2f%% %8" PRIu64, colour, self, *colour ? "\033[0m" : "",
             percent(row->total, section->samples), row->self);
+    for (size_t i = 1; i < section->table->spec.event_columns; i++)
+        fprintf(out, " %*.2f%%", event_width(section, i), percent(row->by_event[i], section->by_event[i]));
     print_labels(section, row->labels);
     fputs(idle && !row->labels[VP_KEY_MODE] ? "  (idle)\n" : "\n", out);
 
@@ -93,6 +118,8 @@ static void print_rows(struct section *section)
     }
     fprintf(section->out, "%s%7s %7s %8s", section->style.colour ? "\033[1m" : "", "self", "total",
             "samples");
+    for (size_t i = 1; i < section->table->spec.event_columns; i++)
+        fprintf(section->out, "  %*s", event_width(section, i), section->profile->counters.at[i].name);
     print_labels(section, vp_key_names);
     fputs(section->style.colour ? "\033[0m\n" : "\n", section->out);
 
@@ -126,16 +153,22 @@ static void print_heading(FILE *out, const struct vp_machine *machine, struct vp
 }
 
 /* With `machine` NULL, all rows. */
-static void print_section(FILE *out, const struct vp_table *table, struct vp_report_style style,
-                          const char *machine, uint64_t samples)
+static void print_section(FILE *out, const struct vp_profile *profile, const struct vp_table *table,
+                          struct vp_report_style style, const char *machine, uint64_t samples)
 {
-    struct section section = {.out = out, .table = table, .style = style, .samples = samples};
+    struct section section = {
+        .out = out, .profile = profile, .table = table, .style = style, .samples = samples};
     for (size_t i = 0; i < table->spec.key_count; i++)
         if (table->spec.keys[i] != VP_KEY_MACHINE || table->spec.key_count == 1)
             section.columns[section.column_count++] = table->spec.keys[i];
     VP_EACH (row, &table->rows)
         if (!machine || strcmp(row->labels[VP_KEY_MACHINE], machine) == 0)
             vp_vec_push(&section.rows, row);
+    VP_EACH (row, &section.rows)
+        for (size_t i = 0; i < table->spec.event_columns; i++)
+            section.by_event[i] += (*row)->by_event[i];
+    if (table->spec.event_columns && section.rows.count > 1)
+        qsort_r(section.rows.at, section.rows.count, sizeof *section.rows.at, compare_prominence, &section);
     print_rows(&section);
     vp_vec_free(&section.rows);
 }
@@ -152,6 +185,7 @@ static struct vp_machine_count *count_by_name(const struct vp_profile *profile, 
         struct vp_machine_count *sum = vp_map_get_pointer(&by_name, name);
         sum->samples += table->machines[i].samples;
         sum->idle += table->machines[i].idle;
+        sum->other_events += table->machines[i].other_events;
         sum->steal += table->machines[i].steal;
     }
     return counts;
@@ -161,28 +195,37 @@ void vp_print_report(FILE *out, const struct vp_profile *profile, const struct v
                      struct vp_report_style style)
 {
     fprintf(out, "%" PRIu64 " samples", table->total);
-    if (profile->counters.count == 1)
+    if (profile->counters.count == 1 || table->spec.event_columns)
         fprintf(out, " of %s", profile->counters.at[0].name);
     if (table->total != profile->total)
         fprintf(out, ", selected from %" PRIu64 ",", profile->total);
     fprintf(out, " in %.2f s%s\n", vp_seconds(profile->end - profile->start),
             vp_profile_complete(profile) ? "" : " (the profile is incomplete)");
 
+    for (size_t i = 0; i < table->spec.event_columns; i++) {
+        const struct vp_counter *counter = &profile->counters.at[i];
+        fprintf(out, "  %s: %" PRIu64 " samples, for a count of about %.3g", counter->name,
+                table->events[i].samples, table->events[i].estimate);
+        if (counter->missed)
+            fprintf(out, ", scaled from %.0f%% of the time", 100 * vp_counter_share(counter));
+        fputc('\n', out);
+    }
+
     /* Where the machine is the only key, its rows are there to be compared. */
     bool sections = vp_spec_has(&table->spec, VP_KEY_MACHINE) && table->spec.key_count > 1;
     VP_FREED struct vp_machine_count *counts = count_by_name(profile, table);
     for (size_t i = 0; i < profile->machines.count; i++) {
         const struct vp_machine *machine = &profile->machines.at[i];
-        if (counts[i].samples == 0)
+        if (counts[i].samples == 0 && counts[i].other_events == 0)
             continue;
         fputs(sections ? "\n" : "", out);
         if (profile->machines.count > 1 || counts[i].idle || vp_machine_is_guest(machine))
             print_heading(out, machine, counts[i]);
         if (sections)
-            print_section(out, table, style, machine->name, counts[i].samples);
+            print_section(out, profile, table, style, machine->name, counts[i].samples);
     }
     if (!sections) {
         fputc('\n', out);
-        print_section(out, table, style, NULL, table->total);
+        print_section(out, profile, table, style, NULL, table->total);
     }
 }

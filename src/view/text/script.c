@@ -22,9 +22,10 @@ static void print_heading(FILE *out, const struct vp_profile *profile, const str
     fprintf(out, "%s %5" PRId32 " ", *task->thread ? task->thread : ":-1", (int32_t)task->tid);
     if (context->cpu != VP_NO_CPU)
         fprintf(out, "[%03" PRIu32 "] ", context->cpu);
-    fprintf(out, "%5" PRIu64 ".%06" PRIu64 ": %10" PRIu64 " %s: \n", sample->time / VP_SECOND,
+    fprintf(out, "%5" PRIu64 ".%06" PRIu64 ": %10" PRIu64 " %s: ", sample->time / VP_SECOND,
             sample->time % VP_SECOND / VP_MICROSECOND, sample->weight * context->count,
             profile->counters.at[context->event].name);
+    fprintf(out, context->data_address ? "%16" PRIx64 "\n" : "\n", context->data_address);
 }
 
 void vp_print_script(FILE *out, const struct vp_selection *selection)

@@ -113,7 +113,7 @@ static int compare_ranks(const void *left, const void *right)
 static struct vp_table table_of(const struct filler *filler, bool processes, bool functions,
                                 enum vp_relation relation)
 {
-    struct vp_table_spec spec = {{VP_KEY_MACHINE}, 1, relation};
+    struct vp_table_spec spec = {{VP_KEY_MACHINE}, 1, relation, 0};
     if (processes)
         vp_spec_add(&spec, VP_KEY_PROCESS);
     if (functions) {

@@ -1,0 +1,132 @@
+#include "source/perf/counters.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "perfabi/checks.h"
+
+enum { SURELY_DUE = 20 }; /* samples */
+
+static void note(const struct vp_counters *counters, char *owned_text, const char *remedy)
+{
+    vp_emit_note(counters->sink, counters->machine, owned_text, remedy);
+    free(owned_text);
+}
+
+uint64_t vp_off_cpu_interval(const struct vp_perf_events *events)
+{
+    return events->frequency ? VP_SECOND / events->frequency : VP_MILLISECOND;
+}
+
+static void describe(const struct vp_counters *counters, uint32_t number, uint64_t missed)
+{
+    const struct vp_perf_counter *counter = &counters->events->counters[number];
+    struct vp_counter description = {counter->name,
+                                     counter->requested,
+                                     counter->fallback_reason,
+                                     counter->period ? 0 : counters->events->frequency,
+                                     counter->period,
+                                     missed};
+    if (counter->class == VP_COUNTS_OFF_CPU) {
+        description.frequency = VP_SECOND / vp_off_cpu_interval(counters->events);
+        description.period = 0;
+    }
+    vp_emit(counters->sink, &(struct vp_event){.kind = VP_EVENT_COUNTER, .counter = {number, description}});
+}
+
+void vp_counters_describe(const struct vp_counters *counters)
+{
+    const struct vp_perf_events *events = counters->events;
+    bool any_data = false;
+    for (uint32_t i = 0; i < events->counter_count; i++) {
+        const struct vp_perf_counter *counter = &events->counters[i];
+        describe(counters, i, 0);
+        any_data |= vp_perf_events_have_data(events, i);
+        if (counter->precision < events->asked_precision[i] && !*counter->fallback_reason)
+            note(counters,
+                 vp_format("%s is sampled with precision %u of %u, the best that is on offer here",
+                           counter->name, counter->precision, events->asked_precision[i]),
+                 counter->precision ? "" : "its samples may land some instructions late");
+    }
+    if (events->options->data_addresses && !any_data)
+        note(counters, vp_strdup("none of these events has data addresses"),
+             "record page-faults, or a precise memory event");
+}
+
+bool vp_counters_mind(struct vp_counters *counters, uint64_t now)
+{
+    struct vp_perf_events *events = counters->events;
+    uint32_t dried = vp_watch_look(&counters->watch, events, now) & ~counters->dried;
+    counters->dried |= dried;
+    for (uint32_t i = 0; i < events->counter_count; i++) {
+        if (!(dried >> i & 1))
+            continue;
+        double seconds = vp_seconds(now - counters->started);
+        VP_FREED char *name = vp_strdup(events->counters[i].name);
+        VP_FREED char *reason =
+            vp_format("the PMU stopped interrupting, and was given up after %.1f s", seconds);
+        bool replaced = vp_perf_events_fall_back(events, i, reason);
+        note(counters,
+             vp_format("samples of %s have dried up on a busy CPU, so the last seconds before %.1f s are "
+                       "missing; %s",
+                       name, seconds,
+                       replaced                  ? "cpu-clock takes their place"
+                       : events->options->strict ? "with --strict, the recording ends"
+                                                 : "nothing can take their place"),
+             vp_pmu_remedy());
+        if (replaced)
+            describe(counters, i, 0);
+    }
+    return dried != 0;
+}
+
+static void explain_silence(const struct vp_counters *counters, const struct vp_perf_counter *counter,
+                            struct vp_perf_reading total)
+{
+    const struct vp_perf_events *events = counters->events;
+    bool starved = total.running == 0 && total.enabled > 0;
+    bool was_due = counter->class <= VP_COUNTS_STEADILY && !counter->modifiers[0] &&
+                   (counter->period ? total.count / SURELY_DUE > counter->period
+                                    : events->options->scope != VP_PERF_SYSTEM &&
+                                          total.running / SURELY_DUE > VP_SECOND / events->frequency);
+    note(counters,
+         vp_format("%s gave no sample: it counted %" PRIu64 " in %.3f s%s", counter->name, total.count,
+                   vp_seconds(total.running), was_due ? ", but the PMU never interrupted" : ""),
+         starved   ? "other events hold the PMU's counters: record fewer at once"
+         : was_due ? "record -e cpu-clock"
+                   : "record for longer, or with a lower -c");
+}
+
+void vp_counters_review(const struct vp_counters *counters)
+{
+    const struct vp_perf_events *events = counters->events;
+    for (uint32_t i = 0; i < events->counter_count; i++) {
+        const struct vp_perf_counter *counter = &events->counters[i];
+        if (counter->class == VP_COUNTS_TIME || counter->class == VP_COUNTS_OFF_CPU)
+            continue;
+        struct vp_perf_reading total = vp_perf_events_read(events, UINT32_MAX, i);
+        if (vp_perf_counter_is_hardware(counter) && total.running < total.enabled / 100 * 95)
+            describe(counters, i,
+                     (uint64_t)(VP_MILLION * (1 - (double)total.running / (double)total.enabled)));
+        /* A guest's samples may all have passed us by. */
+        if (counters->samples[i] == 0 && (!events->options->diverter || total.count == 0))
+            explain_silence(counters, counter, total);
+    }
+}
+
+void vp_counters_print(const struct vp_counters *counters, FILE *out)
+{
+    const struct vp_perf_events *events = counters->events;
+    for (uint32_t i = 0; i < events->counter_count; i++) {
+        const struct vp_perf_counter *counter = &events->counters[i];
+        struct vp_perf_reading total = vp_perf_events_read(events, UINT32_MAX, i);
+        VP_FREED char *name = vp_text_printable(counter->name);
+        fprintf(out,
+                "  event %s: type %u, config 0x%" PRIx64 ", precision %u, %s %" PRIu64 "; counted %" PRIu64
+                " in %.3f of %.3f s; %" PRIu64 " samples\n",
+                name, counter->variants[0].type, counter->variants[0].config[0], counter->precision,
+                counter->period ? "period" : "frequency",
+                counter->period ? counter->period : events->frequency, total.count, vp_seconds(total.running),
+                vp_seconds(total.enabled), counters->samples[i]);
+    }
+}
