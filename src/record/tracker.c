@@ -269,7 +269,6 @@ static void resolve_from_xen(struct vp_tracker *tracker, const struct vp_event *
     *out = (struct vp_sample){
         .time = event->time,
         .weight = raw->weight,
-        .data_address = raw->data_address,
         .machine = event->machine,
         .cpu = raw->cpu,
         .event = raw->counter,
@@ -311,6 +310,7 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
                 !kernel_is_in(tracker, "softirq");
     *out = (struct vp_sample){
         .time = event->time,
+        .data_address = raw->data_address,
         .weight = raw->weight,
         .machine = event->machine,
         .cpu = raw->cpu,

@@ -164,7 +164,11 @@ def test_vhost_works_for_its_guest(host, profile):
 
 def test_modifiers_part_an_event_between_guest_and_host(host, profile):
     with running(host, "db", "port_io"):
-        host.record("-a --all-guests -F 199 -e cpu-clock:G,cpu-clock:H,context-switches --duration 2", profile)
+        host.record("-a --all-guests -F 199 -e cpu-clock:G,cpu-clock:H,context-switches --off-cpu --duration 2", profile)
+        host.shell("mount -t tracefs none /sys/kernel/tracing")
+        counted = host.shell(f"virtprof stat --json --guest kvm:{host.pids['db']} -e task-clock,kvm:kvm_pio --duration 0.5")
+    assert all(event["value"] > 0 for event in json.loads(counted)["events"])
+    assert share(stacks_of(profile, "web", "--event", "off-cpu"), in_order("[vcpu 0]", "kvm_vcpu_halt", "[blocked]")) > 0
     guest, other = modes(profile, "--event", "cpu-clock:G"), modes(profile, "--event", "cpu-clock:H")
     assert guest["db", "user"] > 0 and {mode for _, mode in +guest} <= {"user", "kernel"} and "host" not in {m for m, _ in guest}
     assert other["db", "host"] > 50 and other["db", "user"] == other["db", "kernel"] == 0 and other["host", "kernel"] > 0
