@@ -5,8 +5,9 @@
 /* The labels that a context or a frame gives to a row. */
 struct part {
     const char *labels[VP_KEY_COUNT];
-    uint32_t machine, event, unused; /* event: 0 without event columns */
-    uint16_t mode, selected;         /* a sample's mode, where that holds for all its frames; or 0 */
+    uint32_t machine;
+    uint32_t event, is_further; /* with event columns: it is not its machine's first */
+    uint16_t mode, selected;    /* a sample's mode, where that holds for all its frames; or 0 */
 };
 
 /* A class's row, while its group is the one being counted. */
@@ -52,6 +53,7 @@ static uint32_t *classify(struct builder *builder, bool frames)
     const struct vp_table_spec *spec = &builder->table->spec;
     size_t count = frames ? selection->profile->frames.count : selection->profile->contexts.count;
     uint32_t *numbers = vp_alloc(count, sizeof *numbers);
+    VP_FREED uint32_t *first = spec->event_columns ? vp_first_events(selection->profile) : NULL;
     for (uint32_t i = 0; i < count; i++) {
         struct part part = {0};
         for (const enum vp_key *key = spec->keys; key < spec->keys + spec->key_count; key++)
@@ -62,6 +64,7 @@ static uint32_t *classify(struct builder *builder, bool frames)
         } else {
             part.event = spec->event_columns ? selection->profile->contexts.at[i].event : 0;
             part.machine = selection->profile->contexts.at[i].machine;
+            part.is_further = first && part.event != first[part.machine];
             uint32_t mode = selection->profile->contexts.at[i].mode;
             part.mode = mode >= VP_MODE_IDLE && mode < VP_MODE_COUNT ? (uint16_t)mode : 0;
         }
@@ -114,7 +117,7 @@ static void count_in_column(struct builder *builder, const struct vp_tally *tall
     const struct part *group = vp_intern_at(&builder->groups, entry->group);
     struct class_row leaf = make_row(builder, entry->group, tally->paths.at[entry->path].item);
     builder->table->events[group->event].samples += entry->count;
-    builder->table->machines[group->machine].other_events += group->event ? entry->count : 0;
+    builder->table->machines[group->machine].other_events += group->is_further ? entry->count : 0;
     if (leaf.selected)
         builder->table->rows.at[leaf.row].by_event[group->event] += entry->count;
 }
@@ -147,7 +150,7 @@ static void count_entry(struct builder *builder, const struct vp_tally *tally,
     const struct part *group = vp_intern_at(&builder->groups, entry->group);
     if (group->event < table->spec.event_columns)
         count_in_column(builder, tally, entry);
-    if (group->event > 0)
+    if (group->is_further)
         return;
     uint64_t idle = group->mode == VP_MODE_IDLE ? entry->count : 0;
     table->total += entry->count;

@@ -12,7 +12,7 @@ struct vp_table_spec {
     enum vp_key keys[VP_KEY_COUNT]; /* each at most once */
     size_t key_count;
     enum vp_relation relation;
-    /* If set, the first so many events are counted side by side; all else is of the first alone. */
+    /* If set, the first so many events are counted side by side; all else is of each machine's first. */
     size_t event_columns;
 };
 

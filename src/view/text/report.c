@@ -195,7 +195,8 @@ void vp_print_report(FILE *out, const struct vp_profile *profile, const struct v
                      struct vp_report_style style)
 {
     fprintf(out, "%" PRIu64 " samples", table->total);
-    if (profile->counters.count == 1 || table->spec.event_columns)
+    if (profile->counters.count == 1 ||
+        (table->spec.event_columns && table->events[0].samples == table->total))
         fprintf(out, " of %s", profile->counters.at[0].name);
     if (table->total != profile->total)
         fprintf(out, ", selected from %" PRIu64 ",", profile->total);
