@@ -10,7 +10,7 @@ from pathlib import Path
 
 from browser import chromium, open_page
 from measure import print_table
-from support import PROGRAMS, VIRTPROF, info, run, virtprof
+from support import PROGRAMS, ROOT, VIRTPROF, info, run, virtprof
 
 SAMPLES, RATE, WORKERS = 1_000_000, 20_000, 2
 LAYERS, WIDTH = 16, 40
@@ -82,7 +82,9 @@ def page_row(folder: Path) -> list[str]:
     (folder / "stacks").write_text("".join(f"app;{';'.join(f'function_{n}' for n in stack)} {chooser.randint(1, 9)}\n" for stack in known))
     page = folder / "page.html"
     virtprof("export", "-i", folder / "stacks", "--format", "html", "-o", page)
+    virtprof("export", "-i", ROOT / "tests/samples/version-1.data", "--format", "html", "-o", folder / "small.html")
     with chromium() as driver:
+        open_page(driver, folder / "small.html")  # the browser is still starting
         slowest = max(open_page(driver, page) for _ in range(3))
     return [f"opening a page of {STACKS:,} stacks, {page.stat().st_size / 1e6:.1f} MB", f"{slowest / 1000:.3f} s", "", ""]
 
