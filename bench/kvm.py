@@ -11,7 +11,7 @@ from measure import print_table
 from support import report
 
 RATES = (99, 999)
-ROUNDS = 4
+ROUNDS = 3
 ALONE = "no profiler"
 SYMBOLS = "--guestkallsyms=/tmp/kallsyms --guestmodules=/dev/null"
 PROFILERS = {
@@ -50,13 +50,14 @@ def measure(host: KvmHost, profile: Path) -> None:
     rounds: dict[str, list[tuple[str, str]]] = {name: [] for name in [ALONE, *runs]}
     for _ in range(ROUNDS):
         for name in rounds:
-            rounds[name] += re.findall(r"(\d+) (0\.\d+)", profiled(host, runs.get(name, ""), "pace 8"))
+            rounds[name] += re.findall(r"(\d+) (0\.\d+)", profiled(host, runs.get(name, ""), "pace 10"))
     work = {name: statistics.median(int(cycles) for cycles, _ in own) for name, own in rounds.items()}
     taken = {name: statistics.median(float(share) for _, share in own) for name, own in rounds.items()}
 
     named = {}
+    host.in_guest("web", "split & dd if=/dev/urandom of=/dev/null bs=64k &")
     for name, line in PROFILERS.items():
-        profiled(host, f"{line} -F 999", "split 1; timeout 1 dd if=/dev/urandom of=/dev/null bs=4k; true")
+        profiled(host, f"{line} -F 499", "sleep 3")
         named[name] = named_by_perf(host) if name == "perf kvm" else named_by_virtprof(host, profile)
     print_table(("", "slowdown", "time taken from the guest", "guest samples named"),
                 *((name, f"{100 * (work[name] / work[ALONE] - 1):.1f}%", f"{100 * (taken[name] - taken[ALONE]):.1f}%",

@@ -213,7 +213,7 @@ static bool count(struct settings *settings, struct vp_err *err)
         return false;
     bool interrupted = false;
     while (!interrupted && !is_over(settings) && vp_now() < end && !ferror(settings->stat.out)) {
-        if (vp_now() >= due) {
+        if (step && vp_now() >= due) {
             vp_stat_print(&settings->stat, vp_now() - began);
             due += (vp_now() - due) / step * step + step;
         }

@@ -181,7 +181,7 @@ static bool read_number(const char *text, uint64_t *out)
 /* NAME:count[:mask[:kernel[:user]]] */
 static bool parse_oprofile(char *rest, struct vp_perf_counter *out, struct vp_err *err)
 {
-    const char *fields[] = {NULL, NULL, "0", "1", "1"};
+    const char *fields[] = {"", "", "0", "1", "1"};
     for (size_t i = 0; i < VP_COUNT(fields) && rest; i++)
         fields[i] = strsep(&rest, ":");
     uint64_t mask = UINT64_MAX, kernel, user;

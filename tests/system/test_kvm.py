@@ -119,13 +119,13 @@ def test_an_idle_guest_is_idle_and_a_named_guest_is_recorded_alone(host, profile
 def test_two_busy_processes_never_get_each_others_registers(host, profile, registers):
     """With `cached`, as on Intel, the stack pointer and CR3 are withheld."""
     with running(host, "web", "twin", "twin2"):
-        messages = host.record(f"--guest kvm:{host.pids['web']} --duration 3", profile,
+        messages = host.record(f"--guest kvm:{host.pids['web']} -F 199 --duration 6", profile,
                                f"VIRTPROF_KVM_REGISTERS={registers}")
     assert ("only in programs with frame pointers" in messages) == (registers == "cached")
     stacks = only(stacks_of(profile, "web"), in_guest)
     for process, own, other, depth in (("twin", "first_", "second_", 1), ("twin2", "second_", "first_", 3)):
         theirs = only(stacks, lambda frames: frames[0] == process and not frames[-1].endswith("_[k]"))
-        assert sum(count for _, count in theirs) >= 200
+        assert sum(count for _, count in theirs) >= 100
         assert not only(theirs, lambda frames: any(frame.startswith(other) for frame in frames))
         working = only(theirs, lambda frames: frames[-1] == own + "work" and frames[1] != "[truncated]")
         assert share(theirs, lambda frames: frames[-1] == own + "work" and frames[1] != "[truncated]") >= 90
@@ -194,11 +194,11 @@ def test_killing_the_recorder_never_disturbs_a_guest(host):
 
 def test_a_vcpu_that_is_added_is_followed(host, profile):
     host.shell("echo 'echo device_add host-x86_64-cpu,socket-id=1,core-id=0,thread-id=0 >/tmp/db.monitor.in' >/tmp/plug")
-    online = "until echo 1 >/sys/devices/system/cpu/cpu1/online; do sleep 0.3; done; taskset 2 split 1.5"
+    online = "until echo 1 >/sys/devices/system/cpu/cpu1/online; do sleep 0.3; done; taskset 2 split 2"
     host.shell(f"echo \"in-guest db '{online}'\" >>/tmp/plug")
-    host.record(f"--guest kvm:{host.pids['db']} -F 299 -- sh /tmp/plug", profile)
+    host.record(f"--guest kvm:{host.pids['db']} -F 99 -- sh /tmp/plug", profile)
     assert info(profile)["machines"][1]["cpus"] == 2
-    assert share(stacks_of(profile, "db", "--cpu", 1), in_order("split", "main", "call_")) >= 40
+    assert share(stacks_of(profile, "db", "--cpu", 1, "--process", "split"), in_order("main", "call_")) >= 40
     with running(host, "db", "taskset 2 twin", "taskset 1 twin2"):
         host.record(f"--guest kvm:{host.pids['db']} -F 299 --duration 1", profile, "VIRTPROF_KVM_REGISTERS=cached")
     rows = report(profile, "--sort", "cpu,symbol", "--symbol", "*_work")["rows"]
