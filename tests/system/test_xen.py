@@ -126,11 +126,12 @@ def test_missing_privileges_and_devices(xen):
 
 def test_pv_pvh_and_dom0_in_one_profile(xen):
     split = {name: ("--machine", name, "--process", "split") for name in ("pv", "pvh", "host")}
-    with xen.recording("-a -F 49 --all-guests") as (profile, _), xen.running("pv", "split"), xen.running("pvh", "split"):
+    with xen.recording("-a -F 19 --all-guests --guest-freq 49") as (profile, _), xen.running("pv", "split"), xen.running("pvh", "split"):
         with xen.running(None, "split"):
-            wait_for(profile, 30, *split["host"])
+            wait_for(profile, 20, *split["host"])
         wait_for(profile, 550, *split["pv"])
         wait_for(profile, 550, *split["pvh"])
+        xen.stop_recording()
     *domains, host = (folded(profile, *filters) for filters in split.values())
     for stacks in domains:
         # What interrupts a function is counted with it: an emulated PVH domain takes long over each tick.
@@ -162,6 +163,7 @@ def test_kernel_stacks_and_modules_of_a_pv_domain(xen):
     with xen.recording("--guest xen:pv") as (profile, _):
         with xen.running("pv", "guest_load calls", "guest_load faults", "guest_load hash wp512"):
             wait_for(profile, 400, "--process", "guest_load")
+            xen.stop_recording()
     stacks = folded(profile, "--process", "guest_load")
     assert share(stacks, in_order("main", "make_calls", "read", "do_syscall_64", "vfs_read")) >= 4
     assert share(stacks, in_order("main", "make_faults", "asm_exc_page_fault", "handle_mm_fault")) >= 4
@@ -193,6 +195,7 @@ def test_active_and_passive_domains_mix(xen):
     with xen.recording("-a -F 49 --guest agent:xen:pvh --all-guests") as (profile, _), xen.running("pv", "split"):
         for name in "pv", "pvh":
             wait_for(profile, 50, "--machine", name, "--process", "split")
+        xen.stop_recording()
     xen.shell("sleep 1")
     xen.ask("pvh", "killall split")
     found = machines(profile)
@@ -212,11 +215,12 @@ def beside_dom0(xen):
 
 def test_xenoprof_samples_are_named_in_all_three_modes(beside_dom0):
     xen, nmis = beside_dom0, 600
-    arguments = "-a -F 19 --guest xen:pv --guest-freq 49 -e xen:CPU_CLK_UNHALTED:100000:0:1:1 -e instructions"
+    arguments = "-a -F 19 --guest xen:pv --guest-freq 19 -e xen:CPU_CLK_UNHALTED:100000:0:1:1 -e instructions"
     with xen.recording(arguments + " --save-events /share/tape") as (profile, _):
         with xen.running("pv", "split", "guest_load calls"), xen.running(None, "split"):
             wait_for(profile, 5, "--machine", "pv", "--process", "split")
             xen.interrupt(nmis)
+            xen.stop_recording()
     events = [(event["name"], event["period"]) for event in info(profile)["events"][1:]]
     assert events == [("xen:CPU_CLK_UNHALTED", 100000), ("xen:instructions", 2000003)]
     cycles = "--event", "xen:CPU_CLK_UNHALTED"
@@ -226,7 +230,7 @@ def test_xenoprof_samples_are_named_in_all_three_modes(beside_dom0):
     for machine in "host", "pv":
         for mode in "user", "kernel", "hypervisor":
             found = [row for row in rows(profile, "mode,symbol", *cycles, "--machine", machine) if row["mode"] == mode]
-            named = sum(row["self"] for row in found if not re.match(r"\[.*0x", row["symbol"]))
+            named = sum(row["self"] for row in found if not row["symbol"].startswith("["))
             assert named >= 0.8 * sum(row["self"] for row in found) > 0, (machine, mode)
         user = [row["symbol"] for row in rows(profile, "mode,symbol", *cycles, "--machine", machine) if row["mode"] == "user"]
         assert "sixty" in user[:2]
@@ -246,6 +250,7 @@ def test_xenoprof_backtraces_and_tasks(beside_dom0):
             with xen.running("pv", "framed"):
                 wait_for(profile, 5, "--process", "framed")
                 xen.interrupt(300)
+                xen.stop_recording()
     finally:
         xen.shell("xl vcpu-pin 0 all 0")
     stacks = only(folded(profile, "--event", "xen:cycles"), lambda frames: frames[-1] in ("sixty", "thirty", "ten"))

@@ -16,7 +16,7 @@ class XenHost(Guest):
         need("apt-get", "cpio", "xz")
         Machine.__init__(self, cpus=2, memory=2048, cpu="max,smap=off,xsave=off,family=21")
         folder = self.folder
-        self._asked = 0
+        self._asked, self._recorder = 0, None
         self.share, self.symbols, self.headers = folder / "share", folder / "xen-syms", folder / "include"
         self._build = [ROOT / "lab" / "mkxen", folder, folder / "serve", *files]
         self._settings = {"DOMU_FILES": " ".join(map(str, domu_files)), "DOMU_MODULES": " ".join(domu_modules)}
@@ -61,13 +61,19 @@ class XenHost(Guest):
     def recording(self, arguments):
         """The same for as long as the `with` lasts. Gives the profile and the recorder's pid."""
         pid = self.shell(f"rm -f /share/profile /tmp/said; virtprof record -o /share/profile {arguments} 2>/tmp/said & echo $!")
-        pid = int(pid)
+        pid = self._recorder = int(pid)
         try:
             self.shell(f"until grep -qs \"Xen's own time\" /tmp/said; do kill -0 {pid} || break; sleep 0.2; done")
             self.shell(f"kill -0 {pid} || {{ cat /tmp/said; dmesg | tail -n 5; false; }}")
             yield self.share / "profile", pid
         finally:
-            self.shell(f"kill {pid}; wait {pid}", status=None)
+            self.stop_recording()
+
+    def stop_recording(self):
+        """Call it before a workload ends: a slow dom0 may have its samples yet to name."""
+        if self._recorder:
+            self.shell(f"kill {self._recorder}; wait {self._recorder}", status=None)
+        self._recorder = None
 
     @contextlib.contextmanager
     def running(self, domain, *commands):
