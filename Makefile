@@ -2,6 +2,8 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 WERROR ?=
+# false leaves OProfile's names out of an install.
+OPROFILE ?= true
 
 options = $(if $(WERROR),-Dwerror=$(WERROR))
 sanitizers = -Db_sanitize=address,undefined -Db_lundef=false
@@ -58,7 +60,7 @@ bench:
 	@VIRTPROF_BUILD=$(abspath $(BUILD)) bench/run
 
 install:
-	@$(call build,$(BUILD),-Dprefix="$(PREFIX)")
+	@$(call build,$(BUILD),-Dprefix="$(PREFIX)" -Doprofile=$(OPROFILE))
 	@DESTDIR="$(if $(DESTDIR),$(if $(filter /%,$(firstword $(DESTDIR))),,$(CURDIR)/)$(DESTDIR))" meson install -C $(BUILD) --no-rebuild
 
 clean:

@@ -28,11 +28,24 @@ executable('virtprof-agent', command_line, 'src/cli/agent_main.c', 'src/perfabi/
                           dependency('liblzma', static: true)],
            link_args: agent_is_static ? ['-static'] : [], install: true)
 
+with_oprofile = get_option('oprofile')
+oprofile = executable('virtprof-oprofile', oprofile_sources, dependencies: core, link_args: static ? ['-static'] : [],
+                      install: with_oprofile)
+foreach name : ['opcontrol', 'oprofiled', 'operf', 'ocount', 'opreport', 'opannotate', 'oparchive', 'opgprof', 'ophelp']
+  custom_target(name, output: name, command: ['ln', '-sf', oprofile.name(), '@OUTPUT@'], depends: oprofile,
+                build_by_default: true)
+  if with_oprofile
+    install_symlink(name, pointing_to: oprofile.name(), install_dir: get_option('bindir'))
+  endif
+endforeach
+
 opagent_versions = meson.current_source_dir() / 'src/compat/opagent/opagent.map'
 shared_library('opagent', 'src/compat/opagent/opagent.c', include_directories: includes, version: '1.0.0',
                link_args: '-Wl,--version-script=' + opagent_versions, link_depends: opagent_versions,
-               override_options: 'b_sanitize=none', install: true)
-install_headers('src/compat/opagent/opagent.h')
+               override_options: 'b_sanitize=none', install: with_oprofile)
+if with_oprofile
+  install_headers('src/compat/opagent/opagent.h')
+endif
 
 if get_option('tests')
   subdir('tests')

@@ -47,3 +47,4 @@ core = declare_dependency(
   dependencies: libraries)
 
 subdir('cli')
+subdir('compat')

@@ -7,6 +7,7 @@ foreach name : [
   'mappings',
   'kvm_text',
   'monitor',
+  'oprofile',
   'perf_record',
   'symbol_list',
   'tape',

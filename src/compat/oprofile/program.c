@@ -1,0 +1,112 @@
+#include "compat/oprofile/program.h"
+
+#include <limits.h>
+#include <stdarg.h>
+
+#include "base/file.h"
+#include "base/intern.h"
+#include "base/text.h"
+
+const char *op_program;
+static struct vp_intern kept;
+
+static char *format_list(const char *format, va_list args)
+{
+    char *text;
+    return vasprintf(&text, format, args) < 0 ? vp_strdup("out of memory") : text;
+}
+
+#define FORMATTED(name, format)                                                                              \
+    va_list args;                                                                                            \
+    va_start(args, format);                                                                                  \
+    VP_FREED char *(name) = format_list(format, args);                                                       \
+    va_end(args)
+
+void op_say(const char *format, ...)
+{
+    FORMATTED(text, format);
+    VP_FREED char *safe = vp_text_printable(text);
+    fprintf(stderr, "%s\n", safe);
+}
+
+int op_error(const char *format, ...)
+{
+    FORMATTED(text, format);
+    op_say("%s error: %s", op_program, text);
+    return 1;
+}
+
+const char *op_keep(const char *format, ...)
+{
+    FORMATTED(text, format);
+    return vp_intern_string(&kept, text);
+}
+
+int op_print_error(const struct vp_err *err)
+{
+    return op_error("%s%s%s", err->cause, *err->remedy ? "; " : "", err->remedy);
+}
+
+int op_print_version(FILE *out)
+{
+    fprintf(out, "%s: oprofile 1.4.0 compatible, from virtprof " VP_VERSION "\n", op_program);
+    return 0;
+}
+
+char *op_sibling(const char *name)
+{
+    char own[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", own, sizeof own - 1) <= 0)
+        return vp_strdup(name);
+    return vp_format("%.*s%s", (int)(vp_base_name(own) - own), own, name);
+}
+
+void op_split(op_words *words, const char *list)
+{
+    for (size_t length; *list; list += length + (list[length] != 0))
+        if ((length = strcspn(list, ",")) > 0)
+            vp_vec_push(words, op_keep("%.*s", (int)length, list));
+}
+
+bool op_make_folders(const char *path)
+{
+    VP_FREED char *copy = vp_strdup(path);
+    for (char *slash = copy; *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = 0;
+        mkdir(copy, 0755);
+        *slash = '/';
+    }
+    return mkdir(copy, 0755) == 0 || errno == EEXIST;
+}
+
+sigset_t op_block_signals(const int *numbers)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    for (; *numbers; numbers++)
+        sigaddset(&set, *numbers);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    return set;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        int (*run)(int argc, char **argv);
+    } programs[] = {
+        {"opcontrol", op_control_main}, {"oprofiled", op_daemon_main}, {"operf", op_perf_main},
+        {"ocount", op_count_main},      {"opreport", op_report_main},  {"opannotate", op_annotate_main},
+        {"oparchive", op_archive_main}, {"opgprof", op_gprof_main},    {"ophelp", op_help_main},
+    };
+    op_program = argc > 0 ? vp_base_name(argv[0]) : "";
+    for (size_t i = 0; i < VP_COUNT(programs); i++) {
+        if (strcmp(op_program, programs[i].name) != 0)
+            continue;
+        int status = programs[i].run(argc, argv);
+        if (fflush(stdout) != 0 || ferror(stdout))
+            return errno == EPIPE ? 1 : op_error("cannot write to standard output: %s", strerror(errno));
+        return status;
+    }
+    return op_error("call it through a link named opcontrol, opreport, operf or the like");
+}
