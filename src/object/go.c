@@ -48,14 +48,17 @@ static uint64_t start_of(const struct vp_go_table *go, uint64_t number)
 
 static struct function function_at(const struct vp_go_table *go, uint64_t number)
 {
-    uint64_t at = go->functions + number_at(go, go->index + (2 * number + 1) * go->width, go->width) + go->width;
+    uint64_t at =
+        go->functions + number_at(go, go->index + (2 * number + 1) * go->width, go->width) + go->width;
     uint64_t name = go->names + number_at(go, at, 4);
     return (struct function){
         .start = start_of(go, number),
         .end = start_of(go, number + 1),
-        .name = name < go->bytes.length ? (const char *)go->bytes.base + name : "", /* the copy ends in a NUL */
+        .name =
+            name < go->bytes.length ? (const char *)go->bytes.base + name : "", /* the copy ends in a NUL */
         .frame_sizes = (uint32_t)number_at(go, at + 12, 4),
-        .flags = go->magic > MAGIC_1_20 ? 0 : (uint8_t)number_at(go, at + (go->magic == MAGIC_1_20 ? 37 : 33), 1),
+        .flags =
+            go->magic > MAGIC_1_20 ? 0 : (uint8_t)number_at(go, at + (go->magic == MAGIC_1_20 ? 37 : 33), 1),
     };
 }
 
@@ -76,7 +79,8 @@ static bool parse_header(struct vp_go_table *go, struct vp_cursor c)
     go->magic = vp_cursor_u32(&c);
     unsigned word = go->arch->word;
     bool relative = go->magic == MAGIC_1_18 || go->magic == MAGIC_1_20;
-    if ((!relative && go->magic != MAGIC_1_16 && go->magic != MAGIC_1_2) || vp_cursor_u32(&c) != (word << 24 | 1 << 16))
+    if ((!relative && go->magic != MAGIC_1_16 && go->magic != MAGIC_1_2) ||
+        vp_cursor_u32(&c) != (word << 24 | 1 << 16))
         return false;
     go->width = relative ? 4 : word;
     go->count = vp_cursor_le(&c, word);
@@ -90,7 +94,8 @@ static bool parse_header(struct vp_go_table *go, struct vp_cursor c)
         go->values = vp_cursor_le(&c, word);
         go->index = go->functions = vp_cursor_le(&c, word);
     }
-    return !c.bad && go->count > 0 && go->index < c.length && go->count < (c.length - go->index) / go->width / 2;
+    return !c.bad && go->count > 0 && go->index < c.length &&
+           go->count < (c.length - go->index) / go->width / 2;
 }
 
 static bool load_section(struct vp_go_table *go, const struct vp_elf *elf, const char *name)
@@ -99,7 +104,8 @@ static bool load_section(struct vp_go_table *go, const struct vp_elf *elf, const
     free(go->owned);
     go->owned = section ? vp_bytes_copy(&elf->bytes, section->offset, section->size, MAX_TABLE_BYTES) : NULL;
     for (size_t at = 0; go->owned && at + 8 < section->size; at += go->arch->word)
-        if (go->owned[at + 3] == 0xff && parse_header(go, vp_cursor_on(go->owned + at, (size_t)section->size - at)))
+        if (go->owned[at + 3] == 0xff &&
+            parse_header(go, vp_cursor_on(go->owned + at, (size_t)section->size - at)))
             return true;
     return false;
 }
@@ -111,14 +117,16 @@ static uint64_t find_text(struct vp_go_table *go, const struct vp_elf *elf)
     const struct vp_elf_section *text = vp_elf_section(elf, ".text");
     struct function entry;
     go->text = text ? text->address : 0;
-    if (find_function(go, elf->entry, &entry) && entry.start == elf->entry && vp_starts_with(entry.name, "_rt0_"))
+    if (find_function(go, elf->entry, &entry) && entry.start == elf->entry &&
+        vp_starts_with(entry.name, "_rt0_"))
         return go->text;
     go->text = 0;
     uint64_t first = start_of(go, 0), last = start_of(go, go->count);
     static const char *const homes[] = {".go.module", ".noptrdata"};
     for (size_t i = 0; text && i < VP_COUNT(homes); i++) {
         const struct vp_elf_section *home = vp_elf_section(elf, homes[i]);
-        VP_FREED uint8_t *data = home ? vp_bytes_copy(&elf->bytes, home->offset, home->size, MAX_TABLE_BYTES) : NULL;
+        VP_FREED uint8_t *data =
+            home ? vp_bytes_copy(&elf->bytes, home->offset, home->size, MAX_TABLE_BYTES) : NULL;
         size_t word = elf->word;
         for (size_t at = 0; data && at + 3 * word <= home->size; at += word) {
             uint64_t start = vp_load(data + at + 2 * word, word);
@@ -168,7 +176,8 @@ void vp_go_add_symbols(const struct vp_go_table *go, struct vp_symbols *symbols)
     }
 }
 
-/* Pairs of a change in the value, zigzag encoded, and the bytes of code for which it holds. -1 if not there. */
+/* Pairs of a change in the value, zigzag encoded, and the bytes of code for which it holds. -1 if not there.
+ */
 static int32_t frame_size_at(const struct vp_go_table *go, const struct function *function, uint64_t address)
 {
     struct vp_cursor c = go->bytes;
@@ -194,17 +203,24 @@ static enum kind kind_of(const struct function *function)
         const char *name;
         enum kind kind;
     } known[] = {
-        {"runtime.goexit", OUTERMOST},        {"runtime.mstart", OUTERMOST},
-        {"runtime.rt0_go", OUTERMOST},        {"runtime.mcall", OUTERMOST},
-        {"runtime.morestack", OUTERMOST},     {"runtime.clone", OUTERMOST},
-        {"runtime.systemstack", SWITCHES_STACKS}, {"runtime.asmcgocall", SWITCHES_STACKS},
-        {"runtime.cgocallback", ORDINARY},    {"runtime.asyncPreempt", INJECTED},
+        {"runtime.goexit", OUTERMOST},
+        {"runtime.mstart", OUTERMOST},
+        {"runtime.rt0_go", OUTERMOST},
+        {"runtime.mcall", OUTERMOST},
+        {"runtime.morestack", OUTERMOST},
+        {"runtime.clone", OUTERMOST},
+        {"runtime.systemstack", SWITCHES_STACKS},
+        {"runtime.asmcgocall", SWITCHES_STACKS},
+        {"runtime.cgocallback", ORDINARY},
+        {"runtime.asyncPreempt", INJECTED},
         {"runtime.sigpanic", INJECTED},
     };
     for (size_t i = 0; i < VP_COUNT(known); i++)
         if (strcmp(function->name, known[i].name) == 0)
             return known[i].kind;
-    return function->flags & FLAG_TOP_FRAME ? OUTERMOST : function->flags & FLAG_WRITES_SP ? SWITCHES_STACKS : ORDINARY;
+    return function->flags & FLAG_TOP_FRAME   ? OUTERMOST
+           : function->flags & FLAG_WRITES_SP ? SWITCHES_STACKS
+                                              : ORDINARY;
 }
 
 const struct vp_rule *vp_go_rule(struct vp_go_table *go, uint64_t address)

@@ -11,9 +11,11 @@ enum { MAX_BYTES = 256 << 20, COMPRESS_ZSTD = 2, PIECE = 1 << 16 };
 bool vp_unpack_debug_section(const struct vp_elf *elf, const char *name, struct vp_buffer *out)
 {
     VP_FREED char *old_name = vp_format(".z%s", name + 1);
-    const struct vp_elf_section *old = vp_elf_section(elf, old_name), *section = old ? old : vp_elf_section(elf, name);
+    const struct vp_elf_section *old = vp_elf_section(elf, old_name),
+                                *section = old ? old : vp_elf_section(elf, name);
     VP_FREED uint8_t *packed = section && (old || (section->flags & SHF_COMPRESSED))
-                                   ? vp_bytes_copy(&elf->bytes, section->offset, section->size, MAX_BYTES) : NULL;
+                                   ? vp_bytes_copy(&elf->bytes, section->offset, section->size, MAX_BYTES)
+                                   : NULL;
     if (!packed)
         return false;
     struct vp_cursor c = vp_cursor_on(packed, (size_t)section->size);
@@ -35,7 +37,8 @@ bool vp_unpack_debug_section(const struct vp_elf *elf, const char *name, struct 
 bool vp_unpack_mini_debug_info(const struct vp_elf *elf, struct vp_buffer *out)
 {
     const struct vp_elf_section *section = vp_elf_section(elf, ".gnu_debugdata");
-    VP_FREED uint8_t *packed = section ? vp_bytes_copy(&elf->bytes, section->offset, section->size, MAX_BYTES) : NULL;
+    VP_FREED uint8_t *packed =
+        section ? vp_bytes_copy(&elf->bytes, section->offset, section->size, MAX_BYTES) : NULL;
     lzma_stream stream = LZMA_STREAM_INIT;
     if (!packed || lzma_stream_decoder(&stream, MAX_BYTES, 0) != LZMA_OK)
         return false;

@@ -60,7 +60,8 @@ struct vp_bpf *vp_bpf_load(const struct vp_bpf_code *code, const struct vp_bpf_s
     bpf->object = bpf_object__open_mem(code->bytes, code->size, NULL);
     if (bpf->object && configure(bpf->object, setup) && bpf_object__load(bpf->object) == 0)
         return bpf;
-    vp_err_set_errno(err, "it takes Linux 5.17 or later, not locked down; VIRTPROF_BPF_LOG=1 shows the details",
+    vp_err_set_errno(err,
+                     "it takes Linux 5.17 or later, not locked down; VIRTPROF_BPF_LOG=1 shows the details",
                      "the kernel refuses the BPF programs");
     vp_bpf_free(bpf);
     return NULL;

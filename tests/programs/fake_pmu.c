@@ -42,7 +42,8 @@ static double now(void)
 
 static void log_event(const struct perf_event_attr *attr, long cpu)
 {
-    int fd = getenv("FAKE_PMU_LOG") ? open(getenv("FAKE_PMU_LOG"), O_WRONLY | O_CREAT | O_APPEND, 0600) : -1;
+    const char *path = getenv("FAKE_PMU_LOG");
+    int fd = path ? open(path, O_WRONLY | O_CREAT | O_APPEND, 0600) : -1;
     if (fd < 0)
         return;
     dprintf(fd, "%d %u %llu %llu %d %d %d %d %d %llu\n", (int)cpu, attr->type, attr->config, attr->config1,

@@ -136,8 +136,9 @@ int main(int argc, char **argv)
     code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (int i = 1; i < argc; i++) {
         char *value = argv[i], *verb = strsep(&value, "=");
-        unsigned char *place = value && isdigit(*value) ? code + (size_t)(*value - '0') * PLACE : code;
-        const char *rest = value && *value && value[1] ? value + 2 : "";
+        value = value ? value : "";
+        unsigned char *place = isdigit(*value) ? code + (size_t)(*value - '0') * PLACE : code;
+        const char *rest = *value && value[1] ? value + 2 : "";
         if (strcmp(verb, "map") == 0) {
             FILE *map = fopen(map_path(), "a");
             fputs(expand(value), map);

@@ -4,7 +4,13 @@
 #include "base/text.h"
 #include "object/symbols.h"
 
-enum { MAX_BYTES = 64 << 20, MAX_STUB_BYTES = 8 << 20, MAX_NAME = 4096, MAX_NAME_BYTES = 64 << 20, MAX_TABLES = 8 };
+enum {
+    MAX_BYTES = 64 << 20,
+    MAX_STUB_BYTES = 8 << 20,
+    MAX_NAME = 4096,
+    MAX_NAME_BYTES = 64 << 20,
+    MAX_TABLES = 8
+};
 
 struct stub {
     uint64_t address;
@@ -38,7 +44,8 @@ static uint64_t slot_of(const struct plt *plt, const uint8_t *code, size_t size,
 static void find_stubs(struct plt *plt, const char *name)
 {
     const struct vp_elf_section *section = vp_elf_section(plt->elf, name);
-    VP_FREED uint8_t *code = section ? vp_bytes_copy(&plt->elf->bytes, section->offset, section->size, MAX_STUB_BYTES) : NULL;
+    VP_FREED uint8_t *code =
+        section ? vp_bytes_copy(&plt->elf->bytes, section->offset, section->size, MAX_STUB_BYTES) : NULL;
     if (!code || section->size < 8)
         return;
     /* Stubs that are never bound lazily have eight bytes: a jump and two of padding. */
@@ -56,7 +63,8 @@ static uint8_t *copy_section(const struct vp_elf *elf, const struct vp_elf_secti
 
 static const struct vp_elf_section *linked(const struct vp_elf *elf, const struct vp_elf_section *section)
 {
-    return section && section->link && section->link < elf->sections.count ? &elf->sections.at[section->link] : NULL;
+    return section && section->link && section->link < elf->sections.count ? &elf->sections.at[section->link]
+                                                                           : NULL;
 }
 
 /* A slot with no symbol is filled by a resolver in this file, which bears the function's name. */
@@ -77,15 +85,20 @@ static void name_by_relocations(struct plt *plt, const struct vp_elf_section *se
     size_t symbol_size = elf->word == 8 ? sizeof(Elf64_Sym) : sizeof(Elf32_Sym);
     struct vp_cursor c = vp_cursor_on(entries, entries ? (size_t)section->size : 0);
     while (vp_cursor_left(&c) > 0 && plt->named.names.total < MAX_NAME_BYTES) {
-        uint64_t slot = vp_cursor_le(&c, elf->word), index = vp_cursor_le(&c, elf->word) >> (elf->word == 8 ? 32 : 8);
+        uint64_t slot = vp_cursor_le(&c, elf->word),
+                 index = vp_cursor_le(&c, elf->word) >> (elf->word == 8 ? 32 : 8);
         uint64_t addend = section->type == SHT_RELA ? vp_cursor_le(&c, elf->word) : 0;
         uint64_t stub = slot && !c.bad ? vp_map_get(&plt->by_slot, slot) : 0;
         if (!stub)
             continue;
-        if (index && !symbols && !((symbols = copy_section(elf, table)) && (names = copy_section(elf, strings))))
+        if (index && !symbols &&
+            !((symbols = copy_section(elf, table)) && (names = copy_section(elf, strings))))
             return;
-        uint64_t name_at = index && index < table->size / symbol_size ? vp_load(symbols + index * symbol_size, 4) : 0;
-        const char *name = !index ? resolver_name(plt, slot, addend) : name_at < strings->size ? (char *)names + name_at : "";
+        uint64_t name_at =
+            index && index < table->size / symbol_size ? vp_load(symbols + index * symbol_size, 4) : 0;
+        const char *name = !index                    ? resolver_name(plt, slot, addend)
+                           : name_at < strings->size ? (char *)names + name_at
+                                                     : "";
         VP_FREED char *whole = vp_format("%.*s@plt", MAX_NAME, name);
         if (*name)
             vp_symbols_add(&plt->named, (struct vp_symbol){plt->stubs.at[stub - 1].address, whole,
