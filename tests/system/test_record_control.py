@@ -106,8 +106,8 @@ def test_the_commands_status_is_passed_on(profile, script, status):
 
 
 def test_the_command_inherits_nothing_from_the_recorder(profile):
-    script = ["sh", "-c", "grep -E '^Sig(Blk|Ign)' /proc/$$/status; ls /proc/$$/fd; ulimit -n; cat"]
-    assert virtprof("record", "-o", profile, "--", *script, input="in").stdout == run(*script, input="in").stdout
+    for command in ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"], ["sh", "-c", "ls /proc/self/fd; ulimit -n; cat"]:
+        assert virtprof("record", "-o", profile, "--", *command, input="in").stdout == run(*command, input="in").stdout
 
 
 def test_duration_ends_the_command(split, profile):
@@ -178,9 +178,11 @@ def test_kill_leaves_the_flushed_part(busy, profile):
 
 def test_a_file_that_cannot_grow_keeps_its_whole_chunks(split, profile):
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (12000, 12000))
 
-    done = virtprof("record", "-o", profile, "--", "sh", "-c", f"{split} 4; echo finished", status=1, preexec_fn=limit)
+    # The pause puts a few samples in a chunk of their own, well below the limit.
+    script = f"{split} 0.03; sleep 2; {split} 3; echo finished"
+    done = virtprof("record", "-o", profile, "-F", 5000, "--", "sh", "-c", script, status=1, preexec_fn=limit)
     assert "too large" in done.stderr and done.stdout == "finished\n"
     assert not info(profile)["complete"] and stored(profile) > 0
 
