@@ -122,6 +122,16 @@ static void count_in_column(struct builder *builder, const struct vp_tally *tall
         builder->table->rows.at[leaf.row].by_event[group->event] += entry->count;
 }
 
+static void mark_own_periods(struct vp_table *table, const struct vp_selection *selection)
+{
+    const struct vp_profile *profile = selection->profile;
+    for (size_t i = 0; i < profile->contexts.count; i++) {
+        const struct vp_context *context = &profile->contexts.at[i];
+        if (selection->contexts[i] && context->event > 0 && profile->counters.at[context->event].period)
+            table->machines[context->machine].by_own_period = true;
+    }
+}
+
 static void estimate_events(struct vp_table *table, const struct vp_selection *selection)
 {
     const struct vp_profile *profile = selection->profile;
@@ -240,6 +250,8 @@ struct vp_table vp_table_build(const struct vp_selection *selection, const struc
     arrange_rows(&builder);
     if (spec->event_columns)
         estimate_events(&table, selection);
+    else
+        mark_own_periods(&table, selection);
 
     vp_intern_free(&builder.groups);
     vp_intern_free(&builder.classes);

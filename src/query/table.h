@@ -33,6 +33,7 @@ struct vp_row {
 struct vp_machine_count {
     uint64_t samples, idle, steal;
     uint64_t other_events; /* their samples */
+    bool by_own_period;    /* the samples are of an event that the machine's rate does not govern */
 };
 
 struct vp_table {

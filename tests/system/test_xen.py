@@ -225,6 +225,7 @@ def test_xenoprof_samples_are_named_in_all_three_modes(beside_dom0):
     assert events == [("xen:CPU_CLK_UNHALTED", 100000), ("xen:instructions", 2000003)]
     cycles = "--event", "xen:CPU_CLK_UNHALTED"
     total = report(profile, *cycles)["total"]
+    assert " Hz" not in virtprof("report", "-i", profile, *cycles).stdout
     assert nmis / 3 < total <= nmis  # NMIs merge while the emulator waits for a CPU
     assert report(profile, "--event", "xen:instructions")["total"] == total
     for machine in "host", "pv":

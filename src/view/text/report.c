@@ -141,7 +141,7 @@ static void print_heading(FILE *out, const struct vp_machine *machine, struct vp
     if (vp_machine_is_guest(machine))
         fprintf(out, " (%s guest)", machine->kind);
     fprintf(out, ": %" PRIu64 " samples", count.samples);
-    if (machine->frequency)
+    if (machine->frequency && !count.by_own_period)
         fprintf(out, " at %" PRIu32 " Hz", machine->frequency);
     if (count.idle)
         fprintf(out, ", %.1f%% busy and %.1f%% idle",
@@ -186,6 +186,7 @@ static struct vp_machine_count *count_by_name(const struct vp_profile *profile, 
         sum->samples += table->machines[i].samples;
         sum->idle += table->machines[i].idle;
         sum->other_events += table->machines[i].other_events;
+        sum->by_own_period |= table->machines[i].by_own_period;
         sum->steal += table->machines[i].steal;
     }
     return counts;
