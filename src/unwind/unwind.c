@@ -242,9 +242,10 @@ static void walk(const struct vp_unwind_input *input, const struct vp_registers 
                 trace->end = VP_END_OTHER_STACK;
             else if (trace->end == VP_END_COPY_TOO_SHORT && trace->depth > 1)
                 trace->end = why_unreadable(input->stack, registers->value[arch->sp]);
-            /* A coroutine's first function is often given 0 to return to. */
+            /* A coroutine's first function is often given 0 to return to. With a lagging pc, a 0 more likely
+             * means that the rule does not fit the registers. */
             if (rule->outermost || trace->end != STEPPED ||
-                (caller->value[arch->pc] == 0 && !rule->signal_frame))
+                (caller->value[arch->pc] == 0 && !rule->signal_frame && !input->pc_lags))
                 return;
         } else if (why == VP_END_COMPLETE || why == VP_END_NO_FRAME_POINTER ||
                    !((interrupted && step_without_frame(input, arch, registers, caller)) ||

@@ -7,12 +7,23 @@ import tempfile
 import time
 
 from lab import Guest
-from support import ROOT, folded, report, run, share, virtprof
+from support import ROOT, folded, report, run, share, start_recording, virtprof
 
 
 def record(machine, profile, seconds=2, options="", **expected):
     spec = f"qemu:{machine.socket},name=lab{options}"
     return virtprof("record", "--guest", spec, "--guest-freq", 499, "--duration", seconds, "-o", profile, **expected)
+
+
+@contextlib.contextmanager
+def recording(machine, profile):
+    """The same for as long as the `with` lasts."""
+    recorder = start_recording(profile, "--guest", f"qemu:{machine.socket},name=lab", "--guest-freq", 499)
+    try:
+        yield
+    finally:
+        recorder.terminate()
+        assert recorder.wait(60) == 0
 
 
 def busy_stacks(profile, *filters):

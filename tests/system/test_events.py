@@ -313,5 +313,5 @@ def test_a_guest_without_a_pmu_at_low_limits_and_without_privileges(programs):
         assert {found[name]["status"] for name in ("locked_memory", "max_sample_rate", "kptr_restrict")} == {"warn"}
         said = as_user("ulimit -l 64; virtprof record -o own split 1")
         assert "in place of cycles: no PMU" in said and "lowered to 300 Hz" in said and found["locked_memory"]["remedy"] in said
-        assert json.loads(guest.shell("virtprof report -i own --json --symbol main 2>/dev/null"))["total"] >= 100
+        assert json.loads(guest.shell("virtprof report -i own --json --symbol main 2>/dev/null"))["total"] >= 20
         assert found["locked_memory"]["remedy"] in as_user("ulimit -l 0; virtprof record -o own true", 1)

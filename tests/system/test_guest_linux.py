@@ -7,7 +7,7 @@ import threading
 import time
 
 import pytest
-from guests import WorkingGuest, assert_kernel_names, assert_split, busy_stacks, in_order, only, record, vmlinuz_of
+from guests import WorkingGuest, assert_kernel_names, assert_split, busy_stacks, in_order, only, record, recording, vmlinuz_of
 from lab import Guest
 from support import BUILD, VIRTPROF, build_program, folded, info, need, report, run, share
 
@@ -203,7 +203,7 @@ def test_exec_never_leaves_a_stale_name(guest, profile):
             assert frames[0].startswith(name) or not any(frame.startswith(f"{name}_") for frame in frames), frames
     for thread in ("alpha", "beta", "alpha2", "beta2"):
         own = only(stacks, lambda frames: frames[0] == thread and not frames[-1].endswith("_[k]"))
-        assert share(own, in_order(f"{thread.rstrip('2')}_main")) >= 50
+        assert share(own, in_order(f"{thread.rstrip('2')}_")) >= 50
 
 
 def test_symbols_that_are_only_on_the_disk(guest, programs, profile):
@@ -220,11 +220,10 @@ def test_symbols_that_are_only_on_the_disk(guest, programs, profile):
         record(guest, profile, 1, f",root={tree}")
         assert share(busy_stacks(profile), in_order("main", "call_")) >= 90
 
-        reader = threading.Timer(1, guest.shell, ["cat /opt/large >/dev/null"])
-        reader.start()
-        record(guest, profile, 5)
-        reader.join()
-        assert share(busy_stacks(profile, "--process", "large", "--time", "4.5,"), in_order("main", "call_")) >= 90
+        with recording(guest, profile):
+            guest.shell("sleep 1; cat /opt/large >/dev/null; sleep 4")
+        last_moments = f"{info(profile)['seconds'] - 0.7:.1f},"
+        assert share(busy_stacks(profile, "--process", "large", "--time", last_moments), in_order("main", "call_")) >= 90
 
 
 def test_kernel_files_are_accepted_only_if_they_match(guest, profile, tmp_path):

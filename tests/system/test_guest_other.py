@@ -4,7 +4,7 @@ import gzip
 import struct
 
 import pytest
-from guests import WorkingGuest, assert_kernel_names, assert_split, busy_stacks, debug_kernel, in_order, only, record
+from guests import WorkingGuest, assert_kernel_names, assert_split, busy_stacks, debug_kernel, in_order, only, record, recording
 from lab import Guest, Machine
 from support import build_program, folded, info, report, share
 
@@ -58,8 +58,7 @@ class BootingGuest(Guest):
 
 
 def test_a_guest_is_followed_from_its_firmware(profile):
-    with BootingGuest(cpus=2) as guest:
-        record(guest, profile, 8)
+    with BootingGuest(cpus=2) as guest, recording(guest, profile):
         guest.expect("GUEST-READY")
     stacks = folded(profile)
     assert share(stacks, lambda frames: frames[-1].startswith("[unknown 0x")) > 0

@@ -69,7 +69,7 @@ def test_guests_are_listed(host):
 
 def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(host, profile):
     with running(host, "web", "split"), running(host, "db", "split"):
-        host.record("-a --all-guests -F 299 --duration 8", profile)
+        host.record("-a --all-guests -F 299 --duration 12", profile)
     machines = {machine["name"]: machine for machine in info(profile)["machines"]}
     assert [(name, machine["kind"]) for name, machine in machines.items()] == [("host", "host"), ("web", "kvm"), ("db", "kvm")]
     for name in host.pids:

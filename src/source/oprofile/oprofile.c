@@ -26,8 +26,9 @@ static bool find_counter(struct session *session, const struct vp_op_path *path,
     bool added;
     *number = vp_intern(&session->events, key, strlen(key), &added);
     if (added && *number < MAX_EVENTS)
-        vp_emit(session->sink, &(struct vp_event){.kind = VP_EVENT_COUNTER,
-                                                  .counter = {*number, {name, spec, "", 0, path->period}}});
+        vp_emit(session->sink,
+                &(struct vp_event){.kind = VP_EVENT_COUNTER,
+                                   .counter = {*number, {name, spec, "", .period = path->period}}});
     return *number < MAX_EVENTS;
 }
 
