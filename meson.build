@@ -13,6 +13,10 @@ add_project_arguments(
   language: 'c')
 add_project_link_arguments('-Wl,--gc-sections', language: 'c')
 
+if get_option('static')
+  add_project_arguments('-DVP_STATIC', language: 'c')
+endif
+
 subdir('src')
 
 # Declared here so that they are built at the top of the build folder.

@@ -135,3 +135,18 @@ void vp_proc_add_descendants(vp_ids *family)
     vp_map_free(&members);
     vp_map_free(&parents);
 }
+
+char *vp_proc_cgroup(uint32_t pid)
+{
+    VP_FREED char *path = vp_format("/proc/%u/cgroup", pid);
+    VP_FREED char *text = vp_read_text(path, 64 * VP_KIB);
+    if (!text)
+        return NULL;
+    const char *best = "/";
+    for (char *rest = text, *line; (line = vp_next_line(&rest));) {
+        const char *own = strstr(line, ":/");
+        if (own && own[2] && (!best[1] || vp_starts_with(line, "0::")))
+            best = own + 1;
+    }
+    return vp_strdup(best);
+}

@@ -23,6 +23,9 @@ struct vp_proc_status {
 };
 bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out);
 
+/* Its cgroup, in the unified hierarchy if it has one there; for the caller to free. NULL if it has gone. */
+char *vp_proc_cgroup(uint32_t pid);
+
 struct vp_proc_region {
     uint64_t start, end, offset, device, inode;
     char permissions[5];

@@ -109,7 +109,7 @@ bool vp_parse_seconds(const char *text, uint64_t *out)
         uint64_t scale;
     } units[] = {
         {"", VP_SECOND},       {"s", VP_SECOND},        {"ms", VP_MILLISECOND},
-        {"m", 60 * VP_SECOND}, {"h", 3600 * VP_SECOND},
+        {"m", 60 * VP_SECOND}, {"h", 3600 * VP_SECOND}, {"d", 86400 * VP_SECOND},
     };
     text += strspn(text, " ");
     char *end;

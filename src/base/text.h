@@ -22,7 +22,7 @@ void vp_hex(char *out, const uint8_t *bytes, size_t count);
 
 /* The whole of `text` as a decimal number within [least, most]. */
 bool vp_parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out);
-/* Seconds, with a fraction or a unit (ms, s, m, h), as nanoseconds. */
+/* Seconds, with a fraction or a unit (ms, s, m, h, d), as nanoseconds. */
 bool vp_parse_seconds(const char *text, uint64_t *out);
 /* "1.2 MB" */
 const char *vp_text_size(char out[static 24], uint64_t bytes);

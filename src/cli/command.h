@@ -68,3 +68,4 @@ extern const struct vp_command vp_command_record, vp_command_report, vp_command_
 extern const struct vp_command vp_command_annotate, vp_command_archive, vp_command_diff, vp_command_import,
     vp_command_merge, vp_command_top;
 extern const struct vp_command vp_command_doctor, vp_command_list, vp_command_stat;
+extern const struct vp_command vp_command_daemon, vp_command_push, vp_command_serve;

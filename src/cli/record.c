@@ -85,23 +85,11 @@ static bool record_to_file(struct vp_record_plan *plan, char **arguments, int st
     VP_FREED char *line = command_line(arguments);
     const char *terminal = getenv("TERM");
     bool live = stream < 0 && isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
-    struct vp_recorder_options options = {
-        .sources = &plan->sources,
-        .find_sources = plan->all_guests ? vp_record_plan_find_guests : NULL,
-        .context = plan,
-        .output = output.fd,
-        .tape = tape.fd,
-        .command_line = line,
-        .duration = plan->duration,
-        .child = plan->child.pid ? &plan->child : NULL,
-        .timer_frequency = plan->has_host || plan->host.diverter ? 0 : plan->guests.at[0]->spec.frequency,
-        .verbose = plan->verbose,
-        .replays = plan->replay != NULL,
-        .spares_jvms = plan->no_jvm_attach,
-        .ranges = &plan->mappings.ranges,
-        .control = plan->control_path ? &plan->control : NULL,
-        .display = {show_note, show_counter, live ? show_progress : NULL},
-    };
+    struct vp_recorder_options options = vp_record_plan_recorder_options(plan);
+    options.output = output.fd;
+    options.tape = tape.fd;
+    options.command_line = line;
+    options.display = (struct vp_recorder_display){show_note, show_counter, live ? show_progress : NULL};
     struct vp_progress totals;
     bool recorded = vp_record(&options, &totals, err);
     clear_progress();

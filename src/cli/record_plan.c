@@ -111,6 +111,7 @@ struct vp_planned_guest *vp_record_plan_add_guest(struct vp_record_plan *plan,
 {
     struct vp_planned_guest *guest = vp_new(struct vp_planned_guest);
     uint64_t asked = kind->pauses ? plan->guest_frequency : plan->frequency;
+    asked = asked ? asked : plan->default_frequency;
     guest->kind = kind;
     guest->spec = (struct vp_guest_spec){
         .kind = kind->name,
@@ -225,6 +226,7 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
         .cgroup = plan->cgroup,
         .frequency = plan->period      ? 0
                      : plan->frequency ? plan->frequency
+                     : plan->default_frequency ? plan->default_frequency
                                        : DEFAULT_FREQUENCY,
         .period = plan->period,
         .rate_is_default = !plan->period && !plan->frequency,

@@ -5,6 +5,7 @@
 #include "cli/mappings.h"
 #include "record/child.h"
 #include "record/control.h"
+#include "record/recorder.h"
 #include "relay/kind.h"
 #include "source/perf/perf.h"
 #include "source/xen/hypervisor.h"
@@ -13,8 +14,10 @@ struct vp_planned_guest {
     const struct vp_guest_kind *kind;
     struct vp_guest_spec spec;
     struct vp_found_guest found; /* what --all-guests knows it as */
-    const struct vp_source *source;
+    struct vp_source *source;
     bool gone;
+    char name[64];      /* that its last source had */
+    uint64_t retry_at, patience; /* once that has been freed */
 };
 
 struct vp_record_plan {
@@ -28,6 +31,8 @@ struct vp_record_plan {
     char **command;
 
     bool everything_by_default; /* with no target, -a --all-guests; set it and `output` before parsing */
+    uint32_t default_frequency; /* for the host and all guests, unless it is 0; set it before parsing */
+    bool awaits_guests;         /* a named guest that is not there is no error */
     bool has_host;
     struct vp_perf_options host;
     struct vp_xen_options xen;
@@ -54,6 +59,11 @@ struct vp_planned_guest *vp_record_plan_add_guest(struct vp_record_plan *plan,
 bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err) VP_MUST_USE;
 /* Opens the running guests that the plan does not have yet. */
 void vp_record_plan_find_guests(void *plan);
+/* Frees the sources of guests that have ended, after telling `forget` of their machines. Opens again the named
+ * ones that may be back, and with --all-guests, those that are new. */
+void vp_record_plan_renew_guests(struct vp_record_plan *plan, void (*forget)(void *context, uint32_t machine), void *context);
+/* For an open plan: all but where it goes and what is shown. */
+struct vp_recorder_options vp_record_plan_recorder_options(struct vp_record_plan *plan);
 /* Records an open plan to the descriptor, which it closes, and gives the exit status. */
 int vp_record_to_stream(struct vp_record_plan *plan, char **arguments, int stream);
 void vp_record_plan_close_sources(struct vp_record_plan *plan);

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "cli/guest_kinds.h"
 #include "cli/record_plan.h"
@@ -10,6 +11,8 @@
 #include "source/xen/xen.h"
 
 enum { MAX_GUESTS = 4096 };
+#define LONGEST_RETRY (16 * VP_SECOND)
+#define REFUSED_RETRY (300 * VP_SECOND)
 
 static bool add_source(struct vp_record_plan *plan, struct vp_source *source)
 {
@@ -106,6 +109,59 @@ void vp_record_plan_find_guests(void *context)
     vp_vec_free(&running);
 }
 
+static void free_ended_source(struct vp_record_plan *plan, struct vp_planned_guest *guest)
+{
+    size_t kept = 0;
+    snprintf(guest->name, sizeof guest->name, "%s", guest->source->name);
+    VP_EACH (source, &plan->sources) {
+        if (*source == guest->source)
+            (*source)->ops->free(*source);
+        else
+            plan->sources.at[kept++] = *source;
+    }
+    plan->sources.count = kept;
+    guest->source = NULL;
+}
+
+/* A failure is the same as the last time, or shows in the source's own note. */
+static void reopen(struct vp_record_plan *plan, struct vp_planned_guest *guest)
+{
+    guest->spec.name = guest->spec.name || !guest->name[0] ? guest->spec.name : guest->name;
+    struct vp_source *source = guest->kind->open(&guest->spec, plan->machines, &(struct vp_err){0});
+    guest->source = source;
+    add_source(plan, source);
+    guest->patience = VP_MIN(2 * guest->patience + VP_SECOND / 2, LONGEST_RETRY);
+    guest->retry_at = vp_now() + guest->patience;
+}
+
+void vp_record_plan_renew_guests(struct vp_record_plan *plan, void (*forget)(void *context, uint32_t machine),
+                                 void *context)
+{
+    uint64_t now = vp_now();
+    size_t kept = 0;
+    VP_EACH (each, &plan->guests) {
+        struct vp_planned_guest *guest = *each;
+        if (guest->source && guest->source->ended && !guest->source->pinned) {
+            forget(context, guest->source->machine);
+            free_ended_source(plan, guest);
+            guest->patience = now > guest->retry_at + VP_SECOND * 3 ? 0 : guest->patience;
+            guest->retry_at = guest->spec.discovered ? now + REFUSED_RETRY : guest->retry_at;
+        }
+        if (!guest->source && guest->spec.discovered && (guest->gone || now >= guest->retry_at))
+            free(guest);
+        else
+            plan->guests.at[kept++] = guest;
+    }
+    plan->guests.count = kept;
+    /* A process id may have been given to another guest. */
+    VP_EACH (guest, &plan->guests)
+        if (!(*guest)->source && !(*guest)->spec.discovered && now >= (*guest)->retry_at &&
+            strcmp((*guest)->kind->name, "kvm") != 0)
+            reopen(plan, *guest);
+    if (plan->all_guests)
+        vp_record_plan_find_guests(plan);
+}
+
 /* Without -a, only for guests that are there: it takes the privileges of -a. */
 static struct vp_diverter *make_diverter(const struct vp_record_plan *plan)
 {
@@ -128,8 +184,12 @@ static struct vp_diverter *make_diverter(const struct vp_record_plan *plan)
 static bool open_named_guest(struct vp_record_plan *plan, struct vp_planned_guest *guest, struct vp_err *err)
 {
     guest->spec.diverter = plan->host.diverter;
-    if (!add_source(plan, guest->kind->open(&guest->spec, plan->machines, err)))
-        return false;
+    if (!add_source(plan, guest->kind->open(&guest->spec, plan->machines, err))) {
+        bool may_come = plan->awaits_guests && plan->has_host && err->kind == VP_E_GONE && strcmp(guest->kind->name, "kvm") != 0;
+        if (may_come)
+            vp_say("waiting for a guest: %s", err->cause);
+        return may_come;
+    }
     guest->source = plan->sources.at[plan->sources.count - 1];
     VP_EACH (other, &plan->sources)
         if (*other != guest->source && guest->source->vmm && (*other)->vmm == guest->source->vmm)
@@ -152,7 +212,7 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
         return false;
     if (!vp_record_open_xen(plan, err))
         return false;
-    size_t first_named = plan->sources.count, named_count = plan->guests.count;
+    size_t named_count = plan->guests.count;
     VP_EACH (guest, &plan->guests)
         if (!open_named_guest(plan, *guest, err))
             return false;
@@ -168,13 +228,33 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
     if (!plan->has_host && plan->host.diverter && !add_source(plan, vp_perf_source_open(&plan->host, 0, err)))
         return false;
     VP_EACH (source, &plan->sources)
-        if ((*source)->ops->prepare && !(*source)->ops->prepare(*source, err))
+        if ((*source)->ops->prepare && !(*source)->ops->prepare(*source, err) &&
+ !(plan->awaits_guests && err->kind == VP_E_GONE && vp_relay_spec(*source)))
             return false;
     /* A name that the user gave stays as it is. */
     for (size_t i = named_count; i-- > 0;)
-        if (!plan->guests.at[i]->spec.name)
-            make_name_distinct(plan, plan->sources.at[first_named + i]);
+        if (!plan->guests.at[i]->spec.name && plan->guests.at[i]->source)
+            make_name_distinct(plan, plan->guests.at[i]->source);
     return true;
+}
+
+struct vp_recorder_options vp_record_plan_recorder_options(struct vp_record_plan *plan)
+{
+    return (struct vp_recorder_options){
+        .sources = &plan->sources,
+        .find_sources = plan->all_guests ? vp_record_plan_find_guests : NULL,
+        .context = plan,
+        .output = -1,
+        .tape = -1,
+        .duration = plan->duration,
+        .child = plan->child.pid ? &plan->child : NULL,
+        .timer_frequency = plan->has_host || plan->host.diverter ? 0 : plan->guests.at[0]->spec.frequency,
+        .verbose = plan->verbose,
+        .replays = plan->replay != NULL,
+        .spares_jvms = plan->no_jvm_attach,
+        .ranges = &plan->mappings.ranges,
+        .control = plan->control_path ? &plan->control : NULL,
+    };
 }
 
 void vp_record_plan_close_sources(struct vp_record_plan *plan)

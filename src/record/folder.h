@@ -4,6 +4,8 @@
 #include "query/profile.h"
 #include "source/oprofile/oprofile.h"
 
+#define VP_DAEMON_COMMAND "virtprof daemon" /* begins the command line of each of its windows */
+
 typedef VP_VEC(char *) vp_paths;
 
 /* Appends the profiles in it, in the order of their names. */

@@ -70,6 +70,12 @@ void vp_host_code_attach(struct vp_host_code *code, const struct vp_raw_sample *
     sample->code = vp_code_keeper_take(&code->keeper);
 }
 
+void vp_host_code_begin_file(struct vp_host_code *code)
+{
+    vp_code_keeper_free(&code->keeper);
+    code->keeper = (struct vp_code_keeper){0};
+}
+
 void vp_host_code_free(struct vp_host_code *code)
 {
     if (!code)

@@ -214,6 +214,33 @@ void vp_jits_finish(struct vp_jits *jits)
         finish_one(*jit);
 }
 
+void vp_jits_begin_file(struct vp_jits *jits)
+{
+    VP_EACH (jit, &jits->active) {
+        vp_map_free(&(*jit)->lines_given);
+        end_epoch(*jit, vp_now());
+    }
+}
+
+void vp_jits_close_file(struct vp_jits *jits, uint64_t time)
+{
+    VP_EACH (each, &jits->active) {
+        struct vp_jit *jit = *each;
+        if (jit->owed.count == 0)
+            continue;
+        look_for_map(jit, vp_now());
+        size_t kept = 0;
+        VP_EACH (owed, &jit->owed) {
+            if (owed->last >= time)
+                jit->owed.at[kept++] = *owed;
+            else
+                pay(jit, owed, !jit->sources.jvm);
+        }
+        jit->owed.count = kept;
+        end_epoch(jit, vp_now());
+    }
+}
+
 struct vp_jits *vp_jits_new(const struct vp_sink *sink, bool ask_jvms)
 {
     struct vp_jits *jits = vp_new(struct vp_jits);

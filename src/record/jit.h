@@ -20,6 +20,12 @@ uint64_t vp_jits_poll(struct vp_jits *jits);
 /* Gives all names that are still owed. It may wait two seconds for JVMs. */
 void vp_jits_finish(struct vp_jits *jits);
 
+/* For a recording into one file after another: a new file begins, which needs its own source lines. */
+void vp_jits_begin_file(struct vp_jits *jits);
+/* The file with the samples before `time` is about to be closed: gives what names it can for those, and
+ * forgets them. It does not wait. */
+void vp_jits_close_file(struct vp_jits *jits, uint64_t time);
+
 /* A file that was last written before `born`, if that is known, is an earlier program's. A forked child has
  * the names that its parent had then. */
 struct vp_jit *vp_jit_new(struct vp_jits *jits, uint32_t pid, uint64_t born, struct vp_jit *parent);

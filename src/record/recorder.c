@@ -8,8 +8,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "record/host_code.h"
-#include "record/jit.h"
 #include "record/tracker.h"
 #include "store/writer.h"
 #include "stream/tape.h"
@@ -36,6 +34,7 @@ struct recorder {
     struct vp_err *err;
     int signals;
     uint64_t began, flushed, shown, searched, cpu_reported;
+    uint64_t keeper_due; /* 0: the keeper has ended the recording */
     bool stopping, failed, flush_now;
 };
 
@@ -50,9 +49,17 @@ static void save_to_tape(struct recorder *recorder, const struct vp_event *event
     recorder->tape.count = 0;
 }
 
+static void store(struct recorder *recorder, const struct vp_event *event)
+{
+    if (recorder->writer)
+        vp_writer_event(recorder->writer, event);
+    else
+        vp_emit(&recorder->options->keeper->sink, event);
+}
+
 static void define_machine(struct recorder *recorder, const struct vp_event *event)
 {
-    vp_writer_machine(recorder->writer, event->machine, &event->description);
+    store(recorder, event);
     if (event->machine == recorder->machine_names.count)
         vp_vec_push(&recorder->machine_names,
                     strcmp(event->description.kind, "host") == 0 ? NULL : vp_strdup(event->description.name));
@@ -67,7 +74,7 @@ static struct machine_count *count_of(struct recorder *recorder, uint32_t machin
 
 static void write_sample(struct recorder *recorder, const struct vp_sample *sample)
 {
-    vp_writer_sample(recorder->writer, sample);
+    store(recorder, &(struct vp_event){.kind = VP_EVENT_SAMPLE, .sample = sample});
     recorder->totals->samples += 1 + sample->repeats;
     if (sample->machine < recorder->machine_names.count)
         count_of(recorder, sample->machine)->samples += 1 + sample->repeats;
@@ -79,7 +86,7 @@ static void print_state(struct recorder *recorder)
             "virtprof: state after %.1f s: %" PRIu64 " samples, %" PRIu64 " lost, %" PRIu64
             " bytes written\n",
             vp_seconds(recorder->totals->elapsed), recorder->totals->samples, recorder->totals->lost,
-            vp_writer_bytes(recorder->writer));
+            recorder->totals->bytes);
     for (uint32_t machine = 0; machine < recorder->machine_names.count; machine++) {
         const struct machine_count *count = count_of(recorder, machine);
         const char *own = recorder->machine_names.at[machine];
@@ -121,32 +128,28 @@ static void on_event(void *context, const struct vp_event *event)
         define_machine(recorder, event);
         break;
     case VP_EVENT_COUNTER:
-        vp_writer_counter(recorder->writer, event->counter.number, &event->counter.description);
+        store(recorder, event);
         if (display->counter)
             display->counter(&event->counter.description);
         break;
     case VP_EVENT_LOST:
-        vp_writer_lost(recorder->writer, &event->lost);
+        store(recorder, event);
         recorder->totals->lost += event->lost.count;
         if (event->lost.cause < VP_LOSS_COUNT && event->lost.machine < recorder->machine_names.count)
             count_of(recorder, event->lost.machine)->lost[event->lost.cause] += event->lost.count;
         break;
     case VP_EVENT_NOTE:
-        vp_writer_note(recorder->writer, &event->note);
+        store(recorder, event);
         if (display->note && event->machine < recorder->machine_names.count)
             display->note(recorder->machine_names.at[event->machine], &event->note);
         break;
     case VP_EVENT_COST:
-        vp_writer_cost(recorder->writer, &event->cost);
-        break;
     case VP_EVENT_EXITS:
-        vp_writer_exits(recorder->writer, &event->exits);
-        break;
     case VP_EVENT_LATE_NAME:
-        vp_writer_late_name(recorder->writer, &event->late_name);
+        store(recorder, event);
         break;
     case VP_EVENT_CLOCK:
-        vp_writer_clock(recorder->writer, event->token, event->time);
+        store(recorder, event);
         recorder->flush_now = true;
         break;
     default:
@@ -158,13 +161,13 @@ static void write_own_cost(struct recorder *recorder)
 {
     uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
     if (recorder->machine_names.count > 0)
-        vp_writer_cost(recorder->writer, &(struct vp_cost){.cpu_time = cpu - recorder->cpu_reported});
+        store(recorder, &(struct vp_event){.kind = VP_EVENT_COST, .cost.cpu_time = cpu - recorder->cpu_reported});
     recorder->cpu_reported = cpu;
 }
 
 static void update_totals(struct recorder *recorder, uint64_t now)
 {
-    recorder->totals->bytes = vp_writer_bytes(recorder->writer);
+    recorder->totals->bytes = recorder->writer ? vp_writer_bytes(recorder->writer) : 0;
     if (!recorder->stopping)
         recorder->totals->elapsed = now - recorder->began;
 }
@@ -174,7 +177,7 @@ static void flush_if_due(struct recorder *recorder, uint64_t now)
     if (recorder->failed || (now - recorder->flushed < FLUSH_INTERVAL - TICK / 2 && !recorder->flush_now))
         return;
     write_own_cost(recorder);
-    recorder->failed =
+    recorder->failed = recorder->writer &&
         !vp_writer_flush(recorder->writer, recorder->began + recorder->totals->elapsed, recorder->err);
     recorder->flushed = now;
     recorder->flush_now = false;
@@ -189,7 +192,10 @@ static bool read_signals(struct recorder *recorder)
     while (read(recorder->signals, &signal, sizeof signal) == sizeof signal) {
         if (signal.ssi_signo == SIGUSR2)
             print_state(recorder);
-        if (signal.ssi_signo == SIGCHLD || signal.ssi_signo == SIGUSR2)
+        const struct vp_keeper *keeper = signal.ssi_signo == SIGHUP ? recorder->options->keeper : NULL;
+        if (keeper)
+            keeper->hang_up(keeper->sink.context);
+        if (keeper || signal.ssi_signo == SIGCHLD || signal.ssi_signo == SIGUSR2)
             continue;
         stop = true;
         /* The terminal has sent its Ctrl-C to the command too; a kill has reached only us. */
@@ -254,7 +260,7 @@ static bool is_over(struct recorder *recorder)
     for (size_t i = 0; i < options->sources->count; i++)
         if (options->sources->at[i]->finishes)
             return true;
-    if (recorder->failed || (all_ended(options) && !options->find_sources) ||
+    if (recorder->failed || recorder->keeper_due == 0 || (all_ended(options) && !options->find_sources) ||
         (options->child && vp_child_ended(options->child, false)))
         return true;
     return options->duration && recorder->totals->elapsed >= options->duration;
@@ -293,7 +299,11 @@ static void record_until_over(struct recorder *recorder)
     uint64_t end = options->duration ? recorder->began + options->duration : UINT64_MAX;
     while (!recorder->totals->interrupted && !is_over(recorder)) {
         add_new_sources(recorder);
-        recorder->totals->interrupted = run_round(recorder, VP_MIN(vp_now() + TICK, end));
+        uint64_t deadline = VP_MIN(vp_now() + TICK, end);
+        recorder->totals->interrupted = run_round(recorder, VP_MIN(deadline, recorder->keeper_due));
+        if (options->keeper)
+            recorder->keeper_due = options->keeper->tend(options->keeper->sink.context, vp_now(),
+                                                         &(struct vp_per_file){recorder->jits, recorder->code});
     }
 }
 
@@ -330,14 +340,19 @@ static void begin(struct recorder *recorder)
 {
     const struct vp_recorder_options *options = recorder->options;
     if (options->timer_frequency)
-        vp_writer_counter(recorder->writer, 0,
-                          &(struct vp_counter){"cpu-clock", "cpu-clock", "", options->timer_frequency, 0, 0});
+        store(recorder, &(struct vp_event){.kind = VP_EVENT_COUNTER,
+                          .counter.description = {"cpu-clock", "cpu-clock", "", options->timer_frequency, 0, 0}});
     describe_sources(recorder, 0);
     for (size_t i = 0; options->ranges && i < options->ranges->list.count; i++)
         on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});
     recorder->began = recorder->flushed = recorder->searched = vp_now();
-    vp_writer_begin(recorder->writer, recorder->began, vp_clock(CLOCK_REALTIME), options->command_line);
-    recorder->failed = !vp_writer_flush(recorder->writer, recorder->began, recorder->err);
+    if (options->keeper) {
+        recorder->failed = !options->keeper->begin(options->keeper->sink.context, recorder->began, recorder->err);
+    } else {
+        vp_writer_begin(recorder->writer, recorder->began, vp_clock(CLOCK_REALTIME), options->command_line);
+        recorder->failed = !vp_writer_flush(recorder->writer, recorder->began, recorder->err);
+        recorder->totals->bytes = vp_writer_bytes(recorder->writer);
+    }
     if (options->verbose)
         print_state(recorder);
     start_sources(options->sources, 0);
@@ -353,7 +368,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     struct sigaction hangup;
     sigaction(SIGHUP, NULL, &hangup);
     for (size_t i = 0; i < VP_COUNT(numbers); i++)
-        if (numbers[i] != SIGHUP || hangup.sa_handler != SIG_IGN) /* nohup */
+        if (numbers[i] != SIGHUP || hangup.sa_handler != SIG_IGN || options->keeper) /* nohup */
             sigaddset(&handled, numbers[i]);
     sigprocmask(SIG_BLOCK, &handled, &before);
     /* A full disk or a closed pipe is an error to report, not a way to die. */
@@ -366,8 +381,13 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     *totals = (struct vp_progress){0};
     struct recorder recorder = {.options = options, .totals = totals, .err = err, .signals = signals};
     recorder.sink = (struct vp_sink){on_event, &recorder};
-    recorder.writer = vp_writer_new(options->output, true);
+    recorder.keeper_due = UINT64_MAX;
+    recorder.writer = options->keeper ? NULL : vp_writer_new(options->output, true);
     recorder.tracker = vp_tracker_new();
+    if (options->keeper) {
+        recorder.cpu_reported = vp_clock(CLOCK_PROCESS_CPUTIME_ID); /* it may have recorded before */
+        vp_tracker_read_cgroups(recorder.tracker);
+    }
     recorder.code = vp_host_code_new();
     recorder.jits = vp_jits_new(&recorder.sink, !options->spares_jvms);
     if (!options->replays)
@@ -382,7 +402,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
         save_to_tape(&recorder, NULL);
     write_own_cost(&recorder);
     recorder.failed =
-        recorder.failed || !vp_writer_finish(recorder.writer, recorder.began + totals->elapsed, err);
+        recorder.failed || (recorder.writer && !vp_writer_finish(recorder.writer, recorder.began + totals->elapsed, err));
     update_totals(&recorder, 0);
     if (options->verbose)
         print_state(&recorder);

@@ -5,6 +5,8 @@
 #include "object/ranges.h"
 #include "record/child.h"
 #include "record/control.h"
+#include "record/host_code.h"
+#include "record/jit.h"
 #include "stream/source.h"
 
 struct vp_progress {
@@ -19,12 +21,28 @@ struct vp_recorder_display {
     void (*progress)(const struct vp_progress *progress);
 };
 
+/* What a recording's files each need their own part of. */
+struct vp_per_file {
+    struct vp_jits *jits;
+    struct vp_host_code *code;
+};
+
+/* Takes the place of the one profile, for a recording that never ends. The callbacks get the sink's context. */
+struct vp_keeper {
+    struct vp_sink sink; /* for all that a profile holds */
+    bool (*begin)(void *context, uint64_t now, struct vp_err *err);
+    /* After each round. Gives the time by which it is to be called again; 0 ends the recording. */
+    uint64_t (*tend)(void *context, uint64_t now, const struct vp_per_file *state);
+    void (*hang_up)(void *context); /* for SIGHUP, which does not end the recording */
+};
+
 struct vp_recorder_options {
     const vp_sources *sources; /* prepared; their machine numbers are dense and in order */
     /* If set, it is called every second, and may append sources. These are not prepared. */
     void (*find_sources)(void *context);
     void *context;
     int output;
+    const struct vp_keeper *keeper; /* if set, there is no `output` */
     int tape; /* for the host's raw events, or -1 */
     const char *command_line;
     uint64_t duration;        /* 0: no limit */

@@ -4,11 +4,13 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/proc.h"
 #include "base/text.h"
 #include "record/copied_text.h"
 
 /* A thread runs on in the kernel after its exit is announced, and its samples still need its name. */
 #define EXIT_GRACE VP_SECOND
+#define CGROUP_LIFETIME (2 * VP_SECOND)
 
 static void set_name(char name[VP_NAME_SIZE], const char *to)
 {
@@ -36,6 +38,7 @@ static void free_thread(struct vp_tasks *tasks, struct vp_thread *thread)
         vp_files_release(&tasks->files, region->file);
     vp_vec_free(&process->regions);
     vp_jit_release(process->jit);
+    free(process->cgroup);
     free(process);
 }
 
@@ -205,12 +208,26 @@ static void apply_map(struct vp_tasks *tasks, const struct vp_event *event)
     add_generated_region(tasks, process, event->tid, region);
 }
 
+const char *vp_tasks_cgroup(const struct vp_tasks *tasks, struct vp_process *process, uint64_t time)
+{
+    if (tasks->reads_cgroups && process->pid && time > process->cgroup_read + CGROUP_LIFETIME) {
+        char *now = vp_proc_cgroup(process->pid);
+        if (now) {
+            free(process->cgroup);
+            process->cgroup = now;
+        }
+        process->cgroup_read = time;
+    }
+    return process->cgroup ? process->cgroup : "";
+}
+
 static void apply_exec(struct vp_tasks *tasks, const struct vp_event *event)
 {
     struct vp_process *old = vp_map_get_pointer(&tasks->processes, event->pid),
                       *process = new_process(tasks, event->pid, event->name);
     process->fresh = true;
     process->born = event->surveyed ? 0 : event->time;
+    vp_tasks_cgroup(tasks, process, event->time); /* it may be gone when its samples are read */
     if (old && event->surveyed) {
         process->jit = old->jit;
         old->jit = NULL;
@@ -227,6 +244,7 @@ static void apply_fork(struct vp_tasks *tasks, const struct vp_event *event)
     if (event->pid != event->parent.pid) {
         process = new_process(tasks, event->pid, parent->name);
         process->born = event->time;
+        process->cgroup = parent->process->cgroup ? vp_strdup(parent->process->cgroup) : NULL;
         if (parent->process->jit)
             process->jit = vp_jit_new(tasks->jits, event->pid, event->time, parent->process->jit);
         VP_EACH (region, &parent->process->regions)

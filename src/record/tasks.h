@@ -21,6 +21,8 @@ struct vp_process {
     bool fresh;         /* it has called exec, and has not been seen in the new program yet */
     uint64_t born;      /* by fork or exec; 0 if that was not seen */
     struct vp_jit *jit; /* NULL until it has generated code */
+    char *cgroup;       /* NULL if not known */
+    uint64_t cgroup_read;
     char name[VP_NAME_SIZE];
     VP_VEC(struct vp_region) regions; /* sorted, and none overlap */
 };
@@ -39,6 +41,7 @@ struct vp_exit {
 struct vp_tasks {
     struct vp_files files;
     struct vp_jits *jits; /* NULL unless the processes are alive now */
+    bool reads_cgroups;
     struct vp_map threads, processes;
     VP_VEC(struct vp_exit) exits;
 };
@@ -53,6 +56,8 @@ struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint64_t ad
                                        bool *only);
 void vp_tasks_free(struct vp_tasks *tasks);
 
+/* As of about that time; "" if it is not known. */
+const char *vp_tasks_cgroup(const struct vp_tasks *tasks, struct vp_process *process, uint64_t time);
 /* Settles a doubt about the region there, as far as the thread's memory tells. */
 void vp_tasks_check_region(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid,
                            uint64_t address);

@@ -57,6 +57,11 @@ void vp_tracker_use_jits(struct vp_tracker *tracker, struct vp_jits *jits)
     tracker->tasks.jits = jits;
 }
 
+void vp_tracker_read_cgroups(struct vp_tracker *tracker)
+{
+    tracker->tasks.reads_cgroups = true;
+}
+
 static void replace_kernel(struct vp_tracker *tracker, const struct vp_event *event)
 {
     vp_host_kernel_free(&tracker->former_kernel);
@@ -317,7 +322,8 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
         .event = raw->counter,
         .mode = idle ? VP_MODE_IDLE : raw->mode,
         .end = (uint8_t)(raw->has_stacks ? end : VP_END_NOT_RECORDED),
-        .task = {event->pid, event->tid, thread->process->name, thread->name, ""},
+        .task = {event->pid, event->tid, thread->process->name, thread->name,
+                 vp_tasks_cgroup(&tracker->tasks, thread->process, event->time)},
         .frames = tracker->frames.at,
         .depth = tracker->frames.count,
     };

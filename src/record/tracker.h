@@ -15,6 +15,9 @@ void vp_tracker_free(struct vp_tracker *tracker);
 /* For processes that are alive now: names their generated code. Borrows `jits`. */
 void vp_tracker_use_jits(struct vp_tracker *tracker, struct vp_jits *jits);
 
+/* For those too: gives each sample its cgroup. */
+void vp_tracker_read_cgroups(struct vp_tracker *tracker);
+
 /* Takes every raw kind but samples. */
 void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event);
 /* *out is valid until the next call of either function. */

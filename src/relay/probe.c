@@ -244,6 +244,8 @@ static void obey_recorder(struct probe *probe)
         finish(probe);
     else if (size == 1)
         probe->started = true;
+    else if (size == sizeof(uint32_t))
+        probe->period = VP_SECOND / VP_MAX(vp_load(packet, sizeof(uint32_t)), 1u);
     else if (!is_behind(probe))
         queue(probe, VP_MESSAGE_COUNTED, packet, (size_t)size);
     else

@@ -272,6 +272,11 @@ const struct vp_guest_spec *vp_relay_spec(const struct vp_source *source)
     return source->ops->drain == drain ? ((const struct relay *)source)->spec : NULL;
 }
 
+void vp_relay_set_frequency(struct vp_source *source, uint32_t frequency)
+{
+    send(((struct relay *)source)->control, &frequency, sizeof frequency, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 bool vp_relay_send_counted(struct vp_source *source, const struct vp_xen_image *xen, const void *samples,
                            size_t size)
 {

@@ -21,8 +21,8 @@ struct vp_guest_spec {
     uint32_t *machines; /* how many the recording has: with xen=, each domain is one more */
 };
 
-/* The worker's ends. A byte on `control` starts the recording, and its end of file stops it. A longer packet
- * has counted samples. */
+/* The worker's ends. A byte on `control` starts the recording, and its end of file stops it. A packet of
+ * four bytes is a new rate, and a longer one has counted samples. */
 struct vp_relay_link {
     int control, output;
 };
@@ -35,6 +35,9 @@ struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worke
 
 /* NULL if the source is of another sort. */
 const struct vp_guest_spec *vp_relay_spec(const struct vp_source *source);
+
+/* For a guest that a probe samples by its timer. */
+void vp_relay_set_frequency(struct vp_source *source, uint32_t frequency);
 
 enum { VP_MAX_COUNTED_BYTES = 16384 };
 /* Gives a probe samples to name: struct vp_counted, each cut to size. `xen` names their frames in the

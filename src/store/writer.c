@@ -453,6 +453,28 @@ void vp_writer_clock(struct vp_writer *writer, uint64_t token, uint64_t own_time
     end_record(writer, VP_TAG_CLOCK);
 }
 
+void vp_writer_event(struct vp_writer *writer, const struct vp_event *event)
+{
+    if (event->kind == VP_EVENT_SAMPLE)
+        vp_writer_sample(writer, event->sample);
+    else if (event->kind == VP_EVENT_MACHINE)
+        vp_writer_machine(writer, event->machine, &event->description);
+    else if (event->kind == VP_EVENT_COUNTER)
+        vp_writer_counter(writer, event->counter.number, &event->counter.description);
+    else if (event->kind == VP_EVENT_LOST)
+        vp_writer_lost(writer, &event->lost);
+    else if (event->kind == VP_EVENT_NOTE)
+        vp_writer_note(writer, &event->note);
+    else if (event->kind == VP_EVENT_COST)
+        vp_writer_cost(writer, &event->cost);
+    else if (event->kind == VP_EVENT_EXITS)
+        vp_writer_exits(writer, &event->exits);
+    else if (event->kind == VP_EVENT_LATE_NAME)
+        vp_writer_late_name(writer, &event->late_name);
+    else if (event->kind == VP_EVENT_CLOCK)
+        vp_writer_clock(writer, event->token, event->time);
+}
+
 static bool flush_with(struct vp_writer *writer, enum vp_tag tag, uint64_t now, struct vp_err *err)
 {
     put_number(writer, now);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "stream/sample.h"
+#include "stream/event.h"
 
 struct vp_writer;
 
@@ -29,6 +29,9 @@ void vp_writer_code(struct vp_writer *writer, const struct vp_frame *frame, uint
                     const struct vp_code_copy *code);
 /* An agent's answer to the host's ping: the host's number, and its own clock on receiving it. */
 void vp_writer_clock(struct vp_writer *writer, uint64_t token, uint64_t own_time);
+
+/* Whichever of those the event is for. A raw one is ignored. */
+void vp_writer_event(struct vp_writer *writer, const struct vp_event *event);
 
 /* Ends the chunk, noting that the recording has run until `now`. Call it once a second. */
 bool vp_writer_flush(struct vp_writer *writer, uint64_t now, struct vp_err *err) VP_MUST_USE;

@@ -1,6 +1,7 @@
 #include "source/perf/perf.h"
 
 #include <inttypes.h>
+#include <sys/ioctl.h>
 #include <sys/utsname.h>
 
 #include "base/clock.h"
@@ -322,6 +323,16 @@ static void stop(struct vp_source *source, const struct vp_sink *sink)
                       VP_LOSS_RING_FULL);
     }
     source->ended = true;
+}
+
+void vp_perf_source_pause(struct vp_source *source, bool paused)
+{
+    if (source->ops->drain != drain || source->ended)
+        return;
+    const struct vp_perf_events *events = &((struct perf_source *)source)->events;
+    VP_EACH (event, &events->all)
+        if (!events->rings.at[event->ring].sideband && !event->standby)
+            ioctl(event->fd, paused ? PERF_EVENT_IOC_DISABLE : PERF_EVENT_IOC_ENABLE, 0);
 }
 
 static void free_source(struct vp_source *source)

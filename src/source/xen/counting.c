@@ -23,7 +23,6 @@ struct vp_counting {
     struct vp_xenoprof xenoprof;
     struct vp_xenoprof_counter counters[VP_XENOPROF_MAX_COUNTERS];
     VP_VEC(struct guest) guests;
-    size_t sources_seen;
     uint64_t since, next_check;
     uint64_t samples;
     bool failed;
@@ -150,12 +149,19 @@ static uint16_t present_id(const struct vp_counting *counting, struct guest *gue
 /* True if Xenoprof's list of domains is out of date. It is then stopped, and its rings are empty. */
 static bool update_guests(struct vp_counting *counting)
 {
-    const vp_sources *sources = counting->options->sources;
-    for (; counting->sources_seen < sources->count; counting->sources_seen++) {
-        struct vp_source *source = sources->at[counting->sources_seen];
-        const struct vp_guest_spec *spec = vp_relay_spec(source);
-        if (spec && strcmp(spec->kind, vp_xen_kind.name) == 0)
-            vp_vec_push(&counting->guests, (struct guest){.source = source});
+    size_t kept = 0;
+    VP_EACH (guest, &counting->guests) {
+        guest->source->pinned = !guest->source->ended || guest->domain.id;
+        if (guest->source->pinned)
+            counting->guests.at[kept++] = *guest;
+    }
+    counting->guests.count = kept;
+    VP_EACH (source, counting->options->sources) {
+        const struct vp_guest_spec *spec = vp_relay_spec(*source);
+        if (!spec || strcmp(spec->kind, vp_xen_kind.name) != 0 || (*source)->pinned || (*source)->ended)
+            continue;
+        (*source)->pinned = true;
+        vp_vec_push(&counting->guests, (struct guest){.source = *source});
     }
     bool changed = false;
     VP_EACH (guest, &counting->guests) {

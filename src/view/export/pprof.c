@@ -19,6 +19,7 @@ struct mapping {
 struct exporter {
     const struct vp_selection *selection;
     const struct vp_profile *profile;
+    size_t series_depth; /* 0: it is for a file */
     struct vp_buffer file, message, inner;
     struct vp_intern strings, functions;
     uint32_t *location_ids, *mapping_ids; /* by frame; by image */
@@ -123,7 +124,8 @@ static void put_label(struct exporter *exporter, const char *key, const char *te
 static void put_sample(struct exporter *exporter, const struct sum *sum)
 {
     const struct vp_profile *profile = exporter->profile;
-    for (uint32_t node = sum->stack; node; node = profile->stacks.at[node].parent) {
+    size_t room = exporter->series_depth ? exporter->series_depth : SIZE_MAX;
+    for (uint32_t node = sum->stack; node && room-- > 0; node = profile->stacks.at[node].parent) {
         uint32_t frame = profile->stacks.at[node].item;
         if (!exporter->location_ids[frame]) {
             vp_vec_push(&exporter->locations, frame);
@@ -139,6 +141,12 @@ static void put_sample(struct exporter *exporter, const struct sum *sum)
     const struct vp_context *context = &profile->contexts.at[sum->context];
     const struct vp_machine *machine = &profile->machines.at[context->machine];
     const struct vp_task *task = &profile->tasks.at[context->task];
+    if (exporter->series_depth) {
+        put_label(exporter, VP_PPROF_PROCESS, task->process, 0);
+        put_label(exporter, "container", task->cgroup, 0);
+        put_part(&exporter->file, VP_PPROF_SAMPLE, &exporter->message);
+        return;
+    }
     put_label(exporter, "machine", machine->name, 0);
     put_label(exporter, VP_PPROF_GUEST, vp_machine_is_guest(machine) ? machine->name : "", 0);
     put_label(exporter, VP_PPROF_PROCESS, task->process, 0);
@@ -250,16 +258,15 @@ static void put_profile(struct exporter *exporter)
         put_bytes(&exporter->file, VP_PPROF_STRING, string->bytes, string->length);
 }
 
-void vp_export_pprof(FILE *out, const struct vp_selection *selection)
+void vp_export_pprof_series(struct vp_buffer *out, const struct vp_selection *selection, size_t depth)
 {
     const struct vp_profile *profile = selection->profile;
     VP_FREED uint32_t *location_ids = vp_alloc(profile->frames.count, sizeof *location_ids);
     VP_FREED uint32_t *mapping_ids = vp_alloc(profile->images.count, sizeof *mapping_ids);
-    struct exporter exporter = {selection, profile, .location_ids = location_ids, .mapping_ids = mapping_ids};
+    struct exporter exporter = {selection, profile, depth, .location_ids = location_ids, .mapping_ids = mapping_ids};
     put_profile(&exporter);
-    vp_gzip(&exporter.file);
-    fwrite(exporter.file.at, 1, exporter.file.count, out);
-    vp_buffer_free(&exporter.file);
+    vp_buffer_free(out);
+    *out = exporter.file;
     vp_buffer_free(&exporter.message);
     vp_buffer_free(&exporter.inner);
     vp_intern_free(&exporter.strings);
@@ -267,4 +274,12 @@ void vp_export_pprof(FILE *out, const struct vp_selection *selection)
     vp_vec_free(&exporter.locations);
     vp_vec_free(&exporter.mappings);
     vp_vec_free(&exporter.sums);
+}
+
+void vp_export_pprof(FILE *out, const struct vp_selection *selection)
+{
+    VP_SCOPED(vp_buffer_free) struct vp_buffer file = {0};
+    vp_export_pprof_series(&file, selection, 0);
+    vp_gzip(&file);
+    fwrite(file.at, 1, file.count, out);
 }

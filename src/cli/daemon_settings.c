@@ -1,0 +1,133 @@
+#include "cli/daemon_settings.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "daemon/config.h"
+
+#define LEAST_SIZE (32 * VP_KIB)
+#define AT(member) .offset = offsetof(struct vp_daemon_settings, member)
+
+const struct vp_option vp_daemon_options[] = {
+    {"dir", 0, VP_OPTION_TEXT, AT(folder), "DIR", .help = "the folder for the windows"},
+    {"config", 0, VP_OPTION_TEXT, AT(config), "FILE", .help = "lines of 'option = value'; SIGHUP reads it again"},
+    {"window", 0, VP_OPTION_SECONDS, AT(limits.window), "SECS", "the length of each profile (default 60)",
+     .least = VP_SECOND / 10},
+    {"max-size", 0, VP_OPTION_TEXT, AT(max_size), "BYTES", .help = "of all windows, as in 500M (default 1G)"},
+    {"max-age", 0, VP_OPTION_SECONDS, AT(limits.max_age), "TIME", "of a window, as in 12h (default 7d)",
+     .least = VP_SECOND},
+    {"max-overhead", 0, VP_OPTION_TEXT, AT(max_overhead), "PERCENT",
+     .help = "of one CPU: lower the rate to stay within it"},
+    {"metrics", 0, VP_OPTION_TEXT, AT(metrics_address), "[ADDRESS:]PORT",
+     .help = "serve /metrics for Prometheus (on 127.0.0.1 by default)"},
+    {"metrics-file", 0, VP_OPTION_TEXT, AT(metrics_file), "FILE", .help = "keep the same text in this file"},
+    {.kind = VP_OPTION_GROUP, AT(push), .group = vp_push_option_table, .help = "Pushing"},
+    {.kind = VP_OPTION_GROUP, AT(plan), .group = vp_record_options,
+     .help = "Recording (here all rates are 19 Hz by default, and -o, --save-events and --replay do not apply)"},
+    {0},
+};
+
+static const struct vp_option *find_option(const struct vp_option *table, const char *name)
+{
+    for (; table->name || table->group; table++) {
+        const struct vp_option *found = table->group                     ? find_option(table->group, name)
+                                        : strcmp(table->name, name) == 0 ? table
+                                                                         : NULL;
+        if (found)
+            return found;
+    }
+    return NULL;
+}
+
+static bool apply_line(struct vp_daemon_settings *settings, struct vp_config_line line, struct vp_err *err)
+{
+    const struct vp_option *option = find_option(vp_daemon_options, line.name);
+    if (strcmp(line.name, "help") == 0 || strcmp(line.name, "config") == 0)
+        return vp_fail(err, VP_E_USAGE, NULL, "%s is for the command line", line.name);
+    bool is_flag = option && option->kind == VP_OPTION_FLAG;
+    if (is_flag && line.value && strcmp(line.value, "false") == 0)
+        return true;
+    /* The value of an unknown option stays out of the message: it may be a secret in the wrong place. */
+    bool bare = !option || !line.value || (is_flag && strcmp(line.value, "true") == 0);
+    char *word = bare ? vp_format("--%s", line.name) : vp_format("--%s=%s", line.name, line.value);
+    vp_vec_push(&settings->plan.copies, word);
+    if (find_option(vp_record_options, line.name))
+        vp_buffer_string(&settings->recording_lines, word);
+    return vp_parse_options(&vp_command_daemon, (char *[]){word, NULL}, settings, NULL, err);
+}
+
+static bool read_config(struct vp_daemon_settings *settings, const char *path, struct vp_err *err)
+{
+    if (!settings->config_text && !(settings->config_text = vp_read_text(path, VP_MIB)))
+        return vp_fail_errno(err, "name a readable file with --config", "cannot read %s", path);
+    VP_FREED char *text = vp_strdup(settings->config_text);
+    unsigned number = 1;
+    for (char *rest = text, *raw; (raw = vp_next_line(&rest)); number++) {
+        struct vp_config_line line = vp_config_split(raw);
+        if (*line.name && !apply_line(settings, line, err))
+            return vp_fail(err, err->kind, err->remedy, "%s:%u: %s", path, number, err->cause);
+    }
+    return true;
+}
+
+static bool check(struct vp_daemon_settings *settings, struct vp_err *err)
+{
+    const struct vp_record_plan *plan = &settings->plan;
+    struct vp_keeping_limits *limits = &settings->limits;
+    if (!settings->folder || !*settings->folder)
+        return vp_fail(err, VP_E_USAGE, "as in: virtprof daemon --dir /var/lib/virtprof", "the daemon needs --dir");
+    if (*plan->output || plan->save_events || plan->replay)
+        return vp_fail(err, VP_E_USAGE, "the windows go into --dir", "-o, --save-events and --replay are for record");
+    if (!vp_parse_size(settings->max_size, &limits->max_bytes) || limits->max_bytes < LEAST_SIZE)
+        return vp_fail(err, VP_E_USAGE, "as in --max-size 500M", "--max-size takes a size from 32K up, not '%s'",
+                       settings->max_size);
+    if (settings->max_overhead && !vp_parse_percent(settings->max_overhead, &limits->budget))
+        return vp_fail(err, VP_E_USAGE, "as in --max-overhead 0.5", "--max-overhead takes a percentage above 0, not '%s'",
+                       settings->max_overhead);
+    const char *event = plan->host.counter_count ? plan->host.counters[0] : "";
+    if (limits->budget > 0 && (plan->period || plan->host.counter_count > 1 || strcmp(event, "off-cpu") == 0))
+        return vp_fail(err, VP_E_USAGE, "record one event, at a rate (-F)",
+                       "--max-overhead does not go with -c, --off-cpu or several events");
+    return vp_push_options_parse(&settings->push, err);
+}
+
+static struct vp_daemon_settings *new_settings(void)
+{
+    struct vp_daemon_settings *settings = vp_new(struct vp_daemon_settings);
+    settings->plan = (struct vp_record_plan){.output = "",
+                                             .everything_by_default = true,
+                                             .default_frequency = VP_DAEMON_FREQUENCY,
+                                             .awaits_guests = true,
+                                             .child.link = -1};
+    settings->max_size = "1G";
+    settings->limits = (struct vp_keeping_limits){.window = 60 * VP_SECOND, .max_age = 7 * (86400 * VP_SECOND)};
+    return settings;
+}
+
+struct vp_daemon_settings *vp_daemon_settings_copy(const struct vp_daemon_settings *old, char **arguments, struct vp_err *err)
+{
+    struct vp_daemon_settings *typed = new_settings(), *settings = new_settings();
+    settings->config_text = old && old->config_text ? vp_strdup(old->config_text) : NULL;
+    bool fine = vp_parse_options(&vp_command_daemon, arguments, typed, &typed->plan.command, err) &&
+                (!typed->config || read_config(settings, typed->config, err)) &&
+                vp_record_plan_parse(&settings->plan, &vp_command_daemon, arguments, err) && check(settings, err);
+    vp_daemon_settings_free(typed);
+    if (!fine)
+        vp_daemon_settings_free(settings);
+    return fine ? settings : NULL;
+}
+
+struct vp_daemon_settings *vp_daemon_settings_read(char **arguments, struct vp_err *err)
+{
+    return vp_daemon_settings_copy(NULL, arguments, err);
+}
+
+void vp_daemon_settings_free(struct vp_daemon_settings *settings)
+{
+    if (!settings)
+        return;
+    vp_record_plan_free(&settings->plan);
+    vp_push_options_free(&settings->push);
+    vp_buffer_free(&settings->recording_lines);
+    free(settings->config_text);
+    free(settings);
+}

@@ -1,0 +1,31 @@
+/* keeper.h: when the daemon turns, flushes, closes and deletes its windows. One for each recording. */
+#pragma once
+
+#include "daemon/governor.h"
+#include "record/recorder.h"
+
+struct vp_keeping_limits {
+    uint64_t window, max_bytes, max_age;
+    double budget; /* a share of one CPU; 0: none */
+};
+
+/* Set the first members in a zeroed one. */
+struct vp_keeping {
+    const struct vp_keeping_limits *limits; /* they may change at any time */
+    struct vp_spool *spool;
+    struct vp_metrics *metrics;
+    struct vp_windows *windows;
+    const vp_sources *sources;
+    struct vp_governor governor;
+    void (*say)(const char *format, ...) VP_PRINTF(1);
+
+    uint64_t window_began; /* by the schedule, which does not drift */
+    uint64_t flushed;
+    bool failing;
+};
+
+bool vp_keeping_begin(struct vp_keeping *keeping, uint64_t now, struct vp_err *err) VP_MUST_USE;
+/* After each round of the recorder. Gives the time at which it is next due. */
+uint64_t vp_keeping_tend(struct vp_keeping *keeping, uint64_t now, const struct vp_per_file *state);
+/* Closes and frees the windows. */
+void vp_keeping_end(struct vp_keeping *keeping, uint64_t now);

@@ -1,0 +1,113 @@
+#include "daemon/metrics.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+
+struct vp_metrics *vp_metrics_new(void)
+{
+    struct vp_metrics *metrics =
+        mmap(NULL, sizeof *metrics, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (metrics == MAP_FAILED)
+        return NULL;
+    vp_metrics_share(metrics, false);
+    return metrics;
+}
+
+void vp_metrics_share(struct vp_metrics *metrics, bool with_children)
+{
+    madvise(metrics, sizeof *metrics, with_children ? MADV_DOFORK : MADV_DONTFORK);
+}
+
+void vp_metrics_free(struct vp_metrics *metrics)
+{
+    if (metrics)
+        munmap(metrics, sizeof *metrics);
+}
+
+struct family {
+    const char *name, *help;
+    size_t offset;
+};
+
+static void print_heading(FILE *out, const char *name, const char *help)
+{
+    fprintf(out, "# HELP virtprof_%s %s\n# TYPE virtprof_%s %s\n", name, help, name,
+            vp_ends_with(name, "_total") ? "counter" : "gauge");
+}
+
+static void print_value(FILE *out, const struct family *family, const char *labels, const void *numbers)
+{
+    uint64_t value = *(const uint64_t *)((const char *)numbers + family->offset);
+    if (strstr(family->name, "_seconds"))
+        fprintf(out, "virtprof_%s%s %.6f\n", family->name, labels, vp_seconds(value));
+    else
+        fprintf(out, "virtprof_%s%s %" PRIu64 "\n", family->name, labels, value);
+}
+
+static void print_pushes(FILE *out, const struct vp_metrics *metrics)
+{
+#define PUSH(field) offsetof(struct vp_push_metrics, field)
+    static const struct family families[] = {
+        {"push_requests_total", "Requests that the server acknowledged.", PUSH(requests)},
+        {"push_bytes_total", "Bytes in those requests.", PUSH(bytes)},
+        {"push_failures_total", "Attempts that failed.", PUSH(failures)},
+        {"push_rejected_total", "Requests that the server refused for good.", PUSH(rejected)},
+        {"push_expired_windows_total", "Windows that were too old or deleted before they were sent.", PUSH(expired)},
+        {"push_pending_windows", "Closed windows that wait to be sent.", PUSH(pending)},
+        {"push_cpu_seconds_total", "CPU time of pushing.", PUSH(cpu_time)},
+    };
+    for (const struct family *family = families; family < families + VP_COUNT(families); family++) {
+        print_heading(out, family->name, family->help);
+        for (size_t i = 0; i < VP_MAX_DESTINATIONS && metrics->push[i].kind[0]; i++) {
+            VP_FREED char *labels = vp_format("{destination=\"%zu\",kind=\"%.15s\",server=\"%.127s\"}", i,
+                                              metrics->push[i].kind, metrics->push[i].server);
+            print_value(out, family, labels, &metrics->push[i]);
+        }
+    }
+}
+
+void vp_metrics_print(FILE *out, const struct vp_metrics *metrics)
+{
+#define OWN(field) offsetof(struct vp_metrics, field)
+    static const struct family families[] = {
+        {"cpu_seconds_total", "CPU time of the daemon and of the processes that read guests.", OWN(cpu_time)},
+        {"guest_pause_seconds_total", "Time for which vCPUs were held.", OWN(pause_time)},
+        {"sample_rate_hertz", "The rate now, which --max-overhead may have lowered.", OWN(frequency)},
+        {"guests", "Guests that are being followed.", OWN(guests)},
+        {"windows_total", "Windows that have been closed.", OWN(windows)},
+        {"folder_bytes", "Size of the windows that are kept.", OWN(folder_bytes)},
+        {"write_failures_total", "Times that a window could not be written.", OWN(write_failures)},
+        {"reloads_total", "Reloads of the configuration.", OWN(reloads)},
+        {"reload_failures_total", "Reloads that were refused.", OWN(failed_reloads)},
+    };
+    print_heading(out, "samples_total", "Samples taken.");
+    fprintf(out, "virtprof_samples_total{machine=\"host\"} %" PRIu64 "\n", metrics->host_samples);
+    fprintf(out, "virtprof_samples_total{machine=\"guests\"} %" PRIu64 "\n", metrics->guest_samples);
+    print_heading(out, "lost_samples_total", "Samples lost.");
+    for (unsigned cause = 0; cause < VP_LOSS_COUNT; cause++)
+        fprintf(out, "virtprof_lost_samples_total{cause=\"%s\"} %" PRIu64 "\n", vp_loss_reason(cause)->key,
+                metrics->lost[cause]);
+    for (const struct family *family = families; family < families + VP_COUNT(families); family++) {
+        print_heading(out, family->name, family->help);
+        print_value(out, family, "", metrics);
+    }
+    print_pushes(out, metrics);
+}
+
+bool vp_metrics_save(const struct vp_metrics *metrics, const char *path, struct vp_err *err)
+{
+    VP_FREED char *draft = vp_format("%s.new", path);
+    unlink(draft);
+    FILE *out = fopen(draft, "wxe");
+    if (out) {
+        fchmod(fileno(out), 0644); /* the collector is another user */
+        vp_metrics_print(out, metrics);
+    }
+    return (out && fclose(out) == 0 && rename(draft, path) == 0) ||
+           vp_fail_errno(err, "name a file in a writable folder with --metrics-file", "cannot write %s", path);
+}

@@ -1,0 +1,206 @@
+#include "daemon/parts.h"
+
+#include "base/text.h"
+#include "view/export/export.h"
+#include "view/gzip.h"
+
+/* Pyroscope's defaults. It would cut the leaf's end off a deeper stack. */
+enum { MAX_SAMPLES = 16000, MAX_DEPTH = 1000, MAX_LABEL = 256 };
+/* Each process in each container is a series, of which a tenant may have 5,000. */
+enum { MAX_SERIES = 1000 };
+enum { ID_LENGTH = 64, SHORT_ID_LENGTH = 12 };
+
+static char *container_in(const char *name, const char *parent)
+{
+    static const char *const prefixes[] = {"lxc.payload.", "systemd-nspawn@", "machine-"};
+    for (const char *id = name; *id; id++) {
+        size_t digits = strspn(id, "0123456789abcdef");
+        if (digits == ID_LENGTH && !strstr(name, "conmon"))
+            return vp_format("%.*s", SHORT_ID_LENGTH, id);
+        id += digits - (digits > 0);
+    }
+    if (strcmp(parent, "lxc") == 0 || strcmp(parent, "lxc.payload") == 0)
+        return vp_strdup(name);
+    for (size_t i = 0; i < VP_COUNT(prefixes) && !vp_starts_with(name, "machine-qemu"); i++) {
+        if (!vp_starts_with(name, prefixes[i]))
+            continue;
+        const char *own = name + strlen(prefixes[i]), *suffix = i > 0 ? strrchr(own, '.') : NULL;
+        return vp_format("%.*s", (int)(suffix ? (size_t)(suffix - own) : strlen(own)), own);
+    }
+    return NULL;
+}
+
+char *vp_container_of(const char *cgroup)
+{
+    VP_FREED char *path = vp_strdup(cgroup);
+    char *innermost = vp_strdup(""), *rest = path;
+    for (const char *parent = "", *name; (name = strsep(&rest, "/")); parent = name) {
+        char *found = container_in(name, parent);
+        if (found) {
+            free(innermost);
+            innermost = found;
+        }
+    }
+    return innermost;
+}
+
+/* Cut between two characters. */
+static const char *label_value(struct vp_profile *profile, const char *text)
+{
+    size_t length = strnlen(text, MAX_LABEL);
+    while (length > 0 && (text[length] & 0xc0) == 0x80)
+        length--;
+    return vp_intern_at(&profile->strings, vp_intern(&profile->strings, text, length, NULL));
+}
+
+struct series {
+    uint64_t rank; /* orders them: most samples first, then as they were met */
+    const char *process, *container;
+    uint32_t machine;
+};
+
+static struct series series_of(struct vp_profile *profile, const struct vp_context *context)
+{
+    const struct vp_task *task = &profile->tasks.at[context->task];
+    VP_FREED char *container = vp_container_of(task->cgroup);
+    /* The kernel's workers come and go, each under a new name. */
+    const char *process = vp_starts_with(task->process, "kworker/") ? "kworker" : task->process;
+    return (struct series){0, label_value(profile, process), label_value(profile, container), context->machine};
+}
+
+/* Makes one task of each series, and sets each context's. */
+static void reduce_tasks(struct vp_profile *profile)
+{
+    VP_SCOPED(vp_intern_free) struct vp_intern known = {0};
+    VP_VEC(struct series) all = {0};
+    VP_EACH (context, &profile->contexts) {
+        struct series own = series_of(profile, context);
+        bool added;
+        uintptr_t key[] = {(uintptr_t)own.process, (uintptr_t)own.container, own.machine};
+        context->task = vp_intern(&known, key, sizeof key, &added);
+        own.rank = (uint64_t)UINT32_MAX << 32 | context->task;
+        if (added)
+            vp_vec_push(&all, own);
+    }
+    for (size_t i = 0; all.at && i < profile->samples.count; i++)
+        all.at[profile->contexts.at[profile->samples.at[i].context].task].rank -= UINT64_C(1) << 32;
+    vp_vec_sort(&all, vp_compare_leading_key);
+    VP_FREED uint32_t *places = vp_alloc(all.count, sizeof *places);
+    profile->tasks.count = 0;
+    for (uint32_t i = 0; i < all.count; i++) {
+        places[(uint32_t)all.at[i].rank] = VP_MIN(i, (uint32_t)MAX_SERIES);
+        if (i <= MAX_SERIES)
+            vp_vec_push(&profile->tasks,
+                        (struct vp_task){VP_NO_TASK, VP_NO_TASK, i < MAX_SERIES ? all.at[i].process : "[other]", "",
+                                         i < MAX_SERIES ? all.at[i].container : ""});
+    }
+    VP_EACH (context, &profile->contexts)
+        context->task = places[context->task];
+    vp_vec_free(&all);
+}
+
+static void reduce_contexts(struct vp_profile *profile)
+{
+    VP_SCOPED(vp_intern_free) struct vp_intern known = {0};
+    VP_FREED uint32_t *places = vp_alloc(profile->contexts.count, sizeof *places);
+    for (size_t i = 0; i < profile->contexts.count; i++) {
+        const struct vp_context *old = &profile->contexts.at[i];
+        struct vp_context own = {.machine = old->machine, .event = old->event, .task = old->task, .count = old->count};
+        places[i] = vp_intern(&known, &own, sizeof own, NULL);
+        profile->contexts.at[places[i]] = own;
+    }
+    profile->contexts.count = known.keys.count;
+    VP_EACH (sample, &profile->samples)
+        sample->context = places[sample->context];
+}
+
+/* Samples of one event and machine may share a part. */
+static int compare_groups(const struct vp_context *a, const struct vp_context *b)
+{
+    return a->event != b->event ? VP_COMPARE(a->event, b->event) : VP_COMPARE(a->machine, b->machine);
+}
+
+static int compare_samples(const void *left, const void *right, void *contexts)
+{
+    const struct vp_profile_sample *a = left, *b = right;
+    const struct vp_context *of_a = (struct vp_context *)contexts + a->context,
+                            *of_b = (struct vp_context *)contexts + b->context;
+    const int orders[] = {compare_groups(of_a, of_b),   VP_COMPARE(of_a->task, of_b->task),
+                          VP_COMPARE(a->stack, b->stack), VP_COMPARE(a->context, b->context),
+                          VP_COMPARE(a->weight, b->weight)};
+    for (size_t i = 0; i < VP_COUNT(orders); i++)
+        if (orders[i])
+            return orders[i];
+    return 0;
+}
+
+void vp_parts_prepare(struct vp_profile *profile)
+{
+    size_t kept = 0;
+    VP_EACH (sample, &profile->samples)
+        if (profile->contexts.at[sample->context].mode != VP_MODE_IDLE)
+            profile->samples.at[kept++] = *sample;
+    profile->samples.count = kept;
+    if (kept == 0)
+        return;
+    reduce_tasks(profile);
+    reduce_contexts(profile);
+    qsort_r(profile->samples.at, kept, sizeof *profile->samples.at, compare_samples, profile->contexts.at);
+}
+
+static const struct vp_context *context_at(const struct vp_profile *profile, size_t position)
+{
+    return &profile->contexts.at[profile->samples.at[position].context];
+}
+
+static size_t end_within_sample_limit(const struct vp_profile *profile, size_t first, size_t group_end)
+{
+    size_t end = first + 1;
+    for (size_t distinct = 1; end < group_end; end++) {
+        distinct += profile->samples.at[end].stack != profile->samples.at[end - 1].stack ||
+                    context_at(profile, end)->task != context_at(profile, end - 1)->task;
+        if (distinct > MAX_SAMPLES)
+            break;
+    }
+    return end;
+}
+
+size_t vp_parts_make(struct vp_profile *profile, struct vp_labels *labels, size_t first, size_t max_bytes,
+                     struct vp_push_part *part)
+{
+    const struct vp_context *context = context_at(profile, first);
+    size_t group_start = first, group_end = first + 1;
+    while (group_start > 0 && compare_groups(context_at(profile, group_start - 1), context) == 0)
+        group_start--;
+    while (group_end < profile->samples.count && compare_groups(context_at(profile, group_end), context) == 0)
+        group_end++;
+    const struct vp_machine *machine = &profile->machines.at[context->machine];
+    const char *name = label_value(profile, machine->name);
+    /* A server may take two profiles of one series and one time for copies, so the parts are spread out. */
+    uint64_t duration = profile->end - profile->start;
+    uint64_t delay = VP_MAX(duration, VP_SECOND) / (group_end - group_start) * (first - group_start);
+    *part = (struct vp_push_part){
+        .host = vp_machine_is_guest(machine) || strcmp(name, "host") == 0 ? NULL : name,
+        .guest = vp_machine_is_guest(machine) ? name : NULL,
+        .event = context->event ? label_value(profile, profile->counters.at[context->event].name) : NULL,
+        .realtime = profile->start_realtime + delay,
+        .duration = duration,
+    };
+
+    struct vp_profile view = *profile;
+    view.start_realtime = part->realtime;
+    view.samples.at += first;
+    view.samples.count = end_within_sample_limit(profile, first, group_end) - first;
+    VP_FREED bool *all = memset(vp_alloc(profile->contexts.count, sizeof *all), true, profile->contexts.count);
+    struct vp_selection selection = {.profile = &view, .labels = labels, .contexts = all, .to = UINT64_MAX};
+    for (;;) {
+        vp_export_pprof_series(&part->pprof, &selection, MAX_DEPTH);
+        if (part->pprof.count <= max_bytes || view.samples.count == 1)
+            break;
+        double fitting = 0.9 * (double)max_bytes / (double)part->pprof.count;
+        view.samples.count = VP_MAX((size_t)(fitting * (double)view.samples.count), 1u);
+    }
+    part->plain_size = part->pprof.count;
+    vp_gzip(&part->pprof);
+    return first + view.samples.count;
+}
