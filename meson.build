@@ -51,6 +51,8 @@ if with_oprofile
   install_headers('src/compat/opagent/opagent.h')
 endif
 
+subdir('packaging')
+
 if get_option('tests')
   subdir('tests')
 endif

@@ -101,12 +101,13 @@ bool vp_is_profile_folder(const char *path)
     return vp_folder_has_samples(folder);
 }
 
-int vp_open_profile_folder(const char *path, const struct vp_search *search, struct vp_err *err)
+int vp_open_profile_folder(const char *path, const struct vp_search *search, struct vp_period period,
+                           struct vp_err *err)
 {
     bool is_archive;
     VP_FREED char *folder = vp_folder_with_samples(path, &is_archive);
-    return vp_folders_join(&(const char *){folder}, 1,
-                           &(struct vp_op_places){is_archive ? path : NULL, search}, err);
+    return vp_folders_join_within(&(const char *){folder}, 1,
+                                  &(struct vp_op_places){is_archive ? path : NULL, search}, period, err);
 }
 
 bool vp_save_profile(int memory, const char *path, struct vp_err *err)

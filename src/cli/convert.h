@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
+#include "query/period.h"
 #include "record/import.h"
 
 /* Opens a path, or standard input for "-"; or gives -1. */
@@ -16,7 +17,8 @@ int vp_import_to_memory(const char *path, struct vp_feed *feed, struct vp_import
 /* Is it a folder of profiles, or a session or archive of OProfile's? */
 bool vp_is_profile_folder(const char *path);
 /* Gives a descriptor of all that as one profile, or -1. */
-int vp_open_profile_folder(const char *path, const struct vp_search *search, struct vp_err *err);
+int vp_open_profile_folder(const char *path, const struct vp_search *search, struct vp_period period,
+                           struct vp_err *err);
 void vp_say_import_note(const struct vp_note *note);
 /* Writes the whole of a file in memory to `path`, as record would, so that a failure before it loses nothing.
  */

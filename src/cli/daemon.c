@@ -90,7 +90,8 @@ static bool begin(void *context, uint64_t now, struct vp_err *err)
 static bool records_the_same(const struct vp_daemon_settings *a, const struct vp_daemon_settings *b)
 {
     const struct vp_buffer *ours = &a->recording_lines, *theirs = &b->recording_lines;
-    return ours->count == theirs->count && (ours->count == 0 || memcmp(ours->at, theirs->at, ours->count) == 0);
+    return ours->count == theirs->count &&
+           (ours->count == 0 || memcmp(ours->at, theirs->at, ours->count) == 0);
 }
 
 static bool may_take_over(struct daemon *daemon, const struct vp_daemon_settings *fresh, struct vp_err *err)
@@ -98,15 +99,16 @@ static bool may_take_over(struct daemon *daemon, const struct vp_daemon_settings
     if (strcmp(fresh->folder, daemon->spool.folder) != 0)
         return vp_fail(err, VP_E_USAGE, "restart the daemon", "dir cannot change in a reload");
     if (!records_the_same(fresh, daemon->recording) && fresh->plan.command[0])
-        return vp_fail(err, VP_E_USAGE, "restart the daemon", "how a command is recorded cannot change in a reload");
+        return vp_fail(err, VP_E_USAGE, "restart the daemon",
+                       "how a command is recorded cannot change in a reload");
     return vp_daemon_helpers_configure(&daemon->helpers, fresh, err);
 }
 
 static void refuse_reload(struct daemon *daemon, const struct vp_err *err)
 {
     daemon->helpers.metrics->failed_reloads++;
-    vp_say("the reload is refused, and the recording goes on as it was: %s%s%s", err->cause, *err->remedy ? "; " : "",
-           err->remedy);
+    vp_say("the reload is refused, and the recording goes on as it was: %s%s%s", err->cause,
+           *err->remedy ? "; " : "", err->remedy);
 }
 
 static void reload(struct daemon *daemon)
@@ -157,12 +159,13 @@ static bool record(struct daemon *daemon, struct vp_progress *totals, struct vp_
 {
     struct vp_record_plan *plan = &daemon->recording->plan;
     VP_FREED char *line = command_line(daemon->arguments);
-    daemon->keeping = (struct vp_keeping){.limits = &daemon->settings->limits,
-                                          .spool = &daemon->spool,
-                                          .metrics = daemon->helpers.metrics,
-                                          .windows = vp_windows_new(&daemon->spool, daemon->helpers.metrics, line),
-                                          .sources = &plan->sources,
-                                          .say = vp_say};
+    daemon->keeping =
+        (struct vp_keeping){.limits = &daemon->settings->limits,
+                            .spool = &daemon->spool,
+                            .metrics = daemon->helpers.metrics,
+                            .windows = vp_windows_new(&daemon->spool, daemon->helpers.metrics, line),
+                            .sources = &plan->sources,
+                            .say = vp_say};
     struct vp_recorder_options options = vp_record_plan_recorder_options(plan);
     options.keeper = &(struct vp_keeper){{take_event, daemon}, begin, tend, hang_up};
     options.find_sources = each_second;
@@ -240,8 +243,8 @@ static int run(char **arguments)
     vp_daemon_helpers_end(&daemon.helpers, daemon.settings, daemon.has_recorded);
     const struct vp_metrics *metrics = daemon.helpers.metrics;
     if (served)
-        vp_say("stopped after %" PRIu64 " samples in %" PRIu64 " windows", metrics->host_samples + metrics->guest_samples,
-               metrics->windows);
+        vp_say("stopped after %" PRIu64 " samples in %" PRIu64 " windows",
+               metrics->host_samples + metrics->guest_samples, metrics->windows);
     if (daemon.settings != daemon.recording)
         vp_daemon_settings_free(daemon.settings);
     vp_daemon_settings_free(daemon.recording);
@@ -255,11 +258,13 @@ const struct vp_command vp_command_daemon = {
     .name = "daemon",
     .summary = "record without end into a folder, and push to Pyroscope or Parca",
     .usage = "--dir DIR [OPTION]...",
-    .description = "With no target, it records the whole system and every guest. It stays in the foreground.\n"
-                   "Every view reads the folder: -i DIR, with --since and --until.\n",
-    .examples = "  virtprof daemon --dir /var/lib/virtprof\n"
-                "  virtprof report -i /var/lib/virtprof --since 02:00 --until 02:15\n"
-                "  virtprof daemon --dir /var/lib/virtprof --push pyroscope=http://localhost:4040 --label rack=7\n",
+    .description =
+        "With no target, it records the whole system and every guest. It stays in the foreground.\n"
+        "Every view reads the folder: -i DIR, with --since and --until.\n",
+    .examples =
+        "  virtprof daemon --dir /var/lib/virtprof\n"
+        "  virtprof report -i /var/lib/virtprof --since 02:00 --until 02:15\n"
+        "  virtprof daemon --dir /var/lib/virtprof --push pyroscope=http://localhost:4040 --label rack=7\n",
     .options = vp_daemon_options,
     .run = run,
 };

@@ -9,7 +9,8 @@
 #define SAVE_INTERVAL (4 * VP_SECOND + VP_SECOND / 2)
 #define STOP_LIMIT (15 * VP_SECOND)
 
-static int answer_scrape(const void *metrics, const struct vp_http_request *request, FILE *body, const char **type)
+static int answer_scrape(const void *metrics, const struct vp_http_request *request, FILE *body,
+                         const char **type)
 {
     if (strcmp(request->path, "/metrics") != 0) {
         fputs("See /metrics.\n", body);
@@ -59,7 +60,8 @@ bool vp_daemon_helpers_configure(struct vp_daemon_helpers *helpers, const struct
     return true;
 }
 
-static void start_pusher(struct vp_daemon_helpers *helpers, const struct vp_daemon_settings *settings, size_t i)
+static void start_pusher(struct vp_daemon_helpers *helpers, const struct vp_daemon_settings *settings,
+                         size_t i)
 {
     struct vp_push_metrics *metrics = &helpers->metrics->push[i];
     helpers->dismissed[i] = false;
@@ -70,8 +72,9 @@ static void start_pusher(struct vp_daemon_helpers *helpers, const struct vp_daem
     const struct vp_destination *destination = &settings->push.destinations.at[i];
     snprintf(metrics->kind, sizeof metrics->kind, "%s", destination->kind_name);
     snprintf(metrics->server, sizeof metrics->server, "%s", destination->server);
-    vp_helper_start(&helpers->pushers[i], helpers->metrics, -1, vp_pusher_run,
-                    &(struct vp_pusher_orders){settings->folder, destination, &settings->push.labels, metrics, vp_say});
+    vp_helper_start(
+        &helpers->pushers[i], helpers->metrics, -1, vp_pusher_run,
+        &(struct vp_pusher_orders){settings->folder, destination, &settings->push.labels, metrics, vp_say});
 }
 
 static void save_metrics(struct vp_daemon_helpers *helpers, const char *path)
@@ -99,7 +102,8 @@ void vp_daemon_helpers_tend(struct vp_daemon_helpers *helpers, const struct vp_d
         save_metrics(helpers, settings->metrics_file);
 }
 
-void vp_daemon_helpers_end(struct vp_daemon_helpers *helpers, const struct vp_daemon_settings *settings, bool push_rest)
+void vp_daemon_helpers_end(struct vp_daemon_helpers *helpers, const struct vp_daemon_settings *settings,
+                           bool push_rest)
 {
     uint64_t deadline = vp_now() + STOP_LIMIT;
     for (size_t i = 0; i < VP_MAX_DESTINATIONS; i++) {

@@ -21,4 +21,5 @@ bool vp_daemon_helpers_configure(struct vp_daemon_helpers *helpers, const struct
 /* Once a second: starts those that are missing, and passes on the news. */
 void vp_daemon_helpers_tend(struct vp_daemon_helpers *helpers, const struct vp_daemon_settings *settings);
 /* With `push_rest`, waits a while for the closed windows to be pushed. */
-void vp_daemon_helpers_end(struct vp_daemon_helpers *helpers, const struct vp_daemon_settings *settings, bool push_rest);
+void vp_daemon_helpers_end(struct vp_daemon_helpers *helpers, const struct vp_daemon_settings *settings,
+                           bool push_rest);

@@ -9,7 +9,8 @@
 
 const struct vp_option vp_daemon_options[] = {
     {"dir", 0, VP_OPTION_TEXT, AT(folder), "DIR", .help = "the folder for the windows"},
-    {"config", 0, VP_OPTION_TEXT, AT(config), "FILE", .help = "lines of 'option = value'; SIGHUP reads it again"},
+    {"config", 0, VP_OPTION_TEXT, AT(config), "FILE",
+     .help = "lines of 'option = value'; SIGHUP reads it again"},
     {"window", 0, VP_OPTION_SECONDS, AT(limits.window), "SECS", "the length of each profile (default 60)",
      .least = VP_SECOND / 10},
     {"max-size", 0, VP_OPTION_TEXT, AT(max_size), "BYTES", .help = "of all windows, as in 500M (default 1G)"},
@@ -21,8 +22,11 @@ const struct vp_option vp_daemon_options[] = {
      .help = "serve /metrics for Prometheus (on 127.0.0.1 by default)"},
     {"metrics-file", 0, VP_OPTION_TEXT, AT(metrics_file), "FILE", .help = "keep the same text in this file"},
     {.kind = VP_OPTION_GROUP, AT(push), .group = vp_push_option_table, .help = "Pushing"},
-    {.kind = VP_OPTION_GROUP, AT(plan), .group = vp_record_options,
-     .help = "Recording (here all rates are 19 Hz by default, and -o, --save-events and --replay do not apply)"},
+    {.kind = VP_OPTION_GROUP,
+     AT(plan),
+     .group = vp_record_options,
+     .help =
+         "Recording (here all rates are 19 Hz by default, and -o, --save-events and --replay do not apply)"},
     {0},
 };
 
@@ -74,15 +78,17 @@ static bool check(struct vp_daemon_settings *settings, struct vp_err *err)
     const struct vp_record_plan *plan = &settings->plan;
     struct vp_keeping_limits *limits = &settings->limits;
     if (!settings->folder || !*settings->folder)
-        return vp_fail(err, VP_E_USAGE, "as in: virtprof daemon --dir /var/lib/virtprof", "the daemon needs --dir");
+        return vp_fail(err, VP_E_USAGE, "as in: virtprof daemon --dir /var/lib/virtprof",
+                       "the daemon needs --dir");
     if (*plan->output || plan->save_events || plan->replay)
-        return vp_fail(err, VP_E_USAGE, "the windows go into --dir", "-o, --save-events and --replay are for record");
+        return vp_fail(err, VP_E_USAGE, "the windows go into --dir",
+                       "-o, --save-events and --replay are for record");
     if (!vp_parse_size(settings->max_size, &limits->max_bytes) || limits->max_bytes < LEAST_SIZE)
-        return vp_fail(err, VP_E_USAGE, "as in --max-size 500M", "--max-size takes a size from 32K up, not '%s'",
-                       settings->max_size);
+        return vp_fail(err, VP_E_USAGE, "as in --max-size 500M",
+                       "--max-size takes a size from 32K up, not '%s'", settings->max_size);
     if (settings->max_overhead && !vp_parse_percent(settings->max_overhead, &limits->budget))
-        return vp_fail(err, VP_E_USAGE, "as in --max-overhead 0.5", "--max-overhead takes a percentage above 0, not '%s'",
-                       settings->max_overhead);
+        return vp_fail(err, VP_E_USAGE, "as in --max-overhead 0.5",
+                       "--max-overhead takes a percentage above 0, not '%s'", settings->max_overhead);
     const char *event = plan->host.counter_count ? plan->host.counters[0] : "";
     if (limits->budget > 0 && (plan->period || plan->host.counter_count > 1 || strcmp(event, "off-cpu") == 0))
         return vp_fail(err, VP_E_USAGE, "record one event, at a rate (-F)",
@@ -99,17 +105,20 @@ static struct vp_daemon_settings *new_settings(void)
                                              .awaits_guests = true,
                                              .child.link = -1};
     settings->max_size = "1G";
-    settings->limits = (struct vp_keeping_limits){.window = 60 * VP_SECOND, .max_age = 7 * (86400 * VP_SECOND)};
+    settings->limits =
+        (struct vp_keeping_limits){.window = 60 * VP_SECOND, .max_age = 7 * (86400 * VP_SECOND)};
     return settings;
 }
 
-struct vp_daemon_settings *vp_daemon_settings_copy(const struct vp_daemon_settings *old, char **arguments, struct vp_err *err)
+struct vp_daemon_settings *vp_daemon_settings_copy(const struct vp_daemon_settings *old, char **arguments,
+                                                   struct vp_err *err)
 {
     struct vp_daemon_settings *typed = new_settings(), *settings = new_settings();
     settings->config_text = old && old->config_text ? vp_strdup(old->config_text) : NULL;
     bool fine = vp_parse_options(&vp_command_daemon, arguments, typed, &typed->plan.command, err) &&
                 (!typed->config || read_config(settings, typed->config, err)) &&
-                vp_record_plan_parse(&settings->plan, &vp_command_daemon, arguments, err) && check(settings, err);
+                vp_record_plan_parse(&settings->plan, &vp_command_daemon, arguments, err) &&
+                check(settings, err);
     vp_daemon_settings_free(typed);
     if (!fine)
         vp_daemon_settings_free(settings);

@@ -21,5 +21,6 @@ extern const struct vp_option vp_daemon_options[];
 /* NULL on failure. The plan is not open yet. */
 struct vp_daemon_settings *vp_daemon_settings_read(char **arguments, struct vp_err *err);
 /* The same from the file as it was when `old` was read. */
-struct vp_daemon_settings *vp_daemon_settings_copy(const struct vp_daemon_settings *old, char **arguments, struct vp_err *err);
+struct vp_daemon_settings *vp_daemon_settings_copy(const struct vp_daemon_settings *old, char **arguments,
+                                                   struct vp_err *err);
 void vp_daemon_settings_free(struct vp_daemon_settings *settings);

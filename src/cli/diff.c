@@ -9,7 +9,8 @@ enum { DEFAULT_LIMIT = 25 };
 
 struct settings {
     struct vp_input inputs[2];
-    const char *by, *output;
+    const char *by, *output, *ranges[2];
+    char *range_copies[2];
     bool json, html;
     uint64_t limit;
 };
@@ -23,6 +24,10 @@ static const struct vp_option options[] = {
     {"json", 0, VP_OPTION_FLAG, AT(json), .help = "print all rows as JSON"},
     {"html", 0, VP_OPTION_FLAG, AT(html), .help = "write a differential flame graph page"},
     {"output", 'o', VP_OPTION_TEXT, AT(output), "FILE", .help = "where to write (default: standard output)"},
+    {"old", 0, VP_OPTION_TEXT, AT(ranges[VP_OLD]), "SINCE,UNTIL",
+     .help = "that time of OLD, as in 01:00,02:00"},
+    {"new", 0, VP_OPTION_TEXT, AT(ranges[VP_NEW]), "SINCE,UNTIL", .help = "that time of NEW, as in 10m,now"},
+    {.kind = VP_OPTION_GROUP, .offset = AT(inputs[VP_OLD]), .group = vp_period_options},
     {"symbols", 0, VP_OPTION_LIST, AT(inputs[VP_OLD].symbol_folders), "DIR",
      .help = "look here too for binaries and debug files, by build id; may be repeated"},
     {.kind = VP_OPTION_GROUP,
@@ -35,9 +40,9 @@ static const struct vp_option options[] = {
 static bool check(const struct settings *settings, const vp_words *files, struct vp_err *err)
 {
     static const char *const kinds[] = {"function", "stack"};
-    if (files->count != 2)
+    if (files->count != 2 && !(files->count == 1 && (settings->ranges[VP_OLD] || settings->ranges[VP_NEW])))
         return vp_fail(err, VP_E_USAGE, "as in: virtprof diff virtprof.data.old virtprof.data",
-                       "diff takes two profiles");
+                       "diff takes two profiles, or one with --old and --new");
     if (settings->json && settings->html)
         return vp_fail(err, VP_E_USAGE, "give one of them", "--json and --html exclude each other");
     if (strcmp(settings->by, kinds[0]) == 0 || strcmp(settings->by, kinds[1]) == 0)
@@ -47,9 +52,18 @@ static bool check(const struct settings *settings, const vp_words *files, struct
 }
 
 /* The options were parsed into the first; each frees its own. */
-static bool open_both(struct vp_input inputs[2], const vp_words *files, struct vp_err *err)
+static bool open_both(struct settings *settings, const vp_words *files, struct vp_err *err)
 {
-    struct vp_input *old = &inputs[VP_OLD], *new = &inputs[VP_NEW];
+    struct vp_input *old = &settings->inputs[VP_OLD], *new = &settings->inputs[VP_NEW];
+    new->since = old->since;
+    new->until = old->until;
+    for (int side = VP_OLD; side <= VP_NEW; side++) {
+        if (!settings->ranges[side])
+            continue;
+        char *until = settings->range_copies[side] = vp_strdup(settings->ranges[side]);
+        settings->inputs[side].since = strsep(&until, ",");
+        settings->inputs[side].until = until;
+    }
     new->filter.time = old->filter.time;
     for (unsigned key = 0; key < VP_KEY_COUNT; key++)
         VP_EACH (pattern, &old->filter.patterns[key])
@@ -57,7 +71,7 @@ static bool open_both(struct vp_input inputs[2], const vp_words *files, struct v
     VP_EACH (folder, &old->symbol_folders)
         vp_vec_push(&new->symbol_folders, *folder);
     old->path = files->at[VP_OLD];
-    new->path = files->at[VP_NEW];
+    new->path = files->at[files->count - 1];
     return vp_input_open(old, err) && vp_input_open(new, err);
 }
 
@@ -105,7 +119,7 @@ static int run(char **arguments)
     vp_words files = {0};
     struct vp_err err;
     bool ok = vp_parse_options_and_words(&vp_command_diff, arguments, &settings, &files, &err) &&
-              check(&settings, &files, &err) && open_both(settings.inputs, &files, &err) &&
+              check(&settings, &files, &err) && open_both(&settings, &files, &err) &&
               vp_write_view(settings.output, files.at, files.count, write_diff, &settings, &err);
     if (ok) {
         fflush(stdout);
@@ -113,6 +127,8 @@ static int run(char **arguments)
     }
     vp_input_free(&settings.inputs[VP_OLD]);
     vp_input_free(&settings.inputs[VP_NEW]);
+    free(settings.range_copies[VP_OLD]);
+    free(settings.range_copies[VP_NEW]);
     vp_vec_free(&files);
     return ok ? VP_EXIT_OK : vp_print_error(&err);
 }
@@ -124,7 +140,8 @@ const struct vp_command vp_command_diff = {
     .description =
         "Compares shares of each machine's samples, so the recordings may differ in length and rate.\n",
     .examples = "  virtprof diff virtprof.data.old virtprof.data\n"
-                "  virtprof diff before.data after.data --process nginx --html -o change.html\n",
+                "  virtprof diff before.data after.data --process nginx --html -o change.html\n"
+                "  virtprof diff /var/lib/virtprof --old 01:00,02:00 --new 02:00,03:00\n",
     .options = options,
     .run = run,
 };

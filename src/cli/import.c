@@ -31,7 +31,7 @@ static bool read_symbols(const char *path, char **text, struct vp_err *err)
 
 static bool import_folder(struct settings *settings, const char *path, struct vp_err *err)
 {
-    VP_CLOSED int fd = vp_open_profile_folder(path, &settings->input.search, err);
+    VP_CLOSED int fd = vp_open_profile_folder(path, &settings->input.search, VP_ALL_TIME, err);
     struct vp_profile *profile = &settings->input.profile;
     if (fd < 0 || !vp_profile_read(profile, fd, err) || !vp_save_profile(fd, settings->output, err))
         return false;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "cli/convert.h"
 #include "query/inlines.h"
@@ -17,9 +18,16 @@
         .help = (text)                                                                                       \
     }
 
+const struct vp_option vp_period_options[] = {
+    {"since", 0, VP_OPTION_TEXT, AT(since), "TIME", .help = "from then on: 10m, 02:00, 2026-03-14T02:00:30Z"},
+    {"until", 0, VP_OPTION_TEXT, AT(until), "TIME", .help = "up to then"},
+    {0},
+};
+
 const struct vp_option vp_input_options[] = {
     {"input", 'i', VP_OPTION_TEXT, AT(path), "FILE",
-     .help = "a profile, archive, perf.data, pprof or folded file (default virtprof.data; - is stdin)"},
+     .help = "a profile, folder, archive, perf.data, pprof or folded (default virtprof.data; - is stdin)"},
+    {.kind = VP_OPTION_GROUP, .group = vp_period_options},
     {"symbols", 0, VP_OPTION_LIST, AT(symbol_folders), "DIR",
      .help = "look here too for binaries and debug files, by build id; may be repeated"},
     {"inline", 0, VP_OPTION_FLAG, AT(inlines), .help = "show inlined functions as frames, from DWARF"},
@@ -99,7 +107,7 @@ static bool load_archive(struct vp_input *input, struct vp_feed *feed, struct vp
 static bool load(struct vp_input *input, struct vp_err *err)
 {
     VP_CLOSED int fd = vp_is_profile_folder(input->path)
-                           ? vp_open_profile_folder(input->path, &input->search, err)
+                           ? vp_open_profile_folder(input->path, &input->search, input->period, err)
                            : vp_open_input(input->path, err);
     if (fd < 0)
         return false;
@@ -118,12 +126,26 @@ static bool load(struct vp_input *input, struct vp_err *err)
            (vp_profile_read(&input->profile, imported, err) || vp_blame_input(input->path, err));
 }
 
+static bool crop(struct vp_input *input, struct vp_err *err)
+{
+    struct vp_profile *profile = &input->profile;
+    if (vp_period_is_all(input->period) || vp_profile_crop(profile, input->period))
+        return true;
+    char from[32], to[32];
+    VP_FREED char *span =
+        vp_format("it runs from %s to %s", vp_moment_text(from, profile->start_realtime),
+                  vp_moment_text(to, profile->start_realtime + profile->end - profile->start));
+    return vp_fail(err, VP_E_GONE, profile->start_realtime ? span : "it has no date: use --time",
+                   "%s has nothing of that time", input->path);
+}
+
 bool vp_input_open(struct vp_input *input, struct vp_err *err)
 {
     if (!input->path)
         input->path = "virtprof.data";
     if (!vp_filter_check(&input->filter, err) || !vp_input_prepare_search(input, err) ||
-        !vp_mappings_parse(&input->mappings, err) || !load(input, err))
+        !vp_period_parse(input->since, input->until, vp_clock(CLOCK_REALTIME), &input->period, err) ||
+        !vp_mappings_parse(&input->mappings, err) || !load(input, err) || !crop(input, err))
         return false;
     vp_print_incomplete(stderr, VP_MESSAGE_PREFIX, &input->profile);
     vp_profile_resolve(&input->profile, &input->search);

@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/mappings.h"
+#include "query/period.h"
 #include "query/select.h"
 #include "store/tar.h"
 
@@ -12,12 +13,13 @@
 
 /* Zero it, let the option groups below fill it, then open it. It must not move once opened. */
 struct vp_input {
-    const char *path;
+    const char *path, *since, *until;
     vp_words symbol_folders;
     struct vp_mappings mappings;
     bool inlines;
     struct vp_filter filter;
 
+    struct vp_period period;
     char *perf_cache;
     struct vp_tar archive;
     struct vp_search search;
@@ -27,7 +29,7 @@ struct vp_input {
 };
 
 /* Option groups, to be placed at the offset of a struct vp_input. */
-extern const struct vp_option vp_input_options[], vp_filter_options[];
+extern const struct vp_option vp_input_options[], vp_period_options[], vp_filter_options[];
 
 /* Sets `search` alone. */
 bool vp_input_prepare_search(struct vp_input *input, struct vp_err *err) VP_MUST_USE;

@@ -29,6 +29,7 @@ commands = files(
   'record_xen.c',
   'report.c',
   'script.c',
+  'serve.c',
   'stat.c',
   'stat_print.c',
   'top.c',

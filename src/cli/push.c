@@ -33,12 +33,13 @@ static bool on_failure(void *context, const struct vp_send_failure *failure)
     const struct attempt *attempt = context;
     if (!failure->delay || failure->verdict == VP_SET_UP_WRONG ||
         vp_now() + failure->delay > attempt->answered + attempt->retry_for)
-        return vp_fail(attempt->err, VP_E_SYSTEM,
-                       failure->verdict == VP_SET_UP_WRONG ? "check the URL, --tenant and --auth-file"
-                       : failure->verdict == VP_TRY_AGAIN  ? "check the URL and --ca-file, or raise --retry-for"
-                       : attempt->destination->max_age     ? "by default, Pyroscope takes no profile older than an hour"
-                                                           : NULL,
-                       "cannot push to %s: %s", attempt->destination->url, failure->answer->text);
+        return vp_fail(
+            attempt->err, VP_E_SYSTEM,
+            failure->verdict == VP_SET_UP_WRONG ? "check the URL, --tenant and --auth-file"
+            : failure->verdict == VP_TRY_AGAIN  ? "check the URL and --ca-file, or raise --retry-for"
+            : attempt->destination->max_age     ? "by default, Pyroscope takes no profile older than an hour"
+                                                : NULL,
+            "cannot push to %s: %s", attempt->destination->url, failure->answer->text);
     vp_say("%s: %s; trying again in %.0f s", attempt->destination->url, failure->answer->text,
            vp_seconds(failure->delay));
     struct timespec delay = vp_timespec(failure->delay);
@@ -57,16 +58,19 @@ static bool push_to(struct settings *settings, const struct vp_destination *dest
 {
     struct vp_push_metrics sent = {0};
     struct attempt attempt = {destination, settings->retry_for, vp_now(), err};
-    struct vp_sender sender = {destination, &settings->push.labels, vp_client_new(destination, err), &sent,
-                               on_failure,  on_advance,             .context = &attempt};
+    struct vp_sender sender = {
+        destination, &settings->push.labels, vp_client_new(destination, err), &sent, on_failure,
+        on_advance,  .context = &attempt};
     bool done = sender.client && vp_send_profile(&sender, &settings->input.profile, 0);
     vp_client_free(sender.client);
     char size[24];
     if (sent.requests > 0)
-        vp_say("%s has taken %s %" PRIu64 " request%s (%s)", destination->url, done ? "the profile in" : "only",
-               sent.requests, sent.requests == 1 ? "" : "s", vp_text_size(size, sent.bytes));
-    return done && (sent.requests > 0 || vp_fail(err, VP_E_GONE, "see virtprof info",
-                                                 "%s has nothing to push: no sample, or idle ones alone", settings->input.path));
+        vp_say("%s has taken %s %" PRIu64 " request%s (%s)", destination->url,
+               done ? "the profile in" : "only", sent.requests, sent.requests == 1 ? "" : "s",
+               vp_text_size(size, sent.bytes));
+    return done && (sent.requests > 0 ||
+                    vp_fail(err, VP_E_GONE, "see virtprof info",
+                            "%s has nothing to push: no sample, or idle ones alone", settings->input.path));
 }
 
 static bool prepare(struct settings *settings, char **arguments, struct vp_err *err)
@@ -79,7 +83,8 @@ static bool prepare(struct settings *settings, char **arguments, struct vp_err *
     if (!parsed || !vp_push_options_parse(&settings->push, err))
         return false;
     if (count > 1 || settings->push.destinations.count == 0)
-        return vp_fail(err, VP_E_USAGE, "as in: virtprof push virtprof.data --push pyroscope=http://localhost:4040",
+        return vp_fail(err, VP_E_USAGE,
+                       "as in: virtprof push virtprof.data --push pyroscope=http://localhost:4040",
                        "push takes one profile and a server");
     struct vp_profile *profile = &settings->input.profile;
     if (!vp_input_open(&settings->input, err))

@@ -6,8 +6,10 @@
 #define AT(member) .offset = offsetof(struct vp_push_options, member)
 
 const struct vp_option vp_push_option_table[] = {
-    {"push", 0, VP_OPTION_LIST, AT(destination_texts), "KIND=URL", .help = "pyroscope=URL or parca=URL; may be repeated"},
-    {"label", 0, VP_OPTION_LIST, AT(label_texts), "NAME=VALUE", .help = "a label for all that is pushed; may be repeated"},
+    {"push", 0, VP_OPTION_LIST, AT(destination_texts), "KIND=URL",
+     .help = "pyroscope=URL or parca=URL; may be repeated"},
+    {"label", 0, VP_OPTION_LIST, AT(label_texts), "NAME=VALUE",
+     .help = "a label for all that is pushed; may be repeated"},
     {"tenant", 0, VP_OPTION_TEXT, AT(access.tenant), "NAME", .help = "sent as X-Scope-OrgID"},
     {"auth-file", 0, VP_OPTION_TEXT, AT(access.auth_file), "FILE",
      .help = "holds a token or USER:PASSWORD (default: $" VP_AUTH_VARIABLE ")"},

@@ -224,10 +224,10 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
                  : has_command && !plan->all ? VP_PERF_COMMAND
                                              : VP_PERF_SYSTEM,
         .cgroup = plan->cgroup,
-        .frequency = plan->period      ? 0
-                     : plan->frequency ? plan->frequency
+        .frequency = plan->period              ? 0
+                     : plan->frequency         ? plan->frequency
                      : plan->default_frequency ? plan->default_frequency
-                                       : DEFAULT_FREQUENCY,
+                                               : DEFAULT_FREQUENCY,
         .period = plan->period,
         .rate_is_default = !plan->period && !plan->frequency,
         .strict = plan->strict,

@@ -16,7 +16,7 @@ struct vp_planned_guest {
     struct vp_found_guest found; /* what --all-guests knows it as */
     struct vp_source *source;
     bool gone;
-    char name[64];      /* that its last source had */
+    char name[64];               /* that its last source had */
     uint64_t retry_at, patience; /* once that has been freed */
 };
 
@@ -59,9 +59,10 @@ struct vp_planned_guest *vp_record_plan_add_guest(struct vp_record_plan *plan,
 bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err) VP_MUST_USE;
 /* Opens the running guests that the plan does not have yet. */
 void vp_record_plan_find_guests(void *plan);
-/* Frees the sources of guests that have ended, after telling `forget` of their machines. Opens again the named
- * ones that may be back, and with --all-guests, those that are new. */
-void vp_record_plan_renew_guests(struct vp_record_plan *plan, void (*forget)(void *context, uint32_t machine), void *context);
+/* Frees the sources of guests that have ended, after telling `forget` of their machines. Opens again the
+ * named ones that may be back, and with --all-guests, those that are new. */
+void vp_record_plan_renew_guests(struct vp_record_plan *plan, void (*forget)(void *context, uint32_t machine),
+                                 void *context);
 /* For an open plan: all but where it goes and what is shown. */
 struct vp_recorder_options vp_record_plan_recorder_options(struct vp_record_plan *plan);
 /* Records an open plan to the descriptor, which it closes, and gives the exit status. */

@@ -185,7 +185,8 @@ static bool open_named_guest(struct vp_record_plan *plan, struct vp_planned_gues
 {
     guest->spec.diverter = plan->host.diverter;
     if (!add_source(plan, guest->kind->open(&guest->spec, plan->machines, err))) {
-        bool may_come = plan->awaits_guests && plan->has_host && err->kind == VP_E_GONE && strcmp(guest->kind->name, "kvm") != 0;
+        bool may_come = plan->awaits_guests && plan->has_host && err->kind == VP_E_GONE &&
+                        strcmp(guest->kind->name, "kvm") != 0;
         if (may_come)
             vp_say("waiting for a guest: %s", err->cause);
         return may_come;
@@ -229,7 +230,7 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
         return false;
     VP_EACH (source, &plan->sources)
         if ((*source)->ops->prepare && !(*source)->ops->prepare(*source, err) &&
- !(plan->awaits_guests && err->kind == VP_E_GONE && vp_relay_spec(*source)))
+            !(plan->awaits_guests && err->kind == VP_E_GONE && vp_relay_spec(*source)))
             return false;
     /* A name that the user gave stays as it is. */
     for (size_t i = named_count; i-- > 0;)

@@ -18,7 +18,8 @@ static void free_credentials(struct credentials *credentials)
 }
 
 /* USER:PASSWORD, a token, or a header's whole value. */
-static bool read_credentials(const struct vp_destination *destination, struct credentials *out, struct vp_err *err)
+static bool read_credentials(const struct vp_destination *destination, struct credentials *out,
+                             struct vp_err *err)
 {
     const char *file = destination->access.auth_file, *variable = getenv(VP_AUTH_VARIABLE);
     if (!file && !(variable && *variable))
@@ -34,8 +35,9 @@ static bool read_credentials(const struct vp_destination *destination, struct cr
     bool whole = vp_starts_with(text, "Bearer ") || vp_starts_with(text, "Basic ");
     VP_SCOPED(vp_buffer_free) struct vp_buffer encoded = {0};
     vp_put_base64(&encoded, text, strlen(text));
-    out->header = !whole && strchr(text, ':') ? vp_format("Authorization: Basic %s", vp_buffer_text(&encoded))
-                                              : vp_format("Authorization: %s%s", whole ? "" : "Bearer ", text);
+    out->header = !whole && strchr(text, ':')
+                      ? vp_format("Authorization: Basic %s", vp_buffer_text(&encoded))
+                      : vp_format("Authorization: %s%s", whole ? "" : "Bearer ", text);
     return true;
 }
 
@@ -136,8 +138,8 @@ struct vp_client *vp_client_new(const struct vp_destination *destination, struct
     struct vp_client *client = vp_new(struct vp_client);
     client->destination = destination;
     if (!load(client)) {
-        vp_err_set(err, VP_E_UNSUPPORTED, "install the package libcurl4", "cannot load libcurl, to push to %s",
-                   destination->server);
+        vp_err_set(err, VP_E_UNSUPPORTED, "install the package libcurl4",
+                   "cannot load libcurl, to push to %s", destination->server);
         free(client);
         return NULL;
     }
@@ -169,7 +171,8 @@ static bool shows_part_of(const char *text, const char *secret)
     return false;
 }
 
-static void describe_answer(struct vp_client *client, const struct credentials *credentials, struct vp_answer *answer)
+static void describe_answer(struct vp_client *client, const struct credentials *credentials,
+                            struct vp_answer *answer)
 {
     char *body = vp_buffer_text(&client->body);
     const char *given = credentials->given;

@@ -32,7 +32,8 @@ static bool parse_url(struct vp_destination *out, char *url, struct vp_err *err)
                        "the URL of --push must begin with http:// or https://");
     const char *server = strstr(url, "//") + 2;
     out->server = vp_format("%.*s", (int)strcspn(server, "/"), server);
-    if (!consists_of(out->server, NAME_CHARACTERS ".-:[]") || !consists_of(server, NAME_CHARACTERS ".-:[]/~%+="))
+    if (!consists_of(out->server, NAME_CHARACTERS ".-:[]") ||
+        !consists_of(server, NAME_CHARACTERS ".-:[]/~%+="))
         return vp_fail(err, VP_E_USAGE, "give a host, a port and a path, with no query",
                        "the URL of --push is malformed");
     while (vp_ends_with(url, "/"))
@@ -53,7 +54,8 @@ static bool parse_option(struct vp_destination *out, char *option, struct vp_err
         *field = option;
     return (option && *option &&
             (field || (strcmp(name, "max-age") == 0 && vp_parse_seconds(option, &out->max_age)))) ||
-           vp_fail(err, VP_E_USAGE, "after the URL come tenant=NAME, auth-file=FILE, ca-file=FILE and max-age=TIME",
+           vp_fail(err, VP_E_USAGE,
+                   "after the URL come tenant=NAME, auth-file=FILE, ca-file=FILE and max-age=TIME",
                    "an option of --push is malformed");
 }
 
@@ -71,10 +73,12 @@ bool vp_destination_parse(struct vp_destination *out, const char *text, struct v
         out->max_age = kinds[i].max_age;
     }
     if (!out->kind_name || !rest)
-        return vp_fail(err, VP_E_USAGE, "write pyroscope=URL or parca=URL", "--push names no known kind of server");
+        return vp_fail(err, VP_E_USAGE, "write pyroscope=URL or parca=URL",
+                       "--push names no known kind of server");
     char *url = strsep(&rest, ",");
     if (strchr(url, '@'))
-        return vp_fail(err, VP_E_USAGE, "put USER:PASSWORD in the file of --auth-file, or in " VP_AUTH_VARIABLE,
+        return vp_fail(err, VP_E_USAGE,
+                       "put USER:PASSWORD in the file of --auth-file, or in " VP_AUTH_VARIABLE,
                        "credentials in a URL would show in the list of processes");
     if (!parse_url(out, url, err))
         return false;
@@ -119,15 +123,16 @@ bool vp_push_labels_add(vp_push_labels *labels, const char *text, struct vp_err 
     VP_FREED char *name = vp_strdup(text);
     char *value = name;
     strsep(&value, "=");
-    if (!value || !value[strspn(value, " ")] || !consists_of(name, NAME_CHARACTERS) || !strchr(LETTERS "_", *name) ||
-        vp_starts_with(name, "__") || strlen(name) > MAX_NAME)
+    if (!value || !value[strspn(value, " ")] || !consists_of(name, NAME_CHARACTERS) ||
+        !strchr(LETTERS "_", *name) || vp_starts_with(name, "__") || strlen(name) > MAX_NAME)
         return vp_fail(err, VP_E_USAGE, "write NAME=VALUE, with letters, digits and _ in the name",
                        "'%s' is not a label", text);
     for (size_t i = 0; i < VP_COUNT(ours); i++)
         if (strcmp(name, ours[i]) == 0)
             return vp_fail(err, VP_E_USAGE, "choose another name", "the label '%s' is set by virtprof", name);
     if (strcmp(name, SERVICE_LABEL) == 0 && !consists_of(value, NAME_CHARACTERS "./-"))
-        return vp_fail(err, VP_E_USAGE, "use letters, digits and _./-", "'%s' is no name for a service", value);
+        return vp_fail(err, VP_E_USAGE, "use letters, digits and _./-", "'%s' is no name for a service",
+                       value);
     set_label(labels, name, vp_text_printable(value));
     size_t all = 0;
     VP_EACH (label, labels)
@@ -227,7 +232,8 @@ void vp_put_base64(struct vp_buffer *out, const void *bytes, size_t count)
 static struct vp_request_to_send for_parca(const char *url, const vp_push_labels *labels,
                                            const struct vp_push_part *part)
 {
-    json_t *list = json_pack("[{ssss}]", "name", "__name__", "value", part->event ? "virtprof_events" : "virtprof_cpu");
+    json_t *list =
+        json_pack("[{ssss}]", "name", "__name__", "value", part->event ? "virtprof_events" : "virtprof_cpu");
     VP_EACH (label, labels)
         json_array_append_new(list, json_pack("{ssss}", "name", label->name, "value", label->value));
     VP_FREED char *text = json_dumps(list, JSON_COMPACT);
@@ -242,7 +248,8 @@ static struct vp_request_to_send for_parca(const char *url, const vp_push_labels
 }
 
 struct vp_request_to_send vp_destination_request(const struct vp_destination *destination,
-                                                 const vp_push_labels *labels, const struct vp_push_part *part)
+                                                 const vp_push_labels *labels,
+                                                 const struct vp_push_part *part)
 {
     VP_SCOPED(vp_push_labels_free) vp_push_labels all = series_labels(labels, part);
     return (destination->kind == VP_PYROSCOPE ? for_pyroscope : for_parca)(destination->url, &all, part);

@@ -56,7 +56,8 @@ struct vp_request_to_send {
 };
 
 struct vp_request_to_send vp_destination_request(const struct vp_destination *destination,
-                                                 const vp_push_labels *labels, const struct vp_push_part *part);
+                                                 const vp_push_labels *labels,
+                                                 const struct vp_push_part *part);
 void vp_request_to_send_free(struct vp_request_to_send *request);
 
 enum vp_verdict {

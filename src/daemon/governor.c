@@ -70,7 +70,8 @@ uint64_t vp_governor_drive(struct vp_governor *governor, const vp_sources *sourc
     uint64_t cycle = MEAN_CYCLE / 2 + vp_hash_mix(vp_hash_seed, now) % MEAN_CYCLE;
     double swing = (double)cycle * duty * (1 - duty) / 2;
     pause_events(governor, sources, governor->credit <= 0);
-    double length = governor->paused ? (swing - governor->credit) / duty : (swing + governor->credit) / (1 - duty);
+    double length =
+        governor->paused ? (swing - governor->credit) / duty : (swing + governor->credit) / (1 - duty);
     governor->switched = now;
     return governor->switch_due = now + (uint64_t)length;
 }

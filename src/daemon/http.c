@@ -77,21 +77,25 @@ static bool parse_address(const char *where, union address *out)
 {
     const char *colon = strrchr(where, ':');
     bool six = *where == '[' && colon && colon[-1] == ']';
-    VP_FREED char *host = !colon || colon == where ? vp_strdup("127.0.0.1")
-                                                   : vp_format("%.*s", (int)(colon - where) - 2 * six, where + six);
+    VP_FREED char *host = !colon || colon == where
+                              ? vp_strdup("127.0.0.1")
+                              : vp_format("%.*s", (int)(colon - where) - 2 * six, where + six);
     uint64_t port;
     if (!vp_parse_number(colon ? colon + 1 : where, 0, UINT16_MAX, &port))
         return false;
-    *out = (union address){.six = {.sin6_family = six ? AF_INET6 : AF_INET, .sin6_port = htons((uint16_t)port)}};
+    *out =
+        (union address){.six = {.sin6_family = six ? AF_INET6 : AF_INET, .sin6_port = htons((uint16_t)port)}};
     return six ? inet_pton(AF_INET6, host, &out->six.sin6_addr) == 1
-               : inet_pton(AF_INET, strcmp(host, "localhost") == 0 ? "127.0.0.1" : host, &out->four.sin_addr) == 1;
+               : inet_pton(AF_INET, strcmp(host, "localhost") == 0 ? "127.0.0.1" : host,
+                           &out->four.sin_addr) == 1;
 }
 
 int vp_http_listen(const char *where, bool loopback_only, char bound[static 80], struct vp_err *err)
 {
     union address address;
     if (!parse_address(where, &address)) {
-        vp_err_set(err, VP_E_USAGE, "write PORT, 127.0.0.1:PORT or [::1]:PORT", "cannot listen on '%s'", where);
+        vp_err_set(err, VP_E_USAGE, "write PORT, 127.0.0.1:PORT or [::1]:PORT", "cannot listen on '%s'",
+                   where);
         return -1;
     }
     bool six = address.any.sa_family == AF_INET6;
@@ -104,12 +108,14 @@ int vp_http_listen(const char *where, bool loopback_only, char bound[static 80],
     socklen_t size = six ? sizeof address.six : sizeof address.four;
     VP_CLOSED int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
-        bind(fd, &address.any, size) != 0 || listen(fd, 64) != 0 || getsockname(fd, &address.any, &size) != 0) {
+        bind(fd, &address.any, size) != 0 || listen(fd, 64) != 0 ||
+        getsockname(fd, &address.any, &size) != 0) {
         vp_err_set_errno(err, "choose another port", "cannot listen on %s", where);
         return -1;
     }
     char host[INET6_ADDRSTRLEN] = "";
-    inet_ntop(address.any.sa_family, six ? (void *)&address.six.sin6_addr : &address.four.sin_addr, host, sizeof host);
+    inet_ntop(address.any.sa_family, six ? (void *)&address.six.sin6_addr : &address.four.sin_addr, host,
+              sizeof host);
     snprintf(bound, 80, six ? "[%s]:%u" : "%s:%u", host, ntohs(address.four.sin_port));
     return vp_fd_move(&fd);
 }
@@ -193,11 +199,14 @@ static void serve_one(int connection, const struct vp_http_service *service)
     struct vp_http_request request;
     const char *type = "text/plain; charset=utf-8";
     bool understood = head.count < MAX_HEAD && vp_http_parse(vp_buffer_text(&head), &request);
-    int status = understood ? route(connection, service, &request, body, &type) : refuse(body, 400, "Bad request.");
+    int status =
+        understood ? route(connection, service, &request, body, &type) : refuse(body, 400, "Bad request.");
     fclose(body);
-    setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){SEND_SECONDS, 0}, sizeof(struct timeval));
+    setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){SEND_SECONDS, 0},
+               sizeof(struct timeval));
     dprintf(connection,
-            "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\nAllow: GET, HEAD\r\nCache-Control: no-store\r\n"
+            "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\nAllow: GET, HEAD\r\nCache-Control: "
+            "no-store\r\n"
             "X-Content-Type-Options: nosniff\r\nX-Frame-Options: DENY\r\nConnection: close\r\n\r\n",
             status, status == 200 ? "OK" : "Error", type, size);
     if (!understood || strcmp(request.method, "HEAD") != 0)

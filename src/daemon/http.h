@@ -1,4 +1,5 @@
-/* http.h: enough of an HTTP server for one page and the metrics: GET and HEAD, a process for each connection. */
+/* http.h: enough of an HTTP server for one page and the metrics: GET and HEAD, a process for each connection.
+ */
 #pragma once
 
 #include <stdio.h>
@@ -25,8 +26,8 @@ struct vp_http_service {
     bool is_private; /* for loopback names alone, and for our own user, root and whoever ran sudo */
 };
 
-/* [ADDRESS:]PORT, where the address is numeric and 127.0.0.1 by default. Gives the socket or -1, and sets `bound`
- * to ADDRESS:PORT. */
+/* [ADDRESS:]PORT, where the address is numeric and 127.0.0.1 by default. Gives the socket or -1, and sets
+ * `bound` to ADDRESS:PORT. */
 int vp_http_listen(const char *where, bool loopback_only, char bound[static 80], struct vp_err *err);
 /* Until `stop` is readable; it may be -1. */
 void vp_http_serve(int listener, int stop, const struct vp_http_service *service);

@@ -21,7 +21,8 @@ static void trim(struct vp_keeping *keeping, uint64_t open_bytes)
 static void set_failing(struct vp_keeping *keeping, bool failing, const struct vp_err *err)
 {
     if (failing && !keeping->failing)
-        keeping->say("%s: %s; samples are counted as lost until it works again", keeping->spool->folder, err->cause);
+        keeping->say("%s: %s; samples are counted as lost until it works again", keeping->spool->folder,
+                     err->cause);
     else if (!failing && keeping->failing)
         keeping->say("%s can be written again", keeping->spool->folder);
     keeping->failing = failing;
@@ -82,8 +83,9 @@ static void flush(struct vp_keeping *keeping, uint64_t now, const struct vp_per_
 static void close_ended(struct vp_keeping *keeping, uint64_t now, const struct vp_per_file *state)
 {
     uint64_t grace = VP_MIN(VP_MAX(keeping->limits->window, VP_SECOND), LONGEST_GRACE);
-    for (uint64_t end; (end = vp_windows_oldest_end(keeping->windows)) &&
-                       (now >= end + grace || is_large(keeping, vp_windows_open_bytes(keeping->windows) / 2));) {
+    for (uint64_t end;
+         (end = vp_windows_oldest_end(keeping->windows)) &&
+         (now >= end + grace || is_large(keeping, vp_windows_open_bytes(keeping->windows) / 2));) {
         vp_jits_close_file(state->jits, end);
         vp_windows_close_oldest(keeping->windows);
         malloc_trim(0);

@@ -57,7 +57,8 @@ static void print_pushes(FILE *out, const struct vp_metrics *metrics)
         {"push_bytes_total", "Bytes in those requests.", PUSH(bytes)},
         {"push_failures_total", "Attempts that failed.", PUSH(failures)},
         {"push_rejected_total", "Requests that the server refused for good.", PUSH(rejected)},
-        {"push_expired_windows_total", "Windows that were too old or deleted before they were sent.", PUSH(expired)},
+        {"push_expired_windows_total", "Windows that were too old or deleted before they were sent.",
+         PUSH(expired)},
         {"push_pending_windows", "Closed windows that wait to be sent.", PUSH(pending)},
         {"push_cpu_seconds_total", "CPU time of pushing.", PUSH(cpu_time)},
     };
@@ -109,5 +110,6 @@ bool vp_metrics_save(const struct vp_metrics *metrics, const char *path, struct 
         vp_metrics_print(out, metrics);
     }
     return (out && fclose(out) == 0 && rename(draft, path) == 0) ||
-           vp_fail_errno(err, "name a file in a writable folder with --metrics-file", "cannot write %s", path);
+           vp_fail_errno(err, "name a file in a writable folder with --metrics-file", "cannot write %s",
+                         path);
 }

@@ -1,4 +1,5 @@
-/* metrics.h: what the daemon counts, in memory that it shares with its helpers. Each number has one writer. */
+/* metrics.h: what the daemon counts, in memory that it shares with its helpers. Each number has one writer.
+ */
 #pragma once
 
 #include <stdio.h>

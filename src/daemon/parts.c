@@ -65,7 +65,8 @@ static struct series series_of(struct vp_profile *profile, const struct vp_conte
     VP_FREED char *container = vp_container_of(task->cgroup);
     /* The kernel's workers come and go, each under a new name. */
     const char *process = vp_starts_with(task->process, "kworker/") ? "kworker" : task->process;
-    return (struct series){0, label_value(profile, process), label_value(profile, container), context->machine};
+    return (struct series){0, label_value(profile, process), label_value(profile, container),
+                           context->machine};
 }
 
 /* Makes one task of each series, and sets each context's. */
@@ -90,9 +91,9 @@ static void reduce_tasks(struct vp_profile *profile)
     for (uint32_t i = 0; i < all.count; i++) {
         places[(uint32_t)all.at[i].rank] = VP_MIN(i, (uint32_t)MAX_SERIES);
         if (i <= MAX_SERIES)
-            vp_vec_push(&profile->tasks,
-                        (struct vp_task){VP_NO_TASK, VP_NO_TASK, i < MAX_SERIES ? all.at[i].process : "[other]", "",
-                                         i < MAX_SERIES ? all.at[i].container : ""});
+            vp_vec_push(&profile->tasks, (struct vp_task){VP_NO_TASK, VP_NO_TASK,
+                                                          i < MAX_SERIES ? all.at[i].process : "[other]", "",
+                                                          i < MAX_SERIES ? all.at[i].container : ""});
     }
     VP_EACH (context, &profile->contexts)
         context->task = places[context->task];
@@ -105,7 +106,8 @@ static void reduce_contexts(struct vp_profile *profile)
     VP_FREED uint32_t *places = vp_alloc(profile->contexts.count, sizeof *places);
     for (size_t i = 0; i < profile->contexts.count; i++) {
         const struct vp_context *old = &profile->contexts.at[i];
-        struct vp_context own = {.machine = old->machine, .event = old->event, .task = old->task, .count = old->count};
+        struct vp_context own = {
+            .machine = old->machine, .event = old->event, .task = old->task, .count = old->count};
         places[i] = vp_intern(&known, &own, sizeof own, NULL);
         profile->contexts.at[places[i]] = own;
     }
@@ -125,7 +127,7 @@ static int compare_samples(const void *left, const void *right, void *contexts)
     const struct vp_profile_sample *a = left, *b = right;
     const struct vp_context *of_a = (struct vp_context *)contexts + a->context,
                             *of_b = (struct vp_context *)contexts + b->context;
-    const int orders[] = {compare_groups(of_a, of_b),   VP_COMPARE(of_a->task, of_b->task),
+    const int orders[] = {compare_groups(of_a, of_b), VP_COMPARE(of_a->task, of_b->task),
                           VP_COMPARE(a->stack, b->stack), VP_COMPARE(a->context, b->context),
                           VP_COMPARE(a->weight, b->weight)};
     for (size_t i = 0; i < VP_COUNT(orders); i++)
@@ -191,7 +193,8 @@ size_t vp_parts_make(struct vp_profile *profile, struct vp_labels *labels, size_
     view.start_realtime = part->realtime;
     view.samples.at += first;
     view.samples.count = end_within_sample_limit(profile, first, group_end) - first;
-    VP_FREED bool *all = memset(vp_alloc(profile->contexts.count, sizeof *all), true, profile->contexts.count);
+    VP_FREED bool *all =
+        memset(vp_alloc(profile->contexts.count, sizeof *all), true, profile->contexts.count);
     struct vp_selection selection = {.profile = &view, .labels = labels, .contexts = all, .to = UINT64_MAX};
     for (;;) {
         vp_export_pprof_series(&part->pprof, &selection, MAX_DEPTH);

@@ -10,8 +10,8 @@ enum { VP_MAX_PART_BYTES = 1900000 };
 
 /* Drops the idle samples, leaves of each task only what becomes a label, and orders the samples. */
 void vp_parts_prepare(struct vp_profile *profile);
-/* Makes the part that begins at that sample, and gives the position after it. The part's buffer is the caller's
- * to free, and its strings are the profile's. */
+/* Makes the part that begins at that sample, and gives the position after it. The part's buffer is the
+ * caller's to free, and its strings are the profile's. */
 size_t vp_parts_make(struct vp_profile *profile, struct vp_labels *labels, size_t first, size_t max_bytes,
                      struct vp_push_part *part);
 

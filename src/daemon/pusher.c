@@ -75,7 +75,8 @@ static void open_cursor(struct pusher *pusher)
 static bool save_cursor(const struct pusher *pusher)
 {
     char text[48];
-    int length = snprintf(text, sizeof text, "%020" PRIu64 " %020" PRIu64 "\n", pusher->window, pusher->position);
+    int length =
+        snprintf(text, sizeof text, "%020" PRIu64 " %020" PRIu64 "\n", pusher->window, pusher->position);
     return pwrite(pusher->cursor, text, (size_t)length, 0) == length && fdatasync(pusher->cursor) == 0;
 }
 
@@ -159,7 +160,8 @@ static bool push_pending(struct pusher *pusher)
     for (size_t i = 0; i < count && !pusher->dismissed; i++)
         push_window(pusher, &files.at[i]);
     if (pusher->orders->metrics->expired > expired)
-        pusher->orders->say("%" PRIu64 " windows were too old for %s, or were deleted before they could be sent",
+        pusher->orders->say("%" PRIu64
+                            " windows were too old for %s, or were deleted before they could be sent",
                             pusher->orders->metrics->expired - expired, pusher->orders->destination->url);
     malloc_trim(0);
     return count > 0;
@@ -180,8 +182,10 @@ void vp_pusher_run(const void *context, int link)
     struct pusher pusher = {.orders = orders, .link = link};
     prctl(PR_SET_NAME, "virtprof-push");
     struct vp_err err;
-    pusher.sender = (struct vp_sender){orders->destination, orders->labels, vp_client_new(orders->destination, &err),
-                                       orders->metrics, on_failure, on_advance, .context = &pusher};
+    pusher.sender =
+        (struct vp_sender){orders->destination, orders->labels, vp_client_new(orders->destination, &err),
+                           orders->metrics,     on_failure,     on_advance,
+                           .context = &pusher};
     if (!pusher.sender.client) {
         orders->say("%s; %s", err.cause, err.remedy);
         orders->metrics->failures++;
@@ -201,7 +205,8 @@ void vp_pusher_run(const void *context, int link)
         listen_until(&pusher, UINT64_MAX);
     }
     if (pusher.give_up_at && orders->metrics->pending)
-        orders->say("%" PRIu64 " windows are not pushed to %s yet; the next daemon on this folder will do that",
+        orders->say("%" PRIu64
+                    " windows are not pushed to %s yet; the next daemon on this folder will do that",
                     orders->metrics->pending, orders->destination->url);
     vp_client_free(pusher.sender.client);
 }

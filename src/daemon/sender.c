@@ -54,7 +54,8 @@ bool vp_send_profile(struct vp_sender *sender, struct vp_profile *profile, size_
     VP_SCOPED(vp_labels_free) struct vp_labels labels = {.profile = profile};
     while (position < profile->samples.count) {
         struct vp_push_part part;
-        size_t end = vp_parts_make(profile, &labels, position, sender->max_bytes ? sender->max_bytes : VP_MAX_PART_BYTES, &part);
+        size_t end = vp_parts_make(profile, &labels, position,
+                                   sender->max_bytes ? sender->max_bytes : VP_MAX_PART_BYTES, &part);
         enum outcome outcome = send_part(sender, &part, end - position > 1);
         vp_buffer_free(&part.pprof);
         if (outcome == ENDED || (outcome == SETTLED && !sender->advanced(sender->context, position = end)))

@@ -110,11 +110,13 @@ int vp_spool_create(struct vp_spool *spool, struct vp_err *err)
     VP_CLOSED int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
         return vp_fd_move(&fd);
-    vp_err_set_errno(err, "free some space, or give another --dir", "cannot create a file in %s", spool->folder);
+    vp_err_set_errno(err, "free some space, or give another --dir", "cannot create a file in %s",
+                     spool->folder);
     return -1;
 }
 
-bool vp_spool_publish(struct vp_spool *spool, uint64_t realtime, struct vp_spool_file *out, struct vp_err *err)
+bool vp_spool_publish(struct vp_spool *spool, uint64_t realtime, struct vp_spool_file *out,
+                      struct vp_err *err)
 {
     char stamp[32];
     struct tm parts = {0};

@@ -30,8 +30,8 @@ void vp_spool_close(struct vp_spool *spool);
 /* A locked file that no reader sees yet; or -1. */
 int vp_spool_create(struct vp_spool *spool, struct vp_err *err);
 /* Gives that file its name, once it has a header. */
-bool vp_spool_publish(struct vp_spool *spool, uint64_t realtime, struct vp_spool_file *out, struct vp_err *err)
-    VP_MUST_USE;
+bool vp_spool_publish(struct vp_spool *spool, uint64_t realtime, struct vp_spool_file *out,
+                      struct vp_err *err) VP_MUST_USE;
 /* Takes over the path, and closes the descriptor. */
 void vp_spool_retire(struct vp_spool *spool, struct vp_spool_file file, int fd);
 /* Deletes the oldest closed windows, until the others are within both limits. */

@@ -38,7 +38,7 @@ struct vp_windows {
     struct vp_map machines;
     VP_VEC(struct vp_counter) counters;
     VP_VEC(struct vp_note) standing_notes;
-    struct vp_intern texts; /* of those two */
+    struct vp_intern texts;     /* of those two */
     VP_VEC(struct window) open; /* oldest first */
     VP_VEC(struct vp_frame) frames;
     uint64_t clock_offset; /* the time of day, less CLOCK_MONOTONIC */
@@ -177,7 +177,8 @@ static void take_sample(struct vp_windows *windows, struct vp_sample sample)
     for (size_t i = 0; i < sample.depth; i++) {
         struct vp_frame *frame = &windows->frames.at[i];
         *frame = sample.frames[i];
-        frame->machine = frame->machine == number ? sample.machine : number_in(windows, window, frame->machine, false);
+        frame->machine =
+            frame->machine == number ? sample.machine : number_in(windows, window, frame->machine, false);
     }
     sample.frames = windows->frames.at;
     vp_writer_sample(window->writer, &sample);
@@ -217,7 +218,8 @@ void vp_windows_take(struct vp_windows *windows, const struct vp_event *event)
     } else if (windows->open.count == 0) {
         if (event->kind == VP_EVENT_NOTE)
             vp_vec_push(&windows->standing_notes,
-                        (struct vp_note){event->note.machine, vp_intern_string(&windows->texts, event->note.text),
+                        (struct vp_note){event->note.machine,
+                                         vp_intern_string(&windows->texts, event->note.text),
                                          vp_intern_string(&windows->texts, event->note.remedy)});
     } else if (event->kind == VP_EVENT_SAMPLE) {
         take_sample(windows, *event->sample);
@@ -275,8 +277,8 @@ static void write_opening(struct vp_windows *windows, struct window *window, con
         const struct machine *machine = vp_map_get_pointer(&windows->machines, *number);
         uint32_t own = number_in(windows, window, *number, false);
         if (machine->unwritten)
-            vp_writer_lost(window->writer, &(struct vp_lost){window->start, machine->unwritten, own, VP_NO_CPU,
-                                                             VP_LOSS_NOT_WRITTEN});
+            vp_writer_lost(window->writer, &(struct vp_lost){window->start, machine->unwritten, own,
+                                                             VP_NO_CPU, VP_LOSS_NOT_WRITTEN});
     }
     for (uint32_t i = 0; i < windows->counters.count; i++)
         write_counter(windows, window, i);
@@ -328,8 +330,9 @@ bool vp_windows_flush(struct vp_windows *windows, uint64_t now, struct vp_err *e
 {
     bool written = true;
     VP_EACH (window, &windows->open)
-        written = !window->writer || (window->end && window->unflushed.count == 0) ||
-                  settle(windows, window, vp_writer_flush(window->writer, window->end ? window->end : now, err));
+        written =
+            !window->writer || (window->end && window->unflushed.count == 0) ||
+            settle(windows, window, vp_writer_flush(window->writer, window->end ? window->end : now, err));
     return written;
 }
 
@@ -341,7 +344,8 @@ uint64_t vp_windows_oldest_end(const struct vp_windows *windows)
 void vp_windows_close_oldest(struct vp_windows *windows)
 {
     struct window *window = windows->open.at;
-    if (window->writer && settle(windows, window, vp_writer_finish(window->writer, window->end, &(struct vp_err){0})))
+    if (window->writer &&
+        settle(windows, window, vp_writer_finish(window->writer, window->end, &(struct vp_err){0})))
         close_file(windows, window);
     vp_intern_free(&window->names);
     vp_intern_free(&window->notes);

@@ -1,6 +1,7 @@
 /* windows.h: a recording as a run of profiles, each of which stands alone and begins where the last ended.
  * A window that has ended stays open for a while: guests' samples come late, and so do the names of generated
- * code. A sample goes to the window of its time. If the disk fails, samples are counted until it works again. */
+ * code. A sample goes to the window of its time. If the disk fails, samples are counted until it works again.
+ */
 #pragma once
 
 #include "daemon/metrics.h"

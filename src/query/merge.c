@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/buffer.h"
 #include "store/format.h"
 
 void vp_merge_begin(struct vp_merge *merge, uint64_t realtime)
@@ -35,6 +36,29 @@ static uint32_t add_machine(struct vp_merge *merge, struct vp_machine machine, c
     return number;
 }
 
+/* A day of windows has the same kernel and files in each. Their serials are odd. */
+static uint64_t image_serial(struct vp_merge *merge, const struct vp_image *image, bool of_one_host)
+{
+    if (!of_one_host || (image->kind != VP_IMAGE_KERNEL && image->build_id.length == 0))
+        return 2 * merge->images++;
+    VP_SCOPED(vp_buffer_free) struct vp_buffer key = {0};
+    vp_buffer_string(&key, image->path);
+    vp_buffer_put(&key, image->build_id.bytes, image->build_id.length);
+    return 2 * (uint64_t)vp_intern(&merge->shared_images, key.at, key.count, NULL) + 1;
+}
+
+static void write_notes(struct vp_merge *merge, const struct vp_profile *profile, const uint32_t *machines)
+{
+    VP_EACH (note, &profile->notes) {
+        VP_FREED char *key = vp_format("%u %s", machines[note->machine], note->text);
+        bool added;
+        vp_intern(&merge->notes, key, strlen(key), &added);
+        if (added)
+            vp_writer_note(merge->writer,
+                           &(struct vp_note){machines[note->machine], note->text, note->remedy});
+    }
+}
+
 bool vp_merge_add(struct vp_merge *merge, const struct vp_profile *profile, const char *host_name,
                   bool chosen, struct vp_err *err)
 {
@@ -59,9 +83,16 @@ bool vp_merge_add(struct vp_merge *merge, const struct vp_profile *profile, cons
     uint64_t earliest = profile->start;
     VP_EACH (sample, &profile->samples)
         earliest = VP_MIN(earliest, sample->time);
-    vp_profile_write_content(merge->writer, profile,
-                             &(struct vp_renumbering){machines, counters, start - earliest, merge->images});
-    merge->images += profile->images.count;
+    VP_FREED uint64_t *images = vp_alloc(profile->images.count, sizeof *images);
+    for (size_t i = 0; i < profile->images.count; i++)
+        images[i] = image_serial(merge, &profile->images.at[i]->image, !host_name);
+    struct vp_profile content = *profile;
+    if (!host_name) {
+        write_notes(merge, profile, machines);
+        content.notes.count = 0;
+    }
+    vp_profile_write_content(merge->writer, &content,
+                             &(struct vp_renumbering){machines, counters, start - earliest, images});
     merge->end = VP_MAX(merge->end, start + profile->end - earliest);
     merge->incomplete |= !vp_profile_complete(profile);
     if (!vp_profile_complete(profile) && profile->machines.count > 0)
@@ -79,5 +110,7 @@ void vp_merge_free(struct vp_merge *merge)
 {
     vp_intern_free(&merge->machines);
     vp_intern_free(&merge->counters);
+    vp_intern_free(&merge->shared_images);
+    vp_intern_free(&merge->notes);
     vp_vec_free(&merge->frequencies);
 }

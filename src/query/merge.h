@@ -8,7 +8,8 @@ struct vp_merge {
     struct vp_writer *writer;
     const char *command;
     struct vp_intern machines, counters;
-    VP_VEC(uint32_t) frequencies; /* by machine */
+    struct vp_intern shared_images, notes; /* of one host's profiles */
+    VP_VEC(uint32_t) frequencies;          /* by machine */
     uint64_t realtime, end, images;
     bool incomplete;
 };

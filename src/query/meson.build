@@ -11,6 +11,7 @@ sources += files(
   'live.c',
   'merge.c',
   'naming.c',
+  'period.c',
   'profile.c',
   'rewrite.c',
   'select.c',

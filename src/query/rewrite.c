@@ -76,7 +76,7 @@ void vp_profile_write_content(struct vp_writer *writer, const struct vp_profile 
     VP_FREED struct vp_frame *frames = vp_alloc(profile->frames.count, sizeof *frames);
     for (size_t i = 0; i < profile->images.count; i++) {
         images[i] = profile->images.at[i]->image;
-        images[i].serial += renumbering->first_image;
+        images[i].serial = renumbering->images ? renumbering->images[i] : i;
     }
     for (size_t i = 0; i < profile->frames.count; i++) {
         frames[i] = profile->frames.at[i];

@@ -8,7 +8,7 @@
 struct vp_renumbering {
     const uint32_t *machines, *counters; /* by old number */
     uint64_t time_shift;                 /* added, and may wrap */
-    uint64_t first_image;
+    const uint64_t *images;              /* serials, by old index */
 };
 
 /* All but the begin, machine, counter and end records. */

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "query/merge.h"
+#include "record/history.h"
 
 void vp_folder_list(const char *folder, vp_paths *out)
 {
@@ -86,24 +87,66 @@ static int open_part(const char *path, const struct vp_op_places *places, struct
     return fd;
 }
 
-static bool add_part(struct vp_merge *merge, const char *path, const struct vp_op_places *places, bool *begun,
-                     struct vp_err *err)
+struct joining {
+    const struct vp_op_places *places;
+    struct vp_period period;
+    struct vp_history history;
+    struct vp_merge merge;
+    bool begun;
+};
+
+static bool add_part(struct joining *joining, const char *path, struct vp_err *err)
 {
-    VP_CLOSED int fd = open_part(path, places, err);
+    VP_CLOSED int fd = open_part(path, joining->places, err);
     VP_SCOPED(vp_profile_free) struct vp_profile part = {0};
     if (fd < 0)
-        return false;
+        return err->kind == VP_E_GONE &&
+               lstat(path, &(struct stat){0}) != 0; /* a daemon has just deleted it */
+    bool is_open = vp_window_is_open(fd);
     if (!vp_profile_read(&part, fd, err))
         return vp_fail(err, err->kind, err->remedy, "%s: %s", path, err->cause);
-    if (!*begun)
+    part.finished |= is_open;
+    if (!vp_profile_crop(&part, joining->period))
+        return true;
+    vp_history_even_out(&joining->history, &part);
+    struct vp_merge *merge = &joining->merge;
+    if (!joining->begun)
         vp_merge_begin(merge, part.start_realtime);
-    *begun = true;
+    joining->begun = true;
     part.start_realtime = VP_MAX(part.start_realtime, merge->realtime); /* the clock may have been set back */
     return vp_merge_add(merge, &part, NULL, true, err);
 }
 
-int vp_folders_join(const char *const *folders, size_t count, const struct vp_op_places *places,
-                    struct vp_err *err)
+static void explain_none(const char *folder, const struct vp_history *history, struct vp_err *err)
+{
+    char first[32], last[32];
+    VP_FREED char *remedy =
+        vp_format("its profiles begin from %s to %s", vp_moment_text(first, history->first_start),
+                  vp_moment_text(last, history->last_start));
+    vp_err_set(err, VP_E_GONE, history->first_start ? remedy : NULL, "%s has nothing of that time", folder);
+}
+
+static int join(struct joining *joining, const char *folder, const vp_paths *parts, struct vp_err *err)
+{
+    VP_CLOSED int memory = memfd_create("folder", MFD_CLOEXEC);
+    struct vp_merge *merge = &joining->merge;
+    *merge = (struct vp_merge){.writer = vp_writer_new(memory, true), .command = folder};
+    VP_SCOPED(vp_paths_free) vp_paths faults = {0};
+    VP_EACH (part, parts)
+        if (!add_part(joining, *part, err))
+            vp_vec_push(&faults, vp_format("a profile is left out: %s", err->cause));
+    for (size_t i = 0; merge->machines.keys.count > 0 && i < faults.count; i++)
+        vp_writer_note(merge->writer, &(struct vp_note){0, faults.at[i], ""});
+    if (!joining->begun && faults.count == 0)
+        explain_none(folder, &joining->history, err);
+    bool joined = joining->begun && vp_merge_finish(merge, err);
+    vp_writer_free(merge->writer);
+    vp_merge_free(merge);
+    return joined && lseek(memory, 0, SEEK_SET) == 0 ? vp_fd_move(&memory) : -1;
+}
+
+int vp_folders_join_within(const char *const *folders, size_t count, const struct vp_op_places *places,
+                           struct vp_period period, struct vp_err *err)
 {
     VP_SCOPED(vp_paths_free) vp_paths parts = {0};
     for (size_t i = 0; i < count; i++) {
@@ -113,19 +156,22 @@ int vp_folders_join(const char *const *folders, size_t count, const struct vp_op
     }
     vp_err_set(err, VP_E_GONE, "give a folder of *.data files, or an OProfile session or archive",
                "there is no profile in %s", count ? folders[0] : "it");
-    if (parts.count <= 1)
-        return parts.count ? open_part(parts.at[0], places, err) : -1;
-    VP_CLOSED int memory = memfd_create("folder", MFD_CLOEXEC);
-    VP_SCOPED(vp_merge_free)
-    struct vp_merge merge = {.writer = vp_writer_new(memory, true), .command = folders[0]};
-    VP_SCOPED(vp_paths_free) vp_paths faults = {0};
-    bool begun = false;
-    VP_EACH (part, &parts)
-        if (!add_part(&merge, *part, places, &begun, err))
-            vp_vec_push(&faults, vp_format("a profile is left out: %s", err->cause));
-    for (size_t i = 0; merge.machines.keys.count > 0 && i < faults.count; i++)
-        vp_writer_note(merge.writer, &(struct vp_note){0, faults.at[i], ""});
-    bool joined = begun && vp_merge_finish(&merge, err);
-    vp_writer_free(merge.writer);
-    return joined && lseek(memory, 0, SEEK_SET) == 0 ? vp_fd_move(&memory) : -1;
+    if (parts.count == 0)
+        return -1;
+    if (parts.count == 1 && vp_period_is_all(period)) {
+        VP_CLOSED int only = open_part(parts.at[0], places, err);
+        if (only < 0 || !vp_window_is_open(only))
+            return vp_fd_move(&only);
+    }
+    struct joining joining = {.places = places, .period = period};
+    vp_history_choose(&joining.history, &parts, period);
+    int joined = join(&joining, folders[0], &parts, err);
+    vp_history_free(&joining.history);
+    return joined;
+}
+
+int vp_folders_join(const char *const *folders, size_t count, const struct vp_op_places *places,
+                    struct vp_err *err)
+{
+    return vp_folders_join_within(folders, count, places, VP_ALL_TIME, err);
 }

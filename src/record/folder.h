@@ -1,7 +1,7 @@
 /* folder.h: a folder as one profile. It holds profiles, named *.data, or OProfile's sample files, or both. */
 #pragma once
 
-#include "query/profile.h"
+#include "query/period.h"
 #include "source/oprofile/oprofile.h"
 
 #define VP_DAEMON_COMMAND "virtprof daemon" /* begins the command line of each of its windows */
@@ -21,3 +21,6 @@ bool vp_folder_has_samples(const char *folder);
  * costs its own samples, and a note, unless it is the only one. */
 int vp_folders_join(const char *const *folders, size_t count, const struct vp_op_places *places,
                     struct vp_err *err);
+/* The same, of what lies within the period. */
+int vp_folders_join_within(const char *const *folders, size_t count, const struct vp_op_places *places,
+                           struct vp_period period, struct vp_err *err);

@@ -4,6 +4,7 @@ sources += files(
   'copied_text.c',
   'files.c',
   'folder.c',
+  'history.c',
   'host_code.c',
   'host_process.c',
   'import.c',

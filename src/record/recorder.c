@@ -161,7 +161,8 @@ static void write_own_cost(struct recorder *recorder)
 {
     uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
     if (recorder->machine_names.count > 0)
-        store(recorder, &(struct vp_event){.kind = VP_EVENT_COST, .cost.cpu_time = cpu - recorder->cpu_reported});
+        store(recorder,
+              &(struct vp_event){.kind = VP_EVENT_COST, .cost.cpu_time = cpu - recorder->cpu_reported});
     recorder->cpu_reported = cpu;
 }
 
@@ -177,7 +178,8 @@ static void flush_if_due(struct recorder *recorder, uint64_t now)
     if (recorder->failed || (now - recorder->flushed < FLUSH_INTERVAL - TICK / 2 && !recorder->flush_now))
         return;
     write_own_cost(recorder);
-    recorder->failed = recorder->writer &&
+    recorder->failed =
+        recorder->writer &&
         !vp_writer_flush(recorder->writer, recorder->began + recorder->totals->elapsed, recorder->err);
     recorder->flushed = now;
     recorder->flush_now = false;
@@ -302,8 +304,9 @@ static void record_until_over(struct recorder *recorder)
         uint64_t deadline = VP_MIN(vp_now() + TICK, end);
         recorder->totals->interrupted = run_round(recorder, VP_MIN(deadline, recorder->keeper_due));
         if (options->keeper)
-            recorder->keeper_due = options->keeper->tend(options->keeper->sink.context, vp_now(),
-                                                         &(struct vp_per_file){recorder->jits, recorder->code});
+            recorder->keeper_due =
+                options->keeper->tend(options->keeper->sink.context, vp_now(),
+                                      &(struct vp_per_file){recorder->jits, recorder->code});
     }
 }
 
@@ -341,13 +344,15 @@ static void begin(struct recorder *recorder)
     const struct vp_recorder_options *options = recorder->options;
     if (options->timer_frequency)
         store(recorder, &(struct vp_event){.kind = VP_EVENT_COUNTER,
-                          .counter.description = {"cpu-clock", "cpu-clock", "", options->timer_frequency, 0, 0}});
+                                           .counter.description = {"cpu-clock", "cpu-clock", "",
+                                                                   options->timer_frequency, 0, 0}});
     describe_sources(recorder, 0);
     for (size_t i = 0; options->ranges && i < options->ranges->list.count; i++)
         on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});
     recorder->began = recorder->flushed = recorder->searched = vp_now();
     if (options->keeper) {
-        recorder->failed = !options->keeper->begin(options->keeper->sink.context, recorder->began, recorder->err);
+        recorder->failed =
+            !options->keeper->begin(options->keeper->sink.context, recorder->began, recorder->err);
     } else {
         vp_writer_begin(recorder->writer, recorder->began, vp_clock(CLOCK_REALTIME), options->command_line);
         recorder->failed = !vp_writer_flush(recorder->writer, recorder->began, recorder->err);
@@ -402,7 +407,8 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
         save_to_tape(&recorder, NULL);
     write_own_cost(&recorder);
     recorder.failed =
-        recorder.failed || (recorder.writer && !vp_writer_finish(recorder.writer, recorder.began + totals->elapsed, err));
+        recorder.failed ||
+        (recorder.writer && !vp_writer_finish(recorder.writer, recorder.began + totals->elapsed, err));
     update_totals(&recorder, 0);
     if (options->verbose)
         print_state(&recorder);

@@ -27,7 +27,8 @@ struct vp_per_file {
     struct vp_host_code *code;
 };
 
-/* Takes the place of the one profile, for a recording that never ends. The callbacks get the sink's context. */
+/* Takes the place of the one profile, for a recording that never ends. The callbacks get the sink's context.
+ */
 struct vp_keeper {
     struct vp_sink sink; /* for all that a profile holds */
     bool (*begin)(void *context, uint64_t now, struct vp_err *err);
@@ -43,7 +44,7 @@ struct vp_recorder_options {
     void *context;
     int output;
     const struct vp_keeper *keeper; /* if set, there is no `output` */
-    int tape; /* for the host's raw events, or -1 */
+    int tape;                       /* for the host's raw events, or -1 */
     const char *command_line;
     uint64_t duration;        /* 0: no limit */
     struct vp_child *child;   /* NULL: no command. Its status is 0 if the duration ends it. */

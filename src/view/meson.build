@@ -7,6 +7,7 @@ sources += files(
   'export/speedscope.c',
   'export/threads.c',
   'gzip.c',
+  'html/history.c',
   'html/html.c',
   'json.c',
   'text/caveats.c',

@@ -1,6 +1,7 @@
 foreach name : [
   'agent_lines',
   'btf',
+  'daemon_text',
   'elf',
   'event_name',
   'jitdump',

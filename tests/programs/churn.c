@@ -1,5 +1,5 @@
-/* churn FOLDER PROGRAM [ARG]...: runs short processes until it is killed, some fifty a second. Every tenth is a
- * new copy of PROGRAM under a new name, which is deleted as it ends. */
+/* churn FOLDER PROGRAM [ARG]...: runs short processes until it is killed, some fifty a second. Every tenth is
+ * a new copy of PROGRAM under a new name, which is deleted as it ends. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/sendfile.h>

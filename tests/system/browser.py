@@ -12,14 +12,15 @@ PACKAGES = {"speedscope": "1.25.0", "@firefox-devtools/profiler-cli": "0.10.0"}
 
 
 @contextlib.contextmanager
-def chromium(width=1280, height=800, scale=1):
+def chromium(width=1280, height=800, scale=1, loopback=False):
     need("chromium", "chromedriver")
     webdriver = pytest.importorskip("selenium.webdriver")
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
     # Its sandbox does not run as root. It resolves no name, so nothing leaves this machine.
     for flag in ("--headless=new", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--no-proxy-server",
-                 "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"):
+                 "--disable-background-networking",
+                 "--host-resolver-rules=MAP * ~NOTFOUND" + ", EXCLUDE 127.0.0.1" * loopback):
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     driver = webdriver.Chrome(service=webdriver.chrome.service.Service(shutil.which("chromedriver")), options=options)

@@ -1,6 +1,7 @@
 cmocka = dependency('cmocka')
 foreach name : [
   'base',
+  'daemon',
   'record',
   'unwind',
   'guest_linux',

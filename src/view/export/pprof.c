@@ -263,7 +263,8 @@ void vp_export_pprof_series(struct vp_buffer *out, const struct vp_selection *se
     const struct vp_profile *profile = selection->profile;
     VP_FREED uint32_t *location_ids = vp_alloc(profile->frames.count, sizeof *location_ids);
     VP_FREED uint32_t *mapping_ids = vp_alloc(profile->images.count, sizeof *mapping_ids);
-    struct exporter exporter = {selection, profile, depth, .location_ids = location_ids, .mapping_ids = mapping_ids};
+    struct exporter exporter = {selection, profile, depth, .location_ids = location_ids,
+                                .mapping_ids = mapping_ids};
     put_profile(&exporter);
     vp_buffer_free(out);
     *out = exporter.file;

@@ -160,6 +160,7 @@ class Page {
     press(event) {
         const {key, target} = event;
         if (event.ctrlKey || event.metaKey || event.altKey || byId("help").hasAttribute("open")) return;
+        if (target instanceof Element && target.closest("#history")) return;
         if (target === input("search")) {
             if (key !== "Enter" && key !== "Escape") return;
             input("search").blur();
