@@ -219,7 +219,7 @@ void vp_http_serve(int listener, int stop, const struct vp_http_service *service
         while (children > 0 && waitpid(-1, NULL, WNOHANG) > 0)
             children--;
         struct pollfd fds[] = {{children < MAX_CONNECTIONS ? listener : -1, POLLIN, 0}, {stop, POLLIN, 0}};
-        poll(fds, VP_COUNT(fds), children < MAX_CONNECTIONS ? -1 : 100);
+        poll(fds, VP_COUNT(fds), children > 0 ? 100 : -1);
         if (fds[1].revents)
             return;
         VP_CLOSED int connection = fds[0].revents ? accept4(listener, NULL, NULL, SOCK_CLOEXEC) : -1;

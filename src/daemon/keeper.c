@@ -28,21 +28,24 @@ static void set_failing(struct vp_keeping *keeping, bool failing, const struct v
     keeping->failing = failing;
 }
 
-static void turn(struct vp_keeping *keeping, uint64_t now, const struct vp_per_file *state)
-{
-    struct vp_err err;
-    uint64_t due = keeping->window_began + keeping->limits->window;
-    keeping->window_began = now >= due && now - due < keeping->limits->window / 2 ? due : now;
-    set_failing(keeping, !vp_windows_turn(keeping->windows, now, keeping->governor.rate, &err), &err);
-    vp_jits_begin_file(state->jits);
-    vp_host_code_begin_file(state->code);
-}
-
 static void note(struct vp_keeping *keeping, char *owned_text)
 {
     vp_windows_take(keeping->windows, &(struct vp_event){.kind = VP_EVENT_NOTE, .note = {0, owned_text, ""}});
     keeping->say("%s", owned_text);
     free(owned_text);
+}
+
+static void turn(struct vp_keeping *keeping, uint64_t now, const struct vp_per_file *state)
+{
+    struct vp_err err;
+    int64_t step = vp_windows_clock_step(keeping->windows);
+    uint64_t due = keeping->window_began + keeping->limits->window;
+    keeping->window_began = now >= due && now - due < keeping->limits->window / 2 ? due : now;
+    set_failing(keeping, !vp_windows_turn(keeping->windows, now, keeping->governor.rate, &err), &err);
+    vp_jits_begin_file(state->jits);
+    vp_host_code_begin_file(state->code);
+    if (step)
+        note(keeping, vp_format("the clock was set by %+.1f s", (double)step / (double)VP_SECOND));
 }
 
 static void govern(struct vp_keeping *keeping, uint64_t now, const struct vp_per_file *state)
@@ -70,13 +73,11 @@ static bool is_large(const struct vp_keeping *keeping, uint64_t bytes)
 static void flush(struct vp_keeping *keeping, uint64_t now, const struct vp_per_file *state)
 {
     struct vp_err err;
-    int64_t step = vp_windows_clock_step(keeping->windows);
     if (!vp_windows_flush(keeping->windows, now, &err))
         set_failing(keeping, true, &err);
-    if (step || keeping->failing || is_large(keeping, vp_windows_current_bytes(keeping->windows)))
+    if (vp_windows_clock_step(keeping->windows) || keeping->failing ||
+        is_large(keeping, vp_windows_current_bytes(keeping->windows)))
         turn(keeping, now, state);
-    if (step)
-        note(keeping, vp_format("the clock was set by %+.1f s", (double)step / (double)VP_SECOND));
     keeping->flushed = now;
 }
 

@@ -278,9 +278,11 @@ static void describe_sources(struct recorder *recorder, size_t first)
 
 static void start_sources(const vp_sources *sources, size_t first)
 {
-    for (size_t i = first; i < sources->count; i++)
+    for (size_t i = first; i < sources->count; i++) {
+        sources->at[i]->started = true;
         if (sources->at[i]->ops->start)
             sources->at[i]->ops->start(sources->at[i]);
+    }
 }
 
 static void add_new_sources(struct recorder *recorder)
@@ -288,8 +290,10 @@ static void add_new_sources(struct recorder *recorder)
     const struct vp_recorder_options *options = recorder->options;
     if (!options->find_sources || vp_now() - recorder->searched < VP_SECOND)
         return;
-    size_t known = options->sources->count;
     options->find_sources(options->context);
+    size_t known = options->sources->count;
+    while (known > 0 && !options->sources->at[known - 1]->started)
+        known--;
     describe_sources(recorder, known);
     start_sources(options->sources, known);
     recorder->searched = vp_now();

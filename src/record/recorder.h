@@ -39,7 +39,7 @@ struct vp_keeper {
 
 struct vp_recorder_options {
     const vp_sources *sources; /* prepared; their machine numbers are dense and in order */
-    /* If set, it is called every second, and may append sources. These are not prepared. */
+    /* If set, it is called every second, and may remove ended sources and append unprepared ones. */
     void (*find_sources)(void *context);
     void *context;
     int output;

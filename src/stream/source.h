@@ -32,6 +32,7 @@ struct vp_source {
     int fd;        /* readable when a drain is due; -1 if it always is */
     uint32_t vmm;  /* the host's process that runs this guest; 0 if not known */
     bool serves;   /* it has no machine, and only feeds other sources: the recording ends with them */
+    bool started;  /* by the recorder */
     bool pinned;   /* another source points to it */
     bool ended;    /* nothing more will come */
     bool finishes; /* the whole recording should stop: what it was about is over */

@@ -57,9 +57,15 @@ class Daemon:
     def family(self):
         while True:
             try:
-                return [self.process.pid, *descendants(self.process.pid)]
+                pids = self.process.pid, *descendants(self.process.pid)
+                # Each request for the metrics has a short-lived process.
+                return [pid for pid in pids if "metric" not in Path(f"/proc/{parent_of(pid)}/comm").read_text()]
             except (FileNotFoundError, ProcessLookupError):
                 assert self.process.poll() is None, self.log
+
+
+def parent_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1].split()[1]
 
 
 def windows(folder):

@@ -22,7 +22,7 @@ def test_the_units_capabilities_a_full_disk_and_a_clock_step(tmp_path):
     files = VIRTPROF, build_program("split.c", tmp_path), shutil.copy(shutil.which("setpriv"), tmp_path / "confine")
     with WorkingGuest(files=files) as guest:
         def await_log(text):
-            guest.shell(f"until grep -q '{text}' /tmp/log; do kill -0 $daemon || break; sleep 0.3; done; cat /tmp/log; kill -0 $daemon")
+            guest.shell(f"until grep -q '{text}' /tmp/log; do kill -0 $daemon || break; sleep 0.3; done; cat /tmp/log; kill -0 $daemon", timeout=60)
 
         guest.shell(f"mkdir /c /w && mount -t cgroup2 none /c && mount -t tmpfs -o size=2m none /w && mkdir /c/{CONTAINER}")
         guest.shell("cp /bin/split /tmp/gone; chmod 755 / /tmp; confine --reuid 1000 /tmp/gone & sleep 1; rm /tmp/gone")
