@@ -44,7 +44,7 @@ void vp_summary_counter(const struct vp_summary *summary, uint32_t number, const
                         uint64_t frequency)
 {
     vp_emit(summary->sink, &(struct vp_event){.kind = VP_EVENT_COUNTER,
-                                              .counter = {number, {name, name, "", frequency, 0}}});
+                                              .counter = {number, {name, name, "", .frequency = frequency}}});
 }
 
 void vp_summary_sample(const struct vp_summary *summary, struct vp_sample *sample, uint64_t count)

@@ -310,7 +310,7 @@ TEST(an_address_that_two_programs_use_is_given_to_neither)
     struct vp_event sample = {VP_EVENT_RAW_SAMPLE, .pid = VP_ANY_TASK, .tid = VP_ANY_TASK,
                               .raw = {.address = 0x400010}};
     struct vp_sample out;
-    replay(tracker, (struct vp_event){VP_EVENT_XEN, .xen = {symbols}}, NULL);
+    replay(tracker, (struct vp_event){VP_EVENT_XEN, .xen = {.symbols = symbols}}, NULL);
     for (uint32_t pid = 1; pid <= 2; pid++) {
         struct vp_mapping map = {0x400000, 0x1000, 0, pid == 1 ? "/no/first" : "/no/second", .inode = pid};
         replay(tracker, (struct vp_event){VP_EVENT_EXEC, .pid = pid, .tid = pid, .name = map.path + 4}, NULL);

@@ -75,9 +75,10 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
                                              uses_vpmu(xen) && xen->vpmu == VP_VPMU_ALL}});
     for (uint32_t i = 0; xen->counting && i < options->event_count; i++) {
         const struct vp_xenoprof_event *event = &options->events[i];
-        vp_emit(sink, &(struct vp_event){.kind = VP_EVENT_COUNTER,
-                                         .counter = {options->first_event + i,
-                                                     {event->name, event->name, "", 0, event->period}}});
+        vp_emit(sink,
+                &(struct vp_event){.kind = VP_EVENT_COUNTER,
+                                   .counter = {options->first_event + i,
+                                               {event->name, event->name, "", .period = event->period}}});
     }
 }
 
