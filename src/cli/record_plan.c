@@ -119,6 +119,7 @@ struct vp_planned_guest *vp_record_plan_add_guest(struct vp_record_plan *plan,
                      : kind->pauses ? DEFAULT_GUEST_FREQUENCY
                                     : DEFAULT_FREQUENCY,
         .stack_bytes = plan->host.stack_bytes,
+        .endless = plan->awaits_guests,
         .machines = &plan->machines,
     };
     return vp_vec_push(&plan->guests, guest);

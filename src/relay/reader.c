@@ -1,5 +1,6 @@
 #include "relay/reader.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -13,6 +14,7 @@
 #include "store/writer.h"
 
 #define FLUSH_INTERVAL (200 * VP_MILLISECOND)
+#define TIDY_INTERVAL (60 * VP_SECOND)
 enum { MAX_WAITING = 8192 };
 
 struct reader {
@@ -215,7 +217,7 @@ static void write_own_cost(struct reader *reader)
 /* False if the recorder is gone. */
 static bool read_messages(struct reader *reader, struct vp_err *err)
 {
-    for (uint64_t flush_at = 0;;) {
+    for (uint64_t flush_at = 0, tidy_at = vp_now() + TIDY_INTERVAL;;) {
         struct timespec timeout = vp_until(flush_at);
         if (ppoll(&(struct pollfd){reader->fds.messages, POLLIN, 0}, 1, &timeout, NULL) > 0 &&
             !take_message(reader))
@@ -227,6 +229,12 @@ static bool read_messages(struct reader *reader, struct vp_err *err)
         write_counted(reader, VP_NO_CPU, now - VP_SECOND);
         if (reader->mapped)
             reader->mapper->tidy(reader->mapped, now);
+        /* New processes and each boot bring new addresses, which would pile up for hours. */
+        if (reader->spec->endless && now >= tidy_at) {
+            vp_writer_restart_segment(reader->writer);
+            malloc_trim(0);
+            tidy_at = now + TIDY_INTERVAL;
+        }
         write_own_cost(reader);
         if (!vp_writer_flush(reader->writer, now, err))
             return false;

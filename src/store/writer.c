@@ -141,16 +141,10 @@ static void clear_segment(struct segment *segment)
     memset(segment, 0, sizeof *segment);
 }
 
-static void restart_segment_if_full(struct vp_writer *writer)
+void vp_writer_restart_segment(struct vp_writer *writer)
 {
-    struct segment *segment = &writer->segment;
-    size_t definitions = segment->images.count + segment->functions.keys.count + segment->frames.count +
-                         segment->stacks.count + segment->tasks.keys.count;
-    if (definitions < SEGMENT_DEFINITIONS && segment->text < SEGMENT_TEXT &&
-        segment->samples < SEGMENT_SAMPLES)
-        return;
     end_chunk(writer);
-    clear_segment(segment);
+    clear_segment(&writer->segment);
     if (writer->begin.count > 0)
         put_record(writer, VP_TAG_BEGIN, &writer->begin);
     VP_EACH (body, &writer->machines)
@@ -159,6 +153,17 @@ static void restart_segment_if_full(struct vp_writer *writer)
     VP_EACH (body, &writer->counters)
         if (body->count > 0)
             put_record(writer, VP_TAG_COUNTER, body);
+}
+
+static void restart_segment_if_full(struct vp_writer *writer)
+{
+    struct segment *segment = &writer->segment;
+    size_t definitions = segment->images.count + segment->functions.keys.count + segment->frames.count +
+                         segment->stacks.count + segment->tasks.keys.count;
+    if (definitions < SEGMENT_DEFINITIONS && segment->text < SEGMENT_TEXT &&
+        segment->samples < SEGMENT_SAMPLES)
+        return;
+    vp_writer_restart_segment(writer);
 }
 
 static uint32_t image_number(struct vp_writer *writer, const struct vp_image *image)

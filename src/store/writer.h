@@ -33,6 +33,8 @@ void vp_writer_clock(struct vp_writer *writer, uint64_t token, uint64_t own_time
 /* Whichever of those the event is for. A raw one is ignored. */
 void vp_writer_event(struct vp_writer *writer, const struct vp_event *event);
 
+/* Frees the dictionaries before they are full, and with them those of whoever follows the stream. */
+void vp_writer_restart_segment(struct vp_writer *writer);
 /* Ends the chunk, noting that the recording has run until `now`. Call it once a second. */
 bool vp_writer_flush(struct vp_writer *writer, uint64_t now, struct vp_err *err) VP_MUST_USE;
 /* Flushes, and marks the profile complete. */
