@@ -86,7 +86,7 @@ def test_the_daemons_life(guest):
     assert samples(guest, "sixty", there) > 20
     assert "next time" in guest.shell("opcontrol --separate=none") and "library thread" in guest.shell("opcontrol --status")
     assert typed(guest, "--save l1thrash") == "Signalling daemon... done\n" and "already exists" in typed(guest, "--save l1thrash", status=1)
-    guest.shell("inlined 0.3")
+    guest.shell("inlined 0.6")
     typed(guest, "opcontrol --stop;opreport")
     assert re.match(r"CPU: CPU with timer interrupt.*\nProfiling through timer interrupt\n(.|\n)*inlined", guest.shell("cat result"))
     typed(guest, "grep 'Daemon running'", status=1), typed(guest, "opcontrol --dump")
@@ -182,9 +182,9 @@ def test_operf(guest):
 def test_an_archive_and_a_diff_across_a_rebuild(guest):
     script(guest, "vswitchd/ovs-vswitchd", 'echo "$*"')
     assert "--dpdk -c 0x1 -n 4 -- unix:db.sock --pidfile\n" in typed(guest, "operf -g ./vswitchd")
-    guest.shell("cp /bin/split vswitchd/ovs-vswitchd; operf -g vswitchd/ovs-vswitchd 0.3")
+    guest.shell("cp /bin/split vswitchd/ovs-vswitchd; operf -g vswitchd/ovs-vswitchd 1")
     typed(guest, "oparchive -o")
-    guest.shell("rm vswitchd/*; cp /bin/inlined vswitchd/ovs-vswitchd; operf vswitchd/ovs-vswitchd 0.3")
+    guest.shell("rm vswitchd/*; cp /bin/inlined vswitchd/ovs-vswitchd; operf vswitchd/ovs-vswitchd 1")
     typed(guest, "> oparchive.stats")
     stats = guest.read("oparchive.stats")
     assert re.search(r"diff % +linenr info", stats) and re.search(r"\+\+\+ +inlined.c:\d+ +outer\n", stats) and re.search(r"--- +--- +split.c:\d+ +sixty\n", stats)

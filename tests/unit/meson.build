@@ -6,6 +6,7 @@ foreach name : [
   'unwind',
   'guest_linux',
   'guest_memory',
+  'hold',
   'kvm',
   'perfmap',
   'live',

@@ -7,8 +7,10 @@
 #include <sys/types.h>
 #include <time.h>
 
+enum { VP_WATCHDOGS = 2 };
+
 struct vp_holder {
-    timer_t watchdog;
+    timer_t watchdogs[VP_WATCHDOGS];
     pid_t thread;
     int signal; /* that the thread was about to take */
     uint64_t since;
