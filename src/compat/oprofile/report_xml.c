@@ -165,7 +165,7 @@ static void print_level(const struct document *document, const struct leaf *firs
         VP_FREED uint64_t *sums = vp_alloc(document->model->classes.count, sizeof *sums);
         for (; after < end && compare_at(first, after, level) == 0; after++)
             add_counts(document, sums, after->symbol->counts, after);
-        if (level == SYMBOL) {
+        if (level >= SYMBOL) {
             print_symbol(document, first);
             continue;
         }
