@@ -34,7 +34,7 @@ static const struct {
 
 static bool looks_like_script(const uint8_t *start, size_t count)
 {
-    return memmem(start, count, ": \n\t", 4) || memmem(start, count, ":\n\t", 3);
+    return start && (memmem(start, count, ": \n\t", 4) || memmem(start, count, ":\n\t", 3));
 }
 
 const struct vp_importer *vp_importer_for(struct vp_feed *feed, struct vp_err *err)
