@@ -168,7 +168,7 @@ static void pass_snapshots_on(struct probe *probe, size_t most_queued)
 static void report(struct probe *probe, uint64_t now)
 {
     for (uint32_t i = 0; i < probe->hv->vcpus; i++) {
-        for (uint8_t cause = 0; cause < VP_LOSS_COUNT; cause++) {
+        for (unsigned cause = 0; cause < VP_LOSS_COUNT; cause++) {
             uint64_t *count = &probe->vcpus[i].lost[cause];
             if (*count > 0)
                 queue(probe, VP_MESSAGE_LOST, &(struct vp_lost){now, *count, 0, i, cause},

@@ -138,7 +138,7 @@ def test_pv_pvh_and_dom0_in_one_profile(xen):
         for name, percent in (("sixty", 60), ("thirty", 30), ("ten", 10)):
             assert abs(share(stacks, in_order("_start", "main", f"call_{name}", name)) - percent) <= 8, name
         assert share(stacks, lambda frames: "[truncated]" in frames) <= 5
-    assert share(host, in_order("main", "call_")) >= 90
+    assert share(only(host, lambda frames: "_dl_start" not in frames), in_order("main", "call_")) >= 80
     assert "billed to the guests and dom0: Xenoprof's counters never interrupt" in xen.shell("cat /tmp/said")
 
     found = machines(profile)

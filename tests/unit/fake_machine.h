@@ -64,7 +64,7 @@ static inline void machine_map(struct machine *machine, uint64_t address, uint64
     uint32_t paging = machine->space.paging;
     unsigned width = paging == VP_PAGING_32 ? 4 : 8, bits = paging == VP_PAGING_32 ? 10 : 9;
     uint64_t table = machine->space.root;
-    for (unsigned level = paging;; level--) {
+    for (unsigned level = paging; level <= paging; level--) {
         uint64_t at = paging == VP_PAGING_PAE ? (uint32_t)address : address;
         uint8_t *slot = machine->bytes + table + (at >> (12 + level * bits)) % (1u << bits) * width;
         uint64_t entry = vp_load(slot, width);

@@ -166,8 +166,8 @@ static uint8_t *place_kernel(struct machine *machine, uint64_t text, const struc
 {
     struct vp_buffer data = {0};
     vp_buffer_string(&data, "Linux version 9.8.7-test (nobody@nowhere)");
-    for (char digit = '0'; digit <= '9'; digit++) /* a decoy */
-        vp_buffer_string(&data, (char[]){digit, 0});
+    for (int digit = '0'; digit <= '9'; digit++) /* a decoy */
+        vp_buffer_string(&data, (char[]){(char)digit, 0});
     write_kallsyms(&data, symbols, style);
     machine_place(machine, text, NULL, (size_t)FUNCTIONS * FUNCTION_SIZE, flags & PAGE_WRITE);
     uint8_t *placed = machine_place(machine, text + RODATA, data.at, data.count, flags);

@@ -64,12 +64,13 @@ static int compare_rows(const void *left, const void *right)
     int direction = sorting->reverse ? -1 : 1;
     bool by_name = sorting->order_count > 0 && sorting->orders[0] != OP_SORT_SAMPLE;
     if (a->application != b->application)
-        return direction * (a->whole[0] != b->whole[0] && !by_name ? VP_COMPARE(b->whole[0], a->whole[0])
-                                                                   : strcmp(a->application, b->application));
+        return direction * (a->whole[0] != b->whole[0] && !by_name
+                                ? VP_COMPARE(b->whole[0], a->whole[0])
+                                : VP_COMPARE(strcmp(a->application, b->application), 0));
     if (!a->image || !b->image)
         return VP_COMPARE(a->image != NULL, b->image != NULL);
     return direction * (a->counts[0] != b->counts[0] && !by_name ? VP_COMPARE(b->counts[0], a->counts[0])
-                                                                 : strcmp(a->image, b->image));
+                                                                 : VP_COMPARE(strcmp(a->image, b->image), 0));
 }
 
 static void print_titles(const struct op_model *model, const struct op_layout *layout, const char *indent)
