@@ -173,8 +173,8 @@ def test_kernel_stacks_and_modules_of_a_pv_domain(xen):
 
 
 def test_a_domain_is_never_left_paused(xen):
-    with xen.running("pvh", "split"), xen.recording("--guest xen:pvh --no-xenoprof"):
-        probe = xen.shell("grep -l virtprof-probe /proc/[0-9]*/comm | cut -d/ -f3").strip()
+    with xen.running("pvh", "split"), xen.recording("--guest xen:pvh --no-xenoprof") as (_, recorder):
+        (probe,) = re.findall(rf"^(\d+) \(virtprof-probe\) . {recorder} ", xen.shell("cat /proc/[0-9]*/stat; true"), re.MULTILINE)
         xen.shell(f"kill -STOP {probe}; while grep -q 'State:.T' /proc/{probe}/status; do sleep 0.1; done", timeout=30)
         xen.shell(f"kill_when {probe} 'xl list pvh | grep -q p---'")
         wait_until(lambda: "p" not in xen.states()["pvh"], 20)

@@ -14,9 +14,16 @@ static void prepare(const struct vp_xen *xen, struct vp_xen_call *call, uint32_t
     call->domctl = (struct vp_xen_domctl){command, xen->domctl_version, domain, .width = 0};
 }
 
+static bool set_waker(const struct vp_xen_holder *holder)
+{
+    struct itimerspec often = {vp_timespec(WAKE_INTERVAL), vp_timespec(WAKE_INTERVAL)};
+    return timer_settime(holder->waker, 0, &often, NULL) == 0;
+}
+
 bool vp_xen_hold(const struct vp_xen_holder *holder, const struct vp_xen *xen, uint16_t domain)
 {
-    if (holder->guard < 0)
+    /* Since Linux 6.13 a timer whose signal has no handler fires only once, so each hold sets it anew. */
+    if (holder->guard < 0 || !set_waker(holder))
         return false;
     prepare(xen, &xen->page->take, VP_XEN_PAUSE, domain);
     prepare(xen, &xen->page->give_back, VP_XEN_UNPAUSE, domain);
@@ -37,8 +44,6 @@ bool vp_xen_holder_start(struct vp_xen_holder *holder, const struct vp_xen *xen,
     /* If we had to wait for a CPU in mid-hold, or were stopped there, so would the domain be. */
     sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){.sched_priority = 1});
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
-    struct itimerspec often = {vp_timespec(WAKE_INTERVAL), vp_timespec(WAKE_INTERVAL)};
-    return (timer_create(CLOCK_MONOTONIC, &event, &holder->waker) == 0 &&
-            timer_settime(holder->waker, 0, &often, NULL) == 0) ||
+    return (timer_create(CLOCK_MONOTONIC, &event, &holder->waker) == 0 && set_waker(holder)) ||
            vp_fail_errno(err, "raise the limit on pending signals (ulimit -i)", "cannot set a timer");
 }
