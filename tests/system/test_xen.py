@@ -216,9 +216,11 @@ def beside_dom0(xen):
 def test_xenoprof_samples_are_named_in_all_three_modes(beside_dom0):
     xen, nmis = beside_dom0, 600
     arguments = "-a -F 19 --guest xen:pv --guest-freq 19 -e xen:CPU_CLK_UNHALTED:100000:0:1:1 -e instructions"
-    with xen.recording(arguments + " --save-events /share/tape") as (profile, _):
-        with xen.running("pv", "split", "guest_load calls"), xen.running(None, "split"):
-            wait_for(profile, 5, "--machine", "pv", "--process", "split")
+    xen.shell("xl vcpu-pin pv all 1")  # the timer cannot find it running on dom0's own CPU
+    with xen.recording(arguments + " --save-events /share/tape") as (profile, _), xen.running("pv", "split", "guest_load calls"):
+        wait_for(profile, 5, "--machine", "pv", "--process", "split")
+        xen.shell("xl vcpu-pin pv all 0")
+        with xen.running(None, "split"):
             xen.interrupt(nmis)
             xen.stop_recording()
     events = [(event["name"], event["period"]) for event in info(profile)["events"][1:]]
@@ -232,7 +234,7 @@ def test_xenoprof_samples_are_named_in_all_three_modes(beside_dom0):
         for mode in "user", "kernel", "hypervisor":
             found = [row for row in rows(profile, "mode,symbol", *cycles, "--machine", machine) if row["mode"] == mode]
             named = sum(row["self"] for row in found if not row["symbol"].startswith("["))
-            assert named >= 0.8 * sum(row["self"] for row in found) > 0, (machine, mode)
+            assert named >= 0.8 * sum(row["self"] for row in found) > 0, (machine, mode, rows(profile, "machine,mode", *cycles))
         user = [row["symbol"] for row in rows(profile, "mode,symbol", *cycles, "--machine", machine) if row["mode"] == "user"]
         assert "sixty" in user[:2]
     assert assert_xen_names(xen, profile, *cycles) > 0.97
