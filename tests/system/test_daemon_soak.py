@@ -55,4 +55,4 @@ def test_memory_and_descriptors_stay_flat_and_no_window_has_a_gap(tmp_path, monk
     assert sum(part.duration for part in parts) / 1e9 >= SECONDS
     assert all(part.total(machine="host") and part.total(guest="lab") for part in parts if part.duration > 5e9)
     assert sum(part.total(guest="lab", process="split") for part in parts[-4:]) > 0
-    assert whole["complete"] and server.total() == sum(part.total() - part.total(thread="[idle]") for part in parts)
+    assert whole["complete"] and server.total() == whole["samples"] - sum(machine["idle"] for machine in whole["machines"])
