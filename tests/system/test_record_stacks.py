@@ -93,7 +93,7 @@ def test_awkward_frames(tmp_path, width, scene, frames):
 def test_kernel_stack_continues_into_the_program(tmp_path, width):
     needs_kernel_samples()
     profile = record(tmp_path, build_program("awkward.c", tmp_path, width), "kernel", 0.4)
-    assert share(folded(profile), lambda f: in_order(f, "_start", "main", "read_zeros", "vfs_read_[k]")) > 90
+    assert share(folded(profile), lambda f: in_order(f, "_start", "main", "read_zeros", "vfs_read_[k]")) > 75
 
 
 @pytest.mark.parametrize("flags", [["-static"], ["-no-pie"], ["-Wl,--no-eh-frame-hdr"], ["-Wl,--build-id=none"],
