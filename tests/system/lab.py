@@ -13,7 +13,7 @@ from pathlib import Path
 from support import ROOT, need, run
 
 QEMU = "qemu-system-x86_64"
-LIFETIME = 900  # seconds after which a forgotten QEMU ends by itself
+LIFETIME = 2400  # seconds after which a forgotten QEMU ends by itself
 
 # The guest's job: runs each line from the console, then prints its status.
 SERVER = """#!/bin/sh
