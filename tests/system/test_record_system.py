@@ -117,9 +117,9 @@ def test_the_stack_copier_on_this_kernel(host, profile):
 
 
 def test_a_full_disk_keeps_the_whole_chunks(host, profile):
-    host.shell("mkdir /small && mount -t tmpfs -o size=12k none /small")
+    host.shell("mkdir /small && mount -t tmpfs -o size=64k none /small")
     with host.running("guest_load calls"):
-        assert "No space left" in host.shell("virtprof record -a -F 299 -o /small/profile", status=1)
+        assert "No space left" in host.shell("virtprof record -a -F 499 -o /small/profile", status=1)
     profile.write_bytes(host.read_bytes("/small/profile"))
     assert not info(profile)["complete"] and info(profile)["samples"] > 0
 
