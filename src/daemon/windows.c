@@ -161,6 +161,9 @@ static bool adjust_to_rate(struct machine *machine, struct vp_rate rate, struct 
 static void take_sample(struct vp_windows *windows, struct vp_sample sample)
 {
     struct window *window = window_of(windows, sample.time);
+    /* A late sample of a window that failed would otherwise wait for the next window to be counted. */
+    if (!window->writer)
+        window = current(windows);
     uint32_t number = sample.machine;
     struct machine *machine = vp_map_get_pointer(&windows->machines, number);
     if (!machine || !adjust_to_rate(machine, window->rate, &sample))
