@@ -104,7 +104,7 @@ static int32_t factored(struct program *p, bool is_signed)
 static struct vp_saved expression(struct program *p, uint8_t how)
 {
     uint64_t length = vp_cursor_uleb(&p->code);
-    p->code.bad |= length > MAX_EXPRESSION || p->expressions->count > MAX_EXPRESSIONS;
+    p->code.bad |= length == 0 || length > MAX_EXPRESSION || p->expressions->count > MAX_EXPRESSIONS;
     const uint8_t *bytes = vp_cursor_take(&p->code, length);
     struct vp_saved saved = {
         .how = how, .operand = (int32_t)p->expressions->count, .length = (uint16_t)length};
