@@ -5,4 +5,5 @@ sources += files(
   'reader.c',
   'relay.c',
   'sandbox.c',
+  'watchdog.c',
 )

@@ -1,5 +1,5 @@
-/* kill_when PID COMMAND: halts the process around each of its ioctls to run the command, and kills it there
- * once that succeeds. Fails if it never does. */
+/* kill_when SIGNAL PID COMMAND: halts the process around each of its ioctls to run the command, and sends it
+ * the signal there once that succeeds. Fails if it never does. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
@@ -9,7 +9,7 @@
 
 int main(int argc, char **argv)
 {
-    pid_t pid = argc == 3 ? (pid_t)strtol(argv[1], NULL, 10) : 0;
+    pid_t pid = argc == 4 ? (pid_t)strtol(argv[2], NULL, 10) : 0;
     if (pid <= 1 || ptrace(PTRACE_SEIZE, pid, 0, PTRACE_O_TRACESYSGOOD) != 0 ||
         ptrace(PTRACE_INTERRUPT, pid, 0, 0) != 0)
         return 2;
@@ -20,8 +20,8 @@ int main(int argc, char **argv)
             registers.orig_rax != SYS_ioctl)
             continue;
         tries++;
-        if (system(argv[2]) == 0)
-            return kill(pid, SIGKILL);
+        if (system(argv[3]) == 0)
+            return kill(pid, (int)strtol(argv[1], NULL, 10));
     }
     return 1;
 }

@@ -3,6 +3,7 @@
 import bisect
 import json
 import re
+import signal
 import time
 
 import pytest
@@ -175,9 +176,9 @@ def test_kernel_stacks_and_modules_of_a_pv_domain(xen):
 def test_a_domain_is_never_left_paused(xen):
     with xen.running("pvh", "split"), xen.recording("--guest xen:pvh --no-xenoprof") as (_, recorder):
         (probe,) = re.findall(rf"^(\d+) \(virtprof-probe\) . {recorder} ", xen.shell("cat /proc/[0-9]*/stat; true"), re.MULTILINE)
-        xen.shell(f"kill -STOP {probe}; while grep -q 'State:.T' /proc/{probe}/status; do sleep 0.1; done", timeout=30)
-        xen.shell(f"kill_when {probe} 'xl list pvh | grep -q p---'")
-        wait_until(lambda: "p" not in xen.states()["pvh"], 20)
+        for number in signal.SIGSTOP, signal.SIGKILL:
+            xen.shell(f"kill_when {number:d} {probe} 'xl list pvh | grep -q p--- && sleep 1'")
+            wait_until(lambda: "p" not in xen.states()["pvh"], 20)
 
 
 def test_a_domain_that_the_user_paused_stays_so(xen):

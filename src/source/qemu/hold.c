@@ -10,37 +10,16 @@
 
 #include "base/clock.h"
 
-/* A SIGSTOP discards a SIGCONT that is still pending, and with it the timer's next turn: hence a second one.
- */
-static const uint64_t watchdog_intervals[VP_WATCHDOGS] = {20 * VP_MILLISECOND, 490 * VP_MILLISECOND};
-
 bool vp_holder_init(struct vp_holder *holder)
 {
-    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
-    for (size_t i = 0; i < VP_WATCHDOGS; i++)
-        if (timer_create(CLOCK_MONOTONIC, &event, &holder->watchdogs[i]) != 0)
-            return false;
-    return true;
+    return vp_watchdog_init(&holder->watchdog);
 }
 
-static void take_signal(int number)
-{
-    (void)number;
-}
-
-/* Whatever delays us in mid-hold delays the vCPU: so take a real-time priority if we may, and have the
- * kernel continue us if we are stopped. Since Linux 6.13 a timer whose signal has no handler fires only once.
- */
+/* Whatever delays us in mid-hold delays the vCPU: so take a real-time priority if we may. */
 static void set_urgent(struct vp_holder *holder, bool urgent)
 {
     sched_setscheduler(0, urgent ? SCHED_FIFO : SCHED_OTHER, &(struct sched_param){.sched_priority = urgent});
-    sigaction(SIGCONT,
-              &(struct sigaction){.sa_handler = urgent ? take_signal : SIG_DFL, .sa_flags = SA_RESTART},
-              NULL);
-    for (size_t i = 0; i < VP_WATCHDOGS; i++) {
-        struct timespec interval = vp_timespec(urgent ? watchdog_intervals[i] : 0);
-        timer_settime(holder->watchdogs[i], 0, &(struct itimerspec){interval, interval}, NULL);
-    }
+    vp_watchdog_arm(&holder->watchdog, urgent);
 }
 
 void vp_hold_end(struct vp_holder *holder)

@@ -5,12 +5,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
-#include <time.h>
 
-enum { VP_WATCHDOGS = 2 };
+#include "relay/watchdog.h"
 
 struct vp_holder {
-    timer_t watchdogs[VP_WATCHDOGS];
+    struct vp_watchdog watchdog;
     pid_t thread;
     int signal; /* that the thread was about to take */
     uint64_t since;

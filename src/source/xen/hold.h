@@ -3,16 +3,14 @@
  * unpause to memory that a guard shares, so the guard knows exactly whether we died owing one. */
 #pragma once
 
-#include <time.h>
-
+#include "relay/watchdog.h"
 #include "source/xen/hypercall.h"
 
 struct vp_xen_holder {
     int guard; /* readable, or -1, once it is no longer safe to hold */
-    timer_t waker;
+    struct vp_watchdog watchdog;
 };
 
 bool vp_xen_holder_start(struct vp_xen_holder *holder, const struct vp_xen *xen, struct vp_err *err);
 bool vp_xen_hold(const struct vp_xen_holder *holder, const struct vp_xen *xen, uint16_t domain);
-/* Does nothing unless a domain is held. */
-void vp_xen_let_go(const struct vp_xen *xen);
+void vp_xen_let_go(const struct vp_xen_holder *holder, const struct vp_xen *xen);

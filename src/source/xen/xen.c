@@ -168,7 +168,7 @@ static void end_round(struct vp_hv *hv)
     struct domain *domain = (struct domain *)hv;
     if (!domain->held_since)
         return;
-    vp_xen_let_go(&domain->xen);
+    vp_xen_let_go(&domain->holder, &domain->xen);
     uint64_t now = vp_now(), length = now - domain->held_since;
     domain->held_since = 0;
     /* Whatever the rate, the domain and dom0 each keep half their time. */
