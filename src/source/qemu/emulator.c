@@ -17,7 +17,7 @@ enum {
     BEFORE_SEGMENTS = 1024,
     MAX_STATE = BEFORE_SEGMENTS + SEGMENTS * 24 + 5 * 8,
     MAX_MATCHES = 64,
-    COMPARISONS = 12
+    COMPARISONS = 200 /* a guest that is busy with system calls has few registers that last */
 };
 #define MAX_SEARCHED_REGION (512 * VP_MIB)
 #define PIECE (256 * VP_KIB)
@@ -181,7 +181,7 @@ static bool pick_clear_winner(const struct search *search, struct vp_emulated_cp
         }
     }
     /* Two registers with one value give a shifted place some of the score too. */
-    if (best < second + 6)
+    if (best < second + second / 8 + 6)
         return false;
     *out = winner;
     return true;
