@@ -56,7 +56,8 @@ def test_from_machines_down_to_callers_and_back(profile):
 def test_filter_sort_events_ledger_and_help(tmp_path):
     profile = host_and_guest()
     profile.add(COUNTER, 1, "page-faults", "page-faults", "", 0, 1)
-    with Terminal("report", "-i", profile.sample(["touch"], 7, event=1).save(tmp_path), "--tui", "--machine", "host") as terminal:
+    (folder := tmp_path / ("wider than the window " * 6)).mkdir()
+    with Terminal("report", "-i", profile.sample(["touch"], 7, event=1).save(folder), "--tui", "--machine", "host") as terminal:
         terminal.expect(r"Hottest functions\n[^\n]*main", after="s")
         terminal.expect(r"Hottest functions\n[^\n]*vfs_read\n\n.*filter: VFS_", after="/VFSq\x7f")
         terminal.expect(r"Called by\n[^\n]*main", after=ENTER * 2)
@@ -110,7 +111,7 @@ def test_a_terminal_that_goes_away_ends_it(profile):
 
 def test_live_with_pause_annotation_and_a_saved_profile(split, tmp_path):
     with Terminal("top", "--window", 2, "-o", tmp_path / "saved", "--", "sh", "-c", f"echo noise; exec {split}") as terminal:
-        terminal.expect(r"last 2\.0 s +LIVE.*^host +\[\|.*Hottest functions\n[^\n]*sixty")
+        terminal.expect(r"last 2\.0 s +virtprof top +LIVE.*^host +\[\|.*Hottest functions\n[^\n]*sixty")
         paused = terminal.expect(r"\A.*PAUSED.*", after="p")[0]
         time.sleep(2.2)
         assert terminal.read() == paused

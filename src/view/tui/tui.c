@@ -307,8 +307,8 @@ static void draw(struct browser *browser)
         vp_buffer_put(&path, " > ", path.count ? 3 : 0);
         vp_buffer_put(&path, title, strlen(title));
     }
-    VP_FREED char *heading = vp_format("%s   %s, %s%.1f s", browser->options->title, shown_event(browser),
-                                       live ? "last " : "", vp_seconds(profile->end - profile->start));
+    VP_FREED char *heading = vp_format("%s, %s%.1f s   %s", shown_event(browser), live ? "last " : "",
+                                       vp_seconds(profile->end - profile->start), browser->options->title);
     const char *state = browser->frozen ? "PAUSED" : browser->ended ? "ENDED" : live ? "LIVE" : "";
     browser->page = vp_draw(current(browser), profile,
                             &(struct vp_chrome){heading, state, vp_buffer_text(&path), browser->warning,
