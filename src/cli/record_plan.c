@@ -8,6 +8,7 @@
 #include "cli/record_xen.h"
 #include "guest/counted.h"
 #include "perfabi/counter.h"
+#include "record/batch.h"
 #include "source/perf/copier.h"
 
 enum { DEFAULT_FREQUENCY = 999, DEFAULT_GUEST_FREQUENCY = 99 };
@@ -56,6 +57,9 @@ const struct vp_option vp_record_options[] = {
      .help = "a pipe for lines of 'add_mapping NAME START END' and 'remove_mapping NAME'"},
     {"no-jvm-attach", 0, VP_OPTION_FLAG, AT(no_jvm_attach),
      .help = "do not ask JVMs for the names of their code"},
+    {"threads", 0, VP_OPTION_NUMBER, AT(threads), "COUNT",
+     "how many threads unwind stacks (default: one, and up to 8 while that is busy)", .least = 1,
+     .most = VP_MAX_UNWINDERS},
     {"buffer-size", 0, VP_OPTION_NUMBER, AT(buffer_kib), "KIB",
      "the kernel's buffer for each CPU (default: to fit the rate)", .least = 128, .most = 1 << 20},
     {"xen-syms", 0, VP_OPTION_TEXT, AT(xen.symbols), "FILE",
@@ -237,7 +241,7 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
                        : plan->stack_bytes
                            ? (uint32_t)VP_MIN(plan->stack_bytes & ~7u, (uint64_t)VP_MAX_STACK_BYTES)
                            : VP_DEFAULT_STACK_BYTES,
-        .use_copier = !plan->no_bpf,
+        .use_bpf = !plan->no_bpf,
         .copier_bytes = (uint32_t)plan->stack_bytes,
         .ring_bytes = (size_t)plan->buffer_kib * VP_KIB,
     };

@@ -250,6 +250,7 @@ struct vp_recorder_options vp_record_plan_recorder_options(struct vp_record_plan
         .duration = plan->duration,
         .child = plan->child.pid ? &plan->child : NULL,
         .timer_frequency = plan->has_host || plan->host.diverter ? 0 : plan->guests.at[0]->spec.frequency,
+        .threads = (unsigned)plan->threads,
         .verbose = plan->verbose,
         .replays = plan->replay != NULL,
         .spares_jvms = plan->no_jvm_attach,

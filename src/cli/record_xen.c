@@ -78,6 +78,7 @@ bool vp_record_plan_xen(struct vp_record_plan *plan, struct vp_err *err)
                        "%s is counted by Xenoprof, for whole domains", xen->events[0].name);
     if (plan->no_stacks)
         xen->callers = 0;
+    plan->host.all_kernel_names = records_domains(plan) && vp_xen_is_dom0();
     xen->first_event = (uint32_t)VP_MAX(plan->host.counter_count, 1u);
     xen->sources = &plan->sources;
     return true;

@@ -63,6 +63,18 @@ void vp_symbols_finish(struct vp_symbols *symbols)
     symbols->table.count = kept;
 }
 
+void vp_symbols_insert(struct vp_symbols *symbols, struct vp_symbol symbol)
+{
+    size_t before = vp_vec_upper_bound(&symbols->table, symbol.address),
+           after = symbols->table.count - before;
+    if (before > 0 && symbols->table.at[before - 1].address == symbol.address)
+        return;
+    vp_symbols_add(symbols, symbol);
+    struct vp_symbol *place = symbols->table.at + before, added = place[after];
+    memmove(place + 1, place, after * sizeof *place);
+    *place = added;
+}
+
 const struct vp_symbol *vp_symbols_find(const struct vp_symbols *symbols, uint64_t address)
 {
     size_t before = vp_vec_upper_bound(&symbols->table, address);

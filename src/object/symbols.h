@@ -23,6 +23,8 @@ struct vp_symbols {
 void vp_symbols_add(struct vp_symbols *symbols, struct vp_symbol symbol);
 /* Sorts, picks one name among aliases and closes the open symbols. */
 void vp_symbols_finish(struct vp_symbols *symbols);
+/* Into a finished table, unless that has one at its address. */
+void vp_symbols_insert(struct vp_symbols *symbols, struct vp_symbol symbol);
 const struct vp_symbol *vp_symbols_find(const struct vp_symbols *symbols, uint64_t address);
 void vp_symbols_free(struct vp_symbols *symbols);
 

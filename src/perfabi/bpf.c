@@ -106,6 +106,12 @@ bool vp_bpf_attach_tracepoint(struct vp_bpf *bpf, const char *program, const cha
     return keep_link(bpf, bpf_raw_tracepoint_open(tracepoint, vp_bpf_program(bpf, program)));
 }
 
+bool vp_bpf_run(const struct vp_bpf *bpf, const char *program)
+{
+    LIBBPF_OPTS(bpf_test_run_opts, run);
+    return bpf_prog_test_run_opts(vp_bpf_program(bpf, program), &run) == 0 && run.retval == 0;
+}
+
 int vp_bpf_iterate(int program, uint32_t pid)
 {
     union bpf_iter_link_info only = {.task.pid = pid};

@@ -43,6 +43,8 @@ int vp_bpf_program(const struct vp_bpf *bpf, const char *name);
 /* A perf event takes one program, and its inherited copies run that with a cookie of 0. */
 bool vp_bpf_attach_event(struct vp_bpf *bpf, const char *program, int event, uint64_t cookie);
 bool vp_bpf_attach_tracepoint(struct vp_bpf *bpf, const char *program, const char *tracepoint);
+/* Runs a program of the type "syscall" once. True if it returns 0. */
+bool vp_bpf_run(const struct vp_bpf *bpf, const char *program);
 /* A descriptor from which to read what an iterator writes about that process; or -1. Before Linux 6.1 it
  * visits every process. */
 int vp_bpf_iterate(int program, uint32_t pid);

@@ -49,6 +49,11 @@ bool vp_bpf_attach_tracepoint(struct vp_bpf *bpf, const char *program, const cha
     return refuse();
 }
 
+bool vp_bpf_run(const struct vp_bpf *bpf, const char *program)
+{
+    return refuse();
+}
+
 int vp_bpf_iterate(int program, uint32_t pid)
 {
     return -1;

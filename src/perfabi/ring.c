@@ -24,6 +24,13 @@ void vp_ring_unmap(struct vp_ring *ring)
     if (ring->control)
         munmap(ring->control, (size_t)getpagesize() + ring->size);
     ring->control = NULL;
+    free(ring->joined);
+    ring->joined = NULL;
+}
+
+void vp_ring_release(struct vp_ring *ring)
+{
+    __atomic_store_n(&ring->control->data_tail, ring->tail, __ATOMIC_RELEASE);
 }
 
 bool vp_ring_has_data(const struct vp_ring *ring)
@@ -50,16 +57,16 @@ static void take(struct vp_ring *ring, vp_record_visitor *visit, void *context)
 {
     const struct perf_event_header *record = at(ring, ring->tail);
     size_t size = record->size, before_end = ring->size - (size_t)(ring->tail & (ring->size - 1));
-    VP_FREED uint8_t *joined = NULL;
     if (size > before_end) {
-        joined = vp_realloc(NULL, size, 1);
+        uint8_t *joined = ring->joined = vp_realloc(ring->joined, size, 1);
         memcpy(joined, record, before_end);
         memcpy(joined + before_end, ring->data, size - before_end);
         record = (const void *)joined;
     }
     visit(context, ring, record, ring->next_time);
     ring->tail = size >= sizeof *record ? ring->tail + size : ring->head;
-    __atomic_store_n(&ring->control->data_tail, ring->tail, __ATOMIC_RELEASE);
+    if (!ring->lends)
+        vp_ring_release(ring);
 }
 
 static void sift_down(struct vp_ring **heap, size_t count, size_t index)

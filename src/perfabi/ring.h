@@ -13,12 +13,15 @@ struct vp_ring {
     uint64_t head, tail;
     uint64_t next_time; /* of the record at the tail */
     uint32_t cpu;
-    bool sideband; /* holds maps, forks and names rather than samples */
+    bool sideband;   /* holds maps, forks and names rather than samples */
+    bool lends;      /* visited records stay as they are until vp_ring_release */
+    uint8_t *joined; /* the last record that ran round the end */
 };
 
 /* `size` is a power of two, of at least a page. Leaves errno on failure. */
 bool vp_ring_map(struct vp_ring *ring, int fd, size_t size);
 void vp_ring_unmap(struct vp_ring *ring);
+void vp_ring_release(struct vp_ring *ring);
 bool vp_ring_has_data(const struct vp_ring *ring);
 
 typedef void vp_record_visitor(void *context, struct vp_ring *ring, const struct perf_event_header *record,

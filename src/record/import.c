@@ -104,7 +104,7 @@ static void take_raw_sample(struct import *import, const struct vp_event *event)
 {
     struct vp_sample sample;
     char vcpu_name[32];
-    vp_tracker_resolve(import->tracker, event, &sample);
+    vp_tracker_resolve(import->tracker, event, NULL, &sample);
     vp_vec_reserve(&import->frames, sample.depth);
     import->frames.count = sample.depth;
     sample.frames = memcpy(import->frames.at, sample.frames, sample.depth * sizeof *sample.frames);

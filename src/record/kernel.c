@@ -5,12 +5,12 @@
 
 enum { MAX_FUNCTION = 1 << 20, NO_IMAGE = UINT16_MAX, PAGE = 4096 };
 
-static void add_image(struct vp_host_kernel *kernel, const char *name, uint64_t end)
+static void add_image(struct vp_host_kernel *kernel, const char *name, uint64_t start, uint64_t end)
 {
     struct vp_image image = {.serial = vp_image_serial(), .kind = VP_IMAGE_KERNEL};
     VP_FREED char *path = vp_format("[%s]", name);
     image.path = vp_arena_string(&kernel->symbols.names, path);
-    vp_vec_push(&kernel->images, (struct vp_host_kernel_image){image, end});
+    vp_vec_push(&kernel->images, (struct vp_host_kernel_image){image, start, end});
 }
 
 static void add_modules(struct vp_host_kernel *kernel, const char *modules)
@@ -20,8 +20,8 @@ static void add_modules(struct vp_host_kernel *kernel, const char *modules)
         const char *name = strsep(&line, " ");
         if (!line)
             continue;
-        uint64_t size = strtoull(line, &line, 10);
-        add_image(kernel, name, strtoull(line, NULL, 16) + size);
+        uint64_t size = strtoull(line, &line, 10), start = strtoull(line, NULL, 16);
+        add_image(kernel, name, start, start + size);
     }
 }
 
@@ -70,7 +70,7 @@ static void trim_module_ends(struct vp_host_kernel *kernel)
 void vp_host_kernel_load(struct vp_host_kernel *kernel, const char *kallsyms, const char *modules)
 {
     vp_host_kernel_free(kernel);
-    add_image(kernel, "kernel", UINT64_MAX);
+    add_image(kernel, "kernel", 0, UINT64_MAX);
     add_modules(kernel, modules);
     uint16_t owner = 0;
     for (size_t length; *kallsyms; kallsyms += length + (kallsyms[length] != 0)) {
@@ -89,6 +89,30 @@ void vp_host_kernel_load(struct vp_host_kernel *kernel, const char *kallsyms, co
     }
     vp_symbols_finish(&kernel->symbols);
     trim_module_ends(kernel);
+}
+
+void vp_host_kernel_add(struct vp_host_kernel *kernel, const struct vp_kernel_function *function)
+{
+    uint16_t owner = image_named(kernel, *function->module ? function->module : NULL, NO_IMAGE);
+    if (owner >= kernel->images.count || function->start < kernel->images.at[owner].start ||
+        function->start >= kernel->images.at[owner].end)
+        return;
+    vp_symbols_insert(&kernel->symbols, (struct vp_symbol){.address = function->start,
+                                                           .name = function->name,
+                                                           .size = function->size,
+                                                           .owner = owner});
+}
+
+bool vp_host_kernel_lost_module(const struct vp_host_kernel *former, const struct vp_host_kernel *kernel,
+                                uint64_t address)
+{
+    for (size_t i = 1; i < former->images.count; i++) {
+        const struct vp_host_kernel_image *module = &former->images.at[i];
+        if (address >= module->start && address < module->end &&
+            image_named(kernel, module->image.path, NO_IMAGE) == NO_IMAGE)
+            return true;
+    }
+    return false;
 }
 
 void vp_host_kernel_read_build_ids(struct vp_host_kernel *kernel)

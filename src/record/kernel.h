@@ -2,10 +2,11 @@
 #pragma once
 
 #include "object/symbols.h"
+#include "stream/event.h"
 
 struct vp_host_kernel_image {
     struct vp_image image;
-    uint64_t end;
+    uint64_t start, end;
 };
 
 struct vp_host_kernel {
@@ -15,6 +16,11 @@ struct vp_host_kernel {
 
 /* Replaces what was known. `modules` has "NAME SIZE 0xADDRESS" on each line. */
 void vp_host_kernel_load(struct vp_host_kernel *kernel, const char *kallsyms, const char *modules);
+/* Ignores one that lies outside its module, as that was when loaded. */
+void vp_host_kernel_add(struct vp_host_kernel *kernel, const struct vp_kernel_function *function);
+/* Could a module that `former` had, and `kernel` lacks, have been at that address? */
+bool vp_host_kernel_lost_module(const struct vp_host_kernel *former, const struct vp_host_kernel *kernel,
+                                uint64_t address);
 /* Gives the images the build ids of the running kernel and its modules. */
 void vp_host_kernel_read_build_ids(struct vp_host_kernel *kernel);
 /* Sets the frame's image, address, symbol, symbol_offset and unnamed. */

@@ -1,4 +1,5 @@
 sources += files(
+  'batch.c',
   'child.c',
   'control.c',
   'copied_text.c',
@@ -20,4 +21,5 @@ sources += files(
   'tail.c',
   'tasks.c',
   'tracker.c',
+  'unwinder.c',
 )

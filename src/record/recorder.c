@@ -2,19 +2,24 @@
 
 #include <inttypes.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "record/tracker.h"
+#include "record/batch.h"
 #include "store/writer.h"
 #include "stream/tape.h"
 
 #define TICK (200 * VP_MILLISECOND)
 #define FLUSH_INTERVAL VP_SECOND
 #define CHILD_GRACE (2 * VP_SECOND)
+#define LOAD_INTERVAL (50 * VP_MILLISECOND)
+/* The part of its time, in percent, that the recorder must be busy for to take on threads, and to keep them.
+ */
+enum { BUSY = 40, STILL_BUSY = 20, USUAL_THREADS = 8 };
 
 struct machine_count {
     uint64_t samples, lost[VP_LOSS_COUNT];
@@ -25,6 +30,8 @@ struct recorder {
     struct vp_sink sink;
     struct vp_writer *writer;
     struct vp_tracker *tracker;
+    struct vp_batch *batch; /* NULL: this thread unwinds alone */
+    uint64_t load_since, load_cpu;
     struct vp_jits *jits;
     struct vp_host_code *code;
     struct vp_buffer tape;
@@ -102,24 +109,31 @@ static void print_state(struct recorder *recorder)
             (*source)->print_state(*source, stderr);
 }
 
+static void take_raw_sample(void *context, const struct vp_event *event, const struct vp_unwound *unwound)
+{
+    struct recorder *recorder = context;
+    struct vp_sample sample;
+    vp_tracker_resolve(recorder->tracker, event, unwound, &sample);
+    if (event->raw.owner) {
+        vp_emit(event->raw.owner, &(struct vp_event){.kind = VP_EVENT_SAMPLE, .sample = &sample});
+        return;
+    }
+    if (!recorder->options->replays)
+        vp_host_code_attach(recorder->code, &event->raw, &sample);
+    write_sample(recorder, &sample);
+}
+
 static void on_event(void *context, const struct vp_event *event)
 {
     struct recorder *recorder = context;
     const struct vp_recorder_display *display = &recorder->options->display;
-    struct vp_sample sample;
     if (recorder->options->tape >= 0 && event->machine == 0 &&
         !(event->kind == VP_EVENT_RAW_SAMPLE && event->raw.owner))
         save_to_tape(recorder, event);
     switch (event->kind) {
     case VP_EVENT_RAW_SAMPLE:
-        vp_tracker_resolve(recorder->tracker, event, &sample);
-        if (event->raw.owner) {
-            vp_emit(event->raw.owner, &(struct vp_event){.kind = VP_EVENT_SAMPLE, .sample = &sample});
-            break;
-        }
-        if (!recorder->options->replays)
-            vp_host_code_attach(recorder->code, &event->raw, &sample);
-        write_sample(recorder, &sample);
+        if (!recorder->batch || !vp_batch_add(recorder->batch, event))
+            take_raw_sample(recorder, event, NULL);
         break;
     case VP_EVENT_SAMPLE:
         write_sample(recorder, event->sample);
@@ -153,6 +167,8 @@ static void on_event(void *context, const struct vp_event *event)
         recorder->flush_now = true;
         break;
     default:
+        if (recorder->batch)
+            vp_batch_make_way(recorder->batch, event);
         vp_tracker_apply(recorder->tracker, event);
     }
 }
@@ -215,6 +231,41 @@ static void read_names(struct recorder *recorder)
         vp_control_drain(recorder->options->control, &recorder->sink);
 }
 
+/* Calls one of the source's operations that emit. */
+static void listen_to(struct recorder *recorder, struct vp_source *source,
+                      void (*emit)(struct vp_source *source, const struct vp_sink *sink))
+{
+    emit(source, &recorder->sink);
+    if (recorder->batch)
+        vp_batch_finish(recorder->batch);
+    if (source->release)
+        source->release(source);
+}
+
+static unsigned usual_threads(void)
+{
+    cpu_set_t cpus;
+    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (unsigned)VP_MIN(CPU_COUNT(&cpus), USUAL_THREADS)
+                                                         : USUAL_THREADS;
+}
+
+/* Threads cost more than they save, unless one alone might fall behind. */
+static void fit_threads_to_load(struct recorder *recorder, uint64_t now)
+{
+    if (recorder->options->threads || now - recorder->load_since < LOAD_INTERVAL)
+        return;
+    uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID),
+             load = 100 * (cpu - recorder->load_cpu) / (now - recorder->load_since);
+    recorder->load_since = now;
+    recorder->load_cpu = cpu;
+    if (!recorder->batch && load >= BUSY && usual_threads() > 1) {
+        recorder->batch = vp_batch_new(usual_threads(), recorder->tracker, take_raw_sample, recorder);
+    } else if (load < STILL_BUSY) {
+        vp_batch_free(recorder->batch);
+        recorder->batch = NULL;
+    }
+}
+
 /* Waits for news until `deadline`, and drains every source. True if a signal asks us to stop. */
 static bool run_round(struct recorder *recorder, uint64_t deadline)
 {
@@ -237,8 +288,9 @@ static bool run_round(struct recorder *recorder, uint64_t deadline)
     read_names(recorder);
     for (size_t i = 0; i < options->sources->count; i++)
         if (!options->sources->at[i]->ended)
-            options->sources->at[i]->ops->drain(options->sources->at[i], &recorder->sink);
+            listen_to(recorder, options->sources->at[i], options->sources->at[i]->ops->drain);
     uint64_t now = vp_now();
+    fit_threads_to_load(recorder, now);
     update_totals(recorder, now);
     flush_if_due(recorder, now);
     if (options->display.progress && now - recorder->shown >= TICK) {
@@ -273,7 +325,7 @@ static void describe_sources(struct recorder *recorder, size_t first)
     const vp_sources *sources = recorder->options->sources;
     for (size_t i = first; i < sources->count; i++)
         if (sources->at[i]->ops->describe)
-            sources->at[i]->ops->describe(sources->at[i], &recorder->sink);
+            listen_to(recorder, sources->at[i], sources->at[i]->ops->describe);
 }
 
 static void start_sources(const vp_sources *sources, size_t first)
@@ -321,7 +373,7 @@ static void stop_sources(struct recorder *recorder)
     read_names(recorder);
     for (size_t i = 0; i < options->sources->count; i++)
         if (!options->sources->at[i]->ended)
-            options->sources->at[i]->ops->stop(options->sources->at[i], &recorder->sink);
+            listen_to(recorder, options->sources->at[i], options->sources->at[i]->ops->stop);
     /* Each source bounds how long it takes over this. */
     while (!all_ended(options))
         run_round(recorder, vp_now() + TICK);
@@ -353,7 +405,8 @@ static void begin(struct recorder *recorder)
     describe_sources(recorder, 0);
     for (size_t i = 0; options->ranges && i < options->ranges->list.count; i++)
         on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});
-    recorder->began = recorder->flushed = recorder->searched = vp_now();
+    recorder->began = recorder->flushed = recorder->searched = recorder->load_since = vp_now();
+    recorder->load_cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
     if (options->keeper) {
         recorder->failed =
             !options->keeper->begin(options->keeper->sink.context, recorder->began, recorder->err);
@@ -397,6 +450,8 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
         recorder.cpu_reported = vp_clock(CLOCK_PROCESS_CPUTIME_ID); /* it may have recorded before */
         vp_tracker_read_cgroups(recorder.tracker);
     }
+    if (options->threads > 1)
+        recorder.batch = vp_batch_new(options->threads, recorder.tracker, take_raw_sample, &recorder);
     recorder.code = vp_host_code_new();
     recorder.jits = vp_jits_new(&recorder.sink, !options->spares_jvms);
     if (!options->replays)
@@ -423,6 +478,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     vp_vec_free(&recorder.machine_names);
     vp_vec_free(&recorder.counts);
     vp_buffer_free(&recorder.tape);
+    vp_batch_free(recorder.batch);
     vp_tracker_free(recorder.tracker);
     vp_jits_free(recorder.jits);
     vp_host_code_free(recorder.code);

@@ -56,12 +56,18 @@ static struct vp_thread *new_thread(struct vp_tasks *tasks, struct vp_process *p
     return thread;
 }
 
+struct vp_thread *vp_tasks_find_thread(const struct vp_tasks *tasks, uint32_t pid, uint32_t tid)
+{
+    struct vp_thread *thread = vp_map_get_pointer(&tasks->threads, tid);
+    return thread && thread->process == vp_map_get_pointer(&tasks->processes, pid) ? thread : NULL;
+}
+
 struct vp_thread *vp_tasks_thread(struct vp_tasks *tasks, uint32_t pid, uint32_t tid)
 {
-    struct vp_process *process = vp_map_get_pointer(&tasks->processes, pid);
-    struct vp_thread *thread = vp_map_get_pointer(&tasks->threads, tid);
-    if (thread && thread->process == process)
+    struct vp_thread *thread = vp_tasks_find_thread(tasks, pid, tid);
+    if (thread)
         return thread;
+    struct vp_process *process = vp_map_get_pointer(&tasks->processes, pid);
     if (!process)
         process = new_process(tasks, pid,
                               pid == 0            ? "[idle]"

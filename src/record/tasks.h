@@ -48,6 +48,7 @@ struct vp_tasks {
 
 /* Takes maps, forks, execs, exits and names. */
 void vp_tasks_apply(struct vp_tasks *tasks, const struct vp_event *event);
+struct vp_thread *vp_tasks_find_thread(const struct vp_tasks *tasks, uint32_t pid, uint32_t tid);
 /* Made if it is not known. */
 struct vp_thread *vp_tasks_thread(struct vp_tasks *tasks, uint32_t pid, uint32_t tid);
 /* For a sample of any task: a process that has code at this address, if all that do have the same code there;

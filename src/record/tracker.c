@@ -8,7 +8,7 @@
 #include "object/xen_image.h"
 #include "record/kernel.h"
 #include "record/named_ranges.h"
-#include "record/tasks.h"
+#include "record/unwinder.h"
 
 struct vp_tracker {
     struct vp_tasks tasks;
@@ -21,7 +21,8 @@ struct vp_tracker {
     struct vp_image anonymous;
     struct vp_process *current; /* and its sample: */
     const struct vp_event *event;
-    vp_frames frames;
+    vp_frames frames, quick_frames;
+    struct vp_unwinder *unwinder;
     struct vp_trace trace;
     char vcpu_name[24];
 };
@@ -31,6 +32,7 @@ struct vp_tracker *vp_tracker_new(void)
     struct vp_tracker *tracker = vp_new(struct vp_tracker);
     tracker->anonymous =
         (struct vp_image){.serial = vp_image_serial(), .path = "[anon]", .kind = VP_IMAGE_GENERATED};
+    tracker->unwinder = vp_unwinder_new(NULL);
     return tracker;
 }
 
@@ -49,6 +51,8 @@ void vp_tracker_free(struct vp_tracker *tracker)
     vp_host_kernel_free(&tracker->former_kernel);
     vp_named_ranges_free(&tracker->ranges);
     vp_vec_free(&tracker->frames);
+    vp_vec_free(&tracker->quick_frames);
+    vp_unwinder_free(tracker->unwinder);
     free(tracker);
 }
 
@@ -77,6 +81,8 @@ void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event)
 {
     if (event->kind == VP_EVENT_KERNEL) {
         replace_kernel(tracker, event);
+    } else if (event->kind == VP_EVENT_KERNEL_FUNCTION) {
+        vp_host_kernel_add(&tracker->kernel, &event->function);
     } else if (event->kind == VP_EVENT_RANGE) {
         vp_named_ranges_apply(&tracker->ranges, &event->range, event->time);
     } else if (event->kind == VP_EVENT_XEN) {
@@ -120,9 +126,12 @@ static void name_in_kernel(struct vp_tracker *tracker, uint64_t address, uint64_
     if (time < tracker->kernel_changed) {
         struct vp_frame former = *frame;
         vp_host_kernel_name(&tracker->former_kernel, address, &former);
+        bool in_module = frame->symbol && frame->image != &tracker->kernel.images.at[0].image;
         if (former.symbol && !frame->symbol)
             *frame = former;
-        else if (former.symbol && strcmp(former.symbol, frame->symbol) != 0)
+        else if (in_module && (former.symbol ? strcmp(former.symbol, frame->symbol) != 0
+                                             : vp_host_kernel_lost_module(&tracker->former_kernel,
+                                                                          &tracker->kernel, address)))
             *frame = (struct vp_frame){.address = address,
                                        .machine = frame->machine,
                                        .mode = frame->mode,
@@ -184,8 +193,50 @@ static enum vp_stack_end add_chained_frames(struct vp_tracker *tracker, const st
     return raw->kernel_chain_cut ? VP_END_TOO_DEEP : VP_END_COMPLETE;
 }
 
+bool vp_tracker_knows_thread(const struct vp_tracker *tracker, uint32_t pid, uint32_t tid)
+{
+    return vp_tasks_find_thread(&tracker->tasks, pid, tid) != NULL;
+}
+
+const struct vp_process *vp_tracker_quick_process(const struct vp_tracker *tracker,
+                                                  const struct vp_event *event)
+{
+    const struct vp_raw_sample *raw = &event->raw;
+    bool fits = vp_arch_of(raw->user.abi) && has_user_stack(raw) && !raw->in_guest &&
+                tracker->ranges.by_user.entries.count == 0;
+    return fits ? vp_map_get_pointer(&tracker->tasks.processes, event->pid) : NULL;
+}
+
+static enum vp_stack_end add_unwound_frames(struct vp_tracker *tracker, const struct vp_walk *walk,
+                                            const struct vp_unwound *unwound)
+{
+    vp_frames *frames = &tracker->frames;
+    for (const struct vp_frame *frame = unwound->frames; frame < unwound->frames + unwound->depth; frame++) {
+        if (frame->image)
+            vp_vec_push(frames, *frame);
+        else
+            vp_walk_leaf(walk, frame->address, frames);
+        frames->at[frames->count - 1].machine = walk->machine;
+        frames->at[frames->count - 1].flags |= frame->flags;
+    }
+    return unwound->end;
+}
+
+static enum vp_stack_end unwind(struct vp_tracker *tracker, const struct vp_walk *walk,
+                                const struct vp_event *event)
+{
+    const struct vp_process *process = vp_tracker_quick_process(tracker, event);
+    vp_frames *quick = &tracker->quick_frames;
+    quick->count = 0;
+    enum vp_stack_end end = process ? vp_unwinder_walk(tracker->unwinder, process, &event->raw, quick) : 0;
+    if (quick->count > 0)
+        return add_unwound_frames(tracker, walk, &(struct vp_unwound){quick->at, quick->count, end});
+    struct vp_stack_window room;
+    return vp_walk_stack(walk, &event->raw.user, vp_raw_sample_stack(&event->raw, &room), &tracker->frames);
+}
+
 static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struct vp_thread *thread,
-                                         const struct vp_event *event)
+                                         const struct vp_event *event, const struct vp_unwound *unwound)
 {
     const struct vp_raw_sample *raw = &event->raw;
     const struct vp_arch *arch = vp_arch_of(raw->user.abi);
@@ -202,9 +253,8 @@ static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struc
     if (raw->mode != VP_MODE_USER &&
         (!arch || raw->user.value[arch->pc] == 0 || is_between_programs(tracker, thread, raw)))
         return VP_END_COMPLETE;
-    struct vp_stack_window stack = {raw->user.value[arch->sp], raw->stack, raw->stack_length,
-                                    raw->more_stack};
-    enum vp_stack_end end = vp_walk_stack(&walk, &raw->user, &stack, &tracker->frames);
+    enum vp_stack_end end =
+        unwound ? add_unwound_frames(tracker, &walk, unwound) : unwind(tracker, &walk, event);
     return end != VP_END_COMPLETE && !has_user_stack(raw) ? VP_END_NO_USER_STATE : end;
 }
 
@@ -285,7 +335,8 @@ static void resolve_from_xen(struct vp_tracker *tracker, const struct vp_event *
     };
 }
 
-void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event, struct vp_sample *out)
+void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event,
+                        const struct vp_unwound *unwound, struct vp_sample *out)
 {
     const struct vp_raw_sample *raw = &event->raw;
     tracker->event = event;
@@ -306,7 +357,7 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
             add_kernel_frames(tracker, event);
         else
             thread->process->fresh = false;
-        end = add_user_frames(tracker, thread, event);
+        end = add_user_frames(tracker, thread, event, unwound);
     }
     for (size_t i = 0; thread->process->jit && i < tracker->frames.count; i++)
         vp_jit_sampled(thread->process->jit, &tracker->frames.at[i], event->time);

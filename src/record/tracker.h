@@ -6,6 +6,14 @@
 
 struct vp_tracker;
 struct vp_jits;
+struct vp_process;
+
+/* What a vp_unwinder made of a sample. */
+struct vp_unwound {
+    const struct vp_frame *frames;
+    size_t depth;
+    enum vp_stack_end end;
+};
 
 struct vp_tracker *vp_tracker_new(void);
 /* For events of the past: files are found by their paths and by the search, and no process is looked at. */
@@ -20,5 +28,10 @@ void vp_tracker_read_cgroups(struct vp_tracker *tracker);
 
 /* Takes every raw kind but samples. */
 void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event);
-/* *out is valid until the next call of either function. */
-void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *raw_sample, struct vp_sample *out);
+/* *out is valid until the next call of either function. `unwound` is NULL unless that is done already. */
+void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *raw_sample,
+                        const struct vp_unwound *unwound, struct vp_sample *out);
+bool vp_tracker_knows_thread(const struct vp_tracker *tracker, uint32_t pid, uint32_t tid);
+/* The sample's process, if a vp_unwinder can serve for it; or NULL. Changes nothing. */
+const struct vp_process *vp_tracker_quick_process(const struct vp_tracker *tracker,
+                                                  const struct vp_event *raw_sample);

@@ -20,6 +20,8 @@ sources += files(
   'oprofile/sample_file.c',
   'perf/counters.c',
   'perf/events.c',
+  'perf/kernel_names.c',
+  'perf/kernel_survey.c',
   'perf/off_cpu.c',
   'perf/perf.c',
   'perf/survey.c',
@@ -56,4 +58,5 @@ sources += files(
   'xen/xenoprof.c',
 )
 bpf_programs += {'vp_kvm_code': files('kvm/bpf/programs.c')}
+bpf_programs += {'vp_kernel_names_code': files('perf/kernel_names.bpf.c')}
 bpf_programs += {'vp_copier_code': files('perf/x86/copier.bpf.c')}

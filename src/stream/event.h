@@ -27,7 +27,8 @@ enum vp_event_kind {
     VP_EVENT_CLOCK,
     VP_EVENT_LATE_NAME,
     VP_EVENT_EXITS,
-    VP_EVENT_XEN, /* raw: this machine is a dom0 */
+    VP_EVENT_XEN,             /* raw: this machine is a dom0 */
+    VP_EVENT_KERNEL_FUNCTION, /* raw: one that the last VP_EVENT_KERNEL left out */
 };
 
 /* As a raw sample's pid and tid: it was any task's. It has a kernel_chain whatever its mode, and no more. */
@@ -39,6 +40,7 @@ struct vp_raw_sample {
     uint32_t cpu, counter;
     uint8_t mode;
     bool has_stacks, kernel_chain_cut;
+    bool lasting;                 /* the bytes of its stacks stay until the source's `release` */
     bool in_guest;                /* the address is a virtual machine's, and `mode` the guest's */
     const uint64_t *kernel_chain; /* the sampled address, then return addresses */
     size_t kernel_depth;
@@ -68,6 +70,12 @@ struct vp_range {
     bool from_kernel;
 };
 
+struct vp_kernel_function {
+    uint64_t start;
+    uint32_t size;
+    const char *name, *module; /* module: with its brackets, or "" */
+};
+
 struct vp_event {
     enum vp_event_kind kind;
     uint32_t machine;
@@ -94,6 +102,7 @@ struct vp_event {
             uint32_t number;
             struct vp_counter description;
         } counter;
+        struct vp_kernel_function function;
         struct vp_range range;
         struct vp_late_name late_name;
         struct vp_lost lost;

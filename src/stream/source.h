@@ -27,6 +27,7 @@ struct vp_source_ops {
 struct vp_source {
     const struct vp_source_ops *ops;
     void (*print_state)(const struct vp_source *source, FILE *out); /* whole lines; may be NULL */
+    void (*release)(struct vp_source *source); /* its `lasting` samples have been used; may be NULL */
     uint32_t machine;
     char name[64]; /* of a guest, once it is prepared */
     int fd;        /* readable when a drain is due; -1 if it always is */

@@ -105,12 +105,12 @@ static void mapping(struct codec *c, struct vp_mapping *map)
 
 static bool is_saved(enum vp_event_kind kind)
 {
-    return kind <= VP_EVENT_NOTE || kind == VP_EVENT_XEN;
+    return kind <= VP_EVENT_NOTE || kind >= VP_EVENT_XEN;
 }
 
 static void code_event(struct codec *c, struct vp_event *event)
 {
-    event->kind = (enum vp_event_kind)bounded(c, event->kind, VP_EVENT_XEN);
+    event->kind = (enum vp_event_kind)bounded(c, event->kind, VP_EVENT_KERNEL_FUNCTION);
     if (c->in && !is_saved(event->kind))
         c->in->bad = true;
     NUMBER(c, event->time);
@@ -134,6 +134,12 @@ static void code_event(struct codec *c, struct vp_event *event)
     case VP_EVENT_KERNEL:
         text(c, &event->kernel.symbols);
         text(c, &event->kernel.modules);
+        break;
+    case VP_EVENT_KERNEL_FUNCTION:
+        NUMBER(c, event->function.start);
+        NUMBER(c, event->function.size);
+        text(c, &event->function.name);
+        text(c, &event->function.module);
         break;
     case VP_EVENT_XEN:
         text(c, &event->xen.symbols);

@@ -43,6 +43,8 @@ struct vp_cfi {
     struct vp_buffer expressions;
     struct vp_intern rules, expression_sets;
     struct vp_map answers;
+    struct vp_map fdes; /* from an offset to the entry, in: */
+    struct vp_arena kept;
     struct vp_rule current;
 };
 
@@ -57,6 +59,8 @@ struct vp_cfi *vp_cfi_new(const struct vp_cfi_source *source)
 static void forget_answers(struct vp_cfi *cfi)
 {
     vp_map_free(&cfi->answers);
+    vp_map_free(&cfi->fdes);
+    vp_arena_free(&cfi->kept);
     vp_intern_free(&cfi->rules);
     vp_intern_free(&cfi->expression_sets);
 }
@@ -111,10 +115,22 @@ static bool read_entry(struct vp_cfi *cfi, uint64_t offset, struct entry *entry)
     return true;
 }
 
-/* Parses the entry just read into fde_entry, and leaves its CIE in cfi->cie. */
-static bool parse_fde(struct vp_cfi *cfi, struct vp_fde *fde)
+/* A function is sampled at many addresses, and each read of its entry would take system calls. */
+static const struct entry *kept_entry(struct vp_cfi *cfi, uint64_t offset)
 {
-    const struct entry *entry = &cfi->fde_entry;
+    struct entry *entry = vp_map_get_pointer(&cfi->fdes, offset);
+    if (entry || !read_entry(cfi, offset, &cfi->fde_entry))
+        return entry;
+    entry = vp_arena_copy(&cfi->kept, &cfi->fde_entry, sizeof *entry);
+    entry->bytes = (struct vp_buffer){0};
+    entry->body.base = vp_arena_copy(&cfi->kept, entry->body.base, entry->body.length);
+    vp_map_put_pointer(&cfi->fdes, offset, entry);
+    return entry;
+}
+
+/* Leaves its CIE in cfi->cie. */
+static bool parse_fde(struct vp_cfi *cfi, const struct entry *entry, struct vp_fde *fde)
+{
     unsigned word = cfi->source.arch->word;
     if (entry->cie_offset == NOT_AN_FDE)
         return false;
@@ -142,7 +158,7 @@ static void index_by_scanning(struct vp_cfi *cfi, uint64_t offset)
          offset = cfi->fde_entry.next_offset) {
         struct vp_fde fde;
         /* A linker leaves the FDEs of discarded functions at address 0. */
-        if (parse_fde(cfi, &fde) && fde.size > 0 && fde.start > 0)
+        if (parse_fde(cfi, &cfi->fde_entry, &fde) && fde.size > 0 && fde.start > 0)
             vp_vec_push(&cfi->index, (struct indexed_fde){fde.start, offset});
     }
     cfi->source = source;
@@ -213,8 +229,8 @@ static union answer evaluate(struct vp_cfi *cfi, uint64_t address)
     uint64_t before = count_up_to(cfi, address);
     struct vp_fde fde;
     struct vp_rule rule;
-    if (before == 0 || !read_entry(cfi, indexed_at(cfi, before - 1).offset, &cfi->fde_entry) ||
-        !parse_fde(cfi, &fde) || address - fde.start >= fde.size ||
+    const struct entry *entry = before ? kept_entry(cfi, indexed_at(cfi, before - 1).offset) : NULL;
+    if (!entry || !parse_fde(cfi, entry, &fde) || address - fde.start >= fde.size ||
         !vp_fde_rule(cfi->source.arch, &cfi->cie, &fde, address, &rule, &cfi->expressions)) {
         cfi->unreadable |= cfi->index_has_holes;
         return answer;
@@ -236,7 +252,8 @@ const struct vp_rule *vp_cfi_rule(struct vp_cfi *cfi, uint64_t address, bool *un
     union answer answer = {.packed = vp_map_get(&cfi->answers, address)};
     cfi->unreadable = false;
     if (!answer.cached) {
-        if (cfi->answers.count >= MAX_CACHED_ADDRESSES || cfi->expression_sets.arena.total > 4 * VP_MIB)
+        if (cfi->answers.count >= MAX_CACHED_ADDRESSES ||
+            cfi->expression_sets.arena.total + cfi->kept.total > 4 * VP_MIB)
             forget_answers(cfi);
         answer = evaluate(cfi, address);
         if (!cfi->unreadable)

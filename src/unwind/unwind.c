@@ -13,15 +13,21 @@ enum {
     MAX_BLOCK_RULES = 16,  /* and by how many rules */
 };
 
+static inline bool read_first_window(const struct vp_stack_window *stack, uint64_t address, unsigned width,
+                                     uint64_t *out)
+{
+    uint64_t offset = stack ? address - stack->address : 0;
+    if (!stack || offset >= stack->length || width > stack->length - offset)
+        return false;
+    *out = width == 8 ? vp_load(stack->bytes + offset, 8) : vp_load(stack->bytes + offset, width);
+    return true;
+}
+
 bool vp_stack_read(const struct vp_stack_window *stack, uint64_t address, unsigned width, uint64_t *out)
 {
-    for (; stack; stack = stack->next) {
-        uint64_t offset = address - stack->address;
-        if (offset < stack->length && width <= stack->length - offset) {
-            *out = width == 8 ? vp_load(stack->bytes + offset, 8) : vp_load(stack->bytes + offset, width);
+    for (; stack; stack = stack->next)
+        if (read_first_window(stack, address, width, out))
             return true;
-        }
-    }
     return false;
 }
 
@@ -95,6 +101,12 @@ static enum vp_stack_end step_by_rule(const struct vp_expression_frame *frame, c
     bool may_switch_stacks = rule->signal_frame || rule->switches_stacks;
     for (const struct vp_saved *saved = rule->saved; saved < rule->saved + rule->saved_count; saved++) {
         uint64_t value = 0;
+        if (saved->how == VP_RECOVER_AT_OFFSET && saved->number != arch->sp &&
+            read_first_window(frame->stack, in_word(arch, cfa + (uint64_t)saved->operand), arch->word,
+                              &value)) {
+            vp_register_set(caller, saved->number, value); /* nearly every rule has only these */
+            continue;
+        }
         result = recover(frame, rule, saved, cfa, &value);
         if (result == STEPPED)
             vp_register_set(caller, saved->number, value);

@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             event.map.path = "";                      /* no file of this machine is opened */
         event.pid |= 1u << 30, event.tid |= 1u << 30; /* nor any process */
         if (event.kind == VP_EVENT_RAW_SAMPLE)
-            vp_tracker_resolve(tracker, &event, &sample);
+            vp_tracker_resolve(tracker, &event, NULL, &sample);
         else if (event.kind < VP_EVENT_MACHINE)
             vp_tracker_apply(tracker, &event);
         if (sample.depth == 0)

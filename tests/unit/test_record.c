@@ -89,6 +89,8 @@ TEST(rings_merge_by_time_across_their_ends)
         vp_rings_drain(rings, RINGS, limit, see, &seen);
         assert_int_equal(seen.count, limit);
     }
+    for (int i = 0; i < RINGS; i++)
+        free(rings[i].joined);
 }
 
 static void assert_kernel_name(const struct vp_host_kernel *kernel, uint64_t address, const char *image,

@@ -261,7 +261,7 @@ static void replay(struct vp_tracker *tracker, struct vp_event event, struct vp_
     struct vp_cursor cursor = vp_cursor_on(tape.at, tape.count);
     assert_true(vp_tape_decode(&cursor, &event, &room));
     if (out)
-        vp_tracker_resolve(tracker, &event, out);
+        vp_tracker_resolve(tracker, &event, NULL, out);
     else
         vp_tracker_apply(tracker, &event);
     vp_buffer_free(&tape);

@@ -27,13 +27,18 @@ static struct vp_place place_of(const struct vp_types *types, char *path)
     return (struct vp_place){(uint32_t)(bits / 8), (uint32_t)member.size, (uint32_t)bits, true};
 }
 
+struct vp_place vp_layout_place(const struct vp_types *types, const char *choices)
+{
+    struct vp_place place = {0};
+    char text[128], *rest = text;
+    snprintf(text, sizeof text, "%s", choices);
+    while (rest && !place.present)
+        place = place_of(types, strsep(&rest, " "));
+    return place;
+}
+
 void vp_layout_learn(struct vp_layout *layout, const struct vp_types *types)
 {
-    *layout = (struct vp_layout){0};
-    for (size_t field = 0; field < VP_FIELD_COUNT; field++) {
-        char text[128], *rest = text;
-        snprintf(text, sizeof text, "%s", spellings[field]);
-        while (rest && !layout->of[field].present)
-            layout->of[field] = place_of(types, strsep(&rest, " "));
-    }
+    for (size_t field = 0; field < VP_FIELD_COUNT; field++)
+        layout->of[field] = vp_layout_place(types, spellings[field]);
 }

@@ -145,4 +145,6 @@ struct vp_layout {
     struct vp_place of[VP_FIELD_COUNT];
 };
 
+/* By its first spelling that exists. */
+struct vp_place vp_layout_place(const struct vp_types *types, const char *choices);
 void vp_layout_learn(struct vp_layout *layout, const struct vp_types *types);

@@ -4,7 +4,8 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include "base/memory.h"
+#include "base/file.h"
+#include "guest/linux/layout.h"
 #include "perfabi/bpf.h"
 #include "perfabi/bpf_ring.h"
 #include "perfabi/programs.h"
@@ -55,11 +56,60 @@ static bool map_arrays(struct vp_copier *copier, const struct vp_bpf_size *sizes
     return vp_bpf_ring_map(&copier->doorbell, vp_copier_fd(copier), VP_COPIER_PAGE);
 }
 
+/* Since Linux 6.16 the file can be mapped, which is far quicker. */
+static bool find_members(struct vp_copier_members *members)
+{
+    const struct {
+        const char *path;
+        uint32_t *offset;
+    } wanted[] = {
+        {"task_struct.pid", &members->pid},
+        {"task_struct.tgid", &members->tgid},
+        {"task_struct.mm", &members->mm},
+        {"task_struct.sas_ss_sp", &members->sas_ss_sp},
+        {"task_struct.sas_ss_size", &members->sas_ss_size},
+        {"task_struct.thread.tls_array", &members->tls_array},
+        {"task_struct.thread.fsbase", &members->fsbase},
+        {"mm_struct.start_stack", &members->start_stack},
+        {"vm_area_struct.vm_end", &members->vm_end},
+        {"pt_regs.sp", &members->sp},
+    };
+    struct stat status = {0};
+    VP_CLOSED int fd = vp_open_regular("/sys/kernel/btf/vmlinux", &status);
+    size_t size = (size_t)status.st_size;
+    uint8_t *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+    bool found = bytes != MAP_FAILED;
+    if (!found) {
+        bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+        if (bytes == MAP_FAILED)
+            return false;
+        found = vp_read_at(fd, 0, bytes, size);
+    }
+    struct vp_types types = {0};
+    found = found && vp_types_from_btf(bytes, size, sizeof(uint64_t), &types);
+    for (size_t i = 0; found && i < VP_COUNT(wanted); i++) {
+        struct vp_place place = vp_layout_place(&types, wanted[i].path);
+        *wanted[i].offset = place.offset;
+        found = place.present;
+    }
+    if (types.free)
+        types.free(types.context);
+    munmap(bytes, size);
+    return found;
+}
+
 struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct vp_err *err)
 {
     if (vp_tracing_programs_loaded()) {
         vp_err_set(err, VP_E_UNSUPPORTED, NULL,
                    "BPF tracing programs are loaded, and the kernel would drop the samples within them");
+        return NULL;
+    }
+    struct vp_copier_members members;
+    if (!vp_bpf_usable(err))
+        return NULL;
+    if (!find_members(&members)) {
+        vp_err_set(err, VP_E_UNSUPPORTED, NULL, "the kernel's BTF does not describe its tasks");
         return NULL;
     }
     struct vp_copier *copier = vp_new(struct vp_copier);
@@ -71,7 +121,7 @@ struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct
     uint32_t most = (uint32_t)VP_MIN(stack_bytes ? stack_bytes : VP_MAX_COPIED_STACK,
                                      size / 2 - 4 * (size_t)VP_COPIER_PAGE);
     copier->settings = (struct vp_copier_settings){(uint32_t)(size / VP_COPIER_PAGE), most,
-                                                   stack_bytes ? most : VP_DEFAULT_STACK_BYTES};
+                                                   stack_bytes ? most : VP_DEFAULT_STACK_BYTES, members};
     uint32_t slots = copier->settings.slots * copier->cpus;
     const struct vp_bpf_size sizes[] = {{"pages", slots}, {"labels", slots}, {"cursors", copier->cpus}, {0}};
     copier->readers = vp_alloc(copier->cpus, sizeof *copier->readers);
@@ -165,9 +215,10 @@ static void list_windows(struct vp_copier *copier, uint32_t cpu, uint64_t first,
         copier->windows.at[i - 1].next = &copier->windows.at[i];
 }
 
-static void end_loan(struct vp_copier *copier, uint32_t cpu)
+void vp_copier_release(struct vp_copier *copier)
 {
-    __atomic_store_n(&cursor_of(copier, cpu)->tail, copier->readers[cpu].next, __ATOMIC_RELEASE);
+    for (uint32_t cpu = 0; cpu < copier->cpus; cpu++)
+        __atomic_store_n(&cursor_of(copier, cpu)->tail, copier->readers[cpu].next, __ATOMIC_RELEASE);
 }
 
 void vp_copier_lend(struct vp_copier *copier, struct vp_event *sample)
@@ -180,7 +231,6 @@ void vp_copier_lend(struct vp_copier *copier, struct vp_event *sample)
     const struct vp_arch *arch = vp_arch_of(raw->user.abi);
     uint64_t sp = arch ? raw->user.value[arch->sp] : 0,
              head = __atomic_load_n(&cursor_of(copier, cpu)->head, __ATOMIC_ACQUIRE);
-    end_loan(copier, cpu);
     if (reader->next == head)
         return;
     if (reader->out_of_step || label_at(copier, cpu, reader->next)->sp != sp)
@@ -202,7 +252,6 @@ uint64_t vp_copier_take_lost(struct vp_copier *copier, uint32_t cpu)
 {
     if (cpu >= copier->cpus)
         return 0;
-    end_loan(copier, cpu);
     uint64_t before = copier->readers[cpu].reported_lost;
     copier->readers[cpu].reported_lost = __atomic_load_n(&cursor_of(copier, cpu)->lost, __ATOMIC_RELAXED);
     return copier->readers[cpu].reported_lost - before;

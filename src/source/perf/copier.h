@@ -18,9 +18,11 @@ bool vp_copier_attach(struct vp_copier *copier, int event);
 int vp_copier_fd(const struct vp_copier *copier);
 void vp_copier_acknowledge(struct vp_copier *copier);
 
-/* For each sample of a CPU, in order: lends it its stack, until the next call. */
+/* For each sample of a CPU, in order: lends it its stack. The list of windows lasts until the next call, and
+ * their bytes until the release. */
 void vp_copier_lend(struct vp_copier *copier, struct vp_event *sample);
+void vp_copier_release(struct vp_copier *copier);
 /* Perf has lost samples of this CPU, whose copies are still there. */
 void vp_copier_lost_step(struct vp_copier *copier, uint32_t cpu);
-/* How many samples were dropped for lack of room since the last call. Ends the loan. */
+/* How many samples were dropped for lack of room since the last call. */
 uint64_t vp_copier_take_lost(struct vp_copier *copier, uint32_t cpu);

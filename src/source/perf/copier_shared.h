@@ -6,10 +6,17 @@
 
 enum { VP_COPIER_PAGE = 4096 };
 
+/* Offsets in the kernel's structures. For libbpf to find them, by CO-RE, would take ten times as long. */
+struct vp_copier_members {
+    uint32_t pid, tgid, mm, sas_ss_sp, sas_ss_size, tls_array, fsbase; /* of a task */
+    uint32_t start_stack, vm_end, sp;
+};
+
 struct vp_copier_settings {
     uint32_t slots; /* for each CPU; a power of two */
     uint32_t most;  /* bytes of one stack, */
     uint32_t guess; /* and of one whose end is not known */
+    struct vp_copier_members members;
 };
 
 struct vp_copier_label {

@@ -45,7 +45,7 @@ static bool add_ring(struct vp_perf_events *events, uint32_t cpu, bool sideband,
     if (fd < 0)
         return false;
     vp_vec_push(&events->ring_owners, fd);
-    struct vp_ring ring = {.cpu = cpu, .sideband = sideband};
+    struct vp_ring ring = {.cpu = cpu, .sideband = sideband, .lends = !sideband};
     if (!vp_ring_map(&ring, fd, size))
         return false;
     vp_vec_push(&events->rings, ring);
@@ -346,7 +346,7 @@ static void open_copier(struct vp_perf_events *events)
     /* A tracepoint takes another kind of program, and a precise sample's registers are not the task's. */
     for (size_t i = 0; i < events->counter_count; i++)
         fits &= events->counters[i].class != VP_COUNTS_TRACEPOINT && events->counters[i].precision == 0;
-    if (options->use_copier && options->stack_bytes && fits)
+    if (options->use_bpf && options->stack_bytes && fits)
         events->copier = vp_copier_open(options->copier_bytes, options->ring_bytes, &why_not);
     if (events->copier)
         epoll_ctl(events->poll_fd, EPOLL_CTL_ADD, vp_copier_fd(events->copier),

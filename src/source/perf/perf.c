@@ -11,6 +11,7 @@
 #include "perfabi/records.h"
 #include "source/perf/counters.h"
 #include "source/perf/events.h"
+#include "source/perf/kernel_survey.h"
 #include "source/perf/off_cpu.h"
 #include "source/perf/survey.h"
 
@@ -23,6 +24,7 @@ struct perf_source {
     struct vp_perf_events events;
     struct vp_perf_layout layout;
     struct vp_survey survey;
+    struct vp_kernel_survey kernel;
     const struct vp_sink *sink;
     uint64_t *reported_lost; /* for each ring */
     struct vp_map owners;    /* see is_duplicate */
@@ -94,10 +96,14 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
     bool wanted = out->raw.owner ? event->for_guests
                                  : event->for_host && !is_duplicate(perf, event, out->tid, id) &&
                                        vp_side_admits(counter->side, out->raw.in_guest);
-    if (wanted && counter->class == VP_COUNTS_OFF_CPU)
-        vp_off_cpu_leave(&perf->off_cpu, out);
-    else if (wanted)
+    if (!wanted)
+        return;
+    vp_kernel_survey_name(&perf->kernel, &out->raw, perf->sink);
+    out->raw.lasting = counter->class != VP_COUNTS_OFF_CPU;
+    if (out->raw.lasting)
         vp_emit(perf->sink, out);
+    else
+        vp_off_cpu_leave(&perf->off_cpu, out);
 }
 
 static void on_throttle(struct perf_source *perf, struct vp_ring *ring,
@@ -225,12 +231,12 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
     struct perf_source *perf = (struct perf_source *)source;
     perf->sink = perf->off_cpu.sink = perf->counters.sink = sink;
     describe_events(perf);
-    perf->survey.generated_code = perf->events.follows_kernel_symbols;
-    if (!perf->events.user_only) {
-        vp_survey_watch_modules(&perf->survey, perf->events.poll_fd);
-        vp_survey_kernel(&perf->survey, sink);
-    }
-    if (perf->events.options->scope == VP_PERF_COMMAND && !perf->events.options->diverter)
+    const struct vp_perf_options *options = perf->events.options;
+    perf->kernel.generated_code = perf->events.follows_kernel_symbols;
+    if (!perf->events.user_only)
+        vp_kernel_survey_start(&perf->kernel, perf->events.poll_fd,
+                               options->use_bpf && !options->all_kernel_names, sink);
+    if (options->scope == VP_PERF_COMMAND && !options->diverter)
         return;
     /* What changes during the survey is in the sideband rings, and is applied on top of it. */
     vp_rings_drain(perf->events.rings.at, perf->events.rings.count, vp_now(), on_record, perf);
@@ -276,9 +282,9 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
     struct perf_source *perf = (struct perf_source *)source;
     uint64_t now = vp_now();
     if (!perf->events.user_only) {
-        vp_rings_drain(perf->events.rings.at, perf->events.rings.count, perf->survey.confirmed, on_record,
+        vp_rings_drain(perf->events.rings.at, perf->events.rings.count, perf->kernel.confirmed, on_record,
                        perf);
-        vp_survey_kernel(&perf->survey, sink);
+        vp_kernel_survey_update(&perf->kernel, sink);
     }
     struct vp_copier *copier = perf->events.copier;
     if (copier)
@@ -305,6 +311,15 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
         perf->liveness_checked = now;
         source->finishes |= !any_target_alive(perf);
     }
+}
+
+static void release(struct vp_source *source)
+{
+    struct vp_perf_events *events = &((struct perf_source *)source)->events;
+    VP_EACH (ring, &events->rings)
+        vp_ring_release(ring);
+    if (events->copier)
+        vp_copier_release(events->copier);
 }
 
 static void stop(struct vp_source *source, const struct vp_sink *sink)
@@ -340,6 +355,7 @@ static void free_source(struct vp_source *source)
     struct perf_source *perf = (struct perf_source *)source;
     vp_perf_events_close(&perf->events);
     vp_survey_free(&perf->survey);
+    vp_kernel_survey_free(&perf->kernel);
     vp_map_free(&perf->owners);
     vp_watch_free(&perf->counters.watch);
     vp_off_cpu_free(&perf->off_cpu);
@@ -350,15 +366,21 @@ static void free_source(struct vp_source *source)
 struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uint32_t machine,
                                       struct vp_err *err)
 {
-    static const struct vp_source_ops ops = {
-        .describe = describe, .start = start, .drain = drain, .stop = stop, .free = free_source};
+    static const struct vp_source_ops ops = {.describe = describe,
+                                             .start = start,
+                                             .drain = drain,
+
+                                             .stop = stop,
+                                             .free = free_source};
     struct perf_source *perf = vp_new(struct perf_source);
+    perf->kernel = (struct vp_kernel_survey){.machine = machine, .device_socket = -1, .device_count = -1};
     if (!vp_perf_events_open(&perf->events, options, err)) {
         free_source(&perf->source);
         return NULL;
     }
     perf->source = (struct vp_source){.ops = &ops,
                                       .print_state = print_state,
+                                      .release = release,
                                       .machine = machine,
                                       .fd = perf->events.poll_fd,
                                       .serves = options->scope == VP_PERF_GUESTS_ONLY};

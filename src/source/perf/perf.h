@@ -27,8 +27,9 @@ struct vp_perf_options {
     bool rate_is_default;       /* a tracepoint is then sampled each time */
     bool strict, data_addresses;
     uint32_t stack_bytes;         /* 0: no stacks */
-    bool use_copier;              /* where BPF is permitted, */
-    uint32_t copier_bytes;        /* and for this much of a stack; 0: all */
+    bool use_bpf;                 /* where it is permitted */
+    bool all_kernel_names;        /* another source has samples in this kernel too */
+    uint32_t copier_bytes;        /* how much of a stack BPF copies; 0: all */
     size_t ring_bytes;            /* for each CPU; 0: what fits the rate and the limits */
     struct vp_diverter *diverter; /* may be NULL; its guests are sampled whatever the scope */
 };

@@ -1,21 +1,14 @@
 #include "source/perf/survey.h"
 
 #include <fcntl.h>
-#include <linux/netlink.h>
 #include <sys/auxv.h>
-#include <sys/epoll.h>
-#include <sys/socket.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/proc.h"
 #include "base/text.h"
-#include "object/symbols.h"
-#include "perfabi/programs.h"
 
-/* A module's event comes just before /proc shows the change. */
-#define MODULE_SETTLING (500 * VP_MILLISECOND)
-enum { PAGE = 4096, MAX_GAP = 1 << 30 /* the largest huge page */ };
+enum { MAX_GAP = 1 << 30 /* the largest huge page */ };
 
 void vp_survey_complete_mapping(struct vp_survey *survey, uint32_t tid, struct vp_mapping *map)
 {
@@ -105,94 +98,8 @@ void vp_survey_process(struct vp_survey *survey, uint32_t pid, const struct vp_s
     vp_vec_free(&threads);
 }
 
-/* /proc/modules less what changes all the time: "NAME SIZE 0xADDRESS" on each line. */
-static char *read_modules(void)
-{
-    VP_FREED char *text = vp_read_text("/proc/modules", 16 * VP_MIB);
-    struct vp_buffer kept = {0};
-    for (char *rest = text, *line; (line = vp_next_line(&rest));) {
-        const char *size = strchr(line, ' '), *after_size = size ? strchr(size + 1, ' ') : NULL;
-        const char *address = after_size ? strstr(after_size, " 0x") : NULL;
-        if (!address)
-            continue;
-        vp_buffer_put(&kept, line, (size_t)(after_size - line));
-        vp_buffer_put(&kept, address, 1 + strcspn(address + 1, " "));
-        vp_buffer_put(&kept, "\n", 1);
-    }
-    return vp_buffer_text(&kept);
-}
-
-/* Kallsyms lists it under made-up modules. What is no program takes a page, or less. */
-static void survey_generated_code(const struct vp_survey *survey, char *symbols, const struct vp_sink *sink)
-{
-    struct vp_map sizes = {0};
-    vp_program_sizes(&sizes);
-    for (char *rest = symbols, *text; (text = vp_next_line(&rest));) {
-        struct vp_kallsyms_line line;
-        if (!(vp_ends_with(text, "[bpf]") || strstr(text, "[__builtin__")) ||
-            !vp_kallsyms_parse_line(text, &line) || !line.address)
-            continue;
-        uint64_t size = vp_starts_with(line.name, "bpf_prog_") ? vp_map_get(&sizes, line.address)
-                                                               : PAGE - line.address % PAGE;
-        vp_emit(sink, &(struct vp_event){
-                          .kind = VP_EVENT_RANGE,
-                          .machine = survey->machine,
-                          .range = {line.address, line.address + size, line.name, .from_kernel = true}});
-    }
-    vp_map_free(&sizes);
-}
-
-void vp_survey_watch_modules(struct vp_survey *survey, int poll_fd)
-{
-    VP_CLOSED int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_KOBJECT_UEVENT);
-    struct sockaddr_nl from_kernel = {.nl_family = AF_NETLINK, .nl_groups = 1};
-    if (fd > 0 && bind(fd, (struct sockaddr *)&from_kernel, sizeof from_kernel) == 0 &&
-        epoll_ctl(poll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0)
-        survey->device_socket = vp_fd_move(&fd);
-}
-
-/* Loading or removing a module is a device event, and their count is far cheaper to read than the list. */
-static bool modules_have_changed(struct vp_survey *survey)
-{
-    for (char byte; survey->device_socket && recv(survey->device_socket, &byte, 1, 0) >= 0;) {
-    }
-    uint64_t now = vp_now();
-    int64_t device_events = vp_read_number("/sys/kernel/uevent_seqnum", -1);
-    if (device_events != survey->device_events)
-        survey->unsettled_until = now + MODULE_SETTLING;
-    survey->device_events = device_events;
-    VP_FREED char *modules = now < survey->unsettled_until ? read_modules() : NULL;
-    if (!survey->modules || (modules && strcmp(modules, survey->modules) != 0))
-        return true;
-    survey->confirmed = now;
-    return false;
-}
-
-void vp_survey_kernel(struct vp_survey *survey, const struct vp_sink *sink)
-{
-    if (!modules_have_changed(survey))
-        return;
-    bool first = !survey->modules;
-    VP_FREED char *before = read_modules();
-    uint64_t noticed = vp_now();
-    /* This is slow, and the modules come last. */
-    VP_FREED char *symbols = vp_read_text("/proc/kallsyms", 256 * VP_MIB);
-    survey->confirmed = vp_now();
-    free(survey->modules);
-    survey->modules = read_modules();
-    vp_emit(sink, &(struct vp_event){.kind = VP_EVENT_KERNEL,
-                                     .machine = survey->machine,
-                                     .time = strcmp(before, survey->modules) == 0 ? noticed : vp_now(),
-                                     .kernel = {symbols ? symbols : "", survey->modules}});
-    if (first && symbols && survey->generated_code)
-        survey_generated_code(survey, symbols, sink);
-}
-
 void vp_survey_free(struct vp_survey *survey)
 {
     vp_buffer_free(&survey->vdso[0]);
     vp_buffer_free(&survey->vdso[1]);
-    free(survey->modules);
-    if (survey->device_socket)
-        close(survey->device_socket);
 }

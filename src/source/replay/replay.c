@@ -46,6 +46,8 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
         event.time += replay->shift;
         if (event.kind == VP_EVENT_LOST)
             event.lost.time = event.time;
+        if (event.kind == VP_EVENT_RAW_SAMPLE)
+            event.raw.lasting = true;
         vp_emit(sink, &event);
     }
 }

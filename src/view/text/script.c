@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "view/text/text.h"
 
@@ -31,7 +32,11 @@ static void print_heading(FILE *out, const struct vp_profile *profile, const str
 void vp_print_script(FILE *out, const struct vp_selection *selection)
 {
     const struct vp_profile *profile = selection->profile;
-    VP_FREED const char **lines = vp_alloc(profile->frames.count, sizeof *lines);
+    VP_FREED struct line {
+        const char *text;
+        size_t length;
+    } *lines = vp_alloc(profile->frames.count, sizeof *lines);
+    VP_SCOPED(vp_buffer_free) struct vp_buffer text = {0};
     VP_EACH (sample, &profile->samples) {
         if (ferror(out))
             return;
@@ -40,9 +45,18 @@ void vp_print_script(FILE *out, const struct vp_selection *selection)
         print_heading(out, profile, sample);
         for (uint32_t stack = sample->stack; stack; stack = profile->stacks.at[stack].parent) {
             uint32_t frame = profile->stacks.at[stack].item;
-            if (!lines[frame])
-                lines[frame] = frame_line(selection->labels, frame);
-            fprintf(out, "\t%s\n", lines[frame]);
+            struct line *line = &lines[frame];
+            if (!line->text) {
+                line->text = frame_line(selection->labels, frame);
+                line->length = strlen(line->text);
+            }
+            vp_buffer_put(&text, "\t", 1);
+            vp_buffer_put(&text, line->text, line->length);
+            vp_buffer_put(&text, "\n", 1);
+            if (text.count >= 64 * VP_KIB || !profile->stacks.at[stack].parent) {
+                fwrite(text.at, 1, text.count, out);
+                text.count = 0;
+            }
         }
         /* perf's layout has no place for these but the root of the stack. */
         const struct vp_context *context = &profile->contexts.at[sample->context];

@@ -3,35 +3,16 @@
 #include <linux/bpf.h>
 #include <stdbool.h>
 
-#include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
 #include "source/perf/copier_shared.h"
 
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct pt_regs {
-    unsigned long sp;
-};
-struct mm_struct {
-    unsigned long start_stack;
-};
-struct vm_area_struct {
-    unsigned long vm_end;
-};
-struct desc_struct {
-    uint16_t limit0;
-};
-struct thread_struct {
-    struct desc_struct tls_array[3];
-    unsigned long fsbase;
-};
-struct task_struct {
-    int pid, tgid;
-    struct mm_struct *mm;
-    unsigned long sas_ss_sp, sas_ss_size;
-    struct thread_struct thread;
-};
-#pragma clang attribute pop
+struct task_struct;
+struct vm_area_struct;
+
+/* The verifier knows the settings, and checks each such read against the kernel's types. */
+#define MEMBER(type, pointer, name) (*(type *)((char *)(pointer) + settings.members.name))
+#define WORD(pointer, name) MEMBER(uint64_t, pointer, name)
 
 #define SHARED_ARRAY(name, size)                                                                             \
     struct {                                                                                                 \
@@ -103,40 +84,48 @@ static long copy_page(uint32_t unused __attribute__((unused)), struct copy *copy
     return 0;
 }
 
-static void copy_range(struct copy *copy, uint64_t sp, uint64_t end)
+VERIFIED_ONCE int copy_range(struct copy *progress, uint64_t sp, uint64_t end)
 {
-    copy->at = sp;
-    copy->known_end = end;
-    copy->end = !end ? sp + settings.guess : end - sp > settings.most ? sp + settings.most : end;
-    bpf_loop(settings.most / VP_COPIER_PAGE + 2, copy_page, copy, 0);
+    if (!progress)
+        return 0;
+    struct copy copy = *progress; /* a loop's state must be on the stack */
+    copy.at = sp;
+    copy.known_end = end;
+    copy.end = !end ? sp + settings.guess : end - sp > settings.most ? sp + settings.most : end;
+    bpf_loop(settings.most / VP_COPIER_PAGE + 2, copy_page, &copy, 0);
+    *progress = copy;
+    return 0;
 }
 
 static long note_end(struct task_struct *task __attribute__((unused)), struct vm_area_struct *area,
                      uint64_t *end)
 {
-    *end = area->vm_end;
+    *end = WORD(area, vm_end);
     return 0;
 }
 
 static uint64_t thread_pointer(struct task_struct *task)
 {
     uint64_t segment = 0; /* a 32-bit program's */
-    bpf_core_read(&segment, sizeof segment, &task->thread.tls_array);
-    return task->thread.fsbase ? task->thread.fsbase : (segment >> 16 & 0xffffff) | (segment >> 56 << 24);
+    bpf_probe_read_kernel(&segment, sizeof segment, &WORD(task, tls_array));
+    return WORD(task, fsbase) ? WORD(task, fsbase) : (segment >> 16 & 0xffffff) | (segment >> 56 << 24);
 }
 
 /* 0 if it is not known, as for a coroutine. The C libraries keep a thread's own data at its stack's end. */
 VERIFIED_ONCE uint64_t end_of_stack(uint64_t sp)
 {
     struct task_struct *task = bpf_get_current_task_btf();
-    uint64_t main_end = task->mm->start_stack, end = thread_pointer(task), area_end = 0;
+    uint64_t main_end = WORD(MEMBER(void *, task, mm), start_stack), end = thread_pointer(task), area_end = 0;
     if (main_end - sp < MAIN_STACK_REACH)
         return main_end + 1;
     if (end - sp >= THREAD_STACK_REACH)
         return 0;
     if (end - sp > WORTH_CHECKING)
         bpf_find_vma(task, sp, note_end, &area_end, 0);
-    return end - sp <= WORTH_CHECKING || area_end > end || (!area_end && task->pid != task->tgid) ? end : 0;
+    return end - sp <= WORTH_CHECKING || area_end > end ||
+                   (!area_end && MEMBER(int, task, pid) != MEMBER(int, task, tgid))
+               ? end
+               : 0;
 }
 
 VERIFIED_ONCE uint64_t end_of_goroutine(uint64_t g, uint64_t sp)
@@ -211,11 +200,11 @@ static bool is_go_thread(uint64_t m)
 
 static void copy_stacks(struct copy *copy, struct task_struct *task, uint64_t sp)
 {
-    uint64_t end = task->sas_ss_sp + task->sas_ss_size, other_sp = 0, other_end = 0;
+    uint64_t end = WORD(task, sas_ss_sp) + WORD(task, sas_ss_size), other_sp = 0, other_end = 0;
     /* Go keeps its g in the last word before the thread pointer. */
-    uint64_t g = task->thread.fsbase ? word_at(task->thread.fsbase - 8) : 0;
-    if (sp - task->sas_ss_sp < task->sas_ss_size) {
-        other_sp = interrupted_sp(task->sas_ss_sp, end, task->thread.fsbase);
+    uint64_t g = WORD(task, fsbase) ? word_at(WORD(task, fsbase) - 8) : 0;
+    if (sp - WORD(task, sas_ss_sp) < WORD(task, sas_ss_size)) {
+        other_sp = interrupted_sp(WORD(task, sas_ss_sp), end, WORD(task, fsbase));
         other_end = end_of_stack(other_sp);
     } else if (!(end = end_of_goroutine(g, sp)) || word_at(word_at(g + G_M)) == g) {
         uint64_t goroutine = goroutine_served(g), thread_end = end_of_stack(sp);
@@ -248,8 +237,8 @@ int copy_stack(void *context __attribute__((unused)))
     struct vp_copier_label *first = label_at(&copy, start);
     struct task_struct *task = bpf_get_current_task_btf();
     copy.full = start - copy.tail >= settings.slots;
-    if (first && !copy.full && task->mm) {
-        sp = ((struct pt_regs *)bpf_task_pt_regs(task))->sp;
+    if (first && !copy.full && WORD(task, mm)) {
+        sp = WORD(bpf_task_pt_regs(task), sp);
         copy_stacks(&copy, task, sp);
     }
     if (copy.head - copy.tail >= settings.slots / 4)

@@ -1,0 +1,235 @@
+#include "record/batch.h"
+
+#include <signal.h>
+#include <string.h>
+
+#include "record/unwinder.h"
+
+enum {
+    CAPACITY = 1024,
+    SHARE = 16,                 /* samples that a thread takes at a time */
+    FEWEST_FOR_A_HELPER = 64,   /* to wake one costs as much as a few dozen samples */
+    MAX_STACK_BYTES = 32 << 20, /* so that deep stacks cannot fill memory with frames */
+    HELPER_STACK = 1 << 20,
+    ID_BITS = 1 << 16,
+};
+
+struct job {
+    struct vp_event event;
+    size_t chain_at, windows_at, window_count;
+    const struct worker *worker;
+    size_t frames_at, depth;
+    enum vp_stack_end end;
+};
+
+struct worker {
+    struct vp_batch *batch;
+    struct vp_unwinder *unwinder;
+    vp_frames frames;
+    pthread_t thread;
+    char apart[64]; /* from the next one's cache line */
+};
+
+struct vp_batch {
+    const struct vp_tracker *tracker;
+    vp_batch_visitor *visit;
+    void *context;
+    struct job jobs[CAPACITY];
+    size_t count, stack_bytes;
+    VP_VEC(uint64_t) chains;
+    VP_VEC(struct vp_stack_window) windows;
+    uint64_t
+        ids[ID_BITS / 64]; /* of the waiting samples' processes and threads, and others that hash alike */
+
+    struct worker workers[VP_MAX_UNWINDERS]; /* the first is the caller */
+    unsigned worker_count;
+    pthread_mutex_t files_lock, lock;
+    pthread_cond_t called, rested;
+    unsigned wanted, working; /* helpers */
+    bool ending;
+    size_t next; /* the first job that nobody has taken */
+};
+
+static void take_jobs(struct worker *worker)
+{
+    struct vp_batch *batch = worker->batch;
+    for (size_t first; (first = __atomic_fetch_add(&batch->next, SHARE, __ATOMIC_RELAXED)) < batch->count;) {
+        for (size_t i = first; i < VP_MIN(first + SHARE, batch->count); i++) {
+            struct job *job = &batch->jobs[i];
+            const struct vp_process *process = vp_tracker_quick_process(batch->tracker, &job->event);
+            job->worker = worker;
+            job->frames_at = worker->frames.count;
+            if (process)
+                job->end = vp_unwinder_walk(worker->unwinder, process, &job->event.raw, &worker->frames);
+            job->depth = worker->frames.count - job->frames_at;
+        }
+    }
+}
+
+static void *help(void *argument)
+{
+    struct worker *worker = argument;
+    struct vp_batch *batch = worker->batch;
+    pthread_mutex_lock(&batch->lock);
+    while (!batch->ending) {
+        if (batch->wanted == 0) {
+            pthread_cond_wait(&batch->called, &batch->lock);
+            continue;
+        }
+        batch->wanted--;
+        batch->working++;
+        pthread_mutex_unlock(&batch->lock);
+        take_jobs(worker);
+        pthread_mutex_lock(&batch->lock);
+        if (--batch->working == 0)
+            pthread_cond_signal(&batch->rested);
+    }
+    pthread_mutex_unlock(&batch->lock);
+    return NULL;
+}
+
+/* A helper that gets no CPU in time is not waited for. */
+static void unwind_all(struct vp_batch *batch)
+{
+    unsigned helpers = (unsigned)VP_MIN(batch->count / FEWEST_FOR_A_HELPER, batch->worker_count - 1u);
+    pthread_mutex_lock(&batch->lock);
+    batch->next = 0;
+    batch->wanted = helpers;
+    pthread_mutex_unlock(&batch->lock);
+    for (unsigned i = 0; i < helpers; i++)
+        pthread_cond_signal(&batch->called);
+    take_jobs(batch->workers);
+    pthread_mutex_lock(&batch->lock);
+    batch->wanted = 0;
+    while (batch->working > 0)
+        pthread_cond_wait(&batch->rested, &batch->lock);
+    pthread_mutex_unlock(&batch->lock);
+}
+
+/* Only now do the copies have their final places. */
+static void link_copies(struct vp_batch *batch, struct job *job)
+{
+    job->event.raw.kernel_chain = batch->chains.at + job->chain_at;
+    const struct vp_stack_window **link = &job->event.raw.more_stack;
+    for (size_t i = job->windows_at; i < job->windows_at + job->window_count; i++) {
+        *link = &batch->windows.at[i];
+        link = &batch->windows.at[i].next;
+    }
+}
+
+void vp_batch_finish(struct vp_batch *batch)
+{
+    if (batch->count == 0)
+        return;
+    for (size_t i = 0; i < batch->count; i++)
+        link_copies(batch, &batch->jobs[i]);
+    unwind_all(batch);
+    for (const struct job *job = batch->jobs; job < batch->jobs + batch->count; job++)
+        batch->visit(batch->context, &job->event,
+                     job->depth
+                         ? &(struct vp_unwound){job->worker->frames.at + job->frames_at, job->depth, job->end}
+                         : NULL);
+    for (unsigned i = 0; i < batch->worker_count; i++)
+        batch->workers[i].frames.count = 0;
+    batch->count = batch->stack_bytes = batch->chains.count = batch->windows.count = 0;
+    memset(batch->ids, 0, sizeof batch->ids);
+}
+
+static void mark_id(struct vp_batch *batch, uint32_t id)
+{
+    batch->ids[id % ID_BITS / 64] |= UINT64_C(1) << id % 64;
+}
+
+static bool has_id(const struct vp_batch *batch, uint32_t id)
+{
+    return batch->ids[id % ID_BITS / 64] >> id % 64 & 1;
+}
+
+bool vp_batch_add(struct vp_batch *batch, const struct vp_event *raw)
+{
+    /* A new thread may take another's id, and so end its process. */
+    bool known = vp_tracker_knows_thread(batch->tracker, raw->pid, raw->tid);
+    if (!known)
+        vp_batch_finish(batch);
+    if (!known || !raw->raw.lasting || raw->raw.owner)
+        return false;
+    struct job *job = &batch->jobs[batch->count++];
+    job->event = *raw;
+    job->chain_at = batch->chains.count;
+    for (size_t i = 0; i < raw->raw.kernel_depth; i++)
+        vp_vec_push(&batch->chains, raw->raw.kernel_chain[i]);
+    job->windows_at = batch->windows.count;
+    batch->stack_bytes += raw->raw.stack_length;
+    for (const struct vp_stack_window *window = raw->raw.more_stack; window; window = window->next) {
+        vp_vec_push(&batch->windows, *window);
+        batch->stack_bytes += window->length;
+    }
+    job->window_count = batch->windows.count - job->windows_at;
+    mark_id(batch, raw->pid);
+    mark_id(batch, raw->tid);
+    if (batch->count == CAPACITY || batch->stack_bytes > MAX_STACK_BYTES)
+        vp_batch_finish(batch);
+    return true;
+}
+
+void vp_batch_make_way(struct vp_batch *batch, const struct vp_event *event)
+{
+    bool of_one_task = event->kind >= VP_EVENT_MAP && event->kind <= VP_EVENT_NAME;
+    if (of_one_task ? has_id(batch, event->pid) || has_id(batch, event->tid)
+                    : event->kind != VP_EVENT_KERNEL_FUNCTION)
+        vp_batch_finish(batch);
+}
+
+static void start_helpers(struct vp_batch *batch, unsigned threads)
+{
+    sigset_t all, before;
+    pthread_attr_t attributes;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, HELPER_STACK);
+    for (; batch->worker_count < threads; batch->worker_count++) {
+        struct worker *worker = &batch->workers[batch->worker_count];
+        worker->batch = batch;
+        if (batch->worker_count > 0 && pthread_create(&worker->thread, &attributes, help, worker) != 0)
+            break;
+        worker->unwinder = vp_unwinder_new(&batch->files_lock);
+    }
+    pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+struct vp_batch *vp_batch_new(unsigned threads, const struct vp_tracker *tracker, vp_batch_visitor *visit,
+                              void *context)
+{
+    struct vp_batch *batch = vp_new(struct vp_batch);
+    batch->tracker = tracker;
+    batch->visit = visit;
+    batch->context = context;
+    pthread_mutex_init(&batch->files_lock, NULL);
+    pthread_mutex_init(&batch->lock, NULL);
+    pthread_cond_init(&batch->called, NULL);
+    pthread_cond_init(&batch->rested, NULL);
+    vp_vec_reserve(&batch->chains, 1);
+    start_helpers(batch, VP_MIN(threads, (unsigned)VP_MAX_UNWINDERS));
+    return batch;
+}
+
+void vp_batch_free(struct vp_batch *batch)
+{
+    if (!batch)
+        return;
+    pthread_mutex_lock(&batch->lock);
+    batch->ending = true;
+    pthread_cond_broadcast(&batch->called);
+    pthread_mutex_unlock(&batch->lock);
+    for (unsigned i = 0; i < batch->worker_count; i++) {
+        if (i > 0)
+            pthread_join(batch->workers[i].thread, NULL);
+        vp_unwinder_free(batch->workers[i].unwinder);
+        vp_vec_free(&batch->workers[i].frames);
+    }
+    vp_vec_free(&batch->chains);
+    vp_vec_free(&batch->windows);
+    free(batch);
+}

@@ -1,0 +1,25 @@
+/* batch.h: raw samples that wait, so that several threads can unwind them. Those only read the address
+ * spaces: all else is done by the caller's thread, in the samples' order. The result is that of one thread.
+ */
+#pragma once
+
+#include "record/tracker.h"
+
+enum { VP_MAX_UNWINDERS = 64 };
+
+struct vp_batch;
+
+typedef void vp_batch_visitor(void *context, const struct vp_event *raw, const struct vp_unwound *unwound);
+
+/* `threads` counts the caller's. It makes do with fewer if no more can be started. */
+struct vp_batch *vp_batch_new(unsigned threads, const struct vp_tracker *tracker, vp_batch_visitor *visit,
+                              void *context);
+void vp_batch_free(struct vp_batch *batch);
+
+/* False if the sample cannot wait. A full batch is finished. */
+bool vp_batch_add(struct vp_batch *batch, const struct vp_event *raw);
+/* Call it before the tracker is given the event: finishes the batch if that could change one of its samples.
+ */
+void vp_batch_make_way(struct vp_batch *batch, const struct vp_event *event);
+/* Unwinds and visits all that wait. */
+void vp_batch_finish(struct vp_batch *batch);
