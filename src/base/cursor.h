@@ -56,9 +56,8 @@ static inline void vp_cursor_seek(struct vp_cursor *c, uint64_t offset)
 static inline struct vp_cursor vp_cursor_slice(struct vp_cursor *c, uint64_t count)
 {
     const uint8_t *bytes = vp_cursor_take(c, count);
-    struct vp_cursor slice = vp_cursor_on(bytes, bytes ? (size_t)count : 0);
-    slice.bad = !bytes;
-    return slice;
+    return (struct vp_cursor){
+        .base = bytes ? bytes : c->base, .length = bytes ? (size_t)count : 0, .bad = !bytes};
 }
 
 static inline uint64_t vp_cursor_le(struct vp_cursor *c, size_t width)

@@ -5,7 +5,8 @@
 static void grow(struct vp_map *map)
 {
     struct vp_map larger = {.count = map->count, .capacity = map->capacity ? map->capacity * 2 : 16};
-    larger.slots = vp_alloc(larger.capacity, sizeof *larger.slots);
+    larger.slots = vp_use_densely(vp_alloc(larger.capacity, sizeof *larger.slots),
+                                  larger.capacity * sizeof *larger.slots);
     for (size_t i = 0; i < map->capacity; i++)
         if (map->slots[i].value)
             *vp_map_slot_for(&larger, map->slots[i].key) = map->slots[i];

@@ -1,8 +1,10 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static void *checked(void *memory)
@@ -43,7 +45,17 @@ void *vp_grow(void *items, size_t *capacity, size_t needed, size_t size)
 {
     size_t doubled = *capacity < 8 ? 8 : *capacity * 2;
     *capacity = VP_MAX(doubled, needed);
-    return vp_realloc(items, *capacity, size);
+    return vp_use_densely(vp_realloc(items, *capacity, size), *capacity * size);
+}
+
+void *vp_use_densely(void *block, size_t size)
+{
+    if (size < 4 * VP_MIB)
+        return block;
+    /* All of the block's mapping: one that is split could no longer grow in place. */
+    size_t before = (uintptr_t)block % (size_t)getpagesize();
+    madvise((char *)block - before, before + malloc_usable_size(block), MADV_HUGEPAGE);
+    return block;
 }
 
 int vp_compare_leading_key(const void *left, const void *right)

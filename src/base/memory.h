@@ -29,6 +29,8 @@ void *vp_alloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *vp_realloc(void *old, size_t count, size_t size) __attribute__((returns_nonnull));
 char *vp_strdup(const char *text) __attribute__((returns_nonnull));
 char *vp_format(const char *format, ...) VP_PRINTF(1) __attribute__((returns_nonnull));
+/* Asks for huge pages for a large block, which spares most of its faults and TLB misses. Gives it back. */
+void *vp_use_densely(void *block, size_t size) __attribute__((returns_nonnull));
 #define vp_new(type) ((type *)vp_alloc(1, sizeof(type)))
 
 /* A growable array; all zero is empty. Growing moves the items. */

@@ -107,18 +107,31 @@ static void list_wanted(struct vp_account *account, const struct vp_profile *pro
     vp_vec_sort(&account->wanted, compare_wanted);
 }
 
+/* Small enough for the cache, which the frames and stacks themselves are not. */
+static bool *named_stacks(const struct vp_profile *profile)
+{
+    VP_FREED bool *frames = vp_alloc(profile->frames.count, sizeof *frames);
+    bool *stacks = vp_alloc(profile->stacks.count, sizeof *stacks);
+    for (size_t i = 0; i < profile->frames.count; i++)
+        frames[i] = profile->frames.at[i].symbol != NULL;
+    for (size_t i = 1; i < profile->stacks.count; i++)
+        stacks[i] = frames[profile->stacks.at[i].item];
+    return stacks;
+}
+
 struct vp_account vp_account_build(const struct vp_profile *profile)
 {
     struct accountant accountant = {0};
     struct vp_account *account = &accountant.account;
     VP_FREED uint64_t *by_context = vp_alloc(profile->contexts.count, sizeof *by_context);
     VP_FREED uint64_t *unnamed_leaves = vp_alloc(profile->frames.count, sizeof *unnamed_leaves);
+    VP_FREED bool *named = named_stacks(profile);
     VP_EACH (sample, &profile->samples) {
         uint64_t count = vp_sample_count(profile, sample);
         by_context[sample->context] += count;
-        const struct vp_frame *leaf = vp_profile_leaf(profile, sample->stack);
-        if (leaf->symbol)
+        if (named[sample->stack])
             continue;
+        const struct vp_frame *leaf = vp_profile_leaf(profile, sample->stack);
         const struct vp_context *context = &profile->contexts.at[sample->context];
         enter(counts_of_cpu(&accountant, context->machine, context->cpu), VP_PART_UNNAMED, leaf->unnamed,
               count);

@@ -3,9 +3,10 @@
 import os
 import re
 import shutil
+import subprocess
 
 import pytest
-from support import BUILD, PROGRAMS, build_program, folded, info, need, report, run, share, virtprof
+from support import BUILD, PROGRAMS, build_program, folded, info, need, need_copier, report, run, share, virtprof
 
 PYTHON = "/usr/bin/python3"
 WIDTHS = pytest.mark.parametrize("width", ["-m64", "-m32"])
@@ -169,6 +170,36 @@ def test_replayed_events_give_the_same_profile(tmp_path):
     assert folded(live) and folded(tmp_path / "again") == folded(live)
     os.truncate(tape, tape.stat().st_size - 3)
     assert "cut short" in virtprof("record", "--replay", tape, "-o", tmp_path / "again").stderr
+
+
+def without_times(profile):
+    return re.sub(r" +\d+\.\d{6}:", "", virtprof("script", "-i", profile).stdout).split("\n\n")
+
+
+def test_threads_give_what_one_thread_does(tmp_path):
+    """Programs come and go, with signal handlers and code without tables, on each of 16 CPUs."""
+    awkward, tape, wide = build_program("awkward.c", tmp_path), tmp_path / "tape", tmp_path / "wide"
+    script = f"for mode in signal deep realigned kernel vdso generated family; do {awkward} $mode 0.03; ls -R /usr/include/linux; done >/dev/null"
+    live = record(tmp_path, "sh", "-ec", script, options=["--save-events", tape, "--threads", 3])
+    virtprof("record", "--replay", tape, "--threads", 1, "-o", tmp_path / "again")
+    assert folded(tmp_path / "again") == folded(live)
+    with open(wide, "w") as output:
+        subprocess.run([BUILD / "tests/tools/wide_tape", "16", tape], stdout=output, check=True)
+    for threads in 1, 4:
+        virtprof("record", "--replay", wide, "--threads", threads, "-o", tmp_path / f"by{threads}")
+    assert info(tmp_path / "by4")["samples"] == 16 * info(live)["samples"] > 1000
+    assert sorted(without_times(tmp_path / "by4")) == sorted(without_times(tmp_path / "by1"))
+    assert folded(tmp_path / "by4") == [(frames, 16 * count) for frames, count in folded(live)]
+
+
+def test_names_asked_of_the_kernel_agree_with_kallsyms(tmp_path):
+    need_copier(tmp_path)
+    tape = tmp_path / "tape"
+    profile = record(tmp_path, build_program("awkward.c", tmp_path), "kernel", 0.3, options=["--save-events", tape])
+    assert b" T _stext" not in tape.read_bytes()
+    known = {(int(address, 16), name) for address, _, name, *_ in map(str.split, open("/proc/kallsyms"))}
+    frames = re.findall(r"(\w+) (\S+)\+0x(\w+) \(\[kernel", virtprof("script", "-i", profile).stdout)
+    assert len(frames) > 100 and {(int(at, 16) - int(offset, 16), name) for at, name, offset in frames} <= known
 
 
 @WIDTHS

@@ -2,6 +2,7 @@
 #include "perfabi/ring.h"
 #include "record/kernel.h"
 #include "record/tasks.h"
+#include "source/perf/kernel_names.h"
 #include "unit/check.h"
 
 enum { PAGES = 64, PAGE = 4096 };
@@ -102,6 +103,34 @@ static void assert_kernel_name(const struct vp_host_kernel *kernel, uint64_t add
     assert_string_equal(frame.image ? frame.image->path : "", image);
 }
 
+static void answer(struct vp_host_kernel *kernel, uint64_t address, const char *text)
+{
+    VP_FREED char *copy = vp_strdup(text);
+    struct vp_kernel_function function;
+    if (vp_kernel_names_parse(copy, address, &function))
+        vp_host_kernel_add(kernel, &function);
+}
+
+TEST(the_kernels_answers_count_only_for_modules_that_were_there)
+{
+    struct vp_host_kernel kernel = {0}, later = {0};
+    vp_host_kernel_load(&kernel, "", "mod 4096 0xffffffffc0000000\nother 4096 0xffffffffc0002000\n");
+    answer(&kernel, 0xffffffffc0000110, "work+0x10/0x40 [mod]");
+    answer(&kernel, 0xffffffff81000005, "first+0x5/0x100");
+    answer(&kernel, 0xffffffffc0000210, "usurper+0x10/0x40 [new]");
+    answer(&kernel, 0xffffffffc0000310, "moved+0x10/0x40 [other]");
+    answer(&kernel, 0xffffffffc0000410, "0xffffffffc0000410");
+    assert_kernel_name(&kernel, 0xffffffff810000ff, "[kernel]", "first");
+    assert_kernel_name(&kernel, 0xffffffffc0000100, "[mod]", "work");
+    for (uint64_t address = 0xffffffffc0000140; address < 0xffffffffc0000500; address += 16)
+        assert_kernel_name(&kernel, address, "", "");
+    vp_host_kernel_load(&later, "", "new 4096 0xffffffffc0000000\nother 4096 0xffffffffc0002000\n");
+    assert_true(vp_host_kernel_lost_module(&kernel, &later, 0xffffffffc0000210));
+    assert_false(vp_host_kernel_lost_module(&kernel, &later, 0xffffffffc0002210));
+    vp_host_kernel_free(&kernel);
+    vp_host_kernel_free(&later);
+}
+
 TEST(a_kernel_function_ends_at_data_and_at_the_end_of_its_module)
 {
     struct vp_host_kernel kernel = {0};
@@ -135,6 +164,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(address_spaces_agree_with_a_table_of_pages),
         cmocka_unit_test(rings_merge_by_time_across_their_ends),
+        cmocka_unit_test(the_kernels_answers_count_only_for_modules_that_were_there),
         cmocka_unit_test(a_kernel_function_ends_at_data_and_at_the_end_of_its_module),
         cmocka_unit_test(hidden_kernel_addresses_give_no_name),
     };
