@@ -1,38 +1,115 @@
-"""From start to named stacks: virtprof against perf's DWARF mode plus perf script, on python3 at 999 Hz."""
+"""What a recording costs, against perf, on python3, a parallel C++ build and a program with 1,000 threads."""
 
+import os
+import random
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
+import workloads
 from measure import cost_of, print_table
-from support import PROGRAMS, VIRTPROF, info
+from support import VIRTPROF, info
 
-SECONDS = 10
+SECONDS, RUNS = 10, 3
+ROUND_SECONDS, ROUNDS = 1, 15
+FLOOD_SECONDS = 20
+RATE = ["-e", "cpu-clock", "-F", "999"]
+OURS: list[object] = [VIRTPROF, "record", *RATE, "-o", "ours"]
+DWARF: list[object] = ["perf", "record", *RATE, "--call-graph", "dwarf", "-o", "theirs"]
+# These leave out what perf does after the workload, which is no part of its slowdown.
+QUICK_END = ["--no-buildid", "--no-bpf-event"]
+SLOWING: dict[str, list[object]] = {
+    "virtprof": OURS,
+    "virtprof --no-bpf": [*OURS, "--no-bpf"],
+    "perf, DWARF": [*DWARF, *QUICK_END],
+    "perf, frame pointers": ["perf", "record", *RATE, "-g", "-o", "theirs", *QUICK_END],
+}
 
 
-def record(*recorder: object) -> float:
-    """The recorder's own CPU time: it attaches, so the workload is not its child."""
-    with subprocess.Popen([sys.executable, PROGRAMS / "busy.py", str(SECONDS)]) as workload:
-        return cost_of(*recorder, "-F", 999, "-e", "cpu-clock", "-p", workload.pid).cpu
+@dataclass
+class Run:
+    seconds: float  # the workload's
+    cpu: float  # the recorder's own
+    wait: float
+
+
+def timed(work: list[object]) -> list[object]:
+    return [sys.executable, "-S", workloads.__file__, "times", *work]
+
+
+def run_under(recorder: list[object], work: list[object]) -> Run:
+    for old in "ours", "theirs":
+        if recorder and old in recorder:
+            Path(old).unlink(missing_ok=True)
+    cost = cost_of(*recorder, *timed(work))
+    over = time.monotonic()
+    began, ended, cpu = map(float, Path("times").read_text().split())
+    return Run(ended - began, cost.cpu - cpu, over - ended)
+
+
+def lasting(workload: workloads.Workload, seconds: float) -> list[object]:
+    run_under([], workload(1))  # for the page cache
+    units = 1
+    while (took := run_under([], workload(units)).seconds) < 0.5:
+        units *= 2
+    return workload(max(1, round(units * seconds / took)))
+
+
+def cost_rows(name: str, work: list[object]) -> list[list[str]]:
+    """Each is the median of its runs, in which the two tools take turns."""
+    figures: list[list[float]] = []
+    for _ in range(RUNS):
+        ours, theirs = run_under(OURS, work), run_under(DWARF, work)
+        figures.append([ours.cpu + cost_of(VIRTPROF, "script", "-i", "ours").cpu,
+                        theirs.cpu + cost_of("perf", "script", "--no-inline", "-i", "theirs").cpu,
+                        os.path.getsize("ours") / 1e6, os.path.getsize("theirs") / 1e6, ours.wait, theirs.wait])
+    middle = [statistics.median(column) for column in zip(*figures)]
+    labels = [f"CPU for {info('ours')['samples']:,} named stacks, s", "file, MB", "wait after the end, s"]
+    return [[f"{name}: {label}", f"{own:.3f}", f"{peer:.3f}", f"{peer / own:.1f}"]
+            for label, own, peer in zip(labels, middle[::2], middle[1::2])]
+
+
+def slowdown_row(name: str, work: list[object]) -> list[str]:
+    """Each round runs the work alone and under each recorder, in a new order. Gives the median of the rounds'
+    slowdowns, and half the distance between their quartiles."""
+    chooser, slowdowns = random.Random(1), []
+    for _ in range(ROUNDS):
+        order = chooser.sample(["", *SLOWING], len(SLOWING) + 1)
+        seconds = {recorder: run_under(SLOWING.get(recorder, []), work).seconds for recorder in order}
+        slowdowns.append([100 * (seconds[recorder] / seconds[""] - 1) for recorder in SLOWING])
+    quartiles = [statistics.quantiles(column, n=4) for column in zip(*slowdowns)]
+    return [name, *(f"{middle:.1f}% +-{(high - low) / 2:.1f}" for low, middle, high in quartiles)]
+
+
+def flood_row(name: str, work: list[object]) -> list[str]:
+    command = [VIRTPROF, "record", "-e", "cpu-clock", "-F", 10000, "-o", "ours", *work]
+    resident = []
+    with subprocess.Popen([str(word) for word in command], stderr=subprocess.DEVNULL) as recorder:
+        while recorder.poll() is None:
+            resident.append(int(Path(f"/proc/{recorder.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE"))
+            time.sleep(0.1)
+    facts = info("ours")
+    lost = ", ".join(f"{count} {cause}" for cause, count in facts["lost"].items() if cause != "total" and count)
+    peaks = (max(resident[: len(resident) * quarters // 4]) / 1e6 for quarters in (1, 2, 3, 4))
+    return [name, f"{facts['samples']:,}", lost or "0", " ".join(f"{peak:.0f}" for peak in peaks)]
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        ours, theirs, text = (Path(name) / file for file in ("virtprof.data", "perf.data", "text"))
-        our_cpu = record(VIRTPROF, "record", "-o", ours) + cost_of(VIRTPROF, "script", "-i", ours).cpu
-        our_samples = info(ours)["samples"]
-        their_cpu = record("perf", "record", "-o", theirs, "--call-graph", "dwarf")
-        their_cpu += cost_of("perf", "script", "--no-inline", "-i", theirs, output=str(text)).cpu
-        their_samples = text.read_text().count("cpu-clock")
-        cpu = our_cpu / our_samples * 1e6, their_cpu / their_samples * 1e6
-        size = ours.stat().st_size / our_samples, theirs.stat().st_size / their_samples
-    print_table(
-        ["", "virtprof", "perf", "ratio"],
-        ["samples", str(our_samples), str(their_samples), ""],
-        ["CPU to record and script, us a sample", f"{cpu[0]:.1f}", f"{cpu[1]:.1f}", f"{cpu[1] / cpu[0]:.1f}"],
-        ["file, bytes a sample", f"{size[0]:.1f}", f"{size[1]:.0f}", f"{size[1] / size[0]:.0f}"],
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["HOME"] = folder  # for perf's cache of binaries
+        os.chdir(folder)
+        each = workloads.workloads(Path(folder)).items()
+        print_table(["10 s at 999 Hz", "virtprof", "perf, DWARF", "ratio"],
+                    *(row for name, workload in each for row in cost_rows(name, lasting(workload, SECONDS))))
+        print("virtprof's method:", info("ours")["machines"][0]["method"], end="\n\n", flush=True)
+        print_table(["slowdown", *SLOWING], *(slowdown_row(name, lasting(workload, ROUND_SECONDS)) for name, workload in each))
+        print(flush=True)
+        print_table(["10 kHz", "samples", "lost", "most memory by each quarter, MB"],
+                    *(flood_row(name, lasting(workload, FLOOD_SECONDS)) for name, workload in each))
 
 
 if __name__ == "__main__":
