@@ -187,8 +187,8 @@ int main(int argc, char **argv)
         .summary = "record this guest whenever its host asks",
         .usage = "[OPTION]...",
         .examples =
-            "  virtprof-agent &               on the host: virtprof record --guest agent:unix:SOCKET\n"
-            "  virtprof-agent --vsock 5000 &  on the host: virtprof record --guest agent:vsock:5000\n",
+            "  virtprof-agent &               # on the host: virtprof record --guest agent:unix:SOCKET\n"
+            "  virtprof-agent --vsock 5000 &  # on the host: virtprof record --guest agent:vsock:5000\n",
         .options = options,
     };
     if (argc == 2 && strcmp(argv[1], "--version") == 0) {

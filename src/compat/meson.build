@@ -1,6 +1,7 @@
 oprofile_sources = files(
   'oprofile/daemon.c',
   'oprofile/events.c',
+  'oprofile/help.c',
   'oprofile/locate.c',
   'oprofile/model.c',
   'oprofile/naming.c',

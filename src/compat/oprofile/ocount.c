@@ -12,11 +12,6 @@
 
 #define STEP (100 * VP_MILLISECOND)
 
-static const char usage[] =
-    "usage: ocount [ options ] [ --system-wide | -p <pids> | -r <tids> | -C <cpus> | [ command [ args ] ] ]\n"
-    "  -e/--events NAME[:MASK[:KERNEL[:USER]]],...  -t/--separate-thread  -c/--separate-cpu\n"
-    "  -f/--output-file FILE  -b/--brief-format  -i/--time-interval MILLISECONDS[:TIMES]\n";
-
 /* One row of the table. */
 struct row {
     const char *name;
@@ -79,11 +74,11 @@ static int parse(struct ocount *ocount, int argc, char **argv)
         else if (letter == 'v')
             return op_print_version(stdout);
         else if (strchr("hu?", letter))
-            return fputs(usage, stderr) < 0 || letter == '?';
+            return letter == '?' ? op_print_usage() : op_print_help(stdout);
     }
     ocount->command = argv[optind] ? argv + optind : NULL;
     if (ocount->system_wide + !!ocount->pids + !!ocount->tids + !!ocount->cpu_list + !!ocount->command != 1)
-        return fputs(usage, stderr), 1;
+        return op_print_usage();
     if (ocount->by_thread ? !ocount->pids && !ocount->tids
                           : ocount->by_cpu && !ocount->system_wide && !ocount->cpu_list)
         return op_error("--separate-thread goes with -p or -r, and --separate-cpu with -s or -C");

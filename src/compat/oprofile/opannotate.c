@@ -10,11 +10,6 @@
 enum { MAX_SOURCE = 64 << 20 };
 enum { INCLUDE_FILE = OP_OPTION_HELP + 1, EXCLUDE_FILE, OBJDUMP_PARAMS };
 
-static const char usage[] =
-    "-s/--source | -a/--assembly [OPTION]... [SPECIFICATION]\n"
-    "  -o/--output-dir DIR  -d/--search-dirs DIRS  -b/--base-dirs DIRS  --include-file FILES\n"
-    "  --exclude-file FILES  --objdump-params TEXT, and -i -e -t -m -x -D -p -R as in opreport\n";
-
 struct annotation {
     struct op_options options;
     struct op_model model;
@@ -268,7 +263,7 @@ static int parse(struct annotation *annotation, int argc, char **argv)
         else if (letter == 'o' || letter == OBJDUMP_PARAMS)
             *(letter == 'o' ? &annotation->output : &annotation->objdump_params) = optarg;
         else
-            status = op_take_option(&annotation->options, letter, usage);
+            status = op_take_option(&annotation->options, letter);
     }
     if (status >= 0)
         return status;

@@ -9,9 +9,6 @@
 
 enum { MAX_COPIES = 16 };
 
-static const char usage[] = "-o/--output-directory DIR [-x/--exclude-dependent] [-l/--list-files] "
-                            "[--session-dir DIR] [SPECIFICATION]\n";
-
 struct archive {
     const char *folder;
     bool lists, failed;
@@ -109,7 +106,7 @@ int op_archive_main(int argc, char **argv)
          status < 0 && (letter = getopt_long(argc, argv, OP_SHARED_LETTERS "o:xl", known, NULL)) != -1;) {
         archive.folder = letter == 'o' ? optarg : archive.folder;
         archive.lists |= letter == 'l';
-        status = letter == 'o' || letter == 'l' ? -1 : op_take_option(&options, letter, usage);
+        status = letter == 'o' || letter == 'l' ? -1 : op_take_option(&options, letter);
     }
     if (status >= 0 || (status = op_take_specification(&options, argv + optind, false)) >= 0)
         return status;

@@ -48,23 +48,6 @@ static const char *const actions[ACTIONS][2] = {
     [HELP] = {"--help", "-?"},
 };
 
-static const char help[] =
-    "opcontrol: usage:\n"
-    "   -s/--start, --start-daemon   sample; or only launch the daemon\n"
-    "   -d/--dump                    wait until all samples so far can be reported\n"
-    "   -t/--stop, -h/--shutdown     pause; or end the daemon too (also --deinit)\n"
-    "   --reset, --save=NAME         remove the current session's samples; or keep them as NAME\n"
-    "   --status, -l/--list-events, -v/--version, -?/--help, --init\n"
-    "Settings, which are stored, and hold from the daemon's next launch:\n"
-    "   -e/--event=NAME:COUNT[:MASK[:KERNEL[:USER]]], or default\n"
-    "   -p/--separate=none,library,kernel,thread,cpu,all\n"
-    "   -c/--callgraph=DEPTH, -i/--image=PATHS, --session-dir=DIR, --cpu-buffer-size=SAMPLES\n"
-    "   --vmlinux=FILE, --no-vmlinux, --xen=FILE, --no-xen\n"
-    "With --start or --start-daemon:\n"
-    "   --active-domains=IDS, --passive-domains=IDS, --passive-images=FILES\n"
-    "   --add-mapping=NAME:0xSTART:0xEND,...    name generated code\n"
-    "   -V/--verbose\n";
-
 struct control {
     enum action action;
     const char *name;
@@ -355,7 +338,7 @@ int op_control_main(int argc, char **argv)
         return 1;
     }
     if (argc == 1 || control.action == HELP)
-        return fputs(help, stderr) < 0;
+        return op_print_help(stderr);
     if (control.action == VERSION)
         return op_print_version(stdout);
     if (control.action == LIST)

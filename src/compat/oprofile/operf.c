@@ -11,11 +11,6 @@
 
 enum { RECORDING_FAILED = 2 };
 
-static const char usage[] =
-    "usage: operf [ options ] [ --system-wide | --pid <pid> | [ command [ args ] ] ]\n"
-    "  -e/--events SPEC[,SPEC]  -g/--callgraph  -k/--vmlinux FILE  -d/--session-dir DIR\n"
-    "  -t/--separate-thread  -c/--separate-cpu  -a/--append  -V/--verbose LIST\n";
-
 struct operf {
     struct op_settings settings;
     const char *pid;
@@ -54,16 +49,14 @@ static int parse(struct operf *operf, int argc, char **argv)
         if (letter == 'v')
             return op_print_version(stdout);
         if (strchr("hu?", letter))
-            return fputs(usage, stderr) < 0 || letter == '?';
+            return letter == '?' ? op_print_usage() : op_print_help(stdout);
         operf->system_wide |= letter == 's';
         operf->append |= letter == 'a';
         operf->pid = letter == 'p' ? optarg : operf->pid;
         settings->separate |= letter == 't' ? OP_SEPARATE_THREAD : letter == 'c' ? OP_SEPARATE_CPU : 0;
     }
     operf->command = argv[optind] ? argv + optind : NULL;
-    return operf->system_wide + (operf->pid != NULL) + (operf->command != NULL) == 1
-               ? -1
-               : (fputs(usage, stderr), 1);
+    return operf->system_wide + (operf->pid != NULL) + (operf->command != NULL) == 1 ? -1 : op_print_usage();
 }
 
 /* Once the new recording is known to work, so that a failure costs no earlier one. */

@@ -8,9 +8,6 @@
 
 enum { HISTOGRAM, ARC, BIN_BYTES = 2, MAX_SPAN = 1 << 28, MAX_ROUNDS = 1024 };
 
-static const char usage[] =
-    "[-o/--output-filename FILE] [-t/--threshold PERCENT] [--session-dir DIR] [SPECIFICATION] BINARY\n";
-
 static unsigned word_of(const struct op_model *model, const struct op_symbol *symbol)
 {
     const struct vp_image *image = model->samples.profile.frames.at[symbol->frame].image;
@@ -110,7 +107,7 @@ int op_gprof_main(int argc, char **argv)
     for (int letter;
          status < 0 && (letter = getopt_long(argc, argv, OP_SHARED_LETTERS "o:t:", known, NULL)) != -1;) {
         path = letter == 'o' ? optarg : path;
-        status = letter == 'o' ? -1 : op_take_option(&options, letter, usage);
+        status = letter == 'o' ? -1 : op_take_option(&options, letter);
     }
     if (status >= 0 || (status = op_take_specification(&options, argv + optind, false)) >= 0)
         return status;

@@ -5,10 +5,6 @@
 #include "compat/oprofile/events.h"
 #include "compat/oprofile/xml.h"
 
-static const char usage[] = "usage: ophelp [-r|--get-cpu-type] [-d|--get-default-event] [-X|--xml] [EVENT]\n"
-                            "       ophelp -e|--check-events [-i|--ignore-count] SPEC...\n"
-                            "       ophelp -u|--unit-mask SPEC\n";
-
 static bool works(const struct op_known_event *known, const char **timer_reason)
 {
     *timer_reason = NULL;
@@ -115,7 +111,7 @@ int op_help_main(int argc, char **argv)
         if (letter == 'r' || letter == 'd')
             return puts(letter == 'r' ? cpu_type() : OP_DEFAULT_EVENT) < 0;
         if (letter == 'h' || letter == '?')
-            return fputs(usage, stderr) < 0 || (letter == '?' && optopt != '?');
+            return letter == '?' && optopt != '?' ? op_print_usage() : op_print_help(stdout);
         mode = strchr("euE", letter) ? letter : mode;
         has_count &= letter != 'i';
         xml |= letter == 'X';

@@ -4,15 +4,6 @@
 
 #include "compat/oprofile/report.h"
 
-static const char usage[] =
-    "[OPTION]... [SPECIFICATION] [{ OLD } { NEW }]\n"
-    "  -l/--symbols  -d/--details  -c/--callgraph  -g/--debug-info  -w/--show-address  -X/--xml\n"
-    "  -f/--long-filenames  -a/--accumulated  -n/--no-header  -%/--global-percent  -x/--exclude-dependent\n"
-    "  -t/--threshold PERCENT  -m/--merge cpu,lib,tid,tgid,unitmask,all  -r/--reverse-sort\n"
-    "  -s/--sort sample,image,app-name,symbol,debug,vma  -D/--demangle none|normal|smart\n"
-    "  -i/--include-symbols NAMES  -e/--exclude-symbols NAMES  -o/--output-file FILE\n"
-    "  -p/--image-path DIRS  -R/--root DIR  --session-dir DIR\n";
-
 static int take_orders(struct op_layout *layout, const char *list)
 {
     static const char *const names[OP_ORDERS] = {"sample", "image", "app-name", "symbol", "debug", "vma"};
@@ -88,7 +79,7 @@ static int parse(struct op_layout *layout, struct op_options *options, const cha
         else if (letter == 'o')
             *output = optarg;
         else
-            status = letter == 's' ? take_orders(layout, optarg) : op_take_option(options, letter, usage);
+            status = letter == 's' ? take_orders(layout, optarg) : op_take_option(options, letter);
     }
     layout->symbols |= layout->details || layout->callgraph || layout->xml;
     layout->addresses |= layout->details;

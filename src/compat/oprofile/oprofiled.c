@@ -338,6 +338,8 @@ int op_daemon_main(int argc, char **argv)
     int ready[2];
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
         return op_print_version(stdout);
+    if (argc == 2 && strcmp(argv[1], "--help") == 0)
+        return op_print_help(stdout);
     if (!parse(&daemon.settings, argv + 1, &err))
         return op_print_error(&err);
     pid_t pid = pipe2(ready, O_CLOEXEC) == 0 ? fork() : -1;

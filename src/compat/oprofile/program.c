@@ -108,5 +108,7 @@ int main(int argc, char **argv)
             return errno == EPIPE ? 1 : op_error("cannot write to standard output: %s", strerror(errno));
         return status;
     }
+    if (argc == 2 && strcmp(argv[1], "--help") == 0)
+        return op_print_help(stdout);
     return op_error("call it through a link named opcontrol, opreport, operf or the like");
 }

@@ -21,6 +21,9 @@ void op_say(const char *format, ...) VP_PRINTF(1);
 int op_error(const char *format, ...) VP_PRINTF(1);
 int op_print_error(const struct vp_err *err);
 int op_print_version(FILE *out);
+int op_print_help(FILE *out);
+/* For wrong usage: one line of the help on stderr. Returns 1. */
+int op_print_usage(void);
 
 /* The path of one of our executables, for the caller to free. */
 char *op_sibling(const char *name);

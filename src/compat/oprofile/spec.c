@@ -46,7 +46,7 @@ static int take_image_paths(struct op_options *options, const char *list)
     return -1;
 }
 
-int op_take_option(struct op_options *options, int letter, const char *usage)
+int op_take_option(struct op_options *options, int letter)
 {
     char *end;
     switch (letter) {
@@ -83,8 +83,7 @@ int op_take_option(struct op_options *options, int letter, const char *usage)
                    ? -1
                    : op_error("invalid option --demangle=%s; choose from none, normal and smart", optarg);
     default:
-        fprintf(stderr, "usage: %s %s", op_program, usage);
-        return letter == '?' && optopt != '?';
+        return letter == '?' && optopt != '?' ? op_print_usage() : op_print_help(stdout);
     }
 }
 

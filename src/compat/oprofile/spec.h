@@ -58,7 +58,7 @@ enum { OP_OPTION_SESSION_DIR = 256, OP_OPTION_HELP };
     }
 
 /* These give -1 to go on, or else the exit status. */
-int op_take_option(struct op_options *options, int letter, const char *usage);
+int op_take_option(struct op_options *options, int letter);
 int op_take_specification(struct op_options *options, char **words, bool may_diff);
 bool op_matches(const op_words *patterns, const char *path);
 
