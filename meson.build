@@ -20,12 +20,13 @@ endif
 subdir('src')
 
 # Declared here so that they are built at the top of the build folder.
-executable('virtprof', command_line, commands, dependencies: core, link_args: static ? ['-static'] : [],
-           install: true)
+virtprof = executable('virtprof', command_line, commands, dependencies: core, link_args: static ? ['-static'] : [],
+                      install: true)
 
 # Static, so that it runs in any guest. The sanitizers cannot be linked that way.
 agent_is_static = get_option('b_sanitize') == 'none'
-executable('virtprof-agent', command_line, 'src/cli/agent_main.c', 'src/perfabi/model_absent.c', 'src/perfabi/bpf_absent.c',
+agent = executable('virtprof-agent',
+           command_line, 'src/cli/agent_main.c', 'src/perfabi/model_absent.c', 'src/perfabi/bpf_absent.c',
            include_directories: includes,
            link_with: core_archive,
            dependencies: [dependency('libzstd', static: true), dependency('zlib', static: true),
@@ -35,7 +36,8 @@ executable('virtprof-agent', command_line, 'src/cli/agent_main.c', 'src/perfabi/
 with_oprofile = get_option('oprofile')
 oprofile = executable('virtprof-oprofile', oprofile_sources, dependencies: core, link_args: static ? ['-static'] : [],
                       install: with_oprofile)
-foreach name : ['opcontrol', 'oprofiled', 'operf', 'ocount', 'opreport', 'opannotate', 'oparchive', 'opgprof', 'ophelp']
+oprofile_names = ['opcontrol', 'oprofiled', 'operf', 'ocount', 'opreport', 'opannotate', 'oparchive', 'opgprof', 'ophelp']
+foreach name : oprofile_names
   custom_target(name, output: name, command: ['ln', '-sf', oprofile.name(), '@OUTPUT@'], depends: oprofile,
                 build_by_default: true)
   if with_oprofile

@@ -4,3 +4,25 @@ configure_file(input: 'virtprof.service.in', output: 'virtprof.service',
                install_dir: 'lib/systemd/system')
 # An example, so that installing never replaces the administrator's own.
 install_data('daemon.conf', install_dir: get_option('datadir') / 'virtprof')
+
+docdir = get_option('datadir') / 'doc/virtprof'
+install_data('../README.md', install_dir: docdir)
+install_subdir('../docs', install_dir: docdir)
+
+# These are made from what the programs say, so a cross build has none. A sanitized build is not for installing.
+if not meson.is_cross_build() and get_option('b_sanitize') == 'none'
+  described = ['virtprof=' + virtprof.full_path(), 'virtprof-agent=' + agent.full_path()]
+  completions = get_option('datadir') / 'bash-completion/completions'
+  install_symlink('virtprof-agent', pointing_to: 'virtprof', install_dir: completions)
+  foreach name : with_oprofile ? oprofile_names + [oprofile.name()] : []
+    described += name + '=' + oprofile.full_path()
+    install_symlink(name, pointing_to: 'virtprof', install_dir: completions)
+  endforeach
+  custom_target('manual', output: ['man1', 'virtprof', '_virtprof'],
+    command: [find_program('python3'), '-B', files('generate'), '@OUTDIR@', meson.project_version(),
+              get_option('prefix') / docdir, described],
+    depends: [virtprof, agent, oprofile],
+    depend_files: ['completion.bash', 'completion.py', 'completion.zsh', 'help_text.py', 'manual.py', 'virtprof.roff'],
+    install: true,
+    install_dir: [get_option('mandir'), completions, get_option('datadir') / 'zsh/site-functions'])
+endif

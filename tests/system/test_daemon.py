@@ -161,4 +161,4 @@ def test_systemd_accepts_the_unit(tmp_path):
     text = (BUILD / "packaging" / "virtprof.service").read_text()
     program = text.split("ExecStart=")[1].split()[0]
     (tmp_path / "virtprof.service").write_text(text.replace(program + " ", f"{BUILD}/virtprof "))
-    assert "virtprof" not in run("systemd-analyze", "verify", tmp_path / "virtprof.service").stderr
+    assert "virtprof" not in run("systemd-analyze", "verify", "--man=no", tmp_path / "virtprof.service").stderr
