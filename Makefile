@@ -11,7 +11,7 @@ sanitizers = -Db_sanitize=address,undefined -Db_lundef=false
 build = scripts/configure $(1) $(options) $(2) && ninja -C $(1)
 
 .NOTPARALLEL:
-.PHONY: all tests build32 fuzzers sanitized test-packages check test test-long lint demo bench install clean
+.PHONY: all tests build32 fuzzers sanitized test-packages check test test-long lint demo bench install uninstall deb clean
 
 all:
 	@$(call build,$(BUILD))
@@ -44,6 +44,7 @@ test: test-packages tests build32 fuzzers
 	@tests/run --build $(BUILD) unit system lab fuzz
 
 test-long: test-packages tests build32 fuzzers
+	@scripts/need-packages --install deb root long
 	@tests/run --build $(BUILD) --fuzz-seconds 600 long fuzz
 
 lint: fuzzers
@@ -62,6 +63,14 @@ bench:
 install:
 	@$(call build,$(BUILD),-Dprefix="$(PREFIX)" -Doprofile=$(OPROFILE))
 	@DESTDIR="$(if $(DESTDIR),$(if $(filter /%,$(firstword $(DESTDIR))),,$(CURDIR)/)$(DESTDIR))" meson install -C $(BUILD) --no-rebuild
+
+# Removes what the last `make install` from this build folder put anywhere.
+uninstall:
+	@ninja -C $(BUILD) uninstall
+
+deb:
+	@scripts/need-packages --install build deb
+	@scripts/build-deb $(BUILD)/deb
 
 clean:
 	rm -rf $(BUILD)
