@@ -4,12 +4,14 @@ own, and one under libvirt."""
 import contextlib
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
 
 from guests import assert_split, in_order, only
 from kvm_lab import GUEST_ARGUMENTS, KvmHost
+from manual import shown
 from support import folded, info, report, share, virtprof
 
 pytestmark = pytest.mark.lab
@@ -223,6 +225,36 @@ def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, pr
     assert f"{names[4]}: it has ended" in messages
     assert_split(only(stacks_of(profile, names[4], "--process", "split"), lambda f: in_guest(f) and "main" in f))
     assert modes(profile)["web", "idle"] > 0
+
+
+def test_the_manuals_commands(host):
+    def machines():
+        return [machine["name"] for machine in json.loads(host.shell("virtprof info --json"))["machines"] if machine["samples"]]
+
+    short = {"--duration 30": "--duration 1"}
+    host.shell("cd /tmp; mkdir -p /run")
+    assert f"kvm:{host.pids['web']}" in host.shell(shown("sudo virtprof guests"))
+    host.shell(shown("sudo virtprof record -a --all-guests --duration 30", short))
+    assert machines() == ["host", "web", "db"]
+    with running(host, "web", "split"):
+        assert re.search(r"\nweb .*kvm", host.shell(shown("sudo virtprof top") + " --duration 2 | cat"))
+        host.shell(shown("sudo virtprof record --guest libvirt:web") + " --duration 3")
+    assert machines() == ["web"]
+    assert re.search(r"% +\d+ +user\n", host.shell(shown("virtprof report --sort machine,mode")))
+    assert re.search(r"web: \d+ exits", host.shell(shown("virtprof report --exits")))
+    assert "reason, and its causes" in host.shell(shown("virtprof report --exits --limit 1"))
+
+    # One with a monitor, which stays in its firmware.
+    firmware = {"...": "-accel kvm -M pc,vmport=off -global apic-common.vapic=off -m 16 -L /guest -nodefaults -display none -name fw"}
+    qemu = int(host.shell(shown("qemu-system-x86_64 ... -qmp unix:/run/web.qmp,server=on,wait=off", firmware) + " 2>/dev/null & echo $!"))
+    try:
+        host.shell("until [ -S /run/web.qmp ]; do sleep 0.2; done")
+        host.shell(shown("virtprof record --guest qemu:/run/web.qmp,name=web --duration 30", short))
+        assert machines() == ["web"]
+        host.shell(shown("sudo virtprof record -a --guest qemu:/run/web.qmp --duration 30", short))
+        assert machines() == ["host", "fw"]
+    finally:
+        host.shell(f"kill {qemu}; wait {qemu}; cd /", status=None)
 
 
 DOMAIN = """<domain type='kvm'><name>{0}</name><memory unit='MiB'>192</memory><cpu mode='host-passthrough'/>

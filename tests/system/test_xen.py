@@ -8,6 +8,8 @@ import time
 
 import pytest
 from guests import busy_stacks, in_order, only
+from manual import shown
+from op_lab import FILES, SET_UP
 from support import BUILD, ROOT, VIRTPROF, build_program, folded, info, report, run, share, start_recording, virtprof, wait_until
 from xen_lab import XenHost
 
@@ -20,7 +22,7 @@ def xen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
     programs = [build_program("split.c", folder), build_program("guest_load.c", folder)]
     programs.append(build_program("split.c", folder, "-O0", "-fno-omit-frame-pointer", output="framed"))
-    with XenHost([VIRTPROF, build_program("kill_when.c", folder), *programs], [BUILD / "virtprof-agent", *programs], ["algif_hash", "wp512"]) as host:
+    with XenHost([*FILES, build_program("kill_when.c", folder), *programs], [BUILD / "virtprof-agent", *programs], ["algif_hash", "wp512"]) as host:
         host.shell("domain pv pv vcpus=2 && domain pvh pvh", timeout=600)
         yield host
 
@@ -204,6 +206,51 @@ def test_active_and_passive_domains_mix(xen):
     assert found["pvh"]["method"].startswith("active") and found["pv"]["method"].startswith("passive")
     for name in "pv", "pvh":
         assert share(busy_stacks(profile, "--machine", name, "--process", "split"), in_order("main", "call_")) >= 90
+
+
+def test_the_manuals_commands(xen, tmp_path):
+    def recorded(kind):
+        return [entry["name"] for entry in info(xen.share / "virtprof.data")[kind]]
+
+    short = {"--duration 30": "--duration 1"}
+    xen.shell("cd /share")
+    assert "xen:1" in xen.shell(shown("virtprof guests"))
+    xen.shell(shown("virtprof record -a --all-guests --duration 30", short))
+    assert recorded("machines") == ["host", "pv", "pvh"]
+    xen.shell(shown("virtprof record -a --guest xen:1 --guest xen:2 -e xen:CPU_CLK_UNHALTED:1000000:0:1:1 --duration 30", short))
+    assert recorded("machines") == ["host", "pv", "pvh"] and "xen:CPU_CLK_UNHALTED" in recorded("events")
+
+    counters = shown("virtprof record -a --guest xen:web -e xen:cycles -e xen:cache-misses:20000", {"virtprof record": "", "web": "pv"})
+    with xen.recording(counters) as (profile, _):
+        xen.interrupt(50)
+    profile.replace(xen.share / "virtprof.data")
+    assert recorded("events")[1:] == ["xen:cycles", "xen:cache-misses"]
+    assert "samples of xen:cycles" in xen.shell(shown("virtprof report --event xen:cycles --sort machine,mode,symbol"))
+
+    agent = "virtprof-agent --once --port /dev/hvc0"
+    xen.shell(f"tell pvh '{agent} & until stty -F /dev/hvc0 | grep -q icanon; do sleep 0.1; done; echo waiting; wait $!'")
+    xen.shell("until grep -q ^waiting /var/log/xen/guest-pvh.log; do sleep 0.1; done")
+    xen.shell(shown("virtprof record --guest xen:web --guest agent:xen:db", {"web": "pv", "db": "pvh"}) + " --duration 1")
+    said = xen.shell(shown("virtprof info") + "; cd /; sleep 1")
+    assert "passive" in said and "active" in said and xen.ask("pvh", "echo alive") == "alive"
+
+    (tmp_path / "xen-syms").symlink_to(xen.symbols)
+    outside = shown("virtprof record --guest qemu:/run/lab.qmp,name=lab,xen=xen-syms", {"virtprof ": "", "/run/lab.qmp": xen.socket})
+    virtprof(*outside.split(), "--duration", 0.5, cwd=tmp_path)
+    assert machines(tmp_path / "virtprof.data")["lab"]["samples"] > 0
+
+
+def test_the_manuals_xenoprof_session(xen):
+    xen.shell(SET_UP + "; ln -s /guest/xen-syms /boot; for name in vmlinux vmlinux-1 vmlinux-2; do ln -s /guest/vmlinux /boot/$name; done")
+    xen.shell(shown("opcontrol --reset"))
+    try:
+        xen.shell(shown("opcontrol --start --event=CPU_CLK_UNHALTED:1000000:0:1:1 --xen=/boot/xen-syms --vmlinux=/boot/vmlinux "
+                        "--passive-domains=1,2 --passive-images=/boot/vmlinux-1,/boot/vmlinux-2"))
+        with xen.running("pvh", "split"):
+            said = xen.shell(shown("sleep 30; opcontrol --shutdown; opreport -l", {"30": 2}))
+    finally:
+        xen.shell("opcontrol --shutdown")
+    assert re.search(r"domain2-apps +sixty", said)
 
 
 @pytest.fixture

@@ -1,0 +1,34 @@
+"""The commands that the README and the pages under docs/ show."""
+
+import functools
+import re
+
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
+PROGRAM = re.compile(r"(sudo|make|perf record|virtprof|virtprof-agent|op[a-z]+|ocount|(bench|lab|scripts)/\w+)( |$)")
+
+
+def commands_in(text):
+    """Each line of a shell block is a command. In another, it is one after a prompt, or if it looks like one."""
+    for language, block in BLOCK.findall(text):
+        for line in re.sub(r" *\\\n *", " ", block).splitlines():
+            if language in ("sh", "bash") or line.startswith("$ ") or PROGRAM.match(line):
+                if command := re.sub(r"^\$ |(^| +)# .*", "", line.strip()):
+                    yield command
+
+
+@functools.cache
+def commands():
+    return {command for page in PAGES for command in commands_in(page.read_text())}
+
+
+def shown(command, changes=None):
+    """The command, which the manual must have, with the changes that fit it to a test: a shorter time, another name.
+    test_manual.py looks for these calls, so the command is written out as a string."""
+    assert command in commands(), f"the manual no longer shows: {command}"
+    for old, new in (changes or {}).items():
+        assert old in command
+        command = command.replace(old, str(new))
+    return command.removeprefix("sudo ")
