@@ -22,7 +22,7 @@ if not meson.is_cross_build() and get_option('b_sanitize') == 'none'
     command: [find_program('python3'), '-B', files('generate'), '@OUTDIR@', meson.project_version(),
               get_option('prefix') / docdir, described],
     depends: [virtprof, agent, oprofile],
-    depend_files: ['completion.bash', 'completion.py', 'completion.zsh', 'help_text.py', 'manual.py', 'virtprof.roff'],
+    depend_files: ['completion.bash', 'completion.py', 'completion.zsh', 'help_text.py', 'man_page.py', 'virtprof.roff'],
     install: true,
     install_dir: [get_option('mandir'), completions, get_option('datadir') / 'zsh/site-functions'])
 endif

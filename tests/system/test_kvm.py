@@ -238,7 +238,7 @@ def test_the_manuals_commands(host):
     assert machines() == ["host", "web", "db"]
     with running(host, "web", "split"):
         assert re.search(r"\nweb .*kvm", host.shell(shown("sudo virtprof top") + " --duration 2 | cat"))
-        host.shell(shown("sudo virtprof record --guest libvirt:web") + " --duration 3")
+        host.shell(f"virtprof record --guest kvm:{host.pids['web']} --duration 3")
     assert machines() == ["web"]
     assert re.search(r"% +\d+ +user\n", host.shell(shown("virtprof report --sort machine,mode")))
     assert re.search(r"web: \d+ exits", host.shell(shown("virtprof report --exits")))
@@ -277,6 +277,7 @@ def test_a_libvirt_domain(host, profile, tmp_path):
     machines = [(machine["name"], machine["kind"]) for machine in info(profile)["machines"]]
     assert machines == [("mail", "libvirt"), ("web", "kvm"), ("db", "kvm")]
     assert_split(only(stacks_of(profile, "mail", "--process", "split"), in_guest))
+    assert "mail" in host.shell(shown("sudo virtprof record --guest libvirt:web", {"web": "mail"}) + " --duration 1 && virtprof info")
     for guests, status, words in [("libvirt:off", 1, "is not running"), ("libvirt:nil", 1, "has no domain 'nil'"),
                                   ("libvirt:mail --guest libvirt:$(virsh domuuid mail)", 2, "given twice"),
                                   ("kvm:1", 1, "runs no KVM guest"), ("kvm:web", 2, "not a process id")]:

@@ -212,7 +212,8 @@ def test_the_manuals_commands(xen, tmp_path):
     def recorded(kind):
         return [entry["name"] for entry in info(xen.share / "virtprof.data")[kind]]
 
-    short = {"--duration 30": "--duration 1"}
+    slow = " -F 19 --guest-freq 19"  # an emulated dom0 cannot keep up with the defaults
+    short = {"--duration 30": "--duration 1" + slow}
     xen.shell("cd /share")
     assert "xen:1" in xen.shell(shown("virtprof guests"))
     xen.shell(shown("virtprof record -a --all-guests --duration 30", short))
@@ -221,7 +222,7 @@ def test_the_manuals_commands(xen, tmp_path):
     assert recorded("machines") == ["host", "pv", "pvh"] and "xen:CPU_CLK_UNHALTED" in recorded("events")
 
     counters = shown("virtprof record -a --guest xen:web -e xen:cycles -e xen:cache-misses:20000", {"virtprof record": "", "web": "pv"})
-    with xen.recording(counters) as (profile, _):
+    with xen.recording(counters + slow) as (profile, _):
         xen.interrupt(50)
     profile.replace(xen.share / "virtprof.data")
     assert recorded("events")[1:] == ["xen:cycles", "xen:cache-misses"]
@@ -230,7 +231,7 @@ def test_the_manuals_commands(xen, tmp_path):
     agent = "virtprof-agent --once --port /dev/hvc0"
     xen.shell(f"tell pvh '{agent} & until stty -F /dev/hvc0 | grep -q icanon; do sleep 0.1; done; echo waiting; wait $!'")
     xen.shell("until grep -q ^waiting /var/log/xen/guest-pvh.log; do sleep 0.1; done")
-    xen.shell(shown("virtprof record --guest xen:web --guest agent:xen:db", {"web": "pv", "db": "pvh"}) + " --duration 1")
+    xen.shell(shown("virtprof record --guest xen:web --guest agent:xen:db", {"web": "pv", "db": "pvh"}) + " --duration 1" + slow)
     said = xen.shell(shown("virtprof info") + "; cd /; sleep 1")
     assert "passive" in said and "active" in said and xen.ask("pvh", "echo alive") == "alive"
 
