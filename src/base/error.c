@@ -41,5 +41,6 @@ void vp_err_set_errno(struct vp_err *err, const char *remedy, const char *format
     va_start(args, format);
     vsnprintf(what, sizeof what, format, args);
     va_end(args);
-    vp_err_set(err, kind_of_errno(number), remedy, "%s: %s", what, strerror(number));
+    vp_err_set(err, kind_of_errno(number), remedy, "%s: %s", what,
+               number == ELOOP ? "a link on the way is not trusted, or loops" : strerror(number));
 }

@@ -2,11 +2,22 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 
 #include "base/clock.h"
+
+/* These pass for regular files, but to read one may block, or act on a device. */
+static bool is_kernel_interface(int handle)
+{
+    struct statfs system;
+    return fstatfs(handle, &system) == 0 &&
+           (system.f_type == PROC_SUPER_MAGIC || system.f_type == SYSFS_MAGIC ||
+            system.f_type == DEBUGFS_MAGIC || system.f_type == TRACEFS_MAGIC);
+}
 
 int vp_reopen_if_regular(int handle, struct stat *status)
 {
@@ -16,8 +27,9 @@ int vp_reopen_if_regular(int handle, struct stat *status)
     if (fstat(handle, status) == 0) {
         char link[32];
         snprintf(link, sizeof link, "/proc/self/fd/%d", handle);
+        bool regular = S_ISREG(status->st_mode) && !is_kernel_interface(handle);
         errno = S_ISDIR(status->st_mode) ? EISDIR : EINVAL;
-        if (S_ISREG(status->st_mode))
+        if (regular)
             fd = open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     }
     int cause = errno;
@@ -31,16 +43,15 @@ int vp_open_regular(const char *path, struct stat *status)
     return vp_reopen_if_regular(open(path, O_PATH | O_CLOEXEC), status);
 }
 
-/* Before Linux 5.6 there is no openat2: follow no symlink and no ".." at all. */
-static int walk_down(int root, const char *path)
+int vp_open_without_links(int root, const char *path)
 {
     VP_FREED char *parts = vp_strdup(path);
     char *rest = NULL;
-    int at = dup(root);
+    int at = fcntl(root, F_DUPFD_CLOEXEC, 0);
     for (char *part = strtok_r(parts, "/", &rest); part && at >= 0; part = strtok_r(NULL, "/", &rest)) {
         errno = EXDEV;
         int next = strcmp(part, "..") == 0 ? -1 : openat(at, part, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-        close(at);
+        vp_fd_drop(&at);
         at = next;
     }
     return at;
@@ -53,8 +64,8 @@ int vp_open_under(const char *root, const char *path)
         return -1;
     struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
     int handle = (int)syscall(SYS_openat2, folder, path, &how, sizeof how);
-    if (handle < 0 && (errno == ENOSYS || errno == EPERM))
-        handle = walk_down(folder, path);
+    if (handle < 0 && (errno == ENOSYS || errno == EPERM)) /* before Linux 5.6 */
+        handle = vp_open_without_links(folder, path);
     return handle;
 }
 
@@ -105,6 +116,14 @@ bool vp_write_all(int fd, const void *bytes, size_t count)
         if (!progressed(write(fd, (const char *)bytes + done, count - done), &done))
             return false;
     return true;
+}
+
+bool vp_flush_stdout(void)
+{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return false;
+    int copy = dup(STDOUT_FILENO); /* NFS tells of a full disk only when a descriptor is closed */
+    return copy < 0 || close(copy) == 0;
 }
 
 ssize_t vp_read_some(int fd, struct vp_buffer *into, size_t most)

@@ -10,8 +10,10 @@
 
 static inline void vp_fd_drop(int *fd)
 {
+    int cause = errno;
     if (*fd >= 0)
         close(*fd);
+    errno = cause;
     *fd = -1;
 }
 
@@ -24,14 +26,16 @@ static inline int vp_fd_move(int *from)
 
 #define VP_CLOSED VP_SCOPED(vp_fd_drop)
 
-/* Opens a regular file for reading, or gives -1. A device or FIFO at that path is never opened: the path
- * may come from a profiled process or a guest. */
+/* Opens a regular file for reading, or gives -1. A device, a FIFO or a file of /proc or /sys is never opened:
+ * the path may come from a profiled process or a guest. */
 int vp_open_regular(const char *path, struct stat *status);
 /* The same, but neither ".." nor a symlink leads out of the folder `root`. */
 int vp_open_regular_under(const char *root, const char *path, struct stat *status);
 
 /* An O_PATH descriptor, found in the same way. */
 int vp_open_under(const char *root, const char *path);
+/* One that is found below a folder through no symlink and no "..". It may be of a symlink itself. */
+int vp_open_without_links(int root, const char *path);
 /* Turns an O_PATH descriptor, which has opened nothing yet, into a readable one. Closes it either way. */
 int vp_reopen_if_regular(int handle, struct stat *status);
 
@@ -41,6 +45,8 @@ uint64_t vp_monotonic_of_file_time(struct timespec time, uint64_t now);
 bool vp_read_at(int fd, uint64_t offset, void *out, size_t count);
 bool vp_read_all(int fd, void *out, size_t count);
 bool vp_write_all(int fd, const void *bytes, size_t count);
+/* False if any of what was printed could not be written. */
+bool vp_flush_stdout(void);
 /* Writes that part of `from` to `to`. */
 bool vp_copy_range(int to, int from, uint64_t offset, uint64_t count);
 /* Appends one read() of at most `most` bytes, and returns its result. */

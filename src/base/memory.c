@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <errno.h>
 #include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -7,28 +8,42 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static void *checked(void *memory)
+void (*vp_before_out_of_memory)(void);
+
+void vp_out_of_memory(void)
 {
-    if (!memory) {
-        fputs("virtprof: out of memory\n  free some memory, or raise the limit (ulimit -v)\n", stderr);
-        _exit(1);
-    }
+    if (vp_before_out_of_memory)
+        vp_before_out_of_memory();
+    fputs("virtprof: out of memory\n  free some memory, or raise the limit (ulimit -v)\n", stderr);
+    _exit(1);
+}
+
+void *vp_allocated(void *memory)
+{
+    if (!memory)
+        vp_out_of_memory();
     return memory;
+}
+
+void vp_end_if_out_of_memory(void)
+{
+    if (errno == ENOMEM)
+        vp_out_of_memory();
 }
 
 void *vp_alloc(size_t count, size_t size)
 {
-    return checked(calloc(count ? count : 1, size ? size : 1));
+    return vp_allocated(calloc(count ? count : 1, size ? size : 1));
 }
 
 void *vp_realloc(void *old, size_t count, size_t size)
 {
-    return checked(reallocarray(old, count ? count : 1, size ? size : 1));
+    return vp_allocated(reallocarray(old, count ? count : 1, size ? size : 1));
 }
 
 char *vp_strdup(const char *text)
 {
-    return checked(strdup(text));
+    return vp_allocated(strdup(text));
 }
 
 char *vp_format(const char *format, ...)
@@ -38,7 +53,7 @@ char *vp_format(const char *format, ...)
     va_start(args, format);
     int length = vasprintf(&text, format, args);
     va_end(args);
-    return checked(length < 0 ? NULL : text);
+    return vp_allocated(length < 0 ? NULL : text);
 }
 
 void *vp_grow(void *items, size_t *capacity, size_t needed, size_t size)

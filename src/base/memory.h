@@ -24,6 +24,14 @@ static inline void vp_free_pointer(void *pointer)
     free(*(void **)pointer);
 }
 
+void vp_out_of_memory(void) __attribute__((noreturn));
+/* Called first by that, if it is set. It must not allocate. */
+extern void (*vp_before_out_of_memory)(void);
+/* For what a library allocates. */
+void *vp_allocated(void *memory) __attribute__((returns_nonnull));
+/* After a library's call whose failure would pass for "not there". Clear errno before the call. */
+void vp_end_if_out_of_memory(void);
+
 /* Zeroed. */
 void *vp_alloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *vp_realloc(void *old, size_t count, size_t size) __attribute__((returns_nonnull));

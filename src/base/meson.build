@@ -11,4 +11,5 @@ sources += files(
   'proc.c',
   'socket.c',
   'text.c',
+  'trust.c',
 )

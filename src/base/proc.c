@@ -11,8 +11,10 @@
 static void list_numbers(const char *path, vp_ids *out)
 {
     DIR *folder = opendir(path);
-    if (!folder)
+    if (!folder) {
+        vp_end_if_out_of_memory();
         return;
+    }
     uint64_t number;
     for (const struct dirent *entry; (entry = readdir(folder));)
         if (vp_parse_number(entry->d_name, 1, INT32_MAX, &number))

@@ -29,14 +29,11 @@ static bool archive(const struct settings *settings, struct vp_archive_totals *t
 {
     struct vp_source_search sources = {&settings->input.search, settings->source_folders.at,
                                        settings->source_folders.count};
-    struct vp_output output;
-    if (!vp_output_create(&output, settings->output, err))
-        return false;
-    if (!vp_archive_write(output.fd, &settings->input.profile, &sources, !settings->no_source, totals, err)) {
-        vp_fd_drop(&output.fd);
-        return false;
-    }
-    if (!vp_output_close(&output, err))
+    VP_SCOPED(vp_output_drop) struct vp_output output = {.fd = -1};
+    struct vp_output_style style = {VP_PROFILE_STYLE, .whole = true};
+    if (!vp_output_open(&output, settings->output, style, err) ||
+        !vp_archive_write(output.fd, &settings->input.profile, &sources, !settings->no_source, totals, err) ||
+        !vp_output_close(&output, err))
         return false;
     for (size_t i = 0; i < totals->missing.count && i < MISSING_SHOWN; i++)
         vp_say("left out: %s is not here, or has changed since it was recorded", totals->missing.at[i]->path);

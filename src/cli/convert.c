@@ -74,15 +74,8 @@ int vp_import_to_memory(const char *path, struct vp_feed *feed, struct vp_import
 {
     const struct vp_importer *importer = vp_importer_for(feed, err);
     VP_CLOSED int memory = memfd_create("profile", MFD_CLOEXEC);
-    if (feed->error)
-        errno = feed->error;
-    if (memory < 0 || feed->error)
-        vp_err_set_errno(err,
-                         errno == EISDIR ? "name a file, a folder of profiles, an OProfile session, or what "
-                                           "perf record --threads wrote"
-                                         : NULL,
-                         "cannot be read");
-    bool ok = importer && memory >= 0 && !feed->error;
+    bool ok =
+        (memory >= 0 || vp_fail_errno(err, NULL, "cannot be read")) && vp_feed_check(feed, err) && importer;
     if (ok) {
         progress_due = vp_now() + PROGRESS_INTERVAL;
         feed->progress = vp_is_terminal(STDERR_FILENO) ? show_progress : NULL;
@@ -112,14 +105,11 @@ int vp_open_profile_folder(const char *path, const struct vp_search *search, str
 
 bool vp_save_profile(int memory, const char *path, struct vp_err *err)
 {
-    struct vp_output output;
-    if (!vp_output_create(&output, path, err))
-        return false;
-    if (vp_copy_range(output.fd, memory, 0, (uint64_t)lseek(memory, 0, SEEK_END)))
-        return vp_output_close(&output, err);
-    vp_err_set_errno(err, "free some space, or write elsewhere with -o", "cannot write %s", path);
-    vp_fd_drop(&output.fd);
-    return false;
+    VP_SCOPED(vp_output_drop) struct vp_output output = {.fd = -1};
+    return vp_output_open(&output, path, (struct vp_output_style){VP_PROFILE_STYLE, .whole = true}, err) &&
+           (vp_copy_range(output.fd, memory, 0, (uint64_t)lseek(memory, 0, SEEK_END)) ||
+            vp_fail_errno(err, "free some space, or write elsewhere with -o", "cannot write %s", path)) &&
+           vp_output_close(&output, err);
 }
 
 static bool is_same_file(const char *input_path, const char *output_path)
@@ -130,7 +120,7 @@ static bool is_same_file(const char *input_path, const char *output_path)
            input.st_ino == output.st_ino;
 }
 
-bool vp_write_view(const char *path, const char *const *inputs, size_t input_count,
+bool vp_write_view(const char *path, bool binary, const char *const *inputs, size_t input_count,
                    void (*write)(FILE *out, const void *context), const void *context, struct vp_err *err)
 {
     if (!path || strcmp(path, "-") == 0) {
@@ -141,12 +131,10 @@ bool vp_write_view(const char *path, const char *const *inputs, size_t input_cou
         if (is_same_file(inputs[i], path))
             return vp_fail(err, VP_E_USAGE, "give -o another name", "%s is the profile itself", path);
     /* As private as the profile, for it may hold kernel addresses too. */
-    VP_CLOSED int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, 0600);
-    FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
-    if (!out)
-        return vp_fail_errno(err, NULL, "cannot create %s", path);
-    vp_fd_move(&fd);
-    write(out, context);
-    bool written = !ferror(out);
-    return (fclose(out) == 0 && written) || vp_fail_errno(err, NULL, "cannot write %s", path);
+    struct vp_output_style style = {.mode = 0600, .binary = binary, .whole = true, .durable = true};
+    struct vp_output output;
+    if (!vp_output_open(&output, path, style, err))
+        return false;
+    write(vp_output_stream(&output), context);
+    return vp_output_close(&output, err);
 }

@@ -25,7 +25,7 @@ void vp_say_import_note(const struct vp_note *note);
 bool vp_save_profile(int memory, const char *path, struct vp_err *err) VP_MUST_USE;
 
 /* Calls `write` on standard output (NULL or "-") or on a new private file, which must be none of `inputs`. */
-bool vp_write_view(const char *path, const char *const *inputs, size_t input_count,
+bool vp_write_view(const char *path, bool binary, const char *const *inputs, size_t input_count,
                    void (*write)(FILE *out, const void *context), const void *context, struct vp_err *err)
     VP_MUST_USE;
 /* One that can do more than print lines. */

@@ -120,7 +120,7 @@ static int run(char **arguments)
     struct vp_err err;
     bool ok = vp_parse_options_and_words(&vp_command_diff, arguments, &settings, &files, &err) &&
               check(&settings, &files, &err) && open_both(&settings, &files, &err) &&
-              vp_write_view(settings.output, files.at, files.count, write_diff, &settings, &err);
+              vp_write_view(settings.output, false, files.at, files.count, write_diff, &settings, &err);
     if (ok) {
         fflush(stdout);
         warn(settings.inputs);

@@ -49,7 +49,8 @@ static bool find_format(struct settings *settings, struct vp_err *err)
             continue;
         settings->format = &formats[i];
         settings->input.filter.all_events = formats[i].all_events;
-        return !formats[i].not_for_terminals || settings->output || !isatty(STDOUT_FILENO) ||
+        bool to_file = settings->output && strcmp(settings->output, "-") != 0;
+        return !formats[i].not_for_terminals || to_file || !isatty(STDOUT_FILENO) ||
                vp_fail(err, VP_E_USAGE, "name a file with -o", "%s is not for a terminal", names[i]);
     }
     vp_err_unknown(err, "format", settings->format_name, names, VP_COUNT(names));
@@ -72,7 +73,8 @@ static int run(char **arguments)
         vp_input_explain_if_empty(&settings.input);
         if (settings.format->in_order)
             vp_profile_sort_by_time(&settings.input.profile);
-        ok = vp_write_view(settings.output, &settings.input.path, 1, write_export, &settings, &err);
+        ok = vp_write_view(settings.output, settings.format->not_for_terminals, &settings.input.path, 1,
+                           write_export, &settings, &err);
     }
     vp_input_free(&settings.input);
     return ok ? VP_EXIT_OK : vp_print_error(&err);

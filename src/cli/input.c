@@ -80,8 +80,7 @@ static bool load_profile(struct vp_input *input, struct vp_feed *feed, struct vp
     bool ok = true;
     for (size_t held; ok && (held = vp_feed_fill(feed, 1)) > 0; vp_feed_skip(feed, held))
         ok = vp_loader_feed(loader, vp_feed_bytes(feed), held, err);
-    errno = feed->error;
-    ok = ok && (!feed->error || vp_fail_errno(err, NULL, "cannot be read"));
+    ok = ok && vp_feed_check(feed, err);
     if (ok)
         vp_loader_settle(loader);
     vp_loader_free(loader);
@@ -90,8 +89,8 @@ static bool load_profile(struct vp_input *input, struct vp_feed *feed, struct vp
 
 static bool load_archive(struct vp_input *input, struct vp_feed *feed, struct vp_err *err)
 {
-    if (!vp_feed_make_seekable(feed))
-        return vp_fail_errno(err, "give the file by name, or set TMPDIR", "cannot keep a temporary copy");
+    if (!vp_feed_make_seekable(feed, err))
+        return false;
     input->archive = vp_tar_read(fcntl(feed->fd, F_DUPFD_CLOEXEC, 0), feed->size);
     input->search.open_archived = vp_tar_open;
     input->search.archive = &input->archive;

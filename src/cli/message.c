@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <stdarg.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "cli/command.h"
 
@@ -27,7 +28,7 @@ int vp_print_error(const struct vp_err *err)
 
 int vp_finish_stdout(int status)
 {
-    if (fflush(stdout) == 0 && !ferror(stdout))
+    if (vp_flush_stdout())
         return status;
     if (errno != EPIPE)
         vp_say("cannot write to standard output: %s", strerror(errno));

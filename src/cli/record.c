@@ -78,7 +78,7 @@ static void show_summary(const struct vp_record_plan *plan, const struct vp_prog
 /* To `stream`, and quietly, unless that is -1. */
 static bool record_to_file(struct vp_record_plan *plan, char **arguments, int stream, struct vp_err *err)
 {
-    struct vp_output output = {stream, "the stream"}, tape = {.fd = -1};
+    struct vp_output output = {.fd = stream, .path = "the stream"}, tape = {.fd = -1};
     if ((plan->save_events && !vp_output_create(&tape, plan->save_events, err)) ||
         (stream < 0 && !vp_output_create(&output, plan->output, err)))
         return false;

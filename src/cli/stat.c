@@ -10,6 +10,7 @@
 #include "cli/stat_print.h"
 #include "perfabi/checks.h"
 #include "record/child.h"
+#include "record/output.h"
 
 #define LIVENESS_INTERVAL (100 * VP_MILLISECOND)
 
@@ -256,11 +257,11 @@ static int run(char **arguments)
               choose_target(&settings, &err) && open_events(&settings, &err);
     stat->json = settings.json;
     stat->by_interval = settings.interval > 0;
-    stat->out = ok && settings.output ? fopen(settings.output, "we") : stdout;
-    ok = ok && (stat->out || vp_fail_errno(&err, NULL, "cannot write %s", settings.output)) &&
-         count(&settings, &err);
-    if (stat->out && stat->out != stdout && (ferror(stat->out) | fclose(stat->out)) && ok)
-        ok = vp_fail_errno(&err, NULL, "cannot write %s", settings.output);
+    VP_SCOPED(vp_output_drop) struct vp_output output = {.fd = -1};
+    ok = ok && (!settings.output ||
+                vp_output_open(&output, settings.output, (struct vp_output_style){.mode = 0666}, &err));
+    stat->out = output.fd >= 0 ? vp_output_stream(&output) : stdout;
+    ok = ok && count(&settings, &err) && vp_output_close(&output, &err);
     if (!ok) {
         int status = vp_print_error(&err);
         return settings.child.failed_to_start ? settings.child.status : status;

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "base/trust.h"
 
 #define REQUEST_PATIENCE (10 * VP_SECOND)
 enum { MAX_HEAD = 16384, MAX_CONNECTIONS = 16, SEND_SECONDS = 30 };
@@ -159,10 +160,7 @@ static bool peer_is_trusted(int connection)
 {
     int64_t user = user_of_peer(connection, false);
     user = user < 0 ? user_of_peer(connection, true) : user;
-    uint64_t invoker = 0;
-    const char *sudo = getenv("SUDO_UID");
-    return user == 0 || user == (int64_t)geteuid() ||
-           (sudo && vp_parse_number(sudo, 0, UINT32_MAX, &invoker) && user == (int64_t)invoker);
+    return user >= 0 && vp_user_is_trusted((uid_t)user);
 }
 
 static int refuse(FILE *body, int status, const char *why)

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "record/output.h"
 
 struct vp_metrics *vp_metrics_new(void)
 {
@@ -102,14 +103,12 @@ void vp_metrics_print(FILE *out, const struct vp_metrics *metrics)
 
 bool vp_metrics_save(const struct vp_metrics *metrics, const char *path, struct vp_err *err)
 {
-    VP_FREED char *draft = vp_format("%s.new", path);
-    unlink(draft);
-    FILE *out = fopen(draft, "wxe");
-    if (out) {
-        fchmod(fileno(out), 0644); /* the collector is another user */
-        vp_metrics_print(out, metrics);
-    }
-    return (out && fclose(out) == 0 && rename(draft, path) == 0) ||
-           vp_fail_errno(err, "name a file in a writable folder with --metrics-file", "cannot write %s",
-                         path);
+    struct vp_output output;
+    bool ok = vp_output_open(&output, path, (struct vp_output_style){.mode = 0644, .whole = true}, err);
+    if (ok && output.draft)
+        fchmod(output.fd, 0644); /* whatever the umask: the collector is another user */
+    if (ok)
+        vp_metrics_print(vp_output_stream(&output), metrics);
+    return (ok && vp_output_close(&output, err)) ||
+           vp_fail(err, err->kind, "name a file in a writable folder with --metrics-file", "%s", err->cause);
 }

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/socket.h"
+#include "base/trust.h"
 #include "daemon/helper.h"
 #include "daemon/sender.h"
 #include "daemon/spool.h"
@@ -31,7 +32,7 @@ static size_t count_pending(const struct pusher *pusher, vp_spool_files *files)
 {
     vp_spool_list(pusher->orders->folder, pusher->window ? pusher->window - 1 : 0, files);
     for (size_t i = 0; i < files->count; i++) {
-        VP_CLOSED int fd = open(files->at[i].path, O_RDONLY | O_CLOEXEC);
+        VP_CLOSED int fd = vp_open_regular(files->at[i].path, &(struct stat){0});
         if (fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0)
             return pusher->orders->metrics->pending = i;
     }
@@ -61,7 +62,7 @@ static void open_cursor(struct pusher *pusher)
     VP_FREED char *key = vp_format("%s %s", to->url, to->access.tenant ? to->access.tenant : "");
     VP_FREED char *path = vp_format("%s/.pushed-%s-%08lx", pusher->orders->folder, to->kind_name,
                                     crc32(0, (const Bytef *)key, (uInt)strlen(key)));
-    pusher->cursor = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    pusher->cursor = vp_open_in_place(path, O_RDWR, 0600);
     while (pusher->cursor >= 0 && flock(pusher->cursor, LOCK_EX | LOCK_NB) != 0 && !pusher->dismissed)
         listen_until(pusher, vp_now() + 100 * VP_MILLISECOND);
     char text[48] = "", *rest;

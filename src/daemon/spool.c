@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/trust.h"
 
 #define UNPUBLISHED ".new"
 #define STAMP_SHAPE "-00000000T000000Z.data"
@@ -28,6 +29,8 @@ static uint64_t number_of(const char *name)
 void vp_spool_list(const char *folder, uint64_t after, vp_spool_files *out)
 {
     DIR *entries = opendir(folder);
+    if (!entries)
+        vp_end_if_out_of_memory();
     int64_t boot = (int64_t)(vp_clock(CLOCK_REALTIME) - vp_clock(CLOCK_BOOTTIME));
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         uint64_t number = number_of(entry->d_name);
@@ -65,15 +68,16 @@ bool vp_spool_open(struct vp_spool *spool, const char *folder, struct vp_err *er
 {
     static const char remedy[] = "name a writable folder with --dir";
     *spool = (struct vp_spool){.folder = vp_strdup(folder), .lock = -1};
-    for (char *slash = spool->folder; *slash && (slash = strchr(slash + 1, '/')) && slash[1];) {
-        *slash = 0;
-        mkdir(spool->folder, 0755);
-        *slash = '/';
-    }
-    if (mkdir(folder, 0700) != 0 && errno != EEXIST)
+    VP_CLOSED int made = vp_make_folder(folder, 0700);
+    struct stat status;
+    if (made < 0 || fstat(made, &status) != 0)
         return vp_fail_errno(err, remedy, "cannot create %s", folder);
+    /* Its owner could swap it for a link while we write and delete in it. */
+    if (geteuid() == 0 && !vp_user_is_trusted(status.st_uid))
+        return vp_fail(err, VP_E_DENIED, "give it to root, or name another with --dir",
+                       "%s is another user's folder", folder);
     VP_FREED char *path = vp_format("%s/" VP_SPOOL_LOCK, folder);
-    spool->lock = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    spool->lock = vp_open_in_place(path, O_RDWR, 0600);
     if (spool->lock < 0)
         return vp_fail_errno(err, remedy, "cannot create %s", path);
     /* This kind of lock is not handed down to children, and names its holder. */

@@ -5,6 +5,8 @@
 
 #include "base/file.h"
 #include "object/elf.h"
+#include "object/linked_dwarf.h"
+#include "object/packed.h"
 
 enum { MAX_COPIES = 16, MAX_RANGES = 1 << 22 };
 
@@ -28,17 +30,29 @@ struct vp_lines {
     VP_VEC(struct function_range) functions;
 };
 
+static Dwarf *open_dwarf(int fd)
+{
+    errno = 0;
+    Dwarf *dwarf = dwarf_begin(fd, DWARF_C_READ);
+    vp_end_if_out_of_memory();
+    if (!dwarf)
+        return NULL;
+    dwarf_new_oom_handler(dwarf, vp_out_of_memory);
+    if (vp_dwarf_open_shared(dwarf, fd))
+        return dwarf;
+    dwarf_end(dwarf);
+    return NULL;
+}
+
 static void take_copy(struct vp_lines *lines, int fd)
 {
     struct stat status;
     struct vp_elf elf = {0};
     bool usable = fstat(fd, &status) == 0 && vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status.st_size));
     if (usable && !lines->dwarf &&
-        (vp_elf_section(&elf, ".debug_line") || vp_elf_section(&elf, ".zdebug_line"))) {
-        lines->dwarf = dwarf_begin(fd, DWARF_C_READ);
-        if (lines->dwarf)
-            lines->dwarf_fd = vp_fd_move(&fd);
-    }
+        (vp_elf_section(&elf, ".debug_line") || vp_elf_section(&elf, ".zdebug_line")) &&
+        !vp_elf_holds_bomb(&elf) && (lines->dwarf = open_dwarf(fd)))
+        lines->dwarf_fd = vp_fd_move(&fd);
     if (usable && !lines->has_layout && vp_elf_holds_code(&elf)) {
         lines->layout = elf;
         lines->has_layout = true;
@@ -52,6 +66,7 @@ static void take_copy(struct vp_lines *lines, int fd)
 static void index_units(struct vp_lines *lines)
 {
     Dwarf_Die unit;
+    errno = 0;
     for (Dwarf_CU *at = NULL; dwarf_get_units(lines->dwarf, at, &at, NULL, NULL, &unit, NULL) == 0;) {
         Dwarf_Addr base, start, end;
         ptrdiff_t next = 0;
@@ -60,6 +75,7 @@ static void index_units(struct vp_lines *lines)
             if (start > 0 && start < end) /* the linker leaves discarded code at 0 */
                 vp_vec_push(&lines->ranges, (struct unit_range){start, end, dwarf_dieoffset(&unit)});
     }
+    vp_end_if_out_of_memory();
     vp_vec_sort(&lines->ranges, vp_compare_leading_key);
 }
 
@@ -95,7 +111,9 @@ bool vp_lines_find(struct vp_lines *lines, uint64_t offset, struct vp_line *out)
     Dwarf_Die unit;
     if (!find_unit(lines, offset, &address, &unit))
         return false;
+    errno = 0;
     Dwarf_Line *line = dwarf_getsrc_die(&unit, address);
+    vp_end_if_out_of_memory();
     out->file = line ? dwarf_linesrc(line, NULL, NULL) : NULL;
     Dwarf_Attribute folder;
     out->folder = dwarf_formstring(dwarf_attr(&unit, DW_AT_comp_dir, &folder));
@@ -117,11 +135,11 @@ static int index_function(Dwarf_Die *function, void *context)
 static bool find_function(struct vp_lines *lines, Dwarf_Die *unit, uint64_t address, Dwarf_Die *out)
 {
     if (lines->indexed != unit->cu) {
-        Dwarf_Die split = {0}; /* in a .dwo file */
-        dwarf_cu_info(unit->cu, NULL, NULL, NULL, &split, NULL, NULL, NULL);
+        Dwarf_Die functions = vp_dwarf_split_unit(unit, lines->dwarf_fd);
         lines->indexed = unit->cu;
         lines->functions.count = 0;
-        dwarf_getfuncs(split.addr ? &split : unit, index_function, lines, 0);
+        dwarf_getfuncs(&functions, index_function, lines, 0);
+        vp_end_if_out_of_memory();
         vp_vec_sort(&lines->functions, vp_compare_leading_key);
     }
     size_t after = vp_vec_upper_bound(&lines->functions, address);
@@ -150,6 +168,7 @@ size_t vp_lines_inlined(struct vp_lines *lines, uint64_t offset, struct vp_inlin
     uint64_t address;
     Dwarf_Die unit, scope;
     size_t count = 0;
+    errno = 0;
     bool more = find_unit(lines, offset, &address, &unit) && find_function(lines, &unit, address, &scope) &&
                 dwarf_child(&scope, &scope) == 0;
     for (size_t step = 0; more && count < VP_MAX_INLINED && step < MAX_RANGES; step++) {
@@ -164,6 +183,7 @@ size_t vp_lines_inlined(struct vp_lines *lines, uint64_t offset, struct vp_inlin
         }
         more = (inside ? dwarf_child(&scope, &scope) : dwarf_siblingof(&scope, &scope)) == 0;
     }
+    vp_end_if_out_of_memory();
     return count;
 }
 

@@ -8,6 +8,7 @@ sources += files(
   'jitdump.c',
   'kernel_file.c',
   'lines.c',
+  'linked_dwarf.c',
   'object.c',
   'packed.c',
   'perfmap.c',

@@ -1,5 +1,6 @@
 #include "perfabi/checks.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/capability.h>
 #include <stdarg.h>
@@ -215,8 +216,7 @@ static struct vp_finding check_timers(void)
 static struct vp_finding check_kernel_names(void)
 {
     VP_SCOPED(vp_buffer_free) struct vp_buffer text = {0};
-    struct stat status;
-    VP_CLOSED int fd = vp_open_regular("/proc/kallsyms", &status);
+    VP_CLOSED int fd = open("/proc/kallsyms", O_RDONLY | O_CLOEXEC);
     const char *function = NULL;
     while (!function && fd >= 0 && text.count < VP_MIB && vp_read_some(fd, &text, 4096) > 0)
         function = strstr(vp_buffer_text(&text), " T ");

@@ -34,7 +34,8 @@ static struct listing list_pmus(const char *pattern)
 {
     VP_FREED char *whole = vp_format("%s/bus/event_source/devices/%s", sysfs(), pattern);
     struct listing listing = {.skip = strlen(whole) - strlen(pattern)};
-    glob(whole, 0, NULL, &listing.found);
+    if (glob(whole, 0, NULL, &listing.found) == GLOB_NOSPACE)
+        vp_out_of_memory();
     return listing;
 }
 

@@ -77,9 +77,9 @@ static void add_source(struct archiver *archiver, struct vp_lines *lines, uint64
         return;
     VP_FREED char *path = vp_source_path(&line);
     VP_FREED char *name = vp_format(VP_ARCHIVED_SOURCE "%s", path);
-    bool changed;
+    enum vp_source_lack lack;
     VP_CLOSED int fd = looks_like_source(path) && is_new(archiver, name)
-                           ? vp_source_open(archiver->sources, path, built, &changed)
+                           ? vp_source_open(archiver->sources, path, built, &lack)
                            : -1;
     if (fd >= 0)
         add(archiver, name, fd, &archiver->totals->sources);

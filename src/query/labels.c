@@ -18,9 +18,9 @@ const char *vp_label(struct vp_labels *labels, const char *format, ...)
     va_list args;
     va_start(args, format);
     if (vasprintf(&raw, format, args) < 0)
-        raw = NULL;
+        vp_out_of_memory();
     va_end(args);
-    VP_FREED char *text = vp_text_printable(raw ? raw : "[out of memory]");
+    VP_FREED char *text = vp_text_printable(raw);
     return vp_intern_string(&labels->texts, text);
 }
 

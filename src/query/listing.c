@@ -286,8 +286,14 @@ static const char *line_label(struct vp_labels *labels, const char *line)
 static void read_source(struct builder *builder, const char *path)
 {
     struct vp_listing *listing = builder->listing;
-    bool changed, sampled = false;
-    VP_CLOSED int fd = vp_source_open(&builder->options->sources, path, builder->built, &changed);
+    static const char *const lacks[] = {
+        [VP_SOURCE_ABSENT] = "is not here",
+        [VP_SOURCE_CHANGED] = "has changed since the build, and is not shown",
+        [VP_SOURCE_WITHHELD] = "is private or behind another user's symlink, and is not shown",
+    };
+    enum vp_source_lack lack;
+    bool sampled = false;
+    VP_CLOSED int fd = vp_source_open(&builder->options->sources, path, builder->built, &lack);
     VP_SCOPED(vp_buffer_free) struct vp_buffer content = {0};
     while (fd >= 0 && content.count < MAX_SOURCE && vp_read_some(fd, &content, VP_MIB) > 0) {
     }
@@ -304,8 +310,7 @@ static void read_source(struct builder *builder, const char *path)
     if (fd < 0 && sampled)
         vp_vec_push(&listing->warnings,
                     vp_label(builder->labels, "%s %s; give --source DIR with the version that was built",
-                             path,
-                             changed ? "has changed since the build, and is not shown" : "is not here"));
+                             path, lacks[lack]));
 }
 
 bool vp_listing_build(struct vp_listing *listing, struct vp_labels *labels,

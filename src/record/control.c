@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/trust.h"
 #include "object/ranges.h"
 
 enum { MAX_LINE = 8192, MAX_COMPLAINTS = 100, PIPE_BYTES = 1 << 20 };
@@ -16,7 +17,10 @@ static bool is_our_pipe(const struct stat *status)
 
 bool vp_control_open(struct vp_control *control, const char *path, struct vp_err *err)
 {
-    *control = (struct vp_control){.fd = -1, .path = path, .made = mkfifo(path, 0600) == 0};
+    const char *name;
+    VP_CLOSED int folder = vp_open_parent(path, &name);
+    *control =
+        (struct vp_control){.fd = -1, .path = path, .made = folder >= 0 && mkfifoat(folder, name, 0600) == 0};
     if (!control->made && errno != EEXIST)
         return vp_fail_errno(err, "give a new name in a folder that you can write to",
                              "cannot make the pipe %s", path);

@@ -12,6 +12,8 @@ void vp_folder_list(const char *folder, vp_paths *out)
 {
     struct dirent **entries;
     int count = scandir(folder, &entries, NULL, versionsort);
+    if (count < 0)
+        vp_end_if_out_of_memory();
     for (int i = 0; i < count; i++) {
         if (entries[i]->d_name[0] != '.' && vp_ends_with(entries[i]->d_name, ".data"))
             vp_vec_push(out, vp_format("%s/%s", folder, entries[i]->d_name));

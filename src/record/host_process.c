@@ -46,13 +46,25 @@ bool vp_host_process_refresh(struct vp_host_process *process)
     return true;
 }
 
-int vp_host_process_open(const struct vp_host_process *process, const char *name, bool *refused)
+bool vp_may_name_code_of(const struct stat *file, uid_t user)
+{
+    /* A server may write its map as root, and then become another user. A second name may be anyone's doing.
+     */
+    return (file->st_uid == user || file->st_uid == 0) && file->st_nlink <= 1;
+}
+
+int vp_open_code_names(int tmp, const char *name, uid_t user, bool *refused)
 {
     struct stat status;
-    int handle = openat(process->tmp, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    int handle = vp_open_without_links(tmp, name);
+    bool there = handle >= 0 || errno == ENOTDIR;
     VP_CLOSED int fd = vp_reopen_if_regular(handle, &status);
-    /* A server may write its map as root, and then become another user. Anyone can link to root's files. */
-    bool own = fd >= 0 && (status.st_uid == process->user || (status.st_uid == 0 && status.st_nlink == 1));
-    *refused = handle >= 0 && !own;
+    bool own = fd >= 0 && vp_may_name_code_of(&status, user);
+    *refused = there && !own;
     return own ? vp_fd_move(&fd) : -1;
+}
+
+int vp_host_process_open(const struct vp_host_process *process, const char *name, bool *refused)
+{
+    return vp_open_code_names(process->tmp, name, process->user, refused);
 }

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 struct vp_host_process {
@@ -20,3 +21,6 @@ struct vp_host_process {
 bool vp_host_process_refresh(struct vp_host_process *process);
 /* A regular file of its own in its /tmp, or -1. *refused tells that something else has that name. */
 int vp_host_process_open(const struct vp_host_process *process, const char *name, bool *refused);
+/* The same for a process that is no more, given the folder and the user. */
+int vp_open_code_names(int tmp, const char *name, uid_t user, bool *refused);
+bool vp_may_name_code_of(const struct stat *file, uid_t user);

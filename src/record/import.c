@@ -163,9 +163,6 @@ static void on_event(void *context, const struct vp_event *event)
 
 static bool finish(struct import *import, struct vp_err *err)
 {
-    errno = import->job.feed->error;
-    if (errno)
-        return vp_fail_errno(err, NULL, "cannot be read");
     begin(import, 0);
     uint64_t end = VP_MAX(import->last_time, import->job.origin.end);
     import->totals->incomplete = import->job.origin.incomplete;
@@ -187,7 +184,9 @@ bool vp_import(const struct vp_importer *importer, struct vp_feed *feed,
     if (options->guest_kallsyms)
         vp_host_kernel_load(&import->guest_kernel, options->guest_kallsyms, "");
 
-    bool ok = importer->read(&import->job, err) && finish(import, err);
+    bool understood = importer->read(&import->job, err);
+    /* Where the feed has failed, that is the cause. */
+    bool ok = vp_feed_check(feed, err) && understood && finish(import, err);
 
     vp_tracker_free(import->tracker);
     vp_host_kernel_free(&import->guest_kernel);

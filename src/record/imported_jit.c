@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "object/perfmap.h"
+#include "record/host_process.h"
 
 enum { MAX_BYTES = 512 << 20 };
 
@@ -10,16 +11,22 @@ struct process {
     struct vp_image image;
 };
 
-static int open_map(const struct vp_import_job *job, uint32_t pid, struct stat *status)
+static int open_map(const struct vp_import_job *job, uint32_t pid)
 {
+    struct stat status;
     VP_FREED char *name = vp_format("perf-%u.map", pid);
     int fd = -1;
     for (size_t i = 0; i < job->search->folder_count && fd < 0; i++)
-        fd = vp_open_regular_under(job->search->folders[i], name, status);
-    /* Anyone can write to /tmp. */
-    if (fd < 0 && job->origin.local && (fd = vp_open_regular_under("/tmp", name, status)) >= 0 &&
-        status->st_uid != 0 && status->st_uid != geteuid())
-        vp_fd_drop(&fd);
+        fd = vp_open_regular_under(job->search->folders[i], name, &status);
+    VP_CLOSED int tmp = fd < 0 && job->origin.local ? vp_open_under("/", "tmp") : -1;
+    bool refused = false;
+    if (tmp >= 0)
+        fd = vp_open_code_names(tmp, name, geteuid(), &refused);
+    if (refused) {
+        VP_FREED char *text =
+            vp_format("/tmp/%s is not read: it is no regular file of yours or root's", name);
+        vp_emit_note(&job->sink, 0, text, "if you trust it, give its folder to --symbols");
+    }
     return fd;
 }
 
@@ -29,8 +36,7 @@ static struct process *load(struct vp_imported_jits *jits, const struct vp_impor
     process->image =
         (struct vp_image){.serial = vp_image_serial(), .path = "[jit]", .kind = VP_IMAGE_GENERATED};
     vp_map_put_pointer(&jits->by_pid, pid, process);
-    struct stat status;
-    VP_CLOSED int fd = jits->bytes < MAX_BYTES ? open_map(job, pid, &status) : -1;
+    VP_CLOSED int fd = jits->bytes < MAX_BYTES ? open_map(job, pid) : -1;
     VP_SCOPED(vp_buffer_free) struct vp_buffer text = {0};
     while (fd >= 0 && !process->map.full && text.count < VP_MIB && vp_read_some(fd, &text, VP_MIB) > 0)
         vp_buffer_consume(&text, vp_perfmap_add(&process->map, (const char *)text.at, text.count));

@@ -244,7 +244,7 @@ void vp_jits_close_file(struct vp_jits *jits, uint64_t time)
 struct vp_jits *vp_jits_new(const struct vp_sink *sink, bool ask_jvms)
 {
     struct vp_jits *jits = vp_new(struct vp_jits);
-    jits->context = (struct vp_jit_context){*sink, -1, vp_now(), vp_cycle_counter(), 0};
+    jits->context = (struct vp_jit_context){*sink, -1, vp_now(), vp_cycle_counter(), 0, 0};
     jits->ask_jvms = ask_jvms;
     return jits;
 }

@@ -10,7 +10,7 @@
 
 #define CLOCK_SLACK (20 * VP_MILLISECOND)
 #define PROMPT (250 * VP_MILLISECOND)
-enum { MAX_NOTES = 20 };
+enum { MAX_NOTES = 20, MAX_BYTES_OF_ALL = 512 << 20, ALWAYS_KEPT = 1 << 20 };
 
 void vp_jit_sources_init(struct vp_jit_sources *sources, struct vp_jit_context *context, uint32_t pid,
                          uint64_t born)
@@ -24,6 +24,7 @@ void vp_jit_sources_init(struct vp_jit_sources *sources, struct vp_jit_context *
 
 void vp_jit_sources_free(struct vp_jit_sources *sources)
 {
+    sources->context->bytes -= sources->bytes;
     if (sources->jvm)
         vp_jvm_free(sources->jvm, &sources->process);
     free(sources->jvm);
@@ -53,7 +54,15 @@ static bool uses_jvm(const struct vp_jit_sources *sources)
     return sources->jvm && sources->jvm->state != VP_JVM_REFUSED && sources->dump_file.fd < 0;
 }
 
-void vp_jit_take_dump(struct vp_jit_sources *sources, int fd)
+static void say_refused(struct vp_jit_sources *sources, bool *said, const char *folder, const char *name)
+{
+    if (!*said)
+        vp_jit_note(sources, "remove it", "%s%s is not read: it is no regular file of that process's user",
+                    folder, name);
+    *said = true;
+}
+
+static void take_dump(struct vp_jit_sources *sources, int fd)
 {
     struct stat status;
     if (fstat(fd, &status) != 0 || (sources->dump_file.fd >= 0 && status.st_ino == sources->dump_file.inode))
@@ -61,6 +70,17 @@ void vp_jit_take_dump(struct vp_jit_sources *sources, int fd)
     vp_tail_open(&sources->dump_file, fcntl(fd, F_DUPFD_CLOEXEC, 0), sources->context->notifier);
     sources->dump.clock = VP_JITDUMP_UNREAD;
     sources->dump_lags = true;
+}
+
+void vp_jit_take_dump(struct vp_jit_sources *sources, int fd)
+{
+    struct stat status;
+    /* If its user is no longer known, it is enough that it could map the file. */
+    if (vp_host_process_refresh(&sources->process) && fstat(fd, &status) == 0 &&
+        !vp_may_name_code_of(&status, sources->process.user))
+        say_refused(sources, &sources->said_dump_refused, "", "the jitdump file that it mapped");
+    else
+        take_dump(sources, fd);
 }
 
 static bool is_from_before(const struct vp_jit_sources *sources, const struct vp_tail *file)
@@ -73,7 +93,9 @@ static void look_for_dump(struct vp_jit_sources *sources)
     VP_FREED char *name = vp_format(".oprofile/jitdump/%u.dump", sources->process.inner_pid);
     bool refused;
     VP_CLOSED int fd = vp_host_process_open(&sources->process, name, &refused);
-    vp_jit_take_dump(sources, fd);
+    if (refused)
+        say_refused(sources, &sources->said_dump_refused, "/tmp/", name);
+    take_dump(sources, fd);
     if (fd >= 0 && is_from_before(sources, &sources->dump_file))
         vp_tail_close(&sources->dump_file, sources->context->notifier);
 }
@@ -90,16 +112,25 @@ void vp_jit_look_for_map(struct vp_jit_sources *sources)
     bool refused = false;
     VP_CLOSED int fd = vp_host_process_open(&sources->process, name, &refused);
     struct stat status;
-    if (refused && !sources->said_refused)
-        vp_jit_note(sources, "remove it", "/tmp/%s is not read: it is no regular file of that process's user",
-                    name);
-    sources->said_refused |= refused;
+    if (refused)
+        say_refused(sources, &sources->said_refused, "/tmp/", name);
     if (fd < 0 || fstat(fd, &status) != 0 ||
         (sources->map_file.fd >= 0 && status.st_ino == sources->map_file.inode))
         return;
     vp_tail_open(&sources->map_file, vp_fd_move(&fd), sources->context->notifier);
     if (is_from_before(sources, &sources->map_file))
         vp_tail_skip(&sources->map_file);
+}
+
+/* Many processes, each within its own limit, must not exhaust the recorder between them. */
+static void count_bytes(struct vp_jit_sources *sources, struct vp_perfmap *growing)
+{
+    uint64_t bytes = vp_perfmap_bytes(&sources->map) + vp_perfmap_bytes(&sources->dump.names) +
+                     sources->dump.lines.count * sizeof *sources->dump.lines.at +
+                     sources->dump.files.arena.total;
+    sources->context->bytes += bytes - sources->bytes;
+    sources->bytes = bytes;
+    growing->full |= bytes > ALWAYS_KEPT && sources->context->bytes > MAX_BYTES_OF_ALL;
 }
 
 static bool read_map(struct vp_jit_sources *sources, bool end)
@@ -111,6 +142,7 @@ static bool read_map(struct vp_jit_sources *sources, bool end)
         vp_buffer_consume(&file->unread,
                           vp_perfmap_add(&sources->map, (char *)file->unread.at, file->unread.count));
         file->unread.count = VP_MIN(file->unread.count, (size_t)VP_PERFMAP_MAX_LINE);
+        count_bytes(sources, &sources->map);
     }
     /* It may have been cut short, so it replaces no other line. */
     if (end && file->unread.count > 0) {
@@ -139,6 +171,7 @@ static bool read_dump(struct vp_jit_sources *sources)
     while (!dump->damaged && !dump->names.full && vp_tail_read(file)) {
         struct vp_jit_clocks now = read_clocks(sources->context);
         vp_buffer_consume(&file->unread, vp_jitdump_add(dump, file->unread.at, file->unread.count, &now));
+        count_bytes(sources, &dump->names);
     }
     /* A buffer is written when it is full, which is hardly ever at the end of a record. */
     bool grew = dump->names.entries.count > before;
@@ -159,7 +192,9 @@ bool vp_jit_read_files(struct vp_jit_sources *sources, bool end)
     if (end || sources->dump_file.changed || sources->dump_file.watch < 0)
         grew |= read_dump(sources);
     if (!sources->said_full && (sources->map.full || sources->dump.names.full)) {
-        vp_jit_note(sources, "", "its generated code has more than 64 MiB of names, so these are not used");
+        vp_jit_note(sources, "",
+                    "its generated code has more than 64 MiB of names, or that of all processes more than "
+                    "512 MiB, so these are not used");
         sources->said_full = true;
     }
     return grew;

@@ -11,17 +11,18 @@ struct vp_jit_context {
     struct vp_sink sink;
     int notifier;
     uint64_t began, first_cycles;
+    uint64_t bytes; /* of the names of all processes */
     unsigned notes;
 };
 
 struct vp_jit_sources {
     struct vp_jit_context *context;
     struct vp_host_process process;
-    uint64_t born;
+    uint64_t born, bytes;
 
     struct vp_tail map_file;
     struct vp_perfmap map;
-    bool said_refused, said_full;
+    bool said_refused, said_dump_refused, said_full;
 
     struct vp_tail dump_file;
     struct vp_jitdump dump;

@@ -3,9 +3,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "base/expansion.h"
 #include "base/file.h"
 
-enum { READ_SIZE = 256 << 10, GZIP_WINDOW = 15 + 16 };
+enum { READ_SIZE = 256 << 10, GZIP_WINDOW = 15 + 16, ANY_RATIO_BYTES = 64 << 20, MAX_RATIO = 256 };
 
 struct vp_feed vp_feed_on(int fd)
 {
@@ -68,7 +69,14 @@ static bool inflate_more(struct vp_feed *feed)
     stream->next_out = vp_buffer_room(&feed->window, READ_SIZE);
     stream->avail_out = READ_SIZE;
     int result = inflate(stream, Z_NO_FLUSH);
+    if (result == Z_MEM_ERROR)
+        vp_out_of_memory();
     feed->window.count += READ_SIZE - stream->avail_out;
+    feed->inflated += READ_SIZE - stream->avail_out;
+    if (vp_is_bomb(feed->bytes_read - stream->avail_in, feed->inflated, ANY_RATIO_BYTES, MAX_RATIO)) {
+        feed->error = EOVERFLOW;
+        return false;
+    }
     feed->between_members = result == Z_STREAM_END;
     if (feed->between_members)
         result = inflateReset(stream);
@@ -106,10 +114,30 @@ void vp_feed_unzip(struct vp_feed *feed)
     feed->inflater = vp_new(z_stream);
     feed->inflater->next_in = feed->packed.at;
     feed->inflater->avail_in = (uInt)feed->packed.count;
-    feed->ended = feed->cut = inflateInit2(feed->inflater, GZIP_WINDOW) != Z_OK;
+    feed->ended = false;
+    if (inflateInit2(feed->inflater, GZIP_WINDOW) != Z_OK)
+        vp_out_of_memory();
 }
 
-bool vp_feed_make_seekable(struct vp_feed *feed)
+bool vp_feed_check(const struct vp_feed *feed, struct vp_err *err)
+{
+    errno = feed->error;
+    if (errno == EOVERFLOW && feed->inflated > 0)
+        return vp_fail(err, VP_E_UNSUPPORTED, "if you trust it, expand it first, or pipe it from zcat to -",
+                       "a gzip file that expands more than %d times", MAX_RATIO);
+    return errno == 0 || vp_fail_errno(err,
+                                       errno == EISDIR ? "name a file, a folder of profiles, an OProfile "
+                                                         "session, or what perf record --threads wrote"
+                                                       : NULL,
+                                       "cannot be read");
+}
+
+static bool cannot_spool(struct vp_err *err)
+{
+    return vp_fail_errno(err, "give the file by name, or set TMPDIR", "cannot keep a temporary copy");
+}
+
+bool vp_feed_make_seekable(struct vp_feed *feed, struct vp_err *err)
 {
     if (feed->size > 0 && !feed->inflater)
         return true;
@@ -118,14 +146,16 @@ bool vp_feed_make_seekable(struct vp_feed *feed)
     if (feed->spool < 0)
         feed->spool = memfd_create("import", MFD_CLOEXEC);
     if (feed->spool < 0)
-        return false;
+        return cannot_spool(err);
     for (size_t held; (held = vp_feed_fill(feed, 1)) > 0; vp_feed_skip(feed, held))
         if (!vp_write_all(feed->spool, vp_feed_bytes(feed), held))
-            return false;
+            return cannot_spool(err);
+    if (!vp_feed_check(feed, err))
+        return false;
     stop_inflating(feed);
     feed->fd = feed->spool;
     feed->size = feed->offset;
     feed->offset = feed->bytes_read = 0;
     feed->ended = false;
-    return lseek(feed->fd, 0, SEEK_SET) == 0;
+    return lseek(feed->fd, 0, SEEK_SET) == 0 || cannot_spool(err);
 }

@@ -12,14 +12,14 @@ struct vp_feed {
     uint64_t size; /* if `fd` is a regular file that is read from its start; else 0 */
     struct timespec modified; /* of a regular file; else 0 */
     uint64_t offset;          /* of the next byte */
-    int error;                /* the errno of a failed read, which ends the feed */
+    int error;                /* an errno that has ended the feed: see vp_feed_check */
     bool cut;                 /* its gzip stream ended early or was damaged */
     /* May be NULL. `size` is 0 if it is not known. */
     void (*progress)(uint64_t done, uint64_t size);
 
     struct vp_buffer window, packed;
     size_t at;
-    uint64_t bytes_read;
+    uint64_t bytes_read, inflated;
     z_stream *inflater;
     int spool, in_folder;
     bool ended, between_members;
@@ -34,9 +34,10 @@ size_t vp_feed_fill(struct vp_feed *feed, size_t count);
 bool vp_feed_skip(struct vp_feed *feed, uint64_t count);
 /* Before any byte is skipped: if the input is gzip, gives its content from now on. */
 void vp_feed_unzip(struct vp_feed *feed);
-/* Before any byte is skipped: makes `fd` a regular file, by way of a temporary one if need be. Leaves errno.
- */
-bool vp_feed_make_seekable(struct vp_feed *feed);
+/* Before any byte is skipped: makes `fd` a regular file, by way of a temporary one if need be. */
+bool vp_feed_make_seekable(struct vp_feed *feed, struct vp_err *err) VP_MUST_USE;
+/* False if a read has failed, or the input is a compression bomb. */
+bool vp_feed_check(const struct vp_feed *feed, struct vp_err *err) VP_MUST_USE;
 
 static inline const uint8_t *vp_feed_bytes(const struct vp_feed *feed)
 {

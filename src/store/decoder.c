@@ -55,9 +55,8 @@ static const char *read_records(struct vp_decoder *decoder, const struct vp_chun
         if (header->encoding != VP_ENCODING_ZSTD || !decoder->allow_compressed)
             return "a chunk whose compression is not accepted";
         if (!decoder->decompressor)
-            decoder->decompressor = ZSTD_createDCtx();
-        if (!decoder->decompressor ||
-            !vp_chunk_expand(&decoder->expanded, payload, header->length, decoder->decompressor))
+            decoder->decompressor = vp_allocated(ZSTD_createDCtx());
+        if (!vp_chunk_expand(&decoder->expanded, payload, header->length, decoder->decompressor))
             return "a chunk that does not decompress within the limits";
         records = vp_cursor_on(decoder->expanded.at, decoder->expanded.count);
     }

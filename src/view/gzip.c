@@ -10,7 +10,7 @@ void vp_gzip(struct vp_buffer *bytes)
     z_stream stream = {.next_in = bytes->at};
     if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, MEMORY_LEVEL,
                      Z_DEFAULT_STRATEGY) != Z_OK)
-        abort(); /* out of memory */
+        vp_out_of_memory();
     for (size_t left = bytes->count;;) {
         uInt offered = stream.avail_in = (uInt)VP_MIN(left, (size_t)STEP);
         stream.next_out = vp_buffer_room(&packed, STEP);

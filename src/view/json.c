@@ -1,6 +1,20 @@
 #include "view/json.h"
 
 #include <string.h>
+#include <jansson.h>
+
+#include "base/memory.h"
+
+static void *allocate(size_t size)
+{
+    return vp_realloc(NULL, size, 1);
+}
+
+/* Left to itself, jansson leaves out what it cannot allocate. */
+__attribute__((constructor)) static void check_allocations(void)
+{
+    json_set_alloc_funcs(allocate, free);
+}
 
 void vp_json_text(FILE *out, const char *before, const char *label)
 {

@@ -275,11 +275,12 @@ int op_count_main(int argc, char **argv)
     if (status >= 0)
         return status;
     struct vp_err err;
+    VP_SCOPED(vp_output_drop) struct vp_output output = {.fd = -1};
     bool ready = find_target(&ocount, &err) && open_events(&ocount, &err) &&
-                 ((ocount.out = ocount.output ? fopen(ocount.output, "we") : stdout) ||
-                  vp_fail_errno(&err, NULL, "cannot write %s", ocount.output));
-    bool counted = ready && count(&ocount, &err) &&
-                   (!ferror(ocount.out) || vp_fail_errno(&err, NULL, "cannot write the counts"));
+                 (!ocount.output ||
+                  vp_output_open(&output, ocount.output, (struct vp_output_style){.mode = 0666}, &err));
+    ocount.out = output.fd >= 0 ? vp_output_stream(&output) : stdout;
+    bool counted = ready && count(&ocount, &err) && vp_output_close(&output, &err);
     vp_child_abandon(&ocount.child);
     return counted ? 0 : op_print_error(&err);
 }

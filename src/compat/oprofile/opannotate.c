@@ -99,15 +99,19 @@ static char *read_source(const struct annotation *annotation, const char *path)
 {
     const struct vp_profile *profile = &annotation->model.samples.profile;
     struct vp_source_search search = source_search(annotation);
-    bool changed = false;
+    static const char *const lacks[] = {
+        [VP_SOURCE_ABSENT] = "unable to open for reading",
+        [VP_SOURCE_CHANGED] =
+            "source file has changed since it was sampled (give its folder to -d to use it)",
+        [VP_SOURCE_WITHHELD] =
+            "source file is private or behind another user's symlink (give its folder to -d to use it)",
+    };
+    enum vp_source_lack lack;
     struct stat status;
-    VP_CLOSED int fd = vp_source_open(
-        &search, path, profile->start_realtime ? profile->start_realtime : UINT64_MAX, &changed);
+    VP_CLOSED int fd =
+        vp_source_open(&search, path, profile->start_realtime ? profile->start_realtime : UINT64_MAX, &lack);
     if (fd < 0 || fstat(fd, &status) != 0) {
-        op_say("opannotate (warning): %s: %s",
-               changed ? "source file has changed since it was sampled (give its folder to -d to use it)"
-                       : "unable to open for reading",
-               path);
+        op_say("opannotate (warning): %s: %s", lacks[lack], path);
         return NULL;
     }
     struct vp_bytes bytes = vp_bytes_of_fd(fd, (uint64_t)status.st_size);
@@ -117,20 +121,20 @@ static char *read_source(const struct annotation *annotation, const char *path)
 static bool write_file(const struct annotation *annotation, char *text, const struct mark *first,
                        const struct mark *end)
 {
-    VP_FREED char *path = vp_format("%s/%s", annotation->output, first->file),
-                  *folder = vp_format("%.*s", (int)(vp_base_name(path) - path), path);
+    VP_FREED char *path = vp_format("%s/%s", annotation->output, first->file);
     struct stat source, copy;
     if (stat(first->file, &source) == 0 && stat(path, &copy) == 0 && source.st_dev == copy.st_dev &&
         source.st_ino == copy.st_ino)
         return !op_error("%s would replace the source file itself; give another --output-dir", path);
     if (strstr(path + strlen(annotation->output), "/../"))
         return !op_error("%s lies outside the output directory", path);
-    FILE *out = op_make_folders(folder) ? fopen(path, "we") : NULL;
-    if (out) {
-        print_source(out, &annotation->model, text, first, end);
-        print_introduction(out, annotation);
-    }
-    return (out && fclose(out) == 0) || !op_error("cannot write %s: %s", path, strerror(errno));
+    struct vp_output output;
+    struct vp_err err;
+    if (!op_open_in_tree(&output, path, 0666, &err))
+        return !op_print_error(&err);
+    print_source(vp_output_stream(&output), &annotation->model, text, first, end);
+    print_introduction(vp_output_stream(&output), annotation);
+    return vp_output_close(&output, &err) || !op_print_error(&err);
 }
 
 static int compare_marks(const void *left, const void *right)

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/trust.h"
 #include "compat/oprofile/model.h"
 #include "query/listing.h"
 
@@ -25,23 +26,21 @@ static void copy(struct archive *archive, int fd, const char *shown, const char 
         puts(safe);
         return;
     }
-    VP_FREED char *path = vp_format("%s%s", archive->folder, name),
-                  *draft = vp_format("%s.%d", path, getpid());
-    VP_FREED char *folder = vp_format("%.*s", (int)(vp_base_name(path) - path), path);
-    VP_CLOSED int out = op_make_folders(folder)
-                            ? open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, status.st_mode & 0777)
-                            : -1;
-    if (out >= 0 && vp_copy_range(out, fd, 0, (uint64_t)status.st_size) &&
-        futimens(out, (struct timespec[]){status.st_atim, status.st_mtim}) == 0 && rename(draft, path) == 0)
-        return;
-    archive->failed = op_error("cannot write %s: %s", path, strerror(errno));
-    unlink(draft);
+    VP_FREED char *path = vp_format("%s%s", archive->folder, name);
+    VP_SCOPED(vp_output_drop) struct vp_output out = {.fd = -1};
+    struct vp_err err;
+    bool copied = op_open_in_tree(&out, path, status.st_mode & 0777, &err) &&
+                  ((vp_copy_range(out.fd, fd, 0, (uint64_t)status.st_size) &&
+                    futimens(out.fd, (struct timespec[]){status.st_atim, status.st_mtim}) == 0) ||
+                   vp_fail_errno(&err, NULL, "cannot write %s", path));
+    if (!copied || !vp_output_close(&out, &err))
+        archive->failed = op_print_error(&err);
 }
 
 static void copy_path(struct archive *archive, const char *path, const char *name)
 {
     struct stat status;
-    VP_CLOSED int fd = vp_open_regular(path, &status);
+    VP_CLOSED int fd = vp_reopen_if_regular(vp_open_trusted(path), &status);
     copy(archive, fd, path, name);
 }
 

@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "base/file.h"
+#include "base/trust.h"
 #include "compat/oprofile/recording.h"
 #include "compat/oprofile/session.h"
 #include "record/child.h"
@@ -167,9 +168,10 @@ int op_perf_main(int argc, char **argv)
         return op_print_error(&err);
     const char *samples = op_keep("%s/samples", op_session_dir(&operf.settings));
     VP_CLOSED int log = op_make_folders(samples)
-                            ? open(op_keep("%s/operf.log", samples),
-                                   O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0644)
+                            ? vp_open_in_place(op_keep("%s/operf.log", samples), O_RDWR | O_APPEND, 0644)
                             : -1;
-    return log < 0 ? op_error("cannot write to %s: %s", samples, strerror(errno))
-                   : record(&operf, &child, log);
+    if (log >= 0)
+        return record(&operf, &child, log);
+    vp_err_set_errno(&err, NULL, "cannot write to %s", samples);
+    return op_print_error(&err);
 }

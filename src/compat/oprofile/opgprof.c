@@ -91,9 +91,12 @@ static int write_file(struct op_model *model, double threshold, const char *path
     if (!put_histogram(&out, model, threshold, word))
         return op_error("its samples span more than 256 MiB");
     put_arcs(&out, model, word);
-    FILE *file = fopen(path, "we");
-    bool written = file && fwrite(out.at, 1, out.count, file) == out.count;
-    return file && fclose(file) == 0 && written ? 0 : op_error("cannot write %s: %s", path, strerror(errno));
+    struct vp_output output;
+    struct vp_err err;
+    if (!vp_output_open(&output, path, (struct vp_output_style){0666, .binary = true, .whole = true}, &err))
+        return op_print_error(&err);
+    fwrite(out.at, 1, out.count, vp_output_stream(&output));
+    return vp_output_close(&output, &err) ? 0 : op_print_error(&err);
 }
 
 int op_gprof_main(int argc, char **argv)

@@ -119,10 +119,14 @@ int op_report_main(int argc, char **argv)
         return op_error(
             "profile classes are incompatible: %zu pairs of columns against %zu; add --merge=all, or event:",
             old.classes.count, model.classes.count);
-    if (output && !freopen(output, "we", stdout))
-        return op_error("Couldn't open \"%s\" for writing: %s", output, strerror(errno));
+    struct vp_output file = {.fd = -1};
+    struct vp_err err;
+    if (output && !vp_output_open(&file, output, (struct vp_output_style){0666, .whole = true}, &err))
+        return op_error("Couldn't open \"%s\" for writing: %s", output, err.cause);
+    if (output)
+        layout.out = vp_output_stream(&file);
     if (!layout.no_header && !layout.xml)
-        op_print_header(stdout, &model, "");
+        op_print_header(layout.out, &model, "");
     if (layout.xml)
         op_print_xml(&model, &layout, &options);
     else if (options.is_diff)
@@ -131,5 +135,5 @@ int op_report_main(int argc, char **argv)
         (layout.callgraph ? op_print_callgraph
          : layout.symbols ? op_print_symbols
                           : op_print_summary)(&model, &layout);
-    return 0;
+    return vp_output_close(&file, &err) ? 0 : op_print_error(&err);
 }

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "base/trust.h"
 #include "compat/oprofile/daemon.h"
 #include "compat/oprofile/recording.h"
 #include "compat/oprofile/session.h"
@@ -43,12 +44,12 @@ static void write_log(struct daemon *daemon, const char *prefix, const char *tex
 
 static bool open_log(struct daemon *daemon, struct vp_err *err)
 {
-    int fd = open(LOG, O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0644);
+    int fd = vp_open_in_place(LOG, O_RDWR | O_APPEND, 0644);
     if (fd < 0)
         return vp_fail_errno(err, NULL, "cannot write %s/" LOG, op_session_dir(&daemon->settings));
     if (daemon->log)
         fclose(daemon->log);
-    daemon->log = fdopen(fd, "a");
+    daemon->log = vp_allocated(fdopen(fd, "a"));
     return true;
 }
 
@@ -81,7 +82,7 @@ static void stop(struct daemon *daemon)
 
 static void mark_dump(void)
 {
-    VP_CLOSED int fd = open("complete_dump", O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644);
+    VP_CLOSED int fd = vp_open_in_place("complete_dump", O_WRONLY | O_TRUNC, 0644);
     vp_write_all(fd, "1\n", 2);
 }
 
@@ -253,7 +254,7 @@ static bool take_directory(struct daemon *daemon, struct vp_err *err)
 {
     const char *folder = op_session_dir(&daemon->settings);
     if (!op_make_folders(op_keep("%s/samples", folder)) || chdir(folder) != 0 ||
-        (daemon->lock = open("lock", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0644)) < 0)
+        (daemon->lock = vp_open_in_place("lock", O_RDWR, 0644)) < 0)
         return vp_fail_errno(err, NULL, "cannot use %s", folder);
     if (fcntl(daemon->lock, F_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0)
         return vp_fail(err, VP_E_DENIED, "end it with opcontrol --shutdown",
@@ -272,9 +273,12 @@ static bool open_channels(struct daemon *daemon, struct vp_err *err)
         unlink(leftovers[i]);
     daemon->added = open(ADDED_MAPPINGS, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     daemon->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    /* Anyone may ask for a dump. */
-    if (daemon->added < 0 || bind(daemon->listener, (struct sockaddr *)&address, sizeof address) != 0 ||
-        chmod(address.sun_path, 0666) != 0 || listen(daemon->listener, 64) != 0)
+    /* Anyone may ask for a dump. chmod would follow a link that took the socket's place. */
+    mode_t mask = umask(0111);
+    bool bound =
+        daemon->added >= 0 && bind(daemon->listener, (struct sockaddr *)&address, sizeof address) == 0;
+    umask(mask);
+    if (!bound || listen(daemon->listener, 64) != 0)
         return vp_fail_errno(err, NULL, "cannot listen in %s", op_session_dir(&daemon->settings));
     return vp_control_open(&daemon->pipe, OP_PIPE, err);
 }

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/intern.h"
 #include "base/text.h"
+#include "base/trust.h"
 
 const char *op_program;
 static struct vp_intern kept;
@@ -13,7 +14,7 @@ static struct vp_intern kept;
 static char *format_list(const char *format, va_list args)
 {
     char *text;
-    return vasprintf(&text, format, args) < 0 ? vp_strdup("out of memory") : text;
+    return vp_allocated(vasprintf(&text, format, args) < 0 ? NULL : text);
 }
 
 #define FORMATTED(name, format)                                                                              \
@@ -70,13 +71,15 @@ void op_split(op_words *words, const char *list)
 
 bool op_make_folders(const char *path)
 {
-    VP_FREED char *copy = vp_strdup(path);
-    for (char *slash = copy; *slash && (slash = strchr(slash + 1, '/'));) {
-        *slash = 0;
-        mkdir(copy, 0755);
-        *slash = '/';
-    }
-    return mkdir(copy, 0755) == 0 || errno == EEXIST;
+    VP_CLOSED int folder = vp_make_folder(path, 0755);
+    return folder >= 0;
+}
+
+bool op_open_in_tree(struct vp_output *output, const char *path, mode_t mode, struct vp_err *err)
+{
+    VP_FREED char *folder = vp_format("%.*s", (int)(vp_base_name(path) - path), path);
+    return (op_make_folders(folder) || vp_fail_errno(err, NULL, "cannot write %s", path)) &&
+           vp_output_open(output, path, (struct vp_output_style){.mode = mode, .whole = true}, err);
 }
 
 sigset_t op_block_signals(const int *numbers)
@@ -104,7 +107,7 @@ int main(int argc, char **argv)
         if (strcmp(op_program, programs[i].name) != 0)
             continue;
         int status = programs[i].run(argc, argv);
-        if (fflush(stdout) != 0 || ferror(stdout))
+        if (!vp_flush_stdout())
             return errno == EPIPE ? 1 : op_error("cannot write to standard output: %s", strerror(errno));
         return status;
     }

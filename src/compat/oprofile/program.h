@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "record/output.h"
 
 #define OP_SESSION_DIR "/var/lib/oprofile"
 #define OP_OWN_SESSION_DIR "oprofile_data"
@@ -32,6 +33,8 @@ void op_split(op_words *words, const char *list);
 /* A copy that lasts as long as the program. */
 const char *op_keep(const char *format, ...) VP_PRINTF(1);
 bool op_make_folders(const char *path);
+/* A file that is written whole, and the folders above it. */
+bool op_open_in_tree(struct vp_output *output, const char *path, mode_t mode, struct vp_err *err) VP_MUST_USE;
 /* The list ends with 0. */
 sigset_t op_block_signals(const int *numbers);
 

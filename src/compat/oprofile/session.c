@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/trust.h"
 #include "query/account.h"
 #include "record/folder.h"
 
@@ -40,10 +41,14 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 void op_session_clear(const char *session)
 {
     static const char *const others[] = {"{root}", "{kern}", "stats", OP_SESSION_SETTINGS};
+    VP_CLOSED int folder = vp_open_trusted(session);
+    if (folder < 0)
+        return;
+    VP_FREED char *held = vp_format("/proc/self/fd/%d", folder);
     VP_SCOPED(vp_paths_free) vp_paths paths = {0};
-    vp_folder_list(session, &paths);
+    vp_folder_list(held, &paths);
     for (size_t i = 0; i < VP_COUNT(others); i++)
-        vp_vec_push(&paths, vp_format("%s/%s", session, others[i]));
+        vp_vec_push(&paths, vp_format("%s/%s", held, others[i]));
     VP_EACH (path, &paths)
         nftw(*path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
@@ -158,9 +163,7 @@ void op_statistics_print(const struct op_statistics *statistics, FILE *log, bool
 static void save_count(const char *folder, const char *name, uint64_t count)
 {
     VP_FREED char *path = vp_format("%s/%s", folder, name);
-    VP_CLOSED int fd = op_make_folders(folder)
-                           ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644)
-                           : -1;
+    VP_CLOSED int fd = op_make_folders(folder) ? vp_open_in_place(path, O_WRONLY | O_TRUNC, 0644) : -1;
     dprintf(fd, "%" PRIu64 "\n", count);
 }
 

@@ -191,10 +191,10 @@ bool op_settings_read(struct op_settings *settings, const char *path)
 
 bool op_settings_write(const struct op_settings *settings, const char *path, struct vp_err *err)
 {
-    VP_FREED char *draft = vp_format("%s.%d", path, getpid());
-    FILE *out = fopen(draft, "wxe");
-    if (!out)
-        return vp_fail_errno(err, NULL, "cannot write %s", path);
+    struct vp_output output;
+    if (!vp_output_open(&output, path, (struct vp_output_style){0666, .whole = true}, err))
+        return false;
+    FILE *out = vp_output_stream(&output);
     for (size_t i = 0; i < settings->event_count; i++)
         fprintf(out, "CHOSEN_EVENTS_%zu=%s\n", i, settings->events[i]);
     fprintf(out, "NR_CHOSEN=%zu\n", settings->event_count);
@@ -203,11 +203,7 @@ bool op_settings_write(const struct op_settings *settings, const char *path, str
     for (size_t key = 0; key < OP_KEYS; key++)
         if (keys[key].stored && settings->values[key])
             fprintf(out, "%s=%s\n", keys[key].stored, settings->values[key]);
-    if (fclose(out) == 0 && rename(draft, path) == 0)
-        return true;
-    vp_err_set_errno(err, NULL, "cannot write %s", path);
-    unlink(draft);
-    return false;
+    return vp_output_close(&output, err);
 }
 
 const char *op_setting(const struct op_settings *settings, enum op_key key)

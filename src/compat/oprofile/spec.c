@@ -153,6 +153,8 @@ static void find_sessions(struct op_samples *samples, const char *folder, const 
                                  : &(op_words){&(const char *){"current"}, 1, 1};
     struct dirent **entries;
     int count = scandir(folder, &entries, NULL, alphasort);
+    if (count < 0)
+        vp_end_if_out_of_memory();
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
         if (name[0] != '.' && op_matches(wanted, name) &&

@@ -7,8 +7,10 @@
 #include <zstd.h>
 
 #include "base/cursor.h"
+#include "base/expansion.h"
 
 enum { SETUP_SECTORS = 0x1f1, SIGNATURE = 0x202, PAYLOAD = 0x248, SECTOR = 512, LARGEST = 512 << 20 };
+enum { ANY_RATIO_BYTES = 16 << 20, MAX_RATIO = 100 };
 
 /* Each fills exactly `size` bytes or fails. The payload ends in four bytes that give that size. */
 static bool unpack_gzip(struct vp_cursor in, uint8_t *out, size_t size)
@@ -80,6 +82,9 @@ bool vp_vmlinuz_unpack(const struct vp_bytes *file, const char *path, struct vp_
     size_t size = payload ? (size_t)vp_load(payload + place[1] - 4, 4) : 0;
     if (size == 0 || size > LARGEST)
         return vp_fail(err, VP_E_CORRUPT, remedy, "the boot image %s is cut short or damaged", path);
+    if (vp_is_bomb(place[1], size, ANY_RATIO_BYTES, MAX_RATIO))
+        return vp_fail(err, VP_E_CORRUPT, remedy, "the kernel in %s expands more than %d times", path,
+                       MAX_RATIO);
     for (size_t i = 0; i < VP_COUNT(formats); i++) {
         if (memcmp(payload, formats[i].magic, 2) != 0)
             continue;

@@ -11,7 +11,8 @@ struct vp_perfdata {
     struct vp_map throttled_since; /* by stream */
     uint32_t counters;
     uint64_t lost, lost_in_totals, unknown_records;
-    bool described, kernel_sought, has_chains, has_foreign_stacks;
+    uint64_t packed_bytes, expanded_bytes, expanded_records;
+    bool is_bomb, described, kernel_sought, has_chains, has_foreign_stacks;
 };
 
 /* The signature is that of vp_record_order's `deliver`. */

@@ -1,5 +1,8 @@
 #include "source/perfdata/lane.h"
 
+#include <zstd_errors.h>
+
+#include "base/expansion.h"
 #include "source/perfdata/layout.h"
 
 enum {
@@ -11,6 +14,8 @@ enum {
     RECORD_COMPRESSED_ALIGNED = 83,
 };
 enum { HEADER_SIZE = sizeof(struct perf_event_header), EXPANSION_STEP = 128 << 10, MAX_WINDOW_BITS = 27 };
+/* A copy of 64 KiB of stack that has not changed packs into a few bytes, but no record packs into none. */
+enum { ANY_RATIO_BYTES = 64 << 20, MAX_RATIO = 8192, ANY_RATIO_RECORDS = 1 << 18, MAX_RECORDS_A_BYTE = 4 };
 
 static const char cut_short[] = "cut short", damaged[] = "damaged";
 
@@ -60,9 +65,21 @@ static bool take_expanded(const struct reader *reader)
         if (size > expanded->count - at)
             break;
         take_record(reader, expanded->at + at);
+        reader->perfdata->expanded_records++;
     }
     vp_buffer_consume(expanded, at);
     return true;
+}
+
+/* The files of a folder share one account. */
+static bool within_limits(struct vp_perfdata *perfdata, size_t packed, size_t expanded)
+{
+    perfdata->packed_bytes += packed;
+    perfdata->expanded_bytes += expanded;
+    perfdata->is_bomb |=
+        vp_is_bomb(perfdata->packed_bytes, perfdata->expanded_bytes, ANY_RATIO_BYTES, MAX_RATIO) ||
+        vp_is_bomb(perfdata->packed_bytes, perfdata->expanded_records, ANY_RATIO_RECORDS, MAX_RECORDS_A_BYTE);
+    return !perfdata->is_bomb;
 }
 
 /* All compressed records are pieces of one zstd stream. */
@@ -71,16 +88,20 @@ static bool take_compressed(const struct reader *reader, uint32_t type, struct v
     struct vp_perfdata_lane *lane = reader->lane;
     if (type == RECORD_COMPRESSED_ALIGNED)
         body = vp_cursor_slice(&body, vp_cursor_u64(&body));
-    if (!lane->decompressor && (lane->decompressor = ZSTD_createDCtx()))
+    if (!lane->decompressor) {
+        lane->decompressor = vp_allocated(ZSTD_createDCtx());
         ZSTD_DCtx_setParameter(lane->decompressor, ZSTD_d_windowLogMax, MAX_WINDOW_BITS);
+    }
     ZSTD_inBuffer in = {body.base, body.length, 0};
     for (bool more = true; more;) {
         ZSTD_outBuffer out = {vp_buffer_room(&lane->expanded, EXPANSION_STEP), EXPANSION_STEP, 0};
-        if (body.bad || !lane->decompressor ||
-            ZSTD_isError(ZSTD_decompressStream(lane->decompressor, &out, &in)))
+        size_t before = in.pos, result = ZSTD_decompressStream(lane->decompressor, &out, &in);
+        if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
+            vp_out_of_memory();
+        if (body.bad || ZSTD_isError(result))
             return false;
         lane->expanded.count += out.pos;
-        if (!take_expanded(reader))
+        if (!within_limits(reader->perfdata, in.pos - before, out.pos) || !take_expanded(reader))
             return false;
         more = in.pos < in.size || out.pos == out.size;
     }

@@ -30,8 +30,8 @@ static bool read_description(struct reader *reader, struct vp_import_job *job, s
         reader->extent = (struct vp_perfdata_extent){PIPE_HEADER_SIZE, UINT64_MAX, true};
         return true;
     }
-    if (!vp_feed_make_seekable(job->feed))
-        return vp_fail_errno(err, "give the file by name, or set TMPDIR", "cannot keep a temporary copy");
+    if (!vp_feed_make_seekable(job->feed, err))
+        return false;
     if (!vp_perfdata_read_header(facts, job, &reader->extent, err))
         return false;
     if (facts->in_folder && job->feed->folder < 0)
@@ -70,7 +70,7 @@ static void read_lanes(struct reader *reader)
             reached = lane->ended ? reached : VP_MIN(reached, lane->time);
             any |= !lane->ended;
         }
-        if (!any)
+        if (!any || reader->perfdata.is_bomb)
             return;
         vp_order_release(&reader->order, reached - VP_MIN(reached, DISORDER));
         until = reached + VP_MIN(VP_SECOND, UINT64_MAX - reached);
@@ -112,7 +112,11 @@ static bool read_perfdata(struct vp_import_job *job, struct vp_err *err)
         read_lanes(&reader);
         vp_order_finish(&reader.order);
         vp_perfdata_finish(&reader.perfdata);
-        say_what_is_missing(&reader, job);
+        ok = !reader.perfdata.is_bomb ||
+             vp_fail(err, VP_E_UNSUPPORTED, "record it again without -z",
+                     "a perf.data file whose compressed records expand further than real ones can");
+        if (ok)
+            say_what_is_missing(&reader, job);
     } else {
         vp_perfdata_facts_free(&reader.perfdata.facts);
     }

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/cursor.h"
+#include "base/expansion.h"
 #include "base/map.h"
 #include "source/importer.h"
 #include "source/summary.h"
@@ -17,6 +18,10 @@ enum {
     MAX_FRAMES = 1 << 23,
     MAX_DEPTH = 1 << 17
 };
+/* A few bytes can refer to a location of many lines, or to a long name, again and again. A step is a frame of
+ * a sample, or NAME_STEP bytes of a name. */
+enum { ANY_RATIO_STEPS = 1 << 23, MAX_STEPS_A_BYTE = 32, NAME_STEP = 256 };
+enum { ANY_RATIO_TEXT = 64 << 20, MAX_TEXT_A_BYTE = 64 };
 
 struct field {
     uint64_t number, value;
@@ -43,7 +48,7 @@ struct reader {
     VP_VEC(struct vp_frame) frames, stack;
     VP_VEC(struct series) series;
     numbers ids, values;
-    uint64_t total;
+    uint64_t total, size, steps, text;
     const char *program, *fault;
 };
 
@@ -100,6 +105,18 @@ static const char *string_in(struct reader *reader, struct vp_cursor message, un
         return reader->strings.at[index];
     reader->fault = "a string is missing";
     return "";
+}
+
+static void spend(struct reader *reader, uint64_t steps, uint64_t text)
+{
+    if (vp_is_bomb(reader->size, reader->steps += steps, ANY_RATIO_STEPS, MAX_STEPS_A_BYTE) ||
+        vp_is_bomb(reader->size, reader->text += text, ANY_RATIO_TEXT, MAX_TEXT_A_BYTE))
+        reader->fault = "its references expand further than those of a real profile";
+}
+
+static size_t length_of(const char *name)
+{
+    return name ? strlen(name) : 0;
 }
 
 static bool index_fields(struct reader *reader, struct vp_cursor file)
@@ -179,7 +196,8 @@ static void add_location(struct reader *reader, struct vp_cursor location)
 {
     uint64_t id = number_in(reader, location, VP_PPROF_ID), first = reader->frames.count;
     struct vp_frame frame = place_of(reader, location);
-    for (struct field field; reader->frames.count < MAX_FRAMES && next_field(&location, &field);) {
+    for (struct field field;
+         !reader->fault && reader->frames.count < MAX_FRAMES && next_field(&location, &field);) {
         uint64_t function_id = field.number == VP_PPROF_LOCATION_LINE
                                    ? number_in(reader, field.bytes, VP_PPROF_LINE_FUNCTION)
                                    : 0;
@@ -189,6 +207,7 @@ static void add_location(struct reader *reader, struct vp_cursor location)
         frame.symbol = string_in(reader, function, VP_PPROF_FUNCTION_NAME);
         if (!*frame.symbol)
             frame.symbol = string_in(reader, function, VP_PPROF_FUNCTION_SYSTEM_NAME);
+        spend(reader, 0, strlen(frame.symbol));
         /* These are what virtprof calls an unnamed frame. */
         if (*frame.symbol && strcmp(frame.symbol, "[unknown]") != 0 &&
             strncmp(frame.symbol, "[unnamed in ", strlen("[unnamed in ")) != 0)
@@ -291,8 +310,10 @@ static void build_stack(struct reader *reader, uint32_t machine)
     }
     if (reader->stack.count == 0)
         vp_vec_push(&reader->stack, (struct vp_frame){.unnamed = VP_UNNAMED_NOT_IMPORTED});
-    VP_EACH (frame, &reader->stack)
-        frame->machine = machine;
+    for (size_t i = 0; i < reader->stack.count && !reader->fault; i++) {
+        reader->stack.at[i].machine = machine;
+        spend(reader, reader->series.count * (1 + length_of(reader->stack.at[i].symbol) / NAME_STEP), 0);
+    }
 }
 
 static void emit_sample(struct reader *reader, struct vp_cursor message)
@@ -313,6 +334,10 @@ static void emit_sample(struct reader *reader, struct vp_cursor message)
         reader->fault = "it has too many guests";
     build_stack(reader, sample.machine);
     sample.task.thread = sample.task.thread ? sample.task.thread : sample.task.process;
+    size_t names = length_of(guest) + length_of(sample.task.process) + length_of(sample.task.thread) +
+                   length_of(sample.task.cgroup);
+    /* Each new task is written with its names, and real ones are short. */
+    spend(reader, reader->series.count * (names / NAME_STEP), names > VP_KIB ? names : 0);
     sample.frames = reader->stack.at;
     sample.depth = reader->stack.count;
     for (; !reader->fault && sample.event < reader->series.count; sample.event++) {
@@ -349,8 +374,8 @@ static bool read_pprof(struct vp_import_job *job, struct vp_err *err)
     size_t size = vp_feed_fill(job->feed, MAX_FILE + 1);
     if (size > MAX_FILE)
         return vp_fail(err, VP_E_UNSUPPORTED, NULL, "a pprof profile of over 256 MiB cannot be imported");
-    struct reader reader = {.summary = {.sink = &job->sink, .method = "imported from pprof"}};
-    if (job->feed->cut)
+    struct reader reader = {.summary = {.sink = &job->sink, .method = "imported from pprof"}, .size = size};
+    if (job->feed->cut || job->feed->error)
         reader.fault = "it is cut short, and its names come last";
     else if (index_fields(&reader, vp_cursor_on(vp_feed_bytes(job->feed), size)))
         convert(&reader, &job->origin);

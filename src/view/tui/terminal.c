@@ -56,6 +56,7 @@ static void catch_signals(void)
                       NULL);
     }
     atexit(give_back);
+    vp_before_out_of_memory = give_back;
 }
 
 static void compose_farewell(void)

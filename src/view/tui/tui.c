@@ -143,9 +143,7 @@ static void enter_page(struct browser *browser, const struct vp_subject *functio
     struct vp_screen *screen =
         vp_screen_new(VP_SCREEN_TEXT, function ? "annotation" : "ledger", &(struct vp_subject){0});
     size_t length;
-    FILE *out = open_memstream(&screen->text, &length);
-    if (!out)
-        abort(); /* out of memory */
+    FILE *out = vp_allocated(open_memstream(&screen->text, &length));
     if (function) {
         VP_SCOPED(vp_selection_free)
         struct vp_selection selection = vp_select_subject(&browser->labels, &browser->filter, function);
