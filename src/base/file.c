@@ -155,6 +155,14 @@ char *vp_read_text(const char *path, size_t limit)
     return NULL;
 }
 
+char *vp_real_path(const char *path)
+{
+    char *real = realpath(path, NULL);
+    if (!real)
+        vp_end_if_out_of_memory();
+    return real;
+}
+
 int64_t vp_read_number(const char *path, int64_t fallback)
 {
     VP_FREED char *text = vp_read_text(path, 4096);

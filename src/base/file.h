@@ -54,5 +54,7 @@ ssize_t vp_read_some(int fd, struct vp_buffer *into, size_t most);
 
 /* The whole content with a NUL after it, for the caller to free; NULL past `limit` bytes. Works on /proc. */
 char *vp_read_text(const char *path, size_t limit);
+/* realpath, for the caller to free; NULL if there is no such file. */
+char *vp_real_path(const char *path);
 /* The number in a file such as a sysctl's, or `fallback`. */
 int64_t vp_read_number(const char *path, int64_t fallback);

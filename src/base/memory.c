@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <malloc.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -29,6 +30,22 @@ void vp_end_if_out_of_memory(void)
 {
     if (errno == ENOMEM)
         vp_out_of_memory();
+}
+
+static void on_crash(int number)
+{
+    vp_end_if_out_of_memory();
+    raise(number); /* it is delivered, with its default action, when this returns */
+}
+
+void vp_catch_unchecked_allocations(void)
+{
+    static const int numbers[] = {SIGSEGV, SIGABRT};
+    struct sigaction before;
+    for (size_t i = 0; i < VP_COUNT(numbers); i++)
+        if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler == SIG_DFL)
+            sigaction(numbers[i], &(struct sigaction){.sa_handler = on_crash, .sa_flags = (int)SA_RESETHAND},
+                      NULL);
 }
 
 void *vp_alloc(size_t count, size_t size)

@@ -31,6 +31,9 @@ extern void (*vp_before_out_of_memory)(void);
 void *vp_allocated(void *memory) __attribute__((returns_nonnull));
 /* After a library's call whose failure would pass for "not there". Clear errno before the call. */
 void vp_end_if_out_of_memory(void);
+/* libdw and fts use some allocations unchecked. From now on, a crash just after one failed is told as that.
+ */
+void vp_catch_unchecked_allocations(void);
 
 /* Zeroed. */
 void *vp_alloc(size_t count, size_t size) __attribute__((returns_nonnull));

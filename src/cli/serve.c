@@ -101,7 +101,7 @@ static int answer(const void *context, const struct vp_http_request *request, FI
     struct vp_err err = {VP_E_SYSTEM, "out of memory", ""};
     FILE *out = open_memstream(&page, &size);
     bool written = out && write_view(out, settings, &form, &err);
-    if (out && fclose(out) == 0 && written) {
+    if (out && (ferror(out) | fclose(out)) == 0 && written) {
         vp_write_page_with_form(body, page, &form);
         return 200;
     }

@@ -32,6 +32,7 @@ struct vp_lines {
 
 static Dwarf *open_dwarf(int fd)
 {
+    vp_catch_unchecked_allocations();
     errno = 0;
     Dwarf *dwarf = dwarf_begin(fd, DWARF_C_READ);
     vp_end_if_out_of_memory();

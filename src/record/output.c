@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -31,7 +32,8 @@ static bool cannot_create(const struct vp_output *output, struct vp_err *err)
 
 static bool keep_old(const struct vp_output *output, int folder, struct vp_err *err)
 {
-    VP_FREED char *old = vp_format("%s.old", output->name);
+    char old[PATH_MAX]; /* not allocated: to run out of memory now would leave the draft behind */
+    snprintf(old, sizeof old, "%s.old", output->name);
     return !output->style.keeps_old || renameat(folder, output->name, folder, old) == 0 || errno == ENOENT ||
            vp_fail_errno(err, elsewhere, "cannot keep %s as %s.old", output->path, output->path);
 }

@@ -1,7 +1,7 @@
 #include "view/json.h"
 
-#include <string.h>
 #include <jansson.h>
+#include <string.h>
 
 #include "base/memory.h"
 

@@ -6,6 +6,7 @@ IP, TID, TIME, ADDR, READ, CALLCHAIN, ID, CPU, PERIOD, STREAM_ID, RAW, BRANCH_ST
 IDENTIFIER = 1 << 16
 KERNEL, USER, GUEST_KERNEL, GUEST_USER = 1, 2, 4, 5
 MMAP, LOST, COMM, SAMPLE, LOST_SAMPLES, ATTR, BUILD_ID, ROUND = 1, 2, 3, 9, 13, 64, 67, 68
+FORK, COMPRESSED = 7, 81
 TEXT = 0xFFFFFFFF81000000
 
 
@@ -15,6 +16,17 @@ def words(*values):
 
 def text(string):
     return string.encode() + bytes(8 - len(string) % 8)
+
+
+def zstd_frame(*parts):
+    """Each part is some bytes and how often they repeat; a run of one byte is packed, and the rest is stored."""
+    block, blocks = 128 << 10, []
+    for content, times in parts:
+        if len(content) == 1:
+            blocks += [(min(block, times - at) << 3 | 2, content) for at in range(0, times, block)]
+        else:
+            blocks += [(len(content) << 3, content)] * times
+    return b"\x28\xb5\x2f\xfd\0\x38" + b"".join(head.to_bytes(3, "little") + body for head, body in blocks) + b"\1\0\0"
 
 
 class PerfData:
@@ -55,6 +67,11 @@ class PerfData:
             (TIME, words(time)), (ADDR, words(0xDEAD)), (ID, words(7)), (STREAM_ID, words(7)), (CPU, words(3)),
             (PERIOD, words(555)), (READ, words(2, *range(8))), (CALLCHAIN, words(len(chain), *chain)),
             (RAW, struct.pack("<I", 12) + bytes(12)), (BRANCH_STACK, words(1, 1, 2, 3))), mode)
+
+    def compressed(self, stream):
+        for at in range(0, len(stream), 60000):
+            self.add(COMPRESSED, stream[at : at + 60000])
+        return self
 
     def as_pipe(self):
         attr = struct.pack("<IHH", ATTR, 0, 16 + len(self.attr)) + self.attr + words(7)

@@ -112,7 +112,7 @@ static bool find_target(struct ocount *ocount, struct vp_err *err)
     if (ocount->pids || ocount->tids)
         return find_threads(ocount, err);
     if (ocount->command) {
-        VP_FREED char *real = strchr(ocount->command[0], '/') ? realpath(ocount->command[0], NULL) : NULL;
+        VP_FREED char *real = strchr(ocount->command[0], '/') ? vp_real_path(ocount->command[0]) : NULL;
         ocount->subject = op_keep("%s", real ? real : ocount->command[0]);
         return vp_child_fork(&ocount->child, ocount->command, err) &&
                vp_vec_push(&ocount->threads, (uint32_t)ocount->child.pid);

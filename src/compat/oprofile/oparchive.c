@@ -1,9 +1,9 @@
 /* oparchive: copies a session, and the binaries and debug files of its selected samples, into one tree. */
 #include <fcntl.h>
-#include <fts.h>
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/tree.h"
 #include "base/trust.h"
 #include "compat/oprofile/model.h"
 #include "query/listing.h"
@@ -75,8 +75,8 @@ static void copy_image(struct archive *archive, const struct op_samples *samples
 
 static void copy_session(struct archive *archive, const char *session)
 {
-    FTS *tree = fts_open((char *[]){(char *)session, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
-    for (const FTSENT *entry; tree && !archive->failed && (entry = fts_read(tree));) {
+    FTS *tree = vp_tree_open((char *[]){(char *)session, NULL}, FTS_COMFOLLOW, NULL);
+    for (const FTSENT *entry; !archive->failed && (entry = vp_tree_next(tree));) {
         VP_FREED char *name = vp_format(OP_SESSION_DIR "/samples/%s%s", vp_base_name(session),
                                         entry->fts_path + strlen(session));
         if (entry->fts_info == FTS_F)
@@ -111,7 +111,7 @@ int op_archive_main(int argc, char **argv)
         return status;
     if (!archive.lists && (!archive.folder || !*archive.folder))
         return op_error("Requires --output-directory option.");
-    VP_FREED char *real = archive.lists ? NULL : realpath(archive.folder, NULL);
+    VP_FREED char *real = archive.lists ? NULL : vp_real_path(archive.folder);
     if (real && strcmp(real, "/") == 0)
         return op_error("an archive in / would replace the files themselves");
     struct vp_err err;

@@ -103,7 +103,7 @@ static void add_word(struct op_spec *spec, const char *word)
         vp_vec_push(values, word);
     bool names_files = tag == OP_TAG_BINARY || (tag >= OP_TAG_IMAGE && tag <= OP_TAG_LIB_IMAGE);
     for (size_t i = first, count = values->count; names_files && i < count; i++) {
-        VP_FREED char *real = realpath(values->at[i], NULL);
+        VP_FREED char *real = vp_real_path(values->at[i]);
         if (real)
             values->at[i] = op_keep("%s", real);
     }
@@ -142,7 +142,7 @@ bool op_matches(const op_words *patterns, const char *path)
 
 const char *op_default_session_dir(void)
 {
-    VP_FREED char *own = realpath(OP_OWN_SESSION_DIR, NULL);
+    VP_FREED char *own = vp_real_path(OP_OWN_SESSION_DIR);
     return own ? op_keep("%s", own) : OP_SESSION_DIR;
 }
 

@@ -1,10 +1,10 @@
 #include "source/oprofile/binaries.h"
 
-#include <fts.h>
 #include <inttypes.h>
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/tree.h"
 #include "object/symbols.h"
 
 enum { MAX_SEARCHED = 1 << 20 };
@@ -28,11 +28,10 @@ static bool is_named(const char *file, const char *name)
 
 static int search_tree(const char *folder, const char *name, struct stat *status)
 {
-    FTS *tree = fts_open((char *[]){(char *)folder, NULL},
-                         FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR | FTS_NOSTAT, NULL);
+    FTS *tree = vp_tree_open((char *[]){(char *)folder, NULL}, FTS_COMFOLLOW | FTS_NOSTAT, NULL);
     int fd = -1;
     const FTSENT *entry;
-    for (size_t seen = 0; tree && fd < 0 && seen < MAX_SEARCHED && (entry = fts_read(tree)); seen++)
+    for (size_t seen = 0; fd < 0 && seen < MAX_SEARCHED && (entry = vp_tree_next(tree)); seen++)
         if (is_named(entry->fts_name, name))
             fd = vp_open_regular(entry->fts_path, status);
     if (tree)

@@ -1,10 +1,10 @@
 #include "source/oprofile/oprofile.h"
 
-#include <fts.h>
 #include <inttypes.h>
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/tree.h"
 #include "source/oprofile/binaries.h"
 
 enum { MAX_FILE = 1 << 30, MAX_EVENTS = 256, MAX_COMPLAINTS = 20 };
@@ -103,9 +103,9 @@ static int by_name(const FTSENT **a, const FTSENT **b)
 static void read_tree(struct session *session, const char *folder, bool arcs)
 {
     VP_FREED char *root = vp_format("%s/{root}", folder), *kern = vp_format("%s/{kern}", folder);
-    FTS *tree = fts_open((char *[]){root, kern, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, by_name);
+    FTS *tree = vp_tree_open((char *[]){root, kern, NULL}, 0, by_name);
     struct vp_err err;
-    for (const FTSENT *entry; tree && (entry = fts_read(tree));) {
+    for (const FTSENT *entry; (entry = vp_tree_next(tree));) {
         if (entry->fts_info != FTS_F || read_file(session, entry->fts_path, arcs, &err))
             continue;
         VP_FREED char *text = vp_format("%s is left out: %s", entry->fts_path, err.cause);

@@ -151,7 +151,8 @@ static void enter_page(struct browser *browser, const struct vp_subject *functio
     } else {
         browser->options->explain(out, browser->labels.profile);
     }
-    fclose(out);
+    if (fclose(out) != 0 || !screen->text)
+        vp_out_of_memory();
     enter(browser, screen);
 }
 

@@ -1,0 +1,28 @@
+/* tree.h: fts, but a lack of memory does not pass for the end of the files. */
+#pragma once
+
+#include <errno.h>
+#include <fts.h>
+
+#include "base/memory.h"
+
+/* For fts_close. The roots end with NULL. */
+static inline FTS *vp_tree_open(char *const *roots, int flags,
+                                int (*compare)(const FTSENT **, const FTSENT **))
+{
+    vp_catch_unchecked_allocations();
+    errno = 0;
+    FTS *tree = fts_open(roots, flags | FTS_PHYSICAL | FTS_NOCHDIR, compare);
+    vp_end_if_out_of_memory();
+    return tree;
+}
+
+/* `tree` may be NULL. */
+static inline const FTSENT *vp_tree_next(FTS *tree)
+{
+    errno = 0;
+    const FTSENT *entry = tree ? fts_read(tree) : NULL;
+    if (errno == ENOMEM || (entry && entry->fts_errno == ENOMEM))
+        vp_out_of_memory();
+    return entry;
+}
