@@ -1,5 +1,7 @@
 #include "query/hot_spots.h"
 
+#include "query/tally.h"
+
 /* By names rather than by image, for one file may be opened, and so defined, many times. No padding. */
 struct function_key {
     uint64_t path, symbol, start;
@@ -11,7 +13,7 @@ struct function_key {
 struct place {
     uint32_t function;
     struct vp_spot spot;
-    const struct vp_profile_sample *counted;
+    uint64_t counted_until;
 };
 
 static struct function_key key_of(const struct vp_frame *frame, uint32_t pid)
@@ -43,6 +45,18 @@ static int compare_functions(const void *left, const void *right)
     return a->calls != b->calls ? VP_COMPARE(b->calls, a->calls) : VP_COMPARE(a->frame, b->frame);
 }
 
+static struct vp_tally tally_by_process_and_frame(const struct vp_selection *selection)
+{
+    const struct vp_profile *profile = selection->profile;
+    VP_FREED uint32_t *pids = vp_alloc(profile->contexts.count, sizeof *pids);
+    VP_FREED uint32_t *frames = vp_alloc(profile->frames.count, sizeof *frames);
+    for (size_t i = 0; i < profile->contexts.count; i++)
+        pids[i] = profile->tasks.at[profile->contexts.at[i].task].pid;
+    for (uint32_t i = 0; i < profile->frames.count; i++)
+        frames[i] = i;
+    return vp_tally(selection, pids, frames);
+}
+
 vp_hot_functions vp_find_hot_functions(const struct vp_selection *selection)
 {
     const struct vp_profile *profile = selection->profile;
@@ -50,11 +64,11 @@ vp_hot_functions vp_find_hot_functions(const struct vp_selection *selection)
     VP_VEC(struct place) places = {0};
     VP_SCOPED(vp_intern_free) struct vp_intern keys = {0};
     VP_SCOPED(vp_map_free) struct vp_map known = {0};
-    VP_EACH (sample, &profile->samples) {
-        uint32_t pid = profile->tasks.at[profile->contexts.at[sample->context].task].pid;
-        for (uint32_t node = vp_selected(selection, sample) ? sample->stack : 0; node;
-             node = profile->stacks.at[node].parent) {
-            uint32_t index = profile->stacks.at[node].item;
+    VP_SCOPED(vp_tally_free) struct vp_tally tally = tally_by_process_and_frame(selection);
+    while (vp_tally_next_group(&tally)) {
+        for (size_t i = 1; i < tally.branches.count; i++) {
+            const struct vp_branch *branch = &tally.branches.at[i];
+            uint32_t pid = tally.group, index = branch->item;
             if (!selection->frames[index])
                 continue;
             uint64_t number = vp_map_get(&known, (uint64_t)pid << 32 | index);
@@ -65,14 +79,16 @@ vp_hot_functions vp_find_hot_functions(const struct vp_selection *selection)
                     vp_vec_push(&functions, (struct vp_hot_function){.frame = index, .pid = key.pid});
                 vp_vec_push(
                     &places,
-                    (struct place){function, {profile->frames.at[index].symbol_offset, 0, 0, index}, NULL});
+                    (struct place){function, {profile->frames.at[index].symbol_offset, 0, 0, index}, 0});
                 vp_map_put(&known, (uint64_t)pid << 32 | index, number = places.count);
             }
             struct place *place = &places.at[number - 1];
-            if (place->counted != sample)
-                *(node == sample->stack ? &place->spot.self : &place->spot.calls) +=
-                    vp_sample_count(profile, sample);
-            place->counted = sample;
+            if (branch->number >= place->counted_until) {
+                place->spot.calls += branch->total;
+                place->counted_until = branch->end;
+            }
+            place->spot.calls -= branch->self;
+            place->spot.self += branch->self;
         }
     }
     VP_EACH (place, &places) {

@@ -18,8 +18,7 @@ struct class_row {
 
 struct edge {
     uint32_t row, neighbour;
-    uint64_t count;
-    const struct vp_tally_entry *counted;
+    uint64_t count, counted_until;
 };
 
 struct builder {
@@ -27,7 +26,7 @@ struct builder {
     const struct vp_selection *selection;
     struct vp_intern groups, classes;
     struct class_row *class_rows;
-    VP_VEC(const struct vp_tally_entry *) counted; /* by row: the last entry that is in its total */
+    VP_VEC(uint64_t) counted_until; /* by row: the end of the last branch that is in its total */
     struct vp_map edge_numbers;
     VP_VEC(struct edge) edges;
 };
@@ -90,12 +89,12 @@ static struct class_row make_row(struct builder *builder, uint32_t group_number,
             table->spec.event_columns ? vp_alloc(table->spec.event_columns, sizeof *by_event) : NULL;
         vp_vec_push(&table->rows,
                     (struct vp_row){.labels = vp_intern_at(&table->label_sets, row), .by_event = by_event});
-        vp_vec_push(&builder->counted, NULL);
+        vp_vec_push(&builder->counted_until, 0);
     }
     return (struct class_row){group_number + 1, row, class->selected};
 }
 
-static void count_edge(struct builder *builder, const struct vp_tally_entry *entry, struct class_row from,
+static void count_edge(struct builder *builder, const struct vp_branch *branch, struct class_row from,
                        struct class_row to)
 {
     if (!from.selected || from.row == to.row)
@@ -107,14 +106,18 @@ static void count_edge(struct builder *builder, const struct vp_tally_entry *ent
         vp_map_put(&builder->edge_numbers, key, number);
     }
     struct edge *edge = &builder->edges.at[number - 1];
-    edge->count += edge->counted != entry ? entry->count : 0;
-    edge->counted = entry;
+    if (branch->number >= edge->counted_until) {
+        edge->count += branch->total;
+        edge->counted_until = branch->end;
+    }
 }
 
 static void count_in_column(struct builder *builder, const struct vp_tally *tally,
                             const struct vp_tally_entry *entry)
 {
     const struct part *group = vp_intern_at(&builder->groups, entry->group);
+    if (group->event >= builder->table->spec.event_columns)
+        return;
     struct class_row leaf = make_row(builder, entry->group, tally->paths.at[entry->path].item);
     builder->table->events[group->event].samples += entry->count;
     builder->table->machines[group->machine].other_events += group->is_further ? entry->count : 0;
@@ -153,39 +156,42 @@ static bool is_empty(const struct vp_table *table, const struct vp_row *row)
     return row->total == 0;
 }
 
-static void count_entry(struct builder *builder, const struct vp_tally *tally,
-                        const struct vp_tally_entry *entry)
+static struct class_row row_of(struct builder *builder, uint32_t group, uint32_t class)
+{
+    if (builder->class_rows[class].group_plus_one != group + 1)
+        builder->class_rows[class] = make_row(builder, group, class);
+    return builder->class_rows[class];
+}
+
+static void count_group(struct builder *builder, const struct vp_tally *tally)
 {
     struct vp_table *table = builder->table;
-    const struct part *group = vp_intern_at(&builder->groups, entry->group);
-    if (group->event < table->spec.event_columns)
-        count_in_column(builder, tally, entry);
+    const struct part *group = vp_intern_at(&builder->groups, tally->group);
     if (group->is_further)
         return;
-    uint64_t idle = group->mode == VP_MODE_IDLE ? entry->count : 0;
-    table->total += entry->count;
-    table->machines[group->machine].samples += entry->count;
-    table->machines[group->machine].idle += idle;
-    table->machines[group->machine].steal += group->mode == VP_MODE_STEAL ? entry->count : 0;
+    const struct vp_branch *branches = tally->branches.at;
+    bool idle = group->mode == VP_MODE_IDLE;
+    table->total += branches->total;
+    table->machines[group->machine].samples += branches->total;
+    table->machines[group->machine].idle += idle ? branches->total : 0;
+    table->machines[group->machine].steal += group->mode == VP_MODE_STEAL ? branches->total : 0;
 
-    struct class_row callee = {0};
-    for (uint32_t path = entry->path; path; path = tally->paths.at[path].parent) {
-        uint32_t class = tally->paths.at[path].item;
-        if (builder->class_rows[class].group_plus_one != entry->group + 1)
-            builder->class_rows[class] = make_row(builder, entry->group, class);
-        struct class_row here = builder->class_rows[class];
-        if (here.selected && builder->counted.at[here.row] != entry) {
-            struct vp_row *row = &table->rows.at[here.row];
-            builder->counted.at[here.row] = entry;
-            row->self += path == entry->path ? entry->count : 0;
-            row->total += entry->count;
-            row->idle += idle;
+    for (const struct vp_branch *branch = branches + 1; branch < branches + tally->branches.count; branch++) {
+        struct class_row here = row_of(builder, tally->group, branch->item);
+        struct vp_row *row = &table->rows.at[here.row];
+        row->self += here.selected ? branch->self : 0;
+        if (here.selected && branch->number >= builder->counted_until.at[here.row]) {
+            builder->counted_until.at[here.row] = branch->end;
+            row->total += branch->total;
+            row->idle += idle ? branch->total : 0;
         }
-        if (path != entry->path && table->spec.relation == VP_RELATION_CALLERS)
-            count_edge(builder, entry, callee, here);
-        else if (path != entry->path && table->spec.relation == VP_RELATION_CALLEES)
-            count_edge(builder, entry, here, callee);
-        callee = here;
+        if (!branch->caller || !table->spec.relation)
+            continue;
+        struct class_row caller = row_of(builder, tally->group, branches[branch->caller].item);
+        if (table->spec.relation == VP_RELATION_CALLERS)
+            count_edge(builder, branch, here, caller);
+        else
+            count_edge(builder, branch, caller, here);
     }
 }
 
@@ -246,7 +252,9 @@ struct vp_table vp_table_build(const struct vp_selection *selection, const struc
     VP_SCOPED(vp_tally_free) struct vp_tally tally = vp_tally(selection, groups, classes);
     builder.class_rows = vp_alloc(builder.classes.keys.count, sizeof *builder.class_rows);
     VP_EACH (entry, &tally.entries)
-        count_entry(&builder, &tally, entry);
+        count_in_column(&builder, &tally, entry);
+    while (vp_tally_next_group(&tally))
+        count_group(&builder, &tally);
     arrange_rows(&builder);
     if (spec->event_columns)
         estimate_events(&table, selection);
@@ -256,7 +264,7 @@ struct vp_table vp_table_build(const struct vp_selection *selection, const struc
     vp_intern_free(&builder.groups);
     vp_intern_free(&builder.classes);
     free(builder.class_rows);
-    vp_vec_free(&builder.counted);
+    vp_vec_free(&builder.counted_until);
     vp_map_free(&builder.edge_numbers);
     vp_vec_free(&builder.edges);
     return table;

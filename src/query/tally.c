@@ -51,8 +51,85 @@ struct vp_tally vp_tally(const struct vp_selection *selection, const uint32_t *g
     return tally;
 }
 
+/* A branch before it has its place. */
+struct twig {
+    uint32_t path, caller, size, place, next_place;
+    uint64_t self, total;
+};
+
+typedef VP_VEC(struct twig) twig_list;
+
+/* Lists the part of the path that is new, callers first. */
+static struct twig *reach(struct vp_tally *tally, twig_list *twigs, uint32_t leaf)
+{
+    uint32_t known = leaf, first = (uint32_t)twigs->count;
+    for (; known && !tally->branch_of_path[known]; known = tally->paths.at[known].parent)
+        vp_vec_push(twigs, (struct twig){0});
+    uint32_t at = (uint32_t)twigs->count;
+    for (uint32_t path = leaf; path != known; path = tally->paths.at[path].parent) {
+        tally->branch_of_path[path] = --at;
+        twigs->at[at].path = path;
+        twigs->at[at].caller = at > first ? at - 1 : tally->branch_of_path[known];
+    }
+    return &twigs->at[tally->branch_of_path[leaf]];
+}
+
+static void place_twigs(struct vp_tally *tally, twig_list *twigs)
+{
+    for (size_t i = twigs->count; i-- > 0;) {
+        struct twig *twig = &twigs->at[i];
+        twig->size++;
+        twig->total += twig->self;
+        if (i > 0) {
+            twigs->at[twig->caller].size += twig->size;
+            twigs->at[twig->caller].total += twig->total;
+        }
+    }
+    uint64_t base = tally->branches.count ? tally->branches.at[0].end : 0;
+    tally->branches.count = 0;
+    for (size_t i = 0; i < twigs->count; i++)
+        vp_vec_push(&tally->branches, (struct vp_branch){0});
+    VP_EACH (twig, twigs) {
+        struct twig *caller = &twigs->at[twig->caller];
+        twig->place = caller->next_place;
+        caller->next_place += twig->size;
+        twig->next_place = twig->place + 1;
+        tally->branches.at[twig->place] = (struct vp_branch){
+            .item = tally->paths.at[twig->path].item,
+            .caller = caller->place,
+            .number = base + twig->place,
+            .end = base + twig->place + twig->size,
+            .self = twig->self,
+            .total = twig->total,
+        };
+        tally->branch_of_path[twig->path] = 0;
+    }
+}
+
+bool vp_tally_next_group(struct vp_tally *tally)
+{
+    if (tally->next_entry == tally->entries.count)
+        return false;
+    if (!tally->branch_of_path)
+        tally->branch_of_path = vp_alloc(tally->paths.count, sizeof *tally->branch_of_path);
+    tally->group = tally->entries.at[tally->next_entry].group;
+    twig_list twigs = {0};
+    vp_vec_push(&twigs, (struct twig){0});
+    for (; tally->next_entry < tally->entries.count; tally->next_entry++) {
+        const struct vp_tally_entry *entry = &tally->entries.at[tally->next_entry];
+        if (entry->group != tally->group)
+            break;
+        reach(tally, &twigs, entry->path)->self = entry->count;
+    }
+    place_twigs(tally, &twigs);
+    vp_vec_free(&twigs);
+    return true;
+}
+
 void vp_tally_free(struct vp_tally *tally)
 {
+    vp_vec_free(&tally->branches);
+    free(tally->branch_of_path);
     vp_vec_free(&tally->paths);
     vp_vec_free(&tally->entries);
 }
