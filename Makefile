@@ -56,8 +56,8 @@ demo:
 	@VIRTPROF_BUILD=$(abspath $(BUILD)) scripts/demo
 
 bench:
-	@scripts/need-packages --install build lab bench
-	@$(call build,$(BUILD))
+	@scripts/need-packages --install build lab test bench
+	@$(call build,$(BUILD),-Dtests=true)
 	@VIRTPROF_BUILD=$(abspath $(BUILD)) bench/run
 
 install:

@@ -7,6 +7,7 @@ libraries = [
   dependency('liblzma', static: static),
   dependency('liblz4', static: static),
   dependency('libdw', static: static),
+  dependency('libelf', static: static),
   dependency('jansson', static: static),
   dependency('libseccomp', static: static),
   dependency('ncursesw', static: static),

@@ -119,9 +119,12 @@ static int run(char **arguments)
     vp_words files = {0};
     struct vp_err err;
     bool ok = vp_parse_options_and_words(&vp_command_diff, arguments, &settings, &files, &err) &&
-              check(&settings, &files, &err) && open_both(&settings, &files, &err) &&
-              vp_write_view(settings.output, false, files.at, files.count, write_diff, &settings, &err);
-    if (ok) {
+              check(&settings, &files, &err) && open_both(&settings, &files, &err);
+    /* Nothing may fail once a file is replaced; on a terminal, warnings are seen best at the end. */
+    if (ok && settings.output)
+        warn(settings.inputs);
+    ok = ok && vp_write_view(settings.output, false, files.at, files.count, write_diff, &settings, &err);
+    if (ok && !settings.output) {
         fflush(stdout);
         warn(settings.inputs);
     }

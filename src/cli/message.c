@@ -12,8 +12,11 @@ void vp_say(const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    VP_FREED char *printable = vp_text_printable(text);
-    fprintf(stderr, "virtprof: %s\n", printable);
+    /* Room for every byte as an escape, so that telling of a success cannot run out of memory. */
+    uint8_t room[4 * sizeof text];
+    struct vp_buffer printable = {.at = room, .capacity = sizeof room};
+    vp_text_escape(&printable, text, strlen(text));
+    fprintf(stderr, "virtprof: %.*s\n", (int)printable.count, (const char *)room);
 }
 
 int vp_print_error(const struct vp_err *err)

@@ -90,7 +90,7 @@ size_t vp_jitdump_add(struct vp_jitdump *dump, const void *bytes, size_t length,
                       const struct vp_jit_clocks *now)
 {
     struct vp_cursor c = vp_cursor_on(bytes, length);
-    size_t done = dump->clock == VP_JITDUMP_UNREAD ? add_header(dump, c) : 0;
+    size_t done = dump->clock == VP_JITDUMP_UNREAD && !dump->damaged ? add_header(dump, c) : 0;
     vp_cursor_seek(&c, done);
     for (struct vp_jitdump_record record;
          dump->clock != VP_JITDUMP_UNREAD && !dump->damaged && take(&c, &record, sizeof record);

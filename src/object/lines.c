@@ -2,6 +2,7 @@
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>
+#include <gelf.h>
 
 #include "base/file.h"
 #include "object/elf.h"
@@ -30,18 +31,40 @@ struct vp_lines {
     VP_VEC(struct function_range) functions;
 };
 
+static void close_dwarf(Dwarf *dwarf)
+{
+    Elf *elf = dwarf_getelf(dwarf);
+    dwarf_end(dwarf);
+    elf_end(elf);
+}
+
+/* libdw would do this itself, and go on without a section for which memory ran out. */
+static void expand_sections(Elf *elf)
+{
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
+        if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_COMPRESSED))
+            elf_compress(section, 0, 0);
+}
+
 static Dwarf *open_dwarf(int fd)
 {
     vp_catch_unchecked_allocations();
+    elf_version(EV_CURRENT);
     errno = 0;
-    Dwarf *dwarf = dwarf_begin(fd, DWARF_C_READ);
+    Elf *elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
+    expand_sections(elf);
     vp_end_if_out_of_memory();
-    if (!dwarf)
+    Dwarf *dwarf = elf ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL;
+    vp_end_if_out_of_memory();
+    if (!dwarf) {
+        elf_end(elf);
         return NULL;
+    }
     dwarf_new_oom_handler(dwarf, vp_out_of_memory);
     if (vp_dwarf_open_shared(dwarf, fd))
         return dwarf;
-    dwarf_end(dwarf);
+    close_dwarf(dwarf);
     return NULL;
 }
 
@@ -193,7 +216,7 @@ void vp_lines_free(struct vp_lines *lines)
     if (!lines)
         return;
     if (lines->dwarf)
-        dwarf_end(lines->dwarf);
+        close_dwarf(lines->dwarf);
     vp_fd_drop(&lines->dwarf_fd);
     vp_elf_close(&lines->layout);
     vp_vec_free(&lines->ranges);

@@ -163,6 +163,9 @@ static void on_event(void *context, const struct vp_event *event)
 
 static bool finish(struct import *import, struct vp_err *err)
 {
+    if (vp_tracker_is_overfull(import->tracker))
+        return vp_fail(err, VP_E_CORRUPT, "record fewer processes at a time",
+                       "its processes have over 4 million mappings of code at once");
     begin(import, 0);
     uint64_t end = VP_MAX(import->last_time, import->job.origin.end);
     import->totals->incomplete = import->job.origin.incomplete;

@@ -36,6 +36,7 @@ static void free_thread(struct vp_tasks *tasks, struct vp_thread *thread)
         vp_map_remove(&tasks->processes, process->pid);
     VP_EACH (region, &process->regions)
         vp_files_release(&tasks->files, region->file);
+    tasks->regions -= process->regions.count;
     vp_vec_free(&process->regions);
     vp_jit_release(process->jit);
     free(process->cgroup);
@@ -108,6 +109,7 @@ static void add_region(struct vp_tasks *tasks, struct vp_process *process, struc
     memmove(regions + first + piece_count, regions + after, (count - after) * sizeof *regions);
     memcpy(regions + first, pieces, piece_count * sizeof *regions);
     process->regions.count = count - (after - first) + piece_count;
+    tasks->regions += process->regions.count - count;
 }
 
 const struct vp_region *vp_process_region(const struct vp_process *process, uint64_t address)
@@ -243,6 +245,17 @@ static void apply_exec(struct vp_tasks *tasks, const struct vp_event *event)
     new_thread(tasks, process, event->tid, event->name);
 }
 
+static void inherit_regions(struct vp_tasks *tasks, struct vp_process *child, const struct vp_process *parent)
+{
+    if (tasks->regions + parent->regions.count > VP_MAX_REGIONS) {
+        tasks->overfull = true;
+        return;
+    }
+    tasks->regions += parent->regions.count;
+    VP_EACH (region, &parent->regions)
+        vp_vec_push(&child->regions, shared(*region));
+}
+
 static void apply_fork(struct vp_tasks *tasks, const struct vp_event *event)
 {
     const struct vp_thread *parent = vp_tasks_thread(tasks, event->parent.pid, event->parent.tid);
@@ -253,8 +266,7 @@ static void apply_fork(struct vp_tasks *tasks, const struct vp_event *event)
         process->cgroup = parent->process->cgroup ? vp_strdup(parent->process->cgroup) : NULL;
         if (parent->process->jit)
             process->jit = vp_jit_new(tasks->jits, event->pid, event->time, parent->process->jit);
-        VP_EACH (region, &parent->process->regions)
-            vp_vec_push(&process->regions, shared(*region));
+        inherit_regions(tasks, process, parent->process);
     }
     new_thread(tasks, process, event->tid, parent->name);
 }

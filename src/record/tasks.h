@@ -7,7 +7,7 @@
 #include "record/files.h"
 #include "record/jit.h"
 
-enum { VP_NAME_SIZE = 64 };
+enum { VP_NAME_SIZE = 64, VP_MAX_REGIONS = 4 << 20 };
 
 struct vp_region {
     uint64_t start, end, offset;
@@ -42,6 +42,8 @@ struct vp_tasks {
     struct vp_files files;
     struct vp_jits *jits; /* NULL unless the processes are alive now */
     bool reads_cgroups;
+    size_t regions; /* of all processes */
+    bool overfull;  /* a fork would have passed VP_MAX_REGIONS, so its child inherited none */
     struct vp_map threads, processes;
     VP_VEC(struct vp_exit) exits;
 };

@@ -193,6 +193,11 @@ static enum vp_stack_end add_chained_frames(struct vp_tracker *tracker, const st
     return raw->kernel_chain_cut ? VP_END_TOO_DEEP : VP_END_COMPLETE;
 }
 
+bool vp_tracker_is_overfull(const struct vp_tracker *tracker)
+{
+    return tracker->tasks.overfull;
+}
+
 bool vp_tracker_knows_thread(const struct vp_tracker *tracker, uint32_t pid, uint32_t tid)
 {
     return vp_tasks_find_thread(&tracker->tasks, pid, tid) != NULL;

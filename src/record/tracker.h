@@ -31,6 +31,8 @@ void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event);
 /* *out is valid until the next call of either function. `unwound` is NULL unless that is done already. */
 void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *raw_sample,
                         const struct vp_unwound *unwound, struct vp_sample *out);
+/* Some process's mappings were left out, for all had too many. */
+bool vp_tracker_is_overfull(const struct vp_tracker *tracker);
 bool vp_tracker_knows_thread(const struct vp_tracker *tracker, uint32_t pid, uint32_t tid);
 /* The sample's process, if a vp_unwinder can serve for it; or NULL. Changes nothing. */
 const struct vp_process *vp_tracker_quick_process(const struct vp_tracker *tracker,

@@ -6,7 +6,7 @@ IP, TID, TIME, ADDR, READ, CALLCHAIN, ID, CPU, PERIOD, STREAM_ID, RAW, BRANCH_ST
 IDENTIFIER = 1 << 16
 KERNEL, USER, GUEST_KERNEL, GUEST_USER = 1, 2, 4, 5
 MMAP, LOST, COMM, SAMPLE, LOST_SAMPLES, ATTR, BUILD_ID, ROUND = 1, 2, 3, 9, 13, 64, 67, 68
-FORK, COMPRESSED = 7, 81
+FORK, FEATURE, COMPRESSED = 7, 80, 81
 TEXT = 0xFFFFFFFF81000000
 
 
@@ -60,6 +60,9 @@ class PerfData:
 
     def build_id(self, path, build_id):
         return self.add(BUILD_ID, struct.pack("<i24s", -1, build_id) + text(path) + bytes(4), USER)
+
+    def hostname(self, name):
+        return self.add(FEATURE, words(3) + struct.pack("<I", len(text(name))) + text(name))
 
     def sample(self, address, pid=10, time=1000, mode=USER, chain=(), tid=None):
         return self.add(SAMPLE, self._present(

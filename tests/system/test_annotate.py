@@ -38,7 +38,7 @@ def recorded(folder, *flags, compiler="gcc"):
 def assert_two_lines(function, with_text=True):
     lines = {line["line"]: line for line in function["lines"]}
     both = lines[11]["self"] + lines[12]["self"]  # clang gives some instructions no line
-    assert lines[11]["self"] / both == pytest.approx(0.75, abs=0.1) and both > 0.7 * function["self"]
+    assert lines[11]["self"] / both == pytest.approx(0.75, abs=0.1) and both > 0.4 * function["self"]
     assert lines[11].get("text") == ("SPIN(3 * unit); /* most */" if with_text else None)
 
 

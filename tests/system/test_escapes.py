@@ -72,7 +72,7 @@ def test_views(folder, view):
         assert_harmless("virtprof", *view.split(), "-i", name, cwd=folder, named=name == "made" and view in ("script", "info"))
 
 
-@pytest.mark.parametrize("words", ["diff real made", "diff real made --json", "import bad", "import session", "merge made @=made -o @",
+@pytest.mark.parametrize("words", ["diff real made", "diff real made --json", "import bad", "import session", "merge made @=made -o @merged",
                                    "report -i @none", "report -i made --sort @", "report --@", "@", "record -- @none", "record -e @ true",
                                    "record --guest qemu:@,name=@", "stat -e cpu-clock -- ./@ 0.01", "stat -e @ true",
                                    "top -e cpu-clock:u -- ./@ 0.05", "daemon --dir made/@ -- true"])

@@ -188,7 +188,7 @@ def test_a_planted_dump_of_libopagent_is_not_read(jit, tmp_path, make):
 def test_an_import_reads_no_planted_perf_map(tmp_path, plant, read):
     (tmp_path / "real").write_text("1000 100 secret\n")
     pid, planted = os.getpid(), f"/tmp/perf-{os.getpid()}.map"
-    (tmp_path / "perf.data").write_bytes(PerfData().map(pid, 0x1000, 0x1000, "//anon").sample(0x1010, pid).as_file())
+    (tmp_path / "perf.data").write_bytes(PerfData().hostname(os.uname().nodename).map(pid, 0x1000, 0x1000, "//anon").sample(0x1010, pid).as_pipe())
     plant(tmp_path / "real", planted)
     try:
         done = virtprof("report", "-i", tmp_path / "perf.data")

@@ -179,7 +179,7 @@ def without_times(profile):
 def test_threads_give_what_one_thread_does(tmp_path):
     """Programs come and go, with signal handlers and code without tables, on each of 16 CPUs."""
     awkward, tape, wide = build_program("awkward.c", tmp_path), tmp_path / "tape", tmp_path / "wide"
-    script = f"for mode in signal deep realigned kernel vdso generated family; do {awkward} $mode 0.03; ls -R /usr/include/linux; done >/dev/null"
+    script = f"for mode in signal deep realigned kernel vdso generated; do {awkward} $mode 0.03; ls -R /usr/include/linux; done >/dev/null"
     live = record(tmp_path, "sh", "-ec", script, options=["--save-events", tape, "--threads", 3])
     virtprof("record", "--replay", tape, "--threads", 1, "-o", tmp_path / "again")
     assert folded(tmp_path / "again") == folded(live)

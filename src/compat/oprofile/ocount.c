@@ -1,5 +1,4 @@
 /* ocount: counts events, for a command, processes, threads, CPUs or the system. */
-#include <getopt.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -52,7 +51,7 @@ static int parse(struct ocount *ocount, int argc, char **argv)
         {"separate-cpu", 0, 0, 'c'},  {"output-file", 1, 0, 'f'},  {"brief-format", 0, 0, 'b'},
         {"time-interval", 1, 0, 'i'}, {"verbose", 0, 0, 'V'},      {"version", 0, 0, 'v'},
         {"help", 0, 0, 'h'},          {"usage", 0, 0, 'u'},        {0}};
-    for (int letter; (letter = getopt_long(argc, argv, "+sp:r:C:e:tcf:bi:Vvhu", options, NULL)) != -1;) {
+    for (int letter; (letter = op_next_option(argc, argv, "+sp:r:C:e:tcf:bi:Vvhu", options)) != -1;) {
         const char **text = letter == 'p'   ? &ocount->pids
                             : letter == 'r' ? &ocount->tids
                             : letter == 'C' ? &ocount->cpu_list

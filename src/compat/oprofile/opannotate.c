@@ -252,9 +252,9 @@ static int parse(struct annotation *annotation, int argc, char **argv)
                                           {"objdump-params", 1, 0, OBJDUMP_PARAMS},
                                           {0}};
     int status = -1;
-    for (int letter; status < 0 &&
-                     (letter = getopt_long(argc, argv, OP_SHARED_LETTERS OP_SYMBOL_LETTERS "sao:d:b:", known,
-                                           NULL)) != -1;) {
+    for (int letter;
+         status < 0 && (letter = op_next_option(
+                            argc, argv, OP_SHARED_LETTERS OP_SYMBOL_LETTERS "sao:d:b:", known)) != -1;) {
         op_words *list = letter == 'd'            ? &annotation->search_dirs
                          : letter == 'b'          ? &annotation->base_dirs
                          : letter == INCLUDE_FILE ? &annotation->included

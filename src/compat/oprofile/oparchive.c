@@ -102,7 +102,7 @@ int op_archive_main(int argc, char **argv)
     struct archive archive = {0};
     int status = -1;
     for (int letter;
-         status < 0 && (letter = getopt_long(argc, argv, OP_SHARED_LETTERS "o:xl", known, NULL)) != -1;) {
+         status < 0 && (letter = op_next_option(argc, argv, OP_SHARED_LETTERS "o:xl", known)) != -1;) {
         archive.folder = letter == 'o' ? optarg : archive.folder;
         archive.lists |= letter == 'l';
         status = letter == 'o' || letter == 'l' ? -1 : op_take_option(&options, letter);

@@ -1,6 +1,5 @@
 /* operf: records a command, a process or the system into a session. */
 #include <fcntl.h>
-#include <getopt.h>
 #include <signal.h>
 
 #include "base/file.h"
@@ -39,7 +38,7 @@ static int parse(struct operf *operf, int argc, char **argv)
                                             {0}};
     struct op_settings *settings = &operf->settings;
     struct vp_err err;
-    for (int letter; (letter = getopt_long(argc, argv, "+sp:e:gk:tcd:alV:vhu", options, NULL)) != -1;) {
+    for (int letter; (letter = op_next_option(argc, argv, "+sp:e:gk:tcd:alV:vhu", options)) != -1;) {
         const char *setting = letter == 'e'   ? "--event"
                               : letter == 'k' ? "--vmlinux"
                               : letter == 'd' ? "--session-dir"

@@ -108,7 +108,7 @@ int op_gprof_main(int argc, char **argv)
     const char *path = "gmon.out";
     int status = -1;
     for (int letter;
-         status < 0 && (letter = getopt_long(argc, argv, OP_SHARED_LETTERS "o:t:", known, NULL)) != -1;) {
+         status < 0 && (letter = op_next_option(argc, argv, OP_SHARED_LETTERS "o:t:", known)) != -1;) {
         path = letter == 'o' ? optarg : path;
         status = letter == 'o' ? -1 : op_take_option(&options, letter);
     }

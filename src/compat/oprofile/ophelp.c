@@ -1,5 +1,4 @@
 /* ophelp: lists and checks events. */
-#include <getopt.h>
 #include <inttypes.h>
 
 #include "compat/oprofile/events.h"
@@ -105,7 +104,7 @@ int op_help_main(int argc, char **argv)
                                             {0}};
     int mode = 0;
     bool has_count = true, xml = false, all = false;
-    for (int letter; (letter = getopt_long(argc, argv, "rdc:euEiXvh", options, NULL)) != -1;) {
+    for (int letter; (letter = op_next_option(argc, argv, "rdc:euEiXvh", options)) != -1;) {
         if (letter == 'v')
             return op_print_version(stdout);
         if (letter == 'r' || letter == 'd')

@@ -71,8 +71,8 @@ static int parse(struct op_layout *layout, struct op_options *options, const cha
                            &layout->xml,         &layout->reverse};
     int status = -1;
     for (int letter; status < 0 &&
-                     (letter = getopt_long(argc, argv, OP_SHARED_LETTERS OP_SYMBOL_LETTERS "ldcgwfan%Xro:s:",
-                                           known, NULL)) != -1;) {
+                     (letter = op_next_option(
+                          argc, argv, OP_SHARED_LETTERS OP_SYMBOL_LETTERS "ldcgwfan%Xro:s:", known)) != -1;) {
         const char *flag = letter < OP_OPTION_SESSION_DIR ? strchr(letters, letter) : NULL;
         if (flag)
             *flags[flag - letters] = true;

@@ -54,6 +54,19 @@ int op_print_version(FILE *out)
     return 0;
 }
 
+int op_next_option(int argc, char **argv, const char *letters, const struct option *options)
+{
+    char complaint[1024] = "";
+    FILE *real = stderr;
+    stderr = vp_allocated(fmemopen(complaint, sizeof complaint - 1, "w"));
+    int letter = getopt_long(argc, argv, letters, options, NULL);
+    fclose(stderr);
+    stderr = real;
+    if (*complaint)
+        op_say("%.*s", (int)strlen(complaint) - vp_ends_with(complaint, "\n"), complaint);
+    return letter;
+}
+
 char *op_sibling(const char *name)
 {
     char own[PATH_MAX] = "";

@@ -2,6 +2,7 @@
  * and every failure is status 1. */
 #pragma once
 
+#include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,6 +26,9 @@ int op_print_version(FILE *out);
 int op_print_help(FILE *out);
 /* For wrong usage: one line of the help on stderr. Returns 1. */
 int op_print_usage(void);
+
+/* getopt_long, whose complaints are made safe for a terminal. */
+int op_next_option(int argc, char **argv, const char *letters, const struct option *options);
 
 /* The path of one of our executables, for the caller to free. */
 char *op_sibling(const char *name);
