@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "record/load.h"
 #include "record/unwinder.h"
 
 enum {
@@ -46,7 +47,7 @@ struct vp_batch {
     pthread_mutex_t files_lock, lock;
     pthread_cond_t called, rested;
     unsigned wanted, working; /* helpers */
-    bool ending;
+    bool ending, goes_first;
     size_t next; /* the first job that nobody has taken */
 };
 
@@ -70,6 +71,8 @@ static void *help(void *argument)
 {
     struct worker *worker = argument;
     struct vp_batch *batch = worker->batch;
+    if (batch->goes_first)
+        vp_go_first();
     pthread_mutex_lock(&batch->lock);
     while (!batch->ending) {
         if (batch->wanted == 0) {
@@ -206,6 +209,7 @@ struct vp_batch *vp_batch_new(unsigned threads, const struct vp_tracker *tracker
     batch->tracker = tracker;
     batch->visit = visit;
     batch->context = context;
+    batch->goes_first = vp_goes_first();
     pthread_mutex_init(&batch->files_lock, NULL);
     pthread_mutex_init(&batch->lock, NULL);
     pthread_cond_init(&batch->called, NULL);

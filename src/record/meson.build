@@ -1,5 +1,6 @@
 sources += files(
   'batch.c',
+  'census.c',
   'child.c',
   'control.c',
   'copied_text.c',
@@ -14,6 +15,7 @@ sources += files(
   'jit_sources.c',
   'jvm.c',
   'kernel.c',
+  'load.c',
   'named_ranges.c',
   'output.c',
   'recognise.c',

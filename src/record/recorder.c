@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 
@@ -10,20 +9,14 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "record/batch.h"
+#include "record/census.h"
+#include "record/load.h"
 #include "store/writer.h"
 #include "stream/tape.h"
 
 #define TICK (200 * VP_MILLISECOND)
 #define FLUSH_INTERVAL VP_SECOND
 #define CHILD_GRACE (2 * VP_SECOND)
-#define LOAD_INTERVAL (50 * VP_MILLISECOND)
-/* The part of its time, in percent, that the recorder must be busy for to take on threads, and to keep them.
- */
-enum { BUSY = 40, STILL_BUSY = 20, USUAL_THREADS = 8 };
-
-struct machine_count {
-    uint64_t samples, lost[VP_LOSS_COUNT];
-};
 
 struct recorder {
     const struct vp_recorder_options *options;
@@ -31,12 +24,11 @@ struct recorder {
     struct vp_writer *writer;
     struct vp_tracker *tracker;
     struct vp_batch *batch; /* NULL: this thread unwinds alone */
-    uint64_t load_since, load_cpu;
+    struct vp_load load;
     struct vp_jits *jits;
     struct vp_host_code *code;
     struct vp_buffer tape;
-    VP_VEC(char *) machine_names;        /* NULL for the host */
-    VP_VEC(struct machine_count) counts; /* by machine */
+    vp_census census;
     struct vp_progress *totals;
     struct vp_err *err;
     int signals;
@@ -58,33 +50,17 @@ static void save_to_tape(struct recorder *recorder, const struct vp_event *event
 
 static void store(struct recorder *recorder, const struct vp_event *event)
 {
+    vp_census_see(&recorder->census, event);
     if (recorder->writer)
         vp_writer_event(recorder->writer, event);
     else
         vp_emit(&recorder->options->keeper->sink, event);
 }
 
-static void define_machine(struct recorder *recorder, const struct vp_event *event)
-{
-    store(recorder, event);
-    if (event->machine == recorder->machine_names.count)
-        vp_vec_push(&recorder->machine_names,
-                    strcmp(event->description.kind, "host") == 0 ? NULL : vp_strdup(event->description.name));
-}
-
-static struct machine_count *count_of(struct recorder *recorder, uint32_t machine)
-{
-    while (recorder->counts.count <= machine)
-        vp_vec_push(&recorder->counts, (struct machine_count){0});
-    return &recorder->counts.at[machine];
-}
-
 static void write_sample(struct recorder *recorder, const struct vp_sample *sample)
 {
     store(recorder, &(struct vp_event){.kind = VP_EVENT_SAMPLE, .sample = sample});
     recorder->totals->samples += 1 + sample->repeats;
-    if (sample->machine < recorder->machine_names.count)
-        count_of(recorder, sample->machine)->samples += 1 + sample->repeats;
 }
 
 static void print_state(struct recorder *recorder)
@@ -94,16 +70,7 @@ static void print_state(struct recorder *recorder)
             " bytes written\n",
             vp_seconds(recorder->totals->elapsed), recorder->totals->samples, recorder->totals->lost,
             recorder->totals->bytes);
-    for (uint32_t machine = 0; machine < recorder->machine_names.count; machine++) {
-        const struct machine_count *count = count_of(recorder, machine);
-        const char *own = recorder->machine_names.at[machine];
-        VP_FREED char *name = vp_text_printable(own ? own : "host");
-        fprintf(stderr, "  machine %s: %" PRIu64 " samples", name, count->samples);
-        for (unsigned cause = 0; cause < VP_LOSS_COUNT; cause++)
-            if (count->lost[cause] > 0)
-                fprintf(stderr, ", %" PRIu64 " lost as %s", count->lost[cause], vp_loss_reason(cause)->key);
-        fputc('\n', stderr);
-    }
+    vp_census_print(&recorder->census, stderr);
     VP_EACH (source, recorder->options->sources)
         if ((*source)->print_state)
             (*source)->print_state(*source, stderr);
@@ -138,9 +105,6 @@ static void on_event(void *context, const struct vp_event *event)
     case VP_EVENT_SAMPLE:
         write_sample(recorder, event->sample);
         break;
-    case VP_EVENT_MACHINE:
-        define_machine(recorder, event);
-        break;
     case VP_EVENT_COUNTER:
         store(recorder, event);
         if (display->counter)
@@ -149,14 +113,13 @@ static void on_event(void *context, const struct vp_event *event)
     case VP_EVENT_LOST:
         store(recorder, event);
         recorder->totals->lost += event->lost.count;
-        if (event->lost.cause < VP_LOSS_COUNT && event->lost.machine < recorder->machine_names.count)
-            count_of(recorder, event->lost.machine)->lost[event->lost.cause] += event->lost.count;
         break;
     case VP_EVENT_NOTE:
         store(recorder, event);
-        if (display->note && event->machine < recorder->machine_names.count)
-            display->note(recorder->machine_names.at[event->machine], &event->note);
+        if (display->note && event->machine < recorder->census.count)
+            display->note(recorder->census.at[event->machine].name, &event->note);
         break;
+    case VP_EVENT_MACHINE:
     case VP_EVENT_COST:
     case VP_EVENT_EXITS:
     case VP_EVENT_LATE_NAME:
@@ -176,7 +139,7 @@ static void on_event(void *context, const struct vp_event *event)
 static void write_own_cost(struct recorder *recorder)
 {
     uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
-    if (recorder->machine_names.count > 0)
+    if (recorder->census.count > 0)
         store(recorder,
               &(struct vp_event){.kind = VP_EVENT_COST, .cost.cpu_time = cpu - recorder->cpu_reported});
     recorder->cpu_reported = cpu;
@@ -242,27 +205,15 @@ static void listen_to(struct recorder *recorder, struct vp_source *source,
         source->release(source);
 }
 
-static unsigned usual_threads(void)
-{
-    cpu_set_t cpus;
-    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (unsigned)VP_MIN(CPU_COUNT(&cpus), USUAL_THREADS)
-                                                         : USUAL_THREADS;
-}
-
-/* Threads cost more than they save, unless one alone might fall behind. */
 static void fit_threads_to_load(struct recorder *recorder, uint64_t now)
 {
-    if (recorder->options->threads || now - recorder->load_since < LOAD_INTERVAL)
+    if (recorder->options->threads)
         return;
-    uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID),
-             load = 100 * (cpu - recorder->load_cpu) / (now - recorder->load_since);
-    recorder->load_since = now;
-    recorder->load_cpu = cpu;
-    if (!recorder->batch && load >= BUSY && usual_threads() > 1) {
-        recorder->batch = vp_batch_new(usual_threads(), recorder->tracker, take_raw_sample, recorder);
-    } else if (load < STILL_BUSY) {
+    if (!vp_load_is_heavy(&recorder->load, now)) {
         vp_batch_free(recorder->batch);
         recorder->batch = NULL;
+    } else if (!recorder->batch && vp_usual_threads() > 1) {
+        recorder->batch = vp_batch_new(vp_usual_threads(), recorder->tracker, take_raw_sample, recorder);
     }
 }
 
@@ -405,8 +356,8 @@ static void begin(struct recorder *recorder)
     describe_sources(recorder, 0);
     for (size_t i = 0; options->ranges && i < options->ranges->list.count; i++)
         on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});
-    recorder->began = recorder->flushed = recorder->searched = recorder->load_since = vp_now();
-    recorder->load_cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
+    recorder->began = recorder->flushed = recorder->searched = vp_now();
+    recorder->load = vp_load_start(recorder->began);
     if (options->keeper) {
         recorder->failed =
             !options->keeper->begin(options->keeper->sink.context, recorder->began, recorder->err);
@@ -450,6 +401,8 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
         recorder.cpu_reported = vp_clock(CLOCK_PROCESS_CPUTIME_ID); /* it may have recorded before */
         vp_tracker_read_cgroups(recorder.tracker);
     }
+    if (!options->keeper && !options->replays)
+        vp_go_first();
     if (options->threads > 1)
         recorder.batch = vp_batch_new(options->threads, recorder.tracker, take_raw_sample, &recorder);
     recorder.code = vp_host_code_new();
@@ -473,10 +426,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
         print_state(&recorder);
     settle_child(&recorder);
 
-    VP_EACH (name, &recorder.machine_names)
-        free(*name);
-    vp_vec_free(&recorder.machine_names);
-    vp_vec_free(&recorder.counts);
+    vp_census_free(&recorder.census);
     vp_buffer_free(&recorder.tape);
     vp_batch_free(recorder.batch);
     vp_tracker_free(recorder.tracker);

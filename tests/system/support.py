@@ -85,9 +85,12 @@ def descendants(pid):
 
 
 def need_copier(folder):
-    virtprof("record", "-o", Path(folder) / "probe", "true")
-    if "BPF" not in info(Path(folder) / "probe")["machines"][0]["method"]:
-        pytest.skip("the BPF stack copier is not permitted here: it takes root and Linux 5.17")
+    """Skips only where the machine forbids it: a copier that is broken must not pass for one that is not allowed."""
+    said = virtprof("record", "-v", "-e", "cpu-clock", "-o", Path(folder) / "probe", "true").stderr
+    check = next(check for check in json.loads(virtprof("doctor", "--json", status=None).stdout)["checks"] if check["name"] == "bpf")
+    if check["status"] != "ok" or "tracing programs are loaded" in said:
+        pytest.skip(f"the BPF stack copier is not permitted here: {check['detail']}; or tracing programs are loaded")
+    assert "copied by BPF" in said, said
 
 
 def conda_program(name):

@@ -234,3 +234,11 @@ def test_an_ordinary_user_gets_user_space_and_one_line(split):
         stacks = folded(Path(folder) / "virtprof.data")
     assert len([line for line in said.splitlines() if "kernel is left out" in line and "root" in line]) == 1
     assert share(stacks, lambda f: f[1] == "_start" and not f[-1].endswith("_[k]")) > 98
+
+
+@pytest.mark.skipif(run("nice", "-n", -1, "nice").stdout != "-1\n", reason="priorities cannot be raised here")
+@pytest.mark.parametrize("given, own", [(0, -20), (5, 5)])
+def test_the_recorder_goes_first_but_not_its_command(profile, given, own):
+    script = "sleep 0.1; nice; cut -d' ' -f19 /proc/$PPID/task/*/stat"
+    said = run("nice", "-n", given, VIRTPROF, "record", "--threads", 2, "-o", profile, "sh", "-c", script).stdout
+    assert list(map(int, said.split())) == [given, own, own]

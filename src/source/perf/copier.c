@@ -1,5 +1,6 @@
 #include "source/perf/copier.h"
 
+#include <fcntl.h>
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -75,7 +76,9 @@ static bool find_members(struct vp_copier_members *members)
         {"pt_regs.sp", &members->sp},
     };
     struct stat status = {0};
-    VP_CLOSED int fd = vp_open_regular("/sys/kernel/btf/vmlinux", &status);
+    VP_CLOSED int fd = open("/sys/kernel/btf/vmlinux", O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &status) != 0)
+        return false;
     size_t size = (size_t)status.st_size;
     uint8_t *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
     bool found = bytes != MAP_FAILED;

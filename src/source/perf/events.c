@@ -341,13 +341,12 @@ static void follow_kernel_symbols(struct vp_perf_events *events)
 static void open_copier(struct vp_perf_events *events)
 {
     const struct vp_perf_options *options = events->options;
-    struct vp_err why_not;
     bool fits = !options->diverter;
     /* A tracepoint takes another kind of program, and a precise sample's registers are not the task's. */
     for (size_t i = 0; i < events->counter_count; i++)
         fits &= events->counters[i].class != VP_COUNTS_TRACEPOINT && events->counters[i].precision == 0;
     if (options->use_bpf && options->stack_bytes && fits)
-        events->copier = vp_copier_open(options->copier_bytes, options->ring_bytes, &why_not);
+        events->copier = vp_copier_open(options->copier_bytes, options->ring_bytes, &events->why_no_copier);
     if (events->copier)
         epoll_ctl(events->poll_fd, EPOLL_CTL_ADD, vp_copier_fd(events->copier),
                   &(struct epoll_event){.events = EPOLLIN});

@@ -30,7 +30,8 @@ struct vp_perf_events {
     bool follows_kernel_symbols;
     bool may_overlap; /* a thread may have inherited an event and also been given its own */
 
-    struct vp_copier *copier; /* NULL: perf copies the stacks */
+    struct vp_copier *copier;    /* NULL: perf copies the stacks */
+    struct vp_err why_no_copier; /* if one was tried */
     int poll_fd;
     VP_VEC(struct vp_ring) rings;
     VP_VEC(int) ring_owners;

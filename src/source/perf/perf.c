@@ -275,6 +275,8 @@ static void print_state(const struct vp_source *source, FILE *out)
             events->copier        ? "copied by BPF"
             : events->stack_bytes ? "copied by perf"
                                   : "off");
+    if (!events->copier && events->why_no_copier.kind != VP_E_NONE)
+        fprintf(out, "  BPF does not copy them: %s\n", events->why_no_copier.cause);
 }
 
 static void drain(struct vp_source *source, const struct vp_sink *sink)
@@ -366,12 +368,8 @@ static void free_source(struct vp_source *source)
 struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uint32_t machine,
                                       struct vp_err *err)
 {
-    static const struct vp_source_ops ops = {.describe = describe,
-                                             .start = start,
-                                             .drain = drain,
-
-                                             .stop = stop,
-                                             .free = free_source};
+    static const struct vp_source_ops ops = {
+        .describe = describe, .start = start, .drain = drain, .stop = stop, .free = free_source};
     struct perf_source *perf = vp_new(struct perf_source);
     perf->kernel = (struct vp_kernel_survey){.machine = machine, .device_socket = -1, .device_count = -1};
     if (!vp_perf_events_open(&perf->events, options, err)) {
