@@ -15,9 +15,14 @@ struct vp_map {
     size_t count, capacity;
 };
 
+static inline size_t vp_map_home(const struct vp_map *map, uint64_t key)
+{
+    return (size_t)vp_hash_mix(vp_hash_seed, key) & (map->capacity - 1);
+}
+
 static inline struct vp_map_slot *vp_map_slot_for(const struct vp_map *map, uint64_t key)
 {
-    size_t mask = map->capacity - 1, index = (size_t)vp_hash_mix(vp_hash_seed, key) & mask;
+    size_t mask = map->capacity - 1, index = vp_map_home(map, key);
     while (map->slots[index].value && map->slots[index].key != key)
         index = (index + 1) & mask;
     return &map->slots[index];

@@ -28,8 +28,15 @@ void vp_ring_unmap(struct vp_ring *ring)
     ring->joined = NULL;
 }
 
+bool vp_ring_was_full(const struct vp_ring *ring)
+{
+    uint64_t used = __atomic_load_n(&ring->control->data_head, __ATOMIC_RELAXED) - ring->control->data_tail;
+    return ring->was_full || used + UINT16_MAX >= ring->size;
+}
+
 void vp_ring_release(struct vp_ring *ring)
 {
+    ring->was_full = vp_ring_was_full(ring);
     __atomic_store_n(&ring->control->data_tail, ring->tail, __ATOMIC_RELEASE);
 }
 

@@ -13,8 +13,9 @@ struct vp_ring {
     uint64_t head, tail;
     uint64_t next_time; /* of the record at the tail */
     uint32_t cpu;
-    bool sideband;   /* holds maps, forks and names rather than samples */
-    bool lends;      /* visited records stay as they are until vp_ring_release */
+    bool sideband; /* holds maps, forks and names rather than samples */
+    bool lends;    /* visited records stay as they are until vp_ring_release */
+    bool was_full;
     uint8_t *joined; /* the last record that ran round the end */
 };
 
@@ -22,6 +23,8 @@ struct vp_ring {
 bool vp_ring_map(struct vp_ring *ring, int fd, size_t size);
 void vp_ring_unmap(struct vp_ring *ring);
 void vp_ring_release(struct vp_ring *ring);
+/* At some time, the largest record would not have fitted. */
+bool vp_ring_was_full(const struct vp_ring *ring);
 bool vp_ring_has_data(const struct vp_ring *ring);
 
 typedef void vp_record_visitor(void *context, struct vp_ring *ring, const struct perf_event_header *record,

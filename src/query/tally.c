@@ -1,5 +1,7 @@
 #include "query/tally.h"
 
+enum { BATCH = 64 };
+
 static uint32_t *merge_stacks(struct vp_tally *tally, const struct vp_profile *profile,
                               const uint32_t *class_of_frame)
 {
@@ -26,23 +28,39 @@ static int compare_entries(const void *left, const void *right)
     return a->group != b->group ? VP_COMPARE(a->group, b->group) : VP_COMPARE(a->path, b->path);
 }
 
+/* Many at a time, so that their cache misses overlap. */
+static void add_counts(struct vp_map *counts, const struct vp_map_slot *batch, size_t count)
+{
+    for (size_t i = 0; i < count && counts->capacity; i++)
+        __builtin_prefetch(&counts->slots[vp_map_home(counts, batch[i].key)]);
+    for (size_t i = 0; i < count; i++) {
+        struct vp_map_slot *slot = counts->capacity ? vp_map_slot_for(counts, batch[i].key) : NULL;
+        if (slot && slot->value)
+            slot->value = VP_MIN(slot->value + batch[i].value, (uint64_t)INT64_MAX);
+        else
+            vp_map_put(counts, batch[i].key, batch[i].value);
+    }
+}
+
 struct vp_tally vp_tally(const struct vp_selection *selection, const uint32_t *group_of_context,
                          const uint32_t *class_of_frame)
 {
     struct vp_tally tally = {0};
     VP_FREED uint32_t *path_of_stack = merge_stacks(&tally, selection->profile, class_of_frame);
     VP_SCOPED(vp_map_free) struct vp_map counts = {0};
+    struct vp_map_slot batch[BATCH];
+    size_t waiting = 0;
     VP_EACH (sample, &selection->profile->samples) {
         if (!vp_selected(selection, sample))
             continue;
         uint64_t key = (uint64_t)group_of_context[sample->context] << 32 | path_of_stack[sample->stack];
-        struct vp_map_slot *slot = counts.capacity ? vp_map_slot_for(&counts, key) : NULL;
-        uint64_t count = vp_sample_count(selection->profile, sample);
-        if (slot && slot->value)
-            slot->value = VP_MIN(slot->value + count, (uint64_t)INT64_MAX);
-        else
-            vp_map_put(&counts, key, count);
+        batch[waiting++] = (struct vp_map_slot){key, vp_sample_count(selection->profile, sample)};
+        if (waiting == BATCH) {
+            add_counts(&counts, batch, waiting);
+            waiting = 0;
+        }
     }
+    add_counts(&counts, batch, waiting);
     size_t position = 0;
     for (const struct vp_map_slot *slot; (slot = vp_map_next(&counts, &position));)
         vp_vec_push(&tally.entries,

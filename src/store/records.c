@@ -7,9 +7,15 @@
 
 static inline uint64_t number(struct vp_cursor *c)
 {
-    if (c->offset < c->length && c->base[c->offset] < 0x80)
+    const uint8_t *at = c->base + c->offset;
+    if (c->offset < c->length && at[0] < 0x80)
         return c->base[c->offset++];
-    return vp_cursor_uleb(c);
+    /* Nearly all others have two or three bytes, and which cannot be predicted. */
+    if (c->length - c->offset < 3 || (at[1] & at[2] & 0x80))
+        return vp_cursor_uleb(c);
+    unsigned third = at[1] >> 7;
+    c->offset += 2 + third;
+    return (at[0] & 0x7fu) | (at[1] & 0x7fu) << 7 | (at[2] & -third) << 14;
 }
 
 static inline uint32_t at_most(struct vp_cursor *c, uint32_t most)

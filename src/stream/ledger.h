@@ -14,6 +14,7 @@ enum vp_loss {
     VP_LOSS_XEN_RING_FULL,
     VP_LOSS_BY_HARDWARE,
     VP_LOSS_NOT_WRITTEN,
+    VP_LOSS_BY_KERNEL,
     VP_LOSS_COUNT
 };
 

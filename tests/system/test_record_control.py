@@ -242,3 +242,12 @@ def test_the_recorder_goes_first_but_not_its_command(profile, given, own):
     script = "sleep 0.1; nice; cut -d' ' -f19 /proc/$PPID/task/*/stat"
     said = run("nice", "-n", given, VIRTPROF, "record", "--threads", 2, "-o", profile, "sh", "-c", script).stdout
     assert list(map(int, said.split())) == [given, own, own]
+
+
+def test_a_thousand_busy_threads_do_not_starve_a_recorder_that_goes_first(profile, tmp_path):
+    """Some kernels discard a few samples as threads end, which is not the buffer's fault."""
+    if run("nice", "-n", -1, "nice").stdout != "-1\n":
+        pytest.skip("priorities cannot be raised here")
+    virtprof("record", "-e", "cpu-clock", "-F", 2999, "-o", profile, build_program("many_threads.c", tmp_path, "-pthread"), 10)
+    facts = info(profile)
+    assert facts["samples"] > 100 and facts["lost"].get("ring_full", 0) == 0

@@ -131,6 +131,10 @@ static void on_lost(struct perf_source *perf, struct vp_ring *ring, const struct
     if (record->type == PERF_RECORD_LOST)
         vp_cursor_u64(&body); /* id */
     uint64_t count = vp_cursor_u64(&body);
+    if (record->type == PERF_RECORD_LOST_SAMPLES) {
+        emit_lost(perf, ring, time, count, VP_LOSS_BY_HARDWARE);
+        return;
+    }
     perf->sideband_lost |= ring->sideband;
     if (ring->sideband)
         return;
@@ -332,12 +336,14 @@ static void stop(struct vp_source *source, const struct vp_sink *sink)
     drain(source, sink);
     vp_off_cpu_settle(&perf->off_cpu, end);
     vp_counters_review(&perf->counters);
-    /* A loss is announced by the next record that fits, so the last one never is. */
+    /* A loss is announced by the next record that fits, so the last one never is. Nor are samples that the
+     * kernel discards for reasons of its own. */
     for (uint32_t i = 0; i < perf->events.rings.count; i++) {
-        uint64_t lost = perf->events.rings.at[i].sideband ? 0 : vp_perf_events_lost(&perf->events, i);
+        const struct vp_ring *ring = &perf->events.rings.at[i];
+        uint64_t lost = ring->sideband ? 0 : vp_perf_events_lost(&perf->events, i);
         if (lost > perf->reported_lost[i])
-            emit_lost(perf, &perf->events.rings.at[i], vp_now(), lost - perf->reported_lost[i],
-                      VP_LOSS_RING_FULL);
+            emit_lost(perf, ring, vp_now(), lost - perf->reported_lost[i],
+                      vp_ring_was_full(ring) ? VP_LOSS_RING_FULL : VP_LOSS_BY_KERNEL);
     }
     source->ended = true;
 }
