@@ -253,7 +253,7 @@ static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struc
         vp_walk_leaf(&walk, raw->address, &tracker->frames);
         return VP_END_NO_USER_STATE;
     }
-    if (raw->kernel_chain_cut)
+    if (raw->kernel_chain_cut && raw->mode != VP_MODE_USER)
         return VP_END_TOO_DEEP;
     if (raw->mode != VP_MODE_USER &&
         (!arch || raw->user.value[arch->pc] == 0 || is_between_programs(tracker, thread, raw)))

@@ -2,6 +2,7 @@
 #include "perfabi/ring.h"
 #include "record/kernel.h"
 #include "record/tasks.h"
+#include "record/tracker.h"
 #include "source/perf/kernel_names.h"
 #include "unit/check.h"
 
@@ -159,6 +160,23 @@ TEST(hidden_kernel_addresses_give_no_name)
     vp_host_kernel_free(&kernel);
 }
 
+TEST(every_sample_has_a_frame)
+{
+    struct vp_tracker *tracker = vp_tracker_new();
+    for (unsigned bits = 0; bits < 64; bits++) {
+        struct vp_event event = {.kind = VP_EVENT_RAW_SAMPLE, .pid = INT32_MAX, .tid = INT32_MAX};
+        event.raw.mode = bits & 1 ? VP_MODE_KERNEL : VP_MODE_USER;
+        event.raw.kernel_chain_cut = bits & 2;
+        event.raw.has_stacks = bits & 4;
+        event.raw.in_guest = bits & 8;
+        event.raw.user.abi = bits / 16 % 3;
+        struct vp_sample sample;
+        vp_tracker_resolve(tracker, &event, NULL, &sample);
+        assert_true(sample.depth > 0);
+    }
+    vp_tracker_free(tracker);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -167,6 +185,7 @@ int main(void)
         cmocka_unit_test(the_kernels_answers_count_only_for_modules_that_were_there),
         cmocka_unit_test(a_kernel_function_ends_at_data_and_at_the_end_of_its_module),
         cmocka_unit_test(hidden_kernel_addresses_give_no_name),
+        cmocka_unit_test(every_sample_has_a_frame),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
