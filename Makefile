@@ -38,14 +38,15 @@ test-packages:
 check:
 	@scripts/need-packages build test || echo "Tests that need them will fail or be skipped."
 	@$(call build,$(BUILD),-Dtests=true)
-	@tests/run --build $(BUILD) unit system
+	@tests/run --build $(BUILD) unit quick
 
 test: test-packages tests build32 fuzzers
 	@tests/run --build $(BUILD) unit system lab fuzz
 
-test-long: test-packages tests build32 fuzzers
+test-long: test-packages tests build32 fuzzers sanitized
 	@scripts/need-packages --install deb root long
 	@tests/run --build $(BUILD) --fuzz-seconds 600 long fuzz
+	@tests/run --build $(BUILD)/sanitized system
 
 lint: fuzzers
 	@BUILD=$(BUILD) scripts/lint

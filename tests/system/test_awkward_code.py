@@ -42,6 +42,7 @@ def test_a_start_through_the_loader(tmp_path, stacks_of):
 
 @pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
 @pytest.mark.parametrize("flags", [[], ["-no-pie", "-Wl,-z,now"], ["-m32"], ["-fcf-protection", "-Wl,-z,ibtplt"]], ids=" ".join)
+@pytest.mark.slow
 def test_each_linkers_layout_and_stubs(tmp_path, stacks_of, linker, flags):
     need(f"ld.{linker}")
     if linker in ("gold", "lld") and "-Wl,-z,ibtplt" in flags:
@@ -76,6 +77,7 @@ def test_an_address_outside_every_symbol_is_not_its_neighbours(tmp_path, stacks_
 @pytest.mark.parametrize("place", ["app.debug", ".debug/app.debug"])
 @pytest.mark.parametrize("build_id", ["sha1", "none"])
 @pytest.mark.parametrize("packing", ["none", "zlib", "zlib-gnu", "zstd"])
+@pytest.mark.slow
 def test_debuglink(tmp_path, stacks_of, place, build_id, packing):
     program = build_program("split.c", tmp_path, "-g", "-fno-asynchronous-unwind-tables", f"-Wl,--build-id={build_id}")
     (tmp_path / ".debug").mkdir()
@@ -167,6 +169,7 @@ def go_cache(tmp_path_factory):
 
 @pytest.mark.parametrize("cgo", [False, True], ids=["pure", "cgo"])
 @pytest.mark.parametrize("flags", [[], ["-ldflags=-s -w"], ["-buildmode=pie", "-ldflags=-s -w"]], ids=["plain", "stripped", "pie"])
+@pytest.mark.slow
 def test_go_across_its_stacks(tmp_path, go_cache, stacks_of, cgo, flags):
     sources = [PROGRAMS / "go/busy.go", *([PROGRAMS / "go/foreign.go"] if cgo else [])]
     run("go", "build", *flags, "-o", tmp_path / "busy", *sources, env={**os.environ, "GOCACHE": str(go_cache)}, timeout=600)

@@ -14,6 +14,7 @@ def matches(frames, leaf, path):
 
 
 @pytest.mark.parametrize("case", sorted(path.name for path in CASES.iterdir() if path.is_dir()))
+@pytest.mark.slow
 def test_case(case, tmp_path):
     need("gcc", *TOOLS.get(case, []))
     if case == "deep-stack":

@@ -43,6 +43,7 @@ def test_windows_have_no_gap_and_all_the_time_and_a_clean_stop_pushes_the_last(f
     assert share(folded(folder), lambda frames: frames[-2:] == ["call_sixty", "sixty"]) == pytest.approx(60, abs=8)
 
 
+@pytest.mark.slow
 def test_a_late_name_reaches_the_window_of_its_samples(folder, tmp_path):
     jit = build_program("jit.c", tmp_path)
     steps = "run=0,100", "sleep=1100", "map=@0 b late\n", "sleep=3600", "remove"
@@ -65,6 +66,7 @@ def test_kill_loses_a_second_at_most_and_the_next_daemon_sends_the_rest_once(fol
     assert server.total() == info(folder)["samples"]
 
 
+@pytest.mark.slow
 def test_an_outage_stalls_nothing_and_loses_nothing(folder, busy):
     with Server("parca") as server:
         server.down = "hang"
@@ -131,6 +133,7 @@ def test_a_reload_takes_what_is_good_and_survives_what_is_not(folder, busy, tmp_
         daemon.stop()
 
 
+@pytest.mark.slow
 def test_a_budget_lowers_the_rate_and_the_weights_stay_right(folder, busy):
     with Daemon(folder, "-p", busy, "-F", 9999, "--max-overhead", 0.5) as daemon:
         daemon.wait_for_log("the rate is now")

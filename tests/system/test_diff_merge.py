@@ -35,6 +35,7 @@ def test_shares_are_compared_whatever_the_lengths(tmp_path):
     assert ["30.00%", "50.00%", "+20.00*", "main;b;leaf"] in lines
 
 
+@pytest.mark.slow
 def test_noise_is_seldom_marked_and_a_real_change_is(tmp_path):
     chooser = random.Random(8)
     names, weights = [f"main;f{i}" for i in range(300)], [1 / (i + 1) for i in range(300)]

@@ -103,6 +103,7 @@ def test_the_stand_in_has_a_matching_rate(faked, programs, profile):
     assert 100 <= info(profile)["samples"] <= 600
 
 
+@pytest.mark.slow
 def test_samples_that_dry_up_are_noticed_and_replaced(faked, programs, profile):
     pinned = ["taskset", "-c", CPUS[0], programs / "split", 5]
     said = faked("dries", "record", "-o", profile, *pinned).stderr

@@ -4,6 +4,7 @@ import collections
 import json
 import os
 import re
+import signal
 import tempfile
 
 import pytest
@@ -58,13 +59,24 @@ def test_pprof(profile):
     assert milliseconds == pytest.approx(report(profile)["total"] * 1.001, rel=0.01)
 
 
+@pytest.mark.slow
 def test_firefox(profile):
     command = ["node", npm_package("@firefox-devtools/profiler-cli") / "dist" / "profiler-cli.js"]
     with tempfile.TemporaryDirectory() as sessions:  # a socket's path must be short
         def ask(*words):
             return run(*command, *words, env={**os.environ, "PROFILER_CLI_SESSION_DIR": sessions}).stdout
 
-        ask("load", exported(profile, "firefox"))
+        def load():
+            """It gives its daemon half a second to start, which a busy machine may miss."""
+            done = run(*command, "load", path, env={**os.environ, "PROFILER_CLI_SESSION_DIR": sessions}, status=None)
+            late = re.search(r"may still be running as pid (\d+)", done.stdout + done.stderr)
+            assert late or done.returncode == 0, done.stdout + done.stderr
+            if late:
+                os.kill(int(late[1]), signal.SIGTERM)
+            return not late
+
+        path = exported(profile, "firefox")
+        assert any(load() for _ in range(10))
         try:
             rows = []
             for thread in json.loads(ask("thread", "list", "--json"))["threads"]:
@@ -101,6 +113,7 @@ def speedscope():
         yield read
 
 
+@pytest.mark.slow
 def test_speedscope(profile, speedscope):
     rows = speedscope(exported(profile, "speedscope"))
     assert added_up((name, int(own.split()[0]), int(total.split()[0])) for total, own, name in rows) == counts(profile)

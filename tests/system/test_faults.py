@@ -103,6 +103,7 @@ def sweep(inputs, command, fault, most, *causes):
 
 @pytest.mark.parametrize("most", [QUICK_POINTS, pytest.param(2000, marks=pytest.mark.long)])
 @pytest.mark.parametrize("command", TO_STDOUT + TO_FILES + TO_TREES)
+@pytest.mark.slow
 def test_each_allocation(inputs, command, most):
     assert sweep(inputs, command, "alloc", most, "out of memory", "Cannot allocate memory") > 0
 

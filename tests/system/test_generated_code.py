@@ -215,6 +215,7 @@ def java(tmp_path_factory):
     return lambda *flags: ["java", *flags, "-cp", folder, "Busy"]
 
 
+@pytest.mark.slow
 def test_java_is_named_with_no_flag_and_says_what_would_give_stacks(java, profile):
     done = virtprof("record", "-o", profile, "--", *java(), 3)
     assert done.stdout == "ready\n" and "-XX:+PreserveFramePointer" in done.stderr
@@ -237,11 +238,13 @@ def test_a_running_java_with_frame_pointers_has_whole_stacks(java, profile):
 
 @pytest.mark.parametrize("flags, options", [(["-XX:+DisableAttachMechanism"], []), (["-XX:+DisableAttachMechanism", "-XX:-UsePerfData"], []),
                                             ([], ["--no-jvm-attach"])])
+@pytest.mark.slow
 def test_a_java_that_may_not_be_asked_is_left_alone(java, profile, flags, options):
     done = virtprof("record", "-o", profile, *options, "--", *java(*flags), 1)
     assert done.stdout == "ready\n" and named(profile) == 0
     assert ("DisableAttachMechanism" in done.stderr) == bool(flags)
 
 
+@pytest.mark.slow
 def test_a_java_that_does_not_catch_the_signal_survives(java, profile):
     assert virtprof("record", "-o", profile, "--", *java("-Xrs"), 1).stdout == "ready\n"

@@ -80,6 +80,7 @@ def test_serve_is_for_its_own_user(port):
     assert [run("bash", "-c", ask, user=user, cwd="/").stdout.split()[1] for user in (0, 12345)] == ["200", "403"]
 
 
+@pytest.mark.slow
 def test_the_served_page_takes_a_range_and_compares_two(port):
     with chromium(loopback=True) as driver:
         def enter(name, text):

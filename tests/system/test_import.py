@@ -69,6 +69,7 @@ def test_public_files_give_their_counts_and_no_name_of_this_machine(row, tmp_pat
 
 @pytest.mark.parametrize("options", [[], ["-g"], ["--call-graph", "dwarf"], ["-z"], ["--buildid-mmap"], ["-B"], ["--threads", "-z"],
                                      ["-e", "page-faults", "-d", "--sample-cpu"]], ids=" ".join)
+@pytest.mark.slow
 def test_each_symbol_has_the_count_that_perf_gives_it(options, split, tmp_path):
     work = f"{split} 0.2; dd if=/dev/zero of=/dev/null bs=64k count=20000 2>/dev/null; {split} 0.1"
     data = perf_record(tmp_path, *options, "--", "sh", "-c", work)

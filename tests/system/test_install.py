@@ -28,6 +28,7 @@ def files_in(folder):
 
 
 @pytest.mark.skipif("sanitized" in BUILD.parts, reason="a sanitized build is not for installing")
+@pytest.mark.slow
 def test_install_and_uninstall_with_destdir(tmp_path):
     stage = tmp_path / "stage with spaces"
     options = {option["name"]: option["value"] for option in json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())}

@@ -9,6 +9,8 @@ from browser import chromium, open_page, wait_for
 from profiles import COUNTER, NOTE, Frame, Profile, host_and_guest
 from support import BUILD, report, run, virtprof
 
+pytestmark = pytest.mark.slow
+
 ENTER, ESCAPE, RIGHT, DOWN = "\ue007", "\ue00c", "\ue014", "\ue015"
 ROW = 19
 

@@ -35,6 +35,7 @@ def test_labels(kind, tmp_path):
     assert host.headers["X-Scope-OrgID"] == "team-1" and host.pprof.types == ["samples", "cpu"]
 
 
+@pytest.mark.slow
 def test_a_large_profile_is_split_within_every_limit(tmp_path):
     profile, pieces = Profile(), []
 
@@ -68,6 +69,7 @@ def test_a_part_that_a_proxy_finds_too_large_is_split_further(tmp_path):
     assert server.total() == 500
 
 
+@pytest.mark.slow
 def test_retries_wait_a_second_and_as_long_as_the_server_asks(small):
     with Server() as server:
         server.script = [(503, {}), (429, {"Retry-After": "4"})]

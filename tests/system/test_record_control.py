@@ -176,6 +176,7 @@ def test_kill_leaves_the_flushed_part(busy, profile):
     assert not info(profile)["complete"] and "sixty" in done.stdout and "incomplete" in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_grow_keeps_its_whole_chunks(split, profile):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (12000, 12000))

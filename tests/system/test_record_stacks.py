@@ -35,6 +35,7 @@ def needs_kernel_samples():
 
 @WIDTHS
 @pytest.mark.parametrize("options", [[], ["--no-bpf"]], ids=" ".join)
+@pytest.mark.slow
 def test_shares_and_stacks_without_frame_pointers(tmp_path, width, options):
     profile = record(tmp_path, build_program("split.c", tmp_path, width), 2, options=options)
     stacks = folded(profile)
@@ -49,6 +50,7 @@ def test_python_has_whole_stacks(tmp_path):
     assert share(folded(profile), lambda f: in_order(f, "Py_BytesMain", "_PyEval_EvalFrameDefault")) > 95
 
 
+@pytest.mark.slow
 def test_compiler_has_whole_stacks(tmp_path):
     need("g++")
     profile = record(tmp_path, "g++", "-O2", "-c", PROGRAMS / "templates.cc", "-o", tmp_path / "out.o")
@@ -153,6 +155,7 @@ def test_profile_opens_with_the_binary_gone(tmp_path):
 
 @pytest.mark.parametrize("build_id", ["sha1", "none"])
 @pytest.mark.parametrize("replace", ["mv", "cp"])
+@pytest.mark.slow
 def test_replaced_program_gives_no_stale_names(tmp_path, build_id, replace):
     flag = f"-Wl,--build-id={build_id}"
     shutil.copy(build_program("split.c", tmp_path, flag), tmp_path / "app")

@@ -90,6 +90,7 @@ def test_names_cannot_steer_the_terminal(tmp_path, locale, shown):
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGSEGV", "SIGABRT", "SIGUSR1"])
+@pytest.mark.slow
 def test_every_way_out_restores_the_terminal_and_leaves_nothing_running(split, name):
     with Terminal("top", "--", split) as terminal:
         terminal.expect("LIVE")

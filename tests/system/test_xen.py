@@ -338,6 +338,7 @@ def test_the_counters_are_released_on_every_way_out(xen):
     assert "its events have no samples" in xen.record(again)[1]
 
 
+@pytest.mark.long
 def test_domains_that_come_reboot_and_go(xen):
     def sampled(*filters):
         time.sleep(0.3)
