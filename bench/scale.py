@@ -25,7 +25,8 @@ def replay_row(name: str, folder: Path) -> list[str]:
     tape, wide, profile = folder / "tape", folder / "wide", folder / "profile"
     virtprof("record", "-F", RATE, "-o", profile, "--save-events", tape, *WORK[name])
     cost_of(TOOLS / "wide_tape", CPUS, tape, output=str(wide))
-    costs = [quickest(VIRTPROF, "record", "--replay", wide, "-o", profile, *threads) for threads in (["--threads", "1"], [])]
+    replay = VIRTPROF, "record", "--replay", wide, "-o", profile
+    costs = [quickest(*replay, "--threads", 1), quickest(*replay)]
     samples = info(profile)["samples"]
     return [name, f"{samples:,}", *(f"{samples / cost.seconds / RATE:.0f}" for cost in costs),
             f"{costs[0].seconds / costs[1].seconds:.2f}"]
