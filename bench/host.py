@@ -12,7 +12,7 @@ from pathlib import Path
 
 import workloads
 from measure import cost_of, print_table
-from support import VIRTPROF, info
+from support import VIRTPROF, build_program, info
 
 SECONDS, RUNS = 10, 3
 ROUND_SECONDS, ROUNDS = 1, 15
@@ -73,16 +73,33 @@ def cost_rows(name: str, work: list[object]) -> list[list[str]]:
             for label, own, peer in zip(labels, middle[::2], middle[1::2])]
 
 
+def spread_row(name: str, rounds: list[list[float]]) -> list[str]:
+    """The median of the rounds, and half the distance between their quartiles."""
+    quartiles = [statistics.quantiles(column, n=4) for column in zip(*rounds)]
+    return [name, *(f"{middle:.1f}% +-{(high - low) / 2:.1f}" for low, middle, high in quartiles)]
+
+
 def slowdown_row(name: str, work: list[object]) -> list[str]:
-    """Each round runs the work alone and under each recorder, in a new order. Gives the median of the rounds'
-    slowdowns, and half the distance between their quartiles."""
+    """Each round runs the work alone and under each recorder, in a new order."""
     chooser, slowdowns = random.Random(1), []
     for _ in range(ROUNDS):
         order = chooser.sample(["", *SLOWING], len(SLOWING) + 1)
         seconds = {recorder: run_under(SLOWING.get(recorder, []), work).seconds for recorder in order}
         slowdowns.append([100 * (seconds[recorder] / seconds[""] - 1) for recorder in SLOWING])
-    quartiles = [statistics.quantiles(column, n=4) for column in zip(*slowdowns)]
-    return [name, *(f"{middle:.1f}% +-{(high - low) / 2:.1f}" for low, middle, high in quartiles)]
+    return spread_row(name, slowdowns)
+
+
+def interruption_row(folder: str) -> list[str]:
+    """The time in which a loop on each CPU sees the clock run without it. A neighbour's use of the core and its caches,
+    which makes slowdowns noisy, does not show in it; nor does the profiler's."""
+    cpus, pace = len(os.sched_getaffinity(0)), build_program("pace.c", folder)
+
+    def taken(recorder: list[object]) -> float:
+        cost_of(*recorder, "sh", "-c", f"for i in $(seq {cpus}); do {pace} 12 & done >shares; wait")
+        return 100 * statistics.mean(map(float, Path("shares").read_text().split()[1::2]))
+
+    rounds = [[taken(recorder) for recorder in ([], *SLOWING.values())] for _ in range(ROUNDS)]
+    return spread_row("interruptions of a loop", [[share - alone for share in shares] for alone, *shares in rounds])
 
 
 def flood_row(name: str, work: list[object]) -> list[str]:
@@ -106,7 +123,8 @@ def main() -> None:
         print_table(["10 s at 999 Hz", "virtprof", "perf, DWARF", "ratio"],
                     *(row for name, workload in each for row in cost_rows(name, lasting(workload, SECONDS))))
         print("virtprof's method:", info("ours")["machines"][0]["method"], end="\n\n", flush=True)
-        print_table(["slowdown", *SLOWING], *(slowdown_row(name, lasting(workload, ROUND_SECONDS)) for name, workload in each))
+        print_table(["slowdown", *SLOWING], *(slowdown_row(name, lasting(workload, ROUND_SECONDS)) for name, workload in each),
+                    interruption_row(folder))
         print(flush=True)
         print_table(["10 kHz", "samples", "lost", "most memory by each quarter, MB"],
                     *(flood_row(name, lasting(workload, FLOOD_SECONDS)) for name, workload in each))
