@@ -242,9 +242,22 @@ static void arrange_rows(struct builder *builder)
     vp_vec_sort(&table->rows, table->spec.relation ? compare_by_total : compare_by_self);
 }
 
+static const char *only_event(const struct vp_selection *selection)
+{
+    const struct vp_profile *profile = selection->profile;
+    const char *only = NULL;
+    for (size_t i = 0; i < profile->contexts.count; i++) {
+        const char *name = profile->counters.at[profile->contexts.at[i].event].name;
+        if (selection->contexts[i] && only && only != name)
+            return NULL;
+        only = selection->contexts[i] ? name : only;
+    }
+    return only;
+}
+
 struct vp_table vp_table_build(const struct vp_selection *selection, const struct vp_table_spec *spec)
 {
-    struct vp_table table = {.spec = *spec};
+    struct vp_table table = {.spec = *spec, .only_event = only_event(selection)};
     table.machines = vp_alloc(selection->profile->machines.count, sizeof *table.machines);
     struct builder builder = {.table = &table, .selection = selection};
     VP_FREED uint32_t *groups = classify(&builder, false);

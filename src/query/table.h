@@ -38,6 +38,7 @@ struct vp_machine_count {
 
 struct vp_table {
     struct vp_table_spec spec;
+    const char *only_event; /* NULL if the selection has several */
     uint64_t total;
     struct vp_machine_count *machines; /* by machine */
     VP_VEC(struct vp_row) rows;        /* by self, or by total where there is a relation */

@@ -71,8 +71,7 @@ static void *help(void *argument)
 {
     struct worker *worker = argument;
     struct vp_batch *batch = worker->batch;
-    if (batch->goes_first)
-        vp_go_first();
+    bool goes_first = false;
     pthread_mutex_lock(&batch->lock);
     while (!batch->ending) {
         if (batch->wanted == 0) {
@@ -81,7 +80,10 @@ static void *help(void *argument)
         }
         batch->wanted--;
         batch->working++;
+        bool changes = goes_first != batch->goes_first;
         pthread_mutex_unlock(&batch->lock);
+        if (changes)
+            vp_go_first(goes_first = !goes_first);
         take_jobs(worker);
         pthread_mutex_lock(&batch->lock);
         if (--batch->working == 0)
@@ -98,6 +100,7 @@ static void unwind_all(struct vp_batch *batch)
     pthread_mutex_lock(&batch->lock);
     batch->next = 0;
     batch->wanted = helpers;
+    batch->goes_first = helpers > 0 && vp_goes_first();
     pthread_mutex_unlock(&batch->lock);
     for (unsigned i = 0; i < helpers; i++)
         pthread_cond_signal(&batch->called);
@@ -209,7 +212,6 @@ struct vp_batch *vp_batch_new(unsigned threads, const struct vp_tracker *tracker
     batch->tracker = tracker;
     batch->visit = visit;
     batch->context = context;
-    batch->goes_first = vp_goes_first();
     pthread_mutex_init(&batch->files_lock, NULL);
     pthread_mutex_init(&batch->lock, NULL);
     pthread_cond_init(&batch->called, NULL);

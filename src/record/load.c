@@ -1,29 +1,47 @@
 #include "record/load.h"
 
+#include <fcntl.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/memory.h"
 
 #define INTERVAL (50 * VP_MILLISECOND)
 /* The part of its time, in percent, for which the recorder must be busy to take on threads, and to keep them.
  */
 enum { BUSY = 40, STILL_BUSY = 20, USUAL_THREADS = 8, FIRST = -20 };
+enum { CROWD = 16 }; /* runnable threads for each CPU */
 
-struct vp_load vp_load_start(uint64_t now)
+struct vp_load vp_load_start(uint64_t now, bool urgent)
 {
-    return (struct vp_load){now, vp_clock(CLOCK_PROCESS_CPUTIME_ID), false};
+    bool first = urgent && sched_getscheduler(0) == SCHED_OTHER && getpriority(PRIO_PROCESS, 0) == 0 &&
+                 vp_go_first(true);
+    return (struct vp_load){now, vp_clock(CLOCK_PROCESS_CPUTIME_ID), false, first, first};
 }
 
-bool vp_load_is_heavy(struct vp_load *load, uint64_t now)
+static bool is_crowded(void)
 {
-    if (now - load->since >= INTERVAL) {
-        struct vp_load next = vp_load_start(now);
-        next.heavy = 100 * (next.cpu - load->cpu) / (now - load->since) >= (load->heavy ? STILL_BUSY : BUSY);
-        *load = next;
-    }
-    return load->heavy;
+    char text[128] = "";
+    VP_CLOSED int fd = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
+    char *slash = fd >= 0 && read(fd, text, sizeof text - 1) > 0 ? strchr(text, '/') : NULL;
+    const char *runnable = slash ? memrchr(text, ' ', (size_t)(slash - text)) : NULL;
+    return runnable && strtol(runnable, NULL, 10) > CROWD * sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+void vp_load_update(struct vp_load *load, uint64_t now)
+{
+    if (now - load->since < INTERVAL)
+        return;
+    uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
+    load->heavy = 100 * (cpu - load->cpu) / (now - load->since) >= (load->heavy ? STILL_BUSY : BUSY);
+    load->since = now;
+    load->cpu = cpu;
+    bool first = load->may_go_first && (!load->heavy || is_crowded());
+    if (first != load->goes_first && vp_go_first(first))
+        load->goes_first = first;
 }
 
 unsigned vp_usual_threads(void)
@@ -33,11 +51,10 @@ unsigned vp_usual_threads(void)
                                                          : USUAL_THREADS;
 }
 
-void vp_go_first(void)
+bool vp_go_first(bool first)
 {
-    if (sched_getscheduler(0) == SCHED_OTHER && getpriority(PRIO_PROCESS, 0) == 0 &&
-        setpriority(PRIO_PROCESS, 0, FIRST) == 0)
-        sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &(struct sched_param){0});
+    return setpriority(PRIO_PROCESS, 0, first ? FIRST : 0) == 0 &&
+           sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &(struct sched_param){0}) == 0;
 }
 
 bool vp_goes_first(void)

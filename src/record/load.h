@@ -1,4 +1,4 @@
-/* load.h: gets the recorder the CPU time that it needs to keep up. */
+/* load.h: gets the recorder the CPU time that it needs to keep up, and no more. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,15 +6,18 @@
 
 struct vp_load {
     uint64_t since, cpu;
-    bool heavy;
+    bool heavy; /* one thread might fall behind; else threads cost more than they save */
+    bool may_go_first, goes_first;
 };
 
-struct vp_load vp_load_start(uint64_t now);
-/* Threads cost more than they save, unless one alone might fall behind. Call it after each round. */
-bool vp_load_is_heavy(struct vp_load *load, uint64_t now);
+/* Among a thousand busy threads, a fair share of the CPU does not empty the buffers. So if `urgent`, if it is
+ * permitted, and if the user has chosen no priority, the calling thread goes first. What it starts does not.
+ */
+struct vp_load vp_load_start(uint64_t now, bool urgent);
+/* Call it after each round. Under a heavy load it goes first only in a crowd, so as to starve nobody. */
+void vp_load_update(struct vp_load *load, uint64_t now);
 unsigned vp_usual_threads(void);
 
-/* Among a thousand busy threads, a fair share of the CPU does not empty the buffers. Where it is permitted,
- * and the user has chosen no priority, the calling thread goes first; what it starts later does not. */
-void vp_go_first(void);
+/* For a helper, which is to keep step with the recorder. */
 bool vp_goes_first(void);
+bool vp_go_first(bool first);

@@ -207,9 +207,10 @@ static void listen_to(struct recorder *recorder, struct vp_source *source,
 
 static void fit_threads_to_load(struct recorder *recorder, uint64_t now)
 {
+    vp_load_update(&recorder->load, now);
     if (recorder->options->threads)
         return;
-    if (!vp_load_is_heavy(&recorder->load, now)) {
+    if (!recorder->load.heavy) {
         vp_batch_free(recorder->batch);
         recorder->batch = NULL;
     } else if (!recorder->batch && vp_usual_threads() > 1) {
@@ -357,7 +358,7 @@ static void begin(struct recorder *recorder)
     for (size_t i = 0; options->ranges && i < options->ranges->list.count; i++)
         on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});
     recorder->began = recorder->flushed = recorder->searched = vp_now();
-    recorder->load = vp_load_start(recorder->began);
+    recorder->load = vp_load_start(recorder->began, !options->keeper && !options->replays);
     if (options->keeper) {
         recorder->failed =
             !options->keeper->begin(options->keeper->sink.context, recorder->began, recorder->err);
@@ -401,8 +402,6 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
         recorder.cpu_reported = vp_clock(CLOCK_PROCESS_CPUTIME_ID); /* it may have recorded before */
         vp_tracker_read_cgroups(recorder.tracker);
     }
-    if (!options->keeper && !options->replays)
-        vp_go_first();
     if (options->threads > 1)
         recorder.batch = vp_batch_new(options->threads, recorder.tracker, take_raw_sample, &recorder);
     recorder.code = vp_host_code_new();

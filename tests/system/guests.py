@@ -116,6 +116,8 @@ def assert_kernel_names(profile, kallsyms):
     assert sum(row["self"] for row in rows) >= 100
     assert sum(row["self"] for row in named) >= 0.99 * sum(row["self"] for row in rows)
     for row in named:
+        if row["symbol"].startswith("bpf_prog_") and row["symbol"].endswith("_name_of"):
+            continue  # the recorder's own, which went with it
         assert row["symbol"] in names[starts[bisect.bisect(starts, int(row["address"], 16)) - 1]], row
 
 

@@ -33,7 +33,12 @@ if [ $# -gt 1 ]; then
     before=$(grep -c @@done /tmp/$1.log)
     echo "$2" >/tmp/$1.in
 fi
+deadline=$(($(date +%s) + 60))
 until [ "$(grep -c @@done /tmp/$1.log)" -gt $before ]; do
+    if [ $# -gt 1 ] && [ "$(date +%s)" -gt $deadline ]; then
+        tail /tmp/$1.log; top -bn 1 | head -n 12; dmesg | tail; cat /proc/$(cat /tmp/$1.pid)/task/*/stack
+        exit 1
+    fi
     kill -0 $(cat /tmp/$1.pid) || exit
     sleep 0.2
 done

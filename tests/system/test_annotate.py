@@ -165,7 +165,7 @@ def test_debug_information_cannot_put_any_file_in_an_archive(tmp_path):
         assert "virtprof.data" in archive.getnames() and not [name for name in archive.getnames() if "secret" in name]
 
 
-@pytest.mark.lab
+@pytest.mark.long
 def test_a_real_kernel_its_modules_and_programs_from_inside_and_outside(tmp_path):
     files = [VIRTPROF, *(build_program(name, tmp_path) for name in ("guest_load.c", "jit.c", "split.c")), tmp_path / "generator.ko"]
     run(ROOT / "lab/mkmodule", files[-1], PROGRAMS / "kernel/generator.c", timeout=900)

@@ -99,7 +99,10 @@ def test_stacks_run_from_the_kernel_into_the_program(kernel_profile, thread, fra
 
 
 def test_nearly_all_kernel_stacks_are_whole(kernel_profile):
-    assert share(busy_stacks(kernel_profile), lambda frames: "[truncated]" not in frames) >= 95
+    """In a context switch, where an emulator spends much time, the next task's page tables hide the user's frames."""
+    stacks, whole = busy_stacks(kernel_profile), lambda frames: "[truncated]" not in frames
+    assert share(only(stacks, lambda frames: "__schedule_[k]" not in frames), whole) >= 96
+    assert share(stacks, whole) >= 88
 
 
 def test_tasks_are_told_apart_without_a_hold(guest):

@@ -227,6 +227,7 @@ def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, pr
     assert modes(profile)["web", "idle"] > 0
 
 
+@pytest.mark.long
 def test_the_manuals_commands(host):
     def machines():
         return [machine["name"] for machine in json.loads(host.shell("virtprof info --json"))["machines"] if machine["samples"]]
@@ -264,6 +265,7 @@ DOMAIN = """<domain type='kvm'><name>{0}</name><memory unit='MiB'>192</memory><c
 <serial type='file'><source path='/tmp/{0}.log'/></serial></devices></domain>"""
 
 
+@pytest.mark.long
 def test_a_libvirt_domain(host, profile, tmp_path):
     host.start_libvirtd()
     (tmp_path / "tmp").mkdir()

@@ -102,7 +102,8 @@ def test_counters_and_time_off_the_cpu(sh, tmp_path):
     sh(shown("virtprof record -e cycles,cache-misses --off-cpu -- make"), LD_PRELOAD=str(pmu), FAKE_PMU="honest",
        ASAN_OPTIONS="verify_asan_link_order=0:exitcode=99")
     assert [event["name"] for event in info(tmp_path / "virtprof.data")["events"]] == ["cycles", "cache-misses", "off-cpu"]
-    assert "[blocked]" in sh(shown("virtprof report --event off-cpu --callers"))
+    said = sh(shown("virtprof report --event off-cpu --callers"))
+    assert "[blocked]" in said and "samples of off-cpu" in said
     sh(shown("virtprof export --event off-cpu --format html -o waits.html"))
     assert "[blocked]" in (tmp_path / "waits.html").read_text()
 

@@ -7,7 +7,7 @@ from op_lab import FILES, SET_UP, line, typed
 from support import build_program
 from xen_lab import XenHost
 
-pytestmark = pytest.mark.lab
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")

@@ -69,7 +69,7 @@ def test_a_kill_at_any_moment_leaves_the_guest_running(guest, profile, victims):
     for _ in range(3):
         recorder = start(guest, profile, 10000)
         family = descendants(recorder.pid)
-        pids = {"recorder": [recorder.pid], "probe": named(recorder, "virtprof-probe"), "all": [*family, recorder.pid]}
+        pids = {"recorder": [recorder.pid], "probe": named(recorder, "virtprof-probe"), "all": [recorder.pid, *family]}
         time.sleep(moments.uniform(0, 0.2))
         for pid in pids[victims]:
             with contextlib.suppress(ProcessLookupError):

@@ -240,9 +240,9 @@ def test_an_ordinary_user_gets_user_space_and_one_line(split):
 @pytest.mark.skipif(run("nice", "-n", -1, "nice").stdout != "-1\n", reason="priorities cannot be raised here")
 @pytest.mark.parametrize("given, own", [(0, -20), (5, 5)])
 def test_the_recorder_goes_first_but_not_its_command(profile, given, own):
-    script = "sleep 0.1; nice; cut -d' ' -f19 /proc/$PPID/task/*/stat"
-    said = run("nice", "-n", given, VIRTPROF, "record", "--threads", 2, "-o", profile, "sh", "-c", script).stdout
-    assert list(map(int, said.split())) == [given, own, own]
+    script = "sleep 1; nice; cut -d' ' -f19 /proc/$PPID/stat"
+    said = run("nice", "-n", given, VIRTPROF, "record", "-F", 19, "-o", profile, "sh", "-c", script).stdout
+    assert list(map(int, said.split())) == [given, own]
 
 
 def test_a_thousand_busy_threads_do_not_starve_a_recorder_that_goes_first(profile, tmp_path):

@@ -208,6 +208,7 @@ def test_active_and_passive_domains_mix(xen):
         assert share(busy_stacks(profile, "--machine", name, "--process", "split"), in_order("main", "call_")) >= 90
 
 
+@pytest.mark.long
 def test_the_manuals_commands(xen, tmp_path):
     def recorded(kind):
         return [entry["name"] for entry in info(xen.share / "virtprof.data")[kind]]
@@ -241,6 +242,7 @@ def test_the_manuals_commands(xen, tmp_path):
     assert machines(tmp_path / "virtprof.data")["lab"]["samples"] > 0
 
 
+@pytest.mark.long
 def test_the_manuals_xenoprof_session(xen):
     xen.shell(SET_UP + "; ln -s /guest/xen-syms /boot; for name in vmlinux vmlinux-1 vmlinux-2; do ln -s /guest/vmlinux /boot/$name; done")
     xen.shell(shown("opcontrol --reset"))

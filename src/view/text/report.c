@@ -199,6 +199,8 @@ void vp_print_report(FILE *out, const struct vp_profile *profile, const struct v
     if (profile->counters.count == 1 ||
         (table->spec.event_columns && table->events[0].samples == table->total))
         fprintf(out, " of %s", profile->counters.at[0].name);
+    else if (table->only_event)
+        fprintf(out, " of %s", table->only_event);
     if (table->total != profile->total)
         fprintf(out, ", selected from %" PRIu64 ",", profile->total);
     fprintf(out, " in %.2f s%s\n", vp_seconds(profile->end - profile->start),
