@@ -19,7 +19,8 @@ struct vp_load vp_load_start(uint64_t now, bool urgent)
 {
     bool first = urgent && sched_getscheduler(0) == SCHED_OTHER && getpriority(PRIO_PROCESS, 0) == 0 &&
                  vp_go_first(true);
-    return (struct vp_load){now, vp_clock(CLOCK_PROCESS_CPUTIME_ID), false, first, first};
+    return (struct vp_load){now, vp_clock(CLOCK_PROCESS_CPUTIME_ID), .may_go_first = first,
+                            .goes_first = first};
 }
 
 static bool is_crowded(void)
@@ -39,7 +40,8 @@ void vp_load_update(struct vp_load *load, uint64_t now)
     load->heavy = 100 * (cpu - load->cpu) / (now - load->since) >= (load->heavy ? STILL_BUSY : BUSY);
     load->since = now;
     load->cpu = cpu;
-    bool first = load->may_go_first && (!load->heavy || is_crowded());
+    load->was_heavy |= load->heavy;
+    bool first = load->may_go_first && (!load->was_heavy || is_crowded());
     if (first != load->goes_first && vp_go_first(first))
         load->goes_first = first;
 }

@@ -7,14 +7,14 @@
 struct vp_load {
     uint64_t since, cpu;
     bool heavy; /* one thread might fall behind; else threads cost more than they save */
-    bool may_go_first, goes_first;
+    bool was_heavy, may_go_first, goes_first;
 };
 
 /* Among a thousand busy threads, a fair share of the CPU does not empty the buffers. So if `urgent`, if it is
  * permitted, and if the user has chosen no priority, the calling thread goes first. What it starts does not.
  */
 struct vp_load vp_load_start(uint64_t now, bool urgent);
-/* Call it after each round. Under a heavy load it goes first only in a crowd, so as to starve nobody. */
+/* Call it after each round. After a heavy load it goes first only in a crowd, so as to starve nobody. */
 void vp_load_update(struct vp_load *load, uint64_t now);
 unsigned vp_usual_threads(void);
 

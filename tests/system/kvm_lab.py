@@ -36,7 +36,7 @@ fi
 deadline=$(($(date +%s) + 60))
 until [ "$(grep -c @@done /tmp/$1.log)" -gt $before ]; do
     if [ $# -gt 1 ] && [ "$(date +%s)" -gt $deadline ]; then
-        tail /tmp/$1.log; top -bn 1 | head -n 12; dmesg | tail; cat /proc/$(cat /tmp/$1.pid)/task/*/stack
+        echo "the guest $1 is stuck"; tail /tmp/$1.log; top -bn 1 | head -n 12; dmesg | tail; cat /proc/$(cat /tmp/$1.pid)/task/*/stack
         exit 1
     fi
     kill -0 $(cat /tmp/$1.pid) || exit
@@ -129,6 +129,12 @@ class KvmHost(Guest):
         self.shell(f"{prepare}; MORE='{kernel_arguments}' start-guest {name} {qemu_arguments}")
         return int(self.shell(f"cat /tmp/{name}.pid"))
 
+    def expect(self, pattern, timeout=120):
+        said, match = super().expect(pattern, timeout)
+        if " is stuck" in said:
+            self.give_up(said)
+        return said, match
+
     def wait_for_guest(self, name):
         self.shell(f"in-guest {name}", timeout=400)
 
@@ -143,6 +149,6 @@ class KvmHost(Guest):
 
     def record(self, arguments, profile, environment=""):
         """Runs virtprof record there, and fetches the profile. Returns its messages."""
-        messages = self.shell(f"{environment} virtprof record -o /tmp/profile {arguments}", timeout=300)
+        messages = self.shell(f"{environment} virtprof record -o /tmp/profile {arguments}", timeout=150)
         self.get("/tmp/profile", profile)
         return messages

@@ -36,6 +36,7 @@ class Machine:
         self.folder = Path(tempfile.mkdtemp(prefix="vp-lab-"))
         self.socket = self.folder / "qmp"
         self.pid = None
+        self.broken = None  # why, once it has died or hung
         self._args = ["-cpu", cpu, "-smp", cpus, "-m", memory, *qemu_args]
         self._process = self._control = self._console = None
 
@@ -91,6 +92,10 @@ class Machine:
         assert "return" in reply, f"{command}: {reply}"
         return reply["return"]
 
+    def give_up(self, why):
+        self.broken = f"{why}\nQEMU's status: {self._process.poll()}\n{(self.folder / 'log').read_text()[-2000:]}"
+        raise AssertionError(self.broken)
+
     def expect(self, pattern, timeout=120):
         """Reads the console until its last few lines match. Returns all before the match, and the match."""
         seen = bytearray()
@@ -99,9 +104,10 @@ class Machine:
             self._console.settimeout(max(0.01, deadline - time.monotonic()))
             try:
                 more = self._console.recv(4096)
-            except TimeoutError:
+            except (TimeoutError, ConnectionError):
                 more = b""
-            assert more, f"the console never said {pattern}:\n{seen[-4000:].decode(errors='replace')}"
+            if not more:
+                self.give_up(f"the console never said {pattern}:\n{seen[-4000:].decode(errors='replace')}")
             seen += more
         return seen[: match.start()].decode(errors="replace"), match
 
@@ -136,7 +142,11 @@ class Guest(Machine):
     def send(self, command):
         """Runs one line of shell, and does not wait: for `reboot -f` and the like."""
         assert "\n" not in command
-        self._console.sendall(command.encode() + b"\n")
+        assert not self.broken, self.broken
+        try:
+            self._console.sendall(command.encode() + b"\n")
+        except ConnectionError:
+            self.give_up("the console is closed")
 
     def shell(self, command, status=0, timeout=120):
         """Runs one line of shell, checks its status unless that is None, and returns its output.

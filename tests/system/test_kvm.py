@@ -2,9 +2,11 @@
 own, and one under libvirt."""
 
 import contextlib
+import functools
 import json
 import random
 import re
+import warnings
 from collections import Counter
 
 import pytest
@@ -17,15 +19,46 @@ from support import folded, info, report, share, virtprof
 pytestmark = pytest.mark.lab
 
 
+def boot(machines):
+    host = machines.enter_context(KvmHost())
+    host.pids = {"web": host.start_guest("web", host.NETWORK + " -serial null", "pti=on"),
+                 "db": host.start_guest("db", "-smp 1,sockets=2,maxcpus=2 -monitor pipe:/tmp/db.monitor",
+                                        prepare="mkfifo /tmp/db.monitor.in /tmp/db.monitor.out")}
+    for name in host.pids:
+        host.wait_for_guest(name)
+    return host
+
+
 @pytest.fixture(scope="module")
 def host():
-    with KvmHost() as host:
-        host.pids = {"web": host.start_guest("web", host.NETWORK + " -serial null", "pti=on"),
-                     "db": host.start_guest("db", "-smp 1,sockets=2,maxcpus=2 -monitor pipe:/tmp/db.monitor",
-                                            prepare="mkfifo /tmp/db.monitor.in /tmp/db.monitor.out")}
-        for name in host.pids:
-            host.wait_for_guest(name)
-        yield host
+    """Its `current` is booted by the first test that needs it."""
+    with contextlib.ExitStack() as machines:
+        machines.current = None
+        yield machines
+
+
+def on_a_live_host(test):
+    """A host with emulated SVM dies or hangs now and then (docs/kvm.md). A test in which it did gets one more try,
+    on a new host, and a warning. Any other failure stands."""
+
+    def attempt(machines, arguments):
+        if not machines.current or machines.current.broken:
+            machines.close()
+            machines.current = None
+            machines.current = boot(machines)
+        test(machines.current, **arguments)
+
+    @functools.wraps(test)
+    def wrapper(host, **arguments):
+        try:
+            attempt(host, arguments)
+        except AssertionError as failure:
+            if host.current and not host.current.broken:
+                raise
+            warnings.warn(f"the emulated host broke in {test.__name__}: {host.current.broken if host.current else failure}")
+            attempt(host, arguments)
+
+    return wrapper
 
 
 @pytest.fixture
@@ -63,12 +96,14 @@ def exits(profile, machine):
     return {row["reason"]: row for row in rows}
 
 
+@on_a_live_host
 def test_guests_are_listed(host):
     guests = json.loads(host.shell("virtprof guests --json"))["guests"]
     assert {guest["name"]: guest["spec"] for guest in guests} == {name: f"kvm:{pid}" for name, pid in host.pids.items()}
     assert all(guest["vcpus"] == 1 and guest["readable"] and "no pause" in guest["method"] for guest in guests)
 
 
+@on_a_live_host
 def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(host, profile):
     with running(host, "web", "split"), running(host, "db", "split"):
         host.record("-a --all-guests -F 299 --duration 12", profile)
@@ -80,6 +115,7 @@ def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(
     assert not {row["pid"] for row in report(profile, "--machine", "host", "--sort", "pid")["rows"]} & set(host.pids.values())
 
 
+@on_a_live_host
 def test_time_is_counted_once(host, profile):
     """Two busy vCPUs share a CPU, so each waits for half of the time. The rate is low because the emulated
     timer misses ticks when this machine is busy."""
@@ -109,6 +145,7 @@ def test_time_is_counted_once(host, profile):
     assert counted["db", "host"] > counted["db", "user"]
 
 
+@on_a_live_host
 def test_an_idle_guest_is_idle_and_a_named_guest_is_recorded_alone(host, profile):
     host.record(f"--guest kvm:{host.pids['web']},name=front --duration 2", profile)
     assert [machine["name"] for machine in info(profile)["machines"]] == ["front"]
@@ -118,6 +155,7 @@ def test_an_idle_guest_is_idle_and_a_named_guest_is_recorded_alone(host, profile
 
 
 @pytest.mark.parametrize("registers", ["all", "cached"])
+@on_a_live_host
 def test_two_busy_processes_never_get_each_others_registers(host, profile, registers):
     """With `cached`, as on Intel, the stack pointer and CR3 are withheld."""
     with running(host, "web", "twin", "twin2"):
@@ -134,6 +172,7 @@ def test_two_busy_processes_never_get_each_others_registers(host, profile, regis
         assert {tuple(frames[frames.index("main"):]) for frames, _ in working} == {("main", *[own + "descend"] * depth, own + "work")}
 
 
+@on_a_live_host
 def test_without_bpf_there_are_addresses_and_kernel_names(host, profile):
     with running(host, "web", "dd if=/dev/urandom of=/dev/null bs=1M"):
         messages = host.record(f"--guest kvm:{host.pids['web']} -F 299 --duration 2 --no-bpf", profile)
@@ -143,6 +182,7 @@ def test_without_bpf_there_are_addresses_and_kernel_names(host, profile):
     assert "has no exits" in virtprof("report", "-i", profile, "--exits").stderr
 
 
+@on_a_live_host
 def test_port_io_shows_as_an_exit_with_its_function_and_the_hosts_work_on_top(host, profile):
     with running(host, "web", "yes >/dev/ttyS1"):
         host.record("--all-guests -F 99 -- in-guest db 'port_io 8000'", profile)
@@ -155,6 +195,7 @@ def test_port_io_shows_as_an_exit_with_its_function_and_the_hosts_work_on_top(ho
     assert share(stacks_of(profile, "web"), in_order("ksys_write", "n_tty_write", "[exit io]", "kvm_cpu_exec")) > 0
 
 
+@on_a_live_host
 def test_vhost_works_for_its_guest(host, profile):
     host.connect_guest("web")
     host.shell("nc -l -p 9 -e sh -c 'cat >/dev/null' &")
@@ -164,6 +205,7 @@ def test_vhost_works_for_its_guest(host, profile):
     assert {row["process"] for row in report(profile, "--machine", "host", "--sort", "process")["rows"]} <= {"sleep", "virtprof"}
 
 
+@on_a_live_host
 def test_modifiers_part_an_event_between_guest_and_host(host, profile):
     with running(host, "db", "port_io"):
         host.record("-a --all-guests -F 199 -e cpu-clock:G,cpu-clock:H,context-switches --off-cpu --duration 2", profile)
@@ -177,6 +219,7 @@ def test_modifiers_part_an_event_between_guest_and_host(host, profile):
     assert modes(profile, "--event", "context-switches")["db", "host"] > 0
 
 
+@on_a_live_host
 def test_killing_the_recorder_never_disturbs_a_guest(host):
     chance = random.Random(4)
     with running(host, "web", "split"), running(host, "db", "port_io"):
@@ -194,6 +237,7 @@ def test_killing_the_recorder_never_disturbs_a_guest(host):
     assert not host.shell("dmesg | grep -E 'BUG|Oops|WARNING: CPU'; ls -l /proc/[0-9]*/fd 2>/dev/null | grep bpf; true").strip()
 
 
+@on_a_live_host
 def test_a_vcpu_that_is_added_is_followed(host, profile):
     host.shell("echo 'echo device_add host-x86_64-cpu,socket-id=1,core-id=0,thread-id=0 >/tmp/db.monitor.in' >/tmp/plug")
     online = "until echo 1 >/sys/devices/system/cpu/cpu1/online; do sleep 0.3; done; taskset 2 split 2"
@@ -208,6 +252,7 @@ def test_a_vcpu_that_is_added_is_followed(host, profile):
         {(1, "first_work"), (0, "second_work")}
 
 
+@on_a_live_host
 def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, profile):
     arguments = ("earlyprintk=ttyS0,keep acpi=off pci=off noapic no_timer_check mitigations=off quiet rdinit=/bin/busybox -- "
                  "sh -c \\\"/bin/port_io 9 0x3f8; exec /bin/split\\\"")
@@ -228,6 +273,7 @@ def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, pr
 
 
 @pytest.mark.long
+@on_a_live_host
 def test_the_manuals_commands(host):
     def machines():
         return [machine["name"] for machine in json.loads(host.shell("virtprof info --json"))["machines"] if machine["samples"]]
@@ -266,6 +312,7 @@ DOMAIN = """<domain type='kvm'><name>{0}</name><memory unit='MiB'>192</memory><c
 
 
 @pytest.mark.long
+@on_a_live_host
 def test_a_libvirt_domain(host, profile, tmp_path):
     host.start_libvirtd()
     (tmp_path / "tmp").mkdir()

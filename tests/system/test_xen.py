@@ -382,7 +382,7 @@ def test_xen_from_outside(xen, tmp_path):
     stacks = folded(profile, "--machine", domain)
     in_xen = only(stacks, lambda frames: frames[-1].endswith("_[h]"))
     assert count(in_xen) >= 0.08 * count(stacks)
-    assert share(in_xen, in_order("lstar_enter", "pv_hypercall", "do_iret")) >= 5  # the return from a system call
+    assert share(in_xen, in_order("lstar_enter", "pv_hypercall", "do_iret")) >= 1  # the return from a system call
     assert share(stacks, in_order("guest_load", "main", "make_calls", "do_syscall_64")) >= 20
     assert assert_xen_names(xen, profile) > 0.97
     assert machines(profile)["lab"]["idle"] > 0

@@ -30,8 +30,11 @@ enum { OLDEST_HEADER = 72, HEADER_SIZE = 104, MAX_SECTION = 64 << 20, MAX_IDS = 
 
 static const char *keep_text(struct vp_perfdata_facts *facts, struct vp_cursor text)
 {
-    size_t length = strnlen((const char *)text.base + text.offset, VP_MIN(vp_cursor_left(&text), 4096u));
-    return vp_intern_at(&facts->texts, vp_intern(&facts->texts, text.base + text.offset, length, NULL));
+    size_t room = VP_MIN(vp_cursor_left(&text), 4096u);
+    const char *start = (const char *)vp_cursor_take(&text, room);
+    if (!start)
+        return "";
+    return vp_intern_at(&facts->texts, vp_intern(&facts->texts, start, strnlen(start, room), NULL));
 }
 
 static const char *sized_text(struct vp_perfdata_facts *facts, struct vp_cursor *c)
