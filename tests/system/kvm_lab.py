@@ -136,7 +136,7 @@ class KvmHost(Guest):
         return said, match
 
     def wait_for_guest(self, name):
-        self.shell(f"in-guest {name}", timeout=400)
+        self.shell(f"in-guest {name}", timeout=150)
 
     def connect_guest(self, name):
         """For one that was started with NETWORK. The host is then 10.0.0.1."""

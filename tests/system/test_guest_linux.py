@@ -37,7 +37,7 @@ def programs(tmp_path_factory):
     return files, tree
 
 
-@pytest.fixture(scope="module", params=MACHINES)
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.long if "6.12" in name else ()) for name in MACHINES])
 def guest(request, programs):
     settings = MACHINES[request.param]
     modules = ["algif_hash", "wp512", "rmd160", "overlay"]

@@ -115,6 +115,7 @@ def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(
     assert not {row["pid"] for row in report(profile, "--machine", "host", "--sort", "pid")["rows"]} & set(host.pids.values())
 
 
+@pytest.mark.long
 @on_a_live_host
 def test_time_is_counted_once(host, profile):
     """Two busy vCPUs share a CPU, so each waits for half of the time. The rate is low because the emulated
@@ -182,6 +183,7 @@ def test_without_bpf_there_are_addresses_and_kernel_names(host, profile):
     assert "has no exits" in virtprof("report", "-i", profile, "--exits").stderr
 
 
+@pytest.mark.long
 @on_a_live_host
 def test_port_io_shows_as_an_exit_with_its_function_and_the_hosts_work_on_top(host, profile):
     with running(host, "web", "yes >/dev/ttyS1"):
@@ -195,6 +197,7 @@ def test_port_io_shows_as_an_exit_with_its_function_and_the_hosts_work_on_top(ho
     assert share(stacks_of(profile, "web"), in_order("ksys_write", "n_tty_write", "[exit io]", "kvm_cpu_exec")) > 0
 
 
+@pytest.mark.long
 @on_a_live_host
 def test_vhost_works_for_its_guest(host, profile):
     host.connect_guest("web")
@@ -205,6 +208,7 @@ def test_vhost_works_for_its_guest(host, profile):
     assert {row["process"] for row in report(profile, "--machine", "host", "--sort", "process")["rows"]} <= {"sleep", "virtprof"}
 
 
+@pytest.mark.long
 @on_a_live_host
 def test_modifiers_part_an_event_between_guest_and_host(host, profile):
     with running(host, "db", "port_io"):
@@ -219,6 +223,7 @@ def test_modifiers_part_an_event_between_guest_and_host(host, profile):
     assert modes(profile, "--event", "context-switches")["db", "host"] > 0
 
 
+@pytest.mark.long
 @on_a_live_host
 def test_killing_the_recorder_never_disturbs_a_guest(host):
     chance = random.Random(4)
@@ -237,6 +242,7 @@ def test_killing_the_recorder_never_disturbs_a_guest(host):
     assert not host.shell("dmesg | grep -E 'BUG|Oops|WARNING: CPU'; ls -l /proc/[0-9]*/fd 2>/dev/null | grep bpf; true").strip()
 
 
+@pytest.mark.long
 @on_a_live_host
 def test_a_vcpu_that_is_added_is_followed(host, profile):
     host.shell("echo 'echo device_add host-x86_64-cpu,socket-id=1,core-id=0,thread-id=0 >/tmp/db.monitor.in' >/tmp/plug")
@@ -252,6 +258,7 @@ def test_a_vcpu_that_is_added_is_followed(host, profile):
         {(1, "first_work"), (0, "second_work")}
 
 
+@pytest.mark.long
 @on_a_live_host
 def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, profile):
     arguments = ("earlyprintk=ttyS0,keep acpi=off pci=off noapic no_timer_check mitigations=off quiet rdinit=/bin/busybox -- "

@@ -131,6 +131,7 @@ def test_an_ordinary_user_is_told_the_remedy(host):
     assert "perf_event_paranoid" in said and "sysctl" in said
 
 
+@pytest.mark.long
 def test_the_32_bit_recorder_on_a_32_bit_kernel(tmp_path, profile):
     if not (BUILD / "i386/virtprof").exists():
         pytest.skip("there is no 32-bit build: make build32")

@@ -191,6 +191,7 @@ def test_a_domain_that_the_user_paused_stays_so(xen):
     assert "p" in state and "it was paused for" in said
 
 
+@pytest.mark.long
 def test_active_and_passive_domains_mix(xen):
     agent = "virtprof-agent --once --port /dev/hvc0"
     xen.shell(f"tell pvh '{agent} & agent=$!; until stty -F /dev/hvc0 | grep -q icanon; do sleep 0.1; done; echo raw; split & wait $agent'")
@@ -264,6 +265,7 @@ def beside_dom0(xen):
     xen.shell("xl vcpu-pin pv all 1")
 
 
+@pytest.mark.long
 def test_xenoprof_samples_are_named_in_all_three_modes(beside_dom0):
     xen, nmis = beside_dom0, 600
     arguments = "-a -F 19 --guest xen:pv --guest-freq 19 -e xen:CPU_CLK_UNHALTED:100000:0:1:1 -e instructions"
@@ -314,6 +316,7 @@ def test_xenoprof_backtraces_and_tasks(beside_dom0):
     assert share(stacks, lambda frames: frames[1] == "framed" or frames[1].startswith("[vcpu")) == 100
 
 
+@pytest.mark.long
 def test_xens_losses_are_in_the_ledger(xen):
     """A ring holds 8,189 records, and under the emulator each NMI makes six."""
     with xen.recording(f"-a {WITH_COUNTERS}") as (profile, pid), xen.running(None, "split"):
