@@ -358,7 +358,9 @@ static void begin(struct recorder *recorder)
     for (size_t i = 0; options->ranges && i < options->ranges->list.count; i++)
         on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});
     recorder->began = recorder->flushed = recorder->searched = vp_now();
-    recorder->load = vp_load_start(recorder->began, !options->keeper && !options->replays);
+    bool has_guests = options->sources->count > 1 || options->find_sources || !recorder->census.count ||
+                      recorder->census.at[0].name;
+    recorder->load = vp_load_start(recorder->began, !options->keeper && !options->replays && !has_guests);
     if (options->keeper) {
         recorder->failed =
             !options->keeper->begin(options->keeper->sink.context, recorder->began, recorder->err);

@@ -149,6 +149,6 @@ class KvmHost(Guest):
 
     def record(self, arguments, profile, environment=""):
         """Runs virtprof record there, and fetches the profile. Returns its messages."""
-        messages = self.shell(f"{environment} virtprof record -o /tmp/profile {arguments}", timeout=150)
+        messages = self.shell(f"{environment} virtprof record -o /tmp/profile {arguments}", timeout=75)
         self.get("/tmp/profile", profile)
         return messages

@@ -239,7 +239,7 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
     perf->kernel.generated_code = perf->events.follows_kernel_symbols;
     if (!perf->events.user_only)
         vp_kernel_survey_start(&perf->kernel, perf->events.poll_fd,
-                               options->use_bpf && !options->all_kernel_names, sink);
+                               options->use_bpf && !options->all_kernel_names && !options->diverter, sink);
     if (options->scope == VP_PERF_COMMAND && !options->diverter)
         return;
     /* What changes during the survey is in the sideband rings, and is applied on top of it. */
