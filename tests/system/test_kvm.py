@@ -103,6 +103,7 @@ def test_guests_are_listed(host):
     assert all(guest["vcpus"] == 1 and guest["readable"] and "no pause" in guest["method"] for guest in guests)
 
 
+@pytest.mark.long
 @on_a_live_host
 def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(host, profile):
     with running(host, "web", "split"), running(host, "db", "split"):
