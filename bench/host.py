@@ -98,7 +98,7 @@ def interruption_row(folder: str) -> list[str]:
         cost_of(*recorder, "sh", "-c", f"for i in $(seq {cpus}); do {pace} 12 & done >shares; wait")
         return 100 * statistics.mean(map(float, Path("shares").read_text().split()[1::2]))
 
-    rounds = [[taken(recorder) for recorder in ([], *SLOWING.values())] for _ in range(ROUNDS)]
+    rounds = [[taken([]), *map(taken, SLOWING.values())] for _ in range(ROUNDS)]
     return spread_row("interruptions of a loop", [[share - alone for share in shares] for alone, *shares in rounds])
 
 
