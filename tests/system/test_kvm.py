@@ -2,63 +2,30 @@
 own, and one under libvirt."""
 
 import contextlib
-import functools
 import json
 import random
 import re
-import warnings
 from collections import Counter
 
 import pytest
 
 from guests import assert_split, in_order, only
-from kvm_lab import GUEST_ARGUMENTS, KvmHost
+from kvm_lab import BOTH_CPUS, GUEST_ARGUMENTS, ONE_CPU, KvmHost
 from manual import shown
 from support import folded, info, report, share, virtprof
 
 pytestmark = pytest.mark.lab
 
 
-def boot(machines):
-    host = machines.enter_context(KvmHost())
-    host.pids = {"web": host.start_guest("web", host.NETWORK + " -serial null", "pti=on"),
-                 "db": host.start_guest("db", "-smp 1,sockets=2,maxcpus=2 -monitor pipe:/tmp/db.monitor",
-                                        prepare="mkfifo /tmp/db.monitor.in /tmp/db.monitor.out")}
-    for name in host.pids:
-        host.wait_for_guest(name)
-    return host
-
-
 @pytest.fixture(scope="module")
 def host():
-    """Its `current` is booted by the first test that needs it."""
-    with contextlib.ExitStack() as machines:
-        machines.current = None
-        yield machines
-
-
-def on_a_live_host(test):
-    """A host with emulated SVM dies or hangs now and then (docs/kvm.md). A test in which it did gets one more try,
-    on a new host, and a warning. Any other failure stands."""
-
-    def attempt(machines, arguments):
-        if not machines.current or machines.current.broken:
-            machines.close()
-            machines.current = None
-            machines.current = boot(machines)
-        test(machines.current, **arguments)
-
-    @functools.wraps(test)
-    def wrapper(host, **arguments):
-        try:
-            attempt(host, arguments)
-        except AssertionError as failure:
-            if host.current and not host.current.broken:
-                raise
-            warnings.warn(f"the emulated host broke in {test.__name__}: {host.current.broken if host.current else failure}")
-            attempt(host, arguments)
-
-    return wrapper
+    with KvmHost() as host:
+        host.pids = {"web": host.start_guest("web", host.NETWORK + " -serial null", "pti=on"),
+                     "db": host.start_guest("db", "-smp 1,sockets=2,maxcpus=2 -monitor pipe:/tmp/db.monitor",
+                                            prepare="mkfifo /tmp/db.monitor.in /tmp/db.monitor.out")}
+        for name in host.pids:
+            host.wait_for_guest(name)
+        yield host
 
 
 @pytest.fixture
@@ -96,15 +63,12 @@ def exits(profile, machine):
     return {row["reason"]: row for row in rows}
 
 
-@on_a_live_host
 def test_guests_are_listed(host):
     guests = json.loads(host.shell("virtprof guests --json"))["guests"]
     assert {guest["name"]: guest["spec"] for guest in guests} == {name: f"kvm:{pid}" for name, pid in host.pids.items()}
     assert all(guest["vcpus"] == 1 and guest["readable"] and "no pause" in guest["method"] for guest in guests)
 
 
-@pytest.mark.long
-@on_a_live_host
 def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(host, profile):
     with running(host, "web", "split"), running(host, "db", "split"):
         host.record("-a --all-guests -F 299 --duration 12", profile)
@@ -117,7 +81,6 @@ def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(
 
 
 @pytest.mark.long
-@on_a_live_host
 def test_time_is_counted_once(host, profile):
     """Two busy vCPUs share a CPU, so each waits for half of the time. The rate is low because the emulated
     timer misses ticks when this machine is busy."""
@@ -127,12 +90,12 @@ def test_time_is_counted_once(host, profile):
         host.shell(f"for task in $(cd /proc; ls -d {' '.join(f'{pid}/task/*' for pid in host.pids.values())}); do "
                    f"taskset -p {mask} $(basename $task); done")
 
-    pin(2)
+    pin(ONE_CPU)
     with running(host, "web", "split"), running(host, "db", "port_io"):
         host.shell(f"echo '{times}' >/tmp/times")
         host.record(f"-a --all-guests -F {rate} -- sh -c 'sh /tmp/times >/tmp/before; sleep 12; sh /tmp/times >/tmp/after'",
                     profile)
-    pin(3)
+    pin(BOTH_CPUS)
     seconds, counted = info(profile)["seconds"], modes(profile)
     before, after = (host.shell(f"cat /tmp/{name}").split("\n", 1) for name in ("before", "after"))
     measured = float(after[0].split()[0]) - float(before[0].split()[0])
@@ -147,7 +110,6 @@ def test_time_is_counted_once(host, profile):
     assert counted["db", "host"] > counted["db", "user"]
 
 
-@on_a_live_host
 def test_an_idle_guest_is_idle_and_a_named_guest_is_recorded_alone(host, profile):
     host.record(f"--guest kvm:{host.pids['web']},name=front --duration 2", profile)
     assert [machine["name"] for machine in info(profile)["machines"]] == ["front"]
@@ -157,7 +119,6 @@ def test_an_idle_guest_is_idle_and_a_named_guest_is_recorded_alone(host, profile
 
 
 @pytest.mark.parametrize("registers", ["all", "cached"])
-@on_a_live_host
 def test_two_busy_processes_never_get_each_others_registers(host, profile, registers):
     """With `cached`, as on Intel, the stack pointer and CR3 are withheld."""
     with running(host, "web", "twin", "twin2"):
@@ -174,7 +135,6 @@ def test_two_busy_processes_never_get_each_others_registers(host, profile, regis
         assert {tuple(frames[frames.index("main"):]) for frames, _ in working} == {("main", *[own + "descend"] * depth, own + "work")}
 
 
-@on_a_live_host
 def test_without_bpf_there_are_addresses_and_kernel_names(host, profile):
     with running(host, "web", "dd if=/dev/urandom of=/dev/null bs=1M"):
         messages = host.record(f"--guest kvm:{host.pids['web']} -F 299 --duration 2 --no-bpf", profile)
@@ -184,8 +144,6 @@ def test_without_bpf_there_are_addresses_and_kernel_names(host, profile):
     assert "has no exits" in virtprof("report", "-i", profile, "--exits").stderr
 
 
-@pytest.mark.long
-@on_a_live_host
 def test_port_io_shows_as_an_exit_with_its_function_and_the_hosts_work_on_top(host, profile):
     with running(host, "web", "yes >/dev/ttyS1"):
         host.record("--all-guests -F 99 -- in-guest db 'port_io 8000'", profile)
@@ -199,7 +157,6 @@ def test_port_io_shows_as_an_exit_with_its_function_and_the_hosts_work_on_top(ho
 
 
 @pytest.mark.long
-@on_a_live_host
 def test_vhost_works_for_its_guest(host, profile):
     host.connect_guest("web")
     host.shell("nc -l -p 9 -e sh -c 'cat >/dev/null' &")
@@ -210,7 +167,6 @@ def test_vhost_works_for_its_guest(host, profile):
 
 
 @pytest.mark.long
-@on_a_live_host
 def test_modifiers_part_an_event_between_guest_and_host(host, profile):
     with running(host, "db", "port_io"):
         host.record("-a --all-guests -F 199 -e cpu-clock:G,cpu-clock:H,context-switches --off-cpu --duration 2", profile)
@@ -224,8 +180,6 @@ def test_modifiers_part_an_event_between_guest_and_host(host, profile):
     assert modes(profile, "--event", "context-switches")["db", "host"] > 0
 
 
-@pytest.mark.long
-@on_a_live_host
 def test_killing_the_recorder_never_disturbs_a_guest(host):
     chance = random.Random(4)
     with running(host, "web", "split"), running(host, "db", "port_io"):
@@ -244,7 +198,6 @@ def test_killing_the_recorder_never_disturbs_a_guest(host):
 
 
 @pytest.mark.long
-@on_a_live_host
 def test_a_vcpu_that_is_added_is_followed(host, profile):
     host.shell("echo 'echo device_add host-x86_64-cpu,socket-id=1,core-id=0,thread-id=0 >/tmp/db.monitor.in' >/tmp/plug")
     online = "until echo 1 >/sys/devices/system/cpu/cpu1/online; do sleep 0.3; done; taskset 2 split 2"
@@ -259,8 +212,6 @@ def test_a_vcpu_that_is_added_is_followed(host, profile):
         {(1, "first_work"), (0, "second_work")}
 
 
-@pytest.mark.long
-@on_a_live_host
 def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, profile):
     arguments = ("earlyprintk=ttyS0,keep acpi=off pci=off noapic no_timer_check mitigations=off quiet rdinit=/bin/busybox -- "
                  "sh -c \\\"/bin/port_io 9 0x3f8; exec /bin/split\\\"")
@@ -281,7 +232,6 @@ def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, pr
 
 
 @pytest.mark.long
-@on_a_live_host
 def test_the_manuals_commands(host):
     def machines():
         return [machine["name"] for machine in json.loads(host.shell("virtprof info --json"))["machines"] if machine["samples"]]
@@ -312,15 +262,14 @@ def test_the_manuals_commands(host):
         host.shell(f"kill {qemu}; wait {qemu}; cd /", status=None)
 
 
-DOMAIN = """<domain type='kvm'><name>{0}</name><memory unit='MiB'>192</memory><cpu mode='host-passthrough'/>
+DOMAIN = """<domain type='kvm'><name>{0}</name><memory unit='MiB'>192</memory>
+<vcpu cpuset='1-2'>1</vcpu><cpu mode='host-passthrough'/>
 <os><type arch='x86_64'>hvm</type><kernel>/guest/vmlinuz</kernel><initrd>/guest/initrd</initrd>
 <cmdline>{1} rdinit=/bin/busybox -- sh -c "echo READY; exec /bin/split"</cmdline></os>
 <devices><emulator>/usr/bin/qemu-system-x86_64</emulator><controller type='usb' model='none'/><memballoon model='none'/>
 <serial type='file'><source path='/tmp/{0}.log'/></serial></devices></domain>"""
 
 
-@pytest.mark.long
-@on_a_live_host
 def test_a_libvirt_domain(host, profile, tmp_path):
     host.start_libvirtd()
     (tmp_path / "tmp").mkdir()
