@@ -89,6 +89,7 @@ static bool record_to_file(struct vp_record_plan *plan, char **arguments, int st
     options.output = output.fd;
     options.tape = tape.fd;
     options.command_line = line;
+    options.urgent = !plan->replay && !plan->all_guests && plan->guests.count == 0;
     options.display = (struct vp_recorder_display){show_note, show_counter, live ? show_progress : NULL};
     struct vp_progress totals;
     bool recorded = vp_record(&options, &totals, err);

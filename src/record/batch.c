@@ -3,7 +3,6 @@
 #include <signal.h>
 #include <string.h>
 
-#include "record/load.h"
 #include "record/unwinder.h"
 
 enum {
@@ -32,6 +31,7 @@ struct worker {
 };
 
 struct vp_batch {
+    const struct vp_load *load;
     const struct vp_tracker *tracker;
     vp_batch_visitor *visit;
     void *context;
@@ -100,7 +100,7 @@ static void unwind_all(struct vp_batch *batch)
     pthread_mutex_lock(&batch->lock);
     batch->next = 0;
     batch->wanted = helpers;
-    batch->goes_first = helpers > 0 && vp_goes_first();
+    batch->goes_first = batch->load->goes_first;
     pthread_mutex_unlock(&batch->lock);
     for (unsigned i = 0; i < helpers; i++)
         pthread_cond_signal(&batch->called);
@@ -205,10 +205,11 @@ static void start_helpers(struct vp_batch *batch, unsigned threads)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-struct vp_batch *vp_batch_new(unsigned threads, const struct vp_tracker *tracker, vp_batch_visitor *visit,
-                              void *context)
+struct vp_batch *vp_batch_new(unsigned threads, const struct vp_load *load, const struct vp_tracker *tracker,
+                              vp_batch_visitor *visit, void *context)
 {
     struct vp_batch *batch = vp_new(struct vp_batch);
+    batch->load = load;
     batch->tracker = tracker;
     batch->visit = visit;
     batch->context = context;

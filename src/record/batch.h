@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "record/load.h"
 #include "record/tracker.h"
 
 enum { VP_MAX_UNWINDERS = 64 };
@@ -11,9 +12,10 @@ struct vp_batch;
 
 typedef void vp_batch_visitor(void *context, const struct vp_event *raw, const struct vp_unwound *unwound);
 
-/* `threads` counts the caller's. It makes do with fewer if no more can be started. */
-struct vp_batch *vp_batch_new(unsigned threads, const struct vp_tracker *tracker, vp_batch_visitor *visit,
-                              void *context);
+/* `threads` counts the caller's. It makes do with fewer if no more can be started. They take the priority
+ * that `load` has given the caller. */
+struct vp_batch *vp_batch_new(unsigned threads, const struct vp_load *load, const struct vp_tracker *tracker,
+                              vp_batch_visitor *visit, void *context);
 void vp_batch_free(struct vp_batch *batch);
 
 /* False if the sample cannot wait. A full batch is finished. */

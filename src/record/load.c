@@ -1,6 +1,5 @@
 #include "record/load.h"
 
-#include <fcntl.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -10,6 +9,7 @@
 #include "base/memory.h"
 
 #define INTERVAL (50 * VP_MILLISECOND)
+#define LASTING (500 * VP_MILLISECOND) /* longer than it takes to read a new program's files */
 /* The part of its time, in percent, for which the recorder must be busy to take on threads, and to keep them.
  */
 enum { BUSY = 40, STILL_BUSY = 20, USUAL_THREADS = 8, FIRST = -20 };
@@ -23,25 +23,28 @@ struct vp_load vp_load_start(uint64_t now, bool urgent)
                             .goes_first = first};
 }
 
-static bool is_crowded(void)
+static bool threads_crowd_the_cpus(void)
 {
-    char text[128] = "";
-    VP_CLOSED int fd = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
-    char *slash = fd >= 0 && read(fd, text, sizeof text - 1) > 0 ? strchr(text, '/') : NULL;
+    VP_FREED char *text = vp_read_text("/proc/loadavg", 256);
+    const char *slash = text ? strchr(text, '/') : NULL;
     const char *runnable = slash ? memrchr(text, ' ', (size_t)(slash - text)) : NULL;
     return runnable && strtol(runnable, NULL, 10) > CROWD * sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+bool vp_load_judge(struct vp_load *load, uint64_t now, uint64_t cpu, bool (*is_crowded)(void))
+{
+    load->heavy = 100 * (cpu - load->cpu) / (now - load->since) >= (load->heavy ? STILL_BUSY : BUSY);
+    load->heavy_for = load->heavy ? load->heavy_for + (now - load->since) : 0;
+    load->since = now;
+    load->cpu = cpu;
+    return load->may_go_first && (load->heavy_for < LASTING || is_crowded());
 }
 
 void vp_load_update(struct vp_load *load, uint64_t now)
 {
     if (now - load->since < INTERVAL)
         return;
-    uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
-    load->heavy = 100 * (cpu - load->cpu) / (now - load->since) >= (load->heavy ? STILL_BUSY : BUSY);
-    load->since = now;
-    load->cpu = cpu;
-    load->was_heavy |= load->heavy;
-    bool first = load->may_go_first && (!load->was_heavy || is_crowded());
+    bool first = vp_load_judge(load, now, vp_clock(CLOCK_PROCESS_CPUTIME_ID), threads_crowd_the_cpus);
     if (first != load->goes_first && vp_go_first(first))
         load->goes_first = first;
 }
@@ -57,9 +60,4 @@ bool vp_go_first(bool first)
 {
     return setpriority(PRIO_PROCESS, 0, first ? FIRST : 0) == 0 &&
            sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &(struct sched_param){0}) == 0;
-}
-
-bool vp_goes_first(void)
-{
-    return getpriority(PRIO_PROCESS, 0) == FIRST;
 }

@@ -214,7 +214,8 @@ static void fit_threads_to_load(struct recorder *recorder, uint64_t now)
         vp_batch_free(recorder->batch);
         recorder->batch = NULL;
     } else if (!recorder->batch && vp_usual_threads() > 1) {
-        recorder->batch = vp_batch_new(vp_usual_threads(), recorder->tracker, take_raw_sample, recorder);
+        recorder->batch =
+            vp_batch_new(vp_usual_threads(), &recorder->load, recorder->tracker, take_raw_sample, recorder);
     }
 }
 
@@ -358,9 +359,7 @@ static void begin(struct recorder *recorder)
     for (size_t i = 0; options->ranges && i < options->ranges->list.count; i++)
         on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});
     recorder->began = recorder->flushed = recorder->searched = vp_now();
-    bool has_guests = options->sources->count > 1 || options->find_sources || !recorder->census.count ||
-                      recorder->census.at[0].name;
-    recorder->load = vp_load_start(recorder->began, !options->keeper && !options->replays && !has_guests);
+    recorder->load = vp_load_start(recorder->began, options->urgent);
     if (options->keeper) {
         recorder->failed =
             !options->keeper->begin(options->keeper->sink.context, recorder->began, recorder->err);
@@ -405,7 +404,8 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
         vp_tracker_read_cgroups(recorder.tracker);
     }
     if (options->threads > 1)
-        recorder.batch = vp_batch_new(options->threads, recorder.tracker, take_raw_sample, &recorder);
+        recorder.batch =
+            vp_batch_new(options->threads, &recorder.load, recorder.tracker, take_raw_sample, &recorder);
     recorder.code = vp_host_code_new();
     recorder.jits = vp_jits_new(&recorder.sink, !options->spares_jvms);
     if (!options->replays)

@@ -32,8 +32,11 @@ def processes(profile):
 
 
 def test_the_whole_system_with_old_and_new_processes(host, profile):
+    # The recorder may need the free CPU for a while, so this waits until that has been idle for a second.
+    host.shell(r"""echo 'idle() { read -r _ _ _ _ ticks _ </proc/stat; }; split 1; idle; enough=$((ticks + 100));' """
+               r"""'while [ $ticks -lt $enough ]; do sleep 0.5; idle; done' >/tmp/job""")
     with host.running("guest_load calls"):
-        said = host.record_inside(profile, "-a -F 299 -- sh -c 'split 1; sleep 1'")
+        said = host.record_inside(profile, "-a -F 299 -- sh /tmp/job")
     assert "in place of cycles: no PMU" in said
     assert {"guest_load", "split", "[idle]"} <= processes(profile)
     assert share(folded(profile, "--process", "split"), in_order("_start", "main", "call_")) > 85

@@ -1,6 +1,8 @@
+#include "base/clock.h"
 #include "perfabi/records.h"
 #include "perfabi/ring.h"
 #include "record/kernel.h"
+#include "record/load.h"
 #include "record/tasks.h"
 #include "record/tracker.h"
 #include "source/perf/kernel_names.h"
@@ -177,6 +179,38 @@ TEST(every_sample_has_a_frame)
     vp_tracker_free(tracker);
 }
 
+static bool crowded;
+
+static bool is_crowded(void)
+{
+    return crowded;
+}
+
+/* Whether it goes first after that long at that share of a CPU. */
+static bool after(struct vp_load *load, unsigned milliseconds, unsigned percent)
+{
+    uint64_t time = milliseconds * VP_MILLISECOND;
+    return vp_load_judge(load, load->since + time, load->cpu + time * percent / 100, is_crowded);
+}
+
+TEST(only_a_lasting_load_with_no_crowd_costs_the_recorder_its_priority)
+{
+    struct vp_load load = {.may_go_first = true};
+    for (int spell = 0; spell < 10; spell++) {
+        assert_true(after(&load, 300, 100) && load.heavy);
+        assert_true(after(&load, 50, 5) && !load.heavy);
+    }
+    assert_true(after(&load, 300, 100));
+    assert_false(after(&load, 300, 30));
+    crowded = true;
+    assert_true(after(&load, 300, 100));
+    crowded = false;
+    assert_false(after(&load, 50, 100));
+    assert_true(after(&load, 50, 5));
+    load.may_go_first = false;
+    assert_false(after(&load, 50, 5));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -186,6 +220,7 @@ int main(void)
         cmocka_unit_test(a_kernel_function_ends_at_data_and_at_the_end_of_its_module),
         cmocka_unit_test(hidden_kernel_addresses_give_no_name),
         cmocka_unit_test(every_sample_has_a_frame),
+        cmocka_unit_test(only_a_lasting_load_with_no_crowd_costs_the_recorder_its_priority),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
