@@ -16,6 +16,8 @@
 
 #define TICK (200 * VP_MILLISECOND)
 #define FLUSH_INTERVAL VP_SECOND
+#define LULL (3 * VP_MILLISECOND)
+enum { NEEDLESS_ROUNDS = 4, SAMPLES_WORTH_A_ROUND = 32 };
 #define CHILD_GRACE (2 * VP_SECOND)
 
 struct recorder {
@@ -33,7 +35,8 @@ struct recorder {
     struct vp_err *err;
     int signals;
     uint64_t began, flushed, shown, searched, cpu_reported;
-    uint64_t keeper_due; /* 0: the keeper has ended the recording */
+    uint64_t keeper_due;      /* 0: the keeper has ended the recording */
+    unsigned needless_rounds; /* in a row */
     bool stopping, failed, flush_now;
 };
 
@@ -130,6 +133,8 @@ static void on_event(void *context, const struct vp_event *event)
         recorder->flush_now = true;
         break;
     default:
+        if (event->kind == VP_EVENT_MAP)
+            recorder->needless_rounds = 0;
         if (recorder->batch)
             vp_batch_make_way(recorder->batch, event);
         vp_tracker_apply(recorder->tracker, event);
@@ -236,13 +241,23 @@ static bool run_round(struct recorder *recorder, uint64_t deadline)
         if (!source->ended && source->fd < 0)
             deadline = 0;
     }
+    /* The kernel wakes us for each new or ended thread, as it must for a mapping. Take a storm of them in
+     * batches. */
+    if (recorder->needless_rounds >= NEEDLESS_ROUNDS) {
+        struct timespec lull = vp_until(VP_MIN(deadline, vp_now() + LULL));
+        ppoll(fds, OWN_FDS, &lull, NULL);
+    }
     struct timespec timeout = vp_until(deadline);
     ppoll(fds, options->sources->count + OWN_FDS, &timeout, NULL);
+    uint64_t samples_before = recorder->totals->samples;
+    recorder->needless_rounds++;
     read_names(recorder);
     for (size_t i = 0; i < options->sources->count; i++)
         if (!options->sources->at[i]->ended)
             listen_to(recorder, options->sources->at[i], options->sources->at[i]->ops->drain);
     uint64_t now = vp_now();
+    if (now >= deadline || recorder->totals->samples - samples_before >= SAMPLES_WORTH_A_ROUND)
+        recorder->needless_rounds = 0;
     fit_threads_to_load(recorder, now);
     update_totals(recorder, now);
     flush_if_due(recorder, now);
