@@ -6,7 +6,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from kvm_lab import ONE_CPU, OTHER_CPU, KvmHost
+from kvm_lab import KvmHost
 from measure import print_table
 from support import report
 
@@ -22,7 +22,7 @@ PROFILERS = {
 
 
 def profiled(host: KvmHost, profiler: str, line: str) -> str:
-    """The guest's output. The vCPU has one of the host's CPUs to itself."""
+    """The guest's output. The vCPU has the host's second CPU to itself, and all else the first."""
     host.shell(f"{profiler} sh -c \"in-guest web '{line}' >/tmp/output\"")
     return str(host.shell("cat /tmp/output"))
 
@@ -65,10 +65,9 @@ def measure(host: KvmHost, profile: Path) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, KvmHost(files=[shutil.which("perf")]) as host:
-        host.shell(f"taskset -p {ONE_CPU} $$")
+    with tempfile.TemporaryDirectory() as folder, KvmHost(files=[shutil.which("perf")], cpus=2) as host:
         host.start_guest("web", host.NETWORK)
-        host.shell(f"taskset -p {OTHER_CPU} $$")
+        host.shell("taskset -p 1 $$")
         host.wait_for_guest("web")
         measure(host, Path(folder) / "profile")
 

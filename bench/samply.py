@@ -9,6 +9,7 @@ from measure import print_table
 from support import PROGRAMS, VIRTPROF, build_program, conda_program
 
 RUNS = 3
+PEAK_UNIT = 256  # bytes: the time of Debian 12's busybox takes the kernel's KiB for pages
 # Each ends with a file that has the names in it.
 RECORDERS = {
     "virtprof": "virtprof record -F 999 -o /tmp/out/profile --",
@@ -24,7 +25,7 @@ def measure(guest: Guest, recorder: str, work: str) -> list[float]:
     guest.shell(f"time -o /tmp/outer -f '%U %S %M' {recorder} sh -c \"{inner}\" >/dev/null", timeout=600)
     lines = guest.shell("cut -d' ' -f1 /proc/uptime; cat /tmp/ended; tail -qn 1 /tmp/inner /tmp/outer; cat /tmp/out/* | wc -c")
     now, ended, work_user, work_system, user, system, peak, size = map(float, lines.split())
-    return [user + system - work_user - work_system, now - ended, peak * 1024 / 1e6, size / 1e3]
+    return [user + system - work_user - work_system, now - ended, peak * PEAK_UNIT / 1e6, size / 1e3]
 
 
 def rows(guest: Guest, name: str) -> list[list[str]]:
@@ -36,10 +37,12 @@ def rows(guest: Guest, name: str) -> list[list[str]]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        files = [VIRTPROF, conda_program("samply"), Path("/usr/bin/perl"), PROGRAMS / "words.pl",
+        samply = Path(conda_program("samply"))
+        files = [VIRTPROF, samply, Path("/usr/bin/perl"), PROGRAMS / "words.pl",
                  build_program("many_threads.c", folder, "-pthread")]
         with Guest(files=files, cpus=2, memory=2048) as guest:
-            guest.shell("echo -1 >/proc/sys/kernel/perf_event_paranoid; export HOME=/tmp")
+            guest.shell("echo -1 >/proc/sys/kernel/perf_event_paranoid")
+            guest.shell(f"export HOME=/tmp LD_LIBRARY_PATH={samply.parent.parent}/lib")
             print_table(["", "virtprof", guest.shell("samply --version").strip(), "ratio"],
                         *(row for name in WORK for row in rows(guest, name)))
 

@@ -16,7 +16,7 @@ GUEST_ARGUMENTS = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off"
 # Masks of the host's CPUs 1 and 2. No guest may run on CPU 0: whenever any emulated CPU restores its FPU, QEMU's
 # cpu_clear_ignne() rewrites CPU 0's hflags2 with no lock against CPU 0. That word also holds SVM's state, so an
 # entry or exit is now and then half undone, and the host oopses or hangs.
-ONE_CPU, OTHER_CPU, BOTH_CPUS = 2, 4, 6
+ONE_CPU, BOTH_CPUS = 2, 6
 
 # start-guest NAME [QEMU's arguments]. What is written to /tmp/NAME.in is run; /tmp/NAME.log is the console.
 START_GUEST = f"""#!/bin/sh
@@ -66,8 +66,8 @@ class KvmHost(Guest):
 
     NETWORK = "-netdev tap,id=net,ifname=tap0,script=no,downscript=no,vhost=on -device virtio-net-pci,netdev=net,romfile="
 
-    def __init__(self, flavour="cloud-amd64", files=()):
-        super().__init__(flavour, modules=["kvm-amd", "virtio_pci", "virtio_blk", "vhost_net"], cpus=3,
+    def __init__(self, flavour="cloud-amd64", files=(), cpus=3):
+        super().__init__(flavour, modules=["kvm-amd", "virtio_pci", "virtio_blk", "vhost_net"], cpus=cpus,
                          memory=2048, cpu="EPYC,+svm,+npt", kernel_args="tsc=reliable mitigations=off")
         self.tree = self.folder / "tree"
         self._tray = self.folder / "tray"
