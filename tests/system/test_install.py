@@ -97,7 +97,7 @@ def assert_it_profiles(shell, work, seen_as):
 def test_built_by_clang_and_installed_from_a_clone_that_is_then_removed(folder):
     checkout = clone(folder / "checkout")
     sh(shown('make install PREFIX="$HOME/.local"'), checkout, HOME=str(folder), CC="clang", WERROR="true")
-    assert "clang" in json.loads((checkout / "build/meson-info/intro-compilers.json").read_text())["host"]["c"]["id"]
+    assert "clang" in run("readelf", "-p", ".comment", folder / ".local/bin/virtprof").stdout
     shutil.rmtree(checkout)
     assert_it_profiles(lambda command: sh(command, folder, PATH=f"{folder}/.local/bin:/usr/bin:/bin"), folder / "work", folder / "work")
 
