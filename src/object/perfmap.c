@@ -12,9 +12,17 @@ static void link_entry(struct vp_perfmap *map, uint64_t block)
     vp_map_put(&map->newest, block, map->links.count);
 }
 
+void vp_perfmap_give_up(struct vp_perfmap *map)
+{
+    map->full = true;
+    vp_vec_free(&map->links);
+    vp_map_free(&map->newest);
+}
+
 static void put(struct vp_perfmap *map, struct vp_perfmap_entry entry, size_t name_length)
 {
-    map->full |= vp_perfmap_bytes(map) > VP_PERFMAP_MAX_BYTES;
+    if (vp_perfmap_bytes(map) > VP_PERFMAP_MAX_BYTES)
+        vp_perfmap_give_up(map);
     if (map->full || entry.size == 0 || entry.start + entry.size - 1 < entry.start)
         return;
     if (entry.name)
@@ -102,9 +110,6 @@ struct history {
 
 static struct history history_of(const struct vp_perfmap *map, uint64_t address)
 {
-    /* An entry that was left out may have replaced the one that would be found. */
-    if (map->full)
-        return (struct history){.map = map};
     return (struct history){map, address, vp_map_get(&map->newest, address >> BLOCK_SHIFT),
                             vp_map_get(&map->newest, LARGE_ENTRIES), 0};
 }

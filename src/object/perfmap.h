@@ -26,7 +26,7 @@ struct vp_perfmap {
     struct vp_map newest; /* from a block of addresses to the number + 1 of its newest link */
     struct vp_arena names;
     uint64_t now; /* the time that vp_perfmap_add gives its lines */
-    bool full;    /* it was given more than VP_PERFMAP_MAX_BYTES can hold; it then names nothing */
+    bool full;    /* it has given up, as it does past VP_PERFMAP_MAX_BYTES */
 };
 
 /* Copies the name. */
@@ -46,5 +46,8 @@ static inline const struct vp_perfmap_entry *vp_perfmap_find(const struct vp_per
  * same time gives it another name. */
 const struct vp_perfmap_entry *vp_perfmap_find_first(const struct vp_perfmap *map, uint64_t address);
 
+/* It takes no more entries, and names nothing: one that is left out may replace any other. Its index is
+ * freed; the names that it has given stay valid. */
+void vp_perfmap_give_up(struct vp_perfmap *map);
 size_t vp_perfmap_bytes(const struct vp_perfmap *map);
 void vp_perfmap_free(struct vp_perfmap *map);

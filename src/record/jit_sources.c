@@ -122,15 +122,24 @@ void vp_jit_look_for_map(struct vp_jit_sources *sources)
         vp_tail_skip(&sources->map_file);
 }
 
-/* Many processes, each within its own limit, must not exhaust the recorder between them. */
-static void count_bytes(struct vp_jit_sources *sources, struct vp_perfmap *growing)
+static void recount(struct vp_jit_sources *sources)
 {
     uint64_t bytes = vp_perfmap_bytes(&sources->map) + vp_perfmap_bytes(&sources->dump.names) +
+                     vp_perfmap_bytes(&sources->listed[0]) + vp_perfmap_bytes(&sources->listed[1]) +
                      sources->dump.lines.count * sizeof *sources->dump.lines.at +
                      sources->dump.files.arena.total;
     sources->context->bytes += bytes - sources->bytes;
     sources->bytes = bytes;
-    growing->full |= bytes > ALWAYS_KEPT && sources->context->bytes > MAX_BYTES_OF_ALL;
+}
+
+/* Many processes, each within its own limit, must not exhaust the recorder between them. */
+static void count_bytes(struct vp_jit_sources *sources, struct vp_perfmap *growing)
+{
+    recount(sources);
+    if (sources->bytes > ALWAYS_KEPT && sources->context->bytes > MAX_BYTES_OF_ALL) {
+        vp_perfmap_give_up(growing);
+        recount(sources);
+    }
 }
 
 static bool read_map(struct vp_jit_sources *sources, bool end)
@@ -191,7 +200,7 @@ bool vp_jit_read_files(struct vp_jit_sources *sources, bool end)
         grew |= read_map(sources, end);
     if (end || sources->dump_file.changed || sources->dump_file.watch < 0)
         grew |= read_dump(sources);
-    if (!sources->said_full && (sources->map.full || sources->dump.names.full)) {
+    if (!sources->said_full && (sources->map.full || sources->dump.names.full || sources->listed[0].full)) {
         vp_jit_note(sources, "",
                     "its generated code has more than 64 MiB of names, or that of all processes more than "
                     "512 MiB, so these are not used");
@@ -210,6 +219,7 @@ bool vp_jit_ask_jvm(struct vp_jit_sources *sources)
         sources->listed[1] = sources->listed[0];
         sources->listed[0] = map;
         sources->listed_at = vp_now();
+        count_bytes(sources, &sources->listed[0]);
         return true;
     }
     if (sources->jvm->state == VP_JVM_REFUSED)
@@ -230,6 +240,8 @@ bool vp_jit_is_current(const struct vp_jit_sources *sources, uint64_t time)
 static const struct vp_perfmap_entry *find_listed(const struct vp_jit_sources *sources, uint64_t address,
                                                   uint64_t time)
 {
+    if (sources->listed[0].full)
+        return NULL;
     const struct vp_perfmap_entry *after = vp_perfmap_find(&sources->listed[0], address);
     const struct vp_perfmap_entry *before =
         time < sources->listed_at ? vp_perfmap_find(&sources->listed[1], address) : NULL;

@@ -162,9 +162,9 @@ def jit(tmp_path_factory):
     return build_program("jit.c", tmp_path_factory.mktemp("jit"))
 
 
-def huge_code(folder):
+def huge_code(folder, lines=30000):
     """Each line of 20 bytes claims 4 MiB of code."""
-    (folder / "lines").write_text("".join(f"{number << 22:x} 400000 f\n" for number in range(1, 30000)))
+    (folder / "lines").write_text("".join(f"{number << 22:x} 400000 f\n" for number in range(1, lines)))
     return "sh=cp lines /tmp/perf-$PPID.map"
 
 
@@ -179,8 +179,9 @@ def test_a_jitdump_record_past_its_limit(jit, tmp_path):
 
 
 @pytest.mark.long
-def test_the_perf_maps_of_many_processes_share_a_limit(jit, tmp_path):
-    script = f"for i in $(seq 40); do {jit} '{huge_code(tmp_path)}' run=0,100 sleep=15000 remove & done; wait"
+@pytest.mark.parametrize("lines", [4000, 30000], ids=["each within its own", "each past its own"])
+def test_the_perf_maps_of_many_processes_share_a_limit(jit, tmp_path, lines):
+    script = f"for i in $(seq 40); do {jit} '{huge_code(tmp_path, lines)}' run=0,100 sleep=15000 remove & done; wait"
     assert "512 MiB" in capped("record", "-o", "profile", "sh", "-c", script, cwd=tmp_path, megabytes=1500)
 
 
