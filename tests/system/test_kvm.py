@@ -262,6 +262,22 @@ def test_the_manuals_commands(host):
         host.shell(f"kill {qemu}; wait {qemu}; cd /", status=None)
 
 
+@pytest.mark.long
+def test_through_a_monitor_there_are_tasks_and_functions_and_the_way_to_stacks(host, profile):
+    qemu = host.start_guest("asked", "-qmp unix:/tmp/asked.qmp,server=on,wait=off")
+    try:
+        host.wait_for_guest("asked")
+        with running(host, "asked", "split"):
+            said = host.record("--guest qemu:/tmp/asked.qmp -F 49 --duration 15", profile)
+    finally:
+        host.shell(f"kill {qemu}; while kill -0 {qemu} 2>/dev/null; do sleep 0.2; done")
+    assert "no stacks" in said and "kvm:PID" in said
+    counts = {row["symbol"]: row["self"] for row in report(profile, "--process", "split", "--sort", "symbol")["rows"]}
+    assert counts["sixty"] > counts["thirty"] > counts["ten"] > 0
+    ledger = info(profile)
+    assert ledger["stacks"]["guest_not_held"] == ledger["samples"] - ledger["idle"]
+
+
 DOMAIN = """<domain type='kvm'><name>{0}</name><memory unit='MiB'>192</memory>
 <vcpu cpuset='1-2'>1</vcpu><cpu mode='host-passthrough'/>
 <os><type arch='x86_64'>hvm</type><kernel>/guest/vmlinuz</kernel><initrd>/guest/initrd</initrd>
@@ -270,6 +286,7 @@ DOMAIN = """<domain type='kvm'><name>{0}</name><memory unit='MiB'>192</memory>
 <serial type='file'><source path='/tmp/{0}.log'/></serial></devices></domain>"""
 
 
+@pytest.mark.long
 def test_a_libvirt_domain(host, profile, tmp_path):
     host.start_libvirtd()
     (tmp_path / "tmp").mkdir()

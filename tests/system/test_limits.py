@@ -98,6 +98,7 @@ def test_many_samples_of_the_deepest_stacks_cost_no_more_than_their_tree(tmp_pat
     capped(*view.split(), "-i", deep_profile(100000).save(tmp_path), status=int(view == "annotate"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", [
     lambda: pprof(location(1, lines=60000), sample(1) * 100000),
     lambda: pprof(*map(location, range(1, 50000)), sample(*range(1, 50000)), name=b"x" * 30000),

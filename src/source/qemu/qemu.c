@@ -245,7 +245,7 @@ static void choose_method(struct qemu *qemu)
              "run as root, or as QEMU's user with kernel.yama.ptrace_scope=0");
     else if (!qemu->may_hold)
         note(qemu, "its vCPUs run in hardware and are not held, so its samples have no stacks",
-             "run virtprof-agent in the guest");
+             "record it as kvm:PID, as root; or run virtprof-agent in the guest");
 }
 
 static void detach(struct vp_hv *hv)
