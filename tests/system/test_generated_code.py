@@ -204,7 +204,7 @@ def test_node(profile, tmp_path, flag):
     virtprof("record", "-o", profile, "--", "sh", "-c", script, cwd=tmp_path)
     assert named(profile) >= 99 and "mix" in report(profile)["rows"][0]["symbol"]
     for leaf in "_[j]", "JsonParser":
-        assert share(only(folded(profile), lambda frames: leaf in frames[-1]), in_order("_start", "node::Start", "Builtins_JSEntry")) > 95
+        assert share(only(folded(profile), lambda frames: leaf in frames[-1]), in_order("_start", "node::Start", "v8::internal::Execution::Call")) > 95
 
 
 @pytest.fixture(scope="module")

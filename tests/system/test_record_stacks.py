@@ -139,7 +139,7 @@ def test_cxx_is_demangled(tmp_path):
 def test_rust_is_demangled(tmp_path):
     need("rustc")
     (tmp_path / "demo.rs").write_text(
-        "mod work { #[inline(never)] pub fn spin() { for i in 0..400_000_000u64 { std::hint::black_box(i); } } }\n"
+        "mod work { #[inline(never)] pub fn spin() { for i in 0..400_000_000u64 { unsafe { std::ptr::read_volatile(&i) }; } } }\n"
         "fn main() { work::spin() }\n"
     )
     run("rustc", "-O", "-o", tmp_path / "demo", tmp_path / "demo.rs")
