@@ -17,11 +17,13 @@ static bool run(char *const *words, int input, int output, int *status)
 {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-    pid_t pid;
-    int error = posix_spawnp(&pid, words[0], &actions, NULL, words, environ);
+    const int streams[] = {[STDIN_FILENO] = input, [STDOUT_FILENO] = output, [STDERR_FILENO] = output};
+    int error = 0;
+    for (int fd = 0; fd <= STDERR_FILENO && !error; fd++)
+        error = posix_spawn_file_actions_adddup2(&actions, streams[fd], fd);
+    pid_t pid = 0;
+    if (!error)
+        error = posix_spawnp(&pid, words[0], &actions, NULL, words, environ);
     posix_spawn_file_actions_destroy(&actions);
     errno = error;
     return !error && TEMP_FAILURE_RETRY(waitpid(pid, status, 0)) == pid;
