@@ -47,7 +47,8 @@ def test_each_linkers_layout_and_stubs(tmp_path, stacks_of, linker, flags):
     need(f"ld.{linker}")
     if linker in ("gold", "lld") and "-Wl,-z,ibtplt" in flags:
         flags = ["-fcf-protection", *(["-Wl,-z,force-ibt"] if linker == "lld" else [])]
-    stacks = stacks_of(build_program("inlined.c", tmp_path, "-fno-builtin", f"-fuse-ld={linker}", *flags), 0.3, "stubs")
+    program = build_program("inlined.c", tmp_path, "-fno-builtin", f"-fuse-ld={linker}", *flags)
+    stacks = stacks_of(program, 0.4, "stubs", options=("-F", 9999))  # some CPUs spend under 1% in a stub
     stubs = only(stacks, lambda frames: frames[-1] in ("labs@plt", "labs$plt"))
     assert share(stubs, in_order("_start", "main", "calls_out")) == 100
     assert share(stacks, lambda frames: frames[-1].startswith("[inlined+")) == 0
