@@ -35,9 +35,9 @@ def report(profile, *args):
 
 
 def folded(profile, *args):
-    """The stacks as (frames from the root, count)."""
+    """The stacks as (frames from the root, count), sorted: the export promises no order."""
     lines = virtprof("export", "-i", profile, "--format", "folded", *args).stdout.splitlines()
-    return [(stack.split(";"), int(count)) for stack, count in (line.rsplit(" ", 1) for line in lines)]
+    return sorted((stack.split(";"), int(count)) for stack, count in (line.rsplit(" ", 1) for line in lines))
 
 
 def share(stacks, wanted):

@@ -281,9 +281,9 @@ def test_cut_folded_stacks_give_the_whole_lines(tmp_path):
 def test_our_pprof_comes_back_with_its_machines_and_threads(tmp_path):
     profile = host_and_guest().save(tmp_path)
     virtprof("export", "-i", profile, "--format", "pprof", "-o", tmp_path / "cpu.pb.gz")
-    assert sorted(folded(tmp_path / "cpu.pb.gz")) == sorted(folded(profile))
+    assert folded(tmp_path / "cpu.pb.gz") == folded(profile)
     whole = (tmp_path / "cpu.pb.gz").read_bytes()
-    assert sorted(folded(saved(tmp_path, gzip.decompress(whole)))) == sorted(folded(profile))
+    assert folded(saved(tmp_path, gzip.decompress(whole))) == folded(profile)
     assert "cut short" in virtprof("info", "-i", saved(tmp_path, whole[:-30]), status=1).stderr
 
 
