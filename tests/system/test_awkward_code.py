@@ -48,7 +48,8 @@ def test_each_linkers_layout_and_stubs(tmp_path, stacks_of, linker, flags):
     if linker in ("gold", "lld") and "-Wl,-z,ibtplt" in flags:
         flags = ["-fcf-protection", *(["-Wl,-z,force-ibt"] if linker == "lld" else [])]
     program = build_program("inlined.c", tmp_path, "-fno-builtin", f"-fuse-ld={linker}", *flags)
-    stacks = stacks_of(program, 0.4, "stubs", options=("-F", 9999))  # some CPUs spend under 1% in a stub
+    # On some CPUs a process may never be interrupted in the stub, however long it runs.
+    stacks = stacks_of("sh", "-c", 'for _ in $(seq 12); do "$0" 0.03 stubs; done', program, options=("-F", 9999))
     stubs = only(stacks, lambda frames: frames[-1] in ("labs@plt", "labs$plt"))
     assert share(stubs, in_order("_start", "main", "calls_out")) == 100
     assert share(stacks, lambda frames: frames[-1].startswith("[inlined+")) == 0
