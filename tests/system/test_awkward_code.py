@@ -1,14 +1,17 @@
 """Ordinary code in awkward places, and stacks that are hard to copy or to unwind."""
 
 import os
+import re
 import subprocess
 import time
 
 import pytest
 from guests import in_order, only
+from perfdata import PerfData
 from support import PROGRAMS, ROOT, build_program, folded, info, need, need_copier, report, run, share, virtprof
 
 WIDTHS = pytest.mark.parametrize("width", ["-m64", "-m32"])
+PADDING = r"nop|int3|xchg +%ax,%ax|lea +0x0\(%e[sd]i|add +%al,\(%.ax\)"
 SPLIT = in_order("_start", "main", "call_sixty", "sixty")
 
 
@@ -40,16 +43,48 @@ def test_a_start_through_the_loader(tmp_path, stacks_of):
     assert share(stacks_of("/lib64/ld-linux-x86-64.so.2", build_program("split.c", tmp_path), 0.2), SPLIT) > 45
 
 
-@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
-@pytest.mark.parametrize("flags", [[], ["-no-pie", "-Wl,-z,now"], ["-m32"], ["-fcf-protection", "-Wl,-z,ibtplt"]], ids=" ".join)
-@pytest.mark.slow
-def test_each_linkers_layout_and_stubs(tmp_path, stacks_of, linker, flags):
-    need(f"ld.{linker}")
+@pytest.fixture(params=["bfd", "gold", "lld", "mold"])
+def linker(request):
+    need(f"ld.{request.param}")
+    return request.param
+
+
+@pytest.fixture(params=[[], ["-no-pie", "-Wl,-z,now"], ["-m32"], ["-fcf-protection", "-Wl,-z,ibtplt"]], ids=" ".join)
+def linked(request, tmp_path, linker):
+    flags = request.param
     if linker in ("gold", "lld") and "-Wl,-z,ibtplt" in flags:
         flags = ["-fcf-protection", *(["-Wl,-z,force-ibt"] if linker == "lld" else [])]
-    program = build_program("inlined.c", tmp_path, "-fno-builtin", f"-fuse-ld={linker}", *flags)
+    return build_program("inlined.c", tmp_path, "-fno-builtin", f"-fuse-ld={linker}", *flags)
+
+
+@pytest.mark.slow
+def test_every_instruction_that_a_linker_writes_has_a_name(tmp_path, linked):
+    """Some run once in a process, so only a made-up sample is sure to meet them."""
+    base, data, wanted = 0x10000000, PerfData(), {}
+    data.build_id(str(linked), bytes.fromhex(re.search(r"Build ID: (\w+)", run("readelf", "-n", linked).stdout)[1]))
+    data.map(10, base, linked.stat().st_size, str(linked))
+    for text in run("objdump", "-dF", "--no-show-raw-insn", linked).stdout.splitlines():
+        if head := re.fullmatch(r"(\w+) <(.*)> \(File Offset: (\w+)\):", text):
+            label, to_offset = head[2], int(head[3], 16) - int(head[1], 16)
+        elif (code := re.match(r" *(\w+):\t(.*)", text)) and not re.search(PADDING, code[2]):
+            offset = int(code[1], 16) + to_offset
+            data.sample(base + offset)
+            wanted[f"inlined+{offset:#x}"] = label
+    (tmp_path / "perf.data").write_bytes(data.as_file())
+    rows = report(tmp_path / "perf.data", "--sort", "address,symbol")["rows"]
+    assert len(rows) == len(wanted) > 100
+    for row in rows:
+        label = wanted[row["address"]]
+        if re.search(r"^\.plt|@plt-0x|^_PROCEDURE_LINKAGE_TABLE_", label):  # objdump has no name for these either
+            assert re.fullmatch(r"\.plt|\w+@plt", row["symbol"]), row
+        else:
+            assert re.split("[@$]plt", row["symbol"])[0] == re.split("[@$]plt", label)[0], row
+
+
+@pytest.mark.slow
+def test_each_linkers_layout_and_stubs(stacks_of, linked):
     # On some CPUs a process may never be interrupted in the stub, however long it runs.
-    stacks = stacks_of("sh", "-c", 'for _ in $(seq 12); do "$0" 0.03 stubs; done', program, options=("-F", 9999))
+    stacks = stacks_of("sh", "-c", 'for _ in $(seq 12); do "$0" 0.03 stubs; done', linked, options=("-F", 9999))
     stubs = only(stacks, lambda frames: frames[-1] in ("labs@plt", "labs$plt"))
     assert share(stubs, in_order("_start", "main", "calls_out")) == 100
     assert share(stacks, lambda frames: frames[-1].startswith("[inlined+")) == 0

@@ -1,4 +1,6 @@
 /* Names the stubs through which a file calls into others, by the slot that each jumps through. */
+#include <string.h>
+
 #include "base/cursor.h"
 #include "base/map.h"
 #include "base/text.h"
@@ -41,6 +43,16 @@ static uint64_t slot_of(const struct plt *plt, const uint8_t *code, size_t size,
     return code[at + 1] == 0xa3 && base ? (uint32_t)(base->address + operand) : 0;
 }
 
+/* Code that jumps through no slot calls the loader for lazy binding. It bears its section's name. */
+static void name_by_section(struct plt *plt, const char *name, struct stub stub)
+{
+    struct vp_symbol *last = plt->named.table.count ? &plt->named.table.at[plt->named.table.count - 1] : NULL;
+    if (last && last->address + last->size == stub.address && strcmp(last->name, name) == 0)
+        last->size += stub.size;
+    else
+        vp_symbols_add(&plt->named, (struct vp_symbol){stub.address, name, stub.size, .rank = 0});
+}
+
 static void find_stubs(struct plt *plt, const char *name)
 {
     const struct vp_elf_section *section = vp_elf_section(plt->elf, name);
@@ -51,8 +63,14 @@ static void find_stubs(struct plt *plt, const char *name)
     /* Stubs that are never bound lazily have eight bytes: a jump and two of padding. */
     uint32_t size = code[0] == 0xff && (code[1] == 0x25 || code[1] == 0xa3) && code[6] != 0x68 ? 8 : 16;
     for (size_t at = 0; at + size <= section->size; at += size) {
-        vp_vec_push(&plt->stubs, (struct stub){section->address + at, size});
-        vp_map_put(&plt->by_slot, slot_of(plt, code + at, size, section->address + at), plt->stubs.count);
+        struct stub stub = {section->address + at, size};
+        uint64_t slot = slot_of(plt, code + at, size, stub.address);
+        if (!slot) {
+            name_by_section(plt, name, stub);
+            continue;
+        }
+        vp_vec_push(&plt->stubs, stub);
+        vp_map_put(&plt->by_slot, slot, plt->stubs.count);
     }
 }
 
