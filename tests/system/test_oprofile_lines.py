@@ -146,7 +146,11 @@ def test_reports(guest):
     assert re.search(r"\n +\d+ +[\d.]+ sha\n", summary := typed(guest, "opreport -t 2")) and "opcontrol" not in summary
     for said in typed(guest, "-p /mymod/modules"), typed(guest, "-p/usr/lib/debug"):
         assert re.search(r"wp512 +wp512 +wp512_\w+\n", said) and "could not be found" not in said
-    assert re.search(r"\nvma +samples(.|\n)*\n  [0-9a-f]{16} \d+ +100.000 +sha +sha +sixty \[self\]\n", typed(guest, "-lwc"))
+    # A sample may also find an interrupt at work on top of sixty.
+    own, inside, percent, interrupts = re.search(r"\nvma +samples(?:.*\n)*[0-9a-f]{16} (\d+) +[\d.]+ +sha +sha +sixty\n"
+                                                 r"  [0-9a-f]{16} (\d+) +([\d.]+) +sha +sha +sixty \[self\]\n((?:  ffff.*\n)*)-{79}\n", typed(guest, "-lwc")).groups()
+    callees = int(inside) + sum(int(row.split()[1]) for row in interrupts.splitlines())
+    assert own == inside and float(percent) == pytest.approx(100 * int(own) / callees, abs=0.001)
     typed(guest, "opreport -d >op2"), typed(guest, "-D none")
     assert re.search(r"\n[0-9a-f]{16} \d+ .* sixty\n  [0-9a-f]{16} \d+ +[\d.]+\n", guest.read("op2"))
     assert re.search(r"\nvma .*\n0+1\w+ \d+ .* sixty\n", guest.read("oprof.out"))
