@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
-#include <stdio.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 
@@ -171,6 +170,17 @@ int64_t vp_read_number(const char *path, int64_t fallback)
     char *end;
     int64_t value = strtoll(text, &end, 10);
     return end == text ? fallback : value;
+}
+
+static ssize_t append(void *buffer, const char *bytes, size_t count)
+{
+    vp_buffer_put(buffer, bytes, count);
+    return (ssize_t)count;
+}
+
+FILE *vp_buffer_stream(struct vp_buffer *into)
+{
+    return vp_allocated(fopencookie(into, "w", (cookie_io_functions_t){.write = append}));
 }
 
 bool vp_copy_range(int to, int from, uint64_t offset, uint64_t count)

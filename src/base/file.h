@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -47,6 +48,9 @@ bool vp_read_all(int fd, void *out, size_t count);
 bool vp_write_all(int fd, const void *bytes, size_t count);
 /* False if any of what was printed could not be written. */
 bool vp_flush_stdout(void);
+/* A stream that appends to `into`, which is whole after fclose. Out of memory it ends the program, where
+ * open_memstream would drop text and report no error. */
+FILE *vp_buffer_stream(struct vp_buffer *into);
 /* Writes that part of `from` to `to`. */
 bool vp_copy_range(int to, int from, uint64_t offset, uint64_t count);
 /* Appends one read() of at most `most` bytes, and returns its result. */

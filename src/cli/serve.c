@@ -96,13 +96,13 @@ static int answer(const void *context, const struct vp_http_request *request, FI
             form.since = vp_moment_text(recent, history.last_start - DEFAULT_SPAN);
     }
     *type = "text/html; charset=utf-8";
-    VP_FREED char *page = NULL;
-    size_t size = 0;
-    struct vp_err err = {VP_E_SYSTEM, "out of memory", ""};
-    FILE *out = open_memstream(&page, &size);
-    bool written = out && write_view(out, settings, &form, &err);
-    if (out && (ferror(out) | fclose(out)) == 0 && written) {
-        vp_write_page_with_form(body, page, &form);
+    VP_SCOPED(vp_buffer_free) struct vp_buffer page = {0};
+    struct vp_err err = {0};
+    FILE *out = vp_buffer_stream(&page);
+    bool written = write_view(out, settings, &form, &err);
+    fclose(out);
+    if (written) {
+        vp_write_page_with_form(body, vp_buffer_text(&page), &form);
         return 200;
     }
     vp_write_error_with_form(body, &err, &form);

@@ -189,11 +189,8 @@ static void serve_one(int connection, const struct vp_http_service *service)
     while (head.count < MAX_HEAD && !strstr(vp_buffer_text(&head), "\r\n\r\n"))
         if (!vp_wait_readable(connection, deadline) || vp_read_some(connection, &head, MAX_HEAD) <= 0)
             return;
-    VP_FREED char *content = NULL;
-    size_t size = 0;
-    FILE *body = open_memstream(&content, &size);
-    if (!body)
-        return;
+    VP_SCOPED(vp_buffer_free) struct vp_buffer content = {0};
+    FILE *body = vp_buffer_stream(&content);
     struct vp_http_request request;
     const char *type = "text/plain; charset=utf-8";
     bool understood = head.count < MAX_HEAD && vp_http_parse(vp_buffer_text(&head), &request);
@@ -206,9 +203,9 @@ static void serve_one(int connection, const struct vp_http_service *service)
             "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\nAllow: GET, HEAD\r\nCache-Control: "
             "no-store\r\n"
             "X-Content-Type-Options: nosniff\r\nX-Frame-Options: DENY\r\nConnection: close\r\n\r\n",
-            status, status == 200 ? "OK" : "Error", type, size);
+            status, status == 200 ? "OK" : "Error", type, content.count);
     if (!understood || strcmp(request.method, "HEAD") != 0)
-        vp_write_all(connection, content, size);
+        vp_write_all(connection, content.at, content.count);
 }
 
 void vp_http_serve(int listener, int stop, const struct vp_http_service *service)

@@ -1,7 +1,10 @@
 #include <stdio.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 
 #include "base/cpuset.h"
 #include "base/cursor.h"
+#include "base/file.h"
 #include "base/intern.h"
 #include "base/map.h"
 #include "base/text.h"
@@ -94,6 +97,29 @@ TEST(lists_of_cpus)
         assert_false(vp_cpuset_parse(bad[i], &set));
 }
 
+TEST(a_stream_into_memory_loses_nothing_in_silence)
+{
+    VP_SCOPED(vp_buffer_free) struct vp_buffer text = {0};
+    FILE *out = vp_buffer_stream(&text);
+    fprintf(out, "%100000d", 7);
+    fclose(out);
+    assert_int_equal(text.count, 100000);
+    assert_string_equal(vp_buffer_text(&text) + 99998, " 7");
+
+    pid_t child = fork();
+    if (child == 0) {
+        out = vp_buffer_stream(&text);
+        close(STDERR_FILENO);
+        setrlimit(RLIMIT_AS, &(struct rlimit){64 * VP_MIB, 64 * VP_MIB});
+        for (int megabytes = 0; megabytes < 128; megabytes++)
+            fprintf(out, "%1000000d", 7);
+        _exit(0);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(WIFEXITED(status) && WEXITSTATUS(status) != 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -102,6 +128,7 @@ int main(void)
         cmocka_unit_test(variable_length_numbers_round_trip_and_a_cut_one_fails),
         cmocka_unit_test(escaped_text_has_no_control_character_and_is_stable),
         cmocka_unit_test(lists_of_cpus),
+        cmocka_unit_test(a_stream_into_memory_loses_nothing_in_silence),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -142,8 +142,8 @@ static void enter_page(struct browser *browser, const struct vp_subject *functio
 {
     struct vp_screen *screen =
         vp_screen_new(VP_SCREEN_TEXT, function ? "annotation" : "ledger", &(struct vp_subject){0});
-    size_t length;
-    FILE *out = vp_allocated(open_memstream(&screen->text, &length));
+    struct vp_buffer text = {0};
+    FILE *out = vp_buffer_stream(&text);
     if (function) {
         VP_SCOPED(vp_selection_free)
         struct vp_selection selection = vp_select_subject(&browser->labels, &browser->filter, function);
@@ -151,8 +151,8 @@ static void enter_page(struct browser *browser, const struct vp_subject *functio
     } else {
         browser->options->explain(out, browser->labels.profile);
     }
-    if (fclose(out) != 0 || !screen->text)
-        vp_out_of_memory();
+    fclose(out);
+    screen->text = vp_buffer_text(&text);
     enter(browser, screen);
 }
 
