@@ -219,4 +219,4 @@ def test_go_across_its_stacks(tmp_path, go_cache, stacks_of, cgo, flags):
     assert share(stacks, in_order("main.allocate", "runtime.systemstack")) > 0
     assert share(stacks, lambda frames: "[truncated]" not in frames) > 95
     if cgo and not flags:
-        assert share(stacks, in_order("main.callC", "runtime.asmcgocall", "c_entry", "c_work")) > 5
+        assert share(only(stacks, in_order("c_work")), in_order("main.callC", "runtime.asmcgocall", "c_entry", "c_work")) > 90

@@ -88,9 +88,9 @@ def test_the_map_of_an_earlier_process_is_ignored(jit, profile):
     assert recorder.wait(20) == 0 and generated(profile) == {"?": 100}
 
 
-@pytest.mark.parametrize("make", ["ln -s $PWD/real", "mkfifo", "install -o 12345 real"], ids=["symlink", "fifo", "another's"])
+@pytest.mark.parametrize("make", ["ln -s $PWD/real", "mkfifo", "chown 12345 real; mv real"], ids=["symlink", "fifo", "another's"])
 def test_a_map_that_is_no_file_of_its_own_is_not_read(play, make):
-    if make.startswith("install") and os.geteuid() != 0:
+    if make.startswith("chown") and os.geteuid() != 0:
         pytest.skip("only root can give a file away")
     assert play(f"sh=echo @0 b secret >real; {make} /tmp/perf-$PPID.map", "run=0,200") == {"?": 100}
     assert "is not read" in play.said

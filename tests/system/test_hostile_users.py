@@ -159,7 +159,7 @@ def names_and_notes(jit, folder, *steps):
 
 
 @pytest.mark.parametrize("make", ["ln -s $PWD/real %s", "ln real %s", "mkfifo %s", pytest.param("mknod %s c 1 5", marks=as_root),
-                                  pytest.param(f"install -o {STRANGER} real %s", marks=as_root)])
+                                  pytest.param(f"chown {STRANGER} real; mv real %s", marks=as_root)])
 def test_a_planted_perf_map_is_not_read_and_the_profile_says_so(jit, tmp_path, make):
     if tmp_path.stat().st_dev != os.stat("/tmp").st_dev:
         pytest.skip("the tests' folder is not on the file system of /tmp")
