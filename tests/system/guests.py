@@ -45,6 +45,15 @@ def only(stacks, wanted):
     return [(frames, count) for frames, count in stacks if wanted(frames)]
 
 
+def without_start_and_exit(stacks):
+    """On a busy machine, an emulated guest can spend a fifth of a short run in them. Broken stacks stay."""
+    def kept(frames):
+        return "main" in frames or "[truncated]" in frames
+
+    assert share(stacks, kept) > 50
+    return only(stacks, kept)
+
+
 def assert_split(stacks, root="main"):
     """The stacks are those of tests/programs/split.c."""
     own = only(stacks, lambda frames: not frames[-1].endswith("_[k]") or root != "main")

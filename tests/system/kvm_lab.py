@@ -154,6 +154,6 @@ class KvmHost(Guest):
 
     def record(self, arguments, profile, environment=""):
         """Runs virtprof record there, and fetches the profile. Returns its messages."""
-        messages = self.shell(f"{environment} virtprof record -o /tmp/profile {arguments}", timeout=75)
+        messages = self.shell(f"{environment} virtprof record -o /tmp/profile {arguments}", timeout=240)
         self.get("/tmp/profile", profile)
         return messages

@@ -33,9 +33,9 @@ def folder(tmp_path):
 
 def test_windows_have_no_gap_and_all_the_time_and_a_clean_stop_pushes_the_last(folder, split, tmp_path):
     with Server() as pyroscope, Server("parca") as parca:
-        virtprof("daemon", "--dir", folder, *QUICK, pyroscope.option, parca.option, "--metrics-file", tmp_path / "m", "--", split, 1.5)
+        virtprof("daemon", "--dir", folder, *QUICK, pyroscope.option, parca.option, "--metrics-file", tmp_path / "m", "--", split, 3)
     parts = assert_no_gap(windows(folder))
-    assert sum(part.total(1) for part in parts) / 1e9 == pytest.approx(1.5, rel=0.1)
+    assert sum(part.total(1) for part in parts) / 1e9 == pytest.approx(3, rel=0.1)
     assert all(info(window)["complete"] and window.stat().st_mode & 0o777 == 0o600 for window in windows(folder))
     samples = info(folder)["samples"]
     assert samples == sum(part.total() for part in parts) == pyroscope.total(process="split") == parca.total()

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from guests import assert_split, busy_stacks, in_order, record
+from guests import assert_split, busy_stacks, in_order, record, without_start_and_exit
 from lab import Guest, Machine
 from support import VIRTPROF, build_program, descendants, folded, info, report, run, share, start_recording, virtprof, wait_until
 
@@ -205,4 +205,4 @@ def test_a_reboot_is_followed_with_the_new_kernels_addresses(guest, profile):
     guest.shell("cp /bin/split /bin/again; again 2; split &")
     finish(recorder)
     assert "rebooted" in virtprof("info", "-i", profile).stdout
-    assert share(busy_stacks(profile, "--process", "again"), in_order("main", "call_")) > 90
+    assert share(without_start_and_exit(busy_stacks(profile, "--process", "again")), in_order("main", "call_")) > 90

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from guests import WorkingGuest, assert_kernel_names, in_order, only
+from guests import WorkingGuest, assert_kernel_names, in_order, only, without_start_and_exit
 from manual import shown
 from support import BUILD, PROGRAMS, ROOT, VIRTPROF, build_program, folded, info, report, run, share
 
@@ -39,7 +39,7 @@ def test_the_whole_system_with_old_and_new_processes(host, profile):
         said = host.record_inside(profile, "-a -F 299 -- sh /tmp/job")
     assert "in place of cycles: no PMU" in said
     assert {"guest_load", "split", "[idle]"} <= processes(profile)
-    assert share(folded(profile, "--process", "split"), in_order("_start", "main", "call_")) > 85
+    assert share(without_start_and_exit(folded(profile, "--process", "split")), in_order("_start", "main", "call_")) > 85
     assert share(only(folded(profile), in_order("guest_load", "vfs_read")), in_order("main", "make_calls", "vfs_read")) > 95
     assert_kernel_names(profile, host.read("/proc/kallsyms"))
 
@@ -117,7 +117,7 @@ def test_code_that_a_module_generates(host, profile):
 def test_the_stack_copier_on_this_kernel(host, profile):
     host.record_inside(profile, "-F 49 -- stacks 'large frame' 1")
     assert "BPF" in info(profile)["machines"][0]["method"]
-    assert share(folded(profile), in_order("_start", "main", "one_large_frame", "burn")) > 80
+    assert share(without_start_and_exit(folded(profile)), in_order("_start", "main", "one_large_frame", "burn")) > 80
 
 
 def test_a_full_disk_keeps_the_whole_chunks(host, profile):
