@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+from guests import only
 from support import BUILD, PROGRAMS, build_program, folded, info, need, need_copier, report, run, share, virtprof
 
 PYTHON = "/usr/bin/python3"
@@ -119,7 +120,7 @@ def test_stack_past_the_copy_is_marked_and_the_remedy_works(tmp_path):
 
 def test_code_without_tables_ends_the_stack_and_invents_nothing(tmp_path):
     profile = record(tmp_path, build_program("split.c", tmp_path, "-fno-asynchronous-unwind-tables"), 0.3)
-    in_user_code = [(frames, count) for frames, count in folded(profile) if not frames[-1].endswith("_[k]")]
+    in_user_code = only(folded(profile), lambda frames: not frames[-1].endswith("_[k]"))
     assert share(in_user_code, lambda f: f[1:] in (["[truncated]", f[-1]], ["[truncated]", f"call_{f[-1]}", f[-1]])) > 95
     assert info(profile)["stacks"]["no_unwind_info"] > 0
 
