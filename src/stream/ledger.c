@@ -23,6 +23,8 @@ static const struct vp_reason losses[VP_LOSS_COUNT] = {
     [VP_LOSS_NOT_WRITTEN] = {"not_written", "the daemon could not write to its folder",
                              "free some space there, or lower --max-size"},
     [VP_LOSS_BY_KERNEL] = {"by_kernel", "the kernel discarded them, though its buffer had room", NULL},
+    [VP_LOSS_UNSAMPLED] = {"unsampled",
+                           "CPU time that the kernel charged to the target, but took no samples of", NULL},
 };
 
 static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {

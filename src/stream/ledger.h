@@ -15,6 +15,7 @@ enum vp_loss {
     VP_LOSS_BY_HARDWARE,
     VP_LOSS_NOT_WRITTEN,
     VP_LOSS_BY_KERNEL,
+    VP_LOSS_UNSAMPLED,
     VP_LOSS_COUNT
 };
 
