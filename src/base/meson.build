@@ -1,6 +1,7 @@
 sources += files(
   'arena.c',
   'bytes.c',
+  'conf.c',
   'cpuset.c',
   'error.c',
   'file.c',

@@ -7,6 +7,9 @@
 
 #include "base/clock.h"
 
+#define BLANKS " \t\r\n"
+#define NO_BREAK_SPACE "\xc2\xa0"
+
 /* The length of the harmless UTF-8 character at `at`, or 0. */
 static size_t harmless_character(const uint8_t *at, size_t left)
 {
@@ -70,6 +73,21 @@ const char *vp_base_name(const char *path)
     return slash && slash[1] ? slash + 1 : path;
 }
 
+char *vp_trim(char *text)
+{
+    for (size_t blanks; (blanks = vp_starts_with(text, NO_BREAK_SPACE) ? 2 : strspn(text, BLANKS));)
+        text += blanks;
+    for (char *end = text + strlen(text); end > text; *end = 0) {
+        if (strchr(BLANKS, end[-1]))
+            end--;
+        else if (end - text >= 2 && strcmp(end - 2, NO_BREAK_SPACE) == 0)
+            end -= 2;
+        else
+            break;
+    }
+    return text;
+}
+
 char *vp_next_line(char **text)
 {
     char *line = *text;
@@ -103,28 +121,96 @@ bool vp_parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *
     return errno == 0 && !end[strspn(end, " \n")] && *out >= least && *out <= most;
 }
 
-bool vp_parse_seconds(const char *text, uint64_t *out)
+/* Takes a decimal number and the letters after it. `unit` is empty if there are none. */
+static bool take_quantity(const char **text, double *number, char unit[static 16])
+{
+    const char *at = *text;
+    size_t length = strspn(at, "0123456789.");
+    char digits[32] = "", *end;
+    if (length >= sizeof digits)
+        return false;
+    *number = strtod(memcpy(digits, at, length), &end);
+    at += length + strspn(at + length, BLANKS);
+    size_t letters = 0;
+    for (; letters < 15 && isalpha((unsigned char)*at); at++)
+        unit[letters++] = *at;
+    unit[letters] = 0;
+    *text = at + strspn(at, BLANKS);
+    return length > 0 && !*end;
+}
+
+/* 0 if it is no unit. A capital M is none: to systemd it is a month. */
+static uint64_t time_unit(const char *unit)
 {
     static const struct {
-        const char *suffix;
-        uint64_t scale;
+        const char *names[5];
+        uint64_t length;
     } units[] = {
-        {"", VP_SECOND},       {"s", VP_SECOND},        {"ms", VP_MILLISECOND},
-        {"m", 60 * VP_SECOND}, {"h", 3600 * VP_SECOND}, {"d", 86400 * VP_SECOND},
+        {{"us", "usec", "microsecond", "microseconds"}, VP_MICROSECOND},
+        {{"ms", "msec", "millisecond", "milliseconds"}, VP_MILLISECOND},
+        {{"s", "sec", "secs", "second", "seconds"}, VP_SECOND},
+        {{"m", "min", "mins", "minute", "minutes"}, 60 * VP_SECOND},
+        {{"h", "hr", "hrs", "hour", "hours"}, 3600 * VP_SECOND},
+        {{"d", "day", "days"}, 86400 * VP_SECOND},
+        {{"w", "week", "weeks"}, 604800 * VP_SECOND},
     };
-    text += strspn(text, " ");
-    char *end;
-    double value = strtod(text, &end);
-    if (end == text || end > text + strspn(text, "0123456789."))
+    for (size_t i = 0; i < VP_COUNT(units) && strcmp(unit, "M") != 0; i++)
+        for (size_t j = 0; j < VP_COUNT(units[i].names) && units[i].names[j]; j++)
+            if (strcasecmp(unit, units[i].names[j]) == 0)
+                return units[i].length;
+    return 0;
+}
+
+bool vp_parse_duration(const char *text, uint64_t bare_unit, uint64_t *out)
+{
+    double total = 0;
+    uint64_t before = UINT64_MAX;
+    text += strspn(text, BLANKS);
+    do {
+        double number;
+        char name[16];
+        if (!take_quantity(&text, &number, name))
+            return false;
+        /* Zero is the same in any unit. */
+        bool bare = !*name && !*text && before == UINT64_MAX;
+        uint64_t unit = !bare ? time_unit(name) : number > 0 ? bare_unit : 1;
+        if (unit == 0 || unit >= before)
+            return false;
+        total += number * (double)unit;
+        before = unit;
+    } while (*text);
+    if (total >= 4e18)
         return false;
-    for (size_t i = 0; i < VP_COUNT(units); i++) {
-        double nanoseconds = value * (double)units[i].scale;
-        if (strcmp(end, units[i].suffix) == 0 && nanoseconds < 4e18) {
-            *out = (uint64_t)(nanoseconds + 0.5);
-            return true;
-        }
-    }
-    return false;
+    *out = (uint64_t)(total + 0.5);
+    return true;
+}
+
+bool vp_parse_seconds(const char *text, uint64_t *out)
+{
+    return vp_parse_duration(text, VP_SECOND, out);
+}
+
+bool vp_parse_size(const char *text, uint64_t bare_unit, uint64_t *out)
+{
+    static const char prefixes[] = "KMGT";
+    double number;
+    char name[16];
+    text += strspn(text, BLANKS);
+    if (!take_quantity(&text, &number, name) || *text)
+        return false;
+    const char *prefix = *name ? strchr(prefixes, toupper((unsigned char)*name)) : NULL,
+               *rest = name + (prefix != NULL);
+    bool decimal = strcasecmp(rest, "B") == 0,
+         binary = prefix && (strcasecmp(rest, "iB") == 0 || strcasecmp(rest, "i") == 0);
+    if (*rest && !decimal && !binary)
+        return false;
+    number *= *name ? 1 : (double)bare_unit;
+    for (ptrdiff_t power = prefix ? prefix - prefixes + 1 : 0; power > 0; power--)
+        number *= decimal ? 1000 : 1024;
+    if (number >= 9e18)
+        return false;
+    *out = (uint64_t)(number + 0.5);
+    return true;
 }
 
 const char *vp_text_size(char out[static 24], uint64_t bytes)

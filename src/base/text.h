@@ -15,6 +15,8 @@ char *vp_text_printable(const char *text);
 bool vp_starts_with(const char *text, const char *prefix);
 bool vp_ends_with(const char *text, const char *suffix);
 const char *vp_base_name(const char *path);
+/* Drops the blanks around it, in place. */
+char *vp_trim(char *text);
 /* Cuts the next line off *text, in place, without its LF or CRLF. NULL at the end. */
 char *vp_next_line(char **text);
 /* Writes 2 * count digits and a NUL. */
@@ -22,8 +24,15 @@ void vp_hex(char *out, const uint8_t *bytes, size_t count);
 
 /* The whole of `text` as a decimal number within [least, most]. */
 bool vp_parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out);
-/* Seconds, with a fraction or a unit (ms, s, m, h, d), as nanoseconds. */
+/* "0.5s", "10min", "1h30m" or "1 week", as nanoseconds. A number alone counts in `bare_unit`, and is refused
+ * if that is 0. */
+bool vp_parse_duration(const char *text, uint64_t bare_unit, uint64_t *out);
+#define VP_TIME_UNITS "ms, s, min, h, d or w"
+/* The same, where a number alone is seconds. */
 bool vp_parse_seconds(const char *text, uint64_t *out);
+/* "64K", "8MiB" or "1.5 GB", as bytes. K, M, G and T are powers of 1024, and KB and so on of 1000. A number
+ * alone counts in `bare_unit`. */
+bool vp_parse_size(const char *text, uint64_t bare_unit, uint64_t *out);
 /* "1.2 MB" */
 const char *vp_text_size(char out[static 24], uint64_t bytes);
 

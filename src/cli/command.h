@@ -11,10 +11,12 @@ typedef VP_VEC(const char *) vp_words;
 
 enum vp_option_kind {
     VP_OPTION_FLAG,    /* bool */
-    VP_OPTION_TEXT,    /* const char *; the last one wins */
+    VP_OPTION_TEXT,    /* const char *; the last one wins. A FILE, DIR or PATH may begin with ~. */
     VP_OPTION_LIST,    /* vp_words, one for each time it is given; the command frees it */
     VP_OPTION_NUMBER,  /* uint64_t within [least, most]; most 0 is no bound */
     VP_OPTION_SECONDS, /* uint64_t nanoseconds, at least `least` */
+    VP_OPTION_AGE,     /* the same, but its unit must be given */
+    VP_OPTION_SIZE,    /* uint64_t bytes within [least, most] */
     VP_OPTION_GROUP,   /* no option itself: the table `group`, with offsets counted from `offset` */
 };
 
@@ -28,6 +30,7 @@ struct vp_option {
     const char *help;  /* for a group, its heading or NULL */
     uint64_t least, most;
     const struct vp_option *group;
+    uint64_t unit; /* of a time or a size that is typed without one; 0: seconds, or bytes */
 };
 
 struct vp_command {

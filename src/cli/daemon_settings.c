@@ -1,10 +1,9 @@
 #include "cli/daemon_settings.h"
 
-#include "base/file.h"
+#include "base/conf.h"
 #include "base/text.h"
 #include "daemon/config.h"
 
-#define LEAST_SIZE (32 * VP_KIB)
 #define AT(member) .offset = offsetof(struct vp_daemon_settings, member)
 
 const struct vp_option vp_daemon_options[] = {
@@ -13,9 +12,10 @@ const struct vp_option vp_daemon_options[] = {
      .help = "lines of 'option = value'; SIGHUP reads it again"},
     {"window", 0, VP_OPTION_SECONDS, AT(limits.window), "SECS", "the length of each profile (default 60)",
      .least = VP_SECOND / 10},
-    {"max-size", 0, VP_OPTION_TEXT, AT(max_size), "BYTES", .help = "of all windows, as in 500M (default 1G)"},
-    {"max-age", 0, VP_OPTION_SECONDS, AT(limits.max_age), "TIME", "of a window, as in 12h (default 7d)",
-     .least = VP_SECOND},
+    {"max-size", 0, VP_OPTION_SIZE, AT(limits.max_bytes), "BYTES", "of all windows, as in 500M (default 1G)",
+     .least = 32 * VP_KIB},
+    {"max-age", 0, VP_OPTION_AGE, AT(limits.max_age), "TIME",
+     "of a window, with its unit, as in 12h (default 7d)", .least = VP_SECOND},
     {"max-overhead", 0, VP_OPTION_TEXT, AT(max_overhead), "PERCENT",
      .help = "of one CPU: lower the rate to stay within it"},
     {"metrics", 0, VP_OPTION_TEXT, AT(metrics_address), "[ADDRESS:]PORT",
@@ -42,16 +42,31 @@ static const struct vp_option *find_option(const struct vp_option *table, const 
     return NULL;
 }
 
-static bool apply_line(struct vp_daemon_settings *settings, struct vp_config_line line, struct vp_err *err)
+static bool is_one_of(const char *value, const char *const words[static 4])
 {
+    for (size_t i = 0; value && i < 4; i++)
+        if (strcasecmp(value, words[i]) == 0)
+            return true;
+    return false;
+}
+
+static bool apply_line(struct vp_daemon_settings *settings, char *text, struct vp_err *err)
+{
+    static const char *const yes[] = {"true", "yes", "on", "1"}, *const no[] = {"false", "no", "off", "0"};
+    struct vp_setting line;
+    if (!vp_conf_split(text, &line, err))
+        return false;
+    if (!*line.name)
+        return true;
+    line.name += vp_starts_with(line.name, "--") && line.name[2] ? 2 : 0;
     const struct vp_option *option = find_option(vp_daemon_options, line.name);
     if (strcmp(line.name, "help") == 0 || strcmp(line.name, "config") == 0)
         return vp_fail(err, VP_E_USAGE, NULL, "%s is for the command line", line.name);
     bool is_flag = option && option->kind == VP_OPTION_FLAG;
-    if (is_flag && line.value && strcmp(line.value, "false") == 0)
+    if (is_flag && is_one_of(line.value, no))
         return true;
     /* The value of an unknown option stays out of the message: it may be a secret in the wrong place. */
-    bool bare = !option || !line.value || (is_flag && strcmp(line.value, "true") == 0);
+    bool bare = !option || !line.value || (is_flag && is_one_of(line.value, yes));
     char *word = bare ? vp_format("--%s", line.name) : vp_format("--%s=%s", line.name, line.value);
     vp_vec_push(&settings->plan.copies, word);
     if (find_option(vp_record_options, line.name))
@@ -61,15 +76,13 @@ static bool apply_line(struct vp_daemon_settings *settings, struct vp_config_lin
 
 static bool read_config(struct vp_daemon_settings *settings, const char *path, struct vp_err *err)
 {
-    if (!settings->config_text && !(settings->config_text = vp_read_text(path, VP_MIB)))
-        return vp_fail_errno(err, "name a readable file with --config", "cannot read %s", path);
+    if (!settings->config_text && !(settings->config_text = vp_conf_read(path, VP_MIB, err)))
+        return false;
     VP_FREED char *text = vp_strdup(settings->config_text);
     unsigned number = 1;
-    for (char *rest = text, *raw; (raw = vp_next_line(&rest)); number++) {
-        struct vp_config_line line = vp_config_split(raw);
-        if (*line.name && !apply_line(settings, line, err))
+    for (char *rest = text, *line; (line = vp_next_line(&rest)); number++)
+        if (!apply_line(settings, line, err))
             return vp_fail(err, err->kind, err->remedy, "%s:%u: %s", path, number, err->cause);
-    }
     return true;
 }
 
@@ -83,9 +96,6 @@ static bool check(struct vp_daemon_settings *settings, struct vp_err *err)
     if (*plan->output || plan->save_events || plan->replay)
         return vp_fail(err, VP_E_USAGE, "the windows go into --dir",
                        "-o, --save-events and --replay are for record");
-    if (!vp_parse_size(settings->max_size, &limits->max_bytes) || limits->max_bytes < LEAST_SIZE)
-        return vp_fail(err, VP_E_USAGE, "as in --max-size 500M",
-                       "--max-size takes a size from 32K up, not '%s'", settings->max_size);
     if (settings->max_overhead && !vp_parse_percent(settings->max_overhead, &limits->budget))
         return vp_fail(err, VP_E_USAGE, "as in --max-overhead 0.5",
                        "--max-overhead takes a percentage above 0, not '%s'", settings->max_overhead);
@@ -104,9 +114,8 @@ static struct vp_daemon_settings *new_settings(void)
                                              .default_frequency = VP_DAEMON_FREQUENCY,
                                              .awaits_guests = true,
                                              .child.link = -1};
-    settings->max_size = "1G";
-    settings->limits =
-        (struct vp_keeping_limits){.window = 60 * VP_SECOND, .max_age = 7 * (86400 * VP_SECOND)};
+    settings->limits = (struct vp_keeping_limits){
+        .window = 60 * VP_SECOND, .max_bytes = 1024 * VP_MIB, .max_age = 7 * (86400 * VP_SECOND)};
     return settings;
 }
 

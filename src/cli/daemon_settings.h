@@ -9,7 +9,7 @@ enum { VP_DAEMON_FREQUENCY = 19 };
 
 struct vp_daemon_settings {
     struct vp_record_plan plan; /* first: parsing it fills the rest too */
-    const char *folder, *config, *max_size, *max_overhead, *metrics_address, *metrics_file;
+    const char *folder, *config, *max_overhead, *metrics_address, *metrics_file;
     struct vp_keeping_limits limits;
     struct vp_push_options push;
     char *config_text;

@@ -1,5 +1,7 @@
 #include <inttypes.h>
 
+#include "base/clock.h"
+#include "base/conf.h"
 #include "base/text.h"
 #include "cli/command.h"
 
@@ -77,6 +79,50 @@ static bool store_number(struct parser *parser, const struct vp_option *option, 
                    bound, value);
 }
 
+static bool store_time(struct parser *parser, const struct vp_option *option, const char *value,
+                       uint64_t *field)
+{
+    uint64_t unit = option->kind == VP_OPTION_AGE ? 0 : option->unit ? option->unit : VP_SECOND;
+    if (vp_parse_duration(value, unit, field))
+        return *field >= option->least || vp_fail(parser->err, VP_E_USAGE, parser->see_help,
+                                                  "--%s takes a length of time from %gs up, not '%s'",
+                                                  option->name, vp_seconds(option->least), value);
+    if (vp_parse_seconds(value, field))
+        return vp_fail(parser->err, VP_E_USAGE, "add one of " VP_TIME_UNITS ", as in 12h or 30d",
+                       "--%s %s needs a unit: it could mean seconds, minutes, hours or days", option->name,
+                       value);
+    return vp_fail(parser->err, VP_E_USAGE, "the units are " VP_TIME_UNITS,
+                   "--%s takes a length of time such as 0.5s, 10min or 1h30m, not '%s'", option->name, value);
+}
+
+static char *size_text(uint64_t bytes)
+{
+    size_t power = 0;
+    for (; bytes >= 1024 && bytes % 1024 == 0 && power < 4; power++)
+        bytes /= 1024;
+    return vp_format("%" PRIu64 "%c", bytes, "BKMGT"[power]);
+}
+
+static bool store_size(struct parser *parser, const struct vp_option *option, const char *value,
+                       uint64_t *field)
+{
+    if (vp_parse_size(value, option->unit ? option->unit : 1, field) && *field >= option->least &&
+        (!option->most || *field <= option->most))
+        return true;
+    VP_FREED char *least = size_text(option->least);
+    VP_FREED char *most = size_text(option->most);
+    VP_FREED char *remedy = vp_format("the units are K, M, G and T, as in 512K or 8MiB; a number alone is %s",
+                                      option->unit ? "KiB" : "bytes");
+    return vp_fail(parser->err, VP_E_USAGE, remedy, "--%s takes a size from %s %s%s, not '%s'", option->name,
+                   least, option->most ? "to " : "up", option->most ? most : "", value);
+}
+
+static bool takes_path(const struct vp_option *option)
+{
+    return strcmp(option->value, "FILE") == 0 || strcmp(option->value, "DIR") == 0 ||
+           strcmp(option->value, "PATH") == 0;
+}
+
 /* `value` is what was attached to the option, or NULL. */
 static bool store(struct parser *parser, const struct vp_option *option, const char *value)
 {
@@ -91,14 +137,17 @@ static bool store(struct parser *parser, const struct vp_option *option, const c
                        option->value);
     if (!value)
         value = *parser->next++;
+    /* A shell leaves the ~ of --dir=~/x alone, and a file has no shell. */
+    if (takes_path(option))
+        value = vp_expand_home(value);
     switch (option->kind) {
     case VP_OPTION_NUMBER:
         return store_number(parser, option, value, field);
     case VP_OPTION_SECONDS:
-        return (vp_parse_seconds(value, field) && *(uint64_t *)field >= option->least) ||
-               vp_fail(parser->err, VP_E_USAGE, parser->see_help,
-                       "--%s takes a length of time such as 10, 0.5, 200ms or 2m, not '%s'", option->name,
-                       value);
+    case VP_OPTION_AGE:
+        return store_time(parser, option, value, field);
+    case VP_OPTION_SIZE:
+        return store_size(parser, option, value, field);
     case VP_OPTION_LIST:
         vp_vec_push((vp_words *)field, value);
         return true;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/conf.h"
 #include "base/text.h"
 #include "cli/guest_kinds.h"
 #include "cli/record_xen.h"
@@ -47,8 +48,8 @@ const struct vp_option vp_record_options[] = {
     {"no-stacks", 0, VP_OPTION_FLAG, AT(no_stacks), .help = "record the sampled function alone"},
     {"no-exits", 0, VP_OPTION_FLAG, AT(no_exits),
      .help = "do not count the exits of KVM guests, which costs each a little"},
-    {"stack-size", 0, VP_OPTION_NUMBER, AT(stack_bytes), "BYTES",
-     "the most to copy of a user stack (default: all of it with BPF, else 32768)", .least = 256,
+    {"stack-size", 0, VP_OPTION_SIZE, AT(stack_bytes), "BYTES",
+     "the most to copy of a user stack (default: all of it with BPF, else 32K)", .least = 256,
      .most = VP_MAX_COPIED_STACK},
     {"no-bpf", 0, VP_OPTION_FLAG, AT(no_bpf),
      .help = "use perf events alone: host stacks up to 64 KiB, and only addresses of KVM guests"},
@@ -60,8 +61,9 @@ const struct vp_option vp_record_options[] = {
     {"threads", 0, VP_OPTION_NUMBER, AT(threads), "COUNT",
      "how many threads unwind stacks (default: one, and up to 8 while that is busy)", .least = 1,
      .most = VP_MAX_UNWINDERS},
-    {"buffer-size", 0, VP_OPTION_NUMBER, AT(buffer_kib), "KIB",
-     "the kernel's buffer for each CPU (default: to fit the rate)", .least = 128, .most = 1 << 20},
+    {"buffer-size", 0, VP_OPTION_SIZE, AT(buffer_bytes), "KIB",
+     "the kernel's buffer for each CPU, as in 8M (default: to fit the rate)", .least = 128 * VP_KIB,
+     .most = 1024 * VP_MIB, .unit = VP_KIB},
     {"xen-syms", 0, VP_OPTION_TEXT, AT(xen.symbols), "FILE",
      .help = "in dom0: Xen's symbols (default: the ones that it lists itself)"},
     {"xen-backtrace", 0, VP_OPTION_NUMBER, AT(xen.callers), "DEPTH",
@@ -98,10 +100,10 @@ static bool parse_guest_option(struct vp_guest_spec *spec, char *option, struct 
 {
     static const char *const keys[] = {"name", "kernel", "root", "xen"};
     const char **fields[] = {&spec->name, &spec->kernel, &spec->root, &spec->xen};
-    const char *key = strsep(&option, "=");
+    const char *key = vp_trim(strsep(&option, "="));
     for (size_t i = 0; i < VP_COUNT(keys); i++) {
         if (strcmp(key, keys[i]) == 0) {
-            *fields[i] = option;
+            *fields[i] = option && fields[i] != &spec->name ? vp_expand_home(option) : option;
             return (option && *option) ||
                    vp_fail(err, VP_E_USAGE, NULL, "the guest option %s= needs a value", key);
         }
@@ -140,7 +142,7 @@ static bool parse_guest(struct vp_record_plan *plan, const char *text, struct vp
     if (!kind)
         return false;
     struct vp_guest_spec *spec = &vp_record_plan_add_guest(plan, kind)->spec;
-    spec->target = target;
+    spec->target = vp_expand_home(target);
     for (char *option; (option = next_field(&rest));)
         if (!parse_guest_option(spec, option, err))
             return false;
@@ -243,7 +245,7 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
                            : VP_DEFAULT_STACK_BYTES,
         .use_bpf = !plan->no_bpf,
         .copier_bytes = (uint32_t)plan->stack_bytes,
-        .ring_bytes = (size_t)plan->buffer_kib * VP_KIB,
+        .ring_bytes = (size_t)plan->buffer_bytes,
     };
     /* With guests alone, -F can mean nothing else. */
     if (!plan->has_host && !plan->guest_frequency)

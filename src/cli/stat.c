@@ -42,8 +42,9 @@ static const struct vp_option options[] = {
     {"guest", 0, VP_OPTION_TEXT, AT(guest), "SPEC", .help = "the process of a kvm:, libvirt: or qemu: guest"},
     {"cpu", 'C', VP_OPTION_TEXT, AT(cpu_list), "CPUS", .help = "only on these CPUs; alone, it implies -a"},
     {"per-cpu", 'A', VP_OPTION_FLAG, AT(by_cpu), .help = "each CPU's counts apart"},
-    {"interval", 'I', VP_OPTION_NUMBER, AT(interval), "MS", "print the counts of every so many milliseconds",
-     .least = 10, .most = 86400000},
+    {"interval", 'I', VP_OPTION_SECONDS, AT(interval), "MS",
+     "print the counts this often: milliseconds, or as in 2s", .least = 10 * VP_MILLISECOND,
+     .unit = VP_MILLISECOND},
     {"duration", 0, VP_OPTION_SECONDS, AT(duration), "SECS", "stop after this long", .least = VP_MILLISECOND},
     {"json", 0, VP_OPTION_FLAG, AT(json), .help = "print JSON; with -I, one line for each interval"},
     {"output", 'o', VP_OPTION_TEXT, AT(output), "FILE",
@@ -207,7 +208,7 @@ static bool count(struct settings *settings, struct vp_err *err)
         return vp_fail_errno(err, "raise the limit on open files (ulimit -n)", "cannot watch for signals");
     if (!settings->target.from_exec)
         enable_all(settings, true);
-    uint64_t began = vp_now(), step = settings->interval * VP_MILLISECOND;
+    uint64_t began = vp_now(), step = settings->interval;
     uint64_t end = settings->duration ? began + settings->duration : UINT64_MAX,
              due = step ? began + step : UINT64_MAX;
     if (settings->command[0] && !vp_child_release(&settings->child, err))

@@ -1,12 +1,12 @@
 #include "object/ranges.h"
 
-#include "base/file.h"
+#include "base/conf.h"
 #include "base/text.h"
 
 #define BLANKS " \t\r\n"
 #define LIST_FORM "write NAME:0xSTART:0xEND, and a comma before the next"
 #define LINE_FORM "write add_mapping NAME 0xSTART 0xEND, or remove_mapping NAME"
-enum { MAX_FILE_BYTES = 64 << 20, MAX_COMPLAINTS = 20, MAX_NAME = 1024 };
+enum { MAX_FILE_BYTES = 64 << 20, MAX_COMPLAINTS = 20, MAX_NAME = 1024, MAX_HASHES = 8 };
 
 /* The number at *text, which must not run on into a word. */
 static bool take_address(const char **text, uint64_t *out)
@@ -24,8 +24,9 @@ static bool take_address(const char **text, uint64_t *out)
 static bool add(struct vp_ranges *ranges, const char *name, size_t length, struct vp_range range,
                 struct vp_err *err)
 {
-    while (length > 0 && strchr(BLANKS, name[length - 1]))
-        length--;
+    VP_FREED char *copy = vp_format("%.*s", (int)length, name);
+    name = vp_conf_unquote(copy);
+    length = strlen(name);
     if (length == 0 || length > MAX_NAME)
         return vp_fail(err, VP_E_USAGE, "use from 1 to 1024 bytes", "a mapping's name is %s",
                        length ? "too long" : "missing");
@@ -92,12 +93,9 @@ static const char *word_before(const char *start, const char *end)
     return end;
 }
 
-bool vp_ranges_parse_line(struct vp_ranges *ranges, const char *line, struct vp_err *err)
+/* One that has no comment. */
+static bool parse_line(struct vp_ranges *ranges, const char *line, struct vp_err *err)
 {
-    line += vp_starts_with(line, "\xef\xbb\xbf") ? 3 : 0;
-    line += strspn(line, BLANKS);
-    if (!*line || *line == '#')
-        return true;
     if (take_word(&line, "remove_mapping"))
         return add(ranges, line, strlen(line), (struct vp_range){.removed = true}, err);
     take_word(&line, "add_mapping");
@@ -110,19 +108,32 @@ bool vp_ranges_parse_line(struct vp_ranges *ranges, const char *line, struct vp_
     return strchr(line, ':') ? false : vp_fail(err, VP_E_USAGE, LINE_FORM, "'%.200s' is not a mapping", line);
 }
 
+bool vp_ranges_parse_line(struct vp_ranges *ranges, const char *line, struct vp_err *err)
+{
+    line += strspn(line, BLANKS);
+    if (!*line || *line == '#')
+        return true;
+    /* A name may hold a # too, as "lambda #2" does. So a comment is one that follows a whole mapping; and
+     * after remove_mapping, which has only the name, one that a blank follows. */
+    bool removes = take_word(&(const char *){line}, "remove_mapping");
+    const char *end = line;
+    for (unsigned tries = 1;; tries++, end++) {
+        end = tries < MAX_HASHES ? vp_conf_comment(line, end) : NULL;
+        if (end && removes && !strchr(BLANKS, end[1]))
+            continue;
+        VP_FREED char *part = vp_format("%.*s", (int)(end ? (size_t)(end - line) : strlen(line)), line);
+        bool parsed = parse_line(ranges, vp_conf_unquote(part), err);
+        if (parsed || !end)
+            return parsed;
+    }
+}
+
 bool vp_ranges_read(struct vp_ranges *ranges, const char *path, void (*complain)(const struct vp_err *bad),
                     struct vp_err *err)
 {
-    VP_FREED char *text = vp_read_text(path, MAX_FILE_BYTES);
+    VP_FREED char *text = vp_conf_read(path, MAX_FILE_BYTES, err);
     if (!text)
-        return vp_fail_errno(err, "give a text file of at most 64 MiB", "cannot read the mappings in %s",
-                             path);
-    if (vp_starts_with(text, "\xff\xfe") || vp_starts_with(text, "\xfe\xff"))
-        return vp_fail(err, VP_E_CORRUPT, "convert it with: iconv -f UTF-16 -t UTF-8", "%s is text in UTF-16",
-                       path);
-    if (!strchr(text, '\n'))
-        for (char *at = text; (at = strchr(at, '\r'));)
-            *at = '\n';
+        return false;
     size_t number = 0, complaints = 0;
     for (char *rest = text, *line; (line = vp_next_line(&rest));) {
         struct vp_err bad;

@@ -54,7 +54,6 @@ static const struct alias {
     {"CPU_CLK_UNHALTED", "cycles", 0},
     {"GLOBAL_POWER_EVENTS", "cycles", 1},
     {"CPU_CYCLES", "cycles", 0},
-    {"CYCLES", "cycles", 0},
     {"UNHALTED_REFERENCE_CYCLES", "ref-cycles", 1},
     {"INST_RETIRED", "instructions", 1},
     {"INSTR_RETIRED", "instructions", 1},
@@ -258,14 +257,90 @@ bool vp_perf_counter_parse(const char *text, struct vp_perf_counter *out, struct
     return find_named(name, out, err);
 }
 
-char *vp_perf_counter_next(char **list)
+struct respelling {
+    char *name;
+    bool found;
+};
+
+static void offer_spelling(void *context, const char *known, enum vp_name_kind kind)
 {
-    char *event = *list, *end = event;
-    for (bool in_terms = false; end && *end && (in_terms || *end != ','); end++)
-        in_terms ^= *end == '/';
-    *list = end && *end ? end + 1 : NULL;
+    struct respelling *typed = context;
+    size_t length = strlen(typed->name);
+    if (kind == VP_NAME_PMU) /* PMU/EVENT/ */
+        known = strchr(known, '/') + 1;
+    if (!typed->found && strncasecmp(known, typed->name, length) == 0 &&
+        strcmp(known + length, kind == VP_NAME_PMU ? "/" : "") == 0) {
+        memcpy(typed->name, known, length);
+        typed->found = true;
+    }
+}
+
+/* Our own names, which take no look at the machine. */
+static bool respell_generic(char *name)
+{
+    struct respelling typed = {name, false};
+    char cache[32];
+    for (size_t i = 0; i < VP_COUNT(generics); i++)
+        offer_spelling(&typed, generics[i].name, VP_NAME_SOFTWARE);
+    for (size_t i = 0; i < VP_COUNT(aliases); i++)
+        offer_spelling(&typed, aliases[i].name, VP_NAME_ALIAS);
+    for (size_t i = 0; i < CACHE_EVENTS; i++) {
+        cache_event(i, cache);
+        offer_spelling(&typed, cache, VP_NAME_CACHE);
+    }
+    if (name[0] == 'R' && name[1] && !name[1 + strspn(name + 1, "0123456789abcdefABCDEF")])
+        name[0] = 'r';
+    return typed.found;
+}
+
+/* H and P are modifiers in their own right. */
+static bool respell_modifiers(char *letters)
+{
+    if (!*letters || letters[strspn(letters, "ukhGHpPUKg")])
+        return false;
+    for (; *letters; letters++)
+        *letters = (char)(*letters == 'g' ? 'G' : strchr("UK", *letters) ? tolower(*letters) : *letters);
+    return true;
+}
+
+void vp_perf_counter_respell(char *event)
+{
+    char *last = strrchr(event, '/');
+    if (last) {
+        respell_modifiers(last + 1 + (last[1] == ':'));
+        vp_pmu_respell(event);
+        return;
+    }
+    if (strncasecmp(event, "xen:", 4) == 0)
+        event = (char *)memcpy(event, "xen:", 4) + 4; // NOLINT(bugprone-not-null-terminated-result)
+    char *first = strchr(event, ':'), *end = strrchr(event, ':');
+    end = first && isdigit((unsigned char)first[1]) ? first : end && respell_modifiers(end + 1) ? end : NULL;
     if (end)
         *end = 0;
+    struct respelling typed = {event, respell_generic(event)};
+    if (!typed.found && !strchr(event, ':'))
+        vp_pmu_names(offer_spelling, &typed);
+    else if (!typed.found && !vp_tracepoint_find(event, &(struct vp_perf_counter){0}))
+        vp_tracepoint_names(offer_spelling, &typed);
+    if (end)
+        *end = ':';
+}
+
+char *vp_perf_counter_next(char **list)
+{
+    static const char separators[] = ", \t\r\n";
+    if (!*list)
+        return NULL;
+    char *event = *list + strspn(*list, separators), *from = event, *to = event;
+    for (bool in_terms = false; *from && (in_terms || !strchr(separators, *from)); from++) {
+        in_terms ^= *from == '/';
+        if (!isspace((unsigned char)*from))
+            *to++ = *from;
+    }
+    from += strspn(from, separators);
+    *list = *from ? from : NULL;
+    *to = 0;
+    vp_perf_counter_respell(event);
     return event;
 }
 

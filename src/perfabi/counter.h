@@ -51,7 +51,10 @@ struct vp_perf_counter {
 
 /* Borrows the text. */
 bool vp_perf_counter_parse(const char *text, struct vp_perf_counter *out, struct vp_err *err) VP_MUST_USE;
-/* Cuts the next event off a list, at a comma that is not among a PMU's terms. NULL at the end. */
+/* Gives an event that was typed in another case its usual spelling, in place. */
+void vp_perf_counter_respell(char *event);
+/* Cuts the next event off a list, at a comma or a blank that is not among a PMU's terms, and respells it.
+ * NULL at the end. */
 char *vp_perf_counter_next(char **list);
 
 /* NULL if it does not count on that CPU. */

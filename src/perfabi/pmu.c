@@ -187,6 +187,30 @@ bool vp_pmu_parse(const char *pmu, char *terms, struct vp_perf_counter *out, str
     return apply_terms(pmu, terms, true, out, err);
 }
 
+/* Gives the word the case of the file of that name among those that match, or else lower case. */
+static void respell_word(char *word, size_t length, const char *pattern)
+{
+    VP_SCOPED(free_listing) struct listing all = list_pmus(pattern);
+    for (size_t i = 0; i < length; i++)
+        word[i] = (char)tolower((unsigned char)word[i]);
+    for (size_t i = 0; i < all.found.gl_pathc; i++) {
+        const char *known = vp_base_name(all.found.gl_pathv[i]);
+        if (strlen(known) == length && strncasecmp(known, word, length) == 0)
+            memcpy(word, known, length); // NOLINT(bugprone-not-null-terminated-result)
+    }
+}
+
+void vp_pmu_respell(char *event)
+{
+    size_t length = strcspn(event, "/");
+    if (strcspn(event, "*?[") < length)
+        return;
+    respell_word(event, length, "*");
+    VP_FREED char *pattern = vp_format("%.*s/[ef]*/*", (int)length, event); /* events and format */
+    for (char *term = event + length + 1; strchr(term, '/'); term += strcspn(term, ",/") + 1)
+        respell_word(term, strcspn(term, "=,/"), pattern);
+}
+
 bool vp_pmu_find_event(const char *name, struct vp_perf_counter *out)
 {
     VP_SCOPED(free_listing) struct listing all = list_pmus("*/events");

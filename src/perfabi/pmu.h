@@ -6,6 +6,8 @@
 
 /* The three that find an event set its class and variants. `terms` is cut up. */
 bool vp_pmu_parse(const char *pmu, char *terms, struct vp_perf_counter *out, struct vp_err *err) VP_MUST_USE;
+/* Gives the names in PMU/TERMS/ the case that sysfs has, in place. */
+void vp_pmu_respell(char *event);
 /* By its name alone, in whichever PMUs have it. */
 bool vp_pmu_find_event(const char *name, struct vp_perf_counter *out);
 bool vp_tracepoint_find(const char *name, struct vp_perf_counter *out);

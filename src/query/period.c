@@ -93,9 +93,9 @@ static bool parse_moment(const char *text, uint64_t now, uint64_t after, uint64_
     if (!text || !*text || parse_date(text, out) || parse_time_of_day(text, now, after, out) ||
         (*text == '@' && vp_parse_seconds(text + 1, out)))
         return true;
-    if (strcmp(text, "now") != 0 && !vp_parse_seconds(text, &ago))
-        return vp_fail(err, VP_E_USAGE, "write 10m, 2h, 02:00, 2026-03-14 or 2026-03-14T02:00:30Z",
-                       "'%s' is not a time", text);
+    if (strcasecmp(text, "now") != 0 && !vp_parse_duration(text, 0, &ago))
+        return vp_fail(err, VP_E_USAGE, "write 30s, 10min, 2h, 3d, 02:00, 2026-03-14 or 2026-03-14T02:00:30Z",
+                       "'%s' is not a time%s", text, vp_parse_seconds(text, &ago) ? ": it needs a unit" : "");
     *out = now - VP_MIN(ago, now);
     return true;
 }

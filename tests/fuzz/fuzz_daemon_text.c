@@ -1,5 +1,4 @@
 /* Each text that the daemon, push and serve parse. */
-#include "daemon/config.h"
 #include "daemon/http.h"
 #include "daemon/parts.h"
 #include "query/period.h"
@@ -39,10 +38,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (vp_period_parse(text, "02:00", 1700000000 * VP_SECOND, &period, &(struct vp_err){0}) &&
         period.since >= period.until)
         abort();
-    struct vp_config_line line = vp_config_split(text);
-    if (line.value) {
-        vp_parse_size(line.value, &(uint64_t){0});
-        vp_parse_percent(line.value, &(double){0});
-    }
     return 0;
 }

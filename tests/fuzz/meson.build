@@ -10,6 +10,7 @@ foreach name : [
   'monitor',
   'oprofile',
   'perf_record',
+  'settings',
   'symbol_list',
   'tape',
   'import',

@@ -12,6 +12,7 @@ foreach name : [
   'live',
   'options',
   'store',
+  'typed',
   'xen',
 ]
   executable('test_' + name, 'test_' + name + '.c', command_line, include_directories: test_includes,

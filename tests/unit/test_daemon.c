@@ -1,6 +1,5 @@
 #include "check.h"
 
-#include "daemon/config.h"
 #include "daemon/governor.h"
 #include "daemon/parts.h"
 #include "query/period.h"
@@ -49,16 +48,6 @@ TEST(a_time_of_day_ends_the_range_that_has_begun)
     assert_int_equal(period_of("12:30", "14:00").until, (NOON + HOUR) * VP_SECOND);
     assert_int_equal(period_of("23:00", "01:00").until, (NOON - 12 * HOUR) * VP_SECOND);
     assert_int_equal(period_of("10m", "20m").until, 0);
-}
-
-TEST(sizes_have_binary_and_decimal_units)
-{
-    uint64_t size;
-    assert_true(vp_parse_size("1.5GiB", &size) && size == 3u << 29);
-    assert_true(vp_parse_size("500k", &size) && size == 512000);
-    assert_true(vp_parse_size("2MB", &size) && size == 2000000);
-    assert_false(vp_parse_size("-1", &size) || vp_parse_size("0x10", &size) ||
-                 vp_parse_size("9999999999T", &size));
 }
 
 #define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
@@ -120,7 +109,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(times_are_read_in_each_form),
         cmocka_unit_test(a_time_of_day_ends_the_range_that_has_begun),
-        cmocka_unit_test(sizes_have_binary_and_decimal_units),
         cmocka_unit_test(containers_are_told_from_cgroups),
         cmocka_unit_test(events_run_for_their_share_of_the_time_however_late_we_wake),
         cmocka_unit_test(the_rate_follows_the_load_down_and_up_but_not_a_spike),

@@ -36,9 +36,11 @@ const struct op_known_event *op_event_known(const char *name)
     return NULL;
 }
 
-static bool find_name(const char *name, struct op_event *out, struct vp_err *err)
+static bool find_name(char *name, struct op_event *out, struct vp_err *err)
 {
     struct vp_perf_counter counter;
+    if (!op_event_known(name))
+        vp_perf_counter_respell(name);
     out->name = op_keep("%s", name);
     out->known = op_event_known(name);
     if (out->known || vp_perf_counter_parse(out->name, &counter, err) || err->kind != VP_E_USAGE)
@@ -72,7 +74,7 @@ static bool parse_number(const char *text, uint64_t most, uint64_t *out)
 bool op_event_parse(const char *text, bool has_count, struct op_event *out, struct vp_err *err)
 {
     VP_FREED char *copy = vp_strdup(text);
-    char *rest = copy;
+    char *rest = vp_trim(copy);
     *out = (struct op_event){0};
     if (!find_name(strsep(&rest, ":"), out, err))
         return false;

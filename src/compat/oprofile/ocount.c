@@ -35,10 +35,10 @@ struct ocount {
 static bool parse_interval(struct ocount *ocount, char *text)
 {
     const char *length = strsep(&text, ":");
-    if (!vp_parse_number(length, 1, 86400000, &ocount->interval) ||
+    if (!vp_parse_duration(length, VP_MILLISECOND, &ocount->interval) || ocount->interval == 0 ||
         (text && !vp_parse_number(text, 1, UINT64_MAX, &ocount->intervals)))
         return false;
-    ocount->interval = VP_MAX((ocount->interval * VP_MILLISECOND + STEP / 2) / STEP, 1u) * STEP;
+    ocount->interval = VP_MAX((ocount->interval + STEP / 2) / STEP, 1u) * STEP;
     return true;
 }
 

@@ -77,9 +77,10 @@ char *op_sibling(const char *name)
 
 void op_split(op_words *words, const char *list)
 {
-    for (size_t length; *list; list += length + (list[length] != 0))
-        if ((length = strcspn(list, ",")) > 0)
-            vp_vec_push(words, op_keep("%.*s", (int)length, list));
+    VP_FREED char *copy = vp_strdup(list);
+    for (char *rest = copy, *word; (word = strsep(&rest, ","));)
+        if (*(word = vp_trim(word)))
+            vp_vec_push(words, op_keep("%s", word));
 }
 
 bool op_make_folders(const char *path)

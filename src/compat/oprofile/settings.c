@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 
+#include "base/conf.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "compat/oprofile/events.h"
@@ -60,10 +61,12 @@ static bool add_events(struct op_settings *settings, const char *list, struct vp
 {
     settings->event_count = settings->events_given ? settings->event_count : 0;
     settings->events_given = true;
-    for (size_t length; *list && strcmp(list, "default") != 0; list += length + (list[length] != 0)) {
+    VP_FREED char *copy = vp_strdup(list);
+    for (char *rest = copy, *word; (word = strsep(&rest, ", \t"));) {
         struct op_event event;
-        length = strcspn(list, ",");
-        if (!op_event_parse(op_keep("%.*s", (int)length, list), true, &event, err))
+        if (!*word || strcasecmp(word, "default") == 0)
+            continue;
+        if (!op_event_parse(word, true, &event, err))
             return false;
         const char *text = op_event_text(&event);
         for (size_t i = 0; i < settings->event_count; i++)
@@ -94,7 +97,7 @@ static bool set_separation(struct op_settings *settings, const char *list, struc
     settings->separate = 0;
     for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
         size_t i = 0;
-        while (i < VP_COUNT(kinds) && strcmp(word, kinds[i].name) != 0)
+        while (i < VP_COUNT(kinds) && strcasecmp(vp_trim(word), kinds[i].name) != 0)
             i++;
         if (i == VP_COUNT(kinds))
             return vp_fail(err, VP_E_USAGE, "choose from none, library, kernel, thread, cpu and all",
@@ -121,9 +124,10 @@ static bool set_value(struct op_settings *settings, enum op_key key, const char 
     if (strchr(value, '\n'))
         return vp_fail(err, VP_E_USAGE, NULL, "the value of %s has a line break", keys[key].options[0]);
     if ((kind == NUMBER && !vp_parse_number(value, 0, UINT64_MAX, &number)) ||
-        (kind == RANGE && !is_range(value)) || (kind == IDS && value[strspn(value, "0123456789,")]))
+        (kind == RANGE && !is_range(value)) || (kind == IDS && value[strspn(value, "0123456789, ")]))
         return vp_fail(err, VP_E_USAGE, NULL, "%s takes %s, not \"%s\"", keys[key].options[0], forms[kind],
                        value);
+    value = kind == PATH ? vp_expand_home(value) : value;
     bool relative =
         kind == PATH && value[0] != '/' && strcmp(value, "none") != 0 && getcwd(here, sizeof here);
     settings->values[key] = relative ? op_keep("%s/%s", here, value) : op_keep("%s", value);
@@ -140,7 +144,7 @@ bool op_settings_set(struct op_settings *settings, const char *option, const cha
     if (key == OP_KEYS)
         return is_event_option(option) ? add_events(settings, value, err)
                                        : set_separation(settings, value, err);
-    if (key == OP_VMLINUX && strcmp(value, "none") != 0 && access(value, F_OK) != 0)
+    if (key == OP_VMLINUX && strcmp(value, "none") != 0 && access(vp_expand_home(value), F_OK) != 0)
         return vp_fail(err, VP_E_GONE, "the kernel's names need no file: use --no-vmlinux",
                        "The specified vmlinux file \"%s\" doesn't exist", value);
     return set_value(settings, key, value && *value ? value : "all", err);
@@ -160,33 +164,70 @@ void op_settings_options(const struct op_settings *settings, op_words *out)
                         bits & OP_SEPARATE_THREAD ? ",thread" : "", bits & OP_SEPARATE_CPU ? ",cpu" : ""));
 }
 
-static void take_line(struct op_settings *settings, const char *name, const char *value, uint64_t *chosen)
+static bool take_line(struct op_settings *settings, char *line, uint64_t *chosen, struct vp_err *err)
 {
+    struct vp_setting setting;
+    /* OProfile had a shell read the file. */
+    line = vp_trim(line);
+    if (!vp_conf_split(line + (vp_starts_with(line, "export ") ? strlen("export ") : 0), &setting, err))
+        return false;
+    const char *name = setting.name, *value = setting.value;
+    if (!value || !*value)
+        return true;
     for (size_t key = 0; key < OP_KEYS; key++)
-        if (keys[key].stored && strcmp(name, keys[key].stored) == 0 && *value)
-            (void)set_value(settings, key, value, &(struct vp_err){0});
-    for (size_t i = 0; i < VP_COUNT(separations); i++)
-        if (vp_starts_with(name, "SEPARATE_") && strcmp(name + strlen("SEPARATE_"), separations[i]) == 0 &&
-            strcmp(value, "1") == 0)
-            settings->separate |= 1u << i;
-    if (vp_starts_with(name, "CHOSEN_EVENTS") && *value && settings->event_count < OP_MAX_EVENTS)
+        if (keys[key].stored && strcasecmp(name, keys[key].stored) == 0)
+            return set_value(settings, key, value, err);
+    for (size_t i = 0; i < VP_COUNT(separations); i++) {
+        uint64_t on;
+        if (strcasecmp(name, op_keep("SEPARATE_%s", separations[i])) != 0)
+            continue;
+        if (!vp_parse_number(value, 0, 1, &on))
+            return vp_fail(err, VP_E_USAGE, NULL, "%s takes 0 or 1, not \"%s\"", name, value);
+        settings->separate = (settings->separate & ~(1u << i)) | (unsigned)on << i;
+    }
+    if (strncasecmp(name, "CHOSEN_EVENTS", strlen("CHOSEN_EVENTS")) == 0 &&
+        settings->event_count < OP_MAX_EVENTS)
         settings->events[settings->event_count++] = op_keep("%s", value);
-    if (strcmp(name, "NR_CHOSEN") == 0)
-        vp_parse_number(value, 0, OP_MAX_EVENTS, chosen);
+    uint64_t count = *chosen;
+    if (strcasecmp(name, "NR_CHOSEN") == 0 && !vp_parse_number(value, 0, OP_MAX_EVENTS, &count))
+        return vp_fail(err, VP_E_USAGE, NULL, "%s takes a number up to %d, not \"%s\"", name, OP_MAX_EVENTS,
+                       value);
+    *chosen = count;
+    return true;
 }
 
 bool op_settings_read(struct op_settings *settings, const char *path)
 {
     struct stat status;
-    VP_FREED char *text =
-        stat(path, &status) == 0 && S_ISREG(status.st_mode) ? vp_read_text(path, VP_MIB) : NULL;
+    struct vp_err err;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return false;
+    VP_FREED char *text = vp_conf_read(path, VP_MIB, &err);
+    if (!text)
+        op_say("warning: %s; %s", err.cause, err.remedy);
     uint64_t chosen = OP_MAX_EVENTS;
-    for (char *rest = text, *line; text && (line = vp_next_line(&rest));) {
-        const char *name = strsep(&line, "=");
-        take_line(settings, name, line ? line : "", &chosen);
-    }
+    unsigned number = 1;
+    for (char *rest = text, *line; (line = vp_next_line(&rest)); number++)
+        if (!take_line(settings, line, &chosen, &err))
+            op_say("warning: %s, line %u is skipped: %s", path, number, err.cause);
     settings->event_count = VP_MIN(settings->event_count, (size_t)chosen);
     return text != NULL;
+}
+
+/* In quotes only where it would not be read back without. */
+static void write_value(FILE *out, const char *name, const char *value)
+{
+    static const char *const quotes[] = {"", "\"", "'"};
+    for (size_t i = 0; i < VP_COUNT(quotes); i++) {
+        const char *line = op_keep("%s=%s%s%s", name, quotes[i], value, quotes[i]);
+        VP_FREED char *copy = vp_strdup(line);
+        struct vp_setting read;
+        if (i + 1 == VP_COUNT(quotes) ||
+            (vp_conf_split(copy, &read, &(struct vp_err){0}) && strcmp(read.value, value) == 0)) {
+            fprintf(out, "%s\n", line);
+            return;
+        }
+    }
 }
 
 bool op_settings_write(const struct op_settings *settings, const char *path, struct vp_err *err)
@@ -202,7 +243,7 @@ bool op_settings_write(const struct op_settings *settings, const char *path, str
         fprintf(out, "SEPARATE_%s=%u\n", separations[i], settings->separate >> i & 1);
     for (size_t key = 0; key < OP_KEYS; key++)
         if (keys[key].stored && settings->values[key])
-            fprintf(out, "%s=%s\n", keys[key].stored, settings->values[key]);
+            write_value(out, keys[key].stored, settings->values[key]);
     return vp_output_close(&output, err);
 }
 

@@ -43,7 +43,7 @@ bool op_settings_set(struct op_settings *settings, const char *option, const cha
 /* Appends the options that give these settings. */
 void op_settings_options(const struct op_settings *settings, op_words *out);
 
-/* False if there is no such file. Lines that are not understood are skipped. */
+/* False if there is no such file. A bad value is reported and skipped; an unknown key is ignored. */
 bool op_settings_read(struct op_settings *settings, const char *path);
 /* Replaces the file in one step. */
 bool op_settings_write(const struct op_settings *settings, const char *path, struct vp_err *err) VP_MUST_USE;
