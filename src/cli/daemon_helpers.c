@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "daemon/http.h"
+#include "daemon/listener.h"
 #include "daemon/pusher.h"
 
 #define SAVE_INTERVAL (4 * VP_SECOND + VP_SECOND / 2)
@@ -25,7 +26,10 @@ static void serve_metrics(const void *context, int link)
 {
     const struct vp_daemon_helpers *helpers = context;
     prctl(PR_SET_NAME, "virtprof-metrics");
-    vp_http_serve(helpers->listener, link, &(struct vp_http_service){answer_scrape, helpers->metrics, false});
+    struct vp_err err;
+    if (!vp_http_serve(helpers->listener, link,
+                       &(struct vp_http_service){answer_scrape, helpers->metrics, false}, &err))
+        vp_print_error(&err);
 }
 
 static bool move_listener(struct vp_daemon_helpers *helpers, const char *address, struct vp_err *err)
@@ -33,7 +37,8 @@ static bool move_listener(struct vp_daemon_helpers *helpers, const char *address
     if (address && helpers->address && strcmp(address, helpers->address) == 0)
         return true;
     char bound[80];
-    int listener = address ? vp_http_listen(address, false, bound, err) : -1;
+    int listener =
+        address && vp_http_load("use --metrics-file", err) ? vp_listen(address, false, bound, err) : -1;
     if (address && listener < 0)
         return false;
     vp_helper_await(&helpers->server, 0);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/input.h"
 #include "daemon/http.h"
+#include "daemon/listener.h"
 #include "record/history.h"
 #include "view/html/history.h"
 #include "view/html/html.h"
@@ -81,15 +82,15 @@ static int answer(const void *context, const struct vp_http_request *request, FI
         fputs("There is only /.\n", body);
         return 404;
     }
-    VP_FREED char *since = vp_http_parameter(request->query, "since");
-    VP_FREED char *until = vp_http_parameter(request->query, "until");
-    VP_FREED char *old_since = vp_http_parameter(request->query, "old-since");
-    VP_FREED char *old_until = vp_http_parameter(request->query, "old-until");
+    const char *since = vp_http_parameter(request, "since");
+    const char *until = vp_http_parameter(request, "until");
+    const char *old_since = vp_http_parameter(request, "old-since");
+    const char *old_until = vp_http_parameter(request, "old-until");
     VP_SCOPED(vp_history_free) struct vp_history history = outline_of(settings->input.path);
     char oldest[32], recent[32];
     struct vp_range_form form = {since, until, old_since, old_until,
                                  history.first_start ? vp_moment_text(oldest, history.first_start) : NULL};
-    if (!*request->query) {
+    if (!request->has_query) {
         form.since = settings->input.since;
         form.until = settings->input.until;
         if (!form.since && !form.until && history.last_start - history.first_start > DEFAULT_SPAN)
@@ -123,9 +124,10 @@ static int listen_for(struct settings *settings, char **arguments, struct vp_err
            vp_period_parse(input->since, input->until, vp_clock(CLOCK_REALTIME), &input->period, err) &&
            (access(input->path, R_OK) == 0 ||
             vp_fail_errno(err, "name the daemon's folder, as the user who runs it", "cannot open %s",
-                          input->path));
+                          input->path)) &&
+           vp_http_load("save a page with virtprof export --format html", err);
     char bound[80];
-    int listener = fine ? vp_http_listen(settings->address, true, bound, err) : -1;
+    int listener = fine ? vp_listen(settings->address, true, bound, err) : -1;
     if (listener >= 0)
         vp_say("serving %s at http://%s/ (Ctrl-C stops)", input->path, bound);
     return listener;
@@ -144,10 +146,10 @@ static int run(char **arguments)
     signal(SIGINT, stop);
     signal(SIGTERM, stop);
     VP_CLOSED int listener = listen_for(&settings, arguments, &err);
-    if (listener >= 0)
-        vp_http_serve(listener, -1, &(struct vp_http_service){answer, &settings, true});
+    bool served = listener >= 0 &&
+                  vp_http_serve(listener, -1, &(struct vp_http_service){answer, &settings, true}, &err);
     vp_input_free(&settings.input);
-    return listener >= 0 ? VP_EXIT_OK : vp_print_error(&err);
+    return served ? VP_EXIT_OK : vp_print_error(&err);
 }
 
 const struct vp_command vp_command_serve = {

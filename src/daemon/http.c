@@ -1,166 +1,123 @@
 #include "daemon/http.h"
 
-#include <arpa/inet.h>
-#include <ctype.h>
+#include "base/memory.h"
+
+#ifdef VP_STATIC
+
+bool vp_http_load(const char *remedy, struct vp_err *err)
+{
+    return vp_fail(err, VP_E_UNSUPPORTED, remedy, "a static build cannot load libmicrohttpd, to serve HTTP");
+}
+
+const char *vp_http_parameter(const struct vp_http_request *request, const char *name)
+{
+    (void)request;
+    (void)name;
+    abort();
+}
+
+bool vp_http_serve(int listener, int stop, const struct vp_http_service *service, struct vp_err *err)
+{
+    (void)listener;
+    (void)stop;
+    (void)service;
+    return vp_http_load(NULL, err);
+}
+
+#else
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <microhttpd.h>
 #include <poll.h>
-#include <strings.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "base/clock.h"
 #include "base/file.h"
-#include "base/socket.h"
-#include "base/text.h"
-#include "base/trust.h"
+#include "daemon/listener.h"
+#include "relay/sandbox.h"
 
-#define REQUEST_PATIENCE (10 * VP_SECOND)
-enum { MAX_HEAD = 16384, MAX_CONNECTIONS = 16, SEND_SECONDS = 30 };
+enum { MAX_CONNECTIONS = 512, MAX_WORKERS = 16, IDLE_SECONDS = 30 };
+#define PLAIN_TEXT "text/plain; charset=utf-8"
 
-union address {
-    struct sockaddr any;
-    struct sockaddr_in four;
-    struct sockaddr_in6 six;
+#define FUNCTIONS(X)                                                                                         \
+    X(start_daemon)                                                                                          \
+    X(stop_daemon)                                                                                           \
+    X(run)                                                                                                   \
+    X(get_timeout)                                                                                           \
+    X(get_daemon_info)                                                                                       \
+    X(get_connection_info)                                                                                   \
+    X(get_connection_values)                                                                                 \
+    X(lookup_connection_value)                                                                               \
+    X(suspend_connection)                                                                                    \
+    X(resume_connection)                                                                                     \
+    X(create_response_from_buffer)                                                                           \
+    X(add_response_header)                                                                                   \
+    X(queue_response)                                                                                        \
+    X(destroy_response)
+
+static struct {
+#define DECLARE(name) __typeof__(MHD_##name) *(name);
+    FUNCTIONS(DECLARE)
+} mhd;
+
+bool vp_http_load(const char *remedy, struct vp_err *err)
+{
+    void *library = dlopen("libmicrohttpd.so.12", RTLD_NOW | RTLD_NODELETE);
+    bool loaded = library != NULL;
+#define LOAD(name) loaded = loaded && (mhd.name = dlsym(library, "MHD_" #name));
+    FUNCTIONS(LOAD)
+    VP_FREED char *steps = vp_format("install the package libmicrohttpd12, or %s", remedy);
+    if (!loaded)
+        vp_err_set(err, VP_E_UNSUPPORTED, steps, "cannot load libmicrohttpd, to serve HTTP: %s", dlerror());
+    if (library)
+        dlclose(library);
+    return loaded;
+}
+
+/* A worker writes this after the body. */
+struct trailer {
+    int status;
+    char type[64];
 };
 
-bool vp_http_parse(char *head, struct vp_http_request *out)
+struct client {
+    struct vp_http_request request;
+    int socket;
+    /* The connection is suspended while it is QUEUED or AT_WORK. */
+    enum client_state { IDLE, QUEUED, AT_WORK, ANSWERED, DROPPED, STATES } state;
+    pid_t worker;
+    int pipe;
+    struct vp_buffer answer;
+};
+
+struct server {
+    const struct vp_http_service *service;
+    bool on_loopback;
+    size_t most_clients;
+    VP_VEC(struct client *) clients; /* oldest first */
+};
+
+const char *vp_http_parameter(const struct vp_http_request *request, const char *name)
 {
-    char *line = vp_next_line(&head);
-    *out = (struct vp_http_request){.method = strsep(&line, " ")};
-    char *target = strsep(&line, " ");
-    if (!line || !vp_starts_with(line, "HTTP/1.") || *target != '/')
-        return false;
-    out->path = strsep(&target, "?");
-    out->query = target ? target : "";
-    unsigned hosts = 0;
-    bool foreign = false, navigates = false;
-    while ((line = vp_next_line(&head)) && *line) {
-        const char *name = strsep(&line, ":");
-        if (!line)
-            return false;
-        line += strspn(line, " \t");
-        if (strcasecmp(name, "host") == 0)
-            out->host = hosts++ ? NULL : line;
-        foreign |= strcasecmp(name, "sec-fetch-site") == 0 && strcmp(line, "cross-site") == 0;
-        navigates |= strcasecmp(name, "sec-fetch-dest") == 0 && strcmp(line, "document") == 0;
-    }
-    out->from_another_site = foreign && !navigates;
-    return true;
+    const char *value = mhd.lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
+    return value && *value ? value : NULL;
 }
 
-char *vp_http_parameter(const char *query, const char *name)
+static bool has_header(const struct vp_http_request *request, const char *name, const char *value)
 {
-    size_t length = strlen(name);
-    while (query && (strncmp(query, name, length) != 0 || query[length] != '='))
-        query = strchr(query, '&') ? strchr(query, '&') + 1 : NULL;
-    struct vp_buffer value = {0};
-    for (const char *at = query ? query + length + 1 : ""; *at && *at != '&'; at++) {
-        uint64_t byte = *at == '+' ? ' ' : (uint8_t)*at;
-        if (*at == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2])) {
-            byte = strtoul((char[]){at[1], at[2], 0}, NULL, 16);
-            at += 2;
-        }
-        vp_buffer_le(&value, byte, 1);
-    }
-    return value.count ? vp_buffer_text(&value) : NULL;
+    const char *own = mhd.lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+    return own && strcmp(own, value) == 0;
 }
 
-bool vp_http_host_is_loopback(const char *host)
+/* A link from another site may lead here, but that site's scripts may not read the answer. */
+static bool is_local(const struct vp_http_request *request)
 {
-    VP_FREED char *name = vp_strdup(host);
-    char *port = strrchr(name, ':');
-    if (port && vp_parse_number(port + 1, 0, UINT16_MAX, &(uint64_t){0}))
-        *port = 0;
-    struct in_addr address;
-    return strcasecmp(name, "localhost") == 0 || strcmp(name, "[::1]") == 0 ||
-           (inet_pton(AF_INET, name, &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
-}
-
-static bool parse_address(const char *where, union address *out)
-{
-    const char *colon = strrchr(where, ':');
-    bool six = *where == '[' && colon && colon[-1] == ']';
-    VP_FREED char *host = !colon || colon == where
-                              ? vp_strdup("127.0.0.1")
-                              : vp_format("%.*s", (int)(colon - where) - 2 * six, where + six);
-    uint64_t port;
-    if (!vp_parse_number(colon ? colon + 1 : where, 0, UINT16_MAX, &port))
-        return false;
-    *out =
-        (union address){.six = {.sin6_family = six ? AF_INET6 : AF_INET, .sin6_port = htons((uint16_t)port)}};
-    return six ? inet_pton(AF_INET6, host, &out->six.sin6_addr) == 1
-               : inet_pton(AF_INET, strcmp(host, "localhost") == 0 ? "127.0.0.1" : host,
-                           &out->four.sin_addr) == 1;
-}
-
-int vp_http_listen(const char *where, bool loopback_only, char bound[static 80], struct vp_err *err)
-{
-    union address address;
-    if (!parse_address(where, &address)) {
-        vp_err_set(err, VP_E_USAGE, "write PORT, 127.0.0.1:PORT or [::1]:PORT", "cannot listen on '%s'",
-                   where);
-        return -1;
-    }
-    bool six = address.any.sa_family == AF_INET6;
-    if (loopback_only && !(six ? IN6_IS_ADDR_LOOPBACK(&address.six.sin6_addr)
-                               : ntohl(address.four.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET)) {
-        vp_err_set(err, VP_E_USAGE, "from another machine, forward the port with ssh -L",
-                   "%s is not a loopback address", where);
-        return -1;
-    }
-    socklen_t size = six ? sizeof address.six : sizeof address.four;
-    VP_CLOSED int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
-        bind(fd, &address.any, size) != 0 || listen(fd, 64) != 0 ||
-        getsockname(fd, &address.any, &size) != 0) {
-        vp_err_set_errno(err, "choose another port", "cannot listen on %s", where);
-        return -1;
-    }
-    char host[INET6_ADDRSTRLEN] = "";
-    inet_ntop(address.any.sa_family, six ? (void *)&address.six.sin6_addr : &address.four.sin_addr, host,
-              sizeof host);
-    snprintf(bound, 80, six ? "[%s]:%u" : "%s:%u", host, ntohs(address.four.sin_port));
-    return vp_fd_move(&fd);
-}
-
-/* As /proc/net/tcp has it; `mapped` for an IPv4 address in a socket of IPv6. */
-static char *address_in_table(const union address *address, bool mapped)
-{
-    uint32_t words[4] = {0, 0, htonl(0xffff), address->four.sin_addr.s_addr};
-    unsigned port = ntohs(address->four.sin_port);
-    if (address->any.sa_family == AF_INET6)
-        memcpy(words, &address->six.sin6_addr, sizeof words);
-    else if (!mapped)
-        return vp_format("%08X:%04X", words[3], port);
-    return vp_format("%08X%08X%08X%08X:%04X", words[0], words[1], words[2], words[3], port);
-}
-
-/* -1 if the table does not have the other end, as an established connection. */
-static int64_t user_of_peer(int connection, bool in_six)
-{
-    union address ours = {0}, theirs = {0};
-    if (getsockname(connection, &ours.any, &(socklen_t){sizeof ours}) != 0 ||
-        getpeername(connection, &theirs.any, &(socklen_t){sizeof theirs}) != 0)
-        return -1;
-    VP_FREED char *from = address_in_table(&theirs, in_six);
-    VP_FREED char *to = address_in_table(&ours, in_six);
-    VP_FREED char *pair = vp_format(": %s %s ", from, to);
-    VP_FREED char *table = vp_read_text(in_six ? "/proc/net/tcp6" : "/proc/net/tcp", 256 * VP_MIB);
-    char *field = table ? strstr(table, pair) : NULL;
-    if (!field)
-        return -1;
-    field += strlen(pair);
-    for (int skipped = 0; skipped < 4; skipped++) /* the state, queues, timer and retransmissions */
-        field += strcspn(field, " ") + (strchr(field, ' ') != NULL);
-    int64_t user = strtoll(field, &field, 10);
-    strtoll(field, &field, 10);
-    return strtoull(field, NULL, 10) ? user : -1; /* without an inode it is closed, and listed as root's */
-}
-
-/* Any user may connect to a port, and a profile is for its owner alone. */
-static bool peer_is_trusted(int connection)
-{
-    int64_t user = user_of_peer(connection, false);
-    user = user < 0 ? user_of_peer(connection, true) : user;
-    return user >= 0 && vp_user_is_trusted((uid_t)user);
+    return request->host && vp_host_is_loopback(request->host) &&
+           (!has_header(request, "Sec-Fetch-Site", "cross-site") ||
+            has_header(request, "Sec-Fetch-Dest", "document"));
 }
 
 static int refuse(FILE *body, int status, const char *why)
@@ -169,62 +126,211 @@ static int refuse(FILE *body, int status, const char *why)
     return status;
 }
 
-static int route(int connection, const struct vp_http_service *service, const struct vp_http_request *request,
-                 FILE *body, const char **type)
+static int route(const struct server *server, const struct client *client, FILE *body, const char **type)
 {
-    if (service->is_private &&
-        (!request->host || !vp_http_host_is_loopback(request->host) || request->from_another_site))
+    const struct vp_http_request *request = &client->request;
+    if (server->on_loopback && !is_local(request))
         return refuse(body, 403, "This page is served only as localhost, and not to other sites.");
-    if (service->is_private && !peer_is_trusted(connection))
+    if (server->service->is_private && !vp_peer_is_trusted(client->socket))
         return refuse(body, 403, "This page is served only to the user who started the server.");
     if (strcmp(request->method, "GET") != 0 && strcmp(request->method, "HEAD") != 0)
         return refuse(body, 405, "Only GET and HEAD are served.");
-    return service->answer(service->context, request, body, type);
+    return server->service->answer(server->service->context, request, body, type);
 }
 
-static void serve_one(int connection, const struct vp_http_service *service)
+static void work(const struct server *server, const struct client *client, int out)
 {
-    VP_SCOPED(vp_buffer_free) struct vp_buffer head = {0};
-    uint64_t deadline = vp_now() + REQUEST_PATIENCE;
-    while (head.count < MAX_HEAD && !strstr(vp_buffer_text(&head), "\r\n\r\n"))
-        if (!vp_wait_readable(connection, deadline) || vp_read_some(connection, &head, MAX_HEAD) <= 0)
-            return;
-    VP_SCOPED(vp_buffer_free) struct vp_buffer content = {0};
-    FILE *body = vp_buffer_stream(&content);
-    struct vp_http_request request;
-    const char *type = "text/plain; charset=utf-8";
-    bool understood = head.count < MAX_HEAD && vp_http_parse(vp_buffer_text(&head), &request);
-    int status =
-        understood ? route(connection, service, &request, body, &type) : refuse(body, 400, "Bad request.");
-    fclose(body);
-    setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){SEND_SECONDS, 0},
-               sizeof(struct timeval));
-    dprintf(connection,
-            "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\nAllow: GET, HEAD\r\nCache-Control: "
-            "no-store\r\n"
-            "X-Content-Type-Options: nosniff\r\nX-Frame-Options: DENY\r\nConnection: close\r\n\r\n",
-            status, status == 200 ? "OK" : "Error", type, content.count);
-    if (!understood || strcmp(request.method, "HEAD") != 0)
-        vp_write_all(connection, content.at, content.count);
+    vp_close_all_but((int[]){STDERR_FILENO, client->socket, out}, 3);
+    FILE *body = vp_allocated(fdopen(out, "w"));
+    const char *type = PLAIN_TEXT;
+    struct trailer trailer = {.status = route(server, client, body, &type)};
+    snprintf(trailer.type, sizeof trailer.type, "%s", type);
+    fwrite(&trailer, sizeof trailer, 1, body);
+    _exit(fflush(body) != 0 ||
+          ferror(body)); /* the pipe closes only now, so the server need not wait for us */
 }
 
-void vp_http_serve(int listener, int stop, const struct vp_http_service *service)
+/* An empty answer stands for a failure. */
+static void end_work(struct client *client)
 {
-    for (unsigned children = 0;;) {
-        while (children > 0 && waitpid(-1, NULL, WNOHANG) > 0)
-            children--;
-        struct pollfd fds[] = {{children < MAX_CONNECTIONS ? listener : -1, POLLIN, 0}, {stop, POLLIN, 0}};
-        poll(fds, VP_COUNT(fds), children > 0 ? 100 : -1);
-        if (fds[1].revents)
+    int status = 1;
+    if (client->worker > 0)
+        waitpid(client->worker, &status, 0);
+    if (status != 0)
+        client->answer.count = 0;
+    vp_fd_drop(&client->pipe);
+    client->state = ANSWERED;
+    mhd.resume_connection(client->request.connection);
+}
+
+static void begin_work(const struct server *server, struct client *client)
+{
+    int ends[2] = {-1, -1};
+    client->worker = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    if (client->worker == 0)
+        work(server, client, ends[1]);
+    vp_fd_drop(&ends[1]);
+    client->pipe = ends[0];
+    client->state = AT_WORK;
+    if (client->worker < 0)
+        end_work(client);
+}
+
+static enum MHD_Result send_answer(struct client *client)
+{
+    static const char failure[] = "The answer could not be made: see the server's messages.\n";
+    struct vp_buffer *answer = &client->answer;
+    struct trailer trailer = {500, PLAIN_TEXT};
+    if (answer->count >= sizeof trailer) {
+        answer->count -= sizeof trailer;
+        memcpy(&trailer, answer->at + answer->count, sizeof trailer);
+    } else {
+        vp_buffer_put(answer, failure, strlen(failure));
+    }
+    struct MHD_Response *response =
+        vp_allocated(mhd.create_response_from_buffer(answer->count, answer->at, MHD_RESPMEM_PERSISTENT));
+    const char *const headers[][2] = {{"Content-Type", trailer.type}, {"Allow", "GET, HEAD"},
+                                      {"Cache-Control", "no-store"},  {"X-Content-Type-Options", "nosniff"},
+                                      {"X-Frame-Options", "DENY"},    {"Connection", "close"}};
+    for (size_t i = 0; i < VP_COUNT(headers); i++)
+        mhd.add_response_header(response, headers[i][0], headers[i][1]);
+    enum MHD_Result queued =
+        mhd.queue_response(client->request.connection, (unsigned)trailer.status, response);
+    mhd.destroy_response(response);
+    return queued;
+}
+
+static enum MHD_Result count_hosts(void *count, enum MHD_ValueKind kind, const char *name, const char *value)
+{
+    (void)kind;
+    (void)value;
+    *(unsigned *)count += strcasecmp(name, "Host") == 0;
+    return MHD_YES;
+}
+
+/* Called when the request's head has arrived, and again once its worker has ended. */
+// NOLINTBEGIN(readability-non-const-parameter): the library's type
+static enum MHD_Result on_request(void *server, struct MHD_Connection *connection, const char *path,
+                                  const char *method, const char *version, const char *upload,
+                                  size_t *upload_size, void **request_context)
+// NOLINTEND(readability-non-const-parameter)
+{
+    (void)server, (void)version, (void)upload, (void)upload_size, (void)request_context;
+    struct client *client =
+        mhd.get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    if (client->state != IDLE)
+        return client->state == ANSWERED ? send_answer(client) : MHD_NO;
+    unsigned hosts = 0;
+    mhd.get_connection_values(connection, MHD_HEADER_KIND, count_hosts, &hosts);
+    client->request = (struct vp_http_request){
+        method, path, hosts == 1 ? mhd.lookup_connection_value(connection, MHD_HEADER_KIND, "Host") : NULL,
+        mhd.get_connection_values(connection, MHD_GET_ARGUMENT_KIND, NULL, NULL) > 0, connection};
+    client->state = QUEUED;
+    mhd.suspend_connection(connection);
+    return MHD_YES;
+}
+
+/* At its limit the library would accept nobody. So the oldest connection goes, of those that do not ask or of
+ * those that do not read, whichever are more. */
+static void make_room(struct server *server)
+{
+    size_t counts[STATES] = {0};
+    VP_EACH (client, &server->clients)
+        counts[(*client)->state]++;
+    if (server->clients.count - counts[DROPPED] < server->most_clients)
+        return;
+    VP_EACH (client, &server->clients) {
+        if ((*client)->state == (counts[IDLE] >= counts[ANSWERED] ? IDLE : ANSWERED)) {
+            shutdown((*client)->socket, SHUT_RDWR);
+            (*client)->state = DROPPED;
             return;
-        VP_CLOSED int connection = fds[0].revents ? accept4(listener, NULL, NULL, SOCK_CLOEXEC) : -1;
-        pid_t child = connection < 0 ? -1 : fork();
-        if (child == 0) {
-            close(listener);
-            vp_fd_drop(&stop);
-            serve_one(connection, service);
-            _exit(0);
         }
-        children += child > 0;
     }
 }
+
+static void on_connection(void *context, struct MHD_Connection *connection, void **own,
+                          enum MHD_ConnectionNotificationCode change)
+{
+    struct server *server = context;
+    if (change == MHD_CONNECTION_NOTIFY_STARTED) {
+        make_room(server);
+        struct client *client = *own = vp_new(struct client);
+        client->socket = mhd.get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        client->pipe = -1;
+        vp_vec_push(&server->clients, client);
+        return;
+    }
+    VP_FREED struct client *closed = *own;
+    size_t kept = 0;
+    VP_EACH (client, &server->clients)
+        if (*client != closed)
+            server->clients.at[kept++] = *client;
+    server->clients.count = kept;
+    vp_buffer_free(&closed->answer);
+}
+
+/* Starts workers for those that have waited longest, and lists all that are at work. */
+static size_t find_workers(const struct server *server, struct client *out[static MAX_WORKERS])
+{
+    size_t count = 0;
+    VP_EACH (client, &server->clients)
+        if ((*client)->state == AT_WORK)
+            out[count++] = *client;
+    VP_EACH (client, &server->clients) {
+        if ((*client)->state != QUEUED || count == MAX_WORKERS)
+            continue;
+        begin_work(server, *client);
+        if ((*client)->state == AT_WORK)
+            out[count++] = *client;
+    }
+    return count;
+}
+
+/* False once `stop` is readable. */
+static bool run_round(struct server *server, struct MHD_Daemon *daemon, int stop)
+{
+    enum { OWN_FDS = 2 };
+    struct client *working[MAX_WORKERS];
+    size_t count = find_workers(server, working);
+    struct pollfd fds[OWN_FDS + MAX_WORKERS] = {
+        {stop, POLLIN, 0}, {mhd.get_daemon_info(daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, POLLIN, 0}};
+    for (size_t i = 0; i < count; i++)
+        fds[OWN_FDS + i] = (struct pollfd){working[i]->pipe, POLLIN, 0};
+    MHD_UNSIGNED_LONG_LONG milliseconds;
+    poll(fds, OWN_FDS + count, mhd.get_timeout(daemon, &milliseconds) == MHD_YES ? (int)milliseconds : -1);
+    for (size_t i = 0; i < count; i++)
+        if (fds[OWN_FDS + i].revents && vp_read_some(working[i]->pipe, &working[i]->answer, 64 * VP_KIB) <= 0)
+            end_work(working[i]);
+    mhd.run(daemon);
+    return !fds[0].revents;
+}
+
+bool vp_http_serve(int listener, int stop, const struct vp_http_service *service, struct vp_err *err)
+{
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    struct server server = {service, vp_listener_is_loopback(listener),
+                            .most_clients = (size_t)VP_MIN(files.rlim_cur / 2, (rlim_t)MAX_CONNECTIONS)};
+    signal(SIGCHLD, SIG_DFL); /* if it is ignored, a worker has no status */
+    struct MHD_Daemon *daemon = mhd.start_daemon(
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request, &server,
+        MHD_OPTION_LISTEN_SOCKET, fcntl(listener, F_DUPFD_CLOEXEC, 0), MHD_OPTION_CONNECTION_LIMIT,
+        (unsigned)(server.most_clients + server.most_clients / 4), MHD_OPTION_CONNECTION_TIMEOUT,
+        (unsigned)IDLE_SECONDS, MHD_OPTION_NOTIFY_CONNECTION, on_connection, &server, MHD_OPTION_END);
+    if (!daemon)
+        return vp_fail_errno(err, "raise the limit on open files (ulimit -n)",
+                             "cannot start the HTTP server");
+    while (run_round(&server, daemon, stop)) {
+    }
+    VP_EACH (client, &server.clients) {
+        if ((*client)->state == AT_WORK)
+            kill((*client)->worker, SIGKILL);
+        if ((*client)->state == AT_WORK || (*client)->state == QUEUED)
+            end_work(*client);
+    }
+    mhd.stop_daemon(daemon);
+    vp_vec_free(&server.clients);
+    return true;
+}
+
+#endif

@@ -1,6 +1,8 @@
-# Only its header: the library is loaded when there is something to push, which a static build cannot do.
+# Only their headers: each library is loaded when it is needed, which a static build cannot do.
 if not static
-  libraries += dependency('libcurl').partial_dependency(compile_args: true, includes: true)
+  foreach name : ['libcurl', 'libmicrohttpd']
+    libraries += dependency(name).partial_dependency(compile_args: true, includes: true)
+  endforeach
 endif
 
 sources += files(
@@ -11,6 +13,7 @@ sources += files(
   'helper.c',
   'http.c',
   'keeper.c',
+  'listener.c',
   'metrics.c',
   'parts.c',
   'pusher.c',

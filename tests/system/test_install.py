@@ -54,9 +54,9 @@ def test_the_package_has_the_version_and_the_libraries_of_the_build():
     for_building = " ".join(re.findall(r"^build (.*)", (ROOT / "scripts/packages").read_text(), re.M)).split()
     implied = {"gcc", "libc6-dev", "make", "ninja-build"}
     assert set(re.findall(r"^ ([\w.+-]+).*,$", control.partition("\n\n")[0], re.M)) == set(for_building) - implied | {"debhelper-compat"}
-    optional = " ".join(re.findall(r"^(?:Recommends|Suggests):.*", control, re.M))
+    named = " ".join(re.findall(r"^(?:Depends|Recommends|Suggests):.*", control, re.M))
     loaded = [found for path in (ROOT / "src").rglob("*.c") for found in re.findall(r'dlopen\("([a-z]+)\.so\.(\d+)"', path.read_text())]
-    assert loaded and all(f" {name}{number}" in optional for name, number in loaded), loaded
+    assert loaded and all(f" {name}{number}" in named for name, number in loaded), loaded
 
 
 @pytest.fixture
