@@ -83,6 +83,24 @@ uint64_t vp_monotonic_of_file_time(struct timespec time, uint64_t now)
     return (int64_t)age < 0 ? now : now - VP_MIN(age, now);
 }
 
+static bool has_writer_within(int fd, off_t start, off_t length)
+{
+    struct flock lock = {.l_type = F_RDLCK, .l_start = start, .l_len = length};
+    return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+bool vp_has_writer(int fd)
+{
+    return has_writer_within(fd, 0, 0);
+}
+
+bool vp_lock_as_writer(int fd, off_t start, off_t length)
+{
+    return fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK, .l_start = start, .l_len = length}) ==
+               0 ||
+           !has_writer_within(fd, start, length);
+}
+
 /* Accounts for one transfer; false ends the loop that calls it. */
 static bool progressed(ssize_t result, size_t *done)
 {

@@ -43,6 +43,13 @@ int vp_reopen_if_regular(int handle, struct stat *status);
 /* The latest that a file with this time may have been written, on CLOCK_MONOTONIC and not after `now`. */
 uint64_t vp_monotonic_of_file_time(struct timespec time, uint64_t now);
 
+/* Is the file locked for writing, through another opening of it? Only those who may write to it can do that.
+ */
+bool vp_has_writer(int fd);
+/* Locks `length` bytes (0: all that follow) until the last copy of `fd` is closed. False only if there is
+ * another writer: a file system without locks, or a reader's lock, must not stop us. */
+bool vp_lock_as_writer(int fd, off_t start, off_t length);
+
 bool vp_read_at(int fd, uint64_t offset, void *out, size_t count);
 bool vp_read_all(int fd, void *out, size_t count);
 bool vp_write_all(int fd, const void *bytes, size_t count);

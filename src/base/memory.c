@@ -26,26 +26,38 @@ void *vp_allocated(void *memory)
     return memory;
 }
 
+/* Within a library's call before which errno was cleared. At any other time, errno is an old one. */
+static _Thread_local bool watching;
+
 void vp_end_if_out_of_memory(void)
 {
+    watching = false;
     if (errno == ENOMEM)
         vp_out_of_memory();
 }
 
-static void on_crash(int number)
+static void on_crash(int number, siginfo_t *details, void *context)
 {
-    vp_end_if_out_of_memory();
+    (void)context;
+    bool is_own = details->si_code > 0 || details->si_pid == getpid();
+    if (watching && is_own)
+        vp_end_if_out_of_memory();
     raise(number); /* it is delivered, with its default action, when this returns */
 }
 
 void vp_catch_unchecked_allocations(void)
 {
     static const int numbers[] = {SIGSEGV, SIGABRT};
+    static _Thread_local bool handled;
     struct sigaction before;
-    for (size_t i = 0; i < VP_COUNT(numbers); i++)
+    for (size_t i = 0; i < VP_COUNT(numbers) && !handled; i++)
         if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler == SIG_DFL)
-            sigaction(numbers[i], &(struct sigaction){.sa_handler = on_crash, .sa_flags = (int)SA_RESETHAND},
-                      NULL);
+            sigaction(
+                numbers[i],
+                &(struct sigaction){.sa_sigaction = on_crash, .sa_flags = (int)(SA_RESETHAND | SA_SIGINFO)},
+                NULL);
+    handled = watching = true;
+    errno = 0;
 }
 
 void *vp_alloc(size_t count, size_t size)

@@ -31,8 +31,8 @@ extern void (*vp_before_out_of_memory)(void);
 void *vp_allocated(void *memory) __attribute__((returns_nonnull));
 /* After a library's call whose failure would pass for "not there". Clear errno before the call. */
 void vp_end_if_out_of_memory(void);
-/* libdw and fts use some allocations unchecked. From now on, a crash just after one failed is told as that.
- */
+/* Before a call of libdw or fts, which use some allocations unchecked. It clears errno. Until the next
+ * vp_end_if_out_of_memory, a crash after an allocation has failed is told as a lack of memory. */
 void vp_catch_unchecked_allocations(void);
 
 /* Zeroed. */

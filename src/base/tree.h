@@ -11,7 +11,6 @@ static inline FTS *vp_tree_open(char *const *roots, int flags,
                                 int (*compare)(const FTSENT **, const FTSENT **))
 {
     vp_catch_unchecked_allocations();
-    errno = 0;
     FTS *tree = fts_open(roots, flags | FTS_PHYSICAL | FTS_NOCHDIR, compare);
     vp_end_if_out_of_memory();
     return tree;
@@ -20,9 +19,10 @@ static inline FTS *vp_tree_open(char *const *roots, int flags,
 /* `tree` may be NULL. */
 static inline const FTSENT *vp_tree_next(FTS *tree)
 {
-    errno = 0;
+    vp_catch_unchecked_allocations();
     const FTSENT *entry = tree ? fts_read(tree) : NULL;
-    if (errno == ENOMEM || (entry && entry->fts_errno == ENOMEM))
+    vp_end_if_out_of_memory();
+    if (entry && entry->fts_errno == ENOMEM)
         vp_out_of_memory();
     return entry;
 }

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "record/collision.h"
 #include "record/folder.h"
 #include "record/output.h"
 
@@ -27,7 +28,9 @@ int vp_open_input(const char *path, struct vp_err *err)
 {
     int fd = strcmp(path, "-") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                                     : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    if (fd < 0)
+    if (fd >= 0)
+        vp_protect_input(path);
+    else
         vp_err_set_errno(err,
                          errno == EACCES ? "a profile is readable only by the user who recorded it"
                                          : "name a profile with -i FILE, or make one with virtprof record",
@@ -99,6 +102,7 @@ int vp_open_profile_folder(const char *path, const struct vp_search *search, str
 {
     bool is_archive;
     VP_FREED char *folder = vp_folder_with_samples(path, &is_archive);
+    vp_protect_input(folder);
     return vp_folders_join_within(&(const char *){folder}, 1,
                                   &(struct vp_op_places){is_archive ? path : NULL, search}, period, err);
 }
@@ -112,14 +116,6 @@ bool vp_save_profile(int memory, const char *path, struct vp_err *err)
            vp_output_close(&output, err);
 }
 
-static bool is_same_file(const char *input_path, const char *output_path)
-{
-    struct stat input, output;
-    return (strcmp(input_path, "-") == 0 ? fstat(STDIN_FILENO, &input) : stat(input_path, &input)) == 0 &&
-           stat(output_path, &output) == 0 && S_ISREG(input.st_mode) && input.st_dev == output.st_dev &&
-           input.st_ino == output.st_ino;
-}
-
 bool vp_write_view(const char *path, bool binary, const char *const *inputs, size_t input_count,
                    void (*write)(FILE *out, const void *context), const void *context, struct vp_err *err)
 {
@@ -128,8 +124,7 @@ bool vp_write_view(const char *path, bool binary, const char *const *inputs, siz
         return true;
     }
     for (size_t i = 0; i < input_count; i++)
-        if (is_same_file(inputs[i], path))
-            return vp_fail(err, VP_E_USAGE, "give -o another name", "%s is the profile itself", path);
+        vp_protect_input(inputs[i]);
     /* As private as the profile, for it may hold kernel addresses too. */
     struct vp_output_style style = {.mode = 0600, .binary = binary, .whole = true, .durable = true};
     struct vp_output output;

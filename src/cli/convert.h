@@ -5,7 +5,7 @@
 #include "query/period.h"
 #include "record/import.h"
 
-/* Opens a path, or standard input for "-"; or gives -1. */
+/* Opens a path, or standard input for "-"; or gives -1. No output can then displace it. */
 int vp_open_input(const char *path, struct vp_err *err);
 /* Puts the file's name before the cause. Always false. */
 bool vp_blame_input(const char *path, struct vp_err *err);

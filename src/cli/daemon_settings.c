@@ -3,6 +3,7 @@
 #include "base/conf.h"
 #include "base/text.h"
 #include "daemon/config.h"
+#include "record/collision.h"
 
 #define AT(member) .offset = offsetof(struct vp_daemon_settings, member)
 
@@ -96,6 +97,10 @@ static bool check(struct vp_daemon_settings *settings, struct vp_err *err)
     if (*plan->output || plan->save_events || plan->replay)
         return vp_fail(err, VP_E_USAGE, "the windows go into --dir",
                        "-o, --save-events and --replay are for record");
+    if (settings->config && settings->metrics_file &&
+        vp_same_output(settings->config, settings->metrics_file))
+        return vp_fail(err, VP_E_USAGE, "give it another name", "--metrics-file would replace %s",
+                       settings->config);
     if (settings->max_overhead && !vp_parse_percent(settings->max_overhead, &limits->budget))
         return vp_fail(err, VP_E_USAGE, "as in --max-overhead 0.5",
                        "--max-overhead takes a percentage above 0, not '%s'", settings->max_overhead);

@@ -3,6 +3,8 @@
 #include "base/file.h"
 #include "cli/convert.h"
 #include "cli/input.h"
+#include "record/collision.h"
+#include "record/output.h"
 
 struct settings {
     struct vp_input input;
@@ -45,7 +47,10 @@ static bool import(struct settings *settings, const char *path, struct vp_err *e
 {
     VP_FREED char *kallsyms = NULL;
     VP_FREED char *guest_kallsyms = NULL;
-    if (!read_symbols(settings->kallsyms, &kallsyms, err) ||
+    vp_protect_input(path);
+    vp_protect_input(settings->kallsyms);
+    vp_protect_input(settings->guest_kallsyms);
+    if (!vp_output_check(settings->output, true, err) || !read_symbols(settings->kallsyms, &kallsyms, err) ||
         !read_symbols(settings->guest_kallsyms, &guest_kallsyms, err) ||
         !vp_input_prepare_search(&settings->input, err))
         return false;

@@ -1,5 +1,7 @@
 #include "cli/mappings.h"
 
+#include "record/collision.h"
+
 const struct vp_option vp_mapping_options[] = {
     {"add-mapping", 0, VP_OPTION_LIST, offsetof(struct vp_mappings, lists), "NAME:START:END,...",
      .help = "name generated code, in the kernel or in user space; addresses are hexadecimal"},
@@ -15,9 +17,11 @@ static void complain(const struct vp_err *bad)
 
 bool vp_mappings_parse(struct vp_mappings *mappings, struct vp_err *err)
 {
-    VP_EACH (path, &mappings->files)
+    VP_EACH (path, &mappings->files) {
+        vp_protect_input(*path);
         if (!vp_ranges_read(&mappings->ranges, *path, complain, err))
             return false;
+    }
     VP_EACH (list, &mappings->lists)
         if (!vp_ranges_parse_list(&mappings->ranges, *list, err))
             return false;

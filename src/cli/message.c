@@ -1,9 +1,11 @@
 #include <errno.h>
 #include <stdarg.h>
 
+#include "base/ending.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "record/child.h"
 
 void vp_say(const char *format, ...)
 {
@@ -27,6 +29,22 @@ int vp_print_error(const struct vp_err *err)
         fprintf(stderr, "  %s\n", remedy);
     }
     return err->kind == VP_E_USAGE ? VP_EXIT_USAGE : VP_EXIT_FAILURE;
+}
+
+void vp_say_if_crashed(const struct vp_child *child)
+{
+    char how[64];
+    if (vp_crashed(child->wait_status))
+        vp_say("%s %s", child->program, vp_how_it_ended(how, child->wait_status));
+}
+
+bool vp_say_if_never_started(const struct vp_child *child)
+{
+    struct vp_err why;
+    bool never = vp_child_never_started(child, &why);
+    if (never)
+        vp_print_error(&why);
+    return never;
 }
 
 int vp_finish_stdout(int status)

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <inttypes.h>
 
 #include "base/clock.h"
@@ -5,6 +6,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/record_plan.h"
+#include "record/collision.h"
 #include "record/output.h"
 #include "record/recorder.h"
 
@@ -78,7 +80,8 @@ static void show_summary(const struct vp_record_plan *plan, const struct vp_prog
 /* To `stream`, and quietly, unless that is -1. */
 static bool record_to_file(struct vp_record_plan *plan, char **arguments, int stream, struct vp_err *err)
 {
-    struct vp_output output = {.fd = stream, .path = "the stream"}, tape = {.fd = -1};
+    VP_SCOPED(vp_output_drop) struct vp_output output = {.fd = stream, .path = "the stream"};
+    VP_SCOPED(vp_output_drop) struct vp_output tape = {.fd = -1};
     if ((plan->save_events && !vp_output_create(&tape, plan->save_events, err)) ||
         (stream < 0 && !vp_output_create(&output, plan->output, err)))
         return false;
@@ -88,13 +91,28 @@ static bool record_to_file(struct vp_record_plan *plan, char **arguments, int st
     struct vp_recorder_options options = vp_record_plan_recorder_options(plan);
     options.output = output.fd;
     options.tape = tape.fd;
+    options.drafts[0] = &output;
+    options.drafts[1] = &tape;
     options.command_line = line;
     options.urgent = !plan->replay && !plan->all_guests && plan->guests.count == 0;
     options.display = (struct vp_recorder_display){show_note, show_counter, live ? show_progress : NULL};
-    struct vp_progress totals;
+    struct vp_progress totals = {0};
     bool recorded = vp_record(&options, &totals, err);
     clear_progress();
-    if (!recorded || !vp_output_close(&output, err) || !vp_output_close(&tape, err))
+    if (!recorded) {
+        /* What little there is stays, where it takes no other file's place. */
+        if (totals.elapsed > 0 && !plan->child.failed_to_start && !vp_output_displaces(&output))
+            output.published = true;
+        return false;
+    }
+    vp_say_if_crashed(&plan->child);
+    bool in_vain = vp_say_if_never_started(&plan->child) || (totals.samples == 0 && plan->child.status != 0);
+    if (in_vain && (vp_output_displaces(&output) || vp_output_displaces(&tape))) {
+        vp_say("nothing was recorded, so %s is left as it was",
+               vp_output_displaces(&output) ? output.path : tape.path);
+        return true;
+    }
+    if (!vp_output_close(&output, err) || !vp_output_close(&tape, err))
         return false;
     if (stream < 0)
         show_summary(plan, &totals);
@@ -112,12 +130,25 @@ int vp_record_to_stream(struct vp_record_plan *plan, char **arguments, int strea
     return plan->child.failed_to_start ? plan->child.status : VP_EXIT_FAILURE;
 }
 
+/* A command must not write into the profile, so it gets standard error in place of such a standard output. */
+static bool open_plan(struct vp_record_plan *plan, struct vp_err *err)
+{
+    if (!vp_same_output(plan->output, "-") && !(plan->save_events && vp_same_output(plan->save_events, "-")))
+        return vp_record_plan_open(plan, err);
+    VP_CLOSED int own = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (own < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
+        return vp_fail_errno(err, NULL, "cannot send the command's output to standard error");
+    bool opened = vp_record_plan_open(plan, err);
+    dup2(own, STDOUT_FILENO);
+    return opened;
+}
+
 static int run(char **arguments)
 {
     VP_SCOPED(vp_record_plan_free) struct vp_record_plan plan = {.child = {.link = -1}};
     struct vp_err err;
-    if (vp_record_plan_parse(&plan, &vp_command_record, arguments, &err) &&
-        vp_record_plan_open(&plan, &err) && record_to_file(&plan, arguments, -1, &err))
+    if (vp_record_plan_parse(&plan, &vp_command_record, arguments, &err) && open_plan(&plan, &err) &&
+        record_to_file(&plan, arguments, -1, &err))
         return plan.child.status;
     int status = vp_print_error(&err);
     if (plan.child.pid && plan.child.link < 0) {

@@ -10,6 +10,8 @@
 #include "guest/counted.h"
 #include "perfabi/counter.h"
 #include "record/batch.h"
+#include "record/collision.h"
+#include "record/output.h"
 #include "source/perf/copier.h"
 
 enum { DEFAULT_FREQUENCY = 999, DEFAULT_GUEST_FREQUENCY = 99 };
@@ -195,6 +197,42 @@ static bool parse_lists(struct vp_record_plan *plan, struct vp_err *err)
     return true;
 }
 
+/* Does writing `output` displace `other`, at its own path or at PATH.old? */
+static bool displaces(const char *output, const char *other)
+{
+    VP_FREED char *old = vp_format("%s.old", output);
+    return vp_same_output(output, other) || (vp_descriptor_named(output) < 0 && vp_same_output(old, other));
+}
+
+static bool check_outputs(const struct vp_record_plan *plan, struct vp_err *err)
+{
+    const char *const paths[] = {plan->output, plan->save_events, plan->control_path};
+    static const char *const options[] = {"-o", "--save-events", "--control"};
+    enum { OUTPUTS = 2 };
+    for (size_t i = 0; i < OUTPUTS; i++) {
+        if (!paths[i] || !*paths[i])
+            continue;
+        for (size_t j = 0; j < VP_COUNT(paths); j++)
+            if (j != i && paths[j] && *paths[j] && displaces(paths[i], paths[j]))
+                return vp_fail(err, VP_E_USAGE, "give each a file of its own",
+                               "%s %s and %s %s are the same file, or one is the other's .old", options[i],
+                               paths[i], options[j], paths[j]);
+        if (vp_same_output(paths[i], "/dev/stderr"))
+            return vp_fail(err, VP_E_USAGE, "send standard error elsewhere",
+                           "%s %s is the same file as standard error, whose messages would damage it",
+                           options[i], paths[i]);
+        vp_protect_input(plan->replay);
+        vp_protect_input(plan->xen.symbols);
+        VP_EACH (guest, &plan->guests) {
+            vp_protect_input((*guest)->spec.kernel);
+            vp_protect_input((*guest)->spec.xen);
+        }
+        if (!vp_output_check(paths[i], true, err))
+            return false;
+    }
+    return true;
+}
+
 bool vp_record_plan_needs_events(const struct vp_record_plan *plan)
 {
     return plan->host.counter_count > 0 || (plan->period && plan->xen.event_count == 0);
@@ -261,7 +299,7 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
     if ((!has_events && vp_record_plan_needs_events(plan)) || (!plan->has_host && plan->save_events))
         return vp_fail(err, VP_E_USAGE, "guests other than KVM's are sampled by a timer: see --guest-freq",
                        "-e, -c and --save-events are for the host, which is not being recorded");
-    return true;
+    return check_outputs(plan, err);
 }
 
 void vp_record_plan_free(struct vp_record_plan *plan)

@@ -30,6 +30,7 @@ struct settings {
     struct vp_child child;
     VP_VEC(char *) copies;
     struct vp_stat stat;
+    struct vp_output file;
 };
 
 #define AT(field) .offset = offsetof(struct settings, field)
@@ -55,6 +56,7 @@ static const struct vp_option options[] = {
 static void free_settings(struct settings *settings)
 {
     vp_child_abandon(&settings->child);
+    vp_output_drop(&settings->file);
     vp_stat_free(&settings->stat);
     VP_EACH (copy, &settings->copies)
         free(*copy);
@@ -217,6 +219,8 @@ static bool count(struct settings *settings, struct vp_err *err)
     while (!interrupted && !is_over(settings) && vp_now() < end && !ferror(settings->stat.out)) {
         if (step && vp_now() >= due) {
             vp_stat_print(&settings->stat, vp_now() - began);
+            if (!vp_output_publish(&settings->file, err))
+                return false;
             due += (vp_now() - due) / step * step + step;
         }
         uint64_t look = vp_now() + (settings->pids.count > 0 ? LIVENESS_INTERVAL : 100 * LIVENESS_INTERVAL);
@@ -251,19 +255,24 @@ static bool explain(const struct vp_stat *stat)
 
 static int run(char **arguments)
 {
-    VP_SCOPED(free_settings) struct settings settings = {.child.link = -1};
+    VP_SCOPED(free_settings) struct settings settings = {.child.link = -1, .file.fd = -1};
     struct vp_stat *stat = &settings.stat;
     struct vp_err err;
     bool ok = vp_parse_options(&vp_command_stat, arguments, &settings, &settings.command, &err) &&
               choose_target(&settings, &err) && open_events(&settings, &err);
     stat->json = settings.json;
     stat->by_interval = settings.interval > 0;
-    VP_SCOPED(vp_output_drop) struct vp_output output = {.fd = -1};
+    struct vp_output *output = &settings.file;
     ok = ok && (!settings.output ||
-                vp_output_open(&output, settings.output, (struct vp_output_style){.mode = 0666}, &err));
-    stat->out = output.fd >= 0 ? vp_output_stream(&output) : stdout;
-    ok = ok && count(&settings, &err) && vp_output_close(&output, &err);
-    if (!ok) {
+                vp_output_open(output, settings.output, (struct vp_output_style){.mode = 0666}, &err));
+    stat->out = output->fd >= 0 ? vp_output_stream(output) : stdout;
+    ok = ok && count(&settings, &err);
+    vp_say_if_crashed(&settings.child);
+    if (ok && vp_say_if_never_started(&settings.child) && vp_output_displaces(output)) {
+        vp_say("%s is left as it was", output->path);
+        return settings.child.status;
+    }
+    if (!ok || !vp_output_close(output, &err)) {
         int status = vp_print_error(&err);
         return settings.child.failed_to_start ? settings.child.status : status;
     }

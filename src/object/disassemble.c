@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "base/ending.h"
 #include "base/file.h"
 #include "base/registers.h"
 #include "base/text.h"
@@ -67,6 +68,9 @@ bool vp_disassemble(const struct vp_code_copy *code, uint64_t address, bool inte
         return vp_fail_errno(err, "install the package binutils", "cannot run objdump");
     VP_FREED char *path = vp_format("/proc/self/fd/%d", output);
     VP_FREED char *text = vp_read_text(path, MAX_OUTPUT);
+    char how[64];
+    if (WIFSIGNALED(status))
+        return vp_fail(err, VP_E_SYSTEM, NULL, "objdump %s", vp_how_it_ended(how, status));
     if (status != 0 || !text)
         return vp_fail(err, VP_E_SYSTEM, NULL, "objdump failed: %.*s", text ? (int)strcspn(text, "\n") : 0,
                        text ? text : "");

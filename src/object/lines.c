@@ -49,12 +49,12 @@ static void expand_sections(Elf *elf)
 
 static Dwarf *open_dwarf(int fd)
 {
-    vp_catch_unchecked_allocations();
     elf_version(EV_CURRENT);
-    errno = 0;
+    vp_catch_unchecked_allocations();
     Elf *elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
     expand_sections(elf);
     vp_end_if_out_of_memory();
+    vp_catch_unchecked_allocations();
     Dwarf *dwarf = elf ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL;
     vp_end_if_out_of_memory();
     if (!dwarf) {
@@ -62,7 +62,10 @@ static Dwarf *open_dwarf(int fd)
         return NULL;
     }
     dwarf_new_oom_handler(dwarf, vp_out_of_memory);
-    if (vp_dwarf_open_shared(dwarf, fd))
+    vp_catch_unchecked_allocations();
+    bool complete = vp_dwarf_open_shared(dwarf, fd);
+    vp_end_if_out_of_memory();
+    if (complete)
         return dwarf;
     close_dwarf(dwarf);
     return NULL;
@@ -90,7 +93,7 @@ static void take_copy(struct vp_lines *lines, int fd)
 static void index_units(struct vp_lines *lines)
 {
     Dwarf_Die unit;
-    errno = 0;
+    vp_catch_unchecked_allocations();
     for (Dwarf_CU *at = NULL; dwarf_get_units(lines->dwarf, at, &at, NULL, NULL, &unit, NULL) == 0;) {
         Dwarf_Addr base, start, end;
         ptrdiff_t next = 0;
@@ -135,7 +138,7 @@ bool vp_lines_find(struct vp_lines *lines, uint64_t offset, struct vp_line *out)
     Dwarf_Die unit;
     if (!find_unit(lines, offset, &address, &unit))
         return false;
-    errno = 0;
+    vp_catch_unchecked_allocations();
     Dwarf_Line *line = dwarf_getsrc_die(&unit, address);
     vp_end_if_out_of_memory();
     out->file = line ? dwarf_linesrc(line, NULL, NULL) : NULL;
@@ -163,7 +166,8 @@ static bool find_function(struct vp_lines *lines, Dwarf_Die *unit, uint64_t addr
         lines->indexed = unit->cu;
         lines->functions.count = 0;
         dwarf_getfuncs(&functions, index_function, lines, 0);
-        vp_end_if_out_of_memory();
+        if (errno == ENOMEM)
+            vp_out_of_memory();
         vp_vec_sort(&lines->functions, vp_compare_leading_key);
     }
     size_t after = vp_vec_upper_bound(&lines->functions, address);
@@ -192,7 +196,7 @@ size_t vp_lines_inlined(struct vp_lines *lines, uint64_t offset, struct vp_inlin
     uint64_t address;
     Dwarf_Die unit, scope;
     size_t count = 0;
-    errno = 0;
+    vp_catch_unchecked_allocations();
     bool more = find_unit(lines, offset, &address, &unit) && find_function(lines, &unit, address, &scope) &&
                 dwarf_child(&scope, &scope) == 0;
     for (size_t step = 0; more && count < VP_MAX_INLINED && step < MAX_RANGES; step++) {

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/remedy.h"
 #include "perfabi/bpf.h"
 #include "perfabi/open.h"
 #include "perfabi/platform.h"
@@ -31,6 +32,7 @@ struct vp_finding vp_finding(const char *name, enum vp_status status, const char
     struct vp_finding finding = {.status = status};
     snprintf(finding.name, sizeof finding.name, "%s", name);
     snprintf(finding.remedy, sizeof finding.remedy, "%s", status == VP_STATUS_OK ? "" : remedy);
+    vp_fit_remedy(finding.remedy, sizeof finding.remedy);
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(finding.detail, sizeof finding.detail, format, arguments);
@@ -108,15 +110,17 @@ void vp_perf_explain(struct vp_err *err, const char *what, bool system_wide)
                    "may not profile %s: kernel.perf_event_paranoid is %d", what, paranoid);
     } else {
         errno = cause;
-        vp_err_set_errno(
-            err,
-            denied ? "another user's process needs root, and a container CAP_PERFMON outside any user "
-                     "namespace; a security module may also forbid it"
-            : cause == EMFILE ? files_remedy
-            : cause == ENOSYS ? "use a kernel with CONFIG_PERF_EVENTS, or profile this machine from its "
-                                "host with --guest"
-                              : "virtprof doctor checks this machine",
-            "cannot profile %s", what);
+        vp_err_set_errno(err,
+                         denied && geteuid() != 0
+                             ? "another user's process needs root; a security module may also forbid it"
+                         : denied ? "a container needs CAP_PERFMON and CAP_SYS_PTRACE, outside any user "
+                                    "namespace; a security module may also forbid it"
+                         : cause == EMFILE ? files_remedy
+                         : cause == ENOSYS
+                             ? "use a kernel with CONFIG_PERF_EVENTS, or profile this machine from its "
+                               "host with --guest"
+                             : "virtprof doctor checks this machine",
+                         "cannot profile %s", what);
     }
 }
 

@@ -257,7 +257,7 @@ bool vp_tracepoints_readable(struct vp_err *err)
 {
     VP_FREED char *folder = tracepoint_folder();
     if (!folder && errno == EACCES)
-        return vp_fail(err, VP_E_DENIED, "run as root", "tracepoints are listed for root only");
+        return vp_fail(err, VP_E_DENIED, "run as root", "may not read tracefs, which lists the tracepoints");
     return folder || vp_fail(err, VP_E_UNSUPPORTED, "sudo mount -t tracefs none /sys/kernel/tracing",
                              "tracefs, which lists the tracepoints, is not mounted");
 }

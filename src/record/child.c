@@ -1,25 +1,54 @@
 #include "record/child.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "base/file.h"
+#include "record/collision.h"
 
-/* What exec would say, as far as that can be known without running anything. */
-static int lookup_error(const char *program)
+/* An interpreter or the dynamic loader uses less CPU time than this to give up. */
+#define FAILED_START_TIME (50 * VP_MILLISECOND)
+
+/* The file that exec would run, for the caller to free; or NULL, with the errno that exec would give. */
+static char *find_program(const char *program)
 {
     if (strchr(program, '/'))
-        return access(program, X_OK) == 0 ? 0 : errno;
+        return access(program, X_OK) == 0 ? vp_strdup(program) : NULL;
     const char *path = getenv("PATH");
     VP_FREED char *folders = vp_strdup(path ? path : "/bin:/usr/bin");
     int error = ENOENT;
-    for (char *rest = folders, *folder; *program && error && (folder = strsep(&rest, ":"));) {
+    for (char *rest = folders, *folder; *program && (folder = strsep(&rest, ":"));) {
         VP_FREED char *candidate = vp_format("%s/%s", *folder ? folder : ".", program);
-        if (access(candidate, F_OK) == 0)
-            error = access(candidate, X_OK) == 0 ? 0 : EACCES;
+        if (access(candidate, X_OK) == 0)
+            return vp_strdup(candidate);
+        error = access(candidate, F_OK) == 0 ? EACCES : error;
     }
-    return error;
+    errno = error;
+    return NULL;
+}
+
+/* What follows a script's #!, for the caller to free; NULL if it is no script. */
+static char *interpreter_line(const char *path)
+{
+    char start[256] = "";
+    struct stat status;
+    VP_CLOSED int fd = vp_open_regular(path, &status);
+    if (fd < 0 || read(fd, start, sizeof start - 1) < 2 || memcmp(start, "#!", 2) != 0)
+        return NULL;
+    const char *line = start + 2 + strspn(start + 2, " \t");
+    return vp_format("%.*s", (int)strcspn(line, "\n"), line);
+}
+
+static bool has_dos_line_endings(const struct vp_child *child, struct vp_err *err)
+{
+    return vp_fail(
+        err, VP_E_CORRUPT, "convert it with dos2unix, or with: sed -i 's/\\r$//' FILE",
+        "cannot run %s: its lines end in CR LF, and the carriage return is taken for part of its #! line",
+        child->program);
 }
 
 static bool cannot_run(struct vp_child *child, int error, struct vp_err *err)
@@ -27,19 +56,33 @@ static bool cannot_run(struct vp_child *child, int error, struct vp_err *err)
     bool missing = error == ENOENT || error == ENOTDIR;
     child->failed_to_start = true;
     child->status = missing ? VP_EXIT_NOT_FOUND : VP_EXIT_NOT_EXECUTABLE;
+    /* exec has the same errors for the interpreter as for the program. */
+    VP_FREED char *path = find_program(child->program);
+    VP_FREED char *line = path ? interpreter_line(path) : NULL;
+    if (line && strchr(line, '\r'))
+        return has_dos_line_endings(child, err);
+    errno = error;
+    if (line)
+        return vp_fail_errno(err, "install it, or mend the script's first line",
+                             "cannot run %s, the interpreter of %s", strsep(&(char *){line}, " \t"),
+                             child->program);
+    if (missing && path)
+        return vp_fail(err, VP_E_GONE, "readelf -l names it; the program may be for another C library or CPU",
+                       "cannot run %s: its interpreter, the dynamic loader, is missing", child->program);
     if (missing)
         return vp_fail(err, VP_E_GONE, "check its name and PATH; a program in this folder needs ./ before it",
                        "command not found: %s", child->program);
-    errno = error;
     return vp_fail_errno(err, "check that it is a program, and executable", "cannot run %s", child->program);
 }
 
 bool vp_child_fork(struct vp_child *child, char *const *argv, struct vp_err *err)
 {
     *child = (struct vp_child){.link = -1, .program = argv[0], .status = 1};
-    int error = lookup_error(argv[0]), link[2];
-    if (error)
-        return cannot_run(child, error, err);
+    int link[2];
+    VP_FREED char *path = find_program(argv[0]);
+    if (!path)
+        return cannot_run(child, errno, err);
+    vp_protect_input(path);
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link) != 0)
         return vp_fail_errno(err, NULL, "cannot start %s", argv[0]);
     pid_t pid = fork();
@@ -48,7 +91,7 @@ bool vp_child_fork(struct vp_child *child, char *const *argv, struct vp_err *err
         char go;
         if (vp_read_all(link[1], &go, 1)) {
             execvp(argv[0], argv);
-            error = errno;
+            int error = errno;
             vp_write_all(link[1], &error, sizeof error);
         }
         _exit(VP_EXIT_NOT_FOUND);
@@ -74,11 +117,29 @@ bool vp_child_release(struct vp_child *child, struct vp_err *err)
 bool vp_child_ended(struct vp_child *child, bool wait)
 {
     int status = 0;
-    if (child->pid && TEMP_FAILURE_RETRY(waitpid(child->pid, &status, wait ? 0 : WNOHANG)) != 0) {
+    struct rusage usage = {0};
+    if (child->pid && TEMP_FAILURE_RETRY(wait4(child->pid, &status, wait ? 0 : WNOHANG, &usage)) != 0) {
         child->pid = 0;
+        child->wait_status = status;
+        child->cpu_time = (uint64_t)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * VP_SECOND +
+                          (uint64_t)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * VP_MICROSECOND;
         child->status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
     }
     return child->pid == 0;
+}
+
+bool vp_child_never_started(const struct vp_child *child, struct vp_err *err)
+{
+    if (!child->program || child->pid || child->status == 0 || child->cpu_time > FAILED_START_TIME)
+        return false;
+    VP_FREED char *path = find_program(child->program);
+    VP_FREED char *line = path ? interpreter_line(path) : NULL;
+    if (line && strchr(line, '\r'))
+        return !has_dos_line_endings(child, err);
+    if (child->status != VP_EXIT_NOT_FOUND && child->status != VP_EXIT_NOT_EXECUTABLE)
+        return false;
+    return !vp_fail(err, VP_E_GONE, "an interpreter, a library or a command that it needs may be missing",
+                    "%s ended at once with status %d", child->program, child->status);
 }
 
 void vp_child_abandon(struct vp_child *child)

@@ -2,6 +2,7 @@
  * before it runs, and so that it inherits nothing that the recorder changes about itself. */
 #pragma once
 
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "base/error.h"
@@ -14,6 +15,8 @@ struct vp_child {
     const char *program;
     bool failed_to_start;
     int status; /* as a shell gives it, once it has ended or failed to start */
+    int wait_status;
+    uint64_t cpu_time; /* its own and its children's, once it has ended */
 };
 
 bool vp_child_fork(struct vp_child *child, char *const *argv, struct vp_err *err) VP_MUST_USE;
@@ -21,5 +24,8 @@ bool vp_child_fork(struct vp_child *child, char *const *argv, struct vp_err *err
 bool vp_child_release(struct vp_child *child, struct vp_err *err) VP_MUST_USE;
 /* Has it ended? Reaps it if so. */
 bool vp_child_ended(struct vp_child *child, bool wait);
+/* For one that has ended. True, with the cause, if exec worked and the program still did not start, as when
+ * env finds no interpreter. */
+bool vp_child_never_started(const struct vp_child *child, struct vp_err *err);
 /* Ends a child that was never released. */
 void vp_child_abandon(struct vp_child *child);

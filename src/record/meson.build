@@ -2,6 +2,7 @@ sources += files(
   'batch.c',
   'census.c',
   'child.c',
+  'collision.c',
   'control.c',
   'copied_text.c',
   'files.c',

@@ -8,21 +8,24 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/trust.h"
+#include "record/collision.h"
 
 static const char elsewhere[] = "name a file in a writable folder";
 
-/* -1 if the path is that of a file. */
-static int descriptor_named(const char *path)
+/* Names are not allocated: to run out of memory while they are in use would leave the draft behind. */
+typedef char file_name[NAME_MAX + 8];
+
+static const char *old_name(file_name out, const char *name)
 {
-    static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
-    uint64_t number;
-    for (size_t i = 0; i < VP_COUNT(folders); i++)
-        if (vp_starts_with(path, folders[i]) &&
-            vp_parse_number(path + strlen(folders[i]), 0, INT32_MAX, &number))
-            return (int)number;
-    if (strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0)
-        return STDOUT_FILENO;
-    return strcmp(path, "/dev/stderr") == 0 ? STDERR_FILENO : -1;
+    snprintf(out, sizeof(file_name), "%s.old", name);
+    return out;
+}
+
+/* That of a growing file is the same for every process, so that they meet at its lock. */
+static const char *draft_name(file_name out, const char *name, size_t length)
+{
+    snprintf(out, sizeof(file_name), ".%.*s.virtprof-draft", (int)VP_MIN(length, (size_t)230), name);
+    return out;
 }
 
 static bool cannot_create(const struct vp_output *output, struct vp_err *err)
@@ -30,28 +33,128 @@ static bool cannot_create(const struct vp_output *output, struct vp_err *err)
     return vp_fail_errno(err, elsewhere, "cannot create %s", output->path);
 }
 
-static bool keep_old(const struct vp_output *output, int folder, struct vp_err *err)
+static bool cannot_write(const struct vp_output *output, struct vp_err *err)
 {
-    char old[PATH_MAX]; /* not allocated: to run out of memory now would leave the draft behind */
-    snprintf(old, sizeof old, "%s.old", output->name);
-    return !output->style.keeps_old || renameat(folder, output->name, folder, old) == 0 || errno == ENOENT ||
-           vp_fail_errno(err, elsewhere, "cannot keep %s as %s.old", output->path, output->path);
+    return vp_fail_errno(err, "free some space, or write elsewhere", "cannot write %s", output->path);
 }
 
-static int create(const struct vp_output *output, int folder, const char *name)
+static bool cannot_keep(const struct vp_output *output, struct vp_err *err)
 {
-    return openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, output->style.mode);
+    return vp_fail_errno(err, elsewhere, "cannot keep %s as %s.old", output->path, output->path);
 }
 
-/* Where the file system allows, a draft has no name yet, so that not even a crash leaves it behind. */
-static bool open_draft(struct vp_output *output, int *folder, struct vp_err *err)
+static bool in_use(const char *path, const char *suffix, struct vp_err *err)
 {
-    output->draft = vp_format(".virtprof-%d-%" PRIx64, getpid(), vp_now());
-    output->folder = vp_fd_move(folder);
+    return vp_fail(err, VP_E_SYSTEM, "wait for it to end, or give the output another name",
+                   "another virtprof is writing to %s%s", path, suffix);
+}
+
+static bool has_writer(int folder, const char *name)
+{
+    struct stat status;
+    VP_CLOSED int fd = vp_reopen_if_regular(openat(folder, name, O_PATH | O_CLOEXEC), &status);
+    return fd >= 0 && vp_has_writer(fd);
+}
+
+static bool draft_has_writer(int folder, const char *name, size_t length)
+{
+    file_name draft;
+    return has_writer(folder, draft_name(draft, name, length));
+}
+
+/* The draft comes first, as it may take the name meanwhile. */
+static bool is_taken(int folder, const char *name)
+{
+    return draft_has_writer(folder, name, strlen(name)) || has_writer(folder, name);
+}
+
+static bool check_free(int folder, const char *name, const char *path, bool keeps_old, struct vp_err *err)
+{
+    file_name old;
+    if (is_taken(folder, name) ||
+        (vp_ends_with(name, ".old") && draft_has_writer(folder, name, strlen(name) - strlen(".old"))))
+        return in_use(path, "", err);
+    return !keeps_old || !is_taken(folder, old_name(old, name)) || in_use(path, ".old", err);
+}
+
+bool vp_output_check(const char *path, bool keeps_old, struct vp_err *err)
+{
+    const char *name;
+    VP_CLOSED int folder = vp_descriptor_named(path) < 0 ? vp_open_parent(path, &name) : -1;
+    return vp_spares_inputs(path, keeps_old, err) &&
+           (folder < 0 || check_free(folder, name, path, keeps_old, err));
+}
+
+/* What a rename to or from that name would fail with, as far as can be told beforehand; or 0. */
+static int rename_error(int folder, const char *name)
+{
+    struct stat file, parent;
+    if (fstatat(folder, name, &file, AT_SYMLINK_NOFOLLOW) != 0)
+        return errno == ENOENT ? 0 : errno;
+    bool sticky = fstat(folder, &parent) == 0 && (parent.st_mode & S_ISVTX);
+    uid_t user = geteuid();
+    return S_ISDIR(file.st_mode)                                                 ? EISDIR
+           : sticky && user != 0 && user != file.st_uid && user != parent.st_uid ? EPERM
+                                                                                 : 0;
+}
+
+static int create_draft(const struct vp_output *output)
+{
+    return openat(output->folder, output->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, output->style.mode);
+}
+
+static bool is_file_at(int fd, int folder, const char *name)
+{
+    struct stat own, named;
+    return fstat(fd, &own) == 0 && fstatat(folder, name, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+           own.st_dev == named.st_dev && own.st_ino == named.st_ino;
+}
+
+/* Where the file system allows, this draft has no name yet, so that not even a crash leaves it behind. */
+static bool open_whole(struct vp_output *output, struct vp_err *err)
+{
     output->fd = openat(output->folder, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, output->style.mode);
     if (output->fd < 0)
-        output->fd = create(output, output->folder, output->draft);
+        output->fd = create_draft(output);
     return output->fd >= 0 || cannot_create(output, err);
+}
+
+/* Removes the draft of a process that was killed. Only the holder of a draft's lock may remove it. */
+static bool clear_draft(const struct vp_output *output)
+{
+    struct stat status;
+    if (fstatat(output->folder, output->draft, &status, AT_SYMLINK_NOFOLLOW) != 0)
+        return true;
+    VP_CLOSED int fd = S_ISREG(status.st_mode) ? openat(output->folder, output->draft,
+                                                        O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+                                               : -1;
+    if (fd >= 0 && (!vp_lock_as_writer(fd, 0, 0) || !is_file_at(fd, output->folder, output->draft)))
+        return false;
+    unlinkat(output->folder, output->draft, 0);
+    return true;
+}
+
+static bool open_growing(struct vp_output *output, struct vp_err *err)
+{
+    if (!clear_draft(output))
+        return in_use(output->path, "", err);
+    output->fd = create_draft(output);
+    if (output->fd < 0)
+        return errno == EEXIST && has_writer(output->folder, output->draft) ? in_use(output->path, "", err)
+                                                                            : cannot_create(output, err);
+    if (!vp_lock_as_writer(output->fd, 0, 0) || !is_file_at(output->fd, output->folder, output->draft))
+        return in_use(output->path, "", err);
+    /* The lock outlasts the closing of `fd`, until the file has its name. */
+    if ((output->lock = fcntl(output->fd, F_DUPFD_CLOEXEC, 0)) < 0) {
+        unlinkat(output->folder, output->draft, 0);
+        return cannot_create(output, err);
+    }
+    if (has_writer(output->folder, output->name))
+        return in_use(output->path, "", err);
+    if (fstatat(output->folder, output->name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0)
+        return true;
+    output->has_name = renameat(output->folder, output->draft, output->folder, output->name) == 0;
+    return output->has_name || cannot_create(output, err);
 }
 
 static bool open_special(struct vp_output *output, int entry, const struct stat *status, struct vp_err *err)
@@ -85,23 +188,26 @@ static bool open_path(struct vp_output *output, struct vp_err *err)
     if (exists && S_ISREG(status.st_mode) && status.st_uid == geteuid() && status.st_nlink == 1 &&
         !output->style.keeps_old)
         output->style.mode = status.st_mode & 0777;
-    if (output->style.whole)
-        return open_draft(output, &folder, err);
-    if (!keep_old(output, folder, err))
-        return false;
-    if (!output->style.keeps_old)
-        unlinkat(folder, output->name, 0);
-    output->fd = create(output, folder, output->name);
-    return output->fd >= 0 || cannot_create(output, err);
+    file_name name;
+    if (exists && (errno = rename_error(folder, output->name)))
+        return cannot_create(output, err);
+    if (exists && output->style.keeps_old && (errno = rename_error(folder, old_name(name, output->name))))
+        return cannot_keep(output, err);
+    output->draft = output->style.whole ? vp_format(".virtprof-%d-%" PRIx64, getpid(), vp_now())
+                                        : vp_strdup(draft_name(name, output->name, strlen(output->name)));
+    output->folder = vp_fd_move(&folder);
+    return (output->style.whole ? open_whole : open_growing)(output, err);
 }
 
 bool vp_output_open(struct vp_output *output, const char *path, struct vp_output_style style,
                     struct vp_err *err)
 {
-    *output = (struct vp_output){.fd = -1, .path = path, .style = style};
-    int named = descriptor_named(path);
-    bool ok = named < 0 ? open_path(output, err)
-                        : (output->fd = fcntl(named, F_DUPFD_CLOEXEC, 0)) >= 0 || cannot_create(output, err);
+    *output = (struct vp_output){.fd = -1, .lock = -1, .path = path, .style = style};
+    int named = vp_descriptor_named(path);
+    bool ok =
+        vp_output_check(path, style.keeps_old, err) &&
+        (named < 0 ? open_path(output, err)
+                   : (output->fd = fcntl(named, F_DUPFD_CLOEXEC, 0)) >= 0 || cannot_create(output, err));
     if (ok && style.binary && isatty(output->fd))
         ok = vp_fail(err, VP_E_USAGE, elsewhere, "this output cannot be written to a terminal");
     if (!ok)
@@ -139,19 +245,52 @@ static bool close_file(struct vp_output *output)
     return stream ? fclose(stream) == 0 : fd < 0 || close(fd) == 0;
 }
 
+static bool flush(const struct vp_output *output)
+{
+    return !output->stream || (fflush(output->stream) == 0 && !ferror(output->stream));
+}
+
+static bool take_name(struct vp_output *output, struct vp_err *err)
+{
+    file_name old;
+    int folder = output->folder;
+    if (output->draft && !output->has_name) {
+        if (output->style.whole &&
+            !check_free(folder, output->name, output->path, output->style.keeps_old, err))
+            return false;
+        bool moved = output->style.keeps_old &&
+                     renameat(folder, output->name, folder, old_name(old, output->name)) == 0;
+        if (output->style.keeps_old && !moved && errno != ENOENT)
+            return cannot_keep(output, err);
+        if (renameat(folder, output->draft, folder, output->name) != 0) {
+            cannot_create(output, err);
+            if (moved)
+                renameat(folder, old, folder, output->name);
+            return false;
+        }
+    }
+    return output->published = output->has_name = true;
+}
+
+bool vp_output_publish(struct vp_output *output, struct vp_err *err)
+{
+    return output->fd < 0 || output->published ||
+           ((flush(output) || cannot_write(output, err)) && take_name(output, err));
+}
+
+bool vp_output_displaces(const struct vp_output *output)
+{
+    return output->draft && !output->has_name;
+}
+
 bool vp_output_close(struct vp_output *output, struct vp_err *err)
 {
     if (output->fd < 0)
         return true;
-    bool written = (!output->stream || (fflush(output->stream) == 0 && !ferror(output->stream))) &&
+    bool written = flush(output) &&
                    (!output->style.durable || fdatasync(output->fd) == 0 || errno == EINVAL /* a pipe */) &&
-                   (!output->draft || name_draft(output)) && close_file(output);
-    bool ok =
-        written || vp_fail_errno(err, "free some space, or write elsewhere", "cannot write %s", output->path);
-    if (ok && output->draft)
-        ok = keep_old(output, output->folder, err) &&
-             (renameat(output->folder, output->draft, output->folder, output->name) == 0 ||
-              cannot_create(output, err));
+                   (!output->draft || !output->style.whole || name_draft(output)) && close_file(output);
+    bool ok = (written || cannot_write(output, err)) && take_name(output, err);
     vp_output_drop(output);
     return ok;
 }
@@ -161,7 +300,10 @@ void vp_output_drop(struct vp_output *output)
     close_file(output);
     if (!output->draft)
         return;
-    unlinkat(output->folder, output->draft, 0);
+    const char *name = output->has_name ? output->name : output->draft;
+    if (!output->published && (output->style.whole || is_file_at(output->lock, output->folder, name)))
+        unlinkat(output->folder, name, 0);
+    vp_fd_drop(&output->lock);
     close(output->folder);
     free(output->draft);
     output->draft = NULL;

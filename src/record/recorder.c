@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/remedy.h"
 #include "base/text.h"
 #include "record/batch.h"
 #include "record/census.h"
@@ -37,7 +38,7 @@ struct recorder {
     uint64_t began, flushed, shown, searched, cpu_reported;
     uint64_t keeper_due;      /* 0: the keeper has ended the recording */
     unsigned needless_rounds; /* in a row */
-    bool stopping, failed, flush_now;
+    bool stopping, failed, flush_now, published;
 };
 
 static void save_to_tape(struct recorder *recorder, const struct vp_event *event)
@@ -93,6 +94,17 @@ static void take_raw_sample(void *context, const struct vp_event *event, const s
     write_sample(recorder, &sample);
 }
 
+static void take_note(struct recorder *recorder, struct vp_event event)
+{
+    char remedy[1024];
+    snprintf(remedy, sizeof remedy, "%s", event.note.remedy);
+    vp_fit_remedy(remedy, sizeof remedy);
+    event.note.remedy = remedy;
+    store(recorder, &event);
+    if (recorder->options->display.note && event.machine < recorder->census.count)
+        recorder->options->display.note(recorder->census.at[event.machine].name, &event.note);
+}
+
 static void on_event(void *context, const struct vp_event *event)
 {
     struct recorder *recorder = context;
@@ -118,9 +130,7 @@ static void on_event(void *context, const struct vp_event *event)
         recorder->totals->lost += event->lost.count;
         break;
     case VP_EVENT_NOTE:
-        store(recorder, event);
-        if (display->note && event->machine < recorder->census.count)
-            display->note(recorder->census.at[event->machine].name, &event->note);
+        take_note(recorder, *event);
         break;
     case VP_EVENT_MACHINE:
     case VP_EVENT_COST:
@@ -157,6 +167,16 @@ static void update_totals(struct recorder *recorder, uint64_t now)
         recorder->totals->elapsed = now - recorder->began;
 }
 
+static void publish(struct recorder *recorder)
+{
+    const struct vp_recorder_options *options = recorder->options;
+    if (options->tape >= 0)
+        save_to_tape(recorder, NULL);
+    for (size_t i = 0; i < VP_COUNT(options->drafts) && !recorder->failed; i++)
+        recorder->failed = options->drafts[i] && !vp_output_publish(options->drafts[i], recorder->err);
+    recorder->published = true;
+}
+
 static void flush_if_due(struct recorder *recorder, uint64_t now)
 {
     if (recorder->failed || (now - recorder->flushed < FLUSH_INTERVAL - TICK / 2 && !recorder->flush_now))
@@ -167,6 +187,11 @@ static void flush_if_due(struct recorder *recorder, uint64_t now)
         !vp_writer_flush(recorder->writer, recorder->began + recorder->totals->elapsed, recorder->err);
     recorder->flushed = now;
     recorder->flush_now = false;
+    /* The samples of a command that has just failed to start are not worth an earlier profile. */
+    struct vp_child *child = recorder->options->child;
+    if (!recorder->published && recorder->totals->samples > 0 && !recorder->stopping &&
+        !(child && vp_child_ended(child, false)))
+        publish(recorder);
 }
 
 /* True if one of them asks us to stop. */

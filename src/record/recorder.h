@@ -7,6 +7,7 @@
 #include "record/control.h"
 #include "record/host_code.h"
 #include "record/jit.h"
+#include "record/output.h"
 #include "stream/source.h"
 
 struct vp_progress {
@@ -45,6 +46,7 @@ struct vp_recorder_options {
     int output;
     const struct vp_keeper *keeper; /* if set, there is no `output` */
     int tape;                       /* for the host's raw events, or -1 */
+    struct vp_output *drafts[2];    /* of those two, or NULL; published once the profile holds a sample */
     const char *command_line;
     uint64_t duration;        /* 0: no limit */
     struct vp_child *child;   /* NULL: no command. Its status is 0 if the duration ends it. */

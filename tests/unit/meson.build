@@ -11,6 +11,7 @@ foreach name : [
   'perfmap',
   'live',
   'options',
+  'remedy',
   'store',
   'typed',
   'xen',

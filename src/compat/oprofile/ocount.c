@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "base/ending.h"
 #include "base/file.h"
 #include "compat/oprofile/events.h"
 #include "perfabi/counting.h"
@@ -29,6 +30,7 @@ struct ocount {
     vp_ids threads;
     VP_VEC(struct row) rows;
     struct vp_child child;
+    struct vp_output file;
     FILE *out;
 };
 
@@ -259,9 +261,17 @@ static bool count(struct ocount *ocount, struct vp_err *err)
         }
         if (over)
             break;
+        if (printed > 0 && !vp_output_publish(&ocount->file, err))
+            return false;
     }
     if (ocount->child.pid)
         kill(ocount->child.pid, SIGTERM);
+    /* The counts of a command that ran are kept, however it ended. */
+    if (vp_child_never_started(&ocount->child, err) || !vp_output_close(&ocount->file, err))
+        return false;
+    char how[64];
+    if (vp_crashed(ocount->child.wait_status))
+        return vp_fail(err, VP_E_SYSTEM, NULL, "the app %s", vp_how_it_ended(how, ocount->child.wait_status));
     return !ocount->command || ocount->child.pid || ocount->child.status == 0 ||
            vp_fail(err, VP_E_SYSTEM, NULL, "the app exited with the following status: %d",
                    ocount->child.status);
@@ -269,17 +279,17 @@ static bool count(struct ocount *ocount, struct vp_err *err)
 
 int op_count_main(int argc, char **argv)
 {
-    static struct ocount ocount = {.child.link = -1};
+    static struct ocount ocount = {.child.link = -1, .file.fd = -1};
     int status = parse(&ocount, argc, argv);
     if (status >= 0)
         return status;
     struct vp_err err;
-    VP_SCOPED(vp_output_drop) struct vp_output output = {.fd = -1};
     bool ready = find_target(&ocount, &err) && open_events(&ocount, &err) &&
                  (!ocount.output ||
-                  vp_output_open(&output, ocount.output, (struct vp_output_style){.mode = 0666}, &err));
-    ocount.out = output.fd >= 0 ? vp_output_stream(&output) : stdout;
-    bool counted = ready && count(&ocount, &err) && vp_output_close(&output, &err);
+                  vp_output_open(&ocount.file, ocount.output, (struct vp_output_style){.mode = 0666}, &err));
+    ocount.out = ocount.file.fd >= 0 ? vp_output_stream(&ocount.file) : stdout;
+    bool counted = ready && count(&ocount, &err);
+    vp_output_drop(&ocount.file);
     vp_child_abandon(&ocount.child);
     return counted ? 0 : op_print_error(&err);
 }

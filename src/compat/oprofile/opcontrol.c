@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/ending.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "compat/oprofile/daemon.h"
@@ -202,7 +203,8 @@ static bool launch_daemon(struct control *control, struct vp_err *err)
     op_settings_options(settings, &words);
     vp_vec_push(&words, NULL);
     VP_FREED char *path = op_sibling("oprofiled");
-    int status = 1;
+    int status = 0;
+    char how[64];
     pid_t pid = fork();
     if (pid == 0) {
         execv(path, (char **)words.at);
@@ -210,7 +212,8 @@ static bool launch_daemon(struct control *control, struct vp_err *err)
     }
     vp_vec_free(&words);
     if (pid < 0 || waitpid(pid, &status, 0) < 0 || status != 0)
-        return vp_fail(err, VP_E_SYSTEM, NULL, "Couldn't start oprofiled.");
+        return vp_fail(err, VP_E_SYSTEM, NULL, "Couldn't start oprofiled.%s",
+                       WIFSIGNALED(status) ? op_keep(" It %s.", vp_how_it_ended(how, status)) : "");
     puts("Daemon started.");
     return true;
 }

@@ -2,20 +2,26 @@
 #include <fcntl.h>
 #include <signal.h>
 
+#include "base/clock.h"
+#include "base/ending.h"
 #include "base/file.h"
 #include "base/trust.h"
+#include "compat/oprofile/daemon.h"
 #include "compat/oprofile/recording.h"
 #include "compat/oprofile/session.h"
 #include "record/child.h"
 #include "record/folder.h"
 
 enum { RECORDING_FAILED = 2 };
+#define LOOK_INTERVAL (250 * VP_MILLISECOND)
 
 struct operf {
     struct op_settings settings;
     const char *pid;
     bool system_wide, append;
     char **command;
+    const char *session; /* where the recorder writes: samples/current, or a draft of it */
+    bool is_draft;
 };
 
 /* -1: go on. */
@@ -59,47 +65,85 @@ static int parse(struct operf *operf, int argc, char **argv)
     return operf->system_wide + (operf->pid != NULL) + (operf->command != NULL) == 1 ? -1 : op_print_usage();
 }
 
-/* Once the new recording is known to work, so that a failure costs no earlier one. */
-static bool rotate(const char *session_dir, const char *fresh, struct vp_err *err)
+static const char *session_named(const struct operf *operf, const char *name)
 {
-    const char *current = op_keep("%s/samples/current", session_dir),
-               *previous = op_keep("%s/samples/previous", session_dir);
+    return op_keep("%s/samples/%s", op_session_dir(&operf->settings), name);
+}
+
+static const char *profile_of(const struct operf *operf, const struct op_recording *recording)
+{
+    return op_keep("%s%s", operf->session, strrchr(recording->profile, '/'));
+}
+
+/* The draft becomes the current session, and that one the previous. */
+static bool publish(struct operf *operf, struct vp_err *err)
+{
+    const char *current = session_named(operf, "current"), *previous = session_named(operf, "previous");
+    if (!operf->is_draft)
+        return true;
     if (vp_folder_has_samples(current)) {
         op_session_clear(previous);
         rename(current, previous);
     } else {
         op_session_clear(current);
     }
-    return rename(fresh, current) == 0 ||
-           vp_fail_errno(err, "remove the other files in it, or give --session-dir", "cannot replace %s",
-                         current);
+    if (rename(operf->session, current) != 0)
+        return vp_fail_errno(err, "remove the other files in it, or give --session-dir",
+                             "cannot replace %s with %s", current, operf->session);
+    operf->session = current;
+    operf->is_draft = false;
+    return true;
+}
+
+static void discard(const struct operf *operf)
+{
+    if (operf->is_draft)
+        op_session_clear(operf->session);
+    rmdir(operf->session);
+}
+
+static bool holds_samples(const char *profile)
+{
+    struct op_statistics statistics = {0};
+    op_statistics_add(&statistics, profile);
+    vp_vec_free(&statistics.cpus);
+    return statistics.samples > 0;
 }
 
 static bool start(struct operf *operf, struct op_recording *recording, pid_t child, int log,
                   struct vp_err *err)
 {
-    const char *session_dir = op_session_dir(&operf->settings);
-    const char *session = operf->append ? op_keep("%s/samples/current", session_dir)
-                                        : op_keep("%s/samples/.operf-%d", session_dir, getpid());
+    const char *session_dir = op_session_dir(&operf->settings), *current = session_named(operf, "current");
+    /* Those that only append may run side by side: each locks a byte of its own. */
+    if (!vp_lock_as_writer(log, operf->append ? getpid() : 0, operf->append) ||
+        (!operf->append && op_daemon_pid(session_dir)))
+        return vp_fail(err, VP_E_SYSTEM, "wait for it to end, or give another --session-dir",
+                       "another operf, or oprofiled, is recording into %s", session_dir);
+    operf->is_draft = !operf->append;
+    operf->session = operf->append ? current : session_named(operf, op_keep(".operf-%d", getpid()));
     const char *target[] = {operf->system_wide ? "-a" : "-p", operf->pid ? operf->pid : op_keep("%d", child)};
     if (op_recording_start(recording, &operf->settings, &(op_words){target, 2 - operf->system_wide, 2},
-                           session, log, err) &&
-        (operf->append || rotate(session_dir, session, err)))
+                           operf->session, log, err) &&
+        (vp_folder_has_samples(current) || publish(operf, err)))
         return true;
     op_recording_stop(recording);
-    if (!operf->append)
-        op_session_clear(session);
-    rmdir(session);
+    discard(operf);
     return false;
 }
 
 /* Until the command or the recorder ends, or a signal says so. True for a signal. */
-static bool wait_for_end(const sigset_t *signals, const struct op_recording *recording,
-                         struct vp_child *child, bool has_command)
+static bool wait_for_end(struct operf *operf, const sigset_t *signals, const struct op_recording *recording,
+                         struct vp_child *child)
 {
-    while (has_command ? !vp_child_ended(child, false) : !op_recording_ended(recording)) {
+    for (bool looks = operf->is_draft;
+         operf->command ? !vp_child_ended(child, false) : !op_recording_ended(recording);) {
+        if (looks && holds_samples(profile_of(operf, recording))) {
+            publish(operf, &(struct vp_err){0}); /* a failure comes again at the end, and is told then */
+            looks = false;
+        }
         siginfo_t signal;
-        if (sigwaitinfo(signals, &signal) < 0 || signal.si_signo == SIGCHLD)
+        struct timespec interval = vp_timespec(LOOK_INTERVAL);
+        if (sigtimedwait(signals, &signal, looks ? &interval : NULL) < 0 || signal.si_signo == SIGCHLD)
             continue;
         if (child->pid && signal.si_code != SI_KERNEL) /* the terminal has told it too */
             kill(child->pid, signal.si_signo);
@@ -110,10 +154,9 @@ static bool wait_for_end(const sigset_t *signals, const struct op_recording *rec
 
 static void write_statistics(const struct operf *operf, const char *profile, int log)
 {
-    const char *current = op_keep("%s/samples/current", op_session_dir(&operf->settings));
     struct op_statistics statistics = {.dumps = 1};
-    op_statistics_add(&statistics, op_keep("%s%s", current, strrchr(profile, '/')));
-    op_statistics_save(&statistics, current);
+    op_statistics_add(&statistics, profile);
+    op_statistics_save(&statistics, operf->session);
     FILE *out = fdopen(dup(log), "a");
     if (out) {
         op_statistics_print(&statistics, out, true);
@@ -139,16 +182,31 @@ static int record(struct operf *operf, struct vp_child *child, int log)
     fflush(stdout);
     op_say("operf: Profiler started");
     usleep(20000); /* it starts its events just after its first chunk */
-    bool ran = !operf->command || vp_child_release(child, &err) || !op_print_error(&err);
-    bool interrupted = ran && wait_for_end(&signals, &recording, child, operf->command != NULL),
+    bool ran = !operf->command || vp_child_release(child, &err);
+    bool interrupted = ran && wait_for_end(operf, &signals, &recording, child),
          recorded = op_recording_stop(&recording);
-    write_statistics(operf, recording.profile, log);
-    free(recording.profile);
+    ran = ran && !vp_child_never_started(child, &err);
     bool failed = !ran || (operf->command && !interrupted && child->status != 0);
-    if (failed && ran)
+    char how[64];
+    if (!ran)
+        op_print_error(&err);
+    else if (vp_crashed(child->wait_status))
+        op_say("operf: profiled app %s", vp_how_it_ended(how, child->wait_status));
+    else if (failed)
         op_say("operf: profiled app exited with the following status: %d", child->status);
     if (!recorded)
-        op_error("the recording failed; see %s/samples/operf.log", op_session_dir(&operf->settings));
+        op_error("the recording failed: the recorder %s; see %s", vp_how_it_ended(how, recording.wait_status),
+                 session_named(operf, "operf.log"));
+    if (operf->is_draft &&
+        (!ran || ((failed || !recorded) && !holds_samples(profile_of(operf, &recording))))) {
+        discard(operf);
+        op_say("operf: nothing was recorded, so %s is left as it was", session_named(operf, "current"));
+    } else if (publish(operf, &err)) {
+        write_statistics(operf, profile_of(operf, &recording), log);
+    } else {
+        recorded = !op_print_error(&err);
+    }
+    free(recording.profile);
     fputs("\nProfiling done.\n", stderr);
     return !recorded ? RECORDING_FAILED : failed;
 }

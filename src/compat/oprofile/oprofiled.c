@@ -5,8 +5,10 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/ending.h"
 #include "base/file.h"
 #include "base/socket.h"
 #include "base/text.h"
@@ -71,8 +73,11 @@ static void stop(struct daemon *daemon)
 {
     if (!daemon->recording.pid)
         return;
+    char how[64];
     if (!op_recording_stop(&daemon->recording))
-        write_log(daemon, "", "the recorder has failed; its samples up to the last second are kept");
+        write_log(daemon, "",
+                  op_keep("the recorder has failed: it %s; its samples up to the last second are kept",
+                          vp_how_it_ended(how, daemon->recording.wait_status)));
     daemon->since_launch.dumps++;
     op_statistics_add(&daemon->since_launch, daemon->recording.profile);
     op_statistics_add(&daemon->of_session, daemon->recording.profile);
@@ -350,5 +355,12 @@ int op_daemon_main(int argc, char **argv)
     if (pid < 0)
         return op_error("cannot start: %s", strerror(errno));
     close(ready[pid == 0 ? 0 : 1]);
-    return pid == 0 ? live(&daemon, ready[1]) : !vp_read_all(ready[0], &(char){0}, 1);
+    if (pid == 0)
+        return live(&daemon, ready[1]);
+    if (vp_read_all(ready[0], &(char){0}, 1))
+        return 0;
+    int status = 0;
+    char how[64];
+    waitpid(pid, &status, 0);
+    return WIFSIGNALED(status) ? op_error("the daemon %s", vp_how_it_ended(how, status)) : 1;
 }

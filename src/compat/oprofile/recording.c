@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "base/ending.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "compat/oprofile/events.h"
@@ -163,6 +164,10 @@ static bool launch(struct op_recording *recording, op_words *words, const char *
         }
         op_recording_stop(recording);
         take_last_words(log, logged, err);
+        char how[64];
+        if (WIFSIGNALED(recording->wait_status))
+            vp_err_set(err, VP_E_SYSTEM, NULL, "the recorder %s",
+                       vp_how_it_ended(how, recording->wait_status));
     }
     vp_fd_drop(&recording->lock);
     unlink(recording->profile);
@@ -220,6 +225,7 @@ bool op_recording_stop(struct op_recording *recording)
     if (recording->pid > 0 && kill(recording->pid, SIGTERM) == 0)
         TEMP_FAILURE_RETRY(waitpid(recording->pid, &status, 0));
     recording->pid = 0;
+    recording->wait_status = status;
     vp_fd_drop(&recording->lock);
     return status == 0;
 }

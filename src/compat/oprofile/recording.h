@@ -7,7 +7,7 @@
 
 struct op_recording {
     pid_t pid; /* 0: none */
-    int lock;
+    int lock, wait_status;
     char *profile;
     const char *timer_reason; /* why the timer stands in for an event; or NULL */
 };

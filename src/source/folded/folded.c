@@ -6,7 +6,7 @@
 #include "source/importer.h"
 #include "source/summary.h"
 
-enum { MAX_LINE = 16 << 20 };
+enum { MAX_LINE = 16 << 20, MAX_TITLE_LINES = 8 };
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define BLANKS " \t"
 
@@ -16,6 +16,11 @@ struct reader {
     struct vp_buffer line;
     uint64_t line_number, total;
     bool line_ended;
+    uint64_t stacks;                       /* lines that have a count */
+    uint64_t two_counts, first_two_counts; /* how many of them seem to have two, and the first's number */
+    bool has_frames;                       /* a line has had a semicolon */
+    char *title;                           /* a name that may be a title's, while no other line has it */
+    uint64_t title_number, skipped_title;
     VP_VEC(char *) names;
     VP_VEC(struct vp_frame) frames;
 };
@@ -40,14 +45,22 @@ static char *trimmed(char *line)
     return length == 0 || (line[0] == '#' && (line[1] == ' ' || !strchr(line, ';'))) ? NULL : line;
 }
 
-/* Cuts the last word off a trimmed line; NULL unless it begins like a number. */
-static char *cut_count(char *line)
+static char *last_word(char *line)
 {
     char *word = line + strlen(line);
     while (word > line && !strchr(BLANKS, word[-1]))
         word--;
-    if (word == line || !isdigit((uint8_t)word[*word == '-']))
+    return word;
+}
+
+/* Cuts the last word off a trimmed line; NULL unless it begins like a number, and is no date or time. */
+static char *cut_count(char *line, char *separator)
+{
+    char *word = last_word(line);
+    const char *digits = word + (*word == '-');
+    if (word == line || !isdigit((uint8_t)*digits) || strpbrk(digits, "-/:"))
         return NULL;
+    *separator = word[-1];
     for (char *end = word; strchr(BLANKS, end[-1]);)
         *--end = 0;
     return word;
@@ -57,14 +70,18 @@ static bool recognises(const uint8_t *start, size_t count)
 {
     if (memchr(start, 0, count))
         return false;
-    for (size_t at = 0, length; at < count; at += length + 1) {
+    for (size_t at = 0, titles = 0, length; at < count && titles <= MAX_TITLE_LINES; at += length + 1) {
         length = line_length(start + at, count - at);
         VP_FREED char *copy = vp_format("%.*s", (int)length, start + at);
         char *line = trimmed(copy);
-        if (line)
-            return !strchr("{<", *line) || strchr(line, ';')
-                       ? cut_count(line) || (length > 4096 && strchr(line, ';'))
-                       : vp_starts_with(line, "<module>");
+        if (!line)
+            continue;
+        if (strchr(line, ';'))
+            return cut_count(line, &(char){0}) || length > 4096;
+        if (strchr("{<", *line))
+            return vp_starts_with(line, "<module>");
+        if (titles++ == 0 && cut_count(line, &(char){0}))
+            return true;
     }
     return false;
 }
@@ -125,6 +142,14 @@ static struct vp_frame parse_frame(struct reader *reader, char *name, uint32_t m
     return frame;
 }
 
+static bool runs_user_code(const struct vp_sample *sample)
+{
+    for (const struct vp_frame *frame = sample->frames; frame < sample->frames + sample->depth; frame++)
+        if (frame->mode == VP_MODE_USER && (frame->image || (frame->symbol && frame->symbol[0] != '[')))
+            return true;
+    return false;
+}
+
 static bool emit_stack(struct reader *reader, char *stack, uint64_t count)
 {
     reader->names.count = reader->frames.count = 0;
@@ -147,6 +172,9 @@ static bool emit_stack(struct reader *reader, char *stack, uint64_t count)
         vp_vec_push(&reader->frames, parse_frame(reader, *--end, sample.machine));
     sample.frames = reader->frames.at;
     sample.depth = reader->frames.count;
+    /* An idle CPU runs no user code, so this is a thread that gave itself the name. */
+    if (strcmp(sample.task.thread, "[idle]") == 0 && runs_user_code(&sample))
+        sample.task.process = sample.task.thread = "\\x5bidle]";
     vp_summary_sample(&reader->summary, &sample, count);
     return true;
 }
@@ -161,6 +189,61 @@ static bool parse_count(const char *word, uint64_t *count)
     return vp_parse_number(whole, 0, VP_MAX_SAMPLE_COUNT, count);
 }
 
+/* A title that ends in a number looks like a thread without frames: "Profile of 2026", "Samples: 1200". */
+static void watch_for_title(struct reader *reader, const char *stack)
+{
+    size_t length = strcspn(stack, ";");
+    if (reader->title && strlen(reader->title) == length && strncmp(stack, reader->title, length) == 0) {
+        free(reader->title);
+        reader->title = NULL;
+    } else if (!reader->title && !reader->has_frames && !stack[length] && stack[0] != '[' &&
+               (isupper((uint8_t)stack[0]) || strpbrk(stack, BLANKS "=") || vp_ends_with(stack, ":"))) {
+        reader->title = vp_strdup(stack);
+        reader->title_number = reader->line_number;
+    }
+    reader->has_frames |= stack[length] != 0;
+}
+
+/* A difference has two counts on each line. A name may end in a number too, as "worker 3" does. */
+static void watch_for_two_counts(struct reader *reader, char *stack, char separator)
+{
+    const char *word = last_word(stack);
+    if (word > stack && word[-1] == separator && *word && !word[strspn(word, "0123456789.")] &&
+        reader->two_counts++ == 0)
+        reader->first_two_counts = reader->line_number;
+}
+
+static bool is_sum(const struct reader *reader, const char *stack, uint64_t count)
+{
+    return reader->has_frames && count == reader->total && !strchr(stack, ';') &&
+           (strcasestr(stack, "total") || strcasecmp(stack, "sum") == 0);
+}
+
+/* What only the whole file can tell. */
+static bool check_doubts(const struct reader *reader, struct vp_err *err)
+{
+    if (reader->two_counts > 0 &&
+        reader->two_counts + (reader->title != NULL && reader->has_frames) >= reader->stacks)
+        return vp_fail(
+            err, VP_E_CORRUPT,
+            "give virtprof diff the two files that it was made from; if the first number is part of a "
+            "name, put a tab before the count",
+            "line %" PRIu64 " has two counts, as all do: this is a difference of two profiles",
+            reader->first_two_counts);
+    if (reader->title && reader->has_frames)
+        return vp_fail(err, VP_E_CORRUPT,
+                       "put '# ' before a title; move a stack below the first one that has frames",
+                       "line %" PRIu64 " may be a title, or a stack of the one name '%.60s'",
+                       reader->title_number, reader->title);
+    return true;
+}
+
+static void note_line(const struct reader *reader, uint64_t number, const char *what)
+{
+    VP_FREED char *text = vp_format("line %" PRIu64 " %s", number, what);
+    vp_emit_note(&reader->job->sink, 0, text, "");
+}
+
 static bool take_line(struct reader *reader, struct vp_err *err)
 {
     static const char remedy[] = "each line is a stack, a space and a whole count, as in: app;main;parse 12";
@@ -171,9 +254,13 @@ static bool take_line(struct reader *reader, struct vp_err *err)
     char *line = trimmed(vp_buffer_text(&reader->line));
     if (!line)
         return true;
-    char *word = cut_count(line);
+    char separator = 0, *word = cut_count(line, &separator);
     if (!reader->line_ended && (!word || reader->job->feed->cut)) {
         reader->job->origin.incomplete = true;
+        return true;
+    }
+    if (!word && reader->stacks == 0 && !strchr(line, ';')) {
+        reader->skipped_title = number;
         return true;
     }
     if (!word)
@@ -181,6 +268,12 @@ static bool take_line(struct reader *reader, struct vp_err *err)
     if (!parse_count(word, &count))
         return vp_fail(err, VP_E_CORRUPT, remedy, "line %" PRIu64 ": '%.40s' is not a whole count", number,
                        word);
+    if (is_sum(reader, line, count))
+        return vp_fail(err, VP_E_CORRUPT, "remove it, or put '# ' before it",
+                       "line %" PRIu64 " is the sum of the lines above it, not a stack", number);
+    reader->stacks++;
+    watch_for_two_counts(reader, line, separator);
+    watch_for_title(reader, line);
     if ((reader->total += count) > VP_MAX_SAMPLE_COUNT)
         return vp_fail(err, VP_E_UNSUPPORTED, "use a larger unit", "line %" PRIu64 ": the counts pass 2^53",
                        number);
@@ -195,12 +288,20 @@ static bool read_folded(struct vp_import_job *job, struct vp_err *err)
     bool ok = true;
     while (ok && next_line(&reader))
         ok = take_line(&reader, err);
+    ok = ok && check_doubts(&reader, err);
     job->origin.incomplete |= job->feed->cut;
     uint32_t host;
     if (ok && reader.summary.machines.keys.count == 0)
         vp_summary_machine(&reader.summary, NULL, &host);
     if (ok && job->origin.incomplete)
         vp_emit_note(&job->sink, 0, "the folded stacks are cut short; the whole lines are shown", "");
+    if (ok && reader.skipped_title)
+        note_line(&reader, reader.skipped_title, "has neither frames nor a count, and is skipped as a title");
+    if (ok && reader.two_counts)
+        note_line(&reader, reader.first_two_counts,
+                  "ends in two numbers; as other lines do not, the first is taken for part of a name, not "
+                  "for a difference's count");
+    free(reader.title);
     vp_summary_free(&reader.summary);
     vp_buffer_free(&reader.line);
     vp_vec_free(&reader.names);
