@@ -1,9 +1,12 @@
+#include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "base/cpuset.h"
 #include "base/cursor.h"
+#include "base/ending.h"
 #include "base/file.h"
 #include "base/intern.h"
 #include "base/map.h"
@@ -120,9 +123,36 @@ TEST(a_stream_into_memory_loses_nothing_in_silence)
     assert_true(WIFEXITED(status) && WEXITSTATUS(status) != 0);
 }
 
+/* How a process ends that aborts while errno is ENOMEM, within a library's call or after it. */
+static int status_after_abort(bool within)
+{
+    int status = 0;
+    pid_t pid = fork();
+    if (pid == 0) {
+        close(STDERR_FILENO);
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+        signal(SIGABRT, SIG_DFL);
+        vp_catch_unchecked_allocations();
+        if (!within)
+            vp_end_if_out_of_memory();
+        errno = ENOMEM;
+        abort();
+    }
+    waitpid(pid, &status, 0);
+    return status;
+}
+
+TEST(an_old_errno_does_not_turn_a_crash_into_a_lack_of_memory)
+{
+    char how[64];
+    assert_string_equal(vp_how_it_ended(how, status_after_abort(false)), "crashed with signal 6 (SIGABRT)");
+    assert_string_equal(vp_how_it_ended(how, status_after_abort(true)), "exited with status 1");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_old_errno_does_not_turn_a_crash_into_a_lack_of_memory),
         cmocka_unit_test(a_map_agrees_with_an_array),
         cmocka_unit_test(interned_strings_are_numbered_in_order_and_never_move),
         cmocka_unit_test(variable_length_numbers_round_trip_and_a_cut_one_fails),
