@@ -1,4 +1,5 @@
 #include <jansson.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "cli/command.h"
@@ -69,8 +70,8 @@ static int run(char **arguments)
     else if (found.count > 0)
         print_table(&found);
     else
-        vp_say(
-            "no guests found; other users' guests need root, and an emulated one is named by its QMP socket");
+        vp_say("no guests found; %san emulated one is named by its QMP socket",
+               geteuid() == 0 ? "" : "other users' guests need root, and ");
     vp_vec_free(&found);
     return VP_EXIT_OK;
 }

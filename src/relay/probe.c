@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -371,4 +372,8 @@ void vp_probe_run(const struct vp_hv_ops *ops, const struct vp_guest_spec *spec,
     kill(probe->reader, SIGKILL);
     ops->detach(probe->hv);
     vp_buffer_free(&probe->queue);
+    /* As a shell would, for the recorder to tell if the reader's stream is cut short. */
+    int status = 0;
+    if (waitpid(probe->reader, &status, 0) > 0 && WIFSIGNALED(status))
+        _exit(128 + WTERMSIG(status));
 }

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/ending.h"
 #include "base/file.h"
 #include "base/socket.h"
 #include "base/text.h"
@@ -159,14 +160,34 @@ static void take_name(struct relay *relay, const char *own)
                  target);
 }
 
+/* What ended the worker, or else its reader, whose signal it passes on as its exit status. */
+static const char *cause_of_death(const struct relay *relay, char out[static 64])
+{
+    siginfo_t end = {0};
+    for (uint64_t deadline = vp_now() + VP_SECOND;
+         waitid(P_PID, (id_t)relay->worker, &end, WEXITED | WNOHANG | WNOWAIT) == 0 && !end.si_pid &&
+         vp_now() < deadline;)
+        usleep(1000);
+    int signal = !end.si_pid ? 0 : end.si_code == CLD_EXITED ? end.si_status - 128 : end.si_status;
+    return signal > 0 ? vp_how_it_ended(out, W_EXITCODE(0, signal)) : "has died";
+}
+
+static bool worker_was_killed(const struct relay *relay)
+{
+    siginfo_t end = {0};
+    waitid(P_PID, (id_t)relay->worker, &end, WEXITED | WNOHANG | WNOWAIT);
+    return end.si_pid && end.si_code != CLD_EXITED;
+}
+
 static bool await_verdict(struct relay *relay, uint64_t deadline)
 {
     struct verdict *verdict = &relay->verdict;
     if (relay->has_verdict || !vp_wait_readable(relay->control, deadline))
         return relay->has_verdict;
+    char how[64];
     if (recv(relay->control, verdict, sizeof *verdict, 0) != sizeof *verdict)
-        vp_err_set(&verdict->err, VP_E_SYSTEM, NULL, "the helper for %s:%s has died", relay->spec->kind,
-                   relay->spec->target);
+        vp_err_set(&verdict->err, VP_E_SYSTEM, NULL, "the helper for %s:%s %s", relay->spec->kind,
+                   relay->spec->target, cause_of_death(relay, how));
     verdict->err.cause[sizeof verdict->err.cause - 1] = verdict->err.remedy[sizeof verdict->err.remedy - 1] =
         0;
     verdict->name[sizeof verdict->name - 1] = 0;
@@ -213,6 +234,13 @@ static void end(struct relay *relay, const char *trouble)
     relay->source.ended = true;
 }
 
+static void end_by_death(struct relay *relay)
+{
+    char how[64];
+    VP_FREED char *trouble = vp_format("the process that read it %s", cause_of_death(relay, how));
+    end(relay, trouble);
+}
+
 static void drain(struct vp_source *source, const struct vp_sink *sink)
 {
     (void)sink;
@@ -231,10 +259,10 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
             break;
         if (!vp_follower_feed(relay->follower, bytes, (size_t)count, &err))
             end(relay, err.cause);
+        else if (vp_follower_complete(relay->follower) ? worker_was_killed(relay) : count == 0)
+            end_by_death(relay);
         else if (vp_follower_complete(relay->follower))
             end(relay, NULL);
-        else if (count == 0)
-            end(relay, "the process that read it has died");
     }
     if (!source->ended && relay->stop_deadline && vp_now() > relay->stop_deadline)
         end(relay, "the process that read it did not finish");

@@ -2,6 +2,9 @@
 
 #include <stddef.h>
 
+/* A remedy here is read long after the recording, so it must hold whoever made that. doctor knows who asks.
+ */
+
 static const struct vp_reason other = {"other", "a reason that this release does not know",
                                        "open the profile with a newer virtprof"};
 
@@ -34,10 +37,10 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
     [VP_UNNAMED_NO_SYMBOL] = {"no_symbol", "no symbol covers the address",
                               "install the file's debug symbols, or do not strip it"},
     [VP_UNNAMED_FILE_UNREADABLE] = {"file_unreadable", "the mapped file was gone, replaced or unreadable",
-                                    "keep the file in place while recording, or record as root"},
+                                    "keep the file in place while recording, and readable by the recorder"},
     [VP_UNNAMED_ANONYMOUS_CODE] = {"anonymous_code", "generated code that belongs to no file", NULL},
     [VP_UNNAMED_KERNEL_HIDDEN] = {"kernel_hidden", "the kernel's symbol addresses are hidden",
-                                  "record as root, or set the sysctl kernel.kptr_restrict=0"},
+                                  "let the recorder see them: virtprof doctor says how, under kptr_restrict"},
     [VP_UNNAMED_GUEST_KERNEL_UNKNOWN] = {"guest_kernel_unknown", "no Linux kernel was found in the guest",
                                          "add kernel=FILE to --guest"},
     [VP_UNNAMED_GUEST_LAYOUT_UNKNOWN] = {"guest_layout_unknown",
@@ -55,8 +58,9 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
                                  "run virtprof inside the outer guest"},
     [VP_UNNAMED_IN_GUEST] = {"in_guest", "the thread was running a virtual machine",
                              "record that machine with --guest"},
-    [VP_UNNAMED_GUEST_READ_LATE] = {"guest_read_late", "the guest's memory could not be read fast enough",
-                                    "lower --guest-freq, or record as root"},
+    [VP_UNNAMED_GUEST_READ_LATE] =
+        {"guest_read_late", "the guest's memory could not be read fast enough",
+         "lower --guest-freq, or let the recorder use ptrace (see virtprof doctor)"},
     [VP_UNNAMED_NOT_IMPORTED] =
         {"not_imported", "the imported file has no name for it, and its symbols are not here",
          "import it where it was recorded, or give import --symbols, --kallsyms or --guest-kallsyms"},
@@ -75,14 +79,14 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
     [VP_END_NO_UNWIND_INFO] = {"no_unwind_info", "a function has neither unwind tables nor a frame pointer",
                                "build it with -fasynchronous-unwind-tables"},
     [VP_END_COPY_TOO_SHORT] = {"copy_too_short", "the stack is deeper than the part that was copied",
-                               "raise --stack-size, or record as root, so that BPF copies all of it"},
+                               "raise --stack-size, or let BPF copy all of it (see virtprof doctor)"},
     [VP_END_BAD_FRAME] = {"bad_frame", "the unwind tables did not fit the stack", NULL},
     [VP_END_NO_MAPPING] = {"no_mapping", "a return address is in no known code", NULL},
     [VP_END_TOO_DEEP] = {"too_deep", "the stack has more frames than the limit", NULL},
     [VP_END_NO_USER_STATE] = {"no_user_state", "the thread's user registers or stack could not be read",
                               NULL},
     [VP_END_GUEST_NOT_HELD] = {"guest_not_held", "the vCPU could not be held while its stack was read",
-                               "record as root, or as QEMU's user with ptrace allowed"},
+                               "let the recorder use ptrace on QEMU (see virtprof doctor)"},
     [VP_END_GUEST_UNKNOWN] = {"guest_unknown", "the guest's kernel or its structures are not known",
                               "add kernel=FILE to --guest"},
     [VP_END_GUEST_TASK_GONE] = {"guest_task_gone",
@@ -91,7 +95,7 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
                                     "a file's unwind tables are not in the guest's memory",
                                     "add root=DIR to --guest"},
     [VP_END_OTHER_STACK] = {"other_stack", "the stack goes on in another, which was not copied",
-                            "record as root, so that BPF copies both"},
+                            "let BPF copy both (see virtprof doctor)"},
     [VP_END_NO_FRAME_POINTER] = {"no_frame_pointer", "the JVM's compiled code keeps no frame pointer",
                                  "start it with -XX:+PreserveFramePointer"},
     [VP_END_NO_VCPU_STATE] = {"no_vcpu_state", "the vCPU's stack pointer was not to be had without a pause",

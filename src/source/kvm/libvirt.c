@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/ending.h"
 #include "base/file.h"
 #include "base/socket.h"
 #include "base/text.h"
@@ -69,10 +70,15 @@ static struct answer ask(const char *name)
         vp_err_set(&answer.err, VP_E_SYSTEM, "give kvm:PID; see virtprof guests",
                    "no running guest is called '%s', and libvirt does not answer", name);
     close(ends[0]);
+    int status = 0;
+    char how[64];
     if (child > 0) {
         kill(child, SIGKILL);
-        waitpid(child, NULL, 0);
+        waitpid(child, &status, 0);
     }
+    if (vp_crashed(status))
+        vp_err_set(&answer.err, VP_E_SYSTEM, "give kvm:PID; see virtprof guests",
+                   "the process that asked libvirt about '%s' %s", name, vp_how_it_ended(how, status));
     return answer;
 }
 

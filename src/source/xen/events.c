@@ -32,7 +32,7 @@ static int find_known(const char *name, struct vp_suggestion *suggestion)
 {
     for (size_t i = 0; i < VP_COUNT(known); i++) {
         for (size_t j = 0; j < VP_COUNT(known[i].names); j++) {
-            if (strcmp(name, known[i].names[j]) == 0)
+            if (strcasecmp(name, known[i].names[j]) == 0)
                 return (int)i;
             vp_suggest(suggestion, known[i].names[j]);
         }
