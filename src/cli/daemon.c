@@ -163,7 +163,7 @@ static bool record(struct daemon *daemon, struct vp_progress *totals, struct vp_
         (struct vp_keeping){.limits = &daemon->settings->limits,
                             .spool = &daemon->spool,
                             .metrics = daemon->helpers.metrics,
-                            .windows = vp_windows_new(&daemon->spool, daemon->helpers.metrics, line),
+                            .windows = vp_windows_new(&daemon->spool, daemon->helpers.metrics, line, vp_say),
                             .sources = &plan->sources,
                             .say = vp_say};
     struct vp_recorder_options options = vp_record_plan_recorder_options(plan);
@@ -202,6 +202,7 @@ static bool serve(struct daemon *daemon, struct vp_err *err)
 {
     if (!(daemon->helpers.metrics = vp_metrics_new()))
         return vp_fail_errno(err, NULL, "cannot share memory");
+    daemon->spool.syncs = (struct vp_syncs){vp_say, .failures = &daemon->helpers.metrics->write_failures};
     if (!vp_spool_open(&daemon->spool, daemon->settings->folder, err) ||
         !vp_daemon_helpers_configure(&daemon->helpers, daemon->settings, err))
         return false;
@@ -228,7 +229,7 @@ static void do_nothing(int number)
 static int run(char **arguments)
 {
     struct vp_err err;
-    struct daemon daemon = {.arguments = arguments, .spool.lock = -1, .helpers.listener = -1};
+    struct daemon daemon = {.arguments = arguments, .spool.lock = VP_NO_LOCK, .helpers.listener = -1};
     /* Until the recorder takes it. Unlike a blocked or ignored signal, this does not pass to a command. */
     sigaction(SIGHUP, &(struct sigaction){.sa_handler = do_nothing, .sa_flags = SA_RESTART}, NULL);
     if (!(daemon.settings = daemon.recording = vp_daemon_settings_read(arguments, &err)))

@@ -35,9 +35,30 @@ static void note(struct vp_keeping *keeping, char *owned_text)
     free(owned_text);
 }
 
+/* Mends what somebody has deleted, moved or replaced. */
+static void check_folder(struct vp_keeping *keeping)
+{
+    struct vp_err err;
+    keeping->displaced = false;
+    if (vp_windows_are_in_place(keeping->windows))
+        return;
+    bool mended = vp_windows_put_back(keeping->windows, &err);
+    const char *folder = keeping->spool->folder;
+    if (mended)
+        note(keeping,
+             vp_format("%s, or a file in it, was deleted or replaced; the recording goes on there", folder));
+    else if (!keeping->cannot_put_back)
+        keeping->say("%s, or a file in it, was deleted or replaced: %s; %s", folder, err.cause, err.remedy);
+    keeping->metrics->write_failures += !mended && !keeping->cannot_put_back;
+    keeping->cannot_put_back = !mended;
+    keeping->must_turn |= mended;
+}
+
 static void turn(struct vp_keeping *keeping, uint64_t now, const struct vp_per_file *state)
 {
     struct vp_err err;
+    check_folder(keeping);
+    keeping->must_turn = false;
     int64_t step = vp_windows_clock_step(keeping->windows);
     uint64_t due = keeping->window_began + keeping->limits->window;
     keeping->window_began = now >= due && now - due < keeping->limits->window / 2 ? due : now;
@@ -73,9 +94,14 @@ static bool is_large(const struct vp_keeping *keeping, uint64_t bytes)
 static void flush(struct vp_keeping *keeping, uint64_t now, const struct vp_per_file *state)
 {
     struct vp_err err;
+    /* Not at first sight: a new file would make an rm -r that is still at work fail. */
+    if (keeping->displaced)
+        check_folder(keeping);
+    else
+        keeping->displaced = !vp_windows_are_in_place(keeping->windows);
     if (!vp_windows_flush(keeping->windows, now, &err))
         set_failing(keeping, true, &err);
-    if (vp_windows_clock_step(keeping->windows) || keeping->failing ||
+    if (vp_windows_clock_step(keeping->windows) || keeping->failing || keeping->must_turn ||
         is_large(keeping, vp_windows_current_bytes(keeping->windows)))
         turn(keeping, now, state);
     keeping->flushed = now;
@@ -87,6 +113,7 @@ static void close_ended(struct vp_keeping *keeping, uint64_t now, const struct v
     for (uint64_t end;
          (end = vp_windows_oldest_end(keeping->windows)) &&
          (now >= end + grace || is_large(keeping, vp_windows_open_bytes(keeping->windows) / 2));) {
+        check_folder(keeping);
         vp_jits_close_file(state->jits, end);
         vp_windows_close_oldest(keeping->windows);
         malloc_trim(0);
@@ -111,13 +138,16 @@ uint64_t vp_keeping_tend(struct vp_keeping *keeping, uint64_t now, const struct 
     if (now - keeping->flushed >= FLUSH_INTERVAL)
         flush(keeping, now, state);
     close_ended(keeping, now, state);
+    vp_syncs_collect(&keeping->spool->syncs);
     trim(keeping, vp_windows_open_bytes(keeping->windows));
     return VP_MIN(due, keeping->window_began + keeping->limits->window);
 }
 
 void vp_keeping_end(struct vp_keeping *keeping, uint64_t now)
 {
+    check_folder(keeping);
     vp_windows_free(keeping->windows, now);
+    vp_syncs_finish(&keeping->spool->syncs);
     keeping->windows = NULL;
     trim(keeping, 0);
 }

@@ -22,6 +22,9 @@ struct vp_keeping {
     uint64_t window_began; /* by the schedule, which does not drift */
     uint64_t flushed;
     bool failing;
+    bool displaced;       /* at the last flush, something was missing from the folder */
+    bool cannot_put_back; /* and that has been logged */
+    bool must_turn;       /* the current window may have been moved away */
 };
 
 bool vp_keeping_begin(struct vp_keeping *keeping, uint64_t now, struct vp_err *err) VP_MUST_USE;

@@ -14,10 +14,12 @@ sources += files(
   'http.c',
   'keeper.c',
   'listener.c',
+  'lock.c',
   'metrics.c',
   'parts.c',
   'pusher.c',
   'sender.c',
   'spool.c',
+  'syncs.c',
   'windows.c',
 )

@@ -83,7 +83,7 @@ void vp_metrics_print(FILE *out, const struct vp_metrics *metrics)
         {"guests", "Guests that are being followed.", OWN(guests)},
         {"windows_total", "Windows that have been closed.", OWN(windows)},
         {"folder_bytes", "Size of the windows that are kept.", OWN(folder_bytes)},
-        {"write_failures_total", "Times that a window could not be written.", OWN(write_failures)},
+        {"write_failures_total", "Times that a window could not be written or synced.", OWN(write_failures)},
         {"reloads_total", "Reloads of the configuration.", OWN(reloads)},
         {"reload_failures_total", "Reloads that were refused.", OWN(failed_reloads)},
     };

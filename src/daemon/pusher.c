@@ -55,13 +55,18 @@ static bool listen_until(struct pusher *pusher, uint64_t deadline)
     return true;
 }
 
-/* The pusher of a daemon that was killed may still await an answer: the lock is its own until then. */
-static void open_cursor(struct pusher *pusher)
+static char *cursor_path(const struct pusher *pusher)
 {
     const struct vp_destination *to = pusher->orders->destination;
     VP_FREED char *key = vp_format("%s %s", to->url, to->access.tenant ? to->access.tenant : "");
-    VP_FREED char *path = vp_format("%s/.pushed-%s-%08lx", pusher->orders->folder, to->kind_name,
-                                    crc32(0, (const Bytef *)key, (uInt)strlen(key)));
+    return vp_format("%s/.pushed-%s-%08lx", pusher->orders->folder, to->kind_name,
+                     crc32(0, (const Bytef *)key, (uInt)strlen(key)));
+}
+
+/* The pusher of a daemon that was killed may still await an answer: the lock is its own until then. */
+static void open_cursor(struct pusher *pusher)
+{
+    VP_FREED char *path = cursor_path(pusher);
     pusher->cursor = vp_open_in_place(path, O_RDWR, 0600);
     while (pusher->cursor >= 0 && flock(pusher->cursor, LOCK_EX | LOCK_NB) != 0 && !pusher->dismissed)
         listen_until(pusher, vp_now() + 100 * VP_MILLISECOND);
@@ -72,9 +77,21 @@ static void open_cursor(struct pusher *pusher)
     pusher->position = strtoull(rest, NULL, 10);
 }
 
-/* In place and at one size, which takes no new room on the disk. */
-static bool save_cursor(const struct pusher *pusher)
+/* The folder may have been deleted or replaced. What we remember is newer than any file there. */
+static void follow_folder(struct pusher *pusher)
 {
+    VP_FREED char *path = cursor_path(pusher);
+    VP_CLOSED int fresh = vp_is_file_at(pusher->cursor, path) ? -1 : vp_open_in_place(path, O_RDWR, 0600);
+    if (fresh >= 0 && flock(fresh, LOCK_EX | LOCK_NB) == 0) {
+        vp_fd_drop(&pusher->cursor);
+        pusher->cursor = vp_fd_move(&fresh);
+    }
+}
+
+/* In place and at one size, which takes no new room on the disk. */
+static bool save_cursor(struct pusher *pusher)
+{
+    follow_folder(pusher);
     char text[48];
     int length =
         snprintf(text, sizeof text, "%020" PRIu64 " %020" PRIu64 "\n", pusher->window, pusher->position);
@@ -171,7 +188,7 @@ static bool push_pending(struct pusher *pusher)
 /* Somebody has emptied the folder but for the cursor, and the numbers have begun anew. */
 static void rewind_if_ahead(struct pusher *pusher)
 {
-    VP_FREED char *lock = vp_format("%s/" VP_SPOOL_LOCK, pusher->orders->folder);
+    VP_FREED char *lock = vp_format("%s/" VP_LOCK_FILE, pusher->orders->folder);
     VP_FREED char *last = vp_read_text(lock, 64);
     if (last && *last && pusher->window > strtoull(last, NULL, 10) + 1)
         pusher->window = pusher->position = 0;

@@ -9,9 +9,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "base/trust.h"
 
 #define UNPUBLISHED ".new"
+#define REMEDY "free some space, or give another --dir"
 #define STAMP_SHAPE "-00000000T000000Z.data"
 
 /* 0 if that is not a window's name. */
@@ -61,62 +61,85 @@ static bool save_number(const struct vp_spool *spool)
 {
     char text[24];
     int length = snprintf(text, sizeof text, "%020" PRIu64 "\n", spool->last_number);
-    return pwrite(spool->lock, text, (size_t)length, 0) == length;
+    return pwrite(spool->lock.file, text, (size_t)length, 0) == length;
 }
 
-bool vp_spool_open(struct vp_spool *spool, const char *folder, struct vp_err *err)
+static const char *name_of(const struct vp_spool_file *file)
 {
-    static const char remedy[] = "name a writable folder with --dir";
-    *spool = (struct vp_spool){.folder = vp_strdup(folder), .lock = -1};
-    VP_CLOSED int made = vp_make_folder(folder, 0700);
-    struct stat status;
-    if (made < 0 || fstat(made, &status) != 0)
-        return vp_fail_errno(err, remedy, "cannot create %s", folder);
-    /* Its owner could swap it for a link while we write and delete in it. */
-    if (geteuid() == 0 && !vp_user_is_trusted(status.st_uid))
-        return vp_fail(err, VP_E_DENIED, "give it to root, or name another with --dir",
-                       "%s is another user's folder", folder);
-    VP_FREED char *path = vp_format("%s/" VP_SPOOL_LOCK, folder);
-    spool->lock = vp_open_in_place(path, O_RDWR, 0600);
-    if (spool->lock < 0)
-        return vp_fail_errno(err, remedy, "cannot create %s", path);
-    /* This kind of lock is not handed down to children, and names its holder. */
-    struct flock lock = {.l_type = F_WRLCK};
-    if (fcntl(spool->lock, F_SETLK, &lock) != 0) {
-        if (fcntl(spool->lock, F_GETLK, &lock) != 0)
-            return vp_fail_errno(err, remedy, "cannot lock %s", path);
-        return vp_fail(err, VP_E_SYSTEM, "stop it, or give another --dir",
-                       "another daemon (process %d) is already recording into %s", (int)lock.l_pid, folder);
-    }
-    char text[24] = "";
-    if (pread(spool->lock, text, sizeof text - 1, 0) > 0)
-        spool->last_number = strtoull(text, NULL, 10) % UINT64_C(100000000000000000);
-    vp_spool_list(folder, 0, &spool->closed);
+    return strrchr(file->path, '/') + 1;
+}
+
+/* Drops the closed windows that are no longer there, and any with the path `open`. */
+static void forget_closed(struct vp_spool *spool, const char *open)
+{
+    size_t kept = 0;
+    spool->closed_bytes = 0;
     VP_EACH (file, &spool->closed) {
+        if (open ? strcmp(file->path, open) == 0 : access(file->path, F_OK) != 0) {
+            free(file->path);
+            continue;
+        }
         spool->closed_bytes += file->size;
-        spool->last_number = VP_MAX(spool->last_number, file->number);
+        spool->closed.at[kept++] = *file;
     }
+    spool->closed.count = kept;
+}
+
+bool vp_spool_retake(struct vp_spool *spool, struct vp_err *err)
+{
+    bool is_new = !vp_is_file_at(spool->lock.folder, spool->folder);
+    VP_CLOSED int former = fcntl(spool->lock.folder, F_DUPFD_CLOEXEC, 0);
+    if (!vp_lock_take(&spool->lock, spool->folder, err))
+        return false;
+    if (is_new) {
+        if (former >= 0) /* if it was moved, the open windows went with it */
+            vp_syncs_start(&spool->syncs, former, "the former folder");
+        VP_CLOSED int parent = openat(spool->lock.folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (parent >= 0) /* we may have just made the folder */
+            vp_syncs_start(&spool->syncs, parent, spool->folder);
+        vp_spool_files_free(&spool->closed);
+        vp_spool_list(spool->folder, 0, &spool->closed);
+    }
+    forget_closed(spool, NULL);
+    char text[24] = "";
+    uint64_t saved = pread(spool->lock.file, text, sizeof text - 1, 0) > 0 ? strtoull(text, NULL, 10) : 0;
+    spool->last_number = VP_MAX(spool->last_number, saved % UINT64_C(100000000000000000));
+    VP_EACH (file, &spool->closed)
+        spool->last_number = VP_MAX(spool->last_number, file->number);
     save_number(spool);
     return true;
 }
 
+bool vp_spool_open(struct vp_spool *spool, const char *folder, struct vp_err *err)
+{
+    spool->folder = vp_strdup(folder);
+    return vp_spool_retake(spool, err);
+}
+
 void vp_spool_close(struct vp_spool *spool)
 {
-    vp_fd_drop(&spool->lock);
+    vp_syncs_finish(&spool->syncs);
+    vp_lock_drop(&spool->lock);
     vp_spool_files_free(&spool->closed);
     free(spool->folder);
 }
 
 int vp_spool_create(struct vp_spool *spool, struct vp_err *err)
 {
-    VP_FREED char *path = vp_format("%s/" UNPUBLISHED, spool->folder);
-    unlink(path);
-    VP_CLOSED int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int folder = spool->lock.folder;
+    unlinkat(folder, UNPUBLISHED, 0);
+    VP_CLOSED int fd = openat(folder, UNPUBLISHED, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
         return vp_fd_move(&fd);
-    vp_err_set_errno(err, "free some space, or give another --dir", "cannot create a file in %s",
-                     spool->folder);
+    errno = folder < 0 ? ENOLCK : errno;
+    vp_err_set_errno(err, REMEDY, "cannot create a file in %s", spool->folder);
     return -1;
+}
+
+static bool give_name(const struct vp_spool *spool, const struct vp_spool_file *file, struct vp_err *err)
+{
+    return renameat(spool->lock.folder, UNPUBLISHED, spool->lock.folder, name_of(file)) == 0 ||
+           vp_fail_errno(err, REMEDY, "cannot create %s", file->path);
 }
 
 bool vp_spool_publish(struct vp_spool *spool, uint64_t realtime, struct vp_spool_file *out,
@@ -126,24 +149,56 @@ bool vp_spool_publish(struct vp_spool *spool, uint64_t realtime, struct vp_spool
     struct tm parts = {0};
     gmtime_r(&(time_t){(time_t)(realtime / VP_SECOND)}, &parts);
     strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%SZ", &parts);
-    VP_FREED char *from = vp_format("%s/" UNPUBLISHED, spool->folder);
-    VP_FREED char *to = vp_format("%s/%08" PRIu64 "-%s.data", spool->folder, spool->last_number + 1, stamp);
-    if (rename(from, to) != 0)
-        return vp_fail_errno(err, "free some space, or give another --dir", "cannot create %s", to);
-    *out = (struct vp_spool_file){.number = ++spool->last_number, .path = vp_strdup(to)};
+    uint64_t number = spool->last_number + 1;
+    struct vp_spool_file file = {number,
+                                 .path = vp_format("%s/%08" PRIu64 "-%s.data", spool->folder, number, stamp)};
+    if (!give_name(spool, &file, err)) {
+        free(file.path);
+        return false;
+    }
+    *out = file;
+    spool->last_number = number;
     save_number(spool);
     return true;
 }
 
-void vp_spool_retire(struct vp_spool *spool, struct vp_spool_file file, int fd)
+bool vp_spool_has_lost(const struct vp_spool_file *file, int fd)
 {
     struct stat status;
-    file.size = fstat(fd, &status) == 0 ? (uint64_t)status.st_size : 0;
-    file.closed = (int64_t)vp_clock(CLOCK_BOOTTIME);
-    /* To wait for the disk would stall the sampling. */
-    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-    flock(fd, LOCK_UN); /* a child that was just forked may still have the descriptor */
+    return (fstat(fd, &status) == 0 && status.st_nlink == 0) ||
+           (!vp_is_file_at(fd, file->path) && access(file->path, F_OK) == 0);
+}
+
+bool vp_spool_put_back(struct vp_spool *spool, const struct vp_spool_file *file, int fd, struct vp_err *err)
+{
+    forget_closed(spool, file->path);
+    if (!vp_spool_has_lost(file, fd))
+        return true;
+    VP_CLOSED int copy = vp_spool_create(spool, err);
+    if (copy < 0)
+        return false;
+    if (!vp_copy_range(copy, fd, 0, (uint64_t)lseek(fd, 0, SEEK_CUR)))
+        return vp_fail_errno(err, REMEDY, "cannot write %s anew", file->path);
+    return give_name(spool, file, err) &&
+           (dup3(copy, fd, O_CLOEXEC) >= 0 || vp_fail_errno(err, NULL, "cannot write %s anew", file->path));
+}
+
+void vp_spool_retire(struct vp_spool *spool, struct vp_spool_file file, int fd)
+{
+    struct stat status, named;
+    bool is_here = fstat(fd, &status) == 0 && fstatat(spool->lock.folder, name_of(&file), &named, 0) == 0 &&
+                   status.st_ino == named.st_ino;
+    vp_syncs_start(&spool->syncs, fd, file.path);
+    if (is_here)
+        vp_syncs_start(&spool->syncs, spool->lock.folder, spool->folder);
+    flock(fd, LOCK_UN); /* the sync still has the file open */
     close(fd);
+    if (!is_here) {
+        free(file.path);
+        return;
+    }
+    file.size = (uint64_t)status.st_size;
+    file.closed = (int64_t)vp_clock(CLOCK_BOOTTIME);
     vp_vec_push(&spool->closed, file);
     spool->closed_bytes += file.size;
 }
@@ -155,7 +210,7 @@ void vp_spool_trim(struct vp_spool *spool, uint64_t max_bytes, uint64_t max_age)
     VP_EACH (file, &spool->closed) {
         if (spool->closed_bytes <= max_bytes && file->closed >= oldest)
             break;
-        unlink(file->path);
+        unlinkat(spool->lock.folder, name_of(file), 0);
         free(file->path);
         spool->closed_bytes -= file->size;
         count++;

@@ -3,9 +3,8 @@
  * being written, the daemon holds a lock on it. */
 #pragma once
 
-#include "base/memory.h"
-
-#define VP_SPOOL_LOCK ".lock" /* holds the last window's number */
+#include "daemon/lock.h"
+#include "daemon/syncs.h"
 
 struct vp_spool_file {
     uint64_t number, size;
@@ -15,9 +14,11 @@ struct vp_spool_file {
 
 typedef VP_VEC(struct vp_spool_file) vp_spool_files;
 
+/* Set `lock` to VP_NO_LOCK, and prepare `syncs`, in a zeroed one. */
 struct vp_spool {
     char *folder;
-    int lock;
+    struct vp_lock lock; /* its file holds the last window's number */
+    struct vp_syncs syncs;
     uint64_t last_number;
     vp_spool_files closed; /* oldest first */
     uint64_t closed_bytes;
@@ -25,14 +26,22 @@ struct vp_spool {
 
 /* Makes the folder if need be, and takes it for this daemon. Close it either way. */
 bool vp_spool_open(struct vp_spool *spool, const char *folder, struct vp_err *err) VP_MUST_USE;
+/* Waits until all is on the disk. */
 void vp_spool_close(struct vp_spool *spool);
+/* After the folder or a part of it was deleted, moved or replaced: takes what is now at its path. */
+bool vp_spool_retake(struct vp_spool *spool, struct vp_err *err) VP_MUST_USE;
 
 /* A locked file that no reader sees yet; or -1. */
 int vp_spool_create(struct vp_spool *spool, struct vp_err *err);
 /* Gives that file its name, once it has a header. */
 bool vp_spool_publish(struct vp_spool *spool, uint64_t realtime, struct vp_spool_file *out,
                       struct vp_err *err) VP_MUST_USE;
-/* Takes over the path, and closes the descriptor. */
+/* Has that open window been deleted, or has another file taken its name? */
+bool vp_spool_has_lost(const struct vp_spool_file *file, int fd);
+/* If so, writes it anew, and `fd` then stands for the copy. Call it for each open window after a retake. */
+bool vp_spool_put_back(struct vp_spool *spool, const struct vp_spool_file *file, int fd, struct vp_err *err)
+    VP_MUST_USE;
+/* Begins to sync the window and its name. Takes over the path, and closes the descriptor. */
 void vp_spool_retire(struct vp_spool *spool, struct vp_spool_file file, int fd);
 /* Deletes the oldest closed windows, until the others are within both limits. */
 void vp_spool_trim(struct vp_spool *spool, uint64_t max_bytes, uint64_t max_age);

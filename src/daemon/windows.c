@@ -1,5 +1,7 @@
 #include "daemon/windows.h"
 
+#include <inttypes.h>
+
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/intern.h"
@@ -25,9 +27,9 @@ struct window {
     struct vp_writer *writer; /* NULL if it could not be written */
     uint64_t start, end;      /* end 0: it is the current one */
     struct vp_rate rate;
-    struct vp_intern names;  /* of its machines: a guest that comes back is the same one */
-    struct vp_map numbers;   /* from the recording's number for a machine to its own, plus one */
-    struct vp_map unflushed; /* samples, by the recording's number */
+    struct vp_intern names;           /* of its machines: a guest that comes back is the same one */
+    struct vp_map numbers;            /* from the recording's number for a machine to its own, plus one */
+    struct vp_map flushed, unflushed; /* samples, by the recording's number */
     struct vp_intern notes;
 };
 
@@ -35,6 +37,7 @@ struct vp_windows {
     struct vp_spool *spool;
     struct vp_metrics *metrics;
     const char *command;
+    void (*say)(const char *format, ...) VP_PRINTF(1);
     struct vp_map machines;
     VP_VEC(struct vp_counter) counters;
     VP_VEC(struct vp_note) standing_notes;
@@ -245,18 +248,39 @@ static void close_file(struct vp_windows *windows, struct window *window)
     windows->metrics->windows++;
 }
 
-/* After a flush: what has not reached the disk is lost, and so is the rest of the window. */
-static bool settle(struct vp_windows *windows, struct window *window, bool written)
+static uint64_t count_all_unwritten(struct vp_windows *windows, const struct vp_map *samples)
 {
+    uint64_t total = 0;
     size_t position = 0;
-    for (const struct vp_map_slot *slot; !written && (slot = vp_map_next(&window->unflushed, &position));)
+    for (const struct vp_map_slot *slot; (slot = vp_map_next(samples, &position)); total += slot->value)
         count_unwritten(windows, (uint32_t)slot->key, slot->value);
-    vp_map_free(&window->unflushed);
-    if (!written) {
-        windows->metrics->write_failures++;
-        close_file(windows, window);
+    return total;
+}
+
+/* What has not reached a file in the folder is lost, and so is the rest of the window. */
+static void give_up(struct vp_windows *windows, struct window *window, const struct vp_err *err)
+{
+    uint64_t lost = count_all_unwritten(windows, &window->unflushed);
+    if (vp_spool_has_lost(&window->file, window->fd))
+        lost += count_all_unwritten(windows, &window->flushed);
+    if (window->end)
+        windows->say("%s: %s; %" PRIu64 " samples are counted as lost", window->file.path, err->cause, lost);
+    windows->metrics->write_failures++;
+    close_file(windows, window);
+}
+
+static bool flush_window(struct vp_windows *windows, struct window *window, uint64_t until,
+                         struct vp_err *err)
+{
+    if (!vp_writer_flush(window->writer, until, err)) {
+        give_up(windows, window, err);
+        return false;
     }
-    return written;
+    size_t position = 0;
+    for (const struct vp_map_slot *slot; (slot = vp_map_next(&window->unflushed, &position));)
+        vp_map_put(&window->flushed, slot->key, vp_map_get(&window->flushed, slot->key) + slot->value);
+    vp_map_free(&window->unflushed);
+    return true;
 }
 
 static vp_ids machine_numbers(const struct vp_windows *windows)
@@ -273,9 +297,9 @@ static vp_ids machine_numbers(const struct vp_windows *windows)
     return numbers;
 }
 
-static void write_opening(struct vp_windows *windows, struct window *window, const vp_ids *machines)
+/* Defines every machine, with the samples that no window has counted yet. */
+static void write_unwritten(struct vp_windows *windows, struct window *window, const vp_ids *machines)
 {
-    vp_writer_begin(window->writer, window->start, window->start + windows->clock_offset, windows->command);
     VP_EACH (number, machines) {
         const struct machine *machine = vp_map_get_pointer(&windows->machines, *number);
         uint32_t own = number_in(windows, window, *number, false);
@@ -283,6 +307,12 @@ static void write_opening(struct vp_windows *windows, struct window *window, con
             vp_writer_lost(window->writer, &(struct vp_lost){window->start, machine->unwritten, own,
                                                              VP_NO_CPU, VP_LOSS_NOT_WRITTEN});
     }
+}
+
+static void write_opening(struct vp_windows *windows, struct window *window, const vp_ids *machines)
+{
+    vp_writer_begin(window->writer, window->start, window->start + windows->clock_offset, windows->command);
+    write_unwritten(windows, window, machines);
     for (uint32_t i = 0; i < windows->counters.count; i++)
         write_counter(windows, window, i);
     VP_EACH (note, &windows->standing_notes)
@@ -331,12 +361,11 @@ bool vp_windows_turn(struct vp_windows *windows, uint64_t now, struct vp_rate ra
 
 bool vp_windows_flush(struct vp_windows *windows, uint64_t now, struct vp_err *err)
 {
-    bool written = true;
-    VP_EACH (window, &windows->open)
-        written =
-            !window->writer || (window->end && window->unflushed.count == 0) ||
-            settle(windows, window, vp_writer_flush(window->writer, window->end ? window->end : now, err));
-    return written;
+    for (struct window *window = windows->open.at; window < current(windows); window++)
+        if (window->writer && window->unflushed.count > 0)
+            flush_window(windows, window, window->end, &(struct vp_err){0});
+    now -= now % VP_MICROSECOND; /* or it would reach past a turn at this same moment */
+    return !current(windows)->writer || flush_window(windows, current(windows), now, err);
 }
 
 uint64_t vp_windows_oldest_end(const struct vp_windows *windows)
@@ -344,16 +373,49 @@ uint64_t vp_windows_oldest_end(const struct vp_windows *windows)
     return windows->open.at[0].end;
 }
 
+static void finish_window(struct vp_windows *windows, struct window *window)
+{
+    struct vp_err err = {.cause = "it was deleted"};
+    if (!vp_spool_has_lost(&window->file, window->fd)) {
+        if (!flush_window(windows, window, window->end, &err))
+            return;
+        if (vp_writer_finish(window->writer, window->end, &err)) {
+            close_file(windows, window);
+            return;
+        }
+    }
+    give_up(windows, window, &err);
+}
+
 void vp_windows_close_oldest(struct vp_windows *windows)
 {
     struct window *window = windows->open.at;
-    if (window->writer &&
-        settle(windows, window, vp_writer_finish(window->writer, window->end, &(struct vp_err){0})))
-        close_file(windows, window);
+    if (window->writer)
+        finish_window(windows, window);
+    vp_map_free(&window->flushed);
+    vp_map_free(&window->unflushed);
     vp_intern_free(&window->names);
     vp_intern_free(&window->notes);
     vp_map_free(&window->numbers);
     memmove(window, window + 1, --windows->open.count * sizeof *window);
+}
+
+bool vp_windows_are_in_place(const struct vp_windows *windows)
+{
+    VP_EACH (window, &windows->open)
+        if (window->writer && vp_spool_has_lost(&window->file, window->fd))
+            return false;
+    return vp_lock_holds(&windows->spool->lock, windows->spool->folder);
+}
+
+bool vp_windows_put_back(struct vp_windows *windows, struct vp_err *err)
+{
+    if (!vp_spool_retake(windows->spool, err))
+        return false;
+    bool all = true;
+    VP_EACH (window, &windows->open)
+        all &= !window->writer || vp_spool_put_back(windows->spool, &window->file, window->fd, err);
+    return all;
 }
 
 uint64_t vp_windows_current_bytes(const struct vp_windows *windows)
@@ -369,10 +431,11 @@ uint64_t vp_windows_open_bytes(const struct vp_windows *windows)
     return bytes;
 }
 
-struct vp_windows *vp_windows_new(struct vp_spool *spool, struct vp_metrics *metrics, const char *command)
+struct vp_windows *vp_windows_new(struct vp_spool *spool, struct vp_metrics *metrics, const char *command,
+                                  void (*say)(const char *format, ...))
 {
     struct vp_windows *windows = vp_new(struct vp_windows);
-    *windows = (struct vp_windows){.spool = spool, .metrics = metrics, .command = command};
+    *windows = (struct vp_windows){.spool = spool, .metrics = metrics, .command = command, .say = say};
     windows->clock_offset = vp_clock(CLOCK_REALTIME) - vp_now();
     return windows;
 }
@@ -381,8 +444,15 @@ void vp_windows_free(struct vp_windows *windows, uint64_t end)
 {
     if (windows->open.count > 0)
         current(windows)->end = VP_MAX(end, current(windows)->start);
-    while (windows->open.count > 0)
+    while (windows->open.count > 1)
         vp_windows_close_oldest(windows);
+    if (windows->open.count > 0) {
+        vp_ids machines = machine_numbers(windows);
+        if (current(windows)->writer) /* no later window will count them */
+            write_unwritten(windows, current(windows), &machines);
+        vp_vec_free(&machines);
+        vp_windows_close_oldest(windows);
+    }
     size_t position = 0;
     for (struct machine *machine; (machine = vp_map_next_pointer(&windows->machines, &position));)
         free_machine(machine);

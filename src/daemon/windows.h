@@ -21,8 +21,9 @@ static inline uint32_t vp_rate_apply(struct vp_rate rate, uint64_t frequency)
 
 struct vp_windows;
 
-/* Borrows all three. */
-struct vp_windows *vp_windows_new(struct vp_spool *spool, struct vp_metrics *metrics, const char *command);
+/* Borrows them all. `say` is told of each ended window that fails. */
+struct vp_windows *vp_windows_new(struct vp_spool *spool, struct vp_metrics *metrics, const char *command,
+                                  void (*say)(const char *format, ...) VP_PRINTF(1));
 /* Ends and closes the windows that are open. */
 void vp_windows_free(struct vp_windows *windows, uint64_t end);
 
@@ -39,6 +40,11 @@ bool vp_windows_flush(struct vp_windows *windows, uint64_t now, struct vp_err *e
 /* When the oldest open window ended; 0 if only the current one is open. */
 uint64_t vp_windows_oldest_end(const struct vp_windows *windows);
 void vp_windows_close_oldest(struct vp_windows *windows);
+
+/* Are the folder, its lock and the open windows where they were? */
+bool vp_windows_are_in_place(const struct vp_windows *windows);
+/* If not: takes the folder again, and writes deleted windows anew. One that was moved ends where it is. */
+bool vp_windows_put_back(struct vp_windows *windows, struct vp_err *err) VP_MUST_USE;
 
 uint64_t vp_windows_current_bytes(const struct vp_windows *windows);
 uint64_t vp_windows_open_bytes(const struct vp_windows *windows);
