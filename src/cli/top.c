@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/ending.h"
 #include "base/file.h"
 #include "cli/browse.h"
 #include "cli/record_plan.h"
@@ -26,6 +27,7 @@ struct top {
     pid_t recorder;
     int stream, messages;
     struct vp_output saved;
+    struct vp_child *command; /* shared with the recorder, which leaves there how the command ended */
     struct vp_live *live;
 };
 
@@ -78,10 +80,15 @@ static bool start_recorder(struct top *top, char **arguments, struct vp_err *err
     VP_CLOSED int theirs = ends[1];
     top->stream = ends[0];
     fcntl(top->stream, F_SETPIPE_SZ, PIPE_SIZE);
+    top->command =
+        mmap(NULL, sizeof *top->command, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (top->command == MAP_FAILED)
+        vp_out_of_memory();
     pid_t parent = getpid();
     if ((top->recorder = fork()) == 0) {
         vp_fd_drop(&top->stream);
         int status = run_recorder(top, arguments, vp_fd_move(&theirs), parent);
+        *top->command = top->plan.child;
         vp_record_plan_free(&top->plan);
         _exit(status);
     }
@@ -104,7 +111,11 @@ static bool take_stream(struct top *top, struct vp_err *err)
             return vp_fail_errno(err, "free some space, or write elsewhere with -o", "cannot write %s",
                                  top->plan.output);
     }
-    return vp_live_feed(top->live, bytes.at, bytes.count, err);
+    if (!vp_live_feed(top->live, bytes.at, bytes.count, err))
+        return false;
+    /* Earlier samples come with the end of the recording, and may be of a command that failed to start. */
+    return top->saved.fd < 0 || top->saved.published || vp_live_elapsed(top->live) < VP_SECOND - SLACK ||
+           vp_live_profile(top->live)->total == 0 || vp_output_publish(&top->saved, err);
 }
 
 static const struct vp_profile *update(void *context, bool *ended, struct vp_err *err)
@@ -184,6 +195,9 @@ static int stop_recorder(struct top *top, bool *ok, struct vp_err *err)
     int status = 0;
     TEMP_FAILURE_RETRY(waitpid(top->recorder, &status, 0));
     vp_copy_range(STDERR_FILENO, top->messages, 0, (uint64_t)lseek(top->messages, 0, SEEK_END));
+    char how[64];
+    if (WIFSIGNALED(status) && WTERMSIG(status) != SIGTERM && WTERMSIG(status) != SIGINT)
+        vp_say("the recorder %s", vp_how_it_ended(how, status));
     status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     return (stopped || interrupted || top->interactive) && (status == 128 + SIGTERM || status == 128 + SIGINT)
                ? VP_EXIT_OK
@@ -201,8 +215,14 @@ static int show(struct top *top)
     top->live = vp_live_new(top->window);
     bool ok = (top->interactive ? browse : print_snapshots)(top, &err);
     int status = stop_recorder(top, &ok, &err);
+    if (ok && vp_output_displaces(&top->saved) && status != 0 &&
+        (vp_live_profile(top->live)->total == 0 || vp_child_never_started(top->command, &err)))
+        vp_say("nothing was recorded, so %s is left as it was", top->plan.output);
+    else
+        ok = ok && vp_output_close(&top->saved, &err);
+    vp_output_drop(&top->saved);
     vp_live_free(top->live);
-    return ok && vp_output_close(&top->saved, &err) ? status : vp_print_error(&err);
+    return ok ? status : vp_print_error(&err);
 }
 
 static int run(char **arguments)

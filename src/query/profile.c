@@ -163,10 +163,23 @@ static void add_stack(struct vp_loader *loader, uint32_t parent, uint32_t frame)
     loader->memory += 2 * sizeof node;
 }
 
+/* A task that has a process id and the name of one of our marks gets its bracket escaped, so that no view or
+ * export passes it off as an idle CPU or a guest. */
+static const char *task_name(struct vp_loader *loader, const struct vp_task *task, const char *name)
+{
+    bool like_mark = strcmp(name, "[idle]") == 0 || strcmp(name, "[steal]") == 0 ||
+                     strcmp(name, "[truncated]") == 0 || vp_starts_with(name, "[guest ") ||
+                     vp_starts_with(name, "[vcpu ");
+    if (!like_mark || task->pid == 0 || task->pid == VP_NO_TASK)
+        return printable(loader, name);
+    VP_FREED char *escaped = vp_format("\\x5b%s", name + 1);
+    return printable(loader, escaped);
+}
+
 static void add_task(struct vp_loader *loader, struct vp_task task)
 {
-    task.process = printable(loader, task.process);
-    task.thread = printable(loader, task.thread);
+    task.process = task_name(loader, &task, task.process);
+    task.thread = task_name(loader, &task, task.thread);
     task.cgroup = printable(loader, task.cgroup);
     struct task_key key = {(uintptr_t)task.process, (uintptr_t)task.thread, (uintptr_t)task.cgroup, task.pid,
                            task.tid};

@@ -49,9 +49,11 @@ void vp_summary_counter(const struct vp_summary *summary, uint32_t number, const
 
 void vp_summary_sample(const struct vp_summary *summary, struct vp_sample *sample, uint64_t count)
 {
+    bool has_no_pid = sample->task.pid == 0 || sample->task.pid == VP_NO_TASK;
     sample->cpu = VP_NO_CPU;
     sample->repeats = count - 1;
-    sample->mode = strcmp(sample->task.thread, "[idle]") == 0 ? VP_MODE_IDLE : sample->frames[0].mode;
+    sample->mode =
+        has_no_pid && strcmp(sample->task.thread, "[idle]") == 0 ? VP_MODE_IDLE : sample->frames[0].mode;
     vp_emit(summary->sink,
             &(struct vp_event){
                 .kind = VP_EVENT_SAMPLE, .machine = sample->machine, .time = sample->time, .sample = sample});

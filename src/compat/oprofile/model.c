@@ -64,6 +64,14 @@ static struct op_class event_of(struct op_samples *samples, const struct vp_coun
     return event;
 }
 
+static bool admits_event(const op_words *patterns, const char *name)
+{
+    VP_EACH (pattern, patterns)
+        if (strcasecmp(*pattern, name) == 0 || fnmatch(*pattern, name, FNM_CASEFOLD) == 0)
+            return true;
+    return patterns->count == 0;
+}
+
 static bool admits_number(const op_words *values, uint64_t number)
 {
     VP_EACH (value, values)
@@ -83,10 +91,9 @@ static bool find_class(struct builder *builder, const struct vp_context *context
     if (context->mode == VP_MODE_STEAL ||
         (context->mode == VP_MODE_IDLE &&
          vp_machine_is_guest(&samples->profile.machines.at[context->machine])) ||
-        (tags[OP_TAG_EVENT].count && !op_matches(&tags[OP_TAG_EVENT], out->event)) ||
-        !admits_number(&tags[OP_TAG_COUNT], out->count) || !admits_number(&tags[OP_TAG_MASK], out->mask) ||
-        !admits_number(&tags[OP_TAG_CPU], context->cpu) || !admits_number(&tags[OP_TAG_TGID], task->pid) ||
-        !admits_number(&tags[OP_TAG_TID], task->tid))
+        !admits_event(&tags[OP_TAG_EVENT], out->event) || !admits_number(&tags[OP_TAG_COUNT], out->count) ||
+        !admits_number(&tags[OP_TAG_MASK], out->mask) || !admits_number(&tags[OP_TAG_CPU], context->cpu) ||
+        !admits_number(&tags[OP_TAG_TGID], task->pid) || !admits_number(&tags[OP_TAG_TID], task->tid))
         return false;
     unsigned separate = is_imported(&samples->profile, context) ? ~0u : samples->settings.separate,
              merge = builder->options->merge;

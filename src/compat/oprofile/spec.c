@@ -9,6 +9,7 @@
 #include "compat/oprofile/daemon.h"
 #include "compat/oprofile/session.h"
 #include "query/naming.h"
+#include "record/collision.h"
 #include "record/folder.h"
 
 static int take_merge(struct op_options *options, const char *list)
@@ -220,6 +221,7 @@ bool op_samples_load(struct op_samples *samples, const struct op_options *option
         op_session_await_flush(*session);
         any |= vp_folder_has_samples(*session);
         samples->settings = (struct op_settings){0};
+        vp_protect_input(*session);
         op_settings_read(&samples->settings, op_keep("%s/" OP_SESSION_SETTINGS, *session));
     }
     if (!any)
