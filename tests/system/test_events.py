@@ -263,7 +263,8 @@ def test_errors_come_from_the_doctors_checks(faked, programs, profile):
     assert seccomp["status"] == "fail" and seccomp["detail"].split()[-1] in said and seccomp["remedy"] in said
     assert all(check["remedy"] for check in checks if check["status"] != "ok") and not profile.exists()
     for command in (["record", "-o", profile, "true"], ["stat", "true"], ["list"]):
-        assert re.search(r"profile on this machine.*\n.*root", faked("forbidden", *command, status=1).stderr)
+        assert re.search(r"profile on this machine.*\n.*" + ("root" if os.geteuid() else "CAP_PERFMON"),
+                         faked("forbidden", *command, status=1).stderr)
 
 
 @pytest.mark.parametrize("fault", ["honest", "frozen"])
