@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from lab import Guest
@@ -32,7 +33,7 @@ def under_virtprof(guest: Guest, profile: Path) -> tuple[float, float]:
     return seconds, facts["overhead"]["guest_pause_seconds"] / busy
 
 
-def under_stop_loop(guest: Guest) -> tuple[float, float]:
+def under_stop_loop(guest: Guest, measure: Callable[[Guest], float] = work) -> tuple[float, float]:
     pauses: list[float] = []
     done = threading.Event()
 
@@ -47,10 +48,10 @@ def under_stop_loop(guest: Guest) -> tuple[float, float]:
 
     sampler = threading.Thread(target=loop)
     sampler.start()
-    seconds = work(guest)
+    result = measure(guest)
     done.set()
     sampler.join()
-    return seconds, statistics.mean(pauses)
+    return result, statistics.mean(pauses)
 
 
 def first_named_sample(guest: Guest, profile: Path) -> float:

@@ -38,11 +38,18 @@ struct vp_hv {
     struct vp_guest_memory memory;
     int memory_fd; /* read-only, addressed by `ram`, for the sandbox; -1 if it must ask us for each read */
     struct vp_ram_map ram;
-    uint32_t memory_handle;      /* with a mapper: whose memory `memory_fd` leads to now; 0 if nobody's */
-    uint64_t pause_time, pauses; /* so far */
+    uint32_t memory_handle; /* with a mapper: whose memory `memory_fd` leads to now; 0 if nobody's */
+    bool may_hold;          /* by the budget; set before each `begin_round` and `snapshot` */
+    uint64_t held_for;      /* set by a `snapshot` that held its vCPU, or an `end_round` that held all */
 };
 
-enum vp_hv_result { VP_HV_TAKEN, VP_HV_ABSENT /* no such vCPU now: nothing is lost */, VP_HV_FAILED };
+enum vp_hv_result {
+    VP_HV_TAKEN,       /* without a hold */
+    VP_HV_TAKEN_HELD,  /* it stands for the vCPU's skipped samples too */
+    VP_HV_OVER_BUDGET, /* it takes a hold, which `may_hold` forbids */
+    VP_HV_ABSENT,      /* no such vCPU now: nothing is lost */
+    VP_HV_FAILED,
+};
 
 /* For memory that has to be mapped, in place of `ram`. It runs in the sandbox, which lets it make one kind
  * of ioctl: the descriptor must allow nothing by that but to read this guest. */
@@ -63,8 +70,8 @@ struct vp_hv_ops {
                                   uint32_t stack_bytes, struct vp_snapshot *out);
     void (*detach)(struct vp_hv *hv);
 
-    /* The rest may be NULL. These two enclose the snapshots of all vCPUs. False skips the round as late. */
-    bool (*begin_round)(struct vp_hv *hv);
+    /* The rest may be NULL. These two enclose the snapshots of all vCPUs. */
+    void (*begin_round)(struct vp_hv *hv);
     void (*end_round)(struct vp_hv *hv);
     const struct vp_hv_mapper *mapper;
     /* For a back end that takes its snapshots by itself, and is asked for one only to warm up: the next

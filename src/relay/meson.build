@@ -1,5 +1,6 @@
 sources += files(
   'broker.c',
+  'budget.c',
   'hypervisor.c',
   'probe.c',
   'reader.c',

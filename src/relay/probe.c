@@ -13,6 +13,7 @@
 #include "base/hash.h"
 #include "guest/counted.h"
 #include "relay/broker.h"
+#include "relay/budget.h"
 #include "relay/messages.h"
 #include "relay/reader.h"
 
@@ -22,10 +23,12 @@
 /* A snapshot is best named while its process lives, and to be woken for each would cost the vCPU. */
 #define BUSY_POLL (10 * VP_MILLISECOND)
 #define QUIET_POLL (40 * VP_MILLISECOND)
+enum { SKIPS_WORTH_A_NOTE = 50 };
 
 struct vcpu {
     struct vp_capture_plan plan;
     uint64_t lost[VP_LOSS_COUNT]; /* not yet reported */
+    struct vp_budget budget;
 };
 
 struct probe {
@@ -40,8 +43,11 @@ struct probe {
     enum { WARMING_UP, READY, SAMPLING, FINISHING, DONE } phase;
     uint64_t period, next_sample, next_report, deadline, random;
     uint64_t paused_time;
-    bool started; /* by the recorder, which need not wait for us to be ready */
-    struct vp_cost reported;
+    unsigned pause_percent;
+    uint64_t skipped;    /* samples that the budget forbade, and whose weight later ones have taken */
+    bool started;        /* by the recorder, which need not wait for us to be ready */
+    struct vp_cost cost; /* not yet reported */
+    uint64_t cpu_reported;
     struct vcpu vcpus[VP_MAX_VCPUS];
     struct vp_snapshot snapshot;
 };
@@ -106,29 +112,77 @@ static bool is_behind(const struct probe *probe)
     return probe->queue.count - probe->sent > MAX_QUEUED;
 }
 
+static void count_skipped(struct probe *probe, uint64_t count)
+{
+    if (probe->skipped < SKIPS_WORTH_A_NOTE && probe->skipped + count >= SKIPS_WORTH_A_NOTE) {
+        VP_FREED char *text =
+            vp_format("its rate was lowered, so that no vCPU is held for more than %u%% of a "
+                      "second; the samples' weights make up for it",
+                      probe->pause_percent);
+        on_note(probe, text, "for more samples, record for longer, or raise --max-pause");
+    }
+    probe->skipped += count;
+}
+
+/* For the hold that the back end has just reported, if any, of `count` vCPUs of which `running` ran. */
+static void charge(struct probe *probe, uint32_t first, uint32_t count, uint32_t running)
+{
+    uint64_t length = probe->hv->held_for, now = vp_now();
+    if (length == 0)
+        return;
+    for (uint32_t i = first; i < first + count; i++)
+        vp_budget_charge(&probe->vcpus[i].budget, probe->pause_percent, now, length);
+    probe->cost.pause_time += running * length;
+    probe->cost.pauses += running;
+    probe->hv->held_for = 0;
+}
+
+static enum vp_hv_result take_snapshot(struct probe *probe, uint32_t number, uint32_t flags)
+{
+    struct vcpu *vcpu = &probe->vcpus[number];
+    struct vp_snapshot *snapshot = &probe->snapshot;
+    uint64_t time = vp_now(), weight = probe->period;
+    probe->hv->may_hold = vp_budget_allows(&vcpu->budget, probe->pause_percent, time);
+    enum vp_hv_result result =
+        probe->ops->snapshot(probe->hv, number, &vcpu->plan, probe->spec->stack_bytes, snapshot);
+    charge(probe, number, 1, 1);
+    vcpu->lost[VP_LOSS_VCPU_UNREADABLE] += result == VP_HV_FAILED && !flags;
+    if (result == VP_HV_OVER_BUDGET)
+        vp_budget_skip(&vcpu->budget, weight);
+    /* Only a held sample is like the skipped ones: to give their time to an idle one would inflate idle. */
+    if (result == VP_HV_TAKEN_HELD) {
+        count_skipped(probe, vcpu->budget.skips);
+        weight = vp_budget_weigh(&vcpu->budget, weight);
+    } else if (result != VP_HV_TAKEN) {
+        return result;
+    }
+    snapshot->state.time = time;
+    snapshot->state.weight = weight;
+    snapshot->state.vcpu = number;
+    snapshot->state.flags |= flags;
+    queue(probe, VP_MESSAGE_SNAPSHOT, snapshot, vp_snapshot_size(snapshot));
+    return result;
+}
+
 static void take_snapshots(struct probe *probe, uint32_t flags)
 {
-    struct vp_snapshot *snapshot = &probe->snapshot;
-    bool begun = !is_behind(probe) && (!probe->ops->begin_round || probe->ops->begin_round(probe->hv));
-    for (uint32_t i = 0; i < probe->hv->vcpus; i++) {
-        if (!begun || is_behind(probe)) {
-            probe->vcpus[i].lost[is_behind(probe) ? VP_LOSS_READER_BEHIND : VP_LOSS_SAMPLER_LATE]++;
-            continue;
-        }
-        uint64_t time = vp_now();
-        enum vp_hv_result result =
-            probe->ops->snapshot(probe->hv, i, &probe->vcpus[i].plan, probe->spec->stack_bytes, snapshot);
-        probe->vcpus[i].lost[VP_LOSS_VCPU_UNREADABLE] += result == VP_HV_FAILED && !flags;
-        if (result != VP_HV_TAKEN)
-            continue;
-        snapshot->state.time = time;
-        snapshot->state.weight = probe->period;
-        snapshot->state.vcpu = i;
-        snapshot->state.flags |= flags;
-        queue(probe, VP_MESSAGE_SNAPSHOT, snapshot, vp_snapshot_size(snapshot));
+    bool in_round = probe->ops->begin_round && !is_behind(probe);
+    if (in_round) {
+        /* A pause of the whole guest is charged to every vCPU, so the first's budget is that of all. */
+        probe->hv->may_hold = vp_budget_allows(&probe->vcpus[0].budget, probe->pause_percent, vp_now());
+        probe->ops->begin_round(probe->hv);
     }
-    if (begun && probe->ops->end_round)
+    uint32_t held = 0;
+    for (uint32_t i = 0; i < probe->hv->vcpus; i++) {
+        if (is_behind(probe))
+            probe->vcpus[i].lost[VP_LOSS_READER_BEHIND]++;
+        else
+            held += take_snapshot(probe, i, flags) == VP_HV_TAKEN_HELD;
+    }
+    if (in_round) {
         probe->ops->end_round(probe->hv);
+        charge(probe, 0, probe->hv->vcpus, held);
+    }
 }
 
 /* From half a period to one and a half, so that samples cannot fall in step with the guest's timer. */
@@ -177,12 +231,10 @@ static void report(struct probe *probe, uint64_t now)
             *count = 0;
         }
     }
-    struct vp_cost total = {0, vp_clock(CLOCK_PROCESS_CPUTIME_ID), probe->hv->pause_time, probe->hv->pauses};
-    struct vp_cost added = {0, total.cpu_time - probe->reported.cpu_time,
-                            total.pause_time - probe->reported.pause_time,
-                            total.pauses - probe->reported.pauses};
-    queue(probe, VP_MESSAGE_COST, &added, sizeof added);
-    probe->reported = total;
+    probe->cost.cpu_time = vp_clock(CLOCK_PROCESS_CPUTIME_ID) - probe->cpu_reported;
+    probe->cpu_reported += probe->cost.cpu_time;
+    queue(probe, VP_MESSAGE_COST, &probe->cost, sizeof probe->cost);
+    probe->cost = (struct vp_cost){0};
     probe->next_report = now + VP_SECOND;
 }
 
@@ -196,6 +248,9 @@ static void finish(struct probe *probe)
         on_note(probe, text,
                 "virtprof never resumes a guest: do that with its monitor's cont, or xl unpause");
     }
+    /* No sample will come to take the weight of the last ones that were skipped. */
+    for (uint32_t i = 0; i < probe->hv->vcpus; i++)
+        probe->vcpus[i].lost[VP_LOSS_SAMPLER_LATE] += probe->vcpus[i].budget.skips;
     report(probe, vp_now());
     probe->phase = FINISHING;
     probe->deadline = vp_now() + FINISH_LIMIT;
@@ -350,6 +405,7 @@ void vp_probe_run(const struct vp_hv_ops *ops, const struct vp_guest_spec *spec,
     probe->spec = spec;
     probe->link = link;
     probe->period = VP_SECOND / spec->frequency;
+    probe->pause_percent = spec->pause_percent ? spec->pause_percent : VP_DEFAULT_PAUSE_PERCENT;
     probe->random = vp_now();
     probe->deadline = vp_now() + WARM_UP_LIMIT;
     prctl(PR_SET_NAME, "virtprof-probe");

@@ -40,6 +40,7 @@ sources += files(
   'qemu/monitor.c',
   'qemu/qemu.c',
   'qemu/qmp.c',
+  'qemu/still.c',
   'replay/replay.c',
   'summary.c',
   'xen/context.c',

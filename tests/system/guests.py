@@ -2,7 +2,10 @@
 
 import bisect
 import contextlib
+import ctypes
 import os
+import resource
+import subprocess
 import tempfile
 import time
 
@@ -24,6 +27,27 @@ def recording(machine, profile):
     finally:
         recorder.terminate()
         assert recorder.wait(60) == 0
+
+
+@contextlib.contextmanager
+def busy_host():
+    """Twice as many busy threads as CPUs, each in a session of its own, as other guests would be."""
+    loop = ["sh", "-c", f"while kill -0 {os.getpid()}; do :; done"]
+    spinners = [subprocess.Popen(loop, start_new_session=True) for _ in range(2 * len(os.sched_getaffinity(0)))]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
+def without_priorities():
+    """As a `preexec_fn`: the program may not raise its priority, as an ordinary user may not."""
+    drop_from_bounding_set, cap_sys_nice = 24, 23
+    ctypes.CDLL(None).prctl(drop_from_bounding_set, cap_sys_nice, 0, 0, 0)
+    for limit in resource.RLIMIT_RTPRIO, resource.RLIMIT_NICE:
+        resource.setrlimit(limit, (0, 0))
 
 
 def busy_stacks(profile, *filters):

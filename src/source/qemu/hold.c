@@ -10,6 +10,8 @@
 
 #include "base/clock.h"
 
+#define LONGEST_SPIN (300 * VP_MICROSECOND)
+
 bool vp_holder_init(struct vp_holder *holder)
 {
     return vp_watchdog_init(&holder->watchdog);
@@ -24,12 +26,27 @@ static void set_urgent(struct vp_holder *holder, bool urgent)
 
 void vp_hold_end(struct vp_holder *holder)
 {
+    /* Not afterwards: the thread may take our CPU as it goes on. */
+    holder->length = vp_now() - holder->since;
     /* A thread that was killed meanwhile is ours to reap, or its process would never end. */
     if (ptrace(PTRACE_DETACH, holder->thread, NULL, (void *)(intptr_t)holder->signal) != 0)
         TEMP_FAILURE_RETRY(waitpid(holder->thread, NULL, __WALL));
-    holder->held_time += vp_now() - holder->since;
-    holder->holds++;
     set_urgent(holder, false);
+}
+
+/* A thread that runs stops within microseconds. If we slept for those, a busy host would give our CPU away,
+ * and the thread would stand still until we got one back. */
+static siginfo_t await_stop(const struct vp_holder *holder)
+{
+    /* WNOWAIT leaves a signal with the thread, so that it is delivered even if we die here. */
+    const int options = WSTOPPED | WEXITED | WNOWAIT | __WALL;
+    siginfo_t stop = {0};
+    while (waitid(P_PID, (id_t)holder->thread, &stop, options | WNOHANG) == 0 && !stop.si_pid &&
+           vp_now() - holder->since < LONGEST_SPIN) {
+    }
+    if (!stop.si_pid)
+        TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)holder->thread, &stop, options));
+    return stop;
 }
 
 enum vp_hold vp_hold_begin(struct vp_holder *holder, pid_t process, pid_t thread)
@@ -45,9 +62,7 @@ enum vp_hold vp_hold_begin(struct vp_holder *holder, pid_t process, pid_t thread
     holder->thread = thread;
     holder->since = vp_now();
     ptrace(PTRACE_INTERRUPT, thread, NULL, NULL);
-    /* WNOWAIT leaves a signal with the thread, so that it is delivered even if we die here. */
-    siginfo_t stop = {0};
-    TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)thread, &stop, WSTOPPED | WEXITED | WNOWAIT | __WALL));
+    siginfo_t stop = await_stop(holder);
     bool trapped = stop.si_code == CLD_TRAPPED, by_us = stop.si_status >> 8 == PTRACE_EVENT_STOP;
     holder->signal = trapped && !by_us ? stop.si_status : 0;
     if (trapped && (!by_us || (stop.si_status & 0xff) == SIGTRAP))

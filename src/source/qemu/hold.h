@@ -13,7 +13,7 @@ struct vp_holder {
     pid_t thread;
     int signal; /* that the thread was about to take */
     uint64_t since;
-    uint64_t held_time, holds; /* in all: from the request to stop until the thread is let go */
+    uint64_t length; /* of the last hold: from the request to stop until the thread was let go */
 };
 
 bool vp_holder_init(struct vp_holder *holder);

@@ -12,6 +12,7 @@
 #include "source/qemu/emulator.h"
 #include "source/qemu/hold.h"
 #include "source/qemu/qmp.h"
+#include "source/qemu/still.h"
 
 #define FIRST_RETRY (100 * VP_MILLISECOND)
 #define LAST_RETRY (4 * VP_SECOND)
@@ -20,6 +21,7 @@ struct vcpu {
     int index;    /* QEMU's; -1 for a gap */
     pid_t thread; /* as we see it; 0 if we do not */
     struct vp_emulated_cpu where;
+    struct vp_stillness still;
     uint64_t retry_at, retry_interval;
 };
 
@@ -28,7 +30,7 @@ struct qemu {
     struct vp_qmp qmp;
     struct vp_guest_memory process;
     struct vp_holder holder;
-    bool emulated, may_hold, encrypted;
+    bool emulated, can_hold, encrypted;
     bool status_stale, devices_stale, was_reset;
     VP_VEC(struct vcpu) vcpus;
     struct vcpu *asked;
@@ -158,7 +160,7 @@ static bool ask_monitor(void *context, struct vp_qemu_cpu *out)
 
 static bool is_located(struct qemu *qemu, struct vcpu *vcpu)
 {
-    if (vcpu->where.registers || !qemu->may_hold || !vcpu->thread || vp_now() < vcpu->retry_at)
+    if (vcpu->where.registers || !qemu->can_hold || !vcpu->thread || vp_now() < vcpu->retry_at)
         return vcpu->where.registers != 0;
     struct vp_emulator_access access = {qemu->qmp.peer, qemu->process, &qemu->hv.ram, ask_monitor, qemu};
     bool found = vp_emulator_find(&access, &vcpu->where);
@@ -178,7 +180,22 @@ static void set_state(const struct qemu *qemu, const struct vp_qemu_cpu *cpu,
         state->flags = (state->flags & ~(uint32_t)VP_VCPU_USER) | (cpu->ip >> 63 ? 0 : VP_VCPU_USER);
 }
 
-static enum vp_hv_result snapshot_held(struct qemu *qemu, const struct vcpu *vcpu,
+/* For a vCPU whose thread was off the CPU. False if it has run meanwhile, and the copy may be torn. */
+static bool copy_unheld(struct qemu *qemu, const struct vcpu *vcpu, const struct vp_capture_plan *plan,
+                        uint32_t stack_bytes, struct vp_snapshot *out)
+{
+    struct vp_qemu_cpu cpu, after;
+    if (!vp_emulator_read(&qemu->process, &vcpu->where, &cpu))
+        return false;
+    set_state(qemu, &cpu, plan, &out->state);
+    out->state.flags |= VP_VCPU_HELD;
+    vp_capture(&qemu->hv.memory, plan, stack_bytes, out);
+    return vp_emulator_read(&qemu->process, &vcpu->where, &after) && after.ip == cpu.ip &&
+           after.cr3 == cpu.cr3 && memcmp(after.general, cpu.general, sizeof cpu.general) == 0 &&
+           vp_still_end(&vcpu->still, qemu->qmp.peer, vcpu->thread);
+}
+
+static enum vp_hv_result snapshot_held(struct qemu *qemu, struct vcpu *vcpu,
                                        const struct vp_capture_plan *plan, uint32_t stack_bytes,
                                        struct vp_snapshot *out)
 {
@@ -191,20 +208,26 @@ static enum vp_hv_result snapshot_held(struct qemu *qemu, const struct vcpu *vcp
         vp_capture(&qemu->hv.memory, plan, 0, out);
         return VP_HV_TAKEN;
     }
+    enum vp_thread_place place = vp_still_begin(&vcpu->still, qemu->qmp.peer, vcpu->thread);
+    if (place == VP_THREAD_STOPPED)
+        return VP_HV_ABSENT;
+    if (place == VP_THREAD_OFF_CPU && copy_unheld(qemu, vcpu, plan, stack_bytes, out))
+        return VP_HV_TAKEN;
+    if (!qemu->hv.may_hold)
+        return VP_HV_OVER_BUDGET;
     enum vp_hold hold = vp_hold_begin(&qemu->holder, qemu->qmp.peer, vcpu->thread);
     if (hold == VP_HOLD_STOPPED)
         return VP_HV_ABSENT;
     /* With a debugger attached there is no hold, but still an address. */
-    if (hold == VP_HOLD_TAKEN && vp_emulator_read(&qemu->process, &vcpu->where, &cpu)) {
-        set_state(qemu, &cpu, plan, &out->state);
-        out->state.flags |= VP_VCPU_HELD;
-    }
+    bool held = hold == VP_HOLD_TAKEN && vp_emulator_read(&qemu->process, &vcpu->where, &cpu);
+    set_state(qemu, &cpu, plan, &out->state);
+    out->state.flags |= held ? VP_VCPU_HELD : 0;
     vp_capture(&qemu->hv.memory, plan, stack_bytes, out);
-    if (hold == VP_HOLD_TAKEN)
-        vp_hold_end(&qemu->holder);
-    qemu->hv.pause_time = qemu->holder.held_time;
-    qemu->hv.pauses = qemu->holder.holds;
-    return VP_HV_TAKEN;
+    if (hold != VP_HOLD_TAKEN)
+        return VP_HV_TAKEN;
+    vp_hold_end(&qemu->holder);
+    qemu->hv.held_for = qemu->holder.length;
+    return VP_HV_TAKEN_HELD;
 }
 
 static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struct vp_capture_plan *plan,
@@ -235,15 +258,15 @@ static void choose_method(struct qemu *qemu)
     VP_JSON sev = vp_qmp_call(&qemu->qmp, "query-sev", NULL);
     qemu->encrypted = json_is_true(json_object_get(sev, "enabled"));
     qemu->emulated = translator && strstr(translator, "Translation buffer");
-    qemu->may_hold = direct && qemu->emulated && vp_holder_init(&qemu->holder);
-    qemu->hv.method = qemu->may_hold ? "vCPU threads held, memory read directly"
+    qemu->can_hold = direct && qemu->emulated && vp_holder_init(&qemu->holder);
+    qemu->hv.method = qemu->can_hold ? "vCPU threads held, memory read directly"
                       : direct       ? "registers through QMP, memory read directly"
                                      : "registers and memory through QMP";
     if (!direct)
         note(qemu,
              "QEMU's process may not be traced, so it is read through QMP, more slowly and without stacks",
              "run as root, or as QEMU's user with kernel.yama.ptrace_scope=0");
-    else if (!qemu->may_hold)
+    else if (!qemu->can_hold)
         note(qemu, "its vCPUs run in hardware and are not held, so its samples have no stacks",
              "record it as kvm:PID, as root; or run virtprof-agent in the guest");
 }

@@ -24,7 +24,8 @@ struct domain {
     enum { PV_64, PV_32, HVM } type;
     void *pages;
     uint64_t next_check, awaited_until;
-    uint64_t held_since, rest_until;
+    uint64_t held_since;
+    bool over_budget; /* in this round */
     struct vp_xen_vcpu_info infos[VP_MAX_VCPUS];
     struct vp_xen_account accounts[VP_MAX_VCPUS];
     uint8_t states[VP_MAX_VCPUS];
@@ -142,25 +143,24 @@ static bool update(struct vp_hv *hv, struct vp_err *err)
 }
 
 /* Xen pauses whole domains only, so one pause serves all the vCPUs that run. */
-static bool begin_round(struct vp_hv *hv)
+static void begin_round(struct vp_hv *hv)
 {
     struct domain *domain = (struct domain *)hv;
     uint64_t now = vp_now();
-    if (now < domain->rest_until)
-        return false;
+    domain->over_budget = !hv->may_hold;
     if (domain->id)
         check_life(domain);
     if (!domain->id)
-        return true;
+        return;
     vp_xen_get_vcpus(&domain->xen, domain->id, hv->vcpus, domain->infos);
     bool any_runs = false;
     for (uint32_t i = 0; i < hv->vcpus; i++) {
         domain->states[i] = vp_xen_classify(&domain->accounts[i], &domain->infos[i], now);
         any_runs |= domain->states[i] == VP_XEN_RUNNING;
     }
-    if (any_runs && vp_xen_hold(&domain->holder, &domain->xen, domain->id))
-        domain->held_since = now;
-    return true;
+    uint64_t since = vp_now();
+    if (any_runs && hv->may_hold && vp_xen_hold(&domain->holder, &domain->xen, domain->id))
+        domain->held_since = since;
 }
 
 static void end_round(struct vp_hv *hv)
@@ -169,14 +169,8 @@ static void end_round(struct vp_hv *hv)
     if (!domain->held_since)
         return;
     vp_xen_let_go(&domain->holder, &domain->xen);
-    uint64_t now = vp_now(), length = now - domain->held_since;
+    hv->held_for = vp_now() - domain->held_since;
     domain->held_since = 0;
-    /* Whatever the rate, the domain and dom0 each keep half their time. */
-    domain->rest_until = now + VP_MIN(length, CHECK_INTERVAL);
-    for (uint32_t i = 0; i < hv->vcpus; i++) {
-        hv->pause_time += domain->states[i] == VP_XEN_RUNNING ? length : 0;
-        hv->pauses += domain->states[i] == VP_XEN_RUNNING;
-    }
 }
 
 static bool read_state(struct domain *domain, uint32_t vcpu, struct vp_vcpu_state *out)
@@ -206,11 +200,18 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t vcpu, const struct 
     uint8_t state = domain->states[vcpu];
     if (!domain->id || state == VP_XEN_OFFLINE)
         return VP_HV_ABSENT;
+    bool runs = state == VP_XEN_RUNNING;
+    if (runs && domain->over_budget)
+        return VP_HV_OVER_BUDGET;
+    uint64_t since = vp_now();
     if (!read_state(domain, vcpu, &out->state))
         return VP_HV_FAILED;
-    out->state.flags |= state != VP_XEN_RUNNING ? flags[state] : domain->held_since ? VP_VCPU_HELD : 0;
+    /* Xen stops a vCPU to give its registers, even if we have not paused the domain. */
+    if (runs && !domain->held_since)
+        hv->held_for = vp_now() - since;
+    out->state.flags |= !runs ? flags[state] : domain->held_since ? VP_VCPU_HELD : 0;
     vp_capture(&hv->memory, plan, stack_bytes, out);
-    return VP_HV_TAKEN;
+    return runs ? VP_HV_TAKEN_HELD : VP_HV_TAKEN;
 }
 
 static void detach(struct vp_hv *hv)

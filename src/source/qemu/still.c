@@ -1,0 +1,40 @@
+#include "source/qemu/still.h"
+
+#include "base/file.h"
+
+/* 0 if the kernel does not count them. */
+static uint64_t read_arrivals(pid_t process, pid_t thread)
+{
+    VP_FREED char *path = vp_format("/proc/%d/task/%d/schedstat", process, thread);
+    VP_FREED char *text = vp_read_text(path, 256);
+    const char *last = text ? strrchr(text, ' ') : NULL;
+    return last ? strtoull(last, NULL, 10) : 0;
+}
+
+static uint64_t number_after(const char *text, const char *key)
+{
+    const char *line = strstr(text, key);
+    return line ? strtoull(line + strlen(key), NULL, 10) : 0;
+}
+
+enum vp_thread_place vp_still_begin(struct vp_stillness *still, pid_t process, pid_t thread)
+{
+    still->arrivals = read_arrivals(process, thread);
+    VP_FREED char *path = vp_format("/proc/%d/task/%d/status", process, thread);
+    VP_FREED char *status = vp_read_text(path, 64 * VP_KIB);
+    if (!status || still->arrivals == 0)
+        return VP_THREAD_MAY_RUN;
+    if (strstr(status, "\nState:\tT"))
+        return VP_THREAD_STOPPED;
+    uint64_t departures = number_after(status, "\nvoluntary_ctxt_switches:") +
+                          number_after(status, "\nnonvoluntary_ctxt_switches:");
+    /* It cannot have left more often than it came, unless it has run between our two reads. */
+    if (departures > still->arrivals + still->missed && vp_still_end(still, process, thread))
+        still->missed = departures - still->arrivals;
+    return departures == still->arrivals + still->missed ? VP_THREAD_OFF_CPU : VP_THREAD_MAY_RUN;
+}
+
+bool vp_still_end(const struct vp_stillness *still, pid_t process, pid_t thread)
+{
+    return read_arrivals(process, thread) == still->arrivals;
+}
