@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/utsname.h>
 
+#include "base/conf.h"
 #include "base/text.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -45,15 +46,18 @@ static bool parse_url(struct vp_destination *out, char *url, struct vp_err *err)
 
 static bool parse_option(struct vp_destination *out, char *option, struct vp_err *err)
 {
-    const char *name = strsep(&option, "=");
+    const char *name = vp_trim(strsep(&option, "="));
     const char **field = strcmp(name, "tenant") == 0      ? &out->access.tenant
                          : strcmp(name, "auth-file") == 0 ? &out->access.auth_file
                          : strcmp(name, "ca-file") == 0   ? &out->access.ca_file
                                                           : NULL;
     if (field)
-        *field = option;
-    return (option && *option &&
-            (field || (strcmp(name, "max-age") == 0 && vp_parse_seconds(option, &out->max_age)))) ||
+        *field = option && field != &out->access.tenant ? vp_expand_home(option) : option;
+    if (option && strcmp(name, "max-age") == 0)
+        return vp_parse_duration(option, 0, &out->max_age) ||
+               vp_fail(err, VP_E_USAGE, "the units are " VP_TIME_UNITS,
+                       "max-age= of --push takes a length of time with its unit, as in 2h");
+    return (field && option && *option) ||
            vp_fail(err, VP_E_USAGE,
                    "after the URL come tenant=NAME, auth-file=FILE, ca-file=FILE and max-age=TIME",
                    "an option of --push is malformed");

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/ending.h"
 #include "base/file.h"
 #include "base/socket.h"
 #include "relay/sandbox.h"
@@ -44,23 +45,29 @@ void vp_helper_dismiss(const struct vp_helper *helper)
         shutdown(helper->link, SHUT_WR);
 }
 
-static void collect(struct vp_helper *helper, int flags)
+static void collect(struct vp_helper *helper, int flags, bool killed)
 {
-    if (!helper->pid || waitpid(helper->pid, NULL, flags) == 0)
+    int status = 0;
+    char how[64];
+    if (!helper->pid || waitpid(helper->pid, &status, flags) == 0)
         return;
+    if (killed ? vp_crashed(status) : WIFSIGNALED(status))
+        fprintf(stderr, "virtprof: the daemon's helper, process %d, %s\n", (int)helper->pid,
+                vp_how_it_ended(how, status));
     close(helper->link);
     *helper = (struct vp_helper){0};
 }
 
 bool vp_helper_runs(struct vp_helper *helper)
 {
-    collect(helper, WNOHANG);
+    collect(helper, WNOHANG, false);
     return helper->pid != 0;
 }
 
 void vp_helper_await(struct vp_helper *helper, uint64_t deadline)
 {
-    if (helper->pid && !vp_wait_readable(helper->link, deadline))
+    bool late = helper->pid && !vp_wait_readable(helper->link, deadline);
+    if (late)
         kill(helper->pid, SIGKILL);
-    collect(helper, 0);
+    collect(helper, 0, late);
 }

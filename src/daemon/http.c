@@ -35,6 +35,7 @@ bool vp_http_serve(int listener, int stop, const struct vp_http_service *service
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/ending.h"
 #include "base/file.h"
 #include "daemon/listener.h"
 #include "relay/sandbox.h"
@@ -156,6 +157,9 @@ static void end_work(struct client *client)
     int status = 1;
     if (client->worker > 0)
         waitpid(client->worker, &status, 0);
+    char how[64];
+    if (client->worker > 0 && WIFSIGNALED(status))
+        fprintf(stderr, "virtprof: the process that answered a request %s\n", vp_how_it_ended(how, status));
     if (status != 0)
         client->answer.count = 0;
     vp_fd_drop(&client->pipe);
