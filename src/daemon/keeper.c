@@ -114,7 +114,7 @@ static void close_ended(struct vp_keeping *keeping, uint64_t now, const struct v
          (end = vp_windows_oldest_end(keeping->windows)) &&
          (now >= end + grace || is_large(keeping, vp_windows_open_bytes(keeping->windows) / 2));) {
         check_folder(keeping);
-        vp_jits_close_file(state->jits, end);
+        vp_jits_close_file(state->jits, end, vp_late_names_taker(keeping->late_names));
         vp_windows_close_oldest(keeping->windows);
         malloc_trim(0);
     }
@@ -122,6 +122,7 @@ static void close_ended(struct vp_keeping *keeping, uint64_t now, const struct v
 
 bool vp_keeping_begin(struct vp_keeping *keeping, uint64_t now, struct vp_err *err)
 {
+    keeping->late_names = vp_late_names_new(keeping->spool, keeping->metrics, keeping->say);
     keeping->window_began = keeping->flushed = now;
     keeping->metrics->frequency = keeping->governor.rate.now;
     trim(keeping, 0);
@@ -138,6 +139,8 @@ uint64_t vp_keeping_tend(struct vp_keeping *keeping, uint64_t now, const struct 
     if (now - keeping->flushed >= FLUSH_INTERVAL)
         flush(keeping, now, state);
     close_ended(keeping, now, state);
+    uint64_t names_due = vp_late_names_tend(keeping->late_names, now);
+    due = VP_MIN(due, names_due);
     vp_syncs_collect(&keeping->spool->syncs);
     trim(keeping, vp_windows_open_bytes(keeping->windows));
     return VP_MIN(due, keeping->window_began + keeping->limits->window);
@@ -146,6 +149,7 @@ uint64_t vp_keeping_tend(struct vp_keeping *keeping, uint64_t now, const struct 
 void vp_keeping_end(struct vp_keeping *keeping, uint64_t now)
 {
     check_folder(keeping);
+    vp_late_names_free(keeping->late_names);
     vp_windows_free(keeping->windows, now);
     vp_syncs_finish(&keeping->spool->syncs);
     keeping->windows = NULL;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/governor.h"
+#include "daemon/late_names.h"
 #include "record/recorder.h"
 
 struct vp_keeping_limits {
@@ -19,6 +20,7 @@ struct vp_keeping {
     struct vp_governor governor;
     void (*say)(const char *format, ...) VP_PRINTF(1);
 
+    struct vp_late_names *late_names;
     uint64_t window_began; /* by the schedule, which does not drift */
     uint64_t flushed;
     bool failing;

@@ -13,6 +13,7 @@ sources += files(
   'helper.c',
   'http.c',
   'keeper.c',
+  'late_names.c',
   'listener.c',
   'lock.c',
   'metrics.c',
@@ -21,5 +22,6 @@ sources += files(
   'sender.c',
   'spool.c',
   'syncs.c',
+  'unnamed.c',
   'windows.c',
 )

@@ -41,7 +41,7 @@ void vp_spool_list(const char *folder, uint64_t after, vp_spool_files *out)
         int64_t modified = (int64_t)((uint64_t)status.st_mtim.tv_sec * VP_SECOND) + status.st_mtim.tv_nsec;
         vp_vec_push(out, (struct vp_spool_file){number, (uint64_t)status.st_size,
                                                 VP_MIN(modified - boot, (int64_t)vp_clock(CLOCK_BOOTTIME)),
-                                                vp_format("%s/%s", folder, entry->d_name)});
+                                                .path = vp_format("%s/%s", folder, entry->d_name)});
     }
     if (entries)
         closedir(entries);
@@ -201,6 +201,16 @@ void vp_spool_retire(struct vp_spool *spool, struct vp_spool_file file, int fd)
     file.closed = (int64_t)vp_clock(CLOCK_BOOTTIME);
     vp_vec_push(&spool->closed, file);
     spool->closed_bytes += file.size;
+}
+
+int vp_spool_reopen(const struct vp_spool *spool, const struct vp_spool_file *file)
+{
+    VP_CLOSED int fd =
+        openat(spool->lock.folder, name_of(file), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    struct stat status;
+    bool same = fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+                (uint64_t)status.st_size == file->size;
+    return same ? vp_fd_move(&fd) : -1;
 }
 
 void vp_spool_trim(struct vp_spool *spool, uint64_t max_bytes, uint64_t max_age)

@@ -10,6 +10,9 @@ struct vp_spool_file {
     uint64_t number, size;
     int64_t closed; /* by CLOCK_BOOTTIME, so that setting the clock ages nothing */
     char *path;
+    /* Of one that this daemon has finished; else 0. */
+    uint64_t start, end; /* by CLOCK_MONOTONIC */
+    uint64_t end_chunk;  /* the offset of the chunk that has only the end record */
 };
 
 typedef VP_VEC(struct vp_spool_file) vp_spool_files;
@@ -43,6 +46,8 @@ bool vp_spool_put_back(struct vp_spool *spool, const struct vp_spool_file *file,
     VP_MUST_USE;
 /* Begins to sync the window and its name. Takes over the path, and closes the descriptor. */
 void vp_spool_retire(struct vp_spool *spool, struct vp_spool_file file, int fd);
+/* For reading and writing; -1 if it is gone, or is not as this daemon left it. */
+int vp_spool_reopen(const struct vp_spool *spool, const struct vp_spool_file *file);
 /* Deletes the oldest closed windows, until the others are within both limits. */
 void vp_spool_trim(struct vp_spool *spool, uint64_t max_bytes, uint64_t max_age);
 

@@ -379,7 +379,11 @@ static void finish_window(struct vp_windows *windows, struct window *window)
     if (!vp_spool_has_lost(&window->file, window->fd)) {
         if (!flush_window(windows, window, window->end, &err))
             return;
+        uint64_t end_chunk = vp_writer_bytes(window->writer);
         if (vp_writer_finish(window->writer, window->end, &err)) {
+            window->file.start = window->start;
+            window->file.end = window->end;
+            window->file.end_chunk = end_chunk;
             close_file(windows, window);
             return;
         }

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { BLOCK_SHIFT = 14, MAX_LINKED_SIZE = 1 << 22, LARGEST_CODE = 1 << 28, MAX_LINKS_SEARCHED = 1 << 16 };
+enum { BLOCK_SHIFT = 14, MAX_LINKED_SIZE = 1 << 18, LARGEST_CODE = 1 << 28 };
 #define LARGE_ENTRIES UINT64_MAX /* in place of a block: they have one list for all addresses */
 
 static void link_entry(struct vp_perfmap *map, uint64_t block)
@@ -19,7 +19,7 @@ void vp_perfmap_give_up(struct vp_perfmap *map)
     vp_map_free(&map->newest);
 }
 
-static void put(struct vp_perfmap *map, struct vp_perfmap_entry entry, size_t name_length)
+void vp_perfmap_put_counted(struct vp_perfmap *map, struct vp_perfmap_entry entry, size_t name_length)
 {
     if (vp_perfmap_bytes(map) > VP_PERFMAP_MAX_BYTES)
         vp_perfmap_give_up(map);
@@ -38,7 +38,7 @@ static void put(struct vp_perfmap *map, struct vp_perfmap_entry entry, size_t na
 
 void vp_perfmap_put(struct vp_perfmap *map, struct vp_perfmap_entry entry)
 {
-    put(map, entry, entry.name ? strlen(entry.name) : 0);
+    vp_perfmap_put_counted(map, entry, entry.name ? strlen(entry.name) : 0);
 }
 
 static bool is_blank(char c)
@@ -69,18 +69,20 @@ static bool take_number(const char **text, const char *end, uint64_t *out)
     return any;
 }
 
-static void add_line(struct vp_perfmap *map, const char *line, const char *end)
+bool vp_perfmap_parse(const char *line, size_t length, struct vp_perfmap_entry *out, size_t *name_length)
 {
-    struct vp_perfmap_entry entry = {.since = map->now};
-    if (end - line >= 3 && memcmp(line, "\xef\xbb\xbf", 3) == 0)
+    const char *end = line + length;
+    *out = (struct vp_perfmap_entry){0};
+    if (length >= 3 && memcmp(line, "\xef\xbb\xbf", 3) == 0)
         line += 3;
     while (end > line && is_blank(end[-1]))
         end--;
-    if (!take_number(&line, end, &entry.start) || !take_number(&line, end, &entry.size) || line == end ||
-        !*line || entry.size > LARGEST_CODE)
-        return;
-    entry.name = line;
-    put(map, entry, (size_t)(end - line));
+    if (!take_number(&line, end, &out->start) || !take_number(&line, end, &out->size) || line == end ||
+        !*line)
+        return false;
+    out->name = line;
+    *name_length = VP_MIN((size_t)(end - line), (size_t)VP_PERFMAP_MAX_LINE);
+    return out->size > 0 && out->size <= LARGEST_CODE && out->start + out->size - 1 >= out->start;
 }
 
 size_t vp_perfmap_bytes(const struct vp_perfmap *map)
@@ -94,7 +96,10 @@ size_t vp_perfmap_add(struct vp_perfmap *map, const char *bytes, size_t length)
     size_t done = 0;
     for (size_t end = 0; end < length; end++) {
         if (bytes[end] == '\n' || bytes[end] == '\r') {
-            add_line(map, bytes + done, bytes + end);
+            struct vp_perfmap_entry entry;
+            size_t name_length;
+            if (vp_perfmap_parse(bytes + done, end - done, &entry, &name_length))
+                vp_perfmap_put_counted(map, entry, name_length);
             done = end + 1;
         }
     }
@@ -116,7 +121,7 @@ static struct history history_of(const struct vp_perfmap *map, uint64_t address)
 
 static const struct vp_perfmap_entry *next_older(struct history *history)
 {
-    while ((history->small || history->large) && history->steps++ < MAX_LINKS_SEARCHED) {
+    while ((history->small || history->large) && history->steps++ < VP_PERFMAP_MAX_SEARCHED) {
         uint64_t *newer = history->small > history->large ? &history->small : &history->large;
         const struct vp_perfmap_link *link = &history->map->links.at[*newer - 1];
         const struct vp_perfmap_entry *entry = &history->map->entries.at[link->entry];
@@ -145,7 +150,7 @@ const struct vp_perfmap_entry *vp_perfmap_find_first(const struct vp_perfmap *ma
     for (const struct vp_perfmap_entry *entry; (entry = next_older(&history)) && entry->name; first = entry)
         contested =
             first && first->since == entry->since && (contested || strcmp(first->name, entry->name) != 0);
-    return contested || history.steps > MAX_LINKS_SEARCHED ? NULL : first;
+    return contested || history.steps > VP_PERFMAP_MAX_SEARCHED ? NULL : first;
 }
 
 void vp_perfmap_free(struct vp_perfmap *map)

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 
 enum { VP_PERFMAP_MAX_LINE = 4096, VP_PERFMAP_MAX_BYTES = 64 << 20 };
+enum { VP_PERFMAP_MAX_SEARCHED = 1 << 16 }; /* entries near one address, from the newest */
 
 struct vp_perfmap_entry {
     uint64_t start, size;
@@ -25,12 +26,14 @@ struct vp_perfmap {
     VP_VEC(struct vp_perfmap_link) links;
     struct vp_map newest; /* from a block of addresses to the number + 1 of its newest link */
     struct vp_arena names;
-    uint64_t now; /* the time that vp_perfmap_add gives its lines */
-    bool full;    /* it has given up, as it does past VP_PERFMAP_MAX_BYTES */
+    bool full; /* it has given up, as it does past VP_PERFMAP_MAX_BYTES */
 };
 
 /* Copies the name. */
 void vp_perfmap_put(struct vp_perfmap *map, struct vp_perfmap_entry entry);
+void vp_perfmap_put_counted(struct vp_perfmap *map, struct vp_perfmap_entry entry, size_t name_length);
+/* One line, without its end. The name points into it. */
+bool vp_perfmap_parse(const char *line, size_t length, struct vp_perfmap_entry *out, size_t *name_length);
 /* Adds the whole lines among the bytes, skipping those that are malformed, and returns how many bytes that
  * was: offer the rest again when the file has grown. */
 size_t vp_perfmap_add(struct vp_perfmap *map, const char *bytes, size_t length);

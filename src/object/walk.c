@@ -29,6 +29,13 @@ static uint64_t function_start(void *context, uint64_t address)
     return location.frame.symbol ? address - location.frame.symbol_offset : 0;
 }
 
+static bool may_lack_frame(void *context, uint64_t address)
+{
+    const struct vp_walk *walk = context;
+    struct vp_location location = {0};
+    return walk->locate(walk->context, address, &location) && location.may_lack_frame;
+}
+
 void vp_walk_leaf(const struct vp_walk *walk, uint64_t address, vp_frames *frames)
 {
     struct vp_location location = {0};
@@ -47,7 +54,7 @@ void vp_walk_leaf(const struct vp_walk *walk, uint64_t address, vp_frames *frame
 enum vp_stack_end vp_walk_stack(const struct vp_walk *walk, const struct vp_registers *registers,
                                 const struct vp_stack_window *stack, vp_frames *frames)
 {
-    static const struct vp_code_ops code = {rule_at, read_code, function_start};
+    static const struct vp_code_ops code = {rule_at, read_code, function_start, may_lack_frame};
     struct vp_trace *trace = walk->scratch;
     vp_unwind(&(struct vp_unwind_input){*registers, stack, &code, (void *)walk, walk->pc_lags}, trace);
     for (size_t i = 0; i < trace->depth; i++) {

@@ -13,6 +13,7 @@ struct vp_location {
     uint64_t offset;          /* and the offset in it */
     struct vp_frame frame;    /* if not: its image, symbol, symbol_offset, flags and unnamed */
     bool lacks_frame_pointer; /* it is known to use that register for other things */
+    bool may_lack_frame;      /* it is generated, and is not known to keep a frame pointer */
 };
 
 struct vp_walk {

@@ -1,13 +1,17 @@
 #include "record/imported_jit.h"
 
 #include "base/file.h"
-#include "object/perfmap.h"
+#include "object/map_file.h"
 #include "record/host_process.h"
+#include "record/tail.h"
 
-enum { MAX_BYTES = 512 << 20 };
+enum { MAX_BYTES = 512 << 20, ALWAYS_KEPT = 1 << 20 };
+/* A map has no times, so all its lines count as written at once, after the samples. */
+enum { SAMPLE_TIME, LINE_TIME };
 
 struct process {
-    struct vp_perfmap map;
+    struct vp_map_file map;
+    int fd; /* -1 if all of the map is in memory */
     struct vp_image image;
 };
 
@@ -36,11 +40,26 @@ static struct process *load(struct vp_imported_jits *jits, const struct vp_impor
     process->image =
         (struct vp_image){.serial = vp_image_serial(), .path = "[jit]", .kind = VP_IMAGE_GENERATED};
     vp_map_put_pointer(&jits->by_pid, pid, process);
-    VP_CLOSED int fd = jits->bytes < MAX_BYTES ? open_map(job, pid) : -1;
-    VP_SCOPED(vp_buffer_free) struct vp_buffer text = {0};
-    while (fd >= 0 && !process->map.full && text.count < VP_MIB && vp_read_some(fd, &text, VP_MIB) > 0)
-        vp_buffer_consume(&text, vp_perfmap_add(&process->map, (const char *)text.at, text.count));
-    jits->bytes += vp_perfmap_bytes(&process->map);
+    process->fd = -1;
+    int fd = jits->bytes < 2 * (size_t)MAX_BYTES ? open_map(job, pid) : -1;
+    if (fd < 0)
+        return process;
+    struct vp_tail tail = VP_NO_TAIL;
+    vp_tail_open(&tail, fd, -1);
+    uint64_t size = tail.size < VP_MAP_FILE_MAX_SIZE ? tail.size : 0; /* its process may still be writing */
+    for (; tail.offset < size && vp_tail_read(&tail); vp_tail_skip_hole(&tail)) {
+        uint64_t offset = tail.offset - tail.unread.count;
+        if (offset < process->map.taken)
+            vp_map_file_free(&process->map);
+        vp_map_file_add(&process->map, offset, (char *)tail.unread.at, tail.unread.count, LINE_TIME);
+        tail.unread.count = 0;
+    }
+    if (jits->bytes > MAX_BYTES)
+        vp_map_file_shrink(&process->map, ALWAYS_KEPT);
+    if (process->map.index.count > 0)
+        process->fd = vp_fd_move(&tail.fd);
+    vp_tail_close(&tail, -1);
+    jits->bytes += vp_map_file_bytes(&process->map);
     return process;
 }
 
@@ -49,13 +68,13 @@ void vp_imported_jit_name(struct vp_imported_jits *jits, const struct vp_import_
 {
     struct process *process = vp_map_get_pointer(&jits->by_pid, pid);
     process = process ? process : load(jits, job, pid);
-    const struct vp_perfmap_entry *last = vp_perfmap_find(&process->map, frame->address);
-    const struct vp_perfmap_entry *first = last ? vp_perfmap_find_first(&process->map, frame->address) : NULL;
-    if (!first || strcmp(first->name, last->name) != 0)
+    struct vp_perfmap_entry line;
+    if (!vp_map_file_find(&process->map, vp_bytes_of_fd(process->fd, process->map.taken), frame->address,
+                          SAMPLE_TIME, &line))
         return;
     frame->image = &process->image;
-    frame->symbol = last->name;
-    frame->symbol_offset = (uint32_t)(frame->address - last->start);
+    frame->symbol = line.name;
+    frame->symbol_offset = (uint32_t)(frame->address - line.start);
     frame->flags |= VP_FRAME_JIT;
     frame->unnamed = VP_NAMED;
 }
@@ -64,7 +83,8 @@ void vp_imported_jits_free(struct vp_imported_jits *jits)
 {
     size_t position = 0;
     for (struct process *process; (process = vp_map_next_pointer(&jits->by_pid, &position));) {
-        vp_perfmap_free(&process->map);
+        vp_map_file_free(&process->map);
+        vp_fd_drop(&process->fd);
         free(process);
     }
     vp_map_free(&jits->by_pid);

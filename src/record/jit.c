@@ -13,13 +13,22 @@
 #define EPOCH (200 * VP_MILLISECOND)
 #define JVM_RECHECK (2 * VP_SECOND)
 #define LAST_WAIT (2 * VP_SECOND)
-enum { MAX_OWED = 1 << 17, MAX_ANCESTORS = 16 };
+#define LAST_READING (30 * VP_SECOND)
+enum { MAX_OWED = 1 << 17, MAX_WITNESSES = 4096, MAX_ANCESTORS = 16 };
 
 /* The unnamed frames at one address in one epoch. Each epoch has an image of its own, so that a late name
  * reaches no others. */
 struct owed {
     uint64_t serial, address, first, last;
     bool has_source; /* which of the two paths its image has */
+};
+
+/* The frames that closed files have without a name. Those files list them all; here are only enough to tell
+ * when it is worth reading the files again. */
+struct arrears {
+    struct vp_map witnesses; /* from an address to the time of its first sample */
+    uint64_t since, until;
+    bool has_others;
 };
 
 struct vp_jit {
@@ -31,14 +40,18 @@ struct vp_jit {
     VP_VEC(struct owed) owed;
     struct vp_map owed_now; /* this epoch's, from an address to an index + 1 */
     struct vp_map lines_given;
+    struct arrears arrears;
     uint64_t first_code, looked, settled;
     bool active, news, wants_list, said_frame_pointers, exited;
+    bool just_exited; /* and its arrears have not been reviewed since */
+    bool lingers;     /* its last user is gone, but its map is still being read */
 };
 
 struct vp_jits {
     struct vp_jit_context context;
     VP_VEC(struct vp_jit *) active;
-    bool ask_jvms;
+    struct vp_overdue_taker taker;
+    bool ask_jvms, finished;
 };
 
 static struct vp_image new_image(bool has_source)
@@ -49,15 +62,18 @@ static struct vp_image new_image(bool has_source)
 
 static bool has_source(const struct vp_jit *jit)
 {
-    return jit->sources.jvm || jit->sources.dump_file.fd >= 0 || jit->sources.map.entries.count > 0;
+    return jit->sources.jvm || jit->sources.dump_file.fd >= 0 || jit->sources.map.lines > 0;
 }
 
-static bool look_up(const struct vp_jit *jit, uint64_t address, uint64_t time, struct vp_late_name *out,
+static bool look_up(struct vp_jit *jit, uint64_t address, uint64_t time, struct vp_late_name *out,
                     uint32_t *size)
 {
-    for (; jit; time = VP_MIN(time, jit->sources.born), jit = jit->parent)
+    for (; jit; time = VP_MIN(time, jit->sources.born), jit = jit->parent) {
         if (vp_jit_look_up(&jit->sources, address, time, out, size))
             return true;
+        if (jit->sources.map_lags) /* it may yet replace its parent's name */
+            return false;
+    }
     return false;
 }
 
@@ -67,26 +83,72 @@ static void give(const struct vp_jit *jit, const struct vp_image *image, struct 
     vp_emit(&jit->jits->context.sink, &(struct vp_event){.kind = VP_EVENT_LATE_NAME, .late_name = name});
 }
 
-/* False if a name may yet come. */
-static bool pay(const struct vp_jit *jit, const struct owed *owed, bool last_chance)
+bool vp_jit_late_name(struct vp_jit *jit, uint64_t address, uint64_t first, uint64_t last,
+                      struct vp_late_name *out)
 {
-    struct vp_late_name first, last;
+    struct vp_late_name earlier;
+    uint32_t size;
+    return look_up(jit, address, last, out, &size) && look_up(jit, address, first, &earlier, &size) &&
+           strcmp(earlier.symbol, out->symbol) == 0;
+}
+
+/* False if a name may yet come. */
+static bool pay(struct vp_jit *jit, const struct owed *owed, bool last_chance)
+{
+    struct vp_late_name name;
     uint32_t size;
     if (!last_chance && !vp_jit_is_current(&jit->sources, owed->last))
         return false;
-    if (!look_up(jit, owed->address, owed->last, &last, &size))
-        return last_chance || (jit->sources.jvm && jit->sources.listed_at);
+    if (!look_up(jit, owed->address, owed->last, &name, &size))
+        return jit->sources.jvm && jit->sources.listed_at;
     struct vp_image image = {owed->serial, owed->has_source ? "[jit]" : "[anon]", .kind = VP_IMAGE_GENERATED};
-    if (look_up(jit, owed->address, owed->first, &first, &size) && strcmp(first.symbol, last.symbol) == 0)
-        give(jit, &image, last);
+    if (vp_jit_late_name(jit, owed->address, owed->first, owed->last, &name))
+        give(jit, &image, name);
     return true;
+}
+
+static void add_arrears(struct arrears *arrears, const struct owed *owed, uint64_t until)
+{
+    arrears->since = arrears->since ? VP_MIN(arrears->since, owed->first) : owed->first;
+    arrears->until = until;
+    if (arrears->witnesses.count >= MAX_WITNESSES)
+        arrears->has_others = true;
+    else if (!vp_map_get(&arrears->witnesses, owed->address))
+        vp_map_put(&arrears->witnesses, owed->address, owed->first);
+}
+
+/* Hands over the closed files' samples if there are new names for them. While the process runs, only those
+ * from the first witness that has one. */
+static void review_arrears(struct vp_jit *jit, bool at_end)
+{
+    struct arrears *arrears = &jit->arrears;
+    if (!arrears->since || jit->sources.map_lags ||
+        jit->sources.listed_at /* a JVM lists only its present code */)
+        return;
+    uint64_t since = at_end && arrears->has_others && has_source(jit) ? arrears->since : UINT64_MAX;
+    arrears->has_others &= since == UINT64_MAX;
+    struct vp_map left = {0};
+    size_t position = 0;
+    for (const struct vp_map_slot *slot; (slot = vp_map_next(&arrears->witnesses, &position));) {
+        if (vp_jit_late_name(jit, slot->key, slot->value, slot->value, &(struct vp_late_name){0}))
+            since = VP_MIN(since, slot->value);
+        else
+            vp_map_put(&left, slot->key, slot->value);
+    }
+    vp_map_free(&arrears->witnesses);
+    arrears->witnesses = left;
+    if (since == UINT64_MAX)
+        return;
+    const struct vp_overdue_taker *taker = &jit->jits->taker;
+    jit->users++;
+    taker->take(taker->context, (struct vp_overdue){jit, jit->sources.process.pid, since, arrears->until});
 }
 
 static void settle(struct vp_jit *jit, bool last_chance)
 {
     size_t kept = 0;
     VP_EACH (owed, &jit->owed)
-        if (!pay(jit, owed, last_chance))
+        if (!pay(jit, owed, last_chance) && !last_chance)
             jit->owed.at[kept++] = *owed;
     jit->owed.count = kept;
     jit->news = false;
@@ -136,7 +198,13 @@ static uint64_t poll_one(struct vp_jit *jit, uint64_t now)
         !has_source(jit) && sources->map_file.fd < 0 && !jit->exited && now - jit->first_code < EAGER_FOR;
     if (eager && now - jit->looked >= VP_MAX(QUICK_POLL, (now - jit->first_code) / 8))
         look_for_map(jit, now);
+    vp_map_file_tidy(&sources->map);
     jit->news |= vp_jit_read_files(sources, false);
+    if (sources->map_lags)
+        return now;
+    if (jit->just_exited)
+        review_arrears(jit, true);
+    jit->just_exited = false;
     bool asking = is_time_to_ask(jit, now);
     if (asking)
         ask_jvm(jit, now);
@@ -168,6 +236,18 @@ static void read_notifications(struct vp_jits *jits)
     }
 }
 
+static void release_lingering(struct vp_jits *jits)
+{
+    for (size_t i = 0; i < jits->active.count; i++) {
+        struct vp_jit *jit = jits->active.at[i];
+        if (jit->lingers && (jits->finished || !jit->sources.map_lags)) {
+            jit->lingers = false;
+            vp_jit_release(jit);
+            i = SIZE_MAX; /* the list has changed */
+        }
+    }
+}
+
 uint64_t vp_jits_poll(struct vp_jits *jits)
 {
     uint64_t now = vp_now(), next = UINT64_MAX;
@@ -177,20 +257,28 @@ uint64_t vp_jits_poll(struct vp_jits *jits)
         uint64_t due = poll_one(*jit, now);
         next = VP_MIN(next, due);
     }
+    release_lingering(jits);
     return next;
 }
 
-static void finish_one(struct vp_jit *jit)
+/* Goes on reading a long map until the deadline. False if that was not enough. */
+static bool finish_one(struct vp_jit *jit, uint64_t deadline)
 {
-    if (jit->owed.count == 0)
-        return;
+    if (jit->owed.count == 0 && !jit->arrears.since)
+        return true;
     /* It may have written a map of its own accord. */
     if (jit->sources.jvm && !jit->sources.listed_at)
         vp_jvm_free(jit->sources.jvm, &jit->sources.process);
     vp_jit_look_for_map(&jit->sources);
-    vp_jit_read_files(&jit->sources, true);
+    do
+        vp_jit_read_files(&jit->sources, true);
+    while (jit->sources.map_lags && vp_now() < deadline);
+    if (jit->sources.map_lags)
+        return false;
     settle(jit, true);
     end_epoch(jit, vp_now());
+    review_arrears(jit, true);
+    return true;
 }
 
 void vp_jits_finish(struct vp_jits *jits)
@@ -211,7 +299,12 @@ void vp_jits_finish(struct vp_jits *jits)
             usleep(1000);
     }
     VP_EACH (jit, &jits->active)
-        finish_one(*jit);
+        if (!finish_one(*jit, began + LAST_READING))
+            vp_jit_note(&(*jit)->sources, "", "its perf map took too long to read, so it names nothing more");
+    jits->finished = true;
+    if (jits->taker.finish)
+        jits->taker.finish(jits->taker.context);
+    release_lingering(jits);
 }
 
 void vp_jits_begin_file(struct vp_jits *jits)
@@ -222,19 +315,21 @@ void vp_jits_begin_file(struct vp_jits *jits)
     }
 }
 
-void vp_jits_close_file(struct vp_jits *jits, uint64_t time)
+void vp_jits_close_file(struct vp_jits *jits, uint64_t time, struct vp_overdue_taker taker)
 {
+    jits->taker = taker;
     VP_EACH (each, &jits->active) {
         struct vp_jit *jit = *each;
-        if (jit->owed.count == 0)
+        if (jit->owed.count == 0 && !jit->arrears.since)
             continue;
         look_for_map(jit, vp_now());
+        review_arrears(jit, jit->exited);
         size_t kept = 0;
         VP_EACH (owed, &jit->owed) {
+            if (owed->first < time && !pay(jit, owed, !jit->sources.jvm))
+                add_arrears(&jit->arrears, owed, time);
             if (owed->last >= time)
                 jit->owed.at[kept++] = *owed;
-            else
-                pay(jit, owed, !jit->sources.jvm);
         }
         jit->owed.count = kept;
         end_epoch(jit, vp_now());
@@ -244,7 +339,7 @@ void vp_jits_close_file(struct vp_jits *jits, uint64_t time)
 struct vp_jits *vp_jits_new(const struct vp_sink *sink, bool ask_jvms)
 {
     struct vp_jits *jits = vp_new(struct vp_jits);
-    jits->context = (struct vp_jit_context){*sink, -1, vp_now(), vp_cycle_counter(), 0, 0};
+    jits->context = (struct vp_jit_context){*sink, -1, vp_now(), vp_cycle_counter(), 0, 0, 0};
     jits->ask_jvms = ask_jvms;
     return jits;
 }
@@ -279,8 +374,13 @@ struct vp_jit *vp_jit_new(struct vp_jits *jits, uint32_t pid, uint64_t born, str
 void vp_jit_release(struct vp_jit *jit)
 {
     while (jit && --jit->users == 0) {
+        if (!jit->jits->finished && !finish_one(jit, 0)) {
+            jit->lingers = true;
+            jit->users++;
+        }
+        if (jit->users > 0) /* or the taker of its arrears has it now */
+            return;
         VP_FREED struct vp_jit *done = jit;
-        finish_one(done);
         VP_EACH (other, &done->jits->active)
             if (*other == done)
                 *other = done->jits->active.at[--done->jits->active.count];
@@ -288,6 +388,7 @@ void vp_jit_release(struct vp_jit *jit)
         vp_vec_free(&done->owed);
         vp_map_free(&done->owed_now);
         vp_map_free(&done->lines_given);
+        vp_map_free(&done->arrears.witnesses);
         jit = done->parent;
     }
 }
@@ -340,7 +441,7 @@ void vp_jit_exits(struct vp_jit *jit)
 {
     if (jit->active && jit->sources.map_file.fd < 0)
         look_for_map(jit, vp_now());
-    jit->exited = true;
+    jit->exited = jit->just_exited = true;
 }
 
 bool vp_jit_lacks_frame_pointers(const struct vp_jit *jit)

@@ -17,14 +17,31 @@ void vp_jits_free(struct vp_jits *jits);
 int vp_jits_fd(const struct vp_jits *jits);
 /* Reads what is new. Call it before taking samples, and again by the time that it returns. */
 uint64_t vp_jits_poll(struct vp_jits *jits);
-/* Gives all names that are still owed. It may wait two seconds for JVMs. */
+/* Gives all names that are still owed. It may wait two seconds for JVMs, and thirty for long maps. */
 void vp_jits_finish(struct vp_jits *jits);
 
 /* For a recording into one file after another: a new file begins, which needs its own source lines. */
 void vp_jits_begin_file(struct vp_jits *jits);
-/* The file with the samples before `time` is about to be closed: gives what names it can for those, and
- * forgets them. It does not wait. */
-void vp_jits_close_file(struct vp_jits *jits, uint64_t time);
+
+/* Samples in closed files whose names have come only now, as with a map that is written at exit. */
+struct vp_overdue {
+    struct vp_jit *jit; /* its taker releases it */
+    uint32_t pid;
+    uint64_t since, until;
+};
+
+struct vp_overdue_taker {
+    void (*take)(void *context, struct vp_overdue overdue);
+    void (*finish)(void *context); /* at the end of vp_jits_finish: it must release them all */
+    void *context;
+};
+
+/* The file with the samples before `time` is about to be closed: gives what names it can for those. It does
+ * not wait. `taker` is told if more names come later. */
+void vp_jits_close_file(struct vp_jits *jits, uint64_t time, struct vp_overdue_taker taker);
+/* The name that an address had at both times; all but its image. It is valid until the next poll. */
+bool vp_jit_late_name(struct vp_jit *jit, uint64_t address, uint64_t first, uint64_t last,
+                      struct vp_late_name *out);
 
 /* A file that was last written before `born`, if that is known, is an earlier program's. A forked child has
  * the names that its parent had then. */

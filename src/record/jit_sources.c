@@ -9,8 +9,9 @@
 #include "base/x86/cycles.h"
 
 #define CLOCK_SLACK (20 * VP_MILLISECOND)
+#define READING_SLICE (10 * VP_MILLISECOND) /* then the samples have their turn */
 #define PROMPT (250 * VP_MILLISECOND)
-enum { MAX_NOTES = 20, MAX_BYTES_OF_ALL = 512 << 20, ALWAYS_KEPT = 1 << 20 };
+enum { MAX_NOTES = 20, MAX_BYTES_OF_ALL = 512 << 20, ALWAYS_KEPT = 1 << 20, MAX_DUMP_BYTES = 1 << 30 };
 
 void vp_jit_sources_init(struct vp_jit_sources *sources, struct vp_jit_context *context, uint32_t pid,
                          uint64_t born)
@@ -31,7 +32,7 @@ void vp_jit_sources_free(struct vp_jit_sources *sources)
     vp_tail_close(&sources->map_file, sources->context->notifier);
     vp_tail_close(&sources->dump_file, sources->context->notifier);
     vp_fd_drop(&sources->process.tmp);
-    vp_perfmap_free(&sources->map);
+    vp_map_file_free(&sources->map);
     vp_jitdump_free(&sources->dump);
     vp_perfmap_free(&sources->listed[0]);
     vp_perfmap_free(&sources->listed[1]);
@@ -124,7 +125,7 @@ void vp_jit_look_for_map(struct vp_jit_sources *sources)
 
 static void recount(struct vp_jit_sources *sources)
 {
-    uint64_t bytes = vp_perfmap_bytes(&sources->map) + vp_perfmap_bytes(&sources->dump.names) +
+    uint64_t bytes = vp_map_file_bytes(&sources->map) + vp_perfmap_bytes(&sources->dump.names) +
                      vp_perfmap_bytes(&sources->listed[0]) + vp_perfmap_bytes(&sources->listed[1]) +
                      sources->dump.lines.count * sizeof *sources->dump.lines.at +
                      sources->dump.files.arena.total;
@@ -142,25 +143,56 @@ static void count_bytes(struct vp_jit_sources *sources, struct vp_perfmap *growi
     }
 }
 
-static bool read_map(struct vp_jit_sources *sources, bool end)
+static void count_map_bytes(struct vp_jit_sources *sources)
+{
+    recount(sources);
+    /* By halves, since a finer index is quicker. */
+    if (sources->context->bytes > MAX_BYTES_OF_ALL) {
+        vp_map_file_shrink(&sources->map, VP_MAX(vp_map_file_bytes(&sources->map) / 2, (size_t)ALWAYS_KEPT));
+        recount(sources);
+    }
+}
+
+/* False at the end of the file. */
+static bool read_piece_of_map(struct vp_jit_sources *sources)
 {
     struct vp_tail *file = &sources->map_file;
-    size_t before = sources->map.entries.count;
-    while (!sources->map.full && vp_tail_read(file)) {
-        sources->map.now = file->written;
-        vp_buffer_consume(&file->unread,
-                          vp_perfmap_add(&sources->map, (char *)file->unread.at, file->unread.count));
-        file->unread.count = VP_MIN(file->unread.count, (size_t)VP_PERFMAP_MAX_LINE);
-        count_bytes(sources, &sources->map);
+    vp_tail_skip_hole(file);
+    bool read = !sources->map_too_large && vp_tail_read(file);
+    if (file->restarted)
+        vp_map_file_restart(&sources->map);
+    file->restarted = false;
+    if (read && file->offset >= VP_MAP_FILE_MAX_SIZE) {
+        vp_jit_note(sources, "", "its perf map is over 1 TiB, so it is not used");
+        vp_map_file_restart(&sources->map);
+        vp_map_file_shrink(&sources->map, 0);
+        sources->map_too_large = true;
+    } else if (read) {
+        vp_map_file_add(&sources->map, file->offset - file->unread.count, (char *)file->unread.at,
+                        file->unread.count, file->written);
+        count_map_bytes(sources);
     }
-    /* It may have been cut short, so it replaces no other line. */
-    if (end && file->unread.count > 0) {
-        sources->map.now = UINT64_MAX;
-        vp_buffer_put(&file->unread, "\n", 1);
-        vp_buffer_consume(&file->unread,
-                          vp_perfmap_add(&sources->map, (char *)file->unread.at, file->unread.count));
-    }
-    return sources->map.entries.count > before;
+    file->unread.count = 0;
+    return read;
+}
+
+static bool read_map(struct vp_jit_sources *sources, bool end)
+{
+    uint64_t before = sources->map.lines, now = vp_now();
+    struct vp_jit_context *context = sources->context;
+    if (now > context->slice_end + READING_SLICE)
+        context->slice_end = now + READING_SLICE;
+    bool lagged = sources->map_lags, more;
+    unsigned ends = 0;
+    /* After the last piece, one more call finds the end. */
+    do
+        more = read_piece_of_map(sources);
+    while (more && (vp_now() < context->slice_end ||
+                    (sources->map_file.offset == sources->map_file.size && ++ends == 1)));
+    sources->map_lags = more;
+    if (end && !more)
+        vp_map_file_end(&sources->map);
+    return !sources->map_lags && (lagged || sources->map.lines > before);
 }
 
 static struct vp_jit_clocks read_clocks(const struct vp_jit_context *context)
@@ -181,6 +213,7 @@ static bool read_dump(struct vp_jit_sources *sources)
         struct vp_jit_clocks now = read_clocks(sources->context);
         vp_buffer_consume(&file->unread, vp_jitdump_add(dump, file->unread.at, file->unread.count, &now));
         count_bytes(sources, &dump->names);
+        dump->damaged |= file->offset >= MAX_DUMP_BYTES;
     }
     /* A buffer is written when it is full, which is hardly ever at the end of a record. */
     bool grew = dump->names.entries.count > before;
@@ -189,20 +222,21 @@ static bool read_dump(struct vp_jit_sources *sources)
             file->unread.count > 0 ||
             VP_MAX(dump->names.entries.at[before].since, sources->context->began) + PROMPT < file->written;
     if (dump->damaged && !was_damaged)
-        vp_jit_note(sources, "", "its jitdump file is damaged, so it names no code from here on");
+        vp_jit_note(sources, "",
+                    "its jitdump file is damaged or over 1 GiB, so it names no code from here on");
     return grew;
 }
 
 bool vp_jit_read_files(struct vp_jit_sources *sources, bool end)
 {
     bool grew = false;
-    if (end || sources->map_file.changed || sources->map_file.watch < 0)
+    if (end || sources->map_lags || sources->map_file.changed || sources->map_file.watch < 0)
         grew |= read_map(sources, end);
     if (end || sources->dump_file.changed || sources->dump_file.watch < 0)
         grew |= read_dump(sources);
-    if (!sources->said_full && (sources->map.full || sources->dump.names.full || sources->listed[0].full)) {
+    if (!sources->said_full && (sources->dump.names.full || sources->listed[0].full)) {
         vp_jit_note(sources, "",
-                    "its generated code has more than 64 MiB of names, or that of all processes more than "
+                    "its jitdump file or its JVM has more than 64 MiB of names, or all processes more than "
                     "512 MiB, so these are not used");
         sources->said_full = true;
     }
@@ -233,7 +267,8 @@ bool vp_jit_is_current(const struct vp_jit_sources *sources, uint64_t time)
 {
     if (uses_jvm(sources))
         return time < sources->listed_at;
-    return sources->dump_file.fd < 0 || !sources->dump_lags || time < sources->dump.latest;
+    return !sources->map_lags &&
+           (sources->dump_file.fd < 0 || !sources->dump_lags || time < sources->dump.latest);
 }
 
 /* Between two of a JVM's maps, an address that has changed hands could have been either's. */
@@ -248,17 +283,20 @@ static const struct vp_perfmap_entry *find_listed(const struct vp_jit_sources *s
     return !after ? before : !before || strcmp(before->name, after->name) == 0 ? after : NULL;
 }
 
-bool vp_jit_look_up(const struct vp_jit_sources *sources, uint64_t address, uint64_t time,
-                    struct vp_late_name *out, uint32_t *size)
+bool vp_jit_look_up(struct vp_jit_sources *sources, uint64_t address, uint64_t time, struct vp_late_name *out,
+                    uint32_t *size)
 {
     const struct vp_jitdump *dump = &sources->dump;
     const struct vp_perfmap_entry *entry =
         dump->damaged && time > dump->latest ? NULL : vp_perfmap_find_at(&dump->names, address, time);
     const struct vp_jit_line *line = entry ? vp_jitdump_line(dump, entry, address) : NULL;
-    if (!entry && !(entry = find_listed(sources, address, time)) &&
-        !(entry = vp_perfmap_find_at(&sources->map, address, time)) &&
-        !(entry = vp_perfmap_find_first(&sources->map, address)))
-        return false;
+    struct vp_perfmap_entry in_map;
+    if (!entry && !(entry = find_listed(sources, address, time))) {
+        struct vp_bytes content = vp_bytes_of_fd(sources->map_file.fd, sources->map.taken);
+        if (sources->map_lags || !vp_map_file_find(&sources->map, content, address, time, &in_map))
+            return false;
+        entry = &in_map;
+    }
     *out = (struct vp_late_name){NULL,
                                  address,
                                  1,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "object/jitdump.h"
+#include "object/map_file.h"
 #include "record/jvm.h"
 #include "record/tail.h"
 #include "stream/event.h"
@@ -11,7 +12,8 @@ struct vp_jit_context {
     struct vp_sink sink;
     int notifier;
     uint64_t began, first_cycles;
-    uint64_t bytes; /* of the names of all processes */
+    uint64_t bytes;     /* of the names of all processes */
+    uint64_t slice_end; /* until when long maps may be read at a stretch */
     unsigned notes;
 };
 
@@ -21,7 +23,9 @@ struct vp_jit_sources {
     uint64_t born, bytes;
 
     struct vp_tail map_file;
-    struct vp_perfmap map;
+    struct vp_map_file map;
+    bool map_lags; /* more of it is to be read, and until then it names nothing */
+    bool map_too_large;
     bool said_refused, said_dump_refused, said_full;
 
     struct vp_tail dump_file;
@@ -41,13 +45,14 @@ void vp_jit_sources_free(struct vp_jit_sources *sources);
 void vp_jit_take_dump(struct vp_jit_sources *sources, int fd);
 /* Also for libopagent's file. */
 void vp_jit_look_for_map(struct vp_jit_sources *sources);
-/* These are true if there are new names. At the `end`, a last line needs no newline. */
+/* These are true if there are new names. A long map takes several calls. At the `end`, a last line needs no
+ * newline. */
 bool vp_jit_read_files(struct vp_jit_sources *sources, bool end);
 bool vp_jit_ask_jvm(struct vp_jit_sources *sources);
 
 /* Is all that holds at this time known by now? */
 bool vp_jit_is_current(const struct vp_jit_sources *sources, uint64_t time);
 /* The best that is known. Fills in all but the image; false if there is no name. */
-bool vp_jit_look_up(const struct vp_jit_sources *sources, uint64_t address, uint64_t time,
-                    struct vp_late_name *out, uint32_t *size);
+bool vp_jit_look_up(struct vp_jit_sources *sources, uint64_t address, uint64_t time, struct vp_late_name *out,
+                    uint32_t *size);
 void vp_jit_note(struct vp_jit_sources *sources, const char *remedy, const char *format, ...) VP_PRINTF(3);

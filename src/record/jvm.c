@@ -12,7 +12,7 @@
 #include "record/tail.h"
 
 #define PATIENCE (20 * VP_SECOND)
-enum { MAX_ANSWER = 4096, MAX_COUNTER_BYTES = 2 << 20, MAX_OPTION_BYTES = 4 << 20 };
+enum { MAX_ANSWER = 4096, MAX_COUNTER_BYTES = 2 << 20, MAX_OPTION_BYTES = 4 << 20, MAX_MAP_BYTES = 1 << 30 };
 
 /* The command line and the environment, which may both hold options. */
 static char *read_options(const struct vp_host_process *process)
@@ -166,7 +166,7 @@ static bool read_map(struct vp_jvm *jvm, const struct vp_host_process *process, 
         return refuse(jvm, process, "it wrote no map to its /tmp");
     struct vp_tail tail = VP_NO_TAIL;
     vp_tail_open(&tail, fd, -1);
-    while (!map->full && vp_tail_read(&tail) && tail.unread.count < VP_MIB)
+    while (!map->full && vp_tail_read(&tail) && tail.unread.count < VP_MIB && tail.offset < MAX_MAP_BYTES)
         vp_buffer_consume(&tail.unread, vp_perfmap_add(map, (char *)tail.unread.at, tail.unread.count));
     vp_tail_close(&tail, -1);
     if (!jvm->keeps_map)

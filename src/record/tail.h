@@ -7,8 +7,10 @@ struct vp_tail {
     int fd;    /* -1: no file */
     int watch; /* -1: it must be polled */
     bool changed;
+    bool restarted; /* it is another file, or was rewritten; the caller clears this */
     uint64_t inode, offset;
-    uint64_t written; /* when it last was, on CLOCK_MONOTONIC */
+    /* By this time on CLOCK_MONOTONIC it had this size. Both stay until that much is read. */
+    uint64_t written, size;
     uint8_t head[64];
     struct vp_buffer unread;
 };
@@ -20,5 +22,7 @@ void vp_tail_open(struct vp_tail *tail, int fd, int notifier);
 void vp_tail_close(struct vp_tail *tail, int notifier);
 /* Passes over all that is there now. */
 void vp_tail_skip(struct vp_tail *tail);
-/* Appends a piece to `unread`, from which the caller consumes. False at the end, and after 1 GiB. */
+/* Appends a piece to `unread`, from which the caller consumes. False at the end. */
 bool vp_tail_read(struct vp_tail *tail);
+/* Passes over a hole, if one comes next. */
+void vp_tail_skip_hole(struct vp_tail *tail);

@@ -160,7 +160,7 @@ static void prefetch(const struct vp_stack_window *stack)
 enum vp_stack_end vp_unwinder_walk(struct vp_unwinder *unwinder, const struct vp_process *process,
                                    const struct vp_raw_sample *raw, vp_frames *frames)
 {
-    static const struct vp_code_ops code = {rule_at, read_code, function_start};
+    static const struct vp_code_ops code = {rule_at, read_code, function_start, NULL};
     struct vp_stack_window own;
     const struct vp_stack_window *stack = vp_raw_sample_stack(raw, &own);
     struct vp_trace *trace = &unwinder->trace;

@@ -1,6 +1,7 @@
 /* arch.h: all that the unwinder needs to know of an architecture. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/registers.h"
@@ -16,6 +17,9 @@ struct vp_arch {
     /* Do these bytes, which end at a supposed return address, end in a call? A direct call's target is
      * that address plus *displacement. */
     enum vp_call (*call_before)(const uint8_t code[VP_CALL_BYTES], int64_t *displacement);
+    /* Do these first bytes of a function save the frame pointer and set it? */
+    bool (*makes_frame)(const uint8_t *code, size_t count);
+    bool (*is_return)(uint8_t opcode);
 };
 
 extern const struct vp_arch vp_arch_x86_64, vp_arch_i386;

@@ -1,6 +1,7 @@
 #include "unwind/unwind.h"
 
 #include "base/cursor.h"
+#include "base/memory.h"
 #include "unwind/expression.h"
 
 /* What the functions below give when the walk can go on. */
@@ -9,8 +10,10 @@
 enum {
     MAX_FRAME_SIZE = 1 << 23, /* of a frame found by its frame pointer */
     MAX_SIGNAL_FRAME = 1 << 14,
-    MAX_BLOCK_BYTES = 512, /* how far an emulator's registers are taken to be ahead of its pc, */
-    MAX_BLOCK_RULES = 16,  /* and by how many rules */
+    MAX_CHECKED_FRAME = 1 << 14, /* of one that is searched for return addresses */
+    CONVINCING_DEPTH = 4,        /* a walk from a wrong start seldom gets further */
+    MAX_BLOCK_BYTES = 512,       /* how far an emulator's registers are taken to be ahead of its pc, */
+    MAX_BLOCK_RULES = 16,        /* and by how many rules */
 };
 
 static inline bool read_first_window(const struct vp_stack_window *stack, uint64_t address, unsigned width,
@@ -220,9 +223,65 @@ static enum vp_stack_end why_unreadable(const struct vp_stack_window *stack, uin
     return VP_END_OTHER_STACK;
 }
 
-/* Walks from `start`, which may differ from the input's registers. */
-static void walk(const struct vp_unwind_input *input, const struct vp_registers *start,
-                 struct vp_trace *trace)
+/* Code that leaves the frame pointer alone has that of an outer function, and following it would skip the
+ * callers in between. Their return addresses would lie below it. So may a stale one, which costs the rest of
+ * the stack. */
+static bool may_skip_callers(const struct vp_unwind_input *input, const struct vp_arch *arch,
+                             const struct vp_registers *registers)
+{
+    uint64_t sp = registers->value[arch->sp], fp = registers->value[arch->fp], word;
+    if (fp - sp > MAX_CHECKED_FRAME)
+        return true;
+    for (uint64_t slot = sp; slot < fp; slot += arch->word)
+        if (!vp_stack_read(input->stack, slot, arch->word, &word) || is_return_address(input, arch, word))
+            return true;
+    return false;
+}
+
+/* The first steps out of code that may lack a frame, each as the depth before it; 0 if there was none. */
+struct doubts {
+    size_t by_frame_pointer, by_top_of_stack;
+    bool ends_at_zero; /* which a wrong walk finds as easily as a right one */
+};
+
+static enum vp_stack_end step_in_doubt(const struct vp_unwind_input *input,
+                                       const struct vp_registers *registers, bool interrupted, size_t depth,
+                                       struct vp_registers *caller, struct doubts *doubts)
+{
+    const struct vp_arch *arch = vp_arch_of(registers->abi);
+    uint64_t target = 0;
+    if (interrupted && step_without_frame(input, arch, registers, caller)) {
+        if (call_before(input, arch, caller->value[arch->pc], &target) == VP_CALL_INDIRECT) {
+            doubts->by_top_of_stack = doubts->by_top_of_stack ? doubts->by_top_of_stack : depth;
+            return STEPPED;
+        }
+        if (target == input->code->function_start(input->context, registers->value[arch->pc]))
+            return STEPPED;
+    }
+    if (!step_by_frame_pointer(input, arch, registers, caller) || may_skip_callers(input, arch, registers))
+        return VP_END_NO_FRAME_POINTER;
+    doubts->by_frame_pointer = doubts->by_frame_pointer ? doubts->by_frame_pointer : depth;
+    return STEPPED;
+}
+
+/* Cuts the trace back to a doubtful step that the rest of the walk did not bear out. */
+static void settle_doubts(const struct doubts *doubts, struct vp_trace *trace)
+{
+    bool derailed =
+        trace->end == VP_END_NO_MAPPING || trace->end == VP_END_BAD_FRAME || trace->end == VP_END_OTHER_STACK;
+    bool at_root = trace->end == VP_END_COMPLETE && !doubts->ends_at_zero;
+    size_t sure = trace->depth;
+    if (doubts->by_top_of_stack && !at_root &&
+        (derailed || trace->depth <= doubts->by_top_of_stack + CONVINCING_DEPTH))
+        sure = doubts->by_top_of_stack;
+    if (doubts->by_frame_pointer && derailed)
+        sure = VP_MIN(sure, doubts->by_frame_pointer);
+    trace->end = sure < trace->depth ? VP_END_NO_FRAME_POINTER : trace->end;
+    trace->depth = sure;
+}
+
+static void walk_frames(const struct vp_unwind_input *input, const struct vp_registers *start,
+                        struct vp_trace *trace, struct doubts *doubts)
 {
     const struct vp_arch *arch = vp_arch_of(start->abi);
     struct vp_registers frames[2] = {*start};
@@ -256,11 +315,18 @@ static void walk(const struct vp_unwind_input *input, const struct vp_registers 
                 trace->end = why_unreadable(input->stack, registers->value[arch->sp]);
             /* A coroutine's first function is often given 0 to return to. With a lagging pc, a 0 more likely
              * means that the rule does not fit the registers. */
-            if (rule->outermost || trace->end != STEPPED ||
-                (caller->value[arch->pc] == 0 && !rule->signal_frame && !input->pc_lags))
+            if (rule->outermost || trace->end != STEPPED)
                 return;
-        } else if (why == VP_END_COMPLETE || why == VP_END_NO_FRAME_POINTER ||
-                   !((interrupted && step_without_frame(input, arch, registers, caller)) ||
+            doubts->ends_at_zero = caller->value[arch->pc] == 0 && !rule->signal_frame && !input->pc_lags;
+            if (doubts->ends_at_zero)
+                return;
+        } else if (why == VP_END_COMPLETE || why == VP_END_NO_FRAME_POINTER) {
+            return;
+        } else if (input->code->may_lack_frame && input->code->may_lack_frame(input->context, address)) {
+            trace->end = step_in_doubt(input, registers, interrupted, trace->depth, caller, doubts);
+            if (trace->end != STEPPED)
+                return;
+        } else if (!((interrupted && step_without_frame(input, arch, registers, caller)) ||
                      step_by_frame_pointer(input, arch, registers, caller))) {
             return;
         }
@@ -268,6 +334,15 @@ static void walk(const struct vp_unwind_input *input, const struct vp_registers 
         guessed = !rule || rule->switches_stacks;
     }
     trace->end = VP_END_TOO_DEEP;
+}
+
+/* Walks from `start`, which may differ from the input's registers. */
+static void walk(const struct vp_unwind_input *input, const struct vp_registers *start,
+                 struct vp_trace *trace)
+{
+    struct doubts doubts = {0};
+    walk_frames(input, start, trace, &doubts);
+    settle_doubts(&doubts, trace);
 }
 
 /* How well a walk bears out its start. A stale return address in a dead slot can pass for a live one, so
@@ -301,7 +376,7 @@ static unsigned fit_of_trace(const struct search *search)
             fit = FIT_FOLLOWS_CALL;
     }
     bool derailed = trace->end == VP_END_NO_MAPPING || trace->end == VP_END_BAD_FRAME;
-    if (trace->end == VP_END_COMPLETE || (!derailed && trace->depth > 4))
+    if (trace->end == VP_END_COMPLETE || (!derailed && trace->depth > CONVINCING_DEPTH))
         return fit | FIT_GOES_DEEP;
     return derailed && !(fit & FIT_CALLS_US) ? FIT_NONE : fit;
 }

@@ -20,6 +20,9 @@ struct vp_code_ops {
     bool (*read_code)(void *context, uint64_t address, void *out, size_t count);
     /* Where the function at `address` starts; 0 if that is not known. */
     uint64_t (*function_start)(void *context, uint64_t address);
+    /* May the code there, which has no rule, use the frame pointer's register for other things? A step out of
+     * it must then be borne out by the stack. This one may be NULL. */
+    bool (*may_lack_frame)(void *context, uint64_t address);
 };
 
 struct vp_unwind_input {

@@ -3,6 +3,7 @@
  *   run=N,MS     runs the code at place N for that much CPU time
  *   bare=N,MS    the same, with code that makes no frame
  *   native=N,MS  the same, with code that calls back into this program
+ *   nested=0,MS  the same through places 0, 1 and 2, of which only the first makes a frame
  *   dump=CLOCK   starts a jitdump file, by monotonic, realtime or cycles; buffered=CLOCK never flushes it
  *   load=N,NAME  lines=N,FILE  move=N,M   records in that file
  *   op=N,NAME  oplines=N,FILE  unload=N   the same through libopagent, if built with -DOPAGENT
@@ -29,6 +30,13 @@ static const unsigned char framed[] = {0x55, 0x48, 0x89, 0xe5, 0x48, 0xff, 0xcf,
 static const unsigned char bare[] = {0x48, 0xff, 0xcf, 0x75, 0xfb, 0xc3};
 /* push rbp; mov rbp, rsp; call rsi; pop rbp; ret */
 static const unsigned char calling[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd6, 0x5d, 0xc3};
+
+/* push rbp; mov rbp, rsp; call the next place; pop rbp; ret */
+static const unsigned char outer[] = {0x55, 0x48, 0x89, 0xe5, 0xe8, PLACE - 9, 0, 0, 0, 0x5d, 0xc3};
+/* push rbx; call the next place; pop rbx; ret */
+static const unsigned char middle[] = {0x53, 0xe8, PLACE - 6, 0, 0, 0, 0x5b, 0xc3};
+/* push rbx; call rsi; pop rbx; ret */
+static const unsigned char inner[] = {0x53, 0xff, 0xd6, 0x5b, 0xc3};
 
 static unsigned char *code;
 static FILE *dump;
@@ -149,6 +157,10 @@ int main(int argc, char **argv)
             enter(place, bare, sizeof bare, atol(rest));
         } else if (strcmp(verb, "native") == 0) {
             enter(place, calling, sizeof calling, atol(rest));
+        } else if (strcmp(verb, "nested") == 0) {
+            memcpy(code + PLACE, middle, sizeof middle);
+            memcpy(code + PLACE + PLACE, inner, sizeof inner);
+            enter(code, outer, sizeof outer, atol(rest));
         } else if (strcmp(verb, "dump") == 0 || strcmp(verb, "buffered") == 0) {
             start_dump(value, *verb == 'b');
         } else if (strcmp(verb, "remove") == 0) {

@@ -12,7 +12,7 @@ import pytest
 from op_sessions import put, sample_file
 from perfdata import FORK, PerfData, zstd_frame
 from profiles import Profile, chunk, uleb
-from support import BUILD, build_program, run, virtprof
+from support import BUILD, build_program, report, run, virtprof
 from test_agent import mock_agent
 
 MIB = 1 << 20
@@ -163,14 +163,15 @@ def jit(tmp_path_factory):
     return build_program("jit.c", tmp_path_factory.mktemp("jit"))
 
 
-def huge_code(folder, lines=30000):
-    """Each line of 20 bytes claims 4 MiB of code."""
-    (folder / "lines").write_text("".join(f"{number << 22:x} 400000 f\n" for number in range(1, lines)))
+def huge_code(folder, lines=300000):
+    """Each line of 20 bytes claims 256 KiB of code."""
+    (folder / "lines").write_text("".join(f"{number << 18:x} 40000 f\n" for number in range(1, lines)))
     return "sh=cp lines /tmp/perf-$PPID.map"
 
 
-def test_a_perf_map_past_its_limit(jit, tmp_path):
-    assert "more than 64 MiB of names" in capped("record", "-o", "profile", jit, huge_code(tmp_path), "run=0,100", "remove", cwd=tmp_path)
+def test_a_perf_map_of_huge_functions(jit, tmp_path):
+    capped("record", "-o", "profile", jit, huge_code(tmp_path), "map=@0 b small\n", "run=0,100", "remove", cwd=tmp_path)
+    assert "small" in virtprof("report", "-i", tmp_path / "profile").stdout
 
 
 def test_a_jitdump_record_past_its_limit(jit, tmp_path):
@@ -180,10 +181,11 @@ def test_a_jitdump_record_past_its_limit(jit, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("lines", [4000, 30000], ids=["each within its own", "each past its own"])
+@pytest.mark.parametrize("lines", [20000, 100000], ids=["each kept whole", "each indexed"])
 def test_the_perf_maps_of_many_processes_share_a_limit(jit, tmp_path, lines):
-    script = f"for i in $(seq 40); do {jit} '{huge_code(tmp_path, lines)}' run=0,100 sleep=15000 remove & done; wait"
-    assert "512 MiB" in capped("record", "-o", "profile", "sh", "-c", script, cwd=tmp_path, megabytes=1500)
+    script = f"for i in $(seq 40); do {jit} '{huge_code(tmp_path, lines)}' 'map=@0 b small\n' run=0,100 sleep=15000 remove & done; wait"
+    capped("record", "-o", "profile", "sh", "-c", script, cwd=tmp_path, megabytes=1500)
+    assert len(report(tmp_path / "profile", "--symbol", "small", "--sort", "pid")["rows"]) == 40
 
 
 @pytest.mark.parametrize("bomb", [chunk(zstd_frame((b"\0", 4 * MIB)), encoding=1), chunk(bytes(4 * MIB + 1))], ids=["compressed", "oversized"])

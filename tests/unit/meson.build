@@ -5,6 +5,7 @@ foreach name : [
   'daemon',
   'record',
   'unwind',
+  'frame_pointer',
   'guest_linux',
   'guest_memory',
   'hold',

@@ -34,6 +34,8 @@
     X(NODE_ID, "kernfs_node.id")                                                                             \
     X(MM_ROOT, "mm_struct.pgd")                                                                              \
     X(MM_USERS, "mm_struct.mm_users")                                                                        \
+    X(MM_ARGUMENTS, "mm_struct.arg_start")                                                                   \
+    X(MM_ENVIRONMENT_END, "mm_struct.env_end")                                                               \
     X(MM_MAPLE, "mm_struct.mm_mt.ma_root")                                                                   \
     X(MM_TREE, "mm_struct.mm_rb.rb_node")                                                                    \
     X(MM_VDSO, "mm_struct.context.vdso")                                                                     \

@@ -12,6 +12,7 @@ enum {
     MAX_BYTES = 512 << 20, /* read from the files that are kept */
     MAX_MAPPINGS = 64,     /* in one stack */
     MAX_VDSO = 1 << 20,
+    PROLOGUE_BYTES = 128, /* runtimes put checks before the push */
 };
 #define FIRST_RETRY (100 * VP_MILLISECOND)
 
@@ -44,8 +45,8 @@ struct vp_user {
     const struct vp_user_sample *sample;
     struct mapping mappings[MAX_MAPPINGS];
     size_t mapping_count;
-    const struct vp_perfmap *jit_map;
-    bool jit_map_sought, corrupt;
+    struct vp_jit_map *jit_map; /* once it is needed */
+    bool corrupt;
 };
 
 /* Where the page cache is out of reach, as with DAX, the process's own view of the file may serve. */
@@ -176,6 +177,36 @@ static bool is_shared_memory(const struct file *file)
            (strncmp(image->path, "/memfd:", 7) == 0 || strcmp(image->path, "/dev/zero") == 0);
 }
 
+/* Has the function made a frame by that instruction, and is it not returning? */
+static bool is_within_frame(const struct vp_user_sample *sample, const struct vp_perfmap_entry *function,
+                            uint64_t address)
+{
+    const struct vp_arch *arch = vp_arch_of(sample->registers->abi);
+    uint8_t code[PROLOGUE_BYTES], instruction;
+    size_t count = (size_t)VP_MIN(address - function->start, (uint64_t)sizeof code);
+    return vp_space_read(sample->space, function->start, code, count) && arch->makes_frame(code, count) &&
+           vp_space_read(sample->space, address, &instruction, 1) && !arch->is_return(instruction);
+}
+
+static void locate_generated(struct vp_user *user, uint64_t address, struct vp_location *out)
+{
+    const struct vp_user_sample *sample = user->sample;
+    if (!user->jit_map)
+        user->jit_map = vp_jit_map_of(&user->jit_maps, user->kernel, sample->task, sample->time);
+    struct vp_perfmap_entry function;
+    bool named = vp_jit_map_find(user->jit_map, address, &function);
+    if (named)
+        out->frame = (struct vp_frame){.image = &user->generated,
+                                       .symbol = function.name,
+                                       .symbol_offset = (uint32_t)(address - function.start),
+                                       .symbol_size = (uint32_t)function.size,
+                                       .flags = VP_FRAME_JIT};
+    else
+        out->frame.image = &user->anonymous;
+    out->may_lack_frame = !vp_jit_map_keeps_frame_pointers(user->jit_map, sample->task, sample->space) &&
+                          !(named && is_within_frame(sample, &function, address));
+}
+
 static bool locate(void *context, uint64_t address, struct vp_location *out)
 {
     struct vp_user *user = context;
@@ -189,18 +220,7 @@ static bool locate(void *context, uint64_t address, struct vp_location *out)
         out->offset = address - mapping->vma.start + mapping->vma.offset;
         return true;
     }
-    if (!user->jit_map_sought)
-        user->jit_map = vp_jit_map_of(&user->jit_maps, user->kernel, user->sample->task, user->sample->time);
-    user->jit_map_sought = true;
-    const struct vp_perfmap_entry *entry = user->jit_map ? vp_perfmap_find(user->jit_map, address) : NULL;
-    if (entry)
-        out->frame = (struct vp_frame){.image = &user->generated,
-                                       .symbol = entry->name,
-                                       .symbol_offset = (uint32_t)(address - entry->start),
-                                       .symbol_size = (uint32_t)entry->size,
-                                       .flags = VP_FRAME_JIT};
-    else
-        out->frame.image = &user->anonymous;
+    locate_generated(user, address, out);
     return true;
 }
 
@@ -233,14 +253,19 @@ static void distrust_new_reads(struct vp_user *user)
         (*file)->suspect |= (*file)->last_read == user->sample_number;
 }
 
-static void walk_returns(const struct vp_walk *walk, uint64_t pc, const struct vp_user_sample *sample,
-                         vp_frames *frames)
+/* With no stack to check them against, they end at the first function that may have no frame. */
+static enum vp_stack_end walk_returns(const struct vp_walk *walk, uint64_t pc,
+                                      const struct vp_user_sample *sample, vp_frames *frames)
 {
     vp_walk_leaf(walk, pc, frames);
     for (size_t i = 0; i < sample->return_count && mapping_at(walk->context, sample->returns[i] - 1); i++) {
+        struct vp_location callee = {0};
+        if (locate(walk->context, i ? sample->returns[i - 1] - 1 : pc, &callee) && callee.may_lack_frame)
+            return VP_END_NO_FRAME_POINTER;
         vp_walk_leaf(walk, sample->returns[i] - 1, frames);
         frames->at[frames->count - 1].flags |= VP_FRAME_GUESSED;
     }
+    return VP_END_NO_USER_STATE;
 }
 
 /* The guest's files are seldom at hand where the profile is read. */
@@ -259,17 +284,15 @@ enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample
     user->sample = sample;
     user->sample_number++;
     user->mapping_count = 0;
-    user->jit_map_sought = user->corrupt = false;
+    user->jit_map = NULL;
+    user->corrupt = false;
 
     struct vp_walk walk = {locate, user, 0, VP_MODE_USER, sample->pc_lags, sample->scratch};
     uint64_t pc = sample->registers->value[vp_arch_of(sample->registers->abi)->pc];
     size_t first = frames->count;
     if (vp_task_still_owns(user->kernel, sample->task, sample->space)) {
-        enum vp_stack_end end = VP_END_NO_USER_STATE;
-        if (sample->stack)
-            end = vp_walk_stack(&walk, sample->registers, sample->stack, frames);
-        else
-            walk_returns(&walk, pc, sample, frames);
+        enum vp_stack_end end = sample->stack ? vp_walk_stack(&walk, sample->registers, sample->stack, frames)
+                                              : walk_returns(&walk, pc, sample, frames);
         bool copied = copy_code(sample, &frames->at[first]);
         vp_ram_check_again(user->kernel->space.ram);
         if (vp_task_still_owns(user->kernel, sample->task, sample->space)) {

@@ -1,5 +1,7 @@
 #include "unwind/arch.h"
 
+#include <string.h>
+
 #include "base/cursor.h"
 #include "unwind/x86/registers.h"
 
@@ -30,6 +32,22 @@ static enum vp_call call_before(const uint8_t code[VP_CALL_BYTES], int64_t *disp
     return VP_CALL_NONE;
 }
 
+/* push bp; mov bp, sp, which has two encodings. */
+static bool makes_frame_64(const uint8_t *code, size_t count)
+{
+    return memmem(code, count, "\x55\x48\x89\xe5", 4) || memmem(code, count, "\x55\x48\x8b\xec", 4);
+}
+
+static bool makes_frame_32(const uint8_t *code, size_t count)
+{
+    return memmem(code, count, "\x55\x89\xe5", 3) || memmem(code, count, "\x55\x8b\xec", 3);
+}
+
+static bool is_return(uint8_t opcode)
+{
+    return opcode == 0xc3 || opcode == 0xc2;
+}
+
 const struct vp_arch vp_arch_x86_64 = {
     .word = 8,
     .sp = VP_RSP,
@@ -37,6 +55,8 @@ const struct vp_arch vp_arch_x86_64 = {
     .pc = VP_RIP,
     .preserved = 1 << VP_RBX | 1 << VP_RBP | 1 << VP_R12 | 1 << VP_R13 | 1 << VP_R14 | 1 << VP_R15,
     .call_before = call_before,
+    .makes_frame = makes_frame_64,
+    .is_return = is_return,
 };
 
 const struct vp_arch vp_arch_i386 = {
@@ -46,4 +66,6 @@ const struct vp_arch vp_arch_i386 = {
     .pc = VP_EIP,
     .preserved = 1 << VP_EBX | 1 << VP_EBP | 1 << VP_ESI | 1 << VP_EDI,
     .call_before = call_before,
+    .makes_frame = makes_frame_32,
+    .is_return = is_return,
 };

@@ -1,0 +1,107 @@
+"""Generated code in a guest: long perf maps, and stacks through code that keeps no frame pointer."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from guests import WorkingGuest, busy_stacks, in_order, only, record
+from support import PROGRAMS, build_program, info, need, run, share
+
+pytestmark = pytest.mark.lab
+
+
+def start(guest, command):
+    guest.shell(f"rm -f /tmp/out; {command} >/tmp/out & job=$!; until grep -qs ready /tmp/out; do kill -0 $job || break; sleep 0.2; done; kill -0 $job", timeout=600)
+
+
+def stacks_of(guest, command, profile, then=":"):
+    start(guest, command)
+    guest.shell(then, timeout=600)
+    record(guest, profile, 2)
+    guest.shell("kill -9 $job; wait; rm -f /tmp/perf-*", status=None)
+    return busy_stacks(profile)
+
+
+@pytest.fixture(scope="module")
+def guest(tmp_path_factory):
+    with WorkingGuest(files=[build_program("jit.c", tmp_path_factory.mktemp("jit"))], disk=True) as booted:
+        booted.shell("cat /bin/jit /lib/*/libc.so.6 >/dev/null")  # their tables, from the disk
+        yield booted
+
+
+def line(text):
+    return f"'map={text}' \"map=$(printf '\\n ')\""
+
+
+def test_a_frame_pointer_that_is_an_outer_functions_is_not_followed(guest, tmp_path):
+    names = " ".join(line(f"@{place} b {name}") for place, name in enumerate(["outer", "middle", "inner"]))
+    stacks = only(stacks_of(guest, f"jit {names} print=ready nested=0,600000", tmp_path / "profile"), lambda frames: frames[-1] == "native_work")
+    assert share(stacks, lambda frames: frames[1:] == ["[truncated]", "inner_[j]", "native_work"]) == 100
+    assert info(tmp_path / "profile")["stacks"]["no_frame_pointer"] > 0
+
+
+@pytest.mark.parametrize("kind", ["run", "bare", "native"])
+def test_stacks_that_can_be_verified_are_whole_even_without_a_map(guest, tmp_path, kind):
+    stacks = stacks_of(guest, f"jit print=ready {kind}=0,600000", tmp_path / "profile")
+    assert share(only(stacks, lambda frames: frames[0] == "jit"), in_order("_start", "main", "enter")) > 90
+
+
+def test_a_long_map(guest, tmp_path):
+    guest.shell("mount -t tmpfs none /tmp; awk 'BEGIN { for (i = 0; i < 1000; i++) printf \"%x 60 JS:*%0200d\\n\", 4096 + 128 * i, i }' >/tmp/part")
+    grow = "'sh=cat $(yes /tmp/part | head -n 330) >>/tmp/perf-$PPID.map'"
+    stacks = stacks_of(guest, f"jit {line('@0 b replaced')} {line('@0 b early')} {grow} print=ready run=0,600000", tmp_path / "profile",
+                       "[ $(stat -c %s /tmp/perf-$job.map) -gt $((64 << 20)) ]")
+    guest.shell("umount -l /tmp")
+    assert share(only(stacks, lambda frames: frames[0] == "jit"), lambda frames: frames[-1] == "early_[j]") > 80
+
+
+def test_a_map_whose_start_has_left_the_page_cache(guest, tmp_path):
+    grow = "'sh=yes 1000 60 filler | head -n 9999 >>/tmp/perf-$PPID.map'"
+    evict = "'sh=sync; echo 1 >/proc/sys/vm/drop_caches; cat /bin/jit /lib/*/libc.so.6 >/dev/null'"
+    stacks = stacks_of(guest, f"jit {line('@0 b replaced')} {grow} {evict} {grow} {line('@0 b kept')} print=ready run=0,600000", tmp_path / "profile")
+    assert share(only(stacks, lambda frames: frames[0] == "jit"), lambda frames: frames[-1] == "kept_[j]") > 80
+
+
+@pytest.fixture(scope="module")
+def runtimes(tmp_path_factory):
+    """A guest with a small Java in /java, and with Node."""
+    need("javac", "jlink", "node")
+    tree = tmp_path_factory.mktemp("tree")
+    run("jlink", "--add-modules", "jdk.jcmd", "--output", tree / "java", timeout=600)
+    run("javac", "-d", tree / "java", PROGRAMS / "Chain.java")
+    (tree / "busy.js").write_text("console.log('ready');" + (PROGRAMS / "busy.js").read_text())
+    with_libraries = tree / "java/lib/server/libjvm.so", tree / "java/lib/libzip.so", Path(shutil.which("node")).resolve()
+    with WorkingGuest(files=with_libraries, tree=tree, memory=1536) as booted:
+        yield booted
+
+
+CHAIN = ["first", "second", "third", "fourth"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("option, has_map", [
+    ("", True), ("", False), ("-XX:TieredStopAtLevel=1", False), ("-XX:+PreserveFramePointer", False), ("-Xint", False)])
+def test_a_jvm_has_true_stacks_or_truncated_ones(runtimes, tmp_path, option, has_map):
+    compiled = " ".join(f"-XX:CompileCommand=compileonly,Chain::{name}" for name in CHAIN)
+    java = f"/java/bin/java -Xcomp -XX:CompileCommand=dontinline,Chain::* {compiled} {option} -cp /java Chain"
+    stacks = stacks_of(runtimes, java, tmp_path / "profile", "/java/bin/jcmd $job Compiler.perfmap" if has_map else ":")
+
+    def generated(frames):
+        return [frame for frame in frames if frame.endswith("_[j]") or frame.startswith(("[anon", "[unknown"))]
+
+    stacks = only(stacks, lambda frames: generated(frames[-1:]))
+    if has_map:
+        stacks = only(stacks, lambda frames: "Chain.fourth" in frames[-1])
+    # Under the call stub and main. A few samples are on their way down or up.
+    all_callers = share(stacks, lambda frames: len(generated(frames)) == 2 + len(CHAIN))
+    leaf_alone = share(stacks, lambda frames: frames[1:-1] == ["[truncated]"])
+    assert (all_callers if option in ("-XX:+PreserveFramePointer", "-Xint") else leaf_alone) > (99 if has_map else 95)
+    if option == "-XX:+PreserveFramePointer":
+        assert share(stacks, in_order("JavaMain", "JavaCalls::call_helper")) > 95
+
+
+@pytest.mark.long
+def test_node_keeps_its_whole_stacks(runtimes, tmp_path):
+    stacks = stacks_of(runtimes, "node --perf-basic-prof /busy.js 600", tmp_path / "profile", "until grep -q '\\*mix' /tmp/perf-$job.map; do sleep 0.5; done")
+    for leaf in "_[j]", "JsonParser":
+        assert share(only(stacks, lambda frames: leaf in frames[-1]), in_order("node::Start", "v8::internal::Execution::Call")) > 90
