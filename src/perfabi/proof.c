@@ -91,6 +91,10 @@ static struct vp_proof check_counts(int fd, bool steady)
 
 static struct vp_proof check_interrupts(int fd, const struct vp_ring *ring, bool steady)
 {
+    if (!gets_a_counter(fd))
+        return fault(VP_EVENT_MISSING, "it never gets one of the PMU's counters");
+    if (!steady)
+        work(TRIES * WORK);
     /* By the thread's own clock: on a busy machine we may not be running. */
     uint64_t deadline = vp_clock(CLOCK_THREAD_CPUTIME_ID) + INTERRUPT_PATIENCE;
     while (steady && !vp_ring_has_data(ring) && vp_clock(CLOCK_THREAD_CPUTIME_ID) < deadline)
@@ -129,6 +133,36 @@ static struct vp_proof why_unopened(const struct vp_perf_counter *counter,
                  vp_perf_counter_is_on_core(counter) ? "no PMU" : "the kernel does not offer it");
 }
 
+/* With an event that takes no samples. One that samples faster than perf_event_max_sample_rate allows is
+ * stopped by the kernel until the next tick, and its count then says nothing about the PMU. */
+static struct vp_proof try_counting(const struct vp_perf_counter *counter,
+                                    const struct vp_perf_variant *variant)
+{
+    VP_CLOSED int fd = open_variant(counter, variant, VP_FOR_COUNTING);
+    if (fd < 0)
+        return why_unopened(counter, variant, VP_FOR_COUNTING);
+    bool steady = counter->class != VP_COUNTS_ON_CORE;
+    struct vp_proof proof = check_counts(fd, steady);
+    /* The machine itself may have been held up. */
+    return proof.verdict == VP_EVENT_LIES ? check_counts(fd, steady) : proof;
+}
+
+/* One interrupt is enough, and no throttle comes before the first. */
+static struct vp_proof try_sampling(const struct vp_perf_counter *counter,
+                                    const struct vp_perf_variant *variant)
+{
+    VP_CLOSED int fd = open_variant(counter, variant, VP_FOR_SAMPLING);
+    if (fd < 0)
+        return why_unopened(counter, variant, VP_FOR_SAMPLING);
+    /* Without the locked memory for it, the real rings will report that. */
+    struct vp_ring ring = {0};
+    if (!vp_ring_map(&ring, fd, (size_t)getpagesize()))
+        return (struct vp_proof){0};
+    struct vp_proof proof = check_interrupts(fd, &ring, counter->class != VP_COUNTS_ON_CORE);
+    vp_ring_unmap(&ring);
+    return proof;
+}
+
 /* Our own work is in user mode on the host, whatever the event is to count later. */
 static struct vp_proof try_out(const struct vp_perf_counter *asked, const struct vp_perf_variant *variant,
                                enum vp_use use)
@@ -138,21 +172,8 @@ static struct vp_proof try_out(const struct vp_perf_counter *asked, const struct
     own.exclude_user = false;
     own.exclude_kernel = own.exclude_hypervisor = true;
     own.side = VP_BOTH_SIDES;
-    VP_CLOSED int fd = open_variant(&own, variant, use);
-    if (fd < 0)
-        return why_unopened(&own, variant, use);
-    /* Without the locked memory for it, the real rings will report that. */
-    struct vp_ring ring = {0};
-    bool has_ring = use == VP_FOR_SAMPLING && vp_ring_map(&ring, fd, (size_t)getpagesize());
-    bool steady = own.class != VP_COUNTS_ON_CORE;
-    struct vp_proof proof = own.class == VP_COUNTS_TIME ? (struct vp_proof){0} : check_counts(fd, steady);
-    if (proof.verdict == VP_EVENT_LIES) /* the machine itself may have been held up */
-        proof = check_counts(fd, steady);
-    if (has_ring && proof.verdict == VP_EVENT_WORKS)
-        proof = check_interrupts(fd, &ring, steady);
-    if (has_ring)
-        vp_ring_unmap(&ring);
-    return proof;
+    struct vp_proof proof = own.class == VP_COUNTS_TIME ? (struct vp_proof){0} : try_counting(&own, variant);
+    return use == VP_FOR_SAMPLING && proof.verdict == VP_EVENT_WORKS ? try_sampling(&own, variant) : proof;
 }
 
 /* On one of its own CPUs. If we may run on none of them, it has to be believed. */

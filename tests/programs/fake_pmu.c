@@ -3,6 +3,7 @@
  *   honest, missing, frozen (at one constant), stuttering (the same step whatever the work), silent (never
  *   interrupts), starved (never gets a counter), shared (has one for half of the time), dries (stops
  *   interrupting after half a second), forbidden (no event of any kind opens: as with paranoid level 3).
+ * With throttled, it is honest, at 3 GHz, under a kernel whose perf_event_max_sample_rate is FAKE_PMU_RATE.
  * It has precision 1 at best. Each hardware event's fields are appended to the file FAKE_PMU_LOG. */
 #include <dlfcn.h>
 #include <errno.h>
@@ -25,6 +26,7 @@ static const uint64_t frozen_value = 68719476704, never = UINT64_C(1) << 50;
 static struct fake {
     uint64_t format, reads; /* format: 0 if the descriptor is no fake */
     double dries_at;
+    uint64_t period; /* 0 if it has none, or a frequency */
 } fakes[MOST_FDS];
 
 static bool is(const char *fault)
@@ -83,7 +85,8 @@ long syscall(long number, ...)
     }
     long fd = real(number, &attr, a[1], a[2], a[3], a[4]);
     if (fd >= 0 && fd < MOST_FDS && fake)
-        fakes[fd] = (struct fake){attr.read_format, 0, samples && is("dries") ? now() + 0.5 : 0};
+        fakes[fd] = (struct fake){attr.read_format, 0, samples && is("dries") ? now() + 0.5 : 0,
+                                  attr.freq ? 0 : attr.sample_period};
     return fd;
 }
 
@@ -92,6 +95,15 @@ int close(int fd)
     if (fd >= 0 && fd < MOST_FDS)
         fakes[fd] = (struct fake){0};
     return ((int (*)(int))dlsym(RTLD_NEXT, "close"))(fd);
+}
+
+/* The kernel stops an event that has had its share of samples, until the next tick. */
+static uint64_t throttled_count(uint64_t time, uint64_t period)
+{
+    enum { HZ = 250, TICK = 1000000000 / HZ, CYCLES = 3 };
+    const char *rate = getenv("FAKE_PMU_RATE");
+    uint64_t most = period * strtoull(rate ? rate : "0", NULL, 10) / HZ, part = time % TICK * CYCLES;
+    return !most || most / CYCLES >= TICK ? time * CYCLES : time / TICK * most + (part < most ? part : most);
 }
 
 ssize_t read(int fd, void *buffer, size_t size)
@@ -108,6 +120,7 @@ ssize_t read(int fd, void *buffer, size_t size)
     *value = is("frozen")       ? frozen_value
              : is("stuttering") ? step
              : is("starved")    ? 0
+             : is("throttled")  ? throttled_count(*value, fakes[fd].period)
                                 : *value >> is("shared");
     *running = is("starved") ? 0 : *running >> is("shared");
     return count;

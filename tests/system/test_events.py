@@ -97,6 +97,13 @@ def test_each_lie_is_caught_by_every_command(faked, programs, profile, fault):
         assert "68719476704 " not in faked(fault, "stat", "true").stdout
 
 
+@pytest.mark.parametrize("limit", [250, 1000, 4000, 16000])
+def test_the_kernels_throttling_is_no_lie(faked, profile, limit):
+    for event in "cycles", "instructions", "branch-misses":
+        faked("throttled", "record", "-o", profile, "--strict", "-e", event, "true", FAKE_PMU_RATE=str(limit))
+        assert info(profile)["events"][0]["name"] == event
+
+
 def test_the_stand_in_has_a_matching_rate(faked, programs, profile):
     hertz = float(re.search(r"cpu MHz\s*: (\S+)", open("/proc/cpuinfo").read())[1]) * 1e6
     faked("missing", "record", "-o", profile, "-e", f"CPU_CLK_UNHALTED:{int(hertz / 500)}:0:1:1", programs / "split", 0.5)
