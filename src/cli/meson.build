@@ -12,6 +12,8 @@ commands = files(
   'diff.c',
   'doctor.c',
   'export.c',
+  'guest_finder.c',
+  'guest_identity.c',
   'guest_kinds.c',
   'guests.c',
   'import.c',

@@ -4,9 +4,12 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "cli/guest_finder.h"
+#include "cli/guest_identity.h"
 #include "cli/guest_kinds.h"
 #include "cli/record_plan.h"
 #include "cli/record_xen.h"
+#include "source/kvm/kvm.h"
 #include "source/replay/replay.h"
 #include "source/xen/xen.h"
 
@@ -38,19 +41,85 @@ static void make_name_distinct(const struct vp_record_plan *plan, struct vp_sour
         snprintf(source->name, sizeof source->name, "%.50s-%zu", own, number);
 }
 
+static bool is_recorded(const struct vp_planned_guest *guest)
+{
+    return guest->source && !guest->source->ended;
+}
+
+/* For a KVM guest that is named by its monitor, and that --all-guests would have taken on the host's events.
+ * Those give more, and leave none of its time with the host. NULL if it is no such guest. */
+static struct vp_source *open_as_kvm(struct vp_record_plan *plan, struct vp_planned_guest *guest)
+{
+    if (!plan->all_guests || !guest->kind->pauses || !guest->spec.identity.pid || guest->spec.xen)
+        return NULL;
+    snprintf(guest->found.target, sizeof guest->found.target, "%u", guest->spec.identity.pid);
+    struct vp_guest_spec spec = guest->spec;
+    spec.kind = vp_kvm_kind.name;
+    spec.target = guest->found.target;
+    spec.frequency = plan->host.frequency ? (uint32_t)plan->host.frequency : spec.frequency;
+    spec.is_connected = false;
+    return vp_kvm_kind.open(&spec, plan->machines, &(struct vp_err){0});
+}
+
+static bool open_named(struct vp_record_plan *plan, struct vp_planned_guest *guest, struct vp_err *err)
+{
+    guest->spec.diverter = plan->host.diverter;
+    guest->source = open_as_kvm(plan, guest);
+    if (!guest->source)
+        guest->source = guest->kind->open(&guest->spec, plan->machines, err);
+    vp_guest_hang_up(guest);
+    return add_source(plan, guest->source);
+}
+
+/* Never one that is named by a process id, which may have been given to another guest. */
+static bool is_awaited(const struct vp_planned_guest *guest)
+{
+    return !guest->source && !guest->spec.discovered && guest->kind != &vp_kvm_kind;
+}
+
+/* A failure is the same as the last time, or shows in the source's own note. */
+static void reopen(struct vp_record_plan *plan, struct vp_planned_guest *guest)
+{
+    bool is_taken = false;
+    VP_EACH (other, &plan->guests)
+        is_taken |= is_recorded(*other) && vp_guests_are_one(guest, *other);
+    guest->spec.name = guest->spec.name || !guest->name[0] ? guest->spec.name : guest->name;
+    if (is_taken)
+        vp_guest_hang_up(guest);
+    else
+        open_named(plan, guest, &(struct vp_err){0});
+    guest->patience = VP_MIN(2 * guest->patience + VP_SECOND / 2, LONGEST_RETRY);
+    guest->retry_at = vp_now() + guest->patience;
+}
+
+/* A named guest that comes back keeps its name and options, even if --all-guests sees it first. */
+static bool reopen_as_named(struct vp_record_plan *plan, const struct vp_found_guest *found)
+{
+    struct vp_guest_identity identity = vp_identity_of_found(found);
+    VP_EACH (guest, &plan->guests) {
+        if (!is_awaited(*guest))
+            continue;
+        vp_guest_identify(*guest);
+        bool is_it = vp_identity_equal(&(*guest)->spec.identity, &identity);
+        if (is_it || (*guest)->spec.is_connected)
+            reopen(plan, *guest);
+        if (is_it && (*guest)->source)
+            return true;
+    }
+    return false;
+}
+
 static bool is_this_guest(const struct vp_planned_guest *planned, const struct vp_found_guest *found)
 {
-    if (planned->kind == found->kind && found->kind->follows_name && planned->source &&
-        !planned->source->ended && strcmp(planned->found.name, found->name) == 0)
-        return true;
-    if (found->pid && planned->source && !planned->source->ended && planned->source->vmm == found->pid)
+    struct vp_guest_identity identity = vp_identity_of_found(found);
+    if (is_recorded(planned) && vp_identity_equal(&planned->spec.identity, &identity))
         return true;
     if (found->kind == &vp_xen_kind && planned->kind != found->kind &&
         vp_starts_with(planned->spec.target, "xen:")) {
         const char *domain = planned->spec.target + strlen("xen:"); /* it is active */
         return strcmp(domain, found->target) == 0 || strcmp(domain, found->name) == 0;
     }
-    return !planned->gone && planned->kind == found->kind &&
+    return !planned->gone && !is_awaited(planned) && planned->kind == found->kind &&
            (strcmp(planned->spec.target, found->target) == 0 ||
             (!planned->spec.discovered && strcmp(planned->spec.target, found->name) == 0));
 }
@@ -67,6 +136,7 @@ static void add_found_guest(struct vp_record_plan *plan, const struct vp_found_g
     guest->spec.target = guest->found.target;
     guest->spec.name = found->name[0] ? guest->found.name : NULL;
     guest->spec.discovered = &guest->found;
+    guest->spec.identity = vp_identity_of_found(found);
     guest->spec.diverter = plan->host.diverter;
     uint32_t machine = plan->machines;
     struct vp_err *problem = &guest->found.problem;
@@ -90,20 +160,15 @@ void vp_record_plan_find_guests(void *context)
     vp_discover_guests(&running);
     VP_EACH (guest, &plan->guests) {
         bool runs = false;
-        VP_EACH (found, &running) {
-            if (!is_this_guest(*guest, found))
-                continue;
-            runs = true;
-            if (!(*guest)->spec.discovered)
-                (*guest)->found = *found;
-        }
+        VP_EACH (found, &running)
+            runs |= is_this_guest(*guest, found);
         (*guest)->gone = !runs; /* its id may be given to another */
     }
     VP_EACH (found, &running) {
         bool known = false;
         VP_EACH (guest, &plan->guests)
             known |= is_this_guest(*guest, found);
-        if (!known && plan->guests.count < MAX_GUESTS)
+        if (!known && !reopen_as_named(plan, found) && plan->guests.count < MAX_GUESTS)
             add_found_guest(plan, found);
     }
     vp_vec_free(&running);
@@ -123,15 +188,9 @@ static void free_ended_source(struct vp_record_plan *plan, struct vp_planned_gue
     guest->source = NULL;
 }
 
-/* A failure is the same as the last time, or shows in the source's own note. */
-static void reopen(struct vp_record_plan *plan, struct vp_planned_guest *guest)
+static bool may_repeat_guests(const struct vp_record_plan *plan)
 {
-    guest->spec.name = guest->spec.name || !guest->name[0] ? guest->spec.name : guest->name;
-    struct vp_source *source = guest->kind->open(&guest->spec, plan->machines, &(struct vp_err){0});
-    guest->source = source;
-    add_source(plan, source);
-    guest->patience = VP_MIN(2 * guest->patience + VP_SECOND / 2, LONGEST_RETRY);
-    guest->retry_at = vp_now() + guest->patience;
+    return plan->all_guests || plan->guests.count > 1;
 }
 
 void vp_record_plan_renew_guests(struct vp_record_plan *plan, void (*forget)(void *context, uint32_t machine),
@@ -153,11 +212,13 @@ void vp_record_plan_renew_guests(struct vp_record_plan *plan, void (*forget)(voi
             plan->guests.at[kept++] = guest;
     }
     plan->guests.count = kept;
-    /* A process id may have been given to another guest. */
-    VP_EACH (guest, &plan->guests)
-        if (!(*guest)->source && !(*guest)->spec.discovered && now >= (*guest)->retry_at &&
-            strcmp((*guest)->kind->name, "kvm") != 0)
-            reopen(plan, *guest);
+    VP_EACH (guest, &plan->guests) {
+        if (!is_awaited(*guest) || now < (*guest)->retry_at)
+            continue;
+        if (may_repeat_guests(plan))
+            vp_guest_identify(*guest);
+        reopen(plan, *guest);
+    }
     if (plan->all_guests)
         vp_record_plan_find_guests(plan);
 }
@@ -165,7 +226,7 @@ void vp_record_plan_renew_guests(struct vp_record_plan *plan, void (*forget)(voi
 /* Without -a, only for guests that are there: it takes the privileges of -a. */
 static struct vp_diverter *make_diverter(const struct vp_record_plan *plan)
 {
-    struct vp_diverter_options options = {plan->has_host, !plan->no_exits, !plan->no_bpf};
+    struct vp_diverter_options options = {plan->has_host, !plan->no_exits, !plan->no_bpf, plan->all_guests};
     VP_EACH (guest, &plan->guests)
         if ((*guest)->kind->divert)
             return (*guest)->kind->divert(options);
@@ -183,20 +244,12 @@ static struct vp_diverter *make_diverter(const struct vp_record_plan *plan)
 
 static bool open_named_guest(struct vp_record_plan *plan, struct vp_planned_guest *guest, struct vp_err *err)
 {
-    guest->spec.diverter = plan->host.diverter;
-    if (!add_source(plan, guest->kind->open(&guest->spec, plan->machines, err))) {
-        bool may_come = plan->awaits_guests && plan->has_host && err->kind == VP_E_GONE &&
-                        strcmp(guest->kind->name, "kvm") != 0;
-        if (may_come)
-            vp_say("waiting for a guest: %s", err->cause);
-        return may_come;
-    }
-    guest->source = plan->sources.at[plan->sources.count - 1];
-    VP_EACH (other, &plan->sources)
-        if (*other != guest->source && guest->source->vmm && (*other)->vmm == guest->source->vmm)
-            return vp_fail(err, VP_E_USAGE, "give it once", "the guest of process %u is given twice",
-                           guest->source->vmm);
-    return true;
+    if (open_named(plan, guest, err))
+        return true;
+    bool may_come = plan->awaits_guests && plan->has_host && err->kind == VP_E_GONE && is_awaited(guest);
+    if (may_come)
+        vp_say("waiting for a guest: %s", err->cause);
+    return may_come;
 }
 
 bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
@@ -207,6 +260,8 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
         return false;
     if (plan->host.scope == VP_PERF_COMMAND)
         vp_vec_push(&plan->host.pids, (uint32_t)plan->child.pid);
+    if (may_repeat_guests(plan))
+        vp_record_plan_merge_guests(plan);
     plan->host.diverter = make_diverter(plan);
     if (plan->has_host && !add_source(plan, plan->replay ? vp_replay_source_open(plan->replay, err)
                                                          : vp_perf_source_open(&plan->host, 0, err)))
@@ -232,6 +287,8 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
         if ((*source)->ops->prepare && !(*source)->ops->prepare(*source, err) &&
             !(plan->awaits_guests && err->kind == VP_E_GONE && vp_relay_spec(*source)))
             return false;
+    if (plan->all_guests && !add_source(plan, vp_guest_finder_open(plan, err)))
+        return false;
     /* A name that the user gave stays as it is. */
     for (size_t i = named_count; i-- > 0;)
         if (!plan->guests.at[i]->spec.name && plan->guests.at[i]->source)
@@ -264,6 +321,8 @@ void vp_record_plan_close_sources(struct vp_record_plan *plan)
     VP_EACH (source, &plan->sources)
         (*source)->ops->free(*source);
     vp_vec_free(&plan->sources);
+    VP_EACH (guest, &plan->guests)
+        vp_guest_hang_up(*guest);
     if (plan->host.diverter)
         plan->host.diverter->free(plan->host.diverter);
     plan->host.diverter = NULL;

@@ -61,8 +61,11 @@ struct vp_hv_mapper {
     void (*close)(void *context);
 };
 
+struct vp_guest_spec;
+
 struct vp_hv_ops {
-    struct vp_hv *(*attach)(const char *target, const struct vp_hv_listener *listener, struct vp_err *err);
+    struct vp_hv *(*attach)(const struct vp_guest_spec *spec, const struct vp_hv_listener *listener,
+                            struct vp_err *err);
     /* Catches up with the guest's state. False once it is gone, with the cause. */
     bool (*update)(struct vp_hv *hv, struct vp_err *err);
     /* Sets the snapshot's state, but for its time, weight and vCPU, and calls vp_capture. */

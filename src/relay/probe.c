@@ -44,7 +44,8 @@ struct probe {
     uint64_t period, next_sample, next_report, deadline, random;
     uint64_t paused_time;
     unsigned pause_percent;
-    uint64_t skipped;    /* samples that the budget forbade, and whose weight later ones have taken */
+    uint64_t skipped; /* samples that the budget forbade, and whose weight later ones have taken */
+    bool has_run;
     bool started;        /* by the recorder, which need not wait for us to be ready */
     struct vp_cost cost; /* not yet reported */
     uint64_t cpu_reported;
@@ -203,6 +204,10 @@ static void sample_if_due(struct probe *probe, uint64_t now)
         probe->paused_time += (missed + 1) * probe->period;
         return;
     }
+    /* A Xen domain is paused while it is being built. */
+    if (!probe->has_run && probe->spec->discovered)
+        probe->paused_time = 0;
+    probe->has_run = true;
     for (uint32_t i = 0; missed > 0 && i < probe->hv->vcpus; i++)
         probe->vcpus[i].lost[VP_LOSS_SAMPLER_LATE] += missed;
     take_snapshots(probe, 0);
@@ -413,8 +418,8 @@ void vp_probe_run(const struct vp_hv_ops *ops, const struct vp_guest_spec *spec,
     VP_CLOSED int kernel = -1;
     VP_CLOSED int xen = -1;
     if (!open_options(spec, &kernel, &xen, &err) ||
-        !(probe->hv = ops->attach(spec->target,
-                                  &(struct vp_hv_listener){on_note, on_reset, on_changed, probe}, &err)) ||
+        !(probe->hv =
+              ops->attach(spec, &(struct vp_hv_listener){on_note, on_reset, on_changed, probe}, &err)) ||
         !start_reader(probe, kernel, xen, &err)) {
         refuse(probe, &err);
         return;

@@ -45,6 +45,12 @@ struct relay {
     struct verdict verdict;
 };
 
+int vp_relay_connect(const struct vp_guest_spec *spec, const char *path, const char *remedy,
+                     struct vp_err *err)
+{
+    return spec->is_connected ? spec->connection : vp_connect_unix(path, remedy, err);
+}
+
 void vp_relay_ready(struct vp_relay_link link, const char *name)
 {
     struct verdict verdict = {0};
@@ -329,6 +335,8 @@ static _Noreturn void become_worker(const struct vp_guest_spec *spec, vp_relay_w
     vp_vec_push(&kept, link.output);
     for (size_t i = 0; i < spec->kept_count; i++)
         vp_vec_push(&kept, spec->kept_fds[i]);
+    if (spec->is_connected)
+        vp_vec_push(&kept, spec->connection);
     vp_close_all_but(kept.at, kept.count);
     worker(spec, link);
     _exit(0);

@@ -7,6 +7,13 @@
 #include "stream/diverter.h"
 #include "stream/source.h"
 
+/* Two guests are the same if they agree in any part that is not zero. */
+struct vp_guest_identity {
+    uint32_t pid;           /* of its VMM */
+    char domain[64];        /* under Xen */
+    uint64_t device, inode; /* of its socket */
+};
+
 /* The options of one --guest. */
 struct vp_guest_spec {
     const char *kind, *target;
@@ -20,6 +27,10 @@ struct vp_guest_spec {
     struct vp_diverter *diverter; /* the one that its kind made; or NULL */
     const int *kept_fds;          /* of ours, that its worker is to have too */
     size_t kept_count;
+    struct vp_guest_identity identity; /* all zero if it is the only guest */
+    bool is_named;                     /* by name=, and not by an earlier source */
+    bool is_connected;                 /* to its socket already: the worker is to use `connection` */
+    int connection;
     uint32_t *machines; /* how many the recording has: with xen=, each domain is one more */
 };
 
@@ -46,6 +57,10 @@ enum { VP_MAX_COUNTED_BYTES = 16384 };
  * hypervisor as they come back. False if it has no room for them now. */
 bool vp_relay_send_counted(struct vp_source *source, const struct vp_xen_image *xen, const void *samples,
                            size_t size);
+
+/* For a worker: its connection to the guest's socket at that path; or -1. */
+int vp_relay_connect(const struct vp_guest_spec *spec, const char *path, const char *remedy,
+                     struct vp_err *err);
 
 /* The worker calls one of these, once. `name` is the guest's own, or "". */
 void vp_relay_ready(struct vp_relay_link link, const char *name);

@@ -24,6 +24,7 @@ struct vp_diverted_counter {
 struct vp_diverter_options {
     bool host_is_recorded; /* it is a machine of the profile */
     bool counts_exits, may_use_bpf;
+    bool awaits_guests; /* those that start later are recorded too */
 };
 
 struct vp_diverter {
@@ -31,6 +32,12 @@ struct vp_diverter {
     void (*attach)(struct vp_diverter *diverter, int event, const struct vp_diverted_counter *counter);
     /* Where this raw sample is to go once it is named; NULL if it is the host's. */
     const struct vp_sink *(*owner)(struct vp_diverter *diverter, const struct vp_event *sample);
+    /* How many samples of that counter on that CPU it has kept out of perf's ring so far. */
+    uint64_t (*intercepted)(struct vp_diverter *diverter, uint32_t cpu, uint32_t counter);
     /* After the sources that use it. */
     void (*free)(struct vp_diverter *diverter);
+
+    /* May be set by its user. `owner` calls it at a sample of a guest that has no source yet, to open one. */
+    void (*find_guests)(void *context);
+    void *context;
 };

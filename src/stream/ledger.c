@@ -71,6 +71,8 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
     [VP_UNNAMED_TASK_UNKNOWN] = {"task_unknown",
                                  "Xenoprof does not say which process ran, and the address does not tell",
                                  "see the timer's samples, which have their tasks"},
+    [VP_UNNAMED_VCPU_NEW] = {"vcpu_new", "the vCPU had only just started, so only its address was taken",
+                             NULL},
 };
 
 static const struct vp_reason stack_ends[VP_END_COUNT] = {
@@ -96,8 +98,8 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
                                     "add root=DIR to --guest"},
     [VP_END_OTHER_STACK] = {"other_stack", "the stack goes on in another, which was not copied",
                             "let BPF copy both (see virtprof doctor)"},
-    [VP_END_NO_FRAME_POINTER] = {"no_frame_pointer", "the JVM's compiled code keeps no frame pointer",
-                                 "start it with -XX:+PreserveFramePointer"},
+    [VP_END_NO_FRAME_POINTER] = {"no_frame_pointer", "generated code may keep no frame pointer",
+                                 "start a JVM with -XX:+PreserveFramePointer, and others with a perf map"},
     [VP_END_NO_VCPU_STATE] = {"no_vcpu_state", "the vCPU's stack pointer was not to be had without a pause",
                               "record the guest as qemu:QMP_SOCKET, or run virtprof-agent in it"},
     [VP_END_XEN_GAVE_NO_MORE] = {"xen_gave_no_more",

@@ -31,7 +31,6 @@ struct vp_source {
     uint32_t machine;
     char name[64]; /* of a guest, once it is prepared */
     int fd;        /* readable when a drain is due; -1 if it always is */
-    uint32_t vmm;  /* the host's process that runs this guest; 0 if not known */
     bool serves;   /* it has no machine, and only feeds other sources: the recording ends with them */
     bool started;  /* by the recorder */
     bool pinned;   /* another source points to it */

@@ -3,10 +3,13 @@
 import bisect
 import contextlib
 import ctypes
+import json
 import os
 import resource
+import socket
 import subprocess
 import tempfile
+import threading
 import time
 
 from lab import Guest
@@ -48,6 +51,33 @@ def without_priorities():
     ctypes.CDLL(None).prctl(drop_from_bounding_set, cap_sys_nice, 0, 0, 0)
     for limit in resource.RLIMIT_RTPRIO, resource.RLIMIT_NICE:
         resource.setrlimit(limit, (0, 0))
+
+
+@contextlib.contextmanager
+def proxy(path, target):
+    """Stands between one client and QEMU, and yields the commands that pass."""
+    commands = []
+    with socket.socket(socket.AF_UNIX) as listener, socket.socket(socket.AF_UNIX) as qemu:
+        listener.bind(str(path))
+        listener.listen()
+
+        def answer(client):
+            with contextlib.suppress(OSError):
+                while data := qemu.recv(65536):
+                    client.sendall(data)
+
+        def serve():
+            with listener.accept()[0] as client:
+                qemu.connect(str(target))
+                threading.Thread(target=answer, args=[client], daemon=True).start()
+                for line in client.makefile("rb"):
+                    command = json.loads(line)
+                    commands.append(command.get("arguments", {}).get("command-line", command["execute"]).split()[0])
+                    qemu.sendall(line)
+
+        threading.Thread(target=serve, daemon=True).start()
+        yield commands
+        qemu.shutdown(socket.SHUT_RDWR)
 
 
 def busy_stacks(profile, *filters):

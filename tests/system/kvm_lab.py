@@ -61,7 +61,7 @@ LIBVIRT_SETTINGS = {
 
 
 class KvmHost(Guest):
-    """Has virtprof, QEMU and `small_vmm`; its guests have `split`, `twin`, `twin2`, `port_io` and `pace`.
+    """Has virtprof, QEMU, `small_vmm` and `fake_pmu`; its guests have `split`, `twin`, `twin2`, `port_io` and `pace`.
     Files pass in and out as bytes on a raw disk, since the kernel has no shared file system."""
 
     NETWORK = "-netdev tap,id=net,ifname=tap0,script=no,downscript=no,vhost=on -device virtio-net-pci,netdev=net,romfile="
@@ -85,6 +85,7 @@ class KvmHost(Guest):
         run(ROOT / "lab" / "mkguest", inner, inner / "serve", *programs, timeout=900,
             env={**os.environ, "MODULES": "virtio_pci virtio_net"})
         self._build.append(build_program("small_vmm.c", self.folder))
+        self._build.append(build_program("fake_pmu.c", self.folder, "-shared", "-fPIC", "-ldl"))
         for name in FIRMWARE:
             shutil.copy(f"/usr/share/{name}", inner)
         for name, text in [("start-guest", START_GUEST), ("in-guest", IN_GUEST)]:

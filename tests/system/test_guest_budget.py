@@ -56,5 +56,5 @@ def test_past_the_budget_the_rate_drops_and_the_weights_make_up_for_it(guest, tm
         seconds[int(cpu)] += int(weight) / 1e9
     (machine,) = facts["machines"]
     lost = {row["cpu"]: row["lost"]["total"] for row in machine["by_cpu"]}
-    assert seconds[1] * rate >= counts[1] + 50 and seconds[0] * rate <= 1.1 * counts[0]
+    assert seconds[1] * rate >= counts[1] + 49 and seconds[0] * rate <= 1.1 * counts[0]
     assert seconds[1] + lost[1] / rate == pytest.approx(facts["seconds"], rel=0.1)

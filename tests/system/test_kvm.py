@@ -231,6 +231,68 @@ def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, pr
     assert modes(profile)["web", "idle"] > 0
 
 
+FIRMWARE_ONLY = "qemu-system-x86_64 -accel kvm -M pc,vmport=off -global apic-common.vapic=off -m 16 -L /guest -nodefaults -display none"
+
+
+@contextlib.contextmanager
+def started(host, command):
+    """In the background on the host, for as long as the `with` lasts. Gives its pid."""
+    pid = int(host.shell(f"{command} >/dev/null 2>&1 & echo $!"))
+    try:
+        yield pid
+    finally:
+        host.shell(f"kill -CONT {pid}; kill {pid}; wait {pid}", status=None)
+
+
+@contextlib.contextmanager
+def recording(host, arguments, profile):
+    host.shell("rm -f /tmp/profile")
+    with started(host, f"virtprof record -o /tmp/profile {arguments}") as recorder:
+        host.shell(f"until virtprof report -i /tmp/profile --json 2>&1 | grep -q idle.:.[1-9]; do kill -0 {recorder} || break; sleep 0.3; done")
+        yield recorder
+    host.get("/tmp/profile", profile)
+
+
+def test_a_guest_that_is_named_twice_is_recorded_once_on_the_hosts_events(host, profile):
+    with started(host, f"{FIRMWARE_ONLY} -name fw -qmp unix:/tmp/fw.qmp,server=on,wait=off") as qemu:
+        host.shell("until virtprof guests | grep -q '^fw '; do sleep 0.2; done")
+        for other, names in (("--all-guests", ["mine", "web", "db"]), (f"--guest kvm:{qemu} --guest kvm:{qemu}", ["mine"])):
+            host.record(f"--guest qemu:/tmp/fw.qmp,name=mine {other} -F 99 --duration 1", profile)
+            assert [(machine["name"], machine["kind"]) for machine in info(profile)["machines"]] == [(name, "kvm") for name in names]
+
+
+@pytest.mark.parametrize("scope", ["-a", "", pytest.param("-a --no-bpf", marks=pytest.mark.long)])
+def test_a_new_guest_has_its_time_from_its_first_sample(host, profile, scope):
+    """The recorder is stopped for all of the time that the guest runs, so it learns of it only from its samples."""
+    rate = 49
+    with contextlib.ExitStack() as guests, recording(host, f"{scope} --all-guests --no-stacks -F {rate}", profile) as recorder:
+        host.shell(f"kill -STOP {recorder}")
+        vmm = guests.enter_context(started(host, "small_vmm /guest/vmlinuz /guest/initrd quiet"))
+        host.shell(f"until [ $(cut -d ' ' -f 43 /proc/{vmm}/stat) -ge 100 ]; do sleep 0.2; done; kill -STOP {vmm}")
+        in_guest_mode = int(host.shell(f"cut -d ' ' -f 43 /proc/{vmm}/stat; kill -CONT {recorder}")) / 100
+    facts = info(profile)
+    assert "in_guest" not in facts["unnamed"]
+    new = facts["machines"][-1]
+    assert new["name"] == f"small_vmm-{vmm}"
+    # A busy machine makes the emulated timer miss ticks, of the kernel's and of ours.
+    assert new["samples"] - new["idle"] - new["steal"] + new["lost"]["total"] >= 0.5 * rate * in_guest_mode
+
+
+def test_samples_that_never_leave_a_guests_ring_are_counted(host, profile):
+    with running(host, "web", "split"), recording(host, f"--guest kvm:{host.pids['web']} --guest kvm:{host.pids['db']} -F 99", profile):
+        ran = f"$(cut -d ' ' -f 43 /proc/{host.pids['web']}/stat)"
+        host.shell(f"killall -STOP virtprof-probe; enough=$(({ran} + 100)); until [ {ran} -ge $enough ]; do sleep 0.2; done")
+        host.shell("killall -9 virtprof-probe; while pidof virtprof-reader >/dev/null; do sleep 0.2; done")
+    assert info(profile)["machines"][0]["lost"]["reader_behind"] >= 30
+
+
+def test_a_counter_whose_samples_bpf_keeps_out_of_the_ring_has_not_dried_up(host, profile):
+    """No guest runs on CPU 0, so none of the samples of its busy loop is wanted."""
+    with started(host, "taskset 1 sh -c 'while :; do :; done'"):
+        said = host.record(f"--guest kvm:{host.pids['web']} -F 99 --duration 4", profile, "LD_PRELOAD=/bin/fake_pmu FAKE_PMU=honest")
+    assert "dried up" not in said and info(profile)["events"][0]["name"] == "cycles"
+
+
 @pytest.mark.long
 def test_the_manuals_commands(host):
     def machines():
@@ -302,7 +364,8 @@ def test_a_libvirt_domain(host, profile, tmp_path):
     assert_split(only(stacks_of(profile, "mail", "--process", "split"), in_guest))
     assert "mail" in host.shell(shown("sudo virtprof record --guest libvirt:web", {"web": "mail"}) + " --duration 1 && virtprof info")
     for guests, status, words in [("libvirt:off", 1, "is not running"), ("libvirt:nil", 1, "has no domain 'nil'"),
-                                  ("libvirt:mail --guest libvirt:$(virsh domuuid mail)", 2, "given twice"),
+                                  ("libvirt:mail --guest libvirt:$(virsh domuuid mail) --duration 1", 0, "recorded once"),
+                                  ("libvirt:mail --guest kvm:$(cat /run/libvirt/qemu/mail.pid) --duration 1", 0, "recorded once"),
                                   ("kvm:1", 1, "runs no KVM guest"), ("kvm:web", 2, "not a process id")]:
         assert words in host.shell(f"virtprof record --no-bpf --guest {guests}", status)
     assert "running" in host.shell("virsh domstate mail; virsh destroy mail")

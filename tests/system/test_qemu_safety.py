@@ -1,18 +1,16 @@
 """A QEMU guest is never harmed, and whatever it does costs only its own part of the profile."""
 
 import contextlib
-import json
 import os
 import random
 import shutil
 import signal
 import socket
-import threading
 import time
 from pathlib import Path
 
 import pytest
-from guests import assert_split, busy_stacks, in_order, record, without_start_and_exit
+from guests import assert_split, busy_stacks, in_order, proxy, record, without_start_and_exit
 from lab import Guest, Machine
 from support import VIRTPROF, build_program, descendants, folded, info, report, run, share, start_recording, virtprof, wait_until
 
@@ -118,33 +116,6 @@ def test_a_stopped_qemu_stays_stopped(guest, profile):
     os.kill(guest.pid, signal.SIGCONT)
     assert state[0] == "T"
     assert_runs(guest)
-
-
-@contextlib.contextmanager
-def proxy(path, target):
-    """Stands between one client and QEMU, and yields the commands that pass."""
-    commands = []
-    with socket.socket(socket.AF_UNIX) as listener, socket.socket(socket.AF_UNIX) as qemu:
-        listener.bind(str(path))
-        listener.listen()
-
-        def answer(client):
-            with contextlib.suppress(OSError):
-                while data := qemu.recv(65536):
-                    client.sendall(data)
-
-        def serve():
-            with listener.accept()[0] as client:
-                qemu.connect(str(target))
-                threading.Thread(target=answer, args=[client], daemon=True).start()
-                for line in client.makefile("rb"):
-                    command = json.loads(line)
-                    commands.append(command.get("arguments", {}).get("command-line", command["execute"]).split()[0])
-                    qemu.sendall(line)
-
-        threading.Thread(target=serve, daemon=True).start()
-        yield commands
-        qemu.shutdown(socket.SHUT_RDWR)
 
 
 def test_the_monitor_is_only_ever_asked_questions(guest, profile):

@@ -14,7 +14,8 @@ from support import BUILD, ROOT, VIRTPROF, build_program, folded, info, report, 
 from xen_lab import XenHost
 
 pytestmark = pytest.mark.lab
-WITH_COUNTERS = "-F 19 --guest-freq 49 -e xen:cycles"
+# An emulated Xen pauses for milliseconds, so the default budget would leave a few samples a second.
+WITH_COUNTERS = "-F 19 --guest-freq 49 --max-pause 50 -e xen:cycles"
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +130,7 @@ def test_missing_privileges_and_devices(xen):
 
 def test_pv_pvh_and_dom0_in_one_profile(xen):
     split = {name: ("--machine", name, "--process", "split") for name in ("pv", "pvh", "host")}
-    with xen.recording("-a -F 19 --all-guests --guest-freq 49") as (profile, _), xen.running("pv", "split"), xen.running("pvh", "split"):
+    with xen.recording("-a -F 19 --all-guests --guest-freq 49 --max-pause 50") as (profile, _), xen.running("pv", "split"), xen.running("pvh", "split"):
         with xen.running(None, "split"):
             wait_for(profile, 20, *split["host"])
         wait_for(profile, 550, *split["pv"])
@@ -161,9 +162,19 @@ def test_a_blocked_domain_is_idle_and_is_not_paused(xen):
     assert machine["overhead"]["guest_pauses"] == machine["samples"] - machine["idle"] - machine["steal"]
 
 
+def test_a_domain_that_is_named_twice_is_recorded_once_and_within_the_budget(xen):
+    with xen.running("pvh", "split"):
+        profile, said = xen.record("--guest xen:pvh --guest xen:$(xl domid pvh),name=mine --all-guests --no-xenoprof --duration 8")
+    found = machines(profile)
+    assert "recorded once" in said and list(found) == ["mine", "pv"]
+    overhead = found["mine"]["overhead"]
+    slow_pause = 0.1  # the recording may end before one is paid back
+    assert 0 < overhead["guest_pause_seconds"] <= 0.02 * info(profile)["seconds"] + slow_pause
+
+
 def test_kernel_stacks_and_modules_of_a_pv_domain(xen):
     xen.ask("pv", "for module in $(cat /mod/order); do insmod $module; done")
-    with xen.recording("--guest xen:pv") as (profile, _):
+    with xen.recording("--guest xen:pv --max-pause 50") as (profile, _):
         with xen.running("pv", "guest_load calls", "guest_load faults", "guest_load hash wp512"):
             wait_for(profile, 400, "--process", "guest_load")
             xen.stop_recording()
@@ -176,7 +187,7 @@ def test_kernel_stacks_and_modules_of_a_pv_domain(xen):
 
 
 def test_a_domain_is_never_left_paused(xen):
-    with xen.running("pvh", "split"), xen.recording("--guest xen:pvh --no-xenoprof") as (_, recorder):
+    with xen.running("pvh", "split"), xen.recording("--guest xen:pvh --no-xenoprof --max-pause 50") as (_, recorder):
         (probe,) = re.findall(rf"^(\d+) \(virtprof-probe\) . {recorder} ", xen.shell("cat /proc/[0-9]*/stat; true"), re.MULTILINE)
         for number in signal.SIGSTOP, signal.SIGKILL:
             xen.shell(f"kill_when {number:d} {probe} 'xl list pvh | grep -q p--- && sleep 1'")

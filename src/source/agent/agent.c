@@ -62,13 +62,14 @@ static int listen_on_vsock(const char *port_text, struct vp_err *err)
     return fd;
 }
 
-static int connect_to_agent(const char *target, char name[static 64], struct vp_err *err)
+static int connect_to_agent(const struct vp_guest_spec *spec, char name[static 64], struct vp_err *err)
 {
+    const char *target = spec->target;
     if (vp_starts_with(target, "xen:"))
         return vp_xen_open_channel(target + strlen("xen:"), VP_AGENT_PORT, name, err);
     if (vp_starts_with(target, "unix:"))
-        return vp_connect_unix(target + strlen("unix:"), "give the socket of the guest's virtio-serial port",
-                               err);
+        return vp_relay_connect(spec, target + strlen("unix:"),
+                                "give the socket of the guest's virtio-serial port", err);
     if (vp_starts_with(target, "vsock:"))
         return listen_on_vsock(target + strlen("vsock:"), err);
     vp_err_set(err, VP_E_USAGE, "write agent:unix:PATH, agent:vsock:PORT or agent:xen:DOMAIN",
@@ -277,8 +278,7 @@ static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
                                              .clock = on_clock};
     struct vp_err err;
     char name[64] = "";
-    struct session session = {
-        .spec = spec, .link = link, .agent.fd = connect_to_agent(spec->target, name, &err)};
+    struct session session = {.spec = spec, .link = link, .agent.fd = connect_to_agent(spec, name, &err)};
     prctl(PR_SET_NAME, "virtprof-reader");
     session.writer = vp_writer_new(link.output, false);
     session.follower = vp_follower_new(&ops, &session, true);

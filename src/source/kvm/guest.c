@@ -30,9 +30,12 @@ struct guest {
     struct vp_kvm_exit_totals exits;
     struct vp_kvm_survey survey;
     uint64_t started, accounted, surveyed;
-    uint64_t read_until; /* the time of the latest snapshot that the reader has named */
-    uint64_t weight;     /* of the latest sample of the first event */
-    uint64_t lost, lost_reported;
+    uint64_t met;               /* when its threads were last looked for */
+    uint64_t read_until;        /* the time of the latest snapshot that the reader has named */
+    uint64_t weight;            /* of the latest sample of the first event */
+    struct vp_kvm_claim counts; /* as last collected, or as we keep them where there is no BPF */
+    struct vp_kvm_claim reported;
+    uint64_t received;     /* of the samples that were sent to the reader */
     uint64_t vcpu_samples; /* of the first event, on the vCPUs' threads */
     bool claimed, stopped;
 };
@@ -62,6 +65,7 @@ static void take_snapshot(struct guest *guest, const struct vp_event *event)
                                                           .task = &sample.task,
                                                           .site = sample.frames}});
     } else if (purpose == VP_KVM_SAMPLE && detail < guest->host->counters.count) {
+        guest->received++;
         sample.event = detail;
         sample.weight = value;
         guest->weight = detail == 0 ? value : guest->weight;
@@ -85,10 +89,16 @@ static void on_reader_event(void *context, const struct vp_event *event)
 }
 
 /* Perf's word on the privilege level may be stale, so the address tells where it can. */
+static bool is_in_user_code(const struct vp_sample *sample)
+{
+    uint64_t pc = sample->frames[0].address;
+    return pc > UINT32_MAX ? (int64_t)pc >= 0 : sample->mode == VP_MODE_USER || pc < (1u << 30);
+}
+
 static void pass_address(struct guest *guest, const struct vp_sample *sample)
 {
     uint64_t pc = sample->frames[0].address;
-    bool user = pc > UINT32_MAX ? (int64_t)pc >= 0 : sample->mode == VP_MODE_USER || pc < (1u << 30);
+    bool user = is_in_user_code(sample);
     struct {
         struct vp_vcpu_state state;
         uint8_t nothing_captured[offsetof(struct vp_snapshot, bytes) - sizeof(struct vp_vcpu_state)];
@@ -98,34 +108,43 @@ static void pass_address(struct guest *guest, const struct vp_sample *sample)
                             .vcpu = vp_kvm_thread_meet(&guest->threads, sample->task.tid, VP_NO_CPU)->vcpu,
                             .flags = VP_VCPU_PC_ONLY | VP_VCPU_BATCHED | (user ? VP_VCPU_USER : 0)}};
     vp_register_set(&snapshot.state.registers, VP_RIP, pc);
-    guest->lost += !vp_bpf_ring_put(&guest->orders.ring, &snapshot, sizeof snapshot);
+    if (vp_bpf_ring_put(&guest->orders.ring, &snapshot, sizeof snapshot))
+        guest->counts.sent++;
+    else
+        guest->counts.ring_full++;
 }
 
-static void on_host_sample(void *context, const struct vp_event *event)
+/* Of a vCPU that the programs did not know yet. Only they can write to the reader's ring. */
+static void emit_address(struct guest *guest, const struct vp_sample *sample, uint32_t vcpu)
 {
-    struct guest *guest = context;
-    const struct vp_sample *sample = event->sample;
-    const struct vp_kvm_counter *counter = &guest->host->counters.at[sample->event];
-    bool has_programs = handles_of(guest) && !counter->without_programs;
-    const struct vp_kvm_thread *thread = vp_kvm_thread_find(&guest->threads, sample->task.tid);
-    /* The programs have taken what was truly in the guest, if they knew the thread. */
-    bool in_guest = !(has_programs && thread) && sample->frames[0].unnamed == VP_UNNAMED_IN_GUEST;
-    if (!vp_side_admits(counter->facts.side, in_guest))
-        return;
-    guest->weight = sample->event == 0 ? sample->weight : guest->weight;
-    guest->vcpu_samples += thread && !in_guest && sample->event == 0;
-    if (!in_guest)
-        vp_kvm_join_work(&guest->join, sample, thread ? thread->vcpu : VP_NO_CPU, thread && has_programs);
-    else if (handles_of(guest))
-        vp_emit_lost(guest->sink, (struct vp_lost){sample->time, 1, guest->source.machine, VP_NO_CPU,
-                                                   VP_LOSS_VCPU_UNREADABLE});
-    else
-        pass_address(guest, sample);
+    char name[24] = "[vcpu]";
+    if (vcpu != VP_NO_CPU)
+        snprintf(name, sizeof name, "[vcpu %u]", vcpu);
+    uint32_t machine = guest->source.machine;
+    uint8_t mode = is_in_user_code(sample) ? VP_MODE_USER : VP_MODE_KERNEL;
+    struct vp_frame frame = {.address = sample->frames[0].address,
+                             .machine = machine,
+                             .mode = mode,
+                             .unnamed = VP_UNNAMED_VCPU_NEW};
+    struct vp_sample own = {.time = sample->time,
+                            .weight = sample->weight,
+                            .machine = machine,
+                            .cpu = vcpu,
+                            .event = sample->event,
+                            .mode = mode,
+                            .end =
+                                guest->orders.spec.stack_bytes ? VP_END_NO_VCPU_STATE : VP_END_NOT_RECORDED,
+                            .task = {VP_NO_TASK, VP_NO_TASK, name, name, ""},
+                            .frames = &frame,
+                            .depth = 1};
+    vp_emit(guest->sink, &(struct vp_event){
+                             .kind = VP_EVENT_SAMPLE, .machine = machine, .time = own.time, .sample = &own});
 }
 
 static void find_threads(struct guest *guest)
 {
     const struct vp_kvm_handles *handles = handles_of(guest);
+    guest->met = vp_now();
     if (!handles)
         vp_kvm_threads_search(&guest->threads);
     if (!handles || !vp_kvm_survey(handles, guest->orders.pid, &guest->survey))
@@ -135,12 +154,40 @@ static void find_threads(struct guest *guest)
         if (vcpu->tid == 0)
             continue;
         /* Its first exit would tell the programs of it, but that may be the first sample. */
-        if (!vp_kvm_thread_find(&guest->threads, vcpu->tid) &&
-            !vp_bpf_get(handles->vcpus, &vcpu->tid, &entry))
+        bool is_new = !vp_kvm_thread_find(&guest->threads, vcpu->tid);
+        if (is_new && !vp_bpf_get(handles->vcpus, &vcpu->tid, &entry))
             vp_bpf_put(handles->vcpus, &vcpu->tid,
                        &(struct vp_kvm_vcpu){.address = vcpu->address, .pid = guest->orders.pid});
-        vp_kvm_thread_meet(&guest->threads, vcpu->tid, vcpu->state.vcpu);
+        struct vp_kvm_thread *thread = vp_kvm_thread_meet(&guest->threads, vcpu->tid, vcpu->state.vcpu);
+        thread->known_since = is_new ? vp_now() : thread->known_since;
     }
+}
+
+static void on_host_sample(void *context, const struct vp_event *event)
+{
+    struct guest *guest = context;
+    const struct vp_sample *sample = event->sample;
+    const struct vp_kvm_counter *counter = &guest->host->counters.at[sample->event];
+    bool has_programs = handles_of(guest) && !counter->without_programs;
+    bool by_perf_in_guest = sample->frames[0].unnamed == VP_UNNAMED_IN_GUEST;
+    if (by_perf_in_guest && handles_of(guest) && sample->time > guest->met &&
+        !vp_kvm_thread_find(&guest->threads, sample->task.tid))
+        find_threads(guest);
+    const struct vp_kvm_thread *thread = vp_kvm_thread_find(&guest->threads, sample->task.tid);
+    uint32_t vcpu = thread ? thread->vcpu : VP_NO_CPU;
+    /* The programs have taken what was truly in the guest, if they knew the thread. */
+    bool was_known = has_programs && thread && sample->time >= thread->known_since;
+    bool in_guest = by_perf_in_guest && !was_known;
+    if (!vp_side_admits(counter->facts.side, in_guest))
+        return;
+    guest->weight = sample->event == 0 ? sample->weight : guest->weight;
+    guest->vcpu_samples += thread && (!in_guest || handles_of(guest)) && sample->event == 0;
+    if (!in_guest)
+        vp_kvm_join_work(&guest->join, sample, vcpu, thread && has_programs);
+    else if (handles_of(guest))
+        emit_address(guest, sample, vcpu);
+    else
+        pass_address(guest, sample);
 }
 
 static void account(struct guest *guest)
@@ -152,20 +199,23 @@ static void account(struct guest *guest)
                                guest->orders.spec.stack_bytes > 0, guest->sink);
 }
 
+static void emit_lost(const struct guest *guest, uint64_t count, enum vp_loss cause)
+{
+    if (count > 0)
+        vp_emit_lost(guest->sink, (struct vp_lost){vp_now(), count, guest->source.machine, VP_NO_CPU, cause});
+}
+
 static void collect(struct guest *guest)
 {
     const struct vp_kvm_handles *handles = handles_of(guest);
-    struct vp_kvm_claim claim = {0};
     find_threads(guest);
     if (handles) {
         vp_kvm_exits_collect(&guest->exits, handles, &guest->threads, guest->sink);
-        vp_bpf_get(handles->claims, &guest->orders.pid, &claim);
+        vp_bpf_get(handles->claims, &guest->orders.pid, &guest->counts);
     }
-    uint64_t lost = guest->lost + claim.lost;
-    if (lost > guest->lost_reported)
-        vp_emit_lost(guest->sink, (struct vp_lost){vp_now(), lost - guest->lost_reported,
-                                                   guest->source.machine, VP_NO_CPU, VP_LOSS_RING_FULL});
-    guest->lost_reported = VP_MAX(lost, guest->lost_reported);
+    emit_lost(guest, guest->counts.ring_full - guest->reported.ring_full, VP_LOSS_RING_FULL);
+    emit_lost(guest, guest->counts.unreadable - guest->reported.unreadable, VP_LOSS_VCPU_UNREADABLE);
+    guest->reported = guest->counts;
 }
 
 /* The VMM's samples are the host's again. */
@@ -213,10 +263,10 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
     guest->sink = guest->join.sink = sink;
     guest->relay->ops->describe(guest->relay, &guest->from_reader);
     say_what_is_missing(guest);
-    find_threads(guest);
     if (handles_of(guest))
         vp_bpf_put(handles_of(guest)->claims, &guest->orders.pid,
                    &(struct vp_kvm_claim){.stack_bytes = guest->orders.spec.stack_bytes});
+    find_threads(guest);
     vp_map_put_pointer(&guest->host->owners, guest->orders.pid, &guest->from_host);
 }
 
@@ -230,14 +280,22 @@ static void start(struct vp_source *source)
     guest->relay->ops->start(guest->relay);
 }
 
-/* A timer that fires late skips the periods that it has missed, and the kernel does not say so. */
-static void check_coverage(const struct guest *guest)
+/* At the end, for what nothing else has counted: samples that the reader never took from its ring, and time
+ * without any. The kernel does not say when a late timer skips periods, nor when it drops a sample that has
+ * interrupted another BPF program. */
+static void count_missing(const struct guest *guest)
 {
+    uint64_t unread = guest->reported.sent - VP_MIN(guest->received, guest->reported.sent);
+    emit_lost(guest, unread, VP_LOSS_READER_BEHIND);
     const struct vp_diverted_counter *first = &guest->host->counters.at[0].facts;
-    double due = first->is_clock ? (double)guest->threads.ran / (double)first->interval : 0;
-    double seen = (double)(guest->vcpu_samples + guest->lost_reported);
+    double due =
+        first->is_clock && first->interval ? (double)guest->threads.ran / (double)first->interval : 0;
+    double seen =
+        (double)(guest->vcpu_samples + guest->reported.ring_full + guest->reported.unreadable + unread);
     if (seen >= 0.95 * due - 2 * sqrt(due))
         return;
+    if (!guest->orders.spec.endless) /* the daemon may have turned the events off for some of the time */
+        emit_lost(guest, (uint64_t)(due - seen), VP_LOSS_UNSAMPLED);
     VP_FREED char *text =
         vp_format("its samples cover only %.0f%% of the time that its vCPUs ran, since the host's "
                   "timer missed ticks, as it does in a busy virtual machine",
@@ -259,7 +317,7 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
     }
     if (source->ended) {
         vp_kvm_join_settle(&guest->join, UINT64_MAX);
-        check_coverage(guest);
+        count_missing(guest);
         release(guest);
     } else if (!guest->stopped && now - guest->accounted >= ACCOUNT_INTERVAL) {
         account(guest);
@@ -314,7 +372,7 @@ struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const stru
     struct vp_kvm_host *host = (struct vp_kvm_host *)spec->diverter;
     struct guest *guest = vp_new(struct guest);
     *guest = (struct guest){
-        .source = {.ops = &ops, .machine = machine, .vmm = vmm->pid},
+        .source = {.ops = &ops, .machine = machine},
         .host = host,
         .orders = {.spec = *spec,
                    .pid = vmm->pid,

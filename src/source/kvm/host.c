@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "source/kvm/vmm.h"
 
-#define SERVED_LIFETIME (2 * VP_SECOND)
+#define PID_LIFETIME (2 * VP_SECOND)
 
 static void attach(struct vp_diverter *diverter, int event, const struct vp_diverted_counter *facts)
 {
@@ -23,10 +23,6 @@ static void attach(struct vp_diverter *diverter, int event, const struct vp_dive
 
 static uint32_t vmm_served_by(struct vp_kvm_host *host, const struct vp_event *sample)
 {
-    if (sample->time > host->served_until) {
-        vp_map_free(&host->served);
-        host->served_until = sample->time + SERVED_LIFETIME;
-    }
     uint64_t known = vp_map_get(&host->served, sample->pid);
     if (!known)
         vp_map_put(&host->served, sample->pid, known = vp_vmm_served_by(sample->pid) + UINT64_C(1));
@@ -36,11 +32,30 @@ static uint32_t vmm_served_by(struct vp_kvm_host *host, const struct vp_event *s
 static const struct vp_sink *owner(struct vp_diverter *diverter, const struct vp_event *sample)
 {
     struct vp_kvm_host *host = (struct vp_kvm_host *)diverter;
+    if (sample->time > host->forget_at) {
+        vp_map_free(&host->served);
+        vp_map_free(&host->strangers);
+        host->forget_at = sample->time + PID_LIFETIME;
+    }
+    if (sample->raw.in_guest && diverter->find_guests && !vp_map_get_pointer(&host->owners, sample->pid) &&
+        !vp_map_get(&host->strangers, sample->pid)) {
+        vp_map_put(&host->strangers, sample->pid, 1);
+        diverter->find_guests(diverter->context);
+    }
     const struct vp_sink *sink = vp_map_get_pointer(&host->owners, sample->pid);
     if (sink || host->owners.count == 0 || sample->pid == 0 || sample->raw.mode != VP_MODE_KERNEL ||
         sample->raw.stack_length > 0)
         return sink;
     return vp_map_get_pointer(&host->owners, vmm_served_by(host, sample));
+}
+
+static uint64_t intercepted(struct vp_diverter *diverter, uint32_t cpu, uint32_t counter)
+{
+    const struct vp_bpf *bpf = ((struct vp_kvm_host *)diverter)->programs.bpf;
+    struct vp_kvm_intercepted counts;
+    return bpf && vp_bpf_get(vp_bpf_map(bpf, "intercepted"), &cpu, &counts)
+               ? counts.by_counter[counter & VP_KVM_COUNTER_MASK]
+               : 0;
 }
 
 static void free_host(struct vp_diverter *diverter)
@@ -50,20 +65,22 @@ static void free_host(struct vp_diverter *diverter)
     vp_vec_free(&host->counters);
     vp_map_free(&host->owners);
     vp_map_free(&host->served);
+    vp_map_free(&host->strangers);
     free(host);
 }
 
 struct vp_diverter *vp_kvm_host_new(struct vp_diverter_options options)
 {
     struct vp_kvm_host *host = vp_new(struct vp_kvm_host);
-    host->diverter = (struct vp_diverter){attach, owner, free_host};
+    host->diverter =
+        (struct vp_diverter){.attach = attach, .owner = owner, .intercepted = intercepted, .free = free_host};
     host->is_recorded = options.host_is_recorded;
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     if (!options.may_use_bpf)
         vp_err_set(&host->why_not, VP_E_USAGE, NULL, "--no-bpf was given");
-    else if (!vp_kvm_programs_load(&host->programs, options.counts_exits, &host->why_not))
+    else if (!vp_kvm_programs_load(&host->programs, options, &host->why_not))
         vp_kvm_programs_free(&host->programs);
     return &host->diverter;
 }

@@ -16,9 +16,10 @@ struct vp_kvm_host {
     struct vp_kvm_programs programs; /* `bpf` is NULL if they cannot be had, */
     struct vp_err why_not;           /* and this is why */
     VP_VEC(struct vp_kvm_counter) counters;
-    struct vp_map owners; /* from a VMM's pid to the sink of its guest, which enters and removes it */
-    struct vp_map served; /* from any other pid to that of the VMM that it works for, plus one */
-    uint64_t served_until;
+    struct vp_map owners;    /* from a VMM's pid to the sink of its guest, which enters and removes it */
+    struct vp_map served;    /* from any other pid to that of the VMM that it works for, plus one */
+    struct vp_map strangers; /* the pids that have run a guest without a source, and were looked for */
+    uint64_t forget_at;      /* both, since a pid may be given to another process */
 };
 
 struct vp_diverter *vp_kvm_host_new(struct vp_diverter_options options);

@@ -68,14 +68,18 @@ static bool open_pokes(struct vp_kvm_programs *programs, uint32_t cpus, bool at_
     return true;
 }
 
-bool vp_kvm_programs_load(struct vp_kvm_programs *programs, bool counts_exits, struct vp_err *err)
+bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_diverter_options options,
+                          struct vp_err *err)
 {
     if (!vp_kvm_programs_possible(err))
         return false;
     uint32_t cpus = vp_bpf_cpus(), vcpus = VP_MAX((uint32_t)LEAST_VCPUS, VCPUS_PER_CPU * cpus);
-    const struct vp_bpf_size sizes[] = {
-        {"scratches", SCRATCHES_PER_CPU * cpus}, {"vcpus", vcpus}, {"plans", vcpus}, {0}};
-    struct vp_kvm_settings settings = {vp_kvm_on_amd(), !vp_kvm_has_all_registers()};
+    const struct vp_bpf_size sizes[] = {{"scratches", SCRATCHES_PER_CPU * cpus},
+                                        {"vcpus", vcpus},
+                                        {"plans", vcpus},
+                                        {"intercepted", cpus},
+                                        {0}};
+    struct vp_kvm_settings settings = {vp_kvm_on_amd(), !vp_kvm_has_all_registers(), options.awaits_guests};
     struct vp_bpf *bpf =
         vp_bpf_load(&vp_kvm_code, &(struct vp_bpf_setup){sizes, &settings, sizeof settings}, err);
     if (!(programs->bpf = bpf))
@@ -83,9 +87,9 @@ bool vp_kvm_programs_load(struct vp_kvm_programs *programs, bool counts_exits, s
     programs->handles = (struct vp_kvm_handles){vp_bpf_map(bpf, "claims"),   vp_bpf_map(bpf, "vcpus"),
                                                 vp_bpf_map(bpf, "memories"), vp_bpf_map(bpf, "plans"),
                                                 vp_bpf_map(bpf, "rings"),    vp_bpf_program(bpf, "on_file")};
-    return ((!settings.cached_only || open_pokes(programs, cpus, counts_exits)) &&
-            (!counts_exits || (vp_bpf_attach_tracepoint(bpf, "on_entry", "kvm_entry") &&
-                               vp_bpf_attach_tracepoint(bpf, "on_exit", "kvm_exit")))) ||
+    return ((!settings.cached_only || open_pokes(programs, cpus, options.counts_exits)) &&
+            (!options.counts_exits || (vp_bpf_attach_tracepoint(bpf, "on_entry", "kvm_entry") &&
+                                       vp_bpf_attach_tracepoint(bpf, "on_exit", "kvm_exit")))) ||
            vp_fail_errno(err, "raise the limit on open files", "cannot attach the BPF programs");
 }
 

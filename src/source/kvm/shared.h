@@ -32,7 +32,13 @@ enum { VP_KVM_OTHER_REASON = VP_KVM_REASONS - 1 };
 
 /* By the VMM's pid. While it is there, the VMM's samples are the guest's. */
 struct vp_kvm_claim {
-    uint64_t stack_bytes, lost;
+    uint64_t stack_bytes;
+    uint64_t sent, ring_full, unreadable; /* each sample of the guest's own code adds to one of these */
+};
+
+/* By the CPU: the samples that did not go on into perf's ring. */
+struct vp_kvm_intercepted {
+    uint64_t by_counter[VP_KVM_COUNTER_MASK + 1];
 };
 
 /* By the thread's id. */
@@ -79,5 +85,6 @@ struct vp_kvm_finding {
 
 struct vp_kvm_settings {
     uint32_t on_amd;
-    uint32_t cached_only; /* trust only what KVM has cached, as we must on Intel */
+    uint32_t cached_only;   /* trust only what KVM has cached, as we must on Intel */
+    uint32_t awaits_guests; /* keep the samples of VMMs that are not claimed yet */
 };

@@ -8,6 +8,7 @@
 
 struct vp_kvm_thread {
     uint32_t tid, vcpu;
+    uint64_t known_since;          /* to the BPF programs, at the latest */
     uint64_t read_at, ran, waited; /* as last read; read_at is 0 before that */
     int64_t idle, steal;           /* nanoseconds that are not samples yet */
 };

@@ -254,9 +254,10 @@ static int open_of_vmm(const char *name)
     return open(path, O_RDONLY | O_CLOEXEC);
 }
 
-static struct vp_hv *attach(const char *target, const struct vp_hv_listener *listener, struct vp_err *err)
+static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv_listener *listener,
+                            struct vp_err *err)
 {
-    (void)target;
+    orders = (const struct vp_kvm_orders *)spec;
     struct worker *worker = vp_new(struct worker);
     worker->ring = orders->ring;
     vp_bpf_ring_withhold(&worker->ring);
@@ -287,6 +288,5 @@ void vp_kvm_worker(const struct vp_guest_spec *spec, struct vp_relay_link link)
                                          .detach = detach,
                                          .next = next,
                                          .set_plan = set_plan};
-    orders = (const struct vp_kvm_orders *)spec;
     vp_probe_run(&ops, spec, link);
 }

@@ -299,7 +299,8 @@ static bool inspect(struct qemu *qemu, const char *socket, struct vp_err *err)
     return update(&qemu->hv, err);
 }
 
-static struct vp_hv *attach(const char *socket, const struct vp_hv_listener *listener, struct vp_err *err)
+static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv_listener *listener,
+                            struct vp_err *err)
 {
     struct qemu *qemu = vp_new(struct qemu);
     qemu->hv.listener = *listener;
@@ -308,7 +309,7 @@ static struct vp_hv *attach(const char *socket, const struct vp_hv_listener *lis
     qemu->process = (struct vp_guest_memory){read_process, qemu};
     qemu->qmp = (struct vp_qmp){.on_event = on_event, .context = qemu};
     qemu->status_stale = true;
-    if (!vp_qmp_connect(&qemu->qmp, socket, err) || !inspect(qemu, socket, err)) {
+    if (!vp_qmp_connect(&qemu->qmp, spec, err) || !inspect(qemu, spec->target, err)) {
         detach(&qemu->hv);
         return NULL;
     }

@@ -77,10 +77,11 @@ void vp_qmp_poll(struct vp_qmp *qmp)
     read_until_answer(qmp, 0);
 }
 
-bool vp_qmp_connect(struct vp_qmp *qmp, const char *path, struct vp_err *err)
+bool vp_qmp_connect(struct vp_qmp *qmp, const struct vp_guest_spec *spec, struct vp_err *err)
 {
     static const char remedy[] = "give QEMU a socket for virtprof alone: -qmp unix:PATH,server=on,wait=off";
-    qmp->fd = vp_connect_unix(path, remedy, err);
+    const char *path = spec->target;
+    qmp->fd = vp_relay_connect(spec, path, remedy, err);
     if (qmp->fd < 0)
         return false;
     struct ucred peer = {0};

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "base/buffer.h"
+#include "relay/relay.h"
 
 struct vp_qmp {
     int fd;
@@ -23,7 +24,7 @@ static inline void vp_json_drop(json_t **json)
 #define VP_JSON VP_SCOPED(vp_json_drop) json_t *
 
 /* Set on_event and context first. Close it either way. */
-bool vp_qmp_connect(struct vp_qmp *qmp, const char *path, struct vp_err *err) VP_MUST_USE;
+bool vp_qmp_connect(struct vp_qmp *qmp, const struct vp_guest_spec *spec, struct vp_err *err) VP_MUST_USE;
 void vp_qmp_close(struct vp_qmp *qmp);
 
 /* Takes over `arguments`, which may be NULL. The result, or NULL on an error or a time-out. */

@@ -12,7 +12,7 @@
 #include "source/xen/hypercall.h"
 #include "source/xen_channel.h"
 
-enum { DIRECTORY = 1, READ = 2, MAX_PAYLOAD = 4096, MAX_CONSOLES = 32 };
+enum { DIRECTORY = 1, READ = 2, WATCH = 4, MAX_PAYLOAD = 4096, MAX_CONSOLES = 32 };
 #define PATIENCE (5 * VP_SECOND)
 
 struct header {
@@ -39,11 +39,11 @@ static bool connect_store(struct store *store, struct vp_err *err)
            vp_fail_errno(err, "run as root, with xenstored running", "cannot reach the XenStore");
 }
 
-static bool ask(struct store *store, uint32_t type, const char *path)
+static bool send_request(struct store *store, uint32_t type, const char *payload, size_t length)
 {
-    struct header header = {.type = type, .length = (uint32_t)strlen(path) + 1};
+    struct header header = {.type = type, .length = (uint32_t)length};
     memcpy(store->answer, &header, sizeof header);
-    memcpy(store->answer + sizeof header, path, header.length);
+    memcpy(store->answer + sizeof header, payload, length);
     if (store->fd < 0 || !vp_write_all(store->fd, store->answer, sizeof header + header.length) ||
         !vp_wait_readable(store->fd, vp_now() + PATIENCE) ||
         !vp_read_all(store->fd, &header, sizeof header) || header.length > MAX_PAYLOAD ||
@@ -54,6 +54,21 @@ static bool ask(struct store *store, uint32_t type, const char *path)
     store->length = header.length;
     store->answer[header.length] = 0;
     return header.type == type;
+}
+
+static bool ask(struct store *store, uint32_t type, const char *path)
+{
+    return send_request(store, type, path, strlen(path) + 1);
+}
+
+int vp_xen_watch_domains(void)
+{
+    static const char path_and_token[] = "@introduceDomain\0virtprof";
+    VP_SCOPED(store_drop) struct store store = {.fd = -1};
+    return connect_store(&store, &(struct vp_err){0}) &&
+                   send_request(&store, WATCH, path_and_token, sizeof path_and_token)
+               ? vp_fd_move(&store.fd)
+               : -1;
 }
 
 /* "" if there is none. Valid until the next question. */

@@ -13,5 +13,7 @@ typedef VP_VEC(struct vp_xen_listed) vp_xen_list;
 
 /* Appends every domain but dom0, by id. */
 bool vp_xen_list_domains(vp_xen_list *out, struct vp_err *err);
+/* A descriptor that has bytes to read whenever a domain has been made; or -1. */
+int vp_xen_watch_domains(void);
 /* By its id or its name. That a domain with this id exists is not checked. */
 bool vp_xen_find_domain(const char *target, struct vp_xen_listed *out, struct vp_err *err) VP_MUST_USE;

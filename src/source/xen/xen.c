@@ -239,13 +239,14 @@ static bool connect_to(struct domain *domain, const char *target, struct vp_err 
     return true;
 }
 
-static struct vp_hv *attach(const char *target, const struct vp_hv_listener *listener, struct vp_err *err)
+static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv_listener *listener,
+                            struct vp_err *err)
 {
     struct domain *domain = vp_new(struct domain);
     domain->hv.listener = *listener;
     domain->hv.memory = (struct vp_guest_memory){read_memory, domain};
     domain->hv.event_fd = domain->hv.memory_fd = domain->holder.guard = -1;
-    if (connect_to(domain, target, err))
+    if (connect_to(domain, spec->target, err))
         return &domain->hv;
     detach(&domain->hv);
     return NULL;

@@ -9,7 +9,8 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-enum { PF_KTHREAD = 0x200000, OUTSIDE_GUEST_MODE = 0, MEMSLOT_BUCKETS = 128, KVM_REGISTERS = 17 };
+enum { PF_VCPU = 1, PF_KTHREAD = 0x200000 };
+enum { OUTSIDE_GUEST_MODE = 0, MEMSLOT_BUCKETS = 128, KVM_REGISTERS = 17 };
 enum { KVM_HANDLING_IRQ = 1, KVM_HANDLING_NMI };
 enum kvm_reg { VCPU_REGS_RSP = 4, VCPU_REGS_RIP = 16, VCPU_EXREG_CR3, VCPU_EXREG_SEGMENTS };
 

@@ -36,6 +36,8 @@ struct survey_room {
 };
 MAP(survey_rooms, BPF_MAP_TYPE_PERCPU_ARRAY, uint32_t, struct survey_room, 1);
 MAP(claims, BPF_MAP_TYPE_HASH, uint32_t, struct vp_kvm_claim, MAX_GUESTS);
+MAP(newcomers, BPF_MAP_TYPE_LRU_HASH, uint32_t, uint32_t, MAX_GUESTS); /* VMMs seen before their claim */
+MAP(intercepted, BPF_MAP_TYPE_ARRAY, uint32_t, struct vp_kvm_intercepted, 0);
 MAP(vcpus, BPF_MAP_TYPE_HASH, uint32_t, struct vp_kvm_vcpu, 0);
 MAP(memories, BPF_MAP_TYPE_HASH, uint32_t, struct vp_ram_map, MAX_GUESTS);
 MAP(plans, BPF_MAP_TYPE_HASH, uint64_t, struct vp_kvm_plan, 0);

@@ -33,8 +33,8 @@ __noinline bool send_snapshot(uint32_t index, uint32_t pid, uint64_t tag, uint32
                               BPF_RB_NO_WAKEUP) == 0;
 }
 
-static inline bool send_guest_sample(struct sample_context *context, struct kvm_vcpu *vcpu, uint32_t pid,
-                                     uint8_t counter, uint32_t stack_bytes)
+static inline void send_guest_sample(struct sample_context *context, struct kvm_vcpu *vcpu, uint32_t pid,
+                                     uint8_t counter, struct vp_kvm_claim *claim)
 {
     uint32_t index = own_scratch(SAMPLE_SCRATCH), nothing = 0;
     struct scratch *scratch = scratch_at(index);
@@ -42,8 +42,13 @@ static inline bool send_guest_sample(struct sample_context *context, struct kvm_
      * even one that goes nowhere, and KVM then has them cached. */
     if (settings.cached_only)
         bpf_perf_event_output(context, &pokes, BPF_F_CURRENT_CPU, &nothing, sizeof nothing);
-    return scratch && read_state((uint64_t)vcpu, &scratch->snapshot.state, &scratch->vmcb) &&
-           send_snapshot(index, pid, vp_kvm_tag(VP_KVM_SAMPLE, counter, context->period), stack_bytes);
+    if (!scratch || !read_state((uint64_t)vcpu, &scratch->snapshot.state, &scratch->vmcb))
+        __sync_fetch_and_add(&claim->unreadable, 1);
+    else if (send_snapshot(index, pid, vp_kvm_tag(VP_KVM_SAMPLE, counter, context->period),
+                           claim->stack_bytes))
+        __sync_fetch_and_add(&claim->sent, 1);
+    else
+        __sync_fetch_and_add(&claim->ring_full, 1);
 }
 
 /* The guest's code whose exit is being handled. */
@@ -59,26 +64,53 @@ static inline void send_cause(struct kvm_vcpu *vcpu, uint32_t pid, uint32_t tid,
         send_snapshot(index, pid, tag, stack_bytes);
 }
 
-/* On each of the host's samples. One that interrupted a claimed guest goes to that guest's ring, and not to
- * perf's. */
-SEC("perf_event")
-int on_sample(struct sample_context *context)
+/* For a process that is not claimed. A kernel thread may work for a guest; and a new guest is found by its
+ * first sample, and gets those that have waited in perf's ring since. */
+static inline bool may_serve_a_guest(uint32_t pid)
 {
-    uint64_t cookie = bpf_get_attach_cookie(context), ids = bpf_get_current_pid_tgid();
+    uint32_t flags = bpf_get_current_task_btf()->flags;
+    if (pid == 0 || (flags & PF_KTHREAD))
+        return pid != 0;
+    if (!settings.awaits_guests)
+        return false;
+    if (!(flags & PF_VCPU))
+        return bpf_map_lookup_elem(&newcomers, &pid) != NULL;
+    bpf_map_update_elem(&newcomers, &pid, &pid, BPF_NOEXIST);
+    return true;
+}
+
+static inline int route_sample(struct sample_context *context, uint64_t cookie)
+{
+    uint64_t ids = bpf_get_current_pid_tgid();
     uint32_t pid = ids >> 32, tid = (uint32_t)ids;
     struct vp_kvm_claim *claim = bpf_map_lookup_elem(&claims, &pid);
-    if (!claim) /* a kernel thread may work for a guest */
-        return !(cookie & VP_KVM_NOT_FOR_HOST) || (pid && (bpf_get_current_task_btf()->flags & PF_KTHREAD));
+    if (!claim)
+        return !(cookie & VP_KVM_NOT_FOR_HOST) || may_serve_a_guest(pid) ? KEEP : DROP;
     const struct vp_kvm_vcpu *thread = bpf_map_lookup_elem(&vcpus, &tid);
     struct kvm_vcpu *vcpu = thread && thread->pid == pid ? (struct kvm_vcpu *)thread->address : NULL;
     bool in_guest = vcpu && interrupted_guest(vcpu, cookie & VP_KVM_BY_NMI);
     if (cookie & (in_guest ? VP_KVM_ONLY_IN_HOST : VP_KVM_ONLY_IN_GUEST))
         return DROP;
-    if (in_guest && !send_guest_sample(context, vcpu, pid, (uint8_t)cookie, claim->stack_bytes))
-        __sync_fetch_and_add(&claim->lost, 1);
+    if (in_guest)
+        send_guest_sample(context, vcpu, pid, (uint8_t)cookie, claim);
     if (vcpu && !in_guest)
         send_cause(vcpu, pid, tid, (uint8_t)cookie, claim->stack_bytes);
     return in_guest ? DROP : KEEP;
+}
+
+/* On each of the host's samples. One that interrupted a claimed guest goes to that guest's ring, and not to
+ * perf's. The only others that are dropped are those that the recording is not about. */
+SEC("perf_event")
+int on_sample(struct sample_context *context)
+{
+    uint64_t cookie = bpf_get_attach_cookie(context);
+    if (route_sample(context, cookie) == KEEP)
+        return KEEP;
+    struct vp_kvm_intercepted *counts =
+        bpf_map_lookup_elem(&intercepted, &(uint32_t){bpf_get_smp_processor_id()});
+    if (counts)
+        counts->by_counter[cookie & VP_KVM_COUNTER_MASK]++;
+    return DROP;
 }
 
 SEC("raw_tp/kvm_exit")
