@@ -46,6 +46,9 @@ const struct vp_option vp_record_options[] = {
      .help = "print the recorder's state at the start and the end, as SIGUSR2 does"},
     {"guest-freq", 0, VP_OPTION_NUMBER, AT(guest_frequency), "HZ",
      "samples a second on each vCPU (default 99; an agent uses -F)", .least = 1, .most = 10000},
+    {"max-pause", 0, VP_OPTION_NUMBER, AT(pause_percent), "PERCENT",
+     "the most of any second for which a vCPU is held; past it the rate drops (default 2)", .least = 1,
+     .most = 50},
     {"duration", 0, VP_OPTION_SECONDS, AT(duration), "SECS", "stop after this long", .least = VP_MILLISECOND},
     {"no-stacks", 0, VP_OPTION_FLAG, AT(no_stacks), .help = "record the sampled function alone"},
     {"no-exits", 0, VP_OPTION_FLAG, AT(no_exits),
@@ -126,6 +129,7 @@ struct vp_planned_guest *vp_record_plan_add_guest(struct vp_record_plan *plan,
         .frequency = asked          ? (uint32_t)asked
                      : kind->pauses ? DEFAULT_GUEST_FREQUENCY
                                     : DEFAULT_FREQUENCY,
+        .pause_percent = (uint32_t)plan->pause_percent,
         .stack_bytes = plan->host.stack_bytes,
         .endless = plan->awaits_guests,
         .machines = &plan->machines,

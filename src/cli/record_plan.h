@@ -27,7 +27,7 @@ struct vp_record_plan {
     bool all, all_guests, no_stacks, no_exits, no_xenoprof, no_bpf, no_jvm_attach;
     bool strict, off_cpu, data_addresses, verbose;
     struct vp_mappings mappings;
-    uint64_t frequency, period, duration, guest_frequency, stack_bytes, buffer_bytes, threads;
+    uint64_t frequency, period, duration, guest_frequency, pause_percent, stack_bytes, buffer_bytes, threads;
     char **command;
 
     bool everything_by_default; /* with no target, -a --all-guests; set it and `output` before parsing */
