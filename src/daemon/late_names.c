@@ -156,7 +156,15 @@ static void add_names(struct vp_late_names *names, struct vp_spool_file *file)
     }
 }
 
-/* False if there is nothing to do, or if a reader has the window. */
+static bool awaits_a_map(const struct vp_late_names *names)
+{
+    VP_EACH (request, &names->requests)
+        if (request->takes_part && vp_jit_is_reading(request->overdue.jit))
+            return true;
+    return false;
+}
+
+/* False if there is nothing to do, or if it must wait for a map or for a reader of the window. */
 static bool step(struct vp_late_names *names)
 {
     if (!names->unnamed) {
@@ -177,7 +185,7 @@ static bool step(struct vp_late_names *names)
             return true;
         }
     } else if (file) {
-        if (flock(names->fd, LOCK_EX | LOCK_NB) != 0)
+        if (awaits_a_map(names) || flock(names->fd, LOCK_EX | LOCK_NB) != 0)
             return false;
         add_names(names, file);
         flock(names->fd, LOCK_UN);

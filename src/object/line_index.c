@@ -1,13 +1,12 @@
 #include "object/line_index.h"
 
 #include <string.h>
-#include <zlib.h>
 
 enum { HASH_VALUES = (1 << 23) - 1, LEAST_SPAN = 4096 };
 
 uint32_t vp_line_name_hash(const char *name)
 {
-    return 1 + (uint32_t)(crc32(0, (const Bytef *)name, (uInt)strlen(name)) % HASH_VALUES);
+    return 1 + (uint32_t)(vp_hash_bytes(name, strlen(name)) % HASH_VALUES);
 }
 
 /* Appends a part of the range, or lengthens the part before it. */
@@ -23,6 +22,23 @@ static void append(vp_line_index *index, struct vp_line_range range, uint64_t st
         vp_vec_push(index, range);
 }
 
+/* Takes, from `*at` on, the ranges that end before the other's next begins. Most do. False if none does. */
+static bool copy_run(vp_line_index *out, const vp_line_index *from, size_t *at,
+                     const struct vp_line_range *other)
+{
+    size_t count = 0;
+    while (*at + count < from->count && (!other || from->at[*at + count].last < other->start))
+        count++;
+    if (count == 0)
+        return false;
+    append(out, from->at[*at], from->at[*at].start, from->at[*at].last);
+    vp_vec_reserve(out, out->count + count);
+    memcpy(out->at + out->count, from->at + *at + 1, (count - 1) * sizeof *out->at);
+    out->count += count - 1;
+    *at += count;
+    return true;
+}
+
 /* Frees both. */
 static vp_line_index overlay(vp_line_index older, vp_line_index newer)
 {
@@ -31,16 +47,12 @@ static vp_line_index overlay(vp_line_index older, vp_line_index newer)
     for (size_t o = 0, n = 0; o < older.count || n < newer.count;) {
         struct vp_line_range *old = o < older.count ? &older.at[o] : NULL;
         struct vp_line_range *new = n < newer.count ? &newer.at[n] : NULL;
-        /* Up to the next place at which either begins or ends. */
-        uint64_t start = !old   ? new->start
-                         : !new ? old->start
-                                : VP_MIN(old->start, new->start),
-                 last = UINT64_MAX;
-        bool in_old = old && old->start == start, in_new = new &&new->start == start;
-        if (old)
-            last = in_old ? old->last : old->start - 1;
-        if (new)
-            last = VP_MIN(last, in_new ? new->last : new->start - 1);
+        if (copy_run(&out, &older, &o, new) || copy_run(&out, &newer, &n, old) || !old || !new)
+            continue;
+        /* They overlap: go up to the next place at which either begins or ends. */
+        uint64_t start = VP_MIN(old->start, new->start);
+        bool in_old = old->start == start, in_new = new->start == start;
+        uint64_t last = VP_MIN(in_old ? old->last : old->start - 1, in_new ? new->last : new->start - 1);
         struct vp_line_range winner = in_new ? *new : *old;
         if (in_old && in_new && (old->contested || old->name_hash != new->name_hash))
             winner.contested = true;

@@ -83,6 +83,11 @@ static void give(const struct vp_jit *jit, const struct vp_image *image, struct 
     vp_emit(&jit->jits->context.sink, &(struct vp_event){.kind = VP_EVENT_LATE_NAME, .late_name = name});
 }
 
+bool vp_jit_is_reading(const struct vp_jit *jit)
+{
+    return jit->sources.map_lags;
+}
+
 bool vp_jit_late_name(struct vp_jit *jit, uint64_t address, uint64_t first, uint64_t last,
                       struct vp_late_name *out)
 {

@@ -39,6 +39,8 @@ struct vp_overdue_taker {
 /* The file with the samples before `time` is about to be closed: gives what names it can for those. It does
  * not wait. `taker` is told if more names come later. */
 void vp_jits_close_file(struct vp_jits *jits, uint64_t time, struct vp_overdue_taker taker);
+/* Is a long map being read, so that it has no names just now? */
+bool vp_jit_is_reading(const struct vp_jit *jit);
 /* The name that an address had at both times; all but its image. It is valid until the next poll. */
 bool vp_jit_late_name(struct vp_jit *jit, uint64_t address, uint64_t first, uint64_t last,
                       struct vp_late_name *out);

@@ -264,6 +264,20 @@ static enum vp_stack_end step_in_doubt(const struct vp_unwind_input *input,
     return STEPPED;
 }
 
+static bool step_without_rule(const struct vp_unwind_input *input, const struct vp_registers *registers,
+                              bool interrupted, struct vp_trace *trace, struct vp_registers *caller,
+                              struct doubts *doubts)
+{
+    const struct vp_arch *arch = vp_arch_of(registers->abi);
+    if (input->code->may_lack_frame &&
+        input->code->may_lack_frame(input->context, trace->address[trace->depth - 1])) {
+        trace->end = step_in_doubt(input, registers, interrupted, trace->depth, caller, doubts);
+        return trace->end == STEPPED;
+    }
+    return (interrupted && step_without_frame(input, arch, registers, caller)) ||
+           step_by_frame_pointer(input, arch, registers, caller);
+}
+
 /* Cuts the trace back to a doubtful step that the rest of the walk did not bear out. */
 static void settle_doubts(const struct doubts *doubts, struct vp_trace *trace)
 {
@@ -320,14 +334,8 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
             doubts->ends_at_zero = caller->value[arch->pc] == 0 && !rule->signal_frame && !input->pc_lags;
             if (doubts->ends_at_zero)
                 return;
-        } else if (why == VP_END_COMPLETE || why == VP_END_NO_FRAME_POINTER) {
-            return;
-        } else if (input->code->may_lack_frame && input->code->may_lack_frame(input->context, address)) {
-            trace->end = step_in_doubt(input, registers, interrupted, trace->depth, caller, doubts);
-            if (trace->end != STEPPED)
-                return;
-        } else if (!((interrupted && step_without_frame(input, arch, registers, caller)) ||
-                     step_by_frame_pointer(input, arch, registers, caller))) {
+        } else if (why == VP_END_COMPLETE || why == VP_END_NO_FRAME_POINTER ||
+                   !step_without_rule(input, registers, interrupted, trace, caller, doubts)) {
             return;
         }
         interrupted = rule && rule->signal_frame;
