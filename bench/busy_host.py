@@ -56,7 +56,7 @@ def main() -> None:
             with load:
                 rounds = [measure(guest, Path(folder) / "profile") for _ in range(ROUNDS)]
             for name, way in zip(("not sampled", "virtprof", "virtprof, ordinary priority", "QMP loop"), zip(*rounds)):
-                hold, held, rate, ran = map(statistics.median, zip(*way))
+                hold, held, rate, ran = (statistics.median(column) for column in zip(*way))
                 rows.append([f"{host} host: {name}", f"{hold * 1e6:.0f}", f"{held:.2%}", f"{rate:.0f}", f"{ran:.0%}"])
     print_table(*rows)
 
