@@ -112,9 +112,10 @@ def test_an_ended_window_that_cannot_be_finished_is_logged_and_counted(folder, b
 
 
 def traced(folder, split, *options):
+    """LeakSanitizer does not work under a tracer."""
     need("strace")
     log = folder.parent.parent / "trace"
-    done = run("strace", "-fyo", log, "-e", "trace=fsync,write", *options, VIRTPROF, "daemon", "--dir", folder, "--window", 0.3,
+    done = run("strace", "-fyo", log, "-E", "LSAN_OPTIONS=detect_leaks=0", "-e", "trace=fsync,write", *options, VIRTPROF, "daemon", "--dir", folder, "--window", 0.3,
                "--metrics-file", log.with_name("metrics"), "--", split, 0.7)
     return log.read_text(), done.stderr, log.with_name("metrics").read_text()
 

@@ -16,6 +16,7 @@ def host(tmp_path_factory):
     files = [VIRTPROF, *(build_program(name, folder) for name in ("split.c", "guest_load.c"))]
     run(ROOT / "lab/mkmodule", folder / "generator.ko", PROGRAMS / "kernel/generator.c", timeout=900)
     files += [folder / "generator.ko", build_program("stacks.c", folder)]
+    files.append(run("gcc", "-print-file-name=libmicrohttpd.so.12").stdout.strip())  # loaded on demand, so ldd misses it
     with WorkingGuest(files=files, modules=["algif_hash", "wp512", "rmd160"], cpus=2) as guest:
         guest.shell("insmod /mod/af-alg.ko && insmod /mod/algif-hash.ko && mount -t cgroup2 none /sys/fs/cgroup")
         guest.shell("cp /bin/split /bin/inside; cp /bin/split /bin/outside")
@@ -161,5 +162,5 @@ def test_the_manuals_daemon_and_its_history(host):
     assert "sixty" in host.shell(shown("virtprof report -i /var/lib/virtprof --since 02:00 --until 02:15"))
     compared = host.shell(shown("virtprof diff /var/lib/virtprof --old 01:00,02:00 --new 02:00,03:00"))
     assert re.search(r"host: [1-9]\d* samples before, [1-9]\d* after", compared)
-    with host.running(shown("virtprof serve /var/lib/virtprof")):
+    with host.running("LD_LIBRARY_PATH=/bin " + shown("virtprof serve /var/lib/virtprof")):
         host.shell("until wget -qO /tmp/page http://127.0.0.1:7171/; do sleep 0.2; done; grep -q sixty /tmp/page", timeout=60)
