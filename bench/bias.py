@@ -15,7 +15,7 @@ MIX = ["/bin/perl /bin/words.pl", "while :; do /bin/xz -c -1 /bin/perl; done >/d
 
 def record_both(guest: WorkingGuest, profile: Path, seconds: int, *commands: str) -> None:
     with guest.running("virtprof-agent", *commands):
-        virtprof("record", "-o", profile, "--duration", seconds, "--no-stacks", "-F", 249, "--guest-freq", 249,
+        virtprof("record", "-o", profile, "--duration", seconds, "--no-stacks", "-F", 249, "--guest-freq", 249, "--max-pause", 50,
                  "--guest", f"agent:unix:{guest.agent_socket},name=agent", "--guest", f"qemu:{guest.socket},name=outside")
 
 

@@ -19,7 +19,7 @@ def seconds_per_run(xen: XenHost, command: str) -> float:
 
 def recording(xen: XenHost, domain: str, seconds: int) -> tuple[float, int, float]:
     """The CPU time of all of virtprof's processes, the samples of running vCPUs, and the time paused."""
-    facts = info(xen.record(f"--guest xen:{domain} --no-xenoprof --duration {seconds}")[0])
+    facts = info(xen.record(f"--guest xen:{domain} --no-xenoprof --max-pause 50 --duration {seconds}")[0])
     cost = facts["overhead"]
     return cost["cpu_seconds"], cost["guest_pauses"], cost["guest_pause_seconds"]
 

@@ -17,14 +17,15 @@ from support import ROOT, folded, report, run, share, start_recording, virtprof
 
 
 def record(machine, profile, seconds=2, options="", **expected):
+    """At a rate that the default pause budget would not allow, so that tests can be short."""
     spec = f"qemu:{machine.socket},name=lab{options}"
-    return virtprof("record", "--guest", spec, "--guest-freq", 499, "--duration", seconds, "-o", profile, **expected)
+    return virtprof("record", "--guest", spec, "--guest-freq", 499, "--max-pause", 50, "--duration", seconds, "-o", profile, **expected)
 
 
 @contextlib.contextmanager
 def recording(machine, profile):
     """The same for as long as the `with` lasts."""
-    recorder = start_recording(profile, "--guest", f"qemu:{machine.socket},name=lab", "--guest-freq", 499)
+    recorder = start_recording(profile, "--guest", f"qemu:{machine.socket},name=lab", "--guest-freq", 499, "--max-pause", 50)
     try:
         yield
     finally:

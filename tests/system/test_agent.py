@@ -53,7 +53,7 @@ def test_one_agent_serves_recording_after_recording(guest, profile):
 def test_active_and_passive_samples_are_on_one_clock(guest, profile):
     specs = ["--guest", f"agent:unix:{guest.agent_socket},name=inside", "--guest", f"qemu:{guest.socket},name=outside"]
     with guest.running("virtprof-agent"):
-        recorder = start_recording(profile, *specs, "-F", 299, "--guest-freq", 299)
+        recorder = start_recording(profile, *specs, "-F", 299, "--guest-freq", 299, "--max-pause", 50)
         guest.shell("sleep 0.5; split 1; sleep 0.5")
         recorder.terminate()
         assert recorder.wait(60) == 0

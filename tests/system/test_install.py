@@ -88,7 +88,7 @@ def assert_it_profiles(shell, work, seen_as):
     assert "sixty" in shell(f"{as_nobody} sh -c 'operf ./split 0.5 && opreport -l'")
     with WorkingGuest(files=[split]) as guest, guest.running("split"):
         os.link(guest.socket, work / "qmp")
-        shell(f"cd {seen_as}; virtprof record --guest qemu:qmp --guest-freq 499 --duration 4 -o guest.data")
+        shell(f"cd {seen_as}; virtprof record --guest qemu:qmp --guest-freq 499 --max-pause 50 --duration 4 -o guest.data")
     assert_split(busy_stacks(work / "guest.data", "--process", "split"))
     assert "call_sixty" in shell(f"virtprof export -i {seen_as}/guest.data --format html")
 

@@ -12,7 +12,7 @@ import pytest
 from guests import assert_split, in_order, only
 from kvm_lab import BOTH_CPUS, GUEST_ARGUMENTS, ONE_CPU, KvmHost
 from manual import shown
-from support import folded, info, report, share, virtprof
+from support import folded, info, report, share, virtprof, wait_until
 
 pytestmark = pytest.mark.lab
 
@@ -276,6 +276,20 @@ def test_a_new_guest_has_its_time_from_its_first_sample(host, profile, scope):
     assert new["name"] == f"small_vmm-{vmm}"
     # A busy machine makes the emulated timer miss ticks, of the kernel's and of ours.
     assert new["samples"] - new["idle"] - new["steal"] + new["lost"]["total"] >= 0.5 * rate * in_guest_mode
+
+
+@pytest.mark.long
+def test_the_daemon_takes_a_new_guest_at_once_and_under_the_name_that_it_awaits(host):
+    def facts():
+        return json.loads(host.shell("virtprof info -i /tmp/windows --json 2>/dev/null"))
+
+    daemon = "virtprof daemon --dir /tmp/windows -a --all-guests --guest qemu:/tmp/late.qmp,name=mine -F 49 --no-stacks"
+    with started(host, daemon) as recorder:
+        host.shell(f"until virtprof info -i /tmp/windows 2>&1 | grep -q 'machine web'; do kill -0 {recorder} || break; sleep 0.3; done")
+        with started(host, f"{FIRMWARE_ONLY} -name late -qmp unix:/tmp/late.qmp,server=on,wait=off -kernel /guest/vmlinuz -m 128"):
+            wait_until(lambda: any(machine["name"] == "mine" and machine["samples"] > 200 for machine in facts()["machines"]), 120)
+    assert {machine["name"] for machine in facts()["machines"]} == {"host", "web", "db", "mine"}
+    assert "in_guest" not in facts()["unnamed"]
 
 
 def test_samples_that_never_leave_a_guests_ring_are_counted(host, profile):

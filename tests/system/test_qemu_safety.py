@@ -35,7 +35,7 @@ def profile(tmp_path):
 
 
 def start(machine, profile, rate=2000):
-    return start_recording(profile, "--guest", f"qemu:{machine.socket},name=lab", "--guest-freq", rate)
+    return start_recording(profile, "--guest", f"qemu:{machine.socket},name=lab", "--guest-freq", rate, "--max-pause", 50)
 
 
 def finish(recorder):
@@ -153,7 +153,7 @@ def test_two_guests_and_a_host_program_and_one_guest_quits(guest, split, profile
     with Guest("6.12-cloud-amd64", files=[split], qemu_args=["-name", "db"]) as other:
         other.shell("split & sleep 0.2")
         specs = ["--guest", f"qemu:{guest.socket},name=web", "--guest", f"qemu:{other.socket}"]
-        recorder = start_recording(profile, *specs, "--guest-freq", 499, "--", split, 60)
+        recorder = start_recording(profile, *specs, "--guest-freq", 499, "--max-pause", 50, "--", split, 60)
         time.sleep(3)
     time.sleep(1)
     recorder.terminate()

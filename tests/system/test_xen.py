@@ -207,7 +207,7 @@ def test_active_and_passive_domains_mix(xen):
     agent = "virtprof-agent --once --port /dev/hvc0"
     xen.shell(f"tell pvh '{agent} & agent=$!; until stty -F /dev/hvc0 | grep -q icanon; do sleep 0.1; done; echo raw; split & wait $agent'")
     xen.shell("until grep -q ^raw /var/log/xen/guest-pvh.log; do sleep 0.1; done")
-    with xen.recording("-a -F 49 --guest agent:xen:pvh --all-guests") as (profile, _), xen.running("pv", "split"):
+    with xen.recording("-a -F 49 --guest agent:xen:pvh --all-guests --max-pause 50") as (profile, _), xen.running("pv", "split"):
         for name in "pv", "pvh":
             wait_for(profile, 50, "--machine", name, "--process", "split")
         xen.stop_recording()
@@ -279,7 +279,7 @@ def beside_dom0(xen):
 @pytest.mark.long
 def test_xenoprof_samples_are_named_in_all_three_modes(beside_dom0):
     xen, nmis = beside_dom0, 600
-    arguments = "-a -F 19 --guest xen:pv --guest-freq 19 -e xen:CPU_CLK_UNHALTED:100000:0:1:1 -e instructions"
+    arguments = "-a -F 19 --guest xen:pv --guest-freq 19 --max-pause 50 -e xen:CPU_CLK_UNHALTED:100000:0:1:1 -e instructions"
     xen.shell("xl vcpu-pin pv all 1")  # the timer cannot find it running on dom0's own CPU
     with xen.recording(arguments + " --save-events /share/tape") as (profile, _), xen.running("pv", "split", "guest_load calls"):
         wait_for(profile, 5, "--machine", "pv", "--process", "split")
@@ -382,14 +382,14 @@ def test_domains_that_come_reboot_and_go(xen):
 def test_xen_from_outside(xen, tmp_path):
     def record(symbols, **expected):
         spec = f"qemu:{xen.socket},name=lab{symbols}"
-        return virtprof("record", "--guest", spec, "--guest-freq", 499, "--duration", 1, "-o", profile, **expected)
+        return virtprof("record", "--guest", spec, "--guest-freq", 499, "--max-pause", 50, "--duration", 1, "-o", profile, **expected)
 
     profile, domain = tmp_path / "profile", "lab/dom" + xen.shell("xl domid pv").strip()
     with xen.running("pv", "guest_load calls"):
         assert "build ids differ" in record(f",xen={other_build(xen)}", status=2).stderr
         assert "add xen=FILE" in record("").stderr
         assert share(folded(profile), lambda frames: re.fullmatch(r"\[unknown 0xffff82d0\w{8}\]_\[h\]", frames[-1])) > 10
-        recorder = start_recording(profile, "--guest", f"qemu:{xen.socket},name=lab,xen={xen.symbols}", "--guest-freq", 499)
+        recorder = start_recording(profile, "--guest", f"qemu:{xen.socket},name=lab,xen={xen.symbols}", "--guest-freq", 499, "--max-pause", 50)
         wait_for(profile, 1000, "--machine", domain)
         recorder.terminate()
         assert recorder.wait() == 0
