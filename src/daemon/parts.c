@@ -106,8 +106,12 @@ static void reduce_contexts(struct vp_profile *profile)
     VP_FREED uint32_t *places = vp_alloc(profile->contexts.count, sizeof *places);
     for (size_t i = 0; i < profile->contexts.count; i++) {
         const struct vp_context *old = &profile->contexts.at[i];
-        struct vp_context own = {
-            .machine = old->machine, .event = old->event, .task = old->task, .count = old->count};
+        struct vp_context own = {.machine = old->machine,
+                                 .event = old->event,
+                                 .task = old->task,
+                                 .series = old->series,
+                                 .count = old->count,
+                                 .mode = old->mode == VP_MODE_UNSAMPLED ? VP_MODE_UNSAMPLED : VP_MODE_USER};
         places[i] = vp_intern(&known, &own, sizeof own, NULL);
         profile->contexts.at[places[i]] = own;
     }

@@ -111,7 +111,7 @@ static void take_machine(struct vp_windows *windows, uint32_t number, const stru
     machine->facts.release = vp_arena_string(&machine->texts, facts->release);
     machine->facts.method = vp_arena_string(&machine->texts, facts->method);
     machine->is_guest = strcmp(facts->kind, "host") != 0;
-    machine->on_events = !machine->is_guest || !strcmp(facts->kind, "kvm") || !strcmp(facts->kind, "libvirt");
+    machine->on_events = !machine->is_guest || vp_machine_shares_events(facts);
     machine->on_timer = !machine->on_events && strcmp(facts->kind, "agent") != 0;
     machine->unwritten = old ? old->unwritten : 0;
     free_machine(old);
@@ -171,7 +171,7 @@ static void take_sample(struct vp_windows *windows, struct vp_sample sample)
     struct machine *machine = vp_map_get_pointer(&windows->machines, number);
     if (!machine || !adjust_to_rate(machine, window->rate, &sample))
         return;
-    uint64_t count = 1 + sample.repeats;
+    uint64_t count = vp_samples_in(&sample);
     *(machine->is_guest ? &windows->metrics->guest_samples : &windows->metrics->host_samples) += count;
     if (!window->writer) {
         count_unwritten(windows, number, count);

@@ -127,6 +127,8 @@ struct vp_account vp_account_build(const struct vp_profile *profile)
     VP_FREED uint64_t *unnamed_leaves = vp_alloc(profile->frames.count, sizeof *unnamed_leaves);
     VP_FREED bool *named = named_stacks(profile);
     VP_EACH (sample, &profile->samples) {
+        if (profile->contexts.at[sample->context].mode == VP_MODE_UNSAMPLED)
+            continue; /* it has a record among the losses */
         uint64_t count = vp_sample_count(profile, sample);
         by_context[sample->context] += count;
         if (named[sample->stack])

@@ -42,6 +42,8 @@ static uint32_t machine_number(struct vp_calls *calls, struct vp_machine machine
 {
     name = name ? name : machine.name;
     uint32_t number = vp_intern(&calls->machine_names, name, strlen(name), NULL);
+    if (number >= calls->seconds_per_sample.count)
+        vp_vec_push(&calls->seconds_per_sample, 0);
     if (number >= calls->machines.count)
         vp_vec_push(&calls->machines, (struct vp_machine){vp_intern_at(&calls->machine_names, number),
                                                           vp_intern_string(&calls->texts, machine.kind), "",
@@ -122,8 +124,12 @@ void vp_calls_add(struct vp_calls *calls, const struct vp_selection *selection, 
     VP_FREED uint32_t *bases = vp_alloc(profile->contexts.count, sizeof *bases);
     struct adder adder = {calls, selection, machine_name, .base_of_context = bases};
     plant_root(calls);
-    VP_EACH (machine, &profile->machines)
-        machine_number(calls, *machine, machine_name);
+    VP_FREED const struct vp_series **first = vp_first_series(profile, selection->contexts);
+    for (size_t i = 0; i < profile->machines.count; i++) {
+        uint32_t number = machine_number(calls, profile->machines.at[i], machine_name);
+        if (first[i])
+            calls->seconds_per_sample.at[number] = vp_seconds_per_sample(first[i]);
+    }
     VP_EACH (sample, &profile->samples) {
         if (!vp_selected(selection, sample))
             continue;
@@ -132,7 +138,8 @@ void vp_calls_add(struct vp_calls *calls, const struct vp_selection *selection, 
         vp_vec_push(&calls->counts,
                     (struct vp_call_count){
                         node_of_sample(&adder, sample), series < 0 ? context->event : (uint32_t)series,
-                        calls->slot_length ? (uint32_t)(elapsed / calls->slot_length) : 0, context->count});
+                        calls->slot_length ? (uint32_t)(elapsed / calls->slot_length) : 0,
+                        vp_sample_worth(profile, sample), vp_sample_variance(profile, sample)});
     }
     vp_map_free(&adder.callee_of_frame);
     vp_map_free(&adder.node_of_stack);
@@ -217,10 +224,12 @@ void vp_calls_finish(struct vp_calls *calls)
     vp_vec_sort(&calls->counts, compare_counts);
     size_t kept = 0;
     VP_EACH (count, &calls->counts) {
-        if (kept > 0 && compare_counts(count, &calls->counts.at[kept - 1]) == 0)
-            calls->counts.at[kept - 1].count += count->count;
-        else
+        if (kept > 0 && compare_counts(count, &calls->counts.at[kept - 1]) == 0) {
+            calls->counts.at[kept - 1].worth += count->worth;
+            calls->counts.at[kept - 1].variance += count->variance;
+        } else {
             calls->counts.at[kept++] = *count;
+        }
     }
     calls->counts.count = kept;
 }
@@ -228,6 +237,7 @@ void vp_calls_finish(struct vp_calls *calls)
 void vp_calls_free(struct vp_calls *calls)
 {
     vp_vec_free(&calls->machines);
+    vp_vec_free(&calls->seconds_per_sample);
     vp_vec_free(&calls->callees);
     vp_vec_free(&calls->nodes);
     vp_vec_free(&calls->counts);

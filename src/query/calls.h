@@ -25,7 +25,7 @@ struct vp_callee {
 
 struct vp_call_count {
     uint32_t node, series, slot;
-    uint64_t count;
+    double worth, variance; /* see weights.h */
 };
 
 struct vp_calls {
@@ -34,6 +34,7 @@ struct vp_calls {
     uint64_t slot_length; /* of time; 0 puts all in one slot */
 
     VP_VEC(struct vp_machine) machines; /* those of one name are one */
+    VP_VEC(double) seconds_per_sample;  /* by machine, for its first event; 0 if that tells no time */
     VP_VEC(struct vp_callee) callees;
     /* Items are callees. Once finished they are in preorder, with siblings by name and node 0 the root. */
     VP_VEC(struct vp_node) nodes;

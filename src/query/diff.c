@@ -11,23 +11,54 @@ static double surprise(double seen, double expected)
     return seen > 0 ? seen * log(seen / expected) : 0;
 }
 
-/* The signed root of the G statistic. Unlike a z-test it holds where one side expects almost no samples. */
-static void measure(struct vp_change *change, const uint64_t all[2])
+/* How many plain samples would be as noisy. With equal weights, those that were taken. */
+static double effective_samples(struct vp_amount amount)
 {
-    double both = (double)all[VP_OLD] + (double)all[VP_NEW], g = 0;
-    double pooled = ((double)change->samples[VP_OLD] + (double)change->samples[VP_NEW]) / both;
+    return amount.variance > 0 ? amount.worth * (amount.worth / amount.variance) : 0;
+}
+
+/* The same for a whole machine, as far as the share of that part goes: heavy samples within the part make it
+ * noisy, and so do heavy ones outside it. `pooled` is its share in both profiles together. */
+static double effective_whole(struct vp_amount part, struct vp_amount all, double pooled)
+{
+    if (all.worth <= 0)
+        return 0;
+    double usual = all.variance / all.worth, rest = all.worth - part.worth;
+    double within = part.worth > 0 ? part.variance / part.worth : usual;
+    double outside = rest > all.worth * 1e-9 ? (all.variance - part.variance) / rest : usual;
+    return all.worth / (within * (1 - pooled) + outside * pooled);
+}
+
+/* The signed root of the G statistic. Unlike a z-test it holds where one side expects almost no samples. */
+static void measure(struct vp_change *change, const struct vp_amount all[2])
+{
+    const struct vp_amount *own = change->amounts;
+    double pooled = (own[VP_OLD].worth + own[VP_NEW].worth) / (all[VP_OLD].worth + all[VP_NEW].worth);
+    double in[2], whole[2], g = 0;
     for (int side = VP_OLD; side <= VP_NEW; side++) {
-        double in = (double)change->samples[side], whole = (double)all[side];
-        change->percent[side] = whole > 0 ? 100 * in / whole : 0;
-        g += 2 * (surprise(in, whole * pooled) + surprise(whole - in, whole * (1 - pooled)));
+        double share = all[side].worth > 0 ? own[side].worth / all[side].worth : 0;
+        change->percent[side] = 100 * share;
+        whole[side] = effective_whole(own[side], all[side], pooled);
+        in[side] = share * whole[side];
     }
+    pooled = (in[VP_OLD] + in[VP_NEW]) / (whole[VP_OLD] + whole[VP_NEW]);
+    for (int side = VP_OLD; side <= VP_NEW; side++)
+        g += 2 * (surprise(in[side], whole[side] * pooled) +
+                  surprise(whole[side] - in[side], whole[side] * (1 - pooled)));
     change->score =
         isfinite(g) && g > 0 ? copysign(sqrt(g), change->percent[VP_NEW] - change->percent[VP_OLD]) : 0;
 }
 
 static bool is_testable(const struct vp_change *change)
 {
-    return change->samples[VP_OLD] + change->samples[VP_NEW] >= FEWEST_SAMPLES;
+    return vp_round(effective_samples(change->amounts[VP_OLD]) +
+                    effective_samples(change->amounts[VP_NEW])) >= FEWEST_SAMPLES;
+}
+
+static void add(struct vp_amount *sum, struct vp_amount amount)
+{
+    sum->worth += amount.worth;
+    sum->variance += amount.variance;
 }
 
 /* Bonferroni's correction. */
@@ -44,23 +75,24 @@ static double threshold_for(size_t tests)
 static void make_rows(struct vp_diff *diff)
 {
     const struct vp_calls *calls = &diff->calls;
-    VP_FREED uint64_t(*self)[2] = vp_alloc(calls->nodes.count, sizeof *self);
-    VP_FREED uint64_t(*total)[2] = vp_alloc(calls->nodes.count, sizeof *total);
+    VP_FREED struct vp_amount(*self)[2] = vp_alloc(calls->nodes.count, sizeof *self);
+    VP_FREED struct vp_amount(*total)[2] = vp_alloc(calls->nodes.count, sizeof *total);
     VP_EACH (count, &calls->counts) {
-        self[count->node][count->series] = total[count->node][count->series] = count->count;
-        diff->samples[calls->callees.at[calls->nodes.at[count->node].item].machine][count->series] +=
-            count->count;
+        struct vp_amount amount = {count->worth, count->variance};
+        self[count->node][count->series] = total[count->node][count->series] = amount;
+        add(&diff->amounts[calls->callees.at[calls->nodes.at[count->node].item].machine][count->series],
+            amount);
     }
     for (size_t node = calls->nodes.count; node-- > 1;)
         for (int side = VP_OLD; side <= VP_NEW; side++)
-            total[calls->nodes.at[node].parent][side] += total[node][side];
+            add(&total[calls->nodes.at[node].parent][side], total[node][side]);
 
     VP_FREED uint32_t *row_of_callee = vp_alloc(calls->callees.count, sizeof *row_of_callee); /* plus one */
     VP_FREED uint32_t *counted_until = vp_alloc(calls->callees.count, sizeof *counted_until);
     for (uint32_t node = 0; node < calls->nodes.count; node++) {
         uint32_t callee = calls->nodes.at[node].item;
         if (calls->callees.at[callee].kind < VP_CALL_USER ||
-            (diff->by_stack && !self[node][VP_OLD] && !self[node][VP_NEW]))
+            (diff->by_stack && self[node][VP_OLD].worth + self[node][VP_NEW].worth <= 0))
             continue;
         if (diff->by_stack || !row_of_callee[callee]) {
             vp_vec_push(&diff->rows, (struct vp_diff_row){.callee = callee, .node = node});
@@ -70,8 +102,8 @@ static void make_rows(struct vp_diff *diff)
         bool outermost = diff->by_stack || node >= counted_until[callee];
         counted_until[callee] = outermost ? calls->ends[node] : counted_until[callee];
         for (int side = VP_OLD; side <= VP_NEW; side++) {
-            row->self.samples[side] += self[node][side];
-            row->total.samples[side] += outermost ? total[node][side] : 0;
+            add(&row->self.amounts[side], self[node][side]);
+            add(&row->total.amounts[side], outermost ? total[node][side] : (struct vp_amount){0});
         }
     }
 }
@@ -102,15 +134,16 @@ struct vp_diff vp_diff_build(const struct vp_selection *old, const struct vp_sel
     vp_calls_add(&diff.calls, old, VP_OLD, only_name);
     vp_calls_add(&diff.calls, new, VP_NEW, only_name);
     vp_calls_finish(&diff.calls);
-    diff.samples = vp_alloc(diff.calls.machines.count, sizeof *diff.samples);
+    diff.amounts = vp_alloc(diff.calls.machines.count, sizeof *diff.amounts);
     make_rows(&diff);
 
     size_t tests = 0;
     VP_EACH (row, &diff.rows) {
-        const uint64_t *all = diff.samples[diff.calls.callees.at[row->callee].machine];
+        const struct vp_amount *all = diff.amounts[diff.calls.callees.at[row->callee].machine];
         measure(&row->self, all);
         measure(&row->total, all);
-        bool differ = memcmp(row->self.samples, row->total.samples, sizeof row->self.samples) != 0;
+        bool differ = row->total.amounts[VP_OLD].worth > row->self.amounts[VP_OLD].worth ||
+                      row->total.amounts[VP_NEW].worth > row->self.amounts[VP_NEW].worth;
         tests += (size_t)is_testable(&row->self) + (differ && is_testable(&row->total));
     }
     diff.threshold = threshold_for(tests);
@@ -127,5 +160,5 @@ void vp_diff_free(struct vp_diff *diff)
 {
     vp_calls_free(&diff->calls);
     vp_vec_free(&diff->rows);
-    free(diff->samples);
+    free(diff->amounts);
 }

@@ -6,8 +6,13 @@
 
 enum { VP_OLD, VP_NEW };
 
+/* A sum over samples: see weights.h. */
+struct vp_amount {
+    double worth, variance;
+};
+
 struct vp_change {
-    uint64_t samples[2]; /* old and new */
+    struct vp_amount amounts[2]; /* old and new */
     double percent[2];
     double score; /* in standard deviations of the sampling noise; negative for a fall */
     bool significant;
@@ -21,7 +26,7 @@ struct vp_diff_row {
 struct vp_diff {
     struct vp_calls calls; /* series are VP_OLD and VP_NEW */
     bool by_stack;
-    uint64_t (*samples)[2];          /* by machine */
+    struct vp_amount (*amounts)[2];  /* by machine */
     VP_VEC(struct vp_diff_row) rows; /* by machine, then the largest change in self first */
     /* The score that noise alone would reach, in any of the rows, in one comparison out of twenty. */
     double threshold;

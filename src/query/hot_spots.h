@@ -1,11 +1,12 @@
-/* hot_spots.h: the selected samples by place within each function whose frames pass the filter. */
+/* hot_spots.h: the worth of the selected samples by place within each function whose frames pass the filter.
+ */
 #pragma once
 
 #include "query/select.h"
 
 struct vp_spot {
     uint64_t offset; /* from the function's start */
-    uint64_t self, calls;
+    double self, calls;
     uint32_t frame;
 };
 
@@ -13,7 +14,7 @@ struct vp_spot {
 struct vp_hot_function {
     uint32_t frame;               /* any of its own */
     uint32_t pid;                 /* VP_NO_TASK unless it is generated code */
-    uint64_t self, calls;         /* samples taken in it; and in what it calls, once for each call site */
+    double self, calls;           /* samples taken in it; and in what it calls, once for each call site */
     VP_VEC(struct vp_spot) spots; /* in order */
 };
 

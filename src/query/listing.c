@@ -212,7 +212,7 @@ static struct vp_instruction *instruction_at(const struct vp_listing *listing, u
 static bool place_samples(struct builder *builder, struct vp_err *err)
 {
     const struct vp_hot_function *function = builder->listing->function;
-    uint64_t misfits = 0;
+    double misfits = 0;
     VP_EACH (spot, &function->spots) {
         struct vp_instruction *instruction = instruction_at(builder->listing, spot->offset);
         instruction->self += spot->self;
@@ -224,12 +224,12 @@ static bool place_samples(struct builder *builder, struct vp_err *err)
             err, VP_E_CORRUPT, "see report --sort address",
             "%" PRIu64
             " of its samples fall between the instructions of the code at hand, so that is not what ran",
-            misfits);
+            vp_round(misfits));
     if (misfits > 0)
         vp_vec_push(&builder->listing->warnings,
                     vp_label(builder->labels,
                              "%" PRIu64 " samples fall within an instruction, and are counted with it",
-                             misfits));
+                             vp_round(misfits)));
     return true;
 }
 

@@ -9,13 +9,13 @@
 struct vp_source_line {
     const char *file, *text; /* text: NULL if the file is not at hand */
     uint32_t number;
-    uint64_t self, calls;
+    double self, calls;
 };
 
 struct vp_instruction {
     uint64_t offset;
     const char *text;
-    uint64_t self, calls;
+    double self, calls;
     uint32_t line; /* an index plus one; 0 if it has none */
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "query/rewrite.h"
+#include "query/weights.h"
 #include "store/chunk.h"
 
 struct vp_live {
@@ -49,15 +50,14 @@ static void forget_the_past(struct vp_live *live)
     VP_EACH (cost, &profile->costs)
         *cost = (struct vp_cost){cost->machine, (uint64_t)(share * (double)cost->cpu_time),
                                  (uint64_t)(share * (double)cost->pause_time),
-                                 (uint64_t)(share * (double)cost->pauses)};
+                                 (uint64_t)(share * (double)cost->pauses),
+                                 (uint64_t)(share * (double)cost->skipped)};
     profile->start_realtime += profile->end - live->window - profile->start;
     profile->start = profile->end - live->window;
     KEEP_SINCE(&profile->samples, profile->start);
     KEEP_SINCE(&profile->losses, profile->start);
     KEEP_SINCE(&profile->exits, profile->start);
-    profile->total = 0;
-    VP_EACH (sample, &profile->samples)
-        profile->total += vp_sample_count(profile, sample);
+    vp_profile_weigh(profile);
 }
 
 /* Each segment stands alone, so between two the definitions that no sample uses any more can go. */

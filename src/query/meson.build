@@ -18,4 +18,5 @@ sources += files(
   'sources.c',
   'table.c',
   'tally.c',
+  'weights.c',
 )

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "query/weights.h"
 
 /* Moves past them only if there are exactly that many digits, of a value within the bounds. */
 static bool take_digits(const char **text, size_t count, int least, int most, int *out)
@@ -144,15 +145,14 @@ bool vp_profile_crop(struct vp_profile *profile, struct vp_period period)
     KEEP_WITHIN(&profile->samples, from, to);
     KEEP_WITHIN(&profile->losses, from, to);
     KEEP_WITHIN(&profile->exits, from, to);
-    profile->total = 0;
-    VP_EACH (sample, &profile->samples)
-        profile->total += vp_sample_count(profile, sample);
+    vp_profile_weigh(profile);
     for (size_t i = 0; reach - skipped < length && i < profile->costs.count; i++) {
         struct vp_cost *cost = &profile->costs.at[i];
         double part = (double)(reach - skipped) / (double)length;
         cost->cpu_time = (uint64_t)(part * (double)(cost->cpu_time >> 1)) << 1;
         cost->pause_time = (uint64_t)(part * (double)(cost->pause_time >> 1)) << 1;
         cost->pauses = (uint64_t)(part * (double)(cost->pauses >> 1)) << 1;
+        cost->skipped = (uint64_t)(part * (double)(cost->skipped >> 1)) << 1;
     }
     profile->end = profile->start + reach;
     profile->start += skipped;

@@ -6,9 +6,10 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "query/naming.h"
+#include "query/weights.h"
 #include "store/decoder.h"
 
-enum { READ_SIZE = 256 << 10, DEFINITION_COST = 256, RECENT_CONTEXTS = 4096 };
+enum { READ_SIZE = 256 << 10, DEFINITION_COST = 256, RECENT_CONTEXTS = 4096, MAX_STAND_INS = 16 };
 #define MEMORY_LIMIT ((uint64_t)(sizeof(void *) > 4 ? 4096 : 768) << 20)
 
 /* Keys that merge the segments' definitions. They have no padding. */
@@ -31,13 +32,21 @@ struct task_key {
 
 typedef VP_VEC(uint32_t) indexes;
 
+/* A clock has taken the place of cycles, whose weights are turned into its unit. */
+struct stand_in {
+    uint32_t event;
+    uint64_t since;
+    double factor;
+};
+
 struct vp_loader {
     struct vp_profile *profile;
     struct vp_decoder decoder;
     uint64_t memory; /* an estimate of the profile's size, without its strings */
     bool has_time;
     struct vp_intern image_keys, function_keys, task_keys, context_keys;
-    struct vp_map frame_keys;
+    struct vp_map frame_keys, series_keys;
+    VP_VEC(struct stand_in) stand_ins;
     uint32_t recent_contexts[RECENT_CONTEXTS];
     VP_VEC(struct vp_late_name) late_names;
     indexes names_before; /* by frame */
@@ -82,6 +91,24 @@ static void add_machine(struct vp_loader *loader, uint32_t number, struct vp_mac
     profile->machines.at[number] = machine;
 }
 
+static void convert_weight(const struct vp_profile *profile, struct vp_profile_sample *sample,
+                           const struct stand_in *stand_in)
+{
+    const struct vp_context *context = &profile->contexts.at[sample->context];
+    if (context->event == stand_in->event &&
+        !vp_has_own_timer(&profile->machines.at[context->machine], &profile->counters.at[context->event]))
+        sample->weight = vp_round((double)sample->weight * stand_in->factor);
+}
+
+static void add_stand_in(struct vp_loader *loader, uint32_t event, const struct vp_counter *clock)
+{
+    struct vp_profile *profile = loader->profile;
+    struct stand_in stand_in = {event, clock->since, vp_stand_in_factor(profile, event, clock)};
+    vp_vec_push(&loader->stand_ins, stand_in);
+    for (size_t i = 0; stand_in.factor > 0 && i < profile->samples.count; i++)
+        convert_weight(profile, &profile->samples.at[i], &stand_in);
+}
+
 static void add_counter(struct vp_loader *loader, uint32_t number, struct vp_counter counter)
 {
     counter.name = printable(loader, counter.name);
@@ -89,6 +116,9 @@ static void add_counter(struct vp_loader *loader, uint32_t number, struct vp_cou
     counter.fallback_reason = printable(loader, counter.fallback_reason);
     if (number == loader->profile->counters.count)
         vp_vec_push(&loader->profile->counters, counter);
+    if (vp_counter_is_clock(&counter) && !vp_counter_is_clock(&loader->profile->counters.at[number]) &&
+        loader->stand_ins.count < MAX_STAND_INS)
+        add_stand_in(loader, number, &counter);
     loader->profile->counters.at[number] = counter;
 }
 
@@ -168,8 +198,8 @@ static void add_stack(struct vp_loader *loader, uint32_t parent, uint32_t frame)
 static const char *task_name(struct vp_loader *loader, const struct vp_task *task, const char *name)
 {
     bool like_mark = strcmp(name, "[idle]") == 0 || strcmp(name, "[steal]") == 0 ||
-                     strcmp(name, "[truncated]") == 0 || vp_starts_with(name, "[guest ") ||
-                     vp_starts_with(name, "[vcpu ");
+                     strcmp(name, "[truncated]") == 0 || strcmp(name, "[unsampled]") == 0 ||
+                     vp_starts_with(name, "[guest ") || vp_starts_with(name, "[vcpu ");
     if (!like_mark || task->pid == 0 || task->pid == VP_NO_TASK)
         return printable(loader, name);
     VP_FREED char *escaped = vp_format("\\x5b%s", name + 1);
@@ -197,7 +227,19 @@ static bool is_context_of(const struct vp_context *context, const struct vp_stor
 {
     return context->task == task && context->cpu == stored->cpu && context->machine == stored->machine &&
            context->event == stored->event && context->mode == stored->mode && context->end == stored->end &&
-           context->count == stored->repeats + 1 && context->data_address == stored->data_address;
+           context->count == stored->repeats + 1 && context->inferred == stored->inferred &&
+           context->data_address == stored->data_address;
+}
+
+static uint32_t series_index(struct vp_loader *loader, uint32_t machine, uint32_t event)
+{
+    uint64_t key = (uint64_t)machine << 32 | event, known = vp_map_get(&loader->series_keys, key);
+    if (!known) {
+        vp_vec_push(&loader->profile->series, (struct vp_series){.machine = machine, .event = event});
+        vp_map_put(&loader->series_keys, key, known = loader->profile->series.count);
+        loader->memory += DEFINITION_COST;
+    }
+    return (uint32_t)known - 1;
 }
 
 static uint32_t context_index(struct vp_loader *loader, const struct vp_stored_sample *stored)
@@ -208,8 +250,16 @@ static uint32_t context_index(struct vp_loader *loader, const struct vp_stored_s
         &loader->recent_contexts[(task * 521 + stored->cpu * 2 + stored->mode) % RECENT_CONTEXTS];
     if (*recent < profile->contexts.count && is_context_of(&profile->contexts.at[*recent], stored, task))
         return *recent;
-    struct vp_context context = {stored->machine, stored->cpu, stored->event,       task,
-                                 stored->mode,    stored->end, stored->repeats + 1, stored->data_address};
+    struct vp_context context = {.machine = stored->machine,
+                                 .cpu = stored->cpu,
+                                 .event = stored->event,
+                                 .task = task,
+                                 .mode = stored->mode,
+                                 .end = stored->end,
+                                 .series = series_index(loader, stored->machine, stored->event),
+                                 .count = stored->repeats + 1,
+                                 .inferred = stored->inferred,
+                                 .data_address = stored->data_address};
     bool added;
     *recent = vp_intern(&loader->context_keys, &context, sizeof context, &added);
     if (added) {
@@ -224,8 +274,11 @@ static void add_sample(struct vp_loader *loader, const struct vp_stored_sample *
     struct vp_profile *profile = loader->profile;
     struct vp_profile_sample sample = {stored->time, stored->weight, context_index(loader, stored),
                                        loader->stack_base + stored->stack};
+    /* Samples are written when they have been named, so some of cycles come after the clock's record. */
+    VP_EACH (stand_in, &loader->stand_ins)
+        if (sample.time < stand_in->since && stand_in->factor > 0)
+            convert_weight(profile, &sample, stand_in);
     vp_vec_push(&profile->samples, sample);
-    profile->total += stored->repeats + 1;
     loader->memory += sizeof sample;
     see_time(loader, stored->time);
 }
@@ -236,6 +289,7 @@ static void add_cost(struct vp_profile *profile, const struct vp_cost *cost)
     sum->cpu_time += cost->cpu_time;
     sum->pause_time += cost->pause_time;
     sum->pauses += cost->pauses;
+    sum->skipped += cost->skipped;
 }
 
 static void add_late_name(struct vp_loader *loader, const struct vp_record *record)
@@ -369,6 +423,8 @@ void vp_loader_free(struct vp_loader *loader)
     vp_intern_free(&loader->task_keys);
     vp_intern_free(&loader->context_keys);
     vp_map_free(&loader->frame_keys);
+    vp_map_free(&loader->series_keys);
+    vp_vec_free(&loader->stand_ins);
     vp_vec_free(&loader->late_names);
     vp_vec_free(&loader->names_before);
     vp_vec_free(&loader->images);
@@ -409,7 +465,8 @@ void vp_loader_settle(struct vp_loader *loader)
     profile->skipped_bytes = decoder->skipped_bytes;
     profile->damage = decoder->damaged_parts ? printable(loader, decoder->damage.cause) : NULL;
     if (profile->counters.count == 0 && profile->samples.count > 0)
-        add_counter(loader, 0, (struct vp_counter){"cpu-clock", "cpu-clock", "", 0, 0, 0});
+        add_counter(loader, 0, (struct vp_counter){"cpu-clock", "cpu-clock", .fallback_reason = ""});
+    vp_profile_weigh(profile);
     vp_profile_apply_late_names(profile, loader->late_names.at, loader->late_names.count,
                                 loader->names_before.at);
 }
@@ -448,6 +505,7 @@ void vp_profile_free(struct vp_profile *profile)
     vp_vec_free(&profile->frames);
     vp_vec_free(&profile->stacks);
     vp_vec_free(&profile->tasks);
+    vp_vec_free(&profile->series);
     vp_vec_free(&profile->contexts);
     vp_vec_free(&profile->samples);
     vp_vec_free(&profile->losses);

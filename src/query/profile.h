@@ -11,11 +11,21 @@ struct vp_node {
     uint32_t parent, item;
 };
 
-/* What many samples have in common. */
+/* The samples of one event on one machine, whose weights are in one unit: see weights.h. */
+struct vp_series {
+    uint32_t machine, event;
+    bool is_clock, is_off_cpu; /* its weights are nanoseconds on a CPU; off it */
+    double mean_weight;        /* 0: its samples have no weights, and count alike */
+    double nanoseconds;        /* for each unit of weight; 0 if it does not tell time */
+};
+
+/* What many samples have in common. It has no padding. */
 struct vp_context {
     uint32_t machine, cpu, event, task;
-    uint32_t mode, end;
-    uint64_t count; /* how many samples each stands for: 1, but off the CPU or imported */
+    uint16_t mode, end;
+    uint32_t series;
+    uint64_t count;    /* how many samples each stands for: 1, but off the CPU or imported */
+    uint64_t inferred; /* how many of those were never taken */
     uint64_t data_address;
 };
 
@@ -53,7 +63,7 @@ struct vp_profile {
     uint64_t start, end; /* CLOCK_MONOTONIC */
     uint64_t start_realtime;
     uint64_t bytes;
-    uint64_t total; /* the samples' counts, added up */
+    uint64_t total; /* the samples' counts, added up; unsampled time has none */
     bool finished, has_header;
     uint64_t damaged_parts, skipped_bytes;
     const char *damage; /* the first; NULL if there is none */
@@ -65,6 +75,7 @@ struct vp_profile {
     VP_VEC(struct vp_frame) frames;
     VP_VEC(struct vp_node) stacks; /* items are frames; one stack may be listed more than once */
     VP_VEC(struct vp_task) tasks;
+    VP_VEC(struct vp_series) series;
     VP_VEC(struct vp_context) contexts;
     VP_VEC(struct vp_profile_sample) samples; /* in the file's order */
     VP_VEC(struct vp_lost) losses;

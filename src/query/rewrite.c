@@ -31,6 +31,7 @@ static void write_samples(struct vp_writer *writer, const struct vp_profile *pro
             .depth = stack.count,
             .data_address = context->data_address,
             .repeats = context->count - 1,
+            .inferred = context->inferred,
         };
         vp_writer_sample(writer, &sample);
     }

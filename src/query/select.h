@@ -2,6 +2,7 @@
 #pragma once
 
 #include "query/labels.h"
+#include "query/weights.h"
 
 typedef VP_VEC(const char *) vp_patterns;
 

@@ -18,7 +18,8 @@ struct class_row {
 
 struct edge {
     uint32_t row, neighbour;
-    uint64_t count, counted_until;
+    double worth;
+    uint64_t counted_until;
 };
 
 struct builder {
@@ -85,7 +86,7 @@ static struct class_row make_row(struct builder *builder, uint32_t group_number,
     bool added;
     uint32_t row = vp_intern(&table->label_sets, labels, sizeof labels, &added);
     if (added) {
-        uint64_t *by_event =
+        double *by_event =
             table->spec.event_columns ? vp_alloc(table->spec.event_columns, sizeof *by_event) : NULL;
         vp_vec_push(&table->rows,
                     (struct vp_row){.labels = vp_intern_at(&table->label_sets, row), .by_event = by_event});
@@ -107,7 +108,7 @@ static void count_edge(struct builder *builder, const struct vp_branch *branch, 
     }
     struct edge *edge = &builder->edges.at[number - 1];
     if (branch->number >= edge->counted_until) {
-        edge->count += branch->total;
+        edge->worth += branch->total;
         edge->counted_until = branch->end;
     }
 }
@@ -119,10 +120,10 @@ static void count_in_column(struct builder *builder, const struct vp_tally *tall
     if (group->event >= builder->table->spec.event_columns)
         return;
     struct class_row leaf = make_row(builder, entry->group, tally->paths.at[entry->path].item);
-    builder->table->events[group->event].samples += entry->count;
-    builder->table->machines[group->machine].other_events += group->is_further ? entry->count : 0;
+    builder->table->events[group->event].samples += entry->worth;
+    builder->table->machines[group->machine].other_events += group->is_further ? entry->worth : 0;
     if (leaf.selected)
-        builder->table->rows.at[leaf.row].by_event[group->event] += entry->count;
+        builder->table->rows.at[leaf.row].by_event[group->event] += entry->worth;
 }
 
 static void mark_own_periods(struct vp_table *table, const struct vp_selection *selection)
@@ -133,6 +134,17 @@ static void mark_own_periods(struct vp_table *table, const struct vp_selection *
         if (selection->contexts[i] && context->event > 0 && profile->counters.at[context->event].period)
             table->machines[context->machine].by_own_period = true;
     }
+}
+
+/* An idle CPU has few cycles. Only a KVM guest's idle time is given the cycles that work would have had. */
+static void mark_units(struct vp_table *table, const struct vp_selection *selection)
+{
+    const struct vp_profile *profile = selection->profile;
+    VP_FREED const struct vp_series **first = vp_first_series(profile, selection->contexts);
+    for (size_t i = 0; i < profile->machines.count; i++)
+        if (first[i] && !first[i]->is_clock && !vp_machine_shares_events(&profile->machines.at[i]) &&
+            profile->machines.at[i].cpus > 0)
+            table->machines[i].unit = profile->counters.at[first[i]->event].name;
 }
 
 static void estimate_events(struct vp_table *table, const struct vp_selection *selection)
@@ -175,6 +187,9 @@ static void count_group(struct builder *builder, const struct vp_tally *tally)
     table->machines[group->machine].samples += branches->total;
     table->machines[group->machine].idle += idle ? branches->total : 0;
     table->machines[group->machine].steal += group->mode == VP_MODE_STEAL ? branches->total : 0;
+    double unsampled = group->mode == VP_MODE_UNSAMPLED ? branches->total : 0;
+    table->machines[group->machine].unsampled += unsampled;
+    table->unsampled += unsampled;
 
     for (const struct vp_branch *branch = branches + 1; branch < branches + tally->branches.count; branch++) {
         struct class_row here = row_of(builder, tally->group, branch->item);
@@ -220,14 +235,14 @@ static int compare_by_self(const void *left, const void *right)
 static int compare_neighbours(const void *left, const void *right)
 {
     const struct vp_neighbour *a = left, *b = right;
-    return a->count != b->count ? VP_COMPARE(b->count, a->count) : compare_labels(a->labels, b->labels);
+    return a->worth != b->worth ? VP_COMPARE(b->worth, a->worth) : compare_labels(a->labels, b->labels);
 }
 
 static void arrange_rows(struct builder *builder)
 {
     struct vp_table *table = builder->table;
     VP_EACH (edge, &builder->edges) {
-        struct vp_neighbour neighbour = {table->rows.at[edge->neighbour].labels, edge->count};
+        struct vp_neighbour neighbour = {table->rows.at[edge->neighbour].labels, edge->worth};
         vp_vec_push(&table->rows.at[edge->row].neighbours, neighbour);
     }
     size_t kept = 0;
@@ -269,6 +284,7 @@ struct vp_table vp_table_build(const struct vp_selection *selection, const struc
     while (vp_tally_next_group(&tally))
         count_group(&builder, &tally);
     arrange_rows(&builder);
+    mark_units(&table, selection);
     if (spec->event_columns)
         estimate_events(&table, selection);
     else

@@ -1,5 +1,6 @@
 /* table.h: samples grouped by sort keys. A sample counts in the `self` of its leaf's row, and once in the
- * `total` of each row on its stack. Frames that the filter rejects count in no row. */
+ * `total` of each row on its stack. Frames that the filter rejects count in no row. The figures are worths
+ * (weights.h). */
 #pragma once
 
 #include "query/select.h"
@@ -19,31 +20,32 @@ struct vp_table_spec {
 /* A direct caller or callee, and the samples in which it is one. */
 struct vp_neighbour {
     const char *const *labels;
-    uint64_t count;
+    double worth;
 };
 
 struct vp_row {
     const char *const *labels; /* by key; NULL for a key that is not in the spec */
-    uint64_t self, total;
-    uint64_t idle;                          /* the part of `total` in which the CPU was idle */
-    uint64_t *by_event;                     /* `self` for each event column */
+    double self, total;
+    double idle;                            /* the part of `total` in which the CPU was idle */
+    double *by_event;                       /* `self` for each event column */
     VP_VEC(struct vp_neighbour) neighbours; /* most frequent first */
 };
 
 struct vp_machine_count {
-    uint64_t samples, idle, steal;
-    uint64_t other_events; /* their samples */
-    bool by_own_period;    /* the samples are of an event that the machine's rate does not govern */
+    double samples, idle, steal, unsampled; /* the first includes the others */
+    double other_events;                    /* their samples */
+    const char *unit;   /* the event that `idle` and `steal` are shares of; NULL if they are shares of time */
+    bool by_own_period; /* the samples are of an event that the machine's rate does not govern */
 };
 
 struct vp_table {
     struct vp_table_spec spec;
     const char *only_event; /* NULL if the selection has several */
-    uint64_t total;
+    double total, unsampled;
     struct vp_machine_count *machines; /* by machine */
     VP_VEC(struct vp_row) rows;        /* by self, or by total where there is a relation */
     struct vp_event_count {
-        uint64_t samples;
+        double samples;
         double estimate; /* how often it occurred: the weights, scaled up if its counter was shared */
     } events[VP_MAX_EVENT_COLUMNS];
     struct vp_intern label_sets;

@@ -28,17 +28,30 @@ static int compare_entries(const void *left, const void *right)
     return a->group != b->group ? VP_COMPARE(a->group, b->group) : VP_COMPARE(a->path, b->path);
 }
 
+/* A map's values are integers, so a worth is kept there by its bits. */
+union bits {
+    double worth;
+    uint64_t value;
+};
+
+struct addend {
+    uint64_t key;
+    double worth; /* above 0, for a map takes 0 for no entry */
+};
+
 /* Many at a time, so that their cache misses overlap. */
-static void add_counts(struct vp_map *counts, const struct vp_map_slot *batch, size_t count)
+static void add_worths(struct vp_map *sums, const struct addend *batch, size_t count)
 {
-    for (size_t i = 0; i < count && counts->capacity; i++)
-        __builtin_prefetch(&counts->slots[vp_map_home(counts, batch[i].key)]);
+    for (size_t i = 0; i < count && sums->capacity; i++)
+        __builtin_prefetch(&sums->slots[vp_map_home(sums, batch[i].key)]);
     for (size_t i = 0; i < count; i++) {
-        struct vp_map_slot *slot = counts->capacity ? vp_map_slot_for(counts, batch[i].key) : NULL;
+        struct vp_map_slot *slot = sums->capacity ? vp_map_slot_for(sums, batch[i].key) : NULL;
+        union bits sum = {.value = slot ? slot->value : 0};
+        sum.worth += batch[i].worth;
         if (slot && slot->value)
-            slot->value = VP_MIN(slot->value + batch[i].value, (uint64_t)INT64_MAX);
+            slot->value = sum.value;
         else
-            vp_map_put(counts, batch[i].key, batch[i].value);
+            vp_map_put(sums, batch[i].key, sum.value);
     }
 }
 
@@ -47,24 +60,25 @@ struct vp_tally vp_tally(const struct vp_selection *selection, const uint32_t *g
 {
     struct vp_tally tally = {0};
     VP_FREED uint32_t *path_of_stack = merge_stacks(&tally, selection->profile, class_of_frame);
-    VP_SCOPED(vp_map_free) struct vp_map counts = {0};
-    struct vp_map_slot batch[BATCH];
+    VP_SCOPED(vp_map_free) struct vp_map sums = {0};
+    struct addend batch[BATCH];
     size_t waiting = 0;
     VP_EACH (sample, &selection->profile->samples) {
-        if (!vp_selected(selection, sample))
+        double worth = vp_selected(selection, sample) ? vp_sample_worth(selection->profile, sample) : 0;
+        if (worth <= 0)
             continue;
         uint64_t key = (uint64_t)group_of_context[sample->context] << 32 | path_of_stack[sample->stack];
-        batch[waiting++] = (struct vp_map_slot){key, vp_sample_count(selection->profile, sample)};
+        batch[waiting++] = (struct addend){key, worth};
         if (waiting == BATCH) {
-            add_counts(&counts, batch, waiting);
+            add_worths(&sums, batch, waiting);
             waiting = 0;
         }
     }
-    add_counts(&counts, batch, waiting);
+    add_worths(&sums, batch, waiting);
     size_t position = 0;
-    for (const struct vp_map_slot *slot; (slot = vp_map_next(&counts, &position));)
-        vp_vec_push(&tally.entries,
-                    (struct vp_tally_entry){(uint32_t)(slot->key >> 32), (uint32_t)slot->key, slot->value});
+    for (const struct vp_map_slot *slot; (slot = vp_map_next(&sums, &position));)
+        vp_vec_push(&tally.entries, (struct vp_tally_entry){(uint32_t)(slot->key >> 32), (uint32_t)slot->key,
+                                                            (union bits){.value = slot->value}.worth});
     vp_vec_sort(&tally.entries, compare_entries);
     return tally;
 }
@@ -72,7 +86,7 @@ struct vp_tally vp_tally(const struct vp_selection *selection, const uint32_t *g
 /* A branch before it has its place. */
 struct twig {
     uint32_t path, caller, size, place, next_place;
-    uint64_t self, total;
+    double self, total;
 };
 
 typedef VP_VEC(struct twig) twig_list;
@@ -137,7 +151,7 @@ bool vp_tally_next_group(struct vp_tally *tally)
         const struct vp_tally_entry *entry = &tally->entries.at[tally->next_entry];
         if (entry->group != tally->group)
             break;
-        reach(tally, &twigs, entry->path)->self = entry->count;
+        reach(tally, &twigs, entry->path)->self = entry->worth;
     }
     place_twigs(tally, &twigs);
     vp_vec_free(&twigs);

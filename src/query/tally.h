@@ -1,12 +1,13 @@
-/* tally.h: counts the selected samples by stack, once contexts are merged into groups and frames into
- * classes. What is to be merged is the caller's choice; every view that aggregates starts here. */
+/* tally.h: adds up the worth of the selected samples by stack, once contexts are merged into groups and
+ * frames into classes. What is to be merged is the caller's choice; every view that aggregates starts here.
+ */
 #pragma once
 
 #include "query/select.h"
 
 struct vp_tally_entry {
     uint32_t group, path;
-    uint64_t count;
+    double worth;
 };
 
 /* A path that a group's samples reach. Its callees follow it, up to `end`; so what recurs in a stack is
@@ -14,7 +15,7 @@ struct vp_tally_entry {
 struct vp_branch {
     uint32_t item, caller; /* the caller's number among the branches; 0 for a root */
     uint64_t number, end;  /* these rise through all the groups of a tally */
-    uint64_t self, total;
+    double self, total;
 };
 
 /* The first is above the roots, and has the group's total. */

@@ -8,7 +8,7 @@
 void vp_census_see(vp_census *census, const struct vp_event *event)
 {
     if (event->kind == VP_EVENT_SAMPLE && event->sample->machine < census->count) {
-        census->at[event->sample->machine].samples += 1 + event->sample->repeats;
+        census->at[event->sample->machine].samples += vp_samples_in(event->sample);
     } else if (event->kind == VP_EVENT_LOST && event->lost.machine < census->count &&
                event->lost.cause < VP_LOSS_COUNT) {
         census->at[event->lost.machine].lost[event->lost.cause] += event->lost.count;

@@ -82,6 +82,8 @@ static void scale_samples(struct vp_profile *window, const double *scales)
         struct vp_context scaled = window->contexts.at[i / 2];
         double exact = (double)scaled.count * scales[scaled.machine];
         scaled.count = (uint64_t)VP_MIN(exact, (double)(VP_MAX_SAMPLE_COUNT - 1)) + i % 2;
+        uint64_t taken = window->contexts.at[i / 2].count - scaled.inferred;
+        scaled.inferred = scaled.count - VP_MIN(taken, scaled.count);
         vp_vec_push(&window->contexts, scaled);
     }
     VP_EACH (sample, &window->samples) {

@@ -64,7 +64,7 @@ static void store(struct recorder *recorder, const struct vp_event *event)
 static void write_sample(struct recorder *recorder, const struct vp_sample *sample)
 {
     store(recorder, &(struct vp_event){.kind = VP_EVENT_SAMPLE, .sample = sample});
-    recorder->totals->samples += 1 + sample->repeats;
+    recorder->totals->samples += vp_samples_in(sample);
 }
 
 static void print_state(struct recorder *recorder)
@@ -122,7 +122,7 @@ static void on_event(void *context, const struct vp_event *event)
         break;
     case VP_EVENT_COUNTER:
         store(recorder, event);
-        if (display->counter)
+        if (display->counter && !event->surveyed)
             display->counter(&event->counter.description);
         break;
     case VP_EVENT_LOST:
@@ -394,7 +394,7 @@ static void begin(struct recorder *recorder)
     if (options->timer_frequency)
         store(recorder, &(struct vp_event){.kind = VP_EVENT_COUNTER,
                                            .counter.description = {"cpu-clock", "cpu-clock", "",
-                                                                   options->timer_frequency, 0, 0}});
+                                                                   .frequency = options->timer_frequency}});
     describe_sources(recorder, 0);
     for (size_t i = 0; options->ranges && i < options->ranges->list.count; i++)
         on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});

@@ -30,9 +30,10 @@ struct vp_hv_listener {
 /* The first member of a back end's own struct. */
 struct vp_hv {
     struct vp_hv_listener listener;
-    char name[64];      /* the guest's own, or "" */
-    const char *method; /* how it is sampled, in a few words */
-    uint32_t vcpus;
+    char name[64];         /* the guest's own, or "" */
+    const char *method;    /* how it is sampled, in a few words */
+    uint32_t vcpus;        /* the highest number, plus one */
+    uint32_t absent_vcpus; /* how many of those numbers are not plugged in */
     bool running;
     int event_fd; /* readable when `update` has something to do; or -1 */
     struct vp_guest_memory memory;

@@ -25,7 +25,7 @@ struct vp_message_header {
 
 struct vp_message_machine {
     char method[96];
-    uint32_t vcpus, memory_handle;
+    uint32_t vcpus, absent_vcpus, memory_handle;
     struct vp_ram_map ram;
 };
 

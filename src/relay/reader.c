@@ -94,7 +94,8 @@ static void write_machine(struct reader *reader)
 {
     vp_writer_machine(reader->writer, 0,
                       &(struct vp_machine){"", "", reader->release, reader->machine.method,
-                                           reader->machine.vcpus, reader->spec->frequency});
+                                           reader->machine.vcpus - reader->machine.absent_vcpus,
+                                           reader->spec->frequency});
 }
 
 static void write_inner_machine(void *context, uint32_t number, const struct vp_machine *machine)
@@ -112,7 +113,7 @@ static void write_counted(struct reader *reader, uint32_t vcpu, uint64_t time)
             continue;
         }
         for (; reader->events <= counted->event; reader->events++)
-            vp_writer_counter(reader->writer, reader->events, &(struct vp_counter){"", "", "", 0, 1, 0});
+            vp_writer_counter(reader->writer, reader->events, &(struct vp_counter){"", "", "", .period = 1});
         struct vp_sample sample;
         vp_guest_resolve_counted(reader->guest, counted, &sample);
         vp_writer_sample(reader->writer, &sample);
@@ -256,7 +257,7 @@ void vp_reader_run(const struct vp_guest_spec *spec, struct vp_reader_fds fds,
     reader->writer = vp_writer_new(fds.output, false);
     write_machine(reader);
     vp_writer_counter(reader->writer, reader->events++,
-                      &(struct vp_counter){"", "", "", spec->frequency, 0, 0});
+                      &(struct vp_counter){"", "", "", .frequency = spec->frequency});
     struct vp_guest_options options = {
         .memory = {read_memory, reader},
         .finder = {vp_broker_ask, &reader->fds.files},

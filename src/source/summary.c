@@ -52,6 +52,7 @@ void vp_summary_sample(const struct vp_summary *summary, struct vp_sample *sampl
     bool has_no_pid = sample->task.pid == 0 || sample->task.pid == VP_NO_TASK;
     sample->cpu = VP_NO_CPU;
     sample->repeats = count - 1;
+    sample->inferred = VP_MIN(sample->inferred, sample->repeats);
     sample->mode =
         has_no_pid && strcmp(sample->task.thread, "[idle]") == 0 ? VP_MODE_IDLE : sample->frames[0].mode;
     vp_emit(summary->sink,

@@ -92,8 +92,10 @@ static void read_counter(struct vp_record_reader *reader, struct vp_cursor *c, s
     counter->fallback_reason = string(c);
     counter->frequency = number(c);
     counter->period = number(c);
-    struct vp_cursor added = *c; /* older files lack it */
+    struct vp_cursor added = *c; /* older files lack these */
     counter->missed = at_most(&added, VP_MILLION);
+    counter->per_second = number(&added);
+    counter->since = number(&added);
     reader->counters += !c->bad && out->counter.number == reader->counters;
 }
 
@@ -164,8 +166,9 @@ static void read_sample(struct vp_record_reader *reader, struct vp_cursor *c, st
     sample->time = reader->microseconds * VP_MICROSECOND;
     sample->stack = reference(c, reader->depths.count);
     sample->repeats = reader->repeats;
+    sample->inferred = reader->inferred;
     sample->data_address = reader->data_address;
-    reader->repeats = reader->data_address = 0;
+    reader->repeats = reader->inferred = reader->data_address = 0;
 }
 
 static void read_code(const struct vp_record_reader *reader, struct vp_cursor *c, struct vp_record *out)
@@ -204,6 +207,7 @@ static void read_cost(const struct vp_record_reader *reader, struct vp_cursor *c
     cost->cpu_time = number(c);
     cost->pause_time = number(c);
     cost->pauses = number(c);
+    cost->skipped = vp_cursor_left(c) > 0 ? number(c) : 0;
 }
 
 static void read_exits(const struct vp_record_reader *reader, struct vp_cursor *c,
@@ -281,6 +285,8 @@ static bool read_body(struct vp_record_reader *reader, struct vp_cursor *c, stru
         return false;
     case VP_TAG_REPEATS:
         reader->repeats = number(c);
+        reader->inferred = vp_cursor_left(c) > 0 ? number(c) : 0;
+        reader->inferred = VP_MIN(reader->inferred, reader->repeats);
         c->bad |= reader->repeats >= VP_MAX_SAMPLE_COUNT;
         return false;
     case VP_TAG_CODE:
@@ -315,7 +321,7 @@ void vp_records_start_segment(struct vp_record_reader *reader)
 {
     reader->images = reader->functions = reader->frames = reader->tasks = 0;
     reader->depths.count = reader->text = 0;
-    reader->microseconds = reader->repeats = reader->data_address = 0;
+    reader->microseconds = reader->repeats = reader->inferred = reader->data_address = 0;
     reader->sink.segment(reader->sink.context);
 }
 

@@ -9,7 +9,7 @@
 #include "stream/sample.h"
 
 struct vp_stored_sample {
-    uint64_t time, weight, repeats, data_address;
+    uint64_t time, weight, repeats, inferred, data_address;
     uint32_t machine, cpu, event, task, stack;
     uint8_t mode, end;
 };
@@ -83,7 +83,7 @@ struct vp_record_reader {
     VP_VEC(uint32_t) depths; /* by stack */
     size_t text;
     uint64_t microseconds;
-    uint64_t repeats, data_address; /* of the next sample */
+    uint64_t repeats, inferred, data_address; /* of the next sample */
 };
 
 void vp_records_start_segment(struct vp_record_reader *reader);

@@ -334,6 +334,7 @@ void vp_writer_sample(struct vp_writer *writer, const struct vp_sample *sample)
     }
     if (sample->repeats) {
         put_number(writer, sample->repeats);
+        put_number(writer, sample->inferred);
         end_record(writer, VP_TAG_REPEATS);
     }
     uint64_t microseconds = sample->time / VP_MICROSECOND;
@@ -404,6 +405,8 @@ void vp_writer_counter(struct vp_writer *writer, uint32_t number, const struct v
     put_number(writer, counter->frequency);
     put_number(writer, counter->period);
     put_number(writer, counter->missed);
+    put_number(writer, counter->per_second);
+    put_number(writer, counter->since);
     end_repeated_record(writer, VP_TAG_COUNTER, body_for(&writer->counters, number));
 }
 
@@ -431,6 +434,7 @@ void vp_writer_cost(struct vp_writer *writer, const struct vp_cost *cost)
     put_number(writer, cost->cpu_time);
     put_number(writer, cost->pause_time);
     put_number(writer, cost->pauses);
+    put_number(writer, cost->skipped);
     end_record(writer, VP_TAG_COST);
 }
 

@@ -27,8 +27,9 @@ enum vp_mode {
     VP_MODE_KERNEL,
     VP_MODE_HYPERVISOR,
     VP_MODE_IDLE,
-    VP_MODE_HOST,  /* the host works on this guest's behalf */
-    VP_MODE_STEAL, /* the vCPU could run, but does not */
+    VP_MODE_HOST,      /* the host works on this guest's behalf */
+    VP_MODE_STEAL,     /* the vCPU could run, but does not */
+    VP_MODE_UNSAMPLED, /* not a sample, but CPU time that has none: the ledger counts it as lost */
     VP_MODE_COUNT
 };
 const char *vp_mode_name(unsigned mode);
@@ -92,8 +93,15 @@ struct vp_sample {
     size_t depth;                  /* at least 1 */
     uint64_t data_address;         /* that the event touched; 0 if it is not known */
     uint64_t repeats;              /* how many more samples it stands for: off the CPU, or imported */
+    uint64_t inferred;             /* how many of those were never taken, but worked out from a rate */
     struct vp_code_copy code;      /* the leaf's function, with one of its samples: see code_keeper.h */
 };
+
+/* What it adds to the number of samples. */
+static inline uint64_t vp_samples_in(const struct vp_sample *sample)
+{
+    return sample->mode == VP_MODE_UNSAMPLED ? 0 : 1 + sample->repeats;
+}
 
 /* Names the earlier unnamed frames of `image` within [address, address + size). Its line is also that of the
  * frames there which have this symbol. */
@@ -114,12 +122,20 @@ struct vp_machine {
     uint32_t cpus, frequency;
 };
 
+/* Is it a guest that the host's events sample, as they do any process? */
+bool vp_machine_shares_events(const struct vp_machine *machine);
+
 struct vp_counter {
     const char *name, *requested;
     const char *fallback_reason; /* "" if it is what was requested */
     uint64_t frequency, period;  /* one of them is 0 */
     uint64_t missed;             /* millionths of the time in which it had none of the PMU's counters */
+    uint64_t per_second;         /* for cycles: how many a busy CPU has; 0 if that is not known */
+    uint64_t since;              /* when this clock took the place of cycles under their number; or 0 */
 };
+
+/* Its weights are nanoseconds on a CPU. */
+bool vp_counter_is_clock(const struct vp_counter *counter);
 
 struct vp_lost {
     uint64_t time, count;
@@ -151,4 +167,5 @@ struct vp_cost {
     uint64_t cpu_time;   /* of virtprof's processes */
     uint64_t pause_time; /* summed over the guest's vCPUs */
     uint64_t pauses;
+    uint64_t skipped; /* samples that the pause budget forbade; not lost, for later ones have their weight */
 };

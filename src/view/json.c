@@ -27,3 +27,8 @@ void vp_json_text(FILE *out, const char *before, const char *label)
     }
     fputc('"', out);
 }
+
+void vp_json_worth(FILE *out, const char *before, double worth)
+{
+    fprintf(out, worth < 1e9 ? "%s%.9g" : "%s%.0f", before, worth);
+}

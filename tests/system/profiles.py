@@ -7,6 +7,7 @@ from dataclasses import dataclass
 HEADER = b"VIRTPROF" + struct.pack("<I", 1)
 (BEGIN, MACHINE, COUNTER, IMAGE, FUNCTION, FRAME, STACKS, TASK, SAMPLE, LOST, NOTE, COST, LATE_NAME, CLOCK,
  PROGRESS, END) = range(1, 17)
+REPEATS = 17
 USER, KERNEL, HYPERVISOR, IDLE = range(4)
 COMPLETE, NOT_RECORDED, NO_UNWIND_INFO, COPY_TOO_SHORT = range(4)
 NO_MAPPING, NO_SYMBOL, NOT_IN_GUEST_MEMORY = 1, 2, 8
@@ -74,13 +75,14 @@ class Profile:
         return self.add(FRAME, function, frame.offset)
 
     def sample(self, stack, count=1, machine=0, process="app", thread=None, pid=10, tid=10, cgroup="/", cpu=0,
-               mode=USER, end=COMPLETE, event=0, second=0.5):
-        """The stack is given from its root."""
+               mode=USER, end=COMPLETE, event=0, second=0.5, weight=None):
+        """The stack is given from its root. The weight is one period of the machine's rate, unless it is given."""
+        weight = 10**9 // (99 if machine else 999) if weight is None else weight
         self.add(STACKS, 0, len(stack), *[self.frame(frame, machine) for frame in stack])
         task = self.add(TASK, pid + 1, tid + 1, process, thread or process, cgroup)
         for _ in range(count):
             now = START // 1000 + int(second * 10**6)
-            self.add(SAMPLE, machine, event, 1001001, mode, end, task, cpu + 1, sleb(now - self.microseconds), 0)
+            self.add(SAMPLE, machine, event, weight, mode, end, task, cpu + 1, sleb(now - self.microseconds), 0)
             self.microseconds = now
         return self
 

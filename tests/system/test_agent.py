@@ -9,7 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
+from daemons import pprof_of
 from guests import WorkingGuest, assert_split, busy_stacks, in_order
+from profiles import COUNTER, END, HEADER, START, Profile, chunk
 from support import BUILD, VIRTPROF, build_program, folded, info, need, report, run, share, start_recording, virtprof
 
 
@@ -141,3 +143,23 @@ def test_an_agent_that_cannot_record_says_why_in_harmless_text(profile):
     with mock_agent(lambda host: None, "error no \x1b[31mperf") as spec:
         said = virtprof("record", "-o", profile, "--guest", spec, status=1).stderr
     assert "no \\x1b[31mperf" in said and not profile.exists()
+
+
+def test_an_agents_cycles_become_time_also_across_a_switch_to_the_clock(profile):
+    def stream(host):
+        own = Profile()
+        own.add(COUNTER, 0, "cycles", "cycles", "", 999, 0, 0, 3 * 10**9)
+        host.sendall(HEADER + chunk(own.records))
+        next(line for line in host.makefile() if line.startswith("ping"))  # the recording has run for a second
+        own.records, now = b"", time.monotonic_ns()
+        second = (now - START) / 1e9
+        own.sample(["early"], 10, weight=3 * 10**6, second=second + 0.2)
+        own.add(COUNTER, 0, "cpu-clock", "cycles", "the PMU stopped", 999, 0, 0, 0, now + 4 * 10**8)
+        own.sample(["early"], 10, weight=3 * 10**6, second=second + 0.3).sample(["late"], 20, weight=10**6, second=second + 0.5)
+        own.add(END, now + 10**9)
+        host.sendall(chunk(own.records, 1))
+
+    with mock_agent(stream) as spec:
+        virtprof("record", "-o", profile, "--guest", spec, "--duration", 30)
+    samples = pprof_of(profile).samples
+    assert [sum(values[1] for stack, values, _ in samples if stack == [name]) for name in ("early", "late")] == [2 * 10**7] * 2

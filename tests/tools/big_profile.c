@@ -42,7 +42,7 @@ int main(int argc, char **argv)
     struct vp_writer *writer = vp_writer_new(STDOUT_FILENO, true);
     vp_writer_begin(writer, time, 0, "big_profile");
     vp_writer_machine(writer, 0, &(struct vp_machine){"host", "host", "", "made up", THREADS, 999});
-    vp_writer_counter(writer, 0, &(struct vp_counter){"cpu-clock", "cpu-clock", "", 999, 0, 0});
+    vp_writer_counter(writer, 0, &(struct vp_counter){"cpu-clock", "cpu-clock", "", .frequency = 999});
     for (uint64_t i = 0; i < count; i++) {
         struct vp_frame frames[DEEPEST];
         uint32_t path = CALL_PATHS, thread = i % THREADS;

@@ -16,6 +16,7 @@ foreach name : [
   'remedy',
   'store',
   'typed',
+  'weights',
   'xen',
 ]
   executable('test_' + name, 'test_' + name + '.c', command_line, include_directories: test_includes,

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "compat/oprofile/naming.h"
+#include "query/weights.h"
 #include "source/oprofile/oprofile.h"
 
 enum { MAX_CLASSES = 4096, NO_CLASS = -1 };
@@ -28,7 +29,8 @@ struct builder {
 /* The same samples, many times over. */
 struct group {
     uint32_t context, stack;
-    uint64_t count;
+    double worth;
+    uint64_t count; /* the worth, rounded */
 };
 typedef VP_VEC(struct group) groups;
 
@@ -237,6 +239,31 @@ static void add_arcs(struct builder *builder, const struct group *group, size_t 
     }
 }
 
+static int compare_groups(const void *left, const void *right, void *context)
+{
+    const struct vp_profile *profile = context;
+    const struct group *a = left, *b = right;
+    const struct vp_frame *of_a = vp_profile_leaf(profile, a->stack),
+                          *of_b = vp_profile_leaf(profile, b->stack);
+    const int orders[] = {
+        VP_COMPARE(profile->contexts.at[a->context].series, profile->contexts.at[b->context].series),
+        VP_COMPARE(of_a->address, of_b->address), VP_COMPARE(a->context, b->context)};
+    for (size_t i = 0; i < VP_COUNT(orders); i++)
+        if (orders[i])
+            return orders[i];
+    return VP_COMPARE(a->stack, b->stack);
+}
+
+/* In the order of their addresses, so that the errors within a function make up for each other. */
+static void round_groups(groups *all, const struct vp_profile *profile)
+{
+    if (all->count > 1)
+        qsort_r(all->at, all->count, sizeof *all->at, compare_groups, (void *)profile);
+    double carry = 0;
+    VP_EACH (group, all)
+        group->count = vp_round_carrying(group->worth, &carry, 0.5);
+}
+
 static groups group_samples(const struct vp_profile *profile)
 {
     groups all = {0};
@@ -244,11 +271,12 @@ static groups group_samples(const struct vp_profile *profile)
     VP_EACH (sample, &profile->samples) {
         uint64_t key = (uint64_t)sample->context << 32 | sample->stack, number = vp_map_get(&numbers, key);
         if (!number) {
-            vp_vec_push(&all, (struct group){sample->context, sample->stack, 0});
+            vp_vec_push(&all, (struct group){sample->context, sample->stack, 0, 0});
             vp_map_put(&numbers, key, number = all.count);
         }
-        all.at[number - 1].count += vp_sample_count(profile, sample);
+        all.at[number - 1].worth += vp_sample_worth(profile, sample);
     }
+    round_groups(&all, profile);
     return all;
 }
 

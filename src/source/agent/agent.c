@@ -38,6 +38,7 @@ struct session {
     uint64_t began, stopped;       /* samples outside are not part of the recording */
     uint64_t heard, pinged, budget_spent, late_names;
     uint32_t cpus;
+    uint64_t cycles_per_second, clock_since; /* of its event; see struct vp_counter */
     bool described, said_stalled;
 };
 
@@ -137,11 +138,31 @@ static bool is_over_budget(const struct session *session)
     return session->budget_spent > 2 * seconds * session->spec->frequency * VP_MAX(session->cpus, 1u) + 1000;
 }
 
+static void on_counter(void *context, uint32_t number, const struct vp_counter *counter)
+{
+    struct session *session = context;
+    if (number != 0)
+        return;
+    session->clock_since = vp_counter_is_clock(counter) ? counter->since : UINT64_MAX;
+    session->cycles_per_second = counter->per_second ? counter->per_second : session->cycles_per_second;
+}
+
+/* The guest may count cycles, whatever the host does. Its weights are stored as time, like a timer's. */
+static uint64_t nanoseconds_of(const struct session *session, const struct vp_sample *sample)
+{
+    if (sample->time >= session->clock_since)
+        return sample->weight;
+    if (!session->cycles_per_second)
+        return VP_SECOND / session->spec->frequency;
+    return (uint64_t)VP_MIN((double)sample->weight / (double)session->cycles_per_second * VP_SECOND, 0x1p62);
+}
+
 static void on_sample(void *context, const struct vp_sample *sample)
 {
     struct session *session = context;
     struct vp_sample ours = *sample;
     ours.time += session->offset;
+    ours.weight = nanoseconds_of(session, sample);
     if (!session->began || ours.time < session->began || (session->stopped && ours.time > session->stopped))
         return;
     uint64_t now = vp_now();
@@ -270,6 +291,7 @@ static bool await_description(struct session *session, struct vp_err *err)
 static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
 {
     static const struct vp_follow_ops ops = {.machine = on_machine,
+                                             .counter = on_counter,
                                              .sample = on_sample,
                                              .lost = on_lost,
                                              .note = on_note,
@@ -284,7 +306,7 @@ static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
     session.follower = vp_follower_new(&ops, &session, true);
     vp_writer_machine(session.writer, 0,
                       &(struct vp_machine){"", "", "", "virtprof-agent", 0, spec->frequency});
-    vp_writer_counter(session.writer, 0, &(struct vp_counter){"", "", "", spec->frequency, 0, 0});
+    vp_writer_counter(session.writer, 0, &(struct vp_counter){"", "", "", .frequency = spec->frequency});
     /* Not blocking: an agent that does not read must not hold us up. */
     if (session.agent.fd >= 0)
         fcntl(session.agent.fd, F_SETFL, O_NONBLOCK);

@@ -20,8 +20,8 @@ static void define_counter(struct vp_perfdata *perfdata, struct vp_perfdata_even
 {
     const char *name = vp_perfdata_event_name(&perfdata->facts, event);
     const struct perf_event_attr *attr = &event->attr;
-    struct vp_counter counter = {
-        name, name, "", attr->freq ? attr->sample_freq : 0, attr->freq ? 0 : attr->sample_period, 0};
+    struct vp_counter counter = {name, name, "", .frequency = attr->freq ? attr->sample_freq : 0,
+                                 .period = attr->freq ? 0 : attr->sample_period};
     event->counter = ++perfdata->counters;
     vp_emit(&perfdata->job->sink,
             &(struct vp_event){.kind = VP_EVENT_COUNTER, .counter = {event->counter - 1, counter}});
@@ -76,6 +76,9 @@ static void take_sample(struct vp_perfdata *perfdata, const struct perf_event_he
     }
     perfdata->has_chains |= event.raw.user_depth > 0;
     perfdata->has_foreign_stacks |= event.raw.stack_length > 0 && event.raw.user.abi == VP_ABI_NONE;
+    const struct perf_event_attr *attr = &stamp.event->attr;
+    if (attr->freq && !(attr->sample_type & PERF_SAMPLE_PERIOD) && is_clock(attr))
+        event.raw.weight = VP_SECOND / VP_MAX(attr->sample_freq, 1u);
     event.raw.cpu = stamp.cpu;
     event.raw.counter = stamp.event->counter - 1;
     vp_emit(&perfdata->job->sink, &event);

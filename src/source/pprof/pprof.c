@@ -35,6 +35,7 @@ typedef VP_VEC(uint64_t) numbers;
 /* A sample type that becomes a counter. */
 struct series {
     size_t count_column, weight_column; /* the same, where there is no weight */
+    uint64_t each;                      /* how much of a count one sample that was really taken gave */
 };
 
 struct reader {
@@ -240,6 +241,14 @@ static void add_series(struct reader *reader, struct series series, uint64_t fre
     vp_vec_push(&reader->series, series);
 }
 
+/* Nanoseconds or bytes are shown as samples, but a sample was taken only once in each period. */
+static struct series series_of_values(struct reader *reader, size_t column)
+{
+    struct vp_cursor type = reader->parts[VP_PPROF_SAMPLE_TYPE].at[column];
+    bool counts = strcmp(string_in(reader, type, VP_PPROF_TYPE_UNIT), "count") == 0;
+    return (struct series){column, column, counts ? 1 : VP_MAX(reader->scalars[VP_PPROF_PERIOD], 1u)};
+}
+
 /* A CPU profile counts samples and gives their weight. Of any other, each type is an event, and pprof's
  * default comes first. */
 static void choose_series(struct reader *reader)
@@ -252,17 +261,17 @@ static void choose_series(struct reader *reader)
     uint64_t period = reader->scalars[VP_PPROF_PERIOD];
     if (types->count == 2 && type_is(reader, 0, "samples", "count")) {
         bool timed = period && type_is(reader, 1, "cpu", "nanoseconds");
-        add_series(reader, (struct series){0, 1}, timed ? (VP_SECOND + period / 2) / period : 0);
+        add_series(reader, (struct series){0, 1, 1}, timed ? (VP_SECOND + period / 2) / period : 0);
         return;
     }
     size_t first = types->count - 1;
     for (size_t i = 0; i < types->count; i++)
         if (number_in(reader, types->at[i], VP_PPROF_TYPE_NAME) == reader->scalars[VP_PPROF_DEFAULT_TYPE])
             first = i;
-    add_series(reader, (struct series){first, first}, 0);
+    add_series(reader, series_of_values(reader, first), 0);
     for (size_t i = 0; i < types->count; i++)
         if (i != first)
-            add_series(reader, (struct series){i, i}, 0);
+            add_series(reader, series_of_values(reader, i), 0);
 }
 
 /* A repeated number comes alone or packed. */
@@ -316,6 +325,19 @@ static void build_stack(struct reader *reader, uint32_t machine)
     }
 }
 
+/* Weights are whole, so some of the samples take the remainder. */
+static void emit_values(struct reader *reader, struct vp_sample *sample, struct series series)
+{
+    uint64_t count = reader->values.at[series.count_column], weight = reader->values.at[series.weight_column];
+    uint64_t heavier = weight % count;
+    sample->weight = weight / count;
+    sample->inferred = count - VP_MAX(count / series.each, 1u);
+    vp_summary_sample(&reader->summary, sample, count - heavier);
+    sample->weight++;
+    if (heavier > 0)
+        vp_summary_sample(&reader->summary, sample, heavier);
+}
+
 static void emit_sample(struct reader *reader, struct vp_cursor message)
 {
     struct vp_sample sample = {.task = {VP_NO_TASK, VP_NO_TASK, reader->program, NULL, ""}};
@@ -346,8 +368,7 @@ static void emit_sample(struct reader *reader, struct vp_cursor message)
         if (count > VP_MAX_SAMPLE_COUNT || (reader->total += count) > VP_MAX_SAMPLE_COUNT) {
             reader->fault = "its values are negative, as in a difference, or pass 2^53";
         } else if (count > 0) {
-            sample.weight = reader->values.at[series.weight_column] / count;
-            vp_summary_sample(&reader->summary, &sample, count);
+            emit_values(reader, &sample, series);
         }
     }
 }

@@ -27,17 +27,17 @@ static const char *title_of(struct vp_labels *labels, const struct vp_hot_functi
                     function->pid);
 }
 
-static void print_counts(const struct printer *printer, uint64_t self, uint64_t calls)
+static void print_counts(const struct printer *printer, double self, double calls)
 {
-    double percent = self ? 100 * (double)self / (double)printer->listing->function->self : 0;
+    double percent = self > 0 ? 100 * self / printer->listing->function->self : 0;
     bool hot = printer->colour && percent >= HOT_PERCENT;
-    if (self)
-        fprintf(printer->out, "%s%6.2f%% %8" PRIu64 "%s", hot ? "\033[1;31m" : "", percent, self,
+    if (self > 0)
+        fprintf(printer->out, "%s%6.2f%% %8" PRIu64 "%s", hot ? "\033[1;31m" : "", percent, vp_round(self),
                 hot ? "\033[0m" : "");
     else
         fprintf(printer->out, "%16s", "");
     /* A precision of 0 prints nothing for 0. */
-    fprintf(printer->out, " %8.0" PRIu64 "  ", calls);
+    fprintf(printer->out, " %8.0" PRIu64 "  ", vp_round(calls));
 }
 
 static void print_line(const struct printer *printer, const struct vp_source_line *line)
@@ -77,8 +77,8 @@ static void print_text(const struct printer *printer)
     fprintf(out,
             "%s%s: %" PRIu64 " samples, and %" PRIu64 " in its calls%s\ncode at 0x%" PRIx64 ", from %s\n",
             printer->colour ? "\033[1m" : "", title_of(printer->labels, listing->function),
-            listing->function->self, listing->function->calls, printer->colour ? "\033[0m" : "",
-            listing->address, listing->origin);
+            vp_round(listing->function->self), vp_round(listing->function->calls),
+            printer->colour ? "\033[0m" : "", listing->address, listing->origin);
     VP_EACH (warning, &listing->warnings)
         fprintf(out, "warning: %s\n", *warning);
     print_hottest_lines(printer);
@@ -115,13 +115,13 @@ static void print_json(const struct printer *printer)
     fprintf(out,
             ", \"address\": \"0x%" PRIx64 "\", \"self\": %" PRIu64 ", \"calls\": %" PRIu64
             ",\n  \"warnings\": [",
-            listing->address, function->self, function->calls);
+            listing->address, vp_round(function->self), vp_round(function->calls));
     VP_EACH (warning, &listing->warnings)
         vp_json_text(out, warning == listing->warnings.at ? "" : ", ", *warning);
     fputs("],\n  \"lines\": [", out);
     VP_EACH (line, &listing->lines) {
         fprintf(out, "%s\n   {\"self\": %" PRIu64 ", \"calls\": %" PRIu64,
-                line == listing->lines.at ? "" : ",", line->self, line->calls);
+                line == listing->lines.at ? "" : ",", vp_round(line->self), vp_round(line->calls));
         print_line_json(out, line);
         if (line->text)
             vp_json_text(out, ", \"text\": ", line->text);
@@ -130,7 +130,8 @@ static void print_json(const struct printer *printer)
     fputs("],\n  \"instructions\": [", out);
     VP_EACH (each, &listing->instructions) {
         fprintf(out, "%s\n   {\"offset\": %" PRIu64 ", \"self\": %" PRIu64 ", \"calls\": %" PRIu64,
-                each == listing->instructions.at ? "" : ",", each->offset, each->self, each->calls);
+                each == listing->instructions.at ? "" : ",", each->offset, vp_round(each->self),
+                vp_round(each->calls));
         vp_json_text(out, ", \"text\": ", each->text);
         if (each->line)
             print_line_json(out, &listing->lines.at[each->line - 1]);

@@ -53,10 +53,11 @@ static void print_machine(FILE *out, const struct vp_diff *diff, const struct vp
                           uint64_t limit, bool colour)
 {
     uint32_t machine = diff->calls.callees.at[rows->callee].machine;
-    const uint64_t *samples = diff->samples[machine];
+    const uint64_t samples[] = {vp_round(diff->amounts[machine][VP_OLD].worth),
+                                vp_round(diff->amounts[machine][VP_NEW].worth)};
     fprintf(out, "%s: %" PRIu64 " samples before, %" PRIu64 " after\n", diff->calls.machines.at[machine].name,
             samples[VP_OLD], samples[VP_NEW]);
-    if (!samples[VP_OLD] || !samples[VP_NEW]) {
+    if (diff->amounts[machine][VP_OLD].worth <= 0 || diff->amounts[machine][VP_NEW].worth <= 0) {
         fputs("it is in one profile alone, so there is nothing to compare\n\n", out);
         return;
     }
@@ -103,8 +104,9 @@ static void print_change_json(FILE *out, const char *key, const struct vp_change
             ", \"%s\": {\"old\": %" PRIu64 ", \"new\": %" PRIu64
             ", \"old_percent\": %.4f, \"new_percent\": %.4f, "
             "\"change\": %.4f, \"score\": %.2f, \"significant\": %s}",
-            key, change->samples[VP_OLD], change->samples[VP_NEW], change->percent[VP_OLD],
-            change->percent[VP_NEW], change->percent[VP_NEW] - change->percent[VP_OLD], change->score,
+            key, vp_round(change->amounts[VP_OLD].worth), vp_round(change->amounts[VP_NEW].worth),
+            change->percent[VP_OLD], change->percent[VP_NEW],
+            change->percent[VP_NEW] - change->percent[VP_OLD], change->score,
             change->significant ? "true" : "false");
 }
 
@@ -114,8 +116,8 @@ void vp_print_diff_json(FILE *out, const struct vp_diff *diff)
     fprintf(out, "{\"threshold\": %.2f,\n \"machines\": [", diff->threshold);
     for (size_t i = 0; i < calls->machines.count; i++) {
         vp_json_text(out, i ? ", {\"name\": " : "{\"name\": ", calls->machines.at[i].name);
-        fprintf(out, ", \"old\": %" PRIu64 ", \"new\": %" PRIu64 "}", diff->samples[i][VP_OLD],
-                diff->samples[i][VP_NEW]);
+        fprintf(out, ", \"old\": %" PRIu64 ", \"new\": %" PRIu64 "}",
+                vp_round(diff->amounts[i][VP_OLD].worth), vp_round(diff->amounts[i][VP_NEW].worth));
     }
     fputs("],\n \"rows\": [", out);
     VP_EACH (row, &diff->rows) {

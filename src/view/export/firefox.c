@@ -18,8 +18,7 @@ typedef VP_VEC(int64_t) column; /* -1 is null */
 struct tables {
     struct vp_intern strings;
     struct vp_map frame_rows, stack_rows, resource_rows;
-    column stack, weight, stack_frame, stack_prefix, function, name, category, resource, library,
-        resource_name;
+    column stack, stack_frame, stack_prefix, function, name, category, resource, library, resource_name;
 };
 
 struct exporter {
@@ -85,7 +84,6 @@ static void fill_tables(struct exporter *exporter, struct tables *tables, const 
             row = vp_map_get(&tables->stack_rows, key);
         }
         vp_vec_push(&tables->stack, (int64_t)row - 1);
-        vp_vec_push(&tables->weight, (int64_t)context->count);
     }
     vp_vec_free(&stack);
 }
@@ -126,9 +124,11 @@ static void write_samples(FILE *out, const struct vp_profile *profile, const str
     VP_EACH (sample, &track->samples)
         fprintf(out, "%s%.3f", sample == track->samples.at ? "" : ",",
                 1e3 * vp_seconds((*sample)->time - VP_MIN(profile->start, (*sample)->time)));
+    fputs("],\"weight\":[", out);
+    VP_EACH (sample, &track->samples)
+        vp_json_worth(out, sample == track->samples.at ? "" : ",", vp_sample_worth(profile, *sample));
     fputc(']', out);
     write_column(out, "stack", &tables->stack);
-    write_column(out, "weight", &tables->weight);
 }
 
 static void write_tables(FILE *out, struct tables *tables)

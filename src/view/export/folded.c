@@ -4,6 +4,9 @@
 #include "query/tally.h"
 #include "view/export/export.h"
 
+/* A few lines keep their nearest counts, and thousands of light ones still add up to their share. */
+static const double rounding_slack = 2;
+
 static void put_name(struct vp_buffer *text, const char *before, const char *name, const char *after)
 {
     vp_buffer_put(text, before, strlen(before));
@@ -66,8 +69,12 @@ void vp_export_folded(FILE *out, const struct vp_selection *selection)
 
     VP_SCOPED(vp_tally_free) struct vp_tally tally = vp_tally(selection, roots, names);
     VP_VEC(uint32_t) stack = {0};
+    double carry = 0;
     for (size_t i = 0; i < tally.entries.count && !ferror(out); i++) {
         const struct vp_tally_entry *entry = &tally.entries.at[i];
+        uint64_t count = vp_round_carrying(entry->worth, &carry, rounding_slack);
+        if (count == 0)
+            continue;
         for (uint32_t path = entry->path; path; path = tally.paths.at[path].parent)
             vp_vec_push(&stack, tally.paths.at[path].item);
         fputs(vp_intern_at(&texts, entry->group), out);
@@ -78,7 +85,7 @@ void vp_export_folded(FILE *out, const struct vp_selection *selection)
             fputc(';', out);
             fputs(vp_intern_at(&texts, stack.at[--stack.count]), out);
         }
-        fprintf(out, " %" PRIu64 "\n", entry->count);
+        fprintf(out, " %" PRIu64 "\n", count);
     }
     vp_vec_free(&stack);
 }

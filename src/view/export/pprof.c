@@ -8,7 +8,13 @@
 
 struct sum {
     uint32_t context, stack;
-    uint64_t count, weight;
+    double count, weight;
+};
+
+/* What a series adds to: one column of values for each unit, so that no two units are added up. */
+struct measure {
+    uint32_t column;
+    double scale;
 };
 
 struct mapping {
@@ -26,6 +32,8 @@ struct exporter {
     VP_VEC(uint32_t) locations;
     VP_VEC(struct mapping) mappings;
     VP_VEC(struct sum) sums;
+    struct measure *measures; /* by series */
+    struct vp_intern units;   /* the columns' names */
 };
 
 static void put_number(struct vp_buffer *message, unsigned field, uint64_t value)
@@ -81,32 +89,71 @@ static void add_up(struct exporter *exporter)
             vp_vec_push(&exporter->sums, (struct sum){sample->context, sample->stack, 0, 0});
             vp_map_put(&known, key, number = exporter->sums.count);
         }
-        exporter->sums.at[number - 1].count += vp_sample_count(profile, sample);
-        exporter->sums.at[number - 1].weight += sample->weight * vp_sample_count(profile, sample);
+        struct sum *sum = &exporter->sums.at[number - 1];
+        double count = (double)vp_sample_count(profile, sample);
+        bool taken = profile->contexts.at[sample->context].mode != VP_MODE_UNSAMPLED;
+        sum->count += taken ? count : VP_MAX(vp_sample_worth(profile, sample), 1);
+        sum->weight += (double)sample->weight * count;
     }
 }
 
-/* Guests are sampled by a timer whatever the host counts, so cycles are turned into time too. */
-static void put_types(struct exporter *exporter, const struct vp_counter *counter)
+static const struct vp_series *series_of_sum(const struct exporter *exporter, const struct sum *sum)
+{
+    return vp_series_of(exporter->profile, &exporter->profile->contexts.at[sum->context]);
+}
+
+/* Cycles stay cycles, but beside a guest's timer and on a server, where they must add up with time. */
+static void choose_columns(struct exporter *exporter)
 {
     const struct vp_profile *profile = exporter->profile;
-    bool clock = strstr(counter->name, "-clock"),
-         cycles = strstr(counter->name, "cycles") && counter->frequency;
+    bool any_clock = false;
+    VP_EACH (sum, &exporter->sums)
+        any_clock |= series_of_sum(exporter, sum)->is_clock;
     VP_EACH (sum, &exporter->sums) {
-        uint32_t frequency = profile->machines.at[profile->contexts.at[sum->context].machine].frequency;
-        if (cycles ||
-            (clock && !strstr(profile->counters.at[profile->contexts.at[sum->context].event].name, "-clock")))
-            sum->weight = frequency ? sum->count * (VP_SECOND / frequency) : 0;
+        const struct vp_series *series = series_of_sum(exporter, sum);
+        const struct vp_counter *counter = &profile->counters.at[series->event];
+        struct measure *measure = &exporter->measures[series - profile->series.at];
+        if (measure->scale > 0)
+            continue;
+        bool timed = series->nanoseconds > 0 && !series->is_off_cpu &&
+                     (any_clock || (exporter->series_depth && counter->frequency));
+        const char *unit = timed ? "" : strcmp(counter->name, "samples") == 0 ? "events" : counter->name;
+        *measure = (struct measure){vp_intern(&exporter->units, unit, strlen(unit), NULL),
+                                    timed ? series->nanoseconds : 1};
     }
-    VP_FREED char *event = vp_strdup(strcmp(counter->name, "samples") == 0 ? "events" : counter->name);
+    if (exporter->sums.count == 0)
+        vp_intern_string(&exporter->units, "");
+}
+
+/* The column with no name is time. */
+static void put_unit(struct exporter *exporter, unsigned field, uint32_t column)
+{
+    VP_FREED char *event = vp_strdup(vp_intern_at(&exporter->units, column));
     for (char *dash = event; (dash = strchr(dash, '-'));)
         *dash = '_';
-    bool timed = clock || cycles;
+    put_type(exporter, field, *event ? event : "cpu", *event ? "count" : "nanoseconds");
+}
+
+static uint64_t period_of_first_column(const struct exporter *exporter)
+{
+    if (exporter->sums.count == 0)
+        return 0;
+    const struct vp_series *series = series_of_sum(exporter, exporter->sums.at);
+    const struct vp_counter *counter = &exporter->profile->counters.at[series->event];
+    bool timed = !*(const char *)vp_intern_at(&exporter->units, 0);
+    if (!timed)
+        return counter->period;
+    return counter->frequency ? VP_SECOND / counter->frequency
+                              : vp_round(1e9 * vp_seconds_per_sample(series));
+}
+
+static void put_types(struct exporter *exporter)
+{
     put_type(exporter, VP_PPROF_SAMPLE_TYPE, "samples", "count");
-    put_type(exporter, VP_PPROF_SAMPLE_TYPE, timed ? "cpu" : event, timed ? "nanoseconds" : "count");
-    put_type(exporter, VP_PPROF_PERIOD_TYPE, timed ? "cpu" : event, timed ? "nanoseconds" : "count");
-    put_number(&exporter->file, VP_PPROF_PERIOD,
-               timed && counter->frequency ? VP_SECOND / counter->frequency : counter->period);
+    for (uint32_t column = 0; column < exporter->units.keys.count; column++)
+        put_unit(exporter, VP_PPROF_SAMPLE_TYPE, column);
+    put_unit(exporter, VP_PPROF_PERIOD_TYPE, 0);
+    put_number(&exporter->file, VP_PPROF_PERIOD, period_of_first_column(exporter));
 }
 
 static void put_label(struct exporter *exporter, const char *key, const char *text, uint32_t number)
@@ -134,8 +181,11 @@ static void put_sample(struct exporter *exporter, const struct sum *sum)
         vp_buffer_uleb(&exporter->inner, exporter->location_ids[frame]);
     }
     put_part(&exporter->message, VP_PPROF_SAMPLE_LOCATION, &exporter->inner);
-    vp_buffer_uleb(&exporter->inner, sum->count);
-    vp_buffer_uleb(&exporter->inner, sum->weight);
+    struct measure measure = exporter->measures[profile->contexts.at[sum->context].series];
+    vp_buffer_uleb(&exporter->inner, vp_round(sum->count));
+    for (uint32_t column = 0; column < exporter->units.keys.count; column++)
+        vp_buffer_uleb(&exporter->inner,
+                       column == measure.column ? vp_round(sum->weight * measure.scale) : 0);
     put_part(&exporter->message, VP_PPROF_SAMPLE_VALUE, &exporter->inner);
 
     const struct vp_context *context = &profile->contexts.at[sum->context];
@@ -223,7 +273,7 @@ static void map_the_program_first(struct exporter *exporter)
 {
     const struct vp_profile *profile = exporter->profile;
     const struct vp_frame *program = NULL;
-    uint64_t most = 0;
+    double most = 0;
     VP_EACH (sum, &exporter->sums) {
         uint32_t root = sum->stack;
         while (sum->count > most && profile->stacks.at[root].parent)
@@ -242,9 +292,8 @@ static void put_profile(struct exporter *exporter)
     const struct vp_profile *profile = exporter->profile;
     vp_intern_string(&exporter->strings, "");
     add_up(exporter);
-    put_types(exporter, exporter->sums.count
-                            ? &profile->counters.at[profile->contexts.at[exporter->sums.at[0].context].event]
-                            : &(struct vp_counter){.name = "cpu-clock"});
+    choose_columns(exporter);
+    put_types(exporter);
     put_number(&exporter->file, VP_PPROF_TIME, profile->start_realtime);
     put_number(&exporter->file, VP_PPROF_DURATION, profile->end - profile->start);
     VP_EACH (sum, &exporter->sums)
@@ -263,7 +312,12 @@ void vp_export_pprof_series(struct vp_buffer *out, const struct vp_selection *se
     const struct vp_profile *profile = selection->profile;
     VP_FREED uint32_t *location_ids = vp_alloc(profile->frames.count, sizeof *location_ids);
     VP_FREED uint32_t *mapping_ids = vp_alloc(profile->images.count, sizeof *mapping_ids);
-    struct exporter exporter = {selection, profile, depth, .location_ids = location_ids,
+    VP_FREED struct measure *measures = vp_alloc(profile->series.count, sizeof *measures);
+    struct exporter exporter = {selection,
+                                profile,
+                                depth,
+                                .measures = measures,
+                                .location_ids = location_ids,
                                 .mapping_ids = mapping_ids};
     put_profile(&exporter);
     vp_buffer_free(out);
@@ -272,6 +326,7 @@ void vp_export_pprof_series(struct vp_buffer *out, const struct vp_selection *se
     vp_buffer_free(&exporter.inner);
     vp_intern_free(&exporter.strings);
     vp_intern_free(&exporter.functions);
+    vp_intern_free(&exporter.units);
     vp_vec_free(&exporter.locations);
     vp_vec_free(&exporter.mappings);
     vp_vec_free(&exporter.sums);

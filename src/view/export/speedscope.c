@@ -13,9 +13,10 @@ static void write_track(FILE *out, struct vp_tracks *tracks, const struct vp_tra
     if (task->tid != VP_NO_TASK)
         name = vp_label(tracks->selection->labels, "%s: %s (%" PRIu32 ")", name, task->thread, task->tid);
     vp_json_text(out, "\n{\"type\":\"sampled\",\"unit\":\"none\",\"name\":", name);
-    fprintf(out, ",\"startValue\":0,\"endValue\":%" PRIu64 ",\"samples\":[", track->total);
+    vp_json_worth(out, ",\"startValue\":0,\"endValue\":", track->total);
+    fputs(",\"samples\":[", out);
 
-    VP_VEC(uint64_t) weights = {0};
+    VP_VEC(double) weights = {0};
     vp_track_stack stack = {0}, before = {0};
     VP_EACH (sample, &track->samples) {
         vp_track_stack spare = before;
@@ -29,11 +30,11 @@ static void write_track(FILE *out, struct vp_tracks *tracks, const struct vp_tra
                 fprintf(out, "%" PRIu32 "%c", stack.at[i], i ? ',' : ']');
             vp_vec_push(&weights, 0);
         }
-        weights.at[weights.count - 1] += vp_sample_count(profile, *sample);
+        weights.at[weights.count - 1] += vp_sample_worth(profile, *sample);
     }
     fputs("],\"weights\":[", out);
     VP_EACH (weight, &weights)
-        fprintf(out, "%s%" PRIu64, weight == weights.at ? "" : ",", *weight);
+        vp_json_worth(out, weight == weights.at ? "" : ",", *weight);
     fputs("]}", out);
     vp_vec_free(&weights);
     vp_vec_free(&stack);

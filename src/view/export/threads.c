@@ -34,7 +34,7 @@ struct vp_tracks vp_tracks_build(const struct vp_selection *selection)
             vp_vec_push(&all.tracks, (struct vp_track){0});
         struct vp_track *track = &all.tracks.at[number];
         track->context = context;
-        track->total += context->count;
+        track->total += vp_sample_worth(profile, sample);
         vp_vec_push(&track->samples, sample);
     }
     vp_vec_sort(&all.tracks, compare_tracks);

@@ -5,7 +5,7 @@
 
 struct vp_track {
     const struct vp_context *context; /* of its last sample, as a thread may be renamed */
-    uint64_t total;
+    double total;
     VP_VEC(const struct vp_profile_sample *) samples;
 };
 

@@ -2,6 +2,7 @@
 #include "view/html/html.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -9,7 +10,7 @@
 #include "view/gzip.h"
 #include "view/json.h"
 
-enum { MAX_SLOTS = 1000, FILES_SHOWN = 10 };
+enum { MAX_SLOTS = 1000, FILES_SHOWN = 10, FRACTION = 4096 };
 
 /* From the files in page/, by scripts/embed-text. */
 extern const char vp_page_markup[], vp_page_style[], vp_page_script[];
@@ -115,27 +116,42 @@ static void write_base64(FILE *out, const struct vp_buffer *bytes)
     }
 }
 
-/* Columns of LEB128 numbers, gzipped: each node's distance from its parent, each node's callee, then each
- * count's step from the node before, series, step from the slot before (within a node and series), and count.
- */
-static void write_numbers(FILE *out, const struct vp_calls *calls)
+/* Worths are written in units of 1 / this. Most profiles have whole ones, which take less room. */
+static unsigned denominator_for(const struct vp_calls *calls)
 {
+    bool whole = true, small = true;
+    VP_EACH (count, &calls->counts) {
+        whole &= count->worth == floor(count->worth);
+        small &= count->worth < 0x1p40;
+    }
+    return whole || !small ? 1 : FRACTION;
+}
+
+/* Columns of LEB128 numbers, gzipped: each node's distance from its parent, each node's callee, then each
+ * count's step from the node before, series, step from the slot before (within a node and series), and worth;
+ * and for a difference, its variance over its worth, in units of 1 / FRACTION. */
+static void write_numbers(FILE *out, const struct vp_calls *calls, bool is_difference)
+{
+    unsigned denominator = denominator_for(calls);
     VP_SCOPED(vp_buffer_free) struct vp_buffer bytes = {0};
     VP_EACH (node, &calls->nodes)
         vp_buffer_uleb(&bytes, (size_t)(node - calls->nodes.at) - node->parent);
     VP_EACH (node, &calls->nodes)
         vp_buffer_uleb(&bytes, node->item);
-    for (unsigned column = 0; column < 4; column++) {
+    for (unsigned column = 0; column < 4u + is_difference; column++) {
         struct vp_call_count before = {0};
         VP_EACH (count, &calls->counts) {
             bool follows = count->node == before.node && count->series == before.series;
             uint64_t values[] = {count->node - before.node, count->series,
-                                 count->slot - (follows ? before.slot : 0), count->count};
+                                 count->slot - (follows ? before.slot : 0),
+                                 vp_round(count->worth * denominator),
+                                 count->worth > 0 ? vp_round(count->variance / count->worth * FRACTION) : 0};
             vp_buffer_uleb(&bytes, values[column]);
             before = *count;
         }
     }
     vp_gzip(&bytes);
+    fprintf(out, ",\"denominator\":%u,\"fraction\":%d", denominator, FRACTION);
     fprintf(out, ",\"nodes\":%zu,\"counts\":%zu,\"numbers\":\"", calls->nodes.count, calls->counts.count);
     write_base64(out, &bytes);
     fputc('"', out);
@@ -166,7 +182,7 @@ static void write_data(FILE *out, const struct page *page)
     VP_EACH (machine, &calls->machines) {
         vp_json_text(out, machine == calls->machines.at ? "{\"name\":" : ",{\"name\":", machine->name);
         vp_json_text(out, ",\"kind\":", machine->kind);
-        fprintf(out, ",\"frequency\":%" PRIu32 "}", machine->frequency);
+        fprintf(out, ",\"sampleSeconds\":%.9g}", calls->seconds_per_sample.at[machine - calls->machines.at]);
     }
     fputs("],\"events\":[", out);
     VP_EACH (counter, &page->profiles[0]->counters)
@@ -177,7 +193,7 @@ static void write_data(FILE *out, const struct page *page)
     }
     fputc(']', out);
     write_callees(out, calls);
-    write_numbers(out, calls);
+    write_numbers(out, calls, page->profiles[1] != NULL);
     fputc('}', out);
 }
 

@@ -73,6 +73,10 @@ static void print_machine(FILE *out, const struct vp_machine *machine, const str
         fprintf(out, "  %-11s%.4f s in %" PRIu64 " pauses, %.1f us each\n",
                 "paused:", vp_seconds(cost->pause_time), cost->pauses,
                 vp_seconds(cost->pause_time) * 1e6 / (double)cost->pauses);
+    if (cost->skipped)
+        fprintf(out,
+                "  %-11s%" PRIu64 " samples, for the pause budget; the others' weights make up for them\n",
+                "skipped:", cost->skipped);
     for (unsigned part = 0; part < VP_PART_COUNT; part++)
         print_part(out, counts, part);
 }

@@ -68,21 +68,20 @@ static json_t *row_json(const struct vp_table *table, const struct vp_row *row)
     const struct vp_table_spec *spec = &table->spec;
     json_t *object = json_object();
     set_labels(object, spec, row->labels);
-    set_count(object, "self", row->self);
-    set_count(object, "total", row->total);
-    if (row->idle)
-        set_count(object, "idle", row->idle);
+    set_count(object, "self", vp_round(row->self));
+    set_count(object, "total", vp_round(row->total));
+    if (row->idle > 0)
+        set_count(object, "idle", vp_round(row->idle));
     json_t *events = spec->event_columns ? add_array(object, "events") : NULL;
     for (size_t i = 0; i < spec->event_columns; i++)
-        json_array_append_new(events,
-                              json_integer((json_int_t)VP_MIN(row->by_event[i], (uint64_t)INT64_MAX)));
+        json_array_append_new(events, json_integer((json_int_t)vp_round(row->by_event[i])));
     if (spec->relation == VP_RELATION_NONE)
         return object;
     json_t *list = add_array(object, spec->relation == VP_RELATION_CALLERS ? "callers" : "callees");
     VP_EACH (neighbour, &row->neighbours) {
         json_t *item = append_object(list);
         set_labels(item, spec, neighbour->labels);
-        set_count(item, "samples", neighbour->count);
+        set_count(item, "samples", vp_round(neighbour->worth));
     }
     return object;
 }
@@ -93,7 +92,7 @@ static json_t *event_columns_json(const struct vp_profile *profile, const struct
     for (size_t i = 0; i < table->spec.event_columns; i++) {
         json_t *event = append_object(events);
         set_text(event, "name", profile->counters.at[i].name);
-        set_count(event, "samples", table->events[i].samples);
+        set_count(event, "samples", vp_round(table->events[i].samples));
         json_object_set_new(event, "estimate", json_real(table->events[i].estimate));
         json_object_set_new(event, "running", json_real(vp_counter_share(&profile->counters.at[i])));
     }
@@ -103,14 +102,16 @@ static json_t *event_columns_json(const struct vp_profile *profile, const struct
 /* Row by row, so that no tree of the whole is held. */
 void vp_print_report_json(FILE *out, const struct vp_profile *profile, const struct vp_table *table)
 {
-    fprintf(out, "{\"total\": %" PRIu64 ", \"complete\": %s,\n \"machines\": ", table->total,
+    fprintf(out, "{\"total\": %" PRIu64 ", \"complete\": %s,\n \"machines\": ", vp_round(table->total),
             vp_profile_complete(profile) ? "true" : "false");
     json_t *machines = json_array();
     for (size_t i = 0; i < profile->machines.count; i++) {
         json_t *machine = append_object(machines);
         set_text(machine, "name", profile->machines.at[i].name);
-        set_count(machine, "samples", table->machines[i].samples);
-        set_count(machine, "idle", table->machines[i].idle);
+        set_count(machine, "samples", vp_round(table->machines[i].samples));
+        set_count(machine, "idle", vp_round(table->machines[i].idle));
+        if (table->machines[i].unsampled > 0)
+            set_count(machine, "unsampled", vp_round(table->machines[i].unsampled));
     }
     dump(out, machines, 0);
     if (table->spec.event_columns) {
@@ -149,11 +150,13 @@ static void set_overhead(json_t *object, const struct vp_cost *costs, size_t cou
         sum.cpu_time += costs[i].cpu_time;
         sum.pause_time += costs[i].pause_time;
         sum.pauses += costs[i].pauses;
+        sum.skipped += costs[i].skipped;
     }
     json_t *overhead = add_object(object, "overhead");
     set_seconds(overhead, "cpu_seconds", sum.cpu_time);
     set_seconds(overhead, "guest_pause_seconds", sum.pause_time);
     set_count(overhead, "guest_pauses", sum.pauses);
+    set_count(overhead, "guest_samples_skipped", sum.skipped);
 }
 
 static void add_events(json_t *events, const struct vp_profile *profile)

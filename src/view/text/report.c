@@ -8,18 +8,18 @@ enum { WIDEST_COLUMN = 40, NEIGHBOURS_SHOWN = 6 };
 struct section {
     FILE *out;
     const struct vp_profile *profile;
-    uint64_t by_event[VP_MAX_EVENT_COLUMNS]; /* the samples of its rows */
+    double by_event[VP_MAX_EVENT_COLUMNS]; /* the samples of its rows */
     const struct vp_table *table;
     struct vp_report_style style;
-    uint64_t samples;
+    double samples;
     VP_VEC(const struct vp_row *) rows;
     enum vp_key columns[VP_KEY_COUNT];
     size_t widths[VP_KEY_COUNT], column_count;
 };
 
-static double percent(uint64_t count, uint64_t whole)
+static double percent(double part, double whole)
 {
-    return whole ? 100 * (double)count / (double)whole : 0;
+    return whole > 0 ? 100 * part / whole : 0;
 }
 
 static size_t characters(const char *text)
@@ -59,7 +59,7 @@ static void print_neighbour(const struct section *section, const struct vp_neigh
     const char *labels[VP_KEY_COUNT];
     for (unsigned key = 0; key < VP_KEY_COUNT; key++)
         labels[key] = vp_key_is_of_frame(key) ? neighbour->labels[key] : "";
-    fprintf(section->out, "%7s %6.2f%% %8s", "", percent(neighbour->count, section->samples),
+    fprintf(section->out, "%7s %6.2f%% %8s", "", percent(neighbour->worth, section->samples),
             section->table->spec.relation == VP_RELATION_CALLERS ? "<- from" : "-> calls");
     print_labels(section, labels);
     fputc('\n', section->out);
@@ -93,7 +93,7 @@ static void print_row(const struct section *section, const struct vp_row *row)
     bool idle = row->total > 0 && row->idle == row->total;
     const char *colour = !section->style.colour ? "" : idle ? "\033[2m" : self >= 5 ? "\033[31m" : "";
     fprintf(out, "%s%6.2f%%%s %6.2f%% %8" PRIu64, colour, self, *colour ? "\033[0m" : "",
-            percent(row->total, section->samples), row->self);
+            percent(row->total, section->samples), vp_round(row->self));
     for (size_t i = 1; i < section->table->spec.event_columns; i++)
         fprintf(out, " %*.2f%%", event_width(section, i), percent(row->by_event[i], section->by_event[i]));
     print_labels(section, row->labels);
@@ -123,7 +123,7 @@ static void print_rows(struct section *section)
     print_labels(section, vp_key_names);
     fputs(section->style.colour ? "\033[0m\n" : "\n", section->out);
 
-    uint64_t left_out = 0;
+    double left_out = 0;
     for (size_t i = 0; i < section->rows.count; i++) {
         if (i < shown)
             print_row(section, section->rows.at[i]);
@@ -140,21 +140,24 @@ static void print_heading(FILE *out, const struct vp_machine *machine, struct vp
     fputs(machine->name, out);
     if (vp_machine_is_guest(machine))
         fprintf(out, " (%s guest)", machine->kind);
-    fprintf(out, ": %" PRIu64 " samples", count.samples);
+    fprintf(out, ": %" PRIu64 " samples", vp_round(count.samples - count.unsampled));
     if (machine->frequency && !count.by_own_period)
         fprintf(out, " at %" PRIu32 " Hz", machine->frequency);
-    if (count.idle)
+    if (count.idle > 0 && count.unit)
+        fprintf(out, ", with %.1f%% of its %s in the idle loop", percent(count.idle, count.samples),
+                count.unit);
+    else if (count.idle > 0)
         fprintf(out, ", %.1f%% busy and %.1f%% idle",
                 percent(count.samples - count.idle - count.steal, count.samples),
                 percent(count.idle, count.samples));
-    if (count.steal)
+    if (count.steal > 0)
         fprintf(out, ", %.1f%% waiting for a CPU", percent(count.steal, count.samples));
     fputc('\n', out);
 }
 
 /* With `machine` NULL, all rows. */
 static void print_section(FILE *out, const struct vp_profile *profile, const struct vp_table *table,
-                          struct vp_report_style style, const char *machine, uint64_t samples)
+                          struct vp_report_style style, const char *machine, double samples)
 {
     struct section section = {
         .out = out, .profile = profile, .table = table, .style = style, .samples = samples};
@@ -188,6 +191,8 @@ static struct vp_machine_count *count_by_name(const struct vp_profile *profile, 
         sum->other_events += table->machines[i].other_events;
         sum->by_own_period |= table->machines[i].by_own_period;
         sum->steal += table->machines[i].steal;
+        sum->unsampled += table->machines[i].unsampled;
+        sum->unit = sum->unit ? sum->unit : table->machines[i].unit;
     }
     return counts;
 }
@@ -195,21 +200,24 @@ static struct vp_machine_count *count_by_name(const struct vp_profile *profile, 
 void vp_print_report(FILE *out, const struct vp_profile *profile, const struct vp_table *table,
                      struct vp_report_style style)
 {
-    fprintf(out, "%" PRIu64 " samples", table->total);
-    if (profile->counters.count == 1 ||
-        (table->spec.event_columns && table->events[0].samples == table->total))
-        fprintf(out, " of %s", profile->counters.at[0].name);
-    else if (table->only_event)
-        fprintf(out, " of %s", table->only_event);
-    if (table->total != profile->total)
+    uint64_t samples = vp_round(table->total - table->unsampled);
+    bool of_first =
+        profile->counters.count == 1 ||
+        (table->spec.event_columns && vp_round(table->events[0].samples) == vp_round(table->total));
+    const char *event = of_first ? profile->counters.at[0].name : table->only_event;
+    fprintf(out, "%" PRIu64 " samples%s%s", samples, event ? " of " : "", event ? event : "");
+    if (samples != profile->total)
         fprintf(out, ", selected from %" PRIu64 ",", profile->total);
     fprintf(out, " in %.2f s%s\n", vp_seconds(profile->end - profile->start),
             vp_profile_complete(profile) ? "" : " (the profile is incomplete)");
 
+    if (table->unsampled > 0)
+        fprintf(out, "and CPU time without samples that is worth %" PRIu64 " more, shown as [unsampled]\n",
+                vp_round(table->unsampled));
     for (size_t i = 0; i < table->spec.event_columns; i++) {
         const struct vp_counter *counter = &profile->counters.at[i];
         fprintf(out, "  %s: %" PRIu64 " samples, for a count of about %.3g", counter->name,
-                table->events[i].samples, table->events[i].estimate);
+                vp_round(table->events[i].samples), table->events[i].estimate);
         if (counter->missed)
             fprintf(out, ", scaled from %.0f%% of the time", 100 * vp_counter_share(counter));
         fputc('\n', out);
@@ -223,7 +231,7 @@ void vp_print_report(FILE *out, const struct vp_profile *profile, const struct v
         if (counts[i].samples == 0 && counts[i].other_events == 0)
             continue;
         fputs(sections ? "\n" : "", out);
-        if (profile->machines.count > 1 || counts[i].idle || vp_machine_is_guest(machine))
+        if (profile->machines.count > 1 || counts[i].idle > 0 || vp_machine_is_guest(machine))
             print_heading(out, machine, counts[i]);
         if (sections)
             print_section(out, profile, table, style, machine->name, counts[i].samples);

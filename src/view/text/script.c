@@ -40,7 +40,8 @@ void vp_print_script(FILE *out, const struct vp_selection *selection)
     VP_EACH (sample, &profile->samples) {
         if (ferror(out))
             return;
-        if (!vp_selected(selection, sample))
+        if (!vp_selected(selection, sample) ||
+            profile->contexts.at[sample->context].mode == VP_MODE_UNSAMPLED)
             continue;
         print_heading(out, profile, sample);
         for (uint32_t stack = sample->stack; stack; stack = profile->stacks.at[stack].parent) {

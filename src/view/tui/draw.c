@@ -17,6 +17,7 @@ static const struct {
     {VP_MODE_HYPERVISOR, VP_INK_HYPERVISOR, '%', "hypervisor"},
     {VP_MODE_HOST, VP_INK_HYPERVISOR, '%', "host"},
     {VP_MODE_STEAL, VP_INK_STEAL, '!', "steal"},
+    {VP_MODE_UNSAMPLED, VP_INK_WARNING, '?', "unsampled"},
 };
 
 static void draw_bar(const struct vp_machine *machine, const struct vp_load *load, attr_t look)
@@ -26,18 +27,18 @@ static void draw_bar(const struct vp_machine *machine, const struct vp_load *loa
     vp_put(look | A_BOLD, NAME_WIDTH, "%s", machine->name);
     vp_put(A_NORMAL, 0, " [");
     for (size_t i = 0; i < VP_COUNT(parts); i++)
-        for (filled += scale * (double)load->by_mode[parts[i].mode];
-             drawn < width && drawn + 0.5 < filled * width; drawn++)
+        for (filled += scale * load->by_mode[parts[i].mode]; drawn < width && drawn + 0.5 < filled * width;
+             drawn++)
             vp_put(vp_ink(parts[i].ink), 0, "%c", parts[i].glyph);
     vp_put(A_NORMAL, 0, "%*s] ", width - drawn, "");
-    if (machine->cpus && machine->frequency)
+    if (machine->cpus && (load->seconds_per_sample > 0 || load->samples == 0))
         vp_put(A_NORMAL, 0, "%5.1f%% of %" PRIu32 " %sCPU%s ",
-               100 * (filled - scale * (double)load->by_mode[VP_MODE_STEAL]), machine->cpus,
+               100 * (filled - scale * load->by_mode[VP_MODE_STEAL]), machine->cpus,
                vp_machine_is_guest(machine) ? "v" : "", machine->cpus == 1 ? "" : "s");
     for (size_t i = 0; i < VP_COUNT(parts); i++)
-        if (load->by_mode[parts[i].mode])
+        if (load->by_mode[parts[i].mode] > 0)
             vp_put(vp_ink(parts[i].ink), 0, " %s %.0f%%", parts[i].name,
-                   100 * scale * (double)load->by_mode[parts[i].mode]);
+                   100 * scale * load->by_mode[parts[i].mode]);
 }
 
 static void draw_places(const struct vp_screen *screen, const struct vp_subject *subject, attr_t look)
@@ -70,14 +71,14 @@ static void draw_heading(const struct vp_screen *screen, const struct vp_screen_
 
 static void draw_figures(const struct vp_screen *screen, const struct vp_screen_row *row, attr_t look)
 {
-    double scale = 100 / VP_MAX((double)screen->loads[row->machine].samples, 1.0);
+    double scale = screen->loads[row->machine].samples > 0 ? 100 / screen->loads[row->machine].samples : 0;
     if (row->kind == VP_ROW_NEIGHBOUR)
         vp_put(look, 9, " ");
     else
-        vp_put(look, 0, "%7.2f%% ", scale * (double)row->self);
+        vp_put(look, 0, "%7.2f%% ", scale * row->self);
     if (row->kind != VP_ROW_PROCESS)
-        vp_put(look, 0, "%7.2f%% ", scale * (double)row->total);
-    vp_put(look, 0, "%9" PRIu64 "  ", row->self);
+        vp_put(look, 0, "%7.2f%% ", scale * row->total);
+    vp_put(look, 0, "%9" PRIu64 "  ", vp_round(row->self));
     if (row->kind != VP_ROW_PROCESS)
         draw_places(screen, &row->subject, look);
     bool in_kernel = row->subject.image && strcmp(row->subject.image, "[kernel]") == 0;

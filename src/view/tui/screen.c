@@ -58,16 +58,18 @@ static void measure_loads(const struct filler *filler)
     VP_EACH (sample, &profile->samples) {
         const struct vp_context *context = &profile->contexts.at[sample->context];
         if (vp_selected(&selection, sample)) {
-            loads[context->machine].samples += context->count;
+            double worth = vp_sample_worth(profile, sample);
+            loads[context->machine].samples += worth;
             loads[context->machine].by_mode[context->mode < VP_MODE_COUNT ? context->mode : VP_MODE_KERNEL] +=
-                context->count;
+                worth;
         }
     }
     uint64_t from = VP_MAX(profile->start, selection.from), to = VP_MIN(profile->end, selection.to);
+    VP_FREED const struct vp_series **first = vp_first_series(profile, selection.contexts);
     for (size_t i = 0; i < profile->machines.count; i++) {
-        const struct vp_machine *machine = &profile->machines.at[i];
-        loads[i].capacity = VP_MAX((double)loads[i].samples, vp_seconds(to > from ? to - from : 0) *
-                                                                 machine->cpus * machine->frequency);
+        double each = loads[i].seconds_per_sample = vp_seconds_per_sample(first[i]);
+        double available = vp_seconds(to > from ? to - from : 0) * profile->machines.at[i].cpus;
+        loads[i].capacity = VP_MAX(loads[i].samples, each > 0 ? available / each : 0);
     }
     free(filler->screen->loads);
     filler->screen->loads = loads;
@@ -92,8 +94,8 @@ static void add_row(const struct filler *filler, struct vp_screen_row row)
            !fits(about->machine, profile->machines.at[row.machine].name))
         row.machine++;
     /* By time, for machines are sampled at different rates. */
-    uint32_t frequency = about->machine ? profile->machines.at[row.machine].frequency : 0;
-    row.rank = (double)(filler->by_total ? row.total : row.self) / (frequency ? frequency : 1);
+    double each = about->machine ? screen->loads[row.machine].seconds_per_sample : 0;
+    row.rank = (filler->by_total ? row.total : row.self) * (each > 0 ? each : 1);
     vp_vec_push(&screen->rows, row);
 }
 
@@ -162,7 +164,7 @@ static void add_neighbours(const struct filler *filler, enum vp_relation relatio
         VP_EACH (neighbour, &row->neighbours)
             add_row(filler, (struct vp_screen_row){VP_ROW_NEIGHBOUR, neighbour->labels[VP_KEY_SYMBOL],
                                                    subject_of(filler->screen, neighbour->labels),
-                                                   .self = neighbour->count, .total = neighbour->count});
+                                                   .self = neighbour->worth, .total = neighbour->worth});
     }
 }
 

@@ -30,14 +30,15 @@ struct vp_screen_row {
     const char *text;
     struct vp_subject subject;
     uint32_t machine;
-    uint64_t self, total; /* a neighbour has its samples in both */
+    double self, total; /* a neighbour has its samples in both */
     double rank;
 };
 
 /* A machine's selected samples. */
 struct vp_load {
-    uint64_t by_mode[VP_MODE_COUNT], samples;
-    double capacity; /* the samples that it would have with every CPU busy throughout */
+    double by_mode[VP_MODE_COUNT], samples;
+    double capacity;           /* the samples that it would have with every CPU busy throughout */
+    double seconds_per_sample; /* 0 if its event does not tell time */
 };
 
 /* Its strings are its own, so it outlives a profile. */

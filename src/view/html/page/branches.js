@@ -10,9 +10,10 @@ class Branches {
     }
 
     /** @param {Branch | null} parent @param {number} callee @param {Amount} amount @param {number[]} nodes @returns {Branch} */
-    branch(parent, callee, {samples, other}, nodes) {
+    branch(parent, callee, {samples, other, variance, otherVariance}, nodes) {
         const width = samples * (this.sums.sampleWidth[this.sums.model.machine(callee)] || 0);
-        return {callee, parent, depth: parent ? parent.depth + 1 : 0, samples, other, width, nodes, leaves: [], children: null};
+        return {callee, parent, depth: parent ? parent.depth + 1 : 0, samples, other, variance, otherVariance, width,
+                nodes, leaves: [], children: null};
     }
 
     /** @param {Branch} branch @returns {Branch[]} */
@@ -34,7 +35,7 @@ class Branches {
         const join = (node, leaf) => {
             const callee = model.callee[node];
             let group = groups.get(callee);
-            if (!group) groups.set(callee, group = this.branch(branch, callee, {samples: 0, other: 0}, []));
+            if (!group) groups.set(callee, group = this.branch(branch, callee, nothing(), []));
             group.nodes.push(node);
             group.leaves.push(leaf);
             sums.add(group, leaf, false);

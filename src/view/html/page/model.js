@@ -2,6 +2,9 @@
 
 const Kind = {root: 0, machine: 1, process: 2, idle: 3, truncated: 4, user: 5, jit: 6, kernel: 7, hypervisor: 8};
 
+/** @returns {Amount} */
+const nothing = () => ({samples: 0, other: 0, variance: 0, otherVariance: 0});
+
 /** @param {string} base64 */
 async function unpack(base64) {
     const text = atob(base64), packed = new Uint8Array(text.length);
@@ -31,7 +34,8 @@ class Model {
         const node = this.countNode = read(new Uint32Array(data.counts));
         const series = this.countSeries = read(new Uint32Array(data.counts));
         const slot = this.countSlot = read(new Uint32Array(data.counts));
-        this.count = read(new Float64Array(data.counts));
+        const count = this.count = read(new Float64Array(data.counts)).map(units => units / data.denominator);
+        this.variance = read(new Float64Array(this.isDiff ? data.counts : 0)).map((units, i) => count[i] * units / data.fraction);
 
         const end = this.end = new Uint32Array(data.nodes);
         for (let i = data.nodes - 1; i >= 0; i--) {
@@ -77,6 +81,7 @@ class Sums {
         this.model = model;
         this.showsOld = model.isDiff && view.event === "old";
         const self = this.self = new Float64Array(size), otherSelf = this.otherSelf = new Float64Array(otherSize);
+        const variance = this.variance = new Float64Array(otherSize), otherVariance = this.otherVariance = variance.slice();
         /** By machine, then kind of leaf: its samples in each slot of time, whatever the range. */
         this.activity = data.machines.map(() => /** @type {Float64Array[]} */ ([]));
         this.range = parseRange(model, view.range);
@@ -87,6 +92,7 @@ class Sums {
             const node = model.countNode[i], slot = model.countSlot[i];
             if (!kept[node]) continue;
             const callee = model.callee[node], machine = model.machine(callee);
+            if (model.isDiff) (model.countSeries[i] === wanted[machine] ? variance : otherVariance)[node] += model.variance[i];
             if (model.countSeries[i] !== wanted[machine]) {
                 if (model.isDiff) otherSelf[node] += model.count[i];
                 continue;
@@ -95,15 +101,23 @@ class Sums {
             (this.activity[machine][kind] ||= new Float64Array(model.slots))[slot] += model.count[i];
             if (slot >= from && slot < to) self[node] += model.count[i];
         }
-        const total = this.total = self.slice(), otherTotal = this.otherTotal = otherSelf.slice();
-        for (let node = size - 1; node > 0; node--) total[parent[node]] += total[node];
-        for (let node = otherSize - 1; node > 0; node--) otherTotal[parent[node]] += otherTotal[node];
+        /** @param {Float64Array} own */
+        const withDescendants = own => {
+            const sums = own.slice();
+            for (let node = sums.length - 1; node > 0; node--) sums[parent[node]] += sums[node];
+            return sums;
+        };
+        this.total = withDescendants(self);
+        this.otherTotal = withDescendants(otherSelf);
+        this.totalVariance = withDescendants(variance);
+        this.otherTotalVariance = withDescendants(otherVariance);
 
-        this.ofMachine = data.machines.map(() => ({samples: 0, other: 0}));
+        this.ofMachine = data.machines.map(nothing);
         for (const node of model.children(0)) this.ofMachine[model.machine(model.callee[node])] = this.totalAt(node);
-        // Machines are sampled at different rates, so widths are in time where all the rates are known.
-        this.timed = !model.isDiff && chosen <= 0 && data.machines.every(machine => machine.frequency > 0);
-        this.sampleWidth = data.machines.map(machine => this.timed ? 1 / machine.frequency : 1);
+        // Machines are sampled at different rates, so widths are in time where every machine's event tells it.
+        this.timed = !model.isDiff && chosen <= 0 && data.machines.some(machine => machine.sampleSeconds > 0) &&
+            data.machines.every((machine, i) => machine.sampleSeconds > 0 || model.seriesOf[i].length === 0);
+        this.sampleWidth = data.machines.map(machine => this.timed ? machine.sampleSeconds : 1);
     }
 
     /** By node: 0 if it is filtered out, Kind.idle if it is idle, else 1.
@@ -122,12 +136,19 @@ class Sums {
     }
 
     /** @param {number} node @returns {Amount} */
-    totalAt(node) { return {samples: this.total[node], other: this.model.isDiff ? this.otherTotal[node] : 0}; }
+    totalAt(node) {
+        const amount = nothing();
+        this.add(amount, node, true);
+        return amount;
+    }
 
     /** @param {Amount} amount @param {number} node @param {boolean} descendants */
     add(amount, node, descendants) {
         amount.samples += (descendants ? this.total : this.self)[node];
-        if (this.model.isDiff) amount.other += (descendants ? this.otherTotal : this.otherSelf)[node];
+        if (!this.model.isDiff) return;
+        amount.other += (descendants ? this.otherTotal : this.otherSelf)[node];
+        amount.variance += (descendants ? this.totalVariance : this.variance)[node];
+        amount.otherVariance += (descendants ? this.otherTotalVariance : this.otherVariance)[node];
     }
 
     /** Of its machine's samples.
@@ -138,15 +159,24 @@ class Sums {
      * @param {Amount} amount @param {number} callee */
     change(amount, callee) {
         const all = this.ofMachine[this.model.machine(callee)];
-        const pooled = (amount.samples + amount.other) / (all.samples + all.other);
+        const common = (amount.samples + amount.other) / (all.samples + all.other);
+        /** @param {number} part @param {number} variance @param {number} whole @param {number} wholeVariance */
+        const side = (part, variance, whole, wholeVariance) => {
+            const usual = wholeVariance / whole, within = part > 0 ? variance / part : usual;
+            const outside = whole - part > whole * 1e-9 ? (wholeVariance - variance) / (whole - part) : usual;
+            return {share: part / (whole || 1), taken: variance > 0 ? part * part / variance : 0,
+                    size: whole > 0 ? whole / (within * (1 - common) + outside * common) : 0};
+        };
+        const sides = [side(amount.other, amount.otherVariance, all.other, all.otherVariance),
+                       side(amount.samples, amount.variance, all.samples, all.variance)];
+        if (this.showsOld) sides.reverse();
+        const [before, after] = sides.map(({share}) => 100 * share), [one, two] = sides;
+        const pooled = (one.share * one.size + two.share * two.size) / (one.size + two.size);
         /** @param {number} seen @param {number} expected */
         const surprise = (seen, expected) => seen > 0 ? seen * Math.log(seen / expected) : 0;
-        const sides = [[amount.other, all.other], [amount.samples, all.samples]];
-        if (this.showsOld) sides.reverse();
-        const [before, after] = sides.map(([part, whole]) => 100 * part / (whole || 1));
-        const g = sides.reduce((sum, [part, whole]) =>
-            sum + 2 * (surprise(part, whole * pooled) + surprise(whole - part, whole * (1 - pooled))), 0);
-        const significant = amount.samples + amount.other >= 10 && Math.sqrt(g) >= this.model.data.threshold;
+        const g = sides.reduce((sum, {share, size}) =>
+            sum + 2 * size * (surprise(share, pooled) + surprise(1 - share, 1 - pooled)), 0);
+        const significant = Math.round(one.taken + two.taken) >= 10 && Math.sqrt(g) >= this.model.data.threshold;
         return {before, after, points: after - before, significant};
     }
 
@@ -154,7 +184,7 @@ class Sums {
     functions() {
         const {callee, end, data} = this.model, countedUntil = new Uint32Array(data.callees.length);
         /** @type {FunctionRow[]} */
-        const rows = data.callees.map((_, i) => ({callee: i, self: {samples: 0, other: 0}, total: {samples: 0, other: 0}}));
+        const rows = data.callees.map((_, i) => ({callee: i, self: nothing(), total: nothing()}));
         for (let node = 0; node < data.nodes; node++) {
             const row = rows[callee[node]];
             this.add(row.self, node, false);
@@ -175,7 +205,7 @@ class Sums {
             const below = callee[node], above = callee[parent[node]], neighbour = callers ? above : below;
             if ((callers ? below : above) !== focus || neighbour === focus || this.model.kind(neighbour) < Kind.truncated)
                 continue;
-            const edge = found.get(neighbour) || {callee: neighbour, samples: 0, other: 0, until: 0};
+            const edge = found.get(neighbour) || {...nothing(), callee: neighbour, until: 0};
             if (node < edge.until) continue;
             edge.until = end[node];
             this.add(edge, node, true);

@@ -39,9 +39,9 @@ function changeColour({before, after, significant}) {
 }
 
 /** @param {number} count */
-const grouped = count => count.toLocaleString("en");
+const grouped = count => Math.round(count).toLocaleString("en");
 /** @param {number} count @param {string} noun */
-const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+const counted = (count, noun) => `${grouped(count)} ${noun}${Math.round(count) === 1 ? "" : "s"}`;
 /** @param {number} percent */
 const percentText = percent => `${percent.toFixed(2)}%`;
 /** @param {number} points */

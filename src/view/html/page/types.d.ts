@@ -10,18 +10,19 @@ interface Ledger {
 }
 interface Data {
     title: string; threshold: number; slotSeconds: number; events: string[]; ledgers: Ledger[];
-    machines: { name: string; kind: string; frequency: number }[];
+    machines: { name: string; kind: string; sampleSeconds: number }[];
     /** Name, image, machine and kind. */
     callees: [string, number, number, number][];
-    images: string[]; nodes: number; counts: number; numbers: string;
+    images: string[]; nodes: number; counts: number; numbers: string; denominator: number; fraction: number;
 }
 
 /** All that the address holds. An empty string is the default. */
 type View = Record<"tab" | "machine" | "process" | "event" | "idle" | "invert" | "search" | "range" | "zoom" |
     "sort" | "function" | "theme", string>;
 
-/** Samples that are shown, and in a difference those that they are compared with. */
-interface Amount { samples: number; other: number }
+/** Samples that are shown, and in a difference those that they are compared with. Each is a worth, with its
+ * variance: see query/weights.h. */
+interface Amount { samples: number; other: number; variance: number; otherVariance: number }
 
 /** A box of the flame graph. Inverted, it stands for many nodes: for each, `leaves` has where its samples are. */
 interface Branch extends Amount {
