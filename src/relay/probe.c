@@ -26,6 +26,7 @@
 enum { SKIPS_WORTH_A_NOTE = 50 };
 
 struct vcpu {
+    bool present; /* at the last try; otherwise it has no samples to lose */
     struct vp_capture_plan plan;
     uint64_t lost[VP_LOSS_COUNT]; /* not yet reported */
     struct vp_budget budget;
@@ -102,8 +103,10 @@ static void on_changed(void *context)
     struct probe *probe = context;
     if (!probe->hv)
         return;
-    struct vp_message_machine machine = {
-        .vcpus = probe->hv->vcpus, .memory_handle = probe->hv->memory_handle, .ram = probe->hv->ram};
+    struct vp_message_machine machine = {.vcpus = probe->hv->vcpus,
+                                         .absent_vcpus = probe->hv->absent_vcpus,
+                                         .memory_handle = probe->hv->memory_handle,
+                                         .ram = probe->hv->ram};
     snprintf(machine.method, sizeof machine.method, "%s", probe->hv->method);
     queue(probe, VP_MESSAGE_MACHINE, &machine, sizeof machine);
 }
@@ -123,6 +126,7 @@ static void count_skipped(struct probe *probe, uint64_t count)
         on_note(probe, text, "for more samples, record for longer, or raise --max-pause");
     }
     probe->skipped += count;
+    probe->cost.skipped += count;
 }
 
 /* For the hold that the back end has just reported, if any, of `count` vCPUs of which `running` ran. */
@@ -147,6 +151,7 @@ static enum vp_hv_result take_snapshot(struct probe *probe, uint32_t number, uin
     enum vp_hv_result result =
         probe->ops->snapshot(probe->hv, number, &vcpu->plan, probe->spec->stack_bytes, snapshot);
     charge(probe, number, 1, 1);
+    vcpu->present = result != VP_HV_ABSENT;
     vcpu->lost[VP_LOSS_VCPU_UNREADABLE] += result == VP_HV_FAILED && !flags;
     if (result == VP_HV_OVER_BUDGET)
         vp_budget_skip(&vcpu->budget, weight);
@@ -176,7 +181,7 @@ static void take_snapshots(struct probe *probe, uint32_t flags)
     uint32_t held = 0;
     for (uint32_t i = 0; i < probe->hv->vcpus; i++) {
         if (is_behind(probe))
-            probe->vcpus[i].lost[VP_LOSS_READER_BEHIND]++;
+            probe->vcpus[i].lost[VP_LOSS_READER_BEHIND] += probe->vcpus[i].present;
         else
             held += take_snapshot(probe, i, flags) == VP_HV_TAKEN_HELD;
     }
@@ -209,7 +214,7 @@ static void sample_if_due(struct probe *probe, uint64_t now)
         probe->paused_time = 0;
     probe->has_run = true;
     for (uint32_t i = 0; missed > 0 && i < probe->hv->vcpus; i++)
-        probe->vcpus[i].lost[VP_LOSS_SAMPLER_LATE] += missed;
+        probe->vcpus[i].lost[VP_LOSS_SAMPLER_LATE] += probe->vcpus[i].present ? missed : 0;
     take_snapshots(probe, 0);
 }
 

@@ -57,4 +57,5 @@ def test_past_the_budget_the_rate_drops_and_the_weights_make_up_for_it(guest, tm
     (machine,) = facts["machines"]
     lost = {row["cpu"]: row["lost"]["total"] for row in machine["by_cpu"]}
     assert seconds[1] * rate >= counts[1] + 49 and seconds[0] * rate <= 1.1 * counts[0]
+    assert sum(seconds.values()) * rate == pytest.approx(counts.total() + facts["overhead"]["guest_samples_skipped"])
     assert seconds[1] + lost[1] / rate == pytest.approx(facts["seconds"], rel=0.1)

@@ -110,6 +110,9 @@ static bool list_vcpus(struct qemu *qemu)
             .thread = (pid_t)vp_proc_thread_by_inner_id((uint32_t)qemu->qmp.peer, (uint32_t)thread)};
     }
     qemu->hv.vcpus = (uint32_t)qemu->vcpus.count;
+    qemu->hv.absent_vcpus = 0;
+    VP_EACH (vcpu, &qemu->vcpus)
+        qemu->hv.absent_vcpus += vcpu->index < 0;
     return qemu->vcpus.count > 0;
 }
 

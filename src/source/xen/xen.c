@@ -77,14 +77,17 @@ static void take_in(struct domain *domain, const struct vp_xen_domain_info *info
     struct vp_hv *hv = &domain->hv;
     bool was_running = hv->running;
     hv->running = !(info->flags & VP_XEN_PAUSED);
+    uint32_t absent = vcpus_of(info) - VP_MIN(info->online_vcpus, vcpus_of(info));
     /* A new domain's width and vCPUs are settled only by the time that it first runs. */
-    if (hv->method && (was_running || !hv->running))
+    if (hv->method &&
+        (!hv->running || (was_running && absent == hv->absent_vcpus && vcpus_of(info) == hv->vcpus)))
         return;
     struct vp_xen_domctl width = {.command = VP_XEN_GET_WIDTH, .domain = domain->id};
     domain->type = info->flags & VP_XEN_HVM                                   ? HVM
                    : vp_xen_domctl(&domain->xen, &width) && width.width == 32 ? PV_32
                                                                               : PV_64;
     hv->vcpus = vcpus_of(info);
+    hv->absent_vcpus = absent;
     hv->method = method_for(info);
     hv->listener.changed(hv->listener.context);
 }
@@ -285,7 +288,7 @@ static void discover(vp_found_guests *found)
         struct vp_xen_domain_info info;
         if (!listed->name[0] || !vp_xen_get_domain(&xen, listed->id, &info) || !vp_xen_is_alive(&info))
             continue;
-        struct vp_found_guest guest = {.vcpus = vcpus_of(&info)};
+        struct vp_found_guest guest = {.vcpus = VP_MIN(info.online_vcpus, vcpus_of(&info))};
         snprintf(guest.target, sizeof guest.target, "%u", listed->id);
         snprintf(guest.name, sizeof guest.name, "%s", listed->name);
         snprintf(guest.method, sizeof guest.method, "%s", method_for(&info));
