@@ -30,7 +30,7 @@ agent = executable('virtprof-agent',
            include_directories: includes,
            link_with: core_archive,
            dependencies: [dependency('libzstd', static: true), dependency('zlib', static: true),
-                          dependency('liblzma', static: true)],
+                          dependency('liblzma', static: true), cc.find_library('m')],
            link_args: agent_is_static ? ['-static'] : [], install: true)
 
 with_oprofile = get_option('oprofile')

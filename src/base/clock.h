@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/time.h>
 #include <time.h>
 
 #define VP_MICROSECOND UINT64_C(1000)
@@ -23,6 +24,11 @@ static inline uint64_t vp_now(void)
 static inline struct timespec vp_timespec(uint64_t nanoseconds)
 {
     return (struct timespec){(time_t)(nanoseconds / VP_SECOND), (long)(nanoseconds % VP_SECOND)};
+}
+
+static inline uint64_t vp_nanoseconds_of(struct timeval time)
+{
+    return (uint64_t)time.tv_sec * VP_SECOND + (uint64_t)time.tv_usec * VP_MICROSECOND;
 }
 
 /* The time left until `deadline`, for ppoll. */

@@ -6,7 +6,7 @@
 static void add_range(struct vp_cpuset *set, uint64_t first, uint64_t last)
 {
     for (uint64_t cpu = first; cpu <= last && cpu < VP_MAX_CPUS; cpu++)
-        set->bits[cpu / 64] |= UINT64_C(1) << (cpu % 64);
+        vp_cpuset_add(set, (uint32_t)cpu);
 }
 
 bool vp_cpuset_parse(const char *text, struct vp_cpuset *out)

@@ -18,3 +18,8 @@ static inline bool vp_cpuset_has(const struct vp_cpuset *set, uint32_t cpu)
 {
     return cpu < VP_MAX_CPUS && (set->bits[cpu / 64] >> (cpu % 64) & 1);
 }
+
+static inline void vp_cpuset_add(struct vp_cpuset *set, uint32_t cpu)
+{
+    set->bits[cpu / 64] |= UINT64_C(1) << (cpu % 64);
+}

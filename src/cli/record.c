@@ -72,7 +72,7 @@ static void show_summary(const struct vp_record_plan *plan, const struct vp_prog
         totals->lost ? vp_format(" (%" PRIu64 " lost: see virtprof info)", totals->lost) : NULL;
     vp_say("%" PRIu64 " samples%s in %.1f s, written to %s (%s)", totals->samples, lost ? lost : "",
            vp_seconds(totals->elapsed), plan->output, vp_text_size(size, totals->bytes));
-    if (totals->samples == 0)
+    if (totals->samples == 0 && totals->lost == 0)
         vp_say("the profile is empty: the target used too little CPU time, or as said above; record for "
                "longer or raise -F");
 }

@@ -258,8 +258,10 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
         return false;
     if (plan->command[0] && !vp_child_fork(&plan->child, plan->command, err))
         return false;
-    if (plan->host.scope == VP_PERF_COMMAND)
+    if (plan->host.scope == VP_PERF_COMMAND) {
         vp_vec_push(&plan->host.pids, (uint32_t)plan->child.pid);
+        plan->host.reaped = &plan->child.usage;
+    }
     if (may_repeat_guests(plan))
         vp_record_plan_merge_guests(plan);
     plan->host.diverter = make_diverter(plan);

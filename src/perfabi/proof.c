@@ -253,7 +253,7 @@ struct vp_proof vp_perf_prove_named(const char *name, enum vp_use use)
     return vp_perf_prove(&counter, use);
 }
 
-static double cycles_per_nanosecond(void)
+double vp_nominal_cycles_per_nanosecond(void)
 {
     int64_t kilohertz = vp_read_number("/sys/devices/system/cpu/cpu0/cpufreq/base_frequency", 0);
     VP_FREED char *text = kilohertz > 0 ? NULL : vp_read_text("/proc/cpuinfo", 64 * VP_MIB);
@@ -277,7 +277,7 @@ struct vp_perf_counter vp_perf_stand_in(const struct vp_perf_counter *cycles, co
     kept[-(kept[-1] == ':')] = 0;
     snprintf(clock.fallback_reason, sizeof clock.fallback_reason, "%s", reason);
     if (cycles->period) {
-        double time = (double)cycles->period / cycles_per_nanosecond();
+        double time = (double)cycles->period / vp_nominal_cycles_per_nanosecond();
         clock.period = time > 1e18 ? cycles->period : VP_MAX((uint64_t)time, SHORTEST_TIMER);
     }
     return clock;

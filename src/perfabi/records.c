@@ -19,10 +19,16 @@ struct perf_event_attr vp_perf_attr(uint32_t type, uint64_t config)
     };
 }
 
+void vp_perf_attr_add_kernel_chain(struct perf_event_attr *attr)
+{
+    attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+    attr->exclude_callchain_user = 1;
+}
+
 void vp_perf_attr_add_stacks(struct perf_event_attr *attr, uint32_t stack_bytes)
 {
-    attr->sample_type |= PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-    attr->exclude_callchain_user = 1;
+    vp_perf_attr_add_kernel_chain(attr);
+    attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
     attr->sample_regs_user = vp_perf_register_mask();
     attr->sample_stack_user = stack_bytes;
 }
@@ -74,8 +80,11 @@ bool vp_perf_parse_sample(const struct perf_event_header *record, const struct v
     raw->data_address = layout->has_data_address ? vp_cursor_u64(&c) : 0;
     raw->cpu = (uint32_t)vp_cursor_u64(&c);
     raw->weight = layout->fixed_period ? layout->fixed_period : vp_cursor_u64(&c);
-    if (layout->has_stacks) {
+    if (layout->has_read)
+        vp_cursor_take(&c, 4 * sizeof(uint64_t));
+    if (layout->has_stacks || (layout->has_kernel_chain && event->pid == 0))
         parse_chain(&c, layout->max_chain, raw);
+    if (layout->has_stacks) {
         vp_perf_parse_registers(&c, &raw->user);
         parse_user_stack(&c, raw);
     }

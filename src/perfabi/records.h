@@ -8,6 +8,7 @@
 
 /* What all our events share: the clock, and the first fields of a record. */
 struct perf_event_attr vp_perf_attr(uint32_t type, uint64_t config);
+void vp_perf_attr_add_kernel_chain(struct perf_event_attr *attr);
 /* Adds the kernel's call chain, the user's registers and `stack_bytes` of the user's stack. */
 void vp_perf_attr_add_stacks(struct perf_event_attr *attr, uint32_t stack_bytes);
 
@@ -30,6 +31,8 @@ static inline struct vp_cursor vp_perf_body(const struct perf_event_header *reco
 
 struct vp_perf_layout {
     bool has_stacks, has_data_address;
+    bool has_kernel_chain; /* though it has no stacks */
+    bool has_read;         /* a count, its two times and its losses */
     uint64_t fixed_period; /* 0: each sample has its own */
     size_t max_chain;      /* the most frames that the kernel gives */
 };

@@ -117,12 +117,10 @@ bool vp_child_release(struct vp_child *child, struct vp_err *err)
 bool vp_child_ended(struct vp_child *child, bool wait)
 {
     int status = 0;
-    struct rusage usage = {0};
-    if (child->pid && TEMP_FAILURE_RETRY(wait4(child->pid, &status, wait ? 0 : WNOHANG, &usage)) != 0) {
+    if (child->pid &&
+        TEMP_FAILURE_RETRY(wait4(child->pid, &status, wait ? 0 : WNOHANG, &child->usage)) != 0) {
         child->pid = 0;
         child->wait_status = status;
-        child->cpu_time = (uint64_t)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * VP_SECOND +
-                          (uint64_t)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * VP_MICROSECOND;
         child->status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
     }
     return child->pid == 0;
@@ -130,7 +128,8 @@ bool vp_child_ended(struct vp_child *child, bool wait)
 
 bool vp_child_never_started(const struct vp_child *child, struct vp_err *err)
 {
-    if (!child->program || child->pid || child->status == 0 || child->cpu_time > FAILED_START_TIME)
+    uint64_t cpu_time = vp_nanoseconds_of(child->usage.ru_utime) + vp_nanoseconds_of(child->usage.ru_stime);
+    if (!child->program || child->pid || child->status == 0 || cpu_time > FAILED_START_TIME)
         return false;
     VP_FREED char *path = find_program(child->program);
     VP_FREED char *line = path ? interpreter_line(path) : NULL;

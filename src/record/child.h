@@ -2,7 +2,7 @@
  * before it runs, and so that it inherits nothing that the recorder changes about itself. */
 #pragma once
 
-#include <stdint.h>
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include "base/error.h"
@@ -16,7 +16,7 @@ struct vp_child {
     bool failed_to_start;
     int status; /* as a shell gives it, once it has ended or failed to start */
     int wait_status;
-    uint64_t cpu_time; /* its own and its children's, once it has ended */
+    struct rusage usage; /* its own and its children's, once it has ended */
 };
 
 bool vp_child_fork(struct vp_child *child, char *const *argv, struct vp_err *err) VP_MUST_USE;

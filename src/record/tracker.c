@@ -18,7 +18,7 @@ struct vp_tracker {
     struct vp_host_kernel former_kernel; /* as it was until some time before: */
     uint64_t kernel_changed;
     struct vp_named_ranges ranges;
-    struct vp_image anonymous;
+    struct vp_image anonymous, unsampled;
     struct vp_process *current; /* and its sample: */
     const struct vp_event *event;
     vp_frames frames, quick_frames;
@@ -32,6 +32,8 @@ struct vp_tracker *vp_tracker_new(void)
     struct vp_tracker *tracker = vp_new(struct vp_tracker);
     tracker->anonymous =
         (struct vp_image){.serial = vp_image_serial(), .path = "[anon]", .kind = VP_IMAGE_GENERATED};
+    tracker->unsampled =
+        (struct vp_image){.serial = vp_image_serial(), .path = "[unsampled]", .kind = VP_IMAGE_GENERATED};
     tracker->unwinder = vp_unwinder_new(NULL);
     return tracker;
 }
@@ -340,11 +342,50 @@ static void resolve_from_xen(struct vp_tracker *tracker, const struct vp_event *
     };
 }
 
+static void resolve_unsampled(struct vp_tracker *tracker, const struct vp_event *event, struct vp_sample *out)
+{
+    const char *name = tracker->unsampled.path;
+    tracker->frames.count = 0;
+    vp_vec_push(
+        &tracker->frames,
+        (struct vp_frame){.image = &tracker->unsampled,
+                          .symbol = event->raw.address == VP_LOSS_IN_KERNEL ? "[in the kernel]" : name,
+                          .machine = event->machine,
+                          .mode = VP_MODE_UNSAMPLED});
+    *out = (struct vp_sample){.time = event->time,
+                              .weight = event->raw.weight,
+                              .machine = event->machine,
+                              .cpu = VP_NO_CPU,
+                              .event = event->raw.counter,
+                              .mode = VP_MODE_UNSAMPLED,
+                              .task = {VP_NO_TASK, VP_NO_TASK, name, name, ""},
+                              .frames = tracker->frames.at,
+                              .depth = 1};
+}
+
+/* The idle task also serves interrupts, and that is work. Its callers tell which it is doing. An imported
+ * sample may have none, and is then idle only in a function that waits. */
+static bool is_idle(const struct vp_tracker *tracker, const struct vp_event *event)
+{
+    static const char *const waits[] = {"idle", "halt", "mwait", "xen_hypercall", "cpu_relax"};
+    if (event->pid != 0 || event->raw.mode != VP_MODE_KERNEL || kernel_is_in(tracker, "asm_") ||
+        kernel_is_in(tracker, "softirq"))
+        return false;
+    bool idle = event->raw.kernel_depth > 0 || !tracker->frames.at[0].symbol;
+    for (size_t i = 0; !idle && i < VP_COUNT(waits); i++)
+        idle = kernel_is_in(tracker, waits[i]);
+    return idle;
+}
+
 void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event,
                         const struct vp_unwound *unwound, struct vp_sample *out)
 {
     const struct vp_raw_sample *raw = &event->raw;
     tracker->event = event;
+    if (raw->mode == VP_MODE_UNSAMPLED) {
+        resolve_unsampled(tracker, event, out);
+        return;
+    }
     if (tracker->on_xen &&
         (event->pid == VP_ANY_TASK || (vp_is_xen_address(raw->address) && !raw->in_guest))) {
         resolve_from_xen(tracker, event, out);
@@ -366,9 +407,7 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
     }
     for (size_t i = 0; thread->process->jit && i < tracker->frames.count; i++)
         vp_jit_sampled(thread->process->jit, &tracker->frames.at[i], event->time);
-    /* The idle task also serves interrupts, and that is work. */
-    bool idle = event->pid == 0 && raw->mode == VP_MODE_KERNEL && !kernel_is_in(tracker, "asm_") &&
-                !kernel_is_in(tracker, "softirq");
+    bool idle = is_idle(tracker, event);
     *out = (struct vp_sample){
         .time = event->time,
         .data_address = raw->data_address,
@@ -381,6 +420,6 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
         .task = {event->pid, event->tid, thread->process->name, thread->name,
                  vp_tasks_cgroup(&tracker->tasks, thread->process, event->time)},
         .frames = tracker->frames.at,
-        .depth = tracker->frames.count,
+        .depth = raw->has_stacks ? tracker->frames.count : 1,
     };
 }

@@ -14,8 +14,9 @@ static inline bool vp_side_admits(unsigned side, bool in_guest)
 
 struct vp_diverted_counter {
     uint32_t number, side;
-    uint64_t interval; /* between two samples of a busy CPU; 0 unless it measures all time on all CPUs */
-    bool is_clock;     /* its weights are nanoseconds */
+    uint64_t interval;     /* between two samples of a busy CPU; 0 unless it measures all time on all CPUs */
+    double per_nanosecond; /* its weight for that much work, by the CPU's nominal speed; 1 for a clock */
+    bool is_clock;         /* its weights are nanoseconds */
     bool is_hardware;
     bool delayed;  /* its samples come long after they are taken, and none is of a guest's own code */
     bool host_too; /* otherwise what is no guest's may be dropped */
@@ -34,6 +35,8 @@ struct vp_diverter {
     const struct vp_sink *(*owner)(struct vp_diverter *diverter, const struct vp_event *sample);
     /* How many samples of that counter on that CPU it has kept out of perf's ring so far. */
     uint64_t (*intercepted)(struct vp_diverter *diverter, uint32_t cpu, uint32_t counter);
+    /* A clock has taken the place of these cycles. */
+    void (*replace)(struct vp_diverter *diverter, uint32_t counter);
     /* After the sources that use it. */
     void (*free)(struct vp_diverter *diverter);
 

@@ -28,6 +28,8 @@ static const struct vp_reason losses[VP_LOSS_COUNT] = {
     [VP_LOSS_BY_KERNEL] = {"by_kernel", "the kernel discarded them, though its buffer had room", NULL},
     [VP_LOSS_UNSAMPLED] = {"unsampled",
                            "CPU time that the kernel charged to the target, but took no samples of", NULL},
+    [VP_LOSS_IN_KERNEL] = {"in_kernel", "CPU time in the kernel, which the user was not allowed to sample",
+                           "set the sysctl kernel.perf_event_paranoid=1, or record with CAP_PERFMON"},
 };
 
 static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {

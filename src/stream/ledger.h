@@ -16,6 +16,7 @@ enum vp_loss {
     VP_LOSS_NOT_WRITTEN,
     VP_LOSS_BY_KERNEL,
     VP_LOSS_UNSAMPLED,
+    VP_LOSS_IN_KERNEL,
     VP_LOSS_COUNT
 };
 

@@ -61,7 +61,7 @@ static void raw_sample(struct codec *c, struct vp_raw_sample *raw)
     NUMBER(c, raw->weight);
     NUMBER(c, raw->cpu);
     NUMBER(c, raw->counter);
-    raw->mode = (uint8_t)bounded(c, raw->mode, VP_MODE_HYPERVISOR);
+    raw->mode = (uint8_t)bounded(c, raw->mode, VP_MODE_UNSAMPLED);
     NUMBER(c, raw->has_stacks);
     NUMBER(c, raw->in_guest);
     NUMBER(c, raw->kernel_chain_cut);
@@ -168,6 +168,8 @@ static void code_event(struct codec *c, struct vp_event *event)
         text(c, &event->counter.description.fallback_reason);
         NUMBER(c, event->counter.description.frequency);
         NUMBER(c, event->counter.description.period);
+        NUMBER(c, event->counter.description.per_second);
+        NUMBER(c, event->counter.description.since);
         break;
     case VP_EVENT_LOST:
         event->lost.time = event->time;

@@ -12,8 +12,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct vp_event event = {0};
     uint64_t id;
     vp_perf_parse_sideband(record, &event);
-    struct vp_perf_layout layout = {
-        .has_stacks = record->misc & 8, .fixed_period = record->misc & 16, .max_chain = 127};
+    struct vp_perf_layout layout = {.has_stacks = record->misc & 8,
+                                    .fixed_period = record->misc & 16,
+                                    .has_read = record->misc & 32,
+                                    .has_kernel_chain = record->misc & 64,
+                                    .max_chain = 127};
     if (vp_perf_parse_sample(record, &layout, &id, &event) &&
         event.raw.stack_length + 8 * event.raw.kernel_depth > size)
         abort();

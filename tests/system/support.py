@@ -34,9 +34,11 @@ def report(profile, *args):
     return json.loads(virtprof("report", "-i", profile, "--json", *args).stdout)
 
 
-def folded(profile, *args):
-    """The stacks as (frames from the root, count), sorted: the export promises no order."""
+def folded(profile, *args, unsampled=False):
+    """The stacks as (frames from the root, count), sorted: the export promises no order. CPU time that has no
+    samples, as when the hypervisor stalls this machine, has no stack, and is left out unless it is asked for."""
     lines = virtprof("export", "-i", profile, "--format", "folded", *args).stdout.splitlines()
+    lines = [line for line in lines if unsampled or "[unsampled];" not in line]
     return sorted((stack.split(";"), int(count)) for stack, count in (line.rsplit(" ", 1) for line in lines))
 
 

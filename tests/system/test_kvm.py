@@ -307,6 +307,15 @@ def test_a_counter_whose_samples_bpf_keeps_out_of_the_ring_has_not_dried_up(host
     assert "dried up" not in said and info(profile)["events"][0]["name"] == "cycles"
 
 
+def test_with_cycles_a_guests_idle_and_stolen_shares_are_still_of_time(host, profile):
+    """The stand-in has one cycle to a nanosecond, far from this CPU's nominal speed."""
+    with running(host, "web", "split"):
+        host.record(f"--guest kvm:{host.pids['web']} -F 99 --duration 4", profile, "LD_PRELOAD=/bin/fake_pmu FAKE_PMU=honest")
+    late = virtprof("script", "-i", profile, "--time", "2,").stdout
+    weights = [int(weight) for weight in re.findall(r"^\[(?:idle|steal)\].* (\d+) cycles:", late, re.M)]
+    assert weights and max(weights) < 1.5 * 10**9 / 99
+
+
 @pytest.mark.long
 def test_the_manuals_commands(host):
     def machines():

@@ -8,6 +8,7 @@
 #include "source/kvm/exits.h"
 #include "source/kvm/join.h"
 #include "source/kvm/roots.h"
+#include "source/kvm/threads.h"
 #include "source/kvm/vmm.h"
 #include "unit/check.h"
 
@@ -229,6 +230,23 @@ TEST(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs)
     close(roots.pagemap);
 }
 
+TEST(idle_time_gets_the_cycles_of_work_whatever_the_periods_and_the_readers_lag)
+{
+    struct vp_kvm_threads threads = {0};
+    assert_true(vp_kvm_threads_speed(&threads, 2) == 2);
+    for (uint64_t second = 1, seed = 9; second <= 5; second++) {
+        threads.ran += VP_SECOND;
+        threads.accounted = second * VP_SECOND;
+        assert_true(vp_kvm_threads_speed(&threads, 2) >= 2); /* this second's samples have not come yet */
+        for (uint64_t cycles = 0, period; cycles < 3 * VP_SECOND; cycles += period) {
+            period = 1 + (random_below(&seed, 10) ? random_below(&seed, 100) : random_below(&seed, 3000000));
+            vp_kvm_threads_see(&threads, (second - 1) * VP_SECOND + cycles / 3, period);
+        }
+        vp_kvm_threads_see(&threads, second * VP_SECOND, 1);
+    }
+    assert_in_range(100 * vp_kvm_threads_speed(&threads, 2), 297, 301);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -239,6 +257,7 @@ int main(void)
         cmocka_unit_test(host_work_is_emitted_once_and_on_its_own_cause),
         cmocka_unit_test(a_shared_line_is_never_older_than_the_sample_or_than_what_it_checks),
         cmocka_unit_test(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs),
+        cmocka_unit_test(idle_time_gets_the_cycles_of_work_whatever_the_periods_and_the_readers_lag),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -32,7 +32,6 @@ struct guest {
     uint64_t started, accounted, surveyed;
     uint64_t met;               /* when its threads were last looked for */
     uint64_t read_until;        /* the time of the latest snapshot that the reader has named */
-    uint64_t weight;            /* of the latest sample of the first event */
     struct vp_kvm_claim counts; /* as last collected, or as we keep them where there is no BPF */
     struct vp_kvm_claim reported;
     uint64_t received;     /* of the samples that were sent to the reader */
@@ -68,7 +67,8 @@ static void take_snapshot(struct guest *guest, const struct vp_event *event)
         guest->received++;
         sample.event = detail;
         sample.weight = value;
-        guest->weight = detail == 0 ? value : guest->weight;
+        if (detail == 0)
+            vp_kvm_threads_see(&guest->threads, sample.time, value);
         guest->vcpu_samples += detail == 0;
         vp_emit(guest->sink,
                 &(struct vp_event){
@@ -180,8 +180,10 @@ static void on_host_sample(void *context, const struct vp_event *event)
     bool in_guest = by_perf_in_guest && !was_known;
     if (!vp_side_admits(counter->facts.side, in_guest))
         return;
-    guest->weight = sample->event == 0 ? sample->weight : guest->weight;
-    guest->vcpu_samples += thread && (!in_guest || handles_of(guest)) && sample->event == 0;
+    if (thread && (!in_guest || handles_of(guest)) && sample->event == 0) {
+        guest->vcpu_samples++;
+        vp_kvm_threads_see(&guest->threads, sample->time, sample->weight);
+    }
     if (!in_guest)
         vp_kvm_join_work(&guest->join, sample, vcpu, thread && has_programs);
     else if (handles_of(guest))
@@ -193,9 +195,10 @@ static void on_host_sample(void *context, const struct vp_event *event)
 static void account(struct guest *guest)
 {
     const struct vp_diverted_counter *first = &guest->host->counters.at[0].facts;
+    bool in_time = first->is_clock || guest->host->counters.at[0].replaced;
+    double speed = in_time ? 1 : vp_kvm_threads_speed(&guest->threads, first->per_nanosecond);
     if (first->interval && first->side == VP_BOTH_SIDES)
-        vp_kvm_threads_account(&guest->threads, first->interval,
-                               first->is_clock || !guest->weight ? first->interval : guest->weight,
+        vp_kvm_threads_account(&guest->threads, first->interval, (uint64_t)((double)first->interval * speed),
                                guest->orders.spec.stack_bytes > 0, guest->sink);
 }
 

@@ -11,7 +11,7 @@ static void attach(struct vp_diverter *diverter, int event, const struct vp_dive
 {
     struct vp_kvm_host *host = (struct vp_kvm_host *)diverter;
     while (host->counters.count <= facts->number)
-        vp_vec_push(&host->counters, (struct vp_kvm_counter){*facts, false});
+        vp_vec_push(&host->counters, (struct vp_kvm_counter){.facts = *facts});
     uint64_t cookie = facts->number | (facts->host_too ? 0 : VP_KVM_NOT_FOR_HOST) |
                       (facts->side == VP_GUEST_SIDE ? VP_KVM_ONLY_IN_GUEST : 0) |
                       (facts->side == VP_HOST_SIDE ? VP_KVM_ONLY_IN_HOST : 0) |
@@ -58,6 +58,13 @@ static uint64_t intercepted(struct vp_diverter *diverter, uint32_t cpu, uint32_t
                : 0;
 }
 
+static void replace(struct vp_diverter *diverter, uint32_t counter)
+{
+    struct vp_kvm_host *host = (struct vp_kvm_host *)diverter;
+    if (counter < host->counters.count)
+        host->counters.at[counter].replaced = true;
+}
+
 static void free_host(struct vp_diverter *diverter)
 {
     struct vp_kvm_host *host = (struct vp_kvm_host *)diverter;
@@ -72,8 +79,8 @@ static void free_host(struct vp_diverter *diverter)
 struct vp_diverter *vp_kvm_host_new(struct vp_diverter_options options)
 {
     struct vp_kvm_host *host = vp_new(struct vp_kvm_host);
-    host->diverter =
-        (struct vp_diverter){.attach = attach, .owner = owner, .intercepted = intercepted, .free = free_host};
+    host->diverter = (struct vp_diverter){
+        .attach = attach, .owner = owner, .intercepted = intercepted, .replace = replace, .free = free_host};
     host->is_recorded = options.host_is_recorded;
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)

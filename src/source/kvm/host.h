@@ -8,6 +8,7 @@
 struct vp_kvm_counter {
     struct vp_diverted_counter facts;
     bool without_programs; /* its samples of guests come through perf's ring, as bare addresses */
+    bool replaced;         /* by a clock */
 };
 
 struct vp_kvm_host {

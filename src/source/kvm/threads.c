@@ -65,6 +65,22 @@ static bool read_times(struct vp_kvm_threads *threads, struct vp_kvm_thread *thr
     return true;
 }
 
+void vp_kvm_threads_see(struct vp_kvm_threads *threads, uint64_t time, uint64_t weight)
+{
+    if (threads->accounted && time >= threads->accounted) {
+        threads->settled_weight = threads->weight;
+        threads->settled_ran = (double)threads->ran;
+        threads->accounted = 0;
+    }
+    threads->weight += (double)weight;
+}
+
+double vp_kvm_threads_speed(const struct vp_kvm_threads *threads, double nominal)
+{
+    const double nominal_time = 50.0 * VP_MILLISECOND; /* so that the first few samples do not decide */
+    return (threads->settled_weight + nominal * nominal_time) / (threads->settled_ran + nominal_time);
+}
+
 /* They are spread evenly from `since` to the sample's own time. */
 static void emit_samples(struct vp_sample sample, struct vp_image *image, int64_t *owed, uint64_t interval,
                          uint64_t since, const struct vp_sink *sink)
@@ -105,4 +121,5 @@ void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, u
         sample.task = (struct vp_task){VP_NO_TASK, VP_NO_TASK, "[steal]", "[steal]", ""};
         emit_samples(sample, &threads->steal, &thread->steal, interval, since, sink);
     }
+    threads->accounted = vp_now();
 }

@@ -17,6 +17,10 @@ struct vp_kvm_threads {
     uint32_t pid, machine;
     VP_VEC(struct vp_kvm_thread) all;
     uint64_t ran; /* all of them, in the time that is accounted for */
+    /* The weights of their samples of the first event; and as they were, with `ran`, when all the samples of
+     * the time that is accounted for had come. */
+    double weight, settled_weight, settled_ran;
+    uint64_t accounted; /* when; 0 once it is settled */
     struct vp_image idle, steal;
 };
 
@@ -25,6 +29,11 @@ struct vp_kvm_thread *vp_kvm_thread_find(const struct vp_kvm_threads *threads, u
 struct vp_kvm_thread *vp_kvm_thread_meet(struct vp_kvm_threads *threads, uint32_t tid, uint32_t vcpu);
 /* Without BPF: meets those that sleep in a vCPU now. */
 void vp_kvm_threads_search(struct vp_kvm_threads *threads);
+/* A sample of the first event, on one of the threads. */
+void vp_kvm_threads_see(struct vp_kvm_threads *threads, uint64_t time, uint64_t weight);
+/* The cycles that they use in a nanosecond of work. Idle and stolen time is given as many, so that its share
+ * of the weight is its share of the time. It starts from the `nominal` figure. */
+double vp_kvm_threads_speed(const struct vp_kvm_threads *threads, double nominal);
 /* Emits a sample for each `interval` that a thread has slept or waited since the last call. */
 void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, uint64_t weight, bool stacks,
                             const struct vp_sink *sink);

@@ -1,6 +1,7 @@
 #include "source/perf/counters.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/clock.h"
 #include "perfabi/checks.h"
@@ -18,7 +19,7 @@ uint64_t vp_off_cpu_interval(const struct vp_perf_events *events)
     return events->frequency ? VP_SECOND / events->frequency : VP_MILLISECOND;
 }
 
-static void describe(const struct vp_counters *counters, uint32_t number, uint64_t missed)
+static struct vp_event description_of(const struct vp_counters *counters, uint32_t number, uint64_t missed)
 {
     const struct vp_perf_counter *counter = &counters->events->counters[number];
     struct vp_counter description = {counter->name,
@@ -26,20 +27,41 @@ static void describe(const struct vp_counters *counters, uint32_t number, uint64
                                      counter->fallback_reason,
                                      counter->period ? 0 : counters->events->frequency,
                                      counter->period,
-                                     missed};
+                                     missed,
+                                     counter->class == VP_COUNTS_CYCLES ? counters->per_second[number] : 0,
+                                     counters->since[number]};
     if (counter->class == VP_COUNTS_OFF_CPU) {
         description.frequency = VP_SECOND / vp_off_cpu_interval(counters->events);
         description.period = 0;
     }
-    vp_emit(counters->sink, &(struct vp_event){.kind = VP_EVENT_COUNTER, .counter = {number, description}});
+    return (struct vp_event){.kind = VP_EVENT_COUNTER, .counter = {number, description}};
 }
 
-void vp_counters_describe(const struct vp_counters *counters)
+static void describe(const struct vp_counters *counters, uint32_t number, uint64_t missed)
+{
+    struct vp_event event = description_of(counters, number, missed);
+    vp_emit(counters->sink, &event);
+}
+
+void vp_counters_set_rate(struct vp_counters *counters, uint32_t number, double per_second)
+{
+    if (per_second < 1 || per_second > 1e12 ||
+        fabs(per_second - (double)counters->per_second[number]) < per_second / 50)
+        return;
+    counters->per_second[number] = (uint64_t)per_second;
+    struct vp_event event = description_of(counters, number, 0);
+    event.surveyed = true;
+    vp_emit(counters->sink, &event);
+}
+
+void vp_counters_describe(struct vp_counters *counters)
 {
     const struct vp_perf_events *events = counters->events;
     bool any_data = false;
     for (uint32_t i = 0; i < events->counter_count; i++) {
         const struct vp_perf_counter *counter = &events->counters[i];
+        if (counter->class == VP_COUNTS_CYCLES)
+            counters->per_second[i] = (uint64_t)(events->cycles_per_nanosecond * VP_SECOND);
         describe(counters, i, 0);
         any_data |= vp_perf_events_have_data(events, i);
         if (counter->precision < events->asked_precision[i] && !*counter->fallback_reason)
@@ -53,11 +75,16 @@ void vp_counters_describe(const struct vp_counters *counters)
              "record page-faults, or a precise memory event");
 }
 
-bool vp_counters_mind(struct vp_counters *counters, uint64_t now)
+uint32_t vp_counters_look(struct vp_counters *counters, uint64_t now)
+{
+    uint32_t dried = vp_watch_look(&counters->watch, counters->events, now) & ~counters->dried;
+    counters->dried |= dried;
+    return dried;
+}
+
+void vp_counters_replace(struct vp_counters *counters, uint32_t dried, uint64_t now)
 {
     struct vp_perf_events *events = counters->events;
-    uint32_t dried = vp_watch_look(&counters->watch, events, now) & ~counters->dried;
-    counters->dried |= dried;
     for (uint32_t i = 0; i < events->counter_count; i++) {
         if (!(dried >> i & 1))
             continue;
@@ -65,7 +92,8 @@ bool vp_counters_mind(struct vp_counters *counters, uint64_t now)
         VP_FREED char *name = vp_strdup(events->counters[i].name);
         VP_FREED char *reason =
             vp_format("the PMU stopped interrupting, and was given up after %.1f s", seconds);
-        bool replaced = vp_perf_events_fall_back(events, i, reason);
+        counters->since[i] = vp_perf_events_fall_back(events, i, reason);
+        bool replaced = counters->since[i] != 0;
         note(counters,
              vp_format("samples of %s have dried up on a busy CPU, so the last seconds before %.1f s are "
                        "missing; %s",
@@ -77,7 +105,6 @@ bool vp_counters_mind(struct vp_counters *counters, uint64_t now)
         if (replaced)
             describe(counters, i, 0);
     }
-    return dried != 0;
 }
 
 static void explain_silence(const struct vp_counters *counters, const struct vp_perf_counter *counter,

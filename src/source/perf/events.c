@@ -1,26 +1,19 @@
 #include "source/perf/events.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/text.h"
 #include "perfabi/checks.h"
 #include "perfabi/open.h"
 #include "perfabi/proof.h"
 #include "perfabi/records.h"
 
-enum { MAX_ATTACH_ROUNDS = 8, LEAST_RING = 8192 };
-
-struct target {
-    pid_t pid; /* a thread, -1 for all, or a cgroup's descriptor */
-    unsigned long flags;
-    bool guests_only;
-};
+enum { LEAST_RING = 8192 };
+#define SHORTEST_TIMER (10 * VP_MICROSECOND)
 
 static struct perf_event_attr dummy_attr(void)
 {
@@ -50,6 +43,26 @@ static bool add_ring(struct vp_perf_events *events, uint32_t cpu, bool sideband,
         return false;
     vp_vec_push(&events->rings, ring);
     return epoll_ctl(events->poll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0;
+}
+
+static bool add_rings(struct vp_perf_events *events, uint32_t cpu)
+{
+    return add_ring(events, cpu, true, VP_MIN(events->ring_size / 2, 512 * VP_KIB)) &&
+           (!wanted_cpu(events, cpu) || add_ring(events, cpu, false, events->ring_size));
+}
+
+bool vp_perf_events_add_cpu(struct vp_perf_events *events, uint32_t cpu)
+{
+    VP_EACH (event, &events->all)
+        if (!event->of_task && events->rings.at[event->ring].cpu == cpu)
+            vp_fd_drop(&event->fd);
+    VP_EACH (ring, &events->rings)
+        if (ring->cpu == cpu)
+            return false;
+    bool added = add_rings(events, cpu);
+    if (events->ring_owners.count > events->rings.count)
+        close(events->ring_owners.at[--events->ring_owners.count]);
+    return added;
 }
 
 static void close_rings(struct vp_perf_events *events)
@@ -87,14 +100,13 @@ static bool open_rings(struct vp_perf_events *events, struct vp_err *err)
                            cpu);
     /* An ordinary user may lock only so much memory: halve the rings until they fit. */
     for (size_t size = wanted_ring_size(events, vp_cpuset_count(&online)); size >= LEAST_RING; size /= 2) {
+        events->ring_size = size;
         events->short_of_memory = size < 128 * VP_KIB;
         events->stack_bytes =
             (uint32_t)VP_MIN(events->options->stack_bytes, size / (events->short_of_memory ? 16 : 1));
         bool added = true;
         for (uint32_t cpu = 0; added && cpu < VP_MAX_CPUS; cpu++)
-            added = !vp_cpuset_has(&online, cpu) ||
-                    (add_ring(events, cpu, true, VP_MIN(size / 2, 512 * VP_KIB)) &&
-                     (!wanted_cpu(events, cpu) || add_ring(events, cpu, false, size)));
+            added = !vp_cpuset_has(&online, cpu) || add_rings(events, cpu);
         if (added)
             return true;
         if (events->ring_owners.count == events->rings.count) {
@@ -131,15 +143,23 @@ static struct perf_event_attr sampling_attr(const struct vp_perf_events *events,
     attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_LOST;
     if (events->stack_bytes)
         vp_perf_attr_add_stacks(&attr, events->copier ? 0 : events->stack_bytes);
+    /* Only its callers tell whether the idle task is idle, or serves an interrupt. */
+    else if (events->options->scope == VP_PERF_SYSTEM)
+        vp_perf_attr_add_kernel_chain(&attr);
     return attr;
 }
 
-static struct perf_event_attr sideband_attr(const struct vp_perf_events *events)
+static struct perf_event_attr sideband_attr(bool on_exec)
 {
     struct perf_event_attr attr = dummy_attr();
-    attr.disabled = events->options->scope == VP_PERF_COMMAND && !events->options->diverter;
+    attr.disabled = on_exec;
     attr.mmap = attr.mmap2 = attr.build_id = attr.comm = attr.comm_exec = attr.task = 1;
     return attr;
+}
+
+uint64_t vp_perf_clock_interval(const struct vp_perf_events *events, uint64_t period)
+{
+    return VP_MAX(period ? period : VP_SECOND / events->frequency, SHORTEST_TIMER);
 }
 
 static void divert(const struct vp_perf_events *events, const struct vp_perf_event *event)
@@ -152,8 +172,9 @@ static void divert(const struct vp_perf_events *events, const struct vp_perf_eve
         .side = counter->side,
         .interval = options->cpus || counter->exclude_user || counter->exclude_kernel ? 0
                     : !counter->period && (is_clock || is_cycles) ? VP_SECOND / events->frequency
-                    : is_clock ? VP_MAX(counter->period, 10 * VP_MICROSECOND)
+                    : is_clock ? vp_perf_clock_interval(events, counter->period)
                                : 0,
+        .per_nanosecond = is_cycles ? events->cycles_per_nanosecond : 1,
         .is_clock = is_clock,
         .is_hardware = vp_perf_counter_is_hardware(counter) && !event->standby,
         .delayed = counter->class == VP_COUNTS_OFF_CPU,
@@ -163,20 +184,21 @@ static void divert(const struct vp_perf_events *events, const struct vp_perf_eve
 }
 
 /* The event has its ring and counter, and says whether it is a standby. */
-static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr, struct target target,
-                      struct vp_perf_event event)
+static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr,
+                      struct vp_perf_target target, struct vp_perf_event event)
 {
     uint32_t ring = event.ring;
     attr.inherit = event.of_task = target.pid > 0 && !target.flags;
-    attr.enable_on_exec = events->options->scope == VP_PERF_COMMAND && target.pid > 0 && !event.standby;
+    attr.enable_on_exec = event.on_exec = target.on_exec && !event.standby;
     int fd = event.fd = vp_perf_open(&attr, target.pid, (int)events->rings.at[ring].cpu, target.flags);
     events->short_of_files |= fd < 0 && errno == EMFILE;
     if (fd < 0)
         return false;
     event.period = attr.freq ? 0 : attr.sample_period;
     event.has_data = attr.sample_type & PERF_SAMPLE_ADDR;
+    event.has_read = attr.sample_type & PERF_SAMPLE_READ;
     event.for_host = !target.guests_only;
-    event.for_guests = events->options->diverter && target.pid < 0 && !events->rings.at[ring].sideband;
+    event.for_guests = target.for_guests && !events->rings.at[ring].sideband;
     vp_vec_push(&events->all, event);
     if (event.for_guests)
         divert(events, &event);
@@ -187,12 +209,22 @@ static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr
         ioctl(fd, PERF_EVENT_IOC_ID, &id) != 0)
         return false;
     vp_map_put(&events->by_id, id, events->all.count);
+    if (events->running && !events->paused && !event.standby)
+        ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
     return true;
 }
 
-static bool add_counter(struct vp_perf_events *events, struct target target, struct vp_perf_event event)
+static bool is_periodic(const struct vp_perf_counter *counter)
+{
+    return counter->period != 1;
+}
+
+static bool add_counter(struct vp_perf_events *events, struct vp_perf_target target,
+                        struct vp_perf_event event)
 {
     const struct vp_perf_counter *counter = &events->counters[event.counter];
+    if (!(target.parts & (is_periodic(counter) ? VP_PERIODIC : VP_EXACT)))
+        return true;
     struct vp_perf_counter clock;
     if (event.standby) {
         if (counter->class != VP_COUNTS_CYCLES || events->options->strict || events->short_of_files)
@@ -206,135 +238,77 @@ static bool add_counter(struct vp_perf_events *events, struct target target, str
     struct perf_event_attr attr = sampling_attr(events, counter, variant);
     if (!event.standby && vp_perf_events_have_data(events, event.counter))
         attr.sample_type |= PERF_SAMPLE_ADDR;
+    if (events->reads_in_samples && is_periodic(counter) && target.pid > 0 && !target.flags)
+        attr.sample_type |= PERF_SAMPLE_READ;
     return add_event(events, attr, target, event);
 }
 
-static bool attach(struct vp_perf_events *events, struct target target)
+static bool attach_to_ring(struct vp_perf_events *events, struct vp_perf_target target, uint32_t ring)
 {
-    /* A process may join a cgroup long after it mapped its code: follow them all. */
-    struct target followed = target.flags ? (struct target){.pid = -1} : target;
-    for (uint32_t ring = 0; ring < events->rings.count; ring++) {
-        bool sideband = events->rings.at[ring].sideband;
-        if (sideband && (target.pid < 0 || !events->options->diverter) &&
-            !add_event(events, sideband_attr(events), followed, (struct vp_perf_event){.ring = ring}))
+    struct vp_perf_event event = {.ring = ring};
+    if (events->rings.at[ring].sideband) {
+        struct perf_event_attr symbols = dummy_attr();
+        symbols.ksymbol = 1; /* Linux 5.1 */
+        return (!(target.parts & VP_SIDEBAND) ||
+                add_event(events, sideband_attr(target.on_exec), target, event)) &&
+               (!(target.parts & VP_KERNEL_SYMBOLS) || add_event(events, symbols, target, event));
+    }
+    for (; event.counter < events->counter_count; event.counter++) {
+        struct vp_perf_event standby = event;
+        standby.standby = true;
+        if (!add_counter(events, target, event) || !add_counter(events, target, standby))
             return false;
-        for (uint32_t counter = 0; !sideband && counter < events->counter_count; counter++)
-            if (!add_counter(events, target, (struct vp_perf_event){.ring = ring, .counter = counter}) ||
-                !add_counter(events, target,
-                             (struct vp_perf_event){.ring = ring, .counter = counter, .standby = true}))
-                return false;
     }
     return true;
 }
 
-static bool attach_new_threads(struct vp_perf_events *events, size_t index, struct vp_map *seen,
-                               struct vp_err *err)
+bool vp_perf_events_attach(struct vp_perf_events *events, struct vp_perf_target target)
 {
-    uint32_t pid = events->processes.at[index];
-    bool asked_for = index < events->options->pids.count, fine = true;
-    vp_ids threads = {0};
-    vp_proc_threads(pid, &threads);
-    for (size_t i = 0; fine && i < threads.count; i++) {
-        if (vp_map_get(seen, threads.at[i]))
-            continue;
-        vp_map_put(seen, threads.at[i], 1);
-        if (attach(events, (struct target){.pid = (pid_t)threads.at[i]}) || errno == ESRCH)
-            continue;
-        if (!asked_for && (errno == EACCES || errno == EPERM)) {
-            events->denied_child = pid;
-            break;
-        }
-        VP_FREED char *what = vp_format("process %u", pid);
-        vp_perf_explain(err, what, false);
-        fine = false;
-    }
-    vp_vec_free(&threads);
-    return fine;
+    for (uint32_t ring = 0; ring < events->rings.count; ring++)
+        if ((!target.cpu || *target.cpu == events->rings.at[ring].cpu) &&
+            !attach_to_ring(events, target, ring))
+            return false;
+    return true;
 }
 
-/* A thread that is born while we attach may or may not have inherited our events, so look again until no
- * new one turns up. */
-static bool attach_processes(struct vp_perf_events *events, struct vp_err *err)
-{
-    struct vp_proc_status status;
-    VP_EACH (pid, &events->options->pids) {
-        if (!vp_proc_status(*pid, *pid, &status) || (status.state == 'Z' && status.threads <= 1))
-            return vp_fail(err, VP_E_GONE, "see what is running with ps", "there is no process %u", *pid);
-        vp_vec_push(&events->processes, vp_proc_process_of(*pid));
-    }
-    struct vp_map seen = {0};
-    bool fine = true;
-    for (size_t round = 0, before = SIZE_MAX; fine && round < MAX_ATTACH_ROUNDS && before != seen.count;
-         round++) {
-        before = seen.count;
-        vp_proc_add_descendants(&events->processes);
-        for (size_t i = 0; fine && i < events->processes.count; i++)
-            fine = attach_new_threads(events, i, &seen, err);
-        events->may_overlap |= round > 0 && before != seen.count;
-    }
-    vp_map_free(&seen);
-    return fine;
-}
-
-static int open_cgroup(const char *path)
-{
-    static const char *const mounts[] = {"/sys/fs/cgroup/perf_event/", "/sys/fs/cgroup/unified/",
-                                         "/sys/fs/cgroup/", ""};
-    for (size_t i = 0; i < VP_COUNT(mounts); i++) {
-        VP_FREED char *whole = vp_format("%s%s", mounts[i], path);
-        VP_CLOSED int fd = open(whole, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (fd >= 0 && faccessat(fd, "cgroup.procs", F_OK, 0) == 0)
-            return vp_fd_move(&fd);
-    }
-    return -1;
-}
-
-static bool attach_targets(struct vp_perf_events *events, struct vp_err *err)
-{
-    const struct vp_perf_options *options = events->options;
-    /* Guests then need events of their own, and all processes are followed: any may become a VMM. */
-    if (options->diverter && options->scope != VP_PERF_SYSTEM &&
-        !attach(events, (struct target){.pid = -1, .guests_only = true})) {
-        vp_perf_explain(err, "the guests' processes", true);
-        return false;
-    }
-    if (options->scope == VP_PERF_GUESTS_ONLY)
-        return true;
-    if (options->scope == VP_PERF_PROCESSES)
-        return attach_processes(events, err);
-    bool command = options->scope == VP_PERF_COMMAND;
-    struct target target = {.pid = command ? (pid_t)options->pids.at[0] : -1};
-    VP_CLOSED int cgroup = -1;
-    if (options->scope == VP_PERF_CGROUP) {
-        cgroup = open_cgroup(options->cgroup);
-        if (cgroup < 0)
-            return vp_fail(err, VP_E_GONE,
-                           "give a folder under /sys/fs/cgroup, or a path from /proc/PID/cgroup",
-                           "there is no cgroup '%s'", options->cgroup);
-        target = (struct target){.pid = cgroup, .flags = PERF_FLAG_PID_CGROUP};
-    }
-    if (attach(events, target))
-        return true;
-    /* The kernel sets up perf's part of the top-level cgroups only when their controllers first change. */
-    if (cgroup >= 0 && errno == ENOENT)
-        return vp_fail(err, VP_E_UNSUPPORTED,
-                       "enable any controller, as in: echo +pids >/sys/fs/cgroup/cgroup.subtree_control",
-                       "the cgroup '%s' has no perf_event controller", options->cgroup);
-    vp_perf_explain(err, command ? "the command" : cgroup >= 0 ? "a cgroup" : "the whole system", !command);
-    return false;
-}
-
-/* Whoever loads a BPF program, it may run in our targets. This event takes no samples, and sees no process.
- */
-static void follow_kernel_symbols(struct vp_perf_events *events)
+bool vp_perf_events_may_attach(const struct vp_perf_events *events, struct vp_perf_target target)
 {
     struct perf_event_attr attr = dummy_attr();
-    attr.ksymbol = 1; /* Linux 5.1 */
-    for (uint32_t ring = 0; ring < events->rings.count; ring++)
-        if (events->rings.at[ring].sideband &&
-            !add_event(events, attr, (struct target){.pid = -1}, (struct vp_perf_event){.ring = ring}))
-            return;
-    events->follows_kernel_symbols = true;
+    attr.disabled = 1;
+    VP_CLOSED int fd = vp_perf_open(&attr, target.pid, (int)events->rings.at[0].cpu, target.flags);
+    return fd >= 0;
+}
+
+void vp_perf_events_detach_all(struct vp_perf_events *events)
+{
+    VP_EACH (event, &events->all)
+        vp_fd_drop(&event->fd);
+    events->all.count = 0;
+    vp_map_free(&events->by_id);
+}
+
+/* Before Linux 6.2 a task has one context for software events and another for the PMU's. */
+void vp_perf_events_unclone(const struct vp_perf_events *events, pid_t tid, int fds[static 2])
+{
+    struct perf_event_attr attr = dummy_attr();
+    attr.disabled = 1;
+    fds[0] = vp_perf_open(&attr, tid, -1, 0);
+    for (size_t i = 0; fds[0] >= 0 && fds[1] < 0 && i < events->counter_count; i++) {
+        if (!vp_perf_counter_is_on_core(&events->counters[i]))
+            continue;
+        vp_perf_counter_apply(&events->counters[i], events->counters[i].variants, &attr);
+        attr.precise_ip = 0;
+        fds[1] = vp_perf_open(&attr, tid, -1, 0);
+    }
+}
+
+static bool inherited_events_may_read(void)
+{
+    struct perf_event_attr attr = dummy_attr();
+    attr.disabled = attr.inherit = 1;
+    attr.sample_type |= PERF_SAMPLE_READ;
+    VP_CLOSED int fd = vp_perf_open(&attr, 0, -1, 0);
+    return fd >= 0;
 }
 
 /* A perf event takes one BPF program, and a KVM guest's needs the place. */
@@ -369,20 +343,6 @@ static bool choose_counter(struct vp_perf_events *events, size_t index, struct v
     return true;
 }
 
-/* Short of descriptors, it does without the standby clocks. */
-static bool attach_within_limits(struct vp_perf_events *events, struct vp_err *err)
-{
-    if (attach_targets(events, err))
-        return true;
-    if (!events->short_of_files || events->options->diverter)
-        return false;
-    VP_EACH (event, &events->all)
-        close(event->fd);
-    events->all.count = events->processes.count = 0;
-    vp_map_free(&events->by_id);
-    return attach_targets(events, err);
-}
-
 bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_options *options,
                          struct vp_err *err)
 {
@@ -393,26 +353,35 @@ bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_opt
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     events->counter_count = VP_MAX(options->counter_count, 1u);
-    for (size_t i = 0; i < events->counter_count; i++)
+    for (size_t i = 0; i < events->counter_count; i++) {
         if (!choose_counter(events, i, err))
             return false;
+        events->has_periodic |= is_periodic(&events->counters[i]);
+        if (events->counters[i].class == VP_COUNTS_CYCLES)
+            events->cycles_per_nanosecond = vp_nominal_cycles_per_nanosecond();
+    }
+    events->reads_in_samples = inherited_events_may_read();
     int64_t most = vp_read_number("/proc/sys/kernel/perf_event_max_sample_rate", INT32_MAX);
     events->frequency = VP_MIN(options->frequency, (uint64_t)most);
     events->user_only = !vp_perf_may_see_kernel();
     open_copier(events);
-    if (!open_rings(events, err) || !attach_within_limits(events, err))
-        return false;
-    if (!events->user_only)
-        follow_kernel_symbols(events);
-    return true;
+    return open_rings(events, err);
 }
 
 void vp_perf_events_enable(struct vp_perf_events *events, bool enable)
 {
+    events->running = enable;
     VP_EACH (event, &events->all)
-        if (!events->rings.at[event->ring].sideband && !(enable && event->standby) &&
-            !(enable && event->for_host && events->options->scope == VP_PERF_COMMAND))
+        if (!events->rings.at[event->ring].sideband && !(enable && (event->standby || event->on_exec)))
             ioctl(event->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+void vp_perf_events_pause(struct vp_perf_events *events, bool paused)
+{
+    events->paused = paused;
+    VP_EACH (event, &events->all)
+        if (!events->rings.at[event->ring].sideband && !event->standby)
+            ioctl(event->fd, paused ? PERF_EVENT_IOC_DISABLE : PERF_EVENT_IOC_ENABLE, 0);
 }
 
 struct read_format {
@@ -459,30 +428,37 @@ struct vp_perf_reading vp_perf_events_read(const struct vp_perf_events *events, 
     return sum;
 }
 
-bool vp_perf_events_fall_back(struct vp_perf_events *events, uint32_t counter, const char *reason)
+static bool is_of_counter(const struct vp_perf_events *events, const struct vp_perf_event *event,
+                          uint32_t counter)
+{
+    return event->counter == counter && !events->rings.at[event->ring].sideband;
+}
+
+uint64_t vp_perf_events_fall_back(struct vp_perf_events *events, uint32_t counter, const char *reason)
 {
     bool any = false;
     VP_EACH (event, &events->all)
         any |= event->counter == counter && event->standby;
-    VP_EACH (event, &events->all) {
-        if (any && event->counter == counter && !events->rings.at[event->ring].sideband) {
-            ioctl(event->fd, event->standby ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
-            event->standby = !event->standby;
-        }
-    }
-    if (any)
-        events->counters[counter] = vp_perf_stand_in(&events->counters[counter], reason);
-    return any;
+    if (!any)
+        return 0;
+    VP_EACH (event, &events->all)
+        if (is_of_counter(events, event, counter) && (event->standby = !event->standby))
+            ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0);
+    uint64_t switched = vp_now();
+    VP_EACH (event, &events->all)
+        if (is_of_counter(events, event, counter) && !event->standby && !events->paused)
+            ioctl(event->fd, PERF_EVENT_IOC_ENABLE, 0);
+    events->counters[counter] = vp_perf_stand_in(&events->counters[counter], reason);
+    if (events->options->diverter)
+        events->options->diverter->replace(events->options->diverter, counter);
+    return switched;
 }
 
 void vp_perf_events_close(struct vp_perf_events *events)
 {
-    VP_EACH (event, &events->all)
-        close(event->fd);
+    vp_perf_events_detach_all(events);
     close_rings(events);
     vp_copier_free(events->copier);
     vp_fd_drop(&events->poll_fd);
     vp_vec_free(&events->all);
-    vp_vec_free(&events->processes);
-    vp_map_free(&events->by_id);
 }

@@ -1,7 +1,6 @@
 #include "source/perf/perf.h"
 
 #include <inttypes.h>
-#include <sys/ioctl.h>
 #include <sys/utsname.h>
 
 #include "base/clock.h"
@@ -13,6 +12,7 @@
 #include "source/perf/events.h"
 #include "source/perf/kernel_survey.h"
 #include "source/perf/off_cpu.h"
+#include "source/perf/shortfall.h"
 #include "source/perf/survey.h"
 
 /* The kernel lifts a throttle at the next tick, and no tick is longer. */
@@ -22,12 +22,14 @@
 struct perf_source {
     struct vp_source source;
     struct vp_perf_events events;
+    struct vp_targets targets;
+    struct vp_shortfall shortfall;
     struct vp_perf_layout layout;
     struct vp_survey survey;
     struct vp_kernel_survey kernel;
     const struct vp_sink *sink;
-    uint64_t *reported_lost; /* for each ring */
-    struct vp_map owners;    /* see is_duplicate */
+    VP_VEC(uint64_t) reported_lost; /* for each ring */
+    struct vp_map owners;           /* see is_duplicate */
     bool sideband_lost, said_sideband_lost;
     uint64_t liveness_checked, settled;
     struct vp_counters counters;
@@ -40,6 +42,7 @@ static void emit_lost(struct perf_source *perf, const struct vp_ring *ring, uint
     if (count == 0)
         return;
     vp_watch_see(&perf->counters.watch, &perf->events, (uint32_t)(ring - perf->events.rings.at), UINT32_MAX);
+    perf->shortfall.lost += count;
     vp_emit_lost(perf->sink, (struct vp_lost){time, count, perf->source.machine, ring->cpu, (uint8_t)cause});
 }
 
@@ -58,7 +61,7 @@ static uint64_t owner_key(uint32_t tid, uint32_t ring, uint32_t counter)
 static bool is_duplicate(struct perf_source *perf, const struct vp_perf_event *event, uint32_t tid,
                          uint64_t id)
 {
-    if (!perf->events.may_overlap)
+    if (!perf->targets.may_overlap || !event->of_task)
         return false;
     uint64_t key = owner_key(tid, event->ring, event->counter), owner = vp_map_get(&perf->owners, key);
     if (!owner)
@@ -81,6 +84,7 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
     const struct vp_perf_event *event = event_with_id(perf, id);
     perf->layout.fixed_period = event ? event->period : 0;
     perf->layout.has_data_address = event && event->has_data;
+    perf->layout.has_read = event && event->has_read;
     if (!event || !vp_perf_parse_sample(record, &perf->layout, &id, out)) {
         emit_lost(perf, ring, out->time, 1, VP_LOSS_BAD_RECORD);
         return;
@@ -92,10 +96,15 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
     perf->counters.samples[event->counter]++;
     vp_watch_see(&perf->counters.watch, &perf->events, event->ring, event->counter);
     out->raw.counter = event->counter;
+    if (counter->class == VP_COUNTS_TIME && !event->standby)
+        out->raw.weight = vp_perf_clock_interval(&perf->events, event->period);
     out->raw.owner = diverter ? diverter->owner(diverter, out) : NULL;
-    bool wanted = out->raw.owner ? event->for_guests
-                                 : event->for_host && !is_duplicate(perf, event, out->tid, id) &&
-                                       vp_side_admits(counter->side, out->raw.in_guest);
+    bool of_target = event->for_host && vp_targets_own(&perf->targets, event, out) &&
+                     !is_duplicate(perf, event, out->tid, id);
+    bool wanted =
+        out->raw.owner ? event->for_guests : of_target && vp_side_admits(counter->side, out->raw.in_guest);
+    if (event->for_host && !event->standby)
+        vp_shortfall_see(&perf->shortfall, &out->raw, of_target && out->pid != 0);
     if (!wanted)
         return;
     vp_kernel_survey_name(&perf->kernel, &out->raw, perf->sink);
@@ -119,7 +128,7 @@ static void on_throttle(struct perf_source *perf, struct vp_ring *ring,
     if (since == 0)
         return;
     if (rate == 0 && perf->events.counters[event->counter].class == VP_COUNTS_TIME)
-        rate = VP_SECOND / VP_MAX(event->period, 10 * VP_MICROSECOND);
+        rate = VP_SECOND / vp_perf_clock_interval(&perf->events, event->period);
     uint64_t missed = VP_MIN(time - since, LONGEST_THROTTLE) * rate / VP_SECOND;
     emit_lost(perf, ring, time, VP_MAX(missed, 1u), VP_LOSS_THROTTLED);
 }
@@ -138,7 +147,7 @@ static void on_lost(struct perf_source *perf, struct vp_ring *ring, const struct
     perf->sideband_lost |= ring->sideband;
     if (ring->sideband)
         return;
-    perf->reported_lost[ring - perf->events.rings.at] += count;
+    perf->reported_lost.at[ring - perf->events.rings.at] += count;
     if (perf->events.copier)
         vp_copier_lost_step(perf->events.copier, ring->cpu);
     emit_lost(perf, ring, time, count, VP_LOSS_RING_FULL);
@@ -161,6 +170,8 @@ static void on_record(void *context, struct vp_ring *ring, const struct perf_eve
         else if (record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)
             vp_off_cpu_preempted(&perf->off_cpu, vp_perf_record_tid(record));
     } else if (vp_perf_parse_sideband(record, &event)) {
+        if (vp_scope_is_family(perf->events.options->scope))
+            vp_family_apply(&perf->targets.family, &event);
         if (event.kind == VP_EVENT_MAP)
             vp_survey_complete_mapping(&perf->survey, event.tid, &event.map);
         else if (event.kind == VP_EVENT_EXIT)
@@ -174,13 +185,10 @@ static void on_record(void *context, struct vp_ring *ring, const struct perf_eve
 static void survey_processes(struct perf_source *perf)
 {
     const struct vp_perf_options *options = perf->events.options;
-    vp_ids pids = {0};
-    if (options->scope == VP_PERF_SYSTEM || options->scope == VP_PERF_CGROUP || options->diverter) {
+    vp_ids pids = vp_scope_is_family(options->scope) ? vp_targets_find_family(&perf->targets) : (vp_ids){0};
+    if (!vp_scope_is_family(options->scope) || options->diverter) {
+        pids.count = 0;
         vp_proc_processes(&pids);
-    } else {
-        VP_EACH (pid, options->scope == VP_PERF_COMMAND ? &options->pids : &perf->events.processes)
-            vp_vec_push(&pids, *pid);
-        vp_proc_add_descendants(&pids);
     }
     VP_EACH (pid, &pids)
         vp_survey_process(&perf->survey, *pid, perf->sink);
@@ -193,7 +201,8 @@ static void note(struct perf_source *perf, char *owned_text, const char *remedy)
     free(owned_text);
 }
 
-static void describe_events(struct perf_source *perf)
+/* Its CPUs are those that have been sampled. */
+static void describe_machine(struct perf_source *perf)
 {
     const struct vp_perf_events *events = &perf->events;
     const struct vp_perf_options *options = events->options;
@@ -210,6 +219,13 @@ static void describe_events(struct perf_source *perf)
                     .description = {"host", "host", system.release,
                                     events->copier ? "perf events, with stacks by BPF" : "perf events", cpus,
                                     (uint32_t)events->frequency}});
+}
+
+static void describe_events(struct perf_source *perf)
+{
+    const struct vp_perf_events *events = &perf->events;
+    const struct vp_perf_options *options = events->options;
+    describe_machine(perf);
     vp_counters_describe(&perf->counters);
     if (events->short_of_memory)
         note(
@@ -225,8 +241,9 @@ static void describe_events(struct perf_source *perf)
     if (events->frequency < options->frequency)
         note(perf, vp_format("the rate is lowered to %" PRIu64 " Hz, the kernel's limit", events->frequency),
              vp_sample_rate_remedy);
-    if (events->denied_child)
-        note(perf, vp_format("the child process %u is left out: it is another user's", events->denied_child),
+    if (perf->targets.denied_child)
+        note(perf,
+             vp_format("the child process %u is left out: it is another user's", perf->targets.denied_child),
              "run as root");
 }
 
@@ -236,7 +253,7 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
     perf->sink = perf->off_cpu.sink = perf->counters.sink = sink;
     describe_events(perf);
     const struct vp_perf_options *options = perf->events.options;
-    perf->kernel.generated_code = perf->events.follows_kernel_symbols;
+    perf->kernel.generated_code = perf->targets.follows_kernel_symbols;
     if (!perf->events.user_only)
         vp_kernel_survey_start(&perf->kernel, perf->events.poll_fd,
                                options->use_bpf && !options->all_kernel_names && !options->diverter, sink);
@@ -253,13 +270,14 @@ static void start(struct vp_source *source)
     perf->counters.started = perf->settled = vp_now();
     vp_watch_start(&perf->counters.watch, &perf->events);
     vp_perf_events_enable(&perf->events, true);
+    vp_shortfall_restart(&perf->shortfall, perf->counters.started);
 }
 
 static bool any_target_alive(const struct perf_source *perf)
 {
     struct vp_proc_status status;
     for (size_t i = 0; i < perf->events.options->pids.count; i++) {
-        uint32_t pid = perf->events.processes.at[i];
+        uint32_t pid = perf->targets.processes.at[i];
         if (vp_proc_status(pid, pid, &status) && (status.state != 'Z' || status.threads > 1))
             return true;
     }
@@ -274,23 +292,27 @@ static void print_state(const struct vp_source *source, FILE *out)
     VP_EACH (ring, &events->rings)
         fprintf(out, "  ring of CPU %u for %s: %zu KiB; %" PRIu64 " bytes read, %" PRIu64 " records lost\n",
                 ring->cpu, ring->sideband ? "mappings" : "samples", ring->size / VP_KIB, ring->tail,
-                perf->reported_lost[ring - events->rings.at]);
+                perf->reported_lost.at[ring - events->rings.at]);
     fprintf(out, "  %zu perf events are open; stacks are %s\n", events->all.count,
             events->copier        ? "copied by BPF"
             : events->stack_bytes ? "copied by perf"
                                   : "off");
+    VP_EACH (cgroup, &perf->targets.cgroups) {
+        VP_FREED char *path = vp_text_printable(cgroup->path ? cgroup->path : events->options->cgroup);
+        fprintf(out, "  each CPU samples the cgroup %s\n", path);
+    }
+    if (perf->targets.any_by_task)
+        fputs("  tasks are sampled by events that they inherit\n", out);
     if (!events->copier && events->why_no_copier.kind != VP_E_NONE)
         fprintf(out, "  BPF does not copy them: %s\n", events->why_no_copier.cause);
 }
 
-static void drain(struct vp_source *source, const struct vp_sink *sink)
+static void drain_rings(struct perf_source *perf, uint64_t now)
 {
-    struct perf_source *perf = (struct perf_source *)source;
-    uint64_t now = vp_now();
     if (!perf->events.user_only) {
         vp_rings_drain(perf->events.rings.at, perf->events.rings.count, perf->kernel.confirmed, on_record,
                        perf);
-        vp_kernel_survey_update(&perf->kernel, sink);
+        vp_kernel_survey_update(&perf->kernel, perf->sink);
     }
     struct vp_copier *copier = perf->events.copier;
     if (copier)
@@ -299,7 +321,51 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
     VP_EACH (ring, &perf->events.rings)
         if (copier && !ring->sideband)
             emit_lost(perf, ring, now, vp_copier_take_lost(copier, ring->cpu), VP_LOSS_RING_FULL);
-    source->finishes |= vp_counters_mind(&perf->counters, now) && perf->events.options->strict;
+}
+
+static void tend_targets(struct perf_source *perf, uint64_t now)
+{
+    vp_ids cpus = vp_targets_tend(&perf->targets, now);
+    if (cpus.count == 0)
+        return;
+    VP_EACH (cpu, &cpus)
+        note(perf, vp_format("CPU %u came online during the recording", *cpu), "");
+    vp_vec_free(&cpus);
+    while (perf->reported_lost.count < perf->events.rings.count)
+        vp_vec_push(&perf->reported_lost, 0);
+    vp_watch_free(&perf->counters.watch);
+    perf->counters.watch = (struct vp_watch){0};
+    vp_watch_start(&perf->counters.watch, &perf->events);
+    describe_machine(perf);
+    survey_processes(perf);
+}
+
+/* What is missing is settled first, for it is in the unit of the cycles. */
+static void mind_counters(struct perf_source *perf, uint64_t now)
+{
+    uint32_t dried = vp_counters_look(&perf->counters, now);
+    if (!dried)
+        return;
+    vp_shortfall_read(&perf->shortfall, now);
+    vp_shortfall_settle(&perf->shortfall, false);
+    vp_counters_replace(&perf->counters, dried, now);
+    vp_shortfall_restart(&perf->shortfall, vp_now());
+    perf->source.finishes |= perf->events.options->strict;
+}
+
+static void drain(struct vp_source *source, const struct vp_sink *sink)
+{
+    struct perf_source *perf = (struct perf_source *)source;
+    bool compares = perf->events.running && vp_shortfall_is_due(&perf->shortfall, vp_now());
+    if (compares)
+        vp_shortfall_read(&perf->shortfall, vp_now());
+    uint64_t now = vp_now();
+    drain_rings(perf, now);
+    if (compares)
+        vp_shortfall_settle(&perf->shortfall, false);
+    if (perf->events.running)
+        tend_targets(perf, now);
+    mind_counters(perf, now);
     if (perf->off_cpu.interval && now - perf->settled >= VP_SECOND)
         vp_off_cpu_settle(&perf->off_cpu, perf->settled = now);
     if (perf->sideband_lost) {
@@ -331,20 +397,26 @@ static void release(struct vp_source *source)
 static void stop(struct vp_source *source, const struct vp_sink *sink)
 {
     struct perf_source *perf = (struct perf_source *)source;
+    /* The time is read while the events still run, so that none is charged after their end. */
+    if (perf->events.running)
+        vp_shortfall_read(&perf->shortfall, vp_now());
+    bool compares = perf->events.running && !perf->events.paused;
     vp_perf_events_enable(&perf->events, false);
     uint64_t end = vp_now();
     drain(source, sink);
     vp_off_cpu_settle(&perf->off_cpu, end);
-    vp_counters_review(&perf->counters);
     /* A loss is announced by the next record that fits, so the last one never is. Nor are samples that the
      * kernel discards for reasons of its own. */
     for (uint32_t i = 0; i < perf->events.rings.count; i++) {
         const struct vp_ring *ring = &perf->events.rings.at[i];
         uint64_t lost = ring->sideband ? 0 : vp_perf_events_lost(&perf->events, i);
-        if (lost > perf->reported_lost[i])
-            emit_lost(perf, ring, vp_now(), lost - perf->reported_lost[i],
+        if (lost > perf->reported_lost.at[i])
+            emit_lost(perf, ring, vp_now(), lost - perf->reported_lost.at[i],
                       vp_ring_was_full(ring) ? VP_LOSS_RING_FULL : VP_LOSS_BY_KERNEL);
     }
+    if (compares)
+        vp_shortfall_settle(&perf->shortfall, true);
+    vp_counters_review(&perf->counters);
     source->ended = true;
 }
 
@@ -352,22 +424,22 @@ void vp_perf_source_pause(struct vp_source *source, bool paused)
 {
     if (source->ops->drain != drain || source->ended)
         return;
-    const struct vp_perf_events *events = &((struct perf_source *)source)->events;
-    VP_EACH (event, &events->all)
-        if (!events->rings.at[event->ring].sideband && !event->standby)
-            ioctl(event->fd, paused ? PERF_EVENT_IOC_DISABLE : PERF_EVENT_IOC_ENABLE, 0);
+    struct perf_source *perf = (struct perf_source *)source;
+    vp_perf_events_pause(&perf->events, paused);
+    perf->shortfall.interrupted = true;
 }
 
 static void free_source(struct vp_source *source)
 {
     struct perf_source *perf = (struct perf_source *)source;
     vp_perf_events_close(&perf->events);
+    vp_targets_close(&perf->targets);
     vp_survey_free(&perf->survey);
     vp_kernel_survey_free(&perf->kernel);
     vp_map_free(&perf->owners);
     vp_watch_free(&perf->counters.watch);
     vp_off_cpu_free(&perf->off_cpu);
-    free(perf->reported_lost);
+    vp_vec_free(&perf->reported_lost);
     free(perf);
 }
 
@@ -378,7 +450,8 @@ struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uin
         .describe = describe, .start = start, .drain = drain, .stop = stop, .free = free_source};
     struct perf_source *perf = vp_new(struct perf_source);
     perf->kernel = (struct vp_kernel_survey){.machine = machine, .device_socket = -1, .device_count = -1};
-    if (!vp_perf_events_open(&perf->events, options, err)) {
+    if (!vp_perf_events_open(&perf->events, options, err) ||
+        !vp_targets_attach(&perf->targets, &perf->events, err)) {
         free_source(&perf->source);
         return NULL;
     }
@@ -393,9 +466,12 @@ struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uin
     for (size_t i = 0; i < perf->events.counter_count; i++)
         if (perf->events.counters[i].class == VP_COUNTS_OFF_CPU)
             perf->off_cpu.interval = vp_off_cpu_interval(&perf->events);
-    perf->reported_lost = vp_alloc(perf->events.rings.count, sizeof *perf->reported_lost);
+    perf->shortfall = (struct vp_shortfall){.targets = &perf->targets, .counters = &perf->counters};
+    while (perf->reported_lost.count < perf->events.rings.count)
+        vp_vec_push(&perf->reported_lost, 0);
     perf->layout = (struct vp_perf_layout){
         .has_stacks = options->stack_bytes > 0,
+        .has_kernel_chain = options->scope == VP_PERF_SYSTEM,
         .max_chain = (size_t)vp_read_number("/proc/sys/kernel/perf_event_max_stack", PERF_MAX_STACK_DEPTH),
     };
     return &perf->source;

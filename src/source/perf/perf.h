@@ -1,6 +1,8 @@
 /* perf.h: this machine as a source, through perf_event_open. */
 #pragma once
 
+#include <sys/resource.h>
+
 #include "base/cpuset.h"
 #include "base/proc.h"
 #include "stream/diverter.h"
@@ -19,6 +21,7 @@ enum { VP_MAX_COUNTERS = 16, VP_DEFAULT_STACK_BYTES = 32768, VP_MAX_STACK_BYTES 
 struct vp_perf_options {
     enum vp_perf_scope scope;
     vp_ids pids;
+    const struct rusage *reaped; /* the command's, which is all zero until it has been reaped; may be NULL */
     const char *cgroup;
     const struct vp_cpuset *cpus; /* NULL: all */
     const char *counters[VP_MAX_COUNTERS];

@@ -1,0 +1,87 @@
+#include "source/perf/cpu_time.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+
+static uint64_t next_ticks(char **text)
+{
+    return strtoull(*text, text, 10) * (VP_SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
+}
+
+/* Without interrupts, whose samples on an idle CPU are the idle task's. */
+static struct vp_cpu_time read_system(const struct vp_cpuset *wanted)
+{
+    enum { USER, NICE, SYSTEM, IDLE, WAIT, INTERRUPTS, SOFT_INTERRUPTS, STEAL, FIELDS };
+    struct vp_cpu_time sum = {0};
+    VP_FREED char *text = vp_read_text("/proc/stat", 64 * VP_MIB);
+    for (char *rest = text, *line; (line = vp_next_line(&rest)) && vp_starts_with(line, "cpu");) {
+        line += strlen("cpu");
+        bool of_all = *line == ' ';
+        uint32_t cpu = of_all ? 0 : (uint32_t)strtoul(line, &line, 10);
+        if (wanted ? of_all || !vp_cpuset_has(wanted, cpu) : !of_all)
+            continue;
+        uint64_t fields[FIELDS];
+        for (size_t i = 0; i < FIELDS; i++)
+            fields[i] = next_ticks(&line);
+        sum = (struct vp_cpu_time){sum.user + fields[USER] + fields[NICE], sum.kernel + fields[SYSTEM],
+                                   sum.steal + fields[STEAL], true};
+    }
+    return sum;
+}
+
+/* Its own time, and that of the children which it has reaped. */
+static bool add_process(struct vp_cpu_time *sum, uint32_t pid)
+{
+    enum { FIELDS_BEFORE_TIMES = 11 }; /* after the name, which may hold any character */
+    VP_FREED char *path = vp_format("/proc/%u/stat", pid);
+    VP_FREED char *text = vp_read_text(path, 4096);
+    char *at = text ? strrchr(text, ')') : NULL;
+    for (int i = 0; at && i <= FIELDS_BEFORE_TIMES; i++)
+        at = strchr(at + 1, ' ');
+    for (int i = 0; at && i < 2; i++) {
+        sum->user += next_ticks(&at);
+        sum->kernel += next_ticks(&at);
+    }
+    return at != NULL;
+}
+
+/* Parents are read first, so that a child which is reaped meanwhile is not counted twice. */
+static void add_family(struct vp_cpu_time *sum, struct vp_targets *targets, uint64_t now)
+{
+    const struct rusage *reaped = targets->events->options->reaped;
+    sum->user = reaped ? vp_nanoseconds_of(reaped->ru_utime) : 0;
+    sum->kernel = reaped ? vp_nanoseconds_of(reaped->ru_stime) : 0;
+    vp_ids pids = vp_family_processes(&targets->family, now);
+    VP_EACH (pid, &pids)
+        if (!add_process(sum, *pid) && errno == ENOENT)
+            vp_family_lose(&targets->family, *pid, now);
+    vp_vec_free(&pids);
+}
+
+static bool add_cgroup(struct vp_cpu_time *sum, int folder)
+{
+    VP_FREED char *path = vp_format("/proc/self/fd/%d/cpu.stat", folder);
+    VP_FREED char *text = vp_read_text(path, 64 * VP_KIB);
+    const char *user = text ? strstr(text, "user_usec ") : NULL,
+               *kernel = text ? strstr(text, "system_usec ") : NULL;
+    if (!user || !kernel)
+        return false;
+    sum->user = strtoull(strchr(user, ' '), NULL, 10) * VP_MICROSECOND;
+    sum->kernel = strtoull(strchr(kernel, ' '), NULL, 10) * VP_MICROSECOND;
+    return true;
+}
+
+struct vp_cpu_time vp_cpu_time_of(struct vp_targets *targets, uint64_t now)
+{
+    const struct vp_perf_options *options = targets->events->options;
+    struct vp_cpu_time system = read_system(options->cpus), own = {.steal = system.steal};
+    if (options->scope == VP_PERF_SYSTEM)
+        return system;
+    if (options->cpus || options->scope == VP_PERF_GUESTS_ONLY)
+        return own;
+    own.is_known = options->scope != VP_PERF_CGROUP || add_cgroup(&own, targets->cgroups.at[0].fd);
+    if (options->scope != VP_PERF_CGROUP)
+        add_family(&own, targets, now);
+    return own;
+}
