@@ -6,7 +6,7 @@ configure_file(input: 'virtprof.service.in', output: 'virtprof.service',
 install_data('daemon.conf', install_dir: get_option('datadir') / 'virtprof')
 
 docdir = get_option('datadir') / 'doc/virtprof'
-install_data('../README.md', install_dir: docdir)
+install_data('../README.md', '../CHANGELOG.md', install_dir: docdir)
 install_subdir('../docs', install_dir: docdir)
 
 # These are made from what the programs say, so a cross build has none. A sanitized build is not for installing.
