@@ -52,6 +52,14 @@ def test_one_agent_serves_recording_after_recording(guest, profile):
 
 
 @pytest.mark.lab
+def test_a_guest_that_is_also_given_by_its_monitor_is_recorded_by_its_agent(guest, profile):
+    with guest.running("virtprof-agent"):
+        virtprof("record", "--guest", f"qemu:{guest.socket},name=lab", "--guest", f"agent:unix:{guest.agent_socket}",
+                 "-F", 99, "--duration", 0.5, "-o", profile)
+    assert [(machine["name"], machine["kind"]) for machine in info(profile)["machines"]] == [("lab", "agent")]
+
+
+@pytest.mark.lab
 def test_active_and_passive_samples_are_on_one_clock(guest, profile):
     specs = ["--guest", f"agent:unix:{guest.agent_socket},name=inside", "--guest", f"qemu:{guest.socket},name=outside"]
     with guest.running("virtprof-agent"):
