@@ -19,6 +19,7 @@ struct vp_tracker {
     uint64_t kernel_changed;
     struct vp_named_ranges ranges;
     struct vp_image anonymous, unsampled;
+    struct vp_frame unsampled_frame;
     struct vp_process *current; /* and its sample: */
     const struct vp_event *event;
     vp_frames frames, quick_frames;
@@ -32,8 +33,6 @@ struct vp_tracker *vp_tracker_new(void)
     struct vp_tracker *tracker = vp_new(struct vp_tracker);
     tracker->anonymous =
         (struct vp_image){.serial = vp_image_serial(), .path = "[anon]", .kind = VP_IMAGE_GENERATED};
-    tracker->unsampled =
-        (struct vp_image){.serial = vp_image_serial(), .path = "[unsampled]", .kind = VP_IMAGE_GENERATED};
     tracker->unwinder = vp_unwinder_new(NULL);
     return tracker;
 }
@@ -344,23 +343,11 @@ static void resolve_from_xen(struct vp_tracker *tracker, const struct vp_event *
 
 static void resolve_unsampled(struct vp_tracker *tracker, const struct vp_event *event, struct vp_sample *out)
 {
-    const char *name = tracker->unsampled.path;
-    tracker->frames.count = 0;
-    vp_vec_push(
-        &tracker->frames,
-        (struct vp_frame){.image = &tracker->unsampled,
-                          .symbol = event->raw.address == VP_LOSS_IN_KERNEL ? "[in the kernel]" : name,
-                          .machine = event->machine,
-                          .mode = VP_MODE_UNSAMPLED});
-    *out = (struct vp_sample){.time = event->time,
-                              .weight = event->raw.weight,
-                              .machine = event->machine,
-                              .cpu = VP_NO_CPU,
-                              .event = event->raw.counter,
-                              .mode = VP_MODE_UNSAMPLED,
-                              .task = {VP_NO_TASK, VP_NO_TASK, name, name, ""},
-                              .frames = tracker->frames.at,
-                              .depth = 1};
+    *out = vp_unsampled_time(event->machine, (unsigned)event->raw.address, &tracker->unsampled,
+                             &tracker->unsampled_frame);
+    out->time = event->time;
+    out->weight = event->raw.weight;
+    out->event = event->raw.counter;
 }
 
 /* The idle task also serves interrupts, and that is work. Its callers tell which it is doing. An imported

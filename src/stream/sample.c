@@ -32,3 +32,21 @@ bool vp_counter_is_clock(const struct vp_counter *counter)
 {
     return vp_starts_with(counter->name, "cpu-clock") || vp_starts_with(counter->name, "task-clock");
 }
+
+struct vp_sample vp_unsampled_time(uint32_t machine, unsigned cause, struct vp_image *image,
+                                   struct vp_frame *frame)
+{
+    static const char name[] = "[unsampled]";
+    if (!image->path)
+        *image = (struct vp_image){.serial = vp_image_serial(), .path = name, .kind = VP_IMAGE_GENERATED};
+    *frame = (struct vp_frame){.image = image,
+                               .symbol = cause == VP_LOSS_IN_KERNEL ? "[in the kernel]" : name,
+                               .machine = machine,
+                               .mode = VP_MODE_UNSAMPLED};
+    return (struct vp_sample){.machine = machine,
+                              .cpu = VP_NO_CPU,
+                              .mode = VP_MODE_UNSAMPLED,
+                              .task = {VP_NO_TASK, VP_NO_TASK, name, name, ""},
+                              .frames = frame,
+                              .depth = 1};
+}

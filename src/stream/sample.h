@@ -97,6 +97,11 @@ struct vp_sample {
     struct vp_code_copy code;      /* the leaf's function, with one of its samples: see code_keeper.h */
 };
 
+/* CPU time that has no samples, for the caller to complete with its time, weight and event. `cause` is
+ * VP_LOSS_UNSAMPLED or VP_LOSS_IN_KERNEL. It points to *frame, and that to *image, which starts as zero. */
+struct vp_sample vp_unsampled_time(uint32_t machine, unsigned cause, struct vp_image *image,
+                                   struct vp_frame *frame);
+
 /* What it adds to the number of samples. */
 static inline uint64_t vp_samples_in(const struct vp_sample *sample)
 {

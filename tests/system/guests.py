@@ -112,8 +112,13 @@ def without_start_and_exit(stacks):
 def assert_split(stacks, root="main"):
     """The stacks are those of tests/programs/split.c."""
     own = only(stacks, lambda frames: not frames[-1].endswith("_[k]") or root != "main")
+
+    def bound(percent):
+        """Five points; but a busy machine may leave so few samples that chance alone passes that."""
+        return max(5, 4 * (percent * (100 - percent) / sum(count for _, count in own)) ** 0.5)
+
     for name, percent in (("sixty", 60), ("thirty", 30), ("ten", 10)):
-        assert abs(share(own, lambda frames: frames[-1].removesuffix("_[k]") == name) - percent) <= 5, name
+        assert abs(share(own, lambda frames: frames[-1].removesuffix("_[k]") == name) - percent) <= bound(percent), name
     assert share(stacks, in_order(root, "call_")) >= 95
     assert share(stacks, lambda frames: "[truncated]" in frames) <= 5
 

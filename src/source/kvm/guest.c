@@ -283,6 +283,19 @@ static void start(struct vp_source *source)
     guest->relay->ops->start(guest->relay);
 }
 
+static void emit_unsampled(const struct guest *guest, uint64_t count, uint64_t interval)
+{
+    struct vp_image image = {0};
+    struct vp_frame frame;
+    struct vp_sample row = vp_unsampled_time(guest->source.machine, VP_LOSS_UNSAMPLED, &image, &frame);
+    row.time = guest->started + (guest->accounted - guest->started) / 2;
+    row.weight = count * interval;
+    emit_lost(guest, count, VP_LOSS_UNSAMPLED);
+    vp_emit(guest->sink,
+            &(struct vp_event){
+                .kind = VP_EVENT_SAMPLE, .machine = row.machine, .time = row.time, .sample = &row});
+}
+
 /* At the end, for what nothing else has counted: samples that the reader never took from its ring, and time
  * without any. The kernel does not say when a late timer skips periods, nor when it drops a sample that has
  * interrupted another BPF program. */
@@ -298,7 +311,7 @@ static void count_missing(const struct guest *guest)
     if (seen >= 0.95 * due - 2 * sqrt(due))
         return;
     if (!guest->orders.spec.endless) /* the daemon may have turned the events off for some of the time */
-        emit_lost(guest, (uint64_t)(due - seen), VP_LOSS_UNSAMPLED);
+        emit_unsampled(guest, (uint64_t)(due - seen), first->interval);
     VP_FREED char *text =
         vp_format("its samples cover only %.0f%% of the time that its vCPUs ran, since the host's "
                   "timer missed ticks, as it does in a busy virtual machine",
