@@ -156,8 +156,13 @@ def test_inlined_frames_and_their_lines(tmp_path, profile, stacks_of, compiler, 
     need(compiler)
     run(compiler, "-O2", *flags, "-c", PROGRAMS / "inlined.c", cwd=tmp_path)
     run(compiler, "-O2", *flags, "inlined.o", "-o", "app", cwd=tmp_path)
-    assert share(stacks_of(tmp_path / "app", 0.2), lambda frames: frames[-1] == "outer") > 90
-    assert share(folded(profile, "--inline"), lambda frames: frames[-4:] == ["main", "outer", "middle", "innermost"]) > 90
+
+    def own(frames):
+        """Without the interrupts that a busy disk puts on top."""
+        return [frame for frame in frames if not frame.endswith("_[k]")]
+
+    assert share(stacks_of(tmp_path / "app", 0.2), lambda frames: own(frames)[-1] == "outer") > 90
+    assert share(folded(profile, "--inline"), lambda frames: own(frames)[-4:] == ["main", "outer", "middle", "innermost"]) > 90
     lines = {(row["symbol"], row["line"]) for row in report(profile, "--inline", "--sort", "symbol,line")["rows"]}
     assert {("outer", "inlined.c:21"), ("middle", "inlined.c:15")} <= lines and lines & {("innermost", f"inlined.c:{n}") for n in (9, 10)}
 

@@ -10,7 +10,7 @@ import tempfile
 import pytest
 from browser import chromium, npm_package, wait_for
 from profiles import Frame, Profile, host_and_guest
-from support import build_program, need, report, run, virtprof
+from support import build_program, info, need, report, run, virtprof
 
 AWKWARD = 'say "\\é</script>'
 
@@ -56,7 +56,8 @@ def test_pprof(profile):
         assert added_up((line[5], int(line[0]), int(line[3])) for line in lines) == counts(
             profile, "--machine", machine["name"])
     milliseconds = float(re.search(r"of ([\d.]+)ms total", pprof_top(path, "-unit=ms")[0])[1])
-    assert milliseconds == pytest.approx(report(profile)["total"] * 1.001, rel=0.01)
+    rates = {machine["name"]: machine["frequency"] for machine in info(profile)["machines"]}
+    assert milliseconds == pytest.approx(sum(1000 * each["samples"] / rates[each["name"]] for each in report(profile)["machines"]), rel=0.01)
 
 
 @pytest.mark.slow

@@ -102,7 +102,7 @@ def test_info(mixed):
     assert facts["lost"] == {"total": 7, "ring_full": 7}
     assert facts["unnamed"] == {"total": 5, "no_symbol": 5}
     assert facts["stacks"] == {"complete": 145, "no_unwind_info": 5}
-    assert facts["overhead"] == {"cpu_seconds": 0.02, "guest_pause_seconds": 0.04, "guest_pauses": 50}
+    assert facts["overhead"] == {"cpu_seconds": 0.02, "guest_pause_seconds": 0.04, "guest_pauses": 50, "guest_samples_skipped": 0}
     assert [(c["cpu"], c["samples"], c["lost"]["total"]) for c in facts["machines"][0]["by_cpu"]] == [(0, 70, 0), (1, 30, 7)]
     text = virtprof("info", "-i", mixed).stdout
     for said in "7 ring_full", "in place of cycles: no PMU", "800.0 us each", "web: the guest rebooted", "0.020 s of CPU":
@@ -220,7 +220,7 @@ def test_other_files_are_named_for_what_they_are(tmp_path, content, said):
     ("report --time 3", 2, "START,END"),
     ("report --cpu x", 2, "0-3,8"), ("report --pid app", 2, "--process"), ("report --callers --callees", 2, "exclude"),
     ("info my.data", 2, "-i FILE"), ("report --symbols absent", 1, "--symbols absent"), ("", 2, "Commands:"),
-    ("export -i profile.data -f folded -o ./profile.data", 2, "the profile itself"),
+    ("export -i profile.data -f folded -o ./profile.data", 2, "is itself an input"),
     ("export -i profile.data -f folded -o /dev/full", 1, "No space"),
 ])
 def test_mistakes_are_explained(mixed, words, status, said):
