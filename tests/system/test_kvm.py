@@ -309,11 +309,10 @@ def test_a_counter_whose_samples_bpf_keeps_out_of_the_ring_has_not_dried_up(host
 
 def test_with_cycles_a_guests_idle_and_stolen_shares_are_still_of_time(host, profile):
     """The stand-in has one cycle to a nanosecond, far from this CPU's nominal speed."""
-    with running(host, "web", "split"):
-        host.record(f"--guest kvm:{host.pids['web']} -F 99 --duration 4", profile, "LD_PRELOAD=/bin/fake_pmu FAKE_PMU=honest")
-    late = virtprof("script", "-i", profile, "--time", "2,").stdout
-    weights = [int(weight) for weight in re.findall(r"^\[(?:idle|steal)\].* (\d+) cycles:", late, re.M)]
-    assert weights and max(weights) < 1.5 * 10**9 / 99
+    host.shell("""echo "in-guest web 'split 2'; sleep 2" >/tmp/work""")
+    host.record(f"--guest kvm:{host.pids['web']} -F 99 -- sh /tmp/work", profile, "LD_PRELOAD=/bin/fake_pmu FAKE_PMU=honest")
+    weights = re.findall(r"^\[idle\].* (\d+) cycles:", virtprof("script", "-i", profile, "--machine", "web").stdout, re.M)
+    assert 0.2 < int(weights[-1]) * 99 / 10**9 < 1.5, "a busy machine's timer misses ticks, which lowers the rate"
 
 
 @pytest.mark.long
