@@ -20,12 +20,14 @@ void child_hot(void)
 
 void spawn_one(void)
 {
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork): this is the case */
     pid_t pid = vfork();
 
     if (pid == 0) {
         child_hot();
         _exit(0);
     }
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
     if (pid < 0 || waitpid(pid, NULL, 0) < 0)
         err(1, "vfork");
 }
