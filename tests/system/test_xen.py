@@ -207,7 +207,7 @@ def test_active_and_passive_domains_mix(xen):
     agent = "virtprof-agent --once --port /dev/hvc0"
     xen.shell(f"tell pvh '{agent} & agent=$!; until stty -F /dev/hvc0 | grep -q icanon; do sleep 0.1; done; echo raw; split & wait $agent'")
     xen.shell("until grep -q ^raw /var/log/xen/guest-pvh.log; do sleep 0.1; done")
-    with xen.recording("-a -F 49 --guest agent:xen:pvh --all-guests --max-pause 50") as (profile, _), xen.running("pv", "split"):
+    with xen.running("pv", "split"), xen.recording("-a -F 49 --guest agent:xen:pvh --all-guests --max-pause 50") as (profile, _):
         for name in "pv", "pvh":
             wait_for(profile, 50, "--machine", name, "--process", "split")
         xen.stop_recording()
