@@ -77,9 +77,10 @@ def test_each_symbol_has_the_count_that_perf_gives_it(options, split, tmp_path):
     fields = [line.split() for line in lines if line.lstrip().startswith("cpu-clock")]
     rows = report(data, "--sort", "image,symbol")["rows"]
     assert sum(row["self"] for row in rows) == len(fields) > 300
-    theirs = collections.Counter(line[2] for line in fields if line[-1] == f"({split})" and "@plt" not in line[2])
+    stubs = ("@plt", "_init")  # perf stretches _init, which has no size, over the PLT
+    theirs = collections.Counter(line[2] for line in fields if line[-1] == f"({split})" and not line[2].endswith(stubs))
     assert theirs == {row["symbol"]: row["self"] for row in rows if row["image"] == "split" and row["self"]
-                      and not row["symbol"].startswith("[") and "@plt" not in row["symbol"]}
+                      and not row["symbol"].startswith("[") and not row["symbol"].endswith(stubs)}
     # Either tool may pick any of a kernel function's aliases.
     start = {line.split()[2]: line.split()[0] for line in open("/proc/kallsyms")}
     ours = collections.Counter()
