@@ -159,7 +159,9 @@ def test_a_blocked_domain_is_idle_and_is_not_paused(xen):
     profile, _ = xen.record("--guest xen:pv --no-xenoprof --duration 2")
     machine = machines(profile)["pv"]
     assert machine["idle"] >= 0.8 * machine["samples"] > 0
-    assert machine["overhead"]["guest_pauses"] == machine["samples"] - machine["idle"] - machine["steal"]
+    # A vCPU may block between the look at its state and the pause, which then gives an idle sample.
+    busy = machine["samples"] - machine["idle"] - machine["steal"]
+    assert busy <= machine["overhead"]["guest_pauses"] <= busy + 0.02 * machine["samples"]
 
 
 def test_a_domain_that_is_named_twice_is_recorded_once_and_within_the_budget(xen):
