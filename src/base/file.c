@@ -9,6 +9,18 @@
 
 #include "base/clock.h"
 
+bool vp_is_file_in(int fd, int folder, const char *name, int flags)
+{
+    struct stat own, named;
+    return fstat(fd, &own) == 0 && fstatat(folder, name, &named, flags) == 0 && own.st_dev == named.st_dev &&
+           own.st_ino == named.st_ino;
+}
+
+bool vp_is_file_at(int fd, const char *path)
+{
+    return vp_is_file_in(fd, AT_FDCWD, path, 0);
+}
+
 /* These pass for regular files, but to read one may block, or act on a device. */
 static bool is_kernel_interface(int handle)
 {

@@ -27,6 +27,10 @@ static inline int vp_fd_move(int *from)
 
 #define VP_CLOSED VP_SCOPED(vp_fd_drop)
 
+/* Does the name or path lead to that open file? `flags` are those of fstatat. */
+bool vp_is_file_in(int fd, int folder, const char *name, int flags);
+bool vp_is_file_at(int fd, const char *path);
+
 /* Opens a regular file for reading, or gives -1. A device, a FIFO or a file of /proc or /sys is never opened:
  * the path may come from a profiled process or a guest. */
 int vp_open_regular(const char *path, struct stat *status);

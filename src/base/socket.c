@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/netlink.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -37,6 +38,14 @@ int vp_connect_unix(const char *path, const char *remedy, struct vp_err *err)
     VP_CLOSED int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     VP_CLOSED int handle = open(path, O_PATH | O_CLOEXEC);
     return connect_to(fd, handle, path, remedy, err) ? vp_fd_move(&fd) : -1;
+}
+
+int vp_open_uevents(void)
+{
+    VP_CLOSED int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_KOBJECT_UEVENT);
+    struct sockaddr_nl from_kernel = {.nl_family = AF_NETLINK, .nl_groups = 1};
+    return fd >= 0 && bind(fd, (struct sockaddr *)&from_kernel, sizeof from_kernel) == 0 ? vp_fd_move(&fd)
+                                                                                         : -1;
 }
 
 bool vp_wait_readable(int fd, uint64_t deadline)

@@ -12,13 +12,6 @@
 
 #define REMEDY "name a writable folder with --dir"
 
-bool vp_is_file_at(int fd, const char *path)
-{
-    struct stat own, there;
-    return fstat(fd, &own) == 0 && stat(path, &there) == 0 && own.st_dev == there.st_dev &&
-           own.st_ino == there.st_ino;
-}
-
 static bool refuse(const char *folder, pid_t holder, struct vp_err *err)
 {
     return vp_fail(err, VP_E_SYSTEM, "stop it, or give another --dir",

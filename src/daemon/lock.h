@@ -18,6 +18,3 @@ bool vp_lock_take(struct vp_lock *lock, const char *folder, struct vp_err *err) 
 /* Does the path still lead to the folder and the file that are locked? Call it now and then. */
 bool vp_lock_holds(const struct vp_lock *lock, const char *folder);
 void vp_lock_drop(struct vp_lock *lock);
-
-/* Does the path lead to that open file? */
-bool vp_is_file_at(int fd, const char *path);

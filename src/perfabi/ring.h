@@ -11,7 +11,8 @@ struct vp_ring {
     const uint8_t *data;
     size_t size;
     uint64_t head, tail;
-    uint64_t next_time; /* of the record at the tail */
+    uint64_t next_time;     /* of the record at the tail */
+    uint64_t reported_lost; /* samples, as its records of losses have told */
     uint32_t cpu;
     bool sideband; /* holds maps, forks and names rather than samples */
     bool lends;    /* visited records stay as they are until vp_ring_release */

@@ -103,13 +103,6 @@ static int create_draft(const struct vp_output *output)
     return openat(output->folder, output->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, output->style.mode);
 }
 
-static bool is_file_at(int fd, int folder, const char *name)
-{
-    struct stat own, named;
-    return fstat(fd, &own) == 0 && fstatat(folder, name, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
-           own.st_dev == named.st_dev && own.st_ino == named.st_ino;
-}
-
 /* Where the file system allows, this draft has no name yet, so that not even a crash leaves it behind. */
 static bool open_whole(struct vp_output *output, struct vp_err *err)
 {
@@ -128,7 +121,8 @@ static bool clear_draft(const struct vp_output *output)
     VP_CLOSED int fd = S_ISREG(status.st_mode) ? openat(output->folder, output->draft,
                                                         O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
                                                : -1;
-    if (fd >= 0 && (!vp_lock_as_writer(fd, 0, 0) || !is_file_at(fd, output->folder, output->draft)))
+    if (fd >= 0 && (!vp_lock_as_writer(fd, 0, 0) ||
+                    !vp_is_file_in(fd, output->folder, output->draft, AT_SYMLINK_NOFOLLOW)))
         return false;
     unlinkat(output->folder, output->draft, 0);
     return true;
@@ -142,7 +136,8 @@ static bool open_growing(struct vp_output *output, struct vp_err *err)
     if (output->fd < 0)
         return errno == EEXIST && has_writer(output->folder, output->draft) ? in_use(output->path, "", err)
                                                                             : cannot_create(output, err);
-    if (!vp_lock_as_writer(output->fd, 0, 0) || !is_file_at(output->fd, output->folder, output->draft))
+    if (!vp_lock_as_writer(output->fd, 0, 0) ||
+        !vp_is_file_in(output->fd, output->folder, output->draft, AT_SYMLINK_NOFOLLOW))
         return in_use(output->path, "", err);
     /* The lock outlasts the closing of `fd`, until the file has its name. */
     if ((output->lock = fcntl(output->fd, F_DUPFD_CLOEXEC, 0)) < 0) {
@@ -301,7 +296,8 @@ void vp_output_drop(struct vp_output *output)
     if (!output->draft)
         return;
     const char *name = output->has_name ? output->name : output->draft;
-    if (!output->published && (output->style.whole || is_file_at(output->lock, output->folder, name)))
+    if (!output->published &&
+        (output->style.whole || vp_is_file_in(output->lock, output->folder, name, AT_SYMLINK_NOFOLLOW)))
         unlinkat(output->folder, name, 0);
     vp_fd_drop(&output->lock);
     close(output->folder);

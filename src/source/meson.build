@@ -28,6 +28,7 @@ sources += files(
   'perf/kernel_survey.c',
   'perf/off_cpu.c',
   'perf/perf.c',
+  'perf/proc_stat.c',
   'perf/shortfall.c',
   'perf/survey.c',
   'perf/targets.c',

@@ -21,11 +21,6 @@ def profile(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def split(tmp_path_factory):
-    return build_program("split.c", tmp_path_factory.mktemp("split"))
-
-
-@pytest.fixture(scope="module")
 def guest(split, tmp_path_factory):
     files = [split, VIRTPROF, BUILD / "virtprof-agent", build_program("guest_load.c", tmp_path_factory.mktemp("load"))]
     with WorkingGuest(files=files, modules=["virtio_console", "vsock_loopback"], agent=True) as booted:

@@ -3,7 +3,6 @@
 import os
 import resource
 import signal
-import subprocess
 import time
 
 import pytest
@@ -12,18 +11,6 @@ from daemons import Daemon, assert_no_gap, cpu_seconds, pprof_of, windows
 from support import BUILD, build_program, folded, info, need, run, share, virtprof, wait_until
 
 QUICK = "--window", 0.5, "-F", 499
-
-
-@pytest.fixture(scope="module")
-def split(tmp_path_factory):
-    return build_program("split.c", tmp_path_factory.mktemp("programs"))
-
-
-@pytest.fixture
-def busy(split):
-    with subprocess.Popen([split]) as process:
-        yield process.pid
-        process.kill()
 
 
 @pytest.fixture
@@ -53,15 +40,15 @@ def test_a_late_name_reaches_the_window_of_its_samples(folder, tmp_path):
 
 def test_kill_loses_a_second_at_most_and_the_next_daemon_sends_the_rest_once(folder, busy):
     with Server() as server:
-        with Daemon(folder, "-p", busy, *QUICK, server.option) as daemon:
-            assert f"process {daemon.process.pid}" in virtprof("daemon", "--dir", folder, "-p", busy, status=1).stderr
+        with Daemon(folder, "-p", busy.pid, *QUICK, server.option) as daemon:
+            assert f"process {daemon.process.pid}" in virtprof("daemon", "--dir", folder, "-p", busy.pid, status=1).stderr
             wait_until(lambda: server.pushes)
             assert info(folder)["complete"], "a window that is being written is not a damaged one"
             daemon.process.kill()
             killed = time.time()
         last = pprof_of(folder)
         assert killed - (last.time + last.duration) / 1e9 < 1
-        with Daemon(folder, "-p", busy, *QUICK, server.option) as daemon:
+        with Daemon(folder, "-p", busy.pid, *QUICK, server.option) as daemon:
             daemon.stop()
     assert server.total() == info(folder)["samples"]
 
@@ -70,7 +57,7 @@ def test_kill_loses_a_second_at_most_and_the_next_daemon_sends_the_rest_once(fol
 def test_an_outage_stalls_nothing_and_loses_nothing(folder, busy):
     with Server("parca") as server:
         server.down = "hang"
-        with Daemon(folder, "-p", busy, *QUICK, server.option) as daemon:
+        with Daemon(folder, "-p", busy.pid, *QUICK, server.option) as daemon:
             wait_until(lambda: server.attempts)
             daemon.wait_for_windows(2)
             server.down = 503
@@ -90,7 +77,7 @@ def test_the_folder_stays_within_its_size_and_its_age(folder, busy):
     for path, size, age in (old, 10, 7200), (large, 31000, 0), (other, 10, 7200):
         path.write_bytes(bytes(size))
         os.utime(path, (time.time() - age,) * 2)
-    with Daemon(folder, "-p", busy, "-F", 4999, "--max-size", "32K", "--max-age", "1h") as daemon:
+    with Daemon(folder, "-p", busy.pid, "-F", 4999, "--max-size", "32K", "--max-age", "1h") as daemon:
         assert not old.exists()
         daemon.wait_for_windows(1)  # by its size
         wait_until(lambda: not large.exists())
@@ -100,7 +87,7 @@ def test_the_folder_stays_within_its_size_and_its_age(folder, busy):
 
 
 def test_samples_that_cannot_be_written_are_counted(folder, busy):
-    with Daemon(folder, "-p", busy, *QUICK) as daemon:
+    with Daemon(folder, "-p", busy.pid, *QUICK) as daemon:
         limit = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (8, resource.RLIM_INFINITY))
         wait_until(lambda: daemon.metric("write_failures_total") >= 3 and daemon.metric("lost_samples_total"))
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, limit)
@@ -114,7 +101,7 @@ def test_samples_that_cannot_be_written_are_counted(folder, busy):
 
 def test_a_reload_takes_what_is_good_and_survives_what_is_not(folder, busy, tmp_path):
     config = tmp_path / "daemon.conf"
-    config.write_text(f"# a comment\npid = {busy}\nfreq 499\n")
+    config.write_text(f"# a comment\npid = {busy.pid}\nfreq 499\n")
 
     def reload(text, said, times=1):
         config.write_text(text)
@@ -122,24 +109,24 @@ def test_a_reload_takes_what_is_good_and_survives_what_is_not(folder, busy, tmp_
         daemon.wait_for_log(said, times)
 
     with Server() as server, Daemon(folder, "--config", config) as daemon:
-        reload(f'pid = {busy}\nfreq = 499\nwindow = 0.5\npush = pyroscope={server.url}\nlabel = "rack=7 b"\n', "is reloaded")
-        reload(f"pid = {busy}\nwindwo = 1\n", "daemon.conf:2: daemon has no option '--windwo'; did you mean")
+        reload(f'pid = {busy.pid}\nfreq = 499\nwindow = 0.5\npush = pyroscope={server.url}\nlabel = "rack=7 b"\n', "is reloaded")
+        reload(f"pid = {busy.pid}\nwindwo = 1\n", "daemon.conf:2: daemon has no option '--windwo'; did you mean")
         wait_until(lambda: server.pushes)
         assert server.pushes[0].labels["rack"] == "7 b"
         assert_no_gap(windows(folder)[:2])
-        reload(f"pid = {busy}\nfreq = 99\n", "recording at 99 Hz")
-        reload(f"pid = {busy}\nevent = no-such-event\n", "recording at 99 Hz", 2)
+        reload(f"pid = {busy.pid}\nfreq = 99\n", "recording at 99 Hz")
+        reload(f"pid = {busy.pid}\nevent = no-such-event\n", "recording at 99 Hz", 2)
         assert daemon.metric("reload_failures_total") == 2
         daemon.stop()
 
 
 @pytest.mark.slow
 def test_a_budget_lowers_the_rate_and_the_weights_stay_right(folder, busy):
-    with Daemon(folder, "-p", busy, "-F", 9999, "--max-overhead", 0.5) as daemon:
+    with Daemon(folder, "-p", busy.pid, "-F", 9999, "--max-overhead", 0.5) as daemon:
         daemon.wait_for_log("the rate is now")
-        began, spent = time.time(), cpu_seconds(busy)
+        began, spent = time.time(), cpu_seconds(busy.pid)
         time.sleep(4)
-        ended, spent = time.time(), cpu_seconds(busy) - spent
+        ended, spent = time.time(), cpu_seconds(busy.pid) - spent
         assert daemon.metric("sample_rate_hertz") < 7000
         daemon.stop()
     lowered = pprof_of(folder, "--since", f"@{began}", "--until", f"@{ended}")

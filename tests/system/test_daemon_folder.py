@@ -6,25 +6,12 @@ import re
 import resource
 import shutil
 import signal
-import subprocess
 
 import pytest
 from backends import Server
 from daemons import Daemon, assert_no_gap, windows
 from guests import WorkingGuest
-from support import VIRTPROF, build_program, info, need, run, virtprof, wait_until
-
-
-@pytest.fixture(scope="module")
-def split(tmp_path_factory):
-    return build_program("split.c", tmp_path_factory.mktemp("programs"))
-
-
-@pytest.fixture
-def busy(split):
-    with subprocess.Popen([split]) as process:
-        yield process.pid
-        process.kill()
+from support import VIRTPROF, info, need, run, virtprof, wait_until
 
 
 @pytest.fixture
@@ -53,7 +40,7 @@ def assert_refuses_another(daemon):
     "rm -r windows", "rm -r ../state", "rm windows/*", "rm windows/.lock", "mv windows moved",
     "mv windows moved; mkdir windows", "cp -a windows copy; rm -r windows; mv copy windows"])
 def test_it_goes_on_in_the_same_place_and_keeps_its_lock(folder, busy, command):
-    with Daemon(folder, "-p", busy, "-F", 99) as daemon:
+    with Daemon(folder, "-p", busy.pid, "-F", 99) as daemon:
         wait_until(lambda: info(folder)["samples"])
         with stopped(daemon):
             run("sh", "-c", command, cwd=folder.parent)
@@ -70,7 +57,7 @@ def test_it_goes_on_in_the_same_place_and_keeps_its_lock(folder, busy, command):
 
 @pytest.mark.slow
 def test_while_no_folder_can_be_made_samples_are_counted(folder, busy):
-    with Daemon(folder, "-p", busy, "-F", 499, "--window", 0.5) as daemon:
+    with Daemon(folder, "-p", busy.pid, "-F", 499, "--window", 0.5) as daemon:
         with stopped(daemon):
             closed = [window for window in windows(folder) if run("flock", "-n", window, "true", status=None).returncode == 0]
             thrown_away = sum(info(window)["samples"] for window in closed)
@@ -88,7 +75,7 @@ def test_while_no_folder_can_be_made_samples_are_counted(folder, busy):
 @pytest.mark.slow
 def test_pushing_goes_on_in_a_new_folder_and_sends_nothing_twice(folder, busy):
     with Server() as server:
-        with Daemon(folder, "-p", busy, "-F", 99, server.option) as daemon:
+        with Daemon(folder, "-p", busy.pid, "-F", 99, server.option) as daemon:
             wait_until(lambda: info(folder)["samples"] and list(folder.glob(".pushed-*")))
             shutil.rmtree(folder)
             daemon.wait_for_log("the recording goes on there")
@@ -100,11 +87,11 @@ def test_pushing_goes_on_in_a_new_folder_and_sends_nothing_twice(folder, busy):
 @pytest.mark.slow
 def test_an_ended_window_that_cannot_be_finished_is_logged_and_counted(folder, busy):
     """The limit is below the size of the ended window, and far above that of the next."""
-    with Daemon(folder, "-p", busy, "-F", 4999, "--window", 60, "--max-size", "128K") as daemon:
+    with Daemon(folder, "-p", busy.pid, "-F", 4999, "--window", 60, "--max-size", "128K") as daemon:
         wait_until(lambda: len(windows(folder)) == 2)
         ended = windows(folder)[0]
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (ended.stat().st_size - 1, resource.RLIM_INFINITY))
-        os.kill(busy, signal.SIGSTOP)
+        os.kill(busy.pid, signal.SIGSTOP)
         daemon.wait_for_log(f"{ended}: cannot write")
         assert daemon.metric("write_failures_total") == 1
         daemon.stop()

@@ -19,18 +19,6 @@ RUNNERS = ["virtprof record -o out", "virtprof record -o /dev/null --save-events
            "virtprof stat -e task-clock -o out", "ocount -e PAGE_FAULTS -f out"]
 
 
-@pytest.fixture(scope="module")
-def split(tmp_path_factory):
-    return build_program("split.c", tmp_path_factory.mktemp("split"))
-
-
-@pytest.fixture
-def busy(split):
-    with subprocess.Popen([split, "120"]) as process:
-        yield process
-        process.kill()
-
-
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

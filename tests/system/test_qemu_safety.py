@@ -12,14 +12,9 @@ from pathlib import Path
 import pytest
 from guests import assert_split, busy_stacks, in_order, proxy, record, without_start_and_exit
 from lab import Guest, Machine
-from support import VIRTPROF, build_program, descendants, folded, info, report, run, share, start_recording, virtprof, wait_until
+from support import VIRTPROF, descendants, folded, info, report, run, share, start_recording, virtprof, wait_until
 
 pytestmark = pytest.mark.lab
-
-
-@pytest.fixture(scope="module")
-def split(tmp_path_factory):
-    return build_program("split.c", tmp_path_factory.mktemp("split"))
 
 
 @pytest.fixture(scope="module")

@@ -15,18 +15,6 @@ import pytest
 from support import VIRTPROF, build_program, folded, info, report, run, share, start_recording, virtprof, wait_until
 
 
-@pytest.fixture(scope="module")
-def split(tmp_path_factory):
-    return build_program("split.c", tmp_path_factory.mktemp("split"))
-
-
-@pytest.fixture
-def busy(split):
-    with subprocess.Popen([split, "60"]) as process:
-        yield process
-        process.kill()
-
-
 @pytest.fixture
 def profile(tmp_path):
     return tmp_path / "profile"

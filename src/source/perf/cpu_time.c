@@ -3,30 +3,18 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-
-static uint64_t next_ticks(char **text)
-{
-    return strtoull(*text, text, 10) * (VP_SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
-}
+#include "source/perf/proc_stat.h"
 
 /* Without interrupts, whose samples on an idle CPU are the idle task's. */
 static struct vp_cpu_time read_system(const struct vp_cpuset *wanted)
 {
-    enum { USER, NICE, SYSTEM, IDLE, WAIT, INTERRUPTS, SOFT_INTERRUPTS, STEAL, FIELDS };
     struct vp_cpu_time sum = {0};
-    VP_FREED char *text = vp_read_text("/proc/stat", 64 * VP_MIB);
-    for (char *rest = text, *line; (line = vp_next_line(&rest)) && vp_starts_with(line, "cpu");) {
-        line += strlen("cpu");
-        bool of_all = *line == ' ';
-        uint32_t cpu = of_all ? 0 : (uint32_t)strtoul(line, &line, 10);
-        if (wanted ? of_all || !vp_cpuset_has(wanted, cpu) : !of_all)
-            continue;
-        uint64_t fields[FIELDS];
-        for (size_t i = 0; i < FIELDS; i++)
-            fields[i] = next_ticks(&line);
-        sum = (struct vp_cpu_time){sum.user + fields[USER] + fields[NICE], sum.kernel + fields[SYSTEM],
-                                   sum.steal + fields[STEAL], true};
-    }
+    VP_FREED char *text = vp_proc_stat();
+    struct vp_stat_line line;
+    for (char *rest = text; vp_proc_stat_next(&rest, &line);)
+        if (line.cpu == VP_ALL_CPUS ? !wanted : wanted && vp_cpuset_has(wanted, (uint32_t)line.cpu))
+            sum = (struct vp_cpu_time){sum.user + line.user, sum.kernel + line.kernel, sum.steal + line.steal,
+                                       true};
     return sum;
 }
 
@@ -40,8 +28,8 @@ static bool add_process(struct vp_cpu_time *sum, uint32_t pid)
     for (int i = 0; at && i <= FIELDS_BEFORE_TIMES; i++)
         at = strchr(at + 1, ' ');
     for (int i = 0; at && i < 2; i++) {
-        sum->user += next_ticks(&at);
-        sum->kernel += next_ticks(&at);
+        sum->user += vp_next_ticks(&at);
+        sum->kernel += vp_next_ticks(&at);
     }
     return at != NULL;
 }

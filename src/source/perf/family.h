@@ -12,7 +12,7 @@ struct vp_member {
     uint64_t exited;          /* when; 0 while it lives */
     uint64_t sampled_by_task; /* since when it has periodic events of its own; 0 if a cgroup's serve it */
     bool awaits_exec;         /* it is the command, and still runs our code */
-    int unclones[2];          /* see vp_targets_tend; -1 if not open */
+    int unclones[2];          /* see the top of targets.h; -1 if not open */
 };
 
 struct vp_family {

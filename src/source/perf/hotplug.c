@@ -1,10 +1,10 @@
 #include "source/perf/hotplug.h"
 
-#include <linux/netlink.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/socket.h"
 #include "base/text.h"
 
 #define CHECK_INTERVAL (150 * VP_MILLISECOND)
@@ -13,11 +13,7 @@
 void vp_hotplug_start(struct vp_hotplug *hotplug)
 {
     hotplug->started = true;
-    hotplug->uevents = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_KOBJECT_UEVENT);
-    struct sockaddr_nl from_kernel = {.nl_family = AF_NETLINK, .nl_groups = 1};
-    if (hotplug->uevents >= 0 &&
-        bind(hotplug->uevents, (struct sockaddr *)&from_kernel, sizeof from_kernel) != 0)
-        vp_fd_drop(&hotplug->uevents);
+    hotplug->uevents = vp_open_uevents();
 }
 
 static struct vp_cpuset read_departures(const struct vp_hotplug *hotplug)

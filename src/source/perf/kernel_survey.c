@@ -1,12 +1,12 @@
 #include "source/perf/kernel_survey.h"
 
 #include <fcntl.h>
-#include <linux/netlink.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/socket.h"
 #include "base/text.h"
 #include "object/symbols.h"
 #include "perfabi/programs.h"
@@ -127,10 +127,8 @@ void vp_kernel_survey_name(struct vp_kernel_survey *survey, const struct vp_raw_
 
 static void watch_modules(struct vp_kernel_survey *survey, int poll_fd)
 {
-    VP_CLOSED int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_KOBJECT_UEVENT);
-    struct sockaddr_nl from_kernel = {.nl_family = AF_NETLINK, .nl_groups = 1};
-    if (fd >= 0 && bind(fd, (struct sockaddr *)&from_kernel, sizeof from_kernel) == 0 &&
-        epoll_ctl(poll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0)
+    VP_CLOSED int fd = vp_open_uevents();
+    if (fd >= 0 && epoll_ctl(poll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0)
         survey->device_socket = vp_fd_move(&fd);
     survey->device_count = open("/sys/kernel/uevent_seqnum", O_RDONLY | O_CLOEXEC);
 }

@@ -28,8 +28,7 @@ struct perf_source {
     struct vp_survey survey;
     struct vp_kernel_survey kernel;
     const struct vp_sink *sink;
-    VP_VEC(uint64_t) reported_lost; /* for each ring */
-    struct vp_map owners;           /* see is_duplicate */
+    struct vp_map owners; /* see is_duplicate */
     bool sideband_lost, said_sideband_lost;
     uint64_t liveness_checked, settled;
     struct vp_counters counters;
@@ -147,7 +146,7 @@ static void on_lost(struct perf_source *perf, struct vp_ring *ring, const struct
     perf->sideband_lost |= ring->sideband;
     if (ring->sideband)
         return;
-    perf->reported_lost.at[ring - perf->events.rings.at] += count;
+    ring->reported_lost += count;
     if (perf->events.copier)
         vp_copier_lost_step(perf->events.copier, ring->cpu);
     emit_lost(perf, ring, time, count, VP_LOSS_RING_FULL);
@@ -292,7 +291,7 @@ static void print_state(const struct vp_source *source, FILE *out)
     VP_EACH (ring, &events->rings)
         fprintf(out, "  ring of CPU %u for %s: %zu KiB; %" PRIu64 " bytes read, %" PRIu64 " records lost\n",
                 ring->cpu, ring->sideband ? "mappings" : "samples", ring->size / VP_KIB, ring->tail,
-                perf->reported_lost.at[ring - events->rings.at]);
+                ring->reported_lost);
     fprintf(out, "  %zu perf events are open; stacks are %s\n", events->all.count,
             events->copier        ? "copied by BPF"
             : events->stack_bytes ? "copied by perf"
@@ -331,8 +330,6 @@ static void tend_targets(struct perf_source *perf, uint64_t now)
     VP_EACH (cpu, &cpus)
         note(perf, vp_format("CPU %u came online during the recording", *cpu), "");
     vp_vec_free(&cpus);
-    while (perf->reported_lost.count < perf->events.rings.count)
-        vp_vec_push(&perf->reported_lost, 0);
     vp_watch_free(&perf->counters.watch);
     perf->counters.watch = (struct vp_watch){0};
     vp_watch_start(&perf->counters.watch, &perf->events);
@@ -410,8 +407,8 @@ static void stop(struct vp_source *source, const struct vp_sink *sink)
     for (uint32_t i = 0; i < perf->events.rings.count; i++) {
         const struct vp_ring *ring = &perf->events.rings.at[i];
         uint64_t lost = ring->sideband ? 0 : vp_perf_events_lost(&perf->events, i);
-        if (lost > perf->reported_lost.at[i])
-            emit_lost(perf, ring, vp_now(), lost - perf->reported_lost.at[i],
+        if (lost > ring->reported_lost)
+            emit_lost(perf, ring, vp_now(), lost - ring->reported_lost,
                       vp_ring_was_full(ring) ? VP_LOSS_RING_FULL : VP_LOSS_BY_KERNEL);
     }
     if (compares)
@@ -439,7 +436,6 @@ static void free_source(struct vp_source *source)
     vp_map_free(&perf->owners);
     vp_watch_free(&perf->counters.watch);
     vp_off_cpu_free(&perf->off_cpu);
-    vp_vec_free(&perf->reported_lost);
     free(perf);
 }
 
@@ -467,8 +463,6 @@ struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uin
         if (perf->events.counters[i].class == VP_COUNTS_OFF_CPU)
             perf->off_cpu.interval = vp_off_cpu_interval(&perf->events);
     perf->shortfall = (struct vp_shortfall){.targets = &perf->targets, .counters = &perf->counters};
-    while (perf->reported_lost.count < perf->events.rings.count)
-        vp_vec_push(&perf->reported_lost, 0);
     perf->layout = (struct vp_perf_layout){
         .has_stacks = options->stack_bytes > 0,
         .has_kernel_chain = options->scope == VP_PERF_SYSTEM,

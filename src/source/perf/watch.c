@@ -1,7 +1,7 @@
 #include "source/perf/watch.h"
 
 #include "base/clock.h"
-#include "base/file.h"
+#include "source/perf/proc_stat.h"
 
 #define LOOK_INTERVAL (500 * VP_MILLISECOND)
 #define LEAST_SILENCE (750 * VP_MILLISECOND)
@@ -33,17 +33,14 @@ void vp_watch_see(struct vp_watch *watch, const struct vp_perf_events *events, u
 /* The time that each CPU has worked since the last call. */
 static struct vp_cpu_times *read_work(struct vp_watch *watch)
 {
-    enum { USER, NICE, SYSTEM, IDLE, WAIT, INTERRUPTS, SOFT_INTERRUPTS, FIELDS };
     struct vp_cpu_times *added = vp_alloc(VP_MAX_CPUS, sizeof *added);
-    VP_FREED char *text = vp_read_text("/proc/stat", 64 * VP_MIB);
-    uint64_t tick = VP_SECOND / (uint64_t)sysconf(_SC_CLK_TCK), fields[FIELDS];
-    for (char *rest = text, *line; (line = vp_next_line(&rest)) && vp_starts_with(line, "cpu");) {
-        uint64_t cpu = line[3] == ' ' ? VP_MAX_CPUS : strtoull(line + 3, &line, 10);
-        for (size_t i = 0; cpu < VP_MAX_CPUS && i < FIELDS; i++)
-            fields[i] = strtoull(line, &line, 10) * tick;
+    VP_FREED char *text = vp_proc_stat();
+    struct vp_stat_line line;
+    for (char *rest = text; vp_proc_stat_next(&rest, &line);) {
+        uint64_t cpu = line.cpu;
         if (cpu >= VP_MAX_CPUS)
             continue;
-        struct vp_cpu_times now = {fields[USER] + fields[NICE], fields[SYSTEM] + fields[SOFT_INTERRUPTS]};
+        struct vp_cpu_times now = {line.user, line.kernel + line.soft_interrupts};
         added[cpu] = (struct vp_cpu_times){now.user - VP_MIN(now.user, watch->times[cpu].user),
                                            now.kernel - VP_MIN(now.kernel, watch->times[cpu].kernel)};
         watch->times[cpu] = now;
