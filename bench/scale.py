@@ -22,9 +22,9 @@ def quickest(*command: object) -> Cost:
 
 def replay_row(name: str, folder: Path) -> list[str]:
     """How many CPUs at 999 Hz the recorder would keep up with."""
-    tape, wide, profile = folder / "tape", folder / "wide", folder / "profile"
-    virtprof("record", "-F", RATE, "-o", profile, "--save-events", tape, *WORK[name])
-    cost_of(TOOLS / "wide_tape", CPUS, tape, output=str(wide))
+    event_log, wide, profile = folder / "event_log", folder / "wide", folder / "profile"
+    virtprof("record", "-F", RATE, "-o", profile, "--save-events", event_log, *WORK[name])
+    cost_of(TOOLS / "widen_events", CPUS, event_log, output=str(wide))
     replay = VIRTPROF, "record", "--replay", wide, "-o", profile
     costs = [quickest(*replay, "--threads", 1), quickest(*replay)]
     samples = info(profile)["samples"]

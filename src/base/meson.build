@@ -12,6 +12,7 @@ sources += files(
   'memory.c',
   'proc.c',
   'remedy.c',
+  'sandbox.c',
   'socket.c',
   'text.c',
   'trust.c',

@@ -74,7 +74,7 @@ static bool record(struct orders *orders, uint64_t frequency, uint64_t stack_byt
     struct vp_source *sources[] = {perf, &orders->source};
     struct vp_recorder_options recording = {.sources = &(vp_sources){sources, 2, 2},
                                             .output = orders->host->fd,
-                                            .tape = -1,
+                                            .event_log = -1,
                                             .command_line = "virtprof-agent"};
     struct vp_progress totals = {0};
     sigset_t mask;

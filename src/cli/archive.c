@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "cli/input.h"
-#include "record/output.h"
+#include "store/output.h"
 
 enum { MISSING_SHOWN = 10 };
 

@@ -63,10 +63,10 @@ void vp_err_unknown(struct vp_err *err, const char *what, const char *typed, con
 void vp_say(const char *format, ...) VP_PRINTF(1);
 /* Prints the cause and the remedy, and returns the exit status that goes with them. */
 int vp_print_error(const struct vp_err *err);
-struct vp_child;
+struct vp_workload;
 /* For a command that has ended. The second tells whether it said so. */
-void vp_say_if_crashed(const struct vp_child *child);
-bool vp_say_if_never_started(const struct vp_child *child);
+void vp_say_if_crashed(const struct vp_workload *child);
+bool vp_say_if_never_started(const struct vp_workload *child);
 /* The exit status once stdout is flushed: a failed write turns success into failure. */
 int vp_finish_stdout(int status);
 

@@ -6,9 +6,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "record/collision.h"
-#include "record/folder.h"
-#include "record/output.h"
+#include "history/folder.h"
+#include "store/collision.h"
+#include "store/output.h"
 
 #define PROGRESS_INTERVAL (250 * VP_MILLISECOND)
 

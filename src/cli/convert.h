@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/command.h"
+#include "import/import.h"
 #include "query/period.h"
-#include "record/import.h"
 
 /* Opens a path, or standard input for "-"; or gives -1. No output can then displace it. */
 int vp_open_input(const char *path, struct vp_err *err);

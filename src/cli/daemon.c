@@ -3,7 +3,7 @@
 
 #include "base/intern.h"
 #include "cli/daemon_helpers.h"
-#include "record/folder.h"
+#include "history/folder.h"
 
 enum { MAX_REMEMBERED_NOTES = 1000 };
 #define NOTE_MEMORY (600 * VP_SECOND)
@@ -14,7 +14,7 @@ struct daemon {
     struct vp_daemon_settings *recording; /* those whose plan is open; they may be the same */
     struct vp_spool spool;
     struct vp_daemon_helpers helpers;
-    struct vp_keeping keeping;
+    struct vp_rotation rotation;
     uint64_t began;
     bool reload_due, starts_anew, has_recorded;
     struct vp_intern notes; /* that have been logged lately */
@@ -48,10 +48,10 @@ static void log_counter(const struct vp_counter *counter)
 static void take_event(void *context, const struct vp_event *event)
 {
     struct daemon *daemon = context;
-    struct vp_rate *rate = &daemon->keeping.governor.rate;
+    struct vp_rate *rate = &daemon->rotation.governor.rate;
     if (event->kind == VP_EVENT_COUNTER && event->counter.number == 0 && !rate->full)
         rate->now = rate->full = (uint32_t)event->counter.description.frequency;
-    vp_windows_take(daemon->keeping.windows, event);
+    vp_windows_take(daemon->rotation.windows, event);
 }
 
 static void forget_machine(void *windows, uint32_t machine)
@@ -63,9 +63,9 @@ static void each_second(void *context)
 {
     struct daemon *daemon = context;
     struct vp_record_plan *plan = &daemon->recording->plan;
-    vp_record_plan_renew_guests(plan, forget_machine, daemon->keeping.windows);
-    if (daemon->keeping.governor.rate.now != daemon->keeping.governor.rate.full)
-        vp_governor_set_timers(&daemon->keeping.governor, &plan->sources);
+    vp_record_plan_renew_guests(plan, forget_machine, daemon->rotation.windows);
+    if (daemon->rotation.governor.rate.now != daemon->rotation.governor.rate.full)
+        vp_governor_set_timers(&daemon->rotation.governor, &plan->sources);
     uint64_t guests = 0;
     VP_EACH (guest, &plan->guests)
         guests += (*guest)->source && !(*guest)->source->ended;
@@ -77,10 +77,10 @@ static bool begin(void *context, uint64_t now, struct vp_err *err)
 {
     struct daemon *daemon = context;
     daemon->began = now;
-    if (!vp_keeping_begin(&daemon->keeping, now, err))
+    if (!vp_rotation_begin(&daemon->rotation, now, err))
         return false;
     daemon->has_recorded = true;
-    uint32_t frequency = daemon->keeping.governor.rate.full;
+    uint32_t frequency = daemon->rotation.governor.rate.full;
     VP_FREED char *rate = frequency ? vp_format(" at %u Hz", frequency) : vp_strdup("");
     vp_say("recording%s into %s, in windows of %g s", rate, daemon->spool.folder,
            vp_seconds(daemon->settings->limits.window));
@@ -125,7 +125,7 @@ static void reload(struct daemon *daemon)
     if (daemon->settings != daemon->recording)
         vp_daemon_settings_free(daemon->settings);
     daemon->settings = fresh;
-    daemon->keeping.limits = &fresh->limits;
+    daemon->rotation.limits = &fresh->limits;
     daemon->starts_anew = !records_the_same(fresh, daemon->recording);
     vp_say("the configuration is reloaded%s", daemon->starts_anew ? ", and the recording starts anew" : "");
 }
@@ -133,7 +133,7 @@ static void reload(struct daemon *daemon)
 static uint64_t tend(void *context, uint64_t now, const struct vp_per_file *state)
 {
     struct daemon *daemon = context;
-    uint64_t due = vp_keeping_tend(&daemon->keeping, now, state);
+    uint64_t due = vp_rotation_tend(&daemon->rotation, now, state);
     if (daemon->reload_due)
         reload(daemon);
     return daemon->starts_anew ? 0 : due;
@@ -159,20 +159,20 @@ static bool record(struct daemon *daemon, struct vp_progress *totals, struct vp_
 {
     struct vp_record_plan *plan = &daemon->recording->plan;
     VP_FREED char *line = command_line(daemon->arguments);
-    daemon->keeping =
-        (struct vp_keeping){.limits = &daemon->settings->limits,
-                            .spool = &daemon->spool,
-                            .metrics = daemon->helpers.metrics,
-                            .windows = vp_windows_new(&daemon->spool, daemon->helpers.metrics, line, vp_say),
-                            .sources = &plan->sources,
-                            .say = vp_say};
+    daemon->rotation =
+        (struct vp_rotation){.limits = &daemon->settings->limits,
+                             .spool = &daemon->spool,
+                             .metrics = daemon->helpers.metrics,
+                             .windows = vp_windows_new(&daemon->spool, daemon->helpers.metrics, line, vp_say),
+                             .sources = &plan->sources,
+                             .say = vp_say};
     struct vp_recorder_options options = vp_record_plan_recorder_options(plan);
-    options.keeper = &(struct vp_keeper){{take_event, daemon}, begin, tend, hang_up};
+    options.rotating = &(struct vp_rotating_output){{take_event, daemon}, begin, tend, hang_up};
     options.find_sources = each_second;
     options.context = daemon;
     options.display = (struct vp_recorder_display){log_note, log_counter, NULL};
     bool recorded = vp_record(&options, totals, err);
-    vp_keeping_end(&daemon->keeping, daemon->began + totals->elapsed);
+    vp_rotation_end(&daemon->rotation, daemon->began + totals->elapsed);
     vp_record_plan_close_sources(plan);
     return recorded;
 }
@@ -238,7 +238,7 @@ static int run(char **arguments)
     bool served = serve(&daemon, &err);
     running = NULL;
     int status = served ? VP_EXIT_OK : vp_print_error(&err);
-    const struct vp_child *child = daemon.recording ? &daemon.recording->plan.child : NULL;
+    const struct vp_workload *child = daemon.recording ? &daemon.recording->plan.child : NULL;
     if (child && (served || child->failed_to_start))
         status = child->status;
     vp_daemon_helpers_end(&daemon.helpers, daemon.settings, daemon.has_recorded);

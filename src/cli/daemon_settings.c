@@ -3,7 +3,7 @@
 #include "base/conf.h"
 #include "base/text.h"
 #include "daemon/config.h"
-#include "record/collision.h"
+#include "store/collision.h"
 
 #define AT(member) .offset = offsetof(struct vp_daemon_settings, member)
 
@@ -90,7 +90,7 @@ static bool read_config(struct vp_daemon_settings *settings, const char *path, s
 static bool check(struct vp_daemon_settings *settings, struct vp_err *err)
 {
     const struct vp_record_plan *plan = &settings->plan;
-    struct vp_keeping_limits *limits = &settings->limits;
+    struct vp_rotation_limits *limits = &settings->limits;
     if (!settings->folder || !*settings->folder)
         return vp_fail(err, VP_E_USAGE, "as in: virtprof daemon --dir /var/lib/virtprof",
                        "the daemon needs --dir");
@@ -119,7 +119,7 @@ static struct vp_daemon_settings *new_settings(void)
                                              .default_frequency = VP_DAEMON_FREQUENCY,
                                              .awaits_guests = true,
                                              .child.link = -1};
-    settings->limits = (struct vp_keeping_limits){
+    settings->limits = (struct vp_rotation_limits){
         .window = 60 * VP_SECOND, .max_bytes = 1024 * VP_MIB, .max_age = 7 * (86400 * VP_SECOND)};
     return settings;
 }

@@ -3,14 +3,14 @@
 
 #include "cli/push_options.h"
 #include "cli/record_plan.h"
-#include "daemon/keeper.h"
+#include "daemon/rotation.h"
 
 enum { VP_DAEMON_FREQUENCY = 19 };
 
 struct vp_daemon_settings {
     struct vp_record_plan plan; /* first: parsing it fills the rest too */
     const char *folder, *config, *max_overhead, *metrics_address, *metrics_file;
-    struct vp_keeping_limits limits;
+    struct vp_rotation_limits limits;
     struct vp_push_options push;
     char *config_text;
     struct vp_buffer recording_lines; /* those of the file that say what to record, and how */

@@ -30,11 +30,11 @@ static void find_now(void *context)
 static void describe(struct vp_source *source, const struct vp_sink *sink)
 {
     struct finder *finder = (struct finder *)source;
-    struct vp_diverter *diverter = finder->plan->host.diverter;
+    struct vp_router *router = finder->plan->host.router;
     finder->sink = sink;
-    if (diverter) {
-        diverter->find_guests = find_now;
-        diverter->context = finder;
+    if (router) {
+        router->find_guests = find_now;
+        router->context = finder;
     }
 }
 

@@ -29,11 +29,11 @@ const struct vp_guest_kind *vp_guest_kind_named(const char *name, struct vp_err 
     return NULL;
 }
 
-struct vp_diverter *vp_divert_for_any_kind(struct vp_diverter_options options)
+struct vp_router *vp_router_for_any_kind(struct vp_router_options options)
 {
     for (size_t i = 0; i < VP_COUNT(kinds); i++)
-        if (kinds[i]->divert)
-            return kinds[i]->divert(options);
+        if (kinds[i]->new_router)
+            return kinds[i]->new_router(options);
     return NULL;
 }
 

@@ -3,8 +3,8 @@
 #include "base/file.h"
 #include "cli/convert.h"
 #include "cli/input.h"
-#include "record/collision.h"
-#include "record/output.h"
+#include "store/collision.h"
+#include "store/output.h"
 
 struct settings {
     struct vp_input input;

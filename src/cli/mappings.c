@@ -1,6 +1,6 @@
 #include "cli/mappings.h"
 
-#include "record/collision.h"
+#include "store/collision.h"
 
 const struct vp_option vp_mapping_options[] = {
     {"add-mapping", 0, VP_OPTION_LIST, offsetof(struct vp_mappings, lists), "NAME:START:END,...",

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "record/child.h"
+#include "record/workload.h"
 
 void vp_say(const char *format, ...)
 {
@@ -31,17 +31,17 @@ int vp_print_error(const struct vp_err *err)
     return err->kind == VP_E_USAGE ? VP_EXIT_USAGE : VP_EXIT_FAILURE;
 }
 
-void vp_say_if_crashed(const struct vp_child *child)
+void vp_say_if_crashed(const struct vp_workload *child)
 {
     char how[64];
     if (vp_crashed(child->wait_status))
         vp_say("%s %s", child->program, vp_how_it_ended(how, child->wait_status));
 }
 
-bool vp_say_if_never_started(const struct vp_child *child)
+bool vp_say_if_never_started(const struct vp_workload *child)
 {
     struct vp_err why;
-    bool never = vp_child_never_started(child, &why);
+    bool never = vp_workload_never_started(child, &why);
     if (never)
         vp_print_error(&why);
     return never;

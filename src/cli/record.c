@@ -6,9 +6,9 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/record_plan.h"
-#include "record/collision.h"
-#include "record/output.h"
 #include "record/recorder.h"
+#include "store/collision.h"
+#include "store/output.h"
 
 static bool progress_shown;
 
@@ -81,8 +81,8 @@ static void show_summary(const struct vp_record_plan *plan, const struct vp_prog
 static bool record_to_file(struct vp_record_plan *plan, char **arguments, int stream, struct vp_err *err)
 {
     VP_SCOPED(vp_output_drop) struct vp_output output = {.fd = stream, .path = "the stream"};
-    VP_SCOPED(vp_output_drop) struct vp_output tape = {.fd = -1};
-    if ((plan->save_events && !vp_output_create(&tape, plan->save_events, err)) ||
+    VP_SCOPED(vp_output_drop) struct vp_output event_log = {.fd = -1};
+    if ((plan->save_events && !vp_output_create(&event_log, plan->save_events, err)) ||
         (stream < 0 && !vp_output_create(&output, plan->output, err)))
         return false;
     VP_FREED char *line = command_line(arguments);
@@ -90,9 +90,9 @@ static bool record_to_file(struct vp_record_plan *plan, char **arguments, int st
     bool live = stream < 0 && isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
     struct vp_recorder_options options = vp_record_plan_recorder_options(plan);
     options.output = output.fd;
-    options.tape = tape.fd;
+    options.event_log = event_log.fd;
     options.drafts[0] = &output;
-    options.drafts[1] = &tape;
+    options.drafts[1] = &event_log;
     options.command_line = line;
     options.urgent = !plan->replay && !plan->all_guests && plan->guests.count == 0;
     options.display = (struct vp_recorder_display){show_note, show_counter, live ? show_progress : NULL};
@@ -107,12 +107,12 @@ static bool record_to_file(struct vp_record_plan *plan, char **arguments, int st
     }
     vp_say_if_crashed(&plan->child);
     bool in_vain = vp_say_if_never_started(&plan->child) || (totals.samples == 0 && plan->child.status != 0);
-    if (in_vain && (vp_output_displaces(&output) || vp_output_displaces(&tape))) {
+    if (in_vain && (vp_output_displaces(&output) || vp_output_displaces(&event_log))) {
         vp_say("nothing was recorded, so %s is left as it was",
-               vp_output_displaces(&output) ? output.path : tape.path);
+               vp_output_displaces(&output) ? output.path : event_log.path);
         return true;
     }
-    if (!vp_output_close(&output, err) || !vp_output_close(&tape, err))
+    if (!vp_output_close(&output, err) || !vp_output_close(&event_log, err))
         return false;
     if (stream < 0)
         show_summary(plan, &totals);
@@ -154,7 +154,7 @@ static int run(char **arguments)
     if (plan.child.pid && plan.child.link < 0) {
         vp_record_plan_close_sources(&plan);
         vp_say("the recording has stopped; waiting for %s to finish", plan.child.program);
-        vp_child_ended(&plan.child, true);
+        vp_workload_ended(&plan.child, true);
         return status;
     }
     return plan.child.failed_to_start ? plan.child.status : status;

@@ -10,9 +10,9 @@
 #include "guest/counted.h"
 #include "perfabi/counter.h"
 #include "record/batch.h"
-#include "record/collision.h"
-#include "record/output.h"
 #include "source/perf/copier.h"
+#include "store/collision.h"
+#include "store/output.h"
 
 enum { DEFAULT_FREQUENCY = 999, DEFAULT_GUEST_FREQUENCY = 99 };
 
@@ -299,7 +299,7 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
                        "mappings are for the host, which is not being recorded");
     bool has_events = plan->has_host || plan->all_guests;
     VP_EACH (guest, &plan->guests)
-        has_events |= (*guest)->kind->divert != NULL;
+        has_events |= (*guest)->kind->new_router != NULL;
     if ((!has_events && vp_record_plan_needs_events(plan)) || (!plan->has_host && plan->save_events))
         return vp_fail(err, VP_E_USAGE, "guests other than KVM's are sampled by a timer: see --guest-freq",
                        "-e, -c and --save-events are for the host, which is not being recorded");
@@ -309,7 +309,7 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
 void vp_record_plan_free(struct vp_record_plan *plan)
 {
     vp_record_plan_close_sources(plan);
-    vp_child_abandon(&plan->child);
+    vp_workload_abandon(&plan->child);
     if (plan->control.path)
         vp_control_close(&plan->control);
     vp_mappings_free(&plan->mappings);

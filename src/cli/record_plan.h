@@ -3,9 +3,9 @@
 
 #include "cli/command.h"
 #include "cli/mappings.h"
-#include "record/child.h"
 #include "record/control.h"
 #include "record/recorder.h"
+#include "record/workload.h"
 #include "relay/kind.h"
 #include "source/perf/perf.h"
 #include "source/xen/hypervisor.h"
@@ -41,7 +41,7 @@ struct vp_record_plan {
     VP_VEC(char *) copies; /* what the above point into */
 
     struct vp_control control;
-    struct vp_child child;
+    struct vp_workload child;
     vp_sources sources;
     uint32_t machines; /* one for each source, but for one that only serves others */
 };

@@ -63,7 +63,7 @@ static struct vp_source *open_as_kvm(struct vp_record_plan *plan, struct vp_plan
 
 static bool open_named(struct vp_record_plan *plan, struct vp_planned_guest *guest, struct vp_err *err)
 {
-    guest->spec.diverter = plan->host.diverter;
+    guest->spec.router = plan->host.router;
     guest->source = open_as_kvm(plan, guest);
     if (!guest->source)
         guest->source = guest->kind->open(&guest->spec, plan->machines, err);
@@ -137,7 +137,7 @@ static void add_found_guest(struct vp_record_plan *plan, const struct vp_found_g
     guest->spec.name = found->name[0] ? guest->found.name : NULL;
     guest->spec.discovered = &guest->found;
     guest->spec.identity = vp_identity_of_found(found);
-    guest->spec.diverter = plan->host.diverter;
+    guest->spec.router = plan->host.router;
     uint32_t machine = plan->machines;
     struct vp_err *problem = &guest->found.problem;
     struct vp_source *source =
@@ -224,12 +224,12 @@ void vp_record_plan_renew_guests(struct vp_record_plan *plan, void (*forget)(voi
 }
 
 /* Without -a, only for guests that are there: it takes the privileges of -a. */
-static struct vp_diverter *make_diverter(const struct vp_record_plan *plan)
+static struct vp_router *make_router(const struct vp_record_plan *plan)
 {
-    struct vp_diverter_options options = {plan->has_host, !plan->no_exits, !plan->no_bpf, plan->all_guests};
+    struct vp_router_options options = {plan->has_host, !plan->no_exits, !plan->no_bpf, plan->all_guests};
     VP_EACH (guest, &plan->guests)
-        if ((*guest)->kind->divert)
-            return (*guest)->kind->divert(options);
+        if ((*guest)->kind->new_router)
+            return (*guest)->kind->new_router(options);
     if (!plan->all_guests)
         return NULL;
     vp_found_guests running = {0};
@@ -237,9 +237,9 @@ static struct vp_diverter *make_diverter(const struct vp_record_plan *plan)
     if (!wanted)
         vp_discover_guests(&running);
     VP_EACH (found, &running)
-        wanted |= found->kind->divert && (found->problem.kind == VP_E_NONE || geteuid() == 0);
+        wanted |= found->kind->new_router && (found->problem.kind == VP_E_NONE || geteuid() == 0);
     vp_vec_free(&running);
-    return wanted ? vp_divert_for_any_kind(options) : NULL;
+    return wanted ? vp_router_for_any_kind(options) : NULL;
 }
 
 static bool open_named_guest(struct vp_record_plan *plan, struct vp_planned_guest *guest, struct vp_err *err)
@@ -256,7 +256,7 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
 {
     if (plan->control_path && !vp_control_open(&plan->control, plan->control_path, err))
         return false;
-    if (plan->command[0] && !vp_child_fork(&plan->child, plan->command, err))
+    if (plan->command[0] && !vp_workload_fork(&plan->child, plan->command, err))
         return false;
     if (plan->host.scope == VP_PERF_COMMAND) {
         vp_vec_push(&plan->host.pids, (uint32_t)plan->child.pid);
@@ -264,7 +264,7 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
     }
     if (may_repeat_guests(plan))
         vp_record_plan_merge_guests(plan);
-    plan->host.diverter = make_diverter(plan);
+    plan->host.router = make_router(plan);
     if (plan->has_host && !add_source(plan, plan->replay ? vp_replay_source_open(plan->replay, err)
                                                          : vp_perf_source_open(&plan->host, 0, err)))
         return false;
@@ -280,10 +280,10 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
         return vp_fail(err, VP_E_GONE,
                        "see virtprof guests; or add -a, to record the host and the guests that start later",
                        "--all-guests finds no guest");
-    if (!plan->has_host && !plan->host.diverter && vp_record_plan_needs_events(plan))
+    if (!plan->has_host && !plan->host.router && vp_record_plan_needs_events(plan))
         return vp_fail(err, VP_E_USAGE, "guests other than KVM's are sampled by a timer: see --guest-freq",
                        "-e and -c apply to none of the guests that were found");
-    if (!plan->has_host && plan->host.diverter && !add_source(plan, vp_perf_source_open(&plan->host, 0, err)))
+    if (!plan->has_host && plan->host.router && !add_source(plan, vp_perf_source_open(&plan->host, 0, err)))
         return false;
     VP_EACH (source, &plan->sources)
         if ((*source)->ops->prepare && !(*source)->ops->prepare(*source, err) &&
@@ -305,10 +305,10 @@ struct vp_recorder_options vp_record_plan_recorder_options(struct vp_record_plan
         .find_sources = plan->all_guests ? vp_record_plan_find_guests : NULL,
         .context = plan,
         .output = -1,
-        .tape = -1,
+        .event_log = -1,
         .duration = plan->duration,
         .child = plan->child.pid ? &plan->child : NULL,
-        .timer_frequency = plan->has_host || plan->host.diverter ? 0 : plan->guests.at[0]->spec.frequency,
+        .timer_frequency = plan->has_host || plan->host.router ? 0 : plan->guests.at[0]->spec.frequency,
         .threads = (unsigned)plan->threads,
         .verbose = plan->verbose,
         .replays = plan->replay != NULL,
@@ -325,7 +325,7 @@ void vp_record_plan_close_sources(struct vp_record_plan *plan)
     vp_vec_free(&plan->sources);
     VP_EACH (guest, &plan->guests)
         vp_guest_hang_up(*guest);
-    if (plan->host.diverter)
-        plan->host.diverter->free(plan->host.diverter);
-    plan->host.diverter = NULL;
+    if (plan->host.router)
+        plan->host.router->free(plan->host.router);
+    plan->host.router = NULL;
 }

@@ -6,7 +6,7 @@
 #include "cli/input.h"
 #include "daemon/http.h"
 #include "daemon/listener.h"
-#include "record/history.h"
+#include "history/history.h"
 #include "view/html/history.h"
 #include "view/html/html.h"
 

@@ -9,8 +9,8 @@
 #include "cli/guest_kinds.h"
 #include "cli/stat_print.h"
 #include "perfabi/checks.h"
-#include "record/child.h"
-#include "record/output.h"
+#include "record/workload.h"
+#include "store/output.h"
 
 #define LIVENESS_INTERVAL (100 * VP_MILLISECOND)
 
@@ -27,7 +27,7 @@ struct settings {
     vp_ids pids;
     struct vp_cpuset cpus;
     struct vp_count_target target;
-    struct vp_child child;
+    struct vp_workload child;
     VP_VEC(char *) copies;
     struct vp_stat stat;
     struct vp_output file;
@@ -55,7 +55,7 @@ static const struct vp_option options[] = {
 
 static void free_settings(struct settings *settings)
 {
-    vp_child_abandon(&settings->child);
+    vp_workload_abandon(&settings->child);
     vp_output_drop(&settings->file);
     vp_stat_free(&settings->stat);
     VP_EACH (copy, &settings->copies)
@@ -139,7 +139,7 @@ static bool choose_target(struct settings *settings, struct vp_err *err)
     *target = (struct vp_count_target){.cpus = settings->cpu_list ? &settings->cpus : NULL,
                                        .by_cpu = settings->by_cpu};
     if (!find_processes(settings, err) ||
-        (settings->command[0] && !vp_child_fork(&settings->child, settings->command, err)))
+        (settings->command[0] && !vp_workload_fork(&settings->child, settings->command, err)))
         return false;
     target->from_exec = !targets && settings->command[0];
     if (target->from_exec)
@@ -180,7 +180,7 @@ static bool is_over(struct settings *settings)
     bool any_alive = settings->pids.count == 0;
     VP_EACH (pid, &settings->pids)
         any_alive |= is_alive(*pid);
-    return !any_alive || (settings->command[0] && vp_child_ended(&settings->child, false));
+    return !any_alive || (settings->command[0] && vp_workload_ended(&settings->child, false));
 }
 
 /* True if a signal asks us to stop. The terminal sends its Ctrl-C to the command too; a kill reaches only us.
@@ -213,7 +213,7 @@ static bool count(struct settings *settings, struct vp_err *err)
     uint64_t began = vp_now(), step = settings->interval;
     uint64_t end = settings->duration ? began + settings->duration : UINT64_MAX,
              due = step ? began + step : UINT64_MAX;
-    if (settings->command[0] && !vp_child_release(&settings->child, err))
+    if (settings->command[0] && !vp_workload_release(&settings->child, err))
         return false;
     bool interrupted = false;
     while (!interrupted && !is_over(settings) && vp_now() < end && !ferror(settings->stat.out)) {
@@ -228,7 +228,7 @@ static bool count(struct settings *settings, struct vp_err *err)
     }
     enable_all(settings, false);
     vp_stat_print(&settings->stat, vp_now() - began);
-    if (settings->child.pid && !vp_child_ended(&settings->child, false)) {
+    if (settings->child.pid && !vp_workload_ended(&settings->child, false)) {
         if (!interrupted)
             kill(settings->child.pid, SIGTERM);
         settings->child.status = 0;

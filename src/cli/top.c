@@ -13,7 +13,7 @@
 #include "cli/browse.h"
 #include "cli/record_plan.h"
 #include "query/live.h"
-#include "record/output.h"
+#include "store/output.h"
 #include "view/text/text.h"
 
 enum { SNAPSHOT_ROWS = 15, PIPE_SIZE = 1 << 20, READS_AT_ONCE = 64 };
@@ -27,7 +27,7 @@ struct top {
     pid_t recorder;
     int stream, messages;
     struct vp_output saved;
-    struct vp_child *command; /* shared with the recorder, which leaves there how the command ended */
+    struct vp_workload *command; /* shared with the recorder, which leaves there how the command ended */
     struct vp_live *live;
 };
 
@@ -216,7 +216,7 @@ static int show(struct top *top)
     bool ok = (top->interactive ? browse : print_snapshots)(top, &err);
     int status = stop_recorder(top, &ok, &err);
     if (ok && vp_output_displaces(&top->saved) && status != 0 &&
-        (vp_live_profile(top->live)->total == 0 || vp_child_never_started(top->command, &err)))
+        (vp_live_profile(top->live)->total == 0 || vp_workload_never_started(top->command, &err)))
         vp_say("nothing was recorded, so %s is left as it was", top->plan.output);
     else
         ok = ok && vp_output_close(&top->saved, &err);

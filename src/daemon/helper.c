@@ -6,8 +6,8 @@
 
 #include "base/ending.h"
 #include "base/file.h"
+#include "base/sandbox.h"
 #include "base/socket.h"
-#include "relay/sandbox.h"
 
 void vp_helper_start(struct vp_helper *helper, struct vp_metrics *metrics, int kept,
                      void (*run)(const void *context, int link), const void *context)

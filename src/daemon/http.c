@@ -37,8 +37,8 @@ bool vp_http_serve(int listener, int stop, const struct vp_http_service *service
 
 #include "base/ending.h"
 #include "base/file.h"
+#include "base/sandbox.h"
 #include "daemon/listener.h"
-#include "relay/sandbox.h"
 
 enum { MAX_CONNECTIONS = 512, MAX_WORKERS = 16, IDLE_SECONDS = 30 };
 #define PLAIN_TEXT "text/plain; charset=utf-8"

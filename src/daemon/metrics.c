@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "record/output.h"
+#include "store/output.h"
 
 struct vp_metrics *vp_metrics_new(void)
 {

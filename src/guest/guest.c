@@ -50,7 +50,7 @@ struct vp_guest {
     struct vp_stack_window windows[VP_MAX_CAPTURES];
     struct vp_trace *scratch;
     vp_frames frames;
-    struct vp_code_keeper keeper;
+    struct vp_code_copies copies;
     struct vp_image steal;
     char vcpu_name[32];
 };
@@ -84,7 +84,7 @@ void vp_guest_free(struct vp_guest *guest)
     vp_object_free(guest->program.object);
     vp_given_close(&guest->given);
     vp_vec_free(&guest->frames);
-    vp_code_keeper_free(&guest->keeper);
+    vp_code_copies_free(&guest->copies);
     free(guest->scratch);
     free(guest);
 }
@@ -327,11 +327,11 @@ static void keep_code(struct vp_guest *guest, const struct vp_moment *moment)
     const struct vp_frame *leaf = guest->frames.at;
     bool in_kernel = leaf->image && leaf->image->kind == VP_IMAGE_KERNEL;
     uint8_t *room =
-        in_kernel || (leaf->image && !guest->system) ? vp_code_keeper_room(&guest->keeper, leaf) : NULL;
+        in_kernel || (leaf->image && !guest->system) ? vp_code_copies_room(&guest->copies, leaf) : NULL;
     uint64_t start = leaf->address - leaf->symbol_offset;
     if (room && (in_kernel ? vp_space_read(&moment->space, start, room, leaf->symbol_size)
                            : vp_object_read(guest->program.object, start, room, leaf->symbol_size)))
-        vp_code_keeper_filled(&guest->keeper, moment->state->registers.abi);
+        vp_code_copies_filled(&guest->copies, moment->state->registers.abi);
 }
 
 /* Its registers show where it last ran, which is not where this time goes. */
@@ -392,7 +392,7 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
             guest->options.stacks && held && !halted && arch && (has_sp || (state->flags & VP_VCPU_USER)),
         .late = !held && !(state->flags & VP_VCPU_PC_ONLY) && now > state->time + TOO_LATE,
         .scratch = guest->scratch,
-        .keeper = &guest->keeper,
+        .copies = &guest->copies,
     };
     start_reading(guest, now);
     if (state->flags & VP_VCPU_BATCHED)
@@ -415,7 +415,7 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
     out->depth = guest->frames.count;
     if (!halted && !moment.late)
         keep_code(guest, &moment);
-    out->code = vp_code_keeper_take(&guest->keeper);
+    out->code = vp_code_copies_take(&guest->copies);
     if (is_in_xen(&moment))
         out->mode = guest->frames.at[0].mode = VP_MODE_HYPERVISOR;
     if (halted) {

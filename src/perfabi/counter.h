@@ -5,7 +5,7 @@
 
 #include "base/cpuset.h"
 #include "base/text.h"
-#include "stream/diverter.h"
+#include "stream/router.h"
 
 enum vp_counter_class {
     /* On the cores' own PMU. */

@@ -119,8 +119,8 @@ uint64_t vp_round(double worth)
 
 uint64_t vp_round_carrying(double worth, double *carry, double slack)
 {
-    double nearest = round(worth), owed = *carry + worth - nearest;
-    double chosen = owed > slack ? ceil(worth) : owed < -slack ? floor(worth) : nearest;
+    double nearest = round(worth), error = *carry + worth - nearest;
+    double chosen = error > slack ? ceil(worth) : error < -slack ? floor(worth) : nearest;
     *carry += worth - chosen;
     return vp_round(chosen);
 }

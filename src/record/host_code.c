@@ -5,10 +5,10 @@
 #include "base/cursor.h"
 #include "base/file.h"
 #include "object/object.h"
-#include "stream/code_keeper.h"
+#include "stream/code_copies.h"
 
 struct vp_host_code {
-    struct vp_code_keeper keeper;
+    struct vp_code_copies copies;
     struct vp_elf kernel; /* /proc/kcore, which is for root alone */
     int kernel_fd;
     bool kernel_tried;
@@ -50,7 +50,7 @@ void vp_host_code_attach(struct vp_host_code *code, const struct vp_raw_sample *
         (leaf->image->kind == VP_IMAGE_FILE && leaf->image->build_id.length > 0 &&
          leaf->image->path[0] == '/'))
         return;
-    uint8_t *room = vp_code_keeper_room(&code->keeper, leaf);
+    uint8_t *room = vp_code_copies_room(&code->copies, leaf);
     if (!room)
         return;
     uint64_t start = leaf->address - leaf->symbol_offset;
@@ -66,21 +66,21 @@ void vp_host_code_attach(struct vp_host_code *code, const struct vp_raw_sample *
         abi = raw->user.abi ? raw->user.abi : start > UINT32_MAX ? VP_ABI_X86_64 : VP_ABI_NONE;
     }
     if (abi != VP_ABI_NONE)
-        vp_code_keeper_filled(&code->keeper, abi);
-    sample->code = vp_code_keeper_take(&code->keeper);
+        vp_code_copies_filled(&code->copies, abi);
+    sample->code = vp_code_copies_take(&code->copies);
 }
 
 void vp_host_code_begin_file(struct vp_host_code *code)
 {
-    vp_code_keeper_free(&code->keeper);
-    code->keeper = (struct vp_code_keeper){0};
+    vp_code_copies_free(&code->copies);
+    code->copies = (struct vp_code_copies){0};
 }
 
 void vp_host_code_free(struct vp_host_code *code)
 {
     if (!code)
         return;
-    vp_code_keeper_free(&code->keeper);
+    vp_code_copies_free(&code->copies);
     vp_elf_close(&code->kernel);
     vp_fd_drop(&code->kernel_fd);
     free(code);

@@ -10,10 +10,10 @@
 #include "base/remedy.h"
 #include "base/text.h"
 #include "record/batch.h"
-#include "record/census.h"
 #include "record/load.h"
+#include "record/totals.h"
 #include "store/writer.h"
-#include "stream/tape.h"
+#include "stream/event_log.h"
 
 #define TICK (200 * VP_MILLISECOND)
 #define FLUSH_INTERVAL VP_SECOND
@@ -30,35 +30,36 @@ struct recorder {
     struct vp_load load;
     struct vp_jits *jits;
     struct vp_host_code *code;
-    struct vp_buffer tape;
-    vp_census census;
+    struct vp_buffer event_log;
+    vp_machine_totals machines;
     struct vp_progress *totals;
     struct vp_err *err;
     int signals;
     uint64_t began, flushed, shown, searched, cpu_reported;
-    uint64_t keeper_due;      /* 0: the keeper has ended the recording */
+    uint64_t rotation_due;    /* 0: the rotating output has ended the recording */
     unsigned needless_rounds; /* in a row */
     bool stopping, failed, flush_now, published;
 };
 
-static void save_to_tape(struct recorder *recorder, const struct vp_event *event)
+static void save_event(struct recorder *recorder, const struct vp_event *event)
 {
     if (event)
-        vp_tape_encode(&recorder->tape, event);
-    if (event && recorder->tape.count < VP_MIB)
+        vp_event_log_encode(&recorder->event_log, event);
+    if (event && recorder->event_log.count < VP_MIB)
         return;
-    if (!recorder->failed && !vp_write_all(recorder->options->tape, recorder->tape.at, recorder->tape.count))
-        recorder->failed = !vp_fail_errno(recorder->err, NULL, "cannot write the event tape");
-    recorder->tape.count = 0;
+    if (!recorder->failed &&
+        !vp_write_all(recorder->options->event_log, recorder->event_log.at, recorder->event_log.count))
+        recorder->failed = !vp_fail_errno(recorder->err, NULL, "cannot write the event log");
+    recorder->event_log.count = 0;
 }
 
 static void store(struct recorder *recorder, const struct vp_event *event)
 {
-    vp_census_see(&recorder->census, event);
+    vp_machine_totals_add(&recorder->machines, event);
     if (recorder->writer)
         vp_writer_event(recorder->writer, event);
     else
-        vp_emit(&recorder->options->keeper->sink, event);
+        vp_emit(&recorder->options->rotating->sink, event);
 }
 
 static void write_sample(struct recorder *recorder, const struct vp_sample *sample)
@@ -74,7 +75,7 @@ static void print_state(struct recorder *recorder)
             " bytes written\n",
             vp_seconds(recorder->totals->elapsed), recorder->totals->samples, recorder->totals->lost,
             recorder->totals->bytes);
-    vp_census_print(&recorder->census, stderr);
+    vp_machine_totals_print(&recorder->machines, stderr);
     VP_EACH (source, recorder->options->sources)
         if ((*source)->print_state)
             (*source)->print_state(*source, stderr);
@@ -101,17 +102,17 @@ static void take_note(struct recorder *recorder, struct vp_event event)
     vp_fit_remedy(remedy, sizeof remedy);
     event.note.remedy = remedy;
     store(recorder, &event);
-    if (recorder->options->display.note && event.machine < recorder->census.count)
-        recorder->options->display.note(recorder->census.at[event.machine].name, &event.note);
+    if (recorder->options->display.note && event.machine < recorder->machines.count)
+        recorder->options->display.note(recorder->machines.at[event.machine].name, &event.note);
 }
 
 static void on_event(void *context, const struct vp_event *event)
 {
     struct recorder *recorder = context;
     const struct vp_recorder_display *display = &recorder->options->display;
-    if (recorder->options->tape >= 0 && event->machine == 0 &&
+    if (recorder->options->event_log >= 0 && event->machine == 0 &&
         !(event->kind == VP_EVENT_RAW_SAMPLE && event->raw.owner))
-        save_to_tape(recorder, event);
+        save_event(recorder, event);
     switch (event->kind) {
     case VP_EVENT_RAW_SAMPLE:
         if (!recorder->batch || !vp_batch_add(recorder->batch, event))
@@ -154,7 +155,7 @@ static void on_event(void *context, const struct vp_event *event)
 static void write_own_cost(struct recorder *recorder)
 {
     uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
-    if (recorder->census.count > 0)
+    if (recorder->machines.count > 0)
         store(recorder,
               &(struct vp_event){.kind = VP_EVENT_COST, .cost.cpu_time = cpu - recorder->cpu_reported});
     recorder->cpu_reported = cpu;
@@ -170,8 +171,8 @@ static void update_totals(struct recorder *recorder, uint64_t now)
 static void publish(struct recorder *recorder)
 {
     const struct vp_recorder_options *options = recorder->options;
-    if (options->tape >= 0)
-        save_to_tape(recorder, NULL);
+    if (options->event_log >= 0)
+        save_event(recorder, NULL);
     for (size_t i = 0; i < VP_COUNT(options->drafts) && !recorder->failed; i++)
         recorder->failed = options->drafts[i] && !vp_output_publish(options->drafts[i], recorder->err);
     recorder->published = true;
@@ -188,25 +189,26 @@ static void flush_if_due(struct recorder *recorder, uint64_t now)
     recorder->flushed = now;
     recorder->flush_now = false;
     /* The samples of a command that has just failed to start are not worth an earlier profile. */
-    struct vp_child *child = recorder->options->child;
+    struct vp_workload *child = recorder->options->child;
     if (!recorder->published && recorder->totals->samples > 0 && !recorder->stopping &&
-        !(child && vp_child_ended(child, false)))
+        !(child && vp_workload_ended(child, false)))
         publish(recorder);
 }
 
 /* True if one of them asks us to stop. */
 static bool read_signals(struct recorder *recorder)
 {
-    const struct vp_child *child = recorder->options->child;
+    const struct vp_workload *child = recorder->options->child;
     bool stop = false;
     struct signalfd_siginfo signal;
     while (read(recorder->signals, &signal, sizeof signal) == sizeof signal) {
         if (signal.ssi_signo == SIGUSR2)
             print_state(recorder);
-        const struct vp_keeper *keeper = signal.ssi_signo == SIGHUP ? recorder->options->keeper : NULL;
-        if (keeper)
-            keeper->hang_up(keeper->sink.context);
-        if (keeper || signal.ssi_signo == SIGCHLD || signal.ssi_signo == SIGUSR2)
+        const struct vp_rotating_output *rotating =
+            signal.ssi_signo == SIGHUP ? recorder->options->rotating : NULL;
+        if (rotating)
+            rotating->hang_up(rotating->sink.context);
+        if (rotating || signal.ssi_signo == SIGCHLD || signal.ssi_signo == SIGUSR2)
             continue;
         stop = true;
         /* The terminal has sent its Ctrl-C to the command too; a kill has reached only us. */
@@ -307,8 +309,8 @@ static bool is_over(struct recorder *recorder)
     for (size_t i = 0; i < options->sources->count; i++)
         if (options->sources->at[i]->finishes)
             return true;
-    if (recorder->failed || recorder->keeper_due == 0 || (all_ended(options) && !options->find_sources) ||
-        (options->child && vp_child_ended(options->child, false)))
+    if (recorder->failed || recorder->rotation_due == 0 || (all_ended(options) && !options->find_sources) ||
+        (options->child && vp_workload_ended(options->child, false)))
         return true;
     return options->duration && recorder->totals->elapsed >= options->duration;
 }
@@ -351,11 +353,11 @@ static void record_until_over(struct recorder *recorder)
     while (!recorder->totals->interrupted && !is_over(recorder)) {
         add_new_sources(recorder);
         uint64_t deadline = VP_MIN(vp_now() + TICK, end);
-        recorder->totals->interrupted = run_round(recorder, VP_MIN(deadline, recorder->keeper_due));
-        if (options->keeper)
-            recorder->keeper_due =
-                options->keeper->tend(options->keeper->sink.context, vp_now(),
-                                      &(struct vp_per_file){recorder->jits, recorder->code});
+        recorder->totals->interrupted = run_round(recorder, VP_MIN(deadline, recorder->rotation_due));
+        if (options->rotating)
+            recorder->rotation_due =
+                options->rotating->tend(options->rotating->sink.context, vp_now(),
+                                        &(struct vp_per_file){recorder->jits, recorder->code});
     }
 }
 
@@ -374,12 +376,13 @@ static void stop_sources(struct recorder *recorder)
 
 static void settle_child(struct recorder *recorder)
 {
-    struct vp_child *child = recorder->options->child;
-    if (!child || recorder->failed || vp_child_ended(child, false))
+    struct vp_workload *child = recorder->options->child;
+    if (!child || recorder->failed || vp_workload_ended(child, false))
         return;
     if (!recorder->totals->interrupted)
         kill(child->pid, SIGTERM);
-    for (uint64_t deadline = vp_now() + CHILD_GRACE; !vp_child_ended(child, false) && vp_now() < deadline;) {
+    for (uint64_t deadline = vp_now() + CHILD_GRACE;
+         !vp_workload_ended(child, false) && vp_now() < deadline;) {
         struct timespec timeout = vp_until(deadline);
         ppoll(&(struct pollfd){recorder->signals, POLLIN, 0}, 1, &timeout, NULL);
         read_signals(recorder);
@@ -400,9 +403,9 @@ static void begin(struct recorder *recorder)
         on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});
     recorder->began = recorder->flushed = recorder->searched = vp_now();
     recorder->load = vp_load_start(recorder->began, options->urgent);
-    if (options->keeper) {
+    if (options->rotating) {
         recorder->failed =
-            !options->keeper->begin(options->keeper->sink.context, recorder->began, recorder->err);
+            !options->rotating->begin(options->rotating->sink.context, recorder->began, recorder->err);
     } else {
         vp_writer_begin(recorder->writer, recorder->began, vp_clock(CLOCK_REALTIME), options->command_line);
         recorder->failed = !vp_writer_flush(recorder->writer, recorder->began, recorder->err);
@@ -412,7 +415,7 @@ static void begin(struct recorder *recorder)
         print_state(recorder);
     start_sources(options->sources, 0);
     if (!recorder->failed && options->child)
-        recorder->failed = !vp_child_release(options->child, recorder->err);
+        recorder->failed = !vp_workload_release(options->child, recorder->err);
 }
 
 bool vp_record(const struct vp_recorder_options *options, struct vp_progress *totals, struct vp_err *err)
@@ -423,7 +426,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     struct sigaction hangup;
     sigaction(SIGHUP, NULL, &hangup);
     for (size_t i = 0; i < VP_COUNT(numbers); i++)
-        if (numbers[i] != SIGHUP || hangup.sa_handler != SIG_IGN || options->keeper) /* nohup */
+        if (numbers[i] != SIGHUP || hangup.sa_handler != SIG_IGN || options->rotating) /* nohup */
             sigaddset(&handled, numbers[i]);
     sigprocmask(SIG_BLOCK, &handled, &before);
     /* A full disk or a closed pipe is an error to report, not a way to die. */
@@ -436,10 +439,10 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     *totals = (struct vp_progress){0};
     struct recorder recorder = {.options = options, .totals = totals, .err = err, .signals = signals};
     recorder.sink = (struct vp_sink){on_event, &recorder};
-    recorder.keeper_due = UINT64_MAX;
-    recorder.writer = options->keeper ? NULL : vp_writer_new(options->output, true);
+    recorder.rotation_due = UINT64_MAX;
+    recorder.writer = options->rotating ? NULL : vp_writer_new(options->output, true);
     recorder.tracker = vp_tracker_new();
-    if (options->keeper) {
+    if (options->rotating) {
         recorder.cpu_reported = vp_clock(CLOCK_PROCESS_CPUTIME_ID); /* it may have recorded before */
         vp_tracker_read_cgroups(recorder.tracker);
     }
@@ -450,14 +453,14 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     recorder.jits = vp_jits_new(&recorder.sink, !options->spares_jvms);
     if (!options->replays)
         vp_tracker_use_jits(recorder.tracker, recorder.jits);
-    vp_buffer_put(&recorder.tape, VP_TAPE_MAGIC, strlen(VP_TAPE_MAGIC));
+    vp_buffer_put(&recorder.event_log, VP_EVENT_LOG_MAGIC, strlen(VP_EVENT_LOG_MAGIC));
 
     begin(&recorder);
     record_until_over(&recorder);
     stop_sources(&recorder);
     vp_jits_finish(recorder.jits);
-    if (options->tape >= 0)
-        save_to_tape(&recorder, NULL);
+    if (options->event_log >= 0)
+        save_event(&recorder, NULL);
     write_own_cost(&recorder);
     recorder.failed =
         recorder.failed ||
@@ -467,8 +470,8 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
         print_state(&recorder);
     settle_child(&recorder);
 
-    vp_census_free(&recorder.census);
-    vp_buffer_free(&recorder.tape);
+    vp_machine_totals_free(&recorder.machines);
+    vp_buffer_free(&recorder.event_log);
     vp_batch_free(recorder.batch);
     vp_tracker_free(recorder.tracker);
     vp_jits_free(recorder.jits);

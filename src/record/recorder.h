@@ -3,11 +3,11 @@
 #pragma once
 
 #include "object/ranges.h"
-#include "record/child.h"
 #include "record/control.h"
 #include "record/host_code.h"
 #include "record/jit.h"
-#include "record/output.h"
+#include "record/workload.h"
+#include "store/output.h"
 #include "stream/source.h"
 
 struct vp_progress {
@@ -30,7 +30,7 @@ struct vp_per_file {
 
 /* Takes the place of the one profile, for a recording that never ends. The callbacks get the sink's context.
  */
-struct vp_keeper {
+struct vp_rotating_output {
     struct vp_sink sink; /* for all that a profile holds */
     bool (*begin)(void *context, uint64_t now, struct vp_err *err);
     /* After each round. Gives the time by which it is to be called again; 0 ends the recording. */
@@ -44,18 +44,18 @@ struct vp_recorder_options {
     void (*find_sources)(void *context);
     void *context;
     int output;
-    const struct vp_keeper *keeper; /* if set, there is no `output` */
-    int tape;                       /* for the host's raw events, or -1 */
-    struct vp_output *drafts[2];    /* of those two, or NULL; published once the profile holds a sample */
+    const struct vp_rotating_output *rotating; /* if set, there is no `output` */
+    int event_log;                             /* for the host's raw events, or -1 */
+    struct vp_output *drafts[2]; /* of those two, or NULL; published once the profile holds a sample */
     const char *command_line;
-    uint64_t duration;        /* 0: no limit */
-    struct vp_child *child;   /* NULL: no command. Its status is 0 if the duration ends it. */
-    uint64_t timer_frequency; /* if set, no source has counters, and the recorder defines the one */
-    unsigned threads;         /* that unwind; 0: as many as it takes */
-    bool verbose;             /* its state is printed at the start and the end, and not only at SIGUSR2 */
-    bool replays;             /* the events are not those of this machine's processes now */
-    bool urgent;              /* it goes ahead of other programs, if it may */
-    bool spares_jvms;         /* they are not asked for names */
+    uint64_t duration;         /* 0: no limit */
+    struct vp_workload *child; /* NULL: no command. Its status is 0 if the duration ends it. */
+    uint64_t timer_frequency;  /* if set, no source has counters, and the recorder defines the one */
+    unsigned threads;          /* that unwind; 0: as many as it takes */
+    bool verbose;              /* its state is printed at the start and the end, and not only at SIGUSR2 */
+    bool replays;              /* the events are not those of this machine's processes now */
+    bool urgent;               /* it goes ahead of other programs, if it may */
+    bool spares_jvms;          /* they are not asked for names */
     const struct vp_ranges *ranges; /* these two may be NULL */
     struct vp_control *control;
     struct vp_recorder_display display;

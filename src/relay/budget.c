@@ -49,13 +49,13 @@ void vp_budget_charge(struct vp_budget *budget, unsigned percent, uint64_t now, 
 
 void vp_budget_skip(struct vp_budget *budget, uint64_t weight)
 {
-    budget->owed += weight;
+    budget->skipped_weight += weight;
     budget->skips++;
 }
 
 uint64_t vp_budget_weigh(struct vp_budget *budget, uint64_t weight)
 {
-    weight += budget->owed;
-    budget->owed = budget->skips = 0;
+    weight += budget->skipped_weight;
+    budget->skipped_weight = budget->skips = 0;
     return weight;
 }

@@ -14,8 +14,8 @@ struct vp_budget {
     uint64_t slices[VP_BUDGET_SLICES]; /* time held, by the fiftieth of a second in which each hold ended */
     uint64_t newest;                   /* the number of the latest slice */
     uint64_t recent[VP_BUDGET_RECENT], holds;
-    uint64_t due;         /* spreads the holds evenly over the second */
-    uint64_t owed, skips; /* the weight and the number of the samples skipped since the last hold */
+    uint64_t due;                   /* spreads the holds evenly over the second */
+    uint64_t skipped_weight, skips; /* the weight and the number of the samples skipped since the last hold */
 };
 
 bool vp_budget_allows(struct vp_budget *budget, unsigned percent, uint64_t now);

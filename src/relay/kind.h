@@ -25,7 +25,7 @@ struct vp_guest_kind {
     /* Appends the guests that run now, all but their `kind`. Called every second during a recording with
      * --all-guests, so it must be quick. NULL if they cannot be found, or another kind finds them. */
     void (*discover)(vp_found_guests *found);
-    /* For kinds that are sampled on the host's own events, which all share one diverter. It gives NULL if
+    /* For kinds that are sampled on the host's own events, which all share one router. It gives NULL if
      * there can be no such guests here. */
-    struct vp_diverter *(*divert)(struct vp_diverter_options options);
+    struct vp_router *(*new_router)(struct vp_router_options options);
 };

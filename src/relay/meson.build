@@ -5,6 +5,5 @@ sources += files(
   'probe.c',
   'reader.c',
   'relay.c',
-  'sandbox.c',
   'watchdog.c',
 )

@@ -7,10 +7,10 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/sandbox.h"
 #include "guest/guest.h"
 #include "relay/broker.h"
 #include "relay/messages.h"
-#include "relay/sandbox.h"
 #include "store/writer.h"
 
 #define FLUSH_INTERVAL (200 * VP_MILLISECOND)

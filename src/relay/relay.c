@@ -10,10 +10,10 @@
 #include "base/clock.h"
 #include "base/ending.h"
 #include "base/file.h"
+#include "base/sandbox.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "guest/guest.h"
-#include "relay/sandbox.h"
 #include "store/follow.h"
 
 /* A worker has shorter limits of its own: these are for one that hangs. */

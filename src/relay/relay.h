@@ -4,7 +4,7 @@
 #pragma once
 
 #include "object/xen_image.h"
-#include "stream/diverter.h"
+#include "stream/router.h"
 #include "stream/source.h"
 
 /* Two guests are the same if they agree in any part that is not zero. */
@@ -21,11 +21,11 @@ struct vp_guest_spec {
     /* Set if the user did not name it: a failure is then a note on its machine, and the others carry on. */
     const struct vp_found_guest *discovered;
     uint32_t frequency;
-    uint32_t pause_percent;       /* of any second, for which a vCPU may be held; 0: the default */
-    bool endless;                 /* it is the daemon's */
-    uint32_t stack_bytes;         /* 0: no stacks */
-    struct vp_diverter *diverter; /* the one that its kind made; or NULL */
-    const int *kept_fds;          /* of ours, that its worker is to have too */
+    uint32_t pause_percent;   /* of any second, for which a vCPU may be held; 0: the default */
+    bool endless;             /* it is the daemon's */
+    uint32_t stack_bytes;     /* 0: no stacks */
+    struct vp_router *router; /* the one that its kind made; or NULL */
+    const int *kept_fds;      /* of ours, that its worker is to have too */
     size_t kept_count;
     struct vp_guest_identity identity; /* all zero if it is the only guest */
     bool is_named;                     /* by name=, and not by an earlier source */

@@ -6,7 +6,7 @@
 #include "base/stack_window.h"
 #include "stream/sample.h"
 
-/* The numbers are stored in event tapes. */
+/* The numbers are stored in event logs. */
 enum vp_event_kind {
     /* Raw: the tracker follows these, and turns raw samples into named ones. */
     VP_EVENT_RAW_SAMPLE,

@@ -1,7 +1,7 @@
 sources += files(
-  'code_keeper.c',
+  'code_copies.c',
+  'event_log.c',
   'held.c',
   'ledger.c',
   'sample.c',
-  'tape.c',
 )

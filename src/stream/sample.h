@@ -94,7 +94,7 @@ struct vp_sample {
     uint64_t data_address;         /* that the event touched; 0 if it is not known */
     uint64_t repeats;              /* how many more samples it stands for: off the CPU, or imported */
     uint64_t inferred;             /* how many of those were never taken, but worked out from a rate */
-    struct vp_code_copy code;      /* the leaf's function, with one of its samples: see code_keeper.h */
+    struct vp_code_copy code;      /* the leaf's function, with one of its samples: see code_copies.h */
 };
 
 /* CPU time that has no samples, for the caller to complete with its time, weight and event. `cause` is

@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 
 #include "base/file.h"
+#include "import/import.h"
 #include "query/profile.h"
-#include "record/import.h"
 #include "store/tar.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -34,7 +34,7 @@ WRITERS = {
     "oparchive --session-dir ../session -o {}": "INPUTS/app",
 }
 # These change a file in place, so they stop at a link.
-KEEPERS = {"virtprof daemon --dir {} -- true": ".lock", "operf --session-dir {} true": "samples/operf.log",
+FOLDER_OWNERS = {"virtprof daemon --dir {} -- true": ".lock", "operf --session-dir {} true": "samples/operf.log",
            "oprofiled --session-dir={} --no-vmlinux": "lock"}
 
 
@@ -93,15 +93,15 @@ def test_a_link_at_the_output_is_replaced(here, command, link):
 
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])
-@pytest.mark.parametrize("command", KEEPERS)
+@pytest.mark.parametrize("command", FOLDER_OWNERS)
 def test_a_link_at_a_lock_or_log_is_refused(here, command, link):
-    link(here / "private/victim", place(here, KEEPERS[command]))
+    link(here / "private/victim", place(here, FOLDER_OWNERS[command]))
     assert "not trusted" in attempt(here, command, status=1).stderr
     assert_unharmed(here)
 
 
 @as_root
-@pytest.mark.parametrize("command", [*WRITERS, *KEEPERS, "virtprof record -o profile --control {}/pipe true"])
+@pytest.mark.parametrize("command", [*WRITERS, *FOLDER_OWNERS, "virtprof record -o profile --control {}/pipe true"])
 def test_another_users_link_to_a_folder_is_not_followed(here, command):
     (here / "shared").symlink_to("private")
     os.lchown(here / "shared", STRANGER, STRANGER)

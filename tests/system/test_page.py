@@ -148,8 +148,8 @@ def test_the_table_agrees_with_report_and_sorts(page, profile):
 
 def test_dragging_on_the_timeline_selects_a_range(page, profile):
     page.show(profile, "tab=functions")
-    held = page.point(".lane canvas", 2 / 3, 10).click_and_hold()
-    page.point(".lane canvas", 0.9, 10, held).release().perform()
+    held = page.point(".track canvas", 2 / 3, 10).click_and_hold()
+    page.point(".track canvas", 0.9, 10, held).release().perform()
     assert {row[3]: row[2] for row in page.cells("#rows")} == {"parse": "30", "walk": "0", "main": "0"}
     start, end = map(float, re.search(r"range=(.*)-([\d.]*)", page.driver.current_url).groups())
     assert abs(start - 2) < 0.02 and abs(end - 2.7) < 0.02

@@ -124,7 +124,7 @@ def test_duration_ends_the_command(split, profile):
         (["--guest", "qemu:x,name=a", "--guest", "qemu:y,name=a"], 2, "is taken"),
         (["--guest", "qemu:/no/such/socket"], 1, "cannot find the socket"),
         (["--guest", "qemu:/etc/passwd"], 1, "not a socket"),
-        (["--replay", "/etc/passwd"], 1, "not an event tape"),
+        (["--replay", "/etc/passwd"], 1, "not an event log"),
     ],
 )
 def test_a_recording_that_cannot_start_says_why_and_touches_nothing(profile, args, status, words):

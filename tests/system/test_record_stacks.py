@@ -169,12 +169,12 @@ def test_replaced_program_gives_no_stale_names(tmp_path, build_id, replace):
 
 
 def test_replayed_events_give_the_same_profile(tmp_path):
-    tape = tmp_path / "tape"
-    live = record(tmp_path, build_program("awkward.c", tmp_path), "kernel", 0.2, options=["--save-events", tape])
-    virtprof("record", "--replay", tape, "-o", tmp_path / "again")
+    event_log = tmp_path / "event_log"
+    live = record(tmp_path, build_program("awkward.c", tmp_path), "kernel", 0.2, options=["--save-events", event_log])
+    virtprof("record", "--replay", event_log, "-o", tmp_path / "again")
     assert folded(live) and folded(tmp_path / "again") == folded(live)
-    os.truncate(tape, tape.stat().st_size - 3)
-    assert "cut short" in virtprof("record", "--replay", tape, "-o", tmp_path / "again").stderr
+    os.truncate(event_log, event_log.stat().st_size - 3)
+    assert "cut short" in virtprof("record", "--replay", event_log, "-o", tmp_path / "again").stderr
 
 
 def without_times(profile):
@@ -183,13 +183,13 @@ def without_times(profile):
 
 def test_threads_give_what_one_thread_does(tmp_path):
     """Programs come and go, with signal handlers and code without tables, on each of 16 CPUs."""
-    awkward, tape, wide = build_program("awkward.c", tmp_path), tmp_path / "tape", tmp_path / "wide"
+    awkward, event_log, wide = build_program("awkward.c", tmp_path), tmp_path / "event_log", tmp_path / "wide"
     script = f"for mode in signal deep realigned kernel vdso generated; do {awkward} $mode 0.03; ls -R /usr/include/linux; done >/dev/null"
-    live = record(tmp_path, "sh", "-ec", script, options=["--save-events", tape, "--threads", 3])
-    virtprof("record", "--replay", tape, "--threads", 1, "-o", tmp_path / "again")
+    live = record(tmp_path, "sh", "-ec", script, options=["--save-events", event_log, "--threads", 3])
+    virtprof("record", "--replay", event_log, "--threads", 1, "-o", tmp_path / "again")
     assert folded(tmp_path / "again") == folded(live)
     with open(wide, "w") as output:
-        subprocess.run([BUILD / "tests/tools/wide_tape", "16", tape], stdout=output, check=True)
+        subprocess.run([BUILD / "tests/tools/widen_events", "16", event_log], stdout=output, check=True)
     for threads in 1, 4:
         virtprof("record", "--replay", wide, "--threads", threads, "-o", tmp_path / f"by{threads}")
     assert info(tmp_path / "by4")["samples"] == 16 * info(live)["samples"] > 1000
@@ -199,9 +199,9 @@ def test_threads_give_what_one_thread_does(tmp_path):
 
 def test_names_asked_of_the_kernel_agree_with_kallsyms(tmp_path):
     need_copier(tmp_path)
-    tape = tmp_path / "tape"
-    profile = record(tmp_path, build_program("awkward.c", tmp_path), "kernel", 0.3, options=["--save-events", tape])
-    assert b" T _stext" not in tape.read_bytes()
+    event_log = tmp_path / "event_log"
+    profile = record(tmp_path, build_program("awkward.c", tmp_path), "kernel", 0.3, options=["--save-events", event_log])
+    assert b" T _stext" not in event_log.read_bytes()
     known = {(int(address, 16), name) for address, _, name, *_ in map(str.split, open("/proc/kallsyms"))}
     frames = re.findall(r"(\w+) (\S+)\+0x(\w+) \(\[kernel", virtprof("script", "-i", profile).stdout)
     assert len(frames) > 100 and {(int(at, 16) - int(offset, 16), name) for at, name, offset in frames} <= known
@@ -210,13 +210,13 @@ def test_names_asked_of_the_kernel_agree_with_kallsyms(tmp_path):
 @WIDTHS
 def test_seeds_for_the_fuzzers(tmp_path, width):
     """A small real program, and a few real events."""
-    for name in "elf", "tape":
+    for name in "elf", "event_log":
         (BUILD / "fuzz-seeds" / name).mkdir(parents=True, exist_ok=True)
     program = build_program("awkward.c", tmp_path, width, "-Wl,-z,noseparate-code")
     shutil.copy(program, BUILD / "fuzz-seeds/elf" / width)
-    tape = tmp_path / "tape"
-    record(tmp_path, program, "vdso", 0.005, options=["--save-events", tape, "--stack-size", 256])
-    head, found, rest = tape.read_bytes().partition(b" T ")  # less the kernel's megabytes of symbols
-    (BUILD / "fuzz-seeds/tape" / width).write_bytes(head + found + rest[rest.find(b"\0") :])
-    virtprof("record", "--replay", BUILD / "fuzz-seeds/tape" / width, "-o", tmp_path / "again")
+    event_log = tmp_path / "event_log"
+    record(tmp_path, program, "vdso", 0.005, options=["--save-events", event_log, "--stack-size", 256])
+    head, found, rest = event_log.read_bytes().partition(b" T ")  # less the kernel's megabytes of symbols
+    (BUILD / "fuzz-seeds/event_log" / width).write_bytes(head + found + rest[rest.find(b"\0") :])
+    virtprof("record", "--replay", BUILD / "fuzz-seeds/event_log" / width, "-o", tmp_path / "again")
     assert info(tmp_path / "again")["samples"] > 0

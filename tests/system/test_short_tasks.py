@@ -151,10 +151,10 @@ def test_an_ordinary_users_parent_keeps_its_samples(folder, profile):
 
 
 def test_missing_time_survives_merge_and_replay_and_is_no_loss_of_a_plain_run(folder, profile):
-    tape = profile.with_suffix(".tape")
-    record(folder, profile, folder / "short_tasks", "threads", 1500, user=unprivileged(), options=["--save-events", tape])
+    event_log = profile.with_suffix(".event_log")
+    record(folder, profile, folder / "short_tasks", "threads", 1500, user=unprivileged(), options=["--save-events", event_log])
     virtprof("merge", profile, "-o", profile.with_suffix(".merged"))
-    virtprof("record", "--replay", tape, "-o", profile.with_suffix(".replayed"))
+    virtprof("record", "--replay", event_log, "-o", profile.with_suffix(".replayed"))
     for copy in (".merged", ".replayed"):
         assert totals(profile.with_suffix(copy))["[unsampled]"] == totals(profile)["[unsampled]"] > 0
         assert info(profile.with_suffix(copy))["lost"] == info(profile)["lost"]

@@ -283,7 +283,7 @@ def test_xenoprof_samples_are_named_in_all_three_modes(beside_dom0):
     xen, nmis = beside_dom0, 600
     arguments = "-a -F 19 --guest xen:pv --guest-freq 19 --max-pause 50 -e xen:CPU_CLK_UNHALTED:100000:0:1:1 -e instructions"
     xen.shell("xl vcpu-pin pv all 1")  # the timer cannot find it running on dom0's own CPU
-    with xen.recording(arguments + " --save-events /share/tape") as (profile, _), xen.running("pv", "split", "guest_load calls"):
+    with xen.recording(arguments + " --save-events /share/event_log") as (profile, _), xen.running("pv", "split", "guest_load calls"):
         wait_for(profile, 5, "--machine", "pv", "--process", "split")
         xen.shell("xl vcpu-pin pv all 0")
         with xen.running(None, "split"):
@@ -306,7 +306,7 @@ def test_xenoprof_samples_are_named_in_all_three_modes(beside_dom0):
     assert assert_xen_names(xen, profile, *cycles) > 0.97
     assert_32_bit_build_agrees(profile, *cycles)
 
-    virtprof("record", "--replay", xen.share / "tape", "-o", xen.share / "again")
+    virtprof("record", "--replay", xen.share / "event_log", "-o", xen.share / "again")
     in_xen = [only(folded(path, *cycles, "--machine", "host"), lambda frames: frames[-1].endswith("_[h]")) for path in (profile, xen.share / "again")]
     assert in_xen[0] == in_xen[1] != []
 

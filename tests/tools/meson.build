@@ -3,7 +3,7 @@ foreach name : [
   'unwind_peer',
   'guest_seeds',
   'big_profile',
-  'wide_tape',
+  'widen_events',
 ]
   executable(name, name + '.c', include_directories: test_includes, dependencies: core)
 endforeach

@@ -43,8 +43,8 @@ static struct outcome simulate(struct setting setting, uint64_t *seed)
         out.held += length;
         out.weight += vp_budget_weigh(&budget, period);
     }
-    assert_int_equal(budget.owed, budget.skips * period);
-    assert_int_equal(out.weight + budget.owed, out.ticks * period);
+    assert_int_equal(budget.skipped_weight, budget.skips * period);
+    assert_int_equal(out.weight + budget.skipped_weight, out.ticks * period);
     return out;
 }
 

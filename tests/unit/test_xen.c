@@ -10,7 +10,7 @@
 #include "source/xen/events.h"
 #include "source/xen/ring.h"
 #include "source/xen/runstate.h"
-#include "stream/tape.h"
+#include "stream/event_log.h"
 #include "unit/fake_machine.h"
 #include "unwind/x86/registers.h"
 
@@ -252,19 +252,19 @@ TEST(frame_pointers_lead_through_prologues_and_interrupts)
     assert_walk(true, loop, VP_COUNT(loop), STACK, "leaf;work;", VP_END_NO_UNWIND_INFO);
 }
 
-/* Through a tape, as record --replay would. */
+/* Through an event log, as record --replay would. */
 static void replay(struct vp_tracker *tracker, struct vp_event event, struct vp_sample *out)
 {
-    static struct vp_tape_room room;
-    struct vp_buffer tape = {0};
-    vp_tape_encode(&tape, &event);
-    struct vp_cursor cursor = vp_cursor_on(tape.at, tape.count);
-    assert_true(vp_tape_decode(&cursor, &event, &room));
+    static struct vp_event_log_room room;
+    struct vp_buffer event_log = {0};
+    vp_event_log_encode(&event_log, &event);
+    struct vp_cursor cursor = vp_cursor_on(event_log.at, event_log.count);
+    assert_true(vp_event_log_decode(&cursor, &event, &room));
     if (out)
         vp_tracker_resolve(tracker, &event, NULL, out);
     else
         vp_tracker_apply(tracker, &event);
-    vp_buffer_free(&tape);
+    vp_buffer_free(&event_log);
 }
 
 static struct vp_sample perf_sample(struct vp_tracker *tracker, uint16_t mode, uint64_t address)

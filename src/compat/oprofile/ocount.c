@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "compat/oprofile/events.h"
 #include "perfabi/counting.h"
-#include "record/child.h"
+#include "record/workload.h"
 
 #define STEP (100 * VP_MILLISECOND)
 
@@ -29,7 +29,7 @@ struct ocount {
     struct vp_cpuset cpus;
     vp_ids threads;
     VP_VEC(struct row) rows;
-    struct vp_child child;
+    struct vp_workload child;
     struct vp_output file;
     FILE *out;
 };
@@ -115,7 +115,7 @@ static bool find_target(struct ocount *ocount, struct vp_err *err)
     if (ocount->command) {
         VP_FREED char *real = strchr(ocount->command[0], '/') ? vp_real_path(ocount->command[0]) : NULL;
         ocount->subject = op_keep("%s", real ? real : ocount->command[0]);
-        return vp_child_fork(&ocount->child, ocount->command, err) &&
+        return vp_workload_fork(&ocount->child, ocount->command, err) &&
                vp_vec_push(&ocount->threads, (uint32_t)ocount->child.pid);
     }
     ocount->subject = ocount->cpu_list ? op_keep("the following specified CPU(s): %s", ocount->cpu_list)
@@ -231,7 +231,7 @@ static bool is_over(struct ocount *ocount)
 {
     struct vp_proc_status status;
     if (ocount->command)
-        return vp_child_ended(&ocount->child, false);
+        return vp_workload_ended(&ocount->child, false);
     VP_EACH (thread, &ocount->threads)
         if (vp_proc_status(*thread, *thread, &status) && status.state != 'Z')
             return false;
@@ -241,7 +241,7 @@ static bool is_over(struct ocount *ocount)
 static bool count(struct ocount *ocount, struct vp_err *err)
 {
     sigset_t signals = op_block_signals((int[]){SIGINT, SIGTERM, SIGCHLD, 0});
-    if (ocount->command && !vp_child_release(&ocount->child, err))
+    if (ocount->command && !vp_workload_release(&ocount->child, err))
         return false;
     VP_EACH (row, &ocount->rows)
         if (!ocount->command)
@@ -267,7 +267,7 @@ static bool count(struct ocount *ocount, struct vp_err *err)
     if (ocount->child.pid)
         kill(ocount->child.pid, SIGTERM);
     /* The counts of a command that ran are kept, however it ended. */
-    if (vp_child_never_started(&ocount->child, err) || !vp_output_close(&ocount->file, err))
+    if (vp_workload_never_started(&ocount->child, err) || !vp_output_close(&ocount->file, err))
         return false;
     char how[64];
     if (vp_crashed(ocount->child.wait_status))
@@ -290,6 +290,6 @@ int op_count_main(int argc, char **argv)
     ocount.out = ocount.file.fd >= 0 ? vp_output_stream(&ocount.file) : stdout;
     bool counted = ready && count(&ocount, &err);
     vp_output_drop(&ocount.file);
-    vp_child_abandon(&ocount.child);
+    vp_workload_abandon(&ocount.child);
     return counted ? 0 : op_print_error(&err);
 }

@@ -9,8 +9,8 @@
 #include "compat/oprofile/daemon.h"
 #include "compat/oprofile/recording.h"
 #include "compat/oprofile/session.h"
-#include "record/child.h"
-#include "record/folder.h"
+#include "history/folder.h"
+#include "record/workload.h"
 
 enum { RECORDING_FAILED = 2 };
 #define LOOK_INTERVAL (250 * VP_MILLISECOND)
@@ -133,10 +133,10 @@ static bool start(struct operf *operf, struct op_recording *recording, pid_t chi
 
 /* Until the command or the recorder ends, or a signal says so. True for a signal. */
 static bool wait_for_end(struct operf *operf, const sigset_t *signals, const struct op_recording *recording,
-                         struct vp_child *child)
+                         struct vp_workload *child)
 {
     for (bool looks = operf->is_draft;
-         operf->command ? !vp_child_ended(child, false) : !op_recording_ended(recording);) {
+         operf->command ? !vp_workload_ended(child, false) : !op_recording_ended(recording);) {
         if (looks && holds_samples(profile_of(operf, recording))) {
             publish(operf, &(struct vp_err){0}); /* a failure comes again at the end, and is told then */
             looks = false;
@@ -168,7 +168,7 @@ static void write_statistics(const struct operf *operf, const char *profile, int
     vp_vec_free(&statistics.cpus);
 }
 
-static int record(struct operf *operf, struct vp_child *child, int log)
+static int record(struct operf *operf, struct vp_workload *child, int log)
 {
     struct vp_err err;
     struct op_recording recording;
@@ -182,10 +182,10 @@ static int record(struct operf *operf, struct vp_child *child, int log)
     fflush(stdout);
     op_say("operf: Profiler started");
     usleep(20000); /* it starts its events just after its first chunk */
-    bool ran = !operf->command || vp_child_release(child, &err);
+    bool ran = !operf->command || vp_workload_release(child, &err);
     bool interrupted = ran && wait_for_end(operf, &signals, &recording, child),
          recorded = op_recording_stop(&recording);
-    ran = ran && !vp_child_never_started(child, &err);
+    ran = ran && !vp_workload_never_started(child, &err);
     bool failed = !ran || (operf->command && !interrupted && child->status != 0);
     char how[64];
     if (!ran)
@@ -220,8 +220,8 @@ int op_perf_main(int argc, char **argv)
     if (status >= 0)
         return status;
     struct vp_err err;
-    VP_SCOPED(vp_child_abandon) struct vp_child child = {.link = -1};
-    if (operf.command && !vp_child_fork(&child, operf.command, &err))
+    VP_SCOPED(vp_workload_abandon) struct vp_workload child = {.link = -1};
+    if (operf.command && !vp_workload_fork(&child, operf.command, &err))
         return op_print_error(&err);
     const char *samples = op_keep("%s/samples", op_session_dir(&operf.settings));
     VP_CLOSED int log = op_make_folders(samples)

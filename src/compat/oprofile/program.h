@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "record/output.h"
+#include "store/output.h"
 
 #define OP_SESSION_DIR "/var/lib/oprofile"
 #define OP_OWN_SESSION_DIR "oprofile_data"

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "compat/oprofile/events.h"
 #include "compat/oprofile/session.h"
-#include "record/folder.h"
+#include "history/folder.h"
 #include "source/xen/hypercall.h"
 #include "source/xen/hypervisor.h"
 #include "store/format.h"

@@ -9,8 +9,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/trust.h"
+#include "history/folder.h"
 #include "query/account.h"
-#include "record/folder.h"
 
 /* A guest's samples take this long to reach the recorder. */
 #define LAG (300 * VP_MILLISECOND)

@@ -8,9 +8,9 @@
 #include "base/text.h"
 #include "compat/oprofile/daemon.h"
 #include "compat/oprofile/session.h"
+#include "history/folder.h"
 #include "query/naming.h"
-#include "record/collision.h"
-#include "record/folder.h"
+#include "store/collision.h"
 
 static int take_merge(struct op_options *options, const char *list)
 {

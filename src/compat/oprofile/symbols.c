@@ -11,7 +11,7 @@ struct table {
     const struct op_layout *layout;
     int vma_digits;
     bool images, applications, is_diff;
-    int padding; /* owed to the last field */
+    int padding; /* still to print after the last field */
     uint64_t *totals, *so_far;
 };
 

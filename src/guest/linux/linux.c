@@ -148,7 +148,7 @@ static enum vp_stack_end walk_user(struct vp_linux *system, const struct vp_mome
                                     NULL,
                                     0,
                                     NULL};
-    sample.keeper = frames->count == 0 ? moment->keeper : NULL;
+    sample.copies = frames->count == 0 ? moment->copies : NULL;
     return vp_user_walk(system->user, &sample, frames);
 }
 

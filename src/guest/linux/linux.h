@@ -4,7 +4,7 @@
 #include "guest/counted.h"
 #include "guest/linux/task.h"
 #include "object/walk.h"
-#include "stream/code_keeper.h"
+#include "stream/code_copies.h"
 
 /* A snapshot, once checked. */
 struct vp_moment {
@@ -15,7 +15,7 @@ struct vp_moment {
     bool stacks; /* they are wanted, and were copied */
     bool late;   /* it was not held, and samples are piling up behind slow reads: spend none on its task */
     struct vp_trace *scratch;
-    struct vp_code_keeper *keeper; /* may be NULL */
+    struct vp_code_copies *copies; /* may be NULL */
 };
 
 struct vp_linux;

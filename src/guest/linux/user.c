@@ -271,7 +271,7 @@ static enum vp_stack_end walk_returns(const struct vp_walk *walk, uint64_t pc,
 /* The guest's files are seldom at hand where the profile is read. */
 static bool copy_code(const struct vp_user_sample *sample, const struct vp_frame *leaf)
 {
-    uint8_t *room = sample->keeper ? vp_code_keeper_room(sample->keeper, leaf) : NULL;
+    uint8_t *room = sample->copies ? vp_code_copies_room(sample->copies, leaf) : NULL;
     uint64_t start = leaf->address - leaf->symbol_offset;
     return room && (leaf->image->kind == VP_IMAGE_FILE
                         ? vp_object_read(vp_object_of(leaf->image), start, room, leaf->symbol_size)
@@ -297,7 +297,7 @@ enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample
         vp_ram_check_again(user->kernel->space.ram);
         if (vp_task_still_owns(user->kernel, sample->task, sample->space)) {
             if (copied)
-                vp_code_keeper_filled(sample->keeper, sample->registers->abi);
+                vp_code_copies_filled(sample->copies, sample->registers->abi);
             return end;
         }
         distrust_new_reads(user);

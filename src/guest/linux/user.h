@@ -4,7 +4,7 @@
 
 #include "guest/linux/task.h"
 #include "object/walk.h"
-#include "stream/code_keeper.h"
+#include "stream/code_copies.h"
 
 struct vp_user;
 
@@ -18,7 +18,7 @@ struct vp_user_sample {
     struct vp_trace *scratch;
     const uint64_t *returns; /* without a stack: callers that someone found by frame pointers */
     size_t return_count;
-    struct vp_code_keeper *keeper; /* is offered the leaf's code, unless it is NULL */
+    struct vp_code_copies *copies; /* is offered the leaf's code, unless it is NULL */
 };
 
 struct vp_user *vp_user_new(const struct vp_kernel *kernel, const struct vp_file_finder *finder);

@@ -194,7 +194,7 @@ static void on_host_sample(void *context, const struct vp_event *event)
 
 static void account(struct guest *guest)
 {
-    const struct vp_diverted_counter *first = &guest->host->counters.at[0].facts;
+    const struct vp_routed_counter *first = &guest->host->counters.at[0].facts;
     bool in_time = first->is_clock || guest->host->counters.at[0].replaced;
     double speed = in_time ? 1 : vp_kvm_threads_speed(&guest->threads, first->per_nanosecond);
     if (first->interval && first->side == VP_BOTH_SIDES)
@@ -303,7 +303,7 @@ static void count_missing(const struct guest *guest)
 {
     uint64_t unread = guest->reported.sent - VP_MIN(guest->received, guest->reported.sent);
     emit_lost(guest, unread, VP_LOSS_READER_BEHIND);
-    const struct vp_diverted_counter *first = &guest->host->counters.at[0].facts;
+    const struct vp_routed_counter *first = &guest->host->counters.at[0].facts;
     double due =
         first->is_clock && first->interval ? (double)guest->threads.ran / (double)first->interval : 0;
     double seen =
@@ -385,7 +385,7 @@ struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const stru
                                     uint32_t machine, struct vp_err *err)
 {
     static const struct vp_source_ops ops = {prepare, describe, start, drain, stop, free_guest};
-    struct vp_kvm_host *host = (struct vp_kvm_host *)spec->diverter;
+    struct vp_kvm_host *host = (struct vp_kvm_host *)spec->router;
     struct guest *guest = vp_new(struct guest);
     *guest = (struct guest){
         .source = {.ops = &ops, .machine = machine},

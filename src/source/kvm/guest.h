@@ -5,6 +5,6 @@
 #include "relay/relay.h"
 #include "source/kvm/vmm.h"
 
-/* The spec's diverter is a struct vp_kvm_host. */
+/* The spec's router is a struct vp_kvm_host. */
 struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const struct vp_vmm *vmm,
                                     uint32_t machine, struct vp_err *err);

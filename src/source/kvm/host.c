@@ -7,9 +7,9 @@
 
 #define PID_LIFETIME (2 * VP_SECOND)
 
-static void attach(struct vp_diverter *diverter, int event, const struct vp_diverted_counter *facts)
+static void attach(struct vp_router *router, int event, const struct vp_routed_counter *facts)
 {
-    struct vp_kvm_host *host = (struct vp_kvm_host *)diverter;
+    struct vp_kvm_host *host = (struct vp_kvm_host *)router;
     while (host->counters.count <= facts->number)
         vp_vec_push(&host->counters, (struct vp_kvm_counter){.facts = *facts});
     uint64_t cookie = facts->number | (facts->host_too ? 0 : VP_KVM_NOT_FOR_HOST) |
@@ -29,18 +29,18 @@ static uint32_t vmm_served_by(struct vp_kvm_host *host, const struct vp_event *s
     return (uint32_t)(known - 1);
 }
 
-static const struct vp_sink *owner(struct vp_diverter *diverter, const struct vp_event *sample)
+static const struct vp_sink *owner(struct vp_router *router, const struct vp_event *sample)
 {
-    struct vp_kvm_host *host = (struct vp_kvm_host *)diverter;
+    struct vp_kvm_host *host = (struct vp_kvm_host *)router;
     if (sample->time > host->forget_at) {
         vp_map_free(&host->served);
         vp_map_free(&host->strangers);
         host->forget_at = sample->time + PID_LIFETIME;
     }
-    if (sample->raw.in_guest && diverter->find_guests && !vp_map_get_pointer(&host->owners, sample->pid) &&
+    if (sample->raw.in_guest && router->find_guests && !vp_map_get_pointer(&host->owners, sample->pid) &&
         !vp_map_get(&host->strangers, sample->pid)) {
         vp_map_put(&host->strangers, sample->pid, 1);
-        diverter->find_guests(diverter->context);
+        router->find_guests(router->context);
     }
     const struct vp_sink *sink = vp_map_get_pointer(&host->owners, sample->pid);
     if (sink || host->owners.count == 0 || sample->pid == 0 || sample->raw.mode != VP_MODE_KERNEL ||
@@ -49,25 +49,25 @@ static const struct vp_sink *owner(struct vp_diverter *diverter, const struct vp
     return vp_map_get_pointer(&host->owners, vmm_served_by(host, sample));
 }
 
-static uint64_t intercepted(struct vp_diverter *diverter, uint32_t cpu, uint32_t counter)
+static uint64_t intercepted(struct vp_router *router, uint32_t cpu, uint32_t counter)
 {
-    const struct vp_bpf *bpf = ((struct vp_kvm_host *)diverter)->programs.bpf;
+    const struct vp_bpf *bpf = ((struct vp_kvm_host *)router)->programs.bpf;
     struct vp_kvm_intercepted counts;
     return bpf && vp_bpf_get(vp_bpf_map(bpf, "intercepted"), &cpu, &counts)
                ? counts.by_counter[counter & VP_KVM_COUNTER_MASK]
                : 0;
 }
 
-static void replace(struct vp_diverter *diverter, uint32_t counter)
+static void replace(struct vp_router *router, uint32_t counter)
 {
-    struct vp_kvm_host *host = (struct vp_kvm_host *)diverter;
+    struct vp_kvm_host *host = (struct vp_kvm_host *)router;
     if (counter < host->counters.count)
         host->counters.at[counter].replaced = true;
 }
 
-static void free_host(struct vp_diverter *diverter)
+static void free_host(struct vp_router *router)
 {
-    struct vp_kvm_host *host = (struct vp_kvm_host *)diverter;
+    struct vp_kvm_host *host = (struct vp_kvm_host *)router;
     vp_kvm_programs_free(&host->programs);
     vp_vec_free(&host->counters);
     vp_map_free(&host->owners);
@@ -76,10 +76,10 @@ static void free_host(struct vp_diverter *diverter)
     free(host);
 }
 
-struct vp_diverter *vp_kvm_host_new(struct vp_diverter_options options)
+struct vp_router *vp_kvm_host_new(struct vp_router_options options)
 {
     struct vp_kvm_host *host = vp_new(struct vp_kvm_host);
-    host->diverter = (struct vp_diverter){
+    host->router = (struct vp_router){
         .attach = attach, .owner = owner, .intercepted = intercepted, .replace = replace, .free = free_host};
     host->is_recorded = options.host_is_recorded;
     struct rlimit files;
@@ -89,5 +89,5 @@ struct vp_diverter *vp_kvm_host_new(struct vp_diverter_options options)
         vp_err_set(&host->why_not, VP_E_USAGE, NULL, "--no-bpf was given");
     else if (!vp_kvm_programs_load(&host->programs, options, &host->why_not))
         vp_kvm_programs_free(&host->programs);
-    return &host->diverter;
+    return &host->router;
 }

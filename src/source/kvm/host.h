@@ -3,16 +3,16 @@
 
 #include "base/map.h"
 #include "source/kvm/programs.h"
-#include "stream/diverter.h"
+#include "stream/router.h"
 
 struct vp_kvm_counter {
-    struct vp_diverted_counter facts;
+    struct vp_routed_counter facts;
     bool without_programs; /* its samples of guests come through perf's ring, as bare addresses */
     bool replaced;         /* by a clock */
 };
 
 struct vp_kvm_host {
-    struct vp_diverter diverter;
+    struct vp_router router;
     bool is_recorded;                /* the host is a machine of the profile */
     struct vp_kvm_programs programs; /* `bpf` is NULL if they cannot be had, */
     struct vp_err why_not;           /* and this is why */
@@ -23,4 +23,4 @@ struct vp_kvm_host {
     uint64_t forget_at;      /* both, since a pid may be given to another process */
 };
 
-struct vp_diverter *vp_kvm_host_new(struct vp_diverter_options options);
+struct vp_router *vp_kvm_host_new(struct vp_router_options options);

@@ -29,7 +29,7 @@ static bool is_readable(const struct vp_vmm *vmm, struct vp_err *err)
 static struct vp_source *open_vmm(const struct vp_guest_spec *spec, const struct vp_vmm *vmm,
                                   uint32_t machine, struct vp_err *err)
 {
-    if (spec->diverter)
+    if (spec->router)
         return is_readable(vmm, err) ? vp_kvm_guest_open(spec, vmm, machine, err) : NULL;
     vp_err_set(err, VP_E_UNSUPPORTED, "load kvm_amd or kvm_intel first, and record as root with -a",
                "the recording began without the host's events for KVM guests");
@@ -72,11 +72,12 @@ static void discover(vp_found_guests *found)
     vp_vec_free(&vmms);
 }
 
-static struct vp_diverter *divert(struct vp_diverter_options options)
+static struct vp_router *new_router(struct vp_router_options options)
 {
     return vp_kvm_is_loaded() ? vp_kvm_host_new(options) : NULL;
 }
 
 const struct vp_guest_kind vp_kvm_kind = {
-    .name = "kvm", .open = open_by_pid, .discover = discover, .divert = divert};
-const struct vp_guest_kind vp_libvirt_kind = {.name = "libvirt", .open = open_domain, .divert = divert};
+    .name = "kvm", .open = open_by_pid, .discover = discover, .new_router = new_router};
+const struct vp_guest_kind vp_libvirt_kind = {
+    .name = "libvirt", .open = open_domain, .new_router = new_router};

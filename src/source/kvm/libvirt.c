@@ -10,9 +10,9 @@
 #include "base/clock.h"
 #include "base/ending.h"
 #include "base/file.h"
+#include "base/sandbox.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "relay/sandbox.h"
 
 #define ANSWER_LIMIT (20 * VP_SECOND)
 

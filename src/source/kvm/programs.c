@@ -68,7 +68,7 @@ static bool open_pokes(struct vp_kvm_programs *programs, uint32_t cpus, bool at_
     return true;
 }
 
-bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_diverter_options options,
+bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_router_options options,
                           struct vp_err *err)
 {
     if (!vp_kvm_programs_possible(err))

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "perfabi/bpf.h"
 #include "source/kvm/shared.h"
-#include "stream/diverter.h"
+#include "stream/router.h"
 
 /* Descriptors, and nothing else: a worker is handed the struct as an array. */
 struct vp_kvm_handles {
@@ -23,7 +23,7 @@ bool vp_kvm_on_amd(void);
 /* Will samples have the vCPU's stack pointer and page tables? */
 bool vp_kvm_has_all_registers(void);
 /* Exits are counted for the VMMs that are claimed. Free it either way. */
-bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_diverter_options options,
+bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_router_options options,
                           struct vp_err *err) VP_MUST_USE;
 void vp_kvm_programs_free(struct vp_kvm_programs *programs);
 

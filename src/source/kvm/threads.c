@@ -82,7 +82,7 @@ double vp_kvm_threads_speed(const struct vp_kvm_threads *threads, double nominal
 }
 
 /* They are spread evenly from `since` to the sample's own time. */
-static void emit_samples(struct vp_sample sample, struct vp_image *image, int64_t *owed, uint64_t interval,
+static void emit_samples(struct vp_sample sample, struct vp_image *image, int64_t *backlog, uint64_t interval,
                          uint64_t since, const struct vp_sink *sink)
 {
     if (!image->path)
@@ -91,8 +91,8 @@ static void emit_samples(struct vp_sample sample, struct vp_image *image, int64_
     sample.frames = &(struct vp_frame){
         .image = image, .symbol = image->path, .machine = sample.machine, .mode = sample.mode};
     sample.depth = 1;
-    uint64_t count = *owed > 0 ? (uint64_t)*owed / interval : 0, span = sample.time - since;
-    *owed -= (int64_t)(count * interval);
+    uint64_t count = *backlog > 0 ? (uint64_t)*backlog / interval : 0, span = sample.time - since;
+    *backlog -= (int64_t)(count * interval);
     for (uint64_t i = 0; i < count; i++) {
         sample.time = since + span / count * i;
         vp_emit(sink, &(struct vp_event){.kind = VP_EVENT_SAMPLE,

@@ -136,7 +136,7 @@ void vp_counters_review(const struct vp_counters *counters)
             describe(counters, i,
                      (uint64_t)(VP_MILLION * (1 - (double)total.running / (double)total.enabled)));
         /* A guest's samples may all have passed us by. */
-        if (counters->samples[i] == 0 && (!events->options->diverter || total.count == 0))
+        if (counters->samples[i] == 0 && (!events->options->router || total.count == 0))
             explain_silence(counters, counter, total);
     }
 }

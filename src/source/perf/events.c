@@ -162,12 +162,12 @@ uint64_t vp_perf_clock_interval(const struct vp_perf_events *events, uint64_t pe
     return VP_MAX(period ? period : VP_SECOND / events->frequency, SHORTEST_TIMER);
 }
 
-static void divert(const struct vp_perf_events *events, const struct vp_perf_event *event)
+static void new_router(const struct vp_perf_events *events, const struct vp_perf_event *event)
 {
     const struct vp_perf_options *options = events->options;
     const struct vp_perf_counter *counter = &events->counters[event->counter];
     bool is_clock = counter->class == VP_COUNTS_TIME, is_cycles = counter->class == VP_COUNTS_CYCLES;
-    struct vp_diverted_counter facts = {
+    struct vp_routed_counter facts = {
         .number = event->counter,
         .side = counter->side,
         .interval = options->cpus || counter->exclude_user || counter->exclude_kernel ? 0
@@ -180,7 +180,7 @@ static void divert(const struct vp_perf_events *events, const struct vp_perf_eve
         .delayed = counter->class == VP_COUNTS_OFF_CPU,
         .host_too = event->for_host,
     };
-    options->diverter->attach(options->diverter, event->fd, &facts);
+    options->router->attach(options->router, event->fd, &facts);
 }
 
 /* The event has its ring and counter, and says whether it is a standby. */
@@ -201,7 +201,7 @@ static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr
     event.for_guests = target.for_guests && !events->rings.at[ring].sideband;
     vp_vec_push(&events->all, event);
     if (event.for_guests)
-        divert(events, &event);
+        new_router(events, &event);
     if (events->copier && !events->rings.at[ring].sideband && !vp_copier_attach(events->copier, fd))
         return false;
     uint64_t id;
@@ -315,7 +315,7 @@ static bool inherited_events_may_read(void)
 static void open_copier(struct vp_perf_events *events)
 {
     const struct vp_perf_options *options = events->options;
-    bool fits = !options->diverter;
+    bool fits = !options->router;
     /* A tracepoint takes another kind of program, and a precise sample's registers are not the task's. */
     for (size_t i = 0; i < events->counter_count; i++)
         fits &= events->counters[i].class != VP_COUNTS_TRACEPOINT && events->counters[i].precision == 0;
@@ -449,8 +449,8 @@ uint64_t vp_perf_events_fall_back(struct vp_perf_events *events, uint32_t counte
         if (is_of_counter(events, event, counter) && !event->standby && !events->paused)
             ioctl(event->fd, PERF_EVENT_IOC_ENABLE, 0);
     events->counters[counter] = vp_perf_stand_in(&events->counters[counter], reason);
-    if (events->options->diverter)
-        events->options->diverter->replace(events->options->diverter, counter);
+    if (events->options->router)
+        events->options->router->replace(events->options->router, counter);
     return switched;
 }
 

@@ -90,14 +90,14 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
     }
     if (perf->events.copier)
         vp_copier_lend(perf->events.copier, out);
-    struct vp_diverter *diverter = perf->events.options->diverter;
+    struct vp_router *router = perf->events.options->router;
     const struct vp_perf_counter *counter = &perf->events.counters[event->counter];
     perf->counters.samples[event->counter]++;
     vp_watch_see(&perf->counters.watch, &perf->events, event->ring, event->counter);
     out->raw.counter = event->counter;
     if (counter->class == VP_COUNTS_TIME && !event->standby)
         out->raw.weight = vp_perf_clock_interval(&perf->events, event->period);
-    out->raw.owner = diverter ? diverter->owner(diverter, out) : NULL;
+    out->raw.owner = router ? router->owner(router, out) : NULL;
     bool of_target = event->for_host && vp_targets_own(&perf->targets, event, out) &&
                      !is_duplicate(perf, event, out->tid, id);
     bool wanted =
@@ -185,7 +185,7 @@ static void survey_processes(struct perf_source *perf)
 {
     const struct vp_perf_options *options = perf->events.options;
     vp_ids pids = vp_scope_is_family(options->scope) ? vp_targets_find_family(&perf->targets) : (vp_ids){0};
-    if (!vp_scope_is_family(options->scope) || options->diverter) {
+    if (!vp_scope_is_family(options->scope) || options->router) {
         pids.count = 0;
         vp_proc_processes(&pids);
     }
@@ -255,8 +255,8 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
     perf->kernel.generated_code = perf->targets.follows_kernel_symbols;
     if (!perf->events.user_only)
         vp_kernel_survey_start(&perf->kernel, perf->events.poll_fd,
-                               options->use_bpf && !options->all_kernel_names && !options->diverter, sink);
-    if (options->scope == VP_PERF_COMMAND && !options->diverter)
+                               options->use_bpf && !options->all_kernel_names && !options->router, sink);
+    if (options->scope == VP_PERF_COMMAND && !options->router)
         return;
     /* What changes during the survey is in the sideband rings, and is applied on top of it. */
     vp_rings_drain(perf->events.rings.at, perf->events.rings.count, vp_now(), on_record, perf);

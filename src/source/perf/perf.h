@@ -5,7 +5,7 @@
 
 #include "base/cpuset.h"
 #include "base/proc.h"
-#include "stream/diverter.h"
+#include "stream/router.h"
 #include "stream/source.h"
 
 enum vp_perf_scope {
@@ -13,7 +13,7 @@ enum vp_perf_scope {
     VP_PERF_PROCESSES, /* with their threads and descendants */
     VP_PERF_SYSTEM,
     VP_PERF_CGROUP,
-    VP_PERF_GUESTS_ONLY, /* the diverter's; the host is no machine of the profile */
+    VP_PERF_GUESTS_ONLY, /* the router's; the host is no machine of the profile */
 };
 
 enum { VP_MAX_COUNTERS = 16, VP_DEFAULT_STACK_BYTES = 32768, VP_MAX_STACK_BYTES = 65528 };
@@ -29,12 +29,12 @@ struct vp_perf_options {
     uint64_t frequency, period; /* one of them is 0 */
     bool rate_is_default;       /* a tracepoint is then sampled each time */
     bool strict, data_addresses;
-    uint32_t stack_bytes;         /* 0: no stacks */
-    bool use_bpf;                 /* where it is permitted */
-    bool all_kernel_names;        /* another source has samples in this kernel too */
-    uint32_t copier_bytes;        /* how much of a stack BPF copies; 0: all */
-    size_t ring_bytes;            /* for each CPU; 0: what fits the rate and the limits */
-    struct vp_diverter *diverter; /* may be NULL; its guests are sampled whatever the scope */
+    uint32_t stack_bytes;     /* 0: no stacks */
+    bool use_bpf;             /* where it is permitted */
+    bool all_kernel_names;    /* another source has samples in this kernel too */
+    uint32_t copier_bytes;    /* how much of a stack BPF copies; 0: all */
+    size_t ring_bytes;        /* for each CPU; 0: what fits the rate and the limits */
+    struct vp_router *router; /* may be NULL; its guests are sampled whatever the scope */
 };
 
 /* Suspends or resumes the sampling of a started source. Does nothing to one of another sort. */

@@ -72,11 +72,10 @@ static void add_drained(struct vp_shortfall *shortfall, uint32_t counter)
     coverage->tasks = (double)shortfall->targets->family.joined;
     coverage->elsewhere = (double)shortfall->lost;
     /* Only with -a do the host's events serve the guests too. */
-    struct vp_diverter *diverter =
-        events->options->scope == VP_PERF_SYSTEM ? events->options->diverter : NULL;
+    struct vp_router *router = events->options->scope == VP_PERF_SYSTEM ? events->options->router : NULL;
     VP_EACH (ring, &events->rings)
-        if (diverter && !ring->sideband)
-            coverage->elsewhere += (double)diverter->intercepted(diverter, ring->cpu, counter);
+        if (router && !ring->sideband)
+            coverage->elsewhere += (double)router->intercepted(router, ring->cpu, counter);
 }
 
 static void forget(struct vp_shortfall *shortfall)

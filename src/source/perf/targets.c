@@ -15,10 +15,10 @@ static struct vp_perf_target whole_cgroup(const struct vp_cgroup *cgroup, unsign
     return (struct vp_perf_target){cgroup->fd, cgroup->fd < 0 ? 0 : PERF_FLAG_PID_CGROUP, .parts = parts};
 }
 
-/* Beside a diverter the sideband is of every process: any may become a VMM. */
+/* Beside a router the sideband is of every process: any may become a VMM. */
 static unsigned parts_of_task(const struct vp_targets *targets, bool by_task)
 {
-    return (targets->events->options->diverter ? 0 : VP_SIDEBAND) | VP_EXACT | (by_task ? VP_PERIODIC : 0);
+    return (targets->events->options->router ? 0 : VP_SIDEBAND) | VP_EXACT | (by_task ? VP_PERIODIC : 0);
 }
 
 /* One that has gone needs no events of its own. */
@@ -151,13 +151,13 @@ static bool attach_cpus(struct vp_targets *targets, const uint32_t *cpu)
     const struct vp_perf_options *options = targets->events->options;
     bool system = options->scope == VP_PERF_SYSTEM, fine = true;
     struct vp_perf_target all = {.pid = -1, .parts = VP_SIDEBAND, .cpu = cpu};
-    if (system || options->diverter) {
+    if (system || options->router) {
         all.parts |= VP_EXACT | VP_PERIODIC;
         all.guests_only = !system;
-        all.for_guests = options->diverter;
+        all.for_guests = options->router;
     }
     /* A process may join a cgroup long after it mapped its code: follow them all. */
-    if (system || options->diverter || options->scope == VP_PERF_CGROUP)
+    if (system || options->router || options->scope == VP_PERF_CGROUP)
         fine = vp_perf_events_attach(targets->events, all);
     for (size_t i = 0; fine && i < targets->cgroups.count; i++) {
         struct vp_perf_target cgroup =
@@ -192,16 +192,16 @@ static bool attach_all(struct vp_targets *targets, struct vp_err *err)
                        "enable any controller, as in: echo +pids >/sys/fs/cgroup/cgroup.subtree_control",
                        "the cgroup '%s' has no perf_event controller", options->cgroup);
     vp_perf_explain(err,
-                    options->scope == VP_PERF_SYSTEM  ? "the whole system"
-                    : options->diverter && !of_cgroup ? "the guests' processes"
-                                                      : "a cgroup",
+                    options->scope == VP_PERF_SYSTEM ? "the whole system"
+                    : options->router && !of_cgroup  ? "the guests' processes"
+                                                     : "a cgroup",
                     true);
     return false;
 }
 
 static bool attach_afresh(struct vp_targets *targets, struct vp_perf_events *events, struct vp_err *err)
 {
-    *targets = (struct vp_targets){.events = events, .family.sees_strangers = events->options->diverter};
+    *targets = (struct vp_targets){.events = events, .family.sees_strangers = events->options->router};
     VP_EACH (ring, &events->rings)
         vp_cpuset_add(&targets->hotplug.online, ring->cpu);
     if (!attach_all(targets, err))
@@ -216,7 +216,7 @@ bool vp_targets_attach(struct vp_targets *targets, struct vp_perf_events *events
 {
     if (attach_afresh(targets, events, err))
         return true;
-    if (!events->short_of_files || events->options->diverter)
+    if (!events->short_of_files || events->options->router)
         return false;
     /* Short of descriptors, it does without the standby clocks. */
     vp_perf_events_detach_all(events);

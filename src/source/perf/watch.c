@@ -54,9 +54,9 @@ static bool has_dried_up(struct vp_watched *place, const struct vp_perf_events *
     const struct vp_perf_counter *counter = &events->counters[number];
     uint64_t busy = (counter->exclude_user ? 0 : work.user) + (counter->exclude_kernel ? 0 : work.kernel);
     /* A KVM recording's BPF program keeps samples out of the ring: a guest's, and those that nobody wants. */
-    struct vp_diverter *diverter = place->samples == 0 ? events->options->diverter : NULL;
+    struct vp_router *router = place->samples == 0 ? events->options->router : NULL;
     uint64_t intercepted =
-        diverter ? diverter->intercepted(diverter, events->rings.at[ring].cpu, number) : place->intercepted;
+        router ? router->intercepted(router, events->rings.at[ring].cpu, number) : place->intercepted;
     if (place->samples > 0 || intercepted != place->intercepted) {
         *place = (struct vp_watched){.intercepted = intercepted};
         return false;

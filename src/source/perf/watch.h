@@ -10,7 +10,7 @@ struct vp_watch {
         uint64_t samples;             /* since the last look, lost ones included */
         uint64_t running, count;      /* at the last look, if it found no samples */
         uint64_t dry_time, dry_count; /* in which the CPU was surely at work for this event */
-        uint64_t intercepted;         /* by the diverter, when it was last asked */
+        uint64_t intercepted;         /* by the router, when it was last asked */
         bool was_dry;
     } * places; /* by ring, then counter */
     struct vp_cpu_times {

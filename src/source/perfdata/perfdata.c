@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "source/perfdata/lane.h"
+#include "source/perfdata/file.h"
 
 enum { MAGIC_SIZE = 8, PIPE_HEADER_SIZE = 16, MAX_FILES = 4096 };
 /* A file that serves several CPUs is out of order by as long as a buffer may wait to be emptied. */
@@ -14,7 +14,7 @@ struct reader {
     struct vp_perfdata perfdata;
     struct vp_record_order order;
     struct vp_perfdata_extent extent;
-    VP_VEC(struct vp_perfdata_lane) lanes; /* the feeds of all but the first are ours */
+    VP_VEC(struct vp_perfdata_file) files; /* the feeds of all but the first are ours */
 };
 
 static bool recognises(const uint8_t *start, size_t count)
@@ -41,10 +41,10 @@ static bool read_description(struct reader *reader, struct vp_import_job *job, s
                                       "counts from perf stat record, with no samples");
 }
 
-static bool open_lanes(struct reader *reader, struct vp_feed *first, struct vp_err *err)
+static bool open_files(struct reader *reader, struct vp_feed *first, struct vp_err *err)
 {
     bool whole = vp_feed_skip(first, reader->extent.start);
-    vp_vec_push(&reader->lanes, (struct vp_perfdata_lane){first, reader->extent.end, .ended = !whole,
+    vp_vec_push(&reader->files, (struct vp_perfdata_file){first, reader->extent.end, .ended = !whole,
                                                           .fault = whole ? NULL : "cut short"});
     for (unsigned number = 0; first->folder >= 0 && number < MAX_FILES; number++) {
         VP_FREED char *name = vp_format("data.%u", number);
@@ -54,21 +54,21 @@ static bool open_lanes(struct reader *reader, struct vp_feed *first, struct vp_e
         struct vp_feed *feed = vp_new(struct vp_feed);
         *feed = vp_feed_on(fd);
         feed->progress = number == 0 ? first->progress : NULL;
-        vp_vec_push(&reader->lanes, (struct vp_perfdata_lane){feed, UINT64_MAX, .among_several = true});
-        reader->lanes.at[0].among_several = true;
+        vp_vec_push(&reader->files, (struct vp_perfdata_file){feed, UINT64_MAX, .among_several = true});
+        reader->files.at[0].among_several = true;
     }
     return true;
 }
 
-static void read_lanes(struct reader *reader)
+static void read_files(struct reader *reader)
 {
-    for (uint64_t until = reader->lanes.count > 1 ? 0 : UINT64_MAX;;) {
+    for (uint64_t until = reader->files.count > 1 ? 0 : UINT64_MAX;;) {
         uint64_t reached = UINT64_MAX;
         bool any = false;
-        VP_EACH (lane, &reader->lanes) {
-            vp_perfdata_lane_read(lane, until, &reader->perfdata, &reader->order);
-            reached = lane->ended ? reached : VP_MIN(reached, lane->time);
-            any |= !lane->ended;
+        VP_EACH (file, &reader->files) {
+            vp_perfdata_file_read(file, until, &reader->perfdata, &reader->order);
+            reached = file->ended ? reached : VP_MIN(reached, file->time);
+            any |= !file->ended;
         }
         if (!any || reader->perfdata.is_bomb)
             return;
@@ -79,11 +79,11 @@ static void read_lanes(struct reader *reader)
 
 static void say_what_is_missing(const struct reader *reader, struct vp_import_job *job)
 {
-    const struct vp_perfdata_lane *faulty = NULL;
+    const struct vp_perfdata_file *faulty = NULL;
     bool has_trace = false, whole = reader->extent.whole;
-    VP_EACH (lane, &reader->lanes) {
-        faulty = lane->fault ? lane : faulty;
-        has_trace |= lane->has_trace;
+    VP_EACH (file, &reader->files) {
+        faulty = file->fault ? file : faulty;
+        has_trace |= file->has_trace;
     }
     job->origin.incomplete = faulty || !whole;
     VP_FREED char *text =
@@ -107,9 +107,9 @@ static bool read_perfdata(struct vp_import_job *job, struct vp_err *err)
 {
     struct reader reader = {.perfdata = {.job = job}};
     reader.order = (struct vp_record_order){.deliver = vp_perfdata_convert, .context = &reader.perfdata};
-    bool ok = read_description(&reader, job, err) && open_lanes(&reader, job->feed, err);
+    bool ok = read_description(&reader, job, err) && open_files(&reader, job->feed, err);
     if (ok) {
-        read_lanes(&reader);
+        read_files(&reader);
         vp_order_finish(&reader.order);
         vp_perfdata_finish(&reader.perfdata);
         ok = !reader.perfdata.is_bomb ||
@@ -120,15 +120,15 @@ static bool read_perfdata(struct vp_import_job *job, struct vp_err *err)
     } else {
         vp_perfdata_facts_free(&reader.perfdata.facts);
     }
-    VP_EACH (lane, &reader.lanes) {
-        vp_perfdata_lane_free(lane);
-        if (lane->feed != job->feed) {
-            close(lane->feed->folder >= 0 ? lane->feed->folder : lane->feed->fd);
-            vp_feed_free(lane->feed);
-            free(lane->feed);
+    VP_EACH (file, &reader.files) {
+        vp_perfdata_file_free(file);
+        if (file->feed != job->feed) {
+            close(file->feed->folder >= 0 ? file->feed->folder : file->feed->fd);
+            vp_feed_free(file->feed);
+            free(file->feed);
         }
     }
-    vp_vec_free(&reader.lanes);
+    vp_vec_free(&reader.files);
     return ok;
 }
 

@@ -4,20 +4,20 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "stream/tape.h"
+#include "stream/event_log.h"
 
 enum { EVENTS_PER_DRAIN = 4096 };
 
 struct replay {
     struct vp_source source;
-    struct vp_cursor tape;
-    uint64_t shift; /* from the tape's times to this recording's */
+    struct vp_cursor event_log;
+    uint64_t shift; /* from the event log's times to this recording's */
     bool has_machine;
     uint32_t counters;
-    struct vp_tape_room room;
+    struct vp_event_log_room room;
 };
 
-/* A profile defines its machines and counters before it uses them, so a tape must too. */
+/* A profile defines its machines and counters before it uses them, so an event log must too. */
 static bool is_in_order(struct replay *replay, const struct vp_event *event)
 {
     replay->has_machine |= event->kind == VP_EVENT_MACHINE;
@@ -32,13 +32,14 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
     struct replay *replay = (struct replay *)source;
     for (int i = 0; i < EVENTS_PER_DRAIN && !source->ended; i++) {
         struct vp_event event;
-        source->ended = vp_cursor_left(&replay->tape) == 0;
+        source->ended = vp_cursor_left(&replay->event_log) == 0;
         if (source->ended)
             return;
-        source->ended = !vp_tape_decode(&replay->tape, &event, &replay->room) || !is_in_order(replay, &event);
+        source->ended =
+            !vp_event_log_decode(&replay->event_log, &event, &replay->room) || !is_in_order(replay, &event);
         if (source->ended) {
             if (replay->has_machine)
-                vp_emit_note(sink, 0, "the event tape is cut short or damaged: the rest is left out", "");
+                vp_emit_note(sink, 0, "the event log is cut short or damaged: the rest is left out", "");
             return;
         }
         if (event.time && !replay->shift)
@@ -61,7 +62,7 @@ static void stop(struct vp_source *source, const struct vp_sink *sink)
 static void free_source(struct vp_source *source)
 {
     struct replay *replay = (struct replay *)source;
-    munmap((void *)replay->tape.base, replay->tape.length);
+    munmap((void *)replay->event_log.base, replay->event_log.length);
     free(replay);
 }
 
@@ -74,10 +75,10 @@ struct vp_source *vp_replay_source_open(const char *path, struct vp_err *err)
         vp_err_set_errno(err, "make one with record --save-events FILE", "cannot open %s", path);
         return NULL;
     }
-    char magic[sizeof VP_TAPE_MAGIC - 1];
-    if (!vp_read_at(fd, 0, magic, sizeof magic) || memcmp(magic, VP_TAPE_MAGIC, sizeof magic) != 0) {
+    char magic[sizeof VP_EVENT_LOG_MAGIC - 1];
+    if (!vp_read_at(fd, 0, magic, sizeof magic) || memcmp(magic, VP_EVENT_LOG_MAGIC, sizeof magic) != 0) {
         vp_err_set(err, VP_E_CORRUPT, "make one with record --save-events FILE",
-                   "%s is not an event tape of this release", path);
+                   "%s is not an event log of this release", path);
         return NULL;
     }
     void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
@@ -87,7 +88,7 @@ struct vp_source *vp_replay_source_open(const char *path, struct vp_err *err)
     }
     struct replay *replay = vp_new(struct replay);
     replay->source = (struct vp_source){.ops = &ops, .fd = -1};
-    replay->tape = vp_cursor_on(bytes, (size_t)status.st_size);
-    vp_cursor_take(&replay->tape, sizeof magic);
+    replay->event_log = vp_cursor_on(bytes, (size_t)status.st_size);
+    vp_cursor_take(&replay->event_log, sizeof magic);
     return &replay->source;
 }

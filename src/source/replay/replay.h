@@ -1,4 +1,4 @@
-/* replay.h: a tape of raw events as a source. The files that it maps are looked for on this machine. */
+/* replay.h: an event log of raw events as a source. The files that it maps are looked for on this machine. */
 #pragma once
 
 #include "stream/source.h"

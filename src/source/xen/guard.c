@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 
 #include "base/file.h"
-#include "relay/sandbox.h"
+#include "base/sandbox.h"
 
 static _Noreturn void stand_guard(const struct vp_xen *xen, void (*clean_up)(const struct vp_xen *xen),
                                   int link, int kept)

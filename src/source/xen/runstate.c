@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 
-#define MOST_OWED 16.0
+#define MAX_BACKLOG 16.0
 
 /* A vCPU that shares a CPU with dom0 is never seen running, since it has to make way for us to look. Its
  * CPU time tells how often that was the only reason, and where it was stopped is a fair sample. */
@@ -11,7 +11,7 @@ enum vp_xen_runstate vp_xen_classify(struct vp_xen_account *account, const struc
 {
     if (account->time && now > account->time && info->cpu_time >= account->cpu_time) {
         double share = (double)(info->cpu_time - account->cpu_time) / (double)(now - account->time);
-        account->owed = VP_MIN(account->owed + VP_MIN(share, 1.0), MOST_OWED);
+        account->backlog = VP_MIN(account->backlog + VP_MIN(share, 1.0), MAX_BACKLOG);
     }
     account->time = now;
     account->cpu_time = info->cpu_time;
@@ -19,8 +19,8 @@ enum vp_xen_runstate vp_xen_classify(struct vp_xen_account *account, const struc
         return VP_XEN_OFFLINE;
     if (info->blocked)
         return VP_XEN_BLOCKED;
-    if (!info->running && account->owed < 1)
+    if (!info->running && account->backlog < 1)
         return VP_XEN_RUNNABLE;
-    account->owed = VP_MAX(account->owed - 1, -MOST_OWED);
+    account->backlog = VP_MAX(account->backlog - 1, -MAX_BACKLOG);
     return VP_XEN_RUNNING;
 }

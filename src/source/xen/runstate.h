@@ -8,7 +8,7 @@ enum vp_xen_runstate { VP_XEN_OFFLINE, VP_XEN_BLOCKED, VP_XEN_RUNNABLE, VP_XEN_R
 /* All zero is new. */
 struct vp_xen_account {
     uint64_t time, cpu_time;
-    double owed; /* samples that it has run for and not been given */
+    double backlog; /* samples that it has run for and not been given */
 };
 
 enum vp_xen_runstate vp_xen_classify(struct vp_xen_account *account, const struct vp_xen_vcpu_info *info,

@@ -1,4 +1,4 @@
-// A lane of activity for each machine, on which dragging selects a range of time.
+// A track of activity for each machine, on which dragging selects a range of time.
 
 class Timeline {
     /** @param {Page} page */
@@ -7,13 +7,13 @@ class Timeline {
         this.page = page;
         /** @type {[number, number] | null} */
         this.dragged = null;
-        this.lanes = data.machines.map(() => this.addLane("lane"));
-        this.axis = this.addLane("lane axis");
+        this.tracks = data.machines.map(() => this.addTrack("track"));
+        this.axis = this.addTrack("track axis");
         byId("timeline").hidden = !data.slotSeconds;
     }
 
     /** @param {string} className */
-    addLane(className) {
+    addTrack(className) {
         const canvas = element("canvas"), label = element("div"), row = element("div", className, label, canvas);
         const {slots, data} = this.page.model;
         /** @param {PointerEvent} event */
@@ -43,18 +43,18 @@ class Timeline {
         const {model, sums, view} = this.page;
         if (!model.data.slotSeconds) return;
         model.data.machines.forEach(({name, kind}, machine) => {
-            const {row, label, canvas} = this.lanes[machine];
+            const {row, label, canvas} = this.tracks[machine];
             row.hidden = Boolean(view.machine) && view.machine !== name;
             label.title = kind === "host" ? name : `${name} (${kind} guest)`;
             label.replaceChildren(element("b", "", swatch(colourOf(model, machine, Kind.user)), name),
                                   element("span", "faint", counted(sums.ofMachine[machine].samples, "sample")));
-            if (!row.hidden) this.drawLane(canvas, machine);
+            if (!row.hidden) this.drawTrack(canvas, machine);
         });
         this.drawAxis();
     }
 
     /** @param {HTMLCanvasElement} canvas @param {number} machine */
-    drawLane(canvas, machine) {
+    drawTrack(canvas, machine) {
         const {model, sums} = this.page, {clientWidth: width, clientHeight: height} = canvas;
         const context = freshContext(canvas), kinds = sums.activity[machine], perSlot = width / model.slots;
         /** @param {Float64Array} counts */

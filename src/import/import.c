@@ -1,4 +1,4 @@
-#include "record/import.h"
+#include "import/import.h"
 
 #include <errno.h>
 #include <inttypes.h>

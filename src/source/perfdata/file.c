@@ -1,4 +1,4 @@
-#include "source/perfdata/lane.h"
+#include "source/perfdata/file.h"
 
 #include <zstd_errors.h>
 
@@ -20,7 +20,7 @@ enum { ANY_RATIO_BYTES = 64 << 20, MAX_RATIO = 8192, ANY_RATIO_RECORDS = 1 << 18
 static const char cut_short[] = "cut short", damaged[] = "damaged";
 
 struct reader {
-    struct vp_perfdata_lane *lane;
+    struct vp_perfdata_file *file;
     struct vp_perfdata *perfdata;
     struct vp_record_order *order;
 };
@@ -41,7 +41,7 @@ static void take_record(const struct reader *reader, const uint8_t *bytes)
 {
     struct vp_perfdata *perfdata = reader->perfdata;
     struct perf_event_header header = header_at(bytes);
-    if (header.type == RECORD_ROUND && !reader->lane->among_several) {
+    if (header.type == RECORD_ROUND && !reader->file->among_several) {
         vp_order_end_round(reader->order);
     } else if (header.type >= FIRST_OWN_RECORD) {
         vp_perfdata_take_fact(&perfdata->facts, &perfdata->job->origin, header.type, header.misc,
@@ -49,14 +49,14 @@ static void take_record(const struct reader *reader, const uint8_t *bytes)
     } else {
         struct perf_event_header *copy = memcpy(vp_realloc(NULL, header.size, 1), bytes, header.size);
         uint64_t time = vp_perfdata_stamp(&perfdata->facts, copy).time;
-        reader->lane->time = VP_MAX(reader->lane->time, time);
+        reader->file->time = VP_MAX(reader->file->time, time);
         vp_order_add(reader->order, copy, time);
     }
 }
 
 static bool take_expanded(const struct reader *reader)
 {
-    struct vp_buffer *expanded = &reader->lane->expanded;
+    struct vp_buffer *expanded = &reader->file->expanded;
     size_t at = 0;
     for (size_t size; expanded->count - at >= HEADER_SIZE; at += size) {
         size = header_at(expanded->at + at).size;
@@ -85,22 +85,22 @@ static bool within_limits(struct vp_perfdata *perfdata, size_t packed, size_t ex
 /* All compressed records are pieces of one zstd stream. */
 static bool take_compressed(const struct reader *reader, uint32_t type, struct vp_cursor body)
 {
-    struct vp_perfdata_lane *lane = reader->lane;
+    struct vp_perfdata_file *file = reader->file;
     if (type == RECORD_COMPRESSED_ALIGNED)
         body = vp_cursor_slice(&body, vp_cursor_u64(&body));
-    if (!lane->decompressor) {
-        lane->decompressor = vp_allocated(ZSTD_createDCtx());
-        ZSTD_DCtx_setParameter(lane->decompressor, ZSTD_d_windowLogMax, MAX_WINDOW_BITS);
+    if (!file->decompressor) {
+        file->decompressor = vp_allocated(ZSTD_createDCtx());
+        ZSTD_DCtx_setParameter(file->decompressor, ZSTD_d_windowLogMax, MAX_WINDOW_BITS);
     }
     ZSTD_inBuffer in = {body.base, body.length, 0};
     for (bool more = true; more;) {
-        ZSTD_outBuffer out = {vp_buffer_room(&lane->expanded, EXPANSION_STEP), EXPANSION_STEP, 0};
-        size_t before = in.pos, result = ZSTD_decompressStream(lane->decompressor, &out, &in);
+        ZSTD_outBuffer out = {vp_buffer_room(&file->expanded, EXPANSION_STEP), EXPANSION_STEP, 0};
+        size_t before = in.pos, result = ZSTD_decompressStream(file->decompressor, &out, &in);
         if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
             vp_out_of_memory();
         if (body.bad || ZSTD_isError(result))
             return false;
-        lane->expanded.count += out.pos;
+        file->expanded.count += out.pos;
         if (!within_limits(reader->perfdata, in.pos - before, out.pos) || !take_expanded(reader))
             return false;
         more = in.pos < in.size || out.pos == out.size;
@@ -111,11 +111,11 @@ static bool take_compressed(const struct reader *reader, uint32_t type, struct v
 /* Returns the fault, if there is one. */
 static const char *read_record(const struct reader *reader)
 {
-    struct vp_feed *feed = reader->lane->feed;
+    struct vp_feed *feed = reader->file->feed;
     if (vp_feed_fill(feed, HEADER_SIZE) < HEADER_SIZE)
         return cut_short;
     struct perf_event_header header = header_at(vp_feed_bytes(feed));
-    if (header.size < HEADER_SIZE || header.size > reader->lane->end - feed->offset)
+    if (header.size < HEADER_SIZE || header.size > reader->file->end - feed->offset)
         return damaged;
     if (vp_feed_fill(feed, header.size) < header.size)
         return cut_short;
@@ -127,25 +127,25 @@ static const char *read_record(const struct reader *reader)
         take_record(reader, vp_feed_bytes(feed));
     else if (!take_compressed(reader, header.type, body))
         return damaged;
-    reader->lane->has_trace |= header.type == RECORD_AUXTRACE;
+    reader->file->has_trace |= header.type == RECORD_AUXTRACE;
     return vp_feed_skip(feed, header.size) && vp_feed_skip(feed, payload) ? NULL : cut_short;
 }
 
-void vp_perfdata_lane_read(struct vp_perfdata_lane *lane, uint64_t until, struct vp_perfdata *perfdata,
+void vp_perfdata_file_read(struct vp_perfdata_file *file, uint64_t until, struct vp_perfdata *perfdata,
                            struct vp_record_order *order)
 {
-    struct vp_feed *feed = lane->feed;
-    while (!lane->ended && lane->time <= until) {
-        lane->ended = feed->offset >= lane->end || (lane->end == UINT64_MAX && vp_feed_fill(feed, 1) == 0);
-        if (lane->ended)
-            lane->fault = feed->cut || feed->error || lane->expanded.count ? cut_short : NULL;
+    struct vp_feed *feed = file->feed;
+    while (!file->ended && file->time <= until) {
+        file->ended = feed->offset >= file->end || (file->end == UINT64_MAX && vp_feed_fill(feed, 1) == 0);
+        if (file->ended)
+            file->fault = feed->cut || feed->error || file->expanded.count ? cut_short : NULL;
         else
-            lane->ended = (lane->fault = read_record(&(struct reader){lane, perfdata, order})) != NULL;
+            file->ended = (file->fault = read_record(&(struct reader){file, perfdata, order})) != NULL;
     }
 }
 
-void vp_perfdata_lane_free(struct vp_perfdata_lane *lane)
+void vp_perfdata_file_free(struct vp_perfdata_file *file)
 {
-    ZSTD_freeDCtx(lane->decompressor);
-    vp_buffer_free(&lane->expanded);
+    ZSTD_freeDCtx(file->decompressor);
+    vp_buffer_free(&file->expanded);
 }

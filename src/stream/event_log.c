@@ -1,10 +1,10 @@
-#include "stream/tape.h"
+#include "stream/event_log.h"
 
 /* One description of each event serves both directions, so that they cannot drift apart. */
 struct codec {
     struct vp_buffer *out; /* or: */
     struct vp_cursor *in;
-    struct vp_tape_room *room;
+    struct vp_event_log_room *room;
 };
 
 static uint64_t number(struct codec *c, uint64_t value)
@@ -42,7 +42,7 @@ static const uint8_t *bytes(struct codec *c, const uint8_t *field, uint64_t coun
 
 static void windows(struct codec *c, const struct vp_stack_window **link)
 {
-    for (size_t i = 0; i < VP_TAPE_MAX_WINDOWS && number(c, *link != NULL); i++) {
+    for (size_t i = 0; i < VP_EVENT_LOG_MAX_WINDOWS && number(c, *link != NULL); i++) {
         struct vp_stack_window copy = c->in ? (struct vp_stack_window){0} : **link;
         NUMBER(c, copy.address);
         NUMBER(c, copy.length);
@@ -65,7 +65,7 @@ static void raw_sample(struct codec *c, struct vp_raw_sample *raw)
     NUMBER(c, raw->has_stacks);
     NUMBER(c, raw->in_guest);
     NUMBER(c, raw->kernel_chain_cut);
-    raw->kernel_depth = (size_t)bounded(c, raw->kernel_depth, VP_TAPE_MAX_CHAIN);
+    raw->kernel_depth = (size_t)bounded(c, raw->kernel_depth, VP_EVENT_LOG_MAX_CHAIN);
     for (size_t i = 0; i < raw->kernel_depth; i++) {
         if (c->in)
             c->room->chain[i] = number(c, 0);
@@ -186,16 +186,16 @@ static void code_event(struct codec *c, struct vp_event *event)
     }
 }
 
-void vp_tape_encode(struct vp_buffer *tape, const struct vp_event *event)
+void vp_event_log_encode(struct vp_buffer *event_log, const struct vp_event *event)
 {
     struct vp_event copy = *event;
     if (is_saved(event->kind))
-        code_event(&(struct codec){.out = tape}, &copy);
+        code_event(&(struct codec){.out = event_log}, &copy);
 }
 
-bool vp_tape_decode(struct vp_cursor *tape, struct vp_event *event, struct vp_tape_room *room)
+bool vp_event_log_decode(struct vp_cursor *event_log, struct vp_event *event, struct vp_event_log_room *room)
 {
     memset(event, 0, sizeof *event);
-    code_event(&(struct codec){.in = tape, .room = room}, event);
-    return !tape->bad;
+    code_event(&(struct codec){.in = event_log, .room = room}, event);
+    return !event_log->bad;
 }

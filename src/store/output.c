@@ -1,4 +1,4 @@
-#include "record/output.h"
+#include "store/output.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/trust.h"
-#include "record/collision.h"
+#include "store/collision.h"
 
 static const char elsewhere[] = "name a file in a writable folder";
 

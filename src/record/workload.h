@@ -1,4 +1,4 @@
-/* child.h: the command that is recorded. It is forked first and held, so that events can be attached
+/* workload.h: the command that is recorded. It is forked first and held, so that events can be attached
  * before it runs, and so that it inherits nothing that the recorder changes about itself. */
 #pragma once
 
@@ -9,7 +9,7 @@
 
 enum { VP_EXIT_NOT_EXECUTABLE = 126, VP_EXIT_NOT_FOUND = 127 };
 
-struct vp_child {
+struct vp_workload {
     pid_t pid; /* 0: none, or it has been reaped */
     int link;
     const char *program;
@@ -19,13 +19,13 @@ struct vp_child {
     struct rusage usage; /* its own and its children's, once it has ended */
 };
 
-bool vp_child_fork(struct vp_child *child, char *const *argv, struct vp_err *err) VP_MUST_USE;
+bool vp_workload_fork(struct vp_workload *child, char *const *argv, struct vp_err *err) VP_MUST_USE;
 /* Lets it call exec, and waits to see that succeed. */
-bool vp_child_release(struct vp_child *child, struct vp_err *err) VP_MUST_USE;
+bool vp_workload_release(struct vp_workload *child, struct vp_err *err) VP_MUST_USE;
 /* Has it ended? Reaps it if so. */
-bool vp_child_ended(struct vp_child *child, bool wait);
+bool vp_workload_ended(struct vp_workload *child, bool wait);
 /* For one that has ended. True, with the cause, if exec worked and the program still did not start, as when
  * env finds no interpreter. */
-bool vp_child_never_started(const struct vp_child *child, struct vp_err *err);
+bool vp_workload_never_started(const struct vp_workload *child, struct vp_err *err);
 /* Ends a child that was never released. */
-void vp_child_abandon(struct vp_child *child);
+void vp_workload_abandon(struct vp_workload *child);

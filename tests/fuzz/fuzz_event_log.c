@@ -1,15 +1,16 @@
 #include "record/tracker.h"
-#include "stream/tape.h"
+#include "stream/event_log.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static struct vp_tape_room room;
+    static struct vp_event_log_room room;
     struct vp_tracker *tracker = vp_tracker_new();
-    struct vp_cursor tape = vp_cursor_on(data, size);
-    vp_cursor_take(&tape, strlen(VP_TAPE_MAGIC));
-    for (struct vp_event event; vp_cursor_left(&tape) > 0 && vp_tape_decode(&tape, &event, &room);) {
+    struct vp_cursor event_log = vp_cursor_on(data, size);
+    vp_cursor_take(&event_log, strlen(VP_EVENT_LOG_MAGIC));
+    for (struct vp_event event;
+         vp_cursor_left(&event_log) > 0 && vp_event_log_decode(&event_log, &event, &room);) {
         struct vp_sample sample = {.depth = 1};
         if (event.kind == VP_EVENT_MAP && !event.map.content)
             event.map.path = "";                      /* no file of this machine is opened */

@@ -1,4 +1,4 @@
-#include "record/history.h"
+#include "history/history.h"
 
 #include <sys/file.h>
 
@@ -77,7 +77,7 @@ void vp_history_choose(struct vp_history *history, vp_paths *paths, struct vp_pe
 static void scale_samples(struct vp_profile *window, const double *scales)
 {
     size_t count = window->contexts.count;
-    VP_FREED double *owed = vp_alloc(count, sizeof *owed);
+    VP_FREED double *carries = vp_alloc(count, sizeof *carries);
     for (size_t i = 0; i < 2 * count; i++) {
         struct vp_context scaled = window->contexts.at[i / 2];
         double exact = (double)scaled.count * scales[scaled.machine];
@@ -91,7 +91,7 @@ static void scale_samples(struct vp_profile *window, const double *scales)
         if (scales[old->machine] == 1 || old->event >= window->counters.count ||
             !window->counters.at[old->event].frequency)
             continue;
-        double *own = &owed[sample->context];
+        double *own = &carries[sample->context];
         sample->context = (uint32_t)count + 2 * sample->context;
         *own += (double)old->count * scales[old->machine] - (double)vp_sample_count(window, sample);
         sample->context += *own >= 0.5;

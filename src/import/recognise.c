@@ -1,5 +1,5 @@
 /* Tells what a file is by its first bytes. */
-#include "record/import.h"
+#include "import/import.h"
 #include "store/format.h"
 
 enum { LOOK_AHEAD = 64 << 10 };

@@ -1,4 +1,4 @@
-/* diverter.h: takes the host's samples of guests that run as its processes, so that each sample is counted
+/* router.h: takes the host's samples of guests that run as its processes, so that each sample is counted
  * once. The perf source calls it; those guests' sources are behind it. */
 #pragma once
 
@@ -12,7 +12,7 @@ static inline bool vp_side_admits(unsigned side, bool in_guest)
     return side != (in_guest ? VP_HOST_SIDE : VP_GUEST_SIDE);
 }
 
-struct vp_diverted_counter {
+struct vp_routed_counter {
     uint32_t number, side;
     uint64_t interval;     /* between two samples of a busy CPU; 0 unless it measures all time on all CPUs */
     double per_nanosecond; /* its weight for that much work, by the CPU's nominal speed; 1 for a clock */
@@ -22,23 +22,23 @@ struct vp_diverted_counter {
     bool host_too; /* otherwise what is no guest's may be dropped */
 };
 
-struct vp_diverter_options {
+struct vp_router_options {
     bool host_is_recorded; /* it is a machine of the profile */
     bool counts_exits, may_use_bpf;
     bool awaits_guests; /* those that start later are recorded too */
 };
 
-struct vp_diverter {
+struct vp_router {
     /* For each event that samples for guests, before it is enabled. */
-    void (*attach)(struct vp_diverter *diverter, int event, const struct vp_diverted_counter *counter);
+    void (*attach)(struct vp_router *router, int event, const struct vp_routed_counter *counter);
     /* Where this raw sample is to go once it is named; NULL if it is the host's. */
-    const struct vp_sink *(*owner)(struct vp_diverter *diverter, const struct vp_event *sample);
+    const struct vp_sink *(*owner)(struct vp_router *router, const struct vp_event *sample);
     /* How many samples of that counter on that CPU it has kept out of perf's ring so far. */
-    uint64_t (*intercepted)(struct vp_diverter *diverter, uint32_t cpu, uint32_t counter);
+    uint64_t (*intercepted)(struct vp_router *router, uint32_t cpu, uint32_t counter);
     /* A clock has taken the place of these cycles. */
-    void (*replace)(struct vp_diverter *diverter, uint32_t counter);
+    void (*replace)(struct vp_router *router, uint32_t counter);
     /* After the sources that use it. */
-    void (*free)(struct vp_diverter *diverter);
+    void (*free)(struct vp_router *router);
 
     /* May be set by its user. `owner` calls it at a sample of a guest that has no source yet, to open one. */
     void (*find_guests)(void *context);

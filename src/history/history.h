@@ -1,7 +1,7 @@
 /* history.h: the profiles of a folder that cover a period, and the rate at which they can be added up. */
 #pragma once
 
-#include "record/folder.h"
+#include "history/folder.h"
 
 /* All zero is empty. */
 struct vp_history {

@@ -1,18 +1,18 @@
-/* keeper.h: when the daemon turns, flushes, closes and deletes its windows. One for each recording. */
+/* rotation.h: when the daemon turns, flushes, closes and deletes its windows. One for each recording. */
 #pragma once
 
 #include "daemon/governor.h"
 #include "daemon/late_names.h"
 #include "record/recorder.h"
 
-struct vp_keeping_limits {
+struct vp_rotation_limits {
     uint64_t window, max_bytes, max_age;
     double budget; /* a share of one CPU; 0: none */
 };
 
 /* Set the first members in a zeroed one. */
-struct vp_keeping {
-    const struct vp_keeping_limits *limits; /* they may change at any time */
+struct vp_rotation {
+    const struct vp_rotation_limits *limits; /* they may change at any time */
     struct vp_spool *spool;
     struct vp_metrics *metrics;
     struct vp_windows *windows;
@@ -29,8 +29,8 @@ struct vp_keeping {
     bool must_turn;       /* the current window may have been moved away */
 };
 
-bool vp_keeping_begin(struct vp_keeping *keeping, uint64_t now, struct vp_err *err) VP_MUST_USE;
+bool vp_rotation_begin(struct vp_rotation *rotation, uint64_t now, struct vp_err *err) VP_MUST_USE;
 /* After each round of the recorder. Gives the time at which it is next due. */
-uint64_t vp_keeping_tend(struct vp_keeping *keeping, uint64_t now, const struct vp_per_file *state);
+uint64_t vp_rotation_tend(struct vp_rotation *rotation, uint64_t now, const struct vp_per_file *state);
 /* Closes and frees the windows. */
-void vp_keeping_end(struct vp_keeping *keeping, uint64_t now);
+void vp_rotation_end(struct vp_rotation *rotation, uint64_t now);

@@ -1,4 +1,4 @@
-#include "record/collision.h"
+#include "store/collision.h"
 
 #include <limits.h>
 

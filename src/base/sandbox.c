@@ -1,4 +1,4 @@
-#include "relay/sandbox.h"
+#include "base/sandbox.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "record/child.h"
+#include "record/workload.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "record/collision.h"
+#include "store/collision.h"
 
 /* An interpreter or the dynamic loader uses less CPU time than this to give up. */
 #define FAILED_START_TIME (50 * VP_MILLISECOND)
@@ -43,7 +43,7 @@ static char *interpreter_line(const char *path)
     return vp_format("%.*s", (int)strcspn(line, "\n"), line);
 }
 
-static bool has_dos_line_endings(const struct vp_child *child, struct vp_err *err)
+static bool has_dos_line_endings(const struct vp_workload *child, struct vp_err *err)
 {
     return vp_fail(
         err, VP_E_CORRUPT, "convert it with dos2unix, or with: sed -i 's/\\r$//' FILE",
@@ -51,7 +51,7 @@ static bool has_dos_line_endings(const struct vp_child *child, struct vp_err *er
         child->program);
 }
 
-static bool cannot_run(struct vp_child *child, int error, struct vp_err *err)
+static bool cannot_run(struct vp_workload *child, int error, struct vp_err *err)
 {
     bool missing = error == ENOENT || error == ENOTDIR;
     child->failed_to_start = true;
@@ -75,9 +75,9 @@ static bool cannot_run(struct vp_child *child, int error, struct vp_err *err)
     return vp_fail_errno(err, "check that it is a program, and executable", "cannot run %s", child->program);
 }
 
-bool vp_child_fork(struct vp_child *child, char *const *argv, struct vp_err *err)
+bool vp_workload_fork(struct vp_workload *child, char *const *argv, struct vp_err *err)
 {
-    *child = (struct vp_child){.link = -1, .program = argv[0], .status = 1};
+    *child = (struct vp_workload){.link = -1, .program = argv[0], .status = 1};
     int link[2];
     VP_FREED char *path = find_program(argv[0]);
     if (!path)
@@ -102,7 +102,7 @@ bool vp_child_fork(struct vp_child *child, char *const *argv, struct vp_err *err
     return pid > 0 || vp_fail_errno(err, NULL, "cannot start %s", argv[0]);
 }
 
-bool vp_child_release(struct vp_child *child, struct vp_err *err)
+bool vp_workload_release(struct vp_workload *child, struct vp_err *err)
 {
     int error = 0;
     bool failed =
@@ -110,11 +110,11 @@ bool vp_child_release(struct vp_child *child, struct vp_err *err)
     vp_fd_drop(&child->link);
     if (!failed)
         return true;
-    vp_child_ended(child, true);
+    vp_workload_ended(child, true);
     return cannot_run(child, error, err);
 }
 
-bool vp_child_ended(struct vp_child *child, bool wait)
+bool vp_workload_ended(struct vp_workload *child, bool wait)
 {
     int status = 0;
     if (child->pid &&
@@ -126,7 +126,7 @@ bool vp_child_ended(struct vp_child *child, bool wait)
     return child->pid == 0;
 }
 
-bool vp_child_never_started(const struct vp_child *child, struct vp_err *err)
+bool vp_workload_never_started(const struct vp_workload *child, struct vp_err *err)
 {
     uint64_t cpu_time = vp_nanoseconds_of(child->usage.ru_utime) + vp_nanoseconds_of(child->usage.ru_stime);
     if (!child->program || child->pid || child->status == 0 || cpu_time > FAILED_START_TIME)
@@ -141,11 +141,11 @@ bool vp_child_never_started(const struct vp_child *child, struct vp_err *err)
                     "%s ended at once with status %d", child->program, child->status);
 }
 
-void vp_child_abandon(struct vp_child *child)
+void vp_workload_abandon(struct vp_workload *child)
 {
     if (child->link < 0)
         return;
     shutdown(child->link, SHUT_RDWR);
     vp_fd_drop(&child->link);
-    vp_child_ended(child, true);
+    vp_workload_ended(child, true);
 }

@@ -1,12 +1,12 @@
-#include "record/folder.h"
+#include "history/folder.h"
 
 #include <dirent.h>
 #include <sys/mman.h>
 
 #include "base/file.h"
 #include "base/text.h"
+#include "history/history.h"
 #include "query/merge.h"
-#include "record/history.h"
 
 void vp_folder_list(const char *folder, vp_paths *out)
 {

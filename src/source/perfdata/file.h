@@ -1,4 +1,4 @@
-/* lane.h: one file's records, with those that are compressed expanded. Set `feed` and `end` in a zeroed
+/* file.h: one file's records, with those that are compressed expanded. Set `feed` and `end` in a zeroed
  * struct. */
 #pragma once
 
@@ -7,7 +7,7 @@
 #include "source/perfdata/convert.h"
 #include "source/perfdata/order.h"
 
-struct vp_perfdata_lane {
+struct vp_perfdata_file {
     struct vp_feed *feed;
     uint64_t end;       /* the offset after its records; UINT64_MAX if that is the end of the input */
     bool among_several; /* so its rounds say nothing of the others' records */
@@ -20,6 +20,6 @@ struct vp_perfdata_lane {
 };
 
 /* Reads until its time has passed `until`, or it has ended. */
-void vp_perfdata_lane_read(struct vp_perfdata_lane *lane, uint64_t until, struct vp_perfdata *perfdata,
+void vp_perfdata_file_read(struct vp_perfdata_file *file, uint64_t until, struct vp_perfdata *perfdata,
                            struct vp_record_order *order);
-void vp_perfdata_lane_free(struct vp_perfdata_lane *lane);
+void vp_perfdata_file_free(struct vp_perfdata_file *file);

@@ -1,0 +1,4 @@
+sources += files(
+  'folder.c',
+  'history.c',
+)

@@ -1,0 +1,4 @@
+sources += files(
+  'import.c',
+  'recognise.c',
+)
