@@ -21,6 +21,18 @@ def test_check_layers(tmp_path, path, include, allowed):
     assert (path in done.stderr) != allowed
 
 
+@pytest.mark.parametrize("folder, text, allowed", [
+    ("guest", "/* The root is in CR3. */", False), ("guest", "value[VP_RIP]", False), ("guest", "strip(desire);", True),
+    ("guest", '#include "guest/x86/paging.h"', False), ("guest/x86", "value[VP_RIP]", True), ("cli", "rip", True),
+])
+def test_check_containment(tmp_path, folder, text, allowed):
+    (tmp_path / folder).mkdir(parents=True)
+    for number in range(50):
+        (tmp_path / folder / f"{number}.c").write_text(f"\n{text}\n")
+    done = run(ROOT / "scripts/check-containment", tmp_path, status=0 if allowed else 1)
+    assert (f"{folder}/7.c:2:" in done.stderr) != allowed
+
+
 def test_missing_packages_are_named(tmp_path):
     need("dpkg-query")
     script = shutil.copy(ROOT / "scripts/need-packages", tmp_path)
