@@ -3,7 +3,7 @@
  * Neither the plan nor the memory is trusted. */
 #pragma once
 
-#include "guest/snapshot.h"
+#include "guest/ram.h"
 #include "unwind/unwind.h"
 
 /* What to copy for one vCPU. Plain data; all zero copies the current stack alone. */
@@ -29,10 +29,6 @@ struct vp_capture_plan {
         uint32_t mm_member, root_member;       /* from the task to its page tables */
     } hints;
 };
-
-/* What was copied, as a list; NULL if nothing was. */
-const struct vp_stack_window *vp_snapshot_windows(const struct vp_snapshot *snapshot,
-                                                  struct vp_stack_window windows[VP_MAX_CAPTURES]);
 
 /* Fills in the rest of a snapshot whose `state` is set. It may set VP_VCPU_HALTED. `stack_bytes` is the
  * most to copy of a user stack; 0 copies no stacks. */

@@ -3,7 +3,13 @@
  * a second time. The allowance bounds all walks together, however the guest has linked them. */
 #pragma once
 
-#include "guest/snapshot.h"
+#include "capture/snapshot.h"
+
+struct vp_guest_memory {
+    /* Fills all of `out` from guest-physical RAM, or fails. Never touches a device. */
+    bool (*read)(void *context, uint64_t address, void *out, size_t count);
+    void *context;
+};
 
 enum { VP_PAGE = 4096, VP_RAM_LINE = 256, VP_RAM_LINES = 64, VP_LASTING_PAGES = 256, VP_SHARED_LINES = 4096 };
 

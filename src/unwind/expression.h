@@ -1,7 +1,9 @@
 /* expression.h: the DWARF expressions that unwind tables use for PLTs, signal frames and realigned stacks. */
 #pragma once
 
-#include "unwind/unwind.h"
+#include "base/stack_end.h"
+#include "unwind/arch.h"
+#include "unwind/stack.h"
 
 struct vp_expression_frame {
     const struct vp_arch *arch;

@@ -16,24 +16,6 @@ enum {
     MAX_BLOCK_RULES = 16,        /* and by how many rules */
 };
 
-static inline bool read_first_window(const struct vp_stack_window *stack, uint64_t address, unsigned width,
-                                     uint64_t *out)
-{
-    uint64_t offset = stack ? address - stack->address : 0;
-    if (!stack || offset >= stack->length || width > stack->length - offset)
-        return false;
-    *out = width == 8 ? vp_load(stack->bytes + offset, 8) : vp_load(stack->bytes + offset, width);
-    return true;
-}
-
-bool vp_stack_read(const struct vp_stack_window *stack, uint64_t address, unsigned width, uint64_t *out)
-{
-    for (; stack; stack = stack->next)
-        if (read_first_window(stack, address, width, out))
-            return true;
-    return false;
-}
-
 static uint64_t in_word(const struct vp_arch *arch, uint64_t value)
 {
     return arch->word == 4 ? (uint32_t)value : value;
@@ -105,8 +87,7 @@ static enum vp_stack_end step_by_rule(const struct vp_expression_frame *frame, c
     for (const struct vp_saved *saved = rule->saved; saved < rule->saved + rule->saved_count; saved++) {
         uint64_t value = 0;
         if (saved->how == VP_RECOVER_AT_OFFSET && saved->number != arch->sp &&
-            read_first_window(frame->stack, in_word(arch, cfa + (uint64_t)saved->operand), arch->word,
-                              &value)) {
+            vp_window_read(frame->stack, in_word(arch, cfa + (uint64_t)saved->operand), arch->word, &value)) {
             vp_register_set(caller, saved->number, value); /* nearly every rule has only these */
             continue;
         }

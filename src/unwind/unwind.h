@@ -3,13 +3,11 @@
 #pragma once
 
 #include "base/stack_end.h"
-#include "base/stack_window.h"
 #include "unwind/arch.h"
 #include "unwind/rule.h"
+#include "unwind/stack.h"
 
 enum { VP_MAX_DEPTH = 32768 };
-
-bool vp_stack_read(const struct vp_stack_window *stack, uint64_t address, unsigned width, uint64_t *out);
 
 struct vp_code_ops {
     /* The rule at `address`, valid until the next call. Otherwise NULL and *why: VP_END_NO_MAPPING if that

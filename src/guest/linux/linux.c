@@ -7,7 +7,7 @@
 #include "guest/linux/user.h"
 
 struct cpu {
-    uint64_t gdt_base, task_pointer;
+    uint64_t hint, task_pointer;
     bool settled;
 };
 
@@ -57,8 +57,8 @@ struct vp_kernel *vp_linux_kernel(const struct vp_linux *system)
 void vp_linux_meet(struct vp_linux *system, const struct vp_vcpu_state *state)
 {
     struct cpu *cpu = state->vcpu < VP_MAX_VCPUS ? &system->cpus[state->vcpu] : NULL;
-    if (cpu && (!cpu->settled || (state->gdt_base && cpu->gdt_base != state->gdt_base))) {
-        cpu->gdt_base = state->gdt_base;
+    if (cpu && (!cpu->settled || (state->cpu_hint && cpu->hint != state->cpu_hint))) {
+        cpu->hint = state->cpu_hint;
         cpu->task_pointer = vp_task_pointer_of(system->kernel, state, &cpu->settled);
     }
 }

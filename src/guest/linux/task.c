@@ -52,14 +52,14 @@ uint64_t vp_task_pointer_of(const struct vp_kernel *kernel, const struct vp_vcpu
         return kernel->at.current_task;
 
     uint64_t descriptor = 0, offset = 0, entry = kernel->word == 8 ? GDT_CPU_NUMBER_64 : GDT_PER_CPU_32;
-    if (!state->gdt_base && state->apic_id_plus_one && kernel->at.apic_id && kernel->at.cpu_count) {
-        offset = offset_by_apic_id(kernel, state->apic_id_plus_one - 1);
+    if (!state->cpu_hint && state->hardware_id_plus_one && kernel->at.apic_id && kernel->at.cpu_count) {
+        offset = offset_by_apic_id(kernel, state->hardware_id_plus_one - 1);
         if (!(*settled = offset != 0))
             return 0;
-    } else if (!state->gdt_base) {
+    } else if (!state->cpu_hint) {
         *settled = false;
         offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + (uint64_t)state->vcpu * kernel->word);
-    } else if (!vp_space_number(&kernel->space, state->gdt_base + 8 * entry, 8, &descriptor) ||
+    } else if (!vp_space_number(&kernel->space, state->cpu_hint + 8 * entry, 8, &descriptor) ||
                !(descriptor >> 47 & 1)) {
         *settled = false;
         return 0;

@@ -233,7 +233,7 @@ static void resolve_in_domain(struct vp_xen_host *host, const struct cpu *cpu, s
     struct vp_vcpu_state *state = &host->of_domain.state;
     memcpy(&host->of_domain, snapshot, VP_MIN(vp_snapshot_size(snapshot), sizeof *snapshot));
     state->vcpu = cpu->vcpu_id;
-    state->gdt_base = 0;
+    state->cpu_hint = 0;
     if (state->flags & VP_VCPU_USER)
         state->page_root =
             kernel_root(vp_snapshot_windows(snapshot, host->windows), cpu->vcpu, state->page_root);

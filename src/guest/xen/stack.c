@@ -84,7 +84,7 @@ static enum vp_stack_end scan(const struct vp_xen_walk *walk, uint64_t sp, const
                               vp_frames *frames)
 {
     for (size_t depth = 1; depth < MAX_DEPTH; depth++) {
-        uint64_t slot = find_slot(walk, sp, callee, CALLS_US), word;
+        uint64_t slot = find_slot(walk, sp, callee, CALLS_US), word = 0;
         if (!slot)
             slot = find_slot(walk, sp, callee, CALLS_ANY);
         if (!slot) /* the outermost call is the entry code's, whatever is missing in between */

@@ -101,7 +101,7 @@ void vp_qemu_cpu_to_state(const struct vp_qemu_cpu *cpu, struct vp_vcpu_state *o
     *out = (struct vp_vcpu_state){
         .registers.abi = cpu->code_64 ? VP_ABI_X86_64 : VP_ABI_I386,
         .page_root = cpu->cr3,
-        .gdt_base = cpu->gdt.base,
+        .cpu_hint = cpu->gdt.base,
         .paging = !(cpu->cr0 & CR0_PAGING) ? VP_PAGING_OFF
                   : cpu->long_mode         ? (cpu->cr4 & CR4_LA57 ? VP_PAGING_5_LEVEL : VP_PAGING_4_LEVEL)
                   : cpu->cr4 & CR4_PAE     ? VP_PAGING_PAE

@@ -62,7 +62,7 @@ void vp_xen_hvm_state(const struct vp_xen_hvm_context *context, struct vp_vcpu_s
     bool wide = (context->efer & EFER_LONG_MODE) && (context->cs_rights & RIGHTS_64_BIT);
     *out = (struct vp_vcpu_state){.registers = wide ? REGISTERS_64(context) : REGISTERS_32(context),
                                   .page_root = context->cr3,
-                                  .gdt_base = context->gdt_base,
+                                  .cpu_hint = context->gdt_base,
                                   .paging = hvm_paging(context),
                                   .flags =
                                       (context->ss_rights >> RIGHTS_LEVEL_SHIFT & 3) == 3 ? VP_VCPU_USER : 0};

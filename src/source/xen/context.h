@@ -1,7 +1,7 @@
 /* context.h: turns a vCPU's context, as Xen gives it, into the state in a snapshot. */
 #pragma once
 
-#include "guest/snapshot.h"
+#include "capture/snapshot.h"
 #include "source/xen/abi.h"
 
 void vp_xen_pv64_state(const struct vp_xen_pv64_context *context, struct vp_vcpu_state *out);

@@ -96,7 +96,7 @@ static inline void read_vmcb(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state,
     value[VCPU_REGS_RSP] = parts->state.rsp;
     value[VCPU_REGS_RIP] = parts->state.rip + (wide ? 0 : parts->saved.cs.base);
     settle_registers(&state->registers, wide, true);
-    state->gdt_base = parts->saved.gdt.base;
+    state->cpu_hint = parts->saved.gdt.base;
     state->flags |=
         (parts->saved.cpl == 3 ? VP_VCPU_USER : 0) | (parts->exit.features & SVM_SEV ? VP_VCPU_ENCRYPTED : 0);
 }
@@ -116,7 +116,7 @@ static inline bool read_cache(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state
     /* On AMD, KVM marks these as available even while they are stale. */
     bool marks_hold = !settings.on_amd;
     read_kvm_paging(vcpu, state);
-    state->apic_id_plus_one = BPF_CORE_READ(vcpu, vcpu_id) + 1;
+    state->hardware_id_plus_one = BPF_CORE_READ(vcpu, vcpu_id) + 1;
     if (BPF_CORE_READ(vcpu, arch.guest_state_protected))
         state->flags |= VP_VCPU_ENCRYPTED;
     if (runs_user_code(vcpu, state))
@@ -137,7 +137,7 @@ __noinline bool read_state(uint64_t address, struct vp_vcpu_state *state, struct
         return false;
     bpf_core_read(state->registers.value, sizeof state->registers.value, &vcpu->arch.regs);
     state->vcpu = BPF_CORE_READ(vcpu, vcpu_idx);
-    state->gdt_base = state->apic_id_plus_one = 0;
+    state->cpu_hint = state->hardware_id_plus_one = 0;
     state->flags = BPF_CORE_READ(vcpu, stat.guest_mode) ? VP_VCPU_NESTED : 0;
     if (settings.cached_only)
         return read_cache(vcpu, state);

@@ -1,16 +1,11 @@
-/* snapshot.h: what a hypervisor's back end delivers: one vCPU at one moment, and access to RAM.
- * These are plain data without pointers, since they cross into the sandbox. */
+/* snapshot.h: one CPU at one moment: its registers, and the memory that was copied at that moment.
+ * A snapshot is plain data without pointers, so that it can cross into the sandbox or be saved. */
 #pragma once
 
 #include <stddef.h>
 
 #include "base/registers.h"
-
-struct vp_guest_memory {
-    /* Fills all of `out` from guest-physical RAM, or fails. Never touches a device. */
-    bool (*read)(void *context, uint64_t address, void *out, size_t count);
-    void *context;
-};
+#include "base/stack_window.h"
 
 enum vp_paging { VP_PAGING_OFF, VP_PAGING_32, VP_PAGING_PAE, VP_PAGING_4_LEVEL, VP_PAGING_5_LEVEL };
 
@@ -31,10 +26,10 @@ enum vp_vcpu_flag {
 struct vp_vcpu_state {
     uint64_t time, weight;
     struct vp_registers registers; /* the pc is linear: a code segment's base is included */
-    uint64_t page_root;            /* CR3, as it is */
-    uint64_t gdt_base;             /* 0 if not known; tells Linux's number for this CPU */
+    uint64_t page_root;            /* the register that points to the page tables, with its flag bits */
+    uint64_t cpu_hint;             /* a register that tells the guest's number for this CPU; 0 if not known */
     uint32_t vcpu, paging, flags;
-    uint32_t apic_id_plus_one; /* 0 if not known; tells that number where there is no GDT */
+    uint32_t hardware_id_plus_one; /* the firmware's id for this CPU, for when there is no hint; or 0 */
 };
 
 enum { VP_MAX_VCPUS = 4096, VP_MAX_CAPTURES = 8, VP_MAX_CAPTURE_BYTES = 192 * 1024 };
@@ -57,3 +52,7 @@ static inline size_t vp_snapshot_size(const struct vp_snapshot *snapshot)
 {
     return offsetof(struct vp_snapshot, bytes) + snapshot->byte_count;
 }
+
+/* What was copied, as a list; NULL if nothing was. The snapshot need not be trusted. */
+const struct vp_stack_window *vp_snapshot_windows(const struct vp_snapshot *snapshot,
+                                                  struct vp_stack_window windows[VP_MAX_CAPTURES]);
