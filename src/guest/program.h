@@ -4,7 +4,7 @@
 
 #include "guest/x86/paging.h"
 #include "object/elf.h"
-#include "object/walk.h"
+#include "process/walk.h"
 
 /* Is the address in the program's code? */
 bool vp_program_covers(const struct vp_elf *elf, uint64_t address);

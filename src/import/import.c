@@ -6,10 +6,9 @@
 
 #include "base/arena.h"
 #include "base/map.h"
-#include "object/walk.h"
-#include "record/imported_jit.h"
-#include "record/kernel.h"
-#include "record/tracker.h"
+#include "host/kernel.h"
+#include "host/tracker.h"
+#include "import/generator.h"
 
 enum { MAX_GUESTS = 4096, MAX_KERNEL_IMAGES = 4096 };
 

@@ -1,4 +1,5 @@
 sources += files(
+  'generator.c',
   'import.c',
   'recognise.c',
 )

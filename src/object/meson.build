@@ -18,7 +18,6 @@ sources += files(
   'running.c',
   'search.c',
   'symbols.c',
-  'walk.c',
   'x86/plt.c',
   'xen_image.c',
 )

@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <string.h>
 
-#include "record/unwinder.h"
+#include "host/unwinder.h"
 
 enum {
     CAPACITY = 1024,

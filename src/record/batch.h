@@ -3,8 +3,8 @@
  */
 #pragma once
 
+#include "host/tracker.h"
 #include "record/load.h"
-#include "record/tracker.h"
 
 enum { VP_MAX_UNWINDERS = 64 };
 

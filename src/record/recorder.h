@@ -2,10 +2,10 @@
  * That is SIGINT, SIGTERM or SIGHUP, the duration, the command's end, or the sources' own. */
 #pragma once
 
+#include "host/code.h"
+#include "host/jit.h"
 #include "object/ranges.h"
 #include "record/control.h"
-#include "record/host_code.h"
-#include "record/jit.h"
 #include "record/workload.h"
 #include "store/output.h"
 #include "stream/source.h"

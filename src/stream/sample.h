@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/memory.h"
 #include "stream/ledger.h"
 
 enum { VP_MAX_BUILD_ID = 32, VP_MILLION = 1000000 };
@@ -66,6 +67,8 @@ struct vp_frame {
     uint8_t unnamed;
     uint32_t symbol_size; /* 0 if not known; it is not stored */
 };
+
+typedef VP_VEC(struct vp_frame) vp_frames;
 
 /* A thread as it was at one moment. An idle CPU is named "[idle]", and a vCPU whose task is not known
  * "[vcpu N]" with VP_NO_TASK for both ids. */

@@ -1,4 +1,4 @@
-#include "object/walk.h"
+#include "process/walk.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,4 +1,4 @@
-#include "record/tracker.h"
+#include "host/tracker.h"
 #include "stream/event_log.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "record/kernel.h"
+#include "host/kernel.h"
 #include "source/perf/kernel_names.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

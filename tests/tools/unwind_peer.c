@@ -11,8 +11,8 @@
 
 #include "base/file.h"
 #include "base/proc.h"
-#include "object/walk.h"
-#include "record/tasks.h"
+#include "host/tasks.h"
+#include "process/walk.h"
 #include "source/perf/survey.h"
 
 static struct vp_tasks tasks;

@@ -1,10 +1,10 @@
 #include "base/clock.h"
+#include "host/kernel.h"
+#include "host/tasks.h"
+#include "host/tracker.h"
 #include "perfabi/records.h"
 #include "perfabi/ring.h"
-#include "record/kernel.h"
 #include "record/load.h"
-#include "record/tasks.h"
-#include "record/tracker.h"
 #include "source/perf/kernel_names.h"
 #include "unit/check.h"
 

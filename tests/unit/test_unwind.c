@@ -4,8 +4,8 @@
 #include <ucontext.h>
 
 #include "base/file.h"
-#include "object/walk.h"
-#include "record/tasks.h"
+#include "host/tasks.h"
+#include "process/walk.h"
 #include "source/perf/survey.h"
 #include "unit/check.h"
 

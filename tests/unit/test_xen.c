@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "guest/xen/stack.h"
+#include "host/tracker.h"
 #include "perfabi/records.h"
-#include "record/tracker.h"
 #include "source/xen/context.h"
 #include "source/xen/events.h"
 #include "source/xen/ring.h"

@@ -3,7 +3,7 @@
 
 #include "guest/counted.h"
 #include "guest/linux/task.h"
-#include "object/walk.h"
+#include "process/walk.h"
 #include "stream/code_copies.h"
 
 /* A snapshot, once checked. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "guest/linux/task.h"
-#include "object/walk.h"
+#include "process/walk.h"
 #include "stream/code_copies.h"
 
 struct vp_user;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "guest/x86/paging.h"
-#include "object/walk.h"
 #include "object/xen_image.h"
+#include "unwind/unwind.h"
 
 struct vp_xen_walk {
     const struct vp_xen_image *names;

@@ -1,10 +1,10 @@
 /* jit_sources.h: the three places in which one process may name its generated code. */
 #pragma once
 
+#include "host/jvm.h"
+#include "host/tail.h"
 #include "object/jitdump.h"
 #include "object/map_file.h"
-#include "record/jvm.h"
-#include "record/tail.h"
 #include "stream/event.h"
 
 /* What the sources of all processes share. */

@@ -1,4 +1,4 @@
-#include "record/host_code.h"
+#include "host/code.h"
 
 #include <fcntl.h>
 

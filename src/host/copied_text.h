@@ -2,7 +2,7 @@
  * still describes it, if the bytes are the same. */
 #pragma once
 
-#include "record/tasks.h"
+#include "host/tasks.h"
 
 enum vp_likeness { VP_ALIKE, VP_UNLIKE, VP_UNTOLD /* unreadable, or too uniform to tell */ };
 

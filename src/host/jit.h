@@ -3,7 +3,7 @@
  * without one, and a late name follows. */
 #pragma once
 
-#include "object/walk.h"
+#include "process/walk.h"
 #include "stream/event.h"
 
 struct vp_jits; /* of all processes */

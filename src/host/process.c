@@ -1,4 +1,4 @@
-#include "record/host_process.h"
+#include "host/process.h"
 
 #include <fcntl.h>
 #include <signal.h>

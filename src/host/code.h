@@ -1,4 +1,4 @@
-/* host_code.h: copies this machine's hot code that annotate could not find again by a build id: the kernel's
+/* code.h: copies this machine's hot code that annotate could not find again by a build id: the kernel's
  * as it was patched, generated code, the vDSO, and files that have no id. */
 #pragma once
 

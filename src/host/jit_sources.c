@@ -1,4 +1,4 @@
-#include "record/jit_sources.h"
+#include "host/jit_sources.h"
 
 #include <fcntl.h>
 #include <stdarg.h>

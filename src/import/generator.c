@@ -1,9 +1,9 @@
-#include "record/imported_jit.h"
+#include "import/generator.h"
 
 #include "base/file.h"
+#include "host/process.h"
+#include "host/tail.h"
 #include "object/map_file.h"
-#include "record/host_process.h"
-#include "record/tail.h"
 
 enum { MAX_BYTES = 512 << 20, ALWAYS_KEPT = 1 << 20 };
 /* A map has no times, so all its lines count as written at once, after the samples. */

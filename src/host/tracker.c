@@ -1,14 +1,14 @@
-#include "record/tracker.h"
+#include "host/tracker.h"
 
 #include <stdio.h>
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "object/walk.h"
+#include "host/kernel.h"
+#include "host/named_ranges.h"
+#include "host/unwinder.h"
 #include "object/xen_image.h"
-#include "record/kernel.h"
-#include "record/named_ranges.h"
-#include "record/unwinder.h"
+#include "process/walk.h"
 
 struct vp_tracker {
     struct vp_tasks tasks;

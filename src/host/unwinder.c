@@ -1,4 +1,4 @@
-#include "record/unwinder.h"
+#include "host/unwinder.h"
 
 #include "base/intern.h"
 

@@ -1,4 +1,4 @@
-#include "record/tail.h"
+#include "host/tail.h"
 
 #include <sys/inotify.h>
 

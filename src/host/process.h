@@ -1,4 +1,4 @@
-/* host_process.h: a live process as the writer of files that we read. It is not trusted: as root we must not
+/* process.h: a live process as the writer of files that we read. It is not trusted: as root we must not
  * be led to a file that it could not have written. */
 #pragma once
 

@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
-#include "object/walk.h"
-#include "record/tasks.h"
+#include "host/tasks.h"
+#include "process/walk.h"
 
 struct vp_unwinder;
 

@@ -6,8 +6,6 @@
 #include "object/object.h"
 #include "unwind/unwind.h"
 
-typedef VP_VEC(struct vp_frame) vp_frames;
-
 struct vp_location {
     struct vp_object *object; /* the file mapped there, if any, */
     uint64_t offset;          /* and the offset in it */

@@ -1,11 +1,11 @@
-#include "record/jit.h"
+#include "host/jit.h"
 
 #include <sys/inotify.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/x86/cycles.h"
-#include "record/jit_sources.h"
+#include "host/jit_sources.h"
 
 /* A short program may write its map and remove it again within the recorder's usual tick. */
 #define QUICK_POLL (5 * VP_MILLISECOND)

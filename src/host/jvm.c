@@ -1,4 +1,4 @@
-#include "record/jvm.h"
+#include "host/jvm.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/proc.h"
-#include "record/tail.h"
+#include "host/tail.h"
 
 #define PATIENCE (20 * VP_SECOND)
 enum { MAX_ANSWER = 4096, MAX_COUNTER_BYTES = 2 << 20, MAX_OPTION_BYTES = 4 << 20, MAX_MAP_BYTES = 1 << 30 };

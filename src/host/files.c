@@ -1,4 +1,4 @@
-#include "record/files.h"
+#include "host/files.h"
 
 #include <dirent.h>
 #include <fcntl.h>

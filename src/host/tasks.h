@@ -4,8 +4,8 @@
 #pragma once
 
 #include "base/memory.h"
-#include "record/files.h"
-#include "record/jit.h"
+#include "host/files.h"
+#include "host/jit.h"
 
 enum { VP_NAME_SIZE = 64, VP_MAX_REGIONS = 4 << 20 };
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "host/process.h"
 #include "object/perfmap.h"
-#include "record/host_process.h"
 
 struct vp_jvm {
     enum { VP_JVM_IDLE, VP_JVM_SIGNALLED, VP_JVM_ASKED, VP_JVM_REFUSED } state;

@@ -1,4 +1,4 @@
-/* imported_jit.h: names for generated code in an imported recording, from the perf-PID.map files that its
+/* generator.h: names for generated code in an imported recording, from the perf-PID.map files that its
  * processes left behind: in a folder of the search, or in /tmp if it was recorded here. All zero is empty. */
 #pragma once
 

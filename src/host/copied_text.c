@@ -1,4 +1,4 @@
-#include "record/copied_text.h"
+#include "host/copied_text.h"
 
 #include <fcntl.h>
 

@@ -1,4 +1,4 @@
-#include "record/named_ranges.h"
+#include "host/named_ranges.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "record/tasks.h"
+#include "host/tasks.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/proc.h"
 #include "base/text.h"
-#include "record/copied_text.h"
+#include "host/copied_text.h"
 
 /* A thread runs on in the kernel after its exit is announced, and its samples still need its name. */
 #define EXIT_GRACE VP_SECOND

@@ -1,4 +1,4 @@
-#include "record/kernel.h"
+#include "host/kernel.h"
 
 #include "base/text.h"
 #include "object/running.h"

@@ -1,4 +1,4 @@
-#include "object/walk.h"
+#include "process/walk.h"
 
 static const struct vp_rule *rule_at(void *context, uint64_t address, enum vp_stack_end *why)
 {

@@ -1,0 +1,15 @@
+sources += files(
+  'code.c',
+  'copied_text.c',
+  'files.c',
+  'jit.c',
+  'jit_sources.c',
+  'jvm.c',
+  'kernel.c',
+  'named_ranges.c',
+  'process.c',
+  'tail.c',
+  'tasks.c',
+  'tracker.c',
+  'unwinder.c',
+)
