@@ -1,9 +1,9 @@
 sources += files(
   'arena.c',
   'bytes.c',
+  'child.c',
   'conf.c',
   'cpuset.c',
-  'ending.c',
   'error.c',
   'file.c',
   'hash.c',

@@ -1,6 +1,5 @@
 #include "base/sandbox.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
@@ -10,37 +9,24 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
-#include "base/file.h"
-#include "base/text.h"
+#include "base/memory.h"
 
 enum { NOBODY = 65534 };
 
-void vp_close_all_but(const int *kept, size_t count)
-{
-    int null = open("/dev/null", O_RDWR);
-    DIR *folder = opendir("/proc/self/fd");
-    uint64_t fd;
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        bool keep =
-            !vp_parse_number(entry->d_name, 0, INT32_MAX, &fd) || (int)fd == dirfd(folder) || (int)fd == null;
-        for (size_t i = 0; i < count && !keep; i++)
-            keep = kept[i] == (int)fd;
-        if (!keep && (fd > STDERR_FILENO || dup2(null, (int)fd) < 0))
-            close((int)fd);
-    }
-    if (folder)
-        closedir(folder);
-    if (null > STDERR_FILENO)
-        close(null);
-}
-
 static bool drop_privileges(void)
 {
+    int death_signal = 0;
+    pid_t parent = getppid();
+    prctl(PR_GET_PDEATHSIG, &death_signal);
     /* In a user namespace there may be no other id to take; the capabilities go all the same. */
     if (geteuid() == 0 && setgroups(0, NULL) == 0 && setresgid(NOBODY, NOBODY, NOBODY) == 0 &&
         setresuid(NOBODY, NOBODY, NOBODY) != 0 && errno != EINVAL && errno != EPERM)
         return false;
+    /* A change of user clears the signal that the parent's death sends. */
+    if (death_signal && prctl(PR_SET_PDEATHSIG, death_signal) == 0 && getppid() != parent)
+        _exit(1);
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {{0}};
     return syscall(SYS_capset, &header, none) == 0 && prctl(PR_SET_DUMPABLE, 0) == 0;
@@ -82,19 +68,14 @@ static int filter_system_calls(unsigned long ioctl)
     return result;
 }
 
-bool vp_sandbox_enter(struct vp_err *err)
-{
-    return vp_sandbox_enter_allowing(0, err);
-}
-
-bool vp_sandbox_enter_allowing(unsigned long ioctl, struct vp_err *err)
+bool vp_sandbox_enter(unsigned long allowed_ioctl, struct vp_err *err)
 {
 #ifndef __SANITIZE_ADDRESS__
     setrlimit(RLIMIT_DATA, &(struct rlimit){(rlim_t)2 << 30, (rlim_t)2 << 30});
 #endif
     bool dropped = drop_privileges();
-    int cause = errno, result = filter_system_calls(ioctl);
+    int cause = errno, result = filter_system_calls(allowed_ioctl);
     errno = result != 0 ? -result : cause;
     return (dropped && result == 0) || vp_fail_errno(err, "use a kernel with seccomp filters",
-                                                     "cannot confine the process that reads the guest");
+                                                     "cannot confine the process that reads untrusted input");
 }

@@ -65,8 +65,8 @@ void vp_say(const char *format, ...) VP_PRINTF(1);
 int vp_print_error(const struct vp_err *err);
 struct vp_workload;
 /* For a command that has ended. The second tells whether it said so. */
-void vp_say_if_crashed(const struct vp_workload *child);
-bool vp_say_if_never_started(const struct vp_workload *child);
+void vp_say_if_crashed(const struct vp_workload *workload);
+bool vp_say_if_never_started(const struct vp_workload *workload);
 /* The exit status once stdout is flushed: a failed write turns success into failure. */
 int vp_finish_stdout(int status);
 

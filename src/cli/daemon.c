@@ -238,9 +238,9 @@ static int run(char **arguments)
     bool served = serve(&daemon, &err);
     running = NULL;
     int status = served ? VP_EXIT_OK : vp_print_error(&err);
-    const struct vp_workload *child = daemon.recording ? &daemon.recording->plan.child : NULL;
-    if (child && (served || child->failed_to_start))
-        status = child->status;
+    const struct vp_workload *workload = daemon.recording ? &daemon.recording->plan.workload : NULL;
+    if (workload && (served || workload->failed_to_start))
+        status = workload->status;
     vp_daemon_helpers_end(&daemon.helpers, daemon.settings, daemon.has_recorded);
     const struct vp_metrics *metrics = daemon.helpers.metrics;
     if (served)

@@ -22,14 +22,15 @@ static int answer_scrape(const void *metrics, const struct vp_http_request *requ
     return 200;
 }
 
-static void serve_metrics(const void *context, int link)
+static int serve_metrics(void *context, int link)
 {
     const struct vp_daemon_helpers *helpers = context;
     prctl(PR_SET_NAME, "virtprof-metrics");
     struct vp_err err;
     if (!vp_http_serve(helpers->listener, link,
                        &(struct vp_http_service){answer_scrape, helpers->metrics, false}, &err))
-        vp_print_error(&err);
+        return vp_print_error(&err);
+    return 0;
 }
 
 static bool move_listener(struct vp_daemon_helpers *helpers, const char *address, struct vp_err *err)
@@ -112,7 +113,7 @@ void vp_daemon_helpers_end(struct vp_daemon_helpers *helpers, const struct vp_da
 {
     uint64_t deadline = vp_now() + STOP_LIMIT;
     for (size_t i = 0; i < VP_MAX_DESTINATIONS; i++) {
-        struct vp_helper *pusher = &helpers->pushers[i];
+        struct vp_child *pusher = &helpers->pushers[i];
         if (!push_rest)
             vp_helper_dismiss(pusher);
         if (!push_rest || helpers->dismissed[i])

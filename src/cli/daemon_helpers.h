@@ -9,7 +9,7 @@ struct vp_daemon_helpers {
     struct vp_metrics *metrics;
     int listener;
     char *address; /* as it was given for the listener */
-    struct vp_helper server, pushers[VP_MAX_DESTINATIONS];
+    struct vp_child server, pushers[VP_MAX_DESTINATIONS];
     bool dismissed[VP_MAX_DESTINATIONS];
     uint64_t windows_told, saved;
     bool cannot_save;

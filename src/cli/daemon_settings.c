@@ -114,11 +114,12 @@ static bool check(struct vp_daemon_settings *settings, struct vp_err *err)
 static struct vp_daemon_settings *new_settings(void)
 {
     struct vp_daemon_settings *settings = vp_new(struct vp_daemon_settings);
-    settings->plan = (struct vp_record_plan){.output = "",
-                                             .everything_by_default = true,
-                                             .default_frequency = VP_DAEMON_FREQUENCY,
-                                             .awaits_guests = true,
-                                             .child.link = -1};
+    settings->plan = (struct vp_record_plan){
+        .output = "",
+        .everything_by_default = true,
+        .default_frequency = VP_DAEMON_FREQUENCY,
+        .awaits_guests = true,
+    };
     settings->limits = (struct vp_rotation_limits){
         .window = 60 * VP_SECOND, .max_bytes = 1024 * VP_MIB, .max_age = 7 * (86400 * VP_SECOND)};
     return settings;

@@ -1,7 +1,7 @@
 #include <errno.h>
 #include <stdarg.h>
 
-#include "base/ending.h"
+#include "base/child.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/command.h"
@@ -31,17 +31,17 @@ int vp_print_error(const struct vp_err *err)
     return err->kind == VP_E_USAGE ? VP_EXIT_USAGE : VP_EXIT_FAILURE;
 }
 
-void vp_say_if_crashed(const struct vp_workload *child)
+void vp_say_if_crashed(const struct vp_workload *workload)
 {
     char how[64];
-    if (vp_crashed(child->wait_status))
-        vp_say("%s %s", child->program, vp_how_it_ended(how, child->wait_status));
+    if (vp_crashed(workload->child.status))
+        vp_say("%s %s", workload->program, vp_how_it_ended(how, workload->child.status));
 }
 
-bool vp_say_if_never_started(const struct vp_workload *child)
+bool vp_say_if_never_started(const struct vp_workload *workload)
 {
     struct vp_err why;
-    bool never = vp_workload_never_started(child, &why);
+    bool never = vp_workload_never_started(workload, &why);
     if (never)
         vp_print_error(&why);
     return never;

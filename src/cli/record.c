@@ -101,12 +101,13 @@ static bool record_to_file(struct vp_record_plan *plan, char **arguments, int st
     clear_progress();
     if (!recorded) {
         /* What little there is stays, where it takes no other file's place. */
-        if (totals.elapsed > 0 && !plan->child.failed_to_start && !vp_output_displaces(&output))
+        if (totals.elapsed > 0 && !plan->workload.failed_to_start && !vp_output_displaces(&output))
             output.published = true;
         return false;
     }
-    vp_say_if_crashed(&plan->child);
-    bool in_vain = vp_say_if_never_started(&plan->child) || (totals.samples == 0 && plan->child.status != 0);
+    vp_say_if_crashed(&plan->workload);
+    bool in_vain =
+        vp_say_if_never_started(&plan->workload) || (totals.samples == 0 && plan->workload.status != 0);
     if (in_vain && (vp_output_displaces(&output) || vp_output_displaces(&event_log))) {
         vp_say("nothing was recorded, so %s is left as it was",
                vp_output_displaces(&output) ? output.path : event_log.path);
@@ -123,11 +124,11 @@ int vp_record_to_stream(struct vp_record_plan *plan, char **arguments, int strea
 {
     struct vp_err err;
     if (record_to_file(plan, arguments, stream, &err))
-        return plan->child.status;
+        return plan->workload.status;
     /* The reader has gone, and has nothing to learn from that. */
-    if (err.kind != VP_E_GONE || plan->child.failed_to_start)
+    if (err.kind != VP_E_GONE || plan->workload.failed_to_start)
         vp_print_error(&err);
-    return plan->child.failed_to_start ? plan->child.status : VP_EXIT_FAILURE;
+    return plan->workload.failed_to_start ? plan->workload.status : VP_EXIT_FAILURE;
 }
 
 /* A command must not write into the profile, so it gets standard error in place of such a standard output. */
@@ -145,19 +146,19 @@ static bool open_plan(struct vp_record_plan *plan, struct vp_err *err)
 
 static int run(char **arguments)
 {
-    VP_SCOPED(vp_record_plan_free) struct vp_record_plan plan = {.child = {.link = -1}};
+    VP_SCOPED(vp_record_plan_free) struct vp_record_plan plan = {0};
     struct vp_err err;
     if (vp_record_plan_parse(&plan, &vp_command_record, arguments, &err) && open_plan(&plan, &err) &&
         record_to_file(&plan, arguments, -1, &err))
-        return plan.child.status;
+        return plan.workload.status;
     int status = vp_print_error(&err);
-    if (plan.child.pid && plan.child.link < 0) {
+    if (plan.workload.child.pid && !plan.workload.held) {
         vp_record_plan_close_sources(&plan);
-        vp_say("the recording has stopped; waiting for %s to finish", plan.child.program);
-        vp_workload_ended(&plan.child, true);
+        vp_say("the recording has stopped; waiting for %s to finish", plan.workload.program);
+        vp_workload_ended(&plan.workload, true);
         return status;
     }
-    return plan.child.failed_to_start ? plan.child.status : status;
+    return plan.workload.failed_to_start ? plan.workload.status : status;
 }
 
 const struct vp_command vp_command_record = {

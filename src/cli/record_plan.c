@@ -309,7 +309,7 @@ bool vp_record_plan_parse(struct vp_record_plan *plan, const struct vp_command *
 void vp_record_plan_free(struct vp_record_plan *plan)
 {
     vp_record_plan_close_sources(plan);
-    vp_workload_abandon(&plan->child);
+    vp_workload_abandon(&plan->workload);
     if (plan->control.path)
         vp_control_close(&plan->control);
     vp_mappings_free(&plan->mappings);

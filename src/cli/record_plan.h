@@ -41,7 +41,7 @@ struct vp_record_plan {
     VP_VEC(char *) copies; /* what the above point into */
 
     struct vp_control control;
-    struct vp_workload child;
+    struct vp_workload workload;
     vp_sources sources;
     uint32_t machines; /* one for each source, but for one that only serves others */
 };

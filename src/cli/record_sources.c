@@ -256,11 +256,11 @@ bool vp_record_plan_open(struct vp_record_plan *plan, struct vp_err *err)
 {
     if (plan->control_path && !vp_control_open(&plan->control, plan->control_path, err))
         return false;
-    if (plan->command[0] && !vp_workload_fork(&plan->child, plan->command, err))
+    if (plan->command[0] && !vp_workload_fork(&plan->workload, plan->command, err))
         return false;
     if (plan->host.scope == VP_PERF_COMMAND) {
-        vp_vec_push(&plan->host.pids, (uint32_t)plan->child.pid);
-        plan->host.reaped = &plan->child.usage;
+        vp_vec_push(&plan->host.pids, (uint32_t)plan->workload.child.pid);
+        plan->host.reaped = &plan->workload.child.usage;
     }
     if (may_repeat_guests(plan))
         vp_record_plan_merge_guests(plan);
@@ -307,7 +307,7 @@ struct vp_recorder_options vp_record_plan_recorder_options(struct vp_record_plan
         .output = -1,
         .event_log = -1,
         .duration = plan->duration,
-        .child = plan->child.pid ? &plan->child : NULL,
+        .workload = plan->workload.child.pid ? &plan->workload : NULL,
         .timer_frequency = plan->has_host || plan->host.router ? 0 : plan->guests.at[0]->spec.frequency,
         .threads = (unsigned)plan->threads,
         .verbose = plan->verbose,

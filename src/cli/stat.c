@@ -27,7 +27,7 @@ struct settings {
     vp_ids pids;
     struct vp_cpuset cpus;
     struct vp_count_target target;
-    struct vp_workload child;
+    struct vp_workload workload;
     VP_VEC(char *) copies;
     struct vp_stat stat;
     struct vp_output file;
@@ -55,7 +55,7 @@ static const struct vp_option options[] = {
 
 static void free_settings(struct settings *settings)
 {
-    vp_workload_abandon(&settings->child);
+    vp_workload_abandon(&settings->workload);
     vp_output_drop(&settings->file);
     vp_stat_free(&settings->stat);
     VP_EACH (copy, &settings->copies)
@@ -139,11 +139,11 @@ static bool choose_target(struct settings *settings, struct vp_err *err)
     *target = (struct vp_count_target){.cpus = settings->cpu_list ? &settings->cpus : NULL,
                                        .by_cpu = settings->by_cpu};
     if (!find_processes(settings, err) ||
-        (settings->command[0] && !vp_workload_fork(&settings->child, settings->command, err)))
+        (settings->command[0] && !vp_workload_fork(&settings->workload, settings->command, err)))
         return false;
     target->from_exec = !targets && settings->command[0];
     if (target->from_exec)
-        vp_vec_push(&target->threads, (uint32_t)settings->child.pid);
+        vp_vec_push(&target->threads, (uint32_t)settings->workload.child.pid);
     else if (settings->pids.count > 0)
         find_threads(settings);
     return settings->pids.count == 0 || target->threads.count > 0 ||
@@ -180,7 +180,7 @@ static bool is_over(struct settings *settings)
     bool any_alive = settings->pids.count == 0;
     VP_EACH (pid, &settings->pids)
         any_alive |= is_alive(*pid);
-    return !any_alive || (settings->command[0] && vp_workload_ended(&settings->child, false));
+    return !any_alive || (settings->command[0] && vp_workload_ended(&settings->workload, false));
 }
 
 /* True if a signal asks us to stop. The terminal sends its Ctrl-C to the command too; a kill reaches only us.
@@ -192,8 +192,8 @@ static bool wait_until(const struct settings *settings, int signals, uint64_t de
     if (ppoll(&(struct pollfd){signals, POLLIN, 0}, 1, &timeout, NULL) <= 0 ||
         read(signals, &signal, sizeof signal) != sizeof signal || signal.ssi_signo == SIGCHLD)
         return false;
-    if (settings->child.pid && signal.ssi_code != SI_KERNEL)
-        kill(settings->child.pid, (int)signal.ssi_signo);
+    if (settings->workload.child.pid && signal.ssi_code != SI_KERNEL)
+        kill(settings->workload.child.pid, (int)signal.ssi_signo);
     return true;
 }
 
@@ -213,7 +213,7 @@ static bool count(struct settings *settings, struct vp_err *err)
     uint64_t began = vp_now(), step = settings->interval;
     uint64_t end = settings->duration ? began + settings->duration : UINT64_MAX,
              due = step ? began + step : UINT64_MAX;
-    if (settings->command[0] && !vp_workload_release(&settings->child, err))
+    if (settings->command[0] && !vp_workload_release(&settings->workload, err))
         return false;
     bool interrupted = false;
     while (!interrupted && !is_over(settings) && vp_now() < end && !ferror(settings->stat.out)) {
@@ -228,10 +228,10 @@ static bool count(struct settings *settings, struct vp_err *err)
     }
     enable_all(settings, false);
     vp_stat_print(&settings->stat, vp_now() - began);
-    if (settings->child.pid && !vp_workload_ended(&settings->child, false)) {
+    if (settings->workload.child.pid && !vp_workload_ended(&settings->workload, false)) {
         if (!interrupted)
-            kill(settings->child.pid, SIGTERM);
-        settings->child.status = 0;
+            kill(settings->workload.child.pid, SIGTERM);
+        settings->workload.status = 0;
     }
     return true;
 }
@@ -255,7 +255,7 @@ static bool explain(const struct vp_stat *stat)
 
 static int run(char **arguments)
 {
-    VP_SCOPED(free_settings) struct settings settings = {.child.link = -1, .file.fd = -1};
+    VP_SCOPED(free_settings) struct settings settings = {.file.fd = -1};
     struct vp_stat *stat = &settings.stat;
     struct vp_err err;
     bool ok = vp_parse_options(&vp_command_stat, arguments, &settings, &settings.command, &err) &&
@@ -267,16 +267,16 @@ static int run(char **arguments)
                 vp_output_open(output, settings.output, (struct vp_output_style){.mode = 0666}, &err));
     stat->out = output->fd >= 0 ? vp_output_stream(output) : stdout;
     ok = ok && count(&settings, &err);
-    vp_say_if_crashed(&settings.child);
-    if (ok && vp_say_if_never_started(&settings.child) && vp_output_displaces(output)) {
+    vp_say_if_crashed(&settings.workload);
+    if (ok && vp_say_if_never_started(&settings.workload) && vp_output_displaces(output)) {
         vp_say("%s is left as it was", output->path);
-        return settings.child.status;
+        return settings.workload.status;
     }
     if (!ok || !vp_output_close(output, &err)) {
         int status = vp_print_error(&err);
-        return settings.child.failed_to_start ? settings.child.status : status;
+        return settings.workload.failed_to_start ? settings.workload.status : status;
     }
-    return !explain(stat) && settings.child.status == 0 ? VP_EXIT_FAILURE : settings.child.status;
+    return !explain(stat) && settings.workload.status == 0 ? VP_EXIT_FAILURE : settings.workload.status;
 }
 
 const struct vp_command vp_command_stat = {

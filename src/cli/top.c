@@ -4,11 +4,10 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "base/child.h"
 #include "base/clock.h"
-#include "base/ending.h"
 #include "base/file.h"
 #include "cli/browse.h"
 #include "cli/record_plan.h"
@@ -24,7 +23,8 @@ struct top {
     struct vp_record_plan plan; /* first, for the options */
     uint64_t window, delay, limit;
     bool interactive, ended;
-    pid_t recorder;
+    char **arguments;
+    struct vp_child recorder;
     int stream, messages;
     struct vp_output saved;
     struct vp_workload *command; /* shared with the recorder, which leaves there how the command ended */
@@ -54,45 +54,51 @@ static void on_interrupt(int number)
     interrupted = true;
 }
 
-static int run_recorder(struct top *top, char **arguments, int stream, pid_t parent)
+static int record(struct top *top)
 {
-    if (prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != parent)
-        return VP_EXIT_FAILURE;
-    /* A command must neither take keys nor write over the display. */
-    VP_CLOSED int nothing = top->interactive ? open("/dev/null", O_RDWR | O_CLOEXEC) : -1;
-    for (int fd = STDIN_FILENO; nothing >= 0 && fd <= STDERR_FILENO; fd++)
-        dup2(nothing, fd);
     struct vp_err err;
     bool opened = vp_record_plan_open(&top->plan, &err);
     if (top->interactive)
         dup2(top->messages, STDERR_FILENO);
     if (opened)
-        return vp_record_to_stream(&top->plan, arguments, stream);
+        return vp_record_to_stream(&top->plan, top->arguments, top->stream);
     int status = vp_print_error(&err);
-    return top->plan.child.failed_to_start ? top->plan.child.status : status;
+    return top->plan.workload.failed_to_start ? top->plan.workload.status : status;
 }
 
-static bool start_recorder(struct top *top, char **arguments, struct vp_err *err)
+static int run_recorder(void *context, int link)
+{
+    (void)link;
+    struct top *top = context;
+    int status = record(top);
+    *top->command = top->plan.workload;
+    vp_record_plan_free(&top->plan);
+    return status;
+}
+
+static bool start_recorder(struct top *top, struct vp_err *err)
 {
     int ends[2];
     if ((top->messages = memfd_create("messages", MFD_CLOEXEC)) < 0 || pipe2(ends, O_CLOEXEC) != 0)
         return vp_fail_errno(err, NULL, "cannot start the recorder");
     VP_CLOSED int theirs = ends[1];
-    top->stream = ends[0];
+    top->stream = theirs;
     fcntl(top->stream, F_SETPIPE_SZ, PIPE_SIZE);
     top->command =
         mmap(NULL, sizeof *top->command, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (top->command == MAP_FAILED)
         vp_out_of_memory();
-    pid_t parent = getpid();
-    if ((top->recorder = fork()) == 0) {
-        vp_fd_drop(&top->stream);
-        int status = run_recorder(top, arguments, vp_fd_move(&theirs), parent);
-        *top->command = top->plan.child;
-        vp_record_plan_free(&top->plan);
-        _exit(status);
-    }
-    return top->recorder > 0 || vp_fail_errno(err, NULL, "cannot start the recorder");
+    /* A command must neither take keys nor write over the display. */
+    struct vp_child_options how = {.what = "the recorder",
+                                   .run = run_recorder,
+                                   .context = top,
+                                   .stdio = top->interactive ? NULL : VP_OUR_STDIO,
+                                   VP_KEPT(theirs, top->messages),
+                                   .keeps_inherited = true,
+                                   .death_signal = SIGTERM};
+    bool started = vp_child_start(&top->recorder, &how, err);
+    top->stream = ends[0];
+    return started;
 }
 
 /* Waits for news, or a signal, and takes all that there is. */
@@ -169,7 +175,7 @@ static bool print_snapshots(struct top *top, struct vp_err *err)
     uint64_t printed = 0;
     for (bool stopping = false; !top->ended && !ferror(stdout);) {
         if (interrupted && !stopping)
-            stopping = kill(top->recorder, SIGTERM) == 0;
+            stopping = kill(top->recorder.pid, SIGTERM) == 0;
         if (!take_stream(top, err))
             return false;
         uint64_t elapsed = vp_live_elapsed(top->live);
@@ -186,19 +192,19 @@ static int stop_recorder(struct top *top, bool *ok, struct vp_err *err)
 {
     bool stopped = !top->ended;
     if (stopped) {
-        kill(top->recorder, SIGTERM);
-        kill(top->recorder, SIGCONT);
+        kill(top->recorder.pid, SIGTERM);
+        kill(top->recorder.pid, SIGCONT);
     }
     while (*ok && !top->ended)
         *ok = take_stream(top, err);
     vp_fd_drop(&top->stream);
-    int status = 0;
-    TEMP_FAILURE_RETRY(waitpid(top->recorder, &status, 0));
+    vp_child_ended(&top->recorder, true);
+    int status = top->recorder.status;
     vp_copy_range(STDERR_FILENO, top->messages, 0, (uint64_t)lseek(top->messages, 0, SEEK_END));
     char how[64];
     if (WIFSIGNALED(status) && WTERMSIG(status) != SIGTERM && WTERMSIG(status) != SIGINT)
         vp_say("the recorder %s", vp_how_it_ended(how, status));
-    status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    status = vp_shell_status(status);
     return (stopped || interrupted || top->interactive) && (status == 128 + SIGTERM || status == 128 + SIGINT)
                ? VP_EXIT_OK
                : status;
@@ -227,19 +233,24 @@ static int show(struct top *top)
 
 static int run(char **arguments)
 {
-    struct top top = {.plan = {.output = "", .everything_by_default = true, .child.link = -1},
+    struct top top = {.plan =
+                          {
+                              .output = "",
+                              .everything_by_default = true,
+                          },
                       .window = 5 * VP_SECOND,
                       .delay = 2 * VP_SECOND,
                       .limit = SNAPSHOT_ROWS,
                       .stream = -1,
                       .messages = -1,
                       .saved.fd = -1};
+    top.arguments = arguments;
     top.interactive = vp_can_browse();
     struct vp_err err;
     bool ok = vp_record_plan_parse(&top.plan, &vp_command_top, arguments, &err) &&
               (strcmp(top.plan.output, "-") != 0 ||
                vp_fail(&err, VP_E_USAGE, "give -o a file", "top's standard output is its display")) &&
-              start_recorder(&top, arguments, &err);
+              start_recorder(&top, &err);
     int status = ok ? show(&top) : vp_print_error(&err);
     vp_fd_drop(&top.messages);
     vp_record_plan_free(&top.plan);

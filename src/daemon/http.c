@@ -35,9 +35,8 @@ bool vp_http_serve(int listener, int stop, const struct vp_http_service *service
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "base/ending.h"
+#include "base/child.h"
 #include "base/file.h"
-#include "base/sandbox.h"
 #include "daemon/listener.h"
 
 enum { MAX_CONNECTIONS = 512, MAX_WORKERS = 16, IDLE_SECONDS = 30 };
@@ -89,8 +88,7 @@ struct client {
     int socket;
     /* The connection is suspended while it is QUEUED or AT_WORK. */
     enum client_state { IDLE, QUEUED, AT_WORK, ANSWERED, DROPPED, STATES } state;
-    pid_t worker;
-    int pipe;
+    struct vp_child worker;
     struct vp_buffer answer;
 };
 
@@ -139,44 +137,50 @@ static int route(const struct server *server, const struct client *client, FILE 
     return server->service->answer(server->service->context, request, body, type);
 }
 
-static void work(const struct server *server, const struct client *client, int out)
+struct job {
+    const struct server *server;
+    const struct client *client;
+};
+
+/* The link closes only when the process exits, so the server never has to wait for its status. */
+static int work(void *context, int link)
 {
-    vp_close_all_but((int[]){STDERR_FILENO, client->socket, out}, 3);
-    FILE *body = vp_allocated(fdopen(out, "w"));
+    const struct job *job = context;
+    FILE *body = vp_allocated(fdopen(link, "w"));
     const char *type = PLAIN_TEXT;
-    struct trailer trailer = {.status = route(server, client, body, &type)};
+    struct trailer trailer = {.status = route(job->server, job->client, body, &type)};
     snprintf(trailer.type, sizeof trailer.type, "%s", type);
     fwrite(&trailer, sizeof trailer, 1, body);
-    _exit(fflush(body) != 0 ||
-          ferror(body)); /* the pipe closes only now, so the server need not wait for us */
+    return fflush(body) != 0 || ferror(body);
 }
 
 /* An empty answer stands for a failure. */
 static void end_work(struct client *client)
 {
-    int status = 1;
-    if (client->worker > 0)
-        waitpid(client->worker, &status, 0);
+    struct vp_child *worker = &client->worker;
+    vp_child_ended(worker, true);
     char how[64];
-    if (client->worker > 0 && WIFSIGNALED(status))
-        fprintf(stderr, "virtprof: the process that answered a request %s\n", vp_how_it_ended(how, status));
-    if (status != 0)
+    if (WIFSIGNALED(worker->status))
+        fprintf(stderr, "virtprof: the process that answered a request %s\n",
+                vp_how_it_ended(how, worker->status));
+    if (worker->status != 0)
         client->answer.count = 0;
-    vp_fd_drop(&client->pipe);
+    vp_fd_drop(&worker->link);
     client->state = ANSWERED;
     mhd.resume_connection(client->request.connection);
 }
 
 static void begin_work(const struct server *server, struct client *client)
 {
-    int ends[2] = {-1, -1};
-    client->worker = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
-    if (client->worker == 0)
-        work(server, client, ends[1]);
-    vp_fd_drop(&ends[1]);
-    client->pipe = ends[0];
+    struct vp_child_options options = {.what = "a worker",
+                                       .run = work,
+                                       .context = &(struct job){server, client},
+                                       .link_type = SOCK_STREAM,
+                                       .stdio = VP_OUR_STDERR,
+                                       VP_KEPT(client->socket),
+                                       .death_signal = SIGKILL};
     client->state = AT_WORK;
-    if (client->worker < 0)
+    if (!vp_child_start(&client->worker, &options, &(struct vp_err){0}))
         end_work(client);
 }
 
@@ -260,7 +264,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
         make_room(server);
         struct client *client = *own = vp_new(struct client);
         client->socket = mhd.get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-        client->pipe = -1;
+        client->worker.link = -1;
         vp_vec_push(&server->clients, client);
         return;
     }
@@ -299,11 +303,12 @@ static bool run_round(struct server *server, struct MHD_Daemon *daemon, int stop
     struct pollfd fds[OWN_FDS + MAX_WORKERS] = {
         {stop, POLLIN, 0}, {mhd.get_daemon_info(daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, POLLIN, 0}};
     for (size_t i = 0; i < count; i++)
-        fds[OWN_FDS + i] = (struct pollfd){working[i]->pipe, POLLIN, 0};
+        fds[OWN_FDS + i] = (struct pollfd){working[i]->worker.link, POLLIN, 0};
     MHD_UNSIGNED_LONG_LONG milliseconds;
     poll(fds, OWN_FDS + count, mhd.get_timeout(daemon, &milliseconds) == MHD_YES ? (int)milliseconds : -1);
     for (size_t i = 0; i < count; i++)
-        if (fds[OWN_FDS + i].revents && vp_read_some(working[i]->pipe, &working[i]->answer, 64 * VP_KIB) <= 0)
+        if (fds[OWN_FDS + i].revents &&
+            vp_read_some(working[i]->worker.link, &working[i]->answer, 64 * VP_KIB) <= 0)
             end_work(working[i]);
     mhd.run(daemon);
     return !fds[0].revents;
@@ -328,7 +333,7 @@ bool vp_http_serve(int listener, int stop, const struct vp_http_service *service
     }
     VP_EACH (client, &server.clients) {
         if ((*client)->state == AT_WORK)
-            kill((*client)->worker, SIGKILL);
+            kill((*client)->worker.pid, SIGKILL);
         if ((*client)->state == AT_WORK || (*client)->state == QUEUED)
             end_work(*client);
     }

@@ -194,7 +194,7 @@ static void rewind_if_ahead(struct pusher *pusher)
         pusher->window = pusher->position = 0;
 }
 
-void vp_pusher_run(const void *context, int link)
+int vp_pusher_run(void *context, int link)
 {
     const struct vp_pusher_orders *orders = context;
     struct pusher pusher = {.orders = orders, .link = link};
@@ -209,7 +209,7 @@ void vp_pusher_run(const void *context, int link)
         orders->metrics->failures++;
         while (!pusher.dismissed && !pusher.give_up_at)
             listen_until(&pusher, UINT64_MAX);
-        return;
+        return 1;
     }
     open_cursor(&pusher);
     rewind_if_ahead(&pusher);
@@ -227,4 +227,5 @@ void vp_pusher_run(const void *context, int link)
                     " windows are not pushed to %s yet; the next daemon on this folder will do that",
                     orders->metrics->pending, orders->destination->url);
     vp_client_free(pusher.sender.client);
+    return 0;
 }

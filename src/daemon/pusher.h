@@ -14,4 +14,4 @@ struct vp_pusher_orders {
 };
 
 /* For vp_helper_start, with a struct vp_pusher_orders. */
-void vp_pusher_run(const void *orders, int link);
+int vp_pusher_run(void *orders, int link);

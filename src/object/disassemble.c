@@ -2,33 +2,15 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "base/ending.h"
+#include "base/child.h"
 #include "base/file.h"
 #include "base/registers.h"
 #include "base/text.h"
 
 enum { MAX_OUTPUT = 256 << 20 };
-
-/* Leaves errno if it cannot be started. */
-static bool run(char *const *words, int input, int output, int *status)
-{
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    const int streams[] = {[STDIN_FILENO] = input, [STDOUT_FILENO] = output, [STDERR_FILENO] = output};
-    int error = 0;
-    for (int fd = 0; fd <= STDERR_FILENO && !error; fd++)
-        error = posix_spawn_file_actions_adddup2(&actions, streams[fd], fd);
-    pid_t pid = 0;
-    if (!error)
-        error = posix_spawnp(&pid, words[0], &actions, NULL, words, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    errno = error;
-    return !error && TEMP_FAILURE_RETRY(waitpid(pid, status, 0)) == pid;
-}
 
 static void parse(char *text, uint64_t address, uint64_t length, vp_decoded_list *out)
 {
@@ -62,10 +44,18 @@ bool vp_disassemble(const struct vp_code_copy *code, uint64_t address, bool inte
                            start,
                            "/proc/self/fd/0",
                            NULL};
-    int status = 0;
-    if (input < 0 || output < 0 || !vp_write_all(input, code->bytes, code->length) ||
-        !run((char *const *)words, input, output, &status))
-        return vp_fail_errno(err, "install the package binutils", "cannot run objdump");
+    if (input < 0 || output < 0 || !vp_write_all(input, code->bytes, code->length))
+        return vp_fail_errno(err, NULL, "cannot run objdump");
+    struct vp_child child;
+    struct vp_child_options options = {
+        .what = "objdump", .argv = words, .stdio = (int[]){input, output, output}, .death_signal = SIGKILL};
+    if (!vp_child_start(&child, &options, err)) {
+        if (!err->remedy[0])
+            strcpy(err->remedy, "install the package binutils");
+        return false;
+    }
+    vp_child_ended(&child, true);
+    int status = child.status;
     VP_FREED char *path = vp_format("/proc/self/fd/%d", output);
     VP_FREED char *text = vp_read_text(path, MAX_OUTPUT);
     char how[64];

@@ -189,16 +189,16 @@ static void flush_if_due(struct recorder *recorder, uint64_t now)
     recorder->flushed = now;
     recorder->flush_now = false;
     /* The samples of a command that has just failed to start are not worth an earlier profile. */
-    struct vp_workload *child = recorder->options->child;
+    struct vp_workload *workload = recorder->options->workload;
     if (!recorder->published && recorder->totals->samples > 0 && !recorder->stopping &&
-        !(child && vp_workload_ended(child, false)))
+        !(workload && vp_workload_ended(workload, false)))
         publish(recorder);
 }
 
 /* True if one of them asks us to stop. */
 static bool read_signals(struct recorder *recorder)
 {
-    const struct vp_workload *child = recorder->options->child;
+    const struct vp_workload *workload = recorder->options->workload;
     bool stop = false;
     struct signalfd_siginfo signal;
     while (read(recorder->signals, &signal, sizeof signal) == sizeof signal) {
@@ -212,8 +212,8 @@ static bool read_signals(struct recorder *recorder)
             continue;
         stop = true;
         /* The terminal has sent its Ctrl-C to the command too; a kill has reached only us. */
-        if (child && child->pid && signal.ssi_code != SI_KERNEL)
-            kill(child->pid, (int)signal.ssi_signo);
+        if (workload && workload->child.pid && signal.ssi_code != SI_KERNEL)
+            kill(workload->child.pid, (int)signal.ssi_signo);
     }
     return stop;
 }
@@ -310,7 +310,7 @@ static bool is_over(struct recorder *recorder)
         if (options->sources->at[i]->finishes)
             return true;
     if (recorder->failed || recorder->rotation_due == 0 || (all_ended(options) && !options->find_sources) ||
-        (options->child && vp_workload_ended(options->child, false)))
+        (options->workload && vp_workload_ended(options->workload, false)))
         return true;
     return options->duration && recorder->totals->elapsed >= options->duration;
 }
@@ -376,19 +376,19 @@ static void stop_sources(struct recorder *recorder)
 
 static void settle_child(struct recorder *recorder)
 {
-    struct vp_workload *child = recorder->options->child;
-    if (!child || recorder->failed || vp_workload_ended(child, false))
+    struct vp_workload *workload = recorder->options->workload;
+    if (!workload || recorder->failed || vp_workload_ended(workload, false))
         return;
     if (!recorder->totals->interrupted)
-        kill(child->pid, SIGTERM);
+        kill(workload->child.pid, SIGTERM);
     for (uint64_t deadline = vp_now() + CHILD_GRACE;
-         !vp_workload_ended(child, false) && vp_now() < deadline;) {
+         !vp_workload_ended(workload, false) && vp_now() < deadline;) {
         struct timespec timeout = vp_until(deadline);
         ppoll(&(struct pollfd){recorder->signals, POLLIN, 0}, 1, &timeout, NULL);
         read_signals(recorder);
     }
-    if (!recorder->totals->interrupted || child->pid)
-        child->status = 0;
+    if (!recorder->totals->interrupted || workload->child.pid)
+        workload->status = 0;
 }
 
 static void begin(struct recorder *recorder)
@@ -414,8 +414,8 @@ static void begin(struct recorder *recorder)
     if (options->verbose)
         print_state(recorder);
     start_sources(options->sources, 0);
-    if (!recorder->failed && options->child)
-        recorder->failed = !vp_workload_release(options->child, recorder->err);
+    if (!recorder->failed && options->workload)
+        recorder->failed = !vp_workload_release(options->workload, recorder->err);
 }
 
 bool vp_record(const struct vp_recorder_options *options, struct vp_progress *totals, struct vp_err *err)

@@ -48,14 +48,14 @@ struct vp_recorder_options {
     int event_log;                             /* for the host's raw events, or -1 */
     struct vp_output *drafts[2]; /* of those two, or NULL; published once the profile holds a sample */
     const char *command_line;
-    uint64_t duration;         /* 0: no limit */
-    struct vp_workload *child; /* NULL: no command. Its status is 0 if the duration ends it. */
-    uint64_t timer_frequency;  /* if set, no source has counters, and the recorder defines the one */
-    unsigned threads;          /* that unwind; 0: as many as it takes */
-    bool verbose;              /* its state is printed at the start and the end, and not only at SIGUSR2 */
-    bool replays;              /* the events are not those of this machine's processes now */
-    bool urgent;               /* it goes ahead of other programs, if it may */
-    bool spares_jvms;          /* they are not asked for names */
+    uint64_t duration;            /* 0: no limit */
+    struct vp_workload *workload; /* NULL: no command. Its status is 0 if the duration ends it. */
+    uint64_t timer_frequency;     /* if set, no source has counters, and the recorder defines the one */
+    unsigned threads;             /* that unwind; 0: as many as it takes */
+    bool verbose;                 /* its state is printed at the start and the end, and not only at SIGUSR2 */
+    bool replays;                 /* the events are not those of this machine's processes now */
+    bool urgent;                  /* it goes ahead of other programs, if it may */
+    bool spares_jvms;             /* they are not asked for names */
     const struct vp_ranges *ranges; /* these two may be NULL */
     struct vp_control *control;
     struct vp_recorder_display display;

@@ -2,9 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -43,109 +40,104 @@ static char *interpreter_line(const char *path)
     return vp_format("%.*s", (int)strcspn(line, "\n"), line);
 }
 
-static bool has_dos_line_endings(const struct vp_workload *child, struct vp_err *err)
+static bool has_dos_line_endings(const struct vp_workload *workload, struct vp_err *err)
 {
     return vp_fail(
         err, VP_E_CORRUPT, "convert it with dos2unix, or with: sed -i 's/\\r$//' FILE",
         "cannot run %s: its lines end in CR LF, and the carriage return is taken for part of its #! line",
-        child->program);
+        workload->program);
 }
 
-static bool cannot_run(struct vp_workload *child, int error, struct vp_err *err)
+static bool cannot_run(struct vp_workload *workload, int error, struct vp_err *err)
 {
     bool missing = error == ENOENT || error == ENOTDIR;
-    child->failed_to_start = true;
-    child->status = missing ? VP_EXIT_NOT_FOUND : VP_EXIT_NOT_EXECUTABLE;
+    workload->failed_to_start = true;
+    workload->status = missing ? VP_EXIT_NOT_FOUND : VP_EXIT_NOT_EXECUTABLE;
     /* exec has the same errors for the interpreter as for the program. */
-    VP_FREED char *path = find_program(child->program);
+    VP_FREED char *path = find_program(workload->program);
     VP_FREED char *line = path ? interpreter_line(path) : NULL;
     if (line && strchr(line, '\r'))
-        return has_dos_line_endings(child, err);
+        return has_dos_line_endings(workload, err);
     errno = error;
     if (line)
         return vp_fail_errno(err, "install it, or mend the script's first line",
                              "cannot run %s, the interpreter of %s", strsep(&(char *){line}, " \t"),
-                             child->program);
+                             workload->program);
     if (missing && path)
         return vp_fail(err, VP_E_GONE, "readelf -l names it; the program may be for another C library or CPU",
-                       "cannot run %s: its interpreter, the dynamic loader, is missing", child->program);
+                       "cannot run %s: its interpreter, the dynamic loader, is missing", workload->program);
     if (missing)
         return vp_fail(err, VP_E_GONE, "check its name and PATH; a program in this folder needs ./ before it",
-                       "command not found: %s", child->program);
-    return vp_fail_errno(err, "check that it is a program, and executable", "cannot run %s", child->program);
+                       "command not found: %s", workload->program);
+    return vp_fail_errno(err, "check that it is a program, and executable", "cannot run %s",
+                         workload->program);
 }
 
-bool vp_workload_fork(struct vp_workload *child, char *const *argv, struct vp_err *err)
+static int exec_when_released(void *context, int link)
 {
-    *child = (struct vp_workload){.link = -1, .program = argv[0], .status = 1};
-    int link[2];
+    char *const *argv = context;
+    if (vp_read_all(link, &(char){0}, 1)) {
+        execvp(argv[0], argv);
+        vp_write_all(link, &(int){errno}, sizeof(int));
+    }
+    return VP_EXIT_NOT_FOUND;
+}
+
+bool vp_workload_fork(struct vp_workload *workload, char *const *argv, struct vp_err *err)
+{
+    *workload = (struct vp_workload){.program = argv[0], .status = 1};
     VP_FREED char *path = find_program(argv[0]);
     if (!path)
-        return cannot_run(child, errno, err);
+        return cannot_run(workload, errno, err);
     vp_protect_input(path);
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link) != 0)
-        return vp_fail_errno(err, NULL, "cannot start %s", argv[0]);
-    pid_t pid = fork();
-    if (pid == 0) {
-        close(link[0]);
-        char go;
-        if (vp_read_all(link[1], &go, 1)) {
-            execvp(argv[0], argv);
-            int error = errno;
-            vp_write_all(link[1], &error, sizeof error);
-        }
-        _exit(VP_EXIT_NOT_FOUND);
-    }
-    close(link[1]);
-    child->link = link[0];
-    child->pid = VP_MAX(pid, 0);
-    return pid > 0 || vp_fail_errno(err, NULL, "cannot start %s", argv[0]);
+    struct vp_child_options options = {.what = argv[0],
+                                       .run = exec_when_released,
+                                       .context = (void *)argv,
+                                       .link_type = SOCK_STREAM,
+                                       .stdio = VP_OUR_STDIO,
+                                       .keeps_inherited = true};
+    return workload->held = vp_child_start(&workload->child, &options, err);
 }
 
-bool vp_workload_release(struct vp_workload *child, struct vp_err *err)
+bool vp_workload_release(struct vp_workload *workload, struct vp_err *err)
 {
     int error = 0;
-    bool failed =
-        send(child->link, "", 1, MSG_NOSIGNAL) == 1 && vp_read_all(child->link, &error, sizeof error);
-    vp_fd_drop(&child->link);
-    if (!failed)
+    VP_CLOSED int link = vp_fd_move(&workload->child.link);
+    workload->held = false;
+    if (send(link, "", 1, MSG_NOSIGNAL) != 1 || !vp_read_all(link, &error, sizeof error))
         return true;
-    vp_workload_ended(child, true);
-    return cannot_run(child, error, err);
+    vp_workload_ended(workload, true);
+    return cannot_run(workload, error, err);
 }
 
-bool vp_workload_ended(struct vp_workload *child, bool wait)
+bool vp_workload_ended(struct vp_workload *workload, bool wait)
 {
-    int status = 0;
-    if (child->pid &&
-        TEMP_FAILURE_RETRY(wait4(child->pid, &status, wait ? 0 : WNOHANG, &child->usage)) != 0) {
-        child->pid = 0;
-        child->wait_status = status;
-        child->status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-    }
-    return child->pid == 0;
+    if (workload->child.pid && vp_child_ended(&workload->child, wait))
+        workload->status = vp_shell_status(workload->child.status);
+    return workload->child.pid == 0;
 }
 
-bool vp_workload_never_started(const struct vp_workload *child, struct vp_err *err)
+bool vp_workload_never_started(const struct vp_workload *workload, struct vp_err *err)
 {
-    uint64_t cpu_time = vp_nanoseconds_of(child->usage.ru_utime) + vp_nanoseconds_of(child->usage.ru_stime);
-    if (!child->program || child->pid || child->status == 0 || cpu_time > FAILED_START_TIME)
+    uint64_t cpu_time =
+        vp_nanoseconds_of(workload->child.usage.ru_utime) + vp_nanoseconds_of(workload->child.usage.ru_stime);
+    if (!workload->program || workload->child.pid || workload->status == 0 || cpu_time > FAILED_START_TIME)
         return false;
-    VP_FREED char *path = find_program(child->program);
+    VP_FREED char *path = find_program(workload->program);
     VP_FREED char *line = path ? interpreter_line(path) : NULL;
     if (line && strchr(line, '\r'))
-        return !has_dos_line_endings(child, err);
-    if (child->status != VP_EXIT_NOT_FOUND && child->status != VP_EXIT_NOT_EXECUTABLE)
+        return !has_dos_line_endings(workload, err);
+    if (workload->status != VP_EXIT_NOT_FOUND && workload->status != VP_EXIT_NOT_EXECUTABLE)
         return false;
     return !vp_fail(err, VP_E_GONE, "an interpreter, a library or a command that it needs may be missing",
-                    "%s ended at once with status %d", child->program, child->status);
+                    "%s ended at once with status %d", workload->program, workload->status);
 }
 
-void vp_workload_abandon(struct vp_workload *child)
+void vp_workload_abandon(struct vp_workload *workload)
 {
-    if (child->link < 0)
+    if (!workload->held)
         return;
-    shutdown(child->link, SHUT_RDWR);
-    vp_fd_drop(&child->link);
-    vp_workload_ended(child, true);
+    workload->held = false;
+    vp_fd_drop(&workload->child.link);
+    vp_workload_ended(workload, true);
 }

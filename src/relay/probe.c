@@ -37,7 +37,7 @@ struct probe {
     const struct vp_guest_spec *spec;
     struct vp_relay_link link;
     struct vp_hv *hv;
-    pid_t reader;
+    struct vp_child reader;
     int messages, requests;
     struct vp_buffer queue;
     size_t sent; /* of the queue */
@@ -373,17 +373,18 @@ static bool start_reader(struct probe *probe, int kernel, int xen, struct vp_err
     int messages[2], requests[2], files[2];
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, messages) != 0 ||
         socketpair(AF_UNIX, SOCK_SEQPACKET, 0, requests) != 0 ||
-        socketpair(AF_UNIX, SOCK_SEQPACKET, 0, files) != 0 || (probe->reader = fork()) < 0)
+        socketpair(AF_UNIX, SOCK_SEQPACKET, 0, files) != 0)
         return vp_fail_errno(err, "raise the limits on processes and open files",
                              "cannot start the guest's reader");
-    if (probe->reader == 0) {
-        prctl(PR_SET_NAME, "virtprof-reader");
-        vp_reader_run(probe->spec,
-                      (struct vp_reader_fds){messages[1], requests[1], files[1], probe->link.output,
-                                             probe->ops->mapper ? -1 : probe->hv->memory_fd, kernel, xen},
-                      probe->ops->mapper);
-        _exit(0);
-    }
+    struct vp_reader_fds fds = {messages[1],
+                                requests[1],
+                                files[1],
+                                probe->link.output,
+                                probe->ops->mapper ? -1 : probe->hv->memory_fd,
+                                kernel,
+                                xen};
+    if (!vp_reader_start(&probe->reader, probe->spec, fds, probe->ops->mapper, err))
+        return false;
     close(messages[1]);
     close(requests[1]);
     close(files[1]);
@@ -435,11 +436,10 @@ void vp_probe_run(const struct vp_hv_ops *ops, const struct vp_guest_spec *spec,
     queue(probe, VP_MESSAGE_WARMED_UP, NULL, 0);
     while (probe->phase != DONE)
         run_round(probe);
-    kill(probe->reader, SIGKILL);
+    kill(probe->reader.pid, SIGKILL);
     ops->detach(probe->hv);
     vp_buffer_free(&probe->queue);
     /* As a shell would, for the recorder to tell if the reader's stream is cut short. */
-    int status = 0;
-    if (waitpid(probe->reader, &status, 0) > 0 && WIFSIGNALED(status))
-        _exit(128 + WTERMSIG(status));
+    vp_child_ended(&probe->reader, true);
+    _exit(vp_shell_status(probe->reader.status));
 }

@@ -245,15 +245,12 @@ static bool read_messages(struct reader *reader, struct vp_err *err)
     return vp_writer_finish(reader->writer, vp_now(), err);
 }
 
-void vp_reader_run(const struct vp_guest_spec *spec, struct vp_reader_fds fds,
-                   const struct vp_hv_mapper *mapper)
+static int run(void *context, int link)
 {
-    VP_FREED struct reader *reader = vp_new(struct reader);
-    reader->spec = spec;
-    reader->fds = fds;
-    reader->mapper = mapper;
-    vp_close_all_but(
-        (int[]){fds.messages, fds.requests, fds.files, fds.output, fds.memory, fds.kernel, fds.xen}, 7);
+    (void)link;
+    struct reader *reader = context;
+    const struct vp_guest_spec *spec = reader->spec;
+    struct vp_reader_fds fds = reader->fds;
     reader->writer = vp_writer_new(fds.output, false);
     write_machine(reader);
     vp_writer_counter(reader->writer, reader->events++,
@@ -271,9 +268,28 @@ void vp_reader_run(const struct vp_guest_spec *spec, struct vp_reader_fds fds,
         .machine = write_inner_machine,
     };
     struct vp_err err;
-    if (vp_sandbox_enter_allowing(mapper ? mapper->ioctl : 0, &err) &&
-        (reader->guest = vp_guest_new(&options, &err)))
+    if ((reader->guest = vp_guest_new(&options, &err)))
         read_messages(reader, &err);
     else
         answer_ready(reader, &err);
+    return 0;
+}
+
+bool vp_reader_start(struct vp_child *child, const struct vp_guest_spec *spec, struct vp_reader_fds fds,
+                     const struct vp_hv_mapper *mapper, struct vp_err *err)
+{
+    VP_FREED struct reader *reader = vp_new(struct reader);
+    reader->spec = spec;
+    reader->fds = fds;
+    reader->mapper = mapper;
+    struct vp_child_options options = {
+        .what = "the guest's reader",
+        .name = "virtprof-reader",
+        .run = run,
+        .context = reader,
+        VP_KEPT(fds.messages, fds.requests, fds.files, fds.output, fds.memory, fds.kernel, fds.xen),
+        .sandbox = vp_sandbox_enter,
+        .allowed_ioctl = mapper ? mapper->ioctl : 0,
+    };
+    return vp_child_start(child, &options, err);
 }

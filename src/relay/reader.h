@@ -1,6 +1,7 @@
 /* reader.h: the sandboxed process that turns a probe's snapshots into a profile. */
 #pragma once
 
+#include "base/child.h"
 #include "relay/hypervisor.h"
 #include "relay/relay.h"
 
@@ -10,6 +11,6 @@ struct vp_reader_fds {
     int memory, kernel, xen; /* each may be -1 */
 };
 
-/* Enters the sandbox, and returns when the messages end. `mapper` may be NULL. */
-void vp_reader_run(const struct vp_guest_spec *spec, struct vp_reader_fds fds,
-                   const struct vp_hv_mapper *mapper);
+/* Starts the reader in its sandbox. It ends when the messages do. `mapper` may be NULL. */
+bool vp_reader_start(struct vp_child *child, const struct vp_guest_spec *spec, struct vp_reader_fds fds,
+                     const struct vp_hv_mapper *mapper, struct vp_err *err) VP_MUST_USE;

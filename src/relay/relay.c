@@ -7,10 +7,9 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/child.h"
 #include "base/clock.h"
-#include "base/ending.h"
 #include "base/file.h"
-#include "base/sandbox.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "guest/guest.h"
@@ -32,8 +31,7 @@ struct relay {
     struct vp_source source;
     const struct vp_guest_spec *spec;
     const struct vp_sink *sink;
-    pid_t worker;
-    int control;
+    struct vp_child worker; /* its link is the control socket */
     struct vp_follower *follower;
     VP_VEC(struct vp_frame) frames;
     VP_VEC(uint32_t) inner;         /* our numbers for its machines, from its second on */
@@ -167,31 +165,26 @@ static void take_name(struct relay *relay, const char *own)
 }
 
 /* What ended the worker, or else its reader, whose signal it passes on as its exit status. */
-static const char *cause_of_death(const struct relay *relay, char out[static 64])
+static const char *cause_of_death(struct relay *relay, char out[static 64])
 {
-    siginfo_t end = {0};
-    for (uint64_t deadline = vp_now() + VP_SECOND;
-         waitid(P_PID, (id_t)relay->worker, &end, WEXITED | WNOHANG | WNOWAIT) == 0 && !end.si_pid &&
-         vp_now() < deadline;)
+    for (uint64_t deadline = vp_now() + VP_SECOND; !vp_child_peek(&relay->worker) && vp_now() < deadline;)
         usleep(1000);
-    int signal = !end.si_pid ? 0 : end.si_code == CLD_EXITED ? end.si_status - 128 : end.si_status;
+    int signal = vp_shell_status(relay->worker.status) - 128;
     return signal > 0 ? vp_how_it_ended(out, W_EXITCODE(0, signal)) : "has died";
 }
 
-static bool worker_was_killed(const struct relay *relay)
+static bool worker_was_killed(struct relay *relay)
 {
-    siginfo_t end = {0};
-    waitid(P_PID, (id_t)relay->worker, &end, WEXITED | WNOHANG | WNOWAIT);
-    return end.si_pid && end.si_code != CLD_EXITED;
+    return vp_child_peek(&relay->worker) && WIFSIGNALED(relay->worker.status);
 }
 
 static bool await_verdict(struct relay *relay, uint64_t deadline)
 {
     struct verdict *verdict = &relay->verdict;
-    if (relay->has_verdict || !vp_wait_readable(relay->control, deadline))
+    if (relay->has_verdict || !vp_wait_readable(relay->worker.link, deadline))
         return relay->has_verdict;
     char how[64];
-    if (recv(relay->control, verdict, sizeof *verdict, 0) != sizeof *verdict)
+    if (recv(relay->worker.link, verdict, sizeof *verdict, 0) != sizeof *verdict)
         vp_err_set(&verdict->err, VP_E_SYSTEM, NULL, "the helper for %s:%s %s", relay->spec->kind,
                    relay->spec->target, cause_of_death(relay, how));
     verdict->err.cause[sizeof verdict->err.cause - 1] = verdict->err.remedy[sizeof verdict->err.remedy - 1] =
@@ -226,7 +219,7 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
 
 static void start(struct vp_source *source)
 {
-    send(((struct relay *)source)->control, "", 1, MSG_NOSIGNAL);
+    send(((struct relay *)source)->worker.link, "", 1, MSG_NOSIGNAL);
 }
 
 static void end(struct relay *relay, const char *trouble)
@@ -236,7 +229,7 @@ static void end(struct relay *relay, const char *trouble)
         vp_emit_note(relay->sink, relay->source.machine, text, "");
     }
     vp_fd_drop(&relay->source.fd);
-    shutdown(relay->control, SHUT_WR);
+    shutdown(relay->worker.link, SHUT_WR);
     relay->source.ended = true;
 }
 
@@ -278,7 +271,7 @@ static void stop(struct vp_source *source, const struct vp_sink *sink)
 {
     (void)sink;
     struct relay *relay = (struct relay *)source;
-    shutdown(relay->control, SHUT_WR);
+    shutdown(relay->worker.link, SHUT_WR);
     relay->stop_deadline = vp_now() + STOP_LIMIT;
 }
 
@@ -287,14 +280,13 @@ static void free_relay(struct vp_source *source)
     struct relay *relay = (struct relay *)source;
     /* Its end of the link closes when it has put the hypervisor back as it was, and exited. */
     vp_fd_drop(&source->fd);
-    shutdown(relay->control, SHUT_WR);
+    shutdown(relay->worker.link, SHUT_WR);
     await_verdict(relay, vp_now() + EXIT_LIMIT);
-    vp_wait_readable(relay->control, vp_now() + EXIT_LIMIT);
+    vp_wait_readable(relay->worker.link, vp_now() + EXIT_LIMIT);
     /* Safe at any moment: the kernel lets a held vCPU go when its tracer dies. */
-    kill(-relay->worker, SIGKILL);
-    kill(relay->worker, SIGKILL);
-    waitpid(relay->worker, NULL, 0);
-    close(relay->control);
+    kill(-relay->worker.pid, SIGKILL);
+    vp_child_stop(&relay->worker, SIGKILL);
+    close(relay->worker.link);
     vp_follower_free(relay->follower);
     vp_vec_free(&relay->inner);
     vp_vec_free(&relay->frames);
@@ -308,7 +300,7 @@ const struct vp_guest_spec *vp_relay_spec(const struct vp_source *source)
 
 void vp_relay_set_frequency(struct vp_source *source, uint32_t frequency)
 {
-    send(((struct relay *)source)->control, &frequency, sizeof frequency, MSG_DONTWAIT | MSG_NOSIGNAL);
+    send(((struct relay *)source)->worker.link, &frequency, sizeof frequency, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 bool vp_relay_send_counted(struct vp_source *source, const struct vp_xen_image *xen, const void *samples,
@@ -319,27 +311,42 @@ bool vp_relay_send_counted(struct vp_source *source, const struct vp_xen_image *
     for (struct vp_cursor c = vp_cursor_on(samples, size); vp_counted_next(&c, &counted);)
         relay->last_event = VP_MAX(relay->last_event, counted.event);
     relay->xen = xen;
-    return send(relay->control, samples, size, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)size;
+    return send(relay->worker.link, samples, size, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)size;
 }
 
-static _Noreturn void become_worker(const struct vp_guest_spec *spec, vp_relay_worker *worker,
-                                    struct vp_relay_link link)
+struct job {
+    const struct vp_guest_spec *spec;
+    vp_relay_worker *worker;
+    int output;
+};
+
+static int run_worker(void *context, int control)
 {
-    /* Out of the terminal's reach: Ctrl-Z must not stop a process that holds a vCPU. */
-    setsid();
-    static const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGTSTP};
-    for (size_t i = 0; i < VP_COUNT(ignored); i++)
-        signal(ignored[i], SIG_IGN);
-    VP_VEC(int) kept = {0};
-    vp_vec_push(&kept, link.control);
-    vp_vec_push(&kept, link.output);
+    const struct job *job = context;
+    job->worker(job->spec, (struct vp_relay_link){control, job->output});
+    return 0;
+}
+
+/* It has a session of its own, since Ctrl-Z must not stop a process that holds a vCPU. It outlives the
+ * recorder for as long as it takes to put the hypervisor back as it was. */
+static bool start_worker(struct vp_child *child, struct job job, struct vp_err *err)
+{
+    const struct vp_guest_spec *spec = job.spec;
+    VP_FREED char *what = vp_format("a helper for %s", spec->target);
+    VP_FREED int *kept = vp_alloc(spec->kept_count + 2, sizeof *kept);
+    kept[0] = job.output;
+    kept[1] = spec->is_connected ? spec->connection : -1;
     for (size_t i = 0; i < spec->kept_count; i++)
-        vp_vec_push(&kept, spec->kept_fds[i]);
-    if (spec->is_connected)
-        vp_vec_push(&kept, spec->connection);
-    vp_close_all_but(kept.at, kept.count);
-    worker(spec, link);
-    _exit(0);
+        kept[i + 2] = spec->kept_fds[i];
+    struct vp_child_options options = {.what = what,
+                                       .run = run_worker,
+                                       .context = &job,
+                                       .link_type = SOCK_SEQPACKET,
+                                       .kept = kept,
+                                       .kept_count = spec->kept_count + 2,
+                                       .own_session = true,
+                                       .ignores_signals = true};
+    return vp_child_start(child, &options, err);
 }
 
 struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worker *worker, uint32_t machine,
@@ -352,30 +359,24 @@ struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worke
                                                 .note = on_note,
                                                 .cost = on_cost,
                                                 .late_name = on_late_name};
-    int control[2] = {-1, -1}, output[2] = {-1, -1};
-    pid_t pid = -1;
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) == 0 &&
-        pipe2(output, O_CLOEXEC) == 0 && fcntl(output[0], F_SETFL, O_NONBLOCK) == 0)
-        pid = fork();
-    if (pid == 0)
-        become_worker(spec, worker, (struct vp_relay_link){control[1], output[1]});
-    if (pid < 0) {
+    int output[2];
+    if (pipe2(output, O_CLOEXEC) != 0) {
         vp_err_set_errno(err, "raise the limits on processes and open files", "cannot start a helper for %s",
                          spec->target);
-        vp_fd_drop(&control[0]);
-        vp_fd_drop(&output[0]);
+        return NULL;
     }
-    vp_fd_drop(&control[1]);
-    vp_fd_drop(&output[1]);
-    if (pid < 0)
+    VP_CLOSED int ours = output[0];
+    VP_CLOSED int theirs = output[1];
+    fcntl(ours, F_SETFL, O_NONBLOCK);
+    struct vp_child child;
+    if (!start_worker(&child, (struct job){spec, worker, theirs}, err))
         return NULL;
     struct relay *relay = vp_new(struct relay);
-    relay->source = (struct vp_source){.ops = &ops, .machine = machine, .fd = output[0]};
+    relay->source = (struct vp_source){.ops = &ops, .machine = machine, .fd = vp_fd_move(&ours)};
     relay->spec = spec;
     relay->opened = vp_now();
     take_name(relay, "");
-    relay->worker = pid;
-    relay->control = control[0];
+    relay->worker = child;
     relay->follower = vp_follower_new(&follow, relay, false);
     return &relay->source;
 }

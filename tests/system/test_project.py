@@ -33,6 +33,16 @@ def test_check_containment(tmp_path, folder, text, allowed):
     assert (f"{folder}/7.c:2:" in done.stderr) != allowed
 
 
+@pytest.mark.parametrize("path, code, allowed", [
+    ("base/child.c", "fork();", True), ("cli/a.c", "vp_workload_fork(); /* fork() */", True),
+    ("cli/a.c", "pid = fork();", False), ("base/a.c", "posix_spawnp(&pid);", False), ("cli/a.c", 'system("ls");', False),
+])
+def test_only_one_file_starts_processes(tmp_path, path, code, allowed):
+    (tmp_path / path).parent.mkdir()
+    (tmp_path / path).write_text(code)
+    assert ("vp_child_start" in run(ROOT / "scripts/check-layers", tmp_path, status=0 if allowed else 1).stderr) != allowed
+
+
 def test_missing_packages_are_named(tmp_path):
     need("dpkg-query")
     script = shutil.copy(ROOT / "scripts/need-packages", tmp_path)

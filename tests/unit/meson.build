@@ -2,6 +2,7 @@ cmocka = dependency('cmocka')
 foreach name : [
   'base',
   'budget',
+  'child',
   'daemon',
   'record',
   'unwind',

@@ -4,9 +4,9 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include "base/child.h"
 #include "base/cpuset.h"
 #include "base/cursor.h"
-#include "base/ending.h"
 #include "base/file.h"
 #include "base/intern.h"
 #include "base/map.h"

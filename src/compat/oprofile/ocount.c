@@ -3,8 +3,8 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "base/child.h"
 #include "base/clock.h"
-#include "base/ending.h"
 #include "base/file.h"
 #include "compat/oprofile/events.h"
 #include "perfabi/counting.h"
@@ -29,7 +29,7 @@ struct ocount {
     struct vp_cpuset cpus;
     vp_ids threads;
     VP_VEC(struct row) rows;
-    struct vp_workload child;
+    struct vp_workload workload;
     struct vp_output file;
     FILE *out;
 };
@@ -115,8 +115,8 @@ static bool find_target(struct ocount *ocount, struct vp_err *err)
     if (ocount->command) {
         VP_FREED char *real = strchr(ocount->command[0], '/') ? vp_real_path(ocount->command[0]) : NULL;
         ocount->subject = op_keep("%s", real ? real : ocount->command[0]);
-        return vp_workload_fork(&ocount->child, ocount->command, err) &&
-               vp_vec_push(&ocount->threads, (uint32_t)ocount->child.pid);
+        return vp_workload_fork(&ocount->workload, ocount->command, err) &&
+               vp_vec_push(&ocount->threads, (uint32_t)ocount->workload.child.pid);
     }
     ocount->subject = ocount->cpu_list ? op_keep("the following specified CPU(s): %s", ocount->cpu_list)
                                        : "the whole system";
@@ -231,7 +231,7 @@ static bool is_over(struct ocount *ocount)
 {
     struct vp_proc_status status;
     if (ocount->command)
-        return vp_workload_ended(&ocount->child, false);
+        return vp_workload_ended(&ocount->workload, false);
     VP_EACH (thread, &ocount->threads)
         if (vp_proc_status(*thread, *thread, &status) && status.state != 'Z')
             return false;
@@ -241,7 +241,7 @@ static bool is_over(struct ocount *ocount)
 static bool count(struct ocount *ocount, struct vp_err *err)
 {
     sigset_t signals = op_block_signals((int[]){SIGINT, SIGTERM, SIGCHLD, 0});
-    if (ocount->command && !vp_workload_release(&ocount->child, err))
+    if (ocount->command && !vp_workload_release(&ocount->workload, err))
         return false;
     VP_EACH (row, &ocount->rows)
         if (!ocount->command)
@@ -264,22 +264,23 @@ static bool count(struct ocount *ocount, struct vp_err *err)
         if (printed > 0 && !vp_output_publish(&ocount->file, err))
             return false;
     }
-    if (ocount->child.pid)
-        kill(ocount->child.pid, SIGTERM);
+    if (ocount->workload.child.pid)
+        kill(ocount->workload.child.pid, SIGTERM);
     /* The counts of a command that ran are kept, however it ended. */
-    if (vp_workload_never_started(&ocount->child, err) || !vp_output_close(&ocount->file, err))
+    if (vp_workload_never_started(&ocount->workload, err) || !vp_output_close(&ocount->file, err))
         return false;
     char how[64];
-    if (vp_crashed(ocount->child.wait_status))
-        return vp_fail(err, VP_E_SYSTEM, NULL, "the app %s", vp_how_it_ended(how, ocount->child.wait_status));
-    return !ocount->command || ocount->child.pid || ocount->child.status == 0 ||
+    if (vp_crashed(ocount->workload.child.status))
+        return vp_fail(err, VP_E_SYSTEM, NULL, "the app %s",
+                       vp_how_it_ended(how, ocount->workload.child.status));
+    return !ocount->command || ocount->workload.child.pid || ocount->workload.status == 0 ||
            vp_fail(err, VP_E_SYSTEM, NULL, "the app exited with the following status: %d",
-                   ocount->child.status);
+                   ocount->workload.status);
 }
 
 int op_count_main(int argc, char **argv)
 {
-    static struct ocount ocount = {.child.link = -1, .file.fd = -1};
+    static struct ocount ocount = {.file.fd = -1};
     int status = parse(&ocount, argc, argv);
     if (status >= 0)
         return status;
@@ -290,6 +291,6 @@ int op_count_main(int argc, char **argv)
     ocount.out = ocount.file.fd >= 0 ? vp_output_stream(&ocount.file) : stdout;
     bool counted = ready && count(&ocount, &err);
     vp_output_drop(&ocount.file);
-    vp_workload_abandon(&ocount.child);
+    vp_workload_abandon(&ocount.workload);
     return counted ? 0 : op_print_error(&err);
 }

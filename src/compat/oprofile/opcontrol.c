@@ -4,8 +4,8 @@
 #include <sys/file.h>
 #include <sys/wait.h>
 
+#include "base/child.h"
 #include "base/clock.h"
-#include "base/ending.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "compat/oprofile/daemon.h"
@@ -199,21 +199,21 @@ static bool launch_daemon(struct control *control, struct vp_err *err)
            op_setting(settings, OP_VMLINUX) ? "Reading module info.\n" : "", control->session_dir);
     fflush(stdout);
     op_words words = {0};
-    vp_vec_push(&words, "oprofiled");
+    VP_FREED char *path = op_sibling("oprofiled");
+    vp_vec_push(&words, path);
     op_settings_options(settings, &words);
     vp_vec_push(&words, NULL);
-    VP_FREED char *path = op_sibling("oprofiled");
-    int status = 0;
-    char how[64];
-    pid_t pid = fork();
-    if (pid == 0) {
-        execv(path, (char **)words.at);
-        _exit(op_error("cannot run %s: %s", path, strerror(errno)));
-    }
+    struct vp_child child;
+    struct vp_child_options options = {.what = "oprofiled", .argv = words.at, .stdio = VP_OUR_STDIO};
+    if (!vp_child_start(&child, &options, err))
+        child.status = W_EXITCODE(op_print_error(err), 0);
+    vp_child_ended(&child, true);
     vp_vec_free(&words);
-    if (pid < 0 || waitpid(pid, &status, 0) < 0 || status != 0)
+    char how[64];
+    if (child.status != 0)
         return vp_fail(err, VP_E_SYSTEM, NULL, "Couldn't start oprofiled.%s",
-                       WIFSIGNALED(status) ? op_keep(" It %s.", vp_how_it_ended(how, status)) : "");
+                       WIFSIGNALED(child.status) ? op_keep(" It %s.", vp_how_it_ended(how, child.status))
+                                                 : "");
     puts("Daemon started.");
     return true;
 }

@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <signal.h>
 
+#include "base/child.h"
 #include "base/clock.h"
-#include "base/ending.h"
 #include "base/file.h"
 #include "base/trust.h"
 #include "compat/oprofile/daemon.h"
@@ -70,7 +70,7 @@ static const char *session_named(const struct operf *operf, const char *name)
     return op_keep("%s/samples/%s", op_session_dir(&operf->settings), name);
 }
 
-static const char *profile_of(const struct operf *operf, const struct op_recording *recording)
+static const char *profile_of(const struct operf *operf, struct op_recording *recording)
 {
     return op_keep("%s%s", operf->session, strrchr(recording->profile, '/'));
 }
@@ -110,7 +110,7 @@ static bool holds_samples(const char *profile)
     return statistics.samples > 0;
 }
 
-static bool start(struct operf *operf, struct op_recording *recording, pid_t child, int log,
+static bool start(struct operf *operf, struct op_recording *recording, pid_t workload, int log,
                   struct vp_err *err)
 {
     const char *session_dir = op_session_dir(&operf->settings), *current = session_named(operf, "current");
@@ -121,7 +121,8 @@ static bool start(struct operf *operf, struct op_recording *recording, pid_t chi
                        "another operf, or oprofiled, is recording into %s", session_dir);
     operf->is_draft = !operf->append;
     operf->session = operf->append ? current : session_named(operf, op_keep(".operf-%d", getpid()));
-    const char *target[] = {operf->system_wide ? "-a" : "-p", operf->pid ? operf->pid : op_keep("%d", child)};
+    const char *target[] = {operf->system_wide ? "-a" : "-p",
+                            operf->pid ? operf->pid : op_keep("%d", workload)};
     if (op_recording_start(recording, &operf->settings, &(op_words){target, 2 - operf->system_wide, 2},
                            operf->session, log, err) &&
         (vp_folder_has_samples(current) || publish(operf, err)))
@@ -132,11 +133,11 @@ static bool start(struct operf *operf, struct op_recording *recording, pid_t chi
 }
 
 /* Until the command or the recorder ends, or a signal says so. True for a signal. */
-static bool wait_for_end(struct operf *operf, const sigset_t *signals, const struct op_recording *recording,
-                         struct vp_workload *child)
+static bool wait_for_end(struct operf *operf, const sigset_t *signals, struct op_recording *recording,
+                         struct vp_workload *workload)
 {
     for (bool looks = operf->is_draft;
-         operf->command ? !vp_workload_ended(child, false) : !op_recording_ended(recording);) {
+         operf->command ? !vp_workload_ended(workload, false) : !vp_child_peek(&recording->recorder);) {
         if (looks && holds_samples(profile_of(operf, recording))) {
             publish(operf, &(struct vp_err){0}); /* a failure comes again at the end, and is told then */
             looks = false;
@@ -145,8 +146,8 @@ static bool wait_for_end(struct operf *operf, const sigset_t *signals, const str
         struct timespec interval = vp_timespec(LOOK_INTERVAL);
         if (sigtimedwait(signals, &signal, looks ? &interval : NULL) < 0 || signal.si_signo == SIGCHLD)
             continue;
-        if (child->pid && signal.si_code != SI_KERNEL) /* the terminal has told it too */
-            kill(child->pid, signal.si_signo);
+        if (workload->child.pid && signal.si_code != SI_KERNEL) /* the terminal has told it too */
+            kill(workload->child.pid, signal.si_signo);
         return true;
     }
     return false;
@@ -168,12 +169,12 @@ static void write_statistics(const struct operf *operf, const char *profile, int
     vp_vec_free(&statistics.cpus);
 }
 
-static int record(struct operf *operf, struct vp_workload *child, int log)
+static int record(struct operf *operf, struct vp_workload *workload, int log)
 {
     struct vp_err err;
     struct op_recording recording;
     sigset_t signals = op_block_signals((int[]){SIGINT, SIGTERM, SIGCHLD, 0});
-    if (!start(operf, &recording, child->pid, log, &err))
+    if (!start(operf, &recording, workload->child.pid, log, &err))
         return op_print_error(&err);
     if (recording.timer_reason)
         op_say("operf: %s", recording.timer_reason);
@@ -182,21 +183,21 @@ static int record(struct operf *operf, struct vp_workload *child, int log)
     fflush(stdout);
     op_say("operf: Profiler started");
     usleep(20000); /* it starts its events just after its first chunk */
-    bool ran = !operf->command || vp_workload_release(child, &err);
-    bool interrupted = ran && wait_for_end(operf, &signals, &recording, child),
+    bool ran = !operf->command || vp_workload_release(workload, &err);
+    bool interrupted = ran && wait_for_end(operf, &signals, &recording, workload),
          recorded = op_recording_stop(&recording);
-    ran = ran && !vp_workload_never_started(child, &err);
-    bool failed = !ran || (operf->command && !interrupted && child->status != 0);
+    ran = ran && !vp_workload_never_started(workload, &err);
+    bool failed = !ran || (operf->command && !interrupted && workload->status != 0);
     char how[64];
     if (!ran)
         op_print_error(&err);
-    else if (vp_crashed(child->wait_status))
-        op_say("operf: profiled app %s", vp_how_it_ended(how, child->wait_status));
+    else if (vp_crashed(workload->child.status))
+        op_say("operf: profiled app %s", vp_how_it_ended(how, workload->child.status));
     else if (failed)
-        op_say("operf: profiled app exited with the following status: %d", child->status);
+        op_say("operf: profiled app exited with the following status: %d", workload->status);
     if (!recorded)
-        op_error("the recording failed: the recorder %s; see %s", vp_how_it_ended(how, recording.wait_status),
-                 session_named(operf, "operf.log"));
+        op_error("the recording failed: the recorder %s; see %s",
+                 vp_how_it_ended(how, recording.recorder.status), session_named(operf, "operf.log"));
     if (operf->is_draft &&
         (!ran || ((failed || !recorded) && !holds_samples(profile_of(operf, &recording))))) {
         discard(operf);
@@ -220,15 +221,15 @@ int op_perf_main(int argc, char **argv)
     if (status >= 0)
         return status;
     struct vp_err err;
-    VP_SCOPED(vp_workload_abandon) struct vp_workload child = {.link = -1};
-    if (operf.command && !vp_workload_fork(&child, operf.command, &err))
+    VP_SCOPED(vp_workload_abandon) struct vp_workload workload = {0};
+    if (operf.command && !vp_workload_fork(&workload, operf.command, &err))
         return op_print_error(&err);
     const char *samples = op_keep("%s/samples", op_session_dir(&operf.settings));
     VP_CLOSED int log = op_make_folders(samples)
                             ? vp_open_in_place(op_keep("%s/operf.log", samples), O_RDWR | O_APPEND, 0644)
                             : -1;
     if (log >= 0)
-        return record(&operf, &child, log);
+        return record(&operf, &workload, log);
     vp_err_set_errno(&err, NULL, "cannot write to %s", samples);
     return op_print_error(&err);
 }

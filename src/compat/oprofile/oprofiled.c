@@ -7,8 +7,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/child.h"
 #include "base/clock.h"
-#include "base/ending.h"
 #include "base/file.h"
 #include "base/socket.h"
 #include "base/text.h"
@@ -64,20 +64,20 @@ static bool start_into(struct daemon *daemon, const char *session, struct vp_err
         target[4] = "mappings";
         target[6] = ADDED_MAPPINGS;
     }
-    return daemon->recording.pid ||
+    return daemon->recording.recorder.pid ||
            op_recording_start(&daemon->recording, &daemon->settings, &(op_words){target, count, count},
                               session, fileno(daemon->log), err);
 }
 
 static void stop(struct daemon *daemon)
 {
-    if (!daemon->recording.pid)
+    if (!daemon->recording.recorder.pid)
         return;
     char how[64];
     if (!op_recording_stop(&daemon->recording))
         write_log(daemon, "",
                   op_keep("the recorder has failed: it %s; its samples up to the last second are kept",
-                          vp_how_it_ended(how, daemon->recording.wait_status)));
+                          vp_how_it_ended(how, daemon->recording.recorder.status)));
     daemon->since_launch.dumps++;
     op_statistics_add(&daemon->since_launch, daemon->recording.profile);
     op_statistics_add(&daemon->of_session, daemon->recording.profile);
@@ -94,7 +94,7 @@ static void mark_dump(void)
 /* NULL resets it. */
 static bool replace_session(struct daemon *daemon, const char *name, bool *saved, struct vp_err *err)
 {
-    bool was_sampling = daemon->recording.pid != 0;
+    bool was_sampling = daemon->recording.recorder.pid != 0;
     if (name && !op_session_check_name(".", name, err))
         return false;
     stop(daemon);
@@ -115,7 +115,7 @@ static bool obey(struct daemon *daemon, const char *request, bool from_root, con
     if (op_setting(&daemon->settings, OP_VERBOSE))
         write_log(daemon, "request: ", request);
     if (strcmp(request, "status") == 0) {
-        *answer = daemon->recording.pid ? "running" : "paused";
+        *answer = daemon->recording.recorder.pid ? "running" : "paused";
     } else if (strcmp(request, "dump") == 0) {
         daemon->since_launch.dumps++;
         mark_dump(); /* the caller waits for the samples itself, so that nobody can hold us up */
@@ -166,8 +166,9 @@ static void on_mapping(void *context, const struct vp_event *event)
     VP_FREED char *line = range->removed ? vp_format("remove_mapping %s\n", range->name)
                                          : vp_format("add_mapping %s 0x%" PRIx64 " 0x%" PRIx64 "\n",
                                                      range->name, range->start, range->end);
-    VP_CLOSED int recorder =
-        daemon->recording.pid ? open(RECORDER_PIPE, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC) : -1;
+    VP_CLOSED int recorder = daemon->recording.recorder.pid
+                                 ? open(RECORDER_PIPE, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC)
+                                 : -1;
     if (recorder >= 0 && fcntl(recorder, F_SETFL, 0) == 0)
         vp_write_all(recorder, line, strlen(line));
     vp_write_all(daemon->added, line, strlen(line));
@@ -183,7 +184,8 @@ static void take_signal(struct daemon *daemon)
         (signal.ssi_signo == SIGHUP && !open_log(daemon, &err)))
         write_log(daemon, "", err.cause);
     daemon->ending |= signal.ssi_signo == SIGTERM || signal.ssi_signo == SIGINT;
-    if (signal.ssi_signo == SIGUSR2 || (daemon->recording.pid && op_recording_ended(&daemon->recording)))
+    if (signal.ssi_signo == SIGUSR2 ||
+        (daemon->recording.recorder.pid && vp_child_peek(&daemon->recording.recorder)))
         stop(daemon);
 }
 
@@ -193,7 +195,7 @@ static void log_statistics(struct daemon *daemon)
     memset(&so_far.cpus, 0, sizeof so_far.cpus);
     VP_EACH (cpu, &daemon->since_launch.cpus)
         vp_vec_push(&so_far.cpus, *cpu);
-    if (daemon->recording.pid)
+    if (daemon->recording.recorder.pid)
         op_statistics_add(&so_far, daemon->recording.profile);
     op_statistics_print(&so_far, daemon->log, false);
     vp_vec_free(&so_far.cpus);
@@ -316,10 +318,10 @@ static bool parse(struct op_settings *settings, char **words, struct vp_err *err
     return true;
 }
 
-static int live(struct daemon *daemon, int ready)
+static int live(void *context, int ready)
 {
+    struct daemon *daemon = context;
     struct vp_err err;
-    setsid();
     if (!set_up(daemon, &err))
         return op_print_error(&err);
     fprintf(daemon->log, "oprofiled started %skernel pointer size: %zu\n", ctime(&(time_t){time(NULL)}),
@@ -344,23 +346,24 @@ int op_daemon_main(int argc, char **argv)
 {
     static struct daemon daemon;
     struct vp_err err;
-    int ready[2];
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
         return op_print_version(stdout);
     if (argc == 2 && strcmp(argv[1], "--help") == 0)
         return op_print_help(stdout);
     if (!parse(&daemon.settings, argv + 1, &err))
         return op_print_error(&err);
-    pid_t pid = pipe2(ready, O_CLOEXEC) == 0 ? fork() : -1;
-    if (pid < 0)
-        return op_error("cannot start: %s", strerror(errno));
-    close(ready[pid == 0 ? 0 : 1]);
-    if (pid == 0)
-        return live(&daemon, ready[1]);
-    if (vp_read_all(ready[0], &(char){0}, 1))
+    struct vp_child child;
+    struct vp_child_options options = {.what = "the daemon",
+                                       .run = live,
+                                       .context = &daemon,
+                                       .link_type = SOCK_STREAM,
+                                       .stdio = VP_OUR_STDIO,
+                                       .own_session = true};
+    if (!vp_child_start(&child, &options, &err))
+        return op_print_error(&err);
+    if (vp_read_all(child.link, &(char){0}, 1))
         return 0;
-    int status = 0;
+    vp_child_ended(&child, true);
     char how[64];
-    waitpid(pid, &status, 0);
-    return WIFSIGNALED(status) ? op_error("the daemon %s", vp_how_it_ended(how, status)) : 1;
+    return WIFSIGNALED(child.status) ? op_error("the daemon %s", vp_how_it_ended(how, child.status)) : 1;
 }

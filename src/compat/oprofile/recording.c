@@ -4,10 +4,9 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/file.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "base/ending.h"
+#include "base/child.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "compat/oprofile/events.h"
@@ -112,21 +111,17 @@ static char *next_profile(const char *session)
     return vp_format("%s/%04lu.data", session, last + 1);
 }
 
-static pid_t spawn(op_words *words, int output, int log)
+static int exec_recorder(void *context, int link)
 {
-    pid_t parent = getpid(), pid = fork();
-    if (pid != 0)
-        return VP_MAX(pid, 0);
+    (void)link;
+    op_words *words = context;
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    setpgid(0, 0); /* the terminal's Ctrl-C is ours to handle */
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
     vp_vec_push(words, NULL);
-    if (getppid() == parent && dup2(output, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0)
-        execv(words->at[0], (char **)words->at);
-    dprintf(log, "virtprof: cannot run %s: %s\n", words->at[0], strerror(errno));
-    _exit(1);
+    execv(words->at[0], (char **)words->at);
+    dprintf(STDERR_FILENO, "virtprof: cannot run %s: %s\n", words->at[0], strerror(errno));
+    return 1;
 }
 
 /* Its last message, with the remedy on the line after. */
@@ -150,12 +145,17 @@ static bool launch(struct op_recording *recording, op_words *words, const char *
     off_t logged = lseek(log, 0, SEEK_END);
     recording->profile = next_profile(session);
     recording->lock = open(recording->profile, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (recording->lock < 0 || flock(recording->lock, LOCK_EX) != 0 ||
-        !(recording->pid = spawn(words, recording->lock, log))) {
+    struct vp_child_options options = {.what = "the recorder",
+                                       .run = exec_recorder,
+                                       .context = words,
+                                       .stdio = (int[]){-1, recording->lock, log},
+                                       .death_signal = SIGTERM,
+                                       .own_session = true};
+    if (recording->lock < 0 || flock(recording->lock, LOCK_EX) != 0) {
         vp_err_set_errno(err, NULL, "cannot record to %s", recording->profile);
-    } else {
+    } else if (vp_child_start(&recording->recorder, &options, err)) {
         /* Its first chunk comes just before it starts its sources. */
-        for (struct stat status; !op_recording_ended(recording) && fstat(recording->lock, &status) == 0;
+        for (struct stat status; !vp_child_peek(&recording->recorder) && fstat(recording->lock, &status) == 0;
              usleep(5000)) {
             if (status.st_size > VP_FILE_HEADER_SIZE) {
                 op_give_to_user(recording->profile);
@@ -165,9 +165,9 @@ static bool launch(struct op_recording *recording, op_words *words, const char *
         op_recording_stop(recording);
         take_last_words(log, logged, err);
         char how[64];
-        if (WIFSIGNALED(recording->wait_status))
+        if (WIFSIGNALED(recording->recorder.status))
             vp_err_set(err, VP_E_SYSTEM, NULL, "the recorder %s",
-                       vp_how_it_ended(how, recording->wait_status));
+                       vp_how_it_ended(how, recording->recorder.status));
     }
     vp_fd_drop(&recording->lock);
     unlink(recording->profile);
@@ -213,19 +213,9 @@ bool op_recording_start(struct op_recording *recording, const struct op_settings
     return false;
 }
 
-bool op_recording_ended(const struct op_recording *recording)
-{
-    siginfo_t end = {0};
-    return waitid(P_PID, (id_t)recording->pid, &end, WEXITED | WNOHANG | WNOWAIT) != 0 || end.si_pid != 0;
-}
-
 bool op_recording_stop(struct op_recording *recording)
 {
-    int status = 0;
-    if (recording->pid > 0 && kill(recording->pid, SIGTERM) == 0)
-        TEMP_FAILURE_RETRY(waitpid(recording->pid, &status, 0));
-    recording->pid = 0;
-    recording->wait_status = status;
+    vp_child_stop(&recording->recorder, SIGTERM);
     vp_fd_drop(&recording->lock);
-    return status == 0;
+    return recording->recorder.status == 0;
 }

@@ -1,13 +1,12 @@
 /* recording.h: one stretch of sampling: `virtprof record`, with OProfile's settings put into its options. */
 #pragma once
 
-#include <sys/types.h>
-
+#include "base/child.h"
 #include "compat/oprofile/settings.h"
 
 struct op_recording {
-    pid_t pid; /* 0: none */
-    int lock, wait_status;
+    struct vp_child recorder;
+    int lock;
     char *profile;
     const char *timer_reason; /* why the timer stands in for an event; or NULL */
 };
@@ -16,7 +15,5 @@ struct op_recording {
  * goes to the end of `log`. It ends by itself if we die. */
 bool op_recording_start(struct op_recording *recording, const struct op_settings *settings,
                         const op_words *target, const char *session, int log, struct vp_err *err) VP_MUST_USE;
-/* Has it ended by itself? */
-bool op_recording_ended(const struct op_recording *recording);
 /* Finishes the profile. False if the recorder had failed. `profile` is then the caller's to free. */
 bool op_recording_stop(struct op_recording *recording);

@@ -310,7 +310,7 @@ static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
     /* Not blocking: an agent that does not read must not hold us up. */
     if (session.agent.fd >= 0)
         fcntl(session.agent.fd, F_SETFL, O_NONBLOCK);
-    if (session.agent.fd >= 0 && vp_sandbox_enter(&err) && shake_hands(&session, &err) &&
+    if (session.agent.fd >= 0 && vp_sandbox_enter(0, &err) && shake_hands(&session, &err) &&
         await_description(&session, &err)) {
         vp_relay_ready(link, name);
         pass_stream_on(&session);

@@ -7,10 +7,9 @@
 #include <strings.h>
 #include <sys/wait.h>
 
+#include "base/child.h"
 #include "base/clock.h"
-#include "base/ending.h"
 #include "base/file.h"
-#include "base/sandbox.h"
 #include "base/socket.h"
 #include "base/text.h"
 
@@ -50,35 +49,35 @@ static bool ask_daemon(const char *name, char *uuid, struct vp_err *err)
            vp_fail(err, VP_E_GONE, "start it with virsh start", "the domain '%s' is not running", name);
 }
 
+static int answer_on(void *name, int link)
+{
+    struct answer answer = {0};
+    ask_daemon(name, answer.uuid, &answer.err);
+    return !vp_write_all(link, &answer, sizeof answer);
+}
+
 /* In a process of its own: the library is large, and waits for ever on a daemon that hangs. */
 static struct answer ask(const char *name)
 {
     struct answer answer = {0};
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0) {
-        vp_err_set_errno(&answer.err, "raise the limit on open files", "cannot ask libvirt");
+    struct vp_child child;
+    struct vp_child_options options = {.what = "the process that asks libvirt",
+                                       .run = answer_on,
+                                       .context = (void *)name,
+                                       .link_type = SOCK_STREAM,
+                                       .death_signal = SIGKILL};
+    if (!vp_child_start(&child, &options, &answer.err))
         return answer;
-    }
-    pid_t child = fork();
-    if (child == 0) {
-        vp_close_all_but(&ends[1], 1);
-        ask_daemon(name, answer.uuid, &answer.err);
-        _exit(!vp_write_all(ends[1], &answer, sizeof answer));
-    }
-    close(ends[1]);
-    if (!vp_wait_readable(ends[0], vp_now() + ANSWER_LIMIT) || !vp_read_all(ends[0], &answer, sizeof answer))
+    if (!vp_wait_readable(child.link, vp_now() + ANSWER_LIMIT) ||
+        !vp_read_all(child.link, &answer, sizeof answer))
         vp_err_set(&answer.err, VP_E_SYSTEM, "give kvm:PID; see virtprof guests",
                    "no running guest is called '%s', and libvirt does not answer", name);
-    close(ends[0]);
-    int status = 0;
+    close(child.link);
+    vp_child_stop(&child, SIGKILL);
     char how[64];
-    if (child > 0) {
-        kill(child, SIGKILL);
-        waitpid(child, &status, 0);
-    }
-    if (vp_crashed(status))
+    if (vp_crashed(child.status))
         vp_err_set(&answer.err, VP_E_SYSTEM, "give kvm:PID; see virtprof guests",
-                   "the process that asked libvirt about '%s' %s", name, vp_how_it_ended(how, status));
+                   "the process that asked libvirt about '%s' %s", name, vp_how_it_ended(how, child.status));
     return answer;
 }
 
