@@ -26,7 +26,7 @@ virtprof = executable('virtprof', command_line, commands, dependencies: core, li
 # Static, so that it runs in any guest. The sanitizers cannot be linked that way.
 agent_is_static = get_option('b_sanitize') == 'none'
 agent = executable('virtprof-agent',
-           command_line, 'src/cli/agent_main.c', 'src/perfabi/model_absent.c', 'src/perfabi/bpf_absent.c',
+           command_line, 'src/cli/agent/main.c', 'src/perfabi/model_absent.c', 'src/perfabi/bpf_absent.c',
            include_directories: includes,
            link_with: core_archive,
            dependencies: [dependency('libzstd', static: true), dependency('zlib', static: true),

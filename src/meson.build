@@ -28,7 +28,7 @@ bpf_programs = {} # from the name of a struct vp_bpf_code to its source
 sources = []
 foreach folder : ['base', 'stream', 'capture', 'unwind', 'object', 'perfabi', 'process', 'store',
                   'guest', 'host', 'relay', 'source', 'query',
-                  'record', 'import', 'history', 'view', 'daemon']
+                  'record', 'import', 'history', 'view', 'session', 'daemon']
   subdir(folder)
 endforeach
 

@@ -8,6 +8,9 @@
 #define VP_MUST_USE __attribute__((warn_unused_result))
 #define VP_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
+/* The command layer's way to show the user one line, for the layers below it. */
+typedef void vp_say_function(const char *format, ...) VP_PRINTF(1);
+
 enum vp_err_kind {
     VP_E_NONE,
     VP_E_USAGE,       /* the user asked for something malformed */

@@ -61,6 +61,8 @@ void vp_err_unknown(struct vp_err *err, const char *what, const char *typed, con
 
 /* One line on stderr, after "virtprof: ", made safe for a terminal. */
 void vp_say(const char *format, ...) VP_PRINTF(1);
+/* A line of progress on a terminal's stderr. The next one, or a message, replaces it; NULL erases it. */
+void vp_show_progress(const char *line);
 /* Prints the cause and the remedy, and returns the exit status that goes with them. */
 int vp_print_error(const struct vp_err *err);
 struct vp_workload;

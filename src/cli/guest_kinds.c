@@ -1,71 +1,95 @@
 #include "cli/guest_kinds.h"
 
-#include <string.h>
-#include <sys/socket.h>
-
-#include "base/file.h"
-#include "base/socket.h"
+#include "base/conf.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "source/agent/agent.h"
 #include "source/kvm/kvm.h"
-#include "source/kvm/libvirt.h"
 #include "source/qemu/qemu.h"
 #include "source/xen/xen.h"
 
-static const struct vp_guest_kind *const kinds[] = {
-    &vp_qemu_kind, &vp_kvm_kind, &vp_libvirt_kind, &vp_xen_kind, &vp_agent_kind,
+const struct vp_guest_kind *const vp_guest_kinds[] = {
+    &vp_qemu_kind, &vp_kvm_kind, &vp_libvirt_kind, &vp_xen_kind, &vp_agent_kind, NULL,
 };
 
-const struct vp_guest_kind *vp_guest_kind_named(const char *name, struct vp_err *err)
+/* The kind whose name stands before the first colon; or NULL. */
+static const struct vp_guest_kind *kind_of(const char *text)
 {
-    const char *names[VP_COUNT(kinds)];
-    for (size_t i = 0; i < VP_COUNT(kinds); i++) {
-        names[i] = kinds[i]->name;
-        if (strcmp(name, names[i]) == 0)
-            return kinds[i];
+    const struct vp_guest_kind *const *kind = vp_guest_kinds;
+    while (*kind && !(vp_starts_with(text, (*kind)->name) && text[strlen((*kind)->name)] == ':'))
+        kind++;
+    return *kind;
+}
+
+/* Cuts at the next comma. Two commas stand for one, as in QEMU's own options. */
+static char *next_field(char **rest)
+{
+    char *field = *rest, *comma = field;
+    while (comma && (comma = strchr(comma, ',')) && comma[1] == ',') {
+        memmove(comma, comma + 1, strlen(comma));
+        comma++;
     }
-    vp_err_unknown(err, "kind of guest", name, names, VP_COUNT(names));
-    return NULL;
+    *rest = comma ? comma + 1 : NULL;
+    if (comma)
+        *comma = 0;
+    return field;
 }
 
-struct vp_router *vp_router_for_any_kind(struct vp_router_options options)
+static bool parse_option(struct vp_guest_spec *spec, char *option, struct vp_err *err)
 {
-    for (size_t i = 0; i < VP_COUNT(kinds); i++)
-        if (kinds[i]->new_router)
-            return kinds[i]->new_router(options);
-    return NULL;
-}
-
-void vp_discover_guests(vp_found_guests *found)
-{
-    for (size_t i = 0; i < VP_COUNT(kinds); i++) {
-        size_t first = found->count;
-        if (kinds[i]->discover)
-            kinds[i]->discover(found);
-        for (; first < found->count; first++)
-            found->at[first].kind = kinds[i];
+    static const char *const keys[] = {"name", "kernel", "root", "xen"};
+    const char **fields[] = {&spec->name, &spec->kernel, &spec->root, &spec->hypervisor};
+    const char *key = vp_trim(strsep(&option, "="));
+    for (size_t i = 0; i < VP_COUNT(keys); i++) {
+        if (strcmp(key, keys[i]) == 0) {
+            *fields[i] = option && fields[i] != &spec->name ? vp_expand_home(option) : option;
+            return (option && *option) ||
+                   vp_fail(err, VP_E_USAGE, NULL, "the guest option %s= needs a value", key);
+        }
     }
+    vp_err_unknown(err, "guest option", key, keys, VP_COUNT(keys));
+    return false;
 }
 
-uint32_t vp_guest_process(const char *spec, struct vp_err *err)
+static bool parse_way_to_agent(struct vp_guest_spec *spec, struct vp_err *err)
 {
-    const char *target = strchr(spec, ':') ? strchr(spec, ':') + 1 : "";
-    struct vp_vmm vmm;
-    uint64_t pid;
-    if (vp_starts_with(spec, "kvm:") && vp_parse_number(target, 1, INT32_MAX, &pid))
-        return vp_vmm_read((uint32_t)pid, &vmm, err) ? vmm.pid : 0;
-    if (vp_starts_with(spec, "libvirt:"))
-        return vp_libvirt_find(target, &vmm, err) ? vmm.pid : 0;
-    if (!vp_starts_with(spec, "qemu:"))
-        return vp_fail(err, VP_E_USAGE,
-                       "give kvm:PID, libvirt:DOMAIN or qemu:QMP_SOCKET; count any other inside it",
-                       "'%s' is no guest that runs as a process of this machine", spec);
-    VP_CLOSED int monitor = vp_connect_unix(target, "give the socket of QEMU's -qmp option", err);
-    struct ucred peer = {0};
-    if (monitor >= 0 &&
-        (getsockopt(monitor, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0 || !peer.pid))
-        vp_err_set(err, VP_E_GONE, "give QEMU's process with -p", "cannot tell which process listens on %s",
-                   target);
-    return (uint32_t)peer.pid;
+    const struct vp_guest_kind *via = kind_of(spec->target);
+    spec->via = via && via->open_channel ? via : NULL;
+    return spec->via || vp_starts_with(spec->target, "unix:") || vp_starts_with(spec->target, "vsock:") ||
+           vp_fail(err, VP_E_USAGE, "write agent:unix:PATH, agent:vsock:PORT or agent:xen:DOMAIN",
+                   "unknown way to an agent: '%s'", spec->target);
+}
+
+bool vp_guest_spec_parse(char *text, struct vp_guest_spec *spec, struct vp_err *err)
+{
+    *spec = (struct vp_guest_spec){.kind = kind_of(text)};
+    VP_FREED char *typed = vp_strdup(text);
+    const char *kind_name = strsep(&text, ":"), *target = next_field(&text);
+    if (!target || !*target)
+        return vp_fail(err, VP_E_USAGE, "write KIND:TARGET, as in qemu:/run/web.qmp",
+                       "--guest '%s' names no guest", typed);
+    if (!spec->kind) {
+        const char *names[VP_COUNT(vp_guest_kinds) - 1];
+        for (size_t i = 0; i < VP_COUNT(names); i++)
+            names[i] = vp_guest_kinds[i]->name;
+        vp_err_unknown(err, "kind of guest", kind_name, names, VP_COUNT(names));
+        return false;
+    }
+    spec->target = vp_expand_home(target);
+    for (char *option; (option = next_field(&text));)
+        if (!parse_option(spec, option, err))
+            return false;
+    if (spec->name && strlen(spec->name) >= sizeof((struct vp_source *)0)->name)
+        return vp_fail(err, VP_E_USAGE, "use at most 63 bytes", "the name '%s' is too long", spec->name);
+    return spec->kind->sampling != VP_SAMPLED_FROM_INSIDE || parse_way_to_agent(spec, err);
+}
+
+uint32_t vp_guest_process(const char *text, struct vp_err *err)
+{
+    const struct vp_guest_kind *kind = kind_of(text);
+    if (kind && kind->process_of)
+        return kind->process_of(strchr(text, ':') + 1, err);
+    return vp_fail(err, VP_E_USAGE,
+                   "give kvm:PID, libvirt:DOMAIN or qemu:QMP_SOCKET; count any other inside it",
+                   "'%s' is no guest that runs as a process of this machine", text);
 }

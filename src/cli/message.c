@@ -7,8 +7,17 @@
 #include "cli/command.h"
 #include "record/workload.h"
 
+void vp_show_progress(const char *line)
+{
+    static bool shown;
+    if (line || shown)
+        fprintf(stderr, "\r\033[K%s%s", line ? line : "", line ? "\r" : "");
+    shown = line != NULL;
+}
+
 void vp_say(const char *format, ...)
 {
+    vp_show_progress(NULL);
     char text[2048];
     va_list args;
     va_start(args, format);

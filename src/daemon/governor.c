@@ -1,11 +1,7 @@
 #include "daemon/governor.h"
 
-#include <string.h>
-
 #include "base/clock.h"
 #include "base/hash.h"
-#include "relay/relay.h"
-#include "source/perf/perf.h"
 
 #define LOOK_INTERVAL (2 * VP_SECOND - VP_SECOND / 10) /* costs are reported each second */
 #define MEAN_CYCLE (400 * VP_MILLISECOND)
@@ -41,17 +37,16 @@ bool vp_governor_review(struct vp_governor *governor, uint64_t now, uint64_t cos
 
 void vp_governor_set_timers(const struct vp_governor *governor, const vp_sources *sources)
 {
-    VP_EACH (source, sources) {
-        const struct vp_guest_spec *spec = vp_relay_spec(*source);
-        if (spec && !(*source)->ended && strcmp(spec->kind, "agent") != 0)
-            vp_relay_set_frequency(*source, vp_rate_apply(governor->rate, spec->frequency));
-    }
+    VP_EACH (source, sources)
+        if ((*source)->set_frequency && !(*source)->ended)
+            (*source)->set_frequency(*source, vp_rate_apply(governor->rate, (*source)->frequency));
 }
 
 static void pause_events(struct vp_governor *governor, const vp_sources *sources, bool paused)
 {
-    for (size_t i = 0; paused != governor->paused && i < sources->count; i++)
-        vp_perf_source_pause(sources->at[i], paused);
+    VP_EACH (source, sources)
+        if (paused != governor->paused && (*source)->pause && !(*source)->ended)
+            (*source)->pause(*source, paused);
     governor->paused = paused;
 }
 

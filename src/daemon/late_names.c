@@ -21,7 +21,7 @@ struct request {
 struct vp_late_names {
     struct vp_spool *spool;
     struct vp_metrics *metrics;
-    void (*say)(const char *format, ...) VP_PRINTF(1);
+    vp_say_function *say;
     VP_VEC(struct request) requests;
     uint64_t due;
     /* The window at hand, if there is one: */
@@ -235,7 +235,7 @@ struct vp_overdue_taker vp_late_names_taker(struct vp_late_names *names)
 }
 
 struct vp_late_names *vp_late_names_new(struct vp_spool *spool, struct vp_metrics *metrics,
-                                        void (*say)(const char *format, ...))
+                                        vp_say_function *say)
 {
     struct vp_late_names *names = vp_new(struct vp_late_names);
     *names = (struct vp_late_names){.spool = spool, .metrics = metrics, .say = say, .fd = -1};

@@ -9,7 +9,7 @@
 
 /* Borrows them all. */
 struct vp_late_names *vp_late_names_new(struct vp_spool *spool, struct vp_metrics *metrics,
-                                        void (*say)(const char *format, ...) VP_PRINTF(1));
+                                        vp_say_function *say);
 void vp_late_names_free(struct vp_late_names *names);
 
 struct vp_overdue_taker vp_late_names_taker(struct vp_late_names *names);

@@ -21,6 +21,7 @@ sources += files(
   'rotation.c',
   'sender.c',
   'spool.c',
+  'supervisor.c',
   'syncs.c',
   'unnamed.c',
   'windows.c',

@@ -10,7 +10,7 @@ struct vp_pusher_orders {
     const struct vp_destination *destination;
     const vp_push_labels *labels;
     struct vp_push_metrics *metrics;
-    void (*say)(const char *format, ...) VP_PRINTF(1);
+    vp_say_function *say;
 };
 
 /* For vp_helper_start, with a struct vp_pusher_orders. */

@@ -18,7 +18,7 @@ struct vp_rotation {
     struct vp_windows *windows;
     const vp_sources *sources;
     struct vp_governor governor;
-    void (*say)(const char *format, ...) VP_PRINTF(1);
+    vp_say_function *say;
 
     struct vp_late_names *late_names;
     uint64_t window_began; /* by the schedule, which does not drift */

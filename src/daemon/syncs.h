@@ -5,9 +5,9 @@
 
 /* Set the first two members in a zeroed one. */
 struct vp_syncs {
-    void (*say)(const char *format, ...) VP_PRINTF(1); /* is told of each failure, */
-    uint64_t *failures;                                /* which is counted here */
-    VP_VEC(struct vp_sync *) pending;                  /* oldest first */
+    vp_say_function *say;             /* is told of each failure, */
+    uint64_t *failures;               /* which is counted here */
+    VP_VEC(struct vp_sync *) pending; /* oldest first */
 };
 
 /* Of a file or a folder. Borrows both arguments. */

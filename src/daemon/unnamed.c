@@ -71,7 +71,7 @@ static void take_function(struct vp_unnamed_scan *unnamed, uint32_t image, const
 static void take_record(void *context, const struct vp_record *record)
 {
     struct vp_unnamed_scan *unnamed = context;
-    if (record->tag == VP_TAG_MACHINE && strcmp(record->machine.facts.kind, "host") == 0) {
+    if (record->tag == VP_TAG_MACHINE && !vp_machine_is_guest(&record->machine.facts)) {
         unnamed->host = record->machine.number;
     } else if (record->tag == VP_TAG_IMAGE) {
         struct vp_image image = record->image;

@@ -37,7 +37,7 @@ struct vp_windows {
     struct vp_spool *spool;
     struct vp_metrics *metrics;
     const char *command;
-    void (*say)(const char *format, ...) VP_PRINTF(1);
+    vp_say_function *say;
     struct vp_map machines;
     VP_VEC(struct vp_counter) counters;
     VP_VEC(struct vp_note) standing_notes;
@@ -110,9 +110,10 @@ static void take_machine(struct vp_windows *windows, uint32_t number, const stru
     machine->facts.kind = vp_arena_string(&machine->texts, facts->kind);
     machine->facts.release = vp_arena_string(&machine->texts, facts->release);
     machine->facts.method = vp_arena_string(&machine->texts, facts->method);
-    machine->is_guest = strcmp(facts->kind, "host") != 0;
-    machine->on_events = !machine->is_guest || vp_machine_shares_events(facts);
-    machine->on_timer = !machine->on_events && strcmp(facts->kind, "agent") != 0;
+    enum vp_sampling sampling = vp_machine_sampling(facts);
+    machine->is_guest = sampling != VP_SAMPLED_AS_HOST;
+    machine->on_events = !machine->is_guest || sampling == VP_SAMPLED_ON_HOST_EVENTS;
+    machine->on_timer = sampling == VP_SAMPLED_BY_PAUSES;
     machine->unwritten = old ? old->unwritten : 0;
     free_machine(old);
     vp_map_put_pointer(&windows->machines, number, machine);
@@ -436,7 +437,7 @@ uint64_t vp_windows_open_bytes(const struct vp_windows *windows)
 }
 
 struct vp_windows *vp_windows_new(struct vp_spool *spool, struct vp_metrics *metrics, const char *command,
-                                  void (*say)(const char *format, ...))
+                                  vp_say_function *say)
 {
     struct vp_windows *windows = vp_new(struct vp_windows);
     *windows = (struct vp_windows){.spool = spool, .metrics = metrics, .command = command, .say = say};

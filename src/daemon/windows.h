@@ -23,7 +23,7 @@ struct vp_windows;
 
 /* Borrows them all. `say` is told of each ended window that fails. */
 struct vp_windows *vp_windows_new(struct vp_spool *spool, struct vp_metrics *metrics, const char *command,
-                                  void (*say)(const char *format, ...) VP_PRINTF(1));
+                                  vp_say_function *say);
 /* Ends and closes the windows that are open. */
 void vp_windows_free(struct vp_windows *windows, uint64_t end);
 

@@ -311,8 +311,6 @@ void vp_perf_counter_respell(char *event)
         vp_pmu_respell(event);
         return;
     }
-    if (strncasecmp(event, "xen:", 4) == 0)
-        event = (char *)memcpy(event, "xen:", 4) + 4; // NOLINT(bugprone-not-null-terminated-result)
     char *first = strchr(event, ':'), *end = strrchr(event, ':');
     end = first && isdigit((unsigned char)first[1]) ? first : end && respell_modifiers(end + 1) ? end : NULL;
     if (end)

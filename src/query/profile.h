@@ -128,8 +128,3 @@ static inline bool vp_end_is_early(unsigned end)
 {
     return end != VP_END_COMPLETE && end != VP_END_NOT_RECORDED;
 }
-
-static inline bool vp_machine_is_guest(const struct vp_machine *machine)
-{
-    return strcmp(machine->kind, "host") != 0;
-}

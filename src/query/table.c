@@ -142,7 +142,8 @@ static void mark_units(struct vp_table *table, const struct vp_selection *select
     const struct vp_profile *profile = selection->profile;
     VP_FREED const struct vp_series **first = vp_first_series(profile, selection->contexts);
     for (size_t i = 0; i < profile->machines.count; i++)
-        if (first[i] && !first[i]->is_clock && !vp_machine_shares_events(&profile->machines.at[i]) &&
+        if (first[i] && !first[i]->is_clock &&
+            vp_machine_sampling(&profile->machines.at[i]) != VP_SAMPLED_ON_HOST_EVENTS &&
             profile->machines.at[i].cpus > 0)
             table->machines[i].unit = profile->counters.at[first[i]->event].name;
 }

@@ -22,8 +22,11 @@ static void add(struct sums *sums, uint64_t weight, uint64_t count)
 
 bool vp_has_own_timer(const struct vp_machine *machine, const struct vp_counter *counter)
 {
-    return vp_machine_is_guest(machine) && !vp_machine_shares_events(machine) &&
-           strcmp(machine->kind, "imported") != 0 && !vp_starts_with(counter->requested, "xen:");
+    /* An event that the guest's hypervisor counts is called KIND:NAME. */
+    bool of_hypervisor =
+        vp_starts_with(counter->requested, machine->kind) && counter->requested[strlen(machine->kind)] == ':';
+    enum vp_sampling sampling = vp_machine_sampling(machine);
+    return (sampling == VP_SAMPLED_BY_PAUSES || sampling == VP_SAMPLED_FROM_INSIDE) && !of_hypervisor;
 }
 
 /* The one place where an event is turned into time. 0 if it does not tell time.

@@ -103,7 +103,8 @@ static void take_note(struct recorder *recorder, struct vp_event event)
     event.note.remedy = remedy;
     store(recorder, &event);
     if (recorder->options->display.note && event.machine < recorder->machines.count)
-        recorder->options->display.note(recorder->machines.at[event.machine].name, &event.note);
+        recorder->options->display.note(recorder->options->display.context,
+                                        recorder->machines.at[event.machine].name, &event.note);
 }
 
 static void on_event(void *context, const struct vp_event *event)
@@ -124,7 +125,7 @@ static void on_event(void *context, const struct vp_event *event)
     case VP_EVENT_COUNTER:
         store(recorder, event);
         if (display->counter && !event->surveyed)
-            display->counter(&event->counter.description);
+            display->counter(display->context, &event->counter.description);
         break;
     case VP_EVENT_LOST:
         store(recorder, event);
@@ -414,6 +415,8 @@ static void begin(struct recorder *recorder)
     if (options->verbose)
         print_state(recorder);
     start_sources(options->sources, 0);
+    if (!recorder->failed && options->started)
+        options->started(options->started_context);
     if (!recorder->failed && options->workload)
         recorder->failed = !vp_workload_release(options->workload, recorder->err);
 }

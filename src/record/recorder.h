@@ -17,8 +17,10 @@ struct vp_progress {
 
 /* What the user is shown. Any member may be NULL. */
 struct vp_recorder_display {
-    void (*note)(const char *machine, const struct vp_note *note); /* machine: NULL for the host */
-    void (*counter)(const struct vp_counter *counter);
+    void *context;
+    void (*note)(void *context, const char *machine,
+                 const struct vp_note *note); /* machine: NULL for the host */
+    void (*counter)(void *context, const struct vp_counter *counter);
     void (*progress)(const struct vp_progress *progress);
 };
 
@@ -43,6 +45,9 @@ struct vp_recorder_options {
     /* If set, it is called every second, and may remove ended sources and append unprepared ones. */
     void (*find_sources)(void *context);
     void *context;
+    /* If set, it is called once the sources sample, and before the command runs. */
+    void (*started)(void *context);
+    void *started_context;
     int output;
     const struct vp_rotating_output *rotating; /* if set, there is no `output` */
     int event_log;                             /* for the host's raw events, or -1 */

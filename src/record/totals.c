@@ -13,7 +13,7 @@ void vp_machine_totals_add(vp_machine_totals *machines, const struct vp_event *e
                event->lost.cause < VP_LOSS_COUNT) {
         machines->at[event->lost.machine].lost[event->lost.cause] += event->lost.count;
     } else if (event->kind == VP_EVENT_MACHINE && event->machine == machines->count) {
-        bool is_host = strcmp(event->description.kind, "host") == 0;
+        bool is_host = !vp_machine_is_guest(&event->description);
         vp_vec_push(machines,
                     (struct vp_machine_total){.name = is_host ? NULL : vp_strdup(event->description.name)});
     }

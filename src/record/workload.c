@@ -83,7 +83,7 @@ static int exec_when_released(void *context, int link)
     return VP_EXIT_NOT_FOUND;
 }
 
-bool vp_workload_fork(struct vp_workload *workload, char *const *argv, struct vp_err *err)
+bool vp_workload_fork(struct vp_workload *workload, char *const *argv, const int *stdio, struct vp_err *err)
 {
     *workload = (struct vp_workload){.program = argv[0], .status = 1};
     VP_FREED char *path = find_program(argv[0]);
@@ -94,7 +94,7 @@ bool vp_workload_fork(struct vp_workload *workload, char *const *argv, struct vp
                                        .run = exec_when_released,
                                        .context = (void *)argv,
                                        .link_type = SOCK_STREAM,
-                                       .stdio = VP_OUR_STDIO,
+                                       .stdio = stdio ? stdio : VP_OUR_STDIO,
                                        .keeps_inherited = true};
     return workload->held = vp_child_start(&workload->child, &options, err);
 }

@@ -14,7 +14,9 @@ struct vp_workload {
     int status; /* as a shell gives it, once it has ended or failed to start */
 };
 
-bool vp_workload_fork(struct vp_workload *workload, char *const *argv, struct vp_err *err) VP_MUST_USE;
+/* `stdio` is as vp_child_options has it, but NULL gives the command ours. */
+bool vp_workload_fork(struct vp_workload *workload, char *const *argv, const int *stdio, struct vp_err *err)
+    VP_MUST_USE;
 /* Lets it call exec, and waits to see that succeed. */
 bool vp_workload_release(struct vp_workload *workload, struct vp_err *err) VP_MUST_USE;
 /* Has it ended? Reaps it if so. */

@@ -1,8 +1,25 @@
-/* kind.h: one kind of guest: what stands before the colon in --guest. */
+/* kind.h: a way to reach guests, which is what stands before the colon in --guest. This table is all that the
+ * rest of the program knows of a hypervisor.
+ * 1. `discover` lists the running guests, and `identify` tells which of them a spec means.
+ * 2. `new_router` and `open_hypervisor` run at most once for a recording, before any guest is opened.
+ * 3. `open` makes a source for one guest. It runs again if the daemon sees that guest come back.
+ * To add a hypervisor:
+ * - make a folder in source/, with a vp_hv_ops (hypervisor.h) that reads a vCPU and its memory;
+ * - give it a vp_guest_kind whose `open` is vp_relay_open with a worker that calls vp_probe_run;
+ * - add a line to cli/guest_kinds.c, and a lab guest to the tests. */
 #pragma once
 
-#include "base/memory.h"
-#include "relay/relay.h"
+#include <string.h>
+
+#include "stream/router.h"
+#include "stream/source.h"
+
+/* Two guests are the same if they agree in any part that is not zero. */
+struct vp_guest_identity {
+    uint32_t pid;           /* of its VMM */
+    char name[64];          /* where the hypervisor keeps names unique */
+    uint64_t device, inode; /* of its socket */
+};
 
 struct vp_found_guest {
     char target[64]; /* what follows the colon */
@@ -16,16 +33,95 @@ struct vp_found_guest {
 
 typedef VP_VEC(struct vp_found_guest) vp_found_guests;
 
+/* One guest of a recording. */
+struct vp_guest_spec {
+    /* A plan sets these. The last five may be NULL. */
+    const struct vp_guest_kind *kind;
+    const char *target;
+    const struct vp_guest_kind *via; /* an agent's channel is this kind's; the target is then KIND:GUEST */
+    const char *name, *kernel, *root;
+    const char *hypervisor; /* the symbols of one that runs in the guest, whose guests are machines too */
+
+    /* Set if the user did not name it: a failure is then a note on its machine, and the others carry on. */
+    const struct vp_found_guest *discovered;
+    uint32_t frequency;
+    uint32_t pause_percent;   /* of any second, for which a vCPU may be held; 0: the default */
+    bool endless;             /* it is the daemon's */
+    uint32_t stack_bytes;     /* 0: no stacks */
+    struct vp_router *router; /* the one that its kind made; or NULL */
+    const int *kept_fds;      /* of ours, that its worker is to have too */
+    size_t kept_count;
+    struct vp_guest_identity identity; /* all zero if it is the only guest */
+    bool is_connected;                 /* to its socket already: the worker is to use `connection` */
+    int connection;
+    uint32_t *machines; /* how many the recording has; a guest's own guests add to it */
+};
+
+/* The guest as `via` knows it. */
+static inline const char *vp_via_target(const struct vp_guest_spec *spec)
+{
+    return strchr(spec->target, ':') + 1;
+}
+
+/* The user's wishes for a hypervisor that runs beneath this machine. */
+struct vp_hypervisor_options {
+    const char *symbols;  /* a file, or NULL for those that it lists itself */
+    uint64_t callers;     /* how many it is to find for each sample, by frame pointers */
+    bool spares_counters; /* it is not to use the hardware counters */
+};
+
+/* What such a hypervisor needs to know of the recording. */
+struct vp_hypervisor_request {
+    const struct vp_guest_kind *kind;
+    struct vp_hypervisor_options options;
+    bool has_host, whole_host; /* this machine is recorded; and that with every process and CPU */
+    bool has_guests;           /* some of this hypervisor's guests may be recorded */
+    bool replays;
+    uint64_t period;           /* of events that give none; or 0 */
+    const vp_sources *sources; /* the recording's */
+    /* The host's events. The hypervisor removes those that it counts itself. */
+    const char **events;
+    size_t *event_count;
+
+    /* The answer. */
+    struct vp_source *source; /* of the hypervisor's own time; NULL if there is no use for one */
+    bool counts_events, samples_host_kernel;
+};
+
 struct vp_guest_kind {
     const char *name;
-    bool pauses;       /* a sample holds a vCPU, so the rate is --guest-freq and not -F */
-    bool follows_name; /* a reboot changes the guest's target, and its source goes on with the new one */
-    /* Usually vp_relay_open with the kind's worker. */
+    enum vp_sampling sampling;
+    bool target_is_pid; /* so the same target may later mean another guest */
+    bool follows_name;  /* a reboot changes the guest's target, and its source goes on with the new one */
     struct vp_source *(*open)(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err);
-    /* Appends the guests that run now, all but their `kind`. Called every second during a recording with
-     * --all-guests, so it must be quick. NULL if they cannot be found, or another kind finds them. */
+    /* Sets the spec's identity, as far as that can be told without waiting. If it takes a connection to the
+     * guest's socket, that stays in the spec, since a socket may accept only one. */
+    void (*identify)(struct vp_guest_spec *spec);
+
+    /* The rest may be NULL. */
+    /* Appends the guests that run now, all but their `kind`. It is called every second, so must be quick. */
     void (*discover)(vp_found_guests *found);
-    /* For kinds that are sampled on the host's own events, which all share one router. It gives NULL if
-     * there can be no such guests here. */
+    /* A descriptor that has bytes whenever a guest has been made; or -1. */
+    int (*watch)(void);
+    /* The process of this machine that runs the guest; 0 on failure. */
+    uint32_t (*process_of)(const char *target, struct vp_err *err);
+    /* For VP_SAMPLED_ON_HOST_EVENTS. All those kinds share one router. NULL if there can be no such guests.
+     */
     struct vp_router *(*new_router)(struct vp_router_options options);
+    /* For a hypervisor beneath this machine. Its source comes after the host's and before the guests'. */
+    bool (*open_hypervisor)(struct vp_hypervisor_request *request, struct vp_err *err);
+    /* A descriptor that leads to the guest's channel of that name, or -1. Sets `name` to the guest's. */
+    int (*open_channel)(const char *target, const char *channel, char name[static 64], struct vp_err *err);
 };
+
+/* Appends the running guests of all the kinds in a list that ends with NULL. */
+static inline void vp_discover_guests(const struct vp_guest_kind *const *kinds, vp_found_guests *found)
+{
+    for (; *kinds; kinds++) {
+        size_t first = found->count;
+        if ((*kinds)->discover)
+            (*kinds)->discover(found);
+        for (; first < found->count; first++)
+            found->at[first].kind = *kinds;
+    }
+}

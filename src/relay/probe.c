@@ -401,8 +401,8 @@ static bool open_options(const struct vp_guest_spec *spec, int *kernel, int *xen
     if (spec->kernel && (*kernel = vp_open_regular(spec->kernel, &status)) < 0)
         return vp_fail_errno(err, "give a vmlinux, a vmlinuz, a System.map or an ELF program",
                              "cannot read kernel=%s", spec->kernel);
-    if (spec->xen && (*xen = vp_open_regular(spec->xen, &status)) < 0)
-        return vp_fail_errno(err, "give the file xen-syms", "cannot read xen=%s", spec->xen);
+    if (spec->hypervisor && (*xen = vp_open_regular(spec->hypervisor, &status)) < 0)
+        return vp_fail_errno(err, "give the file xen-syms", "cannot read xen=%s", spec->hypervisor);
     if (spec->root && (stat(spec->root, &status) != 0 || !S_ISDIR(status.st_mode)))
         return vp_fail(err, VP_E_GONE, "give a folder that holds a copy of the guest's files",
                        "root=%s is not a folder", spec->root);

@@ -264,7 +264,7 @@ static int run(void *context, int link)
         .note = write_note,
         .context = reader,
         .xen_fd = fds.xen,
-        .xen_path = spec->xen,
+        .xen_path = spec->hypervisor,
         .machine = write_inner_machine,
     };
     struct vp_err err;

@@ -93,10 +93,10 @@ static void on_machine(void *context, uint32_t number, const struct vp_machine *
     struct relay *relay = context;
     struct vp_machine renamed = *machine;
     renamed.name = relay->source.name;
-    renamed.kind = relay->spec->kind;
+    renamed.kind = relay->spec->kind->name;
     if (number == 0)
         emit(relay, (struct vp_event){.kind = VP_EVENT_MACHINE, .description = renamed});
-    else if (relay->spec->xen && relay->spec->machines)
+    else if (relay->spec->hypervisor && relay->spec->machines)
         on_inner_machine(relay, number, *machine);
 }
 
@@ -185,7 +185,7 @@ static bool await_verdict(struct relay *relay, uint64_t deadline)
         return relay->has_verdict;
     char how[64];
     if (recv(relay->worker.link, verdict, sizeof *verdict, 0) != sizeof *verdict)
-        vp_err_set(&verdict->err, VP_E_SYSTEM, NULL, "the helper for %s:%s %s", relay->spec->kind,
+        vp_err_set(&verdict->err, VP_E_SYSTEM, NULL, "the helper for %s:%s %s", relay->spec->kind->name,
                    relay->spec->target, cause_of_death(relay, how));
     verdict->err.cause[sizeof verdict->err.cause - 1] = verdict->err.remedy[sizeof verdict->err.remedy - 1] =
         0;
@@ -201,8 +201,8 @@ static bool prepare(struct vp_source *source, struct vp_err *err)
         return true;
     }
     if (!await_verdict(relay, vp_now() + READY_LIMIT))
-        return vp_fail(err, VP_E_SYSTEM, NULL, "the helper for %s:%s did not get ready", relay->spec->kind,
-                       relay->spec->target);
+        return vp_fail(err, VP_E_SYSTEM, NULL, "the helper for %s:%s did not get ready",
+                       relay->spec->kind->name, relay->spec->target);
     if (!relay->spec->name)
         take_name(relay, relay->verdict.name);
     *err = relay->verdict.err;
@@ -298,7 +298,7 @@ const struct vp_guest_spec *vp_relay_spec(const struct vp_source *source)
     return source->ops->drain == drain ? ((const struct relay *)source)->spec : NULL;
 }
 
-void vp_relay_set_frequency(struct vp_source *source, uint32_t frequency)
+static void set_frequency(struct vp_source *source, uint32_t frequency)
 {
     send(((struct relay *)source)->worker.link, &frequency, sizeof frequency, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
@@ -373,6 +373,10 @@ struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worke
         return NULL;
     struct relay *relay = vp_new(struct relay);
     relay->source = (struct vp_source){.ops = &ops, .machine = machine, .fd = vp_fd_move(&ours)};
+    if (spec->kind->sampling == VP_SAMPLED_BY_PAUSES) {
+        relay->source.set_frequency = set_frequency;
+        relay->source.frequency = spec->frequency;
+    }
     relay->spec = spec;
     relay->opened = vp_now();
     take_name(relay, "");

@@ -4,35 +4,7 @@
 #pragma once
 
 #include "object/xen_image.h"
-#include "stream/router.h"
-#include "stream/source.h"
-
-/* Two guests are the same if they agree in any part that is not zero. */
-struct vp_guest_identity {
-    uint32_t pid;           /* of its VMM */
-    char domain[64];        /* under Xen */
-    uint64_t device, inode; /* of its socket */
-};
-
-/* The options of one --guest. */
-struct vp_guest_spec {
-    const char *kind, *target;
-    const char *name, *kernel, *root, *xen; /* NULL if not given */
-    /* Set if the user did not name it: a failure is then a note on its machine, and the others carry on. */
-    const struct vp_found_guest *discovered;
-    uint32_t frequency;
-    uint32_t pause_percent;   /* of any second, for which a vCPU may be held; 0: the default */
-    bool endless;             /* it is the daemon's */
-    uint32_t stack_bytes;     /* 0: no stacks */
-    struct vp_router *router; /* the one that its kind made; or NULL */
-    const int *kept_fds;      /* of ours, that its worker is to have too */
-    size_t kept_count;
-    struct vp_guest_identity identity; /* all zero if it is the only guest */
-    bool is_named;                     /* by name=, and not by an earlier source */
-    bool is_connected;                 /* to its socket already: the worker is to use `connection` */
-    int connection;
-    uint32_t *machines; /* how many the recording has: with xen=, each domain is one more */
-};
+#include "relay/kind.h"
 
 /* The worker's ends. A byte on `control` starts the recording, and its end of file stops it. A packet of
  * four bytes is a new rate, and a longer one has counted samples. */
@@ -48,9 +20,6 @@ struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worke
 
 /* NULL if the source is of another sort. */
 const struct vp_guest_spec *vp_relay_spec(const struct vp_source *source);
-
-/* For a guest that a probe samples by its timer. */
-void vp_relay_set_frequency(struct vp_source *source, uint32_t frequency);
 
 enum { VP_MAX_COUNTED_BYTES = 16384 };
 /* Gives a probe samples to name: struct vp_counted, each cut to size. `xen` names their frames in the

@@ -23,9 +23,20 @@ uint64_t vp_image_serial(void)
     return ++last;
 }
 
-bool vp_machine_shares_events(const struct vp_machine *machine)
+enum vp_sampling vp_machine_sampling(const struct vp_machine *machine)
 {
-    return strcmp(machine->kind, "kvm") == 0 || strcmp(machine->kind, "libvirt") == 0;
+    static const struct {
+        const char *kind;
+        enum vp_sampling sampling;
+    } stored[] = {
+        {"host", VP_SAMPLED_AS_HOST},           {"kvm", VP_SAMPLED_ON_HOST_EVENTS},
+        {"libvirt", VP_SAMPLED_ON_HOST_EVENTS}, {"agent", VP_SAMPLED_FROM_INSIDE},
+        {"imported", VP_SAMPLED_ELSEWHERE},
+    };
+    for (size_t i = 0; i < VP_COUNT(stored); i++)
+        if (strcmp(machine->kind, stored[i].kind) == 0)
+            return stored[i].sampling;
+    return VP_SAMPLED_BY_PAUSES;
 }
 
 bool vp_counter_is_clock(const struct vp_counter *counter)

@@ -130,8 +130,21 @@ struct vp_machine {
     uint32_t cpus, frequency;
 };
 
-/* Is it a guest that the host's events sample, as they do any process? */
-bool vp_machine_shares_events(const struct vp_machine *machine);
+enum vp_sampling {
+    VP_SAMPLED_AS_HOST,
+    VP_SAMPLED_ON_HOST_EVENTS, /* a guest that the host's events sample, as they do any process */
+    VP_SAMPLED_BY_PAUSES,      /* a timer holds each vCPU briefly */
+    VP_SAMPLED_FROM_INSIDE,    /* by an agent */
+    VP_SAMPLED_ELSEWHERE,      /* a guest in another tool's file */
+};
+
+/* A profile stores this as the name of the machine's kind. No other code looks at that name. */
+enum vp_sampling vp_machine_sampling(const struct vp_machine *machine);
+
+static inline bool vp_machine_is_guest(const struct vp_machine *machine)
+{
+    return vp_machine_sampling(machine) != VP_SAMPLED_AS_HOST;
+}
 
 struct vp_counter {
     const char *name, *requested;

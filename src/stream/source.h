@@ -28,6 +28,10 @@ struct vp_source {
     const struct vp_source_ops *ops;
     void (*print_state)(const struct vp_source *source, FILE *out); /* whole lines; may be NULL */
     void (*release)(struct vp_source *source); /* its `lasting` samples have been used; may be NULL */
+    /* The daemon lowers the rate with whichever of these a source has. `frequency` stays the full rate. */
+    void (*pause)(struct vp_source *source, bool paused);
+    void (*set_frequency)(struct vp_source *source, uint32_t frequency);
+    uint32_t frequency;
     uint32_t machine;
     char name[64]; /* of a guest, once it is prepared */
     int fd;        /* readable when a drain is due; -1 if it always is */

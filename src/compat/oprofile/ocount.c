@@ -115,7 +115,7 @@ static bool find_target(struct ocount *ocount, struct vp_err *err)
     if (ocount->command) {
         VP_FREED char *real = strchr(ocount->command[0], '/') ? vp_real_path(ocount->command[0]) : NULL;
         ocount->subject = op_keep("%s", real ? real : ocount->command[0]);
-        return vp_workload_fork(&ocount->workload, ocount->command, err) &&
+        return vp_workload_fork(&ocount->workload, ocount->command, NULL, err) &&
                vp_vec_push(&ocount->threads, (uint32_t)ocount->workload.child.pid);
     }
     ocount->subject = ocount->cpu_list ? op_keep("the following specified CPU(s): %s", ocount->cpu_list)

@@ -5,6 +5,7 @@
 #include "base/child.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "base/trust.h"
 #include "compat/oprofile/daemon.h"
 #include "compat/oprofile/recording.h"
@@ -121,13 +122,17 @@ static bool start(struct operf *operf, struct op_recording *recording, pid_t wor
                        "another operf, or oprofiled, is recording into %s", session_dir);
     operf->is_draft = !operf->append;
     operf->session = operf->append ? current : session_named(operf, op_keep(".operf-%d", getpid()));
-    const char *target[] = {operf->system_wide ? "-a" : "-p",
-                            operf->pid ? operf->pid : op_keep("%d", workload)};
-    if (op_recording_start(recording, &operf->settings, &(op_words){target, 2 - operf->system_wide, 2},
-                           operf->session, log, err) &&
+    uint64_t number = (uint64_t)workload;
+    if (operf->pid && !vp_parse_number(operf->pid, 1, INT32_MAX, &number))
+        return vp_fail(err, VP_E_USAGE, NULL, "'%s' is not a process id", operf->pid);
+    struct vp_plan target = {.scope = VP_PERF_SYSTEM};
+    uint32_t pid = (uint32_t)number;
+    if (!operf->system_wide)
+        target = (struct vp_plan){.scope = VP_PERF_PROCESSES, .pids = {&pid, 1, 1}};
+    if (op_recording_start(recording, &operf->settings, &target, operf->session, log, err) &&
         (vp_folder_has_samples(current) || publish(operf, err)))
         return true;
-    op_recording_stop(recording);
+    op_recording_stop(recording, log);
     discard(operf);
     return false;
 }
@@ -137,7 +142,7 @@ static bool wait_for_end(struct operf *operf, const sigset_t *signals, struct op
                          struct vp_workload *workload)
 {
     for (bool looks = operf->is_draft;
-         operf->command ? !vp_workload_ended(workload, false) : !vp_child_peek(&recording->recorder);) {
+         operf->command ? !vp_workload_ended(workload, false) : !vp_child_peek(&recording->recorder.child);) {
         if (looks && holds_samples(profile_of(operf, recording))) {
             publish(operf, &(struct vp_err){0}); /* a failure comes again at the end, and is told then */
             looks = false;
@@ -182,10 +187,9 @@ static int record(struct operf *operf, struct vp_workload *workload, int log)
         printf("operf: Press Ctl-c or 'kill -SIGINT %d' to stop profiling\n", getpid());
     fflush(stdout);
     op_say("operf: Profiler started");
-    usleep(20000); /* it starts its events just after its first chunk */
     bool ran = !operf->command || vp_workload_release(workload, &err);
     bool interrupted = ran && wait_for_end(operf, &signals, &recording, workload),
-         recorded = op_recording_stop(&recording);
+         recorded = op_recording_stop(&recording, log);
     ran = ran && !vp_workload_never_started(workload, &err);
     bool failed = !ran || (operf->command && !interrupted && workload->status != 0);
     char how[64];
@@ -197,7 +201,7 @@ static int record(struct operf *operf, struct vp_workload *workload, int log)
         op_say("operf: profiled app exited with the following status: %d", workload->status);
     if (!recorded)
         op_error("the recording failed: the recorder %s; see %s",
-                 vp_how_it_ended(how, recording.recorder.status), session_named(operf, "operf.log"));
+                 vp_how_it_ended(how, recording.recorder.child.status), session_named(operf, "operf.log"));
     if (operf->is_draft &&
         (!ran || ((failed || !recorded) && !holds_samples(profile_of(operf, &recording))))) {
         discard(operf);
@@ -222,7 +226,7 @@ int op_perf_main(int argc, char **argv)
         return status;
     struct vp_err err;
     VP_SCOPED(vp_workload_abandon) struct vp_workload workload = {0};
-    if (operf.command && !vp_workload_fork(&workload, operf.command, &err))
+    if (operf.command && !vp_workload_fork(&workload, operf.command, NULL, &err))
         return op_print_error(&err);
     const char *samples = op_keep("%s/samples", op_session_dir(&operf.settings));
     VP_CLOSED int log = op_make_folders(samples)

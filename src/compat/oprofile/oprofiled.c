@@ -27,7 +27,7 @@
 #define ADDED_MAPPINGS ".added-mappings"
 #define RECORDER_PIPE ".recorder-pipe"
 
-struct daemon {
+static struct daemon {
     struct op_settings settings;
     struct op_recording recording;
     struct vp_control pipe;
@@ -35,7 +35,7 @@ struct daemon {
     FILE *log;
     int lock, listener, signals, added;
     bool ending;
-};
+} the_daemon;
 
 static void write_log(struct daemon *daemon, const char *prefix, const char *text)
 {
@@ -55,29 +55,33 @@ static bool open_log(struct daemon *daemon, struct vp_err *err)
     return true;
 }
 
+static void complain(const struct vp_err *bad)
+{
+    write_log(&the_daemon, "virtprof: ", op_keep("%s; %s", bad->cause, bad->remedy));
+}
+
 static bool start_into(struct daemon *daemon, const char *session, struct vp_err *err)
 {
-    const char *target[] = {"-a",           "--control",  RECORDER_PIPE, "--mappings",
-                            ADDED_MAPPINGS, "--mappings", "mappings"};
-    size_t count = VP_COUNT(target) - (access("mappings", F_OK) == 0 ? 0 : 2);
-    if (count == VP_COUNT(target)) { /* what was added later wins */
-        target[4] = "mappings";
-        target[6] = ADDED_MAPPINGS;
-    }
-    return daemon->recording.recorder.pid ||
-           op_recording_start(&daemon->recording, &daemon->settings, &(op_words){target, count, count},
-                              session, fileno(daemon->log), err);
+    if (daemon->recording.recorder.child.pid)
+        return true;
+    VP_SCOPED(vp_ranges_free) struct vp_ranges ranges = {0};
+    struct vp_plan target = {.scope = VP_PERF_SYSTEM, .ranges = &ranges, .control_path = RECORDER_PIPE};
+    /* The mappings that were added later come last, so that they win. */
+    return (access("mappings", F_OK) != 0 || vp_ranges_read(&ranges, "mappings", complain, err)) &&
+           vp_ranges_read(&ranges, ADDED_MAPPINGS, complain, err) &&
+           op_recording_start(&daemon->recording, &daemon->settings, &target, session, fileno(daemon->log),
+                              err);
 }
 
 static void stop(struct daemon *daemon)
 {
-    if (!daemon->recording.recorder.pid)
+    if (!daemon->recording.recorder.child.pid)
         return;
     char how[64];
-    if (!op_recording_stop(&daemon->recording))
+    if (!op_recording_stop(&daemon->recording, fileno(daemon->log)))
         write_log(daemon, "",
                   op_keep("the recorder has failed: it %s; its samples up to the last second are kept",
-                          vp_how_it_ended(how, daemon->recording.recorder.status)));
+                          vp_how_it_ended(how, daemon->recording.recorder.child.status)));
     daemon->since_launch.dumps++;
     op_statistics_add(&daemon->since_launch, daemon->recording.profile);
     op_statistics_add(&daemon->of_session, daemon->recording.profile);
@@ -94,7 +98,7 @@ static void mark_dump(void)
 /* NULL resets it. */
 static bool replace_session(struct daemon *daemon, const char *name, bool *saved, struct vp_err *err)
 {
-    bool was_sampling = daemon->recording.recorder.pid != 0;
+    bool was_sampling = daemon->recording.recorder.child.pid != 0;
     if (name && !op_session_check_name(".", name, err))
         return false;
     stop(daemon);
@@ -115,7 +119,7 @@ static bool obey(struct daemon *daemon, const char *request, bool from_root, con
     if (op_setting(&daemon->settings, OP_VERBOSE))
         write_log(daemon, "request: ", request);
     if (strcmp(request, "status") == 0) {
-        *answer = daemon->recording.recorder.pid ? "running" : "paused";
+        *answer = daemon->recording.recorder.child.pid ? "running" : "paused";
     } else if (strcmp(request, "dump") == 0) {
         daemon->since_launch.dumps++;
         mark_dump(); /* the caller waits for the samples itself, so that nobody can hold us up */
@@ -166,7 +170,7 @@ static void on_mapping(void *context, const struct vp_event *event)
     VP_FREED char *line = range->removed ? vp_format("remove_mapping %s\n", range->name)
                                          : vp_format("add_mapping %s 0x%" PRIx64 " 0x%" PRIx64 "\n",
                                                      range->name, range->start, range->end);
-    VP_CLOSED int recorder = daemon->recording.recorder.pid
+    VP_CLOSED int recorder = daemon->recording.recorder.child.pid
                                  ? open(RECORDER_PIPE, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC)
                                  : -1;
     if (recorder >= 0 && fcntl(recorder, F_SETFL, 0) == 0)
@@ -185,7 +189,7 @@ static void take_signal(struct daemon *daemon)
         write_log(daemon, "", err.cause);
     daemon->ending |= signal.ssi_signo == SIGTERM || signal.ssi_signo == SIGINT;
     if (signal.ssi_signo == SIGUSR2 ||
-        (daemon->recording.recorder.pid && vp_child_peek(&daemon->recording.recorder)))
+        (daemon->recording.recorder.child.pid && vp_child_peek(&daemon->recording.recorder.child)))
         stop(daemon);
 }
 
@@ -195,7 +199,7 @@ static void log_statistics(struct daemon *daemon)
     memset(&so_far.cpus, 0, sizeof so_far.cpus);
     VP_EACH (cpu, &daemon->since_launch.cpus)
         vp_vec_push(&so_far.cpus, *cpu);
-    if (daemon->recording.recorder.pid)
+    if (daemon->recording.recorder.child.pid)
         op_statistics_add(&so_far, daemon->recording.profile);
     op_statistics_print(&so_far, daemon->log, false);
     vp_vec_free(&so_far.cpus);
@@ -250,7 +254,7 @@ static bool rehearse(struct daemon *daemon, struct vp_err *err)
 {
     static const char session[] = "samples/.rehearsal";
     bool works = check_active_domains(&daemon->settings, err) && start_into(daemon, session, err);
-    op_recording_stop(&daemon->recording);
+    op_recording_stop(&daemon->recording, fileno(daemon->log));
     free(daemon->recording.profile);
     op_session_clear(session);
     rmdir(session);
@@ -344,18 +348,17 @@ static int live(void *context, int ready)
 /* Returns once the daemon is ready, or has said why it cannot be. */
 int op_daemon_main(int argc, char **argv)
 {
-    static struct daemon daemon;
     struct vp_err err;
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
         return op_print_version(stdout);
     if (argc == 2 && strcmp(argv[1], "--help") == 0)
         return op_print_help(stdout);
-    if (!parse(&daemon.settings, argv + 1, &err))
+    if (!parse(&the_daemon.settings, argv + 1, &err))
         return op_print_error(&err);
     struct vp_child child;
     struct vp_child_options options = {.what = "the daemon",
                                        .run = live,
-                                       .context = &daemon,
+                                       .context = &the_daemon,
                                        .link_type = SOCK_STREAM,
                                        .stdio = VP_OUR_STDIO,
                                        .own_session = true};

@@ -2,11 +2,10 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
+#include <stdarg.h>
 #include <sys/file.h>
 #include <sys/wait.h>
 
-#include "base/child.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "compat/oprofile/events.h"
@@ -14,7 +13,7 @@
 #include "history/folder.h"
 #include "source/xen/hypercall.h"
 #include "source/xen/hypervisor.h"
-#include "store/format.h"
+#include "source/xen/xen.h"
 
 /* A domain is paused for each sample, and dom0 must be sampled at the same rate to share a column with it. */
 enum {
@@ -25,28 +24,23 @@ enum {
     LEAST_XENOPROF_COUNT = 50000
 };
 
-static void add_words(op_words *words, const char *first, const char *second)
+static void add_event(struct vp_plan *plan, const char *event)
 {
-    vp_vec_push(words, first);
-    vp_vec_push(words, second);
+    if (plan->event_count < VP_MAX_COUNTERS)
+        plan->events[plan->event_count++] = event;
 }
 
-static void add_timer(op_words *words, const struct op_settings *settings, const struct op_event *event)
+static void add_timer(struct vp_plan *plan, const struct op_settings *settings, const struct op_event *event)
 {
     uint64_t most = settings->values[OP_PASSIVE] ? RATE_WITH_DOMAINS : TIMER_RATE;
     uint64_t matching = event->count ? (uint64_t)(op_cpu_megahertz() * 1e6) / event->count : most;
-    const char *rate = op_keep("%" PRIu64, VP_MAX(VP_MIN(matching, most), 1u));
-    add_words(words, "-e",
-              event->kernel == event->user ? "cpu-clock"
-              : event->user                ? "cpu-clock:u"
-                                           : "cpu-clock:k");
-    add_words(words, "-F", rate);
-    add_words(words, "--guest-freq", rate);
+    plan->frequency = plan->guest_frequency = VP_MAX(VP_MIN(matching, most), 1u);
+    add_event(plan, event->kernel == event->user ? "cpu-clock" : event->user ? "cpu-clock:u" : "cpu-clock:k");
 }
 
 /* Cycles that cannot be counted become the timer. In a dom0, Xenoprof may count them beside it. */
-static bool add_events(op_words *words, const struct op_settings *settings, bool by_xenoprof, bool *optional,
-                       const char **timer_reason, struct vp_err *err)
+static bool add_events(struct vp_plan *plan, const struct op_settings *settings, bool by_xenoprof,
+                       bool *optional, const char **timer_reason, struct vp_err *err)
 {
     bool has_timer = false, has_host_event = false;
     *optional = true;
@@ -61,15 +55,15 @@ static bool add_events(op_words *words, const struct op_settings *settings, bool
         if (by_xenoprof && (!usable || reason) && event.generic && vp_xenoprof_knows_event(event.generic)) {
             struct op_event theirs = event;
             theirs.count = reason ? VP_MAX(event.count, (uint64_t)LEAST_XENOPROF_COUNT) : event.count;
-            add_words(words, "-e", op_keep(VP_XENOPROF_PREFIX "%s", op_event_for_recorder(&theirs)));
+            add_event(plan, op_keep(VP_XENOPROF_PREFIX "%s", op_event_for_recorder(&theirs)));
             *optional &= usable;
         } else if (!usable) {
             return false;
         }
         if (is_timer && !has_timer)
-            add_timer(words, settings, &event);
+            add_timer(plan, settings, &event);
         else if (usable && !is_timer)
-            add_words(words, "-e", op_event_for_recorder(&event));
+            add_event(plan, op_event_for_recorder(&event));
         has_timer |= is_timer;
         has_host_event |= usable;
         *timer_reason = reason ? op_keep("%s cannot be counted here (%s), so the timer takes its place",
@@ -77,26 +71,25 @@ static bool add_events(op_words *words, const struct op_settings *settings, bool
                                : *timer_reason;
     }
     if (!has_host_event)
-        add_timer(words, settings, &(struct op_event){0});
-    if (!by_xenoprof)
-        vp_vec_push(words, "--no-xenoprof");
+        add_timer(plan, settings, &(struct op_event){0});
+    plan->hypervisor.spares_counters = !by_xenoprof;
     return true;
 }
 
-static bool add_domains(op_words *words, const struct op_settings *settings, struct vp_err *err)
+static bool add_domains(struct vp_plan *plan, const struct op_settings *settings, struct vp_err *err)
 {
     op_words ids = {0}, images = {0};
     op_split(&ids, settings->values[OP_PASSIVE] ? settings->values[OP_PASSIVE] : "");
     op_split(&images, settings->values[OP_PASSIVE_IMAGES] ? settings->values[OP_PASSIVE_IMAGES] : "");
     for (size_t i = 0; i < ids.count; i++)
-        add_words(words, "--guest",
-                  op_keep("xen:%s,name=domain%s%s%s", ids.at[i], ids.at[i],
-                          i < images.count ? ",kernel=" : "", i < images.count ? images.at[i] : ""));
+        vp_vec_push(&plan->guests, (struct vp_guest_spec){.kind = &vp_xen_kind,
+                                                          .target = ids.at[i],
+                                                          .name = op_keep("domain%s", ids.at[i]),
+                                                          .kernel = i < images.count ? images.at[i] : NULL});
     bool matched = images.count <= ids.count;
     vp_vec_free(&ids);
     vp_vec_free(&images);
-    if (op_setting(settings, OP_XEN))
-        add_words(words, "--xen-syms", op_setting(settings, OP_XEN));
+    plan->hypervisor.symbols = op_setting(settings, OP_XEN);
     return matched || vp_fail(err, VP_E_USAGE, "give one for each domain, or none",
                               "there are more passive images than passive domains");
 }
@@ -111,63 +104,38 @@ static char *next_profile(const char *session)
     return vp_format("%s/%04lu.data", session, last + 1);
 }
 
-static int exec_recorder(void *context, int link)
+/* The recorder's standard error is the log. */
+static void VP_PRINTF(1) say_in_log(const char *format, ...)
 {
-    (void)link;
-    op_words *words = context;
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    vp_vec_push(words, NULL);
-    execv(words->at[0], (char **)words->at);
-    dprintf(STDERR_FILENO, "virtprof: cannot run %s: %s\n", words->at[0], strerror(errno));
-    return 1;
+    char text[2048];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    op_say("virtprof: %s", text);
 }
 
-/* Its last message, with the remedy on the line after. */
-static void take_last_words(int log, off_t from, struct vp_err *err)
-{
-    char text[8192] = "";
-    off_t end = lseek(log, 0, SEEK_END);
-    from = VP_MAX(from, end - (off_t)sizeof text + 1);
-    vp_read_at(log, (uint64_t)from, text, (size_t)(end - from));
-    char *last = NULL;
-    for (char *at = text; (at = strstr(at, "virtprof: ")); at++)
-        last = at + strlen("virtprof: ");
-    const char *cause = last ? vp_next_line(&last) : "the recorder ended at once",
-               *remedy = last ? vp_next_line(&last) : NULL;
-    vp_err_set(err, VP_E_SYSTEM, remedy ? remedy + strspn(remedy, " ") : NULL, "%s", cause);
-}
-
-static bool launch(struct op_recording *recording, op_words *words, const char *session, int log,
+static bool launch(struct op_recording *recording, const struct vp_plan *plan, const char *session, int log,
                    struct vp_err *err)
 {
-    off_t logged = lseek(log, 0, SEEK_END);
+    struct vp_background *recorder = &recording->recorder;
     recording->profile = next_profile(session);
     recording->lock = open(recording->profile, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    struct vp_child_options options = {.what = "the recorder",
-                                       .run = exec_recorder,
-                                       .context = words,
-                                       .stdio = (int[]){-1, recording->lock, log},
-                                       .death_signal = SIGTERM,
-                                       .own_session = true};
+    struct vp_background_options options = {
+        plan, op_program, recording->lock, say_in_log, .stdio = (int[]){-1, -1, log}, .detached = true};
     if (recording->lock < 0 || flock(recording->lock, LOCK_EX) != 0) {
         vp_err_set_errno(err, NULL, "cannot record to %s", recording->profile);
-    } else if (vp_child_start(&recording->recorder, &options, err)) {
-        /* Its first chunk comes just before it starts its sources. */
-        for (struct stat status; !vp_child_peek(&recording->recorder) && fstat(recording->lock, &status) == 0;
-             usleep(5000)) {
-            if (status.st_size > VP_FILE_HEADER_SIZE) {
-                op_give_to_user(recording->profile);
-                return true;
-            }
+    } else if (vp_background_start(recorder, &options, err)) {
+        if (vp_background_await(recorder)) {
+            op_give_to_user(recording->profile);
+            return true;
         }
-        op_recording_stop(recording);
-        take_last_words(log, logged, err);
+        op_recording_stop(recording, log);
+        *err = recorder->report.err;
         char how[64];
-        if (WIFSIGNALED(recording->recorder.status))
+        if (err->kind == VP_E_NONE)
             vp_err_set(err, VP_E_SYSTEM, NULL, "the recorder %s",
-                       vp_how_it_ended(how, recording->recorder.status));
+                       vp_how_it_ended(how, recorder->child.status));
     }
     vp_fd_drop(&recording->lock);
     unlink(recording->profile);
@@ -177,31 +145,28 @@ static bool launch(struct op_recording *recording, op_words *words, const char *
 }
 
 static bool try_to_start(struct op_recording *recording, const struct op_settings *settings,
-                         const op_words *target, const char *session, int log, bool by_xenoprof,
+                         const struct vp_plan *target, const char *session, int log, bool by_xenoprof,
                          bool *optional, struct vp_err *err)
 {
-    VP_FREED char *recorder = op_sibling("virtprof");
-    op_words words = {0};
-    add_words(&words, recorder, "record");
-    add_words(&words, "-o", "-");
+    static const struct vp_guest_kind *const kinds[] = {&vp_xen_kind, NULL};
+    struct vp_plan plan = *target;
+    plan.kinds = kinds;
     uint64_t buffer = VP_MIN(op_setting_number(settings, OP_CPU_BUFFER), (uint64_t)OP_MAX_CPU_BUFFER);
     if (buffer > DEFAULT_CPU_BUFFER)
-        add_words(&words, "--buffer-size", op_keep("%" PRIu64, buffer / SAMPLES_A_KIB));
-    VP_EACH (word, target)
-        vp_vec_push(&words, *word);
-    bool started = add_events(&words, settings, by_xenoprof, optional, &recording->timer_reason, err) &&
-                   add_domains(&words, settings, err) && launch(recording, &words, session, log, err);
-    vp_vec_free(&words);
+        plan.buffer_bytes = buffer / SAMPLES_A_KIB * VP_KIB;
+    bool started = add_events(&plan, settings, by_xenoprof, optional, &recording->timer_reason, err) &&
+                   add_domains(&plan, settings, err) && launch(recording, &plan, session, log, err);
+    vp_vec_free(&plan.guests);
     return started;
 }
 
 bool op_recording_start(struct op_recording *recording, const struct op_settings *settings,
-                        const op_words *target, const char *session, int log, struct vp_err *err)
+                        const struct vp_plan *target, const char *session, int log, struct vp_err *err)
 {
     *recording = (struct op_recording){.lock = -1};
     if (!op_make_folders(session))
         return vp_fail_errno(err, NULL, "cannot make %s", session);
-    bool by_xenoprof = strcmp(target->at[0], "-a") == 0 && vp_xen_is_dom0() && vp_xen_vpmu() == VP_VPMU_OFF,
+    bool by_xenoprof = target->scope == VP_PERF_SYSTEM && vp_xen_is_dom0() && vp_xen_vpmu() == VP_VPMU_OFF,
          optional;
     if (!try_to_start(recording, settings, target, session, log, by_xenoprof, &optional, err) &&
         !(by_xenoprof && optional &&
@@ -209,13 +174,22 @@ bool op_recording_start(struct op_recording *recording, const struct op_settings
         return false;
     if (op_settings_write(settings, op_keep("%s/" OP_SESSION_SETTINGS, session), err))
         return true;
-    op_recording_stop(recording);
+    op_recording_stop(recording, log);
     return false;
 }
 
-bool op_recording_stop(struct op_recording *recording)
+bool op_recording_stop(struct op_recording *recording, int log)
 {
-    vp_child_stop(&recording->recorder, SIGTERM);
+    struct vp_background *recorder = &recording->recorder;
+    if (!recorder->child.pid)
+        return true;
+    kill(recorder->child.pid, SIGTERM);
+    vp_background_finish(recorder);
     vp_fd_drop(&recording->lock);
-    return recording->recorder.status == 0;
+    const struct vp_err *err = &recorder->report.err;
+    VP_FREED char *cause = vp_text_printable(err->cause);
+    VP_FREED char *remedy = vp_text_printable(err->remedy);
+    if (err->kind != VP_E_NONE)
+        dprintf(log, "virtprof: %s%s%s\n", cause, *remedy ? "\n  " : "", remedy);
+    return recorder->child.status == 0;
 }

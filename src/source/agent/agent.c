@@ -15,8 +15,9 @@
 #include "base/sandbox.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "relay/relay.h"
 #include "source/agent/lines.h"
-#include "source/xen_channel.h"
+#include "source/socket_identity.h"
 #include "store/follow.h"
 #include "store/writer.h"
 
@@ -66,16 +67,12 @@ static int listen_on_vsock(const char *port_text, struct vp_err *err)
 static int connect_to_agent(const struct vp_guest_spec *spec, char name[static 64], struct vp_err *err)
 {
     const char *target = spec->target;
-    if (vp_starts_with(target, "xen:"))
-        return vp_xen_open_channel(target + strlen("xen:"), VP_AGENT_PORT, name, err);
-    if (vp_starts_with(target, "unix:"))
-        return vp_relay_connect(spec, target + strlen("unix:"),
-                                "give the socket of the guest's virtio-serial port", err);
+    if (spec->via)
+        return spec->via->open_channel(vp_via_target(spec), VP_AGENT_PORT, name, err);
     if (vp_starts_with(target, "vsock:"))
         return listen_on_vsock(target + strlen("vsock:"), err);
-    vp_err_set(err, VP_E_USAGE, "write agent:unix:PATH, agent:vsock:PORT or agent:xen:DOMAIN",
-               "unknown way to an agent: '%s'", target);
-    return -1;
+    return vp_relay_connect(spec, target + strlen("unix:"),
+                            "give the socket of the guest's virtio-serial port", err);
 }
 
 /* The agent read its clock about halfway through the round trip. The quickest trip bounds the error best,
@@ -122,8 +119,7 @@ static void on_machine(void *context, uint32_t number, const struct vp_machine *
 {
     struct session *session = context;
     struct vp_machine ours = *machine;
-    ours.method =
-        vp_starts_with(session->spec->target, "xen:") ? "active domain, by virtprof-agent" : "virtprof-agent";
+    ours.method = session->spec->via ? "active domain, by virtprof-agent" : "virtprof-agent";
     if (number == 0) {
         vp_writer_machine(session->writer, 0, &ours);
         session->cpus = VP_MIN(machine->cpus, (uint32_t)MAX_CPUS);
@@ -327,4 +323,13 @@ static struct vp_source *open_guest(const struct vp_guest_spec *spec, uint32_t m
     return vp_relay_open(spec, work, machine, err);
 }
 
-const struct vp_guest_kind vp_agent_kind = {.name = "agent", .pauses = false, .open = open_guest};
+static void identify(struct vp_guest_spec *spec)
+{
+    if (spec->via)
+        spec->via->identify(spec);
+    else if (vp_starts_with(spec->target, "unix:"))
+        vp_identify_by_socket(spec, spec->target + strlen("unix:"));
+}
+
+const struct vp_guest_kind vp_agent_kind = {
+    .name = "agent", .sampling = VP_SAMPLED_FROM_INSIDE, .open = open_guest, .identify = identify};

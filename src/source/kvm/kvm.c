@@ -36,22 +36,37 @@ static struct vp_source *open_vmm(const struct vp_guest_spec *spec, const struct
     return NULL;
 }
 
-static struct vp_source *open_by_pid(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
+static bool find_by_pid(const char *target, struct vp_vmm *vmm, struct vp_err *err)
 {
     uint64_t pid;
-    struct vp_vmm vmm;
-    if (!vp_parse_number(spec->target, 1, INT32_MAX, &pid)) {
-        vp_err_set(err, VP_E_USAGE, "virtprof guests lists each guest's process", "'%s' is not a process id",
-                   spec->target);
-        return NULL;
-    }
-    return vp_vmm_read((uint32_t)pid, &vmm, err) ? open_vmm(spec, &vmm, machine, err) : NULL;
+    if (!vp_parse_number(target, 1, INT32_MAX, &pid))
+        return vp_fail(err, VP_E_USAGE, "virtprof guests lists each guest's process",
+                       "'%s' is not a process id", target);
+    return vp_vmm_read((uint32_t)pid, vmm, err);
 }
 
-static struct vp_source *open_domain(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
+static struct vp_source *open_guest(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
 {
     struct vp_vmm vmm;
-    return vp_libvirt_find(spec->target, &vmm, err) ? open_vmm(spec, &vmm, machine, err) : NULL;
+    bool found = (spec->kind->target_is_pid ? find_by_pid : vp_libvirt_find)(spec->target, &vmm, err);
+    return found ? open_vmm(spec, &vmm, machine, err) : NULL;
+}
+
+static uint32_t process_by_pid(const char *target, struct vp_err *err)
+{
+    struct vp_vmm vmm;
+    return find_by_pid(target, &vmm, err) ? vmm.pid : 0;
+}
+
+static uint32_t process_of_domain(const char *target, struct vp_err *err)
+{
+    struct vp_vmm vmm;
+    return vp_libvirt_find(target, &vmm, err) ? vmm.pid : 0;
+}
+
+static void identify(struct vp_guest_spec *spec)
+{
+    spec->identity.pid = spec->kind->process_of(spec->target, &(struct vp_err){0});
 }
 
 static void discover(vp_found_guests *found)
@@ -78,6 +93,21 @@ static struct vp_router *new_router(struct vp_router_options options)
 }
 
 const struct vp_guest_kind vp_kvm_kind = {
-    .name = "kvm", .open = open_by_pid, .discover = discover, .new_router = new_router};
+    .name = "kvm",
+    .sampling = VP_SAMPLED_ON_HOST_EVENTS,
+    .target_is_pid = true,
+    .open = open_guest,
+    .identify = identify,
+    .discover = discover,
+    .process_of = process_by_pid,
+    .new_router = new_router,
+};
+
 const struct vp_guest_kind vp_libvirt_kind = {
-    .name = "libvirt", .open = open_domain, .new_router = new_router};
+    .name = "libvirt",
+    .sampling = VP_SAMPLED_ON_HOST_EVENTS,
+    .open = open_guest,
+    .identify = identify,
+    .process_of = process_of_domain,
+    .new_router = new_router,
+};

@@ -417,10 +417,8 @@ static void stop(struct vp_source *source, const struct vp_sink *sink)
     source->ended = true;
 }
 
-void vp_perf_source_pause(struct vp_source *source, bool paused)
+static void pause_source(struct vp_source *source, bool paused)
 {
-    if (source->ops->drain != drain || source->ended)
-        return;
     struct perf_source *perf = (struct perf_source *)source;
     vp_perf_events_pause(&perf->events, paused);
     perf->shortfall.interrupted = true;
@@ -453,6 +451,7 @@ struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uin
     }
     perf->source = (struct vp_source){.ops = &ops,
                                       .print_state = print_state,
+                                      .pause = pause_source,
                                       .release = release,
                                       .machine = machine,
                                       .fd = perf->events.poll_fd,

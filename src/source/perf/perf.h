@@ -37,9 +37,6 @@ struct vp_perf_options {
     struct vp_router *router; /* may be NULL; its guests are sampled whatever the scope */
 };
 
-/* Suspends or resumes the sampling of a started source. Does nothing to one of another sort. */
-void vp_perf_source_pause(struct vp_source *source, bool paused);
-
 /* Borrows the options. */
 struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uint32_t machine,
                                       struct vp_err *err);

@@ -3,16 +3,19 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/proc.h"
+#include "base/socket.h"
 #include "relay/probe.h"
 #include "source/qemu/emulator.h"
 #include "source/qemu/hold.h"
 #include "source/qemu/qmp.h"
 #include "source/qemu/still.h"
+#include "source/socket_identity.h"
 
 #define FIRST_RETRY (100 * VP_MILLISECOND)
 #define LAST_RETRY (4 * VP_SECOND)
@@ -332,4 +335,26 @@ static struct vp_source *open_guest(const struct vp_guest_spec *spec, uint32_t m
     return vp_relay_open(spec, work, machine, err);
 }
 
-const struct vp_guest_kind vp_qemu_kind = {.name = "qemu", .pauses = true, .open = open_guest};
+static void identify(struct vp_guest_spec *spec)
+{
+    vp_identify_by_socket(spec, spec->target);
+}
+
+static uint32_t process_of(const char *target, struct vp_err *err)
+{
+    VP_CLOSED int monitor = vp_connect_unix(target, "give the socket of QEMU's -qmp option", err);
+    struct ucred peer = {0};
+    if (monitor >= 0 &&
+        (getsockopt(monitor, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0 || !peer.pid))
+        vp_err_set(err, VP_E_GONE, "give QEMU's process with -p", "cannot tell which process listens on %s",
+                   target);
+    return (uint32_t)peer.pid;
+}
+
+const struct vp_guest_kind vp_qemu_kind = {
+    .name = "qemu",
+    .sampling = VP_SAMPLED_BY_PAUSES,
+    .open = open_guest,
+    .identify = identify,
+    .process_of = process_of,
+};

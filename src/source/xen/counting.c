@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "relay/relay.h"
 #include "source/xen/store.h"
-#include "source/xen/xen.h"
 #include "source/xen/xenoprof.h"
 
 #define CHECK_INTERVAL (250 * VP_MILLISECOND)
@@ -156,9 +155,10 @@ static bool update_guests(struct vp_counting *counting)
             counting->guests.at[kept++] = *guest;
     }
     counting->guests.count = kept;
-    VP_EACH (source, counting->options->sources) {
+    const struct vp_xen_options *options = counting->options;
+    VP_EACH (source, options->sources) {
         const struct vp_guest_spec *spec = vp_relay_spec(*source);
-        if (!spec || strcmp(spec->kind, vp_xen_kind.name) != 0 || (*source)->pinned || (*source)->ended)
+        if (!spec || spec->kind != options->kind || (*source)->pinned || (*source)->ended)
             continue;
         (*source)->pinned = true;
         vp_vec_push(&counting->guests, (struct guest){.source = *source});

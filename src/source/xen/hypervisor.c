@@ -13,7 +13,7 @@
 
 struct hypervisor {
     struct vp_source source;
-    struct vp_xen_options *options;
+    struct vp_xen_options options;
     const struct vp_sink *sink;
     enum vp_xen_vpmu vpmu;
     struct vp_counting *counting;
@@ -34,20 +34,20 @@ enum vp_xen_vpmu vp_xen_vpmu(void)
 
 static bool uses_vpmu(const struct hypervisor *xen)
 {
-    return !xen->counting && xen->vpmu >= VP_VPMU_HV && xen->options->host_has_counters;
+    return !xen->counting && xen->vpmu >= VP_VPMU_HV && xen->options.host_has_counters;
 }
 
 static void read_names(struct hypervisor *xen)
 {
     struct vp_build_id build_id;
-    if ((xen->list = vp_xen_read_names(xen->options->symbols, &build_id, &xen->no_names)))
+    if ((xen->list = vp_xen_read_names(xen->options.symbols, &build_id, &xen->no_names)))
         vp_xen_image_load(&xen->names, xen->list, &build_id);
 }
 
 static bool prepare(struct vp_source *source, struct vp_err *err)
 {
     struct hypervisor *xen = (struct hypervisor *)source;
-    struct vp_xen_options *options = xen->options;
+    struct vp_xen_options *options = &xen->options;
     if (options->event_count == 0)
         vp_err_set(&xen->no_counting, VP_E_USAGE, NULL, "Xenoprof was not asked for");
     else if (xen->vpmu != VP_VPMU_OFF)
@@ -68,7 +68,7 @@ static bool prepare(struct vp_source *source, struct vp_err *err)
 static void describe(struct vp_source *source, const struct vp_sink *sink)
 {
     struct hypervisor *xen = (struct hypervisor *)source;
-    const struct vp_xen_options *options = xen->options;
+    const struct vp_xen_options *options = &xen->options;
     xen->sink = sink;
     vp_emit(sink, &(struct vp_event){.kind = VP_EVENT_XEN,
                                      .xen = {xen->list ? xen->list : "", xen->names.image.build_id,
@@ -84,7 +84,7 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
 
 static void say_xenoprof(const struct hypervisor *xen)
 {
-    const struct vp_xen_options *options = xen->options;
+    const struct vp_xen_options *options = &xen->options;
     VP_FREED char *text = vp_format(
         "Xen's own time is sampled through Xenoprof (%s), and charged to the domain that it works for",
         vp_counting_cpu(xen->counting));
@@ -159,13 +159,13 @@ static void free_source(struct vp_source *source)
     free(xen);
 }
 
-struct vp_source *vp_xen_source_open(struct vp_xen_options *options, struct vp_err *err)
+struct vp_source *vp_xen_source_open(const struct vp_xen_options *options, struct vp_err *err)
 {
     static const struct vp_source_ops ops = {prepare, describe, start, drain, stop, free_source};
     struct hypervisor *xen = vp_new(struct hypervisor);
     xen->source = (struct vp_source){
         .ops = &ops, .fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), .serves = true};
-    xen->options = options;
+    xen->options = *options;
     xen->vpmu = vp_xen_vpmu();
     if (xen->source.fd < 0)
         vp_err_set_errno(&xen->no_names, "raise the limit on open files (ulimit -n)", "cannot set a timer");

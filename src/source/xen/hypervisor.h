@@ -15,13 +15,14 @@ struct vp_xen_options {
     uint64_t callers;     /* how many Xen is to find for each sample, by frame pointers */
     const char *symbols;  /* a xen-syms file, or NULL */
 
-    bool whole_host;           /* machine 0 is all of dom0 */
-    bool host_has_counters;    /* perf samples dom0 on a hardware event */
-    const vp_sources *sources; /* the recording's */
+    bool whole_host;                  /* machine 0 is all of dom0 */
+    bool host_has_counters;           /* perf samples dom0 on a hardware event */
+    const vp_sources *sources;        /* the recording's */
+    const struct vp_guest_kind *kind; /* of the domains among those */
 };
 
 enum vp_xen_vpmu { VP_VPMU_OFF, VP_VPMU_SELF, VP_VPMU_HV, VP_VPMU_ALL };
 enum vp_xen_vpmu vp_xen_vpmu(void);
 
-/* Borrows the options. It takes the counters when it is prepared. */
-struct vp_source *vp_xen_source_open(struct vp_xen_options *options, struct vp_err *err);
+/* It takes the counters when it is prepared. */
+struct vp_source *vp_xen_source_open(const struct vp_xen_options *options, struct vp_err *err);

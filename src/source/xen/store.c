@@ -10,7 +10,6 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "source/xen/hypercall.h"
-#include "source/xen_channel.h"
 
 enum { DIRECTORY = 1, READ = 2, WATCH = 4, MAX_PAYLOAD = 4096, MAX_CONSOLES = 32 };
 #define PATIENCE (5 * VP_SECOND)

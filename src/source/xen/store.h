@@ -15,5 +15,8 @@ typedef VP_VEC(struct vp_xen_listed) vp_xen_list;
 bool vp_xen_list_domains(vp_xen_list *out, struct vp_err *err);
 /* A descriptor that has bytes to read whenever a domain has been made; or -1. */
 int vp_xen_watch_domains(void);
+/* The terminal that leads to the domain's channel of this name, or else to its console, in raw mode; or -1.
+ * Sets `name` to the domain's. */
+int vp_xen_open_channel(const char *target, const char *channel, char name[static 64], struct vp_err *err);
 /* By its id or its name. That a domain with this id exists is not checked. */
 bool vp_xen_find_domain(const char *target, struct vp_xen_listed *out, struct vp_err *err) VP_MUST_USE;

@@ -9,6 +9,7 @@
 #include "source/xen/context.h"
 #include "source/xen/hold.h"
 #include "source/xen/pages.h"
+#include "source/xen/request.h"
 #include "source/xen/runstate.h"
 #include "source/xen/store.h"
 
@@ -297,5 +298,31 @@ static void discover(vp_found_guests *found)
     vp_vec_free(&domains);
 }
 
+/* A domain is known by its name, which outlasts a reboot. */
+static void identify(struct vp_guest_spec *spec)
+{
+    struct vp_xen_listed domain;
+    if (!vp_xen_find_domain(spec->via ? vp_via_target(spec) : spec->target, &domain, &(struct vp_err){0}))
+        return;
+    if (domain.name[0])
+        memcpy(spec->identity.name, domain.name, sizeof domain.name);
+    else
+        snprintf(spec->identity.name, sizeof spec->identity.name, "%u", domain.id);
+}
+
+static int watch(void)
+{
+    return vp_xen_is_dom0() ? vp_xen_watch_domains() : -1;
+}
+
 const struct vp_guest_kind vp_xen_kind = {
-    .name = "xen", .pauses = true, .follows_name = true, .open = open_guest, .discover = discover};
+    .name = "xen",
+    .sampling = VP_SAMPLED_BY_PAUSES,
+    .follows_name = true,
+    .open = open_guest,
+    .identify = identify,
+    .discover = discover,
+    .watch = watch,
+    .open_hypervisor = vp_xen_open_hypervisor,
+    .open_channel = vp_xen_open_channel,
+};

@@ -1,0 +1,123 @@
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "cli/record/options.h"
+#include "store/collision.h"
+#include "store/output.h"
+
+static void show_progress(const struct vp_progress *progress)
+{
+    /* A background job keeps off the terminal. */
+    pid_t foreground = tcgetpgrp(STDERR_FILENO);
+    if (foreground > 0 && foreground != getpgrp())
+        return;
+    char size[24];
+    VP_FREED char *line = vp_format("%.0f s: %" PRIu64 " samples, %" PRIu64 " lost, %s (Ctrl-C stops)",
+                                    vp_seconds(progress->elapsed), progress->samples, progress->lost,
+                                    vp_text_size(size, progress->bytes));
+    vp_show_progress(line);
+}
+
+static void show_summary(const char *path, const struct vp_progress *totals)
+{
+    char size[24];
+    VP_FREED char *lost =
+        totals->lost ? vp_format(" (%" PRIu64 " lost: see virtprof info)", totals->lost) : NULL;
+    vp_say("%" PRIu64 " samples%s in %.1f s, written to %s (%s)", totals->samples, lost ? lost : "",
+           vp_seconds(totals->elapsed), path, vp_text_size(size, totals->bytes));
+    if (totals->samples == 0 && totals->lost == 0)
+        vp_say("the profile is empty: the target used too little CPU time, or as said above; record for "
+               "longer or raise -F");
+}
+
+static bool record_to_file(const struct vp_record_settings *settings, struct vp_session *session,
+                           char **arguments, struct vp_err *err)
+{
+    const struct vp_workload *workload = &session->workload;
+    VP_SCOPED(vp_output_drop) struct vp_output output = {.fd = -1};
+    VP_SCOPED(vp_output_drop) struct vp_output event_log = {.fd = -1};
+    if ((settings->save_events && !vp_output_create(&event_log, settings->save_events, err)) ||
+        !vp_output_create(&output, settings->output, err))
+        return false;
+    VP_FREED char *line = vp_command_line("virtprof record", arguments, 4096);
+    const char *terminal = getenv("TERM");
+    struct vp_recorder_options options = vp_session_recorder_options(session);
+    options.output = output.fd;
+    options.event_log = event_log.fd;
+    options.drafts[0] = &output;
+    options.drafts[1] = &event_log;
+    options.command_line = line;
+    if (isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0))
+        options.display.progress = show_progress;
+    struct vp_progress totals = {0};
+    bool recorded = vp_record(&options, &totals, err);
+    vp_show_progress(NULL);
+    if (!recorded) {
+        /* What was recorded before the failure is kept, unless that would displace another file. */
+        if (totals.elapsed > 0 && !workload->failed_to_start && !vp_output_displaces(&output))
+            output.published = true;
+        return false;
+    }
+    vp_say_if_crashed(workload);
+    bool in_vain = vp_say_if_never_started(workload) || (totals.samples == 0 && workload->status != 0);
+    if (in_vain && (vp_output_displaces(&output) || vp_output_displaces(&event_log))) {
+        vp_say("nothing was recorded, so %s is left as it was",
+               vp_output_displaces(&output) ? output.path : event_log.path);
+        return true;
+    }
+    if (!vp_output_close(&output, err) || !vp_output_close(&event_log, err))
+        return false;
+    show_summary(settings->output, &totals);
+    return true;
+}
+
+static int run(char **arguments)
+{
+    VP_SCOPED(vp_record_settings_free) struct vp_record_settings settings = {0};
+    VP_SCOPED(vp_session_free) struct vp_session *session = NULL;
+    struct vp_err err;
+    if (!vp_record_settings_parse(&settings, &vp_command_record, arguments, &err) ||
+        !(session = vp_session_new(&settings.plan, vp_say, &err)))
+        return vp_print_error(&err);
+    /* If the profile goes to standard output, the command's own output goes to standard error. */
+    static const int aside[] = {STDIN_FILENO, STDERR_FILENO, STDERR_FILENO};
+    if (vp_same_output(settings.output, "-") ||
+        (settings.save_events && vp_same_output(settings.save_events, "-")))
+        settings.plan.command_stdio = aside;
+    struct vp_workload *workload = &session->workload;
+    if (vp_session_open(session, &err) && record_to_file(&settings, session, arguments, &err))
+        return workload->status;
+    int status = vp_print_error(&err);
+    if (workload->child.pid && !workload->held) {
+        vp_session_close(session);
+        vp_say("the recording has stopped; waiting for %s to finish", workload->program);
+        vp_workload_ended(workload, true);
+    }
+    return workload->failed_to_start ? workload->status : status;
+}
+
+const struct vp_command vp_command_record = {
+    .name = "record",
+    .summary = "sample a command, processes, the whole system or guests into a profile",
+    .usage = "[OPTION]... [-- COMMAND [ARG]...]",
+    .description =
+        "Records until the command or the processes end, --duration passes, or Ctrl-C.\n"
+        "With -a, -p or --cgroup, a command only sets how long to record.\n"
+        "With --guest and no other target, only the guests are recorded.\n\n"
+        "SPEC is kvm:PID, libvirt:DOMAIN, qemu:QMP_SOCKET, xen:DOMAIN, agent:unix:PATH or\n"
+        "agent:vsock:PORT, then after commas:\n"
+        "  name=NAME    what reports call the guest\n"
+        "  kernel=FILE  its vmlinux, vmlinuz, System.map or ELF program, where memory is not enough\n"
+        "  root=DIR     a copy of its files, for symbols that it has not cached\n"
+        "  xen=FILE     xen-syms, for a guest that is a Xen host\n\n"
+        "In a Xen dom0, SPEC is xen:DOMAIN or agent:xen:DOMAIN, and an EVENT may be Xenoprof's:\n"
+        "xen:NAME[:PERIOD[:UNIT_MASK[:KERNEL[:USER]]]].\n",
+    .examples = "  virtprof record -- make -j8\n"
+                "  virtprof record -p 1234 --duration 10\n"
+                "  virtprof record -a --all-guests --duration 30\n"
+                "  virtprof record -a --guest qemu:/run/web.qmp,name=web --duration 30\n",
+    .options = vp_record_options,
+    .run = run,
+};

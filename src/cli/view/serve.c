@@ -1,0 +1,164 @@
+#include <signal.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "cli/view/input.h"
+#include "daemon/http.h"
+#include "daemon/listener.h"
+#include "history/history.h"
+#include "view/html/history.h"
+#include "view/html/html.h"
+
+#define DEFAULT_SPAN (3600 * VP_SECOND)
+
+struct settings {
+    struct vp_input input;
+    const char *folder, *address;
+};
+
+#define AT(field) offsetof(struct settings, field)
+
+static const struct vp_option options[] = {
+    {"dir", 0, VP_OPTION_TEXT, AT(folder), "DIR", .help = "the daemon's folder"},
+    {"port", 0, VP_OPTION_TEXT, AT(address), "PORT",
+     .help = "on 127.0.0.1, or as [::1]:PORT (default 7171; 0 is any that is free)"},
+    {.kind = VP_OPTION_GROUP, .offset = AT(input), .group = vp_input_options},
+    {0},
+};
+
+static struct vp_history outline_of(const char *folder)
+{
+    struct vp_history history = {0};
+    VP_SCOPED(vp_paths_free) vp_paths paths = {0};
+    vp_folder_list(folder, &paths);
+    vp_history_choose(&history, &paths, VP_ALL_TIME);
+    return history;
+}
+
+static bool open_range(const struct settings *settings, const char *since, const char *until, bool all_events,
+                       struct vp_input *input, struct vp_err *err)
+{
+    *input = (struct vp_input){.path = settings->input.path,
+                               .since = since,
+                               .until = until,
+                               .inlines = settings->input.inlines,
+                               .filter.all_events = all_events};
+    VP_EACH (folder, &settings->input.symbol_folders)
+        vp_vec_push(&input->symbol_folders, *folder);
+    VP_EACH (mapping, &settings->input.mappings.lists)
+        vp_vec_push(&input->mappings.lists, *mapping);
+    VP_EACH (file, &settings->input.mappings.files)
+        vp_vec_push(&input->mappings.files, *file);
+    return vp_input_open(input, err);
+}
+
+static bool write_view(FILE *out, const struct settings *settings, const struct vp_range_form *form,
+                       struct vp_err *err)
+{
+    bool compares = form->old_since || form->old_until;
+    VP_SCOPED(vp_input_free) struct vp_input new = {0};
+    VP_SCOPED(vp_input_free) struct vp_input old = {0};
+    if (!open_range(settings, form->since, form->until, !compares, &new, err) ||
+        (compares && !open_range(settings, form->old_since, form->old_until, false, &old, err)))
+        return false;
+    if (!compares) {
+        vp_write_page(out, &new.selection);
+        return true;
+    }
+    char from[32], to[32];
+    VP_SCOPED(vp_diff_free) struct vp_diff diff = vp_diff_build(&old.selection, &new.selection, false);
+    vp_write_diff_page(out, &diff,
+                       vp_label(&new.labels, "%s → %s", vp_moment_text(from, old.profile.start_realtime),
+                                vp_moment_text(to, new.profile.start_realtime)),
+                       (const struct vp_profile *[]){&old.profile, &new.profile});
+    return true;
+}
+
+static int answer(const void *context, const struct vp_http_request *request, FILE *body, const char **type)
+{
+    const struct settings *settings = context;
+    if (strcmp(request->path, "/") != 0) {
+        fputs("There is only /.\n", body);
+        return 404;
+    }
+    const char *since = vp_http_parameter(request, "since");
+    const char *until = vp_http_parameter(request, "until");
+    const char *old_since = vp_http_parameter(request, "old-since");
+    const char *old_until = vp_http_parameter(request, "old-until");
+    VP_SCOPED(vp_history_free) struct vp_history history = outline_of(settings->input.path);
+    char oldest[32], recent[32];
+    struct vp_range_form form = {since, until, old_since, old_until,
+                                 history.first_start ? vp_moment_text(oldest, history.first_start) : NULL};
+    if (!request->has_query) {
+        form.since = settings->input.since;
+        form.until = settings->input.until;
+        if (!form.since && !form.until && history.last_start - history.first_start > DEFAULT_SPAN)
+            form.since = vp_moment_text(recent, history.last_start - DEFAULT_SPAN);
+    }
+    *type = "text/html; charset=utf-8";
+    VP_SCOPED(vp_buffer_free) struct vp_buffer page = {0};
+    struct vp_err err = {0};
+    FILE *out = vp_buffer_stream(&page);
+    bool written = write_view(out, settings, &form, &err);
+    fclose(out);
+    if (written) {
+        vp_write_page_with_form(body, vp_buffer_text(&page), &form);
+        return 200;
+    }
+    vp_write_error_with_form(body, &err, &form);
+    return err.kind == VP_E_USAGE ? 400 : err.kind == VP_E_GONE ? 404 : 500;
+}
+
+static int listen_for(struct settings *settings, char **arguments, struct vp_err *err)
+{
+    vp_words paths = {0};
+    struct vp_input *input = &settings->input;
+    bool fine = vp_parse_options_and_words(&vp_command_serve, arguments, settings, &paths, err);
+    size_t count = paths.count + (input->path != NULL) + (settings->folder != NULL);
+    input->path = paths.count ? paths.at[0] : settings->folder ? settings->folder : input->path;
+    vp_vec_free(&paths);
+    fine = fine &&
+           (count == 1 ||
+            vp_fail(err, VP_E_USAGE, "as in: virtprof serve /var/lib/virtprof", "serve takes one folder")) &&
+           vp_period_parse(input->since, input->until, vp_clock(CLOCK_REALTIME), &input->period, err) &&
+           (access(input->path, R_OK) == 0 ||
+            vp_fail_errno(err, "name the daemon's folder, as the user who runs it", "cannot open %s",
+                          input->path)) &&
+           vp_http_load("save a page with virtprof export --format html", err);
+    char bound[80];
+    int listener = fine ? vp_listen(settings->address, true, bound, err) : -1;
+    if (listener >= 0)
+        vp_say("serving %s at http://%s/ (Ctrl-C stops)", input->path, bound);
+    return listener;
+}
+
+static void stop(int number)
+{
+    (void)number;
+    _exit(VP_EXIT_OK);
+}
+
+static int run(char **arguments)
+{
+    struct settings settings = {.address = "7171"};
+    struct vp_err err;
+    signal(SIGINT, stop);
+    signal(SIGTERM, stop);
+    VP_CLOSED int listener = listen_for(&settings, arguments, &err);
+    bool served = listener >= 0 &&
+                  vp_http_serve(listener, -1, &(struct vp_http_service){answer, &settings, true}, &err);
+    vp_input_free(&settings.input);
+    return served ? VP_EXIT_OK : vp_print_error(&err);
+}
+
+const struct vp_command vp_command_serve = {
+    .name = "serve",
+    .summary = "show a daemon's history in a browser, on this machine only",
+    .usage = "DIR [--port PORT] [--since TIME] [--until TIME]",
+    .description = "The page starts with the last hour, and takes any range, or two to compare.\n",
+    .examples = "  virtprof serve /var/lib/virtprof\n"
+                "  ssh -L 7171:localhost:7171 rack7 sudo virtprof serve /var/lib/virtprof\n",
+    .options = options,
+    .run = run,
+};

@@ -1,0 +1,6 @@
+sources += files(
+  'background.c',
+  'finder.c',
+  'guests.c',
+  'session.c',
+)
