@@ -32,10 +32,11 @@ foreach folder : ['base', 'stream', 'capture', 'unwind', 'object', 'perfabi', 'p
   subdir(folder)
 endforeach
 
+embed_bpf = [find_program('../scripts/embed-bpf'), has_bpf ? find_program('clang') : '-']
+bpf_flags = ['-I' + meson.current_source_dir(), get_option('werror') ? ['-Werror'] : []]
 foreach name, source : bpf_programs
   sources += custom_target(name, input: source, output: name + '.c', depfile: name + '.c.d',
-    command: [find_program('../scripts/embed-bpf'), has_bpf ? find_program('clang') : '-', name, '@INPUT@', '@OUTPUT@',
-              '-I' + meson.current_source_dir(), get_option('werror') ? ['-Werror'] : []])
+    command: [embed_bpf, name, '@INPUT@', '@OUTPUT@', bpf_flags])
 endforeach
 
 headers_only = []

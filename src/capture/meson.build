@@ -1,3 +1,5 @@
 sources += files(
+  'builder.c',
+  'pieces.c',
   'snapshot.c',
 )

@@ -1,19 +1,23 @@
 #include "capture/snapshot.h"
 
+#include "base/cursor.h"
 #include "base/memory.h"
 
 const struct vp_stack_window *vp_snapshot_windows(const struct vp_snapshot *snapshot,
-                                                  struct vp_stack_window windows[VP_MAX_CAPTURES])
+                                                  struct vp_stack_window windows[VP_MAX_RANGES])
 {
-    const struct vp_stack_window *first = NULL;
-    uint32_t size = VP_MIN(snapshot->byte_count, (uint32_t)VP_MAX_CAPTURE_BYTES);
-    for (uint32_t i = VP_MIN(snapshot->capture_count, (uint32_t)VP_MAX_CAPTURES); i-- > 0;) {
-        const struct vp_capture *part = &snapshot->captures[i];
-        if (part->offset > size || part->length > size - part->offset)
-            continue;
-        windows[i] =
-            (struct vp_stack_window){part->address, snapshot->bytes + part->offset, part->length, first};
-        first = &windows[i];
+    struct vp_cursor c =
+        vp_cursor_on(snapshot->bytes, VP_MIN(snapshot->byte_count, (uint32_t)VP_SNAPSHOT_BYTES));
+    size_t count = 0;
+    for (; count < VP_MAX_RANGES; count++) {
+        vp_cursor_take(&c, -c.offset % sizeof(uint64_t));
+        uint64_t address = vp_cursor_u64(&c), length = vp_cursor_u64(&c);
+        const uint8_t *bytes = vp_cursor_take(&c, length);
+        if (c.bad)
+            break;
+        windows[count] = (struct vp_stack_window){address, bytes, (size_t)length, NULL};
+        if (count > 0)
+            windows[count - 1].next = &windows[count];
     }
-    return first;
+    return count > 0 ? windows : NULL;
 }

@@ -4,6 +4,8 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/hash.h"
+#include "guest/linux/capture.h"
 #include "guest/linux/given.h"
 #include "guest/linux/linux.h"
 #include "guest/program.h"
@@ -35,7 +37,7 @@ struct vp_guest {
     struct vp_ram ram;
     struct vp_lasting lasting;
     struct vp_shared_lines shared;
-    uint64_t lasting_until, last_check;
+    uint64_t last_check;
     struct vp_given given;
     struct vp_err refusal;
     unsigned said;
@@ -47,7 +49,7 @@ struct vp_guest {
     bool program_loaded;
     uint64_t first_search, next_search, search_period;
 
-    struct vp_stack_window windows[VP_MAX_CAPTURES];
+    struct vp_stack_window windows[VP_MAX_RANGES];
     struct vp_trace *scratch;
     vp_frames frames;
     struct vp_code_copies copies;
@@ -93,7 +95,7 @@ static void forget_kernel(struct vp_guest *guest)
 {
     vp_linux_free(guest->system);
     guest->system = NULL;
-    guest->lasting.root = guest->lasting_until = 0;
+    guest->lasting.root = 0;
     guest->program_loaded = false;
     guest->doubts = 0;
     guest->first_search = guest->search_period = 0;
@@ -107,11 +109,28 @@ void vp_guest_reset(struct vp_guest *guest)
         vp_xen_host_reset(guest->xen);
 }
 
-struct vp_capture_plan vp_guest_plan(const struct vp_guest *guest, uint32_t vcpu)
+uint64_t vp_guest_capture_version(const struct vp_guest *guest, uint32_t vcpu)
 {
     if (guest->xen)
-        return vp_xen_host_plan(guest->xen, vcpu);
-    return guest->system ? vp_linux_plan(guest->system, vcpu) : (struct vp_capture_plan){0};
+        return vp_xen_host_capture_version(guest->xen, vcpu);
+    const struct vp_kernel *kernel = guest->system ? vp_linux_kernel(guest->system) : NULL;
+    if (!kernel || !kernel->root_is_own)
+        return 1;
+    return vp_hash_mix(vp_hash_mix(kernel->space.root, guest->finds),
+                       vp_linux_task_pointer(guest->system, vcpu)) |
+           2;
+}
+
+void vp_guest_write_capture(const struct vp_guest *guest, uint32_t vcpu, struct vp_builder *b)
+{
+    struct vp_stack_limits limits = vp_guest_stack_limits(&guest->options);
+    if (guest->xen)
+        vp_xen_host_write_capture(guest->xen, vcpu, b);
+    else if (guest->system)
+        vp_write_linux_capture(b, vp_linux_kernel(guest->system), vp_linux_task_pointer(guest->system, vcpu),
+                               &limits);
+    else
+        vp_write_current_stack(b, &limits);
 }
 
 const char *vp_guest_release(const struct vp_guest *guest)
@@ -165,7 +184,8 @@ static bool adopt_kernel(struct vp_guest *guest, const struct vp_space *space,
 static bool search_linux(struct vp_guest *guest, const struct vp_moment *moment)
 {
     /* Whether bit 12 belongs to the tables' address or marks their user half is not known yet. */
-    const uint64_t roots[] = {moment->space.root & ~VP_PTI_USER_ROOT, moment->space.root};
+    const uint64_t roots[] = {moment->space.root & ~vp_paging_format(moment->space.paging)->user_root_bit,
+                              moment->space.root};
     uint64_t hint = moment->state->flags & VP_VCPU_USER ? 0 : moment->pc;
     bool adopted = false;
     for (size_t i = roots[0] == roots[1]; i < VP_COUNT(roots) && !adopted; i++) {
@@ -312,13 +332,8 @@ static void start_reading(struct vp_guest *guest, uint64_t now)
 {
     const struct vp_kernel *kernel = guest->system ? vp_linux_kernel(guest->system) : NULL;
     vp_ram_start(&guest->ram, &guest->options.memory, READS_PER_SAMPLE);
-    if (!kernel || !kernel->root_is_own)
-        return;
-    if (now > guest->lasting_until) {
-        guest->lasting = (struct vp_lasting){.root = kernel->space.root};
-        guest->lasting_until = now + VP_SECOND;
-    }
-    guest->ram.lasting = &guest->lasting;
+    if (kernel && kernel->root_is_own)
+        vp_ram_keep_pages(&guest->ram, &guest->lasting, kernel->space.root, now);
 }
 
 /* That of the kernel, or of a bare program. A Linux program's is read while its task is at hand. */

@@ -5,8 +5,9 @@
 #pragma once
 
 #include "base/error.h"
-#include "guest/capture.h"
+#include "capture/pieces.h"
 #include "guest/counted.h"
+#include "guest/ram.h"
 #include "object/object.h"
 #include "stream/sample.h"
 
@@ -16,6 +17,7 @@ struct vp_guest_options {
     int kernel_fd;                /* the user's kernel= file, or -1 */
     const char *kernel_path;      /* its name, for messages */
     bool stacks;
+    uint32_t stack_limit; /* the most bytes to copy of a user stack; 0 for all of it */
     /* Something that the user should know. Each thing is said once. */
     void (*note)(void *context, const char *text, const char *remedy);
     void *context;
@@ -25,6 +27,13 @@ struct vp_guest_options {
     const char *xen_path;
     void (*machine)(void *context, uint32_t number, const struct vp_machine *machine);
 };
+
+/* The word under the stack pointer is copied too, since a return may just have left its address there. */
+static inline struct vp_stack_limits vp_guest_stack_limits(const struct vp_guest_options *options)
+{
+    return options->stacks ? vp_stack_limits(options->stack_limit, sizeof(uint64_t))
+                           : (struct vp_stack_limits){0};
+}
 
 enum { VP_MAX_INNER_MACHINES = 256 };
 
@@ -45,8 +54,10 @@ void vp_guest_resolve_counted(struct vp_guest *guest, const struct vp_counted *c
 void vp_guest_reset(struct vp_guest *guest);
 
 /* These change as vp_guest_resolve learns. */
-struct vp_capture_plan vp_guest_plan(const struct vp_guest *guest, uint32_t vcpu);
-/* "6.1.0-18-cloud-amd64"; "" while no Linux kernel is known. */
+void vp_guest_write_capture(const struct vp_guest *guest, uint32_t vcpu, struct vp_builder *b);
+/* Never 0. While it stays the same, so does that vCPU's capture program. */
+uint64_t vp_guest_capture_version(const struct vp_guest *guest, uint32_t vcpu);
+/* As `uname -r` gives it; "" while no Linux kernel is known. */
 const char *vp_guest_release(const struct vp_guest *guest);
 /* Why kernel= was found not to be the running kernel, and is not used; NULL if it was not. */
 const struct vp_err *vp_guest_kernel_refused(const struct vp_guest *guest);

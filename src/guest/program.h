@@ -2,7 +2,7 @@
  * another system's kernel, firmware. */
 #pragma once
 
-#include "guest/x86/paging.h"
+#include "guest/space.h"
 #include "object/elf.h"
 #include "process/walk.h"
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/clock.h"
+
 void vp_ram_start(struct vp_ram *ram, const struct vp_guest_memory *memory, uint32_t allowance)
 {
     ram->memory = *memory;
@@ -23,6 +25,13 @@ void vp_ram_check_again(struct vp_ram *ram)
 {
     memset(ram->tags, 0, sizeof ram->tags);
     ram->checking = true;
+}
+
+void vp_ram_keep_pages(struct vp_ram *ram, struct vp_lasting *lasting, uint64_t root, uint64_t now)
+{
+    if (now > lasting->until || root != lasting->root)
+        *lasting = (struct vp_lasting){.root = root, .until = now + VP_SECOND};
+    ram->lasting = lasting;
 }
 
 void vp_ram_share(struct vp_ram *ram, struct vp_shared_lines *shared, uint64_t time, uint64_t now)

@@ -16,7 +16,7 @@ enum { VP_PAGE = 4096, VP_RAM_LINE = 256, VP_RAM_LINES = 64, VP_LASTING_PAGES = 
 /* The large pages under one root, a kernel's own: its image, its map of RAM and its page array. These do
  * not move, so they may be kept from one sample to the next. All zero is empty. */
 struct vp_lasting {
-    uint64_t root;
+    uint64_t root, until;
     struct vp_lasting_page {
         uint64_t address, physical; /* of 2 MiB; address 0: unused */
         bool writable, executable;
@@ -50,6 +50,8 @@ void vp_ram_start(struct vp_ram *ram, const struct vp_guest_memory *memory, uint
 void vp_ram_forget(struct vp_ram *ram);
 /* Cheaper, for a check that ends a sample: what is read from now on is no older than all read before. */
 void vp_ram_check_again(struct vp_ram *ram);
+/* Just after vp_ram_start: keeps the large pages under a kernel's own root in `lasting`, for a second. */
+void vp_ram_keep_pages(struct vp_ram *ram, struct vp_lasting *lasting, uint64_t root, uint64_t now);
 /* Just after vp_ram_start, for a sample that was captured by `time`. */
 void vp_ram_share(struct vp_ram *ram, struct vp_shared_lines *shared, uint64_t time, uint64_t now);
 bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t count);

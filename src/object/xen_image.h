@@ -13,9 +13,12 @@ struct vp_xen_image {
 };
 
 /* Xen keeps this range for itself in every PV domain, and Linux leaves it empty. */
+#define VP_XEN_START UINT64_C(0xffff800000000000)
+#define VP_XEN_SIZE (UINT64_C(1) << 43)
+
 static inline bool vp_is_xen_address(uint64_t address)
 {
-    return address >> 43 == UINT64_C(0xffff800000000000) >> 43;
+    return address - VP_XEN_START < VP_XEN_SIZE;
 }
 
 /* The symbols of a xen-syms file as /proc/xen/xensyms would list them, for the caller to free. NULL if it is

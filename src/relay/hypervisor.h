@@ -39,9 +39,10 @@ struct vp_hv {
     struct vp_guest_memory memory;
     int memory_fd; /* read-only, addressed by `ram`, for the sandbox; -1 if it must ask us for each read */
     struct vp_ram_map ram;
-    uint32_t memory_handle; /* with a mapper: whose memory `memory_fd` leads to now; 0 if nobody's */
-    bool may_hold;          /* by the budget; set before each `begin_round` and `snapshot` */
-    uint64_t held_for;      /* set by a `snapshot` that held its vCPU, or an `end_round` that held all */
+    struct vp_lasting lasting; /* for vp_capture */
+    uint32_t memory_handle;    /* with a mapper: whose memory `memory_fd` leads to now; 0 if nobody's */
+    bool may_hold;             /* by the budget; set before each `begin_round` and `snapshot` */
+    uint64_t held_for;         /* set by a `snapshot` that held its vCPU, or an `end_round` that held all */
 };
 
 enum vp_hv_result {
@@ -70,8 +71,8 @@ struct vp_hv_ops {
     /* Catches up with the guest's state. False once it is gone, with the cause. */
     bool (*update)(struct vp_hv *hv, struct vp_err *err);
     /* Sets the snapshot's state, but for its time, weight and vCPU, and calls vp_capture. */
-    enum vp_hv_result (*snapshot)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_plan *plan,
-                                  uint32_t stack_bytes, struct vp_snapshot *out);
+    enum vp_hv_result (*snapshot)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
+                                  struct vp_snapshot *out);
     void (*detach)(struct vp_hv *hv);
 
     /* The rest may be NULL. These two enclose the snapshots of all vCPUs. */
@@ -81,5 +82,5 @@ struct vp_hv_ops {
     /* For a back end that takes its snapshots by itself, and is asked for one only to warm up: the next
      * that is ready, with its time, weight and vCPU, or NULL; and what to capture from now on. */
     const struct vp_snapshot *(*next)(struct vp_hv *hv);
-    void (*set_plan)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_plan *plan);
+    void (*set_program)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program);
 };

@@ -48,6 +48,7 @@ struct vp_guest_spec {
     uint32_t pause_percent;   /* of any second, for which a vCPU may be held; 0: the default */
     bool endless;             /* it is the daemon's */
     uint32_t stack_bytes;     /* 0: no stacks */
+    uint32_t stack_limit;     /* the most that a capture copies of a user stack; 0 for all of it */
     struct vp_router *router; /* the one that its kind made; or NULL */
     const int *kept_fds;      /* of ours, that its worker is to have too */
     size_t kept_count;

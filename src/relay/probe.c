@@ -25,10 +25,12 @@
 #define QUIET_POLL (40 * VP_MILLISECOND)
 enum { SKIPS_WORTH_A_NOTE = 50 };
 
+static const struct vp_capture_program no_program;
+
 struct vcpu {
-    bool present; /* at the last try; otherwise it has no samples to lose */
-    struct vp_capture_plan plan;
-    uint64_t lost[VP_LOSS_COUNT]; /* not yet reported */
+    bool present;                       /* at the last try; otherwise it has no samples to lose */
+    struct vp_capture_program *program; /* NULL until the reader has sent one */
+    uint64_t lost[VP_LOSS_COUNT];       /* not yet reported */
     struct vp_budget budget;
 };
 
@@ -83,18 +85,20 @@ static void on_note(void *context, const char *text, const char *remedy)
     queue(context, VP_MESSAGE_NOTE, both, first + strlen(both + first) + 1);
 }
 
-static void set_plan(struct probe *probe, uint32_t vcpu, struct vp_capture_plan plan)
+static void set_program(struct probe *probe, uint32_t vcpu, const struct vp_capture_program *program)
 {
-    probe->vcpus[vcpu].plan = plan;
-    if (probe->ops->set_plan)
-        probe->ops->set_plan(probe->hv, vcpu, &plan);
+    struct vcpu *own = &probe->vcpus[vcpu];
+    own->program = own->program ? own->program : vp_new(struct vp_capture_program);
+    *own->program = *program;
+    if (probe->ops->set_program)
+        probe->ops->set_program(probe->hv, vcpu, program);
 }
 
 static void on_reset(void *context)
 {
     struct probe *probe = context;
     for (uint32_t i = 0; i < probe->hv->vcpus; i++)
-        set_plan(probe, i, (struct vp_capture_plan){0});
+        set_program(probe, i, &no_program);
     queue(probe, VP_MESSAGE_RESET, NULL, 0);
 }
 
@@ -149,7 +153,7 @@ static enum vp_hv_result take_snapshot(struct probe *probe, uint32_t number, uin
     uint64_t time = vp_now(), weight = probe->period;
     probe->hv->may_hold = vp_budget_allows(&vcpu->budget, probe->pause_percent, time);
     enum vp_hv_result result =
-        probe->ops->snapshot(probe->hv, number, &vcpu->plan, probe->spec->stack_bytes, snapshot);
+        probe->ops->snapshot(probe->hv, number, vcpu->program ? vcpu->program : &no_program, snapshot);
     charge(probe, number, 1, 1);
     vcpu->present = result != VP_HV_ABSENT;
     vcpu->lost[VP_LOSS_VCPU_UNREADABLE] += result == VP_HV_FAILED && !flags;
@@ -285,8 +289,8 @@ static void serve_reader(struct probe *probe)
     struct vp_request request;
     if (recv(probe->requests, &request, sizeof request, 0) != sizeof request) {
         probe->phase = DONE;
-    } else if (request.kind == VP_REQUEST_PLAN && request.plan.vcpu < VP_MAX_VCPUS) {
-        set_plan(probe, request.plan.vcpu, request.plan.plan);
+    } else if (request.kind == VP_REQUEST_PROGRAM && request.capture.vcpu < VP_MAX_VCPUS) {
+        set_program(probe, request.capture.vcpu, &request.capture.program);
     } else if (request.kind == VP_REQUEST_READ) {
         answer_read(probe, request.read.address, request.read.length);
     } else if (request.kind == VP_REQUEST_MEMORY) {
@@ -439,6 +443,8 @@ void vp_probe_run(const struct vp_hv_ops *ops, const struct vp_guest_spec *spec,
     kill(probe->reader.pid, SIGKILL);
     ops->detach(probe->hv);
     vp_buffer_free(&probe->queue);
+    for (size_t i = 0; i < VP_MAX_VCPUS; i++)
+        free(probe->vcpus[i].program);
     /* As a shell would, for the recorder to tell if the reader's stream is cut short. */
     vp_child_ended(&probe->reader, true);
     _exit(vp_shell_status(probe->reader.status));

@@ -32,7 +32,7 @@ struct reader {
     struct place {
         uint32_t machine, cpu;
     } places[VP_MAX_VCPUS]; /* of each vCPU's last sample: in a Xen host, that domain bears its losses */
-    struct vp_capture_plan sent_plans[VP_MAX_VCPUS];
+    uint64_t sent_programs[VP_MAX_VCPUS]; /* their versions */
     union {
         struct vp_snapshot snapshot;
         struct vp_lost lost;
@@ -130,6 +130,20 @@ static void on_counted(struct reader *reader, size_t size)
         write_counted(reader, VP_NO_CPU, UINT64_MAX);
 }
 
+static void update_program(struct reader *reader, uint32_t vcpu)
+{
+    uint64_t version = vp_guest_capture_version(reader->guest, vcpu);
+    if (version == reader->sent_programs[vcpu])
+        return;
+    reader->sent_programs[vcpu] = version;
+    struct vp_request request = {VP_REQUEST_PROGRAM, .capture.vcpu = vcpu};
+    struct vp_builder builder = vp_builder_on(&request.capture.program);
+    vp_guest_write_capture(reader->guest, vcpu, &builder);
+    if (!vp_builder_finish(&builder))
+        write_note(reader, "its capture program is too large, so its samples have no stacks", "");
+    send_request(reader, &request);
+}
+
 static void on_snapshot(struct reader *reader, const struct vp_snapshot *snapshot)
 {
     struct vp_sample sample;
@@ -139,11 +153,7 @@ static void on_snapshot(struct reader *reader, const struct vp_snapshot *snapsho
         vp_writer_sample(reader->writer, &sample);
     reader->places[vcpu] = (struct place){sample.machine, sample.cpu};
     write_counted(reader, vcpu, snapshot->state.time);
-    struct vp_capture_plan plan = vp_guest_plan(reader->guest, vcpu);
-    if (memcmp(&plan, &reader->sent_plans[vcpu], sizeof plan) != 0) {
-        reader->sent_plans[vcpu] = plan;
-        send_request(reader, &(struct vp_request){VP_REQUEST_PLAN, .plan = {vcpu, plan}});
-    }
+    update_program(reader, vcpu);
     const char *release = vp_guest_release(reader->guest);
     if (*release && strncmp(release, reader->release, sizeof reader->release - 1) != 0) {
         snprintf(reader->release, sizeof reader->release, "%s", release);
@@ -200,7 +210,7 @@ static bool take_message(struct reader *reader)
     case VP_MESSAGE_RESET:
         write_counted(reader, VP_NO_CPU, UINT64_MAX);
         vp_guest_reset(reader->guest);
-        memset(reader->sent_plans, 0, reader->machine.vcpus * sizeof reader->sent_plans[0]);
+        memset(reader->sent_programs, 0, reader->machine.vcpus * sizeof reader->sent_programs[0]);
         break;
     default:
         answer_ready(reader, vp_guest_kernel_refused(reader->guest));
@@ -261,6 +271,7 @@ static int run(void *context, int link)
         .kernel_fd = fds.kernel,
         .kernel_path = spec->kernel,
         .stacks = spec->stack_bytes > 0,
+        .stack_limit = spec->stack_limit,
         .note = write_note,
         .context = reader,
         .xen_fd = fds.xen,

@@ -18,6 +18,7 @@ static struct vp_session_guest *new_guest(struct vp_session_guests *guests, stru
     spec.frequency = asked ? (uint32_t)asked : pauses ? VP_DEFAULT_GUEST_FREQUENCY : VP_DEFAULT_FREQUENCY;
     spec.pause_percent = (uint32_t)plan->pause_percent;
     spec.stack_bytes = guests->host->stack_bytes;
+    spec.stack_limit = (uint32_t)plan->stack_bytes;
     spec.endless = plan->awaits_guests;
     spec.machines = &guests->machines;
     struct vp_session_guest *guest = vp_new(struct vp_session_guest);

@@ -67,6 +67,6 @@ sources += files(
   'xen/xen.c',
   'xen/xenoprof.c',
 )
-bpf_programs += {'vp_kvm_code': files('kvm/bpf/programs.c')}
+bpf_programs += {'vp_kvm_code': files('kvm/x86/programs.bpf.c')}
 bpf_programs += {'vp_kernel_names_code': files('perf/kernel_names.bpf.c')}
-bpf_programs += {'vp_copier_code': files('perf/x86/copier.bpf.c')}
+bpf_programs += {'vp_copier_code': files('perf/copier.bpf.c')}

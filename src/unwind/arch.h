@@ -6,7 +6,7 @@
 
 #include "base/registers.h"
 
-enum { VP_CALL_BYTES = 8 };
+enum { VP_CALL_BYTES = 8, VP_HALT_BYTES = 8 };
 
 enum vp_call { VP_CALL_NONE, VP_CALL_INDIRECT, VP_CALL_DIRECT };
 
@@ -20,6 +20,8 @@ struct vp_arch {
     /* Do these first bytes of a function save the frame pointer and set it? */
     bool (*makes_frame)(const uint8_t *code, size_t count);
     bool (*is_return)(uint8_t opcode);
+    /* Does a CPU wait for an interrupt, if its pc is in the middle of these bytes? */
+    bool (*follows_halt)(const uint8_t around_pc[VP_HALT_BYTES]);
 };
 
 extern const struct vp_arch vp_arch_x86_64, vp_arch_i386;

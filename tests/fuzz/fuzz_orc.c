@@ -2,7 +2,7 @@
  * in the registers. All of it is also code. */
 #include "base/bytes.h"
 #include "base/cursor.h"
-#include "guest/linux/stack.h"
+#include "guest/linux/cpu.h"
 
 enum {
     RULES = 64,
@@ -30,9 +30,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct vp_bytes bytes = vp_bytes_of_memory(memory, SIZE);
     vp_ram_start(&ram, &(struct vp_guest_memory){read_bytes, &bytes}, 1 << 16);
     struct vp_kernel kernel = {.space = {&ram, 0, VP_PAGING_OFF},
+                               .cpu = vp_linux_cpu_of(VP_ABI_X86_64),
+                               .user_sp_at = 1024,
                                .word = data[0] & 1 ? 4 : 8,
                                .at = {.entry_code = 256,
                                       .entry_code_end = 512,
+                                      .call_entry = 256,
+                                      .call_entry_end = 272,
                                       .orc_addresses = ADDRESSES,
                                       .orc_addresses_end = ENTRIES,
                                       .orc_entries = ENTRIES}};
@@ -47,9 +51,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         vp_register_set(&registers, i, vp_load(data + SIZE - 2 * (i + 1), 2));
     struct vp_code *code = vp_code_new(&kernel);
     struct vp_stack_window stack = {STACK, memory + STACK, SIZE - STACK, NULL};
-    struct vp_capture_plan plan = {.user_sp_at = 1024, .call_entry = 256, .call_entry_size = 16};
-    vp_kernel_unwind(&(struct vp_kernel_walk){&kernel, code, &stack, &plan, STACK, data[0] & 2}, &registers,
-                     &trace);
+    kernel.cpu->unwind(&(struct vp_kernel_walk){&kernel, code, &stack, 1, STACK, data[0] & 2}, &registers,
+                       &trace);
     if (trace.depth < 1 || trace.address[0] != registers.value[vp_arch_of(registers.abi)->pc])
         abort();
     vp_code_free(code);

@@ -2,7 +2,7 @@
  * one reading of it touched. tests/tools/guest_seeds makes them from real guests by the same functions. */
 #pragma once
 
-#include "guest/linux/stack.h"
+#include "guest/linux/cpu.h"
 #include "guest/linux/user.h"
 
 struct guest_header {
@@ -58,7 +58,6 @@ static inline bool image_open(const uint8_t *data, size_t size, struct guest_hea
 static inline size_t exercise_paging(const struct guest_header *header, const struct vp_guest_memory *memory)
 {
     static struct vp_ram ram;
-    static struct vp_snapshot snapshot;
     vp_ram_start(&ram, memory, 1 << 12);
     struct vp_space space = {&ram, header->user_root, (uint32_t)header->paging};
     uint8_t bytes[600];
@@ -68,16 +67,6 @@ static inline size_t exercise_paging(const struct guest_header *header, const st
         if (!vp_space_number(&space, header->pc + i, 1, &byte) || byte != bytes[i])
             abort();
     }
-    snapshot.state = (struct vp_vcpu_state){.page_root = space.root,
-                                            .paging = space.paging,
-                                            .flags = VP_VCPU_HELD,
-                                            .registers = {.abi = VP_ABI_X86_64, .known = UINT32_MAX}};
-    for (unsigned i = 0; i < VP_MAX_REGISTERS; i++)
-        snapshot.state.registers.value[i] = header->pc;
-    vp_capture(
-        memory,
-        &(struct vp_capture_plan){header->kernel_root, header->task, 64, 0, 256, 8, 0, 0, 0, 0, 0, {0}, {0}},
-        256, &snapshot);
     return copied;
 }
 

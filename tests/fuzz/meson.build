@@ -1,6 +1,7 @@
 foreach name : [
   'agent_lines',
   'btf',
+  'capture',
   'daemon_text',
   'elf',
   'event_log',

@@ -23,7 +23,7 @@ def test_check_layers(tmp_path, path, include, allowed):
 
 @pytest.mark.parametrize("folder, text, allowed", [
     ("guest", "/* The root is in CR3. */", False), ("guest", "value[VP_RIP]", False), ("guest", "strip(desire);", True),
-    ("guest", '#include "guest/x86/paging.h"', False), ("guest/x86", "value[VP_RIP]", True), ("cli", "rip", True),
+    ("guest", '#include "guest/space.h"', False), ("guest/x86", "value[VP_RIP]", True), ("cli", "rip", True),
 ])
 def test_check_containment(tmp_path, folder, text, allowed):
     (tmp_path / folder).mkdir(parents=True)

@@ -40,7 +40,8 @@ static bool read_ram(void *context, uint64_t address, void *out, size_t count)
 static void save_images(const struct vp_kernel *kernel, uint64_t root, uint64_t pc)
 {
     bool settled;
-    uint64_t task = vp_peek_word(kernel, vp_task_pointer_of(kernel, &(struct vp_vcpu_state){0}, &settled));
+    uint64_t task =
+        vp_peek_word(kernel, kernel->cpu->task_pointer(kernel, &(struct vp_vcpu_state){0}, &settled));
     struct guest_header header = {root, kernel->space.root, task, pc, kernel->space.paging, kernel->at,
                                   {{0}}};
     for (size_t i = 0; i < VP_FIELD_COUNT; i++) {
@@ -117,7 +118,8 @@ int main(int argc, char **argv)
     folder = argv[5];
     seed_name = argv[6];
     vp_ram_start(&ram, &(struct vp_guest_memory){read_ram, NULL}, UINT32_MAX);
-    struct vp_space space = {&ram, root & ~VP_PTI_USER_ROOT, (uint32_t)strtoul(argv[3], NULL, 0)};
+    struct vp_space space = {&ram, root & ~vp_paging_4_level.user_root_bit,
+                             (uint32_t)strtoul(argv[3], NULL, 0)};
     struct vp_discovery found;
     struct vp_kernel *kernel =
         vp_discover(&space, 0, &found) ? vp_kernel_new(&space, &found, NULL, 0, NULL) : NULL;

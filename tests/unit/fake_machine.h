@@ -3,7 +3,7 @@
 
 #include "base/cursor.h"
 #include "base/memory.h"
-#include "guest/x86/paging.h"
+#include "guest/space.h"
 
 enum { FAKE_RAM = 16 << 20, PAGE_WRITE = 2, PAGE_USER = 4 };
 #define PAGE_NO_EXECUTE (UINT64_C(1) << 63)

@@ -23,3 +23,7 @@ foreach name : [
   executable('test_' + name, 'test_' + name + '.c', command_line, include_directories: test_includes,
              dependencies: [core, cmocka])
 endforeach
+
+capture_code = custom_target(input: 'capture.bpf.c', output: 'capture_code.c', depfile: 'capture_code.c.d',
+  command: [embed_bpf, 'vp_capture_test_code', '@INPUT@', '@OUTPUT@', bpf_flags])
+executable('test_capture', 'test_capture.c', capture_code, include_directories: test_includes, dependencies: [core, cmocka])

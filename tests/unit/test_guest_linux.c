@@ -8,6 +8,7 @@
 #include "guest/linux/vma.h"
 #include "unit/check.h"
 #include "unit/fake_machine.h"
+#include "unwind/x86/orc.h"
 
 #define DIRECT_MAP UINT64_C(0xffff888000000000)
 typedef uint64_t pointer;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "guest/capture.h"
 #include "guest/guest.h"
 #include "guest/linux/discover.h"
 #include "unit/check.h"
@@ -72,7 +73,7 @@ static struct vp_snapshot *snapshot_at(const struct machine *machine, uint64_t p
                                             .page_root = machine->space.root,
                                             .paging = machine->space.paging,
                                             .flags = flags};
-    snapshot.capture_count = snapshot.byte_count = 0;
+    vp_snapshot_clear(&snapshot);
     vp_register_set(&snapshot.state.registers, wide ? VP_RIP : VP_EIP, pc);
     return &snapshot;
 }
@@ -94,39 +95,12 @@ TEST(an_operand_is_not_taken_for_a_halt)
     struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
     uint8_t *code = machine_place(machine, TEXT_64, NULL, VP_PAGE, 0);
     for (size_t i = 0; i < VP_COUNT(cases); i++) {
-        memcpy(code, cases[i].code, 4);
-        assert_int_equal(vp_capture_is_halted(&machine->memory, &snapshot_at(machine, TEXT_64 + 3, 0)->state),
+        memcpy(code + 1, cases[i].code, 4);
+        assert_int_equal(vp_capture_is_halted(&machine->memory, &snapshot_at(machine, TEXT_64 + 4, 0)->state),
                          cases[i].halted);
         assert_false(
-            vp_capture_is_halted(&machine->memory, &snapshot_at(machine, TEXT_64 + 3, VP_VCPU_USER)->state));
+            vp_capture_is_halted(&machine->memory, &snapshot_at(machine, TEXT_64 + 4, VP_VCPU_USER)->state));
     }
-    machine_free(machine);
-}
-
-/* The plan comes from the sandbox. With paging off every address below the end of RAM can be read. */
-TEST(no_plan_overruns_a_snapshot)
-{
-    struct machine *machine = machine_new(VP_PAGING_OFF);
-    uint64_t seed = 2;
-    for (size_t i = 0; i < FAKE_RAM; i += 4)
-        memcpy(machine->bytes + i, &(uint32_t){random_below(&seed, FAKE_RAM)}, 4);
-    uint32_t most = 0;
-    for (unsigned round = 0; round < 2000; round++) {
-        uint32_t any[8];
-        for (size_t i = 0; i < VP_COUNT(any); i++)
-            any[i] = (uint32_t)random_next(&seed) >> random_below(&seed, 32) & ~3u;
-        struct vp_capture_plan plan = {0,      any[0], any[1], any[2], any[3], any[4], 0, any[5] & 4096,
-                                       any[6], 0,      0,      {0},    {0}};
-        struct vp_snapshot *snapshot = snapshot_at(machine, 100, VP_VCPU_HELD | (round & VP_VCPU_USER));
-        vp_register_set(&snapshot->state.registers, VP_ESP, random_below(&seed, FAKE_RAM));
-        vp_capture(&machine->memory, &plan, any[7], snapshot);
-        assert_in_range(snapshot->capture_count, 0, VP_MAX_CAPTURES);
-        for (const struct vp_capture *part = snapshot->captures;
-             part < snapshot->captures + snapshot->capture_count; part++)
-            assert_memory_equal(snapshot->bytes + part->offset, machine->bytes + part->address, part->length);
-        most = VP_MAX(most, snapshot->byte_count);
-    }
-    assert_int_equal(most, VP_MAX_CAPTURE_BYTES);
     machine_free(machine);
 }
 
@@ -316,7 +290,6 @@ int main(void)
         cmocka_unit_test(every_kind_of_page_translates),
         cmocka_unit_test(a_copy_joins_adjacent_pages_and_stops_at_a_hole),
         cmocka_unit_test(an_operand_is_not_taken_for_a_halt),
-        cmocka_unit_test(no_plan_overruns_a_snapshot),
         cmocka_unit_test(every_kallsyms_layout_is_found_booted_or_not),
         cmocka_unit_test(endless_memory_is_searched_only_so_far),
         cmocka_unit_test(each_obstacle_has_its_reason),

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/cursor.h"
+#include "guest/linux/cpu.h"
 
 enum {
     MAX_MODULES = 4096,
@@ -80,9 +81,9 @@ static const struct vp_orc_table *kernel_orc(struct vp_code *code)
     if (!code->orc.tried) {
         read_orc(code->kernel, &code->orc, at->orc_addresses, at->orc_entries,
                  (at->orc_addresses_end - at->orc_addresses) / VP_ORC_ADDRESS_BYTES);
-        table->encoding = vp_orc_encoding_of(table->entries, table->count);
+        table->encoding = code->kernel->cpu->orc_encoding(table->entries, table->count);
     }
-    return table->encoding != VP_ORC_UNKNOWN ? table : NULL;
+    return table->encoding ? table : NULL;
 }
 
 static const struct vp_orc_table *module_orc(struct vp_code *code, struct module *module)

@@ -1,11 +1,10 @@
 #include "guest/linux/discover.h"
 
 #include "base/buffer.h"
+#include "guest/linux/cpu.h"
 #include "guest/linux/kallsyms.h"
 
-#define KERNEL_MAP_64 UINT64_C(0xffffffff80000000)
 enum {
-    GIB = 1 << 30,
     CHUNK = 256 * 1024,
     MAX_SCANNED = 96 << 20, /* in one discovery */
     MAX_CANDIDATES = 8,     /* runs of digits that are examined */
@@ -109,26 +108,15 @@ static bool scan_area(struct scan *scan, const struct area *area, struct vp_disc
     return false;
 }
 
-/* A 32-bit kernel lies somewhere in the map of low memory, which starts at 1 GiB or above, where the
- * user's pages end. */
-static uint64_t first_kernel_page_32(const struct vp_space *space)
-{
-    struct vp_translation page;
-    uint64_t address = GIB;
-    for (; address <= UINT32_MAX && space->ram->allowance > 0; address += page.span)
-        if (vp_space_translate(space, address, &page) && !page.user)
-            break;
-    return address;
-}
-
 bool vp_discover(const struct vp_space *space, uint64_t hint, struct vp_discovery *out)
 {
     *out = (struct vp_discovery){0};
-    if (space->paging == VP_PAGING_OFF)
+    const struct vp_linux_cpu *cpu = vp_linux_cpu_of(vp_paging_format(space->paging)->abi);
+    if (!cpu)
         return false;
     bool wide = vp_paging_word(space->paging) == 8;
-    uint64_t start = wide ? KERNEL_MAP_64 : first_kernel_page_32(space);
-    uint64_t end = wide ? start + GIB : UINT64_C(1) << 32;
+    uint64_t start, end;
+    cpu->image_range(space, &start, &end);
     /* Until the kernel has booted it is writable, like all else in low memory: look after its code only. */
     uint64_t early_start = wide ? start : hint / VP_PAGE * VP_PAGE;
     uint64_t early_end = wide ? end : hint >= start ? VP_MIN(hint + (32 << 20), end) : 0;

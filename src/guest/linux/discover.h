@@ -2,7 +2,7 @@
 #pragma once
 
 #include "guest/linux/ksyms.h"
-#include "guest/x86/paging.h"
+#include "guest/space.h"
 
 struct vp_discovery {
     struct vp_ksyms symbols; /* sorted by address */

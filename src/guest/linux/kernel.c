@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "guest/linux/cpu.h"
+
 enum { MAX_BTF = 32 << 20, MAX_NOTES = 4096, LARGEST_STACK = 64 * 1024 };
 
 uint64_t vp_peek(const struct vp_kernel *kernel, uint64_t structure, enum vp_field field)
@@ -45,12 +47,12 @@ uint64_t vp_list_next(const struct vp_kernel *kernel, struct vp_list *list, enum
     return list->link - vp_offset(kernel, field);
 }
 
-struct names {
+struct vp_kernel_names {
     const struct vp_ksyms *own, *extra;
     uint64_t slide;
 };
 
-static uint64_t address_of(const struct names *names, const char *name)
+static uint64_t address_of(const struct vp_kernel_names *names, const char *name)
 {
     uint64_t address = vp_ksyms_address(names->own, name);
     if (address || !names->extra)
@@ -60,24 +62,23 @@ static uint64_t address_of(const struct names *names, const char *name)
     return address >= vp_ksyms_address(names->extra, "_stext") ? address + names->slide : address;
 }
 
-static uint64_t either(const struct names *names, const char *first, const char *second)
+uint64_t vp_kernel_symbol(const struct vp_kernel_names *names, const char *choices)
 {
-    uint64_t address = address_of(names, first);
-    return address ? address : address_of(names, second);
+    uint64_t address = 0;
+    char text[128], *rest = text;
+    snprintf(text, sizeof text, "%s", choices);
+    while (rest && !address)
+        address = address_of(names, strsep(&rest, " "));
+    return address;
 }
 
-static struct vp_kernel_addresses find_addresses(const struct names *names, unsigned word)
+static struct vp_kernel_addresses find_addresses(const struct vp_kernel_names *names, unsigned word)
 {
-    uint64_t timekeeper = address_of(names, "shadow_timekeeper"); /* until it moved into a struct tk_data */
     return (struct vp_kernel_addresses){
-        .root_table = word == 8 ? either(names, "init_top_pgt", "init_level4_pgt")
-                                : address_of(names, "swapper_pg_dir"),
         .per_cpu_offsets = address_of(names, "__per_cpu_offset"),
-        .current_task = either(names, "current_task", "pcpu_hot"), /* whose first member it is */
         .cpu_count = address_of(names, "nr_cpu_ids"),
-        .apic_id = address_of(names, "x86_cpu_to_apicid"),
         .init_cgroups = address_of(names, "init_css_set"),
-        .timekeeper = timekeeper ? timekeeper : either(names, "timekeeper_data", "tk_core"),
+        .timekeeper = vp_kernel_symbol(names, "shadow_timekeeper timekeeper_data tk_core"),
         .modules = address_of(names, "modules"),
         .bpf_tree = address_of(names, "bpf_tree"),
         .tracers = address_of(names, "ftrace_ops_trampoline_list"),
@@ -87,11 +88,6 @@ static struct vp_kernel_addresses find_addresses(const struct names *names, unsi
         .direct_map = address_of(names, "page_offset_base"),
         .entry_code = address_of(names, "__entry_text_start"),
         .entry_code_end = address_of(names, "__entry_text_end"),
-        .call_entry = address_of(names, "entry_SYSCALL_64"),
-        .call_entry_end = address_of(names, "entry_SYSCALL_64_after_hwframe"),
-        .compat_entry = address_of(names, "entry_SYSCALL_compat"),
-        .compat_entry_end = address_of(names, "entry_SYSCALL_compat_after_hwframe"),
-        .task_segment = address_of(names, "cpu_tss_rw"),
         .orc_addresses = address_of(names, "__start_orc_unwind_ip"),
         .orc_addresses_end = address_of(names, "__stop_orc_unwind_ip"),
         .orc_entries = address_of(names, "__start_orc_unwind"),
@@ -100,16 +96,12 @@ static struct vp_kernel_addresses find_addresses(const struct names *names, unsi
     };
 }
 
-/* THREAD_SIZE and TOP_OF_KERNEL_STACK_PADDING are macros, but each leaves a trace among the symbols. */
-static void measure_stacks(struct vp_kernel *kernel, const struct names *names)
+/* THREAD_SIZE is a macro, but the first task's stack has symbols at both ends. */
+static void measure_stacks(struct vp_kernel *kernel, const struct vp_kernel_names *names)
 {
-    uint64_t size = either(names, "__end_init_task", "__end_init_stack") -
-                    either(names, "init_stack", "init_thread_union");
+    uint64_t size = vp_kernel_symbol(names, "__end_init_task __end_init_stack") -
+                    vp_kernel_symbol(names, "init_stack init_thread_union");
     kernel->stack_size = size >= VP_PAGE && size <= LARGEST_STACK ? (uint32_t)size : 2048 * kernel->word;
-    if (kernel->word == 8)
-        kernel->stack_padding = address_of(names, "asm_fred_entrypoint_user") ? 16 : 0;
-    else
-        kernel->stack_padding = address_of(names, "save_v86_state") ? 16 : 8;
 }
 
 static bool read_btf(struct vp_kernel *kernel)
@@ -124,7 +116,7 @@ static bool read_btf(struct vp_kernel *kernel)
     return true;
 }
 
-static void read_identity(struct vp_kernel *kernel, const struct names *names)
+static void read_identity(struct vp_kernel *kernel, const struct vp_kernel_names *names)
 {
     char banner[VP_LANDMARK_BYTES + 1] = "";
     memcpy(banner, kernel->landmark_bytes, VP_LANDMARK_BYTES);
@@ -158,22 +150,24 @@ static void adopt_own_root(struct vp_kernel *kernel)
 struct vp_kernel *vp_kernel_new(const struct vp_space *space, const struct vp_discovery *found,
                                 const struct vp_ksyms *extra, uint64_t slide, const struct vp_layout *layout)
 {
-    struct names names = {&found->symbols, extra, slide};
+    struct vp_kernel_names names = {&found->symbols, extra, slide};
     struct vp_kernel *kernel = vp_new(struct vp_kernel);
     struct vp_translation page;
     kernel->space = *space;
+    kernel->cpu = vp_linux_cpu_of(vp_paging_format(space->paging)->abi);
     kernel->word = vp_paging_word(space->paging);
     kernel->landmark = found->landmark;
-    if (!vp_space_translate(space, found->landmark, &page) ||
+    if (!kernel->cpu || !vp_space_translate(space, found->landmark, &page) ||
         !vp_ram_read(space->ram, page.physical, kernel->landmark_bytes, VP_LANDMARK_BYTES)) {
         free(kernel);
         return NULL;
     }
     kernel->landmark_physical = page.physical;
     kernel->at = find_addresses(&names, kernel->word);
+    measure_stacks(kernel, &names);
+    kernel->cpu->learn(kernel, &names);
     adopt_own_root(kernel);
     read_identity(kernel, &names);
-    measure_stacks(kernel, &names);
     if (!read_btf(kernel) && layout)
         kernel->layout = *layout;
     vp_ksyms_functions(&found->symbols, &kernel->functions);
@@ -196,7 +190,8 @@ enum vp_presence vp_kernel_check(struct vp_kernel *kernel, const struct vp_space
     if (vcpu->paging != kernel->space.paging)
         return VP_KERNEL_ELSEWHERE;
 
-    struct vp_space space = {vcpu->ram, vcpu->root & ~VP_PTI_USER_ROOT, vcpu->paging};
+    struct vp_space space = {vcpu->ram, vcpu->root & ~vp_paging_format(vcpu->paging)->user_root_bit,
+                             vcpu->paging};
     if (!maps_kernel(kernel, &space))
         space = *vcpu;
     if (maps_kernel(kernel, &space)) {

@@ -3,14 +3,14 @@
 
 #include "guest/linux/discover.h"
 #include "guest/linux/layout.h"
-#include "unwind/x86/orc.h"
+#include "unwind/orc.h"
 
 enum { VP_LANDMARK_BYTES = 192 };
 
 /* Addresses of the kernel's variables; 0 where it has none, or does not say. */
 struct vp_kernel_addresses {
     uint64_t root_table, per_cpu_offsets, current_task, init_cgroups, timekeeper;
-    uint64_t cpu_count, apic_id;
+    uint64_t cpu_count, hardware_id;
     uint64_t modules, bpf_tree, tracers, tracer, tracer_with_registers;
     uint64_t page_array, direct_map; /* each holds an address */
     uint64_t entry_code, entry_code_end, task_segment;
@@ -22,6 +22,7 @@ struct vp_kernel_addresses {
 struct vp_kernel {
     struct vp_space space;
     bool root_is_own; /* the root is the kernel's, which stays; if not, it is borrowed from each sample */
+    const struct vp_linux_cpu *cpu;
     unsigned word;
     char release[65];
 
@@ -31,10 +32,15 @@ struct vp_kernel {
     struct vp_symbols functions;
     struct vp_kernel_addresses at;
     struct vp_layout layout;
+    uint64_t fixed_direct_map; /* where a 64-bit kernel maps all of RAM, if `at` has no variable for it */
     uint32_t stack_size;
-    uint32_t stack_padding; /* above the user's registers, at the top of a task's stack */
+    uint32_t user_registers_at, user_sp_at; /* where they are saved in a task's stack */
     struct vp_build_id build_id;
 };
+
+struct vp_kernel_names;
+/* The address of the first of these names, which spaces separate, that the kernel has; or 0. */
+uint64_t vp_kernel_symbol(const struct vp_kernel_names *names, const char *choices);
 
 /* `space` is where it was found. `extra` holds more symbols, to be moved by `slide`; `layout` is used
  * if the kernel has no BTF. Either may be NULL. Returns NULL if the kernel is no longer there. */

@@ -21,6 +21,11 @@
     X(TASK_PREEMPTIONS, "task_struct.nivcsw")                                                                \
     X(TASK_FS, "task_struct.fs")                                                                             \
     X(TASK_IDS, "task_struct.thread_pid")                                                                    \
+    X(TASK_SIGNAL_STACK, "task_struct.sas_ss_sp")                                                            \
+    X(TASK_SIGNAL_STACK_SIZE, "task_struct.sas_ss_size")                                                     \
+    X(TASK_THREAD_POINTER, "task_struct.thread.fsbase")                                                      \
+    X(TASK_THREAD_POINTER_32, "task_struct.thread.tls_array")                                                \
+    X(SAVED_SP, "pt_regs.sp")                                                                                \
     X(IDS_LEVEL, "pid.level")                                                                                \
     X(IDS_NUMBERS, "pid.numbers")                                                                            \
     X(ID, "upid")                                                                                            \
@@ -34,6 +39,7 @@
     X(NODE_ID, "kernfs_node.id")                                                                             \
     X(MM_ROOT, "mm_struct.pgd")                                                                              \
     X(MM_USERS, "mm_struct.mm_users")                                                                        \
+    X(MM_STACK, "mm_struct.start_stack")                                                                     \
     X(MM_ARGUMENTS, "mm_struct.arg_start")                                                                   \
     X(MM_ENVIRONMENT_END, "mm_struct.env_end")                                                               \
     X(MM_MAPLE, "mm_struct.mm_mt.ma_root")                                                                   \

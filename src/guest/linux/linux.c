@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "guest/linux/cpu.h"
 #include "guest/linux/history.h"
-#include "guest/linux/stack.h"
 #include "guest/linux/user.h"
 
 struct cpu {
@@ -57,15 +57,16 @@ struct vp_kernel *vp_linux_kernel(const struct vp_linux *system)
 void vp_linux_meet(struct vp_linux *system, const struct vp_vcpu_state *state)
 {
     struct cpu *cpu = state->vcpu < VP_MAX_VCPUS ? &system->cpus[state->vcpu] : NULL;
-    if (cpu && (!cpu->settled || (state->cpu_hint && cpu->hint != state->cpu_hint))) {
+    if (cpu && vp_tasks_readable(system->kernel) &&
+        (!cpu->settled || (state->cpu_hint && cpu->hint != state->cpu_hint))) {
         cpu->hint = state->cpu_hint;
-        cpu->task_pointer = vp_task_pointer_of(system->kernel, state, &cpu->settled);
+        cpu->task_pointer = system->kernel->cpu->task_pointer(system->kernel, state, &cpu->settled);
     }
 }
 
-struct vp_capture_plan vp_linux_plan(const struct vp_linux *system, uint32_t vcpu)
+uint64_t vp_linux_task_pointer(const struct vp_linux *system, uint32_t vcpu)
 {
-    return vp_task_plan(system->kernel, vcpu < VP_MAX_VCPUS ? system->cpus[vcpu].task_pointer : 0);
+    return vcpu < VP_MAX_VCPUS ? system->cpus[vcpu].task_pointer : 0;
 }
 
 static bool is_on_stack(const struct vp_linux *system, const struct vp_moment *moment, uint64_t stack)
@@ -157,14 +158,13 @@ static enum vp_stack_end walk_kernel(struct vp_linux *system, const struct vp_mo
 {
     const struct vp_guest_task *task = &system->task;
     struct vp_kernel_trace *trace = &system->trace;
-    struct vp_capture_plan plan = vp_linux_plan(system, moment->state->vcpu);
     struct vp_kernel_walk walk = {system->kernel,
                                   system->code,
                                   moment->copied,
-                                  &plan,
+                                  vp_linux_task_pointer(system, moment->state->vcpu),
                                   has_task ? task->stack : 0,
                                   moment->state->flags & VP_VCPU_PC_LAGS};
-    vp_kernel_unwind(&walk, &moment->state->registers, trace);
+    system->kernel->cpu->unwind(&walk, &moment->state->registers, trace);
     for (size_t i = 0; i < trace->depth; i++) {
         struct vp_frame frame = vp_code_frame(system->code, trace->address[i]);
         frame.flags |= trace->guessed[i] ? VP_FRAME_GUESSED : 0;

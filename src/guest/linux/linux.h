@@ -25,9 +25,10 @@ struct vp_linux *vp_linux_new(struct vp_kernel *kernel, const struct vp_file_fin
 void vp_linux_free(struct vp_linux *system);
 struct vp_kernel *vp_linux_kernel(const struct vp_linux *system);
 
-/* Learns what a vCPU's plan needs; call it before vp_linux_resolve. */
+/* Learns what a vCPU's capture program needs; call it before vp_linux_resolve. */
 void vp_linux_meet(struct vp_linux *system, const struct vp_vcpu_state *state);
-struct vp_capture_plan vp_linux_plan(const struct vp_linux *system, uint32_t vcpu);
+/* The address of that vCPU's pointer to its task; 0 if it is not known. */
+uint64_t vp_linux_task_pointer(const struct vp_linux *system, uint32_t vcpu);
 
 /* As vp_linux_resolve, but `frames` must be empty, and stays so for a sample in the hypervisor. */
 void vp_linux_resolve_counted(struct vp_linux *system, const struct vp_counted *counted, struct vp_task *task,

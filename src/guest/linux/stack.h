@@ -1,8 +1,7 @@
-/* stack.h: walks a kernel stack, by ORC or frame pointers, through interrupts and exceptions, up to where
- * the kernel was entered. */
+/* stack.h: a walk of a kernel stack, through interrupts and exceptions, up to where the kernel was entered.
+ * Each CPU has its own walker: see cpu.h. */
 #pragma once
 
-#include "guest/capture.h"
 #include "guest/linux/code.h"
 #include "unwind/unwind.h"
 
@@ -20,14 +19,7 @@ struct vp_kernel_walk {
     const struct vp_kernel *kernel;
     struct vp_code *code;
     const struct vp_stack_window *stack;
-    const struct vp_capture_plan *plan; /* by which that was copied */
-    uint64_t task_stack;                /* its lowest address; 0 if not known */
+    uint64_t task_pointer; /* where this CPU keeps it; 0 if not known */
+    uint64_t task_stack;   /* its lowest address; 0 if not known */
     bool pc_lags;
 };
-
-/* The registers' ABI must be the kernel's. */
-void vp_kernel_unwind(const struct vp_kernel_walk *walk, const struct vp_registers *registers,
-                      struct vp_kernel_trace *trace);
-
-/* Where in a task's stack the user's stack pointer is saved. */
-uint32_t vp_kernel_user_sp_at(const struct vp_kernel *kernel);

@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "guest/linux/stack.h"
-
 enum {
     PF_IO_WORKER = 0x10,
     PF_KTHREAD = 0x200000,
@@ -12,111 +10,12 @@ enum {
     LARGEST_PID = 1 << 22,
     MAX_CONTROLLERS = 32,
     MAX_PID_LEVEL = 32,
-    GDT_CPU_NUMBER_64 = 15, /* its limit is the CPU's number, for getcpu */
-    GDT_PER_CPU_32 = 27,    /* its base is the per-CPU offset */
-};
-
-static const enum vp_field copied_fields[] = {
-    VP_F_TASK_STACK,   VP_F_TASK_FLAGS,  VP_F_TASK_MM,          VP_F_TASK_TID,   VP_F_TASK_PID,
-    VP_F_TASK_NAME,    VP_F_TASK_LEADER, VP_F_TASK_START,       VP_F_TASK_EXECS, VP_F_TASK_IN_EXEC,
-    VP_F_TASK_CGROUPS, VP_F_TASK_YIELDS, VP_F_TASK_PREEMPTIONS,
 };
 
 bool vp_tasks_readable(const struct vp_kernel *kernel)
 {
     return kernel->at.current_task && vp_has(kernel, VP_F_TASK_TID) && vp_has(kernel, VP_F_TASK_NAME) &&
            vp_has(kernel, VP_F_TASK_MM) && vp_has(kernel, VP_F_TASK_STACK);
-}
-
-/* The per-CPU offset of the CPU that has this APIC id; 0 if there is none yet. */
-static uint64_t offset_by_apic_id(const struct vp_kernel *kernel, uint32_t wanted)
-{
-    uint64_t count = 0, id;
-    vp_space_number(&kernel->space, kernel->at.cpu_count, 4, &count);
-    for (uint64_t cpu = 0; cpu < VP_MIN(count, (uint64_t)VP_MAX_VCPUS); cpu++) {
-        uint64_t offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + cpu * kernel->word);
-        uint64_t address = offset + kernel->at.apic_id;
-        if (vp_space_number(&kernel->space, kernel->word == 8 ? address : (uint32_t)address, 2, &id) &&
-            id == wanted)
-            return offset;
-    }
-    return 0;
-}
-
-uint64_t vp_task_pointer_of(const struct vp_kernel *kernel, const struct vp_vcpu_state *state, bool *settled)
-{
-    *settled = true;
-    if (!vp_tasks_readable(kernel))
-        return 0;
-    if (!kernel->at.per_cpu_offsets) /* built for one CPU */
-        return kernel->at.current_task;
-
-    uint64_t descriptor = 0, offset = 0, entry = kernel->word == 8 ? GDT_CPU_NUMBER_64 : GDT_PER_CPU_32;
-    if (!state->cpu_hint && state->hardware_id_plus_one && kernel->at.apic_id && kernel->at.cpu_count) {
-        offset = offset_by_apic_id(kernel, state->hardware_id_plus_one - 1);
-        if (!(*settled = offset != 0))
-            return 0;
-    } else if (!state->cpu_hint) {
-        *settled = false;
-        offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + (uint64_t)state->vcpu * kernel->word);
-    } else if (!vp_space_number(&kernel->space, state->cpu_hint + 8 * entry, 8, &descriptor) ||
-               !(descriptor >> 47 & 1)) {
-        *settled = false;
-        return 0;
-    } else if (kernel->word == 8) {
-        offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + (descriptor & 0xfff) * 8);
-    } else {
-        offset = (descriptor >> 16 & 0xffffff) | (descriptor >> 56) << 24;
-    }
-    uint64_t address = offset + kernel->at.current_task;
-    return kernel->word == 8 ? address : (uint32_t)address;
-}
-
-/* The widest space between two of the members that are copied. */
-static void find_gap(const struct vp_kernel *kernel, struct vp_capture_plan *plan)
-{
-    for (size_t i = 0; i < VP_COUNT(copied_fields); i++) {
-        uint32_t start = 0, end = vp_offset(kernel, copied_fields[i]);
-        for (size_t j = 0; j < VP_COUNT(copied_fields); j++) {
-            const struct vp_place *other = &kernel->layout.of[copied_fields[j]];
-            start = other->offset < end ? VP_MAX(start, other->offset + other->size) : start;
-        }
-        if (start < end && end - start > plan->hints.task_gap_end - plan->hints.task_gap_start) {
-            plan->hints.task_gap_start = start;
-            plan->hints.task_gap_end = end;
-        }
-    }
-}
-
-struct vp_capture_plan vp_task_plan(const struct vp_kernel *kernel, uint64_t task_pointer)
-{
-    struct vp_capture_plan plan = {.kernel_root = kernel->root_is_own ? kernel->space.root : 0,
-                                   .hints.paging = kernel->space.paging};
-    if (!task_pointer || !kernel->root_is_own)
-        return plan;
-    plan.current_task = task_pointer;
-    for (size_t i = 0; i < VP_COUNT(copied_fields); i++) {
-        const struct vp_place *place = &kernel->layout.of[copied_fields[i]];
-        plan.task_bytes = VP_MAX(plan.task_bytes, place->offset + place->size);
-    }
-    find_gap(kernel, &plan);
-    plan.hints.mm_member = vp_offset(kernel, VP_F_TASK_MM);
-    plan.hints.root_member = vp_offset(kernel, VP_F_MM_ROOT);
-    plan.stack_member = vp_offset(kernel, VP_F_TASK_STACK);
-    plan.stack_size = kernel->stack_size;
-    plan.user_sp_at = vp_kernel_user_sp_at(kernel);
-    const struct vp_kernel_addresses *at = &kernel->at;
-    if (at->call_entry && at->call_entry_end && at->task_segment && vp_has(kernel, VP_F_PARKED_SP)) {
-        plan.call_entry = at->call_entry;
-        plan.call_entry_size = at->call_entry_end - at->call_entry;
-        plan.parked_sp =
-            task_pointer - at->current_task + at->task_segment + vp_offset(kernel, VP_F_PARKED_SP);
-    }
-    if (at->compat_entry && at->compat_entry_end) {
-        plan.compat_entry = at->compat_entry;
-        plan.compat_entry_size = at->compat_entry_end - at->compat_entry;
-    }
-    return plan;
 }
 
 struct source {
@@ -237,7 +136,8 @@ bool vp_task_still_owns(const struct vp_kernel *kernel, const struct vp_guest_ta
 {
     /* A freed mm and its page tables are handed out again at once, so they alone prove nothing. */
     uint64_t root = vp_task_is_unchanged(kernel, task) ? vp_task_root(kernel, task) : 0;
-    return root && (vp_space_table(space) == root || vp_space_table(space) == (root | VP_PTI_USER_ROOT));
+    return root && (vp_space_table(space) == root ||
+                    vp_space_table(space) == (root | vp_paging_format(space->paging)->user_root_bit));
 }
 
 uint32_t vp_task_own_pid(const struct vp_kernel *kernel, const struct vp_guest_task *task)

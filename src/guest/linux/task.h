@@ -1,7 +1,6 @@
 /* task.h: the task that a vCPU was running. */
 #pragma once
 
-#include "guest/capture.h"
 #include "guest/linux/kernel.h"
 #include "unwind/unwind.h"
 
@@ -24,10 +23,6 @@ struct vp_guest_task {
 };
 
 bool vp_tasks_readable(const struct vp_kernel *kernel);
-/* The address of a CPU's pointer to its task; 0 if it is not known. *settled: it will not change while
- * the GDT stays where it is. */
-uint64_t vp_task_pointer_of(const struct vp_kernel *kernel, const struct vp_vcpu_state *state, bool *settled);
-struct vp_capture_plan vp_task_plan(const struct vp_kernel *kernel, uint64_t task_pointer);
 
 /* Prefers the bytes in `copied`, which were read while the task ran, to the guest's memory. */
 bool vp_task_read(const struct vp_kernel *kernel, uint64_t address, const struct vp_stack_window *copied,

@@ -5,9 +5,9 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/hash.h"
 #include "guest/xen/layout.h"
 #include "guest/xen/stack.h"
-#include "unwind/x86/registers.h"
 
 enum { READS_PER_SAMPLE = 1 << 16, MAX_READ_DOMAINS = 32 };
 #define PATIENCE (3 * VP_SECOND)
@@ -41,7 +41,7 @@ struct vp_xen_host {
     struct vp_ram ram;
     VP_VEC(struct domain *) domains;
     struct cpu cpus[VP_MAX_VCPUS];
-    struct vp_stack_window windows[VP_MAX_CAPTURES];
+    struct vp_stack_window windows[VP_MAX_RANGES];
     vp_frames frames;
     char task_name[32];
     struct vp_snapshot of_domain;
@@ -93,18 +93,63 @@ const struct vp_err *vp_xen_host_refused(const struct vp_xen_host *host)
     return host->refusal.kind != VP_E_NONE ? &host->refusal : NULL;
 }
 
-struct vp_capture_plan vp_xen_host_plan(const struct vp_xen_host *host, uint32_t number)
+uint64_t vp_xen_host_capture_version(const struct vp_xen_host *host, uint32_t number)
 {
     const struct cpu *cpu = &host->cpus[number % VP_MAX_VCPUS];
-    struct vp_capture_plan plan = {0};
-    if (cpu->domain && cpu->domain->reader)
-        plan = vp_guest_plan(cpu->domain->reader, cpu->vcpu_id);
-    if (cpu->stack) {
-        plan.xen.root = host->layout.root;
-        plan.xen.current = cpu->stack + host->layout.current;
-        plan.xen.vcpu = cpu->vcpu;
+    const struct vp_guest *reader = cpu->domain ? cpu->domain->reader : NULL;
+    return vp_hash_mix(vp_hash_mix(host->layout.root + cpu->stack, cpu->vcpu),
+                       reader ? vp_guest_capture_version(reader, cpu->vcpu_id) : 0) |
+           1;
+}
+
+static struct vp_test is_in_xen(struct vp_builder *b, enum vp_capture_input address)
+{
+    return vp_within(b, vp_input(address), vp_constant(VP_XEN_START), vp_constant(VP_XEN_SIZE));
+}
+
+/* Copies the pointer to the vCPU that the CPU runs, and Xen's own stack. Leaves the block unless the CPU runs
+ * a PV domain's code. Returns the vCPU. */
+static struct vp_operand write_xen_capture(const struct vp_xen_host *host, const struct cpu *cpu,
+                                           struct vp_builder *b)
+{
+    unsigned done = vp_this_block(b);
+    struct vp_operand xen =
+        vp_step_variable(b, vp_constant(vp_guest_space(host->layout.root, VP_PAGING_4_LEVEL)));
+    struct vp_operand current = vp_constant(cpu->stack + host->layout.current), sp = vp_input(VP_IN_SP);
+    vp_step_copy(b, xen, current, vp_constant(sizeof(uint64_t)));
+    vp_step_only_if(b, vp_flags_are(b, VP_VCPU_NESTED, 0));
+    vp_write_mode_by_address(b); /* a PV kernel runs at the user's level */
+    VP_IF (b, is_in_xen(b, VP_IN_PC)) {
+        VP_IF (b, is_in_xen(b, VP_IN_SP)) {
+            vp_write_only_if_held(b);
+            struct vp_operand end = vp_plus(vp_step_mask(b, sp, -(uint64_t)VP_XEN_STACK), VP_XEN_STACK);
+            if (host->options.stacks)
+                vp_step_copy(b, xen, sp, vp_step_subtract(b, end, sp));
+        }
+        vp_step_leave(b, done);
     }
-    return plan;
+    struct vp_operand vcpu = vp_step_load(b, xen, current, sizeof(uint64_t));
+    VP_IF (b, vp_flags_are(b, VP_VCPU_USER, VP_VCPU_USER))
+        vp_step_copy(b, xen, vcpu, vp_constant(VP_PAGE)); /* which has the kernel's page tables */
+    return vcpu;
+}
+
+/* The domain's own program holds only while the CPU runs the vCPU that it ran at its last sample. */
+void vp_xen_host_write_capture(const struct vp_xen_host *host, uint32_t number, struct vp_builder *b)
+{
+    const struct cpu *cpu = &host->cpus[number % VP_MAX_VCPUS];
+    struct vp_stack_limits limits = vp_guest_stack_limits(&host->options);
+    VP_BLOCK (b) {
+        unsigned done = vp_this_block(b);
+        struct vp_operand vcpu = cpu->stack ? write_xen_capture(host, cpu, b) : vp_constant(0);
+        if (cpu->domain && cpu->domain->reader) {
+            VP_IF (b, vp_equal(vcpu, vp_constant(cpu->vcpu))) {
+                vp_guest_write_capture(cpu->domain->reader, cpu->vcpu_id, b);
+                vp_step_leave(b, done);
+            }
+        }
+        vp_write_current_stack(b, &limits);
+    }
 }
 
 static void say(struct vp_xen_host *host, enum remark remark, const char *text, const char *remedy)
@@ -168,8 +213,8 @@ static void follow_cpu(struct vp_xen_host *host, struct cpu *cpu, const struct v
                        const struct vp_stack_window *copied, bool in_xen)
 {
     struct vp_space own = {&host->ram, host->layout.root, VP_PAGING_4_LEVEL};
-    uint64_t sp = state->registers.value[VP_RSP];
-    if (in_xen && vp_is_xen_address(sp) && !(state->flags & VP_VCPU_NESTED))
+    uint64_t sp = in_xen ? state->registers.value[vp_arch_of(state->registers.abi)->sp] : 0;
+    if (vp_is_xen_address(sp) && !(state->flags & VP_VCPU_NESTED))
         cpu->stack = (sp - 1) / VP_XEN_STACK * VP_XEN_STACK;
     else if (!cpu->stack)
         cpu->stack = vp_xen_stack_of(&host->layout, &own, state->vcpu);
@@ -203,6 +248,7 @@ static bool has_reader(struct vp_xen_host *host, struct domain *domain)
                                        .kernel_fd = domain->id == 0 ? host->options.kernel_fd : -1,
                                        .kernel_path = host->options.kernel_path,
                                        .stacks = host->options.stacks,
+                                       .stack_limit = host->options.stack_limit,
                                        .note = host->options.note ? pass_note_on : NULL,
                                        .context = domain};
     struct vp_err err;
@@ -255,7 +301,8 @@ static enum vp_stack_end resolve_in_xen(struct vp_xen_host *host, const struct c
                                host->frame_pointers};
     if (host->options.stacks && (state->flags & VP_VCPU_HELD) && !(state->flags & VP_VCPU_HALTED))
         return vp_xen_unwind(&walk, &state->registers, &host->frames);
-    vp_vec_push(&host->frames, vp_xen_frame(&host->names, state->registers.value[VP_RIP], 0));
+    vp_vec_push(&host->frames,
+                vp_xen_frame(&host->names, state->registers.value[vp_arch_of(state->registers.abi)->pc], 0));
     return host->options.stacks ? VP_END_GUEST_NOT_HELD : VP_END_NOT_RECORDED;
 }
 

@@ -12,5 +12,6 @@ struct vp_xen_host *vp_xen_host_new(const struct vp_guest_options *options, stru
 void vp_xen_host_free(struct vp_xen_host *host);
 void vp_xen_host_resolve(struct vp_xen_host *host, const struct vp_snapshot *snapshot, struct vp_sample *out);
 void vp_xen_host_reset(struct vp_xen_host *host);
-struct vp_capture_plan vp_xen_host_plan(const struct vp_xen_host *host, uint32_t cpu);
+void vp_xen_host_write_capture(const struct vp_xen_host *host, uint32_t cpu, struct vp_builder *b);
+uint64_t vp_xen_host_capture_version(const struct vp_xen_host *host, uint32_t cpu);
 const struct vp_err *vp_xen_host_refused(const struct vp_xen_host *host);

@@ -2,7 +2,7 @@
  * offset is found in the running Xen, from what its idle domain must look like. */
 #pragma once
 
-#include "guest/x86/paging.h"
+#include "guest/space.h"
 #include "object/elf.h"
 
 enum { VP_XEN_IDLE_DOMAIN = 0x7fff, VP_XEN_FIRST_SPECIAL_DOMAIN = 0x7ff0 };

@@ -2,7 +2,7 @@
  * else by scanning its stack, which gives guesses. */
 #pragma once
 
-#include "guest/x86/paging.h"
+#include "guest/space.h"
 #include "object/xen_image.h"
 #include "unwind/unwind.h"
 

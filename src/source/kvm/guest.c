@@ -267,8 +267,7 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
     guest->relay->ops->describe(guest->relay, &guest->from_reader);
     say_what_is_missing(guest);
     if (handles_of(guest))
-        vp_bpf_put(handles_of(guest)->claims, &guest->orders.pid,
-                   &(struct vp_kvm_claim){.stack_bytes = guest->orders.spec.stack_bytes});
+        vp_bpf_put(handles_of(guest)->claims, &guest->orders.pid, &(struct vp_kvm_claim){0});
     find_threads(guest);
     vp_map_put_pointer(&guest->host->owners, guest->orders.pid, &guest->from_host);
 }

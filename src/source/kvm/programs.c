@@ -6,7 +6,7 @@
 #include "perfabi/open.h"
 #include "perfabi/records.h"
 
-enum { LEAST_VCPUS = 512, VCPUS_PER_CPU = 16, SCRATCHES_PER_CPU = 2 };
+enum { LEAST_VCPUS = 512, VCPUS_PER_CPU = 16 };
 
 extern const struct vp_bpf_code vp_kvm_code;
 
@@ -74,18 +74,15 @@ bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_router_opt
     if (!vp_kvm_programs_possible(err))
         return false;
     uint32_t cpus = vp_bpf_cpus(), vcpus = VP_MAX((uint32_t)LEAST_VCPUS, VCPUS_PER_CPU * cpus);
-    const struct vp_bpf_size sizes[] = {{"scratches", SCRATCHES_PER_CPU * cpus},
-                                        {"vcpus", vcpus},
-                                        {"plans", vcpus},
-                                        {"intercepted", cpus},
-                                        {0}};
+    const struct vp_bpf_size sizes[] = {
+        {"scratches", cpus}, {"vcpus", vcpus}, {"captures", vcpus}, {"intercepted", cpus}, {0}};
     struct vp_kvm_settings settings = {vp_kvm_on_amd(), !vp_kvm_has_all_registers(), options.awaits_guests};
     struct vp_bpf *bpf =
         vp_bpf_load(&vp_kvm_code, &(struct vp_bpf_setup){sizes, &settings, sizeof settings}, err);
     if (!(programs->bpf = bpf))
         return false;
     programs->handles = (struct vp_kvm_handles){vp_bpf_map(bpf, "claims"),   vp_bpf_map(bpf, "vcpus"),
-                                                vp_bpf_map(bpf, "memories"), vp_bpf_map(bpf, "plans"),
+                                                vp_bpf_map(bpf, "memories"), vp_bpf_map(bpf, "captures"),
                                                 vp_bpf_map(bpf, "rings"),    vp_bpf_program(bpf, "on_file")};
     return ((!settings.cached_only || open_pokes(programs, cpus, options.counts_exits)) &&
             (!options.counts_exits || (vp_bpf_attach_tracepoint(bpf, "on_entry", "kvm_entry") &&

@@ -8,7 +8,7 @@
 
 /* Descriptors, and nothing else: a worker is handed the struct as an array. */
 struct vp_kvm_handles {
-    int claims, vcpus, memories, plans, rings, iterator;
+    int claims, vcpus, memories, captures, rings, iterator;
 };
 
 struct vp_kvm_programs {

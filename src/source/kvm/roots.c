@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "guest/x86/paging.h"
+#include "guest/space.h"
 
 #define KERNEL_MAP UINT64_C(0xffffffff80000000)
 #define MODULES UINT64_C(0xffffffffc0000000)

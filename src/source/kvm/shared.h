@@ -32,7 +32,6 @@ enum { VP_KVM_OTHER_REASON = VP_KVM_REASONS - 1 };
 
 /* By the VMM's pid. While it is there, the VMM's samples are the guest's. */
 struct vp_kvm_claim {
-    uint64_t stack_bytes;
     uint64_t sent, ring_full, unreadable; /* each sample of the guest's own code adds to one of these */
 };
 
@@ -53,13 +52,8 @@ struct vp_kvm_vcpu {
     } exits[VP_KVM_REASONS];
 };
 
-/* By vp_kvm_plan_key. */
-struct vp_kvm_plan {
-    struct vp_capture_plan plan;
-    uint64_t task_pointer; /* the VMM's address for the plan's `current_task`; or 0 */
-};
-
-static inline uint64_t vp_kvm_plan_key(uint32_t pid, uint32_t vcpu)
+/* The key of a vCPU's capture program. */
+static inline uint64_t vp_kvm_capture_key(uint32_t pid, uint32_t vcpu)
 {
     return (uint64_t)pid << 32 | vcpu;
 }

@@ -6,7 +6,6 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
-#include "guest/x86/paging.h"
 #include "relay/probe.h"
 #include "source/kvm/roots.h"
 #include "source/kvm/vmm.h"
@@ -15,7 +14,6 @@
 #define SURVEY_INTERVAL (250 * VP_MILLISECOND)
 #define FIRST_SEARCH (5 * VP_SECOND)
 #define LATER_SEARCH (50 * VP_MILLISECOND)
-enum { READS_PER_WALK = 8 };
 
 struct worker {
     struct vp_hv hv;
@@ -24,7 +22,7 @@ struct worker {
     uint64_t slots_hash, surveyed;
     bool needs_root; /* the snapshots have none of their own */
     struct vp_kvm_roots roots;
-    VP_VEC(struct vp_capture_plan) plans;
+    uint32_t programs; /* the highest number of a vCPU that has one, plus one */
     struct vp_snapshot amended;
 };
 
@@ -80,30 +78,6 @@ static int compare_sizes(const void *left, const void *right)
                       ((const struct vp_ram_region *)left)->size);
 }
 
-static bool note_address(void *context, uint64_t address, void *out, size_t count)
-{
-    (void)out;
-    *(uint64_t *)context = count == sizeof(uint64_t) ? address : 0;
-    return count == sizeof(uint64_t);
-}
-
-/* A CPU's pointer to its task never moves, which saves each sample a page walk. */
-static void send_plan(struct worker *worker, uint32_t vcpu)
-{
-    struct vp_kvm_plan own = {.plan = worker->plans.at[vcpu]};
-    struct vp_ram ram;
-    struct vp_translation page;
-    uint64_t unused;
-    vp_ram_start(&ram, &worker->hv.memory, READS_PER_WALK);
-    if (own.plan.current_task &&
-        vp_space_translate(&(struct vp_space){&ram, own.plan.kernel_root, own.plan.hints.paging},
-                           own.plan.current_task, &page))
-        vp_ram_map_read(&worker->hv.ram, &(struct vp_guest_memory){note_address, &own.task_pointer},
-                        page.physical, &unused, sizeof unused);
-    if (orders->has_programs)
-        vp_bpf_put(orders->handles.plans, &(uint64_t){vp_kvm_plan_key(orders->pid, vcpu)}, &own);
-}
-
 /* True if they have changed. */
 static bool adopt_slots(struct worker *worker)
 {
@@ -122,8 +96,6 @@ static bool adopt_slots(struct worker *worker)
             ram->regions[ram->count++] = *slot;
     qsort(ram->regions, ram->count, sizeof ram->regions[0], vp_compare_leading_key);
     vp_bpf_put(orders->handles.memories, &orders->pid, ram);
-    for (uint32_t vcpu = 0; vcpu < worker->plans.count; vcpu++)
-        send_plan(worker, vcpu);
     return true;
 }
 
@@ -179,8 +151,8 @@ static void supply_root(struct worker *worker, struct vp_vcpu_state *state)
 }
 
 /* Only for warming up: the vCPU runs on, so the registers are a hint. */
-static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struct vp_capture_plan *plan,
-                                  uint32_t stack_bytes, struct vp_snapshot *out)
+static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struct vp_capture_program *program,
+                                  struct vp_snapshot *out)
 {
     struct worker *worker = (struct worker *)hv;
     out->state = (struct vp_vcpu_state){.registers.abi = VP_ABI_X86_64, .flags = VP_VCPU_PC_ONLY};
@@ -188,21 +160,20 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
         if (vcpu->state.vcpu == number)
             out->state = vcpu->state;
     supply_root(worker, &out->state);
-    vp_capture(&hv->memory, plan, stack_bytes, out);
+    vp_capture(&hv->memory, &hv->lasting, program, out);
     return VP_HV_TAKEN;
 }
 
-static void set_plan(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_plan *plan)
+static void set_program(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program)
 {
     struct worker *worker = (struct worker *)hv;
-    while (worker->plans.count <= vcpu)
-        vp_vec_push(&worker->plans, (struct vp_capture_plan){0});
-    worker->plans.at[vcpu] = *plan;
-    send_plan(worker, vcpu);
+    worker->programs = VP_MAX(worker->programs, vcpu + 1);
+    if (orders->has_programs)
+        vp_bpf_put(orders->handles.captures, &(uint64_t){vp_kvm_capture_key(orders->pid, vcpu)}, program);
     /* The reader has found the kernel through tables that KVM had from an earlier exit. */
-    if (!worker->roots.root && plan->kernel_root) {
-        worker->roots.root = plan->kernel_root;
-        worker->roots.paging = plan->hints.paging;
+    if (!worker->roots.root && program->kernel_space) {
+        worker->roots.root = program->kernel_space & VP_SPACE_ROOT_MASK;
+        worker->roots.paging = (uint32_t)(program->kernel_space >> VP_SPACE_PAGING_SHIFT);
     }
 }
 
@@ -237,12 +208,11 @@ static struct vp_ram_region largest_mapping(void)
 static void detach(struct vp_hv *hv)
 {
     struct worker *worker = (struct worker *)hv;
-    for (uint32_t vcpu = 0; orders->has_programs && vcpu < worker->plans.count; vcpu++)
-        vp_bpf_remove(orders->handles.plans, &(uint64_t){vp_kvm_plan_key(orders->pid, vcpu)});
+    for (uint32_t vcpu = 0; orders->has_programs && vcpu < worker->programs; vcpu++)
+        vp_bpf_remove(orders->handles.captures, &(uint64_t){vp_kvm_capture_key(orders->pid, vcpu)});
     if (orders->has_programs)
         vp_bpf_remove(orders->handles.memories, &orders->pid);
     vp_kvm_survey_free(&worker->survey);
-    vp_vec_free(&worker->plans);
     vp_fd_drop(&worker->roots.pagemap);
     vp_fd_drop(&hv->memory_fd);
     free(worker);
@@ -287,6 +257,6 @@ void vp_kvm_worker(const struct vp_guest_spec *spec, struct vp_relay_link link)
                                          .snapshot = snapshot,
                                          .detach = detach,
                                          .next = next,
-                                         .set_plan = set_plan};
+                                         .set_program = set_program};
     vp_probe_run(&ops, spec, link);
 }

@@ -6,12 +6,11 @@
 #include <sys/mman.h>
 
 #include "base/file.h"
-#include "guest/linux/layout.h"
+#include "guest/linux/cpu.h"
 #include "perfabi/bpf.h"
 #include "perfabi/bpf_ring.h"
 #include "perfabi/programs.h"
 #include "source/perf/copier_shared.h"
-#include "source/perf/perf.h"
 #include "unwind/arch.h"
 
 extern const struct vp_bpf_code vp_copier_code;
@@ -58,23 +57,8 @@ static bool map_arrays(struct vp_copier *copier, const struct vp_bpf_size *sizes
 }
 
 /* Since Linux 6.16 the file can be mapped, which is far quicker. */
-static bool find_members(struct vp_copier_members *members)
+static bool read_layout(struct vp_layout *layout)
 {
-    const struct {
-        const char *path;
-        uint32_t *offset;
-    } wanted[] = {
-        {"task_struct.pid", &members->pid},
-        {"task_struct.tgid", &members->tgid},
-        {"task_struct.mm", &members->mm},
-        {"task_struct.sas_ss_sp", &members->sas_ss_sp},
-        {"task_struct.sas_ss_size", &members->sas_ss_size},
-        {"task_struct.thread.tls_array", &members->tls_array},
-        {"task_struct.thread.fsbase", &members->fsbase},
-        {"mm_struct.start_stack", &members->start_stack},
-        {"vm_area_struct.vm_end", &members->vm_end},
-        {"pt_regs.sp", &members->sp},
-    };
     struct stat status = {0};
     VP_CLOSED int fd = open("/sys/kernel/btf/vmlinux", O_RDONLY | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &status) != 0)
@@ -90,15 +74,26 @@ static bool find_members(struct vp_copier_members *members)
     }
     struct vp_types types = {0};
     found = found && vp_types_from_btf(bytes, size, sizeof(uint64_t), &types);
-    for (size_t i = 0; found && i < VP_COUNT(wanted); i++) {
-        struct vp_place place = vp_layout_place(&types, wanted[i].path);
-        *wanted[i].offset = place.offset;
-        found = place.present;
-    }
+    if (found)
+        vp_layout_learn(layout, &types);
     if (types.free)
         types.free(types.context);
     munmap(bytes, size);
-    return found;
+    return found && layout->of[VP_F_TASK_MM].present && layout->of[VP_F_SAVED_SP].present;
+}
+
+static void write_program(struct vp_capture_program *program, const struct vp_layout *layout,
+                          struct vp_stack_limits limits)
+{
+    struct vp_builder b = vp_builder_on(program);
+    struct vp_thread_steps thread = {vp_linux_cpu_of(VP_ABI_OF_HOST),
+                                     layout,
+                                     sizeof(uint64_t),
+                                     limits,
+                                     vp_step_variable(&b, vp_constant(VP_HOST_KERNEL_SPACE)),
+                                     vp_constant(VP_HOST_USER_SPACE)};
+    vp_write_user_stacks(&b, &thread, vp_input(VP_IN_SP));
+    vp_builder_finish(&b);
 }
 
 struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct vp_err *err)
@@ -108,10 +103,10 @@ struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct
                    "BPF tracing programs are loaded, and the kernel would drop the samples within them");
         return NULL;
     }
-    struct vp_copier_members members;
+    struct vp_layout layout;
     if (!vp_bpf_usable(err))
         return NULL;
-    if (!find_members(&members)) {
+    if (!read_layout(&layout)) {
         vp_err_set(err, VP_E_UNSUPPORTED, NULL, "the kernel's BTF does not describe its tasks");
         return NULL;
     }
@@ -121,10 +116,13 @@ struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct
     size_t size = SMALLEST_RING;
     while (size * 2 <= (ring_bytes ? ring_bytes : VP_MIN(RING_BYTES, ALL_RINGS_BYTES / copier->cpus)))
         size *= 2;
-    uint32_t most = (uint32_t)VP_MIN(stack_bytes ? stack_bytes : VP_MAX_COPIED_STACK,
-                                     size / 2 - 4 * (size_t)VP_COPIER_PAGE);
-    copier->settings = (struct vp_copier_settings){(uint32_t)(size / VP_COPIER_PAGE), most,
-                                                   stack_bytes ? most : VP_DEFAULT_STACK_BYTES, members};
+    struct vp_stack_limits limits = vp_stack_limits(stack_bytes, 0);
+    limits.most = (uint32_t)VP_MIN(limits.most, size / 2 - 4 * (size_t)VP_COPIER_PAGE);
+    limits.guess = VP_MIN(limits.guess, limits.most);
+    copier->settings = (struct vp_copier_settings){.slots = (uint32_t)(size / VP_COPIER_PAGE),
+                                                   .task_mm = layout.of[VP_F_TASK_MM].offset,
+                                                   .saved_sp = layout.of[VP_F_SAVED_SP].offset};
+    write_program(&copier->settings.program, &layout, limits);
     uint32_t slots = copier->settings.slots * copier->cpus;
     const struct vp_bpf_size sizes[] = {{"pages", slots}, {"labels", slots}, {"cursors", copier->cpus}, {0}};
     copier->readers = vp_alloc(copier->cpus, sizeof *copier->readers);
@@ -202,17 +200,17 @@ static void list_windows(struct vp_copier *copier, uint32_t cpu, uint64_t first,
 {
     copier->windows.count = 0;
     for (uint64_t position = first; position < first + count; position++) {
-        uint64_t address = label_at(copier, cpu, position)->address;
+        const struct vp_copier_label *label = label_at(copier, cpu, position);
+        uint64_t address = label->address;
         size_t skipped = address % VP_COPIER_PAGE;
         const uint8_t *bytes =
             (uint8_t *)copier->arrays[PAGES].at + slot_of(copier, cpu, position) * VP_COPIER_PAGE + skipped;
         struct vp_stack_window *last =
             copier->windows.count ? &copier->windows.at[copier->windows.count - 1] : NULL;
         if (last && last->address + last->length == address && last->bytes + last->length == bytes)
-            last->length += VP_COPIER_PAGE;
-        else if (address)
-            vp_vec_push(&copier->windows,
-                        (struct vp_stack_window){address, bytes, VP_COPIER_PAGE - skipped, NULL});
+            last->length += label->length;
+        else if (label->length)
+            vp_vec_push(&copier->windows, (struct vp_stack_window){address, bytes, label->length, NULL});
     }
     for (size_t i = 1; i < copier->windows.count; i++)
         copier->windows.at[i - 1].next = &copier->windows.at[i];

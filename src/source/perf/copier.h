@@ -4,9 +4,8 @@
 #pragma once
 
 #include "base/error.h"
+#include "capture/pieces.h"
 #include "stream/event.h"
-
-enum { VP_MAX_COPIED_STACK = 4 << 20 };
 
 struct vp_copier;
 

@@ -2,28 +2,23 @@
  * slot is a page and its label, and a copy is one slot or more. */
 #pragma once
 
-#include <stdint.h>
+#include "capture/program.h"
 
-enum { VP_COPIER_PAGE = 4096 };
-
-/* Offsets in the kernel's structures. For libbpf to find them, by CO-RE, would take ten times as long. */
-struct vp_copier_members {
-    uint32_t pid, tgid, mm, sas_ss_sp, sas_ss_size, tls_array, fsbase; /* of a task */
-    uint32_t start_stack, vm_end, sp;
-};
+enum { VP_COPIER_PAGE = VP_CAPTURE_PAGE };
 
 struct vp_copier_settings {
     uint32_t slots; /* for each CPU; a power of two */
-    uint32_t most;  /* bytes of one stack, */
-    uint32_t guess; /* and of one whose end is not known */
-    struct vp_copier_members members;
+    /* Offsets in the kernel's structures. For libbpf to find them, by CO-RE, would take ten times as long. */
+    uint32_t task_mm, saved_sp;
+    struct vp_capture_program program;
 };
 
 struct vp_copier_label {
-    uint64_t address; /* of the page, or within it where the stack starts; 0 if it holds nothing */
+    uint64_t address; /* of what the slot holds, which has the same place in its page */
+    uint32_t length;
     /* In a copy's first slot. */
+    uint32_t slots;
     uint64_t began, ended, sp;
-    uint32_t slots, unused;
 };
 
 struct vp_copier_cursor {

@@ -175,49 +175,43 @@ static bool is_located(struct qemu *qemu, struct vcpu *vcpu)
     return found;
 }
 
-static void set_state(const struct qemu *qemu, const struct vp_qemu_cpu *cpu,
-                      const struct vp_capture_plan *plan, struct vp_vcpu_state *state)
+static void set_state(const struct qemu *qemu, const struct vp_qemu_cpu *cpu, struct vp_vcpu_state *state)
 {
     vp_qemu_cpu_to_state(cpu, state);
     state->flags |= (qemu->emulated ? VP_VCPU_PC_LAGS : 0) | (qemu->encrypted ? VP_VCPU_ENCRYPTED : 0);
-    /* The emulator changes the privilege level and the ip one after the other, and may be caught between.
-     * In 64-bit Linux the address decides. */
-    if (qemu->emulated && plan->current_task && cpu->long_mode && !cpu->nested)
-        state->flags = (state->flags & ~(uint32_t)VP_VCPU_USER) | (cpu->ip >> 63 ? 0 : VP_VCPU_USER);
 }
 
 /* For a vCPU whose thread was off the CPU. False if it has run meanwhile, and the copy may be torn. */
-static bool copy_unheld(struct qemu *qemu, const struct vcpu *vcpu, const struct vp_capture_plan *plan,
-                        uint32_t stack_bytes, struct vp_snapshot *out)
+static bool copy_unheld(struct qemu *qemu, const struct vcpu *vcpu, const struct vp_capture_program *program,
+                        struct vp_snapshot *out)
 {
     struct vp_qemu_cpu cpu, after;
     if (!vp_emulator_read(&qemu->process, &vcpu->where, &cpu))
         return false;
-    set_state(qemu, &cpu, plan, &out->state);
+    set_state(qemu, &cpu, &out->state);
     out->state.flags |= VP_VCPU_HELD;
-    vp_capture(&qemu->hv.memory, plan, stack_bytes, out);
+    vp_capture(&qemu->hv.memory, &qemu->hv.lasting, program, out);
     return vp_emulator_read(&qemu->process, &vcpu->where, &after) && after.ip == cpu.ip &&
            after.cr3 == cpu.cr3 && memcmp(after.general, cpu.general, sizeof cpu.general) == 0 &&
            vp_still_end(&vcpu->still, qemu->qmp.peer, vcpu->thread);
 }
 
 static enum vp_hv_result snapshot_held(struct qemu *qemu, struct vcpu *vcpu,
-                                       const struct vp_capture_plan *plan, uint32_t stack_bytes,
-                                       struct vp_snapshot *out)
+                                       const struct vp_capture_program *program, struct vp_snapshot *out)
 {
     struct vp_qemu_cpu cpu;
     if (!vp_emulator_read(&qemu->process, &vcpu->where, &cpu))
         return VP_HV_FAILED;
-    set_state(qemu, &cpu, plan, &out->state);
+    set_state(qemu, &cpu, &out->state);
     if (!cpu.nested && vp_capture_is_halted(&qemu->hv.memory, &out->state)) {
         out->state.flags |= VP_VCPU_HALTED;
-        vp_capture(&qemu->hv.memory, plan, 0, out);
+        vp_capture(&qemu->hv.memory, &qemu->hv.lasting, program, out);
         return VP_HV_TAKEN;
     }
     enum vp_thread_place place = vp_still_begin(&vcpu->still, qemu->qmp.peer, vcpu->thread);
     if (place == VP_THREAD_STOPPED)
         return VP_HV_ABSENT;
-    if (place == VP_THREAD_OFF_CPU && copy_unheld(qemu, vcpu, plan, stack_bytes, out))
+    if (place == VP_THREAD_OFF_CPU && copy_unheld(qemu, vcpu, program, out))
         return VP_HV_TAKEN;
     if (!qemu->hv.may_hold)
         return VP_HV_OVER_BUDGET;
@@ -226,9 +220,9 @@ static enum vp_hv_result snapshot_held(struct qemu *qemu, struct vcpu *vcpu,
         return VP_HV_ABSENT;
     /* With a debugger attached there is no hold, but still an address. */
     bool held = hold == VP_HOLD_TAKEN && vp_emulator_read(&qemu->process, &vcpu->where, &cpu);
-    set_state(qemu, &cpu, plan, &out->state);
+    set_state(qemu, &cpu, &out->state);
     out->state.flags |= held ? VP_VCPU_HELD : 0;
-    vp_capture(&qemu->hv.memory, plan, stack_bytes, out);
+    vp_capture(&qemu->hv.memory, &qemu->hv.lasting, program, out);
     if (hold != VP_HOLD_TAKEN)
         return VP_HV_TAKEN;
     vp_hold_end(&qemu->holder);
@@ -236,20 +230,20 @@ static enum vp_hv_result snapshot_held(struct qemu *qemu, struct vcpu *vcpu,
     return VP_HV_TAKEN_HELD;
 }
 
-static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struct vp_capture_plan *plan,
-                                  uint32_t stack_bytes, struct vp_snapshot *out)
+static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struct vp_capture_program *program,
+                                  struct vp_snapshot *out)
 {
     struct qemu *qemu = (struct qemu *)hv;
     struct vcpu *vcpu = qemu->asked = &qemu->vcpus.at[number];
     if (vcpu->index < 0)
         return VP_HV_ABSENT;
     if (is_located(qemu, vcpu))
-        return snapshot_held(qemu, vcpu, plan, stack_bytes, out);
+        return snapshot_held(qemu, vcpu, program, out);
     struct vp_qemu_cpu cpu;
     if (!ask_monitor(qemu, &cpu))
         return qemu->qmp.closed ? VP_HV_ABSENT : VP_HV_FAILED;
-    set_state(qemu, &cpu, plan, &out->state);
-    vp_capture(&hv->memory, plan, stack_bytes, out);
+    set_state(qemu, &cpu, &out->state);
+    vp_capture(&hv->memory, &hv->lasting, program, out);
     return VP_HV_TAKEN;
 }
 

@@ -196,8 +196,8 @@ static bool read_state(struct domain *domain, uint32_t vcpu, struct vp_vcpu_stat
     return true;
 }
 
-static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_plan *plan,
-                                  uint32_t stack_bytes, struct vp_snapshot *out)
+static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
+                                  struct vp_snapshot *out)
 {
     static const uint32_t flags[] = {[VP_XEN_BLOCKED] = VP_VCPU_HALTED, [VP_XEN_RUNNABLE] = VP_VCPU_WAITING};
     struct domain *domain = (struct domain *)hv;
@@ -214,7 +214,7 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t vcpu, const struct 
     if (runs && !domain->held_since)
         hv->held_for = vp_now() - since;
     out->state.flags |= !runs ? flags[state] : domain->held_since ? VP_VCPU_HELD : 0;
-    vp_capture(&hv->memory, plan, stack_bytes, out);
+    vp_capture(&hv->memory, &hv->lasting, program, out);
     return runs ? VP_HV_TAKEN_HELD : VP_HV_TAKEN;
 }
 

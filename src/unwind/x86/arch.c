@@ -48,6 +48,34 @@ static bool is_return(uint8_t opcode)
     return opcode == 0xc3 || opcode == 0xc2;
 }
 
+/* x86 code cannot be read backwards with certainty, and 0xf4 is also a common operand, so a halt counts
+ * only in the settings in which kernels and firmware use it. */
+static bool follows_halt(const uint8_t around_pc[VP_HALT_BYTES])
+{
+    const uint8_t *code = around_pc + VP_HALT_BYTES / 2 - 3; /* three bytes before the pc, and one at it */
+    enum {
+        HLT = 0xf4,
+        STI = 0xfb,
+        CLI = 0xfa,
+        RET = 0xc3,
+        JMP = 0xeb,
+        LONG_JMP = 0xe9,
+        IMMEDIATE_GROUP = 0x83
+    };
+    if (code[0] == 0x0f && code[1] == 0x01 && (code[2] == 0xc9 || code[2] == 0xfb)) /* mwait, mwaitx */
+        return true;
+    if (code[2] != HLT || code[0] == IMMEDIATE_GROUP)
+        return false;
+    if (code[1] == STI || code[1] == CLI)
+        return true;
+    bool is_branch = (code[1] & 0xf0) == 0x70 || (code[1] & 0xf0) == 0xe0;
+    bool is_arithmetic = code[1] < 0x40 && (code[1] & 5) == 1;
+    bool is_move = code[1] >= 0x84 && code[1] <= 0x8d;
+    bool is_frame_slot = (code[1] & 0xc7) == 0x45;
+    return !is_branch && !is_arithmetic && !is_move && !is_frame_slot &&
+           (code[3] == RET || code[3] == JMP || code[3] == LONG_JMP || code[3] == CLI);
+}
+
 const struct vp_arch vp_arch_x86_64 = {
     .word = 8,
     .sp = VP_RSP,
@@ -57,6 +85,7 @@ const struct vp_arch vp_arch_x86_64 = {
     .call_before = call_before,
     .makes_frame = makes_frame_64,
     .is_return = is_return,
+    .follows_halt = follows_halt,
 };
 
 const struct vp_arch vp_arch_i386 = {
@@ -68,4 +97,5 @@ const struct vp_arch vp_arch_i386 = {
     .call_before = call_before,
     .makes_frame = makes_frame_32,
     .is_return = is_return,
+    .follows_halt = follows_halt,
 };

@@ -2,24 +2,14 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 
-enum { VP_ORC_ADDRESS_BYTES = 4, VP_ORC_ENTRY_BYTES = 6 };
+#include "unwind/orc.h"
 
 enum vp_orc_encoding {
     VP_ORC_UNKNOWN,
     VP_ORC_END_BIT,    /* up to Linux 6.3 */
     VP_ORC_END_TYPE,   /* since */
     VP_ORC_RENUMBERED, /* the same with other numbers for the bases, in Linux 7 */
-};
-
-/* Borrows both arrays. Each address is an offset from its own place in the guest. */
-struct vp_orc_table {
-    const uint8_t *addresses, *entries;
-    uint64_t addresses_at;
-    size_t count;
-    enum vp_orc_encoding encoding;
 };
 
 enum vp_orc_kind {

@@ -1,5 +1,18 @@
-/* The BPF programs. They only read, and none can hold a vCPU: when virtprof dies, the kernel removes them. */
-#include "source/kvm/bpf/capture.h"
+/* programs.h: the BPF programs. They only read, and none can hold a vCPU: when virtprof dies, the kernel
+ * removes them. Each CPU has a file that includes this one, and defines `struct sample_context` before it and
+ * these functions after it. */
+#pragma once
+
+#include "source/kvm/bpf/maps.h"
+
+/* Sets all of the state but its time and weight. False if not even the program counter is to be had. */
+bool read_state(uint64_t vcpu_address, struct vp_vcpu_state *state, struct cpu_room *room);
+/* Did the interrupt that we are in end the guest's run? */
+static inline bool interrupted_guest(struct kvm_vcpu *vcpu, bool by_nmi);
+/* Below VP_KVM_REASONS. */
+static inline uint32_t exit_reason(struct kvm_vcpu *vcpu);
+/* Fills in the rest of the capturer's snapshot, whose state is set. The program may be NULL. */
+int capture(struct capturer *capturer, const struct vp_capture_program *program);
 
 char licence[] SEC("license") = "GPL";
 
@@ -9,59 +22,52 @@ enum { ANON_INODE_MAGIC = 0x09041934, MAX_STRIDE = 1 << 20, MAX_BUCKET_LENGTH = 
 
 static const struct vp_kvm_vcpu new_vcpu SEC(".rodata");
 
-static inline uint32_t own_scratch(uint32_t which)
+/* The snapshot's state is set, but for its time and weight. */
+__noinline bool send_snapshot(struct capturer *capturer, uint32_t pid, uint64_t tag, uint32_t flags)
 {
-    return bpf_get_smp_processor_id() * SCRATCHES_PER_CPU + which;
-}
-
-/* The scratch's state is set, but for its time and weight. */
-__noinline bool send_snapshot(uint32_t index, uint32_t pid, uint64_t tag, uint32_t stack_bytes)
-{
-    struct scratch *scratch = scratch_at(index);
     void *ring = bpf_map_lookup_elem(&rings, &pid);
-    if (!scratch || !ring)
+    if (!capturer || !ring)
         return false;
-    scratch->pid = pid;
-    scratch->snapshot.state.weight = tag;
-    scratch->snapshot.state.flags |= VP_VCPU_HELD | VP_VCPU_BATCHED;
-    capture(index, stack_bytes);
-    scratch->snapshot.state.time = bpf_ktime_get_ns();
-    uint64_t size = scratch->snapshot.byte_count;
-    barrier_var(size);
-    return size <= SCRATCH_BYTES + PAGE &&
-           bpf_ringbuf_output(ring, &scratch->snapshot, offsetof(struct vp_snapshot, bytes) + size,
-                              BPF_RB_NO_WAKEUP) == 0;
+    struct vp_snapshot *snapshot = &capturer->snapshot;
+    snapshot->state.weight = tag;
+    snapshot->state.flags |= flags | VP_VCPU_HELD | VP_VCPU_BATCHED;
+    start_capture(capturer, pid);
+    capture(capturer,
+            bpf_map_lookup_elem(&captures, &(uint64_t){vp_kvm_capture_key(pid, snapshot->state.vcpu)}));
+    snapshot->state.time = bpf_ktime_get_ns();
+    uint64_t size = snapshot->byte_count;
+    VP_CHECKED_AS_IT_IS(size);
+    return size <= VP_SNAPSHOT_BYTES &&
+           bpf_ringbuf_output(ring, snapshot, offsetof(struct vp_snapshot, bytes) + size, BPF_RB_NO_WAKEUP) ==
+               0;
 }
 
 static inline void send_guest_sample(struct sample_context *context, struct kvm_vcpu *vcpu, uint32_t pid,
                                      uint8_t counter, struct vp_kvm_claim *claim)
 {
-    uint32_t index = own_scratch(SAMPLE_SCRATCH), nothing = 0;
-    struct scratch *scratch = scratch_at(index);
+    uint32_t nothing = 0;
+    struct capturer *capturer = own_capturer(false);
     /* Only KVM can read the VMCS. Perf asks it for the guest's address and privilege level for any record,
      * even one that goes nowhere, and KVM then has them cached. */
     if (settings.cached_only)
         bpf_perf_event_output(context, &pokes, BPF_F_CURRENT_CPU, &nothing, sizeof nothing);
-    if (!scratch || !read_state((uint64_t)vcpu, &scratch->snapshot.state, &scratch->vmcb))
+    if (!capturer || !read_state((uint64_t)vcpu, &capturer->snapshot.state, &capturer->cpu_room))
         __sync_fetch_and_add(&claim->unreadable, 1);
-    else if (send_snapshot(index, pid, vp_kvm_tag(VP_KVM_SAMPLE, counter, context->period),
-                           claim->stack_bytes))
+    else if (send_snapshot(capturer, pid, vp_kvm_tag(VP_KVM_SAMPLE, counter, context->period), 0))
         __sync_fetch_and_add(&claim->sent, 1);
     else
         __sync_fetch_and_add(&claim->ring_full, 1);
 }
 
 /* The guest's code whose exit is being handled. */
-static inline void send_cause(struct kvm_vcpu *vcpu, uint32_t pid, uint32_t tid, uint8_t counter,
-                              uint32_t stack_bytes)
+static inline void send_cause(struct kvm_vcpu *vcpu, uint32_t pid, uint32_t tid, uint8_t counter)
 {
-    uint32_t index = own_scratch(SAMPLE_SCRATCH);
-    struct scratch *scratch = scratch_at(index);
+    struct capturer *capturer = own_capturer(false);
     uint64_t tag = vp_kvm_tag(VP_KVM_CAUSE, counter, (uint64_t)exit_reason(vcpu) << 32 | tid);
     /* Just after an exit on Intel, the marks of what is cached are still those from before it. */
     bool settled = settings.on_amd || BPF_CORE_READ(vcpu, mode) == OUTSIDE_GUEST_MODE;
-    if (scratch && settled && read_state((uint64_t)vcpu, &scratch->snapshot.state, &scratch->vmcb))
-        send_snapshot(index, pid, tag, stack_bytes);
+    if (capturer && settled && read_state((uint64_t)vcpu, &capturer->snapshot.state, &capturer->cpu_room))
+        send_snapshot(capturer, pid, tag, 0);
 }
 
 /* For a process that is not claimed. A kernel thread may work for a guest; and a new guest is found by its
@@ -94,7 +100,7 @@ static inline int route_sample(struct sample_context *context, uint64_t cookie)
     if (in_guest)
         send_guest_sample(context, vcpu, pid, (uint8_t)cookie, claim);
     if (vcpu && !in_guest)
-        send_cause(vcpu, pid, tid, (uint8_t)cookie, claim->stack_bytes);
+        send_cause(vcpu, pid, tid, (uint8_t)cookie);
     return in_guest ? DROP : KEEP;
 }
 
@@ -140,7 +146,7 @@ int on_exit(struct bpf_raw_tracepoint_args *context)
 SEC("raw_tp/kvm_entry")
 int on_entry(struct bpf_raw_tracepoint_args *context)
 {
-    uint32_t tid = (uint32_t)bpf_get_current_pid_tgid(), index = own_scratch(EXIT_SCRATCH);
+    uint32_t tid = (uint32_t)bpf_get_current_pid_tgid();
     struct vp_kvm_vcpu *thread = bpf_map_lookup_elem(&vcpus, &tid);
     if (!thread || !thread->left_at)
         return 0;
@@ -161,9 +167,10 @@ int on_entry(struct bpf_raw_tracepoint_args *context)
     exits->next = bpf_get_prandom_u32() % (2 * exits->stride + 1);
     exits->sampled_at = now;
     exits->sampled_count = exits->count;
-    struct scratch *scratch = scratch_at(index);
-    if (scratch && read_state(context->args[0], &scratch->snapshot.state, &scratch->vmcb))
-        send_snapshot(index, thread->pid, vp_kvm_tag(VP_KVM_EXIT_SITE, thread->reason, unsampled), 0);
+    struct capturer *capturer = own_capturer(true);
+    if (capturer && read_state(context->args[0], &capturer->snapshot.state, &capturer->cpu_room))
+        send_snapshot(capturer, thread->pid, vp_kvm_tag(VP_KVM_EXIT_SITE, thread->reason, unsampled),
+                      VP_VCPU_NO_STACKS);
     return 0;
 }
 
@@ -206,8 +213,8 @@ int on_file(struct bpf_iter__task_file *context)
 {
     struct task_struct *task = context->task;
     struct file *file = context->file;
-    struct survey_room *scratch = bpf_map_lookup_elem(&survey_rooms, &(uint32_t){0});
-    if (!task || !file || !scratch || !is_vcpu(file))
+    struct cpu_room *room = bpf_map_lookup_elem(&survey_rooms, &(uint32_t){0});
+    if (!task || !file || !room || !is_vcpu(file))
         return 0;
     struct kvm_vcpu *vcpu = BPF_CORE_READ(file, private_data);
     struct vp_kvm_finding finding = {};
@@ -215,7 +222,7 @@ int on_file(struct bpf_iter__task_file *context)
     finding.vm = (uint64_t)BPF_CORE_READ(vcpu, kvm);
     finding.vcpu.address = (uint64_t)vcpu;
     finding.vcpu.tid = BPF_CORE_READ(vcpu, pid, numbers[0].nr);
-    read_state((uint64_t)vcpu, &finding.vcpu.state, &scratch->vmcb);
+    read_state((uint64_t)vcpu, &finding.vcpu.state, room);
     bpf_seq_write(context->meta->seq, &finding, sizeof finding);
     if (finding.vcpu.state.vcpu == 0) {
         struct slot_walk walk = {context->meta->seq, BPF_CORE_READ(vcpu, kvm, memslots[0]), &finding};

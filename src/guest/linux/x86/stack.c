@@ -1,8 +1,9 @@
-#include "guest/linux/stack.h"
+#include "guest/linux/x86/stack.h"
 
 #include <string.h>
 
 #include "base/text.h"
+#include "unwind/x86/orc.h"
 #include "unwind/x86/registers.h"
 
 /* What the steps below give when the walk can go on. */
@@ -33,9 +34,12 @@ struct walker {
     const struct vp_arch *arch;
 };
 
-uint32_t vp_kernel_user_sp_at(const struct vp_kernel *kernel)
+uint64_t vp_x86_parked_sp(const struct vp_kernel *kernel, uint64_t task_pointer)
 {
-    return kernel->stack_size - kernel->stack_padding - (PUSHED_WORDS - PUSHED_SP) * kernel->word;
+    const struct vp_kernel_addresses *at = &kernel->at;
+    return task_pointer && at->task_segment && vp_has(kernel, VP_F_PARKED_SP)
+               ? task_pointer - at->current_task + at->task_segment + vp_offset(kernel, VP_F_PARKED_SP)
+               : 0;
 }
 
 static bool stack_word(const struct walker *w, uint64_t address, uint64_t *out)
@@ -262,18 +266,20 @@ static enum vp_stack_end step_out_of_thunk(const struct walker *w, const struct 
  * page-table isolation is where much time goes. On the way in, the registers are still the user's. */
 static enum vp_stack_end step_back_from_entry(const struct walker *w, struct frame *frame)
 {
-    const struct vp_capture_plan *plan = w->in->plan;
+    const struct vp_kernel *kernel = w->in->kernel;
+    const struct vp_kernel_addresses *at = &kernel->at;
     struct vp_registers *registers = &frame->registers;
     uint64_t pc = registers->value[VP_RIP], sp = registers->value[VP_RSP], top;
-    bool compat = pc - plan->compat_entry < plan->compat_entry_size;
-    if ((!compat && pc - plan->call_entry >= plan->call_entry_size) || !vp_register_known(registers, VP_RCX))
+    bool compat = pc >= at->compat_entry && pc < at->compat_entry_end;
+    if ((!compat && (pc < at->call_entry || pc >= at->call_entry_end)) || !w->in->task_pointer ||
+        !vp_register_known(registers, VP_RCX))
         return VP_END_NO_USER_STATE;
     if (sp - w->in->task_stack <
-        plan->user_sp_at - PUSHED_SP * 8) /* an emulator has moved on, and cleared them */
+        kernel->user_sp_at - PUSHED_SP * 8) /* an emulator has moved on, and cleared them */
         return VP_END_NO_USER_STATE;
     if (!stack_word(w, sp, &top)) { /* the capture found that it is no longer the user's */
         sp = registers->value[VP_R8];
-        if (!compat && !stack_word(w, plan->parked_sp, &sp))
+        if (!compat && !stack_word(w, vp_x86_parked_sp(kernel, w->in->task_pointer), &sp))
             return VP_END_NO_USER_STATE;
     }
     vp_register_set(registers, VP_RSP, sp);
@@ -287,7 +293,7 @@ static enum vp_stack_end step_back_from_entry(const struct walker *w, struct fra
 /* On the way out, they are still whole at the top of the task's stack. */
 static enum vp_stack_end step_on_from_exit(const struct walker *w, struct frame *frame)
 {
-    uint64_t saved = w->in->task_stack + w->in->plan->user_sp_at - (sizeof saved_64 + PUSHED_SP) * 8;
+    uint64_t saved = w->in->task_stack + w->in->kernel->user_sp_at - (sizeof saved_64 + PUSHED_SP) * 8;
     return pop_registers(w, saved, frame) == STEPPED && frame->user ? STEPPED : VP_END_NO_USER_STATE;
 }
 
@@ -414,8 +420,8 @@ static void walk_from_block(const struct walker *w, const struct vp_code_place *
     }
 }
 
-void vp_kernel_unwind(const struct vp_kernel_walk *walk, const struct vp_registers *registers,
-                      struct vp_kernel_trace *trace)
+void vp_x86_kernel_unwind(const struct vp_kernel_walk *walk, const struct vp_registers *registers,
+                          struct vp_kernel_trace *trace)
 {
     struct walker w = {walk, vp_arch_of(registers->abi)};
     struct vp_code_place place = vp_code_locate(walk->code, registers->value[w.arch->pc], w.arch->word == 8);

@@ -1,12 +1,13 @@
-/* state.h: a vCPU's registers as of its last exit. KVM's own copies are often those of an earlier exit:
- * on AMD the VMCB has the true ones, and elsewhere only what KVM marks as available counts. */
-#pragma once
+/* The x86 part of the BPF programs: a vCPU's registers as of its last exit. KVM's own copies are often those
+ * of an earlier exit: on AMD the VMCB has the true ones, and elsewhere only what KVM marks as available
+ * counts. */
+#include "source/kvm/x86/kernel.h"
 
-#include "source/kvm/bpf/maps.h"
-#include "unwind/x86/registers.h"
+#include "source/kvm/bpf/programs.h"
+#include "source/kvm/x86/memory.h"
 
-#define CR0_PAGING (UINT64_C(1) << 31)
-enum { CR4_PAE = 1 << 5, CR4_LA57 = 1 << 12, EFER_LONG_MODE = 1 << 10 };
+#define X86(vcpu) ((struct kvm_vcpu___x86 *)(vcpu))
+
 enum {
     SVM_CODE_64 = 1 << 9,
     SVM_NESTED_PAGING = 1,
@@ -31,16 +32,7 @@ static inline uint32_t svm_exit_code(struct kvm_vcpu *vcpu)
 
 static inline bool is_cached(struct kvm_vcpu *vcpu, unsigned number)
 {
-    return BPF_CORE_READ(vcpu, arch.regs_avail) >> number & 1;
-}
-
-static inline uint32_t paging_of(uint64_t cr0, uint64_t cr4, uint64_t efer)
-{
-    if (!(cr0 & CR0_PAGING))
-        return VP_PAGING_OFF;
-    if (efer & EFER_LONG_MODE)
-        return cr4 & CR4_LA57 ? VP_PAGING_5_LEVEL : VP_PAGING_4_LEVEL;
-    return cr4 & CR4_PAE ? VP_PAGING_PAE : VP_PAGING_32;
+    return BPF_CORE_READ(X86(vcpu), arch.regs_avail) >> number & 1;
 }
 
 /* KVM numbers the registers as instructions do, and so does DWARF for i386, but not for x86-64. */
@@ -74,9 +66,9 @@ static inline void settle_registers(struct vp_registers *registers, bool wide, b
 
 static inline void read_kvm_paging(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state)
 {
-    state->paging = paging_of(BPF_CORE_READ(vcpu, arch.cr0), BPF_CORE_READ(vcpu, arch.cr4),
-                              BPF_CORE_READ(vcpu, arch.efer));
-    state->page_root = BPF_CORE_READ(vcpu, arch.cr3);
+    state->paging = vp_x86_paging(BPF_CORE_READ(X86(vcpu), arch.cr0), BPF_CORE_READ(X86(vcpu), arch.cr4),
+                                  BPF_CORE_READ(X86(vcpu), arch.efer) & VP_X86_EFER_LONG_MODE);
+    state->page_root = BPF_CORE_READ(X86(vcpu), arch.cr3);
 }
 
 static inline void read_vmcb(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state, struct vmcb_parts *parts)
@@ -85,7 +77,8 @@ static inline void read_vmcb(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state,
     bpf_probe_read_kernel(&parts->exit, sizeof parts->exit, vmcb + VMCB_EXIT);
     bpf_probe_read_kernel(&parts->saved, sizeof parts->saved, vmcb + VMCB_SAVED);
     bpf_probe_read_kernel(&parts->state, sizeof parts->state, vmcb + VMCB_STATE);
-    state->paging = paging_of(parts->state.cr0, parts->state.cr4, parts->saved.efer);
+    state->paging =
+        vp_x86_paging(parts->state.cr0, parts->state.cr4, parts->saved.efer & VP_X86_EFER_LONG_MODE);
     state->page_root = parts->state.cr3;
     /* With shadow paging those are the shadow's, and KVM sees each change of the guest's own. */
     if (!(parts->exit.features & SVM_NESTED_PAGING))
@@ -117,7 +110,7 @@ static inline bool read_cache(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state
     bool marks_hold = !settings.on_amd;
     read_kvm_paging(vcpu, state);
     state->hardware_id_plus_one = BPF_CORE_READ(vcpu, vcpu_id) + 1;
-    if (BPF_CORE_READ(vcpu, arch.guest_state_protected))
+    if (BPF_CORE_READ(X86(vcpu), arch.guest_state_protected))
         state->flags |= VP_VCPU_ENCRYPTED;
     if (runs_user_code(vcpu, state))
         state->flags |= VP_VCPU_USER;
@@ -129,26 +122,26 @@ static inline bool read_cache(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state
     return is_cached(vcpu, VCPU_REGS_RIP);
 }
 
-/* All but the time and weight. False if not even the program counter is to be had. */
-__noinline bool read_state(uint64_t address, struct vp_vcpu_state *state, struct vmcb_parts *room)
+__noinline bool read_state(uint64_t vcpu_address, struct vp_vcpu_state *state, struct cpu_room *room)
 {
-    struct kvm_vcpu *vcpu = (struct kvm_vcpu *)address;
+    struct kvm_vcpu *vcpu = (struct kvm_vcpu *)vcpu_address;
     if (!state || !room)
         return false;
-    bpf_core_read(state->registers.value, sizeof state->registers.value, &vcpu->arch.regs);
+    bpf_core_read(state->registers.value, sizeof state->registers.value, &X86(vcpu)->arch.regs);
     state->vcpu = BPF_CORE_READ(vcpu, vcpu_idx);
     state->cpu_hint = state->hardware_id_plus_one = 0;
-    state->flags = BPF_CORE_READ(vcpu, stat.guest_mode) ? VP_VCPU_NESTED : 0;
+    state->flags = BPF_CORE_READ(X86(vcpu), stat.guest_mode) ? VP_VCPU_NESTED : 0;
     if (settings.cached_only)
         return read_cache(vcpu, state);
-    read_vmcb(vcpu, state, room);
+    _Static_assert(sizeof(struct vmcb_parts) <= sizeof *room, "the VMCB's parts fit");
+    read_vmcb(vcpu, state, (struct vmcb_parts *)room);
     return true;
 }
 
-/* Did the interrupt that we are in end the guest's run? */
 static inline bool interrupted_guest(struct kvm_vcpu *vcpu, bool by_nmi)
 {
-    if (BPF_CORE_READ(vcpu, arch.handling_intr_from_guest) != (by_nmi ? KVM_HANDLING_NMI : KVM_HANDLING_IRQ))
+    if (BPF_CORE_READ(X86(vcpu), arch.handling_intr_from_guest) !=
+        (by_nmi ? KVM_HANDLING_NMI : KVM_HANDLING_IRQ))
         return false;
     if (!settings.on_amd)
         return true;

@@ -1,0 +1,125 @@
+#include "guest/linux/capture.h"
+
+#include "guest/linux/cpu.h"
+
+/* Those that vp_task_read takes from the snapshot. */
+static const enum vp_field copied_fields[] = {
+    VP_F_TASK_STACK,   VP_F_TASK_FLAGS,  VP_F_TASK_MM,          VP_F_TASK_TID,   VP_F_TASK_PID,
+    VP_F_TASK_NAME,    VP_F_TASK_LEADER, VP_F_TASK_START,       VP_F_TASK_EXECS, VP_F_TASK_IN_EXEC,
+    VP_F_TASK_CGROUPS, VP_F_TASK_YIELDS, VP_F_TASK_PREEMPTIONS,
+};
+
+/* A task is large, so the widest gap between those members is left out. */
+static void write_task(struct vp_builder *b, const struct vp_thread_steps *thread)
+{
+    const struct vp_place *of = thread->layout->of;
+    uint32_t gap_start = 0, gap_end = 0, end = 0;
+    for (size_t i = 0; i < VP_COUNT(copied_fields); i++) {
+        uint32_t before = 0, offset = of[copied_fields[i]].offset;
+        for (size_t j = 0; j < VP_COUNT(copied_fields); j++) {
+            const struct vp_place *other = &of[copied_fields[j]];
+            before = other->offset < offset ? VP_MAX(before, other->offset + other->size) : before;
+        }
+        if (before < offset && offset - before > gap_end - gap_start) {
+            gap_start = before;
+            gap_end = offset;
+        }
+        end = VP_MAX(end, offset + of[copied_fields[i]].size);
+    }
+    vp_step_copy(b, thread->kernel, vp_input(VP_IN_TASK), vp_constant(gap_start));
+    vp_step_copy(b, thread->kernel, vp_plus(vp_input(VP_IN_TASK), gap_end), vp_constant(end - gap_end));
+}
+
+/* Leaves the user's stack pointer in `sp`. */
+static void write_kernel_stacks(struct vp_builder *b, const struct vp_thread_steps *thread,
+                                const struct vp_kernel *kernel, struct vp_operand sp)
+{
+    struct vp_stack_limits limits = {kernel->stack_size, kernel->stack_size, thread->limits.below};
+    struct vp_operand base = vp_write_member(b, thread, vp_input(VP_IN_TASK), VP_F_TASK_STACK);
+    VP_BLOCK (b) {
+        unsigned copied = vp_this_block(b);
+        VP_IF (b, vp_within(b, sp, base, vp_constant(kernel->stack_size + 1))) {
+            /* The user's registers are wanted even after they have been popped. */
+            VP_IF (b, vp_below(vp_plus(base, kernel->user_registers_at), sp))
+                vp_step_set(b, sp, vp_plus(base, kernel->user_registers_at));
+            vp_write_stack(b, &limits, thread->kernel, sp, vp_plus(base, kernel->stack_size));
+            vp_step_leave(b, copied);
+        }
+        /* The CPU is on an interrupt's stack. How much of the task's is in use shows only when it is unwound.
+         */
+        vp_write_endless_stack(b, &limits, thread->kernel, sp);
+        vp_step_copy(b, thread->kernel, base, vp_constant(kernel->stack_size));
+    }
+    vp_step_set(b, sp, vp_step_load(b, thread->kernel, vp_plus(base, kernel->user_sp_at), kernel->word));
+    VP_IF (b, vp_below(base, sp))
+        vp_step_set(b, sp, vp_constant(0));
+}
+
+/* A back end may know neither the stack pointer nor the page tables of the moment. The tables are then found
+ * from the task, and the stack above the frame pointer serves for code whose unwind rules go by that. */
+static void write_frame_pointer_start(struct vp_builder *b, const struct vp_thread_steps *thread,
+                                      const struct vp_kernel *kernel, struct vp_operand sp)
+{
+    struct vp_operand mm = vp_write_member(b, thread, vp_input(VP_IN_TASK), VP_F_TASK_MM);
+    struct vp_operand tables = vp_write_member(b, thread, mm, VP_F_MM_ROOT);
+    vp_step_only_if(b, vp_nonzero(tables));
+    struct vp_operand direct_map =
+        kernel->at.direct_map ? vp_step_load(b, thread->kernel, vp_constant(kernel->at.direct_map), 8)
+                              : vp_constant(kernel->fixed_direct_map);
+    struct vp_operand root = vp_step_subtract(b, tables, direct_map);
+    vp_step_set(b, thread->user, vp_plus(root, (int64_t)vp_guest_space(0, kernel->space.paging)));
+    vp_step_set(b, sp, vp_input(VP_IN_FP));
+}
+
+static void write_stacks(struct vp_builder *b, const struct vp_thread_steps *thread,
+                         const struct vp_kernel *kernel, uint64_t task_pointer)
+{
+    struct vp_operand sp = vp_step_variable(b, vp_input(VP_IN_SP));
+    VP_IF (b, vp_flags_are(b, VP_VCPU_USER, 0)) {
+        vp_step_only_if(b, vp_nonzero(sp));
+        kernel->cpu->write_entry(b, thread, kernel, task_pointer, sp, vp_this_block(b));
+        write_kernel_stacks(b, thread, kernel, sp);
+    }
+    if (kernel->word == 8) {
+        VP_IF (b, vp_zero(sp)) {
+            vp_step_only_if(b, vp_flags_are(b, VP_VCPU_USER, VP_VCPU_USER));
+            write_frame_pointer_start(b, thread, kernel, sp);
+        }
+    }
+    VP_IF (b, vp_nonzero(sp))
+        vp_write_user_stacks(b, thread, sp);
+}
+
+/* Leaves the block if the task cannot be read. */
+static void write_task_and_stacks(struct vp_builder *b, const struct vp_kernel *kernel, uint64_t task_pointer,
+                                  const struct vp_stack_limits *limits)
+{
+    struct vp_operand task = vp_input(VP_IN_TASK), space = vp_input(VP_IN_SPACE);
+    uint64_t paging = vp_guest_space(0, kernel->space.paging);
+    vp_step_only_if(b, vp_equal(vp_step_mask(b, space, ~VP_SPACE_ROOT_MASK), vp_constant(paging)));
+    /* An emulator changes the privilege level and the pc one after the other, and may be caught between. */
+    if (kernel->word == 8)
+        VP_IF (b, vp_flags_are(b, VP_VCPU_PC_LAGS | VP_VCPU_NESTED, VP_VCPU_PC_LAGS))
+            vp_write_mode_by_address(b);
+    vp_write_only_if_held(b);
+    struct vp_operand own_space = vp_step_variable(b, vp_constant(b->program->kernel_space));
+    struct vp_thread_steps thread = {kernel->cpu, &kernel->layout, kernel->word, *limits, own_space, space};
+    vp_step_set(b, task, vp_step_load(b, own_space, vp_constant(task_pointer), kernel->word));
+    vp_step_only_if(b, vp_nonzero(task));
+    write_task(b, &thread);
+    if (limits->most)
+        VP_IF (b, vp_flags_are(b, VP_VCPU_NO_STACKS, 0))
+            write_stacks(b, &thread, kernel, task_pointer);
+}
+
+void vp_write_linux_capture(struct vp_builder *b, const struct vp_kernel *kernel, uint64_t task_pointer,
+                            const struct vp_stack_limits *limits)
+{
+    if (kernel->root_is_own)
+        b->program->kernel_space = vp_guest_space(kernel->space.root, kernel->space.paging);
+    if (kernel->root_is_own && task_pointer)
+        VP_BLOCK (b)
+            write_task_and_stacks(b, kernel, task_pointer, limits);
+    VP_IF (b, vp_zero(vp_input(VP_IN_TASK)))
+        vp_write_current_stack(b, limits);
+}

@@ -1,0 +1,45 @@
+/* cpu.h: what Linux does differently on each CPU. See unwind/arch.h for how to add one. */
+#pragma once
+
+#include "guest/linux/stack.h"
+#include "guest/linux/user_stacks.h"
+
+/* Variables of a capture program; each is 0 if the thread has none. */
+struct vp_thread_data {
+    struct vp_operand pointer;   /* to its thread-local storage */
+    struct vp_operand goroutine; /* what would be Go's g, if this were a Go program */
+};
+
+struct vp_linux_cpu {
+    /* Sets the range of addresses in which the kernel's image may lie. */
+    void (*image_range)(const struct vp_space *space, uint64_t *start, uint64_t *end);
+    /* Fills in those of the kernel's addresses and sizes that depend on the CPU. */
+    void (*learn)(struct vp_kernel *kernel, const struct vp_kernel_names *names);
+    /* The address of this vCPU's pointer to its task; 0 if it is not known. *settled says that it will not
+     * change while the state's `cpu_hint` stays the same. */
+    uint64_t (*task_pointer)(const struct vp_kernel *kernel, const struct vp_vcpu_state *state,
+                             bool *settled);
+    /* Tells the encoding of the kernel's ORC entries; 0 if there are none that we know. */
+    unsigned (*orc_encoding)(const uint8_t *entries, size_t count);
+    /* The registers' ABI must be the kernel's. */
+    void (*unwind)(const struct vp_kernel_walk *walk, const struct vp_registers *registers,
+                   struct vp_kernel_trace *trace);
+
+    /* The rest write steps of a capture program. This one is for a vCPU that is just entering the kernel, and
+     * has not saved the user's stack pointer yet: it sets `user_sp` to that, and leaves the block `found`. */
+    void (*write_entry)(struct vp_builder *b, const struct vp_thread_steps *thread,
+                        const struct vp_kernel *kernel, uint64_t task_pointer, struct vp_operand user_sp,
+                        unsigned found);
+    struct vp_thread_data (*write_thread_data)(struct vp_builder *b, const struct vp_thread_steps *thread);
+    /* The stack pointer that a signal interrupted, from the frame at the end of an alternate stack; or 0. */
+    struct vp_operand (*write_interrupted_sp)(struct vp_builder *b, const struct vp_thread_steps *thread,
+                                              struct vp_operand end);
+};
+
+extern const struct vp_linux_cpu vp_linux_x86;
+
+/* By the kernel's ABI; NULL if Linux is not supported there. */
+static inline const struct vp_linux_cpu *vp_linux_cpu_of(enum vp_abi abi)
+{
+    return abi == VP_ABI_X86_64 || abi == VP_ABI_I386 ? &vp_linux_x86 : NULL;
+}

@@ -1,0 +1,197 @@
+#include "guest/linux/cpu.h"
+
+#include "guest/linux/x86/stack.h"
+#include "unwind/x86/orc.h"
+#include "unwind/x86/registers.h"
+
+#define KERNEL_MAP_64 UINT64_C(0xffffffff80000000)
+#define FIXED_DIRECT_MAP UINT64_C(0xffff888000000000)
+enum {
+    GIB = 1 << 30,
+    GDT_CPU_NUMBER_64 = 15, /* its limit is the CPU's number, for getcpu */
+    GDT_PER_CPU_32 = 27,    /* its base is the per-CPU offset */
+};
+
+/* A 32-bit kernel lies somewhere in the map of low memory, which starts at 1 GiB or above, where the
+ * user's pages end. */
+static uint64_t first_kernel_page_32(const struct vp_space *space)
+{
+    struct vp_translation page;
+    uint64_t address = GIB;
+    for (; address <= UINT32_MAX && space->ram->allowance > 0; address += page.span)
+        if (vp_space_translate(space, address, &page) && !page.user)
+            break;
+    return address;
+}
+
+static void image_range(const struct vp_space *space, uint64_t *start, uint64_t *end)
+{
+    bool wide = vp_paging_word(space->paging) == 8;
+    *start = wide ? KERNEL_MAP_64 : first_kernel_page_32(space);
+    *end = wide ? *start + GIB : UINT64_C(1) << 32;
+}
+
+static void learn(struct vp_kernel *kernel, const struct vp_kernel_names *names)
+{
+    struct vp_kernel_addresses *at = &kernel->at;
+    bool wide = kernel->word == 8;
+    at->root_table = vp_kernel_symbol(names, wide ? "init_top_pgt init_level4_pgt" : "swapper_pg_dir");
+    at->current_task = vp_kernel_symbol(names, "current_task pcpu_hot"); /* whose first member it is */
+    at->hardware_id = vp_kernel_symbol(names, "x86_cpu_to_apicid");
+    at->call_entry = vp_kernel_symbol(names, "entry_SYSCALL_64");
+    at->call_entry_end = at->call_entry ? vp_kernel_symbol(names, "entry_SYSCALL_64_after_hwframe") : 0;
+    at->compat_entry = vp_kernel_symbol(names, "entry_SYSCALL_compat");
+    at->compat_entry_end =
+        at->compat_entry ? vp_kernel_symbol(names, "entry_SYSCALL_compat_after_hwframe") : 0;
+    at->task_segment = vp_kernel_symbol(names, "cpu_tss_rw");
+    kernel->fixed_direct_map = FIXED_DIRECT_MAP;
+    /* TOP_OF_KERNEL_STACK_PADDING is a macro, but what it depends on leaves a trace among the symbols. Under
+     * the padding lie the user's registers, which end in the stack pointer and its selector. */
+    uint32_t padding = vp_kernel_symbol(names, wide ? "asm_fred_entrypoint_user" : "save_v86_state") ? 16
+                       : wide                                                                        ? 0
+                                                                                                     : 8;
+    kernel->user_sp_at = kernel->stack_size - padding - 2 * kernel->word;
+    kernel->user_registers_at = kernel->user_sp_at - (wide ? 19 : 15) * kernel->word;
+}
+
+/* The per-CPU offset of the CPU that has this APIC id; 0 if there is none yet. */
+static uint64_t offset_by_apic_id(const struct vp_kernel *kernel, uint32_t wanted)
+{
+    uint64_t count = 0, id;
+    vp_space_number(&kernel->space, kernel->at.cpu_count, 4, &count);
+    for (uint64_t cpu = 0; cpu < VP_MIN(count, (uint64_t)VP_MAX_VCPUS); cpu++) {
+        uint64_t offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + cpu * kernel->word);
+        uint64_t address = offset + kernel->at.hardware_id;
+        if (vp_space_number(&kernel->space, kernel->word == 8 ? address : (uint32_t)address, 2, &id) &&
+            id == wanted)
+            return offset;
+    }
+    return 0;
+}
+
+static uint64_t task_pointer(const struct vp_kernel *kernel, const struct vp_vcpu_state *state, bool *settled)
+{
+    *settled = true;
+    if (!kernel->at.per_cpu_offsets) /* built for one CPU */
+        return kernel->at.current_task;
+
+    uint64_t descriptor = 0, offset = 0, entry = kernel->word == 8 ? GDT_CPU_NUMBER_64 : GDT_PER_CPU_32;
+    if (!state->cpu_hint && state->hardware_id_plus_one && kernel->at.hardware_id && kernel->at.cpu_count) {
+        offset = offset_by_apic_id(kernel, state->hardware_id_plus_one - 1);
+        if (!(*settled = offset != 0))
+            return 0;
+    } else if (!state->cpu_hint) {
+        *settled = false;
+        offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + (uint64_t)state->vcpu * kernel->word);
+    } else if (!vp_space_number(&kernel->space, state->cpu_hint + 8 * entry, 8, &descriptor) ||
+               !(descriptor >> 47 & 1)) {
+        *settled = false;
+        return 0;
+    } else if (kernel->word == 8) {
+        offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + (descriptor & 0xfff) * 8);
+    } else {
+        offset = (descriptor >> 16 & 0xffffff) | (descriptor >> 56) << 24;
+    }
+    uint64_t address = offset + kernel->at.current_task;
+    return kernel->word == 8 ? address : (uint32_t)address;
+}
+
+static unsigned orc_encoding(const uint8_t *entries, size_t count)
+{
+    return vp_orc_encoding_of(entries, count);
+}
+
+/* The syscall instruction leaves the stack pointer alone. The entry code then parks it in memory, or in r8
+ * for a 32-bit program, and uses the register to change page tables. */
+static void write_entry(struct vp_builder *b, const struct vp_thread_steps *thread,
+                        const struct vp_kernel *kernel, uint64_t task_pointer, struct vp_operand user_sp,
+                        unsigned found)
+{
+    const struct vp_kernel_addresses *at = &kernel->at;
+    uint64_t parked = vp_x86_parked_sp(kernel, task_pointer);
+    for (int compat = parked ? 0 : 1; compat <= 1; compat++) {
+        uint64_t start = compat ? at->compat_entry : at->call_entry,
+                 end = compat ? at->compat_entry_end : at->call_entry_end;
+        if (end <= start)
+            continue;
+        VP_IF (b, vp_within(b, vp_input(VP_IN_PC), vp_constant(start), vp_constant(end - start))) {
+            VP_IF (b, vp_below(user_sp, vp_constant(UINT64_C(1) << 63))) {
+                vp_step_only_if(b, vp_nonzero(vp_step_copy(b, thread->user, user_sp, vp_constant(8))));
+                vp_step_leave(b, found);
+            }
+            if (!compat)
+                vp_step_copy(b, thread->kernel, vp_constant(parked), vp_constant(8));
+            vp_step_set(b, user_sp,
+                        compat ? vp_input(VP_IN_CPU + VP_R8)
+                               : vp_step_load(b, thread->kernel, vp_constant(parked), 8));
+            vp_step_leave(b, found);
+        }
+    }
+}
+
+/* A 64-bit program has its thread pointer in FS's base, and Go keeps its g in the word before that. A 32-bit
+ * program has a segment descriptor, in which the base is split in two. */
+static struct vp_thread_data write_thread_data(struct vp_builder *b, const struct vp_thread_steps *thread)
+{
+    const struct vp_place *descriptors = &thread->layout->of[VP_F_TASK_THREAD_POINTER_32];
+    struct vp_operand task = vp_input(VP_IN_TASK), descriptor = vp_plus(task, descriptors->offset);
+    struct vp_thread_data data = {vp_write_member(b, thread, task, VP_F_TASK_THREAD_POINTER),
+                                  vp_step_variable(b, vp_constant(0))};
+    VP_IF (b, vp_nonzero(data.pointer))
+        vp_step_set(b, data.goroutine, vp_step_load(b, thread->user, vp_plus(data.pointer, -8), 8));
+    if (!descriptors->present)
+        return data;
+    VP_IF (b, vp_zero(data.pointer)) {
+        struct vp_operand low = vp_step_load(b, thread->kernel, vp_plus(descriptor, 2), 3);
+        struct vp_operand high = vp_step_load(b, thread->kernel, vp_plus(descriptor, 4), 4);
+        vp_step_set(b, data.pointer, vp_step_add(b, low, vp_step_mask(b, high, 0xff000000)));
+    }
+    return data;
+}
+
+/* The FPU's state lies at the top of a signal's frame. Its size depends on the CPU, but it is aligned to 64
+ * bytes, and the saved registers under it point to it. The offsets are from that aligned address. */
+static struct vp_operand write_interrupted_sp(struct vp_builder *b, const struct vp_thread_steps *thread,
+                                              struct vp_operand end)
+{
+    enum { ALIGNMENT = 64, LEAST_STATE = 512, PLACES = 256 };
+    static const struct signal_frame {
+        int word, pointer_at, points_to, sp_at;
+    } frames[] = {
+        {8, -224, 0, -288},
+        {4, -148, -112, -196}, /* a 32-bit program's, with SA_SIGINFO */
+        {4, -768, -112, -816}, /* and without */
+    };
+    struct vp_operand sp = vp_step_variable(b, vp_constant(0));
+    struct vp_operand state = vp_step_mask(b, vp_plus(end, -LEAST_STATE), -(uint64_t)ALIGNMENT);
+    VP_REPEAT (b, PLACES) {
+        unsigned search = vp_this_block(b);
+        VP_BLOCK (b) {
+            for (const struct signal_frame *frame = frames; frame < frames + VP_COUNT(frames); frame++) {
+                if (frame == frames + 1)
+                    vp_step_only_if(b, vp_below(state, vp_constant(UINT32_MAX)));
+                VP_IF (b, vp_equal(vp_step_load(b, thread->user, vp_plus(state, frame->pointer_at),
+                                                (unsigned)frame->word),
+                                   vp_plus(state, frame->points_to))) {
+                    vp_step_set(
+                        b, sp,
+                        vp_step_load(b, thread->user, vp_plus(state, frame->sp_at), (unsigned)frame->word));
+                    vp_step_leave(b, search);
+                }
+            }
+        }
+        vp_step_set(b, state, vp_plus(state, -ALIGNMENT));
+    }
+    return sp;
+}
+
+const struct vp_linux_cpu vp_linux_x86 = {
+    .image_range = image_range,
+    .learn = learn,
+    .task_pointer = task_pointer,
+    .orc_encoding = orc_encoding,
+    .unwind = vp_x86_kernel_unwind,
+    .write_entry = write_entry,
+    .write_thread_data = write_thread_data,
+    .write_interrupted_sp = write_interrupted_sp,
+};

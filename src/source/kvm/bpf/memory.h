@@ -1,0 +1,103 @@
+/* memory.h: how the evaluator reads a KVM guest. It runs on the vCPU's own thread, through the VMM's mapping
+ * of the guest's RAM, and so cannot read a page that is not resident. A function that is not static is
+ * verified only once, and has to check its pointers. */
+#pragma once
+
+#include "source/kvm/bpf/kernel.h"
+
+#include "capture/evaluate.h"
+#include "source/kvm/shared.h"
+
+enum { PAGE = VP_CAPTURE_PAGE, MAX_GUESTS = 1024 };
+
+#define MAP(name, kind, key_type, value_type, count)                                                         \
+    struct {                                                                                                 \
+        __uint(type, kind);                                                                                  \
+        __uint(key_size, sizeof(key_type));                                                                  \
+        __uint(value_size, sizeof(value_type));                                                              \
+        __uint(max_entries, count);                                                                          \
+    } name SEC(".maps")
+
+MAP(memories, BPF_MAP_TYPE_HASH, uint32_t, struct vp_ram_map, MAX_GUESTS);
+
+/* For what a CPU has to read on the way to a vCPU's registers, which is too large for BPF's stack. */
+struct cpu_room {
+    uint64_t words[64];
+};
+
+struct capturer {
+    uint32_t pid, room; /* the VMM, and how many of the snapshot's bytes may be used */
+    /* What this capture's last walks found, in the user's half and in the kernel's. */
+    struct vp_ram_region region;
+    struct last_walk {
+        uint64_t space, address, table, entry; /* space 0: none */
+        uint64_t level;
+    } last[2];
+    struct cpu_room cpu_room;
+    struct vp_evaluator evaluator;
+    struct vp_snapshot snapshot;
+    uint8_t slack[PAGE]; /* never used, but the verifier checks a copy's place and length separately */
+};
+
+/* Sets the capturer's region to the one that holds the address, if it is RAM. */
+__noinline bool find_region(struct capturer *capturer, uint64_t physical)
+{
+    const struct vp_ram_map *ram =
+        capturer ? bpf_map_lookup_elem(&memories, &(uint32_t){capturer->pid}) : NULL;
+    for (uint32_t i = 0; ram && i < VP_MAX_RAM_REGIONS && i < ram->count; i++) {
+        if (physical - ram->regions[i].start < ram->regions[i].size) {
+            capturer->region = ram->regions[i];
+            return true;
+        }
+    }
+    return false;
+}
+
+/* 0 if it is not RAM. */
+static inline uint64_t host_address(struct capturer *capturer, uint64_t physical)
+{
+    const struct vp_ram_region *region = &capturer->region;
+    return physical - region->start < region->size || find_region(capturer, physical)
+               ? region->host_address + (physical - region->start)
+               : 0;
+}
+
+/* The VMM's address for a virtual one of the guest, or 0. Each CPU defines it. */
+uint64_t translate(struct capturer *capturer, uint64_t space, uint64_t address);
+
+static uint64_t capturer_read(struct capturer *capturer, uint64_t space, uint64_t address, uint32_t width)
+{
+    uint64_t host = translate(capturer, space, address), value = 0;
+    if (host)
+        bpf_probe_read_user(&value, width, (void *)host);
+    return value;
+}
+
+__noinline uint64_t copy_page(struct capturer *capturer, uint64_t space, uint64_t address, uint64_t most)
+{
+    if (!capturer)
+        return 0;
+    uint64_t place = vp_snapshot_place(&capturer->snapshot, address), length = PAGE - address % PAGE;
+    uint64_t host = place < capturer->room ? translate(capturer, space, address) : 0;
+    most = most < capturer->room - place ? most : capturer->room - place;
+    length = length < most ? length : most;
+    VP_CHECKED_AS_IT_IS(place);
+    VP_CHECKED_AS_IT_IS(length);
+    if (!host || place >= VP_SNAPSHOT_BYTES || length > PAGE ||
+        bpf_probe_read_user(capturer->snapshot.bytes + place, length, (void *)host) != 0)
+        return 0;
+    return vp_snapshot_extend(&capturer->snapshot, place, address, length);
+}
+
+static uint64_t capturer_copy(struct capturer *capturer, uint64_t space, uint64_t address, uint64_t most)
+{
+    return copy_page(capturer, space, address, most);
+}
+
+/* Call it before each capture. */
+static inline void start_capture(struct capturer *capturer, uint32_t pid)
+{
+    capturer->pid = pid;
+    capturer->region.size = capturer->last[0].space = capturer->last[1].space = 0;
+    vp_snapshot_clear(&capturer->snapshot);
+}
