@@ -30,7 +30,8 @@ agent = executable('virtprof-agent',
            include_directories: includes,
            link_with: core_archive,
            dependencies: [dependency('libzstd', static: true), dependency('zlib', static: true),
-                          dependency('liblzma', static: true), cc.find_library('m')],
+                          dependency('liblzma', static: true), dependency('libseccomp', static: true),
+                          cc.find_library('m')],
            link_args: agent_is_static ? ['-static'] : [], install: true)
 
 with_oprofile = get_option('oprofile')

@@ -38,7 +38,7 @@ struct vp_child_options {
     bool own_session;     /* out of the reach of the terminal's Ctrl-C and Ctrl-Z */
     bool ignores_signals; /* those that ask a program to stop: its parent tells it when */
 
-    /* vp_sandbox_enter, or NULL. It is a hook so that the agent can be linked without libseccomp. */
+    /* vp_sandbox_enter, or NULL. The child calls it before `run`. */
     bool (*sandbox)(unsigned long allowed_ioctl, struct vp_err *err);
     unsigned long allowed_ioctl;
 };

@@ -85,6 +85,13 @@ int vp_open_regular_under(const char *root, const char *path, struct stat *statu
     return vp_reopen_if_regular(vp_open_under(root, path), status);
 }
 
+bool vp_is_unchanged(int fd, const struct stat *opened)
+{
+    struct stat now;
+    return fstat(fd, &now) == 0 && now.st_size == opened->st_size &&
+           now.st_mtim.tv_sec == opened->st_mtim.tv_sec && now.st_mtim.tv_nsec == opened->st_mtim.tv_nsec;
+}
+
 uint64_t vp_monotonic_of_file_time(struct timespec time, uint64_t now)
 {
     /* It is the time of the last tick before the write. */

@@ -44,6 +44,8 @@ int vp_open_without_links(int root, const char *path);
 /* Turns an O_PATH descriptor, which has opened nothing yet, into a readable one. Closes it either way. */
 int vp_reopen_if_regular(int handle, struct stat *status);
 
+/* Has the file still the size and the time that it had when it was opened? */
+bool vp_is_unchanged(int fd, const struct stat *opened);
 /* The latest that a file with this time may have been written, on CLOCK_MONOTONIC and not after `now`. */
 uint64_t vp_monotonic_of_file_time(struct timespec time, uint64_t now);
 

@@ -57,3 +57,43 @@ bool vp_wait_readable(int fd, uint64_t deadline)
             return ready > 0;
     }
 }
+
+/* One byte, with room for one descriptor. */
+struct parcel {
+    char byte;
+    struct iovec content;
+    struct msghdr message;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+};
+
+static void init_parcel(struct parcel *parcel)
+{
+    *parcel = (struct parcel){.content = {&parcel->byte, 1}};
+    parcel->message = (struct msghdr){.msg_iov = &parcel->content,
+                                      .msg_iovlen = 1,
+                                      .msg_control = parcel->control,
+                                      .msg_controllen = sizeof parcel->control};
+}
+
+void vp_send_fd(int socket, int fd)
+{
+    struct parcel parcel;
+    init_parcel(&parcel);
+    struct cmsghdr *rights = (struct cmsghdr *)parcel.control;
+    *rights =
+        (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+    if (fd < 0)
+        parcel.message.msg_controllen = 0;
+    sendmsg(socket, &parcel.message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+int vp_receive_fd(int socket)
+{
+    struct parcel parcel;
+    init_parcel(&parcel);
+    int fd = -1;
+    if (TEMP_FAILURE_RETRY(recvmsg(socket, &parcel.message, 0)) == 1 && CMSG_FIRSTHDR(&parcel.message))
+        memcpy(&fd, CMSG_DATA((struct cmsghdr *)parcel.control), sizeof fd);
+    return fd;
+}

@@ -5,7 +5,7 @@
 
 #include "daemon/metrics.h"
 #include "daemon/spool.h"
-#include "host/jit.h"
+#include "process/jit.h"
 
 /* Borrows them all. */
 struct vp_late_names *vp_late_names_new(struct vp_spool *spool, struct vp_metrics *metrics,

@@ -45,12 +45,11 @@ struct vp_guest {
     struct vp_xen_host *xen; /* if set, it does all the work */
     struct vp_linux *system;
     unsigned doubts, finds;
-    struct vp_program program;
+    struct vp_program *program;
     bool program_loaded;
     uint64_t first_search, next_search, search_period;
 
     struct vp_stack_window windows[VP_MAX_RANGES];
-    struct vp_trace *scratch;
     vp_frames frames;
     struct vp_code_copies copies;
     struct vp_image steal;
@@ -68,12 +67,8 @@ struct vp_guest *vp_guest_new(const struct vp_guest_options *options, struct vp_
     }
     guest->steal =
         (struct vp_image){.serial = vp_image_serial(), .path = "[steal]", .kind = VP_IMAGE_GENERATED};
-    guest->scratch = vp_new(struct vp_trace);
-    if (guest->given.kind == VP_GIVEN_PROGRAM) {
-        const struct vp_elf *elf = &guest->given.elf;
-        guest->program = (struct vp_program){
-            elf, vp_object_from_bytes(guest->given.path, elf->bytes, &guest->options.finder)};
-    }
+    if (guest->given.kind == VP_GIVEN_PROGRAM)
+        guest->program = vp_program_new(guest->given.path, &guest->given.elf, &guest->options.finder);
     return guest;
 }
 
@@ -83,11 +78,10 @@ void vp_guest_free(struct vp_guest *guest)
         return;
     vp_linux_free(guest->system);
     vp_xen_host_free(guest->xen);
-    vp_object_free(guest->program.object);
+    vp_program_free(guest->program);
     vp_given_close(&guest->given);
     vp_vec_free(&guest->frames);
     vp_code_copies_free(&guest->copies);
-    free(guest->scratch);
     free(guest);
 }
 
@@ -168,7 +162,7 @@ static bool adopt_kernel(struct vp_guest *guest, const struct vp_space *space,
         vp_kernel_new(space, found, matches ? &given->symbols : NULL, slide, matches ? &given->layout : NULL);
     if (!kernel)
         return false;
-    guest->system = vp_linux_new(kernel, &guest->options.finder);
+    guest->system = vp_linux_new(kernel, &guest->options.finder, &guest->options.names);
     if (given->kind != VP_GIVEN_NOTHING && !matches)
         refuse(guest, "Linux ", kernel->release);
     if (!vp_tasks_readable(kernel))
@@ -201,9 +195,9 @@ static bool search_linux(struct vp_guest *guest, const struct vp_moment *moment)
 
 static bool search_program(struct vp_guest *guest, const struct vp_moment *moment)
 {
-    if (!guest->program.elf || !vp_program_covers(guest->program.elf, moment->pc))
+    if (!guest->program || !vp_program_covers(&guest->given.elf, moment->pc))
         return false;
-    guest->program_loaded = vp_program_is_loaded(guest->program.elf, &moment->space);
+    guest->program_loaded = vp_program_is_loaded(&guest->given.elf, &moment->space);
     if (!guest->program_loaded && !(moment->state->flags & VP_VCPU_USER))
         refuse(guest, "other code at the same addresses", "");
     return guest->program_loaded;
@@ -268,12 +262,10 @@ static bool runs_linux(struct vp_guest *guest, const struct vp_moment *moment)
 
 static enum vp_stack_end resolve_program(struct vp_guest *guest, const struct vp_moment *moment, uint8_t mode)
 {
-    struct vp_walk walk = {
-        vp_program_locate, &guest->program, 0, mode, moment->state->flags & VP_VCPU_PC_LAGS, guest->scratch};
-    if (moment->stacks)
-        return vp_walk_stack(&walk, &moment->state->registers, moment->copied, &guest->frames);
-    vp_walk_leaf(&walk, moment->pc, &guest->frames);
-    return VP_END_GUEST_UNKNOWN;
+    enum vp_stack_end end =
+        vp_program_walk(guest->program, &moment->state->registers, moment->stacks ? moment->copied : NULL,
+                        mode, moment->state->flags & VP_VCPU_PC_LAGS, &guest->frames);
+    return moment->stacks ? end : VP_END_GUEST_UNKNOWN;
 }
 
 static bool is_in_xen(const struct vp_moment *moment)
@@ -345,7 +337,7 @@ static void keep_code(struct vp_guest *guest, const struct vp_moment *moment)
         in_kernel || (leaf->image && !guest->system) ? vp_code_copies_room(&guest->copies, leaf) : NULL;
     uint64_t start = leaf->address - leaf->symbol_offset;
     if (room && (in_kernel ? vp_space_read(&moment->space, start, room, leaf->symbol_size)
-                           : vp_object_read(guest->program.object, start, room, leaf->symbol_size)))
+                           : vp_file_read(vp_file_of(leaf->image), start, room, leaf->symbol_size)))
         vp_code_copies_filled(&guest->copies, moment->state->registers.abi);
 }
 
@@ -406,7 +398,6 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
         .stacks =
             guest->options.stacks && held && !halted && arch && (has_sp || (state->flags & VP_VCPU_USER)),
         .late = !held && !(state->flags & VP_VCPU_PC_ONLY) && now > state->time + TOO_LATE,
-        .scratch = guest->scratch,
         .copies = &guest->copies,
     };
     start_reading(guest, now);

@@ -9,7 +9,7 @@
 #include "guest/counted.h"
 #include "guest/ram.h"
 #include "object/object.h"
-#include "stream/sample.h"
+#include "stream/event.h"
 
 struct vp_guest_options {
     struct vp_guest_memory memory;
@@ -18,6 +18,7 @@ struct vp_guest_options {
     const char *kernel_path;      /* its name, for messages */
     bool stacks;
     uint32_t stack_limit; /* the most bytes to copy of a user stack; 0 for all of it */
+    struct vp_sink names; /* for late names of generated code, and notes about it, up to vp_guest_free */
     /* Something that the user should know. Each thing is said once. */
     void (*note)(void *context, const char *text, const char *remedy);
     void *context;

@@ -4,7 +4,6 @@
 
 #include "base/cursor.h"
 #include "base/file.h"
-#include "object/object.h"
 #include "stream/code_copies.h"
 
 struct vp_host_code {
@@ -36,14 +35,8 @@ static uint32_t read_kernel(struct vp_host_code *code, uint64_t start, uint8_t *
     return read && vp_load(out, VP_MIN(size, 8u)) != 0 ? code->kernel.abi : VP_ABI_NONE;
 }
 
-static bool read_process(uint32_t tid, uint64_t start, uint8_t *out, size_t size)
-{
-    VP_FREED char *path = vp_format("/proc/%u/mem", tid);
-    VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
-    return memory >= 0 && vp_read_at(memory, start, out, size);
-}
-
-void vp_host_code_attach(struct vp_host_code *code, const struct vp_raw_sample *raw, struct vp_sample *sample)
+void vp_host_code_attach(struct vp_host_code *code, struct vp_address_space *space,
+                         const struct vp_raw_sample *raw, struct vp_sample *sample)
 {
     const struct vp_frame *leaf = sample->frames;
     if (!leaf->image || leaf->mode > VP_MODE_KERNEL ||
@@ -57,11 +50,11 @@ void vp_host_code_attach(struct vp_host_code *code, const struct vp_raw_sample *
     uint32_t abi = VP_ABI_NONE;
     if (leaf->mode == VP_MODE_KERNEL) {
         abi = read_kernel(code, start, room, leaf->symbol_size);
+    } else if (!vp_read_function(space, leaf, room)) {
+        return;
     } else if (leaf->image->kind == VP_IMAGE_FILE) {
-        struct vp_object *object = vp_object_of(leaf->image);
-        if (vp_object_elf(object) && vp_object_read(object, start, room, leaf->symbol_size))
-            abi = vp_object_elf(object)->abi;
-    } else if (read_process(sample->task.tid, start, room, leaf->symbol_size)) {
+        abi = vp_file_of(leaf->image)->abi;
+    } else {
         /* Without stacks there are no registers to tell by. */
         abi = raw->user.abi ? raw->user.abi : start > UINT32_MAX ? VP_ABI_X86_64 : VP_ABI_NONE;
     }

@@ -9,7 +9,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/proc.h"
-#include "host/tail.h"
 
 #define PATIENCE (20 * VP_SECOND)
 enum { MAX_ANSWER = 4096, MAX_COUNTER_BYTES = 2 << 20, MAX_OPTION_BYTES = 4 << 20, MAX_MAP_BYTES = 1 << 30 };
@@ -20,7 +19,7 @@ static char *read_options(const struct vp_host_process *process)
     struct vp_buffer text = {0};
     static const char *const files[] = {"environ", "cmdline"};
     for (size_t i = 0; i < VP_COUNT(files); i++) {
-        VP_FREED char *path = vp_format("/proc/%u/%s", process->tid, files[i]);
+        VP_FREED char *path = vp_format("/proc/%u/%s", process->generator.tid, files[i]);
         VP_CLOSED int fd = open(path, O_RDONLY | O_CLOEXEC);
         while (text.count < MAX_OPTION_BYTES && vp_read_some(fd, &text, 64 * VP_KIB) > 0) {
         }
@@ -30,10 +29,17 @@ static char *read_options(const struct vp_host_process *process)
     return vp_buffer_text(&text);
 }
 
-void vp_jvm_init(struct vp_jvm *jvm, const struct vp_host_process *process)
+static void set_frame_pointers(struct vp_host_process *process, bool kept)
+{
+    process->generator.frame_pointers = kept ? VP_FRAME_POINTERS_KEPT : VP_FRAME_POINTERS_OMITTED;
+}
+
+void vp_jvm_init(struct vp_jvm *jvm, struct vp_host_process *process)
 {
     VP_FREED char *options = read_options(process);
-    *jvm = (struct vp_jvm){.socket = -1, .frame_pointers = strstr(options, "-XX:+PreserveFramePointer")};
+    *jvm = (struct vp_jvm){.socket = -1};
+    process->generator.jvm = VP_JVM_IDLE;
+    set_frame_pointers(process, strstr(options, "-XX:+PreserveFramePointer"));
 }
 
 /* The first of the capabilities that it publishes among its counters: '1', '0', or 0 if it has no counters.
@@ -41,8 +47,8 @@ void vp_jvm_init(struct vp_jvm *jvm, const struct vp_host_process *process)
 static char published_attachability(const struct vp_host_process *process)
 {
     static const char name[] = "sun.rt.jvmCapabilities";
-    VP_FREED char *maps = vp_proc_maps(process->pid, process->tid),
-                  *path = vp_format("/proc/%u/mem", process->tid);
+    VP_FREED char *maps = vp_proc_maps(process->generator.pid, process->generator.tid),
+                  *path = vp_format("/proc/%u/mem", process->generator.tid);
     VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
     struct vp_proc_region region;
     for (char *rest = maps; rest && vp_proc_next_region(&rest, &region);) {
@@ -77,9 +83,9 @@ static bool awaits_signals(const struct vp_host_process *process)
     vp_ids threads = {0};
     struct vp_proc_status status;
     bool found = false;
-    vp_proc_threads(process->pid, &threads);
+    vp_proc_threads(process->generator.pid, &threads);
     for (size_t i = 0; i < threads.count && !found; i++)
-        found = vp_proc_status(process->pid, threads.at[i], &status) &&
+        found = vp_proc_status(process->generator.pid, threads.at[i], &status) &&
                 strcmp(status.name, "Signal Dispatch") == 0;
     vp_vec_free(&threads);
     return found && process->catches_quit;
@@ -87,32 +93,32 @@ static bool awaits_signals(const struct vp_host_process *process)
 
 static void remove_file(const struct vp_host_process *process, const char *format)
 {
-    VP_FREED char *name = vp_format(format, process->inner_pid);
+    VP_FREED char *name = vp_format(format, process->generator.inner_pid);
     unlinkat(process->tmp, name, 0);
 }
 
-static void become(struct vp_jvm *jvm, const struct vp_host_process *process, int state)
+static void become(struct vp_jvm *jvm, struct vp_host_process *process, int state)
 {
-    if (jvm->state == VP_JVM_SIGNALLED)
+    if (process->generator.jvm == VP_JVM_SIGNALLED)
         remove_file(process, ".attach_pid%u");
-    jvm->state = state;
+    process->generator.jvm = state;
     jvm->deadline = vp_now() + PATIENCE;
     jvm->answer.count = 0;
     if (state != VP_JVM_ASKED)
         vp_fd_drop(&jvm->socket);
 }
 
-static bool refuse(struct vp_jvm *jvm, const struct vp_host_process *process, const char *why)
+static bool refuse(struct vp_jvm *jvm, struct vp_host_process *process, const char *why)
 {
-    snprintf(jvm->refusal, sizeof jvm->refusal, "%s", why);
+    process->generator.jvm_refusal = why;
     become(jvm, process, VP_JVM_REFUSED);
     return false;
 }
 
-static void send_signal(struct vp_jvm *jvm, const struct vp_host_process *process)
+static void send_signal(struct vp_jvm *jvm, struct vp_host_process *process)
 {
     const char *why = why_not_attachable(process);
-    VP_FREED char *name = vp_format(".attach_pid%u", process->inner_pid);
+    VP_FREED char *name = vp_format(".attach_pid%u", process->generator.inner_pid);
     if (!why)
         unlinkat(process->tmp, name, 0);
     VP_CLOSED int marker =
@@ -120,14 +126,14 @@ static void send_signal(struct vp_jvm *jvm, const struct vp_host_process *proces
     if (marker >= 0)
         become(jvm, process, VP_JVM_SIGNALLED);
     if (marker < 0 || fchown(marker, process->user, (gid_t)-1) != 0 ||
-        kill((pid_t)process->pid, SIGQUIT) != 0)
+        kill((pid_t)process->generator.pid, SIGQUIT) != 0)
         refuse(jvm, process, why ? why : "its /tmp is not writable, or it is another user's");
 }
 
 /* Only to a socket that is the JVM's own. */
 static int connect_to(const struct vp_host_process *process)
 {
-    VP_FREED char *name = vp_format(".java_pid%u", process->inner_pid);
+    VP_FREED char *name = vp_format(".java_pid%u", process->generator.inner_pid);
     VP_CLOSED int handle = openat(process->tmp, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     struct stat status;
     if (handle < 0 || fstat(handle, &status) != 0 || !S_ISSOCK(status.st_mode) ||
@@ -139,42 +145,42 @@ static int connect_to(const struct vp_host_process *process)
     struct ucred peer;
     bool connected = connect(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
                      getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
-                     (uint32_t)peer.pid == process->pid;
+                     (uint32_t)peer.pid == process->generator.pid;
     return connected ? vp_fd_move(&fd) : -1;
 }
 
-static void ask(struct vp_jvm *jvm, const struct vp_host_process *process)
+static void ask(struct vp_jvm *jvm, struct vp_host_process *process)
 {
     /* The protocol's version, a command and three arguments. */
     static const char flag[] = "1\0printflag\0PreserveFramePointer\0\0",
                       map[] = "1\0jcmd\0Compiler.perfmap\0\0";
-    VP_FREED char *name = vp_format("perf-%u.map", process->inner_pid);
+    VP_FREED char *name = vp_format("perf-%u.map", process->generator.inner_pid);
     if (!jvm->knows_flags)
         jvm->keeps_map = faccessat(process->tmp, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
-    jvm->asked = vp_now();
+    process->generator.jvm_asked = vp_now();
     send(jvm->socket, jvm->knows_flags ? map : flag, jvm->knows_flags ? sizeof map : sizeof flag,
          MSG_NOSIGNAL);
     become(jvm, process, VP_JVM_ASKED);
 }
 
-static bool read_map(struct vp_jvm *jvm, const struct vp_host_process *process, struct vp_perfmap *map)
+static bool read_map(struct vp_jvm *jvm, struct vp_host_process *process, struct vp_perfmap *map)
 {
-    VP_FREED char *name = vp_format("perf-%u.map", process->inner_pid);
+    VP_FREED char *name = vp_format("perf-%u.map", process->generator.inner_pid);
     bool refused;
-    int fd = vp_host_process_open(process, name, &refused);
+    VP_CLOSED int fd = vp_open_code_names(process->tmp, name, process->user, &refused);
     if (fd < 0)
         return refuse(jvm, process, "it wrote no map to its /tmp");
-    struct vp_tail tail = VP_NO_TAIL;
-    vp_tail_open(&tail, fd, -1);
-    while (!map->full && vp_tail_read(&tail) && tail.unread.count < VP_MIB && tail.offset < MAX_MAP_BYTES)
-        vp_buffer_consume(&tail.unread, vp_perfmap_add(map, (char *)tail.unread.at, tail.unread.count));
-    vp_tail_close(&tail, -1);
+    VP_SCOPED(vp_buffer_free) struct vp_buffer unread = {0};
+    for (size_t pieces = 0; !map->full && unread.count < VP_MIB && pieces < MAX_MAP_BYTES / VP_MIB &&
+                            vp_read_some(fd, &unread, VP_MIB) > 0;
+         pieces++)
+        vp_buffer_consume(&unread, vp_perfmap_add(map, (char *)unread.at, unread.count));
     if (!jvm->keeps_map)
         remove_file(process, "perf-%u.map");
     return true;
 }
 
-static bool take_answer(struct vp_jvm *jvm, const struct vp_host_process *process, struct vp_perfmap *map)
+static bool take_answer(struct vp_jvm *jvm, struct vp_host_process *process, struct vp_perfmap *map)
 {
     ssize_t count;
     while ((count = vp_read_some(jvm->socket, &jvm->answer, MAX_ANSWER)) > 0 &&
@@ -184,7 +190,8 @@ static bool take_answer(struct vp_jvm *jvm, const struct vp_host_process *proces
         return false;
     const char *answer = vp_buffer_text(&jvm->answer);
     bool about_flag = !jvm->knows_flags, done = strncmp(answer, "0\n", 2) == 0, silent = !*answer;
-    jvm->frame_pointers = about_flag && done ? strstr(answer, ":+") != NULL : jvm->frame_pointers;
+    if (about_flag && done)
+        set_frame_pointers(process, strstr(answer, ":+"));
     jvm->knows_flags = true;
     become(jvm, process, VP_JVM_IDLE);
     if (about_flag || silent) /* a JVM that exits gives no answer */
@@ -195,11 +202,12 @@ static bool take_answer(struct vp_jvm *jvm, const struct vp_host_process *proces
 
 bool vp_jvm_step(struct vp_jvm *jvm, struct vp_host_process *process, struct vp_perfmap *map)
 {
-    if (jvm->state == VP_JVM_REFUSED)
+    if (process->generator.jvm == VP_JVM_REFUSED)
         return false;
-    if (jvm->deadline && vp_now() > jvm->deadline && (jvm->state != VP_JVM_IDLE || !jvm->knows_flags))
+    if (jvm->deadline && vp_now() > jvm->deadline &&
+        (process->generator.jvm != VP_JVM_IDLE || !jvm->knows_flags))
         return refuse(jvm, process, "it does not answer, or does not catch SIGQUIT");
-    if (jvm->state == VP_JVM_ASKED)
+    if (process->generator.jvm == VP_JVM_ASKED)
         return take_answer(jvm, process, map);
     if (!vp_host_process_refresh(process))
         return false;
@@ -207,14 +215,14 @@ bool vp_jvm_step(struct vp_jvm *jvm, struct vp_host_process *process, struct vp_
         jvm->deadline = vp_now() + PATIENCE;
     if ((jvm->socket = connect_to(process)) >= 0)
         ask(jvm, process);
-    else if (jvm->state == VP_JVM_IDLE && !jvm->knows_flags && awaits_signals(process))
+    else if (process->generator.jvm == VP_JVM_IDLE && !jvm->knows_flags && awaits_signals(process))
         send_signal(jvm, process);
     return false;
 }
 
-void vp_jvm_free(struct vp_jvm *jvm, const struct vp_host_process *process)
+void vp_jvm_free(struct vp_jvm *jvm, struct vp_host_process *process)
 {
-    if (jvm->state == VP_JVM_ASKED && jvm->knows_flags && !jvm->keeps_map)
+    if (process->generator.jvm == VP_JVM_ASKED && jvm->knows_flags && !jvm->keeps_map)
         remove_file(process, "perf-%u.map");
     become(jvm, process, VP_JVM_REFUSED);
     vp_buffer_free(&jvm->answer);

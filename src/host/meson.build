@@ -1,15 +1,11 @@
 sources += files(
   'code.c',
-  'copied_text.c',
   'files.c',
-  'jit.c',
-  'jit_sources.c',
+  'generator.c',
   'jvm.c',
   'kernel.c',
   'named_ranges.c',
   'process.c',
-  'tail.c',
   'tasks.c',
   'tracker.c',
-  'unwinder.c',
 )

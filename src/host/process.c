@@ -28,19 +28,20 @@ static uint64_t start_time(uint32_t pid)
 
 bool vp_host_process_refresh(struct vp_host_process *process)
 {
-    VP_FREED char *path = vp_format("/proc/%u/task/%u/status", process->pid, process->tid);
-    VP_FREED char *root = vp_format("/proc/%u/task/%u/root", process->pid, process->tid);
+    VP_FREED char *path =
+        vp_format("/proc/%u/task/%u/status", process->generator.pid, process->generator.tid);
+    VP_FREED char *root = vp_format("/proc/%u/task/%u/root", process->generator.pid, process->generator.tid);
     VP_FREED char *status = vp_read_text(path, VP_MIB);
     VP_CLOSED int tmp = status ? vp_open_under(root, "tmp") : -1;
-    uint64_t started = tmp >= 0 ? start_time(process->pid) : 0;
-    if (tmp < 0 ||
-        (process->started && started > process->started + 10 * VP_MILLISECOND)) /* another with its pid */
+    uint64_t started = tmp >= 0 ? start_time(process->generator.pid) : 0;
+    if (tmp < 0 || (process->generator.started &&
+                    started > process->generator.started + 10 * VP_MILLISECOND)) /* another with its pid */
         return false;
     uint32_t inner = (uint32_t)last_number(status, "\nNStgid:", 10);
-    process->inner_pid = inner ? inner : process->pid;
+    process->generator.inner_pid = inner ? inner : process->generator.pid;
     process->user = (uid_t)last_number(status, "\nUid:", 10);
     process->catches_quit = last_number(status, "\nSigCgt:", 16) >> (SIGQUIT - 1) & 1;
-    process->started = started;
+    process->generator.started = started;
     vp_fd_drop(&process->tmp);
     process->tmp = vp_fd_move(&tmp);
     return true;
@@ -64,7 +65,9 @@ int vp_open_code_names(int tmp, const char *name, uid_t user, bool *refused)
     return own ? vp_fd_move(&fd) : -1;
 }
 
-int vp_host_process_open(const struct vp_host_process *process, const char *name, bool *refused)
+bool vp_read_process(uint32_t tid, uint64_t address, void *out, size_t count)
 {
-    return vp_open_code_names(process->tmp, name, process->user, refused);
+    VP_FREED char *path = vp_format("/proc/%u/mem", tid);
+    VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
+    return memory >= 0 && vp_read_at(memory, address, out, count);
 }

@@ -6,7 +6,8 @@
 #include "base/clock.h"
 #include "base/proc.h"
 #include "base/text.h"
-#include "host/copied_text.h"
+#include "host/generator.h"
+#include "host/process.h"
 
 /* A thread runs on in the kernel after its exit is announced, and its samples still need its name. */
 #define EXIT_GRACE VP_SECOND
@@ -35,7 +36,7 @@ static void free_thread(struct vp_tasks *tasks, struct vp_thread *thread)
     if (vp_map_get_pointer(&tasks->processes, process->pid) == process)
         vp_map_remove(&tasks->processes, process->pid);
     VP_EACH (region, &process->regions)
-        vp_files_release(&tasks->files, region->file);
+        vp_file_release(region->file);
     tasks->regions -= process->regions.count;
     vp_vec_free(&process->regions);
     vp_jit_release(process->jit);
@@ -79,8 +80,7 @@ struct vp_thread *vp_tasks_thread(struct vp_tasks *tasks, uint32_t pid, uint32_t
 
 static struct vp_region shared(struct vp_region region)
 {
-    if (region.file)
-        region.file->users++;
+    vp_file_use(region.file);
     return region;
 }
 
@@ -105,14 +105,14 @@ static void add_region(struct vp_tasks *tasks, struct vp_process *process, struc
         pieces[piece_count++] = rest;
     }
     for (size_t i = first; i < after; i++)
-        vp_files_release(&tasks->files, regions[i].file);
+        vp_file_release(regions[i].file);
     memmove(regions + first + piece_count, regions + after, (count - after) * sizeof *regions);
     memcpy(regions + first, pieces, piece_count * sizeof *regions);
     process->regions.count = count - (after - first) + piece_count;
     tasks->regions += process->regions.count - count;
 }
 
-const struct vp_region *vp_process_region(const struct vp_process *process, uint64_t address)
+struct vp_region *vp_process_region(const struct vp_process *process, uint64_t address)
 {
     size_t before = vp_vec_upper_bound(&process->regions, address);
     return before && address < process->regions.at[before - 1].end ? &process->regions.at[before - 1] : NULL;
@@ -147,54 +147,55 @@ struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint64_t ad
     return owner;
 }
 
-void vp_tasks_check_region(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid, uint64_t address)
+static bool read_memory(struct vp_address_space *space, uint64_t address, void *out, size_t count)
 {
-    struct vp_region *region = (struct vp_region *)vp_process_region(process, address);
-    enum vp_likeness likeness = vp_compare_with_file(region, tid, address);
-    region->doubtful = likeness == VP_UNTOLD;
-    if (likeness == VP_UNLIKE) {
-        vp_files_release(&tasks->files, region->file);
-        region->file = NULL;
-    }
+    return vp_read_process(space->tid, address, out, count);
 }
 
-/* Keeps the programs that it overlaps, in doubt. It may not have been filled yet, so only a likeness counts.
- */
+/* The programs that the new region overlaps stay, as doubtful regions: it may be a copy of their code. */
 static void add_generated_region(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid,
                                  struct vp_region added)
 {
     VP_VEC(struct vp_region) covered = {0};
     size_t first = vp_vec_upper_bound(&process->regions, added.start);
     for (size_t i = first - (first > 0);
-         tasks->jits && i < process->regions.count && process->regions.at[i].start < added.end; i++) {
+         tasks->live && i < process->regions.count && process->regions.at[i].start < added.end; i++) {
         struct vp_region old = process->regions.at[i];
         uint64_t start = VP_MAX(old.start, added.start);
-        if (old.end > added.start && old.file && vp_object_elf(old.file->object))
+        if (old.end > added.start && old.file && old.file->is_elf)
             vp_vec_push(&covered, shared((struct vp_region){start, VP_MIN(old.end, added.end),
                                                             old.offset + start - old.start, old.file, true}));
     }
     add_region(tasks, process, added);
     VP_EACH (old, &covered) {
-        old->doubtful = vp_compare_with_file(old, tid, old->start) != VP_ALIKE;
+        static const struct vp_address_space_ops ops = {.read = read_memory};
+        vp_region_check(old, &(struct vp_address_space){&ops, .tid = tid}, old->start, false);
         add_region(tasks, process, *old);
     }
     vp_vec_free(&covered);
 }
 
+static void add_jit(struct vp_tasks *tasks, struct vp_process *process, struct vp_jit *parent)
+{
+    struct vp_generator *generator = tasks->new_generator(tasks->context, process->pid);
+    generator->born = process->born;
+    process->jit = vp_jit_new(tasks->jits, generator, parent);
+}
+
 static void tell_jit(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid,
                      const struct vp_file *file, bool generated)
 {
-    const char *path = file ? vp_object_image(file->object)->path : "";
+    const char *path = file && tasks->live ? file->image.path : "";
     bool is_jvm = vp_ends_with(path, "/libjvm.so");
     if (!tasks->jits || (!generated && !is_jvm))
         return;
     if (!process->jit)
-        process->jit = vp_jit_new(tasks->jits, process->pid, process->born, NULL);
+        add_jit(tasks, process, NULL);
     if (is_jvm)
-        vp_jit_maps_jvm(process->jit, tid);
-    else if (vp_ends_with(path, ".dump") && file->fd >= 0)
-        vp_jit_maps_dump(process->jit, tid, file->fd);
-    else
+        vp_host_maps_jvm(process->jit, tid);
+    else if (vp_ends_with(path, ".dump") && file->readable)
+        vp_host_maps_dump(process->jit, tid, file->parsed.fd);
+    else if (tasks->live) /* its map may be removed before a sample needs it */
         vp_jit_maps_code(process->jit, tid);
 }
 
@@ -203,7 +204,7 @@ static void apply_map(struct vp_tasks *tasks, const struct vp_event *event)
     const struct vp_mapping *map = &event->map;
     struct vp_process *process = vp_tasks_thread(tasks, event->pid, event->tid)->process;
     struct vp_region region = {map->start, map->start + map->length, map->offset,
-                               vp_files_get(&tasks->files, event->tid, map), false};
+                               vp_host_files_get(&tasks->files, event->tid, map), false};
     if (region.file ? !vp_file_holds_generated_code(region.file)
                     : map->path[0] == '[' && map->path[1] == 'v') {
         tell_jit(tasks, process, event->tid, region.file, false);
@@ -211,7 +212,7 @@ static void apply_map(struct vp_tasks *tasks, const struct vp_event *event)
         return;
     }
     tell_jit(tasks, process, event->tid, region.file, true);
-    vp_files_release(&tasks->files, region.file);
+    vp_file_release(region.file);
     region.file = NULL;
     add_generated_region(tasks, process, event->tid, region);
 }
@@ -265,7 +266,7 @@ static void apply_fork(struct vp_tasks *tasks, const struct vp_event *event)
         process->born = event->time;
         process->cgroup = parent->process->cgroup ? vp_strdup(parent->process->cgroup) : NULL;
         if (parent->process->jit)
-            process->jit = vp_jit_new(tasks->jits, event->pid, event->time, parent->process->jit);
+            add_jit(tasks, process, parent->process->jit);
         inherit_regions(tasks, process, parent->process);
     }
     new_thread(tasks, process, event->tid, parent->name);
@@ -320,5 +321,5 @@ void vp_tasks_free(struct vp_tasks *tasks)
     vp_map_free(&tasks->threads);
     vp_map_free(&tasks->processes);
     vp_vec_free(&tasks->exits);
-    vp_files_free(&tasks->files);
+    vp_files_free(&tasks->files.cache);
 }

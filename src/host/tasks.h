@@ -5,15 +5,9 @@
 
 #include "base/memory.h"
 #include "host/files.h"
-#include "host/jit.h"
+#include "process/address_space.h"
 
 enum { VP_NAME_SIZE = 64, VP_MAX_REGIONS = 4 << 20 };
-
-struct vp_region {
-    uint64_t start, end, offset;
-    struct vp_file *file; /* NULL: anonymous */
-    bool doubtful;        /* anonymous, in the place of that file: see copied_text.h */
-};
 
 struct vp_process {
     uint32_t pid;
@@ -39,8 +33,11 @@ struct vp_exit {
 };
 
 struct vp_tasks {
-    struct vp_files files;
-    struct vp_jits *jits; /* NULL unless the processes are alive now */
+    struct vp_host_files files;
+    struct vp_jits *jits; /* NULL: generated code has no names */
+    struct vp_generator *(*new_generator)(void *context, uint32_t pid);
+    void *context;
+    bool live; /* the processes are those in /proc now, and their generators are the host's */
     bool reads_cgroups;
     size_t regions; /* of all processes */
     bool overfull;  /* a fork would have passed VP_MAX_REGIONS, so its child inherited none */
@@ -61,7 +58,4 @@ void vp_tasks_free(struct vp_tasks *tasks);
 
 /* As of about that time; "" if it is not known. */
 const char *vp_tasks_cgroup(const struct vp_tasks *tasks, struct vp_process *process, uint64_t time);
-/* Settles a doubt about the region there, as far as the thread's memory tells. */
-void vp_tasks_check_region(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid,
-                           uint64_t address);
-const struct vp_region *vp_process_region(const struct vp_process *process, uint64_t address);
+struct vp_region *vp_process_region(const struct vp_process *process, uint64_t address);

@@ -6,9 +6,17 @@
 #include "base/text.h"
 #include "host/kernel.h"
 #include "host/named_ranges.h"
-#include "host/unwinder.h"
+#include "host/process.h"
+#include "host/tasks.h"
 #include "object/xen_image.h"
-#include "process/walk.h"
+
+enum { SITE_BITS = 14 };
+
+struct space {
+    struct vp_address_space base;
+    const struct vp_tracker *tracker;
+    const struct vp_process *process;
+};
 
 struct vp_tracker {
     struct vp_tasks tasks;
@@ -18,29 +26,30 @@ struct vp_tracker {
     struct vp_host_kernel former_kernel; /* as it was until some time before: */
     uint64_t kernel_changed;
     struct vp_named_ranges ranges;
-    struct vp_image anonymous, unsampled;
+    struct vp_image unsampled;
     struct vp_frame unsampled_frame;
-    struct vp_process *current; /* and its sample: */
-    const struct vp_event *event;
-    vp_frames frames, quick_frames;
-    struct vp_unwinder *unwinder;
-    struct vp_trace trace;
+    struct vp_sites *sites;
+    struct vp_walker *walker;
+    struct space space; /* of the sample at hand */
+    vp_frames frames;
     char vcpu_name[24];
 };
 
-struct vp_tracker *vp_tracker_new(void)
+struct vp_tracker *vp_tracker_new(const struct vp_tracker_options *options)
 {
     struct vp_tracker *tracker = vp_new(struct vp_tracker);
-    tracker->anonymous =
-        (struct vp_image){.serial = vp_image_serial(), .path = "[anon]", .kind = VP_IMAGE_GENERATED};
-    tracker->unwinder = vp_unwinder_new(NULL);
-    return tracker;
-}
-
-struct vp_tracker *vp_tracker_new_for_import(const struct vp_search *search)
-{
-    struct vp_tracker *tracker = vp_tracker_new();
-    tracker->tasks.files.imported = (struct vp_file_finder){vp_search_open, (void *)search};
+    tracker->tasks = (struct vp_tasks){.jits = options->jits,
+                                       .new_generator = options->new_generator,
+                                       .context = options->context,
+                                       .live = options->live,
+                                       .reads_cgroups = options->reads_cgroups};
+    if (options->search)
+        tracker->tasks.files.imported =
+            (struct vp_file_finder){.open = vp_search_open, .context = (void *)options->search};
+    else
+        tracker->tasks.files.parser = vp_parser_new();
+    tracker->sites = vp_sites_new(SITE_BITS);
+    tracker->walker = vp_walker_new(tracker->sites);
     return tracker;
 }
 
@@ -52,19 +61,25 @@ void vp_tracker_free(struct vp_tracker *tracker)
     vp_host_kernel_free(&tracker->former_kernel);
     vp_named_ranges_free(&tracker->ranges);
     vp_vec_free(&tracker->frames);
-    vp_vec_free(&tracker->quick_frames);
-    vp_unwinder_free(tracker->unwinder);
+    vp_walker_free(tracker->walker);
+    vp_sites_free(tracker->sites);
+    vp_parser_free(tracker->tasks.files.parser);
     free(tracker);
 }
 
-void vp_tracker_use_jits(struct vp_tracker *tracker, struct vp_jits *jits)
+struct vp_parser *vp_tracker_parser(const struct vp_tracker *tracker)
 {
-    tracker->tasks.jits = jits;
+    return tracker->tasks.files.parser;
 }
 
-void vp_tracker_read_cgroups(struct vp_tracker *tracker)
+struct vp_sites *vp_tracker_sites(const struct vp_tracker *tracker)
 {
-    tracker->tasks.reads_cgroups = true;
+    return tracker->sites;
+}
+
+struct vp_address_space *vp_tracker_space(struct vp_tracker *tracker)
+{
+    return &tracker->space.base;
 }
 
 static void replace_kernel(struct vp_tracker *tracker, const struct vp_event *event)
@@ -74,7 +89,7 @@ static void replace_kernel(struct vp_tracker *tracker, const struct vp_event *ev
     tracker->kernel = (struct vp_host_kernel){0};
     tracker->kernel_changed = event->time;
     vp_host_kernel_load(&tracker->kernel, event->kernel.symbols, event->kernel.modules);
-    if (tracker->tasks.jits) /* the recording is of this machine, now */
+    if (tracker->tasks.live)
         vp_host_kernel_read_build_ids(&tracker->kernel);
 }
 
@@ -95,28 +110,34 @@ void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event)
     }
 }
 
-static bool locate(void *context, uint64_t address, struct vp_location *out)
+static struct vp_region *region_at(struct vp_address_space *space, uint64_t address)
 {
-    struct vp_tracker *tracker = context;
-    const struct vp_event *event = tracker->event;
-    struct vp_jit *jit = event->pid == VP_ANY_TASK ? NULL : tracker->current->jit;
-    const struct vp_region *region = vp_process_region(tracker->current, address);
-    if (region && region->doubtful)
-        vp_tasks_check_region(&tracker->tasks, tracker->current, event->tid, address);
-    if (region && region->file && !region->doubtful) {
-        out->object = region->file->object;
-        out->offset = address - region->start + region->offset;
-        return true;
-    }
-    if (vp_named_ranges_name(&tracker->ranges, address, event->time, false, &out->frame))
-        return true;
-    if (region && jit) {
-        vp_jit_name(jit, event->tid, address, event->time, &out->frame);
-        out->lacks_frame_pointer = vp_jit_lacks_frame_pointers(jit);
-    } else if (region) {
-        out->frame.image = &tracker->anonymous;
-    }
-    return region != NULL;
+    return vp_process_region(((struct space *)space)->process, address);
+}
+
+static bool read_memory(struct vp_address_space *space, uint64_t address, void *out, size_t count)
+{
+    return vp_read_process(space->tid, address, out, count);
+}
+
+/* A sample of any task may be another's that has the same files, but not the same generated code. */
+static struct vp_jit *jit_of(struct vp_address_space *space)
+{
+    return space->tid == VP_ANY_TASK ? NULL : ((struct space *)space)->process->jit;
+}
+
+static bool name_range(struct vp_address_space *space, uint64_t address, struct vp_frame *frame)
+{
+    return vp_named_ranges_name(&((struct space *)space)->tracker->ranges, address, space->time, false,
+                                frame);
+}
+
+static struct space space_of(const struct vp_tracker *tracker, const struct vp_process *process,
+                             const struct vp_event *event)
+{
+    static const struct vp_address_space_ops ops = {region_at, read_memory, jit_of, name_range};
+    return (struct space){
+        {&ops, event->time, event->machine, event->tid, .mode = VP_MODE_USER}, tracker, process};
 }
 
 /* We learn of a change of modules only afterwards. Until then an address could have been either's. */
@@ -180,20 +201,6 @@ static bool is_between_programs(const struct vp_tracker *tracker, const struct v
            (!has_user_stack(raw) && (thread->exited || kernel_is_in(tracker, "do_exit")));
 }
 
-/* The kernel has followed frame pointers, and goes on through whatever it finds where there is none. */
-static enum vp_stack_end add_chained_frames(struct vp_tracker *tracker, const struct vp_walk *walk,
-                                            const struct vp_raw_sample *raw)
-{
-    vp_walk_leaf(walk, raw->mode == VP_MODE_USER ? raw->address : raw->user_chain[0], &tracker->frames);
-    for (size_t i = 1; i < raw->user_depth; i++) {
-        if (!vp_process_region(tracker->current, raw->user_chain[i] - 1))
-            return VP_END_NO_MAPPING;
-        vp_walk_leaf(walk, raw->user_chain[i] - 1, &tracker->frames);
-        tracker->frames.at[tracker->frames.count - 1].flags |= VP_FRAME_GUESSED;
-    }
-    return raw->kernel_chain_cut ? VP_END_TOO_DEEP : VP_END_COMPLETE;
-}
-
 bool vp_tracker_is_overfull(const struct vp_tracker *tracker)
 {
     return tracker->tasks.overfull;
@@ -204,63 +211,51 @@ bool vp_tracker_knows_thread(const struct vp_tracker *tracker, uint32_t pid, uin
     return vp_tasks_find_thread(&tracker->tasks, pid, tid) != NULL;
 }
 
-const struct vp_process *vp_tracker_quick_process(const struct vp_tracker *tracker,
-                                                  const struct vp_event *event)
+/* All the windows on its stack; the first may be put in *room. Its ABI is known. */
+static const struct vp_stack_window *stack_of(const struct vp_raw_sample *raw, struct vp_stack_window *room)
+{
+    *room = (struct vp_stack_window){raw->user.value[vp_arch_of(raw->user.abi)->sp], raw->stack,
+                                     raw->stack_length, raw->more_stack};
+    return raw->stack_length == 0 && raw->more_stack ? raw->more_stack : room;
+}
+
+struct vp_unwound vp_tracker_walk_ahead(const struct vp_tracker *tracker, struct vp_walker *walker,
+                                        const struct vp_event *event, vp_frames *frames)
 {
     const struct vp_raw_sample *raw = &event->raw;
-    bool fits = vp_arch_of(raw->user.abi) && has_user_stack(raw) && !raw->in_guest &&
-                tracker->ranges.by_user.entries.count == 0;
-    return fits ? vp_map_get_pointer(&tracker->tasks.processes, event->pid) : NULL;
-}
-
-static enum vp_stack_end add_unwound_frames(struct vp_tracker *tracker, const struct vp_walk *walk,
-                                            const struct vp_unwound *unwound)
-{
-    vp_frames *frames = &tracker->frames;
-    for (const struct vp_frame *frame = unwound->frames; frame < unwound->frames + unwound->depth; frame++) {
-        if (frame->image)
-            vp_vec_push(frames, *frame);
-        else
-            vp_walk_leaf(walk, frame->address, frames);
-        frames->at[frames->count - 1].machine = walk->machine;
-        frames->at[frames->count - 1].flags |= frame->flags;
-    }
-    return unwound->end;
-}
-
-static enum vp_stack_end unwind(struct vp_tracker *tracker, const struct vp_walk *walk,
-                                const struct vp_event *event)
-{
-    const struct vp_process *process = vp_tracker_quick_process(tracker, event);
-    vp_frames *quick = &tracker->quick_frames;
-    quick->count = 0;
-    enum vp_stack_end end = process ? vp_unwinder_walk(tracker->unwinder, process, &event->raw, quick) : 0;
-    if (quick->count > 0)
-        return add_unwound_frames(tracker, walk, &(struct vp_unwound){quick->at, quick->count, end});
+    bool has_registers = vp_arch_of(raw->user.abi) != NULL;
+    struct space space = space_of(tracker, vp_map_get_pointer(&tracker->tasks.processes, event->pid), event);
     struct vp_stack_window room;
-    return vp_walk_stack(walk, &event->raw.user, vp_raw_sample_stack(&event->raw, &room), &tracker->frames);
+    if (!space.process || raw->in_guest || (!has_registers && raw->mode != VP_MODE_USER))
+        return (struct vp_unwound){0};
+    return vp_walk_ahead(walker, &space.base, raw->address, has_registers ? &raw->user : NULL,
+                         has_registers ? stack_of(raw, &room) : NULL, frames);
 }
 
 static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struct vp_thread *thread,
-                                         const struct vp_event *event, const struct vp_unwound *unwound)
+                                         const struct vp_raw_sample *raw, const struct vp_unwound *unwound)
 {
-    const struct vp_raw_sample *raw = &event->raw;
     const struct vp_arch *arch = vp_arch_of(raw->user.abi);
-    struct vp_walk walk = {locate, tracker, event->machine, VP_MODE_USER, false, &tracker->trace};
-    tracker->current = thread->process;
-    if (raw->user_depth > 0)
-        return add_chained_frames(tracker, &walk, raw);
-    if (raw->mode == VP_MODE_USER && !arch) {
-        vp_walk_leaf(&walk, raw->address, &tracker->frames);
+    struct vp_address_space *space = &tracker->space.base;
+    bool in_user = raw->mode == VP_MODE_USER;
+    if (raw->user_depth > 0) {
+        enum vp_stack_end end =
+            vp_walk_chain(tracker->walker, space, in_user ? raw->address : raw->user_chain[0],
+                          raw->user_chain + 1, raw->user_depth - 1, &tracker->frames);
+        return end == VP_END_COMPLETE && raw->kernel_chain_cut ? VP_END_TOO_DEEP : end;
+    }
+    if (in_user && !arch) {
+        vp_walk_leaf(tracker->walker, space, raw->address, &tracker->frames);
         return VP_END_NO_USER_STATE;
     }
-    if (raw->kernel_chain_cut && raw->mode != VP_MODE_USER)
+    if (raw->kernel_chain_cut && !in_user)
         return VP_END_TOO_DEEP;
-    if (raw->mode != VP_MODE_USER &&
-        (!arch || raw->user.value[arch->pc] == 0 || is_between_programs(tracker, thread, raw)))
+    if (!in_user && (!arch || raw->user.value[arch->pc] == 0 || is_between_programs(tracker, thread, raw)))
         return VP_END_COMPLETE;
+    struct vp_stack_window room;
     enum vp_stack_end end =
-        unwound ? add_unwound_frames(tracker, &walk, unwound) : unwind(tracker, &walk, event);
+        unwound ? vp_walk_finish(tracker->walker, space, unwound, &tracker->frames)
+                : vp_walk_stack(tracker->walker, space, &raw->user, stack_of(raw, &room), &tracker->frames);
     return end != VP_END_COMPLETE && !has_user_stack(raw) ? VP_END_NO_USER_STATE : end;
 }
 
@@ -279,11 +274,11 @@ static void add_foreign_frame(struct vp_tracker *tracker, const struct vp_event 
 static struct vp_task add_frames_of_any_task(struct vp_tracker *tracker, const struct vp_event *event)
 {
     const struct vp_raw_sample *raw = &event->raw;
-    struct vp_walk walk = {locate, tracker, event->machine, VP_MODE_USER, false, &tracker->trace};
     bool only = false;
-    tracker->current = raw->mode == VP_MODE_USER
-                           ? vp_tasks_find_owner(&tracker->tasks, raw->address, event->time, &only)
-                           : NULL;
+    const struct vp_process *owner =
+        raw->mode == VP_MODE_USER ? vp_tasks_find_owner(&tracker->tasks, raw->address, event->time, &only)
+                                  : NULL;
+    tracker->space = space_of(tracker, owner, event);
     for (size_t i = 0; i < VP_MAX(raw->kernel_depth, 1u); i++) {
         uint64_t address = i == 0 ? raw->address : raw->kernel_chain[i] - 1;
         struct vp_frame frame = {.address = address,
@@ -294,8 +289,8 @@ static struct vp_task add_frames_of_any_task(struct vp_tracker *tracker, const s
             frame = vp_xen_frame(&tracker->xen, address, event->machine);
         else if (raw->mode == VP_MODE_KERNEL)
             vp_host_kernel_name(&tracker->kernel, address, &frame);
-        if (tracker->current)
-            vp_walk_leaf(&walk, address, &tracker->frames);
+        if (owner)
+            vp_walk_leaf(tracker->walker, &tracker->space.base, address, &tracker->frames);
         else
             vp_vec_push(&tracker->frames, frame);
         if (i > 0 && !tracker->frames.at[i].image) {
@@ -305,8 +300,7 @@ static struct vp_task add_frames_of_any_task(struct vp_tracker *tracker, const s
         tracker->frames.at[i].flags |= i > 0 && raw->mode != VP_MODE_HYPERVISOR ? VP_FRAME_GUESSED : 0;
     }
     if (only)
-        return (struct vp_task){tracker->current->pid, VP_NO_TASK, tracker->current->name,
-                                tracker->current->name, ""};
+        return (struct vp_task){owner->pid, VP_NO_TASK, owner->name, owner->name, ""};
     snprintf(tracker->vcpu_name, sizeof tracker->vcpu_name, "[vcpu %u]", raw->cpu);
     return (struct vp_task){VP_NO_TASK, VP_NO_TASK, tracker->vcpu_name, tracker->vcpu_name, ""};
 }
@@ -368,7 +362,6 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
                         const struct vp_unwound *unwound, struct vp_sample *out)
 {
     const struct vp_raw_sample *raw = &event->raw;
-    tracker->event = event;
     if (raw->mode == VP_MODE_UNSAMPLED) {
         resolve_unsampled(tracker, event, out);
         return;
@@ -380,6 +373,7 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
     }
     struct vp_thread *thread = vp_tasks_thread(&tracker->tasks, event->pid, event->tid);
     enum vp_stack_end end = VP_END_GUEST_UNKNOWN;
+    tracker->space = space_of(tracker, thread->process, event);
     tracker->frames.count = 0;
     if (event->time > tracker->kernel_changed + VP_SECOND && tracker->former_kernel.images.count > 0)
         vp_host_kernel_free(&tracker->former_kernel);
@@ -390,10 +384,8 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
             add_kernel_frames(tracker, event);
         else
             thread->process->fresh = false;
-        end = add_user_frames(tracker, thread, event, unwound);
+        end = add_user_frames(tracker, thread, raw, unwound);
     }
-    for (size_t i = 0; thread->process->jit && i < tracker->frames.count; i++)
-        vp_jit_sampled(thread->process->jit, &tracker->frames.at[i], event->time);
     bool idle = is_idle(tracker, event);
     *out = (struct vp_sample){
         .time = event->time,

@@ -2,38 +2,41 @@
 #pragma once
 
 #include "object/search.h"
+#include "process/walk.h"
 #include "stream/event.h"
 
 struct vp_tracker;
-struct vp_jits;
-struct vp_process;
 
-/* What a vp_unwinder made of a sample. */
-struct vp_unwound {
-    const struct vp_frame *frames;
-    size_t depth;
-    enum vp_stack_end end;
+/* All zero suits a replay of this machine's events. */
+struct vp_tracker_options {
+    /* For an imported recording: files are found by their paths and by this search, and parsed in this
+     * process. */
+    const struct vp_search *search;
+    bool live;          /* the processes are those in /proc now */
+    bool reads_cgroups; /* of such processes */
+    /* If these are set, generated code is named. Borrowed. */
+    struct vp_jits *jits;
+    struct vp_generator *(*new_generator)(void *context, uint32_t pid);
+    void *context;
 };
 
-struct vp_tracker *vp_tracker_new(void);
-/* For events of the past: files are found by their paths and by the search, and no process is looked at. */
-struct vp_tracker *vp_tracker_new_for_import(const struct vp_search *search);
+struct vp_tracker *vp_tracker_new(const struct vp_tracker_options *options);
 void vp_tracker_free(struct vp_tracker *tracker);
-
-/* For processes that are alive now: names their generated code. Borrows `jits`. */
-void vp_tracker_use_jits(struct vp_tracker *tracker, struct vp_jits *jits);
-
-/* For those too: gives each sample its cgroup. */
-void vp_tracker_read_cgroups(struct vp_tracker *tracker);
 
 /* Takes every raw kind but samples. */
 void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event);
 /* *out is valid until the next call of either function. `unwound` is NULL unless that is done already. */
 void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *raw_sample,
                         const struct vp_unwound *unwound, struct vp_sample *out);
+/* That of the sample that was resolved last. */
+struct vp_address_space *vp_tracker_space(struct vp_tracker *tracker);
 /* Some process's mappings were left out, for all had too many. */
 bool vp_tracker_is_overfull(const struct vp_tracker *tracker);
 bool vp_tracker_knows_thread(const struct vp_tracker *tracker, uint32_t pid, uint32_t tid);
-/* The sample's process, if a vp_unwinder can serve for it; or NULL. Changes nothing. */
-const struct vp_process *vp_tracker_quick_process(const struct vp_tracker *tracker,
-                                                  const struct vp_event *raw_sample);
+/* NULL for an imported recording. */
+struct vp_parser *vp_tracker_parser(const struct vp_tracker *tracker);
+
+/* For samples that are unwound ahead of their turn: see vp_walk_ahead. The walker has the tracker's sites. */
+struct vp_sites *vp_tracker_sites(const struct vp_tracker *tracker);
+struct vp_unwound vp_tracker_walk_ahead(const struct vp_tracker *tracker, struct vp_walker *walker,
+                                        const struct vp_event *raw_sample, vp_frames *frames);

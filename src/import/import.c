@@ -5,12 +5,13 @@
 #include <stdio.h>
 
 #include "base/arena.h"
+#include "base/clock.h"
 #include "base/map.h"
 #include "host/kernel.h"
 #include "host/tracker.h"
 #include "import/generator.h"
 
-enum { MAX_GUESTS = 4096, MAX_KERNEL_IMAGES = 4096 };
+enum { MAX_GUESTS = 4096, MAX_KERNEL_IMAGES = 4096, SAMPLES_BETWEEN_POLLS = 64 };
 
 struct kernel_image {
     uint64_t start, length;
@@ -29,10 +30,10 @@ struct import {
     struct vp_map guests; /* from a hypervisor's pid to a machine */
     struct vp_map vcpus;  /* from a thread to its number plus one */
     uint32_t vcpu_counts[MAX_GUESTS + 1];
-    struct vp_imported_jits jits;
+    struct vp_jits *jits;
     struct vp_arena names;
     vp_frames frames;
-    uint64_t last_time;
+    uint64_t last_time, raw_samples;
     bool begun;
 };
 
@@ -103,6 +104,10 @@ static void take_raw_sample(struct import *import, const struct vp_event *event)
 {
     struct vp_sample sample;
     char vcpu_name[32];
+    /* A long map is read in slices. Here nothing else is waiting, so it is read to its end. */
+    if (import->raw_samples++ % SAMPLES_BETWEEN_POLLS == 0)
+        while (vp_jits_poll(import->jits) <= vp_now()) {
+        }
     vp_tracker_resolve(import->tracker, event, NULL, &sample);
     vp_vec_reserve(&import->frames, sample.depth);
     import->frames.count = sample.depth;
@@ -110,8 +115,6 @@ static void take_raw_sample(struct import *import, const struct vp_event *event)
     VP_EACH (frame, &import->frames) {
         if (frame->mode == VP_MODE_KERNEL && !event->raw.in_guest)
             place_kernel_frame(import, frame);
-        else if (frame->unnamed == VP_UNNAMED_ANONYMOUS_CODE)
-            vp_imported_jit_name(&import->jits, &import->job, event->pid, frame);
     }
     if (event->raw.in_guest)
         move_to_guest(import, &sample, vcpu_name);
@@ -152,6 +155,9 @@ static void on_event(void *context, const struct vp_event *event)
         if (import->show)
             import->show(&event->note);
         break;
+    case VP_EVENT_LATE_NAME:
+        vp_writer_late_name(import->writer, &event->late_name);
+        break;
     default:
         if (event->kind == VP_EVENT_MAP && event->pid == VP_NO_TASK)
             add_kernel_image(import, &event->map);
@@ -181,12 +187,17 @@ bool vp_import(const struct vp_importer *importer, struct vp_feed *feed,
     import->writer = writer;
     import->totals = totals;
     import->show = options->show;
-    import->tracker = vp_tracker_new_for_import(options->search);
+    import->jits = vp_jits_new(&import->job.sink);
+    import->tracker = vp_tracker_new(&(struct vp_tracker_options){.search = options->search,
+                                                                  .jits = import->jits,
+                                                                  .new_generator = vp_imported_generator_new,
+                                                                  .context = &import->job});
     *totals = (struct vp_import_totals){0};
     if (options->guest_kallsyms)
         vp_host_kernel_load(&import->guest_kernel, options->guest_kallsyms, "");
 
     bool understood = importer->read(&import->job, err);
+    vp_jits_finish(import->jits, VP_SECOND);
     /* Where the feed has failed, that is the cause. */
     bool ok = vp_feed_check(feed, err) && understood && finish(import, err);
 
@@ -194,7 +205,7 @@ bool vp_import(const struct vp_importer *importer, struct vp_feed *feed,
     vp_host_kernel_free(&import->guest_kernel);
     vp_vec_free(&import->kernel_images);
     vp_vec_free(&import->frames);
-    vp_imported_jits_free(&import->jits);
+    vp_jits_free(import->jits);
     vp_map_free(&import->guests);
     vp_map_free(&import->vcpus);
     vp_arena_free(&import->names);

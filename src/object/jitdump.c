@@ -13,12 +13,14 @@ static bool take(struct vp_cursor *c, void *out, size_t size)
 
 static uint64_t monotonic_of(const struct vp_jitdump *dump, uint64_t time, const struct vp_jit_clocks *now)
 {
+    if (dump->clock == VP_JITDUMP_CYCLES && !(now->cycles_per_nanosecond > 0))
+        return now->ours;
     double age = dump->clock == VP_JITDUMP_CYCLES
                      ? (double)(int64_t)(now->cycles - time) / now->cycles_per_nanosecond
                  : dump->clock == VP_JITDUMP_REALTIME ? (double)(int64_t)(now->realtime - time)
                                                       : (double)(int64_t)(now->monotonic - time);
     /* What has been read is not in the future, whatever clock its writer has. */
-    return !(age > 0) ? now->monotonic : age < (double)now->monotonic ? now->monotonic - (uint64_t)age : 0;
+    return !(age > 0) ? now->ours : age < (double)now->ours ? now->ours - (uint64_t)age : 0;
 }
 
 static void add_lines(struct vp_jitdump *dump, struct vp_cursor c)

@@ -13,10 +13,11 @@ struct vp_jit_line {
     uint32_t number;
 };
 
-/* A moment on each of the clocks that a file may use, and the cycle counter's rate. */
+/* One moment on our clock and on each of those that the writer may use, and its cycle counter's rate. */
 struct vp_jit_clocks {
+    uint64_t ours;
     uint64_t monotonic, realtime, cycles;
-    double cycles_per_nanosecond;
+    double cycles_per_nanosecond; /* 0 if not known: a record is then as old as its reading */
 };
 
 struct vp_jitdump {

@@ -113,6 +113,12 @@ void vp_map_file_restart(struct vp_map_file *file)
     file->former_lines = file->recent.entries.count;
 }
 
+void vp_map_file_forget(struct vp_map_file *file)
+{
+    vp_map_file_restart(file);
+    index_recent(file);
+}
+
 /* Finds the last line for an address among those of a range, and how far around it that answer holds. */
 struct search {
     const struct vp_line_range *range;

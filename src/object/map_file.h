@@ -44,6 +44,9 @@ void vp_map_file_end(struct vp_map_file *file);
 /* The file was emptied or replaced. The names that are in memory last until their room is needed. */
 void vp_map_file_restart(struct vp_map_file *file);
 
+/* Lines were missed, and may have replaced any before them: drops those. */
+void vp_map_file_forget(struct vp_map_file *file);
+
 /* The last line for the address that was written by then; or else a later one, unless another disagrees.
  * `content` is the file. The name is valid until vp_map_file_tidy. */
 bool vp_map_file_find(struct vp_map_file *file, struct vp_bytes content, uint64_t address, uint64_t time,

@@ -13,6 +13,8 @@ sources += files(
   'map_file.c',
   'object.c',
   'packed.c',
+  'parser.c',
+  'parser_child.c',
   'perfmap.c',
   'ranges.c',
   'running.c',

@@ -41,10 +41,7 @@ struct vp_object {
 static bool read_unchanged(void *context, uint64_t offset, void *out, size_t count)
 {
     const struct part *part = context;
-    struct stat now;
-    return vp_read_at(part->fd, offset, out, count) && fstat(part->fd, &now) == 0 &&
-           now.st_size == part->opened.st_size && now.st_mtim.tv_sec == part->opened.st_mtim.tv_sec &&
-           now.st_mtim.tv_nsec == part->opened.st_mtim.tv_nsec;
+    return vp_read_at(part->fd, offset, out, count) && vp_is_unchanged(part->fd, &part->opened);
 }
 
 static void open_part(struct part *part, int fd)
@@ -130,11 +127,6 @@ const struct vp_elf *vp_object_elf(const struct vp_object *object)
     return object->own.usable ? &object->own.elf : NULL;
 }
 
-struct vp_object *vp_object_of(const struct vp_image *image)
-{
-    return (struct vp_object *)((const char *)image - offsetof(struct vp_object, image));
-}
-
 bool vp_object_missed_bytes(const struct vp_object *object)
 {
     return object->missed && !object->whole.usable;
@@ -148,13 +140,31 @@ static bool has_full_symbols(const struct vp_elf *elf)
     return false;
 }
 
+static bool view_debug_file(struct vp_object *object)
+{
+    struct part *debug = &object->debug;
+    struct vp_bytes bytes;
+    if (!object->finder.view || !object->own.usable)
+        return false;
+    struct vp_debug_link link = vp_elf_debug_link(&object->own.elf);
+    for (unsigned i = 0; !debug->usable && object->finder.view(object->finder.context, &link, i, &bytes);
+         i++) {
+        debug->usable = vp_elf_open(&debug->elf, bytes) && has_full_symbols(&debug->elf) &&
+                        vp_build_id_equal(&debug->elf.build_id, &object->image.build_id);
+        if (!debug->usable)
+            close_part(debug);
+    }
+    return debug->usable;
+}
+
 static void search_copies(struct vp_object *object)
 {
     if (object->searched || !object->finder.open ||
         (object->image.build_id.length == 0 && (object->holey.read || !object->own.usable)))
         return;
     object->searched = true;
-    bool want_whole = object->holey.read || !object->own.usable, want_symbols = true;
+    bool want_whole = object->holey.read || !object->own.usable;
+    bool want_symbols = !view_debug_file(object);
     for (unsigned attempt = 0; attempt < MAX_COPIES && (want_whole || want_symbols); attempt++) {
         struct part copy;
         open_part(&copy, object->finder.open(object->finder.context, &object->image, attempt));
@@ -313,7 +323,7 @@ static bool is_entry_code(struct vp_object *object, const struct vp_elf *elf, ui
            !vp_cfi_function_starts_within(object->eh_frame, elf->entry, address);
 }
 
-const struct vp_rule *vp_object_rule(struct vp_object *object, uint64_t offset, enum vp_stack_end *why)
+static const struct vp_rule *rule_at(struct vp_object *object, uint64_t offset, enum vp_stack_end *why)
 {
     const struct vp_elf *elf = layout(object);
     uint64_t address;
@@ -341,6 +351,16 @@ const struct vp_rule *vp_object_rule(struct vp_object *object, uint64_t offset, 
     else if (!rule && is_entry_code(object, elf, address))
         *why = VP_END_COMPLETE;
     return rule;
+}
+
+struct vp_site vp_object_site(struct vp_object *object, uint64_t offset, bool with_rule)
+{
+    struct vp_frame frame;
+    enum vp_stack_end why = VP_END_NO_UNWIND_INFO;
+    const struct vp_rule *rule = with_rule ? rule_at(object, offset, &why) : NULL;
+    vp_object_name(object, offset, &frame);
+    return (struct vp_site){rule,         frame.symbol, frame.symbol_offset, frame.symbol_size,
+                            (uint8_t)why, frame.unnamed};
 }
 
 bool vp_object_read(struct vp_object *object, uint64_t offset, void *out, size_t count)

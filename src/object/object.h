@@ -15,6 +15,8 @@ struct vp_file_finder {
      * The object checks the build id, if it has one. */
     int (*open)(void *context, const struct vp_image *image, unsigned attempt);
     void *context;
+    /* If set, it is tried first, for copies that have no descriptor. False when there are no more. */
+    bool (*view)(void *context, const struct vp_debug_link *link, unsigned attempt, struct vp_bytes *out);
 };
 
 /* Takes over the descriptor. With -1, or a file that is not ELF, the object names nothing and says why. */
@@ -26,8 +28,6 @@ struct vp_object *vp_object_from_bytes(const char *path, struct vp_bytes bytes,
 void vp_object_free(struct vp_object *object);
 
 struct vp_image *vp_object_image(struct vp_object *object);
-/* The inverse, for the image of a frame that vp_object_name has named. */
-struct vp_object *vp_object_of(const struct vp_image *image);
 /* The headers of the object's own file; NULL if that is not ELF, or unreadable. */
 const struct vp_elf *vp_object_elf(const struct vp_object *object);
 /* True if something was wanted that fell in a hole: a new object, made later, may know more. */
@@ -35,6 +35,14 @@ bool vp_object_missed_bytes(const struct vp_object *object);
 
 /* Sets the frame's image, address, symbol, symbol_offset and unnamed. They live as long as the object. */
 void vp_object_name(struct vp_object *object, uint64_t offset, struct vp_frame *frame);
-/* As vp_code_ops has them. */
-const struct vp_rule *vp_object_rule(struct vp_object *object, uint64_t offset, enum vp_stack_end *why);
+
+/* What a file says about one place in its code. */
+struct vp_site {
+    const struct vp_rule *rule; /* NULL: see `why_no_rule`, which is as vp_code_ops has it */
+    const char *symbol;         /* NULL: see `unnamed` */
+    uint32_t symbol_offset, symbol_size;
+    uint8_t why_no_rule, unnamed;
+};
+/* Unwind tables are read only `with_rule`. The rule is valid until the next call. */
+struct vp_site vp_object_site(struct vp_object *object, uint64_t offset, bool with_rule);
 bool vp_object_read(struct vp_object *object, uint64_t offset, void *out, size_t count);

@@ -12,6 +12,7 @@ struct hunt {
     unsigned skip; /* matches that earlier attempts have had */
     int found;
     struct vp_debug_link link; /* given, or from the first match that has one */
+    bool unchecked;
 };
 
 static bool has_checksum(int fd, uint32_t wanted)
@@ -25,18 +26,26 @@ static bool has_checksum(int fd, uint32_t wanted)
     return sum == wanted;
 }
 
-static void consider(struct hunt *hunt, int fd)
+bool vp_is_copy_of(int fd, const struct vp_image *image, struct vp_debug_link *link)
 {
     struct stat status;
-    struct vp_elf elf = {0};
+    VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
     bool same = fd >= 0 && fstat(fd, &status) == 0 &&
                 vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status.st_size)) &&
-                vp_build_id_equal(&elf.build_id, &hunt->image->build_id);
-    if (hunt->image->build_id.length == 0)
-        same = elf.word != 0 && has_checksum(fd, hunt->link.crc);
-    if (same && !*hunt->link.name)
-        hunt->link = vp_elf_debug_link(&elf);
-    vp_elf_close(&elf);
+                vp_build_id_equal(&elf.build_id, &image->build_id);
+    if (image->build_id.length == 0)
+        same = elf.word != 0 && has_checksum(fd, link->crc);
+    if (same && !*link->name)
+        *link = vp_elf_debug_link(&elf);
+    return same;
+}
+
+static void consider(struct hunt *hunt, int fd)
+{
+    char magic[SELFMAG];
+    bool same = hunt->unchecked
+                    ? fd >= 0 && vp_read_at(fd, 0, magic, SELFMAG) && memcmp(magic, ELFMAG, SELFMAG) == 0
+                    : vp_is_copy_of(fd, hunt->image, &hunt->link);
     if (same && hunt->skip-- == 0)
         hunt->found = fd;
     else
@@ -59,18 +68,22 @@ static void look(struct hunt *hunt, const char *folder, const char *before, cons
     consider(hunt, fd);
 }
 
-/* Where gdb looks. */
+char *vp_debug_link_path(const char *path, const struct vp_debug_link *link, unsigned number)
+{
+    if (!*link->name || path[0] != '/' || number > 2)
+        return NULL;
+    return vp_format("%s%.*s%s%s", number == 2 ? "/usr/lib/debug" : "", (int)(vp_base_name(path) - path),
+                     path, number == 1 ? ".debug/" : "", link->name);
+}
+
 static void follow_link(struct hunt *hunt, const char *folder, bool loose_files)
 {
-    const char *path = hunt->image->path;
-    if (!*hunt->link.name || path[0] != '/')
-        return;
-    VP_FREED char *beside = vp_format("%.*s", (int)(vp_base_name(path) - path), path);
-    VP_FREED char *hidden = vp_format("%s.debug/", beside);
-    look(hunt, folder, "", beside, hunt->link.name);
-    look(hunt, folder, "", hidden, hunt->link.name);
-    look(hunt, folder, "usr/lib/debug", beside, hunt->link.name);
-    if (loose_files)
+    unsigned number = 0;
+    for (char *path; (path = vp_debug_link_path(hunt->image->path, &hunt->link, number)); number++) {
+        look(hunt, folder, "", path, "");
+        free(path);
+    }
+    if (loose_files && number > 0)
         look(hunt, folder, "", "", hunt->link.name);
 }
 
@@ -106,7 +119,7 @@ char *vp_build_id_path(const struct vp_build_id *build_id, const char *suffix)
 int vp_search_open_linked(const struct vp_search *search, const struct vp_image *image,
                           const struct vp_debug_link *link, unsigned attempt)
 {
-    struct hunt hunt = {image, attempt, -1, *link};
+    struct hunt hunt = {image, attempt, -1, *link, search->unchecked};
     bool has_id = image->build_id.length >= 2 && image->build_id.length <= VP_MAX_BUILD_ID;
     for (int debug = 0; has_id && debug <= 1 && hunt.found < 0 && search->open_archived; debug++) {
         VP_FREED char *name = vp_build_id_path(&image->build_id, debug ? ".debug" : "");

@@ -13,6 +13,8 @@ struct vp_search {
     /* Before all that, unless it is NULL: an archive's files, by their names in it. */
     int (*open_archived)(void *archive, const char *name);
     void *archive;
+    /* It gives every ELF file that it comes upon, for a sandbox to check with vp_is_copy_of. */
+    bool unchecked;
 };
 
 /* The signature is vp_file_finder's; `search` is a struct vp_search. */
@@ -22,6 +24,11 @@ int vp_search_open(void *search, const struct vp_image *image, unsigned attempt)
  * debug file that has the link's checksum. */
 int vp_search_open_linked(const struct vp_search *search, const struct vp_image *image,
                           const struct vp_debug_link *link, unsigned attempt);
+/* Has the file the image's build id or, if that has none, the link's checksum? Fills in a link that is empty.
+ */
+bool vp_is_copy_of(int fd, const struct vp_image *image, struct vp_debug_link *link);
+/* Place number `number` at which gdb looks for the debug file of `path`, for the caller to free; or NULL. */
+char *vp_debug_link_path(const char *path, const struct vp_debug_link *link, unsigned number);
 /* The name in a .build-id tree, for the caller to free. */
 char *vp_build_id_path(const struct vp_build_id *build_id, const char *suffix);
 

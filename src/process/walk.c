@@ -1,71 +1,267 @@
 #include "process/walk.h"
 
-static const struct vp_rule *rule_at(void *context, uint64_t address, enum vp_stack_end *why)
+enum { PROLOGUE_BYTES = 128 }; /* runtimes put checks before the push */
+
+struct vp_walker {
+    struct vp_sites *sites;
+    struct vp_image anonymous;
+    struct vp_rule exact_rule;
+    struct vp_trace trace;
+
+    /* Of the walk at hand: */
+    struct vp_address_space *space;
+    const struct vp_arch *arch;
+    struct vp_region *region; /* the last one used */
+    bool ahead, gave_up;
+    struct vp_place_in_file wanted;
+};
+
+struct vp_walker *vp_walker_new(struct vp_sites *sites)
 {
-    const struct vp_walk *walk = context;
-    struct vp_location location = {0};
-    if (!walk->locate(walk->context, address, &location)) {
-        *why = VP_END_NO_MAPPING;
+    struct vp_walker *walker = vp_new(struct vp_walker);
+    walker->sites = sites;
+    walker->anonymous =
+        (struct vp_image){.serial = vp_image_serial(), .path = "[anon]", .kind = VP_IMAGE_GENERATED};
+    return walker;
+}
+
+void vp_walker_free(struct vp_walker *walker)
+{
+    free(walker);
+}
+
+static void begin(struct vp_walker *walker, struct vp_address_space *space, bool ahead)
+{
+    walker->space = space;
+    walker->arch = NULL;
+    walker->region = NULL;
+    walker->ahead = ahead;
+    walker->gave_up = false;
+    walker->wanted.file = NULL;
+}
+
+/* Makes the address's region the walker's. Its `file` is NULL if the address is in none. */
+static inline struct vp_place_in_file place_of(struct vp_walker *walker, uint64_t address, bool with_rule)
+{
+    struct vp_region *region = walker->region;
+    if (!region || address < region->start || address >= region->end)
+        region = walker->region = walker->space->ops->region_at(walker->space, address);
+    if (region && region->doubtful && walker->ahead)
+        walker->gave_up = true;
+    else if (region && region->doubtful)
+        vp_region_check(region, walker->space, address, true);
+    if (!region || region->doubtful)
+        return (struct vp_place_in_file){0};
+    return (struct vp_place_in_file){region->file, address - region->start + region->offset, with_rule};
+}
+
+/* NULL outside any file, and once the walk has given up. */
+static inline const struct vp_cached_site *site_at(struct vp_walker *walker, uint64_t address, bool with_rule)
+{
+    struct vp_place_in_file place = place_of(walker, address, with_rule);
+    if (!place.file || walker->gave_up)
+        return NULL;
+    const struct vp_cached_site *site = vp_sites_find(walker->sites, place);
+    if (site)
+        return site;
+    if (walker->ahead) {
+        walker->gave_up = true;
+        walker->wanted = place;
         return NULL;
     }
-    *why = location.lacks_frame_pointer ? VP_END_NO_FRAME_POINTER : VP_END_NO_UNWIND_INFO;
-    return location.object ? vp_object_rule(location.object, location.offset, why) : NULL;
+    vp_sites_learn(walker->sites, &place, 1);
+    return vp_sites_slot(walker->sites, place);
+}
+
+static struct vp_jit *jit_of(const struct vp_walker *walker)
+{
+    return walker->space->ops->jit ? walker->space->ops->jit(walker->space) : NULL;
+}
+
+static enum vp_frame_pointers frame_pointers(const struct vp_walker *walker)
+{
+    const struct vp_jit *jit = walker->region ? jit_of(walker) : NULL;
+    return jit ? vp_jit_generator(jit)->frame_pointers : VP_FRAME_POINTERS_KEPT;
+}
+
+static bool name_by_range(const struct vp_walker *walker, uint64_t address, struct vp_frame *frame)
+{
+    return walker->space->ops->name && walker->space->ops->name(walker->space, address, frame);
+}
+
+/* For an address in no file, just after place_of. */
+static struct vp_frame frame_outside_files(struct vp_walker *walker, uint64_t address)
+{
+    const struct vp_address_space *space = walker->space;
+    struct vp_frame frame = {.address = address};
+    if (name_by_range(walker, address, &frame))
+        return frame;
+    struct vp_jit *jit = walker->region ? jit_of(walker) : NULL;
+    if (jit)
+        vp_jit_name(jit, space->tid, space->time, &frame);
+    else if (walker->region)
+        frame.image = &walker->anonymous;
+    if (!frame.symbol)
+        frame.unnamed = walker->region   ? VP_UNNAMED_ANONYMOUS_CODE
+                        : space->corrupt ? VP_UNNAMED_GUEST_CORRUPT
+                                         : VP_UNNAMED_NO_MAPPING;
+    return frame;
+}
+
+static const struct vp_rule *rule_at(void *context, uint64_t address, enum vp_stack_end *why)
+{
+    struct vp_walker *walker = context;
+    const struct vp_cached_site *cached = site_at(walker, address, true);
+    if (!cached) {
+        bool is_code = walker->region || name_by_range(walker, address, &(struct vp_frame){0});
+        *why = !is_code || walker->gave_up                           ? VP_END_NO_MAPPING
+               : frame_pointers(walker) == VP_FRAME_POINTERS_OMITTED ? VP_END_NO_FRAME_POINTER
+                                                                     : VP_END_NO_UNWIND_INFO;
+        return NULL;
+    }
+    *why = cached->site.why_no_rule;
+    if (!cached->site.rule || !walker->space->pc_lags)
+        return cached->site.rule;
+    walker->exact_rule = *cached->site.rule;
+    walker->exact_rule.into_function = cached->into_function;
+    walker->exact_rule.to_next_rule = cached->to_next_rule;
+    return &walker->exact_rule;
 }
 
 static bool read_code(void *context, uint64_t address, void *out, size_t count)
 {
-    const struct vp_walk *walk = context;
-    struct vp_location location = {0};
-    return walk->locate(walk->context, address, &location) && location.object &&
-           vp_object_read(location.object, location.offset, out, count);
+    struct vp_walker *walker = context;
+    struct vp_place_in_file place = place_of(walker, address, false);
+    /* Reading a file that is parsed here may change it. */
+    walker->gave_up |= walker->ahead && place.file && place.file->object;
+    return place.file && !walker->gave_up && vp_file_read(place.file, place.offset, out, count);
 }
 
 static uint64_t function_start(void *context, uint64_t address)
 {
-    const struct vp_walk *walk = context;
-    struct vp_location location = {0};
-    if (walk->locate(walk->context, address, &location) && location.object)
-        vp_object_name(location.object, location.offset, &location.frame);
-    return location.frame.symbol ? address - location.frame.symbol_offset : 0;
+    struct vp_walker *walker = context;
+    const struct vp_cached_site *cached = site_at(walker, address, false);
+    if (cached)
+        return cached->site.symbol ? address - cached->site.symbol_offset : 0;
+    walker->gave_up |= walker->ahead;
+    struct vp_frame frame = walker->ahead ? (struct vp_frame){0} : frame_outside_files(walker, address);
+    return frame.symbol ? address - frame.symbol_offset : 0;
+}
+
+/* Has the generated function made a frame by that instruction, and is it not returning? */
+static bool is_within_frame(struct vp_walker *walker, uint64_t address)
+{
+    struct vp_address_space *space = walker->space;
+    uint64_t start = walker->arch ? function_start(walker, address) : 0;
+    uint8_t code[PROLOGUE_BYTES], instruction;
+    size_t count = (size_t)VP_MIN(address - start, (uint64_t)sizeof code);
+    return start && space->ops->read(space, start, code, count) && walker->arch->makes_frame(code, count) &&
+           space->ops->read(space, address, &instruction, 1) && !walker->arch->is_return(instruction);
 }
 
 static bool may_lack_frame(void *context, uint64_t address)
 {
-    const struct vp_walk *walk = context;
-    struct vp_location location = {0};
-    return walk->locate(walk->context, address, &location) && location.may_lack_frame;
+    struct vp_walker *walker = context;
+    return !place_of(walker, address, false).file && frame_pointers(walker) == VP_FRAME_POINTERS_UNKNOWN &&
+           !is_within_frame(walker, address);
 }
 
-void vp_walk_leaf(const struct vp_walk *walk, uint64_t address, vp_frames *frames)
+static inline void append(struct vp_walker *walker, uint64_t address, bool guessed, vp_frames *frames)
 {
-    struct vp_location location = {0};
-    struct vp_frame *frame = &location.frame;
-    bool mapped = walk->locate(walk->context, address, &location);
-    frame->address = address;
-    if (mapped && location.object)
-        vp_object_name(location.object, location.offset, frame);
-    else if (!frame->symbol && frame->unnamed == VP_NAMED)
-        frame->unnamed = mapped ? VP_UNNAMED_ANONYMOUS_CODE : VP_UNNAMED_NO_MAPPING;
-    frame->machine = walk->machine;
-    frame->mode = walk->mode;
-    vp_vec_push(frames, *frame);
-}
-
-enum vp_stack_end vp_walk_stack(const struct vp_walk *walk, const struct vp_registers *registers,
-                                const struct vp_stack_window *stack, vp_frames *frames)
-{
-    static const struct vp_code_ops code = {rule_at, read_code, function_start, may_lack_frame};
-    struct vp_trace *trace = walk->scratch;
-    vp_unwind(&(struct vp_unwind_input){*registers, stack, &code, (void *)walk, walk->pc_lags}, trace);
-    for (size_t i = 0; i < trace->depth; i++) {
-        if (i > 0 && trace->address[i] == trace->address[i - 1]) {
-            struct vp_frame again = frames->at[frames->count - 1];
-            vp_vec_push(frames, again);
-        } else {
-            vp_walk_leaf(walk, trace->address[i], frames);
-        }
-        uint8_t *flags = &frames->at[frames->count - 1].flags;
-        *flags = (uint8_t)((*flags & ~VP_FRAME_GUESSED) | (trace->guessed[i] ? VP_FRAME_GUESSED : 0));
+    const struct vp_cached_site *cached = site_at(walker, address, false);
+    struct vp_frame frame = {.address = address};
+    if (cached) {
+        const struct vp_site *site = &cached->site;
+        frame = (struct vp_frame){&walker->region->file->image,
+                                  site->symbol,
+                                  cached->offset,
+                                  site->symbol_offset,
+                                  .unnamed = site->unnamed,
+                                  .symbol_size = site->symbol_size};
+    } else if (!walker->ahead) {
+        frame = frame_outside_files(walker, address);
+        struct vp_jit *jit = walker->region ? jit_of(walker) : NULL;
+        if (jit)
+            vp_jit_sampled(jit, &frame, walker->space->time);
     }
+    frame.machine = walker->space->machine;
+    frame.mode = walker->space->mode;
+    frame.flags |= guessed ? VP_FRAME_GUESSED : 0;
+    vp_vec_push(frames, frame);
+}
+
+static enum vp_stack_end walk(struct vp_walker *walker, const struct vp_registers *registers,
+                              const struct vp_stack_window *stack, vp_frames *frames)
+{
+    /* Each frame's place depends on the last one's, and all were written by another CPU. Waiting for the
+     * cache lines one by one would take most of the time. */
+    enum { LINE = 64, PREFETCHED = 2048 };
+    for (size_t at = 0; stack && at < VP_MIN(stack->length, (size_t)PREFETCHED); at += LINE)
+        __builtin_prefetch(stack->bytes + at);
+
+    static const struct vp_code_ops code = {rule_at, read_code, function_start, may_lack_frame};
+    const struct vp_trace *trace = &walker->trace;
+    walker->arch = vp_arch_of(registers->abi);
+    vp_unwind(&(struct vp_unwind_input){*registers, stack, &code, walker, walker->space->pc_lags},
+              &walker->trace);
+    for (size_t i = 0; i < trace->depth && !walker->gave_up; i++)
+        append(walker, trace->address[i], trace->guessed[i], frames);
     return trace->end;
+}
+
+enum vp_stack_end vp_walk_stack(struct vp_walker *walker, struct vp_address_space *space,
+                                const struct vp_registers *registers, const struct vp_stack_window *stack,
+                                vp_frames *frames)
+{
+    begin(walker, space, false);
+    return walk(walker, registers, stack, frames);
+}
+
+void vp_walk_leaf(struct vp_walker *walker, struct vp_address_space *space, uint64_t address,
+                  vp_frames *frames)
+{
+    begin(walker, space, false);
+    append(walker, address, false, frames);
+}
+
+enum vp_stack_end vp_walk_chain(struct vp_walker *walker, struct vp_address_space *space, uint64_t pc,
+                                const uint64_t *returns, size_t count, vp_frames *frames)
+{
+    vp_walk_leaf(walker, space, pc, frames);
+    for (size_t i = 0; i < count; pc = returns[i++] - 1) {
+        if (!space->ops->region_at(space, returns[i] - 1))
+            return VP_END_NO_MAPPING;
+        if (may_lack_frame(walker, pc))
+            return VP_END_NO_FRAME_POINTER;
+        append(walker, returns[i] - 1, true, frames);
+    }
+    return VP_END_COMPLETE;
+}
+
+struct vp_unwound vp_walk_ahead(struct vp_walker *walker, struct vp_address_space *space, uint64_t pc,
+                                const struct vp_registers *registers, const struct vp_stack_window *stack,
+                                vp_frames *frames)
+{
+    size_t first = frames->count;
+    enum vp_stack_end end = VP_END_NO_USER_STATE;
+    begin(walker, space, true);
+    if (registers)
+        end = walk(walker, registers, stack, frames);
+    else
+        append(walker, pc, false, frames);
+    frames->count = walker->gave_up ? first : frames->count;
+    return (struct vp_unwound){NULL, frames->count - first, end, walker->wanted};
+}
+
+enum vp_stack_end vp_walk_finish(struct vp_walker *walker, struct vp_address_space *space,
+                                 const struct vp_unwound *unwound, vp_frames *frames)
+{
+    begin(walker, space, false);
+    for (const struct vp_frame *frame = unwound->frames; frame < unwound->frames + unwound->depth; frame++) {
+        if (frame->image)
+            vp_vec_push(frames, *frame);
+        else
+            append(walker, frame->address, frame->flags & VP_FRAME_GUESSED, frames);
+    }
+    return unwound->end;
 }

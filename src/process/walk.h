@@ -1,32 +1,42 @@
-/* walk.h: turns registers and a copied stack into named frames, in any address space that can say what
- * is mapped where: a host's process, a guest's, or a bare-metal program. */
+/* walk.h: the one way from a thread's registers and copied stacks to named frames, for a host's process, a
+ * guest's, and a program on bare metal. Frames are appended leaf first, and are valid while their regions
+ * are. */
 #pragma once
 
-#include "base/memory.h"
-#include "object/object.h"
+#include "process/address_space.h"
+#include "process/sites.h"
 #include "unwind/unwind.h"
 
-struct vp_location {
-    struct vp_object *object; /* the file mapped there, if any, */
-    uint64_t offset;          /* and the offset in it */
-    struct vp_frame frame;    /* if not: its image, symbol, symbol_offset, flags and unnamed */
-    bool lacks_frame_pointer; /* it is known to use that register for other things */
-    bool may_lack_frame;      /* it is generated, and is not known to keep a frame pointer */
+struct vp_walker;
+
+/* Borrows the cache. */
+struct vp_walker *vp_walker_new(struct vp_sites *sites);
+void vp_walker_free(struct vp_walker *walker);
+
+/* Each of these three appends at least one frame. */
+enum vp_stack_end vp_walk_stack(struct vp_walker *walker, struct vp_address_space *space,
+                                const struct vp_registers *registers, const struct vp_stack_window *stack,
+                                vp_frames *frames);
+void vp_walk_leaf(struct vp_walker *walker, struct vp_address_space *space, uint64_t address,
+                  vp_frames *frames);
+/* For return addresses that a kernel or hypervisor found by frame pointers. There is no stack to check them
+ * against, so they end at the first that is not in code, or whose callee may have no frame. */
+enum vp_stack_end vp_walk_chain(struct vp_walker *walker, struct vp_address_space *space, uint64_t pc,
+                                const uint64_t *returns, size_t count, vp_frames *frames);
+
+/* A walk that was made ahead of its sample's turn. */
+struct vp_unwound {
+    const struct vp_frame *frames; /* one that is in no file has only its address and flags */
+    size_t depth;                  /* 0: the walk gave up */
+    enum vp_stack_end end;
+    struct vp_place_in_file wanted; /* if `file` is set, it would get further once this site is learnt */
 };
 
-struct vp_walk {
-    /* Fills a zeroed *out. False if nothing executable is there; out->frame.unnamed may then give a
-     * better reason than "no mapping". */
-    bool (*locate)(void *context, uint64_t address, struct vp_location *out);
-    void *context;
-    uint32_t machine;
-    uint8_t mode;
-    bool pc_lags;
-    struct vp_trace *scratch;
-};
-
-/* Appends one frame. */
-void vp_walk_leaf(const struct vp_walk *walk, uint64_t address, vp_frames *frames);
-/* Appends at least one frame, leaf first. */
-enum vp_stack_end vp_walk_stack(const struct vp_walk *walk, const struct vp_registers *registers,
-                                const struct vp_stack_window *stack, vp_frames *frames);
+/* As vp_walk_stack, but it changes nothing except the walker and `frames`, so that several threads can run it
+ * at once. The result's `frames` is for the caller to set. With no registers it takes the leaf at `pc`. */
+struct vp_unwound vp_walk_ahead(struct vp_walker *walker, struct vp_address_space *space, uint64_t pc,
+                                const struct vp_registers *registers, const struct vp_stack_window *stack,
+                                vp_frames *frames);
+/* Appends the frames of such a walk, and names those in generated code. */
+enum vp_stack_end vp_walk_finish(struct vp_walker *walker, struct vp_address_space *space,
+                                 const struct vp_unwound *unwound, vp_frames *frames);

@@ -61,7 +61,7 @@ static void take_from_file(struct builder *builder)
     int fd = vp_open_recorded_file(builder->labels->profile, image, search, &builder->built);
     if (fd < 0)
         return;
-    builder->finder = (struct vp_file_finder){vp_search_open, (void *)search};
+    builder->finder = (struct vp_file_finder){.open = vp_search_open, .context = (void *)search};
     builder->object = vp_object_from_fd(image->path, fd, &builder->finder);
     builder->lines = vp_lines_open(image, search);
     const struct vp_elf *elf = vp_object_elf(builder->object);

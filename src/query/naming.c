@@ -124,7 +124,7 @@ bool vp_frame_wants_file(const struct vp_frame *frame)
 
 static struct vp_object *open_by_build_id(const struct vp_image *image, const struct vp_search *search)
 {
-    struct vp_file_finder finder = {vp_search_open, (void *)search};
+    struct vp_file_finder finder = {.open = vp_search_open, .context = (void *)search};
     struct vp_object *object = vp_object_from_fd(image->path, -1, &finder);
     vp_object_image(object)->build_id = image->build_id;
     return object;

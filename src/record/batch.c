@@ -1,15 +1,16 @@
 #include "record/batch.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
-
-#include "host/unwinder.h"
 
 enum {
     CAPACITY = 1024,
     SHARE = 16,                 /* samples that a thread takes at a time */
     FEWEST_FOR_A_HELPER = 64,   /* to wake one costs as much as a few dozen samples */
     MAX_STACK_BYTES = 32 << 20, /* so that deep stacks cannot fill memory with frames */
+    FEWEST_FOR_A_PASS = 4,      /* new sites; fewer are learnt one by one */
+    MAX_PASSES = 64,
     HELPER_STACK = 1 << 20,
     ID_BITS = 1 << 16,
 };
@@ -18,13 +19,13 @@ struct job {
     struct vp_event event;
     size_t chain_at, windows_at, window_count;
     const struct worker *worker;
-    size_t frames_at, depth;
-    enum vp_stack_end end;
+    size_t frames_at;
+    struct vp_unwound unwound;
 };
 
 struct worker {
     struct vp_batch *batch;
-    struct vp_unwinder *unwinder;
+    struct vp_walker *walker;
     vp_frames frames;
     pthread_t thread;
     char apart[64]; /* from the next one's cache line */
@@ -37,6 +38,8 @@ struct vp_batch {
     void *context;
     struct job jobs[CAPACITY];
     size_t count, stack_bytes;
+    VP_VEC(struct job *) pending; /* of this pass */
+    VP_VEC(struct vp_place_in_file) wanted_sites;
     VP_VEC(uint64_t) chains;
     VP_VEC(struct vp_stack_window) windows;
     uint64_t
@@ -44,7 +47,7 @@ struct vp_batch {
 
     struct worker workers[VP_MAX_UNWINDERS]; /* the first is the caller */
     unsigned worker_count;
-    pthread_mutex_t files_lock, lock;
+    pthread_mutex_t lock;
     pthread_cond_t called, rested;
     unsigned wanted, working; /* helpers */
     bool ending, goes_first;
@@ -54,15 +57,14 @@ struct vp_batch {
 static void take_jobs(struct worker *worker)
 {
     struct vp_batch *batch = worker->batch;
-    for (size_t first; (first = __atomic_fetch_add(&batch->next, SHARE, __ATOMIC_RELAXED)) < batch->count;) {
-        for (size_t i = first; i < VP_MIN(first + SHARE, batch->count); i++) {
-            struct job *job = &batch->jobs[i];
-            const struct vp_process *process = vp_tracker_quick_process(batch->tracker, &job->event);
+    size_t count = batch->pending.count;
+    for (size_t first; (first = __atomic_fetch_add(&batch->next, SHARE, __ATOMIC_RELAXED)) < count;) {
+        for (size_t i = first; i < VP_MIN(first + SHARE, count); i++) {
+            struct job *job = batch->pending.at[i];
             job->worker = worker;
             job->frames_at = worker->frames.count;
-            if (process)
-                job->end = vp_unwinder_walk(worker->unwinder, process, &job->event.raw, &worker->frames);
-            job->depth = worker->frames.count - job->frames_at;
+            job->unwound =
+                vp_tracker_walk_ahead(batch->tracker, worker->walker, &job->event, &worker->frames);
         }
     }
 }
@@ -96,7 +98,7 @@ static void *help(void *argument)
 /* A helper that gets no CPU in time is not waited for. */
 static void unwind_all(struct vp_batch *batch)
 {
-    unsigned helpers = (unsigned)VP_MIN(batch->count / FEWEST_FOR_A_HELPER, batch->worker_count - 1u);
+    unsigned helpers = (unsigned)VP_MIN(batch->pending.count / FEWEST_FOR_A_HELPER, batch->worker_count - 1u);
     pthread_mutex_lock(&batch->lock);
     batch->next = 0;
     batch->wanted = helpers;
@@ -123,18 +125,42 @@ static void link_copies(struct vp_batch *batch, struct job *job)
     }
 }
 
+/* Learns the sites at which walks stopped, and leaves those walks pending. False if that is not worth it. */
+static bool learn_wanted_sites(struct vp_batch *batch)
+{
+    VP_SCOPED(vp_map_free) struct vp_map seen = {0};
+    size_t kept = 0;
+    batch->wanted_sites.count = 0;
+    VP_EACH (job, &batch->pending) {
+        struct vp_place_in_file place = (*job)->unwound.wanted;
+        if (!place.file)
+            continue;
+        batch->pending.at[kept++] = *job;
+        uint64_t key = vp_hash_mix(place.file->image.serial, place.offset);
+        if (!vp_map_get(&seen, key))
+            vp_vec_push(&batch->wanted_sites, place);
+        vp_map_put(&seen, key, 1);
+    }
+    batch->pending.count = kept;
+    vp_sites_learn(vp_tracker_sites(batch->tracker), batch->wanted_sites.at, batch->wanted_sites.count);
+    return batch->wanted_sites.count >= FEWEST_FOR_A_PASS;
+}
+
 void vp_batch_finish(struct vp_batch *batch)
 {
     if (batch->count == 0)
         return;
+    batch->pending.count = 0;
     for (size_t i = 0; i < batch->count; i++)
-        link_copies(batch, &batch->jobs[i]);
-    unwind_all(batch);
-    for (const struct job *job = batch->jobs; job < batch->jobs + batch->count; job++)
-        batch->visit(batch->context, &job->event,
-                     job->depth
-                         ? &(struct vp_unwound){job->worker->frames.at + job->frames_at, job->depth, job->end}
-                         : NULL);
+        link_copies(batch, vp_vec_push(&batch->pending, &batch->jobs[i]));
+    unsigned passes = 0;
+    do
+        unwind_all(batch);
+    while (learn_wanted_sites(batch) && ++passes < MAX_PASSES);
+    for (struct job *job = batch->jobs; job < batch->jobs + batch->count; job++) {
+        job->unwound.frames = job->unwound.depth ? job->worker->frames.at + job->frames_at : NULL;
+        batch->visit(batch->context, &job->event, job->unwound.depth ? &job->unwound : NULL);
+    }
     for (unsigned i = 0; i < batch->worker_count; i++)
         batch->workers[i].frames.count = 0;
     batch->count = batch->stack_bytes = batch->chains.count = batch->windows.count = 0;
@@ -157,7 +183,7 @@ bool vp_batch_add(struct vp_batch *batch, const struct vp_event *raw)
     bool known = vp_tracker_knows_thread(batch->tracker, raw->pid, raw->tid);
     if (!known)
         vp_batch_finish(batch);
-    if (!known || !raw->raw.lasting || raw->raw.owner)
+    if (!known || !raw->raw.lasting || raw->raw.owner || raw->raw.user_depth > 0)
         return false;
     struct job *job = &batch->jobs[batch->count++];
     job->event = *raw;
@@ -199,7 +225,7 @@ static void start_helpers(struct vp_batch *batch, unsigned threads)
         worker->batch = batch;
         if (batch->worker_count > 0 && pthread_create(&worker->thread, &attributes, help, worker) != 0)
             break;
-        worker->unwinder = vp_unwinder_new(&batch->files_lock);
+        worker->walker = vp_walker_new(vp_tracker_sites(batch->tracker));
     }
     pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -213,7 +239,6 @@ struct vp_batch *vp_batch_new(unsigned threads, const struct vp_load *load, cons
     batch->tracker = tracker;
     batch->visit = visit;
     batch->context = context;
-    pthread_mutex_init(&batch->files_lock, NULL);
     pthread_mutex_init(&batch->lock, NULL);
     pthread_cond_init(&batch->called, NULL);
     pthread_cond_init(&batch->rested, NULL);
@@ -233,9 +258,11 @@ void vp_batch_free(struct vp_batch *batch)
     for (unsigned i = 0; i < batch->worker_count; i++) {
         if (i > 0)
             pthread_join(batch->workers[i].thread, NULL);
-        vp_unwinder_free(batch->workers[i].unwinder);
+        vp_walker_free(batch->workers[i].walker);
         vp_vec_free(&batch->workers[i].frames);
     }
+    vp_vec_free(&batch->pending);
+    vp_vec_free(&batch->wanted_sites);
     vp_vec_free(&batch->chains);
     vp_vec_free(&batch->windows);
     free(batch);

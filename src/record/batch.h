@@ -1,6 +1,6 @@
-/* batch.h: raw samples that wait, so that several threads can unwind them. Those only read the address
- * spaces: all else is done by the caller's thread, in the samples' order. The result is that of one thread.
- */
+/* batch.h: raw samples that wait, so that the parser is asked about all their new sites at once, and several
+ * threads can unwind them. Those threads only read the address spaces: all else is done by the caller's
+ * thread, in the samples' order. The result is the same as if each sample had been resolved as it came. */
 #pragma once
 
 #include "host/tracker.h"

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/remedy.h"
 #include "base/text.h"
+#include "host/generator.h"
 #include "record/batch.h"
 #include "record/load.h"
 #include "record/totals.h"
@@ -17,6 +18,7 @@
 
 #define TICK (200 * VP_MILLISECOND)
 #define FLUSH_INTERVAL VP_SECOND
+#define LAST_READING (30 * VP_SECOND) /* of long perf maps, once the recording is over */
 #define LULL (3 * VP_MILLISECOND)
 enum { NEEDLESS_ROUNDS = 4, SAMPLES_WORTH_A_ROUND = 32 };
 #define CHILD_GRACE (2 * VP_SECOND)
@@ -26,7 +28,9 @@ struct recorder {
     struct vp_sink sink;
     struct vp_writer *writer;
     struct vp_tracker *tracker;
-    struct vp_batch *batch; /* NULL: this thread unwinds alone */
+    struct vp_batch *batch;
+    unsigned threads; /* that unwind */
+    struct vp_host_generators *generators;
     struct vp_load load;
     struct vp_jits *jits;
     struct vp_host_code *code;
@@ -91,7 +95,7 @@ static void take_raw_sample(void *context, const struct vp_event *event, const s
         return;
     }
     if (!recorder->options->replays)
-        vp_host_code_attach(recorder->code, &event->raw, &sample);
+        vp_host_code_attach(recorder->code, vp_tracker_space(recorder->tracker), &event->raw, &sample);
     write_sample(recorder, &sample);
 }
 
@@ -116,7 +120,7 @@ static void on_event(void *context, const struct vp_event *event)
         save_event(recorder, event);
     switch (event->kind) {
     case VP_EVENT_RAW_SAMPLE:
-        if (!recorder->batch || !vp_batch_add(recorder->batch, event))
+        if (!vp_batch_add(recorder->batch, event))
             take_raw_sample(recorder, event, NULL);
         break;
     case VP_EVENT_SAMPLE:
@@ -147,15 +151,15 @@ static void on_event(void *context, const struct vp_event *event)
     default:
         if (event->kind == VP_EVENT_MAP)
             recorder->needless_rounds = 0;
-        if (recorder->batch)
-            vp_batch_make_way(recorder->batch, event);
+        vp_batch_make_way(recorder->batch, event);
         vp_tracker_apply(recorder->tracker, event);
     }
 }
 
 static void write_own_cost(struct recorder *recorder)
 {
-    uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
+    uint64_t cpu =
+        vp_clock(CLOCK_PROCESS_CPUTIME_ID) + vp_parser_cpu_time(vp_tracker_parser(recorder->tracker));
     if (recorder->machines.count > 0)
         store(recorder,
               &(struct vp_event){.kind = VP_EVENT_COST, .cost.cpu_time = cpu - recorder->cpu_reported});
@@ -222,6 +226,7 @@ static bool read_signals(struct recorder *recorder)
 /* Before the samples that they are for. */
 static void read_names(struct recorder *recorder)
 {
+    vp_host_generators_listen(recorder->generators);
     vp_jits_poll(recorder->jits);
     if (recorder->options->control)
         vp_control_drain(recorder->options->control, &recorder->sink);
@@ -232,24 +237,21 @@ static void listen_to(struct recorder *recorder, struct vp_source *source,
                       void (*emit)(struct vp_source *source, const struct vp_sink *sink))
 {
     emit(source, &recorder->sink);
-    if (recorder->batch)
-        vp_batch_finish(recorder->batch);
+    vp_batch_finish(recorder->batch);
     if (source->release)
         source->release(source);
 }
 
-static void fit_threads_to_load(struct recorder *recorder, uint64_t now)
+static void fit_threads_to_load(struct recorder *recorder)
 {
-    vp_load_update(&recorder->load, now);
-    if (recorder->options->threads)
+    unsigned threads = recorder->options->threads ? recorder->options->threads
+                       : recorder->load.heavy     ? vp_usual_threads()
+                                                  : 1;
+    if (threads == recorder->threads)
         return;
-    if (!recorder->load.heavy) {
-        vp_batch_free(recorder->batch);
-        recorder->batch = NULL;
-    } else if (!recorder->batch && vp_usual_threads() > 1) {
-        recorder->batch =
-            vp_batch_new(vp_usual_threads(), &recorder->load, recorder->tracker, take_raw_sample, recorder);
-    }
+    vp_batch_free(recorder->batch);
+    recorder->batch = vp_batch_new(threads, &recorder->load, recorder->tracker, take_raw_sample, recorder);
+    recorder->threads = threads;
 }
 
 /* Waits for news until `deadline`, and drains every source. True if a signal asks us to stop. */
@@ -259,7 +261,7 @@ static bool run_round(struct recorder *recorder, uint64_t deadline)
     enum { OWN_FDS = 3 };
     VP_FREED struct pollfd *fds = vp_alloc(options->sources->count + OWN_FDS, sizeof *fds);
     fds[0] = (struct pollfd){recorder->signals, POLLIN, 0};
-    fds[1] = (struct pollfd){vp_jits_fd(recorder->jits), POLLIN, 0};
+    fds[1] = (struct pollfd){vp_host_generators_fd(recorder->generators), POLLIN, 0};
     fds[2] = (struct pollfd){options->control ? options->control->fd : -1, POLLIN, 0};
     uint64_t due = vp_jits_poll(recorder->jits);
     deadline = VP_MIN(deadline, due);
@@ -286,7 +288,11 @@ static bool run_round(struct recorder *recorder, uint64_t deadline)
     uint64_t now = vp_now();
     if (now >= deadline || recorder->totals->samples - samples_before >= SAMPLES_WORTH_A_ROUND)
         recorder->needless_rounds = 0;
-    fit_threads_to_load(recorder, now);
+    const struct vp_err *failure = vp_parser_take_failure(vp_tracker_parser(recorder->tracker));
+    if (failure)
+        vp_emit_note(&recorder->sink, 0, failure->cause, failure->remedy);
+    vp_load_update(&recorder->load, now);
+    fit_threads_to_load(recorder);
     update_totals(recorder, now);
     flush_if_due(recorder, now);
     if (options->display.progress && now - recorder->shown >= TICK) {
@@ -444,24 +450,24 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     recorder.sink = (struct vp_sink){on_event, &recorder};
     recorder.rotation_due = UINT64_MAX;
     recorder.writer = options->rotating ? NULL : vp_writer_new(options->output, true);
-    recorder.tracker = vp_tracker_new();
-    if (options->rotating) {
+    if (options->rotating)
         recorder.cpu_reported = vp_clock(CLOCK_PROCESS_CPUTIME_ID); /* it may have recorded before */
-        vp_tracker_read_cgroups(recorder.tracker);
-    }
-    if (options->threads > 1)
-        recorder.batch =
-            vp_batch_new(options->threads, &recorder.load, recorder.tracker, take_raw_sample, &recorder);
+    recorder.generators = vp_host_generators_new(!options->spares_jvms);
+    recorder.jits = vp_jits_new(&recorder.sink);
+    recorder.tracker =
+        vp_tracker_new(&(struct vp_tracker_options){.live = !options->replays,
+                                                    .reads_cgroups = options->rotating != NULL,
+                                                    .jits = options->replays ? NULL : recorder.jits,
+                                                    .new_generator = vp_host_generator_new,
+                                                    .context = recorder.generators});
     recorder.code = vp_host_code_new();
-    recorder.jits = vp_jits_new(&recorder.sink, !options->spares_jvms);
-    if (!options->replays)
-        vp_tracker_use_jits(recorder.tracker, recorder.jits);
+    fit_threads_to_load(&recorder);
     vp_buffer_put(&recorder.event_log, VP_EVENT_LOG_MAGIC, strlen(VP_EVENT_LOG_MAGIC));
 
     begin(&recorder);
     record_until_over(&recorder);
     stop_sources(&recorder);
-    vp_jits_finish(recorder.jits);
+    vp_jits_finish(recorder.jits, LAST_READING);
     if (options->event_log >= 0)
         save_event(&recorder, NULL);
     write_own_cost(&recorder);
@@ -478,6 +484,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     vp_batch_free(recorder.batch);
     vp_tracker_free(recorder.tracker);
     vp_jits_free(recorder.jits);
+    vp_host_generators_free(recorder.generators);
     vp_host_code_free(recorder.code);
     vp_writer_free(recorder.writer);
     /* The mask stays if all went well, so that a second Ctrl-C cannot cut short the closing of the file. */

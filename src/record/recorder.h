@@ -3,8 +3,8 @@
 #pragma once
 
 #include "host/code.h"
-#include "host/jit.h"
 #include "object/ranges.h"
+#include "process/jit.h"
 #include "record/control.h"
 #include "record/workload.h"
 #include "store/output.h"

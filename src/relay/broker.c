@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "base/file.h"
+#include "base/socket.h"
 #include "object/search.h"
 #include "relay/messages.h"
 
@@ -12,46 +13,6 @@ struct broker {
     int socket;
     const char *root;
 };
-
-/* One byte, with room for one descriptor. */
-struct answer {
-    char byte;
-    struct iovec content;
-    struct msghdr message;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-};
-
-static void init_answer(struct answer *answer)
-{
-    *answer = (struct answer){.content = {&answer->byte, 1}};
-    answer->message = (struct msghdr){.msg_iov = &answer->content,
-                                      .msg_iovlen = 1,
-                                      .msg_control = answer->control,
-                                      .msg_controllen = sizeof answer->control};
-}
-
-void vp_broker_send(int socket, int fd)
-{
-    struct answer answer;
-    init_answer(&answer);
-    struct cmsghdr *rights = (struct cmsghdr *)answer.control;
-    *rights =
-        (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(rights), &fd, sizeof fd);
-    if (fd < 0)
-        answer.message.msg_controllen = 0;
-    sendmsg(socket, &answer.message, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
-int vp_broker_receive(int socket)
-{
-    struct answer answer;
-    init_answer(&answer);
-    int fd = -1;
-    if (TEMP_FAILURE_RETRY(recvmsg(socket, &answer.message, 0)) == 1 && CMSG_FIRSTHDR(&answer.message))
-        memcpy(&fd, CMSG_DATA((struct cmsghdr *)answer.control), sizeof fd);
-    return fd;
-}
 
 static void *serve(void *context)
 {
@@ -62,7 +23,7 @@ static void *serve(void *context)
         request.path[sizeof request.path - 1] = 0;
         struct vp_image image = {.path = request.path, .build_id = request.build_id};
         VP_CLOSED int fd = vp_search_open(&search, &image, request.attempt);
-        vp_broker_send(broker->socket, fd);
+        vp_send_fd(broker->socket, fd);
     }
     close(broker->socket);
     return NULL;
@@ -86,5 +47,5 @@ int vp_broker_ask(void *socket, const struct vp_image *image, unsigned attempt)
     struct vp_file_request request = {.build_id = image->build_id, .attempt = attempt};
     snprintf(request.path, sizeof request.path, "%s", image->path);
     bool asked = send(*(int *)socket, &request, sizeof request, MSG_NOSIGNAL) == sizeof request;
-    return asked ? vp_broker_receive(*(int *)socket) : -1;
+    return asked ? vp_receive_fd(*(int *)socket) : -1;
 }

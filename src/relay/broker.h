@@ -7,9 +7,5 @@
 /* Answers on a thread of its own until the socket closes. `root` may be NULL. */
 void vp_broker_start(int socket, const char *root);
 
-/* One answer, with a descriptor or with -1. */
-void vp_broker_send(int socket, int fd);
-int vp_broker_receive(int socket);
-
 /* The sandbox's side, with vp_file_finder's signature; `socket` points to an int. */
 int vp_broker_ask(void *socket, const struct vp_image *image, unsigned attempt);

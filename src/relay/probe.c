@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/socket.h"
 #include "guest/counted.h"
 #include "relay/broker.h"
 #include "relay/budget.h"
@@ -294,7 +295,7 @@ static void serve_reader(struct probe *probe)
     } else if (request.kind == VP_REQUEST_READ) {
         answer_read(probe, request.read.address, request.read.length);
     } else if (request.kind == VP_REQUEST_MEMORY) {
-        vp_broker_send(probe->requests, probe->hv->memory_fd);
+        vp_send_fd(probe->requests, probe->hv->memory_fd);
     } else if (request.kind == VP_REQUEST_READY && probe->phase == WARMING_UP) {
         probe->phase = READY;
         probe->deadline = UINT64_MAX;

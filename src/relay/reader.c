@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/sandbox.h"
+#include "base/socket.h"
 #include "guest/guest.h"
 #include "relay/broker.h"
 #include "relay/messages.h"
@@ -81,13 +82,18 @@ static void map_memory(struct reader *reader, uint32_t handle)
         reader->mapper->close(reader->mapped);
     vp_fd_drop(&reader->fds.memory);
     if (handle && send_request(reader, &(struct vp_request){.kind = VP_REQUEST_MEMORY}))
-        reader->fds.memory = vp_broker_receive(reader->fds.requests);
+        reader->fds.memory = vp_receive_fd(reader->fds.requests);
     reader->mapped = reader->fds.memory >= 0 ? reader->mapper->open(reader->fds.memory, handle) : NULL;
 }
 
 static void write_note(void *context, const char *text, const char *remedy)
 {
     vp_writer_note(((struct reader *)context)->writer, &(struct vp_note){0, text, remedy ? remedy : ""});
+}
+
+static void write_event(void *context, const struct vp_event *event)
+{
+    vp_writer_event(((struct reader *)context)->writer, event);
 }
 
 static void write_machine(struct reader *reader)
@@ -251,6 +257,7 @@ static bool read_messages(struct reader *reader, struct vp_err *err)
             return false;
     }
     write_counted(reader, VP_NO_CPU, UINT64_MAX);
+    vp_guest_free(reader->guest);
     write_own_cost(reader);
     return vp_writer_finish(reader->writer, vp_now(), err);
 }
@@ -267,11 +274,12 @@ static int run(void *context, int link)
                       &(struct vp_counter){"", "", "", .frequency = spec->frequency});
     struct vp_guest_options options = {
         .memory = {read_memory, reader},
-        .finder = {vp_broker_ask, &reader->fds.files},
+        .finder = {.open = vp_broker_ask, .context = &reader->fds.files},
         .kernel_fd = fds.kernel,
         .kernel_path = spec->kernel,
         .stacks = spec->stack_bytes > 0,
         .stack_limit = spec->stack_limit,
+        .names = {write_event, reader},
         .note = write_note,
         .context = reader,
         .xen_fd = fds.xen,

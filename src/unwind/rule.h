@@ -33,3 +33,15 @@ struct vp_rule {
     uint8_t saved_count;
     struct vp_saved saved[VP_MAX_REGISTERS]; /* registers not listed keep their values */
 };
+
+/* How many bytes of `expressions` the rule uses. */
+static inline size_t vp_rule_expression_bytes(const struct vp_rule *rule)
+{
+    size_t most = 0;
+    for (size_t i = 0; i <= rule->saved_count; i++) {
+        const struct vp_saved *saved = i < rule->saved_count ? &rule->saved[i] : &rule->cfa;
+        size_t end = saved->how >= VP_RECOVER_AT_EXPRESSION ? (size_t)saved->operand + saved->length : 0;
+        most = end > most ? end : most;
+    }
+    return most;
+}

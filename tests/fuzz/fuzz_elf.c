@@ -2,17 +2,27 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static bool locate(void *object, uint64_t address, struct vp_location *out)
+enum { REGION = 0x8000 };
+static struct vp_region region;
+
+/* The file is mapped everywhere, over and over. */
+static struct vp_region *region_at(struct vp_address_space *space, uint64_t address)
 {
-    *out = (struct vp_location){.object = object, .offset = address % 0x8000};
-    return true;
+    (void)space;
+    region.start = address - address % REGION;
+    region.end = region.start + REGION;
+    return &region;
 }
 
 /* Names and unwinds from places all over the file, with the file itself as the stack. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static struct vp_trace trace;
-    struct vp_object *object = vp_object_from_bytes("/fuzzed", vp_bytes_of_memory(data, size), NULL);
+    static const struct vp_address_space_ops ops = {.region_at = region_at};
+    static struct vp_walker *walker;
+    walker = walker ? walker : vp_walker_new(vp_sites_new(8));
+    region.file = vp_new(struct vp_file);
+    vp_file_from_object(region.file, vp_object_from_bytes("/fuzzed", vp_bytes_of_memory(data, size), NULL),
+                        true);
     struct vp_stack_window stack = {0x1000, data, VP_MIN(size, 512u), NULL};
     vp_frames frames = {0};
     for (uint64_t pc = 0; pc < VP_MIN(size, 0x2000u); pc += 29) {
@@ -22,13 +32,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             registers.value[i] = stack.address;
         registers.value[vp_arch_of(registers.abi)->pc] = pc;
         frames.count = 0;
-        vp_walk_stack(&(struct vp_walk){locate, object, .pc_lags = pc % 8 == 0, .scratch = &trace},
-                      &registers, &stack, &frames);
+        vp_walk_stack(walker, &(struct vp_address_space){&ops, .pc_lags = pc % 8 == 0}, &registers, &stack,
+                      &frames);
         VP_EACH (frame, &frames)
             if ((frame->unnamed == VP_NAMED) != (frame->symbol && *frame->symbol))
                 abort();
     }
     vp_vec_free(&frames);
-    vp_object_free(object);
+    vp_file_release(region.file);
     return 0;
 }

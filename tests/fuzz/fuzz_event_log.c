@@ -6,7 +6,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct vp_event_log_room room;
-    struct vp_tracker *tracker = vp_tracker_new();
+    struct vp_tracker *tracker = vp_tracker_new(&(struct vp_tracker_options){0});
     struct vp_cursor event_log = vp_cursor_on(data, size);
     vp_cursor_take(&event_log, strlen(VP_EVENT_LOG_MAGIC));
     for (struct vp_event event;

@@ -70,6 +70,11 @@ static inline size_t exercise_paging(const struct guest_header *header, const st
     return copied;
 }
 
+static inline void ignore_event(void *context, const struct vp_event *event)
+{
+    (void)context, (void)event;
+}
+
 /* Reads a task, its cgroup, the mapping at its pc with the file behind that, and the list of modules.
  * Returns whether the pc got a name. */
 static inline bool exercise_structures(const struct guest_header *header,
@@ -95,7 +100,8 @@ static inline bool exercise_structures(const struct guest_header *header,
 
     struct vp_registers registers = {.abi = VP_ABI_X86_64};
     vp_register_set(&registers, vp_arch_x86_64.pc, header->pc);
-    struct vp_user *user = vp_user_new(&kernel, &(struct vp_file_finder){0});
+    struct vp_user *user =
+        vp_user_new(&kernel, &(struct vp_file_finder){0}, &(struct vp_sink){ignore_event, NULL});
     vp_frames frames = {0};
     vp_user_walk(user, &(struct vp_user_sample){.task = &task, .space = &space, .registers = &registers},
                  &frames);

@@ -113,7 +113,7 @@ def test_generated_code_is_named_by_its_perf_map_unless_that_is_ambiguous(tmp_pa
         named = leaves(data)
     finally:
         shutil.move(left, tmp_path)
-    assert named["alone"] > 100 and named["[unnamed in [anon]]"] > 100 and "alone" not in leaves(data)
+    assert named["alone"] > 100 and named["[unnamed in [jit]]"] > 100 and "alone" not in leaves(data)
     assert report(data, "--symbols", tmp_path, "--symbol", "alone")["total"] >= named["alone"]
 
 

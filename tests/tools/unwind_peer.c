@@ -11,9 +11,8 @@
 
 #include "base/file.h"
 #include "base/proc.h"
-#include "host/tasks.h"
-#include "process/walk.h"
 #include "source/perf/survey.h"
+#include "tools/own_walk.h"
 
 static struct vp_tasks tasks;
 static struct vp_trace ours;
@@ -24,15 +23,6 @@ static void apply(void *context, const struct vp_event *event)
 {
     (void)context;
     vp_tasks_apply(&tasks, event);
-}
-
-static bool locate(void *process, uint64_t address, struct vp_location *out)
-{
-    const struct vp_region *region = vp_process_region(process, address);
-    if (region && region->file)
-        *out = (struct vp_location){.object = region->file->object,
-                                    .offset = address - region->start + region->offset};
-    return region != NULL;
 }
 
 static struct vp_registers read_registers(void)
@@ -58,11 +48,7 @@ static void unwind_ourselves(struct vp_survey *survey)
     VP_CLOSED int memory = open(path, O_RDONLY);
     ssize_t length = pread(memory, bytes, sizeof bytes, (off_t)stack.address);
     stack.length = length > 0 ? (size_t)length : 0;
-    struct vp_walk walk = {locate, vp_tasks_thread(&tasks, (uint32_t)pid, (uint32_t)pid)->process,
-                           .scratch = &ours};
-    vp_frames frames = {0};
-    vp_walk_stack(&walk, &registers, &stack, &frames);
-    vp_vec_free(&frames);
+    walk_own_process(&tasks, (uint32_t)pid, &registers, &stack, &ours);
 }
 
 static int collect(Dwfl_Frame *frame, void *unused)

@@ -201,16 +201,16 @@ TEST(the_radix_tree_gives_only_pages_with_the_files_content)
     *leaf = (struct radix_tree_node){0, {[6] = at(page), [7] = at(page) | 2}};
 
     char bytes[8];
-    assert_true(vp_file_read(&kernel, at(cache), 70 * VP_PAGE + 3, bytes, 5));
+    assert_true(vp_file_read_cached(&kernel, at(cache), 70 * VP_PAGE + 3, bytes, 5));
     assert_string_equal(bytes, "tent");
     static const uint64_t absent[] = {69, 71 /* evicted */, 128 /* a cycle */, 70 + 4096 /* past the root */};
     for (size_t i = 0; i < VP_COUNT(absent); i++)
-        assert_false(vp_file_read(&kernel, at(cache), absent[i] * VP_PAGE, bytes, 1));
+        assert_false(vp_file_read_cached(&kernel, at(cache), absent[i] * VP_PAGE, bytes, 1));
     const struct page unfit[] = {{1 << PG_locked, at(cache), 70, 0}, {1 << PG_uptodate, at(root), 70, 0}};
     for (size_t i = 0; i < VP_COUNT(unfit); i++) {
         *page = unfit[i];
         machine_refresh(machine);
-        assert_false(vp_file_read(&kernel, at(cache), 70 * VP_PAGE, bytes, 1));
+        assert_false(vp_file_read_cached(&kernel, at(cache), 70 * VP_PAGE, bytes, 1));
     }
 }
 

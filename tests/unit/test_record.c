@@ -164,7 +164,7 @@ TEST(hidden_kernel_addresses_give_no_name)
 
 TEST(every_sample_has_a_frame)
 {
-    struct vp_tracker *tracker = vp_tracker_new();
+    struct vp_tracker *tracker = vp_tracker_new(&(struct vp_tracker_options){0});
     for (unsigned bits = 0; bits < 64; bits++) {
         struct vp_event event = {.kind = VP_EVENT_RAW_SAMPLE, .pid = INT32_MAX, .tid = INT32_MAX};
         event.raw.mode = bits & 1 ? VP_MODE_KERNEL : VP_MODE_USER;

@@ -4,9 +4,8 @@
 #include <ucontext.h>
 
 #include "base/file.h"
-#include "host/tasks.h"
-#include "process/walk.h"
 #include "source/perf/survey.h"
+#include "tools/own_walk.h"
 #include "unit/check.h"
 
 enum { MAX_FRAMES = 64 };
@@ -25,15 +24,6 @@ static volatile int sink;
 static void apply(void *context, const struct vp_event *event)
 {
     vp_tasks_apply(context, event);
-}
-
-static bool locate(void *process, uint64_t address, struct vp_location *out)
-{
-    const struct vp_region *region = vp_process_region(process, address);
-    if (region && region->file)
-        *out = (struct vp_location){.object = region->file->object,
-                                    .offset = address - region->start + region->offset};
-    return region != NULL;
 }
 
 __attribute__((noinline)) static void take_capture(void)
@@ -86,11 +76,7 @@ static int tear_down(void **state)
 
 static void unwind(const struct vp_stack_window *stack)
 {
-    uint32_t pid = (uint32_t)getpid();
-    struct vp_walk walk = {locate, vp_tasks_thread(&capture.tasks, pid, pid)->process, .scratch = &trace};
-    vp_frames frames = {0};
-    vp_walk_stack(&walk, &capture.registers, stack, &frames);
-    vp_vec_free(&frames);
+    walk_own_process(&capture.tasks, (uint32_t)getpid(), &capture.registers, stack, &trace);
 }
 
 /* Counted from the root, since a sanitizer adds frames of its own to backtrace(). */

@@ -285,7 +285,7 @@ static struct vp_sample perf_sample(struct vp_tracker *tracker, uint16_t mode, u
 TEST(the_vpmu_gives_named_samples_in_xen)
 {
     for (int all = 0; all <= 1; all++) {
-        struct vp_tracker *tracker = vp_tracker_new();
+        struct vp_tracker *tracker = vp_tracker_new(&(struct vp_tracker_options){0});
         replay(tracker, (struct vp_event){VP_EVENT_EXEC, .pid = 7, .tid = 7, .name = "qemu-dm"}, NULL);
         assert_int_equal(perf_sample(tracker, PERF_RECORD_MISC_KERNEL, TEXT + WORK).mode, VP_MODE_KERNEL);
         replay(tracker, (struct vp_event){VP_EVENT_XEN, .xen = {symbols, {1, {9}}, all}}, NULL);
@@ -306,7 +306,7 @@ TEST(the_vpmu_gives_named_samples_in_xen)
 
 TEST(an_address_that_two_programs_use_is_given_to_neither)
 {
-    struct vp_tracker *tracker = vp_tracker_new();
+    struct vp_tracker *tracker = vp_tracker_new(&(struct vp_tracker_options){0});
     struct vp_event sample = {VP_EVENT_RAW_SAMPLE, .pid = VP_ANY_TASK, .tid = VP_ANY_TASK,
                               .raw = {.address = 0x400010}};
     struct vp_sample out;

@@ -231,7 +231,7 @@ static void print_place(FILE *out, const char *file, uint32_t line)
 static void read_code(const struct op_model *model, struct vp_buffer *code)
 {
     const struct vp_profile *profile = &model->samples.profile;
-    struct vp_file_finder finder = {vp_search_open, (void *)&model->samples.search};
+    struct vp_file_finder finder = {.open = vp_search_open, .context = (void *)&model->samples.search};
     VP_EACH (file, &profile->images) {
         struct vp_object *object = NULL;
         VP_EACH (symbol, &model->symbols) {

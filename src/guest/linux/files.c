@@ -1,5 +1,6 @@
 #include "guest/linux/files.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -28,6 +29,11 @@ struct vp_file_identity vp_file_identify(const struct vp_kernel *kernel, uint64_
         /* The kernel keeps a flag in the top bit. */
         .changed = vp_peek(kernel, inode, VP_F_INODE_CHANGED) & INT32_MAX,
     };
+}
+
+bool vp_is_same_inode(const struct vp_file_identity *a, const struct vp_file_identity *b)
+{
+    return a->inode && a->inode == b->inode && a->number == b->number && a->generation == b->generation;
 }
 
 /* The struct page that heads the folio with this index, or 0. The radix tree before Linux 4.20 differs
@@ -76,7 +82,8 @@ static bool holds_content(const struct vp_kernel *kernel, uint64_t page, uint64_
            (vp_peek(kernel, page, VP_F_PAGE_FLAGS) >> up_to_date->bits % 64 & 1);
 }
 
-bool vp_file_read(const struct vp_kernel *kernel, uint64_t cache, uint64_t offset, void *out, size_t count)
+bool vp_file_read_cached(const struct vp_kernel *kernel, uint64_t cache, uint64_t offset, void *out,
+                         size_t count)
 {
     enum { LARGEST_FOLIO = 512 * VP_PAGE };
     for (size_t done = 0, part; done < count; done += part) {
@@ -90,27 +97,24 @@ bool vp_file_read(const struct vp_kernel *kernel, uint64_t cache, uint64_t offse
     return true;
 }
 
-struct place {
-    uint64_t mount, dentry; /* a struct mount, not its public part */
-};
-
-static struct place read_place(const struct vp_kernel *kernel, uint64_t structure, enum vp_field field)
+static struct vp_path_place read_place(const struct vp_kernel *kernel, uint64_t structure,
+                                       enum vp_field field)
 {
     uint64_t path = structure && vp_has(kernel, field) ? structure + vp_offset(kernel, field) : 0;
     uint64_t mount = vp_peek(kernel, path, VP_F_PATH_MOUNT);
-    return (struct place){mount ? mount - vp_offset(kernel, VP_F_MOUNT_PUBLIC) : 0,
-                          vp_peek(kernel, path, VP_F_PATH_DENTRY)};
+    return (struct vp_path_place){mount ? mount - vp_offset(kernel, VP_F_MOUNT_PUBLIC) : 0,
+                                  vp_peek(kernel, path, VP_F_PATH_DENTRY)};
 }
 
 /* Since Linux 6.7 a file mapped through overlayfs has the path of its layer, on a mount of no namespace,
  * and the path that its user sees comes after it. */
-static struct place visible_place(const struct vp_kernel *kernel, uint64_t file)
+static struct vp_path_place visible_place(const struct vp_kernel *kernel, uint64_t file)
 {
     enum { INTERNAL_NAMESPACE = -22 };
-    struct place own = read_place(kernel, file, VP_F_FILE_PATH);
+    struct vp_path_place own = read_place(kernel, file, VP_F_FILE_PATH);
     if ((int32_t)vp_peek(kernel, own.mount, VP_F_MOUNT_NAMESPACE) != INTERNAL_NAMESPACE)
         return own;
-    struct place overlay = read_place(kernel, file, VP_F_FILE_OVERLAY_PATH);
+    struct vp_path_place overlay = read_place(kernel, file, VP_F_FILE_OVERLAY_PATH);
     uint64_t super = vp_peek(kernel, overlay.dentry, VP_F_DENTRY_SUPER);
     return super && super == vp_peek(kernel, overlay.mount, VP_F_MOUNT_SUPER) ? overlay : own;
 }
@@ -118,14 +122,14 @@ static struct place visible_place(const struct vp_kernel *kernel, uint64_t file)
 const char *vp_file_path(const struct vp_kernel *kernel, uint64_t file, struct vp_path *path)
 {
     *path = (struct vp_path){.start = VP_MAX_PATH - 1};
-    struct place place = visible_place(kernel, file);
+    struct vp_path_place place = visible_place(kernel, file);
     for (unsigned step = 0; step < MAX_PATH_STEPS && place.dentry; step++) {
         uint64_t parent = vp_peek(kernel, place.dentry, VP_F_DENTRY_PARENT);
         if (place.dentry == vp_peek(kernel, place.mount, VP_F_MOUNT_ROOT)) {
             uint64_t outer = vp_peek(kernel, place.mount, VP_F_MOUNT_PARENT);
             if (outer == place.mount)
                 return path->text + path->start;
-            place = (struct place){outer, vp_peek(kernel, place.mount, VP_F_MOUNT_POINT)};
+            place = (struct vp_path_place){outer, vp_peek(kernel, place.mount, VP_F_MOUNT_POINT)};
         } else if (!vp_path_prepend(kernel, path, vp_peek(kernel, place.dentry, VP_F_DENTRY_NAME))) {
             break;
         } else if (parent == place.dentry) { /* in no folder, as a memfd is */
@@ -138,9 +142,15 @@ const char *vp_file_path(const struct vp_kernel *kernel, uint64_t file, struct v
     return memcpy(path->text + path->start, "...", 3);
 }
 
+bool vp_file_name(const struct vp_kernel *kernel, uint64_t file, char out[static 256])
+{
+    uint64_t text = vp_peek(kernel, read_place(kernel, file, VP_F_FILE_PATH).dentry, VP_F_DENTRY_NAME);
+    return text && vp_space_string(&kernel->space, text, out, 256);
+}
+
 uint64_t vp_dentry_cache(const struct vp_kernel *kernel, uint64_t dentry, const char *name)
 {
-    char own[64];
+    char own[256];
     uint64_t text = vp_peek(kernel, dentry, VP_F_DENTRY_NAME);
     if (!text || !vp_space_string(&kernel->space, text, own, sizeof own) || strcmp(own, name) != 0 ||
         !vp_peek(kernel, dentry, VP_F_DENTRY_HASHED))
@@ -158,23 +168,33 @@ static uint64_t find_child(const struct vp_kernel *kernel, uint64_t folder, cons
     return 0;
 }
 
-static bool enter_mount(const struct vp_kernel *kernel, struct place *place)
+static bool enter_mount(const struct vp_kernel *kernel, struct vp_path_place *place)
 {
     struct vp_list list = {.head = place->mount + vp_offset(kernel, VP_F_MOUNT_CHILDREN), .left = MAX_MOUNTS};
     for (uint64_t mount; (mount = vp_list_next(kernel, &list, VP_F_MOUNT_SIBLINGS));) {
         if (vp_peek(kernel, mount, VP_F_MOUNT_POINT) == place->dentry) {
-            *place = (struct place){mount, vp_peek(kernel, mount, VP_F_MOUNT_ROOT)};
+            *place = (struct vp_path_place){mount, vp_peek(kernel, mount, VP_F_MOUNT_ROOT)};
             return true;
         }
     }
     return false;
 }
 
-uint64_t vp_file_in_tmp(const struct vp_kernel *kernel, uint64_t task, const char *name)
+struct vp_path_place vp_root_of(const struct vp_kernel *kernel, uint64_t task)
 {
-    struct place place = read_place(kernel, vp_peek(kernel, task, VP_F_TASK_FS), VP_F_FS_ROOT);
-    place.dentry = find_child(kernel, place.dentry, "tmp");
-    for (unsigned i = 0; i < MAX_STACKED && place.dentry && enter_mount(kernel, &place);)
-        i++;
-    return find_child(kernel, place.dentry, name);
+    return read_place(kernel, vp_peek(kernel, task, VP_F_TASK_FS), VP_F_FS_ROOT);
+}
+
+struct vp_path_place vp_path_follow(const struct vp_kernel *kernel, struct vp_path_place from,
+                                    const char *path)
+{
+    for (size_t length; from.dentry && *(path += strspn(path, "/")); path += length) {
+        char name[256];
+        length = strcspn(path, "/");
+        snprintf(name, sizeof name, "%.*s", (int)length, path);
+        from.dentry = find_child(kernel, from.dentry, name);
+        for (unsigned i = 0; i < MAX_STACKED && from.dentry && enter_mount(kernel, &from);)
+            i++;
+    }
+    return from;
 }

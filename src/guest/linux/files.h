@@ -10,14 +10,26 @@ struct vp_file_identity {
 
 /* `cache` is the file's struct address_space. */
 struct vp_file_identity vp_file_identify(const struct vp_kernel *kernel, uint64_t cache);
+/* Are they one file, whatever it holds? */
+bool vp_is_same_inode(const struct vp_file_identity *a, const struct vp_file_identity *b);
 /* False if any of the pages is not cached, or is still being read from its disk. */
-bool vp_file_read(const struct vp_kernel *kernel, uint64_t cache, uint64_t offset, void *out, size_t count);
+bool vp_file_read_cached(const struct vp_kernel *kernel, uint64_t cache, uint64_t offset, void *out,
+                         size_t count);
 
 /* The path of an open file from the root of its mount namespace; where that cannot be followed, its tail
  * after "...". It points into `path`. */
 const char *vp_file_path(const struct vp_kernel *kernel, uint64_t file, struct vp_path *path);
 
-/* The dentry of `name` in the task's /tmp; 0 if it is not in the guest's cache of names. */
-uint64_t vp_file_in_tmp(const struct vp_kernel *kernel, uint64_t task, const char *name);
+/* The last part of that path. */
+bool vp_file_name(const struct vp_kernel *kernel, uint64_t file, char out[static 256]);
+
+struct vp_path_place {
+    uint64_t mount, dentry; /* a struct mount, not its public part */
+};
+
+struct vp_path_place vp_root_of(const struct vp_kernel *kernel, uint64_t task);
+/* Follows mounts but no symlink. The dentry is 0 if the path is not in the guest's cache of names. */
+struct vp_path_place vp_path_follow(const struct vp_kernel *kernel, struct vp_path_place from,
+                                    const char *path);
 /* The page cache of the file that the dentry stands for, if it still has that name; otherwise 0. */
 uint64_t vp_dentry_cache(const struct vp_kernel *kernel, uint64_t dentry, const char *name);

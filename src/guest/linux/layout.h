@@ -13,6 +13,7 @@
     X(TASK_PID, "task_struct.tgid")                                                                          \
     X(TASK_NAME, "task_struct.comm")                                                                         \
     X(TASK_LEADER, "task_struct.group_leader")                                                               \
+    X(TASK_PARENT, "task_struct.real_parent")                                                                \
     X(TASK_START, "task_struct.start_time")                                                                  \
     X(TASK_EXECS, "task_struct.self_exec_id")                                                                \
     X(TASK_IN_EXEC, "task_struct.in_execve")                                                                 \
@@ -103,6 +104,9 @@
     X(PAGE_UP_TO_DATE, "pageflags.PG_uptodate")                                                              \
     X(PARKED_SP, "tss_struct.x86_tss.sp2")                                                                   \
     X(CLOCK_OFFSET, "tk_data.timekeeper.offs_real timekeeper.offs_real")                                     \
+    X(CLOCK_BASE, "tk_data.timekeeper.tkr_mono.base timekeeper.tkr_mono.base")                               \
+    X(CLOCK_FRACTION, "tk_data.timekeeper.tkr_mono.xtime_nsec timekeeper.tkr_mono.xtime_nsec")               \
+    X(CLOCK_SHIFT, "tk_data.timekeeper.tkr_mono.shift timekeeper.tkr_mono.shift")                            \
     X(MODULE_LIST, "module.list")                                                                            \
     X(MODULE_NAME, "module.name")                                                                            \
     X(MODULE_NODE, "module.mkobj.kobj.sd")                                                                   \

@@ -30,12 +30,13 @@ struct vp_linux {
     struct vp_history history;
 };
 
-struct vp_linux *vp_linux_new(struct vp_kernel *kernel, const struct vp_file_finder *finder)
+struct vp_linux *vp_linux_new(struct vp_kernel *kernel, const struct vp_file_finder *finder,
+                              const struct vp_sink *names)
 {
     struct vp_linux *system = vp_new(struct vp_linux);
     system->kernel = kernel;
     system->code = vp_code_new(kernel);
-    system->user = vp_user_new(kernel, finder);
+    system->user = vp_user_new(kernel, finder, names);
     return system;
 }
 
@@ -145,7 +146,6 @@ static enum vp_stack_end walk_user(struct vp_linux *system, const struct vp_mome
                                     moment->stacks ? moment->copied : NULL,
                                     moment->state->time,
                                     pc_lags,
-                                    moment->scratch,
                                     NULL,
                                     0,
                                     NULL};
@@ -211,6 +211,8 @@ enum vp_stack_end vp_linux_resolve(struct vp_linux *system, const struct vp_mome
     const struct vp_vcpu_state *state = moment->state;
     const struct vp_guest_task *own = &system->task;
     vp_code_next_sample(system->code);
+    if (!moment->late)
+        vp_user_tend(system->user, state->time);
     bool has_task = !(state->flags & VP_VCPU_HALTED) && find_task(system, moment);
     if (has_task)
         *task = task_of(own);

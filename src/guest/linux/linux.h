@@ -3,8 +3,9 @@
 
 #include "guest/counted.h"
 #include "guest/linux/task.h"
-#include "process/walk.h"
+#include "object/object.h"
 #include "stream/code_copies.h"
+#include "stream/event.h"
 
 /* A snapshot, once checked. */
 struct vp_moment {
@@ -14,14 +15,14 @@ struct vp_moment {
     const struct vp_stack_window *copied;
     bool stacks; /* they are wanted, and were copied */
     bool late;   /* it was not held, and samples are piling up behind slow reads: spend none on its task */
-    struct vp_trace *scratch;
     struct vp_code_copies *copies; /* may be NULL */
 };
 
 struct vp_linux;
 
 /* Takes over the kernel. */
-struct vp_linux *vp_linux_new(struct vp_kernel *kernel, const struct vp_file_finder *finder);
+struct vp_linux *vp_linux_new(struct vp_kernel *kernel, const struct vp_file_finder *finder,
+                              const struct vp_sink *names);
 void vp_linux_free(struct vp_linux *system);
 struct vp_kernel *vp_linux_kernel(const struct vp_linux *system);
 

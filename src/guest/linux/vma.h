@@ -13,5 +13,8 @@ struct vp_vma {
 
 enum vp_vma_result { VP_VMA_FOUND, VP_VMA_NONE, VP_VMA_CORRUPT };
 
+/* With VP_VMA_NONE, out->end is where that gap ends, or 0 if it is the last. */
 enum vp_vma_result vp_vma_find(const struct vp_kernel *kernel, uint64_t mm, uint64_t address,
                                struct vp_vma *out);
+/* Replaces *vma by the first mapping after it; start with all zero. False at the end. */
+bool vp_vma_next(const struct vp_kernel *kernel, uint64_t mm, struct vp_vma *vma);

@@ -249,6 +249,7 @@ static bool has_reader(struct vp_xen_host *host, struct domain *domain)
                                        .kernel_path = host->options.kernel_path,
                                        .stacks = host->options.stacks,
                                        .stack_limit = host->options.stack_limit,
+                                       .names = host->options.names,
                                        .note = host->options.note ? pass_note_on : NULL,
                                        .context = domain};
     struct vp_err err;

@@ -105,7 +105,8 @@ static void open_file(struct vp_op_binaries *binaries, struct vp_op_binary *bina
     } else if (binary->image.kind == VP_IMAGE_KERNEL) {
         read_symbols(binary, fd, &status);
     } else {
-        binary->finder = (struct vp_file_finder){vp_search_open, (void *)binaries->places->search};
+        binary->finder =
+            (struct vp_file_finder){.open = vp_search_open, .context = (void *)binaries->places->search};
         binary->object = vp_object_from_fd(image->name, vp_fd_move(&fd), &binary->finder);
     }
 }

@@ -1,17 +1,14 @@
 /* jit_sources.h: the three places in which one process may name its generated code. */
 #pragma once
 
-#include "host/jvm.h"
-#include "host/tail.h"
-#include "object/jitdump.h"
 #include "object/map_file.h"
+#include "process/generator.h"
 #include "stream/event.h"
 
 /* What the sources of all processes share. */
 struct vp_jit_context {
     struct vp_sink sink;
-    int notifier;
-    uint64_t began, first_cycles;
+    uint64_t began;
     uint64_t bytes;     /* of the names of all processes */
     uint64_t slice_end; /* until when long maps may be read at a stretch */
     unsigned notes;
@@ -19,30 +16,28 @@ struct vp_jit_context {
 
 struct vp_jit_sources {
     struct vp_jit_context *context;
-    struct vp_host_process process;
-    uint64_t born, bytes;
+    struct vp_generator *generator;
+    uint64_t bytes;
 
     struct vp_tail map_file;
     struct vp_map_file map;
     bool map_lags; /* more of it is to be read, and until then it names nothing */
-    bool map_too_large;
+    bool map_too_large, mid_line;
     bool said_refused, said_dump_refused, said_full;
 
     struct vp_tail dump_file;
     struct vp_jitdump dump;
     bool dump_lags; /* its writer buffers: what it has said so far may be out of date */
 
-    struct vp_jvm *jvm;          /* NULL unless it is one that may be asked */
-    struct vp_perfmap listed[2]; /* its last two maps, the newer first */
+    struct vp_perfmap listed[2]; /* a JVM's last two maps, the newer first */
     uint64_t listed_at;
 };
 
-void vp_jit_sources_init(struct vp_jit_sources *sources, struct vp_jit_context *context, uint32_t pid,
-                         uint64_t born);
+/* Frees the generator too. */
 void vp_jit_sources_free(struct vp_jit_sources *sources);
 
-/* Borrows the descriptor. */
-void vp_jit_take_dump(struct vp_jit_sources *sources, int fd);
+/* Takes over the file. NULL says that the process mapped one which may be someone else's. */
+void vp_jit_take_dump(struct vp_jit_sources *sources, struct vp_growing_file *file);
 /* Also for libopagent's file. */
 void vp_jit_look_for_map(struct vp_jit_sources *sources);
 /* These are true if there are new names. A long map takes several calls. At the `end`, a last line needs no

@@ -1,11 +1,9 @@
-#include "host/jit.h"
+#include "process/jit.h"
 
-#include <sys/inotify.h>
+#include <unistd.h>
 
 #include "base/clock.h"
-#include "base/file.h"
-#include "base/x86/cycles.h"
-#include "host/jit_sources.h"
+#include "process/jit_sources.h"
 
 /* A short program may write its map and remove it again within the recorder's usual tick. */
 #define QUICK_POLL (5 * VP_MILLISECOND)
@@ -13,20 +11,19 @@
 #define EPOCH (200 * VP_MILLISECOND)
 #define JVM_RECHECK (2 * VP_SECOND)
 #define LAST_WAIT (2 * VP_SECOND)
-#define LAST_READING (30 * VP_SECOND)
-enum { MAX_OWED = 1 << 17, MAX_WITNESSES = 4096, MAX_ANCESTORS = 16 };
+enum { MAX_PENDING = 1 << 17, MAX_EXAMPLES = 4096, MAX_ANCESTORS = 16 };
 
-/* The unnamed frames at one address in one epoch. Each epoch has an image of its own, so that a late name
- * reaches no others. */
-struct owed {
+/* The frames at one address that wait for a late name. Time is cut into epochs, and the unnamed frames of
+ * each have an image of their own, so that a late name cannot reach frames from another epoch. */
+struct pending {
     uint64_t serial, address, first, last;
     bool has_source; /* which of the two paths its image has */
 };
 
-/* The frames that closed files have without a name. Those files list them all; here are only enough to tell
- * when it is worth reading the files again. */
-struct arrears {
-    struct vp_map witnesses; /* from an address to the time of its first sample */
+/* The unnamed frames in the daemon's closed files. Those files list them all, so we keep only enough examples
+ * to tell when new names make it worth reading the files again. */
+struct backlog {
+    struct vp_map examples; /* from an address to the time of its first sample */
     uint64_t since, until;
     bool has_others;
 };
@@ -37,13 +34,13 @@ struct vp_jit {
     struct vp_jit *parent;
     size_t users, ancestors;
     struct vp_image named, unnamed;
-    VP_VEC(struct owed) owed;
-    struct vp_map owed_now; /* this epoch's, from an address to an index + 1 */
+    VP_VEC(struct pending) pending;
+    struct vp_map pending_now; /* this epoch's, from an address to an index + 1 */
     struct vp_map lines_given;
-    struct arrears arrears;
+    struct backlog backlog;
     uint64_t first_code, looked, settled;
     bool active, news, wants_list, said_frame_pointers, exited;
-    bool just_exited; /* and its arrears have not been reviewed since */
+    bool just_exited; /* and its backlog has not been reviewed since */
     bool lingers;     /* its last user is gone, but its map is still being read */
 };
 
@@ -51,7 +48,7 @@ struct vp_jits {
     struct vp_jit_context context;
     VP_VEC(struct vp_jit *) active;
     struct vp_overdue_taker taker;
-    bool ask_jvms, finished;
+    bool finished;
 };
 
 static struct vp_image new_image(bool has_source)
@@ -62,13 +59,13 @@ static struct vp_image new_image(bool has_source)
 
 static bool has_source(const struct vp_jit *jit)
 {
-    return jit->sources.jvm || jit->sources.dump_file.fd >= 0 || jit->sources.map.lines > 0;
+    return jit->sources.generator->jvm || jit->sources.dump_file.file || jit->sources.map.lines > 0;
 }
 
 static bool look_up(struct vp_jit *jit, uint64_t address, uint64_t time, struct vp_late_name *out,
                     uint32_t *size)
 {
-    for (; jit; time = VP_MIN(time, jit->sources.born), jit = jit->parent) {
+    for (; jit; time = VP_MIN(time, jit->sources.generator->born), jit = jit->parent) {
         if (vp_jit_look_up(&jit->sources, address, time, out, size))
             return true;
         if (jit->sources.map_lags) /* it may yet replace its parent's name */
@@ -85,7 +82,7 @@ static void give(const struct vp_jit *jit, const struct vp_image *image, struct 
 
 bool vp_jit_is_reading(const struct vp_jit *jit)
 {
-    return jit->sources.map_lags;
+    return jit->sources.map_lags && !jit->sources.map_file.stalled;
 }
 
 bool vp_jit_late_name(struct vp_jit *jit, uint64_t address, uint64_t first, uint64_t last,
@@ -97,71 +94,72 @@ bool vp_jit_late_name(struct vp_jit *jit, uint64_t address, uint64_t first, uint
            strcmp(earlier.symbol, out->symbol) == 0;
 }
 
-/* False if a name may yet come. */
-static bool pay(struct vp_jit *jit, const struct owed *owed, bool last_chance)
+/* Gives the late name if it is known. False if one may yet come. */
+static bool name_late(struct vp_jit *jit, const struct pending *pending, bool last_chance)
 {
     struct vp_late_name name;
     uint32_t size;
-    if (!last_chance && !vp_jit_is_current(&jit->sources, owed->last))
+    if (!last_chance && !vp_jit_is_current(&jit->sources, pending->last))
         return false;
-    if (!look_up(jit, owed->address, owed->last, &name, &size))
-        return jit->sources.jvm && jit->sources.listed_at;
-    struct vp_image image = {owed->serial, owed->has_source ? "[jit]" : "[anon]", .kind = VP_IMAGE_GENERATED};
-    if (vp_jit_late_name(jit, owed->address, owed->first, owed->last, &name))
+    if (!look_up(jit, pending->address, pending->last, &name, &size))
+        return jit->sources.generator->jvm && jit->sources.listed_at;
+    struct vp_image image = {pending->serial, pending->has_source ? "[jit]" : "[anon]",
+                             .kind = VP_IMAGE_GENERATED};
+    if (vp_jit_late_name(jit, pending->address, pending->first, pending->last, &name))
         give(jit, &image, name);
     return true;
 }
 
-static void add_arrears(struct arrears *arrears, const struct owed *owed, uint64_t until)
+static void add_to_backlog(struct backlog *backlog, const struct pending *pending, uint64_t until)
 {
-    arrears->since = arrears->since ? VP_MIN(arrears->since, owed->first) : owed->first;
-    arrears->until = until;
-    if (arrears->witnesses.count >= MAX_WITNESSES)
-        arrears->has_others = true;
-    else if (!vp_map_get(&arrears->witnesses, owed->address))
-        vp_map_put(&arrears->witnesses, owed->address, owed->first);
+    backlog->since = backlog->since ? VP_MIN(backlog->since, pending->first) : pending->first;
+    backlog->until = until;
+    if (backlog->examples.count >= MAX_EXAMPLES)
+        backlog->has_others = true;
+    else if (!vp_map_get(&backlog->examples, pending->address))
+        vp_map_put(&backlog->examples, pending->address, pending->first);
 }
 
 /* Hands over the closed files' samples if there are new names for them. While the process runs, only those
- * from the first witness that has one. */
-static void review_arrears(struct vp_jit *jit, bool at_end)
+ * from the first example that has one. */
+static void review_backlog(struct vp_jit *jit, bool at_end)
 {
-    struct arrears *arrears = &jit->arrears;
-    if (!arrears->since || jit->sources.map_lags ||
+    struct backlog *backlog = &jit->backlog;
+    if (!backlog->since || jit->sources.map_lags ||
         jit->sources.listed_at /* a JVM lists only its present code */)
         return;
-    uint64_t since = at_end && arrears->has_others && has_source(jit) ? arrears->since : UINT64_MAX;
-    arrears->has_others &= since == UINT64_MAX;
+    uint64_t since = at_end && backlog->has_others && has_source(jit) ? backlog->since : UINT64_MAX;
+    backlog->has_others &= since == UINT64_MAX;
     struct vp_map left = {0};
     size_t position = 0;
-    for (const struct vp_map_slot *slot; (slot = vp_map_next(&arrears->witnesses, &position));) {
+    for (const struct vp_map_slot *slot; (slot = vp_map_next(&backlog->examples, &position));) {
         if (vp_jit_late_name(jit, slot->key, slot->value, slot->value, &(struct vp_late_name){0}))
             since = VP_MIN(since, slot->value);
         else
             vp_map_put(&left, slot->key, slot->value);
     }
-    vp_map_free(&arrears->witnesses);
-    arrears->witnesses = left;
+    vp_map_free(&backlog->examples);
+    backlog->examples = left;
     if (since == UINT64_MAX)
         return;
     const struct vp_overdue_taker *taker = &jit->jits->taker;
     jit->users++;
-    taker->take(taker->context, (struct vp_overdue){jit, jit->sources.process.pid, since, arrears->until});
+    taker->take(taker->context, (struct vp_overdue){jit, jit->sources.generator->pid, since, backlog->until});
 }
 
 static void settle(struct vp_jit *jit, bool last_chance)
 {
     size_t kept = 0;
-    VP_EACH (owed, &jit->owed)
-        if (!pay(jit, owed, last_chance) && !last_chance)
-            jit->owed.at[kept++] = *owed;
-    jit->owed.count = kept;
+    VP_EACH (pending, &jit->pending)
+        if (!name_late(jit, pending, last_chance) && !last_chance)
+            jit->pending.at[kept++] = *pending;
+    jit->pending.count = kept;
     jit->news = false;
 }
 
 static void end_epoch(struct vp_jit *jit, uint64_t now)
 {
-    vp_map_free(&jit->owed_now);
+    vp_map_free(&jit->pending_now);
     jit->unnamed = new_image(has_source(jit));
     jit->settled = now;
 }
@@ -173,17 +171,18 @@ static void look_for_map(struct vp_jit *jit, uint64_t now)
     jit->looked = now;
 }
 
-/* Soon while it runs code that its last map lacks, and now and then in case code has been replaced. */
+/* A JVM is asked soon while it runs code that its last map lacks, and otherwise now and then, in case code
+ * has been replaced. */
 static bool is_time_to_ask(const struct vp_jit *jit, uint64_t now)
 {
     const struct vp_jit_sources *sources = &jit->sources;
-    const struct vp_jvm *jvm = sources->jvm;
-    if (!jvm || jvm->state == VP_JVM_REFUSED || sources->dump_file.fd >= 0 || jit->exited ||
-        jit->owed.count == 0)
+    const struct vp_generator *generator = sources->generator;
+    if (!generator->jvm || generator->jvm == VP_JVM_REFUSED || sources->dump_file.file || jit->exited ||
+        jit->pending.count == 0)
         return false;
-    if (jvm->state != VP_JVM_IDLE || !sources->listed_at)
+    if (generator->jvm != VP_JVM_IDLE || !sources->listed_at)
         return true;
-    uint64_t cost = sources->listed_at > jvm->asked ? sources->listed_at - jvm->asked : 0;
+    uint64_t cost = sources->listed_at > generator->jvm_asked ? sources->listed_at - generator->jvm_asked : 0;
     return now - sources->listed_at > VP_MAX(jit->wants_list ? EPOCH : JVM_RECHECK, 20 * cost);
 }
 
@@ -200,22 +199,22 @@ static uint64_t poll_one(struct vp_jit *jit, uint64_t now)
 {
     struct vp_jit_sources *sources = &jit->sources;
     bool eager =
-        !has_source(jit) && sources->map_file.fd < 0 && !jit->exited && now - jit->first_code < EAGER_FOR;
+        !has_source(jit) && !sources->map_file.file && !jit->exited && now - jit->first_code < EAGER_FOR;
     if (eager && now - jit->looked >= VP_MAX(QUICK_POLL, (now - jit->first_code) / 8))
         look_for_map(jit, now);
     vp_map_file_tidy(&sources->map);
     jit->news |= vp_jit_read_files(sources, false);
     if (sources->map_lags)
-        return now;
+        return vp_jit_is_reading(jit) ? now : UINT64_MAX;
     if (jit->just_exited)
-        review_arrears(jit, true);
+        review_backlog(jit, true);
     jit->just_exited = false;
     bool asking = is_time_to_ask(jit, now);
     if (asking)
         ask_jvm(jit, now);
     /* With a late jitdump file, short epochs tell apart the functions that follow one another at an address.
      */
-    if (jit->owed.count > 0 && now - jit->settled >= EPOCH && (jit->news || sources->dump_file.fd >= 0)) {
+    if (jit->pending.count > 0 && now - jit->settled >= EPOCH && (jit->news || sources->dump_file.file)) {
         if (jit->news)
             settle(jit, false);
         end_epoch(jit, now);
@@ -225,27 +224,11 @@ static uint64_t poll_one(struct vp_jit *jit, uint64_t now)
                    : UINT64_MAX;
 }
 
-static void read_notifications(struct vp_jits *jits)
-{
-    _Alignas(struct inotify_event) char bytes[4096];
-    for (ssize_t length; (length = read(jits->context.notifier, bytes, sizeof bytes)) > 0;) {
-        /* An event for a watched file has no name, so all are of one size. */
-        for (const struct inotify_event *event = (void *)bytes; (const char *)event < bytes + length;
-             event++) {
-            VP_EACH (jit, &jits->active) {
-                struct vp_jit_sources *sources = &(*jit)->sources;
-                sources->map_file.changed |= event->wd < 0 || event->wd == sources->map_file.watch;
-                sources->dump_file.changed |= event->wd < 0 || event->wd == sources->dump_file.watch;
-            }
-        }
-    }
-}
-
 static void release_lingering(struct vp_jits *jits)
 {
     for (size_t i = 0; i < jits->active.count; i++) {
         struct vp_jit *jit = jits->active.at[i];
-        if (jit->lingers && (jits->finished || !jit->sources.map_lags)) {
+        if (jit->lingers && (jits->finished || !vp_jit_is_reading(jit))) {
             jit->lingers = false;
             vp_jit_release(jit);
             i = SIZE_MAX; /* the list has changed */
@@ -256,8 +239,6 @@ static void release_lingering(struct vp_jits *jits)
 uint64_t vp_jits_poll(struct vp_jits *jits)
 {
     uint64_t now = vp_now(), next = UINT64_MAX;
-    if (jits->context.notifier >= 0)
-        read_notifications(jits);
     VP_EACH (jit, &jits->active) {
         uint64_t due = poll_one(*jit, now);
         next = VP_MIN(next, due);
@@ -269,24 +250,24 @@ uint64_t vp_jits_poll(struct vp_jits *jits)
 /* Goes on reading a long map until the deadline. False if that was not enough. */
 static bool finish_one(struct vp_jit *jit, uint64_t deadline)
 {
-    if (jit->owed.count == 0 && !jit->arrears.since)
+    if (jit->pending.count == 0 && !jit->backlog.since)
         return true;
     /* It may have written a map of its own accord. */
-    if (jit->sources.jvm && !jit->sources.listed_at)
-        vp_jvm_free(jit->sources.jvm, &jit->sources.process);
+    if (jit->sources.generator->jvm && !jit->sources.listed_at)
+        jit->sources.generator->ops->leave_jvm(jit->sources.generator);
     vp_jit_look_for_map(&jit->sources);
     do
         vp_jit_read_files(&jit->sources, true);
-    while (jit->sources.map_lags && vp_now() < deadline);
-    if (jit->sources.map_lags)
+    while (vp_jit_is_reading(jit) && vp_now() < deadline);
+    if (vp_jit_is_reading(jit))
         return false;
     settle(jit, true);
     end_epoch(jit, vp_now());
-    review_arrears(jit, true);
+    review_backlog(jit, true);
     return true;
 }
 
-void vp_jits_finish(struct vp_jits *jits)
+void vp_jits_finish(struct vp_jits *jits, uint64_t patience)
 {
     uint64_t began = vp_now();
     for (bool waiting = true; waiting && vp_now() < began + LAST_WAIT;) {
@@ -294,7 +275,7 @@ void vp_jits_finish(struct vp_jits *jits)
         VP_EACH (each, &jits->active) {
             struct vp_jit *jit = *each;
             if (!is_time_to_ask(jit, UINT64_MAX) || jit->sources.listed_at > began ||
-                !vp_host_process_refresh(&jit->sources.process))
+                !jit->sources.generator->ops->refresh(jit->sources.generator))
                 continue;
             waiting = true;
             if (vp_jit_ask_jvm(&jit->sources))
@@ -304,7 +285,7 @@ void vp_jits_finish(struct vp_jits *jits)
             usleep(1000);
     }
     VP_EACH (jit, &jits->active)
-        if (!finish_one(*jit, began + LAST_READING))
+        if (!finish_one(*jit, began + patience))
             vp_jit_note(&(*jit)->sources, "", "its perf map took too long to read, so it names nothing more");
     jits->finished = true;
     if (jits->taker.finish)
@@ -325,27 +306,26 @@ void vp_jits_close_file(struct vp_jits *jits, uint64_t time, struct vp_overdue_t
     jits->taker = taker;
     VP_EACH (each, &jits->active) {
         struct vp_jit *jit = *each;
-        if (jit->owed.count == 0 && !jit->arrears.since)
+        if (jit->pending.count == 0 && !jit->backlog.since)
             continue;
         look_for_map(jit, vp_now());
-        review_arrears(jit, jit->exited);
+        review_backlog(jit, jit->exited);
         size_t kept = 0;
-        VP_EACH (owed, &jit->owed) {
-            if (owed->first < time && !pay(jit, owed, !jit->sources.jvm))
-                add_arrears(&jit->arrears, owed, time);
-            if (owed->last >= time)
-                jit->owed.at[kept++] = *owed;
+        VP_EACH (pending, &jit->pending) {
+            if (pending->first < time && !name_late(jit, pending, !jit->sources.generator->jvm))
+                add_to_backlog(&jit->backlog, pending, time);
+            if (pending->last >= time)
+                jit->pending.at[kept++] = *pending;
         }
-        jit->owed.count = kept;
+        jit->pending.count = kept;
         end_epoch(jit, vp_now());
     }
 }
 
-struct vp_jits *vp_jits_new(const struct vp_sink *sink, bool ask_jvms)
+struct vp_jits *vp_jits_new(const struct vp_sink *sink)
 {
     struct vp_jits *jits = vp_new(struct vp_jits);
-    jits->context = (struct vp_jit_context){*sink, -1, vp_now(), vp_cycle_counter(), 0, 0, 0};
-    jits->ask_jvms = ask_jvms;
+    jits->context = (struct vp_jit_context){.sink = *sink, .began = vp_now()};
     return jits;
 }
 
@@ -353,27 +333,26 @@ void vp_jits_free(struct vp_jits *jits)
 {
     if (!jits)
         return;
-    vp_fd_drop(&jits->context.notifier);
     vp_vec_free(&jits->active);
     free(jits);
 }
 
-int vp_jits_fd(const struct vp_jits *jits)
-{
-    return jits->context.notifier;
-}
-
-struct vp_jit *vp_jit_new(struct vp_jits *jits, uint32_t pid, uint64_t born, struct vp_jit *parent)
+struct vp_jit *vp_jit_new(struct vp_jits *jits, struct vp_generator *generator, struct vp_jit *parent)
 {
     struct vp_jit *jit = vp_new(struct vp_jit);
     *jit = (struct vp_jit){.jits = jits, .users = 1, .named = new_image(true), .unnamed = new_image(false)};
-    vp_jit_sources_init(&jit->sources, &jits->context, pid, born);
+    jit->sources = (struct vp_jit_sources){.context = &jits->context, .generator = generator};
     if (parent && parent->ancestors < MAX_ANCESTORS) {
         jit->parent = parent;
         jit->ancestors = parent->ancestors + 1;
         parent->users++;
     }
     return jit;
+}
+
+struct vp_generator *vp_jit_generator(const struct vp_jit *jit)
+{
+    return jit->sources.generator;
 }
 
 void vp_jit_release(struct vp_jit *jit)
@@ -383,17 +362,17 @@ void vp_jit_release(struct vp_jit *jit)
             jit->lingers = true;
             jit->users++;
         }
-        if (jit->users > 0) /* or the taker of its arrears has it now */
+        if (jit->users > 0) /* or the taker of its backlog has it now */
             return;
         VP_FREED struct vp_jit *done = jit;
         VP_EACH (other, &done->jits->active)
             if (*other == done)
                 *other = done->jits->active.at[--done->jits->active.count];
         vp_jit_sources_free(&done->sources);
-        vp_vec_free(&done->owed);
-        vp_map_free(&done->owed_now);
+        vp_vec_free(&done->pending);
+        vp_map_free(&done->pending_now);
         vp_map_free(&done->lines_given);
-        vp_map_free(&done->arrears.witnesses);
+        vp_map_free(&done->backlog.examples);
         jit = done->parent;
     }
 }
@@ -402,14 +381,12 @@ void vp_jit_release(struct vp_jit *jit)
 static void activate(struct vp_jit *jit, uint32_t tid)
 {
     struct vp_jits *jits = jit->jits;
-    jit->sources.process.tid = tid;
+    jit->sources.generator->tid = tid;
     if (jit->active)
         return;
     jit->active = true;
     jit->first_code = jit->settled = vp_now();
     vp_vec_push(&jits->active, jit);
-    if (jits->context.notifier < 0)
-        jits->context.notifier = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     look_for_map(jit, jit->first_code);
 }
 
@@ -418,52 +395,40 @@ void vp_jit_maps_code(struct vp_jit *jit, uint32_t tid)
     activate(jit, tid);
 }
 
-void vp_jit_maps_dump(struct vp_jit *jit, uint32_t tid, int fd)
+void vp_jit_maps_dump(struct vp_jit *jit, uint32_t tid, struct vp_growing_file *file)
 {
-    struct vp_jit_sources *sources = &jit->sources;
     activate(jit, tid);
-    vp_jit_take_dump(sources, fd);
-    jit->news |= vp_jit_read_files(sources, false);
+    vp_jit_take_dump(&jit->sources, file);
+    jit->news |= vp_jit_read_files(&jit->sources, false);
     end_epoch(jit, vp_now());
 }
 
-void vp_jit_maps_jvm(struct vp_jit *jit, uint32_t tid)
+void vp_jit_catch_up(struct vp_jit *jit)
 {
-    struct vp_jit_sources *sources = &jit->sources;
-    sources->process.tid = tid;
-    if (sources->jvm)
-        return;
-    sources->jvm = vp_new(struct vp_jvm);
-    vp_jvm_init(sources->jvm, &sources->process);
-    if (!jit->jits->ask_jvms)
-        sources->jvm->state = VP_JVM_REFUSED;
-    vp_host_process_refresh(&sources->process);
-    activate(jit, tid);
-    end_epoch(jit, vp_now());
+    for (; jit; jit = jit->parent)
+        poll_one(jit, vp_now());
 }
 
 void vp_jit_exits(struct vp_jit *jit)
 {
-    if (jit->active && jit->sources.map_file.fd < 0)
+    if (jit->active && !jit->sources.map_file.file)
         look_for_map(jit, vp_now());
     jit->exited = jit->just_exited = true;
 }
 
-bool vp_jit_lacks_frame_pointers(const struct vp_jit *jit)
+void vp_jit_name(struct vp_jit *jit, uint32_t tid, uint64_t time, struct vp_frame *frame)
 {
-    return jit->sources.jvm && !jit->sources.jvm->frame_pointers;
-}
-
-void vp_jit_name(struct vp_jit *jit, uint32_t tid, uint64_t address, uint64_t time, struct vp_frame *frame)
-{
+    uint64_t address = frame->address;
     activate(jit, tid);
     struct vp_late_name name;
     bool current = vp_jit_is_current(&jit->sources, time);
     bool found = current && look_up(jit, address, time, &name, &frame->symbol_size);
-    if (current && !found && time > jit->looked + (jit->sources.map_file.fd < 0 ? 0 : EPOCH)) {
+    if (current && !found && time > jit->looked + (!jit->sources.map_file.file ? 0 : EPOCH)) {
         look_for_map(jit, vp_now());
         found = look_up(jit, address, time, &name, &frame->symbol_size);
     }
+    if (!found && jit->unnamed.path[1] != 'j' && has_source(jit))
+        end_epoch(jit, vp_now());
     frame->image = found ? &jit->named : &jit->unnamed;
     frame->symbol = found ? name.symbol : NULL;
     frame->symbol_offset = found ? name.symbol_offset : 0;
@@ -475,7 +440,7 @@ static void give_line(struct vp_jit *jit, const struct vp_frame *frame, uint64_t
     uint64_t key = vp_hash_mix(frame->address, (uintptr_t)frame->symbol);
     struct vp_late_name name;
     uint32_t size;
-    if (vp_map_get(&jit->lines_given, key) || jit->lines_given.count >= MAX_OWED)
+    if (vp_map_get(&jit->lines_given, key) || jit->lines_given.count >= MAX_PENDING)
         return;
     vp_map_put(&jit->lines_given, key, 1);
     if (look_up(jit, frame->address, time, &name, &size) && name.line)
@@ -488,18 +453,19 @@ void vp_jit_sampled(struct vp_jit *jit, const struct vp_frame *frame, uint64_t t
         give_line(jit, frame, time);
     if (frame->image != &jit->unnamed)
         return;
-    if (vp_jit_lacks_frame_pointers(jit) && !jit->said_frame_pointers) {
+    if (jit->sources.generator->frame_pointers == VP_FRAME_POINTERS_OMITTED && !jit->said_frame_pointers) {
         vp_jit_note(&jit->sources, "start it with -XX:+PreserveFramePointer",
                     "the JVM's stacks end at its compiled code");
         jit->said_frame_pointers = true;
     }
-    uint64_t number = vp_map_get(&jit->owed_now, frame->address);
+    uint64_t number = vp_map_get(&jit->pending_now, frame->address);
     if (number) {
-        jit->owed.at[number - 1].last = time;
-    } else if (jit->owed.count < MAX_OWED) {
-        vp_vec_push(&jit->owed, (struct owed){jit->unnamed.serial, frame->address, time, time,
-                                              jit->unnamed.path[1] == 'j'});
-        vp_map_put(&jit->owed_now, frame->address, jit->owed.count);
-        jit->wants_list |= jit->sources.jvm && !vp_perfmap_find(&jit->sources.listed[0], frame->address);
+        jit->pending.at[number - 1].last = time;
+    } else if (jit->pending.count < MAX_PENDING) {
+        vp_vec_push(&jit->pending, (struct pending){jit->unnamed.serial, frame->address, time, time,
+                                                    jit->unnamed.path[1] == 'j'});
+        vp_map_put(&jit->pending_now, frame->address, jit->pending.count);
+        jit->wants_list |=
+            jit->sources.generator->jvm && !vp_perfmap_find(&jit->sources.listed[0], frame->address);
     }
 }

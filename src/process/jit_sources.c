@@ -1,37 +1,21 @@
-#include "host/jit_sources.h"
+#include "process/jit_sources.h"
 
-#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "base/file.h"
-#include "base/x86/cycles.h"
 
 #define CLOCK_SLACK (20 * VP_MILLISECOND)
 #define READING_SLICE (10 * VP_MILLISECOND) /* then the samples have their turn */
 #define PROMPT (250 * VP_MILLISECOND)
 enum { MAX_NOTES = 20, MAX_BYTES_OF_ALL = 512 << 20, ALWAYS_KEPT = 1 << 20, MAX_DUMP_BYTES = 1 << 30 };
 
-void vp_jit_sources_init(struct vp_jit_sources *sources, struct vp_jit_context *context, uint32_t pid,
-                         uint64_t born)
-{
-    *sources = (struct vp_jit_sources){context,
-                                       {pid, pid, pid, geteuid(), .tmp = -1},
-                                       born,
-                                       .map_file = VP_NO_TAIL,
-                                       .dump_file = VP_NO_TAIL};
-}
-
 void vp_jit_sources_free(struct vp_jit_sources *sources)
 {
     sources->context->bytes -= sources->bytes;
-    if (sources->jvm)
-        vp_jvm_free(sources->jvm, &sources->process);
-    free(sources->jvm);
-    vp_tail_close(&sources->map_file, sources->context->notifier);
-    vp_tail_close(&sources->dump_file, sources->context->notifier);
-    vp_fd_drop(&sources->process.tmp);
+    vp_tail_close(&sources->map_file);
+    vp_tail_close(&sources->dump_file);
+    sources->generator->ops->free(sources->generator);
     vp_map_file_free(&sources->map);
     vp_jitdump_free(&sources->dump);
     vp_perfmap_free(&sources->listed[0]);
@@ -41,7 +25,7 @@ void vp_jit_sources_free(struct vp_jit_sources *sources)
 void vp_jit_note(struct vp_jit_sources *sources, const char *remedy, const char *format, ...)
 {
     char text[400];
-    int start = snprintf(text, sizeof text, "process %u: ", sources->process.pid);
+    int start = snprintf(text, sizeof text, "process %u: ", sources->generator->pid);
     va_list args;
     va_start(args, format);
     vsnprintf(text + start, sizeof text - (size_t)start, format, args);
@@ -52,7 +36,7 @@ void vp_jit_note(struct vp_jit_sources *sources, const char *remedy, const char 
 
 static bool uses_jvm(const struct vp_jit_sources *sources)
 {
-    return sources->jvm && sources->jvm->state != VP_JVM_REFUSED && sources->dump_file.fd < 0;
+    return sources->generator->jvm && sources->generator->jvm != VP_JVM_REFUSED && !sources->dump_file.file;
 }
 
 static void say_refused(struct vp_jit_sources *sources, bool *said, const char *folder, const char *name)
@@ -63,63 +47,47 @@ static void say_refused(struct vp_jit_sources *sources, bool *said, const char *
     *said = true;
 }
 
-static void take_dump(struct vp_jit_sources *sources, int fd)
+void vp_jit_take_dump(struct vp_jit_sources *sources, struct vp_growing_file *file)
 {
-    struct stat status;
-    if (fstat(fd, &status) != 0 || (sources->dump_file.fd >= 0 && status.st_ino == sources->dump_file.inode))
-        return;
-    vp_tail_open(&sources->dump_file, fcntl(fd, F_DUPFD_CLOEXEC, 0), sources->context->notifier);
-    sources->dump.clock = VP_JITDUMP_UNREAD;
-    sources->dump_lags = true;
-}
-
-void vp_jit_take_dump(struct vp_jit_sources *sources, int fd)
-{
-    struct stat status;
-    /* If its user is no longer known, it is enough that it could map the file. */
-    if (vp_host_process_refresh(&sources->process) && fstat(fd, &status) == 0 &&
-        !vp_may_name_code_of(&status, sources->process.user))
+    if (!file) {
         say_refused(sources, &sources->said_dump_refused, "", "the jitdump file that it mapped");
-    else
-        take_dump(sources, fd);
+    } else if (vp_tail_open(&sources->dump_file, file)) {
+        sources->dump.clock = VP_JITDUMP_UNREAD;
+        sources->dump_lags = true;
+    }
 }
 
+/* Nobody removes these files, so one may be left from an earlier process with the same pid. */
 static bool is_from_before(const struct vp_jit_sources *sources, const struct vp_tail *file)
 {
-    return file->written + CLOCK_SLACK < VP_MAX(sources->born, sources->process.started);
+    return file->status.written + CLOCK_SLACK < VP_MAX(sources->generator->born, sources->generator->started);
 }
 
-static void look_for_dump(struct vp_jit_sources *sources)
+static struct vp_growing_file *open_in_tmp(struct vp_jit_sources *sources, const char *format,
+                                           bool *said_refused)
 {
-    VP_FREED char *name = vp_format(".oprofile/jitdump/%u.dump", sources->process.inner_pid);
-    bool refused;
-    VP_CLOSED int fd = vp_host_process_open(&sources->process, name, &refused);
+    VP_FREED char *name = vp_format(format, sources->generator->inner_pid);
+    bool refused = false;
+    struct vp_growing_file *file = sources->generator->ops->open_in_tmp(sources->generator, name, &refused);
     if (refused)
-        say_refused(sources, &sources->said_dump_refused, "/tmp/", name);
-    take_dump(sources, fd);
-    if (fd >= 0 && is_from_before(sources, &sources->dump_file))
-        vp_tail_close(&sources->dump_file, sources->context->notifier);
+        say_refused(sources, said_refused, "/tmp/", name);
+    return file;
 }
 
 void vp_jit_look_for_map(struct vp_jit_sources *sources)
 {
     if (uses_jvm(sources))
         return;
-    if (!vp_host_process_refresh(&sources->process) && sources->process.tmp < 0 && sources->born)
-        sources->process.tmp = vp_open_under("/", "tmp"); /* it was gone before we saw it */
-    if (sources->dump_file.fd < 0)
-        look_for_dump(sources);
-    VP_FREED char *name = vp_format("perf-%u.map", sources->process.inner_pid);
-    bool refused = false;
-    VP_CLOSED int fd = vp_host_process_open(&sources->process, name, &refused);
-    struct stat status;
-    if (refused)
-        say_refused(sources, &sources->said_refused, "/tmp/", name);
-    if (fd < 0 || fstat(fd, &status) != 0 ||
-        (sources->map_file.fd >= 0 && status.st_ino == sources->map_file.inode))
-        return;
-    vp_tail_open(&sources->map_file, vp_fd_move(&fd), sources->context->notifier);
-    if (is_from_before(sources, &sources->map_file))
+    sources->generator->ops->refresh(sources->generator);
+    struct vp_growing_file *file = sources->dump_file.file ? NULL
+                                                           : open_in_tmp(sources, ".oprofile/jitdump/%u.dump",
+                                                                         &sources->said_dump_refused);
+    if (file)
+        vp_jit_take_dump(sources, file);
+    if (file && is_from_before(sources, &sources->dump_file))
+        vp_tail_close(&sources->dump_file);
+    file = open_in_tmp(sources, "perf-%u.map", &sources->said_refused);
+    if (file && vp_tail_open(&sources->map_file, file) && is_from_before(sources, &sources->map_file))
         vp_tail_skip(&sources->map_file);
 }
 
@@ -161,15 +129,20 @@ static bool read_piece_of_map(struct vp_jit_sources *sources)
     bool read = !sources->map_too_large && vp_tail_read(file);
     if (file->restarted)
         vp_map_file_restart(&sources->map);
-    file->restarted = false;
+    if (file->skipped)
+        vp_map_file_forget(&sources->map);
+    sources->mid_line = file->skipped || (sources->mid_line && !file->restarted);
+    file->restarted = file->skipped = false;
+    size_t first = 0;
+    for (; sources->mid_line && first < file->unread.count; first++)
+        sources->mid_line = file->unread.at[first] != '\n';
     if (read && file->offset >= VP_MAP_FILE_MAX_SIZE) {
         vp_jit_note(sources, "", "its perf map is over 1 TiB, so it is not used");
-        vp_map_file_restart(&sources->map);
-        vp_map_file_shrink(&sources->map, 0);
+        vp_map_file_forget(&sources->map);
         sources->map_too_large = true;
     } else if (read) {
-        vp_map_file_add(&sources->map, file->offset - file->unread.count, (char *)file->unread.at,
-                        file->unread.count, file->written);
+        vp_map_file_add(&sources->map, file->offset - file->unread.count + first,
+                        (char *)file->unread.at + first, file->unread.count - first, file->status.written);
         count_map_bytes(sources);
     }
     file->unread.count = 0;
@@ -188,19 +161,11 @@ static bool read_map(struct vp_jit_sources *sources, bool end)
     do
         more = read_piece_of_map(sources);
     while (more && (vp_now() < context->slice_end ||
-                    (sources->map_file.offset == sources->map_file.size && ++ends == 1)));
-    sources->map_lags = more;
-    if (end && !more)
+                    (sources->map_file.offset == sources->map_file.status.size && ++ends == 1)));
+    sources->map_lags = more || (sources->map_file.stalled && !sources->map_too_large);
+    if (end && !sources->map_lags)
         vp_map_file_end(&sources->map);
     return !sources->map_lags && (lagged || sources->map.lines > before);
-}
-
-static struct vp_jit_clocks read_clocks(const struct vp_jit_context *context)
-{
-    struct vp_jit_clocks now = {vp_now(), vp_clock(CLOCK_REALTIME), vp_cycle_counter(), 0};
-    now.cycles_per_nanosecond =
-        (double)(now.cycles - context->first_cycles) / (double)(now.monotonic - context->began + 1);
-    return now;
 }
 
 static bool read_dump(struct vp_jit_sources *sources)
@@ -210,7 +175,8 @@ static bool read_dump(struct vp_jit_sources *sources)
     size_t before = dump->names.entries.count;
     bool was_damaged = dump->damaged;
     while (!dump->damaged && !dump->names.full && vp_tail_read(file)) {
-        struct vp_jit_clocks now = read_clocks(sources->context);
+        struct vp_jit_clocks now = sources->generator->ops->clocks(sources->generator);
+        dump->damaged = file->skipped;
         vp_buffer_consume(&file->unread, vp_jitdump_add(dump, file->unread.at, file->unread.count, &now));
         count_bytes(sources, &dump->names);
         dump->damaged |= file->offset >= MAX_DUMP_BYTES;
@@ -218,21 +184,22 @@ static bool read_dump(struct vp_jit_sources *sources)
     /* A buffer is written when it is full, which is hardly ever at the end of a record. */
     bool grew = dump->names.entries.count > before;
     if (grew)
-        sources->dump_lags =
-            file->unread.count > 0 ||
-            VP_MAX(dump->names.entries.at[before].since, sources->context->began) + PROMPT < file->written;
+        sources->dump_lags = file->unread.count > 0 ||
+                             VP_MAX(dump->names.entries.at[before].since, sources->context->began) + PROMPT <
+                                 file->status.written;
     if (dump->damaged && !was_damaged)
         vp_jit_note(sources, "",
-                    "its jitdump file is damaged or over 1 GiB, so it names no code from here on");
+                    "its jitdump file is damaged, partly out of reach or over 1 GiB, so it names no code "
+                    "from here on");
     return grew;
 }
 
 bool vp_jit_read_files(struct vp_jit_sources *sources, bool end)
 {
     bool grew = false;
-    if (end || sources->map_lags || sources->map_file.changed || sources->map_file.watch < 0)
+    if (end || sources->map_lags || vp_tail_has_news(&sources->map_file))
         grew |= read_map(sources, end);
-    if (end || sources->dump_file.changed || sources->dump_file.watch < 0)
+    if (end || vp_tail_has_news(&sources->dump_file))
         grew |= read_dump(sources);
     if (!sources->said_full && (sources->dump.names.full || sources->listed[0].full)) {
         vp_jit_note(sources, "",
@@ -248,7 +215,7 @@ bool vp_jit_ask_jvm(struct vp_jit_sources *sources)
     struct vp_perfmap map = {0};
     if (!uses_jvm(sources))
         return false;
-    if (vp_jvm_step(sources->jvm, &sources->process, &map)) {
+    if (sources->generator->ops->ask_jvm(sources->generator, &map)) {
         vp_perfmap_free(&sources->listed[1]);
         sources->listed[1] = sources->listed[0];
         sources->listed[0] = map;
@@ -256,10 +223,10 @@ bool vp_jit_ask_jvm(struct vp_jit_sources *sources)
         count_bytes(sources, &sources->listed[0]);
         return true;
     }
-    if (sources->jvm->state == VP_JVM_REFUSED)
+    if (sources->generator->jvm == VP_JVM_REFUSED)
         vp_jit_note(sources,
                     "allow it, or start it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
-                    "the JVM cannot be asked for the names of its code: %s", sources->jvm->refusal);
+                    "the JVM cannot be asked for the names of its code: %s", sources->generator->jvm_refusal);
     return false;
 }
 
@@ -268,7 +235,7 @@ bool vp_jit_is_current(const struct vp_jit_sources *sources, uint64_t time)
     if (uses_jvm(sources))
         return time < sources->listed_at;
     return !sources->map_lags &&
-           (sources->dump_file.fd < 0 || !sources->dump_lags || time < sources->dump.latest);
+           (!sources->dump_file.file || !sources->dump_lags || time < sources->dump.latest);
 }
 
 /* Between two of a JVM's maps, an address that has changed hands could have been either's. */
@@ -292,7 +259,7 @@ bool vp_jit_look_up(struct vp_jit_sources *sources, uint64_t address, uint64_t t
     const struct vp_jit_line *line = entry ? vp_jitdump_line(dump, entry, address) : NULL;
     struct vp_perfmap_entry in_map;
     if (!entry && !(entry = find_listed(sources, address, time))) {
-        struct vp_bytes content = vp_bytes_of_fd(sources->map_file.fd, sources->map.taken);
+        struct vp_bytes content = vp_tail_bytes(&sources->map_file, sources->map.taken);
         if (sources->map_lags || !vp_map_file_find(&sources->map, content, address, time, &in_map))
             return false;
         entry = &in_map;
