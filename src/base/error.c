@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/remedy.h"
-
 void vp_err_set(struct vp_err *err, enum vp_err_kind kind, const char *remedy, const char *format, ...)
 {
     /* Built apart, so that the arguments may point into *err. */
@@ -16,7 +14,6 @@ void vp_err_set(struct vp_err *err, enum vp_err_kind kind, const char *remedy, c
     vsnprintf(built.cause, sizeof built.cause, format, args);
     va_end(args);
     snprintf(built.remedy, sizeof built.remedy, "%s", remedy ? remedy : "");
-    vp_fit_remedy(built.remedy, sizeof built.remedy);
     *err = built;
 }
 

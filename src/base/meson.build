@@ -11,7 +11,6 @@ sources += files(
   'map.c',
   'memory.c',
   'proc.c',
-  'remedy.c',
   'sandbox.c',
   'socket.c',
   'text.c',

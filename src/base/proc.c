@@ -138,6 +138,17 @@ void vp_proc_add_descendants(vp_ids *family)
     vp_map_free(&parents);
 }
 
+bool vp_proc_schedstat(uint32_t pid, uint32_t tid, struct vp_schedstat *out)
+{
+    VP_FREED char *path = vp_format("/proc/%u/task/%u/schedstat", pid, tid);
+    VP_FREED char *text = vp_read_text(path, 256);
+    char *rest = text;
+    uint64_t *const fields[] = {&out->ran, &out->waited, &out->arrivals};
+    for (size_t i = 0; text && i < VP_COUNT(fields); i++)
+        *fields[i] = strtoull(rest, &rest, 10);
+    return text != NULL;
+}
+
 char *vp_proc_cgroup(uint32_t pid)
 {
     VP_FREED char *path = vp_format("/proc/%u/cgroup", pid);

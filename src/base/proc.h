@@ -23,6 +23,13 @@ struct vp_proc_status {
 };
 bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out);
 
+/* The scheduler's account of a thread. A kernel that keeps none gives zeros. */
+struct vp_schedstat {
+    uint64_t ran, waited; /* nanoseconds on a CPU, and on a run queue */
+    uint64_t arrivals;    /* how often it was given a CPU */
+};
+bool vp_proc_schedstat(uint32_t pid, uint32_t tid, struct vp_schedstat *out);
+
 /* Its cgroup, in the unified hierarchy if it has one there; for the caller to free. NULL if it has gone. */
 char *vp_proc_cgroup(uint32_t pid);
 

@@ -1,10 +1,13 @@
-/* remedy.h: fits advice to the user. Remedies are written for an ordinary user, and say "run as root" or
- * "record as root" where that helps. Every error, finding and note of a recording passes through here. */
+/* remedy.h: advice that depends on who we are. Root is never told to become root, or to use sudo. */
 #pragma once
 
-#include <stddef.h>
+#include <unistd.h>
 
-/* Rewrites a remedy in place, so that it holds for somebody who is root already. */
-void vp_remedy_for_root(char *remedy, size_t size);
-/* Does that if we are root. */
-void vp_fit_remedy(char *remedy, size_t size);
+#define VP_REMEDY(for_user, for_root) (geteuid() == 0 ? (for_root) : (for_user))
+/* For advice that is only to become root. */
+#define VP_NEEDS_ROOT(for_user)                                                                              \
+    VP_REMEDY(for_user,                                                                                      \
+              "a container, a service's unit or a security module may limit even root; see virtprof doctor")
+#define VP_RUN_AS_ROOT VP_NEEDS_ROOT("run as root")
+/* Both are string literals. */
+#define VP_WITH_SUDO(before, command) VP_REMEDY(before "sudo " command, before command)

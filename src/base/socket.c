@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/remedy.h"
 
 static bool connect_to(int fd, int handle, const char *path, const char *remedy, struct vp_err *err)
 {
@@ -29,7 +30,8 @@ static bool connect_to(int fd, int handle, const char *path, const char *remedy,
         return vp_fail(err, VP_E_SYSTEM, remedy, "%s is busy with another client", path);
     if (errno == ECONNREFUSED)
         return vp_fail(err, VP_E_GONE, remedy, "nothing listens on %s: has the guest quit?", path);
-    return vp_fail_errno(err, errno == EACCES ? "run as the socket's owner, or as root" : remedy,
+    return vp_fail_errno(err,
+                         errno == EACCES ? VP_NEEDS_ROOT("run as the socket's owner, or as root") : remedy,
                          "cannot connect to %s", path);
 }
 

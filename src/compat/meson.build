@@ -3,6 +3,7 @@ oprofile_sources = files(
   'oprofile/events.c',
   'oprofile/help.c',
   'oprofile/locate.c',
+  'oprofile/main.c',
   'oprofile/model.c',
   'oprofile/naming.c',
   'oprofile/ocount.c',

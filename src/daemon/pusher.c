@@ -13,6 +13,7 @@
 #include "daemon/helper.h"
 #include "daemon/sender.h"
 #include "daemon/spool.h"
+#include "query/loader.h"
 
 /* When the daemon stops. What is left then waits in the folder. */
 #define LAST_PATIENCE (5 * VP_SECOND)

@@ -185,9 +185,8 @@ bool vp_spool_put_back(struct vp_spool *spool, const struct vp_spool_file *file,
 
 void vp_spool_retire(struct vp_spool *spool, struct vp_spool_file file, int fd)
 {
-    struct stat status, named;
-    bool is_here = fstat(fd, &status) == 0 && fstatat(spool->lock.folder, name_of(&file), &named, 0) == 0 &&
-                   status.st_ino == named.st_ino;
+    struct stat status;
+    bool is_here = fstat(fd, &status) == 0 && vp_is_file_in(fd, spool->lock.folder, name_of(&file), 0);
     vp_syncs_start(&spool->syncs, fd, file.path);
     if (is_here)
         vp_syncs_start(&spool->syncs, spool->lock.folder, spool->folder);

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "history/history.h"
+#include "query/loader.h"
 #include "query/merge.h"
 
 void vp_folder_list(const char *folder, vp_paths *out)

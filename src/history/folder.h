@@ -1,12 +1,8 @@
 /* folder.h: a folder as one profile. It holds profiles, named *.data, or OProfile's sample files, or both. */
 #pragma once
 
-#include "query/period.h"
+#include "history/history.h"
 #include "source/oprofile/oprofile.h"
-
-#define VP_DAEMON_COMMAND "virtprof daemon" /* begins the command line of each of its windows */
-
-typedef VP_VEC(char *) vp_paths;
 
 /* Appends the profiles in it, in the order of their names. */
 void vp_folder_list(const char *folder, vp_paths *out);

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "query/loader.h"
 
 enum { PEEK_SIZE = 1024, MAX_PEEKS = 4096 };
 

@@ -1,7 +1,11 @@
 /* history.h: the profiles of a folder that cover a period, and the rate at which they can be added up. */
 #pragma once
 
-#include "history/folder.h"
+#include "query/period.h"
+
+#define VP_DAEMON_COMMAND "virtprof daemon" /* begins the command line of each of its windows */
+
+typedef VP_VEC(char *) vp_paths;
 
 /* All zero is empty. */
 struct vp_history {

@@ -6,6 +6,7 @@
 #include <sys/utsname.h>
 
 #include "base/file.h"
+#include "base/remedy.h"
 
 #define FIRST_PID_NAMESPACE 0xeffffffcu
 
@@ -26,7 +27,7 @@ bool vp_bpf_usable(struct vp_err *err)
         return vp_fail(err, VP_E_UNSUPPORTED, "use Linux 6.1.36, 6.3.10 or later",
                        "BPF programs that read a process's memory can lock up Linux %s", system.release);
     if (geteuid() != 0)
-        return vp_fail(err, VP_E_DENIED, "run as root", "BPF needs root");
+        return vp_fail(err, VP_E_DENIED, VP_RUN_AS_ROOT, "BPF needs root");
     if (stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != FIRST_PID_NAMESPACE)
         return vp_fail(err, VP_E_UNSUPPORTED, "give the container the host's pid namespace",
                        "BPF does not know processes by this container's numbers");

@@ -1,4 +1,4 @@
-/* counter.h: an event, from any of its usual names (docs/events.md). Nothing here opens one: see proof.h. */
+/* counter.h: an event that perf can count. event_names.h finds one by its name, and proof.h tries it out. */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -49,14 +49,6 @@ struct vp_perf_counter {
     char unit[24];
 };
 
-/* Borrows the text. */
-bool vp_perf_counter_parse(const char *text, struct vp_perf_counter *out, struct vp_err *err) VP_MUST_USE;
-/* Gives an event that was typed in another case its usual spelling, in place. */
-void vp_perf_counter_respell(char *event);
-/* Cuts the next event off a list, at a comma or a blank that is not among a PMU's terms, and respells it.
- * NULL at the end. */
-char *vp_perf_counter_next(char **list);
-
 /* NULL if it does not count on that CPU. */
 const struct vp_perf_variant *vp_perf_counter_on(const struct vp_perf_counter *counter, uint32_t cpu);
 /* Sets what is counted, and in which modes. */
@@ -88,5 +80,3 @@ enum vp_name_kind {
     VP_NAME_ALIAS, /* another spelling, or OProfile's */
 };
 typedef void vp_name_visitor(void *context, const char *name, enum vp_name_kind kind);
-/* Every name that this machine knows, whether or not it works, in the order of their kinds. */
-void vp_perf_counter_names(vp_name_visitor *visit, void *context);

@@ -4,7 +4,8 @@
 #include <sys/ioctl.h>
 
 #include "base/file.h"
-#include "perfabi/checks.h"
+#include "perfabi/access.h"
+#include "perfabi/event_names.h"
 #include "perfabi/open.h"
 
 static bool add_event(struct vp_counted_event *counting, const struct vp_perf_variant *variant, pid_t tid,

@@ -1,10 +1,12 @@
 sources += files(
   has_bpf ? 'bpf.c' : 'bpf_absent.c',
+  'access.c',
   'bpf_release.c',
   'bpf_ring.c',
   'checks.c',
   'counter.c',
   'counting.c',
+  'event_names.c',
   'model.c',
   'open.c',
   'platform.c',

@@ -3,23 +3,14 @@
 
 #include <stdbool.h>
 
-enum vp_platform_kind {
-    VP_BARE_METAL,
-    VP_ON_KVM,
-    VP_ON_EMULATOR,
-    VP_XEN_DOM0,
-    VP_XEN_PV,
-    VP_XEN_HVM,
-    VP_ON_OTHER
-};
-
 struct vp_platform {
-    enum vp_platform_kind kind;
-    const char *key; /* for JSON: "bare-metal", "kvm", "xen-dom0" and so on */
+    const char *key;        /* for JSON: "bare-metal", "kvm" and so on */
+    const char *pmu_remedy; /* how to get working counters */
     char description[64];
     bool in_container;
 };
 
 struct vp_platform vp_platform(void);
-/* What the CPU calls its hypervisor; false if it admits to none. One for each architecture. */
-bool vp_hypervisor_signature(char out[static 13]);
+/* The names that the CPU gives for its hypervisor, which may pose as another first. False if it admits to
+ * none. Each architecture has its own. */
+bool vp_hypervisor_signatures(char out[static 2][13]);

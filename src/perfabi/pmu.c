@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/remedy.h"
 
 enum { MAX_TEXT = 1 << 16, PMU_TYPE_SHIFT = 32 };
 
@@ -257,9 +258,10 @@ bool vp_tracepoints_readable(struct vp_err *err)
 {
     VP_FREED char *folder = tracepoint_folder();
     if (!folder && errno == EACCES)
-        return vp_fail(err, VP_E_DENIED, "run as root", "may not read tracefs, which lists the tracepoints");
-    return folder || vp_fail(err, VP_E_UNSUPPORTED, "sudo mount -t tracefs none /sys/kernel/tracing",
-                             "tracefs, which lists the tracepoints, is not mounted");
+        return vp_fail(err, VP_E_DENIED, VP_RUN_AS_ROOT, "may not read tracefs, which lists the tracepoints");
+    return folder ||
+           vp_fail(err, VP_E_UNSUPPORTED, VP_WITH_SUDO("", "mount -t tracefs none /sys/kernel/tracing"),
+                   "tracefs, which lists the tracepoints, is not mounted");
 }
 
 bool vp_tracepoint_find(const char *name, struct vp_perf_counter *out)

@@ -7,8 +7,10 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "perfabi/checks.h"
+#include "perfabi/access.h"
+#include "perfabi/event_names.h"
 #include "perfabi/open.h"
+#include "perfabi/platform.h"
 #include "perfabi/records.h"
 #include "perfabi/ring.h"
 
@@ -299,7 +301,7 @@ static bool refuse(const struct vp_perf_counter *counter, const struct vp_proof 
         vp_perf_counter_is_on_core(counter) && prove_pmu(VP_FOR_SAMPLING).verdict != VP_EVENT_WORKS;
     return vp_fail(err, denied ? VP_E_DENIED : VP_E_UNSUPPORTED,
                    denied    ? vp_paranoid_remedy(counter->variants[0].shared ? 0 : 1)
-                   : for_pmu ? vp_pmu_remedy()
+                   : for_pmu ? vp_platform().pmu_remedy
                              : "virtprof stat can count some events that cannot be sampled",
                    "cannot record '%.120s' here: %s. These work: %sand more in virtprof list",
                    counter->requested, proof->fault, vp_buffer_text(&working));

@@ -1,6 +1,7 @@
 #include "query/live.h"
 
 #include "base/file.h"
+#include "query/loader.h"
 #include "query/rewrite.h"
 #include "query/weights.h"
 #include "store/chunk.h"

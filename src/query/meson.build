@@ -9,6 +9,7 @@ sources += files(
   'labels.c',
   'listing.c',
   'live.c',
+  'loader.c',
   'merge.c',
   'naming.c',
   'period.c',

@@ -51,13 +51,6 @@ static void give_name(struct vp_frame *frame, const char *symbol, uint64_t offse
     frame->unnamed = VP_NAMED;
 }
 
-void vp_profile_set_line(struct vp_profile *profile, uint32_t frame, const char *file, uint32_t number)
-{
-    while (profile->lines.count <= frame)
-        vp_vec_push(&profile->lines, (struct vp_profile_line){0});
-    profile->lines.at[frame] = (struct vp_profile_line){file, number};
-}
-
 void vp_profile_apply_late_names(struct vp_profile *profile, const struct vp_late_name *names, size_t count,
                                  const uint32_t *names_before)
 {

@@ -147,15 +147,6 @@ static bool *all_true(size_t count)
     return memset(vp_alloc(count, sizeof(bool)), true, count);
 }
 
-uint32_t *vp_first_events(const struct vp_profile *profile)
-{
-    uint32_t *first = vp_alloc(profile->machines.count, sizeof *first);
-    memset(first, 0xff, profile->machines.count * sizeof *first);
-    VP_EACH (context, &profile->contexts)
-        first[context->machine] = VP_MIN(first[context->machine], context->event);
-    return first;
-}
-
 struct vp_selection vp_select(struct vp_labels *labels, const struct vp_filter *filter)
 {
     const struct vp_profile *profile = labels->profile;
@@ -167,9 +158,10 @@ struct vp_selection vp_select(struct vp_labels *labels, const struct vp_filter *
     selection.to = on_the_clock(profile, selection.to);
 
     if (!filter->all_events && filter->patterns[VP_KEY_EVENT].count == 0) {
-        VP_FREED uint32_t *first = vp_first_events(profile);
+        VP_FREED const struct vp_series **first = vp_first_series(profile, NULL);
         for (size_t i = 0; i < profile->contexts.count; i++)
-            selection.contexts[i] = profile->contexts.at[i].event == first[profile->contexts.at[i].machine];
+            selection.contexts[i] =
+                profile->contexts.at[i].event == first[profile->contexts.at[i].machine]->event;
     }
     bool by_frame = false;
     for (unsigned key = 0; key < VP_KEY_COUNT; key++) {

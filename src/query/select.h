@@ -26,8 +26,6 @@ struct vp_selection {
     enum vp_key barren; /* a key that nothing passes, or VP_KEY_COUNT */
 };
 
-/* By machine, for the hosts of a merged profile need not have the same events. For the caller to free. */
-uint32_t *vp_first_events(const struct vp_profile *profile);
 /* The filter has been checked. */
 struct vp_selection vp_select(struct vp_labels *labels, const struct vp_filter *filter);
 void vp_selection_free(struct vp_selection *selection);

@@ -53,7 +53,8 @@ static uint32_t *classify(struct builder *builder, bool frames)
     const struct vp_table_spec *spec = &builder->table->spec;
     size_t count = frames ? selection->profile->frames.count : selection->profile->contexts.count;
     uint32_t *numbers = vp_alloc(count, sizeof *numbers);
-    VP_FREED uint32_t *first = spec->event_columns ? vp_first_events(selection->profile) : NULL;
+    VP_FREED const struct vp_series **first =
+        spec->event_columns ? vp_first_series(selection->profile, NULL) : NULL;
     for (uint32_t i = 0; i < count; i++) {
         struct part part = {0};
         for (const enum vp_key *key = spec->keys; key < spec->keys + spec->key_count; key++)
@@ -64,7 +65,7 @@ static uint32_t *classify(struct builder *builder, bool frames)
         } else {
             part.event = spec->event_columns ? selection->profile->contexts.at[i].event : 0;
             part.machine = selection->profile->contexts.at[i].machine;
-            part.is_further = first && part.event != first[part.machine];
+            part.is_further = first && part.event != first[part.machine]->event;
             uint32_t mode = selection->profile->contexts.at[i].mode;
             part.mode = mode >= VP_MODE_IDLE && mode < VP_MODE_COUNT ? (uint16_t)mode : 0;
         }

@@ -97,7 +97,8 @@ const struct vp_series **vp_first_series(const struct vp_profile *profile, const
     const struct vp_series **first = vp_alloc(profile->machines.count, sizeof(struct vp_series *));
     for (size_t i = 0; i < profile->contexts.count; i++) {
         const struct vp_context *context = &profile->contexts.at[i];
-        if (chosen[i] && (!first[context->machine] || context->event < first[context->machine]->event))
+        if ((!chosen || chosen[i]) &&
+            (!first[context->machine] || context->event < first[context->machine]->event))
             first[context->machine] = vp_series_of(profile, context);
     }
     return first;

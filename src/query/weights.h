@@ -20,7 +20,8 @@ static inline const struct vp_series *vp_series_of(const struct vp_profile *prof
     return &profile->series.at[context->series];
 }
 
-/* By machine, the series of its first event among the `chosen` contexts, or NULL. For the caller to free. */
+/* By machine, the series of its first event, or NULL; the hosts of a merged profile need not have the same
+ * events. Only the `chosen` contexts count, unless that is NULL. For the caller to free. */
 const struct vp_series **vp_first_series(const struct vp_profile *profile, const bool *chosen);
 
 /* The CPU time that a worth of 1 stands for; 0 if the series is NULL or does not tell time. */

@@ -7,7 +7,6 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/remedy.h"
 #include "base/text.h"
 #include "host/generator.h"
 #include "record/batch.h"
@@ -99,16 +98,12 @@ static void take_raw_sample(void *context, const struct vp_event *event, const s
     write_sample(recorder, &sample);
 }
 
-static void take_note(struct recorder *recorder, struct vp_event event)
+static void take_note(struct recorder *recorder, const struct vp_event *event)
 {
-    char remedy[1024];
-    snprintf(remedy, sizeof remedy, "%s", event.note.remedy);
-    vp_fit_remedy(remedy, sizeof remedy);
-    event.note.remedy = remedy;
-    store(recorder, &event);
-    if (recorder->options->display.note && event.machine < recorder->machines.count)
+    store(recorder, event);
+    if (recorder->options->display.note && event->machine < recorder->machines.count)
         recorder->options->display.note(recorder->options->display.context,
-                                        recorder->machines.at[event.machine].name, &event.note);
+                                        recorder->machines.at[event->machine].name, &event->note);
 }
 
 static void on_event(void *context, const struct vp_event *event)
@@ -136,7 +131,7 @@ static void on_event(void *context, const struct vp_event *event)
         recorder->totals->lost += event->lost.count;
         break;
     case VP_EVENT_NOTE:
-        take_note(recorder, *event);
+        take_note(recorder, event);
         break;
     case VP_EVENT_MACHINE:
     case VP_EVENT_COST:

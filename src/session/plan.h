@@ -4,7 +4,7 @@
 
 #include "object/ranges.h"
 #include "relay/kind.h"
-#include "source/perf/perf.h"
+#include "source/perf/options.h"
 
 struct vp_plan {
     /* The host. With VP_PERF_GUESTS_ONLY it is no machine of the profile. */

@@ -5,6 +5,7 @@
 
 #include "relay/relay.h"
 #include "session/finder.h"
+#include "source/perf/perf.h"
 #include "source/replay/replay.h"
 
 #define TIMER_REMEDY "guests other than KVM's are sampled by a timer: see --guest-freq"

@@ -2,6 +2,7 @@
  * until the sink returns. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/registers.h"
 #include "base/stack_window.h"
 #include "stream/sample.h"
@@ -30,6 +31,9 @@ enum vp_event_kind {
     VP_EVENT_XEN,             /* raw: this machine is a dom0 */
     VP_EVENT_KERNEL_FUNCTION, /* raw: one that the last VP_EVENT_KERNEL left out */
 };
+
+/* A thread runs on in the kernel after its exit event. For this long its id is not given out again. */
+#define VP_EXIT_GRACE VP_SECOND
 
 /* As a raw sample's pid and tid: it was any task's. It has a kernel_chain whatever its mode, and no more. */
 #define VP_ANY_TASK (UINT32_MAX - 1)

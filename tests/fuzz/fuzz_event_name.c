@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "perfabi/event_names.h"
 #include "perfabi/pmu.h"
 #include "perfabi/proof.h"
 

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "import/import.h"
-#include "query/profile.h"
+#include "query/loader.h"
 #include "store/tar.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "query/hot_spots.h"
+#include "query/loader.h"
 #include "query/rewrite.h"
 #include "store/chunk.h"
 #include "store/follow.h"

@@ -14,7 +14,6 @@ foreach name : [
   'perfmap',
   'live',
   'options',
-  'remedy',
   'store',
   'typed',
   'weights',

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "query/profile.h"
+#include "query/loader.h"
 #include "store/chunk.h"
 #include "store/follow.h"
 #include "store/writer.h"

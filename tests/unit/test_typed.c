@@ -5,7 +5,7 @@
 #include "base/conf.h"
 #include "base/text.h"
 #include "object/ranges.h"
-#include "perfabi/counter.h"
+#include "perfabi/event_names.h"
 #include "unit/check.h"
 
 TEST(durations_have_their_usual_spellings)

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/file.h"
+#include "query/loader.h"
 #include "query/weights.h"
 #include "store/writer.h"
 #include "unit/check.h"

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/remedy.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "session/session.h"
@@ -134,7 +135,8 @@ static int serve_port(const struct settings *settings, struct vp_err *err)
     if (!path)
         vp_err_set(err, VP_E_GONE, remedy, "there is no virtio-serial port named " VP_AGENT_PORT);
     else if (fd < 0)
-        vp_err_set_errno(err, "run the agent as root, and only once", "cannot open %s", path);
+        vp_err_set_errno(err, VP_REMEDY("run the agent as root, and only once", "run the agent only once"),
+                         "cannot open %s", path);
     if (fd < 0)
         return vp_print_error(err);
     struct termios terminal;

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "cli/files/convert.h"
 #include "cli/view/input.h"
+#include "query/loader.h"
 #include "store/collision.h"
 #include "store/output.h"
 

@@ -2,7 +2,9 @@
 #include <jansson.h>
 
 #include "cli/command.h"
-#include "perfabi/checks.h"
+#include "perfabi/access.h"
+#include "perfabi/event_names.h"
+#include "perfabi/platform.h"
 #include "perfabi/pmu.h"
 #include "perfabi/proof.h"
 
@@ -83,7 +85,7 @@ static void say_what_is_missing(const struct listing *listing)
     if (listing->shown > 0 && listing->patterns.count > 0)
         return;
     if (pmu.verdict != VP_EVENT_WORKS)
-        vp_say("hardware events cannot be sampled: %s; %s", pmu.fault, vp_pmu_remedy());
+        vp_say("hardware events cannot be sampled: %s; %s", pmu.fault, vp_platform().pmu_remedy);
     if (!vp_tracepoints_readable(&err))
         vp_say("%s; %s", err.cause, err.remedy);
 }

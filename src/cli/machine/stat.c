@@ -8,7 +8,9 @@
 #include "cli/command.h"
 #include "cli/guest_kinds.h"
 #include "cli/machine/stat_print.h"
-#include "perfabi/checks.h"
+#include "perfabi/access.h"
+#include "perfabi/event_names.h"
+#include "perfabi/platform.h"
 #include "record/workload.h"
 #include "store/output.h"
 
@@ -247,7 +249,7 @@ static bool explain(const struct vp_stat *stat)
         pmu |= verdict == VP_EVENT_LIES || strcmp((*counting)->proof.fault, "no PMU") == 0;
     }
     if (pmu)
-        vp_say("for working counters, %s", vp_pmu_remedy());
+        vp_say("for working counters, %s", vp_platform().pmu_remedy);
     if (denied || !vp_perf_may_see_kernel())
         vp_say("what happens in the kernel is left out; %s", vp_paranoid_remedy(1));
     return any_works;

@@ -3,6 +3,7 @@
 #include <jansson.h>
 
 #include "base/clock.h"
+#include "perfabi/event_names.h"
 
 enum { MOST_PER_NANOSECOND = 100 };
 #define NOTICEABLE (10 * VP_MILLISECOND)

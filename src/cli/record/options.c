@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "cli/guest_kinds.h"
 #include "guest/counted.h"
-#include "perfabi/counter.h"
+#include "perfabi/event_names.h"
 #include "record/batch.h"
 #include "source/perf/copier.h"
 #include "store/collision.h"

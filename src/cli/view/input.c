@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "cli/files/convert.h"
 #include "query/inlines.h"
+#include "query/loader.h"
 #include "query/naming.h"
 #include "store/format.h"
 #include "view/text/text.h"

@@ -6,7 +6,7 @@
 #include "cli/view/input.h"
 #include "daemon/http.h"
 #include "daemon/listener.h"
-#include "history/history.h"
+#include "history/folder.h"
 #include "view/html/history.h"
 #include "view/html/html.h"
 

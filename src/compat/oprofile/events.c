@@ -5,7 +5,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "perfabi/checks.h"
+#include "perfabi/event_names.h"
+#include "perfabi/platform.h"
 #include "perfabi/proof.h"
 
 enum { USUAL_MEGAHERTZ = 2000 };
@@ -136,7 +137,7 @@ bool op_event_is_timer(const struct op_event *event)
 bool op_event_refuse(const struct op_event *event, const char *why, struct vp_err *err)
 {
     return vp_fail(err, VP_E_UNSUPPORTED,
-                   op_keep("ophelp lists what works; for hardware counters, %s", vp_pmu_remedy()),
+                   op_keep("ophelp lists what works; for hardware counters, %s", vp_platform().pmu_remedy),
                    "this CPU cannot count %s (%s)", event->name, why);
 }
 

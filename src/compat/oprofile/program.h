@@ -1,5 +1,4 @@
-/* program.h: what OProfile's programs share. They are one executable, which goes by the name it is called by,
- * and every failure is status 1. */
+/* program.h: what OProfile's programs share. Every failure is status 1. */
 #pragma once
 
 #include <getopt.h>

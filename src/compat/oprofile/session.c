@@ -11,6 +11,7 @@
 #include "base/trust.h"
 #include "history/folder.h"
 #include "query/account.h"
+#include "query/loader.h"
 
 /* A guest's samples take this long to reach the recorder. */
 #define LAG (300 * VP_MILLISECOND)

@@ -9,6 +9,7 @@
 #include "compat/oprofile/daemon.h"
 #include "compat/oprofile/session.h"
 #include "history/folder.h"
+#include "query/loader.h"
 #include "query/naming.h"
 #include "store/collision.h"
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/remedy.h"
 #include "base/text.h"
 #include "perfabi/open.h"
 #include "source/kvm/guest.h"
@@ -20,9 +21,9 @@ static bool is_readable(const struct vp_vmm *vmm, struct vp_err *err)
     VP_FREED char *path = vp_format("/proc/%u/mem", vmm->pid);
     VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
     if (memory < 0)
-        return vp_fail_errno(err, "run as root", "cannot read the memory of process %u", vmm->pid);
+        return vp_fail_errno(err, VP_RUN_AS_ROOT, "cannot read the memory of process %u", vmm->pid);
     return geteuid() == 0 || vp_perf_paranoid_level() <= 0 ||
-           vp_fail(err, VP_E_DENIED, "run as root",
+           vp_fail(err, VP_E_DENIED, VP_RUN_AS_ROOT,
                    "may not sample the host's CPUs, on which process %u runs", vmm->pid);
 }
 
@@ -31,7 +32,9 @@ static struct vp_source *open_vmm(const struct vp_guest_spec *spec, const struct
 {
     if (spec->router)
         return is_readable(vmm, err) ? vp_kvm_guest_open(spec, vmm, machine, err) : NULL;
-    vp_err_set(err, VP_E_UNSUPPORTED, "load kvm_amd or kvm_intel first, and record as root with -a",
+    vp_err_set(err, VP_E_UNSUPPORTED,
+               VP_REMEDY("load kvm_amd or kvm_intel first, and record as root with -a",
+                         "load kvm_amd or kvm_intel first, and record with -a"),
                "the recording began without the host's events for KVM guests");
     return NULL;
 }

@@ -45,15 +45,14 @@ void vp_kvm_threads_search(struct vp_kvm_threads *threads)
     vp_vec_free(&tids);
 }
 
-/* A wait shows only when it is over, and looks like sleep until then: `idle` then goes below zero. */
+/* The kernel adds run-queue delay to schedstat only when the thread runs again. Until then we count that time
+ * as idle, so the correction can make `idle` negative. */
 static bool read_times(struct vp_kvm_threads *threads, struct vp_kvm_thread *thread)
 {
-    VP_FREED char *path = vp_format("/proc/%u/task/%u/schedstat", threads->pid, thread->tid);
-    VP_FREED char *text = vp_read_text(path, 256);
-    if (!text)
+    struct vp_schedstat account;
+    if (!vp_proc_schedstat(threads->pid, thread->tid, &account))
         return false;
-    char *rest;
-    uint64_t now = vp_now(), ran = strtoull(text, &rest, 10), waited = strtoull(rest, NULL, 10);
+    uint64_t now = vp_now(), ran = account.ran, waited = account.waited;
     if (thread->read_at && ran >= thread->ran && waited >= thread->waited) {
         threads->ran += ran - thread->ran;
         thread->steal += (int64_t)(waited - thread->waited);

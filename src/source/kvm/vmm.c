@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/remedy.h"
 #include "base/text.h"
 
 enum { MAX_COMMAND_LINE = 1 << 20, X86_64_IOCTL = 16, KVM_RUN_REQUEST = 0xae80 };
@@ -81,7 +82,7 @@ bool vp_vmm_read(uint32_t pid, struct vp_vmm *out, struct vp_err *err)
     *out = (struct vp_vmm){.pid = vp_proc_process_of(pid)};
     if (!vp_vmm_count(out))
         return errno == EACCES
-                   ? vp_fail(err, VP_E_DENIED, "run as root", "may not look into process %u", pid)
+                   ? vp_fail(err, VP_E_DENIED, VP_RUN_AS_ROOT, "may not look into process %u", pid)
                    : vp_fail(err, VP_E_GONE, "see virtprof guests", "there is no process %u", pid);
     if (out->vcpus == 0)
         return vp_fail(err, VP_E_GONE,

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/remedy.h"
 #include "base/text.h"
 #include "relay/probe.h"
 #include "source/kvm/roots.h"
@@ -243,7 +244,7 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
                                 .memory = {read_guest, worker},
                                 .memory_fd = open_of_vmm("mem")};
     if (worker->hv.memory_fd < 0)
-        vp_err_set_errno(err, "run as root", "cannot read the memory of process %u", orders->pid);
+        vp_err_set_errno(err, VP_RUN_AS_ROOT, "cannot read the memory of process %u", orders->pid);
     else if (update(&worker->hv, err))
         return &worker->hv;
     detach(&worker->hv);

@@ -3,8 +3,14 @@
 
 #include "base/intern.h"
 #include "object/object.h"
-#include "source/oprofile/oprofile.h"
+#include "object/search.h"
 #include "source/oprofile/sample_file.h"
+#include "stream/event.h"
+
+struct vp_op_places {
+    const char *root;               /* of the binaries; NULL: this machine's */
+    const struct vp_search *search; /* its folders are also searched through, by a file's name */
+};
 
 struct vp_op_binary;
 

@@ -5,7 +5,6 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/tree.h"
-#include "source/oprofile/binaries.h"
 
 enum { MAX_FILE = 1 << 30, MAX_EVENTS = 256, MAX_COMPLAINTS = 20 };
 

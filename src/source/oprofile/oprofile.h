@@ -3,16 +3,10 @@
  * apart. */
 #pragma once
 
-#include "object/search.h"
-#include "stream/event.h"
+#include "source/oprofile/binaries.h"
 
 #define VP_OP_METHOD "imported from OProfile"
 #define VP_OP_ARCS " arcs" /* ends the name of that event */
-
-struct vp_op_places {
-    const char *root;               /* of the binaries; NULL: this machine's */
-    const struct vp_search *search; /* its folders are also searched through, by a file's name */
-};
 
 bool vp_op_session_exists(const char *folder);
 /* A file that cannot be read costs its own samples, and a note. */

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/clock.h"
-#include "perfabi/checks.h"
+#include "perfabi/platform.h"
 
 enum { SURELY_DUE = 20 }; /* samples */
 
@@ -101,7 +101,7 @@ void vp_counters_replace(struct vp_counters *counters, uint32_t dried, uint64_t 
                        replaced                  ? "cpu-clock takes their place"
                        : events->options->strict ? "with --strict, the recording ends"
                                                  : "nothing can take their place"),
-             vp_pmu_remedy());
+             vp_platform().pmu_remedy);
         if (replaced)
             describe(counters, i, 0);
     }

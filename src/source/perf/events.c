@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "perfabi/checks.h"
+#include "perfabi/access.h"
 #include "perfabi/open.h"
 #include "perfabi/proof.h"
 #include "perfabi/records.h"
@@ -115,7 +115,7 @@ static bool open_rings(struct vp_perf_events *events, struct vp_err *err)
         }
         close_rings(events);
     }
-    return vp_fail(err, VP_E_DENIED, vp_locked_memory_remedy,
+    return vp_fail(err, VP_E_DENIED, VP_LOCKED_MEMORY_REMEDY,
                    "may not lock enough memory for the kernel's sample buffers");
 }
 

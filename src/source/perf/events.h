@@ -6,7 +6,7 @@
 #include "perfabi/counter.h"
 #include "perfabi/ring.h"
 #include "source/perf/copier.h"
-#include "source/perf/perf.h"
+#include "source/perf/options.h"
 
 struct vp_perf_event {
     int fd;

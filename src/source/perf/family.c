@@ -3,9 +3,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 
-/* A thread runs on in the kernel after its exit is announced. Its id is not given out again that soon. */
-#define EXIT_GRACE VP_SECOND
-
 static void end_member(struct vp_family *family, struct vp_member *member, uint64_t time)
 {
     member->exited = time;
@@ -71,7 +68,8 @@ const struct vp_member *vp_family_owner(struct vp_family *family, const struct v
     if (!member || member->pid != sample->pid || member->awaits_exec)
         return NULL;
     /* The kernel also announces an exit for the exec of a set-uid program, whose mappings we do not get. */
-    if (member->exited && (sample->raw.mode == VP_MODE_USER || sample->time > member->exited + EXIT_GRACE)) {
+    if (member->exited &&
+        (sample->raw.mode == VP_MODE_USER || sample->time > member->exited + VP_EXIT_GRACE)) {
         remove_member(family, sample->tid);
         return NULL;
     }
@@ -91,7 +89,7 @@ vp_ids vp_family_processes(struct vp_family *family, uint64_t now)
         const struct vp_member *member = (const struct vp_member *)(uintptr_t)slot->value;
         if (!member->exited)
             vp_vec_push(&living, (struct place){member->order, member->pid});
-        else if (member->exited + EXIT_GRACE < now)
+        else if (member->exited + VP_EXIT_GRACE < now)
             vp_vec_push(&gone, (uint32_t)slot->key);
     }
     VP_EACH (tid, &gone)

@@ -4,9 +4,6 @@
 #include "base/proc.h"
 #include "stream/held.h"
 
-/* An id is not given out again that soon. */
-#define EXIT_GRACE VP_SECOND
-
 struct thread {
     struct vp_sample *away; /* since its `time`; NULL while it runs */
     const struct vp_sink *owner;
@@ -41,7 +38,7 @@ void vp_off_cpu_leave(struct vp_off_cpu *off, struct vp_event *sample)
 {
     const struct thread *thread = vp_map_get_pointer(&off->threads, sample->tid);
     if (sample->tid == 0 || sample->tid == VP_NO_TASK ||
-        (thread && thread->exited && sample->time - thread->exited < EXIT_GRACE))
+        (thread && thread->exited && sample->time - thread->exited < VP_EXIT_GRACE))
         return;
     off->holder = (struct vp_sink){hold, off};
     off->owner = sample->raw.owner;
@@ -109,7 +106,7 @@ void vp_off_cpu_settle(struct vp_off_cpu *off, uint64_t time)
         struct thread *thread = (struct thread *)(uintptr_t)slot->value;
         if (thread->away)
             emit_until(off, thread, time);
-        else if (thread->exited && time > thread->exited + EXIT_GRACE)
+        else if (thread->exited && time > thread->exited + VP_EXIT_GRACE)
             vp_vec_push(&gone, (uint32_t)slot->key);
     }
     VP_EACH (tid, &gone) {

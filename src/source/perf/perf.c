@@ -5,7 +5,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "perfabi/checks.h"
+#include "base/remedy.h"
+#include "perfabi/access.h"
 #include "perfabi/open.h"
 #include "perfabi/records.h"
 #include "source/perf/counters.h"
@@ -231,7 +232,7 @@ static void describe_events(struct perf_source *perf)
             perf,
             vp_format("so little memory may be locked that the buffers are small, and stacks end at %u bytes",
                       events->stack_bytes),
-            vp_locked_memory_remedy);
+            VP_LOCKED_MEMORY_REMEDY);
     if (events->user_only)
         note(perf,
              vp_format("time in the kernel is left out, as kernel.perf_event_paranoid is %d",
@@ -239,11 +240,11 @@ static void describe_events(struct perf_source *perf)
              vp_paranoid_remedy(1));
     if (events->frequency < options->frequency)
         note(perf, vp_format("the rate is lowered to %" PRIu64 " Hz, the kernel's limit", events->frequency),
-             vp_sample_rate_remedy);
+             VP_SAMPLE_RATE_REMEDY);
     if (perf->targets.denied_child)
         note(perf,
              vp_format("the child process %u is left out: it is another user's", perf->targets.denied_child),
-             "run as root");
+             VP_RUN_AS_ROOT);
 }
 
 static void describe(struct vp_source *source, const struct vp_sink *sink)

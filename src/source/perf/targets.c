@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "perfabi/checks.h"
+#include "perfabi/access.h"
 
 enum { MAX_ATTACH_ROUNDS = 8, MAX_UNCLONED = 256 };
 #define CGROUP_CHECK_INTERVAL VP_SECOND

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/proc.h"
+#include "base/remedy.h"
 #include "base/socket.h"
 #include "relay/probe.h"
 #include "source/qemu/emulator.h"
@@ -265,10 +266,11 @@ static void choose_method(struct qemu *qemu)
     if (!direct)
         note(qemu,
              "QEMU's process may not be traced, so it is read through QMP, more slowly and without stacks",
-             "run as root, or as QEMU's user with kernel.yama.ptrace_scope=0");
+             VP_NEEDS_ROOT("run as root, or as QEMU's user with kernel.yama.ptrace_scope=0"));
     else if (!qemu->can_hold)
         note(qemu, "its vCPUs run in hardware and are not held, so its samples have no stacks",
-             "record it as kvm:PID, as root; or run virtprof-agent in the guest");
+             VP_REMEDY("record it as kvm:PID, as root; or run virtprof-agent in the guest",
+                       "record it as kvm:PID; or run virtprof-agent in the guest"));
 }
 
 static void detach(struct vp_hv *hv)

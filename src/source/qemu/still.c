@@ -1,14 +1,13 @@
 #include "source/qemu/still.h"
 
 #include "base/file.h"
+#include "base/proc.h"
 
 /* 0 if the kernel does not count them. */
 static uint64_t read_arrivals(pid_t process, pid_t thread)
 {
-    VP_FREED char *path = vp_format("/proc/%d/task/%d/schedstat", process, thread);
-    VP_FREED char *text = vp_read_text(path, 256);
-    const char *last = text ? strrchr(text, ' ') : NULL;
-    return last ? strtoull(last, NULL, 10) : 0;
+    struct vp_schedstat account;
+    return vp_proc_schedstat((uint32_t)process, (uint32_t)thread, &account) ? account.arrivals : 0;
 }
 
 static uint64_t number_after(const char *text, const char *key)

@@ -2,7 +2,23 @@
  * whoever can name it: dom0's to the tracker, and a domain's to that domain's reader. */
 #pragma once
 
-#include "source/xen/hypervisor.h"
+#include "object/xen_image.h"
+#include "source/xen/events.h"
+#include "stream/source.h"
+
+struct vp_xen_options {
+    struct vp_xenoprof_event events[VP_XENOPROF_MAX_COUNTERS];
+    size_t event_count;
+    bool optional;        /* without Xenoprof, or if its counters do not work, go on and say so */
+    uint32_t first_event; /* the profile's number for events[0] */
+    uint64_t callers;     /* how many Xen is to find for each sample, by frame pointers */
+    const char *symbols;  /* a xen-syms file, or NULL */
+
+    bool whole_host;                  /* machine 0 is all of dom0 */
+    bool host_has_counters;           /* perf samples dom0 on a hardware event */
+    const vp_sources *sources;        /* the recording's */
+    const struct vp_guest_kind *kind; /* of the domains among those */
+};
 
 struct vp_counting;
 

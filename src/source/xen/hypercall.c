@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "base/file.h"
+#include "base/remedy.h"
 
 #define BUFFER_DEVICE "/dev/xen/hypercall"
 
@@ -85,7 +86,7 @@ static int open_device(const char *path, struct vp_err *err)
 {
     int fd = open(path, O_RDWR | O_CLOEXEC);
     if (fd < 0)
-        vp_err_set_errno(err, errno == ENOENT ? "load the module xen-privcmd" : "run as root",
+        vp_err_set_errno(err, errno == ENOENT ? "load the module xen-privcmd" : VP_RUN_AS_ROOT,
                          "cannot open %s", path);
     return fd;
 }
@@ -99,8 +100,10 @@ static bool agree_on_version(struct vp_xen *xen, struct vp_err *err)
             return true;
         if (errno != EACCES)
             return vp_fail_errno(err,
-                                 errno == ENOTTY ? "use a virtprof that is as wide as dom0's kernel"
-                                                 : "run as root, and let Xen's security policy allow it",
+                                 errno == ENOTTY
+                                     ? "use a virtprof that is as wide as dom0's kernel"
+                                     : VP_REMEDY("run as root, and let Xen's security policy allow it",
+                                                 "let Xen's security policy allow it"),
                                  "cannot ask Xen about its domains");
     }
     return vp_fail(err, VP_E_UNSUPPORTED, "use Xen 4.11 to 4.22, or run virtprof-agent in the domain",

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "source/xen/counting.h"
 #include "source/xen/names.h"
 
 #define VPMU_MODE "/sys/hypervisor/pmu/pmu_mode"

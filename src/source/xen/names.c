@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/file.h"
+#include "base/remedy.h"
 #include "base/text.h"
 #include "object/xen_image.h"
 
@@ -47,7 +48,9 @@ char *vp_xen_read_names(const char *path, struct vp_build_id *build_id, struct v
         return read_file(path, build_id, err);
     char *list = vp_read_text(LIST, 64 * VP_MIB);
     if (!list)
-        vp_err_set_errno(err, "run as root with xenfs mounted on /proc/xen, or give --xen-syms FILE",
+        vp_err_set_errno(err,
+                         VP_REMEDY("run as root with xenfs mounted on /proc/xen, or give --xen-syms FILE",
+                                   "mount xenfs on /proc/xen, or give --xen-syms FILE"),
                          "cannot read " LIST);
     return list;
 }

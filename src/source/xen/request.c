@@ -1,5 +1,6 @@
 #include "source/xen/request.h"
 
+#include "perfabi/event_names.h"
 #include "perfabi/proof.h"
 #include "source/xen/hypercall.h"
 #include "source/xen/hypervisor.h"

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/remedy.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "source/xen/hypercall.h"
@@ -35,7 +36,8 @@ static bool connect_store(struct store *store, struct vp_err *err)
     if (store->fd < 0) /* it may live in a domain of its own */
         store->fd = open("/dev/xen/xenbus", O_RDWR | O_CLOEXEC);
     return store->fd >= 0 ||
-           vp_fail_errno(err, "run as root, with xenstored running", "cannot reach the XenStore");
+           vp_fail_errno(err, VP_REMEDY("run as root, with xenstored running", "run with xenstored running"),
+                         "cannot reach the XenStore");
 }
 
 static bool send_request(struct store *store, uint32_t type, const char *payload, size_t length)

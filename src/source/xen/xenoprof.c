@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/remedy.h"
 #include "base/socket.h"
 #include "guest/ram.h"
 #include "source/xen/guard.h"
@@ -63,7 +64,7 @@ static bool take_lock(struct vp_xenoprof *xenoprof, struct vp_err *err)
 {
     xenoprof->lock = open(LOCK_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (xenoprof->lock < 0)
-        return vp_fail_errno(err, "run as root", "cannot open " LOCK_FILE);
+        return vp_fail_errno(err, VP_RUN_AS_ROOT, "cannot open " LOCK_FILE);
     /* The guard of a recording that was just killed may still be at work. */
     for (uint64_t deadline = vp_now() + VP_SECOND; flock(xenoprof->lock, LOCK_EX | LOCK_NB) != 0;
          usleep(20000))

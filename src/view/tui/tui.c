@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "query/account.h"
+#include "query/loader.h"
 #include "query/rewrite.h"
 #include "view/tui/draw.h"
 #include "view/tui/terminal.h"
