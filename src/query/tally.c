@@ -10,7 +10,8 @@ static uint32_t *merge_stacks(struct vp_tally *tally, const struct vp_profile *p
     vp_vec_push(&tally->paths, (struct vp_node){0});
     for (size_t i = 1; i < profile->stacks.count; i++) {
         struct vp_node stack = profile->stacks.at[i];
-        struct vp_node path = {path_of_stack[stack.parent], class_of_frame[stack.item]};
+        struct vp_node path = {path_of_stack[stack.parent],
+                               class_of_frame ? class_of_frame[stack.item] : stack.item};
         uint64_t key = (uint64_t)path.parent << 32 | path.item;
         path_of_stack[i] = (uint32_t)vp_map_get(&known, key);
         if (!path_of_stack[i]) {
@@ -67,7 +68,8 @@ struct vp_tally vp_tally(const struct vp_selection *selection, const uint32_t *g
         double worth = vp_selected(selection, sample) ? vp_sample_worth(selection->profile, sample) : 0;
         if (worth <= 0)
             continue;
-        uint64_t key = (uint64_t)group_of_context[sample->context] << 32 | path_of_stack[sample->stack];
+        uint64_t group = group_of_context ? group_of_context[sample->context] : sample->context;
+        uint64_t key = group << 32 | path_of_stack[sample->stack];
         batch[waiting++] = (struct addend){key, worth};
         if (waiting == BATCH) {
             add_worths(&sums, batch, waiting);

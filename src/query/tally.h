@@ -31,6 +31,7 @@ struct vp_tally {
     uint32_t *branch_of_path;
 };
 
+/* NULL for either table merges nothing. */
 struct vp_tally vp_tally(const struct vp_selection *selection, const uint32_t *group_of_context,
                          const uint32_t *class_of_frame);
 /* Fills `group` and `branches`, in time that grows with the tree and not with the depth of each stack. */

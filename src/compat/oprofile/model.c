@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "compat/oprofile/naming.h"
-#include "query/weights.h"
+#include "query/tally.h"
 #include "source/oprofile/oprofile.h"
 
 enum { MAX_CLASSES = 4096, NO_CLASS = -1 };
@@ -24,15 +24,9 @@ struct builder {
     op_symbols all; /* by key; NULL where it is not selected */
     struct vp_map addresses, arcs, memo;
     int32_t *class_of; /* by context */
+    struct vp_tally
+        tally; /* its groups are contexts, its items are frames, and its worths are whole numbers */
 };
-
-/* The same samples, many times over. */
-struct group {
-    uint32_t context, stack;
-    double worth;
-    uint64_t count; /* the worth, rounded */
-};
-typedef VP_VEC(struct group) groups;
 
 static bool is_imported(const struct vp_profile *profile, const struct vp_context *context)
 {
@@ -211,16 +205,16 @@ static void add_samples(struct builder *builder, struct op_symbol *symbol, uint3
 }
 
 /* An arc counts once in a sample, however often recursion repeats it. */
-static void add_arcs(struct builder *builder, const struct group *group, size_t class)
+static void add_arcs(struct builder *builder, const struct vp_tally_entry *entry, size_t class)
 {
     struct op_model *model = builder->model;
     const struct vp_profile *profile = &model->samples.profile;
-    const struct vp_context *context = &profile->contexts.at[group->context];
+    const struct vp_context *context = &profile->contexts.at[entry->group];
     uint64_t depth = op_setting_number(&model->samples.settings, OP_CALLGRAPH);
     VP_SCOPED(vp_map_free) struct vp_map counted = {0};
-    for (uint32_t stack = group->stack, parent, taken = 0;
-         (parent = profile->stacks.at[stack].parent) && (!depth || taken++ < depth); stack = parent) {
-        uint32_t from = profile->stacks.at[parent].item, to = profile->stacks.at[stack].item;
+    for (uint32_t stack = entry->path, parent, taken = 0;
+         (parent = builder->tally.paths.at[stack].parent) && (!depth || taken++ < depth); stack = parent) {
+        uint32_t from = builder->tally.paths.at[parent].item, to = builder->tally.paths.at[stack].item;
         struct op_symbol *caller = symbol_of(builder, context, from),
                          *callee = symbol_of(builder, context, to);
         if (!caller || !callee)
@@ -234,50 +228,42 @@ static void add_arcs(struct builder *builder, const struct group *group, size_t 
             vp_vec_push(&caller->callees, (struct op_arc){callee, from, to, counts});
             vp_vec_push(&callee->callers, (struct op_arc){caller, from, to, counts});
         }
-        counts[class] += vp_map_get(&counted, key) ? 0 : group->count;
+        counts[class] += vp_map_get(&counted, key) ? 0 : (uint64_t)entry->worth;
         vp_map_put(&counted, key, 1);
     }
 }
 
-static int compare_groups(const void *left, const void *right, void *context)
+static int compare_entries(const void *left, const void *right, void *context)
 {
-    const struct vp_profile *profile = context;
-    const struct group *a = left, *b = right;
-    const struct vp_frame *of_a = vp_profile_leaf(profile, a->stack),
-                          *of_b = vp_profile_leaf(profile, b->stack);
+    const struct builder *builder = context;
+    const struct vp_profile *profile = &builder->model->samples.profile;
+    const struct vp_tally_entry *a = left, *b = right;
+    const struct vp_node *paths = builder->tally.paths.at;
     const int orders[] = {
-        VP_COMPARE(profile->contexts.at[a->context].series, profile->contexts.at[b->context].series),
-        VP_COMPARE(of_a->address, of_b->address), VP_COMPARE(a->context, b->context)};
+        VP_COMPARE(profile->contexts.at[a->group].series, profile->contexts.at[b->group].series),
+        VP_COMPARE(profile->frames.at[paths[a->path].item].address,
+                   profile->frames.at[paths[b->path].item].address),
+        VP_COMPARE(a->group, b->group)};
     for (size_t i = 0; i < VP_COUNT(orders); i++)
         if (orders[i])
             return orders[i];
-    return VP_COMPARE(a->stack, b->stack);
+    return VP_COMPARE(a->path, b->path);
 }
 
-/* In the order of their addresses, so that the errors within a function make up for each other. */
-static void round_groups(groups *all, const struct vp_profile *profile)
+/* OProfile's reports have whole numbers that add up. Rounding in the order of the addresses makes the errors
+ * within a function cancel out. */
+static void tally_samples(struct builder *builder)
 {
-    if (all->count > 1)
-        qsort_r(all->at, all->count, sizeof *all->at, compare_groups, (void *)profile);
+    struct vp_tally *tally = &builder->tally;
+    VP_SCOPED(vp_selection_free)
+    struct vp_selection all =
+        vp_select(&builder->model->samples.labels, &(struct vp_filter){.all_events = true});
+    *tally = vp_tally(&all, NULL, NULL);
+    if (tally->entries.count > 1)
+        qsort_r(tally->entries.at, tally->entries.count, sizeof *tally->entries.at, compare_entries, builder);
     double carry = 0;
-    VP_EACH (group, all)
-        group->count = vp_round_carrying(group->worth, &carry, 0.5);
-}
-
-static groups group_samples(const struct vp_profile *profile)
-{
-    groups all = {0};
-    VP_SCOPED(vp_map_free) struct vp_map numbers = {0};
-    VP_EACH (sample, &profile->samples) {
-        uint64_t key = (uint64_t)sample->context << 32 | sample->stack, number = vp_map_get(&numbers, key);
-        if (!number) {
-            vp_vec_push(&all, (struct group){sample->context, sample->stack, 0, 0});
-            vp_map_put(&numbers, key, number = all.count);
-        }
-        all.at[number - 1].worth += vp_sample_worth(profile, sample);
-    }
-    round_groups(&all, profile);
-    return all;
+    VP_EACH (entry, &tally->entries)
+        entry->worth = (double)vp_round_carrying(entry->worth, &carry, 0.5);
 }
 
 static int compare_classes(const void *left, const void *right)
@@ -294,7 +280,7 @@ static int compare_classes(const void *left, const void *right)
 }
 
 /* Only what has a selected sample is a class. Until they are counted, `total` puts the timer last. */
-static bool find_classes(struct builder *builder, const groups *all, struct vp_err *err)
+static bool find_classes(struct builder *builder, struct vp_err *err)
 {
     struct op_model *model = builder->model;
     const struct vp_profile *profile = &model->samples.profile;
@@ -309,17 +295,17 @@ static bool find_classes(struct builder *builder, const groups *all, struct vp_e
         event->total = strcmp(event->event, OP_TIMER) == 0;
         model->contexts[i] = find_class(builder, context, event, &own[i]);
     }
-    VP_EACH (group, all) {
-        const struct vp_context *context = &profile->contexts.at[group->context];
-        if (!model->contexts[group->context] || is_arc(profile, context) ||
-            !symbol_of(builder, context, profile->stacks.at[group->stack].item) ||
-            (model->classes.count && bsearch(&own[group->context], model->classes.at, model->classes.count,
+    VP_EACH (entry, &builder->tally.entries) {
+        const struct vp_context *context = &profile->contexts.at[entry->group];
+        if (!model->contexts[entry->group] || is_arc(profile, context) ||
+            !symbol_of(builder, context, builder->tally.paths.at[entry->path].item) ||
+            (model->classes.count && bsearch(&own[entry->group], model->classes.at, model->classes.count,
                                              sizeof *own, compare_classes)))
             continue;
         if (model->classes.count == MAX_CLASSES)
             return vp_fail(err, VP_E_UNSUPPORTED, "add --merge=tgid or --merge=all",
                            "there are over %d pairs of columns", MAX_CLASSES);
-        vp_vec_push(&model->classes, own[group->context]);
+        vp_vec_push(&model->classes, own[entry->group]);
         vp_vec_sort(&model->classes, compare_classes);
     }
     if (model->classes.count == 0)
@@ -361,19 +347,19 @@ static bool find_axis(struct op_model *model, bool may_have_several, struct vp_e
     return true;
 }
 
-static void count_all(struct builder *builder, const groups *all, bool arcs)
+static void count_all(struct builder *builder, bool arcs)
 {
     const struct vp_profile *profile = &builder->model->samples.profile;
-    VP_EACH (group, all) {
-        const struct vp_context *context = &profile->contexts.at[group->context];
-        int32_t class = builder->class_of[group->context];
-        uint32_t leaf = profile->stacks.at[group->stack].item;
+    VP_EACH (entry, &builder->tally.entries) {
+        const struct vp_context *context = &profile->contexts.at[entry->group];
+        int32_t class = builder->class_of[entry->group];
+        uint32_t leaf = builder->tally.paths.at[entry->path].item;
         struct op_symbol *symbol =
             class == NO_CLASS || is_arc(profile, context) ? NULL : symbol_of(builder, context, leaf);
         if (symbol)
-            add_samples(builder, symbol, leaf, (size_t) class, group->count);
+            add_samples(builder, symbol, leaf, (size_t) class, (uint64_t)entry->worth);
         if (arcs && class != NO_CLASS)
-            add_arcs(builder, group, (size_t) class);
+            add_arcs(builder, entry, (size_t) class);
     }
     VP_EACH (symbol, &builder->model->symbols)
         vp_vec_sort(&(*symbol)->addresses, vp_compare_leading_key);
@@ -391,11 +377,11 @@ bool op_model_build(struct op_model *model, const struct op_options *options, co
     op_naming_prepare(&builder.naming);
     builder.class_of = vp_alloc(profile->contexts.count, sizeof *builder.class_of);
     model->contexts = vp_alloc(profile->contexts.count, sizeof *model->contexts);
-    groups all = group_samples(profile);
-    bool built = find_classes(&builder, &all, err) && find_axis(model, wishes.several_axes, err);
+    tally_samples(&builder);
+    bool built = find_classes(&builder, err) && find_axis(model, wishes.several_axes, err);
     if (built)
-        count_all(&builder, &all, wishes.arcs);
-    vp_vec_free(&all);
+        count_all(&builder, wishes.arcs);
+    vp_tally_free(&builder.tally);
     op_naming_free(&builder.naming);
     vp_vec_free(&builder.image_filter);
     vp_intern_free(&builder.symbol_keys);

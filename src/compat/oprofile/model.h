@@ -1,5 +1,5 @@
-/* model.h: the selected samples as OProfile holds them: counts by class, application, image, symbol and
- * address, and single calls. Strings are labels, so equal ones have equal pointers. It must not move. */
+/* model.h: the query layer's tally, laid out as OProfile has it: counts by class, application, image, symbol
+ * and address, and single calls. Strings are labels, so equal ones have equal pointers. It must not move. */
 #pragma once
 
 #include "compat/oprofile/events.h"
