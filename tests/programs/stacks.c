@@ -7,6 +7,9 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#ifndef DEPTH
+#define DEPTH 10000
+#endif
 #define KEEP __attribute__((noinline, noclone)) static
 static volatile unsigned long sink;
 static double seconds;
@@ -30,7 +33,7 @@ KEEP void descend(int depth) // NOLINT(misc-no-recursion)
 
 KEEP void *deep(void *unused)
 {
-    descend(10000);
+    descend(DEPTH);
     sink++;
     return unused;
 }

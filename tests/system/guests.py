@@ -13,7 +13,7 @@ import threading
 import time
 
 from lab import Guest
-from support import ROOT, folded, report, run, share, start_recording, virtprof
+from support import ROOT, build_program, folded, report, run, share, start_recording, virtprof
 
 
 def record(machine, profile, seconds=2, options="", **expected):
@@ -121,6 +121,27 @@ def assert_split(stacks, root="main"):
         assert abs(share(own, lambda frames: frames[-1].removesuffix("_[k]") == name) - percent) <= bound(percent), name
     assert share(stacks, in_order(root, "call_")) >= 95
     assert share(stacks, lambda frames: "[truncated]" in frames) <= 5
+
+
+# The scenes of tests/programs/stacks.c that a copy of a fixed size gets wrong, with their frames.
+HARD_STACKS = {"deep": ["main", "deep", *["descend"] * 1000], "deep thread": ["start_thread", "deep", *["descend"] * 1000],
+               "large frame": ["main", "one_large_frame"], "signal stack": ["main", "on_another_stack", "on_signal"]}
+
+
+def build_hard_stacks(folder, *flags, output="stacks"):
+    return build_program("stacks.c", folder, "-DDEPTH=1000", "-static", *flags, output=output)
+
+
+def hard_stack_commands(program="stacks"):
+    return [f'{program} "{scene}" 600' for scene in HARD_STACKS]
+
+
+def assert_hard_stacks(stacks):
+    """All the scenes ran at once."""
+    own = only(stacks, lambda frames: frames[-1] == "burn")
+    for scene, frames in HARD_STACKS.items():
+        assert share(own, in_order(*frames, "burn")) > 0, scene
+    assert share(own, lambda frames: "[truncated]" in frames) <= 2
 
 
 class WorkingGuest(Guest):

@@ -7,6 +7,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+from guests import build_hard_stacks
 from lab import QEMU, SERVER, Guest
 from support import ROOT, VIRTPROF, build_program, need, run
 
@@ -61,7 +62,7 @@ LIBVIRT_SETTINGS = {
 
 
 class KvmHost(Guest):
-    """Has virtprof, QEMU, `small_vmm` and `fake_pmu`; its guests have `split`, `twin`, `twin2`, `port_io` and `pace`.
+    """Has virtprof, QEMU, `small_vmm` and `fake_pmu`; its guests have `split`, `twin`, `twin2`, `port_io`, `stacks` and `pace`.
     Files pass in and out as bytes on a raw disk, since the kernel has no shared file system."""
 
     NETWORK = "-netdev tap,id=net,ifname=tap0,script=no,downscript=no,vhost=on -device virtio-net-pci,netdev=net,romfile="
@@ -82,6 +83,7 @@ class KvmHost(Guest):
         programs = [build_program(name, inner) for name in ("split.c", "port_io.c", "pace.c")]
         programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer"))
         programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer", "-DSECOND", output="twin2"))
+        programs.append(build_hard_stacks(inner))
         run(ROOT / "lab" / "mkguest", inner, inner / "serve", *programs, timeout=900,
             env={**os.environ, "MODULES": "virtio_pci virtio_net"})
         self._build.append(build_program("small_vmm.c", self.folder))

@@ -7,9 +7,10 @@ import threading
 import time
 
 import pytest
-from guests import WorkingGuest, assert_kernel_names, assert_split, busy_stacks, in_order, only, record, recording, vmlinuz_of
+from guests import (WorkingGuest, assert_hard_stacks, assert_kernel_names, assert_split, build_hard_stacks, busy_stacks,
+                    hard_stack_commands, in_order, only, record, recording, vmlinuz_of)
 from lab import Guest
-from support import BUILD, VIRTPROF, build_program, folded, info, need, report, run, share
+from support import BUILD, PROGRAMS, VIRTPROF, build_program, folded, info, need, report, run, share
 
 pytestmark = pytest.mark.lab
 
@@ -22,10 +23,12 @@ MACHINES = {
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
     """The files for the guest's /bin, and a tree with more."""
-    need("objcopy")
+    need("objcopy", "go")
     folder, tree = tmp_path_factory.mktemp("programs"), tmp_path_factory.mktemp("tree")
     files = [build_program(name, folder) for name in ("split.c", "guest_load.c")]
     files.append(build_program("guest_load.c", folder, "-m32", "-static", output="load32"))
+    files += [build_hard_stacks(folder), build_hard_stacks(folder, "-m32", output="stacks32"), folder / "busy"]
+    run("go", "build", "-o", files[-1], PROGRAMS / "go/busy.go", env={**os.environ, "GOCACHE": str(folder / "cache")}, timeout=600)
     for name, build_id in (("alpha", "0xa1a1a1a1"), ("beta", "0xbebebebe")):  # other names at the same addresses
         files.append(build_program("split.c", folder, "-static", f"-Wl,--build-id={build_id}", output=name))
         run("objcopy", f"--prefix-symbols={name}_", files[-1])
@@ -46,7 +49,7 @@ def guest(request, programs):
         flags = booted.shell("grep -m 1 ^flags /proc/cpuinfo").split()
         assert ("pti" in flags) == ("pti" in request.param) and ("la57" in flags) == ("5level" in request.param)
         booted.shell("for module in af-alg algif-hash overlay; do insmod /mod/$module.ko; done")
-        booted.shell("cat /bin/load32 /bin/alpha /bin/beta >/dev/null")  # their tables, from the disk
+        booted.shell("cat /bin/load32 /bin/stacks* /bin/busy /bin/alpha /bin/beta >/dev/null")  # their tables, from the disk
         yield booted
 
 
@@ -69,6 +72,23 @@ def test_shares_and_stacks_of_a_program(guest, profile):
     assert_split(busy_stacks(profile, "--process", "split"))
     top = report(profile, "--process", "split", "--sort", "pid,image")["rows"][0]
     assert (str(top["pid"]), top["image"]) == (pid, "split")
+
+
+@pytest.mark.parametrize("program", ["stacks", "stacks32"])
+def test_deep_stacks_large_frames_and_signal_stacks(guest, profile, program):
+    with guest.running(*hard_stack_commands(program)):
+        record(guest, profile, 2)
+    assert_hard_stacks(busy_stacks(profile, "--process", program))
+
+
+def test_go_across_its_stacks(guest, profile):
+    with guest.running("GOGC=off GOMEMLIMIT=100MiB busy 600"):
+        record(guest, profile, 3)
+    stacks = busy_stacks(profile, "--process", "busy")
+    whole = in_order("runtime.goexit", "main.main", *["main.descend"] * 2001)
+    for part in "time.now", "main.allocate":
+        assert share(only(stacks, in_order(part)), whole) > 90, part
+    assert share(stacks, in_order("main.descend", "time.now", "__vdso_clock_gettime")) > 0
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from guests import busy_stacks, in_order, only
+from guests import assert_hard_stacks, build_hard_stacks, busy_stacks, hard_stack_commands, in_order, only
 from manual import shown
 from op_lab import FILES, SET_UP
 from support import BUILD, ROOT, VIRTPROF, build_program, folded, info, report, run, share, start_recording, virtprof, wait_until
@@ -21,7 +21,7 @@ WITH_COUNTERS = "-F 19 --guest-freq 49 --max-pause 50 -e xen:cycles"
 @pytest.fixture(scope="module")
 def xen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
-    programs = [build_program("split.c", folder), build_program("guest_load.c", folder)]
+    programs = [build_program("split.c", folder), build_program("guest_load.c", folder), build_hard_stacks(folder)]
     programs.append(build_program("split.c", folder, "-O0", "-fno-omit-frame-pointer", output="framed"))
     with XenHost([*FILES, build_program("kill_when.c", folder), *programs], [BUILD / "virtprof-agent", *programs], ["algif_hash", "wp512"]) as host:
         host.shell("domain pv pv vcpus=2 && domain pvh pvh", timeout=600)
@@ -186,6 +186,13 @@ def test_kernel_stacks_and_modules_of_a_pv_domain(xen):
     assert share(stacks, in_order("main", "run_hash", "hash_sendmsg", "wp512_")) >= 10
     assert share(stacks, lambda frames: "[truncated]" in frames) <= 8
     assert "[wp512]" in [row["image"] for row in rows(profile, "image")]
+
+
+def test_deep_stacks_large_frames_and_signal_stacks(xen):
+    with xen.running("pv", *hard_stack_commands()), xen.recording("--guest xen:pv --max-pause 50") as (profile, _):
+        wait_for(profile, 150, "--process", "stacks")
+        xen.stop_recording()
+    assert_hard_stacks(folded(profile, "--process", "stacks"))
 
 
 def test_a_domain_is_never_left_paused(xen):
