@@ -18,7 +18,11 @@ libraries = [
   cc.find_library('rt', required: false),
 ]
 
-has_bpf = get_option('bpf') and host_machine.cpu_family() == 'x86_64'
+# From meson's name for a CPU to that of its folders. unwind/arch.h tells how to add one.
+host_cpus = {'x86': 'x86', 'x86_64': 'x86'}
+host_cpu = host_cpus.get(host_machine.cpu_family(), 'x86')
+
+has_bpf = get_option('bpf') and host_machine.cpu_family() in host_cpus and cc.sizeof('void *') == 8
 if has_bpf
   libraries += dependency('libbpf', version: '>= 1.1', static: static)
 endif

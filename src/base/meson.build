@@ -15,4 +15,5 @@ sources += files(
   'socket.c',
   'text.c',
   'trust.c',
+  host_cpu / 'cpu.c',
 )

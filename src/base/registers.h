@@ -5,7 +5,6 @@
 #include <stdint.h>
 
 enum vp_abi { VP_ABI_NONE, VP_ABI_X86_64, VP_ABI_I386, VP_ABI_COUNT };
-#define VP_ABI_OF_HOST VP_ABI_X86_64 /* of a 64-bit kernel on the CPU that this build is for */
 enum { VP_MAX_REGISTERS = 17 };
 
 struct vp_registers {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "base/cpu.h"
 #include "base/cursor.h"
 #include "base/file.h"
 #include "stream/code_copies.h"
@@ -56,7 +57,7 @@ void vp_host_code_attach(struct vp_host_code *code, struct vp_address_space *spa
         abi = vp_file_of(leaf->image)->abi;
     } else {
         /* Without stacks there are no registers to tell by. */
-        abi = raw->user.abi ? raw->user.abi : start > UINT32_MAX ? VP_ABI_X86_64 : VP_ABI_NONE;
+        abi = raw->user.abi ? raw->user.abi : start > UINT32_MAX ? vp_host_cpu.abi : VP_ABI_NONE;
     }
     if (abi != VP_ABI_NONE)
         vp_code_copies_filled(&code->copies, abi);

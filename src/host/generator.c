@@ -4,8 +4,8 @@
 #include <sys/inotify.h>
 
 #include "base/clock.h"
+#include "base/cpu.h"
 #include "base/file.h"
-#include "base/x86/cycles.h"
 #include "host/jvm.h"
 
 struct vp_host_generators {
@@ -123,7 +123,7 @@ static struct vp_growing_file *open_in_tmp(struct vp_generator *generator, const
 static struct vp_jit_clocks clocks(struct vp_generator *generator)
 {
     const struct vp_host_generators *all = ((struct generator *)generator)->all;
-    uint64_t now = vp_now(), cycles = vp_cycle_counter();
+    uint64_t now = vp_now(), cycles = vp_host_cpu.cycles();
     return (struct vp_jit_clocks){now, now, vp_clock(CLOCK_REALTIME), cycles,
                                   (double)(cycles - all->first_cycles) / (double)(now - all->began + 1)};
 }
@@ -187,7 +187,7 @@ void vp_host_maps_jvm(struct vp_jit *jit, uint32_t tid)
 struct vp_host_generators *vp_host_generators_new(bool ask_jvms)
 {
     struct vp_host_generators *all = vp_new(struct vp_host_generators);
-    *all = (struct vp_host_generators){-1, .began = vp_now(), vp_cycle_counter(), ask_jvms};
+    *all = (struct vp_host_generators){-1, .began = vp_now(), vp_host_cpu.cycles(), ask_jvms};
     return all;
 }
 

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/registers.h"
 #include "base/text.h"
+#include "unwind/arch.h"
 
 enum { MAX_OUTPUT = 256 << 20 };
 
@@ -30,8 +31,9 @@ static void parse(char *text, uint64_t address, uint64_t length, vp_decoded_list
 bool vp_disassemble(const struct vp_code_copy *code, uint64_t address, bool intel, vp_decoded_list *out,
                     struct vp_err *err)
 {
-    if (code->abi != VP_ABI_X86_64 && code->abi != VP_ABI_I386)
-        return vp_fail(err, VP_E_UNSUPPORTED, NULL, "its code is not for x86");
+    const struct vp_arch *arch = vp_arch_of(code->abi);
+    if (!arch)
+        return vp_fail(err, VP_E_UNSUPPORTED, NULL, "its code is for a CPU that virtprof does not support");
     VP_CLOSED int input = memfd_create("code", MFD_CLOEXEC);
     VP_CLOSED int output = memfd_create("instructions", MFD_CLOEXEC);
     VP_FREED char *start = vp_format("--adjust-vma=0x%" PRIx64, address);
@@ -39,7 +41,7 @@ bool vp_disassemble(const struct vp_code_copy *code, uint64_t address, bool inte
                            "-Dzw",
                            "--no-show-raw-insn",
                            "-bbinary",
-                           code->abi == VP_ABI_I386 ? "-mi386" : "-mi386:x86-64",
+                           arch->objdump_machine,
                            intel ? "-Mintel" : "-Matt",
                            start,
                            "/proc/self/fd/0",

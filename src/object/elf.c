@@ -1,6 +1,7 @@
 #include "object/elf.h"
 
 #include "base/cursor.h"
+#include "unwind/arch.h"
 
 enum { MAX_SEGMENTS = 4096, MAX_SECTIONS = 1 << 20, MAX_NAME_BYTES = 64 << 20, MAX_NOTE_BYTES = 1 << 16 };
 
@@ -127,10 +128,7 @@ bool vp_elf_open(struct vp_elf *elf, struct vp_bytes bytes)
     elf->word = header[EI_CLASS] == ELFCLASS64 ? 8 : 4;
     struct vp_cursor c = vp_cursor_on(header + EI_NIDENT, sizeof header - EI_NIDENT);
     elf->type = vp_cursor_u16(&c);
-    uint16_t machine = vp_cursor_u16(&c);
-    elf->abi = machine == EM_X86_64 && elf->word == 8 ? VP_ABI_X86_64
-               : machine == EM_386 && elf->word == 4  ? VP_ABI_I386
-                                                      : VP_ABI_NONE;
+    elf->abi = vp_abi_of_elf(vp_cursor_u16(&c), elf->word);
     vp_cursor_u32(&c); /* version */
     elf->entry = vp_cursor_le(&c, elf->word);
     struct table segments = {.offset = vp_cursor_le(&c, elf->word)};

@@ -3,6 +3,7 @@
 #include <elfutils/libdwfl.h>
 
 #include "base/file.h"
+#include "unwind/arch.h"
 
 enum { MAX_COPIES = 8, PAGE = 4096 };
 
@@ -89,10 +90,9 @@ struct vp_code_copy vp_kernel_function_code(const struct vp_kernel_function *fun
     if (!data || !data->d_buf || offset > data->d_size || function->size > data->d_size - offset ||
         function->size > UINT32_MAX || !gelf_getehdr(dwfl_module_getelf(function->module, &bias), &header))
         return (struct vp_code_copy){0};
-    return (struct vp_code_copy){(const uint8_t *)data->d_buf + offset, (uint32_t)function->size,
-                                 header.e_machine == EM_X86_64 ? VP_ABI_X86_64
-                                 : header.e_machine == EM_386  ? VP_ABI_I386
-                                                               : VP_ABI_NONE};
+    return (struct vp_code_copy){
+        (const uint8_t *)data->d_buf + offset, (uint32_t)function->size,
+        vp_abi_of_elf(header.e_machine, header.e_ident[EI_CLASS] == ELFCLASS64 ? 8 : 4)};
 }
 
 bool vp_kernel_function_line(struct vp_kernel_function *function, uint64_t offset, struct vp_line *out)

@@ -16,10 +16,10 @@ sources += files(
   'parser.c',
   'parser_child.c',
   'perfmap.c',
+  'plt.c',
   'ranges.c',
   'running.c',
   'search.c',
   'symbols.c',
-  'x86/plt.c',
   'xen_image.c',
 )

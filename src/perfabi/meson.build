@@ -15,6 +15,6 @@ sources += files(
   'proof.c',
   'records.c',
   'ring.c',
-  'x86/registers.c',
-  'x86/signature.c',
+  host_cpu / 'registers.c',
+  host_cpu / 'signature.c',
 )

@@ -153,10 +153,11 @@ static bool is_within_frame(struct vp_walker *walker, uint64_t address)
 {
     struct vp_address_space *space = walker->space;
     uint64_t start = walker->arch ? function_start(walker, address) : 0;
-    uint8_t code[PROLOGUE_BYTES], instruction;
+    uint8_t code[PROLOGUE_BYTES], instruction[VP_RETURN_BYTES];
     size_t count = (size_t)VP_MIN(address - start, (uint64_t)sizeof code);
     return start && space->ops->read(space, start, code, count) && walker->arch->makes_frame(code, count) &&
-           space->ops->read(space, address, &instruction, 1) && !walker->arch->is_return(instruction);
+           space->ops->read(space, address, instruction, sizeof instruction) &&
+           !walker->arch->is_return(instruction);
 }
 
 static bool may_lack_frame(void *context, uint64_t address)

@@ -14,6 +14,7 @@ sources += files(
   'kvm/threads.c',
   'kvm/vmm.c',
   'kvm/worker.c',
+  'kvm' / host_cpu / 'cpu.c',
   'oprofile/binaries.c',
   'oprofile/oprofile.c',
   'oprofile/sample_file.c',
@@ -42,16 +43,16 @@ sources += files(
   'perfdata/order.c',
   'perfdata/perfdata.c',
   'pprof/pprof.c',
-  'qemu/emulator.c',
   'qemu/hold.c',
   'qemu/monitor.c',
   'qemu/qemu.c',
   'qemu/qmp.c',
   'qemu/still.c',
+  'qemu/x86/emulator.c',
+  'qemu/x86/monitor.c',
   'replay/replay.c',
   'socket_identity.c',
   'summary.c',
-  'xen/context.c',
   'xen/counting.c',
   'xen/events.c',
   'xen/guard.c',
@@ -64,9 +65,10 @@ sources += files(
   'xen/ring.c',
   'xen/runstate.c',
   'xen/store.c',
+  'xen/x86/context.c',
   'xen/xen.c',
   'xen/xenoprof.c',
 )
-bpf_programs += {'vp_kvm_code': files('kvm/x86/programs.bpf.c')}
+bpf_programs += {'vp_kvm_code': files('kvm' / host_cpu / 'programs.bpf.c')}
 bpf_programs += {'vp_kernel_names_code': files('perf/kernel_names.bpf.c')}
 bpf_programs += {'vp_copier_code': files('perf/copier.bpf.c')}

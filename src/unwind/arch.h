@@ -1,4 +1,20 @@
-/* arch.h: all that the unwinder needs to know of an architecture. */
+/* arch.h: the main table of operations for a CPU, with one entry for each of its ABIs. All else that is
+ * specific to a CPU lies in folders with its name, such as x86. No other folder includes from those, which
+ * scripts/check-containment checks.
+ *
+ * To add a CPU, so that its programs are unwound and named on any host:
+ * 1. base/registers.h: a value of enum vp_abi, and room for its registers.
+ * 2. unwind/CPU: a vp_arch, listed in arch.c.
+ * For its guests, on any host:
+ * 3. guest/CPU: a vp_paging_format (guest/space.h) for each value that it adds to enum vp_paging, listed in
+ *    guest/space.c.
+ * 4. guest/linux/CPU: a vp_linux_cpu, listed in guest/linux/cpu.h. Its spellings of the kernel's members go
+ *    in guest/linux/layout.h.
+ * 5. source/qemu/CPU: a vp_qemu_cpu_ops (source/qemu/cpu.h), listed in qemu.c.
+ * To run on it, add it to `host_cpus` in src/meson.build, which then builds these in place of x86's:
+ * 6. base/CPU: vp_host_cpu (base/cpu.h).
+ * 7. perfabi/CPU: the functions of perfabi/registers.h, and the CPU's signature (perfabi/platform.h).
+ * 8. source/kvm/CPU: the functions of source/kvm/cpu.h, and those that source/kvm/bpf/programs.h asks for. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,11 +22,14 @@
 
 #include "base/registers.h"
 
-enum { VP_CALL_BYTES = 8, VP_HALT_BYTES = 8 };
+enum { VP_CALL_BYTES = 8, VP_RETURN_BYTES = 4, VP_HALT_BYTES = 8, VP_PLT_BYTES = 8 };
 
 enum vp_call { VP_CALL_NONE, VP_CALL_INDIRECT, VP_CALL_DIRECT };
 
 struct vp_arch {
+    const char *name; /* as uname gives it */
+    const char *objdump_machine;
+    uint16_t elf_machine;
     unsigned word;       /* bytes */
     unsigned sp, fp, pc; /* DWARF numbers */
     uint32_t preserved;  /* the registers that a callee saves */
@@ -19,15 +38,23 @@ struct vp_arch {
     enum vp_call (*call_before)(const uint8_t code[VP_CALL_BYTES], int64_t *displacement);
     /* Do these first bytes of a function save the frame pointer and set it? */
     bool (*makes_frame)(const uint8_t *code, size_t count);
-    bool (*is_return)(uint8_t opcode);
+    bool (*is_return)(const uint8_t code[VP_RETURN_BYTES]);
     /* Does a CPU wait for an interrupt, if its pc is in the middle of these bytes? */
     bool (*follows_halt)(const uint8_t around_pc[VP_HALT_BYTES]);
+    /* The size of each stub in a PLT section that starts with these bytes. */
+    uint32_t (*plt_stub_size)(const uint8_t code[VP_PLT_BYTES]);
+    /* The slot that the stub at `address` jumps through; or 0. `got` is the file's global offset table, or 0.
+     */
+    uint64_t (*plt_slot)(const uint8_t *code, size_t size, uint64_t address, uint64_t got);
 };
 
-extern const struct vp_arch vp_arch_x86_64, vp_arch_i386;
+extern const struct vp_arch *const vp_arches[VP_ABI_COUNT];
 
 /* NULL for VP_ABI_NONE and for unknown numbers. */
 static inline const struct vp_arch *vp_arch_of(uint32_t abi)
 {
-    return abi == VP_ABI_X86_64 ? &vp_arch_x86_64 : abi == VP_ABI_I386 ? &vp_arch_i386 : NULL;
+    return abi < VP_ABI_COUNT ? vp_arches[abi] : NULL;
 }
+
+/* By an ELF file's machine and the bytes in its addresses; VP_ABI_NONE if there is no table for that. */
+enum vp_abi vp_abi_of_elf(unsigned machine, unsigned word);

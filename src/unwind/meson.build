@@ -1,4 +1,5 @@
 sources += files(
+  'arch.c',
   'cfi.c',
   'cfi_entry.c',
   'expression.c',

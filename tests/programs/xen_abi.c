@@ -9,6 +9,7 @@
 #include <xen/xenoprof.h>
 
 #include "source/xen/abi.h"
+#include "source/xen/x86/abi.h"
 
 #define EQUAL(ours, theirs) _Static_assert((ours) == (theirs), #ours)
 #define SIZE(ours, theirs) EQUAL(sizeof(struct ours), sizeof(struct theirs))

@@ -80,13 +80,13 @@ def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(
     assert not {row["pid"] for row in report(profile, "--machine", "host", "--sort", "pid")["rows"]} & set(host.pids.values())
 
 
-@pytest.mark.long
 def test_deep_stacks_large_frames_and_signal_stacks(host, profile):
     with running(host, "web", *hard_stack_commands()):
         host.record(f"--guest kvm:{host.pids['web']} -F 49 --duration 6", profile)
     assert_hard_stacks(only(stacks_of(profile, "web", "--process", "stacks"), in_guest))
 
 
+@pytest.mark.long
 def test_time_is_counted_once(host, profile):
     """Two busy vCPUs share a CPU, so each waits for half of the time. The rate is low because the emulated
     timer misses ticks when this machine is busy."""

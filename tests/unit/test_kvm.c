@@ -10,6 +10,7 @@
 #include "source/kvm/roots.h"
 #include "source/kvm/threads.h"
 #include "source/kvm/vmm.h"
+#include "source/kvm/x86/shared.h"
 #include "unit/check.h"
 
 #define VMM(line) vmm_of(line, sizeof(line))
@@ -38,11 +39,11 @@ TEST(a_guest_has_the_name_that_its_vmm_gives_it)
 
 TEST(exits_have_each_vendors_names)
 {
-    assert_string_equal(vp_kvm_exit_name(true, 0x7b), "io");
-    assert_string_equal(vp_kvm_exit_name(true, VP_KVM_HIGH_REASONS), "npf");
-    assert_string_equal(vp_kvm_exit_name(false, 30), "io_instruction");
-    assert_string_equal(vp_kvm_exit_name(false, 48), "ept_violation");
-    assert_string_equal(vp_kvm_exit_name(false, 200), "reason_0xc8");
+    assert_string_equal(vp_kvm_exit_name(VP_KVM_AMD, 0x7b), "io");
+    assert_string_equal(vp_kvm_exit_name(VP_KVM_AMD, VP_KVM_HIGH_REASONS), "npf");
+    assert_string_equal(vp_kvm_exit_name(VP_KVM_INTEL, 30), "io_instruction");
+    assert_string_equal(vp_kvm_exit_name(VP_KVM_INTEL, 48), "ept_violation");
+    assert_string_equal(vp_kvm_exit_name(VP_KVM_INTEL, 200), "reason_0xc8");
 }
 
 TEST(bpf_is_not_used_where_it_can_lock_the_host_up)

@@ -10,6 +10,7 @@
 #include "source/xen/events.h"
 #include "source/xen/ring.h"
 #include "source/xen/runstate.h"
+#include "source/xen/x86/abi.h"
 #include "stream/event_log.h"
 #include "unit/fake_machine.h"
 #include "unwind/x86/registers.h"
@@ -175,13 +176,13 @@ TEST(the_contexts_of_32_bit_domains_keep_their_high_addresses)
     struct vp_vcpu_state out;
     VP_FREED struct vp_xen_pv32_context *pv = vp_new(struct vp_xen_pv32_context);
     *pv = (struct vp_xen_pv32_context){.flags = VP_XEN_IN_KERNEL, .ip = 0xc1000000, .cr = {[3] = 0x12345007}};
-    vp_xen_pv32_state(pv, &out);
+    vp_xen_vcpu_state(VP_XEN_TYPE_PV_32, pv, &out);
     assert_true(out.page_root == UINT64_C(0x712345000) && out.paging == VP_PAGING_PAE && out.flags == 0);
     assert_true(out.registers.abi == VP_ABI_I386 && out.registers.value[VP_EIP] == 0xc1000000);
 
     struct vp_xen_hvm_context hvm = {
         .ip = 0x10, .cs_base = 0xf0000, .cr0 = 1u << 31, .cr4 = 1 << 5, .ss_rights = 0x60};
-    vp_xen_hvm_state(&hvm, &out);
+    vp_xen_vcpu_state(VP_XEN_TYPE_HVM, &hvm, &out);
     assert_true(out.registers.value[VP_EIP] == 0xf0010 && out.paging == VP_PAGING_PAE &&
                 out.flags == VP_VCPU_USER);
 }

@@ -11,10 +11,6 @@ enum {
     MAX_STACKED = 8
 };
 
-/* Where a 64-bit kernel puts them unless it chooses at boot; see Documentation/arch/x86/x86_64/mm.rst. */
-#define FIXED_PAGE_ARRAY UINT64_C(0xffffea0000000000)
-#define FIXED_DIRECT_MAP UINT64_C(0xffff888000000000)
-
 struct vp_file_identity vp_file_identify(const struct vp_kernel *kernel, uint64_t cache)
 {
     uint64_t inode = vp_peek(kernel, cache, VP_F_CACHE_INODE);
@@ -67,11 +63,11 @@ static bool read_frame(const struct vp_kernel *kernel, uint64_t page, uint64_t o
     uint64_t page_size = kernel->layout.of[VP_F_PAGE].size;
     if (page_size == 0 || (kernel->word == 4 && !at->page_array))
         return false;
-    uint64_t array = at->page_array ? vp_peek_word(kernel, at->page_array) : FIXED_PAGE_ARRAY;
+    uint64_t array = at->page_array ? vp_peek_word(kernel, at->page_array) : kernel->fixed_page_array;
     uint64_t physical = (page - array) / page_size * VP_PAGE + offset;
     if (kernel->word == 4) /* high memory has no lasting virtual address */
         return vp_ram_read(kernel->space.ram, physical, out, count);
-    uint64_t direct_map = at->direct_map ? vp_peek_word(kernel, at->direct_map) : FIXED_DIRECT_MAP;
+    uint64_t direct_map = at->direct_map ? vp_peek_word(kernel, at->direct_map) : kernel->fixed_direct_map;
     return vp_space_read(&kernel->space, direct_map + physical, out, count);
 }
 

@@ -70,7 +70,7 @@ static bool open_elf(struct vp_given *given, int fd, struct vp_err *err)
 {
     if (given->elf.abi == VP_ABI_NONE)
         return vp_fail(err, VP_E_UNSUPPORTED, "give the file that the guest was booted from",
-                       "%s is not for x86", given->path);
+                       "%s is for a CPU that virtprof does not support", given->path);
     bool is_linux =
         section_header(&given->elf, ".init.text") && section_header(&given->elf, ".altinstructions");
     given->kind = is_linux ? VP_GIVEN_LINUX : VP_GIVEN_PROGRAM;

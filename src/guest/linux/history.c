@@ -41,8 +41,8 @@ static void name_in_task(const struct vp_history *history, const struct vp_histo
     const struct vp_kernel *kernel = names->kernel;
     struct vp_space space = {kernel->space.ram, vp_task_root(kernel, &history->scratch),
                              kernel->space.paging};
-    struct vp_registers registers = {.abi = VP_ABI_X86_64};
-    vp_register_set(&registers, vp_arch_x86_64.pc, counted->addresses[0]);
+    struct vp_registers registers = {.abi = vp_paging_format(space.paging)->abi};
+    vp_register_set(&registers, vp_arch_of(registers.abi)->pc, counted->addresses[0]);
     vp_user_walk(names->user,
                  &(struct vp_user_sample){.task = &history->scratch,
                                           .space = &space,

@@ -32,7 +32,7 @@ struct vp_kernel {
     struct vp_symbols functions;
     struct vp_kernel_addresses at;
     struct vp_layout layout;
-    uint64_t fixed_direct_map; /* where a 64-bit kernel maps all of RAM, if `at` has no variable for it */
+    uint64_t fixed_page_array, fixed_direct_map; /* of a 64-bit kernel that has no variables for them */
     uint32_t stack_size;
     uint32_t user_registers_at, user_sp_at; /* where they are saved in a task's stack */
     struct vp_build_id build_id;

@@ -1,4 +1,4 @@
-/* vmlinuz.h: unpacks the ELF file inside an x86 boot image. */
+/* vmlinuz.h: unpacks the ELF file inside a boot image. Only x86 has such images. */
 #pragma once
 
 #include "base/buffer.h"

@@ -4,9 +4,6 @@
 #include "source/kvm/programs.h"
 #include "source/kvm/threads.h"
 
-/* The kernel's own name, in lower case. It lives for ever. */
-const char *vp_kvm_exit_name(bool on_amd, uint8_t reason);
-
 /* What has been emitted so far. */
 struct vp_kvm_exit_totals {
     uint64_t count[VP_KVM_REASONS], time[VP_KVM_REASONS];

@@ -4,12 +4,13 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/cpu.h"
 #include "base/file.h"
 #include "source/kvm/exits.h"
 #include "source/kvm/host.h"
 #include "source/kvm/join.h"
 #include "source/kvm/worker.h"
-#include "unwind/x86/registers.h"
+#include "unwind/arch.h"
 
 #define ACCOUNT_INTERVAL (150 * VP_MILLISECOND)
 #define SURVEY_INTERVAL (500 * VP_MILLISECOND)
@@ -53,16 +54,17 @@ static void take_snapshot(struct guest *guest, const struct vp_event *event)
     guest->read_until = VP_MAX(guest->read_until, VP_MIN(sample.time, vp_now()));
     if (purpose == VP_KVM_CAUSE) {
         vp_kvm_join_cause(&guest->join, &sample, detail, (uint32_t)value,
-                          vp_kvm_exit_name(vp_kvm_on_amd(), (uint8_t)(value >> 32)));
+                          vp_kvm_exit_name(vp_kvm_variant(), (uint8_t)(value >> 32)));
     } else if (purpose == VP_KVM_EXIT_SITE && sample.time >= guest->started) {
-        vp_emit(guest->sink, &(struct vp_event){.kind = VP_EVENT_EXITS,
-                                                .machine = event->machine,
-                                                .exits = {.time = sample.time,
-                                                          .machine = event->machine,
-                                                          .reason = vp_kvm_exit_name(vp_kvm_on_amd(), detail),
-                                                          .count = value,
-                                                          .task = &sample.task,
-                                                          .site = sample.frames}});
+        vp_emit(guest->sink,
+                &(struct vp_event){.kind = VP_EVENT_EXITS,
+                                   .machine = event->machine,
+                                   .exits = {.time = sample.time,
+                                             .machine = event->machine,
+                                             .reason = vp_kvm_exit_name(vp_kvm_variant(), detail),
+                                             .count = value,
+                                             .task = &sample.task,
+                                             .site = sample.frames}});
     } else if (purpose == VP_KVM_SAMPLE && detail < guest->host->counters.count) {
         guest->received++;
         sample.event = detail;
@@ -104,10 +106,10 @@ static void pass_address(struct guest *guest, const struct vp_sample *sample)
         uint8_t nothing_captured[offsetof(struct vp_snapshot, bytes) - sizeof(struct vp_vcpu_state)];
     } snapshot = {.state = {.time = sample->time,
                             .weight = vp_kvm_tag(VP_KVM_SAMPLE, (uint8_t)sample->event, sample->weight),
-                            .registers.abi = VP_ABI_X86_64,
+                            .registers.abi = vp_host_cpu.abi,
                             .vcpu = vp_kvm_thread_meet(&guest->threads, sample->task.tid, VP_NO_CPU)->vcpu,
                             .flags = VP_VCPU_PC_ONLY | VP_VCPU_BATCHED | (user ? VP_VCPU_USER : 0)}};
-    vp_register_set(&snapshot.state.registers, VP_RIP, pc);
+    vp_register_set(&snapshot.state.registers, vp_arch_of(vp_host_cpu.abi)->pc, pc);
     if (vp_bpf_ring_put(&guest->orders.ring, &snapshot, sizeof snapshot))
         guest->counts.sent++;
     else

@@ -1,7 +1,5 @@
 #include "source/kvm/programs.h"
 
-#include <fcntl.h>
-
 #include "base/file.h"
 #include "perfabi/open.h"
 #include "perfabi/records.h"
@@ -10,32 +8,9 @@ enum { LEAST_VCPUS = 512, VCPUS_PER_CPU = 16 };
 
 extern const struct vp_bpf_code vp_kvm_code;
 
-bool vp_kvm_on_amd(void)
-{
-    /* By the CPU, since a kernel may have both vendors' code built in. */
-    static int answer = -1;
-    if (answer < 0) {
-        VP_CLOSED int fd = open("/proc/cpuinfo", O_RDONLY | O_CLOEXEC);
-        VP_SCOPED(vp_buffer_free) struct vp_buffer text = {0};
-        vp_read_some(fd, &text, 256);
-        answer =
-            strstr(vp_buffer_text(&text), "AuthenticAMD") || strstr(vp_buffer_text(&text), "HygonGenuine");
-    }
-    return answer;
-}
-
-bool vp_kvm_has_all_registers(void)
-{
-    const char *setting = getenv("VIRTPROF_KVM_REGISTERS");
-    return vp_kvm_on_amd() && !(setting && strcmp(setting, "cached") == 0);
-}
-
 bool vp_kvm_programs_possible(struct vp_err *err)
 {
-    return vp_bpf_usable(err) &&
-           (access(vp_kvm_on_amd() ? "/sys/module/kvm_amd" : "/sys/module/kvm_intel", F_OK) == 0 ||
-            vp_fail(err, VP_E_UNSUPPORTED, "load kvm_amd or kvm_intel before recording",
-                    "KVM was not loaded when the recording began"));
+    return vp_bpf_usable(err) && vp_kvm_variant_is_loaded(err);
 }
 
 static int64_t exit_tracepoint(void)
@@ -76,7 +51,7 @@ bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_router_opt
     uint32_t cpus = vp_bpf_cpus(), vcpus = VP_MAX((uint32_t)LEAST_VCPUS, VCPUS_PER_CPU * cpus);
     const struct vp_bpf_size sizes[] = {
         {"scratches", cpus}, {"vcpus", vcpus}, {"captures", vcpus}, {"intercepted", cpus}, {0}};
-    struct vp_kvm_settings settings = {vp_kvm_on_amd(), !vp_kvm_has_all_registers(), options.awaits_guests};
+    struct vp_kvm_settings settings = {vp_kvm_variant(), !vp_kvm_has_all_registers(), options.awaits_guests};
     struct vp_bpf *bpf =
         vp_bpf_load(&vp_kvm_code, &(struct vp_bpf_setup){sizes, &settings, sizeof settings}, err);
     if (!(programs->bpf = bpf))

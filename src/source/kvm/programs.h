@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "perfabi/bpf.h"
+#include "source/kvm/cpu.h"
 #include "source/kvm/shared.h"
 #include "stream/router.h"
 
@@ -19,9 +20,6 @@ struct vp_kvm_programs {
 
 /* What can be told without loading them. */
 bool vp_kvm_programs_possible(struct vp_err *err) VP_MUST_USE;
-bool vp_kvm_on_amd(void);
-/* Will samples have the vCPU's stack pointer and page tables? */
-bool vp_kvm_has_all_registers(void);
 /* Exits are counted for the VMMs that are claimed. Free it either way. */
 bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_router_options options,
                           struct vp_err *err) VP_MUST_USE;

@@ -4,36 +4,10 @@
 #include "base/file.h"
 #include "guest/space.h"
 
-#define KERNEL_MAP UINT64_C(0xffffffff80000000)
-#define MODULES UINT64_C(0xffffffffc0000000)
 #define HIGH_RAM (UINT64_C(1) << 32)
 #define MIB UINT64_C(0x100000)
 #define PAGE_IS_PRESENT (UINT64_C(1) << 63)
 enum { PAGES_AT_ONCE = 512, READS = 16, REST_SHARE = 20 };
-
-static const char heading[] = "OSRELEASE=";
-
-static bool field(const char *text, const char *key, int base, uint64_t *out)
-{
-    const char *at = strstr(text, key);
-    char *end = NULL;
-    *out = at ? strtoull(at + strlen(key), &end, base) : 0; /* a minus sign wraps around, as it should */
-    return end && *end == '\n' && end != at + strlen(key);
-}
-
-bool vp_kernel_note_parse(const char *text, struct vp_kernel_note *out)
-{
-    uint64_t base, five_levels;
-    if (strncmp(text, heading, strlen(heading)) != 0 ||
-        !field(text, "\nSYMBOL(swapper_pg_dir)=", 16, &out->table) ||
-        !field(text, "\nNUMBER(phys_base)=", 10, &base) || out->table < KERNEL_MAP)
-        return false;
-    out->root = out->table - KERNEL_MAP + base;
-    out->paging = field(text, "\nNUMBER(pgtable_l5_enabled)=", 10, &five_levels) && five_levels
-                      ? VP_PAGING_5_LEVEL
-                      : VP_PAGING_4_LEVEL;
-    return out->root != 0 && out->root % VP_PAGE == 0;
-}
 
 static bool translate(const struct vp_kvm_roots *roots, uint64_t address, struct vp_translation *out)
 {
@@ -86,8 +60,8 @@ static bool try_page(struct vp_kvm_roots *roots, uint64_t host_address)
     char text[VP_PAGE + 1];
     struct vp_kernel_note note;
     text[VP_PAGE] = 0;
-    return vp_read_at(roots->hv->memory_fd, host_address, text, strlen(heading)) &&
-           memcmp(text, heading, strlen(heading)) == 0 &&
+    return vp_read_at(roots->hv->memory_fd, host_address, text, strlen(VP_KERNEL_NOTE_HEADING)) &&
+           memcmp(text, VP_KERNEL_NOTE_HEADING, strlen(VP_KERNEL_NOTE_HEADING)) == 0 &&
            vp_read_at(roots->hv->memory_fd, host_address, text, VP_PAGE) &&
            vp_kernel_note_parse(text, &note) &&
            (roots->guesses_layout ? guess_layout(roots, &note) : bears_out(roots, &note));
@@ -136,7 +110,7 @@ void vp_kvm_roots_search(struct vp_kvm_roots *roots, uint64_t time)
 /* A kernel that has been booted over lingers in memory, but its code was elsewhere. */
 bool vp_kvm_roots_check(struct vp_kvm_roots *roots, uint64_t pc)
 {
-    if (pc < KERNEL_MAP || pc >= MODULES || (pc >= roots->lowest && pc <= roots->highest))
+    if (!vp_may_be_kernel_code(pc) || (pc >= roots->lowest && pc <= roots->highest))
         return true;
     bool refuted = roots->root && !is_code(roots, pc);
     if (refuted)

@@ -4,14 +4,7 @@
 #pragma once
 
 #include "relay/hypervisor.h"
-
-struct vp_kernel_note {
-    uint64_t table, root; /* the top table's virtual and physical address */
-    uint32_t paging;
-};
-
-/* `text` ends in a NUL. Only a 64-bit kernel's note is understood. */
-bool vp_kernel_note_parse(const char *text, struct vp_kernel_note *out);
+#include "source/kvm/cpu.h"
 
 /* All zero after the first four members knows nothing. */
 struct vp_kvm_roots {

@@ -26,8 +26,7 @@ static inline uint64_t vp_kvm_tag(uint64_t purpose, uint8_t detail, uint64_t val
     return (purpose << VP_KVM_DETAIL_BITS | detail) << VP_KVM_VALUE_BITS | (value & VP_KVM_VALUE_MASK);
 }
 
-/* AMD's exit codes from 0x400 on are folded into the last sixteen places. */
-enum { VP_KVM_REASONS = 256, VP_KVM_HIGH_REASONS = 240, VP_KVM_HIGH_CODES = 0x400 };
+enum { VP_KVM_REASONS = 256 };
 enum { VP_KVM_OTHER_REASON = VP_KVM_REASONS - 1 };
 
 /* By the VMM's pid. While it is there, the VMM's samples are the guest's. */
@@ -78,7 +77,7 @@ struct vp_kvm_finding {
 #define VP_KVM_SLOT_FINDING_SIZE (offsetof(struct vp_kvm_finding, slot) + sizeof(struct vp_ram_region))
 
 struct vp_kvm_settings {
-    uint32_t on_amd;
+    uint32_t variant;       /* see vp_kvm_variant */
     uint32_t cached_only;   /* trust only what KVM has cached, as we must on Intel */
     uint32_t awaits_guests; /* keep the samples of VMMs that are not claimed yet */
 };

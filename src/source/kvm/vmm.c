@@ -4,11 +4,12 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "base/cpu.h"
 #include "base/file.h"
 #include "base/remedy.h"
 #include "base/text.h"
 
-enum { MAX_COMMAND_LINE = 1 << 20, X86_64_IOCTL = 16, KVM_RUN_REQUEST = 0xae80 };
+enum { MAX_COMMAND_LINE = 1 << 20, KVM_RUN_REQUEST = 0xae80 };
 enum { CALLS_PER_FULL_LOOK = 30, PARENT_OF_KERNEL_THREADS = 2 };
 static const char vcpu_link[] = "anon_inode:kvm-vcpu:";
 
@@ -148,7 +149,7 @@ bool vp_vmm_sleeping_vcpu(uint32_t pid, uint32_t tid, uint32_t *vcpu)
     VP_FREED char *path = vp_format("/proc/%u/task/%u/syscall", pid, tid);
     VP_FREED char *text = vp_read_text(path, 256);
     char *rest = text, link[64] = "";
-    if (!text || strtoul(rest, &rest, 10) != X86_64_IOCTL)
+    if (!text || strtoul(rest, &rest, 10) != vp_host_cpu.ioctl_number)
         return false;
     VP_FREED char *descriptor = vp_format("/proc/%u/fd/%lu", pid, strtoul(rest, &rest, 16));
     uint64_t number;

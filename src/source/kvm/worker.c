@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/clock.h"
+#include "base/cpu.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/remedy.h"
@@ -10,7 +11,7 @@
 #include "relay/probe.h"
 #include "source/kvm/roots.h"
 #include "source/kvm/vmm.h"
-#include "unwind/x86/registers.h"
+#include "unwind/arch.h"
 
 #define SURVEY_INTERVAL (250 * VP_MILLISECOND)
 #define FIRST_SEARCH (5 * VP_SECOND)
@@ -143,7 +144,8 @@ static void supply_root(struct worker *worker, struct vp_vcpu_state *state)
     struct vp_kvm_roots *roots = &worker->roots;
     if (!(state->flags & (VP_VCPU_OLD_ROOT | VP_VCPU_PC_ONLY)))
         return;
-    if (!(state->flags & VP_VCPU_NESTED) && !vp_kvm_roots_check(roots, state->registers.value[VP_RIP]))
+    if (!(state->flags & VP_VCPU_NESTED) &&
+        !vp_kvm_roots_check(roots, state->registers.value[vp_arch_of(vp_host_cpu.abi)->pc]))
         worker->hv.listener.reset(worker->hv.listener.context);
     if (roots->root && ((state->flags & VP_VCPU_PC_ONLY) || state->paging == roots->paging)) {
         state->page_root = roots->root;
@@ -156,7 +158,7 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
                                   struct vp_snapshot *out)
 {
     struct worker *worker = (struct worker *)hv;
-    out->state = (struct vp_vcpu_state){.registers.abi = VP_ABI_X86_64, .flags = VP_VCPU_PC_ONLY};
+    out->state = (struct vp_vcpu_state){.registers.abi = vp_host_cpu.abi, .flags = VP_VCPU_PC_ONLY};
     VP_EACH (vcpu, &worker->survey.vcpus)
         if (vcpu->state.vcpu == number)
             out->state = vcpu->state;

@@ -1,4 +1,4 @@
-/* worker.h: a KVM guest's probe. It keeps the BPF programs told of the guest's RAM and capture plans, and
+/* worker.h: a KVM guest's probe. It keeps the BPF programs told of the guest's RAM and capture programs, and
  * passes the snapshots in the guest's ring on to the sandboxed reader. */
 #pragma once
 

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "base/cpu.h"
 #include "base/file.h"
 #include "guest/linux/cpu.h"
 #include "perfabi/bpf.h"
@@ -86,7 +87,7 @@ static void write_program(struct vp_capture_program *program, const struct vp_la
                           struct vp_stack_limits limits)
 {
     struct vp_builder b = vp_builder_on(program);
-    struct vp_thread_steps thread = {vp_linux_cpu_of(VP_ABI_OF_HOST),
+    struct vp_thread_steps thread = {vp_linux_cpu_of(vp_host_cpu.abi),
                                      layout,
                                      sizeof(uint64_t),
                                      limits,

@@ -190,9 +190,10 @@ void vp_perfdata_finish(struct vp_perfdata *perfdata)
                      "perf followed frame pointers, so stacks lack the callers of code built without them",
                      "use virtprof record, or perf record --call-graph dwarf");
     if (perfdata->has_foreign_stacks)
-        vp_emit_note(sink, 0,
-                     "the user stacks are not those of x86, or lack their registers, and are not unwound",
-                     "");
+        vp_emit_note(
+            sink, 0,
+            "the user stacks are those of another kind of CPU, or lack their registers, and are not unwound",
+            "");
     VP_FREED char *unknown = vp_format("%" PRIu64 " records of kinds newer than this release were skipped",
                                        perfdata->unknown_records);
     if (perfdata->unknown_records)

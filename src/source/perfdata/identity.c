@@ -6,8 +6,10 @@
 #include <sys/ioctl.h>
 #include <sys/utsname.h>
 
+#include "base/cpu.h"
 #include "base/file.h"
 #include "object/elf.h"
+#include "unwind/arch.h"
 
 bool vp_perfdata_may_be_local(const struct vp_perfdata_facts *facts)
 {
@@ -46,7 +48,8 @@ static void find_vdso(const struct vp_perfdata_facts *facts, const struct vp_sea
     VP_CLOSED int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
     /* perf lists the build id of its own vDSO alone, which is not that of a 32-bit program. */
     bool like_ours = (map->start <= UINT32_MAX) == (sizeof(void *) == 4);
-    if (facts->arch && strcmp(facts->arch, "x86_64") == 0 && map->start <= UINT32_MAX)
+    if (facts->arch && strcmp(facts->arch, vp_arch_of(vp_host_cpu.abi)->name) == 0 &&
+        map->start <= UINT32_MAX)
         map->build_id = (struct vp_build_id){0};
     if (like_ours && vp_read_at(memory, getauxval(AT_SYSINFO_EHDR), image, size) &&
         (map->build_id.length ? has_build_id(image, size, &map->build_id)

@@ -12,14 +12,17 @@
 #include "base/remedy.h"
 #include "base/socket.h"
 #include "relay/probe.h"
-#include "source/qemu/emulator.h"
+#include "source/qemu/cpu.h"
 #include "source/qemu/hold.h"
+#include "source/qemu/monitor.h"
 #include "source/qemu/qmp.h"
 #include "source/qemu/still.h"
 #include "source/socket_identity.h"
 
 #define FIRST_RETRY (100 * VP_MILLISECOND)
 #define LAST_RETRY (4 * VP_SECOND)
+
+static const struct vp_qemu_cpu_ops *const cpus[] = {&vp_qemu_x86};
 
 struct vcpu {
     int index;    /* QEMU's; -1 for a gap */
@@ -32,6 +35,7 @@ struct vcpu {
 struct qemu {
     struct vp_hv hv;
     struct vp_qmp qmp;
+    const struct vp_qemu_cpu_ops *cpu;
     struct vp_guest_memory process;
     struct vp_holder holder;
     bool emulated, can_hold, encrypted;
@@ -158,53 +162,57 @@ static bool update(struct vp_hv *hv, struct vp_err *err)
     return !qemu->qmp.closed || vp_fail(err, VP_E_GONE, NULL, "QEMU has quit, so the guest's part ends here");
 }
 
-static bool ask_monitor(void *context, struct vp_qemu_cpu *out)
+static char *show_registers(void *context)
 {
     struct qemu *qemu = context;
-    VP_FREED char *text = vp_qmp_human(&qemu->qmp, qemu->asked->index, "info registers");
-    return text && vp_monitor_parse_registers(text, out);
+    return vp_qmp_human(&qemu->qmp, qemu->asked->index, "info registers");
 }
 
 static bool is_located(struct qemu *qemu, struct vcpu *vcpu)
 {
     if (vcpu->where.registers || !qemu->can_hold || !vcpu->thread || vp_now() < vcpu->retry_at)
         return vcpu->where.registers != 0;
-    struct vp_emulator_access access = {qemu->qmp.peer, qemu->process, &qemu->hv.ram, ask_monitor, qemu};
-    bool found = vp_emulator_find(&access, &vcpu->where);
+    struct vp_emulator_access access = {qemu->qmp.peer, qemu->process, &qemu->hv.ram, show_registers, qemu};
+    bool found = qemu->cpu->find(&access, &vcpu->where);
     vcpu->retry_interval = VP_MIN(vcpu->retry_interval * 3 / 2 + FIRST_RETRY, LAST_RETRY);
     vcpu->retry_at = vp_now() + vcpu->retry_interval;
     return found;
 }
 
-static void set_state(const struct qemu *qemu, const struct vp_qemu_cpu *cpu, struct vp_vcpu_state *state)
+static uint32_t flags_of_machine(const struct qemu *qemu)
 {
-    vp_qemu_cpu_to_state(cpu, state);
-    state->flags |= (qemu->emulated ? VP_VCPU_PC_LAGS : 0) | (qemu->encrypted ? VP_VCPU_ENCRYPTED : 0);
+    return (qemu->emulated ? VP_VCPU_PC_LAGS : 0) | (qemu->encrypted ? VP_VCPU_ENCRYPTED : 0);
+}
+
+/* Leaves `out` as it was if it fails. */
+static bool read_state(const struct qemu *qemu, const struct vcpu *vcpu, struct vp_vcpu_state *out)
+{
+    if (!qemu->cpu->read(&qemu->process, &vcpu->where, out))
+        return false;
+    out->flags |= flags_of_machine(qemu);
+    return true;
 }
 
 /* For a vCPU whose thread was off the CPU. False if it has run meanwhile, and the copy may be torn. */
 static bool copy_unheld(struct qemu *qemu, const struct vcpu *vcpu, const struct vp_capture_program *program,
                         struct vp_snapshot *out)
 {
-    struct vp_qemu_cpu cpu, after;
-    if (!vp_emulator_read(&qemu->process, &vcpu->where, &cpu))
+    struct vp_vcpu_state after;
+    if (!read_state(qemu, vcpu, &out->state))
         return false;
-    set_state(qemu, &cpu, &out->state);
     out->state.flags |= VP_VCPU_HELD;
     vp_capture(&qemu->hv.memory, &qemu->hv.lasting, program, out);
-    return vp_emulator_read(&qemu->process, &vcpu->where, &after) && after.ip == cpu.ip &&
-           after.cr3 == cpu.cr3 && memcmp(after.general, cpu.general, sizeof cpu.general) == 0 &&
+    return read_state(qemu, vcpu, &after) && after.page_root == out->state.page_root &&
+           memcmp(&after.registers, &out->state.registers, sizeof after.registers) == 0 &&
            vp_still_end(&vcpu->still, qemu->qmp.peer, vcpu->thread);
 }
 
 static enum vp_hv_result snapshot_held(struct qemu *qemu, struct vcpu *vcpu,
                                        const struct vp_capture_program *program, struct vp_snapshot *out)
 {
-    struct vp_qemu_cpu cpu;
-    if (!vp_emulator_read(&qemu->process, &vcpu->where, &cpu))
+    if (!read_state(qemu, vcpu, &out->state))
         return VP_HV_FAILED;
-    set_state(qemu, &cpu, &out->state);
-    if (!cpu.nested && vp_capture_is_halted(&qemu->hv.memory, &out->state)) {
+    if (!(out->state.flags & VP_VCPU_NESTED) && vp_capture_is_halted(&qemu->hv.memory, &out->state)) {
         out->state.flags |= VP_VCPU_HALTED;
         vp_capture(&qemu->hv.memory, &qemu->hv.lasting, program, out);
         return VP_HV_TAKEN;
@@ -220,9 +228,8 @@ static enum vp_hv_result snapshot_held(struct qemu *qemu, struct vcpu *vcpu,
     if (hold == VP_HOLD_STOPPED)
         return VP_HV_ABSENT;
     /* With a debugger attached there is no hold, but still an address. */
-    bool held = hold == VP_HOLD_TAKEN && vp_emulator_read(&qemu->process, &vcpu->where, &cpu);
-    set_state(qemu, &cpu, &out->state);
-    out->state.flags |= held ? VP_VCPU_HELD : 0;
+    bool held = hold == VP_HOLD_TAKEN && read_state(qemu, vcpu, &out->state);
+    out->state.flags = held ? out->state.flags | VP_VCPU_HELD : out->state.flags & ~(uint32_t)VP_VCPU_HELD;
     vp_capture(&qemu->hv.memory, &qemu->hv.lasting, program, out);
     if (hold != VP_HOLD_TAKEN)
         return VP_HV_TAKEN;
@@ -240,10 +247,10 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
         return VP_HV_ABSENT;
     if (is_located(qemu, vcpu))
         return snapshot_held(qemu, vcpu, program, out);
-    struct vp_qemu_cpu cpu;
-    if (!ask_monitor(qemu, &cpu))
+    VP_FREED char *text = show_registers(qemu);
+    if (!text || !qemu->cpu->parse(text, &out->state))
         return qemu->qmp.closed ? VP_HV_ABSENT : VP_HV_FAILED;
-    set_state(qemu, &cpu, &out->state);
+    out->state.flags |= flags_of_machine(qemu);
     vp_capture(&hv->memory, &hv->lasting, program, out);
     return VP_HV_TAKEN;
 }
@@ -288,9 +295,11 @@ static bool inspect(struct qemu *qemu, const char *socket, struct vp_err *err)
         return vp_fail(err, VP_E_UNSUPPORTED,
                        "give the QMP socket of a virtual machine, in QEMU 2.12 or later", "%s lists no vCPUs",
                        socket);
-    struct vp_qemu_cpu cpu;
     qemu->asked = &qemu->vcpus.at[qemu->vcpus.count - 1];
-    if (!ask_monitor(qemu, &cpu))
+    VP_FREED char *registers = show_registers(qemu);
+    for (size_t i = 0; registers && !qemu->cpu && i < VP_COUNT(cpus); i++)
+        qemu->cpu = cpus[i]->parse(registers, &(struct vp_vcpu_state){0}) ? cpus[i] : NULL;
+    if (!qemu->cpu)
         return vp_fail(err, VP_E_UNSUPPORTED, "only x86 guests can be sampled from outside",
                        "%s shows no x86 registers", socket);
     VP_JSON name = vp_qmp_call(&qemu->qmp, "query-name", NULL);

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "capture/snapshot.h"
-#include "source/xen/abi.h"
 
-void vp_xen_pv64_state(const struct vp_xen_pv64_context *context, struct vp_vcpu_state *out);
-void vp_xen_pv32_state(const struct vp_xen_pv32_context *context, struct vp_vcpu_state *out);
-void vp_xen_hvm_state(const struct vp_xen_hvm_context *context, struct vp_vcpu_state *out);
+enum vp_xen_domain_type { VP_XEN_TYPE_PV_64, VP_XEN_TYPE_PV_32, VP_XEN_TYPE_HVM };
+
+void vp_xen_vcpu_state(enum vp_xen_domain_type type, const void *context, struct vp_vcpu_state *out);

@@ -22,7 +22,7 @@ struct domain {
     struct vp_xen xen;
     struct vp_xen_holder holder;
     uint16_t id; /* 0 between two lives */
-    enum { PV_64, PV_32, HVM } type;
+    enum vp_xen_domain_type type;
     void *pages;
     uint64_t next_check, awaited_until;
     uint64_t held_since;
@@ -84,9 +84,9 @@ static void take_in(struct domain *domain, const struct vp_xen_domain_info *info
         (!hv->running || (was_running && absent == hv->absent_vcpus && vcpus_of(info) == hv->vcpus)))
         return;
     struct vp_xen_domctl width = {.command = VP_XEN_GET_WIDTH, .domain = domain->id};
-    domain->type = info->flags & VP_XEN_HVM                                   ? HVM
-                   : vp_xen_domctl(&domain->xen, &width) && width.width == 32 ? PV_32
-                                                                              : PV_64;
+    domain->type = info->flags & VP_XEN_HVM                                   ? VP_XEN_TYPE_HVM
+                   : vp_xen_domctl(&domain->xen, &width) && width.width == 32 ? VP_XEN_TYPE_PV_32
+                                                                              : VP_XEN_TYPE_PV_64;
     hv->vcpus = vcpus_of(info);
     hv->absent_vcpus = absent;
     hv->method = method_for(info);
@@ -181,18 +181,13 @@ static bool read_state(struct domain *domain, uint32_t vcpu, struct vp_vcpu_stat
 {
     const void *context = domain->xen.page->data;
     struct vp_xen_domctl call = {VP_XEN_GET_CONTEXT, 0, domain->id, .context = {vcpu, (uintptr_t)context}};
-    if (domain->type == HVM)
+    if (domain->type == VP_XEN_TYPE_HVM)
         call = (struct vp_xen_domctl){
             VP_XEN_GET_HVM_RECORD, 0, domain->id,
             .record = {VP_XEN_HVM_CPU_RECORD, vcpu, sizeof domain->xen.page->data, (uintptr_t)context}};
     if (!vp_xen_domctl(&domain->xen, &call))
         return false;
-    if (domain->type == HVM)
-        vp_xen_hvm_state(context, out);
-    else if (domain->type == PV_32)
-        vp_xen_pv32_state(context, out);
-    else
-        vp_xen_pv64_state(context, out);
+    vp_xen_vcpu_state(domain->type, context, out);
     return true;
 }
 

@@ -1,5 +1,6 @@
 #include "unwind/arch.h"
 
+#include <elf.h>
 #include <string.h>
 
 #include "base/cursor.h"
@@ -43,9 +44,9 @@ static bool makes_frame_32(const uint8_t *code, size_t count)
     return memmem(code, count, "\x55\x89\xe5", 3) || memmem(code, count, "\x55\x8b\xec", 3);
 }
 
-static bool is_return(uint8_t opcode)
+static bool is_return(const uint8_t code[VP_RETURN_BYTES])
 {
-    return opcode == 0xc3 || opcode == 0xc2;
+    return code[0] == 0xc3 || code[0] == 0xc2;
 }
 
 /* x86 code cannot be read backwards with certainty, and 0xf4 is also a common operand, so a halt counts
@@ -76,7 +77,40 @@ static bool follows_halt(const uint8_t around_pc[VP_HALT_BYTES])
            (code[3] == RET || code[3] == JMP || code[3] == LONG_JMP || code[3] == CLI);
 }
 
+/* Stubs that are never bound lazily have eight bytes: a jump and two of padding. */
+static uint32_t plt_stub_size(const uint8_t code[VP_PLT_BYTES])
+{
+    return code[0] == 0xff && (code[1] == 0x25 || code[1] == 0xa3) && code[6] != 0x68 ? 8 : 16;
+}
+
+/* A stub is "jmp *SLOT", perhaps after an endbr, a prefix or, in mold's, the loading of its number. */
+static uint64_t plt_slot(const uint8_t *code, size_t size, uint64_t address, uint64_t got, bool wide)
+{
+    size_t at = code[0] == 0xf3 ? 4 : 0;
+    at += at + 6 < size && code[at] == 0x41 && code[at + 1] == 0xbb ? 6 : code[at] == 0xb9 ? 5 : 0;
+    at += at < size && code[at] == 0xf2;
+    if (at + 6 > size || code[at] != 0xff)
+        return 0;
+    uint64_t operand = (uint64_t)vp_sign_extend(vp_load(code + at + 2, 4), 32);
+    if (code[at + 1] == 0x25)
+        return wide ? address + at + 6 + operand : (uint32_t)operand;
+    return code[at + 1] == 0xa3 && got ? (uint32_t)(got + operand) : 0;
+}
+
+static uint64_t plt_slot_64(const uint8_t *code, size_t size, uint64_t address, uint64_t got)
+{
+    return plt_slot(code, size, address, got, true);
+}
+
+static uint64_t plt_slot_32(const uint8_t *code, size_t size, uint64_t address, uint64_t got)
+{
+    return plt_slot(code, size, address, got, false);
+}
+
 const struct vp_arch vp_arch_x86_64 = {
+    .name = "x86_64",
+    .objdump_machine = "-mi386:x86-64",
+    .elf_machine = EM_X86_64,
     .word = 8,
     .sp = VP_RSP,
     .fp = VP_RBP,
@@ -86,9 +120,14 @@ const struct vp_arch vp_arch_x86_64 = {
     .makes_frame = makes_frame_64,
     .is_return = is_return,
     .follows_halt = follows_halt,
+    .plt_stub_size = plt_stub_size,
+    .plt_slot = plt_slot_64,
 };
 
 const struct vp_arch vp_arch_i386 = {
+    .name = "i686",
+    .objdump_machine = "-mi386",
+    .elf_machine = EM_386,
     .word = 4,
     .sp = VP_ESP,
     .fp = VP_EBP,
@@ -98,4 +137,6 @@ const struct vp_arch vp_arch_i386 = {
     .makes_frame = makes_frame_32,
     .is_return = is_return,
     .follows_halt = follows_halt,
+    .plt_stub_size = plt_stub_size,
+    .plt_slot = plt_slot_32,
 };

@@ -5,6 +5,7 @@
 #include "unwind/x86/registers.h"
 
 #define KERNEL_MAP_64 UINT64_C(0xffffffff80000000)
+#define FIXED_PAGE_ARRAY UINT64_C(0xffffea0000000000) /* see Documentation/arch/x86/x86_64/mm.rst */
 #define FIXED_DIRECT_MAP UINT64_C(0xffff888000000000)
 enum {
     GIB = 1 << 30,
@@ -44,6 +45,7 @@ static void learn(struct vp_kernel *kernel, const struct vp_kernel_names *names)
     at->compat_entry_end =
         at->compat_entry ? vp_kernel_symbol(names, "entry_SYSCALL_compat_after_hwframe") : 0;
     at->task_segment = vp_kernel_symbol(names, "cpu_tss_rw");
+    kernel->fixed_page_array = FIXED_PAGE_ARRAY;
     kernel->fixed_direct_map = FIXED_DIRECT_MAP;
     /* TOP_OF_KERNEL_STACK_PADDING is a macro, but what it depends on leaves a trace among the symbols. Under
      * the padding lie the user's registers, which end in the stack pointer and its selector. */

@@ -47,7 +47,7 @@ static enum fit fit_of(const struct vp_xen_walk *walk, uint64_t address, const s
     if (!vp_symbols_find(&walk->names->symbols, address - 1) ||
         !vp_space_read(walk->space, address - sizeof code, code, sizeof code))
         return NO_CALL;
-    enum vp_call call = vp_arch_x86_64.call_before(code, &displacement);
+    enum vp_call call = vp_arch_of(VP_ABI_X86_64)->call_before(code, &displacement);
     if (call != VP_CALL_DIRECT)
         return call == VP_CALL_INDIRECT ? CALLS_ANY : NO_CALL;
     const struct vp_symbol *target = vp_symbols_find(&walk->names->symbols, address + (uint64_t)displacement);

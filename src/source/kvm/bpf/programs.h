@@ -9,6 +9,8 @@
 bool read_state(uint64_t vcpu_address, struct vp_vcpu_state *state, struct cpu_room *room);
 /* Did the interrupt that we are in end the guest's run? */
 static inline bool interrupted_guest(struct kvm_vcpu *vcpu, bool by_nmi);
+/* Does read_state give the registers of the exit that is being handled? */
+static inline bool exit_has_settled(struct kvm_vcpu *vcpu);
 /* Below VP_KVM_REASONS. */
 static inline uint32_t exit_reason(struct kvm_vcpu *vcpu);
 /* Fills in the rest of the capturer's snapshot, whose state is set. The program may be NULL. */
@@ -64,9 +66,8 @@ static inline void send_cause(struct kvm_vcpu *vcpu, uint32_t pid, uint32_t tid,
 {
     struct capturer *capturer = own_capturer(false);
     uint64_t tag = vp_kvm_tag(VP_KVM_CAUSE, counter, (uint64_t)exit_reason(vcpu) << 32 | tid);
-    /* Just after an exit on Intel, the marks of what is cached are still those from before it. */
-    bool settled = settings.on_amd || BPF_CORE_READ(vcpu, mode) == OUTSIDE_GUEST_MODE;
-    if (capturer && settled && read_state((uint64_t)vcpu, &capturer->snapshot.state, &capturer->cpu_room))
+    if (capturer && exit_has_settled(vcpu) &&
+        read_state((uint64_t)vcpu, &capturer->snapshot.state, &capturer->cpu_room))
         send_snapshot(capturer, pid, tag, 0);
 }
 

@@ -5,7 +5,9 @@
 
 #include "source/kvm/bpf/programs.h"
 #include "source/kvm/x86/memory.h"
+#include "source/kvm/x86/shared.h"
 
+#define ON_AMD (settings.variant == VP_KVM_AMD)
 #define X86(vcpu) ((struct kvm_vcpu___x86 *)(vcpu))
 
 enum {
@@ -97,7 +99,7 @@ static inline void read_vmcb(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state,
 static inline bool runs_user_code(struct kvm_vcpu *vcpu, const struct vp_vcpu_state *state)
 {
     struct vcpu_vmx *vmx = (struct vcpu_vmx *)vcpu;
-    if (!settings.on_amd && bpf_core_enum_value_exists(enum kvm_reg, VCPU_EXREG_SEGMENTS) &&
+    if (!ON_AMD && bpf_core_enum_value_exists(enum kvm_reg, VCPU_EXREG_SEGMENTS) &&
         is_cached(vcpu, bpf_core_enum_value(enum kvm_reg, VCPU_EXREG_SEGMENTS)) &&
         (BPF_CORE_READ(vmx, segment_cache.bitmask) & VMX_SS_RIGHTS_CACHED))
         return (BPF_CORE_READ(vmx, segment_cache.seg[VMX_SS].ar) >> 5 & 3) == 3;
@@ -107,7 +109,7 @@ static inline bool runs_user_code(struct kvm_vcpu *vcpu, const struct vp_vcpu_st
 static inline bool read_cache(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state)
 {
     /* On AMD, KVM marks these as available even while they are stale. */
-    bool marks_hold = !settings.on_amd;
+    bool marks_hold = !ON_AMD;
     read_kvm_paging(vcpu, state);
     state->hardware_id_plus_one = BPF_CORE_READ(vcpu, vcpu_id) + 1;
     if (BPF_CORE_READ(X86(vcpu), arch.guest_state_protected))
@@ -143,10 +145,16 @@ static inline bool interrupted_guest(struct kvm_vcpu *vcpu, bool by_nmi)
     if (BPF_CORE_READ(X86(vcpu), arch.handling_intr_from_guest) !=
         (by_nmi ? KVM_HANDLING_NMI : KVM_HANDLING_IRQ))
         return false;
-    if (!settings.on_amd)
+    if (!ON_AMD)
         return true;
     /* KVM also lets in, and calls the guest's, an interrupt that came after an exit of another kind. */
     return svm_exit_code(vcpu) == (by_nmi ? SVM_EXIT_NMI : SVM_EXIT_INTERRUPT);
+}
+
+/* Just after an exit on Intel, the marks of what is cached are still those from before it. */
+static inline bool exit_has_settled(struct kvm_vcpu *vcpu)
+{
+    return ON_AMD || BPF_CORE_READ(vcpu, mode) == OUTSIDE_GUEST_MODE;
 }
 
 static inline uint32_t exit_reason(struct kvm_vcpu *vcpu)
@@ -154,7 +162,7 @@ static inline uint32_t exit_reason(struct kvm_vcpu *vcpu)
     struct vcpu_vmx *vmx = (struct vcpu_vmx *)vcpu;
     struct vcpu_vmx___6_16 *newer = (struct vcpu_vmx___6_16 *)vcpu;
     uint32_t code = UINT32_MAX;
-    if (settings.on_amd)
+    if (ON_AMD)
         code = svm_exit_code(vcpu);
     else if (bpf_core_field_exists(vmx->exit_reason))
         code = (uint16_t)BPF_CORE_READ(vmx, exit_reason.full);

@@ -1,17 +1,15 @@
 #include "source/xen/context.h"
 
+#include "guest/x86/paging.h"
+#include "source/xen/x86/abi.h"
 #include "unwind/x86/registers.h"
 
 enum {
-    CR4_PAE = 1 << 5,
-    CR4_FIVE_LEVELS = 1 << 12,
-    EFER_LONG_MODE = 1 << 10,
     RIGHTS_LEVEL_SHIFT = 5,
     RIGHTS_64_BIT = 1 << 9,
     LINUX_USER_CS_32 = 0x23,
     XEN_USER_CS_32 = 0xe023,
 };
-#define CR0_PAGING (UINT64_C(1) << 31)
 
 /* In DWARF's order. */
 #define REGISTERS_64(c)                                                                                      \
@@ -26,7 +24,7 @@ enum {
                            (2u << VP_EIP) - 1,                                                               \
                            VP_ABI_I386})
 
-void vp_xen_pv64_state(const struct vp_xen_pv64_context *context, struct vp_vcpu_state *out)
+static void pv64_state(const struct vp_xen_pv64_context *context, struct vp_vcpu_state *out)
 {
     bool user = !(context->flags & VP_XEN_IN_KERNEL);
     uint16_t cs = (uint16_t)context->cs;
@@ -38,7 +36,7 @@ void vp_xen_pv64_state(const struct vp_xen_pv64_context *context, struct vp_vcpu
                                   .flags = user ? VP_VCPU_USER : 0};
 }
 
-void vp_xen_pv32_state(const struct vp_xen_pv32_context *context, struct vp_vcpu_state *out)
+static void pv32_state(const struct vp_xen_pv32_context *context, struct vp_vcpu_state *out)
 {
     /* The frame number is rotated, so that it can lie above 4 GiB. */
     uint32_t frame = context->cr[3] >> 12 | context->cr[3] << 20;
@@ -48,24 +46,25 @@ void vp_xen_pv32_state(const struct vp_xen_pv32_context *context, struct vp_vcpu
                                   .flags = context->flags & VP_XEN_IN_KERNEL ? 0 : VP_VCPU_USER};
 }
 
-static enum vp_paging hvm_paging(const struct vp_xen_hvm_context *context)
+static void hvm_state(const struct vp_xen_hvm_context *context, struct vp_vcpu_state *out)
 {
-    if (!(context->cr0 & CR0_PAGING))
-        return VP_PAGING_OFF;
-    if (context->efer & EFER_LONG_MODE)
-        return context->cr4 & CR4_FIVE_LEVELS ? VP_PAGING_5_LEVEL : VP_PAGING_4_LEVEL;
-    return context->cr4 & CR4_PAE ? VP_PAGING_PAE : VP_PAGING_32;
-}
-
-void vp_xen_hvm_state(const struct vp_xen_hvm_context *context, struct vp_vcpu_state *out)
-{
-    bool wide = (context->efer & EFER_LONG_MODE) && (context->cs_rights & RIGHTS_64_BIT);
-    *out = (struct vp_vcpu_state){.registers = wide ? REGISTERS_64(context) : REGISTERS_32(context),
-                                  .page_root = context->cr3,
-                                  .cpu_hint = context->gdt_base,
-                                  .paging = hvm_paging(context),
-                                  .flags =
-                                      (context->ss_rights >> RIGHTS_LEVEL_SHIFT & 3) == 3 ? VP_VCPU_USER : 0};
+    bool wide = (context->efer & VP_X86_EFER_LONG_MODE) && (context->cs_rights & RIGHTS_64_BIT);
+    *out = (struct vp_vcpu_state){
+        .registers = wide ? REGISTERS_64(context) : REGISTERS_32(context),
+        .page_root = context->cr3,
+        .cpu_hint = context->gdt_base,
+        .paging = vp_x86_paging(context->cr0, context->cr4, context->efer & VP_X86_EFER_LONG_MODE),
+        .flags = (context->ss_rights >> RIGHTS_LEVEL_SHIFT & 3) == 3 ? VP_VCPU_USER : 0};
     if (!wide)
         out->registers.value[VP_EIP] = (uint32_t)(context->ip + context->cs_base);
+}
+
+void vp_xen_vcpu_state(enum vp_xen_domain_type type, const void *context, struct vp_vcpu_state *out)
+{
+    if (type == VP_XEN_TYPE_HVM)
+        hvm_state(context, out);
+    else if (type == VP_XEN_TYPE_PV_32)
+        pv32_state(context, out);
+    else
+        pv64_state(context, out);
 }

@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "object/symbols.h"
+#include "unwind/arch.h"
 
 enum {
     MAX_BYTES = 64 << 20,
@@ -27,22 +28,6 @@ struct plt {
     struct vp_symbols named;
 };
 
-/* A stub is "jmp *SLOT", perhaps after an endbr, a prefix or, in mold's, the loading of its number. */
-static uint64_t slot_of(const struct plt *plt, const uint8_t *code, size_t size, uint64_t address)
-{
-    size_t at = code[0] == 0xf3 ? 4 : 0;
-    at += at + 6 < size && code[at] == 0x41 && code[at + 1] == 0xbb ? 6 : code[at] == 0xb9 ? 5 : 0;
-    at += at < size && code[at] == 0xf2;
-    if (at + 6 > size || code[at] != 0xff)
-        return 0;
-    uint64_t operand = (uint64_t)vp_sign_extend(vp_load(code + at + 2, 4), 32);
-    if (code[at + 1] == 0x25)
-        return plt->elf->word == 8 ? address + at + 6 + operand : (uint32_t)operand;
-    const struct vp_elf_section *base = vp_elf_section(plt->elf, ".got.plt");
-    base = base ? base : vp_elf_section(plt->elf, ".got");
-    return code[at + 1] == 0xa3 && base ? (uint32_t)(base->address + operand) : 0;
-}
-
 /* Code that jumps through no slot calls the loader for lazy binding. It bears its section's name. */
 static void name_by_section(struct plt *plt, const char *name, struct stub stub)
 {
@@ -58,13 +43,15 @@ static void find_stubs(struct plt *plt, const char *name)
     const struct vp_elf_section *section = vp_elf_section(plt->elf, name);
     VP_FREED uint8_t *code =
         section ? vp_bytes_copy(&plt->elf->bytes, section->offset, section->size, MAX_STUB_BYTES) : NULL;
-    if (!code || section->size < 8)
+    if (!code || section->size < VP_PLT_BYTES)
         return;
-    /* Stubs that are never bound lazily have eight bytes: a jump and two of padding. */
-    uint32_t size = code[0] == 0xff && (code[1] == 0x25 || code[1] == 0xa3) && code[6] != 0x68 ? 8 : 16;
+    const struct vp_arch *arch = vp_arch_of(plt->elf->abi);
+    const struct vp_elf_section *got = vp_elf_section(plt->elf, ".got.plt");
+    got = got ? got : vp_elf_section(plt->elf, ".got");
+    uint32_t size = arch->plt_stub_size(code);
     for (size_t at = 0; at + size <= section->size; at += size) {
         struct stub stub = {section->address + at, size};
-        uint64_t slot = slot_of(plt, code + at, size, stub.address);
+        uint64_t slot = arch->plt_slot(code + at, size, stub.address, got ? got->address : 0);
         if (!slot) {
             name_by_section(plt, name, stub);
             continue;

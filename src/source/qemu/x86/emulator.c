@@ -1,7 +1,8 @@
-#include "source/qemu/emulator.h"
-
+/* An emulated x86 CPU's state, read straight from QEMU's memory. */
 #include "base/cursor.h"
 #include "base/proc.h"
+#include "source/qemu/cpu.h"
+#include "source/qemu/x86/monitor.h"
 
 /* The state holds, in this order: the general registers and ip; flags, of which the mode's come last; the
  * caches of six segments, LDT, TR, GDT and IDT; then CR0 to CR4. */
@@ -29,7 +30,7 @@ struct match {
 
 struct search {
     const struct vp_emulator_access *access;
-    struct vp_qemu_cpu shown;
+    struct vp_qemu_x86_cpu shown;
     VP_VEC(struct match) matches;
 };
 
@@ -54,11 +55,11 @@ static struct vp_x86_segment segment_at(const uint8_t *segments, size_t index, u
     return (struct vp_x86_segment){vp_load(base, word), (uint32_t)vp_load(base + word, 4)};
 }
 
-static void parse_system_state(const uint8_t *segments, unsigned word, struct vp_qemu_cpu *out)
+static void parse_system_state(const uint8_t *segments, unsigned word, struct vp_qemu_x86_cpu *out)
 {
     const uint8_t *control = segments + SEGMENTS * segment_size(word);
     uint64_t flags = vp_load(segments - MODE_FLAGS_BEFORE_SEGMENTS, 4);
-    *out = (struct vp_qemu_cpu){
+    *out = (struct vp_qemu_x86_cpu){
         .code = segment_at(segments, CODE, word),
         .task = segment_at(segments, TASK, word),
         .gdt = segment_at(segments, GDT, word),
@@ -73,17 +74,19 @@ static void parse_system_state(const uint8_t *segments, unsigned word, struct vp
     };
 }
 
-bool vp_emulator_read(const struct vp_guest_memory *process, const struct vp_emulated_cpu *where,
-                      struct vp_qemu_cpu *out)
+static bool read_state(const struct vp_guest_memory *process, const struct vp_emulated_cpu *where,
+                       struct vp_vcpu_state *out)
 {
     uint8_t bytes[MAX_STATE];
-    size_t gap = (size_t)(where->segments - where->registers), count = general_count(where->word);
+    size_t gap = (size_t)(where->system_registers - where->registers), count = general_count(where->word);
     if (!process->read(process->context, where->registers, bytes, gap + bytes_from_segments(where->word)))
         return false;
-    parse_system_state(bytes + gap, where->word, out);
+    struct vp_qemu_x86_cpu cpu;
+    parse_system_state(bytes + gap, where->word, &cpu);
     for (size_t i = 0; i < count; i++)
-        out->general[i] = vp_load(bytes + i * where->word, where->word);
-    out->ip = vp_load(bytes + count * where->word, where->word);
+        cpu.general[i] = vp_load(bytes + i * where->word, where->word);
+    cpu.ip = vp_load(bytes + count * where->word, where->word);
+    vp_qemu_x86_state(&cpu, out);
     return true;
 }
 
@@ -93,9 +96,9 @@ static bool same_segment(struct vp_x86_segment a, struct vp_x86_segment b)
 }
 
 /* By what does not change from one moment to the next. */
-static bool is_same_cpu(const uint8_t *segments, unsigned word, const struct vp_qemu_cpu *shown)
+static bool is_same_cpu(const uint8_t *segments, unsigned word, const struct vp_qemu_x86_cpu *shown)
 {
-    struct vp_qemu_cpu found;
+    struct vp_qemu_x86_cpu found;
     parse_system_state(segments, word, &found);
     bool is_protected = vp_load(segments - MODE_FLAGS_BEFORE_SEGMENTS, 4) & FLAG_PROTECTED;
     return same_segment(found.gdt, shown->gdt) && same_segment(found.idt, shown->idt) &&
@@ -155,7 +158,7 @@ static void score_registers(const struct search *search, struct match *match)
     const struct vp_guest_memory *process = &search->access->process;
     unsigned word = match->where.word;
     uint8_t bytes[BEFORE_SEGMENTS];
-    if (!process->read(process->context, match->where.segments - sizeof bytes, bytes, sizeof bytes))
+    if (!process->read(process->context, match->where.system_registers - sizeof bytes, bytes, sizeof bytes))
         return;
     size_t count = general_count(word), width = search->shown.code_64 ? word : 4;
     for (size_t start = 0; start + (count + 1) * word <= sizeof bytes; start += word) {
@@ -176,7 +179,7 @@ static bool pick_clear_winner(const struct search *search, struct vp_emulated_cp
             if (match->score[place] > best) {
                 best = match->score[place];
                 winner = match->where;
-                winner.registers = winner.segments - BEFORE_SEGMENTS + place * 4;
+                winner.registers = winner.system_registers - BEFORE_SEGMENTS + place * 4;
             }
         }
     }
@@ -187,22 +190,26 @@ static bool pick_clear_winner(const struct search *search, struct vp_emulated_cp
     return true;
 }
 
-bool vp_emulator_find(const struct vp_emulator_access *access, struct vp_emulated_cpu *out)
+static bool ask(const struct vp_emulator_access *access, struct vp_qemu_x86_cpu *out)
+{
+    VP_FREED char *text = access->show_registers(access->context);
+    return text && vp_monitor_parse_registers(text, out);
+}
+
+static bool find_state(const struct vp_emulator_access *access, struct vp_emulated_cpu *out)
 {
     struct search search = {.access = access};
-    if (!access->ask(access->context, &search.shown) ||
-        (uint32_t)(search.shown.gdt.base | search.shown.idt.base) == 0)
+    if (!ask(access, &search.shown) || (uint32_t)(search.shown.gdt.base | search.shown.idt.base) == 0)
         return false;
     search_regions(&search, true);
     /* With another allocator, or for a CPU that was plugged in later, it may lie elsewhere. If the guest
      * has merely moved on to other tables, that search would be long and in vain. */
-    struct vp_qemu_cpu now;
-    if (search.matches.count == 0 && access->ask(access->context, &now) &&
-        same_segment(now.gdt, search.shown.gdt) && now.cr4 == search.shown.cr4)
+    struct vp_qemu_x86_cpu now;
+    if (search.matches.count == 0 && ask(access, &now) && same_segment(now.gdt, search.shown.gdt) &&
+        now.cr4 == search.shown.cr4)
         search_regions(&search, false);
     bool found = false;
-    for (int i = 0;
-         i < COMPARISONS && !found && search.matches.count > 0 && access->ask(access->context, &search.shown);
+    for (int i = 0; i < COMPARISONS && !found && search.matches.count > 0 && ask(access, &search.shown);
          i++) {
         VP_EACH (match, &search.matches)
             score_registers(&search, match);
@@ -211,3 +218,14 @@ bool vp_emulator_find(const struct vp_emulator_access *access, struct vp_emulate
     vp_vec_free(&search.matches);
     return found;
 }
+
+static bool parse_state(const char *text, struct vp_vcpu_state *out)
+{
+    struct vp_qemu_x86_cpu cpu;
+    if (!vp_monitor_parse_registers(text, &cpu))
+        return false;
+    vp_qemu_x86_state(&cpu, out);
+    return true;
+}
+
+const struct vp_qemu_cpu_ops vp_qemu_x86 = {.parse = parse_state, .find = find_state, .read = read_state};
