@@ -2,6 +2,8 @@
 
 #include "base/file.h"
 
+#define NAME "virtprof"
+
 struct job {
     const struct vp_background_options *options;
     struct vp_background_report report;
@@ -33,8 +35,13 @@ static bool record(struct job *job, struct vp_session *session, struct vp_err *e
 static int run(void *context, int link)
 {
     struct job job = {.options = context, .link = link};
-    if (job.options->detached)
+    if (job.options->detached) {
         signal(SIGHUP, SIG_IGN);
+        /* pidof and killall go by argv[0], and must find the parent alone. */
+        size_t room = strlen(program_invocation_name);
+        memset(program_invocation_name, 0, room);
+        memcpy(program_invocation_name, NAME, VP_MIN(room, strlen(NAME)));
+    }
     struct vp_err err;
     VP_SCOPED(vp_session_free)
     struct vp_session *session = vp_session_new(job.options->plan, job.options->say, &err);
@@ -53,7 +60,7 @@ bool vp_background_start(struct vp_background *background, const struct vp_backg
 {
     *background = (struct vp_background){0};
     struct vp_child_options how = {.what = "the recorder",
-                                   .name = "virtprof",
+                                   .name = NAME,
                                    .run = run,
                                    .context = (void *)options,
                                    .link_type = SOCK_SEQPACKET,

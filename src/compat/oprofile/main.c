@@ -13,7 +13,7 @@ int main(int argc, char **argv)
         {"ocount", op_count_main},      {"opreport", op_report_main},  {"opannotate", op_annotate_main},
         {"oparchive", op_archive_main}, {"opgprof", op_gprof_main},    {"ophelp", op_help_main},
     };
-    op_program = argc > 0 ? vp_base_name(argv[0]) : "";
+    op_program = op_keep("%s", argc > 0 ? vp_base_name(argv[0]) : "");
     for (size_t i = 0; i < VP_COUNT(programs); i++) {
         if (strcmp(op_program, programs[i].name) != 0)
             continue;
