@@ -4,12 +4,6 @@
 #include "guest/linux/stack.h"
 #include "guest/linux/user_stacks.h"
 
-/* Variables of a capture program; each is 0 if the thread has none. */
-struct vp_thread_data {
-    struct vp_operand pointer;   /* to its thread-local storage */
-    struct vp_operand goroutine; /* what would be Go's g, if this were a Go program */
-};
-
 struct vp_linux_cpu {
     /* Sets the range of addresses in which the kernel's image may lie. */
     void (*image_range)(const struct vp_space *space, uint64_t *start, uint64_t *end);
@@ -30,7 +24,10 @@ struct vp_linux_cpu {
     void (*write_entry)(struct vp_builder *b, const struct vp_thread_steps *thread,
                         const struct vp_kernel *kernel, uint64_t task_pointer, struct vp_operand user_sp,
                         unsigned found);
-    struct vp_thread_data (*write_thread_data)(struct vp_builder *b, const struct vp_thread_steps *thread);
+    /* The address of the thread's own data; 0 if it has none. */
+    struct vp_operand (*write_thread_pointer)(struct vp_builder *b, const struct vp_thread_steps *thread);
+    /* What would be Go's g, if this were a Go program. Leaves the block unless the program is 64-bit. */
+    struct vp_operand (*write_goroutine)(struct vp_builder *b, const struct vp_thread_steps *thread);
     /* The stack pointer that a signal interrupted, from the frame at the end of an alternate stack; or 0. */
     struct vp_operand (*write_interrupted_sp)(struct vp_builder *b, const struct vp_thread_steps *thread,
                                               struct vp_operand end);

@@ -80,7 +80,7 @@ static void write_tree_search(struct vp_builder *b, const struct vp_thread_steps
 /* Sets `end` if `sp` is in the thread's own stack, and not in a coroutine's. The C libraries keep a thread's
  * own data at its stack's end. */
 static void write_thread_end(struct vp_builder *b, const struct vp_thread_steps *thread, struct vp_operand sp,
-                             struct vp_operand thread_pointer, struct vp_operand end)
+                             struct vp_operand end)
 {
     VP_BLOCK (b) {
         unsigned done = vp_this_block(b);
@@ -90,6 +90,7 @@ static void write_thread_end(struct vp_builder *b, const struct vp_thread_steps 
             vp_step_set(b, end, vp_plus(main_end, MAIN_STACK_MARGIN));
             vp_step_leave(b, done);
         }
+        struct vp_operand thread_pointer = thread->cpu->write_thread_pointer(b, thread);
         struct vp_operand distance = vp_step_subtract(b, thread_pointer, sp);
         vp_step_only_if(b, vp_below(distance, vp_constant(THREAD_STACK_REACH)));
         VP_IF (b, vp_below(vp_constant(WORTH_CHECKING), distance)) {
@@ -145,12 +146,14 @@ static void write_goroutine_served(struct vp_builder *b, const struct vp_thread_
     }
 }
 
-/* Does nothing unless `g` is really Go's. Leaves the block `on_goroutine` if that is all there is to know. */
-static void write_go_stacks(struct vp_builder *b, const struct vp_thread_steps *thread, struct vp_operand g,
-                            struct stack own, struct stack other, unsigned on_goroutine)
+/* Does nothing unless this is a Go program. Leaves the block `on_goroutine` if the thread is on one's stack.
+ */
+static void write_go_stacks(struct vp_builder *b, const struct vp_thread_steps *thread, struct stack own,
+                            struct stack other, unsigned on_goroutine)
 {
     VP_BLOCK (b) {
         unsigned done = vp_this_block(b);
+        struct vp_operand g = thread->cpu->write_goroutine(b, thread);
         only_if_pointer(b, g);
         struct vp_operand m = user_word(b, thread, g, G_M);
         only_if_pointer(b, m);
@@ -177,28 +180,40 @@ static void write_go_stacks(struct vp_builder *b, const struct vp_thread_steps *
     }
 }
 
+/* If `sp` is in the alternate signal stack: copies that, sets `sp` to the stack pointer that was interrupted,
+ * and leaves the block. It leaves `done` if there is no such stack pointer. */
+static void write_signal_stack(struct vp_builder *b, const struct vp_thread_steps *thread,
+                               struct vp_operand sp, struct vp_operand size, unsigned done)
+{
+    unsigned block = vp_this_block(b);
+    struct vp_operand start = vp_write_member(b, thread, vp_input(VP_IN_TASK), VP_F_TASK_SIGNAL_STACK);
+    VP_IF (b, vp_within(b, sp, start, size)) {
+        struct vp_operand end = vp_step_add(b, start, size);
+        vp_write_stack(b, &thread->limits, thread->user, sp, end);
+        vp_step_set(b, sp, thread->cpu->write_interrupted_sp(b, thread, end));
+        VP_IF (b, vp_zero(sp))
+            vp_step_leave(b, done);
+        vp_step_leave(b, block);
+    }
+}
+
 void vp_write_user_stacks(struct vp_builder *b, const struct vp_thread_steps *thread, struct vp_operand sp)
 {
-    struct vp_operand task = vp_input(VP_IN_TASK), zero = vp_constant(0);
+    struct vp_operand zero = vp_constant(0);
     VP_BLOCK (b) {
-        unsigned done = vp_this_block(b);
-        struct vp_thread_data data = thread->cpu->write_thread_data(b, thread);
-        struct vp_operand size = vp_write_member(b, thread, task, VP_F_TASK_SIGNAL_STACK_SIZE);
-        VP_IF (b, vp_nonzero(size)) {
-            struct vp_operand start = vp_write_member(b, thread, task, VP_F_TASK_SIGNAL_STACK);
-            vp_step_only_if(b, vp_within(b, sp, start, size));
-            struct vp_operand end = vp_step_add(b, start, size);
-            vp_write_stack(b, &thread->limits, thread->user, sp, end);
-            vp_step_set(b, sp, thread->cpu->write_interrupted_sp(b, thread, end));
-            vp_step_set(b, data.goroutine, zero); /* it is the signal stack's own */
-            vp_step_only_if(b, vp_zero(sp));
-            vp_step_leave(b, done);
-        }
         struct stack own = {sp, vp_step_variable(b, zero)};
         struct stack other = {vp_step_variable(b, zero), vp_step_variable(b, zero)};
+        unsigned done = vp_this_block(b);
         VP_BLOCK (b) {
-            write_go_stacks(b, thread, data.goroutine, own, other, vp_this_block(b));
-            write_thread_end(b, thread, sp, data.pointer, own.end);
+            unsigned found = vp_this_block(b);
+            struct vp_operand size =
+                vp_write_member(b, thread, vp_input(VP_IN_TASK), VP_F_TASK_SIGNAL_STACK_SIZE);
+            /* Go gives each of its threads a signal stack, so most other programs are spared these steps. */
+            VP_IF (b, vp_nonzero(size)) {
+                write_signal_stack(b, thread, sp, size, done);
+                write_go_stacks(b, thread, own, other, found);
+            }
+            write_thread_end(b, thread, sp, own.end);
         }
         VP_IF (b, vp_nonzero(own.end))
             vp_write_stack(b, &thread->limits, thread->user, sp, own.end);

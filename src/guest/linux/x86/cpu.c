@@ -131,59 +131,75 @@ static void write_entry(struct vp_builder *b, const struct vp_thread_steps *thre
     }
 }
 
-/* A 64-bit program has its thread pointer in FS's base, and Go keeps its g in the word before that. A 32-bit
- * program has a segment descriptor, in which the base is split in two. */
-static struct vp_thread_data write_thread_data(struct vp_builder *b, const struct vp_thread_steps *thread)
+/* Only a 64-bit program has a base for FS. */
+static struct vp_operand write_fs_base(struct vp_builder *b, const struct vp_thread_steps *thread)
+{
+    return vp_write_member(b, thread, vp_input(VP_IN_TASK), VP_F_TASK_THREAD_POINTER);
+}
+
+/* A 32-bit program has a segment descriptor instead, in which the base is split in two. */
+static struct vp_operand write_thread_pointer(struct vp_builder *b, const struct vp_thread_steps *thread)
 {
     const struct vp_place *descriptors = &thread->layout->of[VP_F_TASK_THREAD_POINTER_32];
-    struct vp_operand task = vp_input(VP_IN_TASK), descriptor = vp_plus(task, descriptors->offset);
-    struct vp_thread_data data = {vp_write_member(b, thread, task, VP_F_TASK_THREAD_POINTER),
-                                  vp_step_variable(b, vp_constant(0))};
-    VP_IF (b, vp_nonzero(data.pointer))
-        vp_step_set(b, data.goroutine, vp_step_load(b, thread->user, vp_plus(data.pointer, -8), 8));
+    struct vp_operand descriptor = vp_plus(vp_input(VP_IN_TASK), descriptors->offset);
+    struct vp_operand pointer = write_fs_base(b, thread);
     if (!descriptors->present)
-        return data;
-    VP_IF (b, vp_zero(data.pointer)) {
+        return pointer;
+    VP_IF (b, vp_zero(pointer)) {
         struct vp_operand low = vp_step_load(b, thread->kernel, vp_plus(descriptor, 2), 3);
         struct vp_operand high = vp_step_load(b, thread->kernel, vp_plus(descriptor, 4), 4);
-        vp_step_set(b, data.pointer, vp_step_add(b, low, vp_step_mask(b, high, 0xff000000)));
+        vp_step_set(b, pointer, vp_step_add(b, low, vp_step_mask(b, high, 0xff000000)));
     }
-    return data;
+    return pointer;
+}
+
+static struct vp_operand write_goroutine(struct vp_builder *b, const struct vp_thread_steps *thread)
+{
+    struct vp_operand base = write_fs_base(b, thread);
+    vp_step_only_if(b, vp_nonzero(base));
+    return vp_step_load(b, thread->user, vp_plus(base, -8), 8);
 }
 
 /* The FPU's state lies at the top of a signal's frame. Its size depends on the CPU, but it is aligned to 64
- * bytes, and the saved registers under it point to it. The offsets are from that aligned address. */
-static struct vp_operand write_interrupted_sp(struct vp_builder *b, const struct vp_thread_steps *thread,
-                                              struct vp_operand end)
+ * bytes, and the saved registers under it point to it. These offsets are from that aligned address. */
+static const struct signal_frame {
+    unsigned word;
+    int pointer_at, points_to, sp_at;
+} signal_frames[] = {
+    {8, -224, 0, -288},
+    {4, -148, -112, -196}, /* with SA_SIGINFO */
+    {4, -768, -112, -816}, /* and without */
+};
+
+static void write_signal_frame_search(struct vp_builder *b, struct vp_operand space, unsigned word,
+                                      struct vp_operand end, struct vp_operand sp)
 {
     enum { ALIGNMENT = 64, LEAST_STATE = 512, PLACES = 256 };
-    static const struct signal_frame {
-        int word, pointer_at, points_to, sp_at;
-    } frames[] = {
-        {8, -224, 0, -288},
-        {4, -148, -112, -196}, /* a 32-bit program's, with SA_SIGINFO */
-        {4, -768, -112, -816}, /* and without */
-    };
-    struct vp_operand sp = vp_step_variable(b, vp_constant(0));
     struct vp_operand state = vp_step_mask(b, vp_plus(end, -LEAST_STATE), -(uint64_t)ALIGNMENT);
     VP_REPEAT (b, PLACES) {
         unsigned search = vp_this_block(b);
-        VP_BLOCK (b) {
-            for (const struct signal_frame *frame = frames; frame < frames + VP_COUNT(frames); frame++) {
-                if (frame == frames + 1)
-                    vp_step_only_if(b, vp_below(state, vp_constant(UINT32_MAX)));
-                VP_IF (b, vp_equal(vp_step_load(b, thread->user, vp_plus(state, frame->pointer_at),
-                                                (unsigned)frame->word),
-                                   vp_plus(state, frame->points_to))) {
-                    vp_step_set(
-                        b, sp,
-                        vp_step_load(b, thread->user, vp_plus(state, frame->sp_at), (unsigned)frame->word));
-                    vp_step_leave(b, search);
-                }
+        for (size_t i = 0; i < VP_COUNT(signal_frames); i++) {
+            const struct signal_frame *frame = &signal_frames[i];
+            if (frame->word != word)
+                continue;
+            struct vp_operand pointer = vp_step_load(b, space, vp_plus(state, frame->pointer_at), word);
+            VP_IF (b, vp_equal(pointer, vp_plus(state, frame->points_to))) {
+                vp_step_set(b, sp, vp_step_load(b, space, vp_plus(state, frame->sp_at), word));
+                vp_step_leave(b, search);
             }
         }
         vp_step_set(b, state, vp_plus(state, -ALIGNMENT));
     }
+}
+
+static struct vp_operand write_interrupted_sp(struct vp_builder *b, const struct vp_thread_steps *thread,
+                                              struct vp_operand end)
+{
+    struct vp_operand sp = vp_step_variable(b, vp_constant(0)), fs_base = write_fs_base(b, thread);
+    VP_IF (b, vp_nonzero(fs_base))
+        write_signal_frame_search(b, thread->user, 8, end, sp);
+    VP_IF (b, vp_zero(fs_base))
+        write_signal_frame_search(b, thread->user, 4, end, sp);
     return sp;
 }
 
@@ -194,6 +210,7 @@ const struct vp_linux_cpu vp_linux_x86 = {
     .orc_encoding = orc_encoding,
     .unwind = vp_x86_kernel_unwind,
     .write_entry = write_entry,
-    .write_thread_data = write_thread_data,
+    .write_thread_pointer = write_thread_pointer,
+    .write_goroutine = write_goroutine,
     .write_interrupted_sp = write_interrupted_sp,
 };
