@@ -3,6 +3,7 @@
 #include "base/conf.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "guest/xen/host.h"
 #include "source/agent/agent.h"
 #include "source/kvm/kvm.h"
 #include "source/qemu/qemu.h"
@@ -38,7 +39,7 @@ static char *next_field(char **rest)
 static bool parse_option(struct vp_guest_spec *spec, char *option, struct vp_err *err)
 {
     static const char *const keys[] = {"name", "kernel", "root", "xen"};
-    const char **fields[] = {&spec->name, &spec->kernel, &spec->root, &spec->hypervisor};
+    const char **fields[] = {&spec->name, &spec->kernel, &spec->root, &spec->hypervisor_path};
     const char *key = vp_trim(strsep(&option, "="));
     for (size_t i = 0; i < VP_COUNT(keys); i++) {
         if (strcmp(key, keys[i]) == 0) {
@@ -79,6 +80,7 @@ bool vp_guest_spec_parse(char *text, struct vp_guest_spec *spec, struct vp_err *
     for (char *option; (option = next_field(&text));)
         if (!parse_option(spec, option, err))
             return false;
+    spec->hypervisor = spec->hypervisor_path ? &vp_xen_system : NULL;
     if (spec->name && strlen(spec->name) >= sizeof((struct vp_source *)0)->name)
         return vp_fail(err, VP_E_USAGE, "use at most 63 bytes", "the name '%s' is too long", spec->name);
     return spec->kind->sampling != VP_SAMPLED_FROM_INSIDE || parse_way_to_agent(spec, err);

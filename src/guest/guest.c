@@ -4,17 +4,8 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "base/hash.h"
-#include "guest/linux/capture.h"
-#include "guest/linux/given.h"
-#include "guest/linux/linux.h"
-#include "guest/program.h"
-#include "guest/xen/host.h"
 
 enum {
-    READS_PER_SAMPLE = 1 << 20,
-    READS_PER_SEARCH = 1 << 22,
-    MAX_DOUBTS = 16,   /* samples in a row that do not show the kernel, before it is looked for anew */
     PROMPT_FINDS = 4,  /* after that many, a guest that keeps changing its kernel has to wait */
     SEARCH_SHARE = 10, /* searching takes at most one part in this many of the time */
 };
@@ -27,180 +18,115 @@ enum remark {
     SAID_ENCRYPTED = 1,
     SAID_UNREADABLE = 2,
     SAID_NO_KERNEL = 4,
-    SAID_NO_LAYOUT = 8,
-    SAID_NESTED = 16,
-    SAID_XEN = 32,
+    SAID_NESTED = 8,
+    SAID_HYPERVISOR = 16,
+};
+
+struct system {
+    const struct vp_guest_system *ops;
+    void *state;
 };
 
 struct vp_guest {
-    struct vp_guest_options options;
-    struct vp_ram ram;
+    struct vp_guest_common common;
     struct vp_lasting lasting;
     struct vp_shared_lines shared;
-    uint64_t last_check;
-    struct vp_given given;
-    struct vp_err refusal;
     unsigned said;
 
-    struct vp_xen_host *xen; /* if set, it does all the work */
-    struct vp_linux *system;
-    unsigned doubts, finds;
-    struct vp_program *program;
-    bool program_loaded;
+    VP_VEC(struct system) systems; /* that it may run */
+    struct system running;         /* `ops` is `unknown` until one is found */
+    unsigned finds;
     uint64_t first_search, next_search, search_period;
 
     struct vp_stack_window windows[VP_MAX_RANGES];
-    vp_frames frames;
     struct vp_code_copies copies;
     struct vp_image steal;
     char vcpu_name[32];
 };
 
-struct vp_guest *vp_guest_new(const struct vp_guest_options *options, struct vp_err *err)
+static const struct vp_guest_system unknown;
+
+struct vp_guest *vp_guest_open(const struct vp_guest_system *const *systems,
+                               const struct vp_guest_options *options, struct vp_err *err)
 {
     struct vp_guest *guest = vp_new(struct vp_guest);
-    guest->options = *options;
-    if (!vp_given_open(&guest->given, options->kernel_fd, options->kernel_path, err) ||
-        (options->xen_path && !(guest->xen = vp_xen_host_new(options, err)))) {
-        vp_guest_free(guest);
-        return NULL;
-    }
+    guest->common.systems = systems;
+    guest->common.options = *options;
+    guest->running.ops = &unknown;
     guest->steal =
         (struct vp_image){.serial = vp_image_serial(), .path = "[steal]", .kind = VP_IMAGE_GENERATED};
-    if (guest->given.kind == VP_GIVEN_PROGRAM)
-        guest->program = vp_program_new(guest->given.path, &guest->given.elf, &guest->options.finder);
-    return guest;
+    bool opened = vp_given_open(&guest->common.given, options->kernel_fd, options->kernel_path, err);
+    for (; opened && *systems; systems++) {
+        struct system system = {*systems, NULL};
+        if (options->hypervisor ? system.ops == options->hypervisor : !system.ops->hypervisor)
+            opened = system.ops->open(&guest->common, &system.state, err);
+        if (system.state)
+            vp_vec_push(&guest->systems, system);
+        if (system.state && system.ops->hypervisor)
+            guest->running = system;
+    }
+    if (!opened)
+        vp_guest_free(guest);
+    return opened ? guest : NULL;
 }
 
 void vp_guest_free(struct vp_guest *guest)
 {
     if (!guest)
         return;
-    vp_linux_free(guest->system);
-    vp_xen_host_free(guest->xen);
-    vp_program_free(guest->program);
-    vp_given_close(&guest->given);
-    vp_vec_free(&guest->frames);
+    VP_EACH (system, &guest->systems)
+        system->ops->free(system->state);
+    vp_vec_free(&guest->systems);
+    vp_given_close(&guest->common.given);
+    vp_vec_free(&guest->common.frames);
     vp_code_copies_free(&guest->copies);
     free(guest);
 }
 
-static void forget_kernel(struct vp_guest *guest)
+static void forget_system(struct vp_guest *guest)
 {
-    vp_linux_free(guest->system);
-    guest->system = NULL;
+    if (guest->running.ops->reset)
+        guest->running.ops->reset(guest->running.state);
+    if (!guest->running.ops->hypervisor)
+        guest->running.ops = &unknown;
     guest->lasting.root = 0;
-    guest->program_loaded = false;
-    guest->doubts = 0;
     guest->first_search = guest->search_period = 0;
 }
 
 void vp_guest_reset(struct vp_guest *guest)
 {
-    forget_kernel(guest);
+    forget_system(guest);
     guest->next_search = 0;
-    if (guest->xen)
-        vp_xen_host_reset(guest->xen);
 }
 
 uint64_t vp_guest_capture_version(const struct vp_guest *guest, uint32_t vcpu)
 {
-    if (guest->xen)
-        return vp_xen_host_capture_version(guest->xen, vcpu);
-    const struct vp_kernel *kernel = guest->system ? vp_linux_kernel(guest->system) : NULL;
-    if (!kernel || !kernel->root_is_own)
-        return 1;
-    return vp_hash_mix(vp_hash_mix(kernel->space.root, guest->finds),
-                       vp_linux_task_pointer(guest->system, vcpu)) |
-           2;
+    const struct system *system = &guest->running;
+    return system->ops->capture_version ? system->ops->capture_version(system->state, vcpu) : 1;
 }
 
 void vp_guest_write_capture(const struct vp_guest *guest, uint32_t vcpu, struct vp_builder *b)
 {
-    struct vp_stack_limits limits = vp_guest_stack_limits(&guest->options);
-    if (guest->xen)
-        vp_xen_host_write_capture(guest->xen, vcpu, b);
-    else if (guest->system)
-        vp_write_linux_capture(b, vp_linux_kernel(guest->system), vp_linux_task_pointer(guest->system, vcpu),
-                               &limits);
+    struct vp_stack_limits limits = vp_guest_stack_limits(&guest->common.options);
+    if (guest->running.ops->write_capture)
+        guest->running.ops->write_capture(guest->running.state, vcpu, b);
     else
         vp_write_current_stack(b, &limits);
 }
 
 const char *vp_guest_release(const struct vp_guest *guest)
 {
-    return guest->system ? vp_linux_kernel(guest->system)->release : "";
+    return guest->running.ops->release ? guest->running.ops->release(guest->running.state) : "";
 }
 
 const struct vp_err *vp_guest_kernel_refused(const struct vp_guest *guest)
 {
-    if (guest->xen)
-        return vp_xen_host_refused(guest->xen);
-    return guest->refusal.kind != VP_E_NONE ? &guest->refusal : NULL;
+    return guest->common.refusal.kind != VP_E_NONE ? &guest->common.refusal : NULL;
 }
 
 static void say(struct vp_guest *guest, enum remark remark, const char *text, const char *remedy)
 {
-    if (!(guest->said & remark) && guest->options.note)
-        guest->options.note(guest->options.context, text, remedy);
-    guest->said |= remark;
-}
-
-static void refuse(struct vp_guest *guest, const char *system, const char *release)
-{
-    vp_err_set(&guest->refusal, VP_E_USAGE, "give kernel= the very file that the guest runs, or leave it out",
-               "%s does not match what the guest runs, which is %s%s", guest->given.path, system, release);
-}
-
-static bool adopt_kernel(struct vp_guest *guest, const struct vp_space *space,
-                         const struct vp_discovery *found)
-{
-    const struct vp_given *given = &guest->given;
-    uint64_t slide = 0;
-    bool matches = given->kind != VP_GIVEN_NOTHING && vp_given_matches(given, space, &found->symbols, &slide);
-    struct vp_kernel *kernel =
-        vp_kernel_new(space, found, matches ? &given->symbols : NULL, slide, matches ? &given->layout : NULL);
-    if (!kernel)
-        return false;
-    guest->system = vp_linux_new(kernel, &guest->options.finder, &guest->options.names);
-    if (given->kind != VP_GIVEN_NOTHING && !matches)
-        refuse(guest, "Linux ", kernel->release);
-    if (!vp_tasks_readable(kernel))
-        say(guest, SAID_NO_LAYOUT,
-            vp_has(kernel, VP_F_TASK_TID) ? "the guest's kernel lists only its functions, so its tasks, "
-                                            "programs and modules have no names"
-                                          : "the guest's kernel does not describe its structures, so its "
-                                            "tasks, programs and modules have no names",
-            "add kernel=FILE, a vmlinux with DWARF, to --guest");
-    return true;
-}
-
-static bool search_linux(struct vp_guest *guest, const struct vp_moment *moment)
-{
-    /* Whether bit 12 belongs to the tables' address or marks their user half is not known yet. */
-    const uint64_t roots[] = {moment->space.root & ~vp_paging_format(moment->space.paging)->user_root_bit,
-                              moment->space.root};
-    uint64_t hint = moment->state->flags & VP_VCPU_USER ? 0 : moment->pc;
-    bool adopted = false;
-    for (size_t i = roots[0] == roots[1]; i < VP_COUNT(roots) && !adopted; i++) {
-        struct vp_space space = {&guest->ram, roots[i], moment->space.paging};
-        struct vp_discovery found;
-        vp_ram_start(&guest->ram, &guest->options.memory, READS_PER_SEARCH);
-        adopted = (vp_discover(&space, hint, &found) || vp_given_discover(&guest->given, &space, &found)) &&
-                  adopt_kernel(guest, &space, &found);
-        vp_ksyms_free(&found.symbols);
-    }
-    return adopted;
-}
-
-static bool search_program(struct vp_guest *guest, const struct vp_moment *moment)
-{
-    if (!guest->program || !vp_program_covers(&guest->given.elf, moment->pc))
-        return false;
-    guest->program_loaded = vp_program_is_loaded(&guest->given.elf, &moment->space);
-    if (!guest->program_loaded && !(moment->state->flags & VP_VCPU_USER))
-        refuse(guest, "other code at the same addresses", "");
-    return guest->program_loaded;
+    vp_guest_remark(&guest->common, &guest->said, remark, text, remedy);
 }
 
 static void search(struct vp_guest *guest, const struct vp_moment *moment)
@@ -208,12 +134,15 @@ static void search(struct vp_guest *guest, const struct vp_moment *moment)
     uint64_t start = vp_now();
     if (start < guest->next_search)
         return;
-    bool found = search_program(guest, moment) || search_linux(guest, moment);
-    vp_ram_start(&guest->ram, &guest->options.memory, READS_PER_SAMPLE);
+    bool found = false;
+    VP_EACH (system, &guest->systems)
+        if (!found && (found = system->ops->find(system->state, moment)))
+            guest->running = *system;
+    vp_ram_start(&guest->common.ram, &guest->common.options.memory, VP_READS_PER_SAMPLE);
     uint64_t end = vp_now();
     guest->first_search = guest->first_search ? guest->first_search : start;
     /* Firmware, or a vCPU that was never started, costs nothing to rule out, and must not delay the rest. */
-    if (moment->space.paging != VP_PAGING_OFF || guest->refusal.kind != VP_E_NONE) {
+    if (moment->space.paging != VP_PAGING_OFF || guest->common.refusal.kind != VP_E_NONE) {
         guest->search_period =
             VP_MAX(FIRST_SEARCH_PERIOD, VP_MIN(2 * guest->search_period, LAST_SEARCH_PERIOD));
         guest->next_search = found && guest->finds++ < PROMPT_FINDS
@@ -222,7 +151,7 @@ static void search(struct vp_guest *guest, const struct vp_moment *moment)
     }
     if (found || end - guest->first_search < PATIENCE)
         return;
-    if (guest->given.kind == VP_GIVEN_NOTHING)
+    if (guest->common.given.kind == VP_GIVEN_NOTHING)
         say(guest, SAID_NO_KERNEL,
             "no Linux kernel has shown itself in the guest; until one does, samples have only addresses",
             "if the guest runs something else, add kernel=FILE, its ELF file, to --guest");
@@ -233,45 +162,28 @@ static void search(struct vp_guest *guest, const struct vp_moment *moment)
             "give kernel= the ELF file that the guest runs, with its symbols");
 }
 
-/* Does this vCPU run the kernel that we know? Looks for one if there is none. */
-static bool runs_linux(struct vp_guest *guest, const struct vp_moment *moment)
+/* Does this vCPU run the system that we know? Looks for one if there is none. */
+static bool runs_known_system(struct vp_guest *guest, const struct vp_moment *moment)
 {
-    enum vp_presence presence = VP_KERNEL_GONE;
-    /* The kernel was seen both before this sample and after it. */
-    if (guest->system && moment->late && guest->doubts == 0 && guest->last_check > moment->state->time &&
-        moment->space.paging == vp_linux_kernel(guest->system)->space.paging)
-        return true;
-    if (guest->system) {
-        guest->last_check = vp_now();
-        presence = vp_kernel_check(vp_linux_kernel(guest->system), &moment->space, moment->pc);
-        if (presence == VP_KERNEL_RUNNING)
-            guest->doubts = 0;
-        else if (moment->space.paging != VP_PAGING_OFF) /* a vCPU that is not started proves nothing */
-            guest->doubts++;
-        if (presence == VP_KERNEL_GONE || guest->doubts > MAX_DOUBTS)
-            forget_kernel(guest);
-    }
-    if (!guest->system && !guest->program_loaded) {
+    const struct system *system = &guest->running;
+    enum vp_system_check check =
+        system->ops->check ? system->ops->check(system->state, moment) : VP_SYSTEM_RUNS;
+    if (check == VP_SYSTEM_GONE)
+        forget_system(guest);
+    if (system->ops == &unknown)
         search(guest, moment);
-        presence = VP_KERNEL_RUNNING;
-    }
-    if (guest->system && presence == VP_KERNEL_RUNNING)
-        vp_linux_meet(guest->system, moment->state);
-    return guest->system && (presence == VP_KERNEL_RUNNING || presence == VP_KERNEL_UNCONFIRMED);
+    return system->ops != &unknown && check != VP_SYSTEM_ELSEWHERE;
 }
 
-static enum vp_stack_end resolve_program(struct vp_guest *guest, const struct vp_moment *moment, uint8_t mode)
+/* The hypervisor in whose code the vCPU is, though the options name none; or NULL. */
+static const struct vp_hypervisor_facts *hypervisor_at(const struct vp_guest *guest,
+                                                       const struct vp_moment *moment)
 {
-    enum vp_stack_end end =
-        vp_program_walk(guest->program, &moment->state->registers, moment->stacks ? moment->copied : NULL,
-                        mode, moment->state->flags & VP_VCPU_PC_LAGS, &guest->frames);
-    return moment->stacks ? end : VP_END_GUEST_UNKNOWN;
-}
-
-static bool is_in_xen(const struct vp_moment *moment)
-{
-    /* Other systems put their own code in the rest of Xen's range. */
-    return moment->pc >> 32 == 0xffff82d0 && !(moment->state->flags & VP_VCPU_NESTED);
+    for (const struct vp_guest_system *const *system = guest->common.systems; *system; system++)
+        if ((*system)->hypervisor && (*system)->hypervisor->owns(moment->pc) &&
+            !(moment->state->flags & VP_VCPU_NESTED))
+            return (*system)->hypervisor;
+    return NULL;
 }
 
 /* Why nothing at all can be said of this vCPU; VP_NAMED if something may be. */
@@ -288,14 +200,13 @@ static enum vp_unnamed obstacle(struct vp_guest *guest, const struct vp_moment *
             "run virtprof inside the outer guest");
         return VP_UNNAMED_NESTED_GUEST;
     }
-    if (is_in_xen(moment)) {
-        say(guest, SAID_XEN,
-            "the guest is a Xen host: without Xen's symbols, its domains cannot be told apart",
-            "add xen=FILE, its xen-syms, to --guest");
-        return VP_UNNAMED_XEN_UNKNOWN;
+    const struct vp_hypervisor_facts *hypervisor = hypervisor_at(guest, moment);
+    if (hypervisor) {
+        say(guest, SAID_HYPERVISOR, hypervisor->note, hypervisor->remedy);
+        return VP_UNNAMED_HYPERVISOR_UNKNOWN;
     }
     if (moment->space.paging != VP_PAGING_OFF && !moment->late &&
-        !vp_ram_read(&guest->ram, vp_space_table(&moment->space), &byte, 1)) {
+        !vp_ram_read(&guest->common.ram, vp_space_table(&moment->space), &byte, 1)) {
         say(guest, SAID_UNREADABLE,
             "the guest's page tables are in memory that cannot be read, so some samples have no names",
             "run virtprof-agent in the guest");
@@ -304,51 +215,48 @@ static enum vp_unnamed obstacle(struct vp_guest *guest, const struct vp_moment *
     return vp_arch_of(moment->state->registers.abi) ? VP_NAMED : VP_UNNAMED_GUEST_KERNEL_UNKNOWN;
 }
 
-static enum vp_stack_end resolve_frames(struct vp_guest *guest, const struct vp_moment *moment,
-                                        struct vp_task *task)
+static void resolve_frames(struct vp_guest *guest, const struct vp_moment *moment, struct vp_sample *out)
 {
-    uint8_t mode = moment->state->flags & VP_VCPU_USER ? VP_MODE_USER : VP_MODE_KERNEL;
     enum vp_unnamed why = obstacle(guest, moment);
-    if (why == VP_NAMED && runs_linux(guest, moment))
-        return vp_linux_resolve(guest->system, moment, task, &guest->frames);
-    if (why == VP_NAMED && guest->program_loaded)
-        return resolve_program(guest, moment, mode);
-    vp_vec_push(&guest->frames,
+    if (why == VP_NAMED && runs_known_system(guest, moment)) {
+        guest->running.ops->resolve(guest->running.state, moment, out);
+        return;
+    }
+    out->mode = why == VP_UNNAMED_HYPERVISOR_UNKNOWN ? VP_MODE_HYPERVISOR : out->mode;
+    out->end = VP_END_GUEST_UNKNOWN;
+    vp_vec_push(&guest->common.frames,
                 (struct vp_frame){.address = moment->pc,
-                                  .mode = mode,
+                                  .mode = out->mode,
                                   .unnamed = why == VP_NAMED ? VP_UNNAMED_GUEST_KERNEL_UNKNOWN : why});
-    return VP_END_GUEST_UNKNOWN;
 }
 
 static void start_reading(struct vp_guest *guest, uint64_t now)
 {
-    const struct vp_kernel *kernel = guest->system ? vp_linux_kernel(guest->system) : NULL;
-    vp_ram_start(&guest->ram, &guest->options.memory, READS_PER_SAMPLE);
-    if (kernel && kernel->root_is_own)
-        vp_ram_keep_pages(&guest->ram, &guest->lasting, kernel->space.root, now);
+    const struct system *system = &guest->running;
+    uint64_t root = system->ops->lasting_root ? system->ops->lasting_root(system->state) : 0;
+    vp_ram_start(&guest->common.ram, &guest->common.options.memory, VP_READS_PER_SAMPLE);
+    if (root)
+        vp_ram_keep_pages(&guest->common.ram, &guest->lasting, root, now);
 }
 
-/* That of the kernel, or of a bare program. A Linux program's is read while its task is at hand. */
-static void keep_code(struct vp_guest *guest, const struct vp_moment *moment)
+/* A program's code is copied by its system, which knows where that lies. */
+static void copy_kernel_code(struct vp_guest *guest, const struct vp_moment *moment)
 {
-    const struct vp_frame *leaf = guest->frames.at;
+    const struct vp_frame *leaf = guest->common.frames.at;
     bool in_kernel = leaf->image && leaf->image->kind == VP_IMAGE_KERNEL;
-    uint8_t *room =
-        in_kernel || (leaf->image && !guest->system) ? vp_code_copies_room(&guest->copies, leaf) : NULL;
-    uint64_t start = leaf->address - leaf->symbol_offset;
-    if (room && (in_kernel ? vp_space_read(&moment->space, start, room, leaf->symbol_size)
-                           : vp_file_read(vp_file_of(leaf->image), start, room, leaf->symbol_size)))
+    uint8_t *room = in_kernel ? vp_code_copies_room(&guest->copies, leaf) : NULL;
+    if (room && vp_space_read(&moment->space, leaf->address - leaf->symbol_offset, room, leaf->symbol_size))
         vp_code_copies_filled(&guest->copies, moment->state->registers.abi);
 }
 
 /* Its registers show where it last ran, which is not where this time goes. */
 static void resolve_waiting(struct vp_guest *guest, struct vp_sample *out)
 {
-    vp_vec_push(&guest->frames,
+    vp_vec_push(&guest->common.frames,
                 (struct vp_frame){.image = &guest->steal, .symbol = "[steal]", .mode = VP_MODE_STEAL});
     out->mode = VP_MODE_STEAL;
     out->task = (struct vp_task){VP_NO_TASK, VP_NO_TASK, "[steal]", "[steal]", ""};
-    out->frames = guest->frames.at;
+    out->frames = guest->common.frames.at;
     out->depth = 1;
 }
 
@@ -362,47 +270,50 @@ void vp_guest_resolve_counted(struct vp_guest *guest, const struct vp_counted *c
         .cpu = counted->vcpu,
         .event = counted->event,
         .mode = counted->mode,
-        .end = counted->traced ? VP_END_XEN_GAVE_NO_MORE : VP_END_NOT_RECORDED,
+        .end = counted->traced ? VP_END_HYPERVISOR_GAVE_NO_MORE : VP_END_NOT_RECORDED,
         .task = {VP_NO_TASK, VP_NO_TASK, guest->vcpu_name, guest->vcpu_name, ""},
     };
-    guest->frames.count = 0;
-    if (guest->system && guest->doubts == 0)
-        vp_linux_resolve_counted(guest->system, counted, &out->task, &guest->frames);
-    bool in_xen = counted->mode == VP_MODE_HYPERVISOR;
-    for (size_t i = guest->frames.count; i < (in_xen ? counted->depth : 1u); i++)
-        vp_vec_push(&guest->frames, (struct vp_frame){.address = counted->addresses[i] - (i > 0),
-                                                      .mode = counted->mode,
-                                                      .unnamed = in_xen ? VP_UNNAMED_XEN_UNKNOWN
-                                                                        : VP_UNNAMED_GUEST_KERNEL_UNKNOWN});
-    out->frames = guest->frames.at;
-    out->depth = guest->frames.count;
+    guest->common.frames.count = 0;
+    if (guest->running.ops->resolve_counted)
+        guest->running.ops->resolve_counted(guest->running.state, counted, &out->task);
+    bool in_hypervisor = counted->mode == VP_MODE_HYPERVISOR;
+    for (size_t i = guest->common.frames.count; i < (in_hypervisor ? counted->depth : 1u); i++)
+        vp_vec_push(&guest->common.frames,
+                    (struct vp_frame){.address = counted->addresses[i] - (i > 0),
+                                      .mode = counted->mode,
+                                      .unnamed = in_hypervisor ? VP_UNNAMED_HYPERVISOR_UNKNOWN
+                                                               : VP_UNNAMED_GUEST_KERNEL_UNKNOWN});
+    out->frames = guest->common.frames.at;
+    out->depth = guest->common.frames.count;
 }
 
 void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out)
 {
-    if (guest->xen) {
-        vp_xen_host_resolve(guest->xen, snapshot, out);
-        return;
-    }
     const struct vp_vcpu_state *state = &snapshot->state;
     const struct vp_arch *arch = vp_arch_of(state->registers.abi);
     bool halted = state->flags & VP_VCPU_HALTED, held = state->flags & VP_VCPU_HELD;
     bool has_sp = arch && vp_register_known(&state->registers, arch->sp);
     uint64_t now = vp_now();
     struct vp_moment moment = {
+        .snapshot = snapshot,
         .state = state,
-        .space = {&guest->ram, state->page_root, state->paging},
+        .space = {&guest->common.ram, state->page_root, state->paging},
         .pc = arch ? state->registers.value[arch->pc] : 0,
         .task = snapshot->task,
         .copied = vp_snapshot_windows(snapshot, guest->windows),
-        .stacks =
-            guest->options.stacks && held && !halted && arch && (has_sp || (state->flags & VP_VCPU_USER)),
+        .stacks = guest->common.options.stacks && held && !halted && arch &&
+                  (has_sp || (state->flags & VP_VCPU_USER)),
         .late = !held && !(state->flags & VP_VCPU_PC_ONLY) && now > state->time + TOO_LATE,
         .copies = &guest->copies,
     };
     start_reading(guest, now);
+    guest->common.frames.count = 0;
+    if (guest->running.ops->hypervisor) {
+        guest->running.ops->resolve(guest->running.state, &moment, out);
+        return;
+    }
     if (state->flags & VP_VCPU_BATCHED)
-        vp_ram_share(&guest->ram, &guest->shared, state->time, now);
+        vp_ram_share(&guest->common.ram, &guest->shared, state->time, now);
     snprintf(guest->vcpu_name, sizeof guest->vcpu_name, "[vcpu %" PRIu32 "]", state->vcpu);
     *out = (struct vp_sample){
         .time = state->time,
@@ -411,27 +322,24 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
         .mode = state->flags & VP_VCPU_USER ? VP_MODE_USER : VP_MODE_KERNEL,
         .task = {VP_NO_TASK, VP_NO_TASK, guest->vcpu_name, guest->vcpu_name, ""},
     };
-    guest->frames.count = 0;
     if ((state->flags & VP_VCPU_WAITING) && !(state->flags & VP_VCPU_WARM_UP)) {
         resolve_waiting(guest, out);
         return;
     }
-    out->end = resolve_frames(guest, &moment, &out->task);
-    out->frames = guest->frames.at;
-    out->depth = guest->frames.count;
+    resolve_frames(guest, &moment, out);
+    out->frames = guest->common.frames.at;
+    out->depth = guest->common.frames.count;
     if (!halted && !moment.late)
-        keep_code(guest, &moment);
+        copy_kernel_code(guest, &moment);
     out->code = vp_code_copies_take(&guest->copies);
-    if (is_in_xen(&moment))
-        out->mode = guest->frames.at[0].mode = VP_MODE_HYPERVISOR;
     if (halted) {
         out->mode = VP_MODE_IDLE;
         out->task = (struct vp_task){0, 0, "[idle]", "[idle]", ""};
         out->end = VP_END_COMPLETE;
-    } else if (guest->options.stacks && !has_sp && out->depth == 1 &&
+    } else if (guest->common.options.stacks && !has_sp && out->depth == 1 &&
                (held || (state->flags & VP_VCPU_PC_ONLY))) {
         out->end = VP_END_NO_VCPU_STATE;
-    } else if (!guest->options.stacks || !held) {
-        out->end = guest->options.stacks ? VP_END_GUEST_NOT_HELD : VP_END_NOT_RECORDED;
+    } else if (!guest->common.options.stacks || !held) {
+        out->end = guest->common.options.stacks ? VP_END_GUEST_NOT_HELD : VP_END_NOT_RECORDED;
     }
 }

@@ -8,7 +8,7 @@
 #include "host/named_ranges.h"
 #include "host/process.h"
 #include "host/tasks.h"
-#include "object/xen_image.h"
+#include "object/hypervisor_image.h"
 
 enum { SITE_BITS = 14 };
 
@@ -21,8 +21,8 @@ struct space {
 struct vp_tracker {
     struct vp_tasks tasks;
     struct vp_host_kernel kernel;
-    struct vp_xen_image xen;
-    bool on_xen, xen_for_any_domain;
+    struct vp_hypervisor_image hypervisor;
+    bool hypervisor_works_for_any;
     struct vp_host_kernel former_kernel; /* as it was until some time before: */
     uint64_t kernel_changed;
     struct vp_named_ranges ranges;
@@ -57,7 +57,7 @@ void vp_tracker_free(struct vp_tracker *tracker)
 {
     vp_tasks_free(&tracker->tasks);
     vp_host_kernel_free(&tracker->kernel);
-    vp_xen_image_free(&tracker->xen);
+    vp_hypervisor_image_free(&tracker->hypervisor);
     vp_host_kernel_free(&tracker->former_kernel);
     vp_named_ranges_free(&tracker->ranges);
     vp_vec_free(&tracker->frames);
@@ -101,10 +101,9 @@ void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event)
         vp_host_kernel_add(&tracker->kernel, &event->function);
     } else if (event->kind == VP_EVENT_RANGE) {
         vp_named_ranges_apply(&tracker->ranges, &event->range, event->time);
-    } else if (event->kind == VP_EVENT_XEN) {
-        vp_xen_image_load(&tracker->xen, event->xen.symbols, &event->xen.build_id);
-        tracker->on_xen = true;
-        tracker->xen_for_any_domain = event->xen.for_any_domain;
+    } else if (event->kind == VP_EVENT_HYPERVISOR) {
+        vp_hypervisor_image_load(&tracker->hypervisor, event);
+        tracker->hypervisor_works_for_any = event->hypervisor.works_for_any;
     } else {
         vp_tasks_apply(&tracker->tasks, event);
     }
@@ -259,7 +258,7 @@ static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struc
     return end != VP_END_COMPLETE && !has_user_stack(raw) ? VP_END_NO_USER_STATE : end;
 }
 
-/* The address is Xen's or a virtual machine's: none of this machine's names apply. */
+/* The address is a hypervisor's or a virtual machine's: none of this machine's names apply. */
 static void add_foreign_frame(struct vp_tracker *tracker, const struct vp_event *event)
 {
     vp_vec_push(&tracker->frames, (struct vp_frame){.address = event->raw.address,
@@ -269,7 +268,8 @@ static void add_foreign_frame(struct vp_tracker *tracker, const struct vp_event 
                                                                                    : VP_UNNAMED_NO_MAPPING});
 }
 
-/* A sample of Xenoprof's, with the callers that Xen found by frame pointers, for as long as they have names.
+/* A sample that the hypervisor took, with the callers that it found by frame pointers, for as long as they
+ * have names.
  */
 static struct vp_task add_frames_of_any_task(struct vp_tracker *tracker, const struct vp_event *event)
 {
@@ -286,7 +286,7 @@ static struct vp_task add_frames_of_any_task(struct vp_tracker *tracker, const s
                                  .mode = raw->mode,
                                  .unnamed = VP_UNNAMED_TASK_UNKNOWN};
         if (raw->mode == VP_MODE_HYPERVISOR)
-            frame = vp_xen_frame(&tracker->xen, address, event->machine);
+            frame = vp_hypervisor_frame(&tracker->hypervisor, address, event->machine);
         else if (raw->mode == VP_MODE_KERNEL)
             vp_host_kernel_name(&tracker->kernel, address, &frame);
         if (owner)
@@ -305,22 +305,26 @@ static struct vp_task add_frames_of_any_task(struct vp_tracker *tracker, const s
     return (struct vp_task){VP_NO_TASK, VP_NO_TASK, tracker->vcpu_name, tracker->vcpu_name, ""};
 }
 
-/* The vPMU gives Xen's address with the mode that dom0 was last in, and no registers to unwind by. */
-static struct vp_task add_xen_frame(struct vp_tracker *tracker, const struct vp_event *event)
+/* A virtual PMU gives the hypervisor's address with the mode that this machine was last in, and no registers
+ * to unwind by. */
+static struct vp_task add_hypervisor_frame(struct vp_tracker *tracker, const struct vp_event *event)
 {
-    vp_vec_push(&tracker->frames, vp_xen_frame(&tracker->xen, event->raw.address, event->machine));
-    if (tracker->xen_for_any_domain)
-        return (struct vp_task){VP_NO_TASK, VP_NO_TASK, "[xen]", "[xen]", ""};
+    vp_vec_push(&tracker->frames,
+                vp_hypervisor_frame(&tracker->hypervisor, event->raw.address, event->machine));
+    const char *name = tracker->hypervisor.image.path;
+    if (tracker->hypervisor_works_for_any)
+        return (struct vp_task){VP_NO_TASK, VP_NO_TASK, name, name, ""};
     const struct vp_thread *thread = vp_tasks_thread(&tracker->tasks, event->pid, event->tid);
     return (struct vp_task){event->pid, event->tid, thread->process->name, thread->name, ""};
 }
 
-static void resolve_from_xen(struct vp_tracker *tracker, const struct vp_event *event, struct vp_sample *out)
+static void resolve_from_hypervisor(struct vp_tracker *tracker, const struct vp_event *event,
+                                    struct vp_sample *out)
 {
     const struct vp_raw_sample *raw = &event->raw;
     tracker->frames.count = 0;
     struct vp_task task =
-        (event->pid == VP_ANY_TASK ? add_frames_of_any_task : add_xen_frame)(tracker, event);
+        (event->pid == VP_ANY_TASK ? add_frames_of_any_task : add_hypervisor_frame)(tracker, event);
     *out = (struct vp_sample){
         .time = event->time,
         .weight = raw->weight,
@@ -328,7 +332,7 @@ static void resolve_from_xen(struct vp_tracker *tracker, const struct vp_event *
         .cpu = raw->cpu,
         .event = raw->counter,
         .mode = tracker->frames.at[0].mode,
-        .end = raw->has_stacks ? VP_END_XEN_GAVE_NO_MORE : VP_END_NOT_RECORDED,
+        .end = raw->has_stacks ? VP_END_HYPERVISOR_GAVE_NO_MORE : VP_END_NOT_RECORDED,
         .task = task,
         .frames = tracker->frames.at,
         .depth = tracker->frames.count,
@@ -348,7 +352,7 @@ static void resolve_unsampled(struct vp_tracker *tracker, const struct vp_event 
  * sample may have none, and is then idle only in a function that waits. */
 static bool is_idle(const struct vp_tracker *tracker, const struct vp_event *event)
 {
-    static const char *const waits[] = {"idle", "halt", "mwait", "xen_hypercall", "cpu_relax"};
+    static const char *const waits[] = {"idle", "halt", "mwait", "hypercall", "cpu_relax"};
     if (event->pid != 0 || event->raw.mode != VP_MODE_KERNEL || kernel_is_in(tracker, "asm_") ||
         kernel_is_in(tracker, "softirq"))
         return false;
@@ -366,9 +370,10 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *event
         resolve_unsampled(tracker, event, out);
         return;
     }
-    if (tracker->on_xen &&
-        (event->pid == VP_ANY_TASK || (vp_is_xen_address(raw->address) && !raw->in_guest))) {
-        resolve_from_xen(tracker, event, out);
+    if (tracker->hypervisor.size &&
+        (event->pid == VP_ANY_TASK ||
+         (raw->address - tracker->hypervisor.start < tracker->hypervisor.size && !raw->in_guest))) {
+        resolve_from_hypervisor(tracker, event, out);
         return;
     }
     struct vp_thread *thread = vp_tasks_thread(&tracker->tasks, event->pid, event->tid);

@@ -5,6 +5,7 @@ sources += files(
   'elf.c',
   'elf_symbols.c',
   'go.c',
+  'hypervisor_image.c',
   'jitdump.c',
   'kernel_file.c',
   'line_index.c',
@@ -21,5 +22,5 @@ sources += files(
   'running.c',
   'search.c',
   'symbols.c',
-  'xen_image.c',
+  'xen/image.c',
 )

@@ -35,12 +35,13 @@ typedef VP_VEC(struct vp_found_guest) vp_found_guests;
 
 /* One guest of a recording. */
 struct vp_guest_spec {
-    /* A plan sets these. The last five may be NULL. */
+    /* A plan sets these. All but the first two may be NULL. */
     const struct vp_guest_kind *kind;
     const char *target;
     const struct vp_guest_kind *via; /* an agent's channel is this kind's; the target is then KIND:GUEST */
     const char *name, *kernel, *root;
-    const char *hypervisor; /* the symbols of one that runs in the guest, whose guests are machines too */
+    const struct vp_guest_system *hypervisor; /* one that runs in the guest, whose guests are machines too */
+    const char *hypervisor_path;              /* of its symbols */
 
     /* Set if the user did not name it: a failure is then a note on its machine, and the others carry on. */
     const struct vp_found_guest *discovered;

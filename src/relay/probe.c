@@ -13,6 +13,7 @@
 #include "base/hash.h"
 #include "base/socket.h"
 #include "guest/counted.h"
+#include "guest/system.h"
 #include "relay/broker.h"
 #include "relay/budget.h"
 #include "relay/messages.h"
@@ -214,7 +215,7 @@ static void sample_if_due(struct probe *probe, uint64_t now)
         probe->paused_time += (missed + 1) * probe->period;
         return;
     }
-    /* A Xen domain is paused while it is being built. */
+    /* A guest may be paused while it is being built. */
     if (!probe->has_run && probe->spec->discovered)
         probe->paused_time = 0;
     probe->has_run = true;
@@ -373,7 +374,7 @@ static void run_round(struct probe *probe)
         probe->phase = DONE;
 }
 
-static bool start_reader(struct probe *probe, int kernel, int xen, struct vp_err *err)
+static bool start_reader(struct probe *probe, int kernel, int hypervisor, struct vp_err *err)
 {
     int messages[2], requests[2], files[2];
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, messages) != 0 ||
@@ -387,7 +388,7 @@ static bool start_reader(struct probe *probe, int kernel, int xen, struct vp_err
                                 probe->link.output,
                                 probe->ops->mapper ? -1 : probe->hv->memory_fd,
                                 kernel,
-                                xen};
+                                hypervisor};
     if (!vp_reader_start(&probe->reader, probe->spec, fds, probe->ops->mapper, err))
         return false;
     close(messages[1]);
@@ -400,14 +401,18 @@ static bool start_reader(struct probe *probe, int kernel, int xen, struct vp_err
     return true;
 }
 
-static bool open_options(const struct vp_guest_spec *spec, int *kernel, int *xen, struct vp_err *err)
+static bool open_options(const struct vp_guest_spec *spec, int *kernel, int *hypervisor, struct vp_err *err)
 {
     struct stat status;
     if (spec->kernel && (*kernel = vp_open_regular(spec->kernel, &status)) < 0)
         return vp_fail_errno(err, "give a vmlinux, a vmlinuz, a System.map or an ELF program",
                              "cannot read kernel=%s", spec->kernel);
-    if (spec->hypervisor && (*xen = vp_open_regular(spec->hypervisor, &status)) < 0)
-        return vp_fail_errno(err, "give the file xen-syms", "cannot read xen=%s", spec->hypervisor);
+    if (spec->hypervisor && (*hypervisor = vp_open_regular(spec->hypervisor_path, &status)) < 0) {
+        char remedy[64];
+        snprintf(remedy, sizeof remedy, "give the file %s", spec->hypervisor->hypervisor->file);
+        return vp_fail_errno(err, remedy, "cannot read %s=%s", spec->hypervisor->hypervisor->name,
+                             spec->hypervisor_path);
+    }
     if (spec->root && (stat(spec->root, &status) != 0 || !S_ISDIR(status.st_mode)))
         return vp_fail(err, VP_E_GONE, "give a folder that holds a copy of the guest's files",
                        "root=%s is not a folder", spec->root);
@@ -427,11 +432,11 @@ void vp_probe_run(const struct vp_hv_ops *ops, const struct vp_guest_spec *spec,
     prctl(PR_SET_NAME, "virtprof-probe");
     struct vp_err err;
     VP_CLOSED int kernel = -1;
-    VP_CLOSED int xen = -1;
-    if (!open_options(spec, &kernel, &xen, &err) ||
+    VP_CLOSED int hypervisor = -1;
+    if (!open_options(spec, &kernel, &hypervisor, &err) ||
         !(probe->hv =
               ops->attach(spec, &(struct vp_hv_listener){on_note, on_reset, on_changed, probe}, &err)) ||
-        !start_reader(probe, kernel, xen, &err)) {
+        !start_reader(probe, kernel, hypervisor, &err)) {
         refuse(probe, &err);
         return;
     }

@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "base/sandbox.h"
 #include "base/socket.h"
-#include "guest/guest.h"
+#include "guest/systems.h"
 #include "relay/broker.h"
 #include "relay/messages.h"
 #include "store/writer.h"
@@ -32,7 +32,7 @@ struct reader {
     uint32_t events;
     struct place {
         uint32_t machine, cpu;
-    } places[VP_MAX_VCPUS]; /* of each vCPU's last sample: in a Xen host, that domain bears its losses */
+    } places[VP_MAX_VCPUS]; /* of each vCPU's last sample: under a hypervisor, that guest bears its losses */
     uint64_t sent_programs[VP_MAX_VCPUS]; /* their versions */
     union {
         struct vp_snapshot snapshot;
@@ -282,8 +282,9 @@ static int run(void *context, int link)
         .names = {write_event, reader},
         .note = write_note,
         .context = reader,
-        .xen_fd = fds.xen,
-        .xen_path = spec->hypervisor,
+        .hypervisor_fd = fds.hypervisor,
+        .hypervisor = spec->hypervisor,
+        .hypervisor_path = spec->hypervisor_path,
         .machine = write_inner_machine,
     };
     struct vp_err err;
@@ -306,7 +307,7 @@ bool vp_reader_start(struct vp_child *child, const struct vp_guest_spec *spec, s
         .name = "virtprof-reader",
         .run = run,
         .context = reader,
-        VP_KEPT(fds.messages, fds.requests, fds.files, fds.output, fds.memory, fds.kernel, fds.xen),
+        VP_KEPT(fds.messages, fds.requests, fds.files, fds.output, fds.memory, fds.kernel, fds.hypervisor),
         .sandbox = vp_sandbox_enter,
         .allowed_ioctl = mapper ? mapper->ioctl : 0,
     };

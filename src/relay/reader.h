@@ -8,7 +8,7 @@
 struct vp_reader_fds {
     int messages, requests, files; /* to the probe: see messages.h */
     int output;
-    int memory, kernel, xen; /* each may be -1 */
+    int memory, kernel, hypervisor; /* each may be -1 */
 };
 
 /* Starts the reader in its sandbox. It ends when the messages do. `mapper` may be NULL. */

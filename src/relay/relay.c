@@ -34,9 +34,9 @@ struct relay {
     struct vp_child worker; /* its link is the control socket */
     struct vp_follower *follower;
     VP_VEC(struct vp_frame) frames;
-    VP_VEC(uint32_t) inner;         /* our numbers for its machines, from its second on */
-    const struct vp_xen_image *xen; /* set once it has been sent counted samples */
-    uint32_t last_event;            /* the highest among those */
+    VP_VEC(uint32_t) inner;                       /* our numbers for its machines, from its second on */
+    const struct vp_hypervisor_image *hypervisor; /* set once it has been sent counted samples */
+    uint32_t last_event;                          /* the highest among those */
     unsigned notes;
     uint64_t opened, stop_deadline;
     bool has_verdict;
@@ -73,14 +73,14 @@ static void emit(const struct relay *relay, struct vp_event event)
     vp_emit(relay->sink, &event);
 }
 
-/* A domain of a guest that is a Xen host. */
+/* A guest of a hypervisor that itself runs as our guest. */
 static void on_inner_machine(struct relay *relay, uint32_t number, struct vp_machine machine)
 {
     if (number - 1 == relay->inner.count && number <= VP_MAX_INNER_MACHINES)
         vp_vec_push(&relay->inner, (*relay->spec->machines)++);
     VP_FREED char *name = vp_format("%s/%.16s", relay->source.name, machine.name);
     machine.name = name;
-    machine.kind = "xen";
+    machine.kind = relay->spec->hypervisor->hypervisor->name;
     machine.frequency = relay->spec->frequency;
     if (number <= relay->inner.count)
         vp_emit(relay->sink, &(struct vp_event){.kind = VP_EVENT_MACHINE,
@@ -112,9 +112,10 @@ static void on_sample(void *context, const struct vp_sample *sample)
     ours.machine = our_number(relay, sample->machine);
     relay->frames.count = 0;
     for (size_t i = 0; i < sample->depth; i++) {
-        bool in_xen = relay->xen && sample->frames[i].mode == VP_MODE_HYPERVISOR;
-        vp_vec_push(&relay->frames,
-                    in_xen ? vp_xen_frame(relay->xen, sample->frames[i].address, 0) : sample->frames[i]);
+        bool in_hypervisor = relay->hypervisor && sample->frames[i].mode == VP_MODE_HYPERVISOR;
+        vp_vec_push(&relay->frames, in_hypervisor
+                                        ? vp_hypervisor_frame(relay->hypervisor, sample->frames[i].address, 0)
+                                        : sample->frames[i]);
         relay->frames.at[i].machine = ours.machine;
     }
     ours.event = sample->event <= relay->last_event ? sample->event : 0;
@@ -303,14 +304,14 @@ static void set_frequency(struct vp_source *source, uint32_t frequency)
     send(((struct relay *)source)->worker.link, &frequency, sizeof frequency, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-bool vp_relay_send_counted(struct vp_source *source, const struct vp_xen_image *xen, const void *samples,
-                           size_t size)
+bool vp_relay_send_counted(struct vp_source *source, const struct vp_hypervisor_image *hypervisor,
+                           const void *samples, size_t size)
 {
     struct relay *relay = (struct relay *)source;
     struct vp_counted counted;
     for (struct vp_cursor c = vp_cursor_on(samples, size); vp_counted_next(&c, &counted);)
         relay->last_event = VP_MAX(relay->last_event, counted.event);
-    relay->xen = xen;
+    relay->hypervisor = hypervisor;
     return send(relay->worker.link, samples, size, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)size;
 }
 

@@ -3,7 +3,7 @@
  * the guest's own name and number. */
 #pragma once
 
-#include "object/xen_image.h"
+#include "object/hypervisor_image.h"
 #include "relay/kind.h"
 
 /* The worker's ends. A byte on `control` starts the recording, and its end of file stops it. A packet of
@@ -22,10 +22,10 @@ struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worke
 const struct vp_guest_spec *vp_relay_spec(const struct vp_source *source);
 
 enum { VP_MAX_COUNTED_BYTES = 16384 };
-/* Gives a probe samples to name: struct vp_counted, each cut to size. `xen` names their frames in the
+/* Gives a probe samples to name: struct vp_counted, each cut to size. `hypervisor` names their frames in the
  * hypervisor as they come back. False if it has no room for them now. */
-bool vp_relay_send_counted(struct vp_source *source, const struct vp_xen_image *xen, const void *samples,
-                           size_t size);
+bool vp_relay_send_counted(struct vp_source *source, const struct vp_hypervisor_image *hypervisor,
+                           const void *samples, size_t size);
 
 /* For a worker: its connection to the guest's socket at that path; or -1. */
 int vp_relay_connect(const struct vp_guest_spec *spec, const char *path, const char *remedy,

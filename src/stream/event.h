@@ -28,7 +28,7 @@ enum vp_event_kind {
     VP_EVENT_CLOCK,
     VP_EVENT_LATE_NAME,
     VP_EVENT_EXITS,
-    VP_EVENT_XEN,             /* raw: this machine is a dom0 */
+    VP_EVENT_HYPERVISOR,      /* raw: this machine runs under one, which its samples may be in */
     VP_EVENT_KERNEL_FUNCTION, /* raw: one that the last VP_EVENT_KERNEL left out */
 };
 
@@ -97,10 +97,11 @@ struct vp_event {
             const char *symbols, *modules; /* the text of /proc/kallsyms and /proc/modules */
         } kernel;
         struct {
-            const char *symbols; /* the text of /proc/xen/xensyms */
+            const char *path, *symbols; /* the latter has lines of START SIZE NAME, in hexadecimal */
             struct vp_build_id build_id;
-            bool for_any_domain; /* perf's samples in Xen need not be of work for dom0 */
-        } xen;
+            uint64_t start, size; /* the addresses that it keeps for itself */
+            bool works_for_any;   /* perf's samples in it need not be of work for this machine */
+        } hypervisor;
         struct vp_machine description; /* MACHINE */
         struct {
             uint32_t number;

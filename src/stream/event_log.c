@@ -105,7 +105,7 @@ static void mapping(struct codec *c, struct vp_mapping *map)
 
 static bool is_saved(enum vp_event_kind kind)
 {
-    return kind <= VP_EVENT_NOTE || kind >= VP_EVENT_XEN;
+    return kind <= VP_EVENT_NOTE || kind >= VP_EVENT_HYPERVISOR;
 }
 
 static void code_event(struct codec *c, struct vp_event *event)
@@ -141,10 +141,13 @@ static void code_event(struct codec *c, struct vp_event *event)
         text(c, &event->function.name);
         text(c, &event->function.module);
         break;
-    case VP_EVENT_XEN:
-        text(c, &event->xen.symbols);
-        build_id(c, &event->xen.build_id);
-        NUMBER(c, event->xen.for_any_domain);
+    case VP_EVENT_HYPERVISOR:
+        text(c, &event->hypervisor.path);
+        text(c, &event->hypervisor.symbols);
+        build_id(c, &event->hypervisor.build_id);
+        NUMBER(c, event->hypervisor.start);
+        NUMBER(c, event->hypervisor.size);
+        NUMBER(c, event->hypervisor.works_for_any);
         break;
     case VP_EVENT_RANGE:
         NUMBER(c, event->range.start);

@@ -24,10 +24,10 @@ static bool read_memory(void *context, uint64_t address, void *out, size_t count
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct vp_ram ram;
-    static struct vp_xen_image names;
+    static struct vp_hypervisor_image names;
     if (size < 16)
         return 0;
-    if (!names.start)
+    if (!names.size)
         vp_xen_image_load(&names,
                           "ffff82d040200000 T _stext\nffff82d040200040 T work\nffff82d040200080 T _etext\n",
                           &(struct vp_build_id){0});

@@ -1,5 +1,5 @@
 #include "base/memory.h"
-#include "object/xen_image.h"
+#include "object/xen/image.h"
 #include "source/xen/events.h"
 #include "source/xen/ring.h"
 
@@ -13,14 +13,14 @@ static void pass_on(void *context, struct vp_counted *sample)
     if (!vp_counted_next(&cursor, &copy) ||
         copy.addresses[copy.depth - 1] != sample->addresses[sample->depth - 1])
         abort();
-    vp_xen_frame(context, copy.addresses[0], 0);
+    vp_hypervisor_frame(context, copy.addresses[0], 0);
 }
 
 /* The same bytes as a list of Xen's symbols, as an event and as a ring. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     VP_FREED char *text = memcpy(vp_alloc(size + 1, 1), data, size);
-    struct vp_xen_image names = {0};
+    struct vp_hypervisor_image names = {0};
     vp_xen_image_load(&names, text, &(struct vp_build_id){0});
     struct vp_xenoprof_event event;
     if (vp_xenoprof_parse_event(text, 0, &event, &(struct vp_err){0}) &&
@@ -29,6 +29,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct vp_xenoprof_reader reader;
     if (vp_xenoprof_reader_open(&reader, text, size))
         vp_xenoprof_read(&reader, reader.ring->vcpu & 1, pass_on, &names);
-    vp_xen_image_free(&names);
+    vp_hypervisor_image_free(&names);
     return 0;
 }

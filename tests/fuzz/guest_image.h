@@ -3,6 +3,7 @@
 #pragma once
 
 #include "guest/linux/cpu.h"
+#include "guest/linux/stack.h"
 #include "guest/linux/user.h"
 
 struct guest_header {

@@ -23,7 +23,8 @@ def test_check_layers(tmp_path, path, include, allowed):
 
 @pytest.mark.parametrize("folder, text, allowed", [
     ("guest", "/* The root is in CR3. */", False), ("guest", "value[VP_RIP]", False), ("guest", "strip(desire);", True),
-    ("guest", '#include "guest/space.h"', False), ("guest/x86", "value[VP_RIP]", True), ("cli", "rip", True),
+    ("guest", '#include "guest/x86/paging.h"', False), ("guest/x86", "value[VP_RIP]", True), ("cli", "rip", True),
+    ("relay", "/* A Xen domain. */", False), ("source/xen", "vp_xen_open();", True),
 ])
 def test_check_containment(tmp_path, folder, text, allowed):
     (tmp_path / folder).mkdir(parents=True)
@@ -31,6 +32,17 @@ def test_check_containment(tmp_path, folder, text, allowed):
         (tmp_path / folder / f"{number}.c").write_text(f"\n{text}\n")
     done = run(ROOT / "scripts/check-containment", tmp_path, status=0 if allowed else 1)
     assert (f"{folder}/7.c:2:" in done.stderr) != allowed
+
+
+@pytest.mark.parametrize("b_c, allowed", [
+    ("int vp_b(void)\n{\n    /* vp_a() */\n}", True), ('#include "base/a.h"', False), ("int vp_b(void)\n{\n    return vp_a();\n}", False),
+])
+def test_modules_may_not_use_each_other(tmp_path, b_c, allowed):
+    (tmp_path / "base").mkdir()
+    (tmp_path / "base/a.h").write_text('#include "base/b.h"\n')
+    (tmp_path / "base/a.c").write_text("int vp_a(void)\n{\n    return vp_b();\n}\n")
+    (tmp_path / "base/b.c").write_text(b_c + "\n")
+    assert ("in a circle: base/" in run(ROOT / "scripts/check-layers", tmp_path, status=0 if allowed else 1).stderr) != allowed
 
 
 @pytest.mark.parametrize("path, code, allowed", [

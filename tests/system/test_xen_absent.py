@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(Path("/proc/xen/privcmd").exists(), reason="this
         ("--guest xen:1 -e xen:cycles:100", 2, "must be from 50000"),
         ("--guest xen:1 -e xen:cycles,xen:cycles", 2, "given twice"),
         ("-e xen:cycles -- true", 2, "for whole domains"),
+        ("-e XEN:Cycles:50000 -- true", 2, "xen:cycles is counted by Xenoprof"),
     ],
 )
 def test_they_are_refused_before_anything_starts(tmp_path, arguments, status, words):

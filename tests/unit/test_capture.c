@@ -8,6 +8,7 @@
 #include "relay/hypervisor.h"
 #include "unit/check.h"
 #include "unit/fake_machine.h"
+#include "unwind/arch.h"
 
 extern const struct vp_bpf_code vp_capture_test_code;
 

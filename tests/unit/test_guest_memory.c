@@ -3,8 +3,8 @@
 
 #include "base/clock.h"
 #include "guest/capture.h"
-#include "guest/guest.h"
 #include "guest/linux/discover.h"
+#include "guest/systems.h"
 #include "unit/check.h"
 #include "unit/fake_machine.h"
 #include "unit/kallsyms_writer.h"

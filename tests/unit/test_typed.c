@@ -119,15 +119,13 @@ TEST(a_mapping_may_have_quotes_and_a_comment)
 
 TEST(a_list_of_events_may_have_blanks_and_any_case)
 {
-    char list[] =
-        " CPU-Clock:U , Page-Faults\tl1-DCACHE-loads:Hp,,R003C, cpu_clk_unhalted:6000:0, XEN:Cycles:50000,"
-        "NoSuch/Event=0x3C, Umask=1, name=Mine/K, Off-CPU, ";
+    char list[] = " CPU-Clock:U , Page-Faults\tl1-DCACHE-loads:Hp,,R003C, cpu_clk_unhalted:6000:0,"
+                  "NoSuch/Event=0x3C, Umask=1, name=Mine/K, Off-CPU, ";
     static const char *const events[] = {"cpu-clock:u",
                                          "page-faults",
                                          "L1-dcache-loads:Hp",
                                          "r003C",
                                          "CPU_CLK_UNHALTED:6000:0",
-                                         "xen:cycles:50000",
                                          "nosuch/event=0x3C,umask=1,name=Mine/k",
                                          "off-cpu"};
     char *rest = list;

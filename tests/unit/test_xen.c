@@ -30,18 +30,18 @@ static const char symbols[] = "ffff82d040200000 T _stext\n"
 
 TEST(only_xens_functions_have_names)
 {
-    struct vp_xen_image xen = {0};
-    assert_int_equal(vp_xen_frame(&xen, TEXT, 0).unnamed, VP_UNNAMED_XEN_UNKNOWN);
+    struct vp_hypervisor_image xen = {0};
+    assert_int_equal(vp_hypervisor_frame(&xen, TEXT, 0).unnamed, VP_UNNAMED_HYPERVISOR_UNKNOWN);
     vp_xen_image_load(&xen, symbols, &(struct vp_build_id){0});
-    assert_string_equal(vp_xen_frame(&xen, TEXT + 1, 0).symbol, "entry");
-    assert_string_equal(vp_xen_frame(&xen, TEXT + 0x1ff, 0).symbol, "dispatch");
-    assert_string_equal(vp_xen_frame(&xen, UINT64_C(0xffff82d07fffe000), 0).symbol, "[entry stubs]");
+    assert_string_equal(vp_hypervisor_frame(&xen, TEXT + 1, 0).symbol, "entry");
+    assert_string_equal(vp_hypervisor_frame(&xen, TEXT + 0x1ff, 0).symbol, "dispatch");
+    assert_string_equal(vp_hypervisor_frame(&xen, UINT64_C(0xffff82d07fffe000), 0).symbol, "[entry stubs]");
     const uint64_t outside[] = {TEXT - 1, TEXT + 0x600, TEXT + 0x1000, (uint32_t)TEXT};
     for (size_t i = 0; i < VP_COUNT(outside); i++) {
-        struct vp_frame frame = vp_xen_frame(&xen, outside[i], 0);
+        struct vp_frame frame = vp_hypervisor_frame(&xen, outside[i], 0);
         assert_true(!frame.symbol && frame.address == outside[i] && frame.unnamed == VP_UNNAMED_NO_MAPPING);
     }
-    vp_xen_image_free(&xen);
+    vp_hypervisor_image_free(&xen);
 }
 
 /* Xen's side of a ring, as xenoprof_add_sample has it. */
@@ -188,7 +188,7 @@ TEST(the_contexts_of_32_bit_domains_keep_their_high_addresses)
 }
 
 /* In each function, at 0x10, a call to the next one; `earlier` calls `entry`. */
-static struct machine *xen_with_calls(struct vp_xen_image *names, bool frame_pointers)
+static struct machine *xen_with_calls(struct vp_hypervisor_image *names, bool frame_pointers)
 {
     struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
     uint8_t *code = machine_place(machine, TEXT, NULL, VP_PAGE, 0);
@@ -206,7 +206,7 @@ static struct machine *xen_with_calls(struct vp_xen_image *names, bool frame_poi
 static void assert_walk(bool frame_pointers, const uint64_t *words, size_t count, uint64_t bp,
                         const char *expected, enum vp_stack_end end)
 {
-    struct vp_xen_image names = {0};
+    struct vp_hypervisor_image names = {0};
     struct machine *machine = xen_with_calls(&names, frame_pointers);
     struct vp_stack_window stack = {STACK, (const uint8_t *)words, count * 8, NULL};
     struct vp_xen_walk walk = {&names, &machine->space, &stack, STACK + count * 8, frame_pointers};
@@ -222,7 +222,7 @@ static void assert_walk(bool frame_pointers, const uint64_t *words, size_t count
     assert_string_equal(vp_buffer_text(&text), expected);
     vp_buffer_free(&text);
     vp_vec_free(&frames);
-    vp_xen_image_free(&names);
+    vp_hypervisor_image_free(&names);
     machine_free(machine);
 }
 
@@ -268,6 +268,18 @@ static void replay(struct vp_tracker *tracker, struct vp_event event, struct vp_
     vp_buffer_free(&event_log);
 }
 
+static void replay_event(void *tracker, const struct vp_event *event)
+{
+    replay(tracker, *event, NULL);
+}
+
+static void announce_xen(struct vp_tracker *tracker, bool works_for_any)
+{
+    VP_SCOPED(vp_hypervisor_image_free) struct vp_hypervisor_image xen = {0};
+    vp_xen_image_load(&xen, symbols, &(struct vp_build_id){1, {9}});
+    vp_hypervisor_image_emit(&xen, works_for_any, &(struct vp_sink){replay_event, tracker});
+}
+
 static struct vp_sample perf_sample(struct vp_tracker *tracker, uint16_t mode, uint64_t address)
 {
     struct {
@@ -289,7 +301,7 @@ TEST(the_vpmu_gives_named_samples_in_xen)
         struct vp_tracker *tracker = vp_tracker_new(&(struct vp_tracker_options){0});
         replay(tracker, (struct vp_event){VP_EVENT_EXEC, .pid = 7, .tid = 7, .name = "qemu-dm"}, NULL);
         assert_int_equal(perf_sample(tracker, PERF_RECORD_MISC_KERNEL, TEXT + WORK).mode, VP_MODE_KERNEL);
-        replay(tracker, (struct vp_event){VP_EVENT_XEN, .xen = {symbols, {1, {9}}, all}}, NULL);
+        announce_xen(tracker, all);
         for (uint16_t mode = PERF_RECORD_MISC_KERNEL; mode <= PERF_RECORD_MISC_HYPERVISOR; mode++) {
             struct vp_sample sample = perf_sample(tracker, mode, TEXT + WORK + 3);
             assert_true(sample.mode == VP_MODE_HYPERVISOR && sample.depth == 1 && sample.weight == 1000);
@@ -311,7 +323,7 @@ TEST(an_address_that_two_programs_use_is_given_to_neither)
     struct vp_event sample = {VP_EVENT_RAW_SAMPLE, .pid = VP_ANY_TASK, .tid = VP_ANY_TASK,
                               .raw = {.address = 0x400010}};
     struct vp_sample out;
-    replay(tracker, (struct vp_event){VP_EVENT_XEN, .xen = {.symbols = symbols}}, NULL);
+    announce_xen(tracker, false);
     for (uint32_t pid = 1; pid <= 2; pid++) {
         struct vp_mapping map = {0x400000, 0x1000, 0, pid == 1 ? "/no/first" : "/no/second", .inode = pid};
         replay(tracker, (struct vp_event){VP_EVENT_EXEC, .pid = pid, .tid = pid, .name = map.path + 4}, NULL);

@@ -98,7 +98,7 @@ static bool parse_guests(struct vp_record_settings *settings, struct vp_err *err
                            spec.name);
         /* On xen:DOMAIN, xen= means the Xen around the guest, and not one inside it. */
         if (spec.kind->open_hypervisor && spec.hypervisor) {
-            plan->hypervisor.symbols = spec.hypervisor;
+            plan->hypervisor.symbols = spec.hypervisor_path;
             spec.hypervisor = NULL;
         }
         vp_vec_push(&plan->guests, spec);
@@ -178,7 +178,7 @@ static bool check_outputs(const struct vp_record_settings *settings, struct vp_e
     vp_protect_input(plan->hypervisor.symbols);
     VP_EACH (guest, &plan->guests) {
         vp_protect_input(guest->kernel);
-        vp_protect_input(guest->hypervisor);
+        vp_protect_input(guest->hypervisor_path);
     }
     const char *const paths[] = {settings->output, settings->save_events, plan->control_path};
     static const char *const options[] = {"-o", "--save-events", "--control"};

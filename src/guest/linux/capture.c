@@ -1,6 +1,7 @@
 #include "guest/linux/capture.h"
 
 #include "guest/linux/cpu.h"
+#include "guest/linux/user_stacks.h"
 
 /* Those that vp_task_read takes from the snapshot. */
 static const enum vp_field copied_fields[] = {

@@ -1,8 +1,14 @@
 /* cpu.h: what Linux does differently on each CPU. See unwind/arch.h for how to add one. */
 #pragma once
 
-#include "guest/linux/stack.h"
-#include "guest/linux/user_stacks.h"
+#include "capture/builder.h"
+#include "guest/space.h"
+
+struct vp_kernel;
+struct vp_kernel_names;
+struct vp_kernel_trace;
+struct vp_kernel_walk;
+struct vp_thread_steps;
 
 struct vp_linux_cpu {
     /* Sets the range of addresses in which the kernel's image may lie. */

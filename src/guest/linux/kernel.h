@@ -23,6 +23,7 @@ struct vp_kernel {
     struct vp_space space;
     bool root_is_own; /* the root is the kernel's, which stays; if not, it is borrowed from each sample */
     const struct vp_linux_cpu *cpu;
+    const struct vp_guest_system *const *hosts; /* it may run under any hypervisor among these; or NULL */
     unsigned word;
     char release[65];
 

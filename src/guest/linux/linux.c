@@ -4,6 +4,7 @@
 
 #include "guest/linux/cpu.h"
 #include "guest/linux/history.h"
+#include "guest/linux/stack.h"
 #include "guest/linux/user.h"
 
 struct cpu {

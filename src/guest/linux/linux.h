@@ -1,22 +1,8 @@
 /* linux.h: makes a sample out of a snapshot of a vCPU that runs a known Linux kernel. */
 #pragma once
 
-#include "guest/counted.h"
 #include "guest/linux/task.h"
-#include "object/object.h"
-#include "stream/code_copies.h"
-#include "stream/event.h"
-
-/* A snapshot, once checked. */
-struct vp_moment {
-    const struct vp_vcpu_state *state;
-    struct vp_space space;
-    uint64_t pc, task;
-    const struct vp_stack_window *copied;
-    bool stacks; /* they are wanted, and were copied */
-    bool late;   /* it was not held, and samples are piling up behind slow reads: spend none on its task */
-    struct vp_code_copies *copies; /* may be NULL */
-};
+#include "guest/system.h"
 
 struct vp_linux;
 

@@ -6,6 +6,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/text.h"
+#include "guest/guest.h"
 #include "guest/xen/layout.h"
 #include "guest/xen/stack.h"
 
@@ -29,43 +31,41 @@ struct cpu {
 };
 
 struct vp_xen_host {
-    struct vp_guest_options options;
+    struct vp_guest_common *guest;
     struct vp_build_id build_id;
-    struct vp_xen_image names;
+    struct vp_hypervisor_image names;
     struct vp_xen_layout layout;
     bool frame_pointers;
-    struct vp_err refusal;
     unsigned said, readers;
     uint64_t first_sample;
 
-    struct vp_ram ram;
     VP_VEC(struct domain *) domains;
     struct cpu cpus[VP_MAX_VCPUS];
-    struct vp_stack_window windows[VP_MAX_RANGES];
-    vp_frames frames;
     char task_name[32];
     struct vp_snapshot of_domain;
 };
 
-struct vp_xen_host *vp_xen_host_new(const struct vp_guest_options *options, struct vp_err *err)
+static bool open_host(struct vp_guest_common *guest, void **state, struct vp_err *err)
 {
+    const struct vp_guest_options *options = &guest->options;
     struct stat status = {0};
-    fstat(options->xen_fd, &status);
+    fstat(options->hypervisor_fd, &status);
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
-    vp_elf_open(&elf, vp_bytes_of_fd(options->xen_fd, (uint64_t)status.st_size));
-    VP_FREED char *list = vp_xen_list_symbols(&elf, options->xen_path, err);
+    vp_elf_open(&elf, vp_bytes_of_fd(options->hypervisor_fd, (uint64_t)status.st_size));
+    VP_FREED char *list = vp_xen_list_symbols(&elf, options->hypervisor_path, err);
     if (!list)
-        return NULL;
-    struct vp_xen_host *host = vp_new(struct vp_xen_host);
-    host->options = *options;
+        return false;
+    struct vp_xen_host *host = *state = vp_new(struct vp_xen_host);
+    host->guest = guest;
     host->build_id = elf.build_id;
     vp_xen_image_load(&host->names, list, &elf.build_id);
     vp_xen_layout_from_file(&host->layout, &elf);
-    return host;
+    return true;
 }
 
-void vp_xen_host_reset(struct vp_xen_host *host)
+static void reset(void *state)
 {
+    struct vp_xen_host *host = state;
     host->layout.root = host->first_sample = 0;
     memset(host->cpus, 0, sizeof host->cpus);
     VP_EACH (domain, &host->domains) {
@@ -75,26 +75,20 @@ void vp_xen_host_reset(struct vp_xen_host *host)
     host->readers = 0;
 }
 
-void vp_xen_host_free(struct vp_xen_host *host)
+static void free_host(void *state)
 {
-    if (!host)
-        return;
-    vp_xen_host_reset(host);
+    struct vp_xen_host *host = state;
+    reset(host);
     VP_EACH (domain, &host->domains)
         free(*domain);
     vp_vec_free(&host->domains);
-    vp_vec_free(&host->frames);
-    vp_xen_image_free(&host->names);
+    vp_hypervisor_image_free(&host->names);
     free(host);
 }
 
-const struct vp_err *vp_xen_host_refused(const struct vp_xen_host *host)
+static uint64_t capture_version(const void *state, uint32_t number)
 {
-    return host->refusal.kind != VP_E_NONE ? &host->refusal : NULL;
-}
-
-uint64_t vp_xen_host_capture_version(const struct vp_xen_host *host, uint32_t number)
-{
+    const struct vp_xen_host *host = state;
     const struct cpu *cpu = &host->cpus[number % VP_MAX_VCPUS];
     const struct vp_guest *reader = cpu->domain ? cpu->domain->reader : NULL;
     return vp_hash_mix(vp_hash_mix(host->layout.root + cpu->stack, cpu->vcpu),
@@ -123,7 +117,7 @@ static struct vp_operand write_xen_capture(const struct vp_xen_host *host, const
         VP_IF (b, is_in_xen(b, VP_IN_SP)) {
             vp_write_only_if_held(b);
             struct vp_operand end = vp_plus(vp_step_mask(b, sp, -(uint64_t)VP_XEN_STACK), VP_XEN_STACK);
-            if (host->options.stacks)
+            if (host->guest->options.stacks)
                 vp_step_copy(b, xen, sp, vp_step_subtract(b, end, sp));
         }
         vp_step_leave(b, done);
@@ -135,10 +129,11 @@ static struct vp_operand write_xen_capture(const struct vp_xen_host *host, const
 }
 
 /* The domain's own program holds only while the CPU runs the vCPU that it ran at its last sample. */
-void vp_xen_host_write_capture(const struct vp_xen_host *host, uint32_t number, struct vp_builder *b)
+static void write_capture(const void *state, uint32_t number, struct vp_builder *b)
 {
+    const struct vp_xen_host *host = state;
     const struct cpu *cpu = &host->cpus[number % VP_MAX_VCPUS];
-    struct vp_stack_limits limits = vp_guest_stack_limits(&host->options);
+    struct vp_stack_limits limits = vp_guest_stack_limits(&host->guest->options);
     VP_BLOCK (b) {
         unsigned done = vp_this_block(b);
         struct vp_operand vcpu = cpu->stack ? write_xen_capture(host, cpu, b) : vp_constant(0);
@@ -154,14 +149,12 @@ void vp_xen_host_write_capture(const struct vp_xen_host *host, uint32_t number, 
 
 static void say(struct vp_xen_host *host, enum remark remark, const char *text, const char *remedy)
 {
-    if (!(host->said & remark) && host->options.note)
-        host->options.note(host->options.context, text, remedy);
-    host->said |= remark;
+    vp_guest_remark(host->guest, &host->said, remark, text, remedy);
 }
 
 static bool find_xen(struct vp_xen_host *host, const struct vp_vcpu_state *state, bool in_xen)
 {
-    struct vp_space space = {&host->ram, state->page_root, state->paging};
+    struct vp_space space = {&host->guest->ram, state->page_root, state->paging};
     struct vp_build_id found = {0};
     if (state->paging == VP_PAGING_4_LEVEL && !(state->flags & VP_VCPU_NESTED))
         found = vp_xen_layout_build_id(&host->layout, &space);
@@ -172,11 +165,11 @@ static bool find_xen(struct vp_xen_host *host, const struct vp_vcpu_state *state
     /* With page-table isolation, a domain's tables map Xen's entry code and nothing after it. */
     struct vp_translation page;
     if (found.length > 0 || (in_xen && vp_space_translate(&space, host->layout.note, &page))) {
-        vp_err_set(&host->refusal, VP_E_USAGE, "give xen= the xen-syms of that very build",
+        vp_err_set(&host->guest->refusal, VP_E_USAGE, "give xen= the xen-syms of that very build",
                    "%s does not match the Xen that the guest runs: their build ids differ",
-                   host->options.xen_path);
+                   host->guest->options.hypervisor_path);
         if (!(state->flags & VP_VCPU_WARM_UP))
-            say(host, SAID_MISMATCH, host->refusal.cause, host->refusal.remedy);
+            say(host, SAID_MISMATCH, host->guest->refusal.cause, host->guest->refusal.remedy);
     } else if (state->time > host->first_sample + PATIENCE) {
         say(host, SAID_NO_XEN,
             "the xen= file has not been seen running; until it is, samples have only addresses",
@@ -187,7 +180,7 @@ static bool find_xen(struct vp_xen_host *host, const struct vp_vcpu_state *state
 
 static void describe(struct domain *domain)
 {
-    const struct vp_guest_options *options = &domain->host->options;
+    const struct vp_guest_options *options = &domain->host->guest->options;
     VP_FREED char *name = vp_format("dom%u", domain->id);
     options->machine(options->context, domain->machine,
                      &(struct vp_machine){name, "xen", domain->release,
@@ -212,7 +205,7 @@ static struct domain *domain_with_id(struct vp_xen_host *host, uint16_t id)
 static void follow_cpu(struct vp_xen_host *host, struct cpu *cpu, const struct vp_vcpu_state *state,
                        const struct vp_stack_window *copied, bool in_xen)
 {
-    struct vp_space own = {&host->ram, host->layout.root, VP_PAGING_4_LEVEL};
+    struct vp_space own = {&host->guest->ram, host->layout.root, VP_PAGING_4_LEVEL};
     uint64_t sp = in_xen ? state->registers.value[vp_arch_of(state->registers.abi)->sp] : 0;
     if (vp_is_xen_address(sp) && !(state->flags & VP_VCPU_NESTED))
         cpu->stack = (sp - 1) / VP_XEN_STACK * VP_XEN_STACK;
@@ -236,27 +229,27 @@ static void pass_note_on(void *context, const char *text, const char *remedy)
 {
     const struct domain *domain = context;
     VP_FREED char *whole = vp_format("dom%u: %s", domain->id, text);
-    domain->host->options.note(domain->host->options.context, whole, remedy);
+    domain->host->guest->options.note(domain->host->guest->options.context, whole, remedy);
 }
 
 static bool has_reader(struct vp_xen_host *host, struct domain *domain)
 {
     if (domain->reader || host->readers == MAX_READ_DOMAINS)
         return domain->reader != NULL;
-    struct vp_guest_options options = {.memory = host->options.memory,
-                                       .finder = host->options.finder,
-                                       .kernel_fd = domain->id == 0 ? host->options.kernel_fd : -1,
-                                       .kernel_path = host->options.kernel_path,
-                                       .stacks = host->options.stacks,
-                                       .stack_limit = host->options.stack_limit,
-                                       .names = host->options.names,
-                                       .note = host->options.note ? pass_note_on : NULL,
+    struct vp_guest_options options = {.memory = host->guest->options.memory,
+                                       .finder = host->guest->options.finder,
+                                       .kernel_fd = domain->id == 0 ? host->guest->options.kernel_fd : -1,
+                                       .kernel_path = host->guest->options.kernel_path,
+                                       .stacks = host->guest->options.stacks,
+                                       .stack_limit = host->guest->options.stack_limit,
+                                       .names = host->guest->options.names,
+                                       .note = host->guest->options.note ? pass_note_on : NULL,
                                        .context = domain};
     struct vp_err err;
-    if (!(domain->reader = vp_guest_new(&options, &err))) {
+    if (!(domain->reader = vp_guest_open(host->guest->systems, &options, &err))) {
         say(host, SAID_MISMATCH, err.cause, err.remedy);
         options.kernel_fd = -1;
-        domain->reader = vp_guest_new(&options, &err);
+        domain->reader = vp_guest_open(host->guest->systems, &options, &err);
     }
     host->readers++;
     return domain->reader != NULL;
@@ -275,36 +268,37 @@ static uint64_t kernel_root(const struct vp_stack_window *copied, uint64_t vcpu,
 
 /* A PV domain's page tables hold the machine's addresses, so it reads like a guest of its own. */
 static void resolve_in_domain(struct vp_xen_host *host, const struct cpu *cpu, struct domain *domain,
-                              const struct vp_snapshot *snapshot, struct vp_sample *out)
+                              const struct vp_moment *moment, struct vp_sample *out)
 {
+    const struct vp_snapshot *snapshot = moment->snapshot;
     struct vp_vcpu_state *state = &host->of_domain.state;
     memcpy(&host->of_domain, snapshot, VP_MIN(vp_snapshot_size(snapshot), sizeof *snapshot));
     state->vcpu = cpu->vcpu_id;
     state->cpu_hint = 0;
     if (state->flags & VP_VCPU_USER)
-        state->page_root =
-            kernel_root(vp_snapshot_windows(snapshot, host->windows), cpu->vcpu, state->page_root);
+        state->page_root = kernel_root(moment->copied, cpu->vcpu, state->page_root);
     vp_guest_resolve(domain->reader, &host->of_domain, out);
     if (strcmp(domain->release, vp_guest_release(domain->reader)) != 0) {
         snprintf(domain->release, sizeof domain->release, "%s", vp_guest_release(domain->reader));
         describe(domain);
     }
     for (size_t i = 0; i < out->depth; i++)
-        vp_vec_push(&host->frames, out->frames[i]);
+        vp_vec_push(&host->guest->frames, out->frames[i]);
 }
 
 static enum vp_stack_end resolve_in_xen(struct vp_xen_host *host, const struct cpu *cpu,
                                         const struct vp_vcpu_state *state,
                                         const struct vp_stack_window *copied)
 {
-    struct vp_space own = {&host->ram, host->layout.root, VP_PAGING_4_LEVEL};
+    struct vp_space own = {&host->guest->ram, host->layout.root, VP_PAGING_4_LEVEL};
     struct vp_xen_walk walk = {&host->names, &own, copied, cpu->stack + host->layout.registers,
                                host->frame_pointers};
-    if (host->options.stacks && (state->flags & VP_VCPU_HELD) && !(state->flags & VP_VCPU_HALTED))
-        return vp_xen_unwind(&walk, &state->registers, &host->frames);
-    vp_vec_push(&host->frames,
-                vp_xen_frame(&host->names, state->registers.value[vp_arch_of(state->registers.abi)->pc], 0));
-    return host->options.stacks ? VP_END_GUEST_NOT_HELD : VP_END_NOT_RECORDED;
+    if (host->guest->options.stacks && (state->flags & VP_VCPU_HELD) && !(state->flags & VP_VCPU_HALTED))
+        return vp_xen_unwind(&walk, &state->registers, &host->guest->frames);
+    vp_vec_push(
+        &host->guest->frames,
+        vp_hypervisor_frame(&host->names, state->registers.value[vp_arch_of(state->registers.abi)->pc], 0));
+    return host->guest->options.stacks ? VP_END_GUEST_NOT_HELD : VP_END_NOT_RECORDED;
 }
 
 /* An emulator may be caught halfway through that instruction. */
@@ -315,16 +309,16 @@ static bool is_entering_domain(const struct vp_xen_host *host, uint64_t pc)
            (strcmp(symbol->name, "svm_asm_do_resume") == 0 || strcmp(symbol->name, "svm_stgi_label") == 0);
 }
 
-void vp_xen_host_resolve(struct vp_xen_host *host, const struct vp_snapshot *snapshot, struct vp_sample *out)
+static void resolve(void *context, const struct vp_moment *moment, struct vp_sample *out)
 {
-    const struct vp_vcpu_state *state = &snapshot->state;
-    const struct vp_arch *arch = vp_arch_of(state->registers.abi);
-    const struct vp_stack_window *copied = vp_snapshot_windows(snapshot, host->windows);
-    uint64_t pc = arch ? state->registers.value[arch->pc] : 0;
+    struct vp_xen_host *host = context;
+    const struct vp_vcpu_state *state = moment->state;
+    const struct vp_stack_window *copied = moment->copied;
+    uint64_t pc = moment->pc;
     bool nested = (state->flags & VP_VCPU_NESTED) && !is_entering_domain(host, pc);
     bool in_xen = vp_is_xen_address(pc) && !nested;
     struct cpu *cpu = &host->cpus[state->vcpu % VP_MAX_VCPUS];
-    vp_ram_start(&host->ram, &host->options.memory, READS_PER_SAMPLE);
+    vp_ram_start(&host->guest->ram, &host->guest->options.memory, READS_PER_SAMPLE);
     host->first_sample = host->first_sample ? host->first_sample : state->time;
     bool known = host->layout.root || find_xen(host, state, in_xen);
     if (known)
@@ -339,31 +333,69 @@ void vp_xen_host_resolve(struct vp_xen_host *host, const struct vp_snapshot *sna
                               .mode = in_xen                        ? VP_MODE_HYPERVISOR
                                       : state->flags & VP_VCPU_USER ? VP_MODE_USER
                                                                     : VP_MODE_KERNEL,
-                              .end = host->options.stacks ? VP_END_GUEST_UNKNOWN : VP_END_NOT_RECORDED,
+                              .end = host->guest->options.stacks ? VP_END_GUEST_UNKNOWN : VP_END_NOT_RECORDED,
                               .task = {VP_NO_TASK, VP_NO_TASK, host->task_name, host->task_name, ""}};
-    host->frames.count = 0;
     if (in_xen && known) {
         out->end = resolve_in_xen(host, cpu, state, copied);
     } else if (domain && !nested && has_reader(host, domain)) {
-        resolve_in_domain(host, cpu, domain, snapshot, out);
+        resolve_in_domain(host, cpu, domain, moment, out);
     } else {
         if (nested)
             say(host, SAID_HVM, "a PVH or HVM domain's own code has no names from outside Xen",
                 "run virtprof in dom0, with --guest xen:DOMAIN");
-        vp_vec_push(&host->frames, (struct vp_frame){.address = pc,
-                                                     .mode = out->mode,
-                                                     .unnamed = nested  ? VP_UNNAMED_NESTED_GUEST
-                                                                : known ? VP_UNNAMED_GUEST_KERNEL_UNKNOWN
-                                                                        : VP_UNNAMED_XEN_UNKNOWN});
+        vp_vec_push(&host->guest->frames,
+                    (struct vp_frame){.address = pc,
+                                      .mode = out->mode,
+                                      .unnamed = nested  ? VP_UNNAMED_NESTED_GUEST
+                                                 : known ? VP_UNNAMED_GUEST_KERNEL_UNKNOWN
+                                                         : VP_UNNAMED_HYPERVISOR_UNKNOWN});
     }
     out->machine = domain ? domain->machine : 0;
-    VP_EACH (frame, &host->frames)
+    VP_EACH (frame, &host->guest->frames)
         frame->machine = out->machine;
-    out->frames = host->frames.at;
-    out->depth = host->frames.count;
+    out->frames = host->guest->frames.at;
+    out->depth = host->guest->frames.count;
     if (!domain && (state->flags & VP_VCPU_HALTED)) {
         out->mode = VP_MODE_IDLE;
         out->task = (struct vp_task){0, 0, "[idle]", "[idle]", ""};
         out->end = VP_END_COMPLETE;
     }
 }
+
+/* Other systems put their own code in the rest of Xen's range. */
+static bool owns(uint64_t address)
+{
+    return address >> 32 == 0xffff82d0;
+}
+
+static bool enters_linux_at(const char *symbol)
+{
+    return vp_starts_with(symbol, "xen_asm_") || vp_starts_with(symbol, "xen_entry_");
+}
+
+static bool is_oprofile_image(const char *name)
+{
+    return vp_starts_with(name, "xen-syms") || vp_ends_with(name, "-xen") ||
+           vp_ends_with(name, "xen-unknown");
+}
+
+static const struct vp_hypervisor_facts facts = {
+    .name = "xen",
+    .file = "xen-syms",
+    .image = VP_XEN_IMAGE,
+    .note = "the guest is a Xen host: without Xen's symbols, its domains cannot be told apart",
+    .remedy = "add xen=FILE, its xen-syms, to --guest",
+    .owns = owns,
+    .enters_linux_at = enters_linux_at,
+    .is_oprofile_image = is_oprofile_image,
+};
+
+const struct vp_guest_system vp_xen_system = {
+    .open = open_host,
+    .resolve = resolve,
+    .free = free_host,
+    .reset = reset,
+    .write_capture = write_capture,
+    .capture_version = capture_version,
+    .hypervisor = &facts,
+};

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "object/xen_image.h"
+#include "object/xen/image.h"
 
 /* Between the registers and the pointer to the vCPU lie two 32-bit words. */
 enum { MAX_NOTE = 256, SEARCHED = 512, REGISTERS_BEFORE_CURRENT = 200 + 8 };

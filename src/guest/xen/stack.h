@@ -3,18 +3,18 @@
 #pragma once
 
 #include "guest/space.h"
-#include "object/xen_image.h"
+#include "object/xen/image.h"
 #include "unwind/unwind.h"
 
 struct vp_xen_walk {
-    const struct vp_xen_image *names;
+    const struct vp_hypervisor_image *names;
     const struct vp_space *space; /* for its code, which it patches as it boots */
     const struct vp_stack_window *stack;
     uint64_t end; /* of the frames: the registers of the domain lie here */
     bool frame_pointers;
 };
 
-bool vp_xen_has_frame_pointers(const struct vp_xen_image *names, const struct vp_space *space);
+bool vp_xen_has_frame_pointers(const struct vp_hypervisor_image *names, const struct vp_space *space);
 /* Appends at least one frame, leaf first. */
 enum vp_stack_end vp_xen_unwind(const struct vp_xen_walk *walk, const struct vp_registers *registers,
                                 vp_frames *frames);

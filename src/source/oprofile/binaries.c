@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/tree.h"
+#include "guest/systems.h"
 #include "object/symbols.h"
 
 enum { MAX_SEARCHED = 1 << 20 };
@@ -42,7 +43,7 @@ static int search_tree(const char *folder, const char *name, struct stat *status
 static int open_binary(const struct vp_op_places *places, const struct vp_op_image *image,
                        struct stat *status)
 {
-    /* A passive domain's kernel and Xen were linked from /boot. */
+    /* A passive domain's kernel and the hypervisor were linked from /boot. */
     VP_FREED char *path = vp_format("%s%s", image->kind == VP_OP_KERNEL ? "/boot" : "", image->name);
     int fd = places->root ? vp_open_regular_under(places->root, path, status) : vp_open_regular(path, status);
     for (size_t i = 0; fd < 0 && i < places->search->folder_count; i++)
@@ -128,11 +129,9 @@ struct vp_op_binary *vp_op_binary_get(struct vp_op_binaries *binaries, const str
                                       .kind = anonymous   ? VP_IMAGE_GENERATED
                                               : is_kernel ? VP_IMAGE_KERNEL
                                                           : VP_IMAGE_FILE};
-    binary->mode =
-        !is_kernel || vp_ends_with(base, "-apps") ? VP_MODE_USER
-        : vp_starts_with(base, "xen-syms") || vp_ends_with(base, "-xen") || vp_ends_with(base, "xen-unknown")
-            ? VP_MODE_HYPERVISOR
-            : VP_MODE_KERNEL;
+    binary->mode = !is_kernel || vp_ends_with(base, "-apps") ? VP_MODE_USER
+                   : vp_is_hypervisor_image(base, true)      ? VP_MODE_HYPERVISOR
+                                                             : VP_MODE_KERNEL;
     binary->why_unnamed = anonymous ? VP_UNNAMED_ANONYMOUS_CODE : VP_UNNAMED_NOT_IMPORTED;
     if (anonymous) {
         struct stat status;

@@ -8,6 +8,7 @@
 #include "base/cpu.h"
 #include "base/file.h"
 #include "guest/linux/cpu.h"
+#include "guest/linux/user_stacks.h"
 #include "perfabi/bpf.h"
 #include "perfabi/bpf_ring.h"
 #include "perfabi/programs.h"

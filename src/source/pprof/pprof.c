@@ -7,6 +7,7 @@
 #include "base/cursor.h"
 #include "base/expansion.h"
 #include "base/map.h"
+#include "guest/systems.h"
 #include "source/importer.h"
 #include "source/summary.h"
 #include "stream/pprof.h"
@@ -180,7 +181,7 @@ static struct vp_frame place_of(struct reader *reader, struct vp_cursor location
     if (strncmp(path, "[kernel", strlen("[kernel")) == 0) {
         path = "[kernel]";
         frame.mode = VP_MODE_KERNEL;
-    } else if (strcmp(path, "[xen]") == 0) {
+    } else if (vp_is_hypervisor_image(path, false)) {
         frame.mode = VP_MODE_HYPERVISOR;
     }
     struct vp_build_id build_id = parse_build_id(string_in(reader, mapping, VP_PPROF_MAPPING_BUILD_ID));

@@ -17,7 +17,7 @@ struct guest {
 
 struct vp_counting {
     const struct vp_xen_options *options;
-    const struct vp_xen_image *names;
+    const struct vp_hypervisor_image *names;
     const struct vp_sink *sink; /* NULL until the start */
     struct vp_xenoprof xenoprof;
     struct vp_xenoprof_counter counters[VP_XENOPROF_MAX_COUNTERS];
@@ -104,7 +104,7 @@ static void read_domain(struct vp_counting *counting, const struct vp_xenoprof_d
         uint64_t lost = vp_xenoprof_read(reader, counting->options->callers > 0, take, counting);
         send_batch(counting, reader->ring->vcpu);
         if (counting->sink && (recipient || counting->options->whole_host))
-            lose(counting, reader->ring->vcpu, lost, VP_LOSS_XEN_RING_FULL);
+            lose(counting, reader->ring->vcpu, lost, VP_LOSS_HYPERVISOR_RING_FULL);
     }
 }
 
@@ -216,7 +216,7 @@ static bool fires(struct vp_counting *counting, struct vp_err *err)
            vp_fail(err, VP_E_UNSUPPORTED, NULL, "Xenoprof's counters never interrupt");
 }
 
-struct vp_counting *vp_counting_open(struct vp_xen_options *options, const struct vp_xen_image *names,
+struct vp_counting *vp_counting_open(struct vp_xen_options *options, const struct vp_hypervisor_image *names,
                                      bool must_fire, struct vp_err *err)
 {
     struct vp_counting *counting = vp_new(struct vp_counting);

@@ -2,7 +2,7 @@
  * whoever can name it: dom0's to the tracker, and a domain's to that domain's reader. */
 #pragma once
 
-#include "object/xen_image.h"
+#include "object/xen/image.h"
 #include "source/xen/events.h"
 #include "stream/source.h"
 
@@ -24,7 +24,7 @@ struct vp_counting;
 
 /* Takes the counters, and leaves them stopped. With `must_fire`, they are tried out first. Borrows its
  * arguments. */
-struct vp_counting *vp_counting_open(struct vp_xen_options *options, const struct vp_xen_image *names,
+struct vp_counting *vp_counting_open(struct vp_xen_options *options, const struct vp_hypervisor_image *names,
                                      bool must_fire, struct vp_err *err);
 const char *vp_counting_cpu(const struct vp_counting *counting);
 void vp_counting_start(struct vp_counting *counting, const struct vp_sink *sink);

@@ -18,7 +18,7 @@ struct hypervisor {
     struct vp_counting *counting;
     struct vp_err no_counting, no_names;
     char *list;
-    struct vp_xen_image names;
+    struct vp_hypervisor_image names;
 };
 
 enum vp_xen_vpmu vp_xen_vpmu(void)
@@ -69,9 +69,9 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
     struct hypervisor *xen = (struct hypervisor *)source;
     const struct vp_xen_options *options = &xen->options;
     xen->sink = sink;
-    vp_emit(sink, &(struct vp_event){.kind = VP_EVENT_XEN,
-                                     .xen = {xen->list ? xen->list : "", xen->names.image.build_id,
-                                             uses_vpmu(xen) && xen->vpmu == VP_VPMU_ALL}});
+    if (!xen->list)
+        vp_xen_image_load(&xen->names, "", &(struct vp_build_id){0});
+    vp_hypervisor_image_emit(&xen->names, uses_vpmu(xen) && xen->vpmu == VP_VPMU_ALL, sink);
     for (uint32_t i = 0; xen->counting && i < options->event_count; i++) {
         const struct vp_xenoprof_event *event = &options->events[i];
         vp_emit(sink,
@@ -152,7 +152,7 @@ static void free_source(struct vp_source *source)
 {
     struct hypervisor *xen = (struct hypervisor *)source;
     vp_counting_free(xen->counting);
-    vp_xen_image_free(&xen->names);
+    vp_hypervisor_image_free(&xen->names);
     vp_fd_drop(&source->fd);
     free(xen->list);
     free(xen);

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/remedy.h"
 #include "base/text.h"
-#include "object/xen_image.h"
+#include "object/xen/image.h"
 
 #define LIST "/proc/xen/xensyms"
 

@@ -1,5 +1,6 @@
 #include "guest/linux/cpu.h"
 
+#include "guest/linux/user_stacks.h"
 #include "guest/linux/x86/stack.h"
 #include "unwind/x86/orc.h"
 #include "unwind/x86/registers.h"

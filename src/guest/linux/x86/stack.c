@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "guest/system.h"
 #include "unwind/x86/orc.h"
 #include "unwind/x86/registers.h"
 
@@ -54,7 +55,7 @@ static bool is_entry_code(const struct walker *w, uint64_t address)
 
 static bool is_code(const struct walker *w, uint64_t address)
 {
-    /* A 64-bit kernel under Xen's PV runs at the user's level, so its pages do not tell. */
+    /* A paravirtualized 64-bit kernel runs at the user's level, so its pages do not tell. */
     struct vp_translation page;
     return vp_symbols_find(&w->in->kernel->functions, address) ||
            (vp_space_translate(&w->in->kernel->space, address, &page) && page.executable &&
@@ -88,7 +89,8 @@ static void to_32_bit_registers(struct vp_registers *registers)
     *registers = narrow;
 }
 
-/* A PV kernel also uses Xen's selectors, which differ from its own in the upper byte. */
+/* A paravirtualized kernel also uses its hypervisor's selectors, which differ from its own in the upper byte.
+ */
 static uint16_t selector_of(uint64_t pushed)
 {
     return (uint16_t)((pushed & 0xff00) == 0xe000 ? pushed & 0xff : pushed);
@@ -297,9 +299,17 @@ static enum vp_stack_end step_on_from_exit(const struct walker *w, struct frame 
     return pop_registers(w, saved, frame) == STEPPED && frame->user ? STEPPED : VP_END_NO_USER_STATE;
 }
 
-/* Xen enters a PV kernel with an interrupt's frame under rcx, r11 and perhaps an error code, which no table
- * describes. Its own time is billed to these few instructions. */
-static enum vp_stack_end step_back_from_xen(const struct walker *w, struct frame *frame)
+static bool is_paravirt_entry(const struct vp_kernel *kernel, const char *symbol)
+{
+    for (const struct vp_guest_system *const *host = kernel->hosts; host && *host; host++)
+        if ((*host)->hypervisor && (*host)->hypervisor->enters_linux_at(symbol))
+            return true;
+    return false;
+}
+
+/* A hypervisor enters a paravirtualized kernel with an interrupt's frame under rcx, r11 and perhaps an error
+ * code, which no table describes. Its own time is billed to these few instructions. */
+static enum vp_stack_end step_back_from_hypervisor(const struct walker *w, struct frame *frame)
 {
     for (uint64_t skipped = 0; skipped <= 3; skipped++) {
         struct frame outer = *frame;
@@ -339,9 +349,8 @@ static enum vp_stack_end step(const struct walker *w, uint64_t address, struct f
     if (at_boundary && w->in->task_stack && is_exit_code(place.symbol))
         return step_on_from_exit(w, frame);
     struct vp_orc_rule rule = vp_orc_find(place.orc, address);
-    if (frame->interrupted && place.symbol &&
-        (vp_starts_with(place.symbol, "xen_asm_") || vp_starts_with(place.symbol, "xen_entry_")))
-        return step_back_from_xen(w, frame);
+    if (frame->interrupted && place.symbol && is_paravirt_entry(w->in->kernel, place.symbol))
+        return step_back_from_hypervisor(w, frame);
     if (at_boundary && (rule.kind == VP_ORC_OUTERMOST || rule.kind == VP_ORC_UNDEFINED))
         return step_back_from_entry(w, frame);
     return step_by_orc(w, &rule, frame);

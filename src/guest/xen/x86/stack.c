@@ -11,7 +11,7 @@ enum { ROOT_FRAME = 128 }; /* the idle loop and its like are jumped to, on an em
 /* In the registers that an interrupt saves, from the frame pointer's slot. */
 enum { SAVED_PC = 96, SAVED_CS = 104 };
 
-bool vp_xen_has_frame_pointers(const struct vp_xen_image *names, const struct vp_space *space)
+bool vp_xen_has_frame_pointers(const struct vp_hypervisor_image *names, const struct vp_space *space)
 {
     static const uint8_t prologue[] = {0x55, 0x48, 0x89, 0xe5}; /* push %rbp; mov %rsp, %rbp */
     unsigned tried = 0, found = 0;
@@ -61,7 +61,7 @@ static enum fit fit_of(const struct vp_xen_walk *walk, uint64_t address, const s
 static const struct vp_symbol *add_frame(const struct vp_xen_walk *walk, uint64_t address, uint8_t flags,
                                          vp_frames *frames)
 {
-    struct vp_frame frame = vp_xen_frame(walk->names, address, 0);
+    struct vp_frame frame = vp_hypervisor_frame(walk->names, address, 0);
     frame.flags = flags;
     vp_vec_push(frames, frame);
     return vp_symbols_find(&walk->names->symbols, address);

@@ -108,7 +108,7 @@ static bool is_same_cpu(const uint8_t *segments, unsigned word, const struct vp_
 
 static void search_piece(struct search *search, uint64_t address, const uint8_t *bytes, size_t length)
 {
-    /* Under Xen, the low half of the GDT's address may be 0. */
+    /* If the guest is a hypervisor, the low half of the GDT's address may be 0. */
     size_t table = (uint32_t)search->shown.gdt.base ? GDT : IDT;
     uint32_t base = (uint32_t)(table == GDT ? search->shown.gdt.base : search->shown.idt.base);
     for (size_t at = 0; at + 4 <= length && search->matches.count < MAX_MATCHES; at += 4) {

@@ -1,4 +1,4 @@
-#include "object/xen_image.h"
+#include "object/xen/image.h"
 
 #include <inttypes.h>
 
@@ -48,10 +48,13 @@ static uint8_t rank_of(const char *name, char type)
     return name[0] == '_' && (strstr(name, "text") || strcmp(name, "_start") == 0) ? 0 : type == 'T' ? 2 : 1;
 }
 
-void vp_xen_image_load(struct vp_xen_image *xen, const char *list, const struct vp_build_id *build_id)
+void vp_xen_image_load(struct vp_hypervisor_image *xen, const char *list, const struct vp_build_id *build_id)
 {
-    vp_xen_image_free(xen);
-    xen->image = (struct vp_image){vp_image_serial(), "[xen]", *build_id, VP_IMAGE_KERNEL};
+    vp_hypervisor_image_free(xen);
+    xen->image = (struct vp_image){vp_image_serial(), VP_XEN_IMAGE, *build_id, VP_IMAGE_KERNEL};
+    xen->start = VP_XEN_START;
+    xen->size = VP_XEN_SIZE;
+    uint64_t text = 0;
     VP_FREED char *copy = vp_strdup(list);
     struct vp_kallsyms_line entry;
     for (char *rest = copy, *line; (line = vp_next_line(&rest));) {
@@ -59,7 +62,7 @@ void vp_xen_image_load(struct vp_xen_image *xen, const char *list, const struct 
             continue;
         const char *mark = strchr(entry.name, '#'), *name = mark ? mark + 1 : entry.name; /* FILE#NAME */
         if (strcmp(name, "_stext") == 0)
-            xen->start = entry.address;
+            text = entry.address;
         /* There are no sizes: whatever is no function only marks the end of the one before it. */
         struct vp_symbol symbol = {.address = entry.address, .name = "", .open = true};
         if (strchr("tTwW", entry.type) && *name && strcmp(name, "_etext") != 0 &&
@@ -68,28 +71,8 @@ void vp_xen_image_load(struct vp_xen_image *xen, const char *list, const struct 
                 (struct vp_symbol){entry.address, name, MAX_FUNCTION, 0, rank_of(name, entry.type), true};
         vp_symbols_add(&xen->symbols, symbol);
     }
-    if (xen->start)
-        vp_symbols_add(&xen->symbols, (struct vp_symbol){(xen->start | (REGION - 1)) - (STUBS - 1),
-                                                         "[entry stubs]", STUBS, 0, 2, false});
+    if (text)
+        vp_symbols_add(&xen->symbols, (struct vp_symbol){(text | (REGION - 1)) - (STUBS - 1), "[entry stubs]",
+                                                         STUBS, 0, 2, false});
     vp_symbols_finish(&xen->symbols);
-}
-
-struct vp_frame vp_xen_frame(const struct vp_xen_image *xen, uint64_t address, uint32_t machine)
-{
-    const struct vp_symbol *symbol = vp_symbols_find(&xen->symbols, address);
-    struct vp_frame frame = {.address = address, .machine = machine, .mode = VP_MODE_HYPERVISOR};
-    if (!symbol) {
-        frame.unnamed = xen->start ? VP_UNNAMED_NO_MAPPING : VP_UNNAMED_XEN_UNKNOWN;
-        return frame;
-    }
-    frame.image = &xen->image;
-    frame.symbol = symbol->name;
-    frame.symbol_offset = (uint32_t)(address - symbol->address);
-    return frame;
-}
-
-void vp_xen_image_free(struct vp_xen_image *xen)
-{
-    vp_symbols_free(&xen->symbols);
-    *xen = (struct vp_xen_image){0};
 }

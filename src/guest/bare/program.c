@@ -1,11 +1,12 @@
-#include "guest/program.h"
+#include "guest/bare/program.h"
 
 #include <string.h>
 
 enum { CHUNK = 16 * 1024, MAX_COMPARED = 256 << 20, SITE_BITS = 10 };
 
-struct vp_program {
+struct program {
     struct vp_address_space space;
+    struct vp_guest_common *guest;
     const struct vp_elf *elf;
     struct vp_file *file;
     struct vp_region region; /* the last one asked for */
@@ -26,11 +27,6 @@ static const struct vp_elf_segment *code_at(const struct vp_elf *elf, uint64_t a
     return NULL;
 }
 
-bool vp_program_covers(const struct vp_elf *elf, uint64_t address)
-{
-    return code_at(elf, address) != NULL;
-}
-
 static bool is_in_memory(const struct vp_elf *elf, const struct vp_space *space, uint64_t offset,
                          uint64_t address, uint64_t size)
 {
@@ -44,7 +40,8 @@ static bool is_in_memory(const struct vp_elf *elf, const struct vp_space *space,
     return true;
 }
 
-bool vp_program_is_loaded(const struct vp_elf *elf, const struct vp_space *space)
+/* Does the guest's memory hold the program's build id or, if that is not loaded, all of its code? */
+static bool is_loaded(const struct vp_elf *elf, const struct vp_space *space)
 {
     /* The id is the better witness: a kernel may patch its code. */
     const struct vp_elf_section *id = vp_elf_section(elf, ".note.gnu.build-id");
@@ -73,7 +70,7 @@ bool vp_program_is_loaded(const struct vp_elf *elf, const struct vp_space *space
 
 static struct vp_region *region_at(struct vp_address_space *space, uint64_t address)
 {
-    struct vp_program *program = (struct vp_program *)space;
+    struct program *program = (struct program *)space;
     const struct vp_elf_segment *code = code_at(program->elf, address);
     if (code)
         program->region = (struct vp_region){code->address, code->address + code->file_size, code->offset,
@@ -81,36 +78,67 @@ static struct vp_region *region_at(struct vp_address_space *space, uint64_t addr
     return code ? &program->region : NULL;
 }
 
-struct vp_program *vp_program_new(const char *path, const struct vp_elf *elf,
-                                  const struct vp_file_finder *finder)
+static bool open_program(struct vp_guest_common *guest, void **state, struct vp_err *err)
 {
-    struct vp_program *program = vp_new(struct vp_program);
-    program->elf = elf;
+    (void)err;
+    if (guest->given.kind != VP_GIVEN_PROGRAM)
+        return true;
+    struct program *program = *state = vp_new(struct program);
+    program->guest = guest;
+    program->elf = &guest->given.elf;
     program->file = vp_new(struct vp_file);
-    vp_file_from_object(program->file, vp_object_from_bytes(path, elf->bytes, finder), true);
+    vp_file_from_object(program->file,
+                        vp_object_from_bytes(guest->given.path, program->elf->bytes, &guest->options.finder),
+                        true);
     program->sites = vp_sites_new(SITE_BITS);
     program->walker = vp_walker_new(program->sites);
-    return program;
+    return true;
 }
 
-void vp_program_free(struct vp_program *program)
+static void free_program(void *state)
 {
-    if (!program)
-        return;
+    struct program *program = state;
     vp_file_release(program->file);
     vp_walker_free(program->walker);
     vp_sites_free(program->sites);
     free(program);
 }
 
-enum vp_stack_end vp_program_walk(struct vp_program *program, const struct vp_registers *registers,
-                                  const struct vp_stack_window *stack, uint8_t mode, bool pc_lags,
-                                  vp_frames *frames)
+static bool find(void *state, const struct vp_moment *moment)
+{
+    struct program *program = state;
+    if (!code_at(program->elf, moment->pc))
+        return false;
+    bool loaded = is_loaded(program->elf, &moment->space);
+    if (!loaded && !(moment->state->flags & VP_VCPU_USER))
+        vp_guest_refuse_kernel(program->guest, "other code at the same addresses", "");
+    return loaded;
+}
+
+static void copy_code(const struct program *program, const struct vp_moment *moment)
+{
+    const struct vp_frame *leaf = program->guest->frames.at;
+    bool wanted = leaf->image && !moment->late && !(moment->state->flags & VP_VCPU_HALTED);
+    uint8_t *room = wanted ? vp_code_copies_room(moment->copies, leaf) : NULL;
+    if (room && vp_file_read(program->file, leaf->address - leaf->symbol_offset, room, leaf->symbol_size))
+        vp_code_copies_filled(moment->copies, moment->state->registers.abi);
+}
+
+static void resolve(void *state, const struct vp_moment *moment, struct vp_sample *out)
 {
     static const struct vp_address_space_ops ops = {.region_at = region_at};
-    program->space = (struct vp_address_space){&ops, .mode = mode, .pc_lags = pc_lags};
-    if (stack)
-        return vp_walk_stack(program->walker, &program->space, registers, stack, frames);
-    vp_walk_leaf(program->walker, &program->space, registers->value[vp_arch_of(registers->abi)->pc], frames);
-    return VP_END_COPY_TOO_SHORT;
+    struct program *program = state;
+    vp_frames *frames = &program->guest->frames;
+    program->space =
+        (struct vp_address_space){&ops, .mode = out->mode, .pc_lags = moment->state->flags & VP_VCPU_PC_LAGS};
+    out->end = VP_END_GUEST_UNKNOWN;
+    if (moment->stacks)
+        out->end = vp_walk_stack(program->walker, &program->space, &moment->state->registers, moment->copied,
+                                 frames);
+    else
+        vp_walk_leaf(program->walker, &program->space, moment->pc, frames);
+    copy_code(program, moment);
 }
+
+const struct vp_guest_system vp_bare_system = {
+    .open = open_program, .resolve = resolve, .free = free_program, .find = find};

@@ -1,16 +1,12 @@
-/* xen_image.h: names in the Xen hypervisor, which always runs at its link-time addresses.
- * All zero names nothing. */
+/* image.h: names in the Xen hypervisor, which always runs at its link-time addresses.
+ */
 #pragma once
 
-#include "object/symbols.h"
+#include "object/hypervisor_image.h"
+
+#define VP_XEN_IMAGE "[xen]"
 
 enum { VP_XEN_STACK = 32768 }; /* each CPU's, aligned; its interrupts' stacks are part of it */
-
-struct vp_xen_image {
-    struct vp_image image;
-    struct vp_symbols symbols;
-    uint64_t start;
-};
 
 /* Xen keeps this range for itself in every PV domain, and Linux leaves it empty. */
 #define VP_XEN_START UINT64_C(0xffff800000000000)
@@ -26,6 +22,4 @@ static inline bool vp_is_xen_address(uint64_t address)
 char *vp_xen_list_symbols(const struct vp_elf *elf, const char *path, struct vp_err *err);
 
 /* Replaces what was known. `list` is the text of /proc/xen/xensyms. */
-void vp_xen_image_load(struct vp_xen_image *xen, const char *list, const struct vp_build_id *build_id);
-struct vp_frame vp_xen_frame(const struct vp_xen_image *xen, uint64_t address, uint32_t machine);
-void vp_xen_image_free(struct vp_xen_image *xen);
+void vp_xen_image_load(struct vp_hypervisor_image *xen, const char *list, const struct vp_build_id *build_id);

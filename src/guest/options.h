@@ -1,0 +1,36 @@
+/* options.h: what the reader of a guest is given. */
+#pragma once
+
+#include "capture/pieces.h"
+#include "guest/ram.h"
+#include "object/object.h"
+#include "stream/event.h"
+
+struct vp_guest_options {
+    struct vp_guest_memory memory;
+    struct vp_file_finder finder; /* other copies of the guest's files */
+    int kernel_fd;                /* the user's kernel= file, or -1 */
+    const char *kernel_path;      /* its name, for messages */
+    bool stacks;
+    uint32_t stack_limit; /* the most bytes to copy of a user stack; 0 for all of it */
+    struct vp_sink names; /* for late names of generated code, and notes about it, up to vp_guest_free */
+    /* Something that the user should know. Each thing is said once. */
+    void (*note)(void *context, const char *text, const char *remedy);
+    void *context;
+    /* A hypervisor that the guest runs, and the user's file of its symbols; or NULL. Its own guests are then
+     * machines too, numbered from 1. Each is described before its first sample, and again as more is learnt.
+     */
+    const struct vp_guest_system *hypervisor;
+    int hypervisor_fd;
+    const char *hypervisor_path;
+    void (*machine)(void *context, uint32_t number, const struct vp_machine *machine);
+};
+
+/* The word under the stack pointer is copied too, since a return may just have left its address there. */
+static inline struct vp_stack_limits vp_guest_stack_limits(const struct vp_guest_options *options)
+{
+    return options->stacks ? vp_stack_limits(options->stack_limit, sizeof(uint64_t))
+                           : (struct vp_stack_limits){0};
+}
+
+enum { VP_MAX_INNER_MACHINES = 256 };
