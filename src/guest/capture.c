@@ -5,10 +5,14 @@
 #include "capture/evaluate.h"
 #include "guest/space.h"
 #include "unwind/arch.h"
+#include "unwind/stack.h"
 
 struct capturer {
     struct vp_ram ram;
     struct vp_snapshot *snapshot;
+    /* A program often loads from what it has just copied, and each real read is a system call. */
+    uint64_t last_space;
+    struct vp_stack_window last_copy;
 };
 
 static struct vp_space space_of(struct capturer *capturer, uint64_t space)
@@ -21,7 +25,8 @@ static uint64_t capturer_read(struct capturer *capturer, uint64_t space, uint64_
 {
     struct vp_space tables = space_of(capturer, space);
     uint64_t value;
-    vp_space_number(&tables, address, width, &value);
+    if (space != capturer->last_space || !vp_window_read(&capturer->last_copy, address, width, &value))
+        vp_space_number(&tables, address, width, &value);
     return value;
 }
 
@@ -31,8 +36,10 @@ static uint64_t capturer_copy(struct capturer *capturer, uint64_t space, uint64_
     uint64_t place = vp_snapshot_place(capturer->snapshot, address);
     if (place >= VP_SNAPSHOT_BYTES)
         return 0;
-    size_t length = vp_space_copy(&tables, address, capturer->snapshot->bytes + place,
-                                  (size_t)VP_MIN(most, VP_SNAPSHOT_BYTES - place));
+    uint8_t *bytes = capturer->snapshot->bytes + place;
+    size_t length = vp_space_copy(&tables, address, bytes, (size_t)VP_MIN(most, VP_SNAPSHOT_BYTES - place));
+    capturer->last_space = space;
+    capturer->last_copy = (struct vp_stack_window){address, bytes, length, NULL};
     return vp_snapshot_extend(capturer->snapshot, place, address, length);
 }
 
@@ -65,6 +72,8 @@ void vp_capture(const struct vp_guest_memory *memory, struct vp_lasting *lasting
     struct vp_evaluator evaluator;
     struct capturer capturer;
     capturer.snapshot = snapshot;
+    capturer.last_space = 0;
+    capturer.last_copy = (struct vp_stack_window){0};
     vp_ram_start(&capturer.ram, memory, UINT32_MAX);
     if (lasting)
         vp_ram_keep_pages(&capturer.ram, lasting, program->kernel_space & VP_SPACE_ROOT_MASK, vp_now());

@@ -3,11 +3,15 @@
 #include "guest/linux/cpu.h"
 #include "guest/linux/user_stacks.h"
 
-/* Those that vp_task_read takes from the snapshot. */
+/* Those that vp_task_read takes from the snapshot, and one that the program loads just afterwards. */
 static const enum vp_field copied_fields[] = {
-    VP_F_TASK_STACK,   VP_F_TASK_FLAGS,  VP_F_TASK_MM,          VP_F_TASK_TID,   VP_F_TASK_PID,
-    VP_F_TASK_NAME,    VP_F_TASK_LEADER, VP_F_TASK_START,       VP_F_TASK_EXECS, VP_F_TASK_IN_EXEC,
-    VP_F_TASK_CGROUPS, VP_F_TASK_YIELDS, VP_F_TASK_PREEMPTIONS,
+    VP_F_TASK_STACK,       VP_F_TASK_FLAGS,
+    VP_F_TASK_MM,          VP_F_TASK_TID,
+    VP_F_TASK_PID,         VP_F_TASK_NAME,
+    VP_F_TASK_LEADER,      VP_F_TASK_START,
+    VP_F_TASK_EXECS,       VP_F_TASK_IN_EXEC,
+    VP_F_TASK_CGROUPS,     VP_F_TASK_YIELDS,
+    VP_F_TASK_PREEMPTIONS, VP_F_TASK_SIGNAL_STACK_SIZE,
 };
 
 /* A task is large, so the widest gap between those members is left out. */
