@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/cursor.h"
 #include "guest/linux/cpu.h"
+#include "guest/linux/stack.h"
 
 enum {
     RULES = 64,

@@ -1,4 +1,5 @@
 /* Capture programs: the builder, both builds of the evaluator, and the steps for a Linux thread's stacks. */
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "guest/capture.h"
@@ -34,8 +35,8 @@ static const char *run(const struct machine *machine, uint64_t sp)
     text[0] = 0;
     for (const struct vp_stack_window *w = vp_snapshot_windows(&snapshot, windows); w; w = w->next)
         if (w->address >> 63 == 0)
-            snprintf(text + strlen(text), sizeof text - strlen(text), "%s%llx-%llx", text[0] ? " " : "",
-                     (unsigned long long)w->address, (unsigned long long)(w->address + w->length));
+            snprintf(text + strlen(text), sizeof text - strlen(text), "%s%" PRIx64 "-%" PRIx64,
+                     text[0] ? " " : "", w->address, w->address + w->length);
     return text;
 }
 
