@@ -224,7 +224,7 @@ struct vp_recorder_options vp_session_recorder_options(struct vp_session *sessio
         .spares_jvms = plan->no_jvm_attach,
         .ranges = plan->ranges,
         .control = plan->control_path ? &session->control : NULL,
-        .display = {session, say_note, say_counter},
+        .display = {session, say_note, say_counter, NULL},
     };
 }
 
