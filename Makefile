@@ -5,8 +5,14 @@ WERROR ?=
 # false leaves OProfile's names out of an install.
 OPROFILE ?= true
 
+# `make test` optimises neither of these builds, which then compile several times as fast. `make test-long` does.
+FUZZ_OPTIMIZATION ?= 0
+I386_OPTIMIZATION ?= 2
+
 options = $(if $(WERROR),-Dwerror=$(WERROR))
 sanitizers = -Db_sanitize=address,undefined -Db_lundef=false
+# Tracing comparisons helps a long run to find magic numbers, but makes unoptimised code very slow.
+coverage = -fsanitize=fuzzer-no-link $(if $(filter 0,$(FUZZ_OPTIMIZATION)),-fno-sanitize-coverage=trace-cmp)
 # $(call build,FOLDER,MESON OPTIONS)
 build = scripts/configure $(1) $(options) $(2) && ninja -C $(1)
 
@@ -23,11 +29,12 @@ build32:
 	@# meson keeps a folder's first cross file, and a changed list of packages makes a new one.
 	@cross=$$(scripts/sysroot-i386) && \
 		{ grep -qsF "$$cross" $(BUILD)/i386/build.ninja || rm -rf $(BUILD)/i386; } && \
-		$(call build,$(BUILD)/i386,--cross-file "$$cross" -Dstatic=true)
+		$(call build,$(BUILD)/i386,--cross-file "$$cross" -Dstatic=true -Doptimization=$(I386_OPTIMIZATION) -Ddebug=false)
 
+# Every program and test, with clang's sanitizers. It also serves clang-tidy.
 fuzzers:
-	@export CC=clang && $(call build,$(BUILD)/fuzz,-Dtests=true -Dfuzzers=true $(sanitizers) \
-		-Dc_args=-fsanitize=fuzzer-no-link)
+	@export CC=clang CC_LD=lld && $(call build,$(BUILD)/fuzz,-Dtests=true -Dfuzzers=true $(sanitizers) \
+		-Doptimization=$(FUZZ_OPTIMIZATION) -Ddebug=false -Dc_args='-gline-tables-only $(coverage)')
 
 sanitized:
 	@$(call build,$(BUILD)/sanitized,-Dtests=true $(sanitizers))
@@ -40,9 +47,11 @@ check:
 	@$(call build,$(BUILD),-Dtests=true)
 	@tests/run --build $(BUILD) unit quick
 
+test: I386_OPTIMIZATION = 0
 test: test-packages tests build32 fuzzers
 	@tests/run --build $(BUILD) unit system lab fuzz
 
+test-long: FUZZ_OPTIMIZATION = 2
 test-long: test-packages tests build32 fuzzers sanitized
 	@scripts/need-packages --install deb root long
 	@tests/run --build $(BUILD) --fuzz-seconds 600 long fuzz
