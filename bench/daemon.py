@@ -12,10 +12,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from backends import Server
-from daemons import Daemon, cpu_seconds, footprint, windows
+from daemons import Daemon, footprint, windows
 from lab import Guest
 from measure import print_table
-from support import PROGRAMS, info
+from support import PROGRAMS, cpu_seconds, info
 
 SECONDS = 60  # one window
 START = 10  # is paid once

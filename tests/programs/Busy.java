@@ -1,4 +1,6 @@
-/** Busy SECONDS: spends its time in compiled code that native code has called. */
+import java.lang.management.ManagementFactory;
+
+/** Busy SECONDS: spends that much CPU time in compiled code that native code has called. */
 public class Busy {
     static long sink;
 
@@ -8,13 +10,18 @@ public class Busy {
         return value;
     }
 
+    static long used() {
+        return ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime();
+    }
+
     static void drive(long end) {
-        while (System.nanoTime() < end)
-            sink += mix(sink);
+        while (used() < end)
+            for (int round = 0; round < 20; round++)
+                sink += mix(sink);
     }
 
     public static void main(String[] arguments) {
         System.out.println("ready");
-        drive(System.nanoTime() + (long) (Double.parseDouble(arguments[0]) * 1e9));
+        drive(used() + (long) (Double.parseDouble(arguments[0]) * 1e9));
     }
 }

@@ -1,10 +1,11 @@
 // Slow to compile, which is its use; run, it spends its time in a template.
-#include <algorithm>
 #include <ctime>
+#ifndef QUICK
 #include <map>
 #include <regex>
 #include <string>
 #include <vector>
+#endif
 
 namespace shapes
 {
@@ -27,7 +28,7 @@ int main(int argc, char **argv)
         if (std::regex_search(argv[i], std::regex("[a-z]+")))
             found[argv[i]].push_back(i);
 #endif
-    while (std::clock() < CLOCKS_PER_SEC / 2)
+    while (std::clock() < CLOCKS_PER_SEC / 5)
         shapes::Polygon<long, 6>::perimeter(argc + (argv[0][0] & 1));
     return 0;
 }

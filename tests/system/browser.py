@@ -34,7 +34,7 @@ def chromium(width=1280, height=800, scale=1, loopback=False):
 
 def wait_for(driver, script):
     from selenium.webdriver.support.wait import WebDriverWait
-    return WebDriverWait(driver, 30, 0.05).until(lambda _: driver.execute_script("return " + script))
+    return WebDriverWait(driver, 120, 0.05).until(lambda _: driver.execute_script("return " + script))
 
 
 def open_page(driver, path, fragment=""):

@@ -85,10 +85,6 @@ def assert_no_gap(paths):
     return parts
 
 
-def cpu_seconds(pid):
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir()) / 1e9
-
-
 def footprint(pids):
     """Their memory in MB, with shared pages counted once, and their descriptors."""
     kib = sum(int(re.search(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)[1]) for pid in pids)

@@ -10,10 +10,9 @@ import socket
 import subprocess
 import tempfile
 import threading
-import time
 
 from lab import Guest
-from support import ROOT, build_program, folded, report, run, share, start_recording, virtprof
+from support import ROOT, build_program, count, eventually, folded, report, run, share, start_recording, virtprof
 
 
 def record(machine, profile, seconds=2, options="", **expected):
@@ -23,14 +22,19 @@ def record(machine, profile, seconds=2, options="", **expected):
 
 
 @contextlib.contextmanager
-def recording(machine, profile):
-    """The same for as long as the `with` lasts."""
-    recorder = start_recording(profile, "--guest", f"qemu:{machine.socket},name=lab", "--guest-freq", 499, "--max-pause", 50)
+def stopping(recorder):
+    """Ends a recorder as the `with` ends, and checks that it ended well."""
     try:
-        yield
+        yield recorder
     finally:
         recorder.terminate()
-        assert recorder.wait(60) == 0
+        assert recorder.wait(120) == 0
+
+
+def recording(machine, profile, options="", **settings):
+    """As `record`, for as long as the `with` lasts."""
+    spec = f"qemu:{machine.socket},name=lab{options}"
+    return stopping(start_recording(profile, "--guest", spec, "--guest-freq", 499, "--max-pause", 50, **settings))
 
 
 @contextlib.contextmanager
@@ -100,6 +104,25 @@ def only(stacks, wanted):
     return [(frames, count) for frames, count in stacks if wanted(frames)]
 
 
+def assert_share(stacks, wanted, least, samples=200):
+    """At least that percentage of the stacks are wanted, among at least that many samples."""
+    assert count(stacks) >= samples
+    assert share(stacks, wanted) >= least, sorted(stacks, key=lambda stack: -stack[1])[:5]
+
+
+def await_samples(profile, least, *filters):
+    """Waits until a growing profile has that many busy samples."""
+    def check():
+        assert count(busy_stacks(profile, *filters)) >= least
+
+    eventually(check)
+
+
+def await_share(profile, wanted, least, *filters, among=lambda frames: True, samples=200):
+    """Waits until that holds of the busy samples in a growing profile."""
+    eventually(lambda: assert_share(only(busy_stacks(profile, *filters), among), wanted, least, samples))
+
+
 def without_start_and_exit(stacks):
     """On a busy machine, an emulated guest can spend a fifth of a short run in them. Broken stacks stay."""
     def kept(frames):
@@ -110,15 +133,11 @@ def without_start_and_exit(stacks):
 
 
 def assert_split(stacks, root="main"):
-    """The stacks are those of tests/programs/split.c."""
+    """The stacks are those of tests/programs/split.c. Call it through `eventually`."""
     own = only(stacks, lambda frames: not frames[-1].endswith("_[k]") or root != "main")
-
-    def bound(percent):
-        """Five points; but a busy machine may leave so few samples that chance alone passes that."""
-        return max(5, 4 * (percent * (100 - percent) / sum(count for _, count in own)) ** 0.5)
-
+    assert count(own) >= 400
     for name, percent in (("sixty", 60), ("thirty", 30), ("ten", 10)):
-        assert abs(share(own, lambda frames: frames[-1].removesuffix("_[k]") == name) - percent) <= bound(percent), name
+        assert abs(share(own, lambda frames: frames[-1].removesuffix("_[k]") == name) - percent) <= 5, name
     assert share(stacks, in_order(root, "call_")) >= 95
     assert share(stacks, lambda frames: "[truncated]" in frames) <= 5
 
@@ -137,8 +156,9 @@ def hard_stack_commands(program="stacks"):
 
 
 def assert_hard_stacks(stacks):
-    """All the scenes ran at once."""
+    """All the scenes ran at once. Call it through `eventually`."""
     own = only(stacks, lambda frames: frames[-1] == "burn")
+    assert count(own) >= 100
     for scene, frames in HARD_STACKS.items():
         assert share(own, in_order(*frames, "burn")) > 0, scene
     assert share(own, lambda frames: "[truncated]" in frames) <= 2
@@ -178,15 +198,33 @@ class WorkingGuest(Guest):
         profile.write_bytes(self.read_bytes("/tmp/profile"))
         return said
 
-    def record_agent(self, profile, seconds):
-        spec = f"agent:unix:{self.agent_socket},name=lab"
-        return virtprof("record", "--guest", spec, "-F", 299, "--duration", seconds, "-o", profile)
+    def record_inside_until(self, profile, arguments, check):
+        """The same, until the assertions of `check` hold of what the profile has so far."""
+        pid = int(self.shell(f"rm -f /tmp/profile; virtprof record -o /tmp/profile {arguments} 2>/tmp/said & echo $!"))
+
+        def look():
+            self.shell(f"sleep 1; kill -0 {pid} || {{ cat /tmp/said; false; }}")
+            profile.write_bytes(self.read_bytes("/tmp/profile"))
+            check()
+
+        try:
+            self.until(f"[ -s /tmp/profile ] || ! kill -0 {pid}")
+            eventually(look)
+        finally:
+            self.shell(f"kill {pid}; wait {pid}", status=None)
+        profile.write_bytes(self.read_bytes("/tmp/profile"))
+
+    def record_agent(self, profile, check):
+        """Records through the agent until the assertions of `check` hold."""
+        with stopping(start_recording(profile, "--guest", f"agent:unix:{self.agent_socket},name=lab", "-F", 299)):
+            eventually(check)
 
     @contextlib.contextmanager
     def running(self, *commands):
         """Runs each command in a process group of its own, for as long as the `with` lasts."""
         groups = [self.shell(f"setsid sh -c '{command}' & echo $!").split()[0] for command in commands]
-        time.sleep(0.5)
+        for pid in groups:  # its shell has become the program, or has started it
+            self.until(f"kill -0 -{pid} 2>/dev/null && {{ ! grep -qxE 'sh|setsid' /proc/{pid}/comm || grep -q . /proc/{pid}/task/{pid}/children; }}")
         try:
             yield groups
         finally:

@@ -8,11 +8,11 @@ import tarfile
 from pathlib import Path
 
 from guests import build_hard_stacks
-from lab import QEMU, SERVER, Guest
-from support import ROOT, VIRTPROF, build_program, need, run
+from lab import QEMU, QUICK_BOOT, SERVER, Guest
+from support import ROOT, VIRTPROF, build_program, eventually, need, run
 
 FIRMWARE = ["seabios/bios-256k.bin", "qemu/kvmvapic.bin", "qemu/linuxboot_dma.bin"]
-GUEST_ARGUMENTS = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off"
+GUEST_ARGUMENTS = f"console=ttyS0 quiet panic=-1 {QUICK_BOOT} mitigations=off"
 
 # Masks of the host's CPUs 1 and 2. No guest may run on CPU 0: whenever any emulated CPU restores its FPU, QEMU's
 # cpu_clear_ignne() rewrites CPU 0's hflags2 with no lock against CPU 0. That word also holds SVM's state, so an
@@ -39,7 +39,7 @@ if [ $# -gt 1 ]; then
     before=$(grep -c @@done /tmp/$1.log)
     echo "$2" >/tmp/$1.in
 fi
-deadline=$(($(date +%s) + 60))
+deadline=$(($(date +%s) + 200))
 until [ "$(grep -c @@done /tmp/$1.log)" -gt $before ]; do
     if [ $# -gt 1 ] && [ "$(date +%s)" -gt $deadline ]; then
         echo "the guest $1 is stuck"; tail /tmp/$1.log; top -bn 1 | head -n 12; dmesg | tail; cat /proc/$(cat /tmp/$1.pid)/task/*/stack
@@ -137,14 +137,14 @@ class KvmHost(Guest):
         self.shell(f"{prepare}; MORE='{kernel_arguments}' start-guest {name} {qemu_arguments}")
         return int(self.shell(f"cat /tmp/{name}.pid"))
 
-    def expect(self, pattern, timeout=120):
+    def expect(self, pattern, timeout=300):
         said, match = super().expect(pattern, timeout)
         if " is stuck" in said:
             self.give_up(said)
         return said, match
 
     def wait_for_guest(self, name):
-        self.shell(f"in-guest {name}", timeout=150)
+        self.shell(f"in-guest {name}", timeout=600)
 
     def connect_guest(self, name):
         """For one that was started with NETWORK. The host is then 10.0.0.1."""
@@ -157,6 +157,23 @@ class KvmHost(Guest):
 
     def record(self, arguments, profile, environment=""):
         """Runs virtprof record there, and fetches the profile. Returns its messages."""
-        messages = self.shell(f"{environment} virtprof record -o /tmp/profile {arguments}", timeout=240)
+        messages = self.shell(f"{environment} virtprof record -o /tmp/profile {arguments}", timeout=600)
+        self.get("/tmp/profile", profile)
+        return messages
+
+    def record_until(self, arguments, profile, check, environment=""):
+        """The same, until the assertions of `check` hold of what the profile has so far."""
+        pid = int(self.shell(f"rm -f /tmp/profile; {environment} virtprof record -o /tmp/profile {arguments} 2>/tmp/said & echo $!"))
+
+        def look():
+            self.shell(f"sleep 1; kill -0 {pid} || {{ cat /tmp/said; false; }}")
+            self.get("/tmp/profile", profile)
+            check()
+
+        try:
+            self.until(f"[ -s /tmp/profile ] || ! kill -0 {pid}")
+            eventually(look)
+        finally:
+            messages = self.shell(f"kill {pid}; wait {pid}; cat /tmp/said")
         self.get("/tmp/profile", profile)
         return messages

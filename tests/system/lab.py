@@ -13,6 +13,7 @@ from pathlib import Path
 from support import ROOT, need, run
 
 QEMU = "qemu-system-x86_64"
+QUICK_BOOT = "no_timer_check cryptomgr.notests"
 LIFETIME = 2400  # seconds after which a forgotten QEMU ends by itself
 
 # The guest's job: runs each line from the console, then prints its status.
@@ -96,7 +97,7 @@ class Machine:
         self.broken = f"{why}\nQEMU's status: {self._process.poll()}\n{(self.folder / 'log').read_text()[-2000:]}"
         raise AssertionError(self.broken)
 
-    def expect(self, pattern, timeout=120):
+    def expect(self, pattern, timeout=300):
         """Reads the console until its last few lines match. Returns all before the match, and the match."""
         seen = bytearray()
         deadline = time.monotonic() + timeout
@@ -124,7 +125,7 @@ class Guest(Machine):
         self._build = [ROOT / "lab" / "mkguest", self.folder, flavour, self.folder / "serve", *files]
         self._settings = {"MODULES": " ".join(modules), "TREE": str(tree or ""), "DISK": "1" if disk else ""}
         self._args += ["-kernel", self.kernel, "-initrd", self.folder / "initrd"]
-        self._args += ["-append", f"console=ttyS0 quiet panic=-1 no_timer_check {kernel_args}"]
+        self._args += ["-append", f"console=ttyS0 quiet panic=-1 {QUICK_BOOT} {kernel_args}"]
         if disk:
             self._args[:0] = ["-drive", f"file={self.folder}/disk,format=raw,if=virtio"]  # first: /dev/vda
         if not reboot:
@@ -148,13 +149,17 @@ class Guest(Machine):
         except ConnectionError:
             self.give_up("the console is closed")
 
-    def shell(self, command, status=0, timeout=120):
+    def shell(self, command, status=0, timeout=300):
         """Runs one line of shell, checks its status unless that is None, and returns its output.
         All lines share one shell, so `job &` and a later `kill $!` work."""
         self.send(command)
         output, match = self.expect(r"@@done (\d+)\n", timeout)
         assert status is None or int(match[1]) == status, f"{command}: exit {int(match[1])}\n{output}"
         return output
+
+    def until(self, condition, timeout=300):
+        """Waits until that line of shell succeeds."""
+        self.shell(f"until {condition}; do sleep 0.1; done", timeout=timeout)
 
     def load_modules(self):
         self.shell("(for module in $(cat /mod/order); do insmod $module || exit; done)")

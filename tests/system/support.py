@@ -1,9 +1,11 @@
 """What every system test needs: where things are, and how to run virtprof and read its output."""
 
+import functools
 import json
 import os
 import shutil
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -12,10 +14,11 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("VIRTPROF_BUILD", ROOT / "build")).resolve()
 VIRTPROF = BUILD / "virtprof"
+SANITIZED = b"__asan_init" in VIRTPROF.read_bytes() if VIRTPROF.exists() else False
 PROGRAMS = ROOT / "tests" / "programs"
 
 
-def run(*args, status=0, timeout=120, **options):
+def run(*args, status=0, timeout=300, **options):
     """Runs a program and checks its exit status, unless `status` is None."""
     done = subprocess.run([str(a) for a in args], capture_output=True, text=True, timeout=timeout, **options)
     assert status is None or done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
@@ -42,11 +45,38 @@ def folded(profile, *args, unsampled=False):
     return sorted((stack.split(";"), int(count)) for stack, count in (line.rsplit(" ", 1) for line in lines))
 
 
+def count(stacks):
+    return sum(samples for _, samples in stacks)
+
+
 def share(stacks, wanted):
     """The percentage of samples whose frames satisfy `wanted`."""
     total = sum(count for _, count in stacks)
     assert total > 0, "no samples"
     return 100 * sum(count for frames, count in stacks if wanted(frames)) / total
+
+
+def long(*values):
+    """A row of `parametrize` that only `make test-long` runs."""
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
+def assert_whole_split(stacks):
+    """The stacks are those of tests/programs/split.c. Its start and its end take a share that depends on the
+    machine's load, so only the samples in its three functions must have their callers."""
+    working = [(frames, samples) for frames, samples in stacks if frames[-1] in ("sixty", "thirty", "ten")]
+    assert count(working) > count(stacks) / 2, stacks
+    assert share(working, lambda frames: "_start" in frames and frames[-3:-1] == ["main", "call_" + frames[-1]]) >= 98, working
+
+
+def cpu_seconds(pid):
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir()) / 1e9
+
+
+def wait_for_work(pid, seconds):
+    """Until the process has had that much more CPU time."""
+    enough = cpu_seconds(pid) + seconds
+    wait_until(lambda: cpu_seconds(pid) >= enough)
 
 
 def need(*tools):
@@ -55,29 +85,54 @@ def need(*tools):
             pytest.skip(f"{tool} is not installed")
 
 
+@functools.cache
+def compiled(compiler, name, *flags):
+    with tempfile.TemporaryDirectory() as folder:
+        run(compiler, "-O2", "-fomit-frame-pointer", "-D_GNU_SOURCE", "-o", f"{folder}/program", PROGRAMS / name, *flags)
+        return Path(folder, "program").read_bytes()
+
+
 def build_program(name, folder, *flags, compiler="gcc", output=None):
-    """Compiles tests/programs/NAME without frame pointers."""
+    """Compiles tests/programs/NAME without frame pointers. Each set of flags is compiled once."""
     need(compiler)
     program = Path(folder) / (output or Path(name).stem)
-    run(compiler, "-O2", "-fomit-frame-pointer", "-D_GNU_SOURCE", "-o", program, PROGRAMS / name, *flags)
+    program.unlink(missing_ok=True)
+    program.write_bytes(compiled(compiler, name, *flags))
+    program.chmod(0o755)
     return program
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
 
 
+def eventually(check, seconds=180):
+    """Calls `check` until its assertions hold, and returns its result. After that long, its last failure stands.
+
+    This is how a growing profile is judged. A busy machine gives fewer samples, and many that repeat the one
+    before, so no fixed length is enough. True shares settle within their bounds, and false ones outside them.
+    `check` must ask for enough samples that false shares cannot pass by luck."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return check()
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.5)
+
+
 def start_recording(profile, *args, **options):
     """A recorder in the background, returned once it has begun to sample."""
     Path(profile).unlink(missing_ok=True)
     recorder = subprocess.Popen([str(a) for a in (VIRTPROF, "record", "-o", profile, *args)], **options)
-    # The file's 16-byte header comes first, and a chunk just before the sources start.
+    # The file's 16-byte header comes first, then a chunk. Then the recorder starts its sources, and polls them.
     wait_until(lambda: recorder.poll() is not None or (Path(profile).exists() and Path(profile).stat().st_size > 16))
+    wait_until(lambda: recorder.poll() is not None or "poll" in Path(f"/proc/{recorder.pid}/wchan").read_text())
     assert recorder.poll() is None
-    time.sleep(0.1)
     return recorder
 
 

@@ -79,7 +79,7 @@ class Terminal:
     def expect(self, pattern, after=""):
         """Types `after`, then waits for the screen to match. Returns the match."""
         os.write(self._ours, after.encode())
-        deadline = time.monotonic() + 20
+        deadline = time.monotonic() + 120
         while not (match := re.search(pattern, text := self.read(), re.M | re.S)):
             assert time.monotonic() < deadline, f"the screen never showed {pattern}:\n{text}"
         return match
@@ -87,7 +87,7 @@ class Terminal:
     def finish(self, keys=""):
         """Returns the exit status, once the terminal is seen to be as it was."""
         os.write(self._ours, keys.encode())
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + 120
         while self.process.poll() is None:
             assert time.monotonic() < deadline, self.read()
             self.read()

@@ -6,13 +6,12 @@ import socket
 import tempfile
 import threading
 import time
-from pathlib import Path
 
 import pytest
 from daemons import pprof_of
-from guests import WorkingGuest, assert_split, busy_stacks, in_order
+from guests import WorkingGuest, assert_share, assert_split, await_samples, busy_stacks, in_order, stopping
 from profiles import COUNTER, END, HEADER, START, Profile, chunk
-from support import BUILD, VIRTPROF, build_program, folded, info, need, report, run, share, start_recording, virtprof
+from support import BUILD, SANITIZED, VIRTPROF, build_program, eventually, info, need, report, run, start_recording, virtprof, wait_until
 
 
 @pytest.fixture
@@ -29,7 +28,7 @@ def guest(split, tmp_path_factory):
 
 def test_the_agent_is_one_static_executable():
     need("readelf")
-    if "sanitized" in BUILD.parts:
+    if SANITIZED:
         pytest.skip("the sanitizers cannot be linked statically")
     assert "INTERP" not in run("readelf", "-l", BUILD / "virtprof-agent").stdout
 
@@ -40,8 +39,7 @@ def test_one_agent_serves_recording_after_recording(guest, profile):
         killed = start_recording(profile, "--guest", f"agent:unix:{guest.agent_socket}", "-F", 299)
         killed.kill()
         killed.wait()
-        guest.record_agent(profile, 4)
-    assert_split(busy_stacks(profile, "--process", "split"))
+        guest.record_agent(profile, lambda: assert_split(busy_stacks(profile, "--process", "split")))
     (machine,) = info(profile)["machines"]
     assert (machine["kind"], machine["release"]) == ("agent", guest.shell("uname -r").strip())
 
@@ -57,11 +55,6 @@ def test_a_guest_that_is_also_given_by_its_monitor_is_recorded_by_its_agent(gues
 @pytest.mark.lab
 def test_active_and_passive_samples_are_on_one_clock(guest, profile):
     specs = ["--guest", f"agent:unix:{guest.agent_socket},name=inside", "--guest", f"qemu:{guest.socket},name=outside"]
-    with guest.running("virtprof-agent"):
-        recorder = start_recording(profile, *specs, "-F", 299, "--guest-freq", 299, "--max-pause", 50)
-        guest.shell("sleep 0.5; split 1; sleep 0.5")
-        recorder.terminate()
-        assert recorder.wait(60) == 0
 
     def span(machine):
         lines = virtprof("script", "-i", profile, "--machine", machine, "--symbol", "sixty").stdout.splitlines()
@@ -69,24 +62,36 @@ def test_active_and_passive_samples_are_on_one_clock(guest, profile):
                  if word.endswith(":") and word[0].isdigit()]
         return min(times), max(times)
 
-    assert span("inside") == pytest.approx(span("outside"), abs=0.15)
+    def compare():
+        """A stall of this machine can only part the two spans, so one run in which they agree is proof."""
+        with stopping(start_recording(profile, *specs, "-F", 299, "--guest-freq", 299, "--max-pause", 50)):
+            wait_until(lambda: [machine["samples"] > 0 for machine in info(profile)["machines"]] == [True, True])
+            guest.shell("split 1")
+        assert span("inside") == pytest.approx(span("outside"), abs=0.15)
+
+    with guest.running("virtprof-agent"):
+        eventually(compare, 60)
 
 
 @pytest.mark.lab
 def test_vsock(guest, profile):
     guest.shell("for module in $(grep vsock /mod/order); do insmod $module; done 2>/dev/null", status=None)
     with guest.running("split", "virtprof-agent --vsock 5000 --cid 1 --once"):
-        guest.record_inside(profile, "--guest agent:vsock:5000,name=self -F 199 --duration 2")
-    assert share(busy_stacks(profile, "--process", "split"), in_order("main", "call_")) > 90
+        guest.record_inside_until(profile, "--guest agent:vsock:5000,name=self -F 199",
+                                  lambda: assert_share(busy_stacks(profile, "--process", "split"), in_order("main", "call_"), 90, 100))
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize("how, words", [("KILL", "stalled"), ("STOP", "stalled"), ("TERM", "was stopped")])
+@pytest.mark.parametrize("how, words", [("KILL", "stalled"), pytest.param("STOP", "stalled", marks=pytest.mark.long), ("TERM", "was stopped")])
 def test_a_real_agent_that_ends_costs_only_its_own_samples(guest, split, profile, how, words):
-    with guest.running("split", "exec virtprof-agent") as (_, agent):
-        recorder = start_recording(profile, "--guest", f"agent:unix:{guest.agent_socket},name=lab", "-F", 199, "--", split, 60)
-        time.sleep(2.5)
-        guest.shell(f"kill -{how} {agent}; sleep 1")
+    with guest.running("split", "exec virtprof-agent") as (work, agent):
+        recorder = start_recording(profile, "--guest", f"agent:unix:{guest.agent_socket},name=lab", "-F", 199, "--",
+                                   "sh", "-c", f"{split} 0.3; exec sleep 600")
+        await_samples(profile, 21, "--machine", "lab")
+        wait_until(lambda: report(profile, "--machine", "host")["total"] > 20)
+        guest.shell(f"kill -STOP {work}; kill -{how} {agent}")
+        if how == "TERM":
+            guest.until(f"! grep -qs '^State:.[^Z]' /proc/{agent}/status")
         recorder.terminate()
         recorder.wait(60)
     facts = info(profile)

@@ -37,8 +37,7 @@ def recorded(folder, *flags, compiler="gcc"):
 
 def assert_two_lines(function, with_text=True):
     lines = {line["line"]: line for line in function["lines"]}
-    both = lines[11]["self"] + lines[12]["self"]  # clang gives some instructions no line
-    assert lines[11]["self"] / both == pytest.approx(0.75, abs=0.1) and both > 0.4 * function["self"]
+    assert lines[11]["self"] / (lines[11]["self"] + lines[12]["self"]) == pytest.approx(0.75, abs=0.1)
     assert lines[11].get("text") == ("SPIN(3 * unit); /* most */" if with_text else None)
 
 
@@ -47,6 +46,12 @@ def test_samples_by_line_and_by_instruction(tmp_path, compiler, flags):
     profile = recorded(tmp_path, *flags, compiler=compiler)
     (work,) = annotate(profile, "work")
     assert_two_lines(work)
+    # clang gives some instructions no line. How many samples they get depends on the CPU, but which they are does not.
+    addresses = [hex(int(work["address"], 16) + each["offset"]) for each in work["instructions"]]
+    by_binutils = [int(re.search(r":(\d*)", text)[1] or 0) for text in run("addr2line", "-e", tmp_path / "app", *addresses).stdout.splitlines()]
+    assert [each.get("line") or 0 for each in work["instructions"]] == by_binutils
+    assert {line["line"]: line["self"] for line in work["lines"] if line["line"] in (11, 12)} == {
+        line: sum(each["self"] for each, own in zip(work["instructions"], by_binutils) if own == line) for line in (11, 12)}
     theirs = re.findall(r"^ *(\w+):\t(\w+)", run("objdump", "--disassemble=work", "--no-show-raw-insn", tmp_path / "app").stdout, re.M)
     start = int(work["address"], 16)
     assert [(start + each["offset"], each["text"].split()[0]) for each in work["instructions"]] == [

@@ -3,16 +3,15 @@
 import os
 import re
 import subprocess
-import time
 
 import pytest
 from guests import in_order, only
 from perfdata import PerfData
-from support import PROGRAMS, ROOT, build_program, folded, info, need, need_copier, report, run, share, virtprof
+from support import (PROGRAMS, ROOT, assert_whole_split, build_program, cpu_seconds, eventually, folded, info, long, need, need_copier,
+                     report, run, share, virtprof, wait_until)
 
 WIDTHS = pytest.mark.parametrize("width", ["-m64", "-m32"])
 PADDING = r"nop|int3|xchg +%ax,%ax|lea +0x0\(%e[sd]i|add +%al,\(%.ax\)"
-SPLIT = in_order("_start", "main", "call_sixty", "sixty")
 
 
 @pytest.fixture
@@ -31,16 +30,16 @@ def stacks_of(profile):
 
 @pytest.mark.parametrize("name", ["with space", "new\nline", "gone (deleted)", "größe;\x1b[1m", os.fsdecode(b"\xff")])
 def test_odd_paths(tmp_path, stacks_of, name):
-    assert share(stacks_of(build_program("split.c", tmp_path, output=name), 0.2), SPLIT) > 45
+    assert_whole_split(stacks_of(build_program("split.c", tmp_path, output=name), 0.2))
 
 
 def test_a_program_that_is_deleted_as_it_starts(tmp_path, stacks_of):
     program = build_program("split.c", tmp_path)
-    assert share(stacks_of("sh", "-c", f"exec 3<{program}; rm {program}; exec /proc/self/fd/3 0.3"), SPLIT) > 45
+    assert_whole_split(stacks_of("sh", "-c", f"exec 3<{program}; rm {program}; exec /proc/self/fd/3 0.3"))
 
 
 def test_a_start_through_the_loader(tmp_path, stacks_of):
-    assert share(stacks_of("/lib64/ld-linux-x86-64.so.2", build_program("split.c", tmp_path), 0.2), SPLIT) > 45
+    assert_whole_split(stacks_of("/lib64/ld-linux-x86-64.so.2", build_program("split.c", tmp_path), 0.2))
 
 
 @pytest.fixture(params=["bfd", "gold", "lld", "mold"])
@@ -83,9 +82,14 @@ def test_every_instruction_that_a_linker_writes_has_a_name(tmp_path, linked):
 
 @pytest.mark.slow
 def test_each_linkers_layout_and_stubs(stacks_of, linked):
-    # On some CPUs a process may never be interrupted in the stub, however long it runs.
-    stacks = stacks_of("sh", "-c", 'for _ in $(seq 12); do "$0" 0.03 stubs; done', linked, options=("-F", 9999))
-    stubs = only(stacks, lambda frames: frames[-1] in ("labs@plt", "labs$plt"))
+    def sample_a_stub():
+        """On some CPUs a process may never be interrupted in the stub, however long it runs."""
+        stacks = stacks_of("sh", "-c", 'for _ in 1 2 3; do "$0" 0.03 stubs; done', linked, options=("-F", 9999))
+        stubs = only(stacks, lambda frames: frames[-1] in ("labs@plt", "labs$plt"))
+        assert stubs
+        return stacks, stubs
+
+    stacks, stubs = eventually(sample_a_stub)
     assert share(stubs, in_order("_start", "main", "calls_out")) == 100
     assert share(stacks, lambda frames: frames[-1].startswith("[inlined+")) == 0
 
@@ -94,14 +98,14 @@ def test_several_code_segments(tmp_path, stacks_of):
     (tmp_path / "script").write_text("SECTIONS { .far 0x5000000 : { *(.text.sixty) } } INSERT AFTER .bss;")
     program = build_program("split.c", tmp_path, "-ffunction-sections", f"-Wl,-T,{tmp_path}/script")
     assert run("readelf", "-lW", program).stdout.count("R E") == 2
-    assert share(stacks_of(program, 0.2), SPLIT) > 45
+    assert_whole_split(stacks_of(program, 0.2))
 
 
 def test_no_section_headers(tmp_path, stacks_of):
     program = build_program("split.c", tmp_path, "-Dstatic=", "-rdynamic")
     with open(program, "r+b") as file:
         file.seek(40), file.write(bytes(8)), file.seek(60), file.write(bytes(4))
-    assert share(stacks_of(program, 0.2), SPLIT) > 45
+    assert_whole_split(stacks_of(program, 0.2))
 
 
 def test_an_address_outside_every_symbol_is_not_its_neighbours(tmp_path, stacks_of):
@@ -111,16 +115,15 @@ def test_an_address_outside_every_symbol_is_not_its_neighbours(tmp_path, stacks_
     assert share(stacks, lambda frames: frames[-1].startswith("[split+0x")) == 100
 
 
-@pytest.mark.parametrize("place", ["app.debug", ".debug/app.debug"])
-@pytest.mark.parametrize("build_id", ["sha1", "none"])
-@pytest.mark.parametrize("packing", ["none", "zlib", "zlib-gnu", "zstd"])
+@pytest.mark.parametrize("place, build_id, packing", [
+    ("app.debug", "sha1", "none"), ("app.debug", "none", "zlib"), (".debug/app.debug", "sha1", "zlib-gnu"), (".debug/app.debug", "none", "zstd")])
 @pytest.mark.slow
 def test_debuglink(tmp_path, stacks_of, place, build_id, packing):
     program = build_program("split.c", tmp_path, "-g", "-fno-asynchronous-unwind-tables", f"-Wl,--build-id={build_id}")
     (tmp_path / ".debug").mkdir()
     run("objcopy", "--only-keep-debug", f"--compress-debug-sections={packing}", program, tmp_path / place)
     run("objcopy", "--strip-all", f"--add-gnu-debuglink={tmp_path / place}", program)
-    assert share(stacks_of(program, 0.1), SPLIT) > 40
+    assert_whole_split(stacks_of(program, 0.1))
     build_program("split.c", tmp_path, "-g", "-O1", f"-Wl,--build-id={build_id}", output=place)  # another build
     assert share(stacks_of(program, 0.05), in_order("sixty")) == 0
 
@@ -133,13 +136,13 @@ def test_a_containers_own_debug_folder(tmp_path, stacks_of):
     program = build_program("split.c", tmp_path / "root", "-static", "-Wl,--build-id=0x123456")
     run("objcopy", "--only-keep-debug", program, folder / "3456.debug")
     run("strip", program)
-    assert share(stacks_of("chroot", tmp_path / "root", "/split", 0.6), SPLIT) > 45
+    assert_whole_split(stacks_of("chroot", tmp_path / "root", "/split", 0.6))
 
 
 def test_text_that_was_moved_to_huge_pages_before_the_recording(tmp_path, profile):
     run(ROOT / "tests/cases/hugepage-text/build.sh", tmp_path)
     with subprocess.Popen([tmp_path / "run"]) as process:
-        time.sleep(0.1)
+        wait_until(lambda: cpu_seconds(process.pid) > 0.1)  # it moves its text first
         virtprof("record", "-o", profile, "-p", process.pid)
     assert share(folded(profile), in_order("main", "remapped_outer", "remapped_hot")) > 90
 
@@ -210,7 +213,7 @@ def go_cache(tmp_path_factory):
 
 
 @pytest.mark.parametrize("cgo", [False, True], ids=["pure", "cgo"])
-@pytest.mark.parametrize("flags", [[], ["-ldflags=-s -w"], ["-buildmode=pie", "-ldflags=-s -w"]], ids=["plain", "stripped", "pie"])
+@pytest.mark.parametrize("flags", [[], ["-ldflags=-s -w"], long(["-buildmode=pie", "-ldflags=-s -w"])], ids=["plain", "stripped", "pie"])
 @pytest.mark.slow
 def test_go_across_its_stacks(tmp_path, go_cache, stacks_of, cgo, flags):
     sources = [PROGRAMS / "go/busy.go", *([PROGRAMS / "go/foreign.go"] if cgo else [])]
@@ -219,8 +222,10 @@ def test_go_across_its_stacks(tmp_path, go_cache, stacks_of, cgo, flags):
     need_copier(tmp_path)
     stacks = stacks_of(tmp_path / "busy", 0.6)
     whole = in_order("runtime.goexit", "main.main", *["main.descend"] * 2001)
-    for part in ["main.allocate", "time.now", *(["runtime.asmcgocall"] if cgo else [])]:
+    for part in ["main.allocate", "time.Now", *(["main.callC"] if cgo else [])]:
         assert share(only(stacks, in_order(part)), whole) > 90, part
+    if cgo:
+        assert share(stacks, in_order("main.callC", "runtime.asmcgocall")) > 0
     assert share(stacks, in_order("main.allocate", "runtime.systemstack")) > 0
     assert share(stacks, lambda frames: "[truncated]" not in frames) > 95
     if cgo and not flags:

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lab import Guest
+from lab import Machine
 from support import BUILD, VIRTPROF, build_program, descendants, info, run, start_recording, virtprof, wait_until
 
 # The sanitizers leave this one alone.
@@ -59,8 +59,9 @@ def test_a_helper_of_the_daemon(here):
 
 @pytest.fixture(scope="module")
 def guest():
-    with Guest() as booted:
-        yield booted
+    """Its firmware is all that it runs."""
+    with Machine(memory=32) as machine:
+        yield machine
 
 
 @pytest.mark.lab
@@ -71,4 +72,5 @@ def test_the_processes_of_a_guest(guest, name):
         (pid,) = (pid for pid in descendants(recorder.pid) if Path(f"/proc/{pid}/comm").read_text() == name + "\n")
         os.kill(pid, SIGNAL)
         assert f"the process that read it {CRASHED}" in recorder.stderr.read()
-    assert guest.shell("echo alive").strip() == "alive"
+    assert guest.qmp("query-status")["running"]
+    wait_until(lambda: not any(") t " in path.read_text() for path in Path(f"/proc/{guest.pid}/task").glob("*/stat")))

@@ -7,8 +7,8 @@ import time
 
 import pytest
 from backends import Server
-from daemons import Daemon, assert_no_gap, cpu_seconds, pprof_of, windows
-from support import BUILD, build_program, folded, info, need, run, share, virtprof, wait_until
+from daemons import Daemon, assert_no_gap, pprof_of, windows
+from support import BUILD, build_program, cpu_seconds, folded, info, need, run, share, virtprof, wait_for_work, wait_until
 
 QUICK = "--window", 0.5, "-F", 499
 
@@ -44,8 +44,8 @@ def test_kill_loses_a_second_at_most_and_the_next_daemon_sends_the_rest_once(fol
             assert f"process {daemon.process.pid}" in virtprof("daemon", "--dir", folder, "-p", busy.pid, status=1).stderr
             wait_until(lambda: server.pushes)
             assert info(folder)["complete"], "a window that is being written is not a damaged one"
-            daemon.process.kill()
             killed = time.time()
+            daemon.process.kill()
         last = pprof_of(folder)
         assert killed - (last.time + last.duration) / 1e9 < 1
         with Daemon(folder, "-p", busy.pid, *QUICK, server.option) as daemon:
@@ -124,10 +124,10 @@ def test_a_reload_takes_what_is_good_and_survives_what_is_not(folder, busy, tmp_
 def test_a_budget_lowers_the_rate_and_the_weights_stay_right(folder, busy):
     with Daemon(folder, "-p", busy.pid, "-F", 9999, "--max-overhead", 0.5) as daemon:
         daemon.wait_for_log("the rate is now")
+        wait_until(lambda: daemon.metric("sample_rate_hertz") < 7000)
         began, spent = time.time(), cpu_seconds(busy.pid)
-        time.sleep(4)
+        wait_for_work(busy.pid, 1.5)
         ended, spent = time.time(), cpu_seconds(busy.pid) - spent
-        assert daemon.metric("sample_rate_hertz") < 7000
         daemon.stop()
     lowered = pprof_of(folder, "--since", f"@{began}", "--until", f"@{ended}")
     assert lowered.total(1) / 1e9 == pytest.approx(spent, rel=0.25) and lowered.total() < 0.8 * 9999 * spent

@@ -11,7 +11,7 @@ import pytest
 from backends import Server
 from daemons import Daemon, assert_no_gap, windows
 from guests import WorkingGuest
-from support import VIRTPROF, info, need, run, virtprof, wait_until
+from support import VIRTPROF, info, long, need, run, virtprof, wait_until
 
 
 @pytest.fixture
@@ -37,8 +37,8 @@ def assert_refuses_another(daemon):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", [
-    "rm -r windows", "rm -r ../state", "rm windows/*", "rm windows/.lock", "mv windows moved",
-    "mv windows moved; mkdir windows", "cp -a windows copy; rm -r windows; mv copy windows"])
+    long("rm -r windows"), "rm -r ../state", long("rm windows/*"), "rm windows/.lock", long("mv windows moved"),
+    "mv windows moved; mkdir windows", long("cp -a windows copy; rm -r windows; mv copy windows")])
 def test_it_goes_on_in_the_same_place_and_keeps_its_lock(folder, busy, command):
     with Daemon(folder, "-p", busy.pid, "-F", 99) as daemon:
         wait_until(lambda: info(folder)["samples"])

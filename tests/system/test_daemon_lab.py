@@ -1,11 +1,12 @@
 """The daemon on a whole machine, which is a guest, and with a guest that comes and goes."""
 
+import os
 import re
 import shutil
 import time
 
 import pytest
-from daemons import Daemon, footprint, pprof_of
+from daemons import Daemon, pprof_of
 from guests import WorkingGuest
 from lab import Machine
 from support import BUILD, VIRTPROF, build_program, folded, info, need, report, run, share, virtprof, wait_until
@@ -22,23 +23,28 @@ def test_the_units_capabilities_a_full_disk_and_a_clock_step(tmp_path):
     files = VIRTPROF, build_program("split.c", tmp_path), shutil.copy(shutil.which("setpriv"), tmp_path / "confine")
     with WorkingGuest(files=files) as guest:
         def await_log(text):
-            guest.shell(f"until grep -q '{text}' /tmp/log; do kill -0 $daemon || break; sleep 0.3; done; cat /tmp/log; kill -0 $daemon", timeout=60)
+            guest.shell(f"until grep -q '{text}' /tmp/log; do kill -0 $daemon || break; sleep 0.3; done; cat /tmp/log; kill -0 $daemon")
 
         guest.shell(f"mkdir /c /w && mount -t cgroup2 none /c && mount -t tmpfs -o size=2m none /w && mkdir /c/{CONTAINER}")
-        guest.shell("cp /bin/split /tmp/gone; chmod 755 / /tmp; confine --reuid 1000 /tmp/gone & sleep 1; rm /tmp/gone")
+        guest.shell("cp /bin/split /tmp/gone; chmod 755 / /tmp; confine --reuid 1000 /tmp/gone &")
+        guest.until("pidof gone")
+        guest.shell("rm /tmp/gone")
         guest.shell(f"echo $! >/c/{CONTAINER}/cgroup.procs")
         # The stock kernel takes all of them, and another setting does without one.
         guest.shell(f"{confined} virtprof daemon --dir /tmp/stock -a --no-stacks --duration 0.1")
         guest.shell("echo 2 >/proc/sys/kernel/perf_event_paranoid")
-        guest.shell(f"{confined},-sys_admin virtprof daemon --dir /w -F 99 --window 1 --max-age 1h 2>/tmp/log & daemon=$!")
+        guest.shell(f"{confined},-sys_admin virtprof daemon --dir /w -F 99 --window 1 --max-age 1h --metrics-file /tmp/metrics 2>/tmp/log & daemon=$!")
         await_log("recording at")
-        guest.shell("sleep 1; date -s @$(($(date +%s) + 86400))")
+        guest.until("ls /w/00000002-*")
+        guest.shell("date -s @$(($(date +%s) + 86400))")
         await_log("the clock was set by +86")
         guest.shell("cat /dev/zero >/w/filler", status=1)
         await_log("No space left")
-        guest.shell("sleep 1; rm /w/filler")
+        guest.until("grep -q '^virtprof_lost_samples_total.* [1-9]' /tmp/metrics")
+        guest.shell("rm /w/filler")
         await_log("can be written again")
-        guest.shell("sleep 1; kill $daemon; wait $daemon; tar -cf /tmp/windows.tar -C /w .")
+        guest.until("virtprof report -i /w --since @$(($(date +%s) - 3600)) 2>&1 | grep -q sixty")
+        guest.shell("kill $daemon; wait $daemon; tar -cf /tmp/windows.tar -C /w .")
         (tmp_path / "windows.tar").write_bytes(guest.read_bytes("/tmp/windows.tar"))
     folder = tmp_path / "windows"
     folder.mkdir()
@@ -56,6 +62,10 @@ def test_the_units_capabilities_a_full_disk_and_a_clock_step(tmp_path):
 def test_a_guest_that_comes_and_goes_keeps_its_name_and_leaves_nothing_behind(tmp_path):
     folder, socket = tmp_path / "windows", tmp_path / "qmp"
     descriptors = []
+
+    def open_files():
+        return len(os.listdir(f"/proc/{daemon.process.pid}/fd"))
+
     with Daemon(folder, "--guest", f"qemu:{socket},name=web", "--window", 1, "-F", 99) as daemon:
         for _ in range(2):
             with Machine(memory=32) as machine:
@@ -64,8 +74,8 @@ def test_a_guest_that_comes_and_goes_keeps_its_name_and_leaves_nothing_behind(tm
                 wait_until(lambda: daemon.metric("samples_total") > before + 20)
                 socket.unlink()
             wait_until(lambda: daemon.metric("guests") == 0)
-            descriptors.append(min(time.sleep(0.3) or footprint([daemon.process.pid])[1] for _ in range(5)))
+            descriptors.append(open_files())
+        wait_until(lambda: open_files() <= descriptors[0] + 1)  # windows that have ended stay open for a while
         daemon.stop()
-    assert descriptors[1] <= descriptors[0] + 1
     assert [machine["name"] for machine in info(folder)["machines"]] == ["web"]
     assert pprof_of(folder).total(guest="web") > 40 and "it is not recorded" in virtprof("info", "-i", folder).stdout

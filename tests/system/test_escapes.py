@@ -13,6 +13,7 @@ from perfdata import PerfData
 from profiles import Frame, Profile
 from support import BUILD, PROGRAMS, VIRTPROF, need, run
 
+pytestmark = pytest.mark.parsers
 # ESC, BEL, CSI as a raw byte and in UTF-8, DEL, and the marks, overrides and isolates of direction.
 EVIL = "\x1b]\x07\udc9b\x9b\x7f\u202e\u2066\u200f\u061c"
 STEERING = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\udc80-\udcff]")

@@ -12,7 +12,7 @@ import pytest
 
 from guests import in_order
 from lab import Guest
-from support import VIRTPROF, build_program, folded, info, need, report, run, share, start_recording, virtprof, wait_until
+from support import VIRTPROF, build_program, eventually, folded, info, need, report, run, share, start_recording, virtprof, wait_until
 
 Opened = namedtuple("Opened", "cpu type config config1 no_user no_kernel no_host no_guest precision period")
 LIES = {"missing": "no PMU", "frozen": "frozen at 68719476704", "stuttering": "not in proportion",
@@ -202,7 +202,7 @@ def test_time_off_the_cpu(programs, profile):
     stacks = folded(profile, "--event", "off-cpu")
     for function, milliseconds in ("nap_long", 600), ("nap_short", 200):
         waited = sum(count for frames, count in stacks if in_order("main", function, "schedule", "[blocked]")(frames))
-        assert 0.97 * milliseconds <= waited <= milliseconds + 150
+        assert 0.97 * milliseconds <= waited <= 1000 * info(profile)["seconds"] - 0.97 * (800 - milliseconds)
     script = f"{programs}/split 0.4 & {programs}/split 0.4; wait"
     virtprof("record", "-o", profile, "--off-cpu", "--", "taskset", "-c", CPUS[0], "sh", "-c", script)
     stacks = folded(profile, "--event", "off-cpu", "--process", "split")
@@ -216,6 +216,7 @@ def test_the_state_is_printed_when_asked(programs, profile):
     while said.count("perf events are open") < 2:
         said += recorder.stderr.readline() or pytest.fail(said)
     assert recorder.poll() is None
+    wait_until(lambda: info(profile)["samples"])
     recorder.terminate()
     said += recorder.communicate()[1]
     assert said.count("state after") == 3 and re.search(r"machine host: [1-9]\d* samples\n  event c.*\n  ring of CPU", said)
@@ -320,7 +321,13 @@ def test_a_guest_without_a_pmu_at_low_limits_and_without_privileges(programs):
         guest.shell("sysctl kernel.perf_event_mlock_kb=0 kernel.perf_event_max_sample_rate=300")
         found = checks(as_user("ulimit -l 64; virtprof doctor --json"))
         assert {found[name]["status"] for name in ("locked_memory", "max_sample_rate", "kptr_restrict")} == {"warn"}
-        said = as_user("ulimit -l 64; virtprof record -o own split 1")
+
+        def record_enough():
+            """The guest counts the time for which this machine did not run it as the program's."""
+            said = as_user("ulimit -l 64; virtprof record -o own split 1")
+            assert json.loads(guest.shell("virtprof report -i own --json --symbol main 2>/dev/null"))["total"] >= 20
+            return said
+
+        said = eventually(record_enough)
         assert "in place of cycles: no PMU" in said and "lowered to 300 Hz" in said and found["locked_memory"]["remedy"] in said
-        assert json.loads(guest.shell("virtprof report -i own --json --symbol main 2>/dev/null"))["total"] >= 20
         assert found["locked_memory"]["remedy"] in as_user("ulimit -l 0; virtprof record -o own true", 1)

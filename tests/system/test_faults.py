@@ -11,7 +11,7 @@ import pytest
 from op_sessions import put, sample_file
 from perfdata import PerfData, zstd_frame
 from profiles import host_and_guest
-from support import BUILD, PROGRAMS, build_program, info, need, run, virtprof
+from support import BUILD, PROGRAMS, SANITIZED, build_program, info, need, run, virtprof
 
 OLD = {"out": b"the last one", "out.old": b"the one before"}
 TO_STDOUT = ["virtprof report -i ../mixed", "virtprof report -i ../mixed --json --callers", "virtprof info -i ../mixed --json",
@@ -53,7 +53,7 @@ class Trial:
     """Runs a command in a folder that holds OLD, and keeps all that came of it."""
 
     def __init__(self, inputs, command, fault="", at=0, **options):
-        if fault and "sanitized" in BUILD.parts:
+        if fault and SANITIZED:
             pytest.skip("the sanitizers replace the same functions")
         folder = inputs / "trial"
         shutil.rmtree(folder, ignore_errors=True)

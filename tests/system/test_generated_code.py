@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from guests import in_order, only
-from support import BUILD, PROGRAMS, ROOT, build_program, folded, info, need, report, run, share, start_recording, virtprof
+from support import BUILD, PROGRAMS, ROOT, build_program, count, folded, info, need, report, run, share, start_recording, virtprof, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_the_map_of_an_earlier_process_is_ignored(jit, profile):
         process.stdout.readline()
         recorder = start_recording(profile, "-p", process.pid)
         process.communicate(b"\n")
-    assert recorder.wait(20) == 0 and generated(profile) == {"?": 100}
+    assert recorder.wait(120) == 0 and generated(profile) == {"?": 100}
 
 
 @pytest.mark.parametrize("make", ["ln -s $PWD/real", "mkfifo", "chown 12345 real; mv real"], ids=["symlink", "fifo", "another's"])
@@ -200,7 +200,7 @@ def named(profile):
 @pytest.mark.parametrize("flag", ["--perf-basic-prof", "--perf-prof"])
 def test_node(profile, tmp_path, flag):
     need("node")
-    script = f"node {flag} {PROGRAMS}/busy.js 1.5 & wait $!; rm -f /tmp/perf-$!.map"
+    script = f"node {flag} {PROGRAMS}/busy.js 1 & wait $!; rm -f /tmp/perf-$!.map"
     virtprof("record", "-o", profile, "--", "sh", "-c", script, cwd=tmp_path)
     assert named(profile) >= 99 and "mix" in report(profile)["rows"][0]["symbol"]
     for leaf in "_[j]", "JsonParser":
@@ -217,7 +217,7 @@ def java(tmp_path_factory):
 
 @pytest.mark.slow
 def test_java_is_named_with_no_flag_and_says_what_would_give_stacks(java, profile):
-    done = virtprof("record", "-o", profile, "--", *java(), 3)
+    done = virtprof("record", "-o", profile, "--", *java(), 2)
     assert done.stdout == "ready\n" and "-XX:+PreserveFramePointer" in done.stderr
     assert named(profile) >= 99 and "Busy." in report(profile)["rows"][0]["symbol"]
     assert info(profile)["stacks"]["no_frame_pointer"] > 0
@@ -228,7 +228,10 @@ def test_java_is_named_with_no_flag_and_says_what_would_give_stacks(java, profil
 def test_a_running_java_with_frame_pointers_has_whole_stacks(java, profile):
     with subprocess.Popen([*java("-XX:+PreserveFramePointer"), "60"], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
-        said = virtprof("record", "-o", profile, "-p", process.pid, "--duration", 1).stderr
+        recorder = start_recording(profile, "-p", process.pid, stderr=subprocess.PIPE, text=True)
+        wait_until(lambda: count(only(folded(profile), lambda frames: frames[-1].endswith("_[j]"))) > 500)
+        recorder.terminate()
+        said = recorder.communicate()[1]
         process.terminate()
         assert process.stdout.read() == b""
     stacks = only(folded(profile), lambda frames: frames[-1].endswith("_[j]"))
@@ -240,7 +243,7 @@ def test_a_running_java_with_frame_pointers_has_whole_stacks(java, profile):
                                             ([], ["--no-jvm-attach"])])
 @pytest.mark.slow
 def test_a_java_that_may_not_be_asked_is_left_alone(java, profile, flags, options):
-    done = virtprof("record", "-o", profile, *options, "--", *java(*flags), 1)
+    done = virtprof("record", "-o", profile, *options, "--", *java(*flags), 0.7)
     assert done.stdout == "ready\n" and named(profile) == 0
     assert ("DisableAttachMechanism" in done.stderr) == bool(flags)
 

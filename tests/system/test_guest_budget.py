@@ -17,7 +17,8 @@ SLOW_HOLD = 0.1  # seconds; the recording may end before one is paid back
 def guest(tmp_path_factory):
     """vCPU 0 is idle, and vCPU 1 busy."""
     with Guest(files=[build_program("split.c", tmp_path_factory.mktemp("split"))], cpus=2) as booted:
-        booted.shell("taskset 2 split & sleep 0.2")
+        booted.shell("taskset 2 split &")
+        booted.until("pidof split")
         yield booted
 
 
@@ -25,6 +26,7 @@ def assert_within_budget(facts):
     assert facts["overhead"]["guest_pause_seconds"] <= 0.02 * facts["seconds"] + SLOW_HOLD
 
 
+@pytest.mark.long  # it would starve the tests beside it
 @pytest.mark.parametrize("preparation", [None, without_priorities])
 def test_a_busy_host_does_not_stall_its_guest(guest, tmp_path, preparation):
     with busy_host():

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from guests import WorkingGuest, busy_stacks, in_order, only, record
+from guests import WorkingGuest, await_samples, await_share, busy_stacks, in_order, only, recording
 from support import PROGRAMS, build_program, info, need, run, share
 
 pytestmark = pytest.mark.lab
@@ -14,11 +14,17 @@ def start(guest, command):
     guest.shell(f"rm -f /tmp/out; {command} >/tmp/out & job=$!; until grep -qs ready /tmp/out; do kill -0 $job || break; sleep 0.2; done; kill -0 $job", timeout=600)
 
 
-def stacks_of(guest, command, profile, then=":"):
+def stacks_of(guest, command, profile, then=":", until=None):
+    """`until` is a test of frames, and the percentage of the samples of `jit` that must come to pass it."""
     start(guest, command)
-    guest.shell(then, timeout=600)
-    record(guest, profile, 2)
-    guest.shell("kill -9 $job; wait; rm -f /tmp/perf-*", status=None)
+    try:
+        guest.shell(then, timeout=600)
+        with recording(guest, profile):
+            await_samples(profile, 300)
+            if until:
+                await_share(profile, *until, "--process", "jit")
+    finally:
+        guest.shell("kill -9 $job; wait; rm -f /tmp/perf-*", status=None)
     return busy_stacks(profile)
 
 
@@ -42,10 +48,10 @@ def test_a_frame_pointer_that_is_an_outer_functions_is_not_followed(guest, tmp_p
 
 @pytest.mark.parametrize("kind", ["run", "bare", "native"])
 def test_stacks_that_can_be_verified_are_whole_even_without_a_map(guest, tmp_path, kind):
-    stacks = stacks_of(guest, f"jit print=ready {kind}=0,600000", tmp_path / "profile")
-    assert share(only(stacks, lambda frames: frames[0] == "jit"), in_order("_start", "main", "enter")) > 90
+    stacks_of(guest, f"jit print=ready {kind}=0,600000", tmp_path / "profile", until=(in_order("_start", "main", "enter"), 90))
 
 
+@pytest.mark.long
 def test_a_long_map(guest, tmp_path):
     guest.shell("mount -t tmpfs none /tmp; awk 'BEGIN { for (i = 0; i < 1000; i++) printf \"%x 60 JS:*%0200d\\n\", 4096 + 128 * i, i }' >/tmp/part")
     grow = "'sh=cat $(yes /tmp/part | head -n 330) >>/tmp/perf-$PPID.map'"
@@ -58,8 +64,8 @@ def test_a_long_map(guest, tmp_path):
 def test_a_map_whose_start_has_left_the_page_cache(guest, tmp_path):
     grow = "'sh=yes 1000 60 filler | head -n 9999 >>/tmp/perf-$PPID.map'"
     evict = "'sh=sync; echo 1 >/proc/sys/vm/drop_caches; cat /bin/jit /lib/*/libc.so.6 >/dev/null'"
-    stacks = stacks_of(guest, f"jit {line('@0 b replaced')} {grow} {evict} {grow} {line('@0 b kept')} print=ready run=0,600000", tmp_path / "profile")
-    assert share(only(stacks, lambda frames: frames[0] == "jit"), lambda frames: frames[-1] == "kept_[j]") > 80
+    stacks_of(guest, f"jit {line('@0 b replaced')} {grow} {evict} {grow} {line('@0 b kept')} print=ready run=0,600000", tmp_path / "profile",
+              until=(lambda frames: frames[-1] == "kept_[j]", 80))
 
 
 @pytest.fixture(scope="module")

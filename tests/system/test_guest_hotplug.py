@@ -5,7 +5,7 @@ from guests import recording
 from lab import Guest
 from support import build_program, info, report, wait_until
 
-pytestmark = pytest.mark.lab
+pytestmark = pytest.mark.long
 
 
 def test_the_count_is_of_the_vcpus_that_are_there_whatever_their_numbers(tmp_path):

@@ -2,11 +2,13 @@
 
 import gzip
 import struct
+import subprocess
 
 import pytest
-from guests import WorkingGuest, assert_kernel_names, assert_split, busy_stacks, debug_kernel, in_order, only, record, recording
+from guests import (WorkingGuest, assert_kernel_names, assert_split, await_samples, await_share, busy_stacks, debug_kernel, in_order,
+                    record, recording)
 from lab import Guest, Machine
-from support import build_program, folded, info, report, share
+from support import build_program, eventually, folded, info, report, share
 
 pytestmark = pytest.mark.lab
 
@@ -25,31 +27,28 @@ def pae(tmp_path_factory):
 
 
 def test_32_bit_kernel_by_itself(pae, profile):
-    with pae.running("guest_load calls", "guest_load faults", "split"):
-        done = record(pae, profile, 3)
-    assert "kernel=" in done.stderr
+    with pae.running("guest_load calls", "guest_load faults", "split"), recording(pae, profile, stderr=subprocess.PIPE) as recorder:
+        await_samples(profile, 1000)
+        await_share(profile, in_order("[vcpu 0]", "vfs_read", "read_zero"), 90, among=in_order("read_zero"), samples=50)
+    assert b"kernel=" in recorder.stderr.read()
     assert_kernel_names(profile, pae.read("/proc/kallsyms"))
     assert info(profile)["unnamed"]["guest_layout_unknown"] > 0
-    reads = only(busy_stacks(profile), in_order("read_zero"))
-    assert share(reads, in_order("[vcpu 0]", "vfs_read", "read_zero")) >= 90
 
 
 def test_32_bit_kernel_with_its_boot_image(pae, profile):
-    with pae.running("guest_load calls"):
-        record(pae, profile, 2, f",kernel={pae.kernel}")
+    with pae.running("guest_load calls"), recording(pae, profile, f",kernel={pae.kernel}"):
+        await_samples(profile, 500)
     assert_kernel_names(profile, pae.read("/proc/kallsyms"))
 
 
 @pytest.mark.long
 def test_32_bit_kernel_with_dwarf(pae, profile, tmp_path):
     option = f",kernel={debug_kernel('686-pae', tmp_path)}"
-    with pae.running("split"):
-        record(pae, profile, 4, option)
-    assert_split(busy_stacks(profile, "--process", "split"))
+    with pae.running("split"), recording(pae, profile, option):
+        eventually(lambda: assert_split(busy_stacks(profile, "--process", "split")))
     pae.shell("for module in af-alg algif-hash wp512; do insmod /mod/$module.ko; done")
-    with pae.running("guest_load hash wp512"):
-        record(pae, profile, 2, option)
-    assert share(busy_stacks(profile), in_order("guest_load", "main", "run_hash", "vfs_write", "wp512_")) >= 80
+    with pae.running("guest_load hash wp512"), recording(pae, profile, option):
+        await_share(profile, in_order("guest_load", "main", "run_hash", "vfs_write", "wp512_"), 80)
 
 
 class BootingGuest(Guest):
@@ -57,6 +56,7 @@ class BootingGuest(Guest):
         pass
 
 
+@pytest.mark.long
 def test_a_guest_is_followed_from_its_firmware(profile):
     with BootingGuest(cpus=2) as guest, recording(guest, profile):
         guest.expect("GUEST-READY")
@@ -80,12 +80,13 @@ def bare(tmp_path_factory):
 
 
 def test_another_system_is_named_from_its_elf_file(bare, profile):
-    record(bare, profile, 4, f",kernel={bare.program}")
-    assert_split(busy_stacks(profile), root="kernel_main")
+    with recording(bare, profile, f",kernel={bare.program}"):
+        eventually(lambda: assert_split(busy_stacks(profile), root="kernel_main"))
 
 
 def test_another_system_without_its_file_has_addresses(bare, profile):
-    record(bare, profile, 1)
+    with recording(bare, profile):
+        await_samples(profile, 1)
     facts = info(profile)
     assert facts["unnamed"]["guest_kernel_unknown"] == facts["samples"] > 0
     rows = report(profile, "--sort", "mode,address")["rows"]
@@ -108,8 +109,8 @@ def boot_image(payload):
 def test_a_gzip_image_is_unpacked(bare, profile, tmp_path):
     """Debian's kernels cover xz, LZ4 and zstd."""
     (tmp_path / "image").write_bytes(boot_image(gzip.compress(bare.program.read_bytes())))
-    record(bare, profile, 1, f",kernel={tmp_path / 'image'}")
-    assert share(busy_stacks(profile), in_order("kernel_main", "call_")) >= 95
+    with recording(bare, profile, f",kernel={tmp_path / 'image'}"):
+        await_share(profile, in_order("kernel_main", "call_"), 95)
 
 
 @pytest.mark.parametrize(

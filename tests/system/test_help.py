@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 from op_lab import NAMES
-from support import BUILD, ROOT, need, run, virtprof
+from support import BUILD, ROOT, SANITIZED, need, run, virtprof
 
 MADE = BUILD / "packaging"
 BASH_COMPLETION = Path("/usr/share/bash-completion/bash_completion")
-pytestmark = pytest.mark.skipif("sanitized" in BUILD.parts, reason="a sanitized build makes neither")
+pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitized build makes neither")
 
 # Ctrl-T prints the line as it stands, and empties it.
 SHELLS = {

@@ -12,6 +12,7 @@ from perfdata import PerfData
 from profiles import host_and_guest
 from support import BUILD, PROGRAMS, build_program, need, report, run, virtprof
 
+pytestmark = pytest.mark.parsers
 STRANGER = 12345
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 

@@ -16,8 +16,9 @@ import perfdata
 import pytest
 from perfdata import TEXT, PerfData, words
 from profiles import host_and_guest
-from support import ROOT, VIRTPROF, build_program, folded, info, need, report, run, share, virtprof
+from support import ROOT, VIRTPROF, build_program, folded, info, long, need, report, run, share, virtprof, wait_until
 
+pytestmark = pytest.mark.parsers
 SHARED = ROOT.parent / "shared" / "perf-data"
 MANIFEST = SHARED / "MANIFEST.tsv"
 LISTED = list(csv.DictReader(MANIFEST.open(), delimiter="\t")) if MANIFEST.exists() else []
@@ -67,7 +68,7 @@ def test_public_files_give_their_counts_and_no_name_of_this_machine(row, tmp_pat
     assert report(source)["total"] > 0
 
 
-@pytest.mark.parametrize("options", [[], ["-g"], ["--call-graph", "dwarf"], ["-z"], ["--buildid-mmap"], ["-B"], ["--threads", "-z"],
+@pytest.mark.parametrize("options", [long([]), ["-g"], ["--call-graph", "dwarf"], long(["-z"]), ["--buildid-mmap"], long(["-B"]), ["--threads", "-z"],
                                      ["-e", "page-faults", "-d", "--sample-cpu"]], ids=" ".join)
 @pytest.mark.slow
 def test_each_symbol_has_the_count_that_perf_gives_it(options, split, tmp_path):
@@ -150,8 +151,7 @@ def test_a_file_that_perf_never_finished(split, tmp_path):
     data = tmp_path / "perf.data"
     command = ["perf", "record", "-q", "-e", "cpu-clock", "-m", "4", "-o", data, split, "20"]
     with subprocess.Popen(command, start_new_session=True) as perf:
-        while perf.poll() is None and not (data.exists() and data.stat().st_size > 100_000):
-            time.sleep(0.05)
+        wait_until(lambda: perf.poll() is not None or (data.exists() and data.stat().st_size > 100_000))
         os.killpg(perf.pid, signal.SIGKILL)
     assert "did not finish" in virtprof("import", data, "-o", tmp_path / "out").stderr
     assert not info(tmp_path / "out")["complete"] and leaves(tmp_path / "out")["sixty"] > 100

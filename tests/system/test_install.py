@@ -12,7 +12,7 @@ import pytest
 from backends import Server
 from guests import WorkingGuest, assert_split, busy_stacks
 from manual import shown
-from support import BUILD, ROOT, build_program, folded, need, run, share
+from support import BUILD, ROOT, SANITIZED, build_program, folded, need, run, share
 
 NOBODY = 65534
 HOURS = 3 * 3600
@@ -27,7 +27,7 @@ def files_in(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()}
 
 
-@pytest.mark.skipif("sanitized" in BUILD.parts, reason="a sanitized build is not for installing")
+@pytest.mark.skipif(SANITIZED, reason="a sanitized build is not for installing")
 @pytest.mark.slow
 def test_install_and_uninstall_with_destdir(tmp_path):
     stage = tmp_path / "stage with spaces"
@@ -88,7 +88,7 @@ def assert_it_profiles(shell, work, seen_as):
     assert "sixty" in shell(f"{as_nobody} sh -c 'operf ./split 0.5 && opreport -l'")
     with WorkingGuest(files=[split]) as guest, guest.running("split"):
         os.link(guest.socket, work / "qmp")
-        shell(f"cd {seen_as}; virtprof record --guest qemu:qmp --guest-freq 499 --max-pause 50 --duration 4 -o guest.data")
+        shell(f"cd {seen_as}; virtprof record --guest qemu:qmp --guest-freq 499 --max-pause 50 --duration 8 -o guest.data")
     assert_split(busy_stacks(work / "guest.data", "--process", "split"))
     assert "call_sixty" in shell(f"virtprof export -i {seen_as}/guest.data --format html")
 

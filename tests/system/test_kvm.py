@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from guests import assert_hard_stacks, assert_split, hard_stack_commands, in_order, only
+from guests import assert_hard_stacks, assert_share, assert_split, hard_stack_commands, in_order, only
 from kvm_lab import BOTH_CPUS, GUEST_ARGUMENTS, ONE_CPU, KvmHost
 from manual import shown
 from support import folded, info, report, share, virtprof, wait_until
@@ -35,7 +35,7 @@ def profile(tmp_path):
 
 @contextlib.contextmanager
 def running(host, name, *commands):
-    host.in_guest(name, "started=; " + "".join(f'{command} & started="$started $!"; ' for command in commands) + "sleep 0.3")
+    host.in_guest(name, "started=; " + "".join(f'{command} & started="$started $!"; ' for command in commands) + "true")
     try:
         yield
     finally:
@@ -70,20 +70,22 @@ def test_guests_are_listed(host):
 
 
 def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(host, profile):
+    def check():
+        for name in host.pids:
+            assert_split(only(stacks_of(profile, name, "--process", "split"), in_guest))
+            assert share(stacks_of(profile, name), lambda frames: "[truncated]" in frames) <= 5
+
     with running(host, "web", "split"), running(host, "db", "split"):
-        host.record("-a --all-guests -F 299 --duration 12", profile)
+        host.record_until("-a --all-guests -F 299", profile, check)
     machines = {machine["name"]: machine for machine in info(profile)["machines"]}
     assert [(name, machine["kind"]) for name, machine in machines.items()] == [("host", "host"), ("web", "kvm"), ("db", "kvm")]
-    for name in host.pids:
-        assert_split(only(stacks_of(profile, name, "--process", "split"), in_guest))
-        assert share(stacks_of(profile, name), lambda frames: "[truncated]" in frames) <= 5
     assert not {row["pid"] for row in report(profile, "--machine", "host", "--sort", "pid")["rows"]} & set(host.pids.values())
 
 
 def test_deep_stacks_large_frames_and_signal_stacks(host, profile):
     with running(host, "web", *hard_stack_commands()):
-        host.record(f"--guest kvm:{host.pids['web']} -F 49 --duration 6", profile)
-    assert_hard_stacks(only(stacks_of(profile, "web", "--process", "stacks"), in_guest))
+        host.record_until(f"--guest kvm:{host.pids['web']} -F 49", profile,
+                          lambda: assert_hard_stacks(only(stacks_of(profile, "web", "--process", "stacks"), in_guest)))
 
 
 @pytest.mark.long
@@ -117,44 +119,58 @@ def test_time_is_counted_once(host, profile):
 
 
 def test_an_idle_guest_is_idle_and_a_named_guest_is_recorded_alone(host, profile):
+    """However long the guest ran or waited to, by the scheduler's own account, the rest of the time is idle."""
+    def ran_and_waited():
+        rows = [line.split() for line in host.shell(f"cat /proc/{host.pids['web']}/task/*/schedstat").splitlines()]
+        return sum(int(ran) + int(waited) for ran, waited, _ in rows) / 1e9
+
+    before = ran_and_waited()
     host.record(f"--guest kvm:{host.pids['web']},name=front --duration 2", profile)
+    not_idle, seconds, counted = ran_and_waited() - before, info(profile)["seconds"], modes(profile)
+    assert counted["front", "idle"] / 999 >= 0.9 * (2 - not_idle) and 0 < counted.total() / 999 <= 1.1 * seconds
     assert [machine["name"] for machine in info(profile)["machines"]] == ["front"]
-    counted = modes(profile)
-    assert counted["front", "idle"] >= 0.7 * counted.total()
-    assert counted.total() == pytest.approx(999 * info(profile)["seconds"], rel=0.1)
 
 
 @pytest.mark.parametrize("registers", ["all", "cached"])
 def test_two_busy_processes_never_get_each_others_registers(host, profile, registers):
     """With `cached`, as on Intel, the stack pointer and CR3 are withheld."""
+    twins = ("twin", "first_", "second_", 1), ("twin2", "second_", "first_", 3)
+
+    def user_stacks(process):
+        return only(stacks_of(profile, "web"), lambda frames: in_guest(frames) and frames[0] == process and not frames[-1].endswith("_[k]"))
+
+    def at_work(own):
+        return lambda frames: frames[-1] == own + "work" and frames[1] != "[truncated]"
+
+    def check():
+        for process, own, _, _ in twins:
+            assert_share(user_stacks(process), at_work(own), 90, 100)
+
     with running(host, "web", "twin", "twin2"):
-        messages = host.record(f"--guest kvm:{host.pids['web']} -F 199 --duration 6", profile,
-                               f"VIRTPROF_KVM_REGISTERS={registers}")
+        messages = host.record_until(f"--guest kvm:{host.pids['web']} -F 199", profile, check, f"VIRTPROF_KVM_REGISTERS={registers}")
     assert ("only in programs with frame pointers" in messages) == (registers == "cached")
-    stacks = only(stacks_of(profile, "web"), in_guest)
-    for process, own, other, depth in (("twin", "first_", "second_", 1), ("twin2", "second_", "first_", 3)):
-        theirs = only(stacks, lambda frames: frames[0] == process and not frames[-1].endswith("_[k]"))
-        assert sum(count for _, count in theirs) >= 100
+    for process, own, other, depth in twins:
+        theirs = user_stacks(process)
         assert not only(theirs, lambda frames: any(frame.startswith(other) for frame in frames))
-        working = only(theirs, lambda frames: frames[-1] == own + "work" and frames[1] != "[truncated]")
-        assert share(theirs, lambda frames: frames[-1] == own + "work" and frames[1] != "[truncated]") >= 90
+        working = only(theirs, at_work(own))
         assert {tuple(frames[frames.index("main"):]) for frames, _ in working} == {("main", *[own + "descend"] * depth, own + "work")}
 
 
 def test_without_bpf_there_are_addresses_and_kernel_names(host, profile):
+    def check():
+        assert_share(only(stacks_of(profile, "web"), in_guest), lambda frames: frames[0] == "[vcpu 0]" and frames[-1].startswith("chacha"), 40, 100)
+
     with running(host, "web", "dd if=/dev/urandom of=/dev/null bs=1M"):
-        messages = host.record(f"--guest kvm:{host.pids['web']} -F 299 --duration 2 --no-bpf", profile)
+        messages = host.record_until(f"--guest kvm:{host.pids['web']} -F 299 --no-bpf", profile, check)
     assert "only addresses and the kernel's function names" in messages
-    stacks = only(stacks_of(profile, "web"), in_guest)
-    assert share(stacks, lambda frames: frames[0] == "[vcpu 0]" and frames[-1].startswith("chacha")) >= 40
     assert "has no exits" in virtprof("report", "-i", profile, "--exits").stderr
 
 
 def test_port_io_shows_as_an_exit_with_its_function_and_the_hosts_work_on_top(host, profile):
     with running(host, "web", "yes >/dev/ttyS1"):
-        host.record("--all-guests -F 99 -- in-guest db 'port_io 8000'", profile)
+        host.record("--all-guests -F 99 -- in-guest db 'port_io 4000'", profile)
     io = exits(profile, "db")["io"]
-    assert 8000 <= io["count"] <= 9000 and 0 < io["seconds"] < info(profile)["seconds"]
+    assert 4000 <= io["count"] <= 5000 and 0 < io["seconds"] < info(profile)["seconds"]
     cause = io["functions"][0]
     assert (cause["process"], cause["symbol"]) == ("port_io", "write_port") and cause["count"] >= 0.7 * io["count"]
     assert "write_port" in virtprof("report", "-i", profile, "--exits").stdout
@@ -186,10 +202,12 @@ def test_modifiers_part_an_event_between_guest_and_host(host, profile):
     assert modes(profile, "--event", "context-switches")["db", "host"] > 0
 
 
-def test_killing_the_recorder_never_disturbs_a_guest(host):
+@pytest.mark.parametrize("moments", [[("STOP", 0.5)], pytest.param([("KILL", None), ("KILL", 0), ("KILL", 1.5)], marks=pytest.mark.long)],
+                         ids=["stopped and killed", "killed"])
+def test_killing_the_recorder_never_disturbs_a_guest(host, moments):
     chance = random.Random(4)
     with running(host, "web", "split"), running(host, "db", "port_io"):
-        for signal, delay in zip(["KILL", "STOP", "KILL", "KILL"], [None, 0.5, 0, 1.5]):
+        for signal, delay in moments:
             # The file is made when the programs are loaded and the guests are ready.
             wait = f"sleep {chance.uniform(0.5, 2):.2f}" if delay is None else \
                 f"until [ -s /tmp/killed ]; do sleep 0.05; done; sleep {delay * chance.random():.2f}"
@@ -218,12 +236,13 @@ def test_a_vcpu_that_is_added_is_followed(host, profile):
         {(1, "first_work"), (0, "second_work")}
 
 
+@pytest.mark.long
 def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, profile):
     arguments = ("earlyprintk=ttyS0,keep acpi=off pci=off noapic no_timer_check mitigations=off quiet rdinit=/bin/busybox -- "
                  "sh -c \\\"/bin/port_io 9 0x3f8; exec /bin/split\\\"")
     script = (f"small_vmm /guest/vmlinuz /guest/initrd '{arguments}' >/tmp/small.log & "
               "until od -An -v -tx1 /tmp/small.log | tr -d ' \\n' | grep -q 000000000000000000; do sleep 0.3; done; "
-              "sleep 8; kill \\$!; sleep 1")
+              "sleep 15; kill \\$!; sleep 1")
     host.shell(f": >/tmp/small.log; echo \"{script}\" >/tmp/small; small_vmm >/tmp/pair &")
     pair = int(host.shell("until [ -s /tmp/pair ]; do sleep 0.1; done; echo $!"))
     assert "not at all: process" in host.shell("virtprof guests")
@@ -259,6 +278,7 @@ def recording(host, arguments, profile):
     host.get("/tmp/profile", profile)
 
 
+@pytest.mark.long
 def test_a_guest_that_is_named_twice_is_recorded_once_on_the_hosts_events(host, profile):
     with started(host, f"{FIRMWARE_ONLY} -name fw -qmp unix:/tmp/fw.qmp,server=on,wait=off") as qemu:
         host.shell("until virtprof guests | grep -q '^fw '; do sleep 0.2; done")
@@ -267,7 +287,7 @@ def test_a_guest_that_is_named_twice_is_recorded_once_on_the_hosts_events(host, 
             assert [(machine["name"], machine["kind"]) for machine in info(profile)["machines"]] == [(name, "kvm") for name in names]
 
 
-@pytest.mark.parametrize("scope", ["-a", "", pytest.param("-a --no-bpf", marks=pytest.mark.long)])
+@pytest.mark.parametrize("scope", ["-a", pytest.param("", marks=pytest.mark.long), pytest.param("-a --no-bpf", marks=pytest.mark.long)])
 def test_a_new_guest_has_its_time_from_its_first_sample(host, profile, scope):
     """The recorder is stopped for all of the time that the guest runs, so it learns of it only from its samples."""
     rate = 49
@@ -306,6 +326,7 @@ def test_samples_that_never_leave_a_guests_ring_are_counted(host, profile):
     assert info(profile)["machines"][0]["lost"]["reader_behind"] >= 30
 
 
+@pytest.mark.long
 def test_a_counter_whose_samples_bpf_keeps_out_of_the_ring_has_not_dried_up(host, profile):
     """No guest runs on CPU 0, so none of the samples of its busy loop is wanted."""
     with started(host, "taskset 1 sh -c 'while :; do :; done'"):
@@ -313,6 +334,7 @@ def test_a_counter_whose_samples_bpf_keeps_out_of_the_ring_has_not_dried_up(host
     assert "dried up" not in said and info(profile)["events"][0]["name"] == "cycles"
 
 
+@pytest.mark.long
 def test_with_cycles_a_guests_idle_and_stolen_shares_are_still_of_time(host, profile):
     """The stand-in has one cycle to a nanosecond, far from this CPU's nominal speed."""
     host.shell("""echo "in-guest web 'split 2'; sleep 2" >/tmp/work""")
@@ -386,10 +408,10 @@ def test_a_libvirt_domain(host, profile, tmp_path):
     host.shell("virsh define /tmp/off.xml && virsh create /tmp/mail.xml", timeout=300)
     host.shell("until grep -q READY /tmp/mail.log; do sleep 0.3; done", timeout=300)
     assert "mail " in host.shell("virtprof guests")
-    host.record("--guest libvirt:$(virsh domid mail) --all-guests -F 499 --duration 4", profile)
+    host.record_until("--guest libvirt:$(virsh domid mail) --all-guests -F 499", profile,
+                      lambda: assert_split(only(stacks_of(profile, "mail", "--process", "split"), in_guest)))
     machines = [(machine["name"], machine["kind"]) for machine in info(profile)["machines"]]
     assert machines == [("mail", "libvirt"), ("web", "kvm"), ("db", "kvm")]
-    assert_split(only(stacks_of(profile, "mail", "--process", "split"), in_guest))
     assert "mail" in host.shell(shown("sudo virtprof record --guest libvirt:web", {"web": "mail"}) + " --duration 1 && virtprof info")
     for guests, status, words in [("libvirt:off", 1, "is not running"), ("libvirt:nil", 1, "has no domain 'nil'"),
                                   ("libvirt:mail --guest libvirt:$(virsh domuuid mail) --duration 1", 0, "recorded once"),

@@ -1,18 +1,19 @@
 """Names and source lines that are found at report time, by build id."""
 
+import contextlib
 import os
 import re
 import shutil
 import socket
 import subprocess
-import time
 import urllib.request
 
 import pytest
 
 import profiles as p
-from support import info, need, report, run, virtprof
+from support import info, need, report, run, virtprof, wait_until
 
+pytestmark = pytest.mark.parsers
 SOURCE = "int wanted(int x)\n{\n    return x * %d;\n}\nint main(int count, char **words) { return wanted(count); }\n"
 GUEST_PATH = "/opt/guest-only/server"
 
@@ -79,13 +80,13 @@ def test_a_stripped_file_wants_its_debug_file(tmp_path):
 
 def wait_until_served(url, server):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    deadline = time.monotonic() + 60
-    while True:
-        try:
-            return direct.open(url, timeout=10).close()
-        except OSError:
-            assert server.poll() is None and time.monotonic() < deadline, "debuginfod did not serve the file"
-            time.sleep(0.1)
+
+    def is_served():
+        assert server.poll() is None
+        with contextlib.suppress(OSError), direct.open(url, timeout=10):
+            return True
+
+    wait_until(is_served)
 
 
 def test_debuginfod_is_asked_only_when_its_urls_are_set(tmp_path):

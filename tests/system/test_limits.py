@@ -12,9 +12,10 @@ import pytest
 from op_sessions import put, sample_file
 from perfdata import FORK, PerfData, zstd_frame
 from profiles import Profile, chunk, uleb
-from support import BUILD, build_program, report, run, virtprof
+from support import SANITIZED, build_program, report, run, virtprof
 from test_agent import mock_agent
 
+pytestmark = pytest.mark.parsers
 MIB = 1 << 20
 
 
@@ -23,7 +24,7 @@ def capped(*words, status=0, megabytes=384, **options):
 
     def cap():
         resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-        if "sanitized" not in BUILD.parts:  # they reserve terabytes
+        if not SANITIZED:  # they reserve terabytes
             resource.setrlimit(resource.RLIMIT_AS, (megabytes * MIB, megabytes * MIB))
 
     done = virtprof(*words, status=status, preexec_fn=cap, **options)

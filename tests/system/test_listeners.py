@@ -15,6 +15,8 @@ from daemons import Daemon
 from profiles import Profile
 from support import VIRTPROF, descendants, need, run, wait_until
 
+pytestmark = pytest.mark.parsers
+
 
 def few_files():
     resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 from daemons import Daemon, assert_no_gap, windows
-from guests import WorkingGuest, busy_stacks, recording
 from support import PROGRAMS, build_program, folded, info, need, report, run, share, virtprof, wait_until
 from test_generated_code import generated, named, near
 from test_import import perf_record

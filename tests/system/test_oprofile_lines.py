@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 from guests import WorkingGuest
 from op_lab import FILES, SET_UP, all_lines, line, typed
-from support import BUILD, PROGRAMS, ROOT, build_program, conda_program, run
+from support import BUILD, PROGRAMS, ROOT, build_program, conda_program, eventually, run
 
 lab = pytest.mark.lab
 LOG = "/var/lib/oprofile/samples/oprofiled.log"
@@ -105,12 +105,14 @@ def test_the_daemons_life(guest):
 
 
 @lab
+@pytest.mark.long
 def test_kills_stale_locks_and_races_lose_nothing(guest):
     guest.shell("mkdir -p /var/lib/oprofile; echo 1 >/var/lib/oprofile/lock; opcontrol -e TIMER:20000000")
     assert guest.shell("for i in 1 2 3; do opcontrol --start & done; wait").count("Daemon started.") == 1
     guest.shell("split 0.5; opcontrol --dump")
     dumped = samples(guest, "sixty")
-    guest.shell("kill -9 $(pidof oprofiled virtprof); sleep 0.2")
+    guest.shell("kill -9 $(pidof oprofiled virtprof)")
+    guest.until("! pidof oprofiled virtprof")
     assert "Daemon not running" in guest.shell("opcontrol --status") and samples(guest, "sixty") == dumped > 10
     assert "Parameters used:" in typed(guest, "--verbose=all")
     guest.shell("head -c 20000 /bin/split >/var/lib/oprofile/oprofiled.ipc; echo >/var/lib/oprofile/oprofiled.ipc; split 0.5")
@@ -120,6 +122,7 @@ def test_kills_stale_locks_and_races_lose_nothing(guest):
 
 
 @lab
+@pytest.mark.long
 def test_generated_code_in_the_kernel(guest):
     settings = "/sys/module/generator/parameters"
     guest.shell("insmod /bin/generator.ko")
@@ -134,6 +137,7 @@ def test_generated_code_in_the_kernel(guest):
 
 
 @lab
+@pytest.mark.long
 def test_reports(guest):
     guest.shell("for module in af-alg algif-hash wp512; do insmod /mod/$module.ko; done; mkdir -p /mymod/modules /usr/sbin; cp /mod/wp512.ko /mymod/modules")
     guest.shell("for copy in sha Prime /usr/sbin/mysqld; do cp /bin/split $copy; done")
@@ -178,11 +182,17 @@ def test_operf(guest):
     guest.shell("operf --events=CPU_CLK_UNHALTED:10000000,PAGE_FAULTS:1 ./myapp 0.2")
     assert re.search(r"Counted PAGE_FAULTS .*\nProfiling through timer interrupt\n +PAGE_FAULTS:1\| +TIMER:0\|\n", guest.shell("opreport"))
     script(guest, "julia", "exec jit op=0,julia_function run=0,300")
-    typed(guest, "./julia")
-    assert re.search(r"\d+\.jo +(jit +)?julia_function\n", guest.shell("opreport -l"))
+
+    def run_julia():
+        """A guest counts the time for which this machine did not run it as its own, so a run may have no sample."""
+        typed(guest, "./julia")
+        assert re.search(r"\d+\.jo +(jit +)?julia_function\n", guest.shell("opreport -l", status=None))
+
+    eventually(run_julia, 90)
 
 
 @lab
+@pytest.mark.long
 def test_an_archive_and_a_diff_across_a_rebuild(guest):
     script(guest, "vswitchd/ovs-vswitchd", 'echo "$*"')
     assert "--dpdk -c 0x1 -n 4 -- unix:db.sock --pidfile\n" in typed(guest, "operf -g ./vswitchd")

@@ -11,6 +11,8 @@ import pytest
 from op_sessions import LAYOUTS, put, sample_file
 from support import BUILD, PROGRAMS, build_program, conda_program, folded, info, need, report, run, share, virtprof
 
+pytestmark = pytest.mark.parsers
+
 
 def op(program, *args, **options):
     return run(BUILD / program, *args, **options)

@@ -3,16 +3,15 @@
 import contextlib
 import os
 import random
-import shutil
 import signal
 import socket
 import time
 from pathlib import Path
 
 import pytest
-from guests import assert_split, busy_stacks, in_order, proxy, record, without_start_and_exit
+from guests import await_share, in_order, proxy, record
 from lab import Guest, Machine
-from support import VIRTPROF, descendants, folded, info, report, run, share, start_recording, virtprof, wait_until
+from support import descendants, info, report, start_recording, virtprof, wait_until
 
 pytestmark = pytest.mark.lab
 
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.lab
 @pytest.fixture(scope="module")
 def guest(split):
     with Guest(files=[split], cpus=2, reboot=True) as booted:
-        booted.shell("split & sleep 0.2")
+        booted.shell("split &")
         yield booted
 
 
@@ -47,7 +46,7 @@ def held_threads(machine):
 
 
 def assert_runs(guest):
-    wait_until(lambda: not held_threads(guest), 10)
+    wait_until(lambda: not held_threads(guest))
     assert guest.qmp("query-status")["running"]
     assert guest.shell("taskset 1 echo a; taskset 2 echo b").split() == ["a", "b"]
 
@@ -79,7 +78,7 @@ def test_a_stop_in_mid_hold_lets_the_vcpu_go(guest, profile):
         for pid in recorder.pid, probe:
             os.kill(pid, signal.SIGSTOP)
         time.sleep(0.005)
-        wait_until(lambda: status_of(probe, "State")[0] != "T" or not held_threads(guest), 5)
+        wait_until(lambda: status_of(probe, "State")[0] != "T" or not held_threads(guest))
         for pid in recorder.pid, probe:
             os.kill(pid, signal.SIGCONT)
         time.sleep(0.005)
@@ -93,19 +92,21 @@ def test_a_paused_guest_stays_paused(guest, profile):
     assert not guest.qmp("query-status")["running"]
     assert info(profile)["samples"] == 0 and "paused" in said
     recorder = start(guest, profile)
-    for command in "cont", "stop", "cont", "stop":
-        guest.qmp(command)
-        time.sleep(0.3)
+    for samples in 500, 2000:
+        guest.qmp("cont")
+        await_share(profile, in_order("split", "main"), 80, samples=samples)
+        guest.qmp("stop")
     finish(recorder)
     assert not guest.qmp("query-status")["running"]
     guest.qmp("cont")
-    assert share(busy_stacks(profile), in_order("split", "main")) > 80
 
 
 def test_a_stopped_qemu_stays_stopped(guest, profile):
     recorder = start(guest, profile)
     os.kill(guest.pid, signal.SIGSTOP)
-    time.sleep(0.5)
+    wait_until(lambda: status_of(guest.pid, "State")[0] == "T")
+    reached = info(profile)["seconds"]
+    wait_until(lambda: info(profile)["seconds"] > reached + 0.5)
     finish(recorder)
     state = status_of(guest.pid, "State")
     os.kill(guest.pid, signal.SIGCONT)
@@ -134,41 +135,46 @@ def test_a_busy_socket_is_explained_within_seconds(guest, profile):
     with socket.socket(socket.AF_UNIX) as other:
         other.connect(str(guest.socket))
         other.recv(4096)
-        assert "client" in record(guest, profile, status=1, timeout=20).stderr
+        assert "client" in record(guest, profile, status=1, timeout=60).stderr
     assert not profile.exists()
 
 
 @pytest.mark.parametrize("option, words", [("-monitor", "is not a QMP socket"), ("-serial", "does not answer")])
 def test_a_socket_of_another_kind_is_explained(tmp_path, profile, option, words):
     with Machine([option, f"unix:{tmp_path}/s,server=on,wait=off"], memory=32):
-        assert words in virtprof("record", "--guest", f"qemu:{tmp_path}/s", "-o", profile, status=1, timeout=20).stderr
+        assert words in virtprof("record", "--guest", f"qemu:{tmp_path}/s", "-o", profile, status=1, timeout=60).stderr
+
+
+def machines_since(profile, second):
+    return {row["machine"] for row in report(profile, "--time", f"{second},", "--sort", "machine")["rows"]}
 
 
 def test_two_guests_and_a_host_program_and_one_guest_quits(guest, split, profile):
     with Guest("6.12-cloud-amd64", files=[split], qemu_args=["-name", "db"]) as other:
-        other.shell("split & sleep 0.2")
+        other.shell("split &")
         specs = ["--guest", f"qemu:{guest.socket},name=web", "--guest", f"qemu:{other.socket}"]
-        recorder = start_recording(profile, *specs, "--guest-freq", 499, "--max-pause", 50, "--", split, 60)
-        time.sleep(3)
-    time.sleep(1)
+        recorder = start_recording(profile, *specs, "--guest-freq", 499, "--max-pause", 50, "--",
+                                   "sh", "-c", f"while {split} 0.02; do sleep 0.1; done")
+        for name in "web", "db":
+            await_share(profile, in_order("split", "main", "call_"), 90, "--machine", name)
+    wait_until(lambda: "QEMU has quit" in virtprof("info", "-i", profile).stdout)
+    quit_at = info(profile)["seconds"]
+    wait_until(lambda: info(profile)["seconds"] > quit_at)
+    wait_until(lambda: machines_since(profile, quit_at) >= {"host", "web"})
     recorder.terminate()
     recorder.wait(60)
     facts = info(profile)
     assert facts["complete"] and [machine["name"] for machine in facts["machines"]] == ["host", "web", "db"]
-    assert "QEMU has quit" in virtprof("info", "-i", profile).stdout
-    for name in "web", "db":
-        assert share(busy_stacks(profile, "--machine", name), in_order("split", "main", "call_")) > 90
     assert report(profile, "--machine", "host")["rows"][0]["symbol"] == "sixty"
     assert {row["cpu"] for row in report(profile, "--machine", "web", "--sort", "cpu")["rows"]} == {0, 1}
-    last = f"{facts['seconds'] - 0.5},"
-    assert {row["machine"] for row in report(profile, "--time", last, "--sort", "machine")["rows"]} == {"host", "web"}
+    assert machines_since(profile, quit_at) == {"host", "web"}
 
 
 def test_a_reboot_is_followed_with_the_new_kernels_addresses(guest, profile):
     recorder = start(guest, profile, 199)
     guest.send("reboot -f")
     guest.wait_for_boot()
-    guest.shell("cp /bin/split /bin/again; again 2; split &")
+    guest.shell("cp /bin/split /bin/again; again &")
+    await_share(profile, in_order("main", "call_"), 90, "--process", "again")
     finish(recorder)
     assert "rebooted" in virtprof("info", "-i", profile).stdout
-    assert share(without_start_and_exit(busy_stacks(profile, "--process", "again")), in_order("main", "call_")) > 90

@@ -8,11 +8,12 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
-from support import VIRTPROF, build_program, folded, info, report, run, share, start_recording, virtprof, wait_until
+from support import VIRTPROF, build_program, eventually, folded, info, report, run, share, start_recording, virtprof, wait_for_work, wait_until
+
+MAY_GO_FIRST = run("nice", "-n", -1, "nice").stdout != run("nice").stdout
 
 
 @pytest.fixture
@@ -24,13 +25,18 @@ def stored(profile):
     return info(profile)["samples"]
 
 
+def used(pid):
+    """The CPU seconds of all its threads, also of those that have ended."""
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+
+
 def test_threads_and_children_old_and_new(tmp_path, profile):
     command = [build_program("awkward.c", tmp_path), "family", "0.3"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as family:
         assert family.stdout.readline() == "ready\n"
         recorder = start_recording(profile, "-p", family.pid)
         family.communicate("\n")
-        assert recorder.wait(20) == 0  # it ends with the process
+        assert recorder.wait(120) == 0  # it ends with the process
     stacks = folded(profile)
     for work in "old_thread_work", "new_thread_work", "old_child_work", "new_child_work":
         assert share(stacks, lambda f: work in f and "[truncated]" not in f) == pytest.approx(25, abs=6)
@@ -50,9 +56,16 @@ def test_attaching_while_threads_are_born_counts_none_twice(tmp_path, profile):
     )
     with subprocess.Popen(["/usr/bin/python3", "-c", script], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
-        virtprof("record", "-o", profile, "-p", process.pid, "--duration", 1)
+        before = used(process.pid)
+        recorder = start_recording(profile, "-p", process.pid)
+        began = used(process.pid)
+        wait_until(lambda: used(process.pid) > began + 0.7)
+        process.send_signal(signal.SIGSTOP)
+        recorder.terminate()
+        assert recorder.wait(120) == 0
+        ended = used(process.pid)
         process.kill()
-    assert 100 < stored(profile) < 1200  # the interpreter runs one thread at a time
+    assert 0.5 * 999 * (ended - began) < stored(profile) < 1.2 * 999 * (ended - before)
 
 
 def test_cpu_list_limits_the_samples(split, profile):
@@ -99,8 +112,12 @@ def test_the_command_inherits_nothing_from_the_recorder(profile):
 
 
 def test_duration_ends_the_command(split, profile):
-    virtprof("record", "-o", profile, "--duration", "300ms", "--", split, timeout=20)
-    assert info(profile)["seconds"] == pytest.approx(0.3, abs=0.25)
+    def check():
+        """A busy machine can only make it late."""
+        virtprof("record", "-o", profile, "--duration", "300ms", "--", split)
+        assert 0.29 <= info(profile)["seconds"] < 0.55
+
+    eventually(check, 30)
 
 
 @pytest.mark.parametrize(
@@ -149,9 +166,9 @@ def test_the_old_file_is_kept_and_a_symlink_is_not_followed(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_finishes_the_file(busy, profile, number):
     recorder = start_recording(profile, "-p", busy.pid)
-    time.sleep(0.3)
+    wait_for_work(busy.pid, 0.1)
     recorder.send_signal(number)
-    assert recorder.wait(20) == 0 and busy.poll() is None
+    assert recorder.wait(120) == 0 and busy.poll() is None
     assert info(profile)["complete"] and stored(profile) > 20
 
 
@@ -178,12 +195,14 @@ def test_a_file_that_cannot_grow_keeps_its_whole_chunks(split, profile):
 
 @pytest.mark.parametrize("resumed_before_the_end", [True, False])
 def test_lost_samples_are_all_counted(tmp_path, split, profile, resumed_before_the_end):
-    finished = tmp_path / "finished"
-    recorder = start_recording(profile, "-e", "cpu-clock", "--buffer-size", 256, "sh", "-c", f"{split} 1; : >{finished}")
+    halfway, finished = tmp_path / "halfway", tmp_path / "finished"
+    recorder = start_recording(profile, "-e", "cpu-clock", "--buffer-size", 256, "sh", "-c",
+                               f"read go; {split} 0.5; : >{halfway}; {split} 0.5; : >{finished}", stdin=subprocess.PIPE)
     recorder.send_signal(signal.SIGSTOP)
-    time.sleep(0.5) if resumed_before_the_end else wait_until(finished.exists)
+    recorder.stdin.close()
+    wait_until((halfway if resumed_before_the_end else finished).exists)
     recorder.send_signal(signal.SIGCONT)
-    assert recorder.wait(20) == 0
+    assert recorder.wait(120) == 0
     facts = info(profile)
     assert facts["lost"]["ring_full"] > 50
     assert facts["samples"] + facts["lost"]["total"] == pytest.approx(1000, rel=0.15)
@@ -225,7 +244,7 @@ def test_an_ordinary_user_gets_user_space_and_one_line(split):
     assert share(stacks, lambda f: f[1] == "_start" and not f[-1].endswith("_[k]")) > 98
 
 
-@pytest.mark.skipif(run("nice", "-n", -1, "nice").stdout != "-1\n", reason="priorities cannot be raised here")
+@pytest.mark.skipif(not MAY_GO_FIRST, reason="priorities cannot be raised here")
 @pytest.mark.parametrize("given, own", [(0, -20), (5, 5)])
 def test_the_recorder_goes_first_but_not_its_command(profile, given, own):
     script = "sleep 1; nice; cut -d' ' -f19 /proc/$PPID/stat"
@@ -233,8 +252,10 @@ def test_the_recorder_goes_first_but_not_its_command(profile, given, own):
     assert list(map(int, said.split())) == [given, own]
 
 
-def test_a_thousand_threads_are_told_apart(profile, tmp_path):
-    """Whether the recorder keeps up with them is for the bench to say."""
-    virtprof("record", "-o", profile, build_program("many_threads.c", tmp_path, "-pthread"), 10)
+@pytest.mark.skipif(not MAY_GO_FIRST, reason="priorities cannot be raised here")
+def test_a_thousand_busy_threads_are_told_apart_and_do_not_starve_the_recorder(profile, tmp_path):
+    """Some kernels discard a few samples as threads end, which is not the buffer's fault."""
+    virtprof("record", "-e", "cpu-clock", "-F", 2999, "-o", profile, build_program("many_threads.c", tmp_path, "-pthread"), 10)
+    assert info(profile)["lost"].get("ring_full", 0) == 0
     assert len(report(profile, "--sort", "tid")["rows"]) > 50
     assert share(folded(profile), lambda frames: "work" in frames) > 50

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from guests import only
-from support import BUILD, PROGRAMS, build_program, folded, info, need, need_copier, report, run, share, virtprof
+from support import BUILD, PROGRAMS, assert_whole_split, build_program, folded, info, long, need, need_copier, report, run, share, virtprof
 
 PYTHON = "/usr/bin/python3"
 WIDTHS = pytest.mark.parametrize("width", ["-m64", "-m32"])
@@ -34,11 +34,11 @@ def needs_kernel_samples():
         pytest.skip("kernel samples need root")
 
 
-@WIDTHS
-@pytest.mark.parametrize("options", [[], ["--no-bpf"]], ids=" ".join)
+@pytest.mark.parametrize("width, options", [("-m64", ""), ("-m32", "--no-bpf"), long("-m32", ""), long("-m64", "--no-bpf")])
 @pytest.mark.slow
 def test_shares_and_stacks_without_frame_pointers(tmp_path, width, options):
-    profile = record(tmp_path, build_program("split.c", tmp_path, width), 2, options=options)
+    # Several samples fall in each round of the three functions, which leaves little to chance.
+    profile = record(tmp_path, build_program("split.c", tmp_path, width), 1.5, options=["-F", 2999, *options.split()])
     stacks = folded(profile)
     for name, expected in ("sixty", 60), ("thirty", 30), ("ten", 10):
         assert share(stacks, lambda f: in_order(f, "_start", "main", f"call_{name}", name)) == pytest.approx(expected, abs=3)
@@ -54,7 +54,7 @@ def test_python_has_whole_stacks(tmp_path):
 @pytest.mark.slow
 def test_compiler_has_whole_stacks(tmp_path):
     need("g++")
-    profile = record(tmp_path, "g++", "-O2", "-c", PROGRAMS / "templates.cc", "-o", tmp_path / "out.o")
+    profile = record(tmp_path, "g++", "-c", PROGRAMS / "templates.cc", "-o", tmp_path / "out.o")
     assert whole(profile) >= 99
     assert {"cc1plus", "as"} <= {row["process"] for row in report(profile)["rows"]}
 
@@ -103,8 +103,7 @@ def test_kernel_stack_continues_into_the_program(tmp_path, width):
 @pytest.mark.parametrize("flags", [["-static"], ["-no-pie"], ["-Wl,--no-eh-frame-hdr"], ["-Wl,--build-id=none"],
                                    ["-g", "-fno-asynchronous-unwind-tables"]], ids=" ".join)
 def test_ways_of_linking(tmp_path, flags):
-    profile = record(tmp_path, build_program("split.c", tmp_path, *flags), 0.3)
-    assert share(folded(profile), lambda f: in_order(f, "_start", "main", "call_sixty", "sixty")) > 45
+    assert_whole_split(folded(record(tmp_path, build_program("split.c", tmp_path, *flags), 0.2)))
 
 
 def test_stack_past_the_copy_is_marked_and_the_remedy_works(tmp_path):

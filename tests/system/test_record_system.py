@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from guests import WorkingGuest, assert_kernel_names, in_order, only, without_start_and_exit
+from guests import WorkingGuest, assert_kernel_names, assert_share, in_order, only, without_start_and_exit
 from manual import shown
 from support import BUILD, PROGRAMS, ROOT, VIRTPROF, build_program, folded, info, report, run, share
 
@@ -47,8 +47,9 @@ def test_the_whole_system_with_old_and_new_processes(host, profile):
 
 def test_one_cpu(host, profile):
     with host.running("taskset 1 outside", "taskset 2 inside"):
-        host.record_inside(profile, "-C 1 -F 299 --duration 1")
-    assert processes(profile) - {"virtprof"} == {"inside"}
+        host.until("pidof inside && pidof outside")
+        host.record_inside_until(profile, "-C 1 -F 299", lambda: assert_share(folded(profile, "--process", "inside"), in_order("main"), 90, 50))
+    assert {row["cpu"] for row in report(profile, "--sort", "cpu")["rows"]} == {1} and not folded(profile, "--process", "outside")
 
 
 def test_a_cgroup_and_those_below_it(host, profile):
@@ -56,9 +57,8 @@ def test_a_cgroup_and_those_below_it(host, profile):
     remedy = host.shell("virtprof record --cgroup shop", status=1).partition("as in: ")[2]
     host.shell(remedy.strip())
     with host.running("echo 0 >/sys/fs/cgroup/shop/web/cgroup.procs; exec inside", "outside"):
-        host.record_inside(profile, "--cgroup shop -F 299 --duration 1")
-    assert processes(profile) == {"inside"}
-    assert share(folded(profile), in_order("_start", "main", "call_")) > 90
+        host.record_inside_until(profile, "--cgroup shop -F 299", lambda: assert_share(folded(profile), in_order("_start", "main", "call_"), 90, 100))
+    assert {frames[0] for frames, _ in folded(profile)} == {"inside"}
     assert "no cgroup" in host.shell("virtprof record --cgroup absent", status=1)
 
 
@@ -71,19 +71,20 @@ def test_modules_that_come_and_go(host, profile):
         assert report(profile, "--process", name, "--sort", "image")["rows"][0]["image"] == f"[{name}]"
 
 
-@pytest.mark.parametrize("target", ["-a", ""])
-@pytest.mark.parametrize("loaded", ["before", "during"])
+@pytest.mark.parametrize("target, loaded", [("-a", "before"), ("", "during"), pytest.param("-a", "during", marks=pytest.mark.long),
+                                            pytest.param("", "before", marks=pytest.mark.long)])
 def test_bpf_programs(host, profile, target, loaded):
     if loaded == "during":
         host.record_inside(profile, f"{target} -F 199 -- timeout 1 guest_load bpf", status=None)
     else:
         with host.running("exec guest_load bpf") as (pid,):
+            host.until(f"grep -q prog_tag /proc/{pid}/fdinfo/*")
             host.record_inside(profile, f"{target or f'-p {pid}'} -F 199 --duration 1")
     top = report(profile, "--process", "guest_load")["rows"][0]
     assert top["image"] == "[bpf]" and re.fullmatch(r"bpf_prog_\w+_multiply", top["symbol"])
 
 
-@pytest.mark.parametrize("when", ["before", "during"])
+@pytest.mark.parametrize("when", [pytest.param("before", marks=pytest.mark.long), "during"])
 def test_ftrace_and_kprobe_trampolines(host, profile, when):
     tracing = "/sys/kernel/tracing"
     host.shell(f"mount -t tracefs none {tracing}; cd {tracing}; echo vfs_read >set_ftrace_filter")
@@ -145,13 +146,14 @@ def test_the_32_bit_recorder_on_a_32_bit_kernel(tmp_path, profile):
         with guest.running("split", "guest_load calls", "virtprof-agent"):
             guest.record_inside(profile, "-a -F 299 --duration 3")
             assert "sixty" in guest.shell("virtprof report -i /tmp/profile")
-            guest.record_agent(tmp_path / "streamed", 3)
+            guest.record_agent(tmp_path / "streamed", lambda: assert_share(folded(tmp_path / "streamed", "--process", "split"), in_order("main"), 90))
         for path in profile, tmp_path / "streamed":
             assert share(folded(path, "--process", "split"), in_order("_start", "main", "call_")) > 90
             assert share(only(folded(path), in_order("guest_load", "vfs_read")), in_order("main", "vfs_read")) > 90
         assert_kernel_names(profile, guest.read("/proc/kallsyms"))
 
 
+@pytest.mark.long
 def test_the_manuals_daemon_and_its_history(host):
     """It sets the clock, so it comes last."""
     host.shell("mkdir -p /var/lib; ifconfig lo up; date -s 01:59:00")

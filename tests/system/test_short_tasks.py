@@ -210,7 +210,7 @@ def test_root_samples_its_target_alone_whatever_the_cgroups(host, tmp_path):
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize("target", ["-a", ""])
+@pytest.mark.parametrize("target", ["-a", pytest.param("", marks=pytest.mark.long)])
 def test_a_cpu_that_comes_online_is_sampled_and_counted(host, tmp_path, target):
     profile, online = tmp_path / "profile", "/sys/devices/system/cpu/cpu1/online"
     host.shell("echo 'noticed() { until [ $(grep -c \"came online\" said) -ge $1 ]; do sleep 0.1; done; }' >job")

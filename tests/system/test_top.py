@@ -4,12 +4,11 @@ import re
 import resource
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 from profiles import COUNTER, Profile, host_and_guest
-from support import VIRTPROF, build_program, info, virtprof
+from support import VIRTPROF, build_program, info, virtprof, wait_until
 from terminal import DOWN, END, ENTER, ESCAPE, LEFT, Terminal
 
 
@@ -28,15 +27,13 @@ def children(pid):
 
 
 def wait_until_gone(pid):
-    deadline = time.monotonic() + 30
-    while True:
+    def is_gone():
         try:
-            if ") Z " in Path(f"/proc/{pid}/stat").read_text():
-                return
+            return ") Z " in Path(f"/proc/{pid}/stat").read_text()
         except OSError:
-            return
-        assert time.monotonic() < deadline, f"process {pid} lives on"
-        time.sleep(0.05)
+            return True
+
+    wait_until(is_gone)
 
 
 def test_from_machines_down_to_callers_and_back(profile):
@@ -114,7 +111,8 @@ def test_live_with_pause_annotation_and_a_saved_profile(split, tmp_path):
     with Terminal("top", "--window", 2, "-o", tmp_path / "saved", "--", "sh", "-c", f"echo noise; exec {split}") as terminal:
         terminal.expect(r"last 2\.0 s +virtprof top +LIVE.*^host +\[\|.*Hottest functions\n[^\n]*sixty")
         paused = terminal.expect(r"\A.*PAUSED.*", after="p")[0]
-        time.sleep(2.2)
+        reached = info(tmp_path / "saved")["seconds"]
+        wait_until(lambda: info(tmp_path / "saved")["seconds"] > max(reached + 2, 4))
         assert terminal.read() == paused
         terminal.expect(r"WORKER\(sixty, 60\).*imul", after=DOWN + "a")
         terminal.expect("LIVE.*Hottest", after=LEFT + "p")

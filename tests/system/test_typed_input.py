@@ -9,6 +9,7 @@ import pytest
 from profiles import IDLE, NO_MAPPING, Frame, Profile, kernel
 from support import BUILD, ROOT, folded, info, need, report, run, virtprof
 
+pytestmark = pytest.mark.parsers
 SAVED = {"plain": lambda text: text,
          "CR LF": lambda text: text.replace("\n", "\r\n"),
          "CR": lambda text: text.replace("\n", "\r"),

@@ -12,6 +12,7 @@ import profiles as p
 from profiles import Frame, Profile, kernel
 from support import BUILD, ROOT, VIRTPROF, folded, info, report, run, virtprof
 
+pytestmark = pytest.mark.parsers
 VIEWS = [["report"], ["report", "--json"], ["report", "--callers", "--sort", "cgroup,thread,line,address,image,symbol"],
          ["info"], ["info", "--json"], ["script"], ["export", "--format", "folded"]]
 SAMPLE = ROOT / "tests/samples/version-1.data"

@@ -7,12 +7,14 @@ import re
 import time
 
 import pytest
-from backends import Pprof, Server
+from backends import Server
 from browser import chromium, open_page
 from daemons import pprof_of
 from profiles import BEGIN, COUNTER, IDLE, MACHINE, REPEATS, START, Frame, Profile
 from support import BUILD, ROOT, build_program, folded, info, need, report, run, virtprof
 from terminal import Terminal
+
+pytestmark = pytest.mark.parsers
 
 
 def counting(name, *guests, frequency=999, period=0, more=()):

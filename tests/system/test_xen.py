@@ -4,13 +4,15 @@ import bisect
 import json
 import re
 import signal
+import subprocess
 import time
 
 import pytest
-from guests import assert_hard_stacks, build_hard_stacks, busy_stacks, hard_stack_commands, in_order, only
+from guests import (assert_hard_stacks, assert_share, await_share, build_hard_stacks, busy_stacks, hard_stack_commands, in_order, only,
+                    record, recording)
 from manual import shown
 from op_lab import FILES, SET_UP
-from support import BUILD, ROOT, VIRTPROF, build_program, folded, info, report, run, share, start_recording, virtprof, wait_until
+from support import BUILD, ROOT, VIRTPROF, build_program, count, eventually, folded, info, report, run, share, virtprof, wait_until
 from xen_lab import XenHost
 
 pytestmark = pytest.mark.lab
@@ -36,10 +38,6 @@ def rows(profile, keys, *filters):
     return report(profile, "--sort", keys, *filters)["rows"]
 
 
-def count(stacks):
-    return sum(samples for _, samples in stacks)
-
-
 def so_far(profile, *filters):
     """The stacks of a profile that is still being written, which need not have the machine yet."""
     lines = virtprof("export", "-i", profile, "--format", "folded", *filters, status=None).stdout.splitlines()
@@ -47,8 +45,10 @@ def so_far(profile, *filters):
 
 
 def wait_for(profile, least, *filters):
-    """A loaded machine takes long over them."""
-    wait_until(lambda: time.sleep(0.5) or count(so_far(profile, *filters)) >= least, 240)
+    def check():
+        assert count(so_far(profile, *filters)) >= least
+
+    eventually(check)
 
 
 def assert_xen_names(xen, profile, *filters):
@@ -129,41 +129,43 @@ def test_missing_privileges_and_devices(xen):
 
 
 def test_pv_pvh_and_dom0_in_one_profile(xen):
-    split = {name: ("--machine", name, "--process", "split") for name in ("pv", "pvh", "host")}
-    with xen.recording("-a -F 19 --all-guests --guest-freq 49 --max-pause 50") as (profile, _), xen.running("pv", "split"), xen.running("pvh", "split"):
+    def check():
+        found = machines(profile)
+        for name in "pv", "pvh":
+            stacks = folded(profile, "--machine", name, "--process", "split")
+            assert_share(stacks, lambda frames: "[truncated]" not in frames, 95)
+            # What interrupts a function is counted with it: an emulated PVH domain takes long over each tick.
+            for function, percent in (("sixty", 60), ("thirty", 30), ("ten", 10)):
+                assert abs(share(stacks, in_order("_start", "main", f"call_{function}", function)) - percent) <= 8, function
+            busy = found[name]["samples"] - found[name]["idle"]
+            assert 0.25 < found[name]["steal"] / busy < 0.75  # the two take turns on one CPU
+            assert found[name]["unnamed"]["total"] <= 0.02 * busy
+
+    with xen.running("pv", "split"), xen.running("pvh", "split"), xen.recording("-a -F 19 --all-guests --guest-freq 49 --max-pause 50") as (profile, _):
         with xen.running(None, "split"):
-            wait_for(profile, 20, *split["host"])
-        wait_for(profile, 550, *split["pv"])
-        wait_for(profile, 550, *split["pvh"])
-        xen.stop_recording()
-    *domains, host = (folded(profile, *filters) for filters in split.values())
-    for stacks in domains:
-        # What interrupts a function is counted with it: an emulated PVH domain takes long over each tick.
-        for name, percent in (("sixty", 60), ("thirty", 30), ("ten", 10)):
-            assert abs(share(stacks, in_order("_start", "main", f"call_{name}", name)) - percent) <= 8, name
-        assert share(stacks, lambda frames: "[truncated]" in frames) <= 5
-    assert share(only(host, lambda frames: "_dl_start" not in frames), in_order("main", "call_")) >= 80
+            await_share(profile, in_order("main", "call_"), 80, "--machine", "host", "--process", "split", samples=20)
+        eventually(check, 300)
     assert "billed to the guests and dom0: Xenoprof's counters never interrupt" in xen.shell("cat /tmp/said")
 
     found = machines(profile)
     assert [(name, machine["kind"]) for name, machine in found.items()] == [("host", "host"), ("pv", "xen"), ("pvh", "xen")]
     for machine in found["pv"], found["pvh"]:
         assert machine["method"].startswith("passive") and machine["release"] == xen.shell("uname -r").strip()
-        busy = machine["samples"] - machine["idle"]
-        assert 0.25 < machine["steal"] / busy < 0.75  # the two take turns on one CPU
-        assert machine["unnamed"]["total"] <= 0.02 * busy
     assert len(found["pv"]["by_cpu"]) == 2 and found["pv"]["idle"] > 0.35 * found["pv"]["samples"]
 
 
 def test_a_blocked_domain_is_idle_and_is_not_paused(xen):
-    profile, _ = xen.record("--guest xen:pv --no-xenoprof --duration 2")
-    machine = machines(profile)["pv"]
-    assert machine["idle"] >= 0.8 * machine["samples"] > 0
-    # A vCPU may block between the look at its state and the pause, which then gives an idle sample.
-    busy = machine["samples"] - machine["idle"] - machine["steal"]
-    assert busy <= machine["overhead"]["guest_pauses"] <= busy + 0.02 * machine["samples"]
+    """Xen calls a vCPU running from its wake-up until it has blocked again. Paused at either end, it is found at its
+    call to block, and the sample is idle. That is rare, so we wait for a recording without it."""
+    def check():
+        machine = machines(xen.record("--guest xen:pv --no-xenoprof --duration 1")[0])["pv"]
+        assert machine["idle"] >= 0.8 * machine["samples"] > 50
+        assert machine["overhead"]["guest_pauses"] == machine["samples"] - machine["idle"] - machine["steal"]
+
+    eventually(check, 90)
 
 
+@pytest.mark.long
 def test_a_domain_that_is_named_twice_is_recorded_once_and_within_the_budget(xen):
     with xen.running("pvh", "split"):
         profile, said = xen.record("--guest xen:pvh --guest xen:$(xl domid pvh),name=mine --all-guests --no-xenoprof --duration 8")
@@ -176,23 +178,19 @@ def test_a_domain_that_is_named_twice_is_recorded_once_and_within_the_budget(xen
 
 def test_kernel_stacks_and_modules_of_a_pv_domain(xen):
     xen.ask("pv", "for module in $(cat /mod/order); do insmod $module; done")
-    with xen.recording("--guest xen:pv --max-pause 50") as (profile, _):
-        with xen.running("pv", "guest_load calls", "guest_load faults", "guest_load hash wp512"):
-            wait_for(profile, 400, "--process", "guest_load")
-            xen.stop_recording()
-    stacks = folded(profile, "--process", "guest_load")
-    assert share(stacks, in_order("main", "make_calls", "read", "do_syscall_64", "vfs_read")) >= 4
-    assert share(stacks, in_order("main", "make_faults", "asm_exc_page_fault", "handle_mm_fault")) >= 4
-    assert share(stacks, in_order("main", "run_hash", "hash_sendmsg", "wp512_")) >= 10
-    assert share(stacks, lambda frames: "[truncated]" in frames) <= 8
+    with xen.running("pv", "guest_load calls", "guest_load faults", "guest_load hash wp512"):
+        with xen.recording("--guest xen:pv --max-pause 50") as (profile, _):
+            for wanted, least in ((in_order("main", "make_calls", "read", "do_syscall_64", "vfs_read"), 4),
+                                  (in_order("main", "make_faults", "asm_exc_page_fault", "handle_mm_fault"), 4),
+                                  (in_order("main", "run_hash", "hash_sendmsg", "wp512_"), 10),
+                                  (lambda frames: "[truncated]" not in frames, 92)):
+                await_share(profile, wanted, least, "--process", "guest_load")
     assert "[wp512]" in [row["image"] for row in rows(profile, "image")]
 
 
 def test_deep_stacks_large_frames_and_signal_stacks(xen):
     with xen.running("pv", *hard_stack_commands()), xen.recording("--guest xen:pv --max-pause 50") as (profile, _):
-        wait_for(profile, 150, "--process", "stacks")
-        xen.stop_recording()
-    assert_hard_stacks(folded(profile, "--process", "stacks"))
+        eventually(lambda: assert_hard_stacks(folded(profile, "--process", "stacks")))
 
 
 def test_a_domain_is_never_left_paused(xen):
@@ -200,7 +198,7 @@ def test_a_domain_is_never_left_paused(xen):
         (probe,) = re.findall(rf"^(\d+) \(virtprof-probe\) . {recorder} ", xen.shell("cat /proc/[0-9]*/stat; true"), re.MULTILINE)
         for number in signal.SIGSTOP, signal.SIGKILL:
             xen.shell(f"kill_when {number:d} {probe} 'xl list pvh | grep -q p--- && sleep 1'")
-            wait_until(lambda: "p" not in xen.states()["pvh"], 20)
+            wait_until(lambda: "p" not in xen.states()["pvh"])
 
 
 def test_a_domain_that_the_user_paused_stays_so(xen):
@@ -320,20 +318,25 @@ def test_xenoprof_samples_are_named_in_all_three_modes(beside_dom0):
 
 def test_xenoprof_backtraces_and_tasks(beside_dom0):
     xen = beside_dom0
+
+    def at_work():
+        return only(folded(profile, "--event", "xen:cycles"), lambda frames: frames[-1] in ("sixty", "thirty", "ten"))
+
+    def check():
+        xen.interrupt(100)
+        assert_share(at_work(), lambda frames: frames[-3:-1] == ["main", "call_" + frames[-1]], 95, 50)
+        assert_share(at_work(), lambda frames: frames[1] == "framed", 20, 50)
+
     xen.shell("xl vcpu-pin 0 all 1")  # alone on its CPU, the program is seldom switched out
     try:
         with xen.recording(f"--guest xen:pv,xen=/guest/xen-syms {WITH_COUNTERS} --xen-backtrace 8") as (profile, _):
             with xen.running("pv", "framed"):
                 wait_for(profile, 5, "--process", "framed")
-                xen.interrupt(300)
+                eventually(check)
                 xen.stop_recording()
     finally:
         xen.shell("xl vcpu-pin 0 all 0")
-    stacks = only(folded(profile, "--event", "xen:cycles"), lambda frames: frames[-1] in ("sixty", "thirty", "ten"))
-    assert count(stacks) >= 50
-    assert share(stacks, lambda frames: frames[-3:-1] == ["main", "call_" + frames[-1]]) >= 95
-    assert share(stacks, lambda frames: frames[1] == "framed") >= 20
-    assert share(stacks, lambda frames: frames[1] == "framed" or frames[1].startswith("[vcpu")) == 100
+    assert share(at_work(), lambda frames: frames[1] == "framed" or frames[1].startswith("[vcpu")) == 100
 
 
 @pytest.mark.long
@@ -348,6 +351,7 @@ def test_xens_losses_are_in_the_ledger(xen):
     assert stored == 1365 and 0 < lost <= 3500 * 6 - 8188 and (lost + 8188) % 6 == 0
 
 
+@pytest.mark.long
 def test_the_counters_are_released_on_every_way_out(xen):
     lock, again = "/run/virtprof-xenoprof.lock", "--guest xen:pvh -e xen:cycles --duration 0.1"
     guards = "$(grep -l xen-guard /proc/[0-9]*/comm | cut -d/ -f3)"
@@ -389,24 +393,20 @@ def test_domains_that_come_reboot_and_go(xen):
 
 
 def test_xen_from_outside(xen, tmp_path):
-    def record(symbols, **expected):
-        spec = f"qemu:{xen.socket},name=lab{symbols}"
-        return virtprof("record", "--guest", spec, "--guest-freq", 499, "--max-pause", 50, "--duration", 1, "-o", profile, **expected)
+    def in_xen(frames):
+        return frames[-1].endswith("_[h]")
 
-    profile, domain = tmp_path / "profile", "lab/dom" + xen.shell("xl domid pv").strip()
+    profile, domain = tmp_path / "profile", ("--machine", "lab/dom" + xen.shell("xl domid pv").strip())
     with xen.running("pv", "guest_load calls"):
-        assert "build ids differ" in record(f",xen={other_build(xen)}", status=2).stderr
-        assert "add xen=FILE" in record("").stderr
-        assert share(folded(profile), lambda frames: re.fullmatch(r"\[unknown 0xffff82d0\w{8}\]_\[h\]", frames[-1])) > 10
-        recorder = start_recording(profile, "--guest", f"qemu:{xen.socket},name=lab,xen={xen.symbols}", "--guest-freq", 499, "--max-pause", 50)
-        wait_for(profile, 1000, "--machine", domain)
-        recorder.terminate()
-        assert recorder.wait() == 0
-    stacks = folded(profile, "--machine", domain)
-    in_xen = only(stacks, lambda frames: frames[-1].endswith("_[h]"))
-    assert count(in_xen) >= 0.08 * count(stacks)
-    assert share(in_xen, in_order("lstar_enter", "pv_hypercall", "do_iret")) >= 1  # the return from a system call
-    assert share(stacks, in_order("guest_load", "main", "make_calls", "do_syscall_64")) >= 20
+        assert "build ids differ" in record(xen, profile, 1, f",xen={other_build(xen)}", status=2).stderr
+        with recording(xen, profile, stderr=subprocess.PIPE) as recorder:
+            await_share(profile, lambda frames: re.fullmatch(r"\[unknown 0xffff82d0\w{8}\]_\[h\]", frames[-1]), 10)
+        assert b"add xen=FILE" in recorder.stderr.read()
+        with recording(xen, profile, f",xen={xen.symbols}"):
+            await_share(profile, in_xen, 8, *domain, samples=1000)
+            await_share(profile, in_order("guest_load", "main", "make_calls", "do_syscall_64"), 20, *domain)
+            # How often a system call is caught as it returns depends on this machine's CPU, but its callers do not.
+            await_share(profile, in_order("lstar_enter", "pv_hypercall", "do_iret"), 90, *domain, among=in_order("do_iret"), samples=10)
     assert assert_xen_names(xen, profile) > 0.97
     assert machines(profile)["lab"]["idle"] > 0
     assert_32_bit_build_agrees(profile)

@@ -23,7 +23,7 @@ class XenHost(Guest):
         self._settings["DEVICE_MODEL"] = "1" if device_model else ""
         self._args += ["-M", "q35", "-vga", "none", "-no-reboot", "-kernel", folder / "xen"]
         self._args += ["-append", "console=com1 com1=115200,8n1 dom0_mem=900M,max:900M dom0_max_vcpus=1"]
-        self._args += ["-initrd", f"{folder}/vmlinux console=hvc0 panic=-1 quiet,{folder}/initrd"]
+        self._args += ["-initrd", f"{folder}/vmlinux console=hvc0 panic=-1 quiet cryptomgr.notests,{folder}/initrd"]
         self._args += ["-virtfs", f"local,path={self.share},mount_tag=share,security_model=none"]
 
     def _start(self):
@@ -34,7 +34,7 @@ class XenHost(Guest):
         ours = sorted(os.sched_getaffinity(0))
         for index, cpu in enumerate(self.qmp("query-cpus-fast")):
             os.sched_setaffinity(cpu["thread-id"], ours[index % len(ours) :: 2])
-        self.expect(r"@@done 0\r?\n", timeout=300)
+        self.expect(r"@@done 0\r?\n", timeout=600)
         self.shell("export TERM=dumb")
 
     def send(self, command):
@@ -42,13 +42,13 @@ class XenHost(Guest):
         (self.share / "command").write_text(command + "\n")
         super().send(". /share/command")
 
-    def finish(self, status=0, timeout=180):
+    def finish(self, status=0, timeout=300):
         """Waits for the command that `send` began. Xen's console adds carriage returns."""
         output, match = self.expect(r"@@done (\d+)\r?\n", timeout)
         assert status is None or int(match[1]) == status, f"exit {int(match[1])}\n{output}"
         return re.sub(r"\r", "", output)
 
-    def shell(self, command, status=0, timeout=180):
+    def shell(self, command, status=0, timeout=300):
         self.send(command)
         return self.finish(status, timeout)
 
@@ -80,7 +80,8 @@ class XenHost(Guest):
         """Runs programs in a domain, or in dom0 if that is None, for as long as the `with` lasts."""
         start = "".join(f"{command} & " for command in commands)
         stop = "killall " + " ".join(command.split()[0] for command in commands)
-        self.ask(domain, start + "sleep 0.3")
+        started = " && ".join(f"pidof {command.split()[0]} >/dev/null" for command in commands)
+        self.ask(domain, f"{start}until {started}; do sleep 0.1; done")
         try:
             yield
         finally:

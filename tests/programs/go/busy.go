@@ -4,6 +4,7 @@ package main
 import (
 	"os"
 	"strconv"
+	"syscall"
 	"time"
 )
 
@@ -17,13 +18,20 @@ func allocate() {
 	}
 }
 
+// The CPU time of all threads, so that a busy machine gives as many samples as an idle one.
+func used() time.Duration {
+	var usage syscall.Rusage
+	syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 //go:noinline
-func descend(depth int, end time.Time) {
+func descend(depth int, end time.Duration) {
 	if depth > 0 {
 		descend(depth-1, end)
 		return
 	}
-	for time.Now().Before(end) {
+	for used() < end {
 		allocate()
 		foreign()
 		for i := 0; i < 2000; i++ {
@@ -34,5 +42,5 @@ func descend(depth int, end time.Time) {
 
 func main() {
 	seconds, _ := strconv.ParseFloat(os.Args[1], 64)
-	descend(2000, time.Now().Add(time.Duration(seconds*1e9)))
+	descend(2000, time.Duration(seconds*1e9))
 }
