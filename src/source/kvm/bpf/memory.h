@@ -1,6 +1,6 @@
 /* memory.h: how the evaluator reads a KVM guest. It runs on the vCPU's own thread, through the VMM's mapping
  * of the guest's RAM, and so cannot read a page that is not resident. A function that is not static is
- * verified only once, and has to check its pointers. */
+ * verified only once, and has to check its pointers. Calls may be nested only eight deep. */
 #pragma once
 
 #include "source/kvm/bpf/kernel.h"
@@ -39,18 +39,31 @@ struct capturer {
     uint8_t slack[PAGE]; /* never used, but the verifier checks a copy's place and length separately */
 };
 
-/* Sets the capturer's region to the one that holds the address, if it is RAM. */
+struct region_search {
+    const struct vp_ram_map *ram;
+    struct vp_ram_region *found;
+    uint64_t physical;
+};
+
+static long try_region(uint32_t number, struct region_search *search)
+{
+    const struct vp_ram_region *region = &search->ram->regions[number % VP_MAX_RAM_REGIONS];
+    if (search->physical - region->start >= region->size)
+        return 0;
+    *search->found = *region;
+    return 1;
+}
+
+/* Sets the capturer's region to the one that holds the address, if it is RAM. The verifier checks a bpf_loop
+ * once, but each round of a plain loop. */
 __noinline bool find_region(struct capturer *capturer, uint64_t physical)
 {
     const struct vp_ram_map *ram =
         capturer ? bpf_map_lookup_elem(&memories, &(uint32_t){capturer->pid}) : NULL;
-    for (uint32_t i = 0; ram && i < VP_MAX_RAM_REGIONS && i < ram->count; i++) {
-        if (physical - ram->regions[i].start < ram->regions[i].size) {
-            capturer->region = ram->regions[i];
-            return true;
-        }
-    }
-    return false;
+    if (!ram)
+        return false;
+    bpf_loop(ram->count, try_region, &(struct region_search){ram, &capturer->region, physical}, 0);
+    return physical - capturer->region.start < capturer->region.size;
 }
 
 /* 0 if it is not RAM. */
@@ -73,10 +86,8 @@ static uint64_t capturer_read(struct capturer *capturer, uint64_t space, uint64_
     return value;
 }
 
-__noinline uint64_t copy_page(struct capturer *capturer, uint64_t space, uint64_t address, uint64_t most)
+static uint64_t capturer_copy(struct capturer *capturer, uint64_t space, uint64_t address, uint64_t most)
 {
-    if (!capturer)
-        return 0;
     uint64_t place = vp_snapshot_place(&capturer->snapshot, address), length = PAGE - address % PAGE;
     uint64_t host = place < capturer->room ? translate(capturer, space, address) : 0;
     most = most < capturer->room - place ? most : capturer->room - place;
@@ -87,11 +98,6 @@ __noinline uint64_t copy_page(struct capturer *capturer, uint64_t space, uint64_
         bpf_probe_read_user(capturer->snapshot.bytes + place, length, (void *)host) != 0)
         return 0;
     return vp_snapshot_extend(&capturer->snapshot, place, address, length);
-}
-
-static uint64_t capturer_copy(struct capturer *capturer, uint64_t space, uint64_t address, uint64_t most)
-{
-    return copy_page(capturer, space, address, most);
 }
 
 /* Call it before each capture. */

@@ -14,7 +14,7 @@ static inline bool exit_has_settled(struct kvm_vcpu *vcpu);
 /* Below VP_KVM_REASONS. */
 static inline uint32_t exit_reason(struct kvm_vcpu *vcpu);
 /* Fills in the rest of the capturer's snapshot, whose state is set. The program may be NULL. */
-int capture(struct capturer *capturer, const struct vp_capture_program *program);
+static void capture(struct capturer *capturer, const struct vp_capture_program *program);
 
 char licence[] SEC("license") = "GPL";
 

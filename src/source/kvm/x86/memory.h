@@ -7,6 +7,26 @@
 
 enum { MOST_LEVELS = 5 };
 
+enum step { STEP_FAILED, STEP_TO_TABLE, STEP_TO_PAGE };
+
+/* Reads one entry of the walk for `address`, whose progress is kept in the capturer. */
+__noinline int walk_one_level(struct capturer *capturer, uint32_t paging, uint64_t address)
+{
+    if (!capturer)
+        return STEP_FAILED;
+    struct last_walk *last = &capturer->last[address >> 63];
+    uint64_t host = host_address(capturer, vp_x86_entry_at(paging, last->level, last->table, address));
+    last->entry = 0;
+    if (!host || bpf_probe_read_user(&last->entry, vp_x86_entry_bytes(paging), (void *)host) != 0 ||
+        !(last->entry & VP_X86_PRESENT))
+        return STEP_FAILED;
+    if (vp_x86_is_page(paging, last->level, last->entry))
+        return STEP_TO_PAGE;
+    last->table = last->entry & VP_X86_FRAME;
+    last->level--;
+    return STEP_TO_TABLE;
+}
+
 __noinline uint64_t translate(struct capturer *capturer, uint64_t space, uint64_t address)
 {
     uint32_t paging = space >> VP_SPACE_PAGING_SHIFT;
@@ -23,30 +43,23 @@ __noinline uint64_t translate(struct capturer *capturer, uint64_t space, uint64_
     if (same_space && moved >> vp_x86_shift(paging, last->level) == 0)
         return host_address(capturer, vp_x86_physical(paging, last->level, last->entry, address));
     bool same_table = same_space && moved >> vp_x86_shift(paging, last->level + 1) == 0;
-    /* The walk's progress is kept in memory, so that the verifier does not follow each value apart. */
     last->table = same_table ? last->table : table;
     last->level = same_table ? last->level : vp_x86_levels(paging) - 1;
     last->space = 0;
-    for (int step = 0; step < MOST_LEVELS; step++) {
-        uint64_t host = host_address(capturer, vp_x86_entry_at(paging, last->level, last->table, address));
-        last->entry = 0;
-        if (!host || bpf_probe_read_user(&last->entry, vp_x86_entry_bytes(paging), (void *)host) != 0 ||
-            !(last->entry & VP_X86_PRESENT))
-            return 0;
-        if (vp_x86_is_page(paging, last->level, last->entry))
-            break;
-        last->table = last->entry & VP_X86_FRAME;
-        last->level--;
-    }
+    int step = STEP_TO_TABLE;
+    for (int i = 0; i < MOST_LEVELS && step == STEP_TO_TABLE; i++)
+        step = walk_one_level(capturer, paging, address);
+    if (step != STEP_TO_PAGE)
+        return 0;
     last->space = space;
     last->address = address;
     return host_address(capturer, vp_x86_physical(paging, last->level, last->entry, address));
 }
 
-__noinline int capture(struct capturer *capturer, const struct vp_capture_program *program)
+static __always_inline void capture(struct capturer *capturer, const struct vp_capture_program *program)
 {
-    if (!capturer || !program)
-        return 0;
+    if (!program)
+        return;
     struct vp_snapshot *snapshot = &capturer->snapshot;
     struct vp_evaluation run = {&capturer->evaluator, program, capturer};
     if (snapshot->state.registers.abi == VP_ABI_X86_64)
@@ -54,5 +67,4 @@ __noinline int capture(struct capturer *capturer, const struct vp_capture_progra
     else
         vp_start_vcpu(run.evaluator, &snapshot->state, VP_EIP, VP_ESP, VP_EBP);
     vp_evaluate_vcpu(run, snapshot);
-    return 0;
 }
