@@ -141,3 +141,13 @@ const char *vp_how_it_ended(char out[static 64], int wait_status)
              number, name ? name : "RT");
     return out;
 }
+
+sigset_t vp_block_signals(const int *numbers)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    for (; *numbers; numbers++)
+        sigaddset(&set, *numbers);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    return set;
+}

@@ -57,6 +57,9 @@ bool vp_child_peek(struct vp_child *child);
 /* Sends the signal, and waits for the end. */
 void vp_child_stop(struct vp_child *child, int signal);
 
+/* Blocks the signals of a list that ends with 0, for sigtimedwait or a signalfd. Children inherit that. */
+sigset_t vp_block_signals(const int *numbers);
+
 /* These take a status from waitpid. */
 /* "crashed with signal 11 (SIGSEGV)", "was killed by signal 9 (SIGKILL)" or "exited with status 1". */
 const char *vp_how_it_ended(char out[static 64], int wait_status);

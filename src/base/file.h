@@ -27,6 +27,9 @@ static inline int vp_fd_move(int *from)
 
 #define VP_CLOSED VP_SCOPED(vp_fd_drop)
 
+/* Raises the limit on open files as far as we may. */
+void vp_raise_file_limit(void);
+
 /* Does the name or path lead to that open file? `flags` are those of fstatat. */
 bool vp_is_file_in(int fd, int folder, const char *name, int flags);
 bool vp_is_file_at(int fd, const char *path);

@@ -138,6 +138,12 @@ void vp_proc_add_descendants(vp_ids *family)
     vp_map_free(&parents);
 }
 
+bool vp_proc_is_alive(uint32_t pid)
+{
+    struct vp_proc_status status;
+    return vp_proc_status(pid, pid, &status) && (status.state != 'Z' || status.threads > 1);
+}
+
 bool vp_proc_schedstat(uint32_t pid, uint32_t tid, struct vp_schedstat *out)
 {
     VP_FREED char *path = vp_format("/proc/%u/task/%u/schedstat", pid, tid);

@@ -22,6 +22,8 @@ struct vp_proc_status {
     uint32_t parent, threads;
 };
 bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out);
+/* A process whose first thread has exited is a zombie, but lives while it has others. */
+bool vp_proc_is_alive(uint32_t pid);
 
 /* The scheduler's account of a thread. A kernel that keeps none gives zeros. */
 struct vp_schedstat {

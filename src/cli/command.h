@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "base/memory.h"
+#include "base/proc.h"
 
 enum { VP_EXIT_OK = 0, VP_EXIT_FAILURE = 1, VP_EXIT_USAGE = 2 };
 
@@ -53,6 +53,8 @@ bool vp_parse_options(const struct vp_command *command, char **arguments, void *
 /* The same for a command whose other words may come before, between and after its options. */
 bool vp_parse_options_and_words(const struct vp_command *command, char **arguments, void *settings,
                                 vp_words *words, struct vp_err *err) VP_MUST_USE;
+/* The values of -p, into an empty list. */
+bool vp_parse_pid_lists(const vp_words *lists, vp_ids *out, struct vp_err *err) VP_MUST_USE;
 void vp_print_help(const struct vp_command *command, FILE *out);
 
 /* A usage error for a word that is none of `choices`: it suggests the nearest, or else lists them. */

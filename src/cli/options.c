@@ -248,3 +248,20 @@ bool vp_parse_options_and_words(const struct vp_command *command, char **argumen
     }
     return true;
 }
+
+bool vp_parse_pid_lists(const vp_words *lists, vp_ids *out, struct vp_err *err)
+{
+    VP_EACH (list, lists) {
+        VP_FREED char *copy = vp_strdup(*list);
+        for (char *rest = copy, *word; (word = strsep(&rest, ", \n"));) {
+            uint64_t pid;
+            if (*word && !vp_parse_number(word, 1, INT32_MAX, &pid))
+                return vp_fail(err, VP_E_USAGE, "give numbers, as in -p 12,34 or -p \"$(pidof NAME)\"",
+                               "'%s' is not a process id", word);
+            if (*word)
+                vp_vec_push(out, (uint32_t)pid);
+        }
+    }
+    return lists->count == 0 || out->count > 0 ||
+           vp_fail(err, VP_E_USAGE, "is the program running?", "-p lists no process");
+}

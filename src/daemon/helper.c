@@ -2,7 +2,6 @@
 
 #include <sys/wait.h>
 
-#include "base/file.h"
 #include "base/socket.h"
 
 void vp_helper_start(struct vp_child *helper, struct vp_metrics *metrics, int kept,

@@ -8,7 +8,6 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/text.h"
 
 #define UNPUBLISHED ".new"
 #define REMEDY "free some space, or give another --dir"

@@ -1,6 +1,5 @@
 #include "import/import.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 

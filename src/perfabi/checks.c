@@ -16,7 +16,6 @@
 #include "perfabi/platform.h"
 #include "perfabi/pmu.h"
 #include "perfabi/proof.h"
-#include "perfabi/records.h"
 
 enum { USUAL_RATE = 999, COMFORTABLE_KIB_PER_CPU = 1024, FILES_PER_CPU = 8, OTHER_FILES = 256 };
 

@@ -1,6 +1,5 @@
 #include "query/archive.h"
 
-#include "base/file.h"
 #include "cli/view/input.h"
 #include "store/output.h"
 

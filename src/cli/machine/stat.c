@@ -1,6 +1,5 @@
 #include <poll.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 
 #include "base/clock.h"
@@ -69,29 +68,15 @@ static void free_settings(struct settings *settings)
     vp_vec_free(&settings->event_lists);
 }
 
-static bool is_alive(uint32_t pid)
-{
-    struct vp_proc_status status;
-    return vp_proc_status(pid, pid, &status) && (status.state != 'Z' || status.threads > 1);
-}
-
 static bool find_processes(struct settings *settings, struct vp_err *err)
 {
-    VP_EACH (list, &settings->pid_lists) {
-        VP_FREED char *copy = vp_strdup(*list);
-        for (char *rest = copy, *word; (word = strsep(&rest, ", \n"));) {
-            uint64_t pid;
-            if (*word && !vp_parse_number(word, 1, INT32_MAX, &pid))
-                return vp_fail(err, VP_E_USAGE, "give numbers, as in -p 12,34", "'%s' is not a process id",
-                               word);
-            if (*word && !is_alive((uint32_t)pid))
-                return vp_fail(err, VP_E_GONE, "see what is running with ps", "there is no process %s", word);
-            if (*word)
-                vp_vec_push(&settings->pids, vp_proc_process_of((uint32_t)pid));
-        }
+    if (!vp_parse_pid_lists(&settings->pid_lists, &settings->pids, err))
+        return false;
+    VP_EACH (pid, &settings->pids) {
+        if (!vp_proc_is_alive(*pid))
+            return vp_fail(err, VP_E_GONE, "see what is running with ps", "there is no process %u", *pid);
+        *pid = vp_proc_process_of(*pid);
     }
-    if (settings->pid_lists.count > 0 && settings->pids.count == 0)
-        return vp_fail(err, VP_E_USAGE, "is the program running?", "-p lists no process");
     return !settings->guest || vp_vec_push(&settings->pids, vp_guest_process(settings->guest, err)) != 0;
 }
 
@@ -154,9 +139,7 @@ static bool choose_target(struct settings *settings, struct vp_err *err)
 
 static bool open_events(struct settings *settings, struct vp_err *err)
 {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    vp_raise_file_limit();
     if (settings->event_lists.count == 0)
         vp_vec_push(&settings->event_lists, default_events);
     VP_EACH (list, &settings->event_lists) {
@@ -181,7 +164,7 @@ static bool is_over(struct settings *settings)
 {
     bool any_alive = settings->pids.count == 0;
     VP_EACH (pid, &settings->pids)
-        any_alive |= is_alive(*pid);
+        any_alive |= vp_proc_is_alive(*pid);
     return !any_alive || (settings->command[0] && vp_workload_ended(&settings->workload, false));
 }
 
@@ -201,12 +184,7 @@ static bool wait_until(const struct settings *settings, int signals, uint64_t de
 
 static bool count(struct settings *settings, struct vp_err *err)
 {
-    sigset_t handled;
-    sigemptyset(&handled);
-    sigaddset(&handled, SIGINT);
-    sigaddset(&handled, SIGTERM);
-    sigaddset(&handled, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &handled, NULL);
+    sigset_t handled = vp_block_signals((int[]){SIGINT, SIGTERM, SIGCHLD, 0});
     VP_CLOSED int signals = signalfd(-1, &handled, SFD_CLOEXEC);
     if (signals < 0)
         return vp_fail_errno(err, "raise the limit on open files (ulimit -n)", "cannot watch for signals");

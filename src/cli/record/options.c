@@ -1,7 +1,6 @@
 #include "cli/record/options.h"
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "cli/guest_kinds.h"
 #include "guest/counted.h"
 #include "perfabi/event_names.h"
@@ -109,18 +108,8 @@ static bool parse_guests(struct vp_record_settings *settings, struct vp_err *err
 static bool parse_lists(struct vp_record_settings *settings, struct vp_err *err)
 {
     struct vp_plan *plan = &settings->plan;
-    VP_EACH (list, &settings->pid_lists) {
-        for (char *rest = keep_copy(settings, *list), *word; (word = strsep(&rest, ", \n"));) {
-            uint64_t pid;
-            if (*word && !vp_parse_number(word, 1, INT32_MAX, &pid))
-                return vp_fail(err, VP_E_USAGE, "give numbers, as in -p 12,34 or -p \"$(pidof NAME)\"",
-                               "'%s' is not a process id", word);
-            if (*word)
-                vp_vec_push(&plan->pids, (uint32_t)pid);
-        }
-    }
-    if (settings->pid_lists.count > 0 && plan->pids.count == 0)
-        return vp_fail(err, VP_E_USAGE, "is the program running?", "-p lists no process");
+    if (!vp_parse_pid_lists(&settings->pid_lists, &plan->pids, err))
+        return false;
     const char *added = settings->event_lists.count > 0 ? "off-cpu" : "cycles,off-cpu";
     if (settings->off_cpu)
         vp_vec_push(&settings->event_lists, added);

@@ -1,7 +1,6 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/text.h"
 #include "cli/record/options.h"
 #include "store/collision.h"

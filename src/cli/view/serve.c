@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/text.h"
 #include "cli/view/input.h"
 #include "daemon/http.h"
 #include "daemon/listener.h"

@@ -1,7 +1,6 @@
 /* ocount: counts events, for a command, processes, threads, CPUs or the system. */
 #include <inttypes.h>
 #include <signal.h>
-#include <sys/resource.h>
 
 #include "base/child.h"
 #include "base/clock.h"
@@ -148,9 +147,7 @@ static bool add_rows(struct ocount *ocount, const char *spec, vp_ids threads, st
 
 static bool open_events(struct ocount *ocount, struct vp_err *err)
 {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    vp_raise_file_limit();
     if (ocount->events.count == 0)
         vp_vec_push(&ocount->events, op_known_events[0].name);
     VP_EACH (spec, &ocount->events)
@@ -240,7 +237,7 @@ static bool is_over(struct ocount *ocount)
 
 static bool count(struct ocount *ocount, struct vp_err *err)
 {
-    sigset_t signals = op_block_signals((int[]){SIGINT, SIGTERM, SIGCHLD, 0});
+    sigset_t signals = vp_block_signals((int[]){SIGINT, SIGTERM, SIGCHLD, 0});
     if (ocount->command && !vp_workload_release(&ocount->workload, err))
         return false;
     VP_EACH (row, &ocount->rows)

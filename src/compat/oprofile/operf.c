@@ -178,7 +178,7 @@ static int record(struct operf *operf, struct vp_workload *workload, int log)
 {
     struct vp_err err;
     struct op_recording recording;
-    sigset_t signals = op_block_signals((int[]){SIGINT, SIGTERM, SIGCHLD, 0});
+    sigset_t signals = vp_block_signals((int[]){SIGINT, SIGTERM, SIGCHLD, 0});
     if (!start(operf, &recording, workload->child.pid, log, &err))
         return op_print_error(&err);
     if (recording.timer_reason)

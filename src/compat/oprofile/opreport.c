@@ -1,5 +1,4 @@
 /* opreport: its options, and the choice of a layout. */
-#include <errno.h>
 #include <string.h>
 
 #include "compat/oprofile/report.h"

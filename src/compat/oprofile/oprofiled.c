@@ -296,7 +296,7 @@ static bool open_channels(struct daemon *daemon, struct vp_err *err)
 
 static bool set_up(struct daemon *daemon, struct vp_err *err)
 {
-    sigset_t handled = op_block_signals((int[]){SIGUSR1, SIGUSR2, SIGHUP, SIGTERM, SIGINT, SIGCHLD, 0});
+    sigset_t handled = vp_block_signals((int[]){SIGUSR1, SIGUSR2, SIGHUP, SIGTERM, SIGINT, SIGCHLD, 0});
     signal(SIGPIPE, SIG_IGN);
     daemon->signals = signalfd(-1, &handled, SFD_CLOEXEC);
     if (!take_directory(daemon, err))

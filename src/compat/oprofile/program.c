@@ -95,13 +95,3 @@ bool op_open_in_tree(struct vp_output *output, const char *path, mode_t mode, st
     return (op_make_folders(folder) || vp_fail_errno(err, NULL, "cannot write %s", path)) &&
            vp_output_open(output, path, (struct vp_output_style){.mode = mode, .whole = true}, err);
 }
-
-sigset_t op_block_signals(const int *numbers)
-{
-    sigset_t set;
-    sigemptyset(&set);
-    for (; *numbers; numbers++)
-        sigaddset(&set, *numbers);
-    sigprocmask(SIG_BLOCK, &set, NULL);
-    return set;
-}

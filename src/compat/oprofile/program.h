@@ -38,8 +38,6 @@ const char *op_keep(const char *format, ...) VP_PRINTF(1);
 bool op_make_folders(const char *path);
 /* A file that is written whole, and the folders above it. */
 bool op_open_in_tree(struct vp_output *output, const char *path, mode_t mode, struct vp_err *err) VP_MUST_USE;
-/* The list ends with 0. */
-sigset_t op_block_signals(const int *numbers);
 
 int op_control_main(int argc, char **argv);
 int op_daemon_main(int argc, char **argv);

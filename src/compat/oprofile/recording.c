@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <sys/file.h>
-#include <sys/wait.h>
 
 #include "base/file.h"
 #include "base/text.h"

@@ -51,11 +51,6 @@ void vp_linux_free(struct vp_linux *system)
     free(system);
 }
 
-struct vp_kernel *vp_linux_kernel(const struct vp_linux *system)
-{
-    return system->kernel;
-}
-
 void vp_linux_meet(struct vp_linux *system, const struct vp_vcpu_state *state)
 {
     struct cpu *cpu = state->vcpu < VP_MAX_VCPUS ? &system->cpus[state->vcpu] : NULL;

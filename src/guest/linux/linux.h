@@ -10,7 +10,6 @@ struct vp_linux;
 struct vp_linux *vp_linux_new(struct vp_kernel *kernel, const struct vp_file_finder *finder,
                               const struct vp_sink *names);
 void vp_linux_free(struct vp_linux *system);
-struct vp_kernel *vp_linux_kernel(const struct vp_linux *system);
 
 /* Learns what a vCPU's capture program needs; call it before vp_linux_resolve. */
 void vp_linux_meet(struct vp_linux *system, const struct vp_vcpu_state *state);

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "source/kvm/vmm.h"
 
 #define PID_LIFETIME (2 * VP_SECOND)
@@ -82,9 +83,7 @@ struct vp_router *vp_kvm_host_new(struct vp_router_options options)
     host->router = (struct vp_router){
         .attach = attach, .owner = owner, .intercepted = intercepted, .replace = replace, .free = free_host};
     host->is_recorded = options.host_is_recorded;
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    vp_raise_file_limit();
     if (!options.may_use_bpf)
         vp_err_set(&host->why_not, VP_E_USAGE, NULL, "--no-bpf was given");
     else if (!vp_kvm_programs_load(&host->programs, options, &host->why_not))

@@ -1,6 +1,5 @@
 #include "source/oprofile/sample_file.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 

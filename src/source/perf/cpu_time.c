@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/text.h"
 #include "source/perf/proc_stat.h"
 
 /* Without interrupts, whose samples on an idle CPU are the idle task's. */

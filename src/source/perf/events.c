@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
-#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -349,9 +348,7 @@ bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_opt
     *events = (struct vp_perf_events){.options = options, .poll_fd = epoll_create1(EPOLL_CLOEXEC)};
     if (events->poll_fd < 0)
         return vp_fail_errno(err, NULL, "cannot wait for samples");
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    vp_raise_file_limit();
     events->counter_count = VP_MAX(options->counter_count, 1u);
     for (size_t i = 0; i < events->counter_count; i++) {
         if (!choose_counter(events, i, err))

@@ -1,6 +1,5 @@
 #include "source/perf/family.h"
 
-#include "base/clock.h"
 #include "base/file.h"
 
 static void end_member(struct vp_family *family, struct vp_member *member, uint64_t time)

@@ -1,6 +1,5 @@
 #include "source/perf/off_cpu.h"
 
-#include "base/clock.h"
 #include "base/proc.h"
 #include "stream/held.h"
 

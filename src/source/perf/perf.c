@@ -275,12 +275,9 @@ static void start(struct vp_source *source)
 
 static bool any_target_alive(const struct perf_source *perf)
 {
-    struct vp_proc_status status;
-    for (size_t i = 0; i < perf->events.options->pids.count; i++) {
-        uint32_t pid = perf->targets.processes.at[i];
-        if (vp_proc_status(pid, pid, &status) && (status.state != 'Z' || status.threads > 1))
+    for (size_t i = 0; i < perf->events.options->pids.count; i++)
+        if (vp_proc_is_alive(perf->targets.processes.at[i]))
             return true;
-    }
     return false;
 }
 

@@ -1,7 +1,6 @@
 #include "source/perfdata/convert.h"
 
 #include <inttypes.h>
-#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "perfabi/records.h"

@@ -1,6 +1,5 @@
 #include "view/tui/tui.h"
 
-#include <inttypes.h>
 #include <poll.h>
 
 #include "base/clock.h"
