@@ -5,7 +5,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 /* Reading a file in two parts gives what reading it at once does. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct vp_jit_clocks now = {1000000, UINT64_C(1) << 60, 3000000, 3};
+    static const struct vp_jit_clocks now = {.ours = 1000000,
+                                             .monotonic = 1000000,
+                                             .realtime = UINT64_C(1) << 60,
+                                             .cycles = 3000000,
+                                             .cycles_per_nanosecond = 3};
     struct vp_jitdump whole = {0}, parts = {0};
     vp_jitdump_add(&whole, data, size, &now);
     size_t first = vp_jitdump_add(&parts, data, size / 2, &now);

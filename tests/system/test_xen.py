@@ -133,15 +133,15 @@ def test_pv_pvh_and_dom0_in_one_profile(xen):
         found = machines(profile)
         for name in "pv", "pvh":
             stacks = folded(profile, "--machine", name, "--process", "split")
-            assert_share(stacks, lambda frames: "[truncated]" not in frames, 95)
+            assert_share(stacks, lambda frames: "[truncated]" not in frames, 95, 150)
             # What interrupts a function is counted with it: an emulated PVH domain takes long over each tick.
             for function, percent in (("sixty", 60), ("thirty", 30), ("ten", 10)):
                 assert abs(share(stacks, in_order("_start", "main", f"call_{function}", function)) - percent) <= 8, function
-            busy = found[name]["samples"] - found[name]["idle"]
-            assert 0.25 < found[name]["steal"] / busy < 0.75  # the two take turns on one CPU
-            assert found[name]["unnamed"]["total"] <= 0.02 * busy
+            busy = {row["mode"]: row["self"] for row in rows(profile, "mode", "--machine", name) if row["mode"] != "idle"}
+            assert 0.25 < busy.get("steal", 0) / sum(busy.values()) < 0.75  # the two take turns on one CPU
+            assert found[name]["unnamed"]["total"] <= 0.02 * (found[name]["samples"] - found[name]["idle"])
 
-    with xen.running("pv", "split"), xen.running("pvh", "split"), xen.recording("-a -F 19 --all-guests --guest-freq 49 --max-pause 50") as (profile, _):
+    with xen.running("pv", "split"), xen.running("pvh", "split"), xen.recording("-a -F 19 --all-guests --guest-freq 29 --max-pause 25") as (profile, _):
         with xen.running(None, "split"):
             await_share(profile, in_order("main", "call_"), 80, "--machine", "host", "--process", "split", samples=20)
         eventually(check, 300)
@@ -196,6 +196,7 @@ def test_deep_stacks_large_frames_and_signal_stacks(xen):
 def test_a_domain_is_never_left_paused(xen):
     with xen.running("pvh", "split"), xen.recording("--guest xen:pvh --no-xenoprof --max-pause 50") as (_, recorder):
         (probe,) = re.findall(rf"^(\d+) \(virtprof-probe\) . {recorder} ", xen.shell("cat /proc/[0-9]*/stat; true"), re.MULTILINE)
+        xen.until(f"[ $(cut -d ' ' -f 41 /proc/{probe}/stat) = 0 ]")  # between pauses it has no real-time priority
         for number in signal.SIGSTOP, signal.SIGKILL:
             xen.shell(f"kill_when {number:d} {probe} 'xl list pvh | grep -q p--- && sleep 1'")
             wait_until(lambda: "p" not in xen.states()["pvh"])

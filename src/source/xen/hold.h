@@ -13,4 +13,5 @@ struct vp_xen_holder {
 
 bool vp_xen_holder_start(struct vp_xen_holder *holder, const struct vp_xen *xen, struct vp_err *err);
 bool vp_xen_hold(const struct vp_xen_holder *holder, const struct vp_xen *xen, uint16_t domain);
-void vp_xen_let_go(const struct vp_xen_holder *holder, const struct vp_xen *xen);
+/* Returns the time at which the domain ran again; the caller may have lost its CPU since. */
+uint64_t vp_xen_let_go(const struct vp_xen_holder *holder, const struct vp_xen *xen);

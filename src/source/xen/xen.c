@@ -172,8 +172,7 @@ static void end_round(struct vp_hv *hv)
     struct domain *domain = (struct domain *)hv;
     if (!domain->held_since)
         return;
-    vp_xen_let_go(&domain->holder, &domain->xen);
-    hv->held_for = vp_now() - domain->held_since;
+    hv->held_for = vp_xen_let_go(&domain->holder, &domain->xen) - domain->held_since;
     domain->held_since = 0;
 }
 
