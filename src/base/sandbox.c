@@ -13,6 +13,14 @@
 
 #include "base/memory.h"
 
+#if defined(__SANITIZE_ADDRESS__) /* gcc's way to say it, and then clang's */
+#define HAS_ASAN
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define HAS_ASAN
+#endif
+#endif
+
 enum { NOBODY = 65534 };
 
 static bool drop_privileges(void)
@@ -70,7 +78,7 @@ static int filter_system_calls(unsigned long ioctl)
 
 bool vp_sandbox_enter(unsigned long allowed_ioctl, struct vp_err *err)
 {
-#ifndef __SANITIZE_ADDRESS__
+#ifndef HAS_ASAN /* which reserves terabytes */
     setrlimit(RLIMIT_DATA, &(struct rlimit){(rlim_t)2 << 30, (rlim_t)2 << 30});
 #endif
     bool dropped = drop_privileges();
