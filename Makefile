@@ -34,7 +34,7 @@ build32:
 # Every program and test, with clang's sanitizers. It also serves clang-tidy.
 fuzzers:
 	@export CC=clang CC_LD=lld && $(call build,$(BUILD)/fuzz,-Dtests=true -Dfuzzers=true $(sanitizers) \
-		-Doptimization=$(FUZZ_OPTIMIZATION) -Ddebug=false -Dc_args='-gline-tables-only $(coverage)')
+		-Doptimization=$(FUZZ_OPTIMIZATION) -Dc_args='$(strip $(coverage))')
 
 sanitized:
 	@$(call build,$(BUILD)/sanitized,-Dtests=true $(sanitizers))
@@ -55,7 +55,7 @@ test-long: FUZZ_OPTIMIZATION = 2
 test-long: test-packages tests build32 fuzzers sanitized
 	@scripts/need-packages --install deb root long
 	@tests/run --build $(BUILD) --fuzz-seconds 600 long fuzz
-	@tests/run --build $(BUILD)/sanitized system
+	@tests/run --build $(BUILD)/sanitized unit system
 
 lint: fuzzers
 	@BUILD=$(BUILD) scripts/lint

@@ -12,7 +12,7 @@ import tempfile
 import threading
 
 from lab import Guest
-from support import ROOT, build_program, count, eventually, folded, report, run, share, start_recording, virtprof
+from support import PROGRAMS, ROOT, build_program, count, eventually, folded, report, run, share, start_recording, virtprof
 
 
 def record(machine, profile, seconds=2, options="", **expected):
@@ -191,6 +191,13 @@ class WorkingGuest(Guest):
 
     def read(self, path):
         return self.read_bytes(path).decode()
+
+    def load_own_module(self, name, folder):
+        """Builds tests/programs/kernel/NAME.c in that folder, and loads it."""
+        module = folder / f"{name}.ko"
+        run(ROOT / "lab/mkmodule", module, PROGRAMS / f"kernel/{name}.c", timeout=900)
+        size = os.pwrite(self._spare.fileno(), module.read_bytes(), 0)
+        self.shell(f"head -c {size} $(ls /dev/vd* | tail -n 1) >/tmp/{name}.ko && insmod /tmp/{name}.ko")
 
     def record_inside(self, profile, arguments, status=0):
         """Runs the guest's own virtprof, brings the profile out, and returns what it said."""

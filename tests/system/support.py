@@ -1,6 +1,7 @@
 """What every system test needs: where things are, and how to run virtprof and read its output."""
 
 import functools
+import itertools
 import json
 import os
 import shutil
@@ -123,6 +124,13 @@ def eventually(check, seconds=180):
             if time.monotonic() > deadline:
                 raise
         time.sleep(0.5)
+
+
+def with_more_time(check):
+    """As `eventually`, for a `check(seconds)` whose workload runs in a guest. A guest takes the time in which this
+    machine did not run it for its own CPU time, so each try gets twice as long."""
+    lengths = (min(2**doublings, 16) for doublings in itertools.count())
+    return eventually(lambda: check(next(lengths)))
 
 
 def start_recording(profile, *args, **options):

@@ -74,6 +74,7 @@ def test_active_and_passive_samples_are_on_one_clock(guest, profile):
 
 
 @pytest.mark.lab
+@pytest.mark.long
 def test_vsock(guest, profile):
     guest.shell("for module in $(grep vsock /mod/order); do insmod $module; done 2>/dev/null", status=None)
     with guest.running("split", "virtprof-agent --vsock 5000 --cid 1 --once"):

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.lab
 CONTAINER = "docker-" + "5e" * 32 + ".scope"
 
 
+@pytest.mark.long
 def test_the_units_capabilities_a_full_disk_and_a_clock_step(tmp_path):
     need("setpriv")
     unit = (BUILD / "packaging" / "virtprof.service").read_text()

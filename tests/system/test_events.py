@@ -12,7 +12,7 @@ import pytest
 
 from guests import in_order
 from lab import Guest
-from support import VIRTPROF, build_program, eventually, folded, info, need, report, run, share, start_recording, virtprof, wait_until
+from support import VIRTPROF, build_program, folded, info, need, report, run, share, start_recording, virtprof, wait_until, with_more_time
 
 Opened = namedtuple("Opened", "cpu type config config1 no_user no_kernel no_host no_guest precision period")
 LIES = {"missing": "no PMU", "frozen": "frozen at 68719476704", "stuttering": "not in proportion",
@@ -322,12 +322,11 @@ def test_a_guest_without_a_pmu_at_low_limits_and_without_privileges(programs):
         found = checks(as_user("ulimit -l 64; virtprof doctor --json"))
         assert {found[name]["status"] for name in ("locked_memory", "max_sample_rate", "kptr_restrict")} == {"warn"}
 
-        def record_enough():
-            """The guest counts the time for which this machine did not run it as the program's."""
-            said = as_user("ulimit -l 64; virtprof record -o own split 1")
+        def record_enough(seconds):
+            said = as_user(f"ulimit -l 64; virtprof record -o own split {seconds}")
             assert json.loads(guest.shell("virtprof report -i own --json --symbol main 2>/dev/null"))["total"] >= 20
             return said
 
-        said = eventually(record_enough)
+        said = with_more_time(record_enough)
         assert "in place of cycles: no PMU" in said and "lowered to 300 Hz" in said and found["locked_memory"]["remedy"] in said
         assert found["locked_memory"]["remedy"] in as_user("ulimit -l 0; virtprof record -o own true", 1)

@@ -131,7 +131,7 @@ def test_an_idle_guest_is_idle_and_a_named_guest_is_recorded_alone(host, profile
     assert [machine["name"] for machine in info(profile)["machines"]] == ["front"]
 
 
-@pytest.mark.parametrize("registers", ["all", "cached"])
+@pytest.mark.parametrize("registers", [pytest.param("all", marks=pytest.mark.long), "cached"])
 def test_two_busy_processes_never_get_each_others_registers(host, profile, registers):
     """With `cached`, as on Intel, the stack pointer and CR3 are withheld."""
     twins = ("twin", "first_", "second_", 1), ("twin2", "second_", "first_", 3)
@@ -287,7 +287,8 @@ def test_a_guest_that_is_named_twice_is_recorded_once_on_the_hosts_events(host, 
             assert [(machine["name"], machine["kind"]) for machine in info(profile)["machines"]] == [(name, "kvm") for name in names]
 
 
-@pytest.mark.parametrize("scope", ["-a", pytest.param("", marks=pytest.mark.long), pytest.param("-a --no-bpf", marks=pytest.mark.long)])
+@pytest.mark.parametrize("scope", ["-a", "", "-a --no-bpf"])
+@pytest.mark.long
 def test_a_new_guest_has_its_time_from_its_first_sample(host, profile, scope):
     """The recorder is stopped for all of the time that the guest runs, so it learns of it only from its samples."""
     rate = 49
@@ -318,6 +319,7 @@ def test_the_daemon_takes_a_new_guest_at_once_and_under_the_name_that_it_awaits(
     assert "in_guest" not in facts()["unnamed"]
 
 
+@pytest.mark.long
 def test_samples_that_never_leave_a_guests_ring_are_counted(host, profile):
     with running(host, "web", "split"), recording(host, f"--guest kvm:{host.pids['web']} --guest kvm:{host.pids['db']} -F 99", profile):
         ran = f"$(cut -d ' ' -f 43 /proc/{host.pids['web']}/stat)"

@@ -25,8 +25,7 @@ def booted(tmp_path_factory):
     folder, tree = tmp_path_factory.mktemp("programs"), tmp_path_factory.mktemp("tree")
     (tree / PROGRAMS.relative_to("/")).mkdir(parents=True)
     shutil.copy2(PROGRAMS / "split.c", tree / PROGRAMS.relative_to("/"))
-    run(ROOT / "lab/mkmodule", folder / "generator.ko", PROGRAMS / "kernel/generator.c", timeout=900)
-    files = [*FILES, folder / "generator.ko", build_program("split.c", folder, "-g"), build_program("guest_load.c", folder),
+    files = [*FILES, build_program("split.c", folder, "-g"), build_program("guest_load.c", folder),
              build_program("inlined.c", folder, "-g"), build_program("fixed_work.c", folder),
              build_program("jit.c", folder, "-DOPAGENT", f"-I{ROOT}/src/compat/opagent", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lopagent")]
     with WorkingGuest(files=files, tree=tree, modules=["algif_hash", "wp512"], cpus=2) as guest:
@@ -80,18 +79,27 @@ def test_the_daemons_life(guest):
     said = typed(guest, "--separate=thread,library")
     assert "timer takes its place" in said and said.endswith("Profiler running.\n") and "Daemon started.\n" in said
     assert typed(guest, "grep 'Daemon running'").split()[-1] == guest.shell("pidof oprofiled").strip() == guest.shell("cat /root/op_samples/lock")
-    guest.shell("split 1")
-    typed(guest, "opcontrol --dump")
     there = "--session-dir=/root/op_samples"
-    assert samples(guest, "sixty", there) > 20
+
+    def work(program, symbol, least):
+        """Until the symbol has more samples than that. A guest's CPU time is no measure of how long it ran."""
+        def check():
+            guest.shell(f"{program} 0.6")
+            typed(guest, "opcontrol --dump")
+            assert samples(guest, symbol, there) > least
+
+        eventually(check)
+
+    work("split", "sixty", 20)
     assert "next time" in guest.shell("opcontrol --separate=none") and "library thread" in guest.shell("opcontrol --status")
     assert typed(guest, "--save l1thrash") == "Signalling daemon... done\n" and "already exists" in typed(guest, "--save l1thrash", status=1)
-    guest.shell("inlined 0.6")
+    work("inlined", "outer", 5)
     typed(guest, "opcontrol --stop;opreport")
     assert re.match(r"CPU: CPU with timer interrupt.*\nProfiling through timer interrupt\n(.|\n)*inlined", guest.shell("cat result"))
     typed(guest, "grep 'Daemon running'", status=1), typed(guest, "opcontrol --dump")
     before = samples(guest, "outer", there)
-    guest.shell("split 0.3; opcontrol -s; inlined 0.6")
+    guest.shell("split 0.3; opcontrol -s")
+    work("inlined", "outer", before)
     assert typed(guest, "–stop") == "Stopping profiling.\n" and samples(guest, "outer", there) > before
     assert samples(guest, "sixty", there) == 0 < samples(guest, "sixty", f"{there} session:l1thrash")
     typed(guest, "opcontrol --reset")
@@ -123,9 +131,9 @@ def test_kills_stale_locks_and_races_lose_nothing(guest):
 
 @lab
 @pytest.mark.long
-def test_generated_code_in_the_kernel(guest):
+def test_generated_code_in_the_kernel(guest, tmp_path):
     settings = "/sys/module/generator/parameters"
-    guest.shell("insmod /bin/generator.ko")
+    guest.load_own_module("generator", tmp_path)
     start = int(guest.shell(f"cat {settings}/start"))
     span, work = f"{start:#x} {start + 16:#x}", f"echo 300 >{settings}/run"
     guest.shell(f"mkdir -p /var/lib/oprofile; echo from_file {span} >/var/lib/oprofile/mappings; opcontrol --start; {work}")
@@ -170,6 +178,7 @@ def test_reports(guest):
 
 
 @lab
+@pytest.mark.long
 def test_operf(guest):
     guest.shell(line("--system-wide") + " until grep -q SIGINT operf.out; do sleep 0.1; done; split 1")
     guest.shell("$(grep -o 'kill -SIGINT [0-9]*' operf.out); wait $!")

@@ -5,7 +5,7 @@ import re
 import pytest
 from guests import WorkingGuest, assert_kernel_names, assert_share, in_order, only, without_start_and_exit
 from manual import shown
-from support import BUILD, PROGRAMS, ROOT, VIRTPROF, build_program, folded, info, report, run, share
+from support import BUILD, VIRTPROF, build_program, folded, info, report, run, share, with_more_time
 
 pytestmark = pytest.mark.lab
 
@@ -14,8 +14,7 @@ pytestmark = pytest.mark.lab
 def host(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
     files = [VIRTPROF, *(build_program(name, folder) for name in ("split.c", "guest_load.c"))]
-    run(ROOT / "lab/mkmodule", folder / "generator.ko", PROGRAMS / "kernel/generator.c", timeout=900)
-    files += [folder / "generator.ko", build_program("stacks.c", folder)]
+    files.append(build_program("stacks.c", folder))
     files.append(run("gcc", "-print-file-name=libmicrohttpd.so.12").stdout.strip())  # loaded on demand, so ldd misses it
     with WorkingGuest(files=files, modules=["algif_hash", "wp512", "rmd160"], cpus=2) as guest:
         guest.shell("insmod /mod/af-alg.ko && insmod /mod/algif-hash.ko && mount -t cgroup2 none /sys/fs/cgroup")
@@ -33,18 +32,19 @@ def processes(profile):
 
 
 def test_the_whole_system_with_old_and_new_processes(host, profile):
-    # The recorder may need the free CPU for a while, so this waits until that has been idle for a second.
-    host.shell(r"""echo 'idle() { read -r _ _ _ _ ticks _ </proc/stat; }; split 1; idle; enough=$((ticks + 100));' """
-               r"""'while [ $ticks -lt $enough ]; do sleep 0.5; idle; done' >/tmp/job""")
-    with host.running("guest_load calls"):
-        said = host.record_inside(profile, "-a -F 299 -- sh /tmp/job")
-    assert "in place of cycles: no PMU" in said
-    assert {"guest_load", "split", "[idle]"} <= processes(profile)
-    assert share(without_start_and_exit(folded(profile, "--process", "split")), in_order("_start", "main", "call_")) > 85
-    assert share(only(folded(profile), in_order("guest_load", "vfs_read")), in_order("main", "make_calls", "vfs_read")) > 95
+    def check():
+        assert {"guest_load", "split"} <= processes(profile)
+        assert share(without_start_and_exit(folded(profile, "--process", "split")), in_order("_start", "main", "call_")) > 85
+        assert_share(only(folded(profile), in_order("guest_load", "vfs_read")), in_order("main", "make_calls", "vfs_read"), 95, 60)
+
+    # `split` starts once there is a profile. The two share a CPU, which leaves the other one idle at times.
+    with host.running("exec taskset 2 guest_load calls", "until [ -s /tmp/profile ]; do sleep 0.2; done; exec taskset 2 split"):
+        host.record_inside_until(profile, "-a -F 299", check)
+    assert "in place of cycles: no PMU" in host.shell("cat /tmp/said") and info(profile)["idle"] > 0
     assert_kernel_names(profile, host.read("/proc/kallsyms"))
 
 
+@pytest.mark.long
 def test_one_cpu(host, profile):
     with host.running("taskset 1 outside", "taskset 2 inside"):
         host.until("pidof inside && pidof outside")
@@ -63,28 +63,37 @@ def test_a_cgroup_and_those_below_it(host, profile):
 
 
 def test_modules_that_come_and_go(host, profile):
-    turn = "insmod /mod/$m.ko; cp /bin/guest_load /tmp/$m; timeout 3 /tmp/$m hash $m; until rmmod $m; do sleep 0.1; done"
-    host.record_inside(profile, f"-a -F 99 -- sh -c 'for m in wp512 rmd160; do {turn}; done'")
+    def check(seconds):
+        turn = f"insmod /mod/$m.ko; cp /bin/guest_load /tmp/$m; timeout {2 * seconds} /tmp/$m hash $m; until rmmod $m; do sleep 0.1; done"
+        host.record_inside(profile, f"-a -F 99 -- sh -c 'for m in wp512 rmd160; do {turn}; done'")
+        for name in "wp512", "rmd160":
+            assert_share(folded(profile, "--process", name), in_order("main", "run_hash", f"{name}_"), 50, 20)
+
+    with_more_time(check)
     for name, other in (("wp512", "rmd160"), ("rmd160", "wp512")):
-        stacks = folded(profile, "--process", name)
-        assert share(stacks, in_order("main", "run_hash", f"{name}_")) >= 50 and share(stacks, in_order(f"{other}_")) == 0
+        assert share(folded(profile, "--process", name), in_order(f"{other}_")) == 0
         assert report(profile, "--process", name, "--sort", "image")["rows"][0]["image"] == f"[{name}]"
 
 
 @pytest.mark.parametrize("target, loaded", [("-a", "before"), ("", "during"), pytest.param("-a", "during", marks=pytest.mark.long),
                                             pytest.param("", "before", marks=pytest.mark.long)])
 def test_bpf_programs(host, profile, target, loaded):
-    if loaded == "during":
-        host.record_inside(profile, f"{target} -F 199 -- timeout 1 guest_load bpf", status=None)
-    else:
-        with host.running("exec guest_load bpf") as (pid,):
-            host.until(f"grep -q prog_tag /proc/{pid}/fdinfo/*")
-            host.record_inside(profile, f"{target or f'-p {pid}'} -F 199 --duration 1")
+    def check(seconds):
+        if loaded == "during":
+            host.record_inside(profile, f"{target} -F 199 -- timeout {seconds} guest_load bpf", status=None)
+        else:
+            with host.running("exec guest_load bpf") as (pid,):
+                host.until(f"grep -q prog_tag /proc/{pid}/fdinfo/*")
+                host.record_inside(profile, f"{target or f'-p {pid}'} -F 199 --duration {seconds}")
+        assert_share(folded(profile, "--process", "guest_load"), in_order("run_bpf", "bpf_test_run"), 60, 20)
+
+    with_more_time(check)
     top = report(profile, "--process", "guest_load")["rows"][0]
     assert top["image"] == "[bpf]" and re.fullmatch(r"bpf_prog_\w+_multiply", top["symbol"])
 
 
-@pytest.mark.parametrize("when", [pytest.param("before", marks=pytest.mark.long), "during"])
+@pytest.mark.parametrize("when", ["before", "during"])
+@pytest.mark.long
 def test_ftrace_and_kprobe_trampolines(host, profile, when):
     tracing = "/sys/kernel/tracing"
     host.shell(f"mount -t tracefs none {tracing}; cd {tracing}; echo vfs_read >set_ftrace_filter")
@@ -99,9 +108,10 @@ def test_ftrace_and_kprobe_trampolines(host, profile, when):
     assert not [row for row in report(profile, "--process", "dd", "--sort", "mode,image")["rows"] if row["self"] and row["image"] == "[unknown]"]
 
 
-def test_code_that_a_module_generates(host, profile):
+@pytest.mark.long
+def test_code_that_a_module_generates(host, profile, tmp_path):
     settings = "/sys/module/generator/parameters"
-    host.shell("insmod /bin/generator.ko")
+    host.load_own_module("generator", tmp_path)
     start = int(host.shell(f"cat {settings}/start"))
     mapping, work = f"made:{start:#x}:{start + 16:#x}", f"echo 600 >{settings}/run"
     host.record_inside(profile, f"-F 199 -- sh -c '{work}'")
@@ -117,9 +127,12 @@ def test_code_that_a_module_generates(host, profile):
 
 
 def test_the_stack_copier_on_this_kernel(host, profile):
-    host.record_inside(profile, "-F 49 -- stacks 'large frame' 1")
+    def check(seconds):
+        host.record_inside(profile, f"-F 49 -- stacks 'large frame' {seconds}")
+        assert_share(without_start_and_exit(folded(profile)), in_order("_start", "main", "one_large_frame", "burn"), 80, 10)
+
+    with_more_time(check)
     assert "BPF" in info(profile)["machines"][0]["method"]
-    assert share(without_start_and_exit(folded(profile)), in_order("_start", "main", "one_large_frame", "burn")) > 80
 
 
 def test_a_full_disk_keeps_the_whole_chunks(host, profile):

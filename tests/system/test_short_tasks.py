@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from guests import WorkingGuest
 from perfdata import KERNEL, TEXT, PerfData
-from support import VIRTPROF, build_program, folded, info, need, report, run, start_recording, virtprof, wait_until
+from support import VIRTPROF, build_program, eventually, folded, info, need, report, run, start_recording, virtprof, wait_until, with_more_time
 
 RATE = 499
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -177,10 +177,15 @@ def processes(profile):
 
 @pytest.mark.lab
 def test_an_old_kernel_does_not_give_a_parents_period_to_its_child(host):
-    said = host.shell("su user -c 'virtprof record -o own -F 199 -- taskset 1 sh -c \"fork_loop; true\"' 2>/dev/null")
-    pid, seconds = re.search(r"parent (\d+) used (\S+) s", said).groups()
-    samples = json.loads(host.shell(f"virtprof report -i own --json --pid {pid} 2>/dev/null"))["total"]
-    assert samples > 0.25 * 199 * float(seconds), "it had a tenth; on a busy machine an emulated timer misses half"
+    """The parent used to get a tenth. An emulated timer misses ticks, so the measure is a plain second of work."""
+    def samples(selection):
+        return json.loads(host.shell(f"virtprof report -i own --json {selection} 2>/dev/null"))["total"]
+
+    def check():
+        said = host.shell("su user -c 'virtprof record -o own -F 199 -- taskset 1 sh -c \"split 1; fork_loop; true\"' 2>/dev/null")
+        assert samples("--pid " + re.search(r"parent (\d+)", said)[1]) > 0.5 * samples("--process split") > 5
+
+    eventually(check)
 
 
 @pytest.mark.lab
@@ -188,12 +193,15 @@ def test_root_samples_its_target_alone_whatever_the_cgroups(host, tmp_path):
     profile, top = tmp_path / "profile", "/sys/fs/cgroup"
 
     def check(cgroup, before=""):
+        return with_more_time(lambda seconds: check_for(seconds, cgroup, before))
+
+    def check_for(seconds, cgroup, before):
         with host.running(f"{before}exec stranger"):
-            host.shell(f"echo '{before}virtprof record -v -F 199 -o inside -- sh -c \"split 0.5; cat /proc/self/cgroup\"' >job")
+            host.shell(f"echo '{before}virtprof record -v -F 199 -o inside -- sh -c \"split {seconds / 2}; cat /proc/self/cgroup\"' >job")
             said = host.shell("sh job 2>&1")
         profile.write_bytes(host.read_bytes("inside"))
         assert re.search(f"each CPU samples the cgroup {cgroup}\r?$", said, re.M), said
-        assert "stranger" not in processes(profile) and processes(profile)["split"] > 10
+        assert "stranger" not in processes(profile) and processes(profile).get("split", 0) > 10
         return said
 
     check("/")
@@ -203,14 +211,19 @@ def test_root_samples_its_target_alone_whatever_the_cgroups(host, tmp_path):
     assert "0::/limited\n" in check("/limited", f"echo 0 >{top}/limited/cgroup.procs; "), "its runtime must see its limit"
     assert "virtprof" not in host.shell(f"ls {top}/free")
 
-    host.shell(f"echo 'echo 0 >{top}/free/cgroup.procs; virtprof record -F 199 -o inside -- sh -c "
-               f"\"split 0.3; echo 0 >{top}/limited/cgroup.procs; stray 1; true\"' >job; sh job")
-    profile.write_bytes(host.read_bytes("inside"))
-    assert 0.15 * 199 < processes(profile)["stray"] < 1.3 * 199 and processes(profile)["split"] > 0
+    def follow_a_stray(seconds):
+        host.shell(f"echo 'echo 0 >{top}/free/cgroup.procs; virtprof record -F 199 -o inside -- sh -c "
+                   f"\"split 0.3; echo 0 >{top}/limited/cgroup.procs; stray {seconds}; true\"' >job; sh job")
+        profile.write_bytes(host.read_bytes("inside"))
+        assert processes(profile).get("stray", 0) > 30 and processes(profile).get("split", 0) > 0
+        return seconds
+
+    assert 1.3 * 199 * with_more_time(follow_a_stray) > processes(profile)["stray"]
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize("target", ["-a", pytest.param("", marks=pytest.mark.long)])
+@pytest.mark.parametrize("target", ["-a", ""])
+@pytest.mark.long
 def test_a_cpu_that_comes_online_is_sampled_and_counted(host, tmp_path, target):
     profile, online = tmp_path / "profile", "/sys/devices/system/cpu/cpu1/online"
     host.shell("echo 'noticed() { until [ $(grep -c \"came online\" said) -ge $1 ]; do sleep 0.1; done; }' >job")
