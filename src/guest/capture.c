@@ -7,12 +7,17 @@
 #include "unwind/arch.h"
 #include "unwind/stack.h"
 
+enum { KEPT_COPIES = 4 };
+
 struct capturer {
     struct vp_ram ram;
     struct vp_snapshot *snapshot;
     /* A program often loads from what it has just copied, and each real read is a system call. */
-    uint64_t last_space;
-    struct vp_stack_window last_copy;
+    struct kept_copy {
+        uint64_t space;
+        struct vp_stack_window window;
+    } copies[KEPT_COPIES];
+    unsigned copy_count;
 };
 
 static struct vp_space space_of(struct capturer *capturer, uint64_t space)
@@ -25,8 +30,11 @@ static uint64_t capturer_read(struct capturer *capturer, uint64_t space, uint64_
 {
     struct vp_space tables = space_of(capturer, space);
     uint64_t value;
-    if (space != capturer->last_space || !vp_window_read(&capturer->last_copy, address, width, &value))
-        vp_space_number(&tables, address, width, &value);
+    for (unsigned i = 0; i < VP_MIN(capturer->copy_count, (unsigned)KEPT_COPIES); i++)
+        if (capturer->copies[i].space == space &&
+            vp_window_read(&capturer->copies[i].window, address, width, &value))
+            return value;
+    vp_space_number(&tables, address, width, &value);
     return value;
 }
 
@@ -38,8 +46,8 @@ static uint64_t capturer_copy(struct capturer *capturer, uint64_t space, uint64_
         return 0;
     uint8_t *bytes = capturer->snapshot->bytes + place;
     size_t length = vp_space_copy(&tables, address, bytes, (size_t)VP_MIN(most, VP_SNAPSHOT_BYTES - place));
-    capturer->last_space = space;
-    capturer->last_copy = (struct vp_stack_window){address, bytes, length, NULL};
+    capturer->copies[capturer->copy_count++ % KEPT_COPIES] =
+        (struct kept_copy){space, {address, bytes, length, NULL}};
     return vp_snapshot_extend(capturer->snapshot, place, address, length);
 }
 
@@ -72,8 +80,7 @@ void vp_capture(const struct vp_guest_memory *memory, struct vp_lasting *lasting
     struct vp_evaluator evaluator;
     struct capturer capturer;
     capturer.snapshot = snapshot;
-    capturer.last_space = 0;
-    capturer.last_copy = (struct vp_stack_window){0};
+    capturer.copy_count = 0;
     vp_ram_start(&capturer.ram, memory, UINT32_MAX);
     if (lasting)
         vp_ram_keep_pages(&capturer.ram, lasting, program->kernel_space & VP_SPACE_ROOT_MASK, vp_now());

@@ -11,7 +11,14 @@ struct vp_guest_memory {
     void *context;
 };
 
-enum { VP_PAGE = 4096, VP_RAM_LINE = 256, VP_RAM_LINES = 64, VP_LASTING_PAGES = 256, VP_SHARED_LINES = 4096 };
+enum {
+    VP_PAGE = 4096,
+    VP_RAM_LINE = 256,
+    VP_RAM_LINES = 64,
+    VP_LASTING_PAGES = 256,
+    VP_LASTING_ENTRIES = 61,
+    VP_SHARED_LINES = 4096
+};
 
 /* The large pages under one root, a kernel's own: its image, its map of RAM and its page array. These do
  * not move, so they may be kept from one sample to the next. All zero is empty. */
@@ -21,6 +28,10 @@ struct vp_lasting {
         uint64_t address, physical; /* of 2 MiB; address 0: unused */
         bool writable, executable;
     } pages[VP_LASTING_PAGES];
+    /* Nor does a kernel free the tables just under its root, so the entries that lead to them last too. */
+    struct vp_lasting_entry {
+        uint64_t place, value; /* place 0: unused */
+    } entries[VP_LASTING_ENTRIES];
 };
 
 /* Lines that were read after `since`. For a sample from before then they are as good as any read now, so

@@ -164,6 +164,23 @@ TEST(a_stack_is_copied_to_its_end_without_untouched_pages)
     machine_free(machine);
 }
 
+TEST(a_later_capture_reads_less_and_gets_the_same)
+{
+    static struct vp_lasting lasting;
+    uint8_t *structures;
+    struct machine *machine = thread_new(true, 0x1000, 0, &structures);
+    machine_place(machine, 0x7ff00000, NULL, VP_PAGE, PAGE_USER);
+    run(machine, 0x7ff00100);
+    unsigned reads = machine->reads, bytes = snapshot.byte_count;
+    vp_capture(&machine->memory, &lasting, &program, &snapshot);
+    lasting.until = UINT64_MAX;
+    machine->reads = 0;
+    vp_capture(&machine->memory, &lasting, &program, &snapshot);
+    assert_int_equal(machine->reads, reads - 4); /* two tables in each of two walks */
+    assert_int_equal(snapshot.byte_count, bytes);
+    machine_free(machine);
+}
+
 TEST(a_coroutine_is_not_taken_for_a_deep_thread)
 {
     for (unsigned maple = 0; maple < 2; maple++) {
@@ -314,6 +331,7 @@ int main(void)
         cmocka_unit_test(a_chain_is_followed_to_its_end_or_to_the_bound),
         cmocka_unit_test(a_program_that_does_not_fit_is_empty),
         cmocka_unit_test(a_stack_is_copied_to_its_end_without_untouched_pages),
+        cmocka_unit_test(a_later_capture_reads_less_and_gets_the_same),
         cmocka_unit_test(a_coroutine_is_not_taken_for_a_deep_thread),
         cmocka_unit_test(a_signal_stack_leads_to_the_one_that_was_interrupted),
         cmocka_unit_test(bpf_and_c_give_the_same_snapshot),

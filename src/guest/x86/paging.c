@@ -2,18 +2,33 @@
 
 #include "guest/space.h"
 
+/* 0 if it cannot be read. */
+static uint64_t read_entry(const struct vp_space *space, unsigned level, uint64_t place)
+{
+    struct vp_lasting *lasting = space->ram->lasting;
+    bool lasts = level >= 2 && place && lasting && lasting->root && lasting->root == space->root;
+    struct vp_lasting_entry *kept = lasts ? &lasting->entries[place % VP_LASTING_ENTRIES] : NULL;
+    uint64_t entry = 0;
+    if (kept && kept->place == place)
+        return kept->value;
+    if (!vp_ram_read(space->ram, place, &entry, vp_x86_entry_bytes(space->paging)))
+        return 0;
+    if (kept && (entry & (VP_X86_PRESENT | VP_X86_LARGE)) == VP_X86_PRESENT)
+        *kept = (struct vp_lasting_entry){place, entry};
+    return entry;
+}
+
 static bool walk(const struct vp_space *space, uint64_t address, struct vp_translation *out, bool *large)
 {
     uint32_t paging = space->paging;
     if (!vp_x86_is_canonical(paging, address))
         return false;
-    unsigned entry_bytes = vp_x86_entry_bytes(paging);
     uint64_t table = vp_space_table(space);
     for (unsigned level = vp_x86_levels(paging) - 1;; level--) {
-        uint64_t size = UINT64_C(1) << vp_x86_shift(paging, level), entry = 0;
+        uint64_t size = UINT64_C(1) << vp_x86_shift(paging, level);
+        uint64_t entry = read_entry(space, level, vp_x86_entry_at(paging, level, table, address));
         out->span = size - address % size;
-        if (!vp_ram_read(space->ram, vp_x86_entry_at(paging, level, table, address), &entry, entry_bytes) ||
-            !(entry & VP_X86_PRESENT))
+        if (!(entry & VP_X86_PRESENT))
             return false;
         if (paging != VP_PAGING_PAE || level != 2) { /* PAE's top entries hold no rights */
             out->user &= (entry & VP_X86_USER) != 0;
