@@ -156,8 +156,9 @@ def hard_stack_commands(program="stacks"):
 
 
 def assert_hard_stacks(stacks):
-    """All the scenes ran at once. Call it through `eventually`."""
-    own = only(stacks, lambda frames: frames[-1] == "burn")
+    """All the scenes ran at once. Call it through `eventually`. A sample with only its leaf is left out: QEMU's vCPU
+    is not held until its registers have been found, which can take long in a 32-bit program."""
+    own = only(stacks, lambda frames: frames[-1] == "burn" and frames[-2] != "[truncated]")
     assert count(own) >= 100
     for scene, frames in HARD_STACKS.items():
         assert share(own, in_order(*frames, "burn")) > 0, scene
