@@ -1,43 +1,120 @@
-"""The field cases in tests/cases, on which profilers give wrong or missing results."""
+"""Cases on which profilers give wrong or missing results. Each has one right answer, whether it runs on the host or
+is recorded from outside a guest."""
 
 import os
+import shlex
+import shutil
+from typing import NamedTuple
 
 import pytest
-from support import ROOT, folded, need, need_copier, run, share, virtprof
+from guests import WorkingGuest, busy_stacks, recording
+from support import ROOT, build_program, folded, need, need_copier, run, share, virtprof
 
-CASES = ROOT / "tests" / "cases"
+FIELD_CASES = ROOT / "tests" / "cases"
 TOOLS = {"go-stripped": ["go"], "rust-v0": ["rustc"], "lld-layout": ["clang", "ld.lld"], "cxx-templates": ["g++"],
          "short-lived": ["musl-gcc"], "static-musl": ["musl-gcc"], "minidebuginfo": ["xz"]}
 # The CPU seconds of the hot function in cases that make hundreds of processes. What those cost the kernel is
-# sampled too, and on a busy virtual machine passes a fifth, so the function is held to its own time.
+# sampled too, and on a busy or emulated machine passes a fifth, so the function is held to its own time.
 SHORT_TASKS = {"short-lived": 300 * 0.003, "vfork-child": 750 * 0.0014}
+NEED_COPIER = {"deep-stack", "large-frame", "signal-stack"}
 
 
-def matches(frames, leaf, path):
-    rest = iter(frames)
-    return leaf in frames[-1] and all(any(part in frame for frame in rest) for part in path)
+class Case(NamedTuple):
+    leaf: str
+    callers: list[str]
+    program: str = ""  # in tests/programs; without one it is a field case, which builds itself
+    arguments: tuple[str, ...] = ()
 
 
-@pytest.mark.parametrize("case", sorted(path.name for path in CASES.iterdir() if path.is_dir()))
+def field_case(folder):
+    leaf, *path = [line for line in (folder / "expect").read_text().splitlines() if not line.startswith("#")]
+    return Case(leaf, path[0].split(";") if path else [])
+
+
+def generated(leaf, *steps):
+    return Case(leaf + "_[j]", ["main", "enter"], "jit.c", steps)
+
+
+CASES = {folder.name: field_case(folder) for folder in sorted(FIELD_CASES.iterdir()) if folder.is_dir()} | {
+    "large-frame": Case("burn", ["main", "one_large_frame"], "stacks.c", ("large frame", "0.7")),
+    "signal-stack": Case("burn", ["main", "on_another_stack", "on_signal"], "stacks.c", ("signal stack", "0.7")),
+    "inherited-code": generated("inherited", "map=@0 b inherited\n", "fork", "run=0,700"),
+    "late-perf-map": generated("late", "run=0,700", "map=@0 b late\n"),
+    "jitdump": generated("second", "dump=monotonic", "load=0,first", "run=0,50", "load=0,second", "run=0,700"),
+    "jitdump-by-cycles": generated("dumped", "dump=cycles", "load=0,dumped", "run=0,700"),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("cases")
+
+
+def command_of(name, folder):
+    """Builds the case in a folder of its own, once."""
+    case, own = CASES[name], folder / name
+    if not own.exists():
+        need("gcc", *TOOLS.get(name, []))
+        own.mkdir()
+        if case.program:
+            build_program(case.program, own, output="run")
+        else:
+            run(FIELD_CASES / name / "build.sh", own, timeout=600)
+    return [str(own / "run"), *case.arguments]
+
+
+def judge(name, stacks, rate):
+    case = CASES[name]
+
+    def is_expected(frames):
+        rest = iter(frames)
+        return case.leaf in frames[-1] and all(any(part in frame for frame in rest) for part in case.callers)
+
+    if name in SHORT_TASKS:
+        assert sum(count for frames, count in stacks if is_expected(frames)) >= 0.8 * rate * SHORT_TASKS[name]
+        stacks = [(frames, count) for frames, count in stacks if not frames[-1].endswith("_[k]")]
+    hottest = [f"{count} {';'.join(frames[:4] + ['...'] + frames[-4:])}" for frames, count in sorted(stacks, key=lambda stack: -stack[1])[:6]]
+    assert sum(count for _, count in stacks) >= 50 and share(stacks, is_expected) >= 80, "\n".join(hottest)
+
+
 @pytest.mark.slow
-def test_case(case, tmp_path):
-    need("gcc", *TOOLS.get(case, []))
-    if case == "deep-stack":
+@pytest.mark.parametrize("name", CASES)
+def test_on_the_host(name, folder, tmp_path):
+    if name in NEED_COPIER:
         need_copier(tmp_path)
-    if case == "vfork-child" and os.geteuid() != 0:
+    if name == "vfork-child" and os.geteuid() != 0:
         pytest.skip("only root gets the samples of tasks that are shorter than a period")
-    run(CASES / case / "build.sh", tmp_path, timeout=600)
-    done = virtprof("record", "-o", tmp_path / "profile", "--", tmp_path / "run", cwd=tmp_path, status=None)
+    done = virtprof("record", "-o", tmp_path / "profile", "--", *command_of(name, folder), cwd=tmp_path, status=None)
     if done.returncode == 77:
         pytest.skip("this system cannot stage it: " + done.stderr)
     assert done.returncode == 0, done.stderr
-    leaf, *path = [line for line in (CASES / case / "expect").read_text().splitlines() if not line.startswith("#")]
-    stacks = folded(tmp_path / "profile")
+    judge(name, folded(tmp_path / "profile"), 999)
 
-    def is_expected(frames):
-        return matches(frames, leaf, path[0].split(";") if path else [])
 
-    if case in SHORT_TASKS:
-        assert sum(count for frames, count in stacks if is_expected(frames)) >= 0.8 * 999 * SHORT_TASKS[case]
-        stacks = [(frames, count) for frames, count in stacks if not frames[-1].endswith("_[k]")]
-    assert share(stacks, is_expected) >= 80, stacks[:3]
+@pytest.fixture(scope="module")
+def guest(folder, tmp_path_factory):
+    """The cases are where they were built, since some have that path compiled in."""
+    tree = tmp_path_factory.mktemp("tree")
+    for name in CASES:
+        (tree / name).write_text(f"cd {folder / name} && exec {shlex.join(command_of(name, folder))}")
+    shutil.copytree(folder, tree / folder.relative_to("/"))
+    with_libraries = [folder / name / "run" for name in ("cxx-templates", "i386-callgraph", "rust-v0")]
+    # The vDSO reads the clock itself only if that is the cycle counter.
+    with WorkingGuest(files=with_libraries, tree=tree, kernel_args="tsc=reliable clocksource=tsc") as booted:
+        yield booted
+
+
+def is_of_the_case(name, frames):
+    """The whole guest is recorded, the lab's shell too. And an emulator is so slow at code that runs once, in the
+    kernel and the dynamic loader, that a program's start can take half of its time."""
+    if frames[-1].endswith("_[k]") or any(frame.startswith(("[busybox", "_dl_", "[ld-linux")) for frame in frames):
+        return False
+    return name not in SHORT_TASKS or "main" in frames
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize("name", CASES)
+def test_from_outside_a_guest(name, guest, tmp_path):
+    with recording(guest, tmp_path / "profile"):
+        guest.shell(f"sh /{name}")
+    judge(name, [(frames, count) for frames, count in busy_stacks(tmp_path / "profile") if is_of_the_case(name, frames)], 499)
