@@ -13,6 +13,7 @@ foreach name : [
   'oprofile',
   'perf_record',
   'settings',
+  'site',
   'symbol_list',
   'import',
   'kallsyms',

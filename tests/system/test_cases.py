@@ -109,6 +109,9 @@ def is_of_the_case(name, frames):
     kernel and the dynamic loader, that a program's start can take half of its time."""
     if frames[-1].endswith("_[k]") or any(frame.startswith(("[busybox", "_dl_", "[ld-linux")) for frame in frames):
         return False
+    # It is also slow at indirect jumps, so there half of this case's time really is on the way into the vDSO.
+    if name == "vdso-caller":
+        return frames[-1] not in ("poll_the_clock", "clock_gettime")
     return name not in SHORT_TASKS or "main" in frames
 
 

@@ -2,8 +2,17 @@
 foreach name : [
   'unwind_peer',
   'guest_seeds',
+  'replay_host',
   'big_profile',
   'widen_events',
 ]
   executable(name, name + '.c', include_directories: test_includes, dependencies: core)
 endforeach
+
+executable('replay_guest', 'replay_guest.c', include_directories: test_includes, dependencies: core,
+           link_args: '-Wl,--wrap=clock_gettime,--wrap=vp_discover,--wrap=vp_kernel_new,--wrap=vp_ksyms_address,' +
+                      '--wrap=vp_code_copies_room')
+# Only tests/replays/make needs it.
+executable('virtprof-saving', 'saving.c', objects: virtprof.extract_all_objects(recursive: false),
+           include_directories: test_includes, dependencies: core, build_by_default: false,
+           link_args: '-Wl,--wrap=vp_child_start,--wrap=vp_guest_open,--wrap=vp_guest_resolve')

@@ -14,6 +14,7 @@ foreach name : [
   'perfmap',
   'live',
   'options',
+  'parser',
   'store',
   'typed',
   'weights',
