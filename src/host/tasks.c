@@ -9,8 +9,6 @@
 #include "host/generator.h"
 #include "host/process.h"
 
-/* A thread runs on in the kernel after its exit is announced, and its samples still need its name. */
-#define EXIT_GRACE VP_SECOND
 #define CGROUP_LIFETIME (2 * VP_SECOND)
 
 static void set_name(char name[VP_NAME_SIZE], const char *to)
@@ -121,7 +119,7 @@ struct vp_region *vp_process_region(const struct vp_process *process, uint64_t a
 static bool is_long_gone(const struct vp_tasks *tasks, const struct vp_process *process, uint64_t time)
 {
     const struct vp_thread *leader = vp_map_get_pointer(&tasks->threads, process->pid);
-    return process->threads == 1 && leader && leader->exited && leader->exited + EXIT_GRACE < time;
+    return process->threads == 1 && leader && leader->exited && leader->exited + VP_EXIT_GRACE < time;
 }
 
 struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint64_t address, uint64_t time,
@@ -275,7 +273,7 @@ static void apply_fork(struct vp_tasks *tasks, const struct vp_event *event)
 static void apply_exit(struct vp_tasks *tasks, const struct vp_event *event)
 {
     size_t expired = 0;
-    for (; expired < tasks->exits.count && tasks->exits.at[expired].time + EXIT_GRACE < event->time;
+    for (; expired < tasks->exits.count && tasks->exits.at[expired].time + VP_EXIT_GRACE < event->time;
          expired++) {
         const struct vp_exit *exit = &tasks->exits.at[expired];
         struct vp_thread *gone = vp_map_get_pointer(&tasks->threads, exit->tid);
