@@ -19,7 +19,7 @@
 #include "relay/messages.h"
 #include "relay/reader.h"
 
-#define WARM_UP_LIMIT (60 * VP_SECOND)
+#define WARM_UP_LIMIT (180 * VP_SECOND) /* seconds are usual, but an overloaded host may take minutes */
 #define FINISH_LIMIT (15 * VP_SECOND)
 #define MAX_QUEUED (8 * VP_MIB)
 /* A snapshot is best named while its process lives, and to be woken for each would cost the vCPU. */
@@ -370,8 +370,14 @@ static void run_round(struct probe *probe)
             report(probe, now);
     }
     send_queued(probe);
-    if (now > probe->deadline)
+    if (now > probe->deadline && probe->phase == WARMING_UP) {
+        struct vp_err err;
+        vp_err_set(&err, VP_E_SYSTEM, "try again when this machine is less busy",
+                   "looking for the guest's kernel took too long");
+        refuse(probe, &err);
+    } else if (now > probe->deadline) {
         probe->phase = DONE;
+    }
 }
 
 static bool start_reader(struct probe *probe, int kernel, int hypervisor, struct vp_err *err)

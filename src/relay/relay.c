@@ -16,7 +16,7 @@
 #include "store/follow.h"
 
 /* A worker has shorter limits of its own: these are for one that hangs. */
-#define READY_LIMIT (90 * VP_SECOND)
+#define READY_LIMIT (210 * VP_SECOND)           /* longer than the probe's own limit */
 #define DISCOVERED_READY_LIMIT (15 * VP_SECOND) /* the others do not wait for it any longer */
 #define EXIT_LIMIT (2 * VP_SECOND)
 #define STOP_LIMIT (20 * VP_SECOND)
