@@ -8,7 +8,7 @@ import time
 import pytest
 from backends import Server
 from daemons import Daemon, assert_no_gap, pprof_of, windows
-from support import BUILD, build_program, cpu_seconds, folded, info, need, run, share, virtprof, wait_for_work, wait_until
+from support import BUILD, build_program, cpu_seconds, eventually, folded, info, need, run, share, virtprof, wait_for_work, wait_until
 
 QUICK = "--window", 0.5, "-F", 499
 
@@ -122,15 +122,23 @@ def test_a_reload_takes_what_is_good_and_survives_what_is_not(folder, busy, tmp_
 
 @pytest.mark.slow
 def test_a_budget_lowers_the_rate_and_the_weights_stay_right(folder, busy):
-    with Daemon(folder, "-p", busy.pid, "-F", 9999, "--max-overhead", 0.5) as daemon:
+    def recorded_until():
+        so_far = pprof_of(folder)
+        return (so_far.time + so_far.duration) / 1e9
+
+    def check():
+        wait_for_work(busy.pid, 1)
+        ended, spent = time.time(), cpu_seconds(busy.pid) - before
+        wait_until(lambda: recorded_until() > ended)
+        lowered = pprof_of(folder, "--since", f"@{began}", "--until", f"@{ended}")
+        assert lowered.total(1) / 1e9 == pytest.approx(spent, rel=0.25) and lowered.total() < 0.8 * 9999 * spent
+
+    # The cost follows the share of a CPU that the program gets. A fifth of one is enough to pass this budget.
+    with Daemon(folder, "-p", busy.pid, "-F", 9999, "--max-overhead", 0.35) as daemon:
         daemon.wait_for_log("the rate is now")
-        wait_until(lambda: daemon.metric("sample_rate_hertz") < 7000)
-        began, spent = time.time(), cpu_seconds(busy.pid)
-        wait_for_work(busy.pid, 1.5)
-        ended, spent = time.time(), cpu_seconds(busy.pid) - spent
+        began, before = time.time(), cpu_seconds(busy.pid)
+        eventually(check)
         daemon.stop()
-    lowered = pprof_of(folder, "--since", f"@{began}", "--until", f"@{ended}")
-    assert lowered.total(1) / 1e9 == pytest.approx(spent, rel=0.25) and lowered.total() < 0.8 * 9999 * spent
     # Together with the first window, all count as if at its rate.
     whole = pprof_of(folder)
     assert whole.total(1) == pytest.approx(sum(part.total(1) for part in assert_no_gap(windows(folder))), rel=0.001)

@@ -141,10 +141,14 @@ def test_pv_pvh_and_dom0_in_one_profile(xen):
             assert 0.25 < busy.get("steal", 0) / sum(busy.values()) < 0.75  # the two take turns on one CPU
             assert found[name]["unnamed"]["total"] <= 0.02 * (found[name]["samples"] - found[name]["idle"])
 
-    with xen.running("pv", "split"), xen.running("pvh", "split"), xen.recording("-a -F 19 --all-guests --guest-freq 29 --max-pause 25") as (profile, _):
+    with xen.recording("-a -F 19 --all-guests --guest-freq 29 --max-pause 25") as (profile, _):
+        for name in "pv", "pvh":
+            wait_for(profile, 1, "--machine", name)  # dom0 needs its CPU until it has found their kernels
         with xen.running(None, "split"):
             await_share(profile, in_order("main", "call_"), 80, "--machine", "host", "--process", "split", samples=20)
-        eventually(check, 300)
+        with xen.running("pv", "split"), xen.running("pvh", "split"):
+            eventually(check, 300)
+            xen.stop_recording()
     assert "billed to the guests and dom0: Xenoprof's counters never interrupt" in xen.shell("cat /tmp/said")
 
     found = machines(profile)
