@@ -40,7 +40,7 @@ static int run(void *context, int link)
         /* pidof and killall go by argv[0], and must find the parent alone. */
         size_t room = strlen(program_invocation_name);
         memset(program_invocation_name, 0, room);
-        memcpy(program_invocation_name, NAME, VP_MIN(room, strlen(NAME)));
+        snprintf(program_invocation_name, room + 1, NAME);
     }
     struct vp_err err;
     VP_SCOPED(vp_session_free)
