@@ -75,14 +75,19 @@ char *vp_strdup(const char *text)
     return vp_allocated(strdup(text));
 }
 
+char *vp_vformat(const char *format, va_list args)
+{
+    char *text;
+    return vp_allocated(vasprintf(&text, format, args) < 0 ? NULL : text);
+}
+
 char *vp_format(const char *format, ...)
 {
-    char *text = NULL;
     va_list args;
     va_start(args, format);
-    int length = vasprintf(&text, format, args);
+    char *text = vp_vformat(format, args);
     va_end(args);
-    return vp_allocated(length < 0 ? NULL : text);
+    return text;
 }
 
 void *vp_grow(void *items, size_t *capacity, size_t needed, size_t size)

@@ -3,6 +3,7 @@
  * profile survives. Bound a size that comes from untrusted input before asking for it. */
 #pragma once
 
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -40,6 +41,7 @@ void *vp_alloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *vp_realloc(void *old, size_t count, size_t size) __attribute__((returns_nonnull));
 char *vp_strdup(const char *text) __attribute__((returns_nonnull));
 char *vp_format(const char *format, ...) VP_PRINTF(1) __attribute__((returns_nonnull));
+char *vp_vformat(const char *format, va_list args) __attribute__((format(printf, 1, 0), returns_nonnull));
 /* Asks for huge pages for a large block, which spares most of its faults and TLB misses. Gives it back. */
 void *vp_use_densely(void *block, size_t size) __attribute__((returns_nonnull));
 #define vp_new(type) ((type *)vp_alloc(1, sizeof(type)))
@@ -63,6 +65,16 @@ void *vp_grow(void *items, size_t *capacity, size_t needed, size_t size) __attri
     ((vec)->count > 1 ? qsort((vec)->at, (vec)->count, sizeof *(vec)->at, compare) : (void)0)
 #define VP_EACH(item, vec)                                                                                   \
     for (__typeof__(*(vec)->at) *item = (vec)->at; item && item < (vec)->at + (vec)->count; item++)
+
+/* Keeps, in their order, the items for which `condition` holds. `item` points to each in turn. */
+#define vp_vec_filter(item, vec, condition)                                                                  \
+    do {                                                                                                     \
+        size_t kept_ = 0;                                                                                    \
+        VP_EACH (item, vec)                                                                                  \
+            if (condition)                                                                                   \
+                (vec)->at[kept_++] = *(item);                                                                \
+        (vec)->count = kept_;                                                                                \
+    } while (0)
 
 /* How many items of a sorted array have a key <= `key`. Each item starts with its uint64_t key. */
 static inline size_t vp_upper_bound(const void *items, size_t count, size_t size, uint64_t key)

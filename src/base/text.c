@@ -110,6 +110,19 @@ void vp_hex(char *out, const uint8_t *bytes, size_t count)
     *out = 0;
 }
 
+void vp_put_base64(struct vp_buffer *out, const void *bytes, size_t count)
+{
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    for (size_t done = 0; done < count; done += 3) {
+        uint8_t in[3] = {0};
+        size_t taken = VP_MIN(count - done, sizeof in);
+        memcpy(in, (const uint8_t *)bytes + done, taken);
+        uint32_t bits = (uint32_t)in[0] << 16 | (uint32_t)in[1] << 8 | in[2];
+        for (size_t i = 0; i < 4; i++)
+            vp_buffer_put(out, i <= taken ? &digits[bits >> (18 - 6 * i) & 63] : "=", 1);
+    }
+}
+
 bool vp_parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out)
 {
     text += strspn(text, " ");
@@ -211,6 +224,15 @@ bool vp_parse_size(const char *text, uint64_t bare_unit, uint64_t *out)
         return false;
     *out = (uint64_t)(number + 0.5);
     return true;
+}
+
+bool vp_parse_percent(const char *text, double *out)
+{
+    char *end;
+    *out = strtod(text, &end) / 100;
+    const char *unit = end + strspn(end, " ");
+    return end == text + strspn(text, "0123456789.") && (!*unit || strcmp(unit, "%") == 0) && *out > 0 &&
+           *out <= 10000;
 }
 
 const char *vp_text_size(char out[static 24], uint64_t bytes)

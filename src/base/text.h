@@ -21,6 +21,7 @@ char *vp_trim(char *text);
 char *vp_next_line(char **text);
 /* Writes 2 * count digits and a NUL. */
 void vp_hex(char *out, const uint8_t *bytes, size_t count);
+void vp_put_base64(struct vp_buffer *out, const void *bytes, size_t count);
 
 /* The whole of `text` as a decimal number within [least, most]. */
 bool vp_parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out);
@@ -33,6 +34,9 @@ bool vp_parse_seconds(const char *text, uint64_t *out);
 /* "64K", "8MiB" or "1.5 GB", as bytes. K, M, G and T are powers of 1024, and KB and so on of 1000. A number
  * alone counts in `bare_unit`. */
 bool vp_parse_size(const char *text, uint64_t bare_unit, uint64_t *out);
+/* "0.5" or "0.5%", as a share of one. */
+bool vp_parse_percent(const char *text, double *out);
+
 /* "1.2 MB" */
 const char *vp_text_size(char out[static 24], uint64_t bytes);
 

@@ -220,19 +220,6 @@ static struct vp_request_to_send for_pyroscope(const char *url, const vp_push_la
     return request;
 }
 
-void vp_put_base64(struct vp_buffer *out, const void *bytes, size_t count)
-{
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    for (size_t done = 0; done < count; done += 3) {
-        uint8_t in[3] = {0};
-        size_t taken = VP_MIN(count - done, sizeof in);
-        memcpy(in, (const uint8_t *)bytes + done, taken);
-        uint32_t bits = (uint32_t)in[0] << 16 | (uint32_t)in[1] << 8 | in[2];
-        for (size_t i = 0; i < 4; i++)
-            vp_buffer_put(out, i <= taken ? &digits[bits >> (18 - 6 * i) & 63] : "=", 1);
-    }
-}
-
 static struct vp_request_to_send for_parca(const char *url, const vp_push_labels *labels,
                                            const struct vp_push_part *part)
 {

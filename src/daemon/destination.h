@@ -71,5 +71,3 @@ enum vp_verdict {
 
 /* Status 0 is no answer. */
 enum vp_verdict vp_destination_verdict(const struct vp_destination *destination, long status);
-
-void vp_put_base64(struct vp_buffer *out, const void *bytes, size_t count);

@@ -269,11 +269,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
         return;
     }
     VP_FREED struct client *closed = *own;
-    size_t kept = 0;
-    VP_EACH (client, &server->clients)
-        if (*client != closed)
-            server->clients.at[kept++] = *client;
-    server->clients.count = kept;
+    vp_vec_filter(client, &server->clients, *client != closed);
     vp_buffer_free(&closed->answer);
 }
 

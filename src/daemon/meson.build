@@ -7,7 +7,6 @@ endif
 
 sources += files(
   'client.c',
-  'config.c',
   'destination.c',
   'governor.c',
   'helper.c',

@@ -142,16 +142,13 @@ static int compare_samples(const void *left, const void *right, void *contexts)
 
 void vp_parts_prepare(struct vp_profile *profile)
 {
-    size_t kept = 0;
-    VP_EACH (sample, &profile->samples)
-        if (profile->contexts.at[sample->context].mode != VP_MODE_IDLE)
-            profile->samples.at[kept++] = *sample;
-    profile->samples.count = kept;
-    if (kept == 0)
+    vp_vec_filter(sample, &profile->samples, profile->contexts.at[sample->context].mode != VP_MODE_IDLE);
+    if (profile->samples.count == 0)
         return;
     reduce_tasks(profile);
     reduce_contexts(profile);
-    qsort_r(profile->samples.at, kept, sizeof *profile->samples.at, compare_samples, profile->contexts.at);
+    qsort_r(profile->samples.at, profile->samples.count, sizeof *profile->samples.at, compare_samples,
+            profile->contexts.at);
 }
 
 static const struct vp_context *context_at(const struct vp_profile *profile, size_t position)

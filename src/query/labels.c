@@ -14,11 +14,9 @@ const char *const vp_key_names[VP_KEY_COUNT] = {"machine", "cgroup", "process", 
 
 const char *vp_label(struct vp_labels *labels, const char *format, ...)
 {
-    VP_FREED char *raw = NULL;
     va_list args;
     va_start(args, format);
-    if (vasprintf(&raw, format, args) < 0)
-        vp_out_of_memory();
+    VP_FREED char *raw = vp_vformat(format, args);
     va_end(args);
     VP_FREED char *text = vp_text_printable(raw);
     return vp_intern_string(&labels->texts, text);

@@ -2,8 +2,8 @@
 
 #include "base/file.h"
 #include "query/loader.h"
+#include "query/period.h"
 #include "query/rewrite.h"
-#include "query/weights.h"
 #include "store/chunk.h"
 
 struct vp_live {
@@ -30,15 +30,6 @@ static void drop_profile(struct vp_live *live)
     free(live->profile);
 }
 
-#define KEEP_SINCE(vec, oldest)                                                                              \
-    do {                                                                                                     \
-        size_t kept = 0;                                                                                     \
-        VP_EACH (item, vec)                                                                                  \
-            if (item->time >= (oldest))                                                                      \
-                (vec)->at[kept++] = *item;                                                                   \
-        (vec)->count = kept;                                                                                 \
-    } while (0)
-
 static void forget_the_past(struct vp_live *live)
 {
     struct vp_profile *profile = live->profile;
@@ -55,10 +46,7 @@ static void forget_the_past(struct vp_live *live)
                                  (uint64_t)(share * (double)cost->skipped)};
     profile->start_realtime += profile->end - live->window - profile->start;
     profile->start = profile->end - live->window;
-    KEEP_SINCE(&profile->samples, profile->start);
-    KEEP_SINCE(&profile->losses, profile->start);
-    KEEP_SINCE(&profile->exits, profile->start);
-    vp_profile_weigh(profile);
+    vp_profile_keep_within(profile, profile->start, UINT64_MAX);
 }
 
 /* Each segment stands alone, so between two the definitions that no sample uses any more can go. */

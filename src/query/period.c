@@ -123,15 +123,13 @@ const char *vp_moment_text(char out[static 32], uint64_t realtime)
     return out;
 }
 
-/* Keeps the items whose time is in [from, to). */
-#define KEEP_WITHIN(vec, from, to)                                                                           \
-    do {                                                                                                     \
-        size_t kept = 0;                                                                                     \
-        VP_EACH (item, vec)                                                                                  \
-            if (item->time >= (from) && item->time < (to))                                                   \
-                (vec)->at[kept++] = *item;                                                                   \
-        (vec)->count = kept;                                                                                 \
-    } while (0)
+void vp_profile_keep_within(struct vp_profile *profile, uint64_t from, uint64_t to)
+{
+    vp_vec_filter(sample, &profile->samples, sample->time >= from && sample->time < to);
+    vp_vec_filter(lost, &profile->losses, lost->time >= from && lost->time < to);
+    vp_vec_filter(exits, &profile->exits, exits->time >= from && exits->time < to);
+    vp_profile_weigh(profile);
+}
 
 bool vp_profile_crop(struct vp_profile *profile, struct vp_period period)
 {
@@ -142,10 +140,7 @@ bool vp_profile_crop(struct vp_profile *profile, struct vp_period period)
     uint64_t reach = VP_MIN(period.until - began, length);
     uint64_t from = skipped ? profile->start + skipped : 0;
     uint64_t to = period.until - began <= length ? profile->start + reach : UINT64_MAX;
-    KEEP_WITHIN(&profile->samples, from, to);
-    KEEP_WITHIN(&profile->losses, from, to);
-    KEEP_WITHIN(&profile->exits, from, to);
-    vp_profile_weigh(profile);
+    vp_profile_keep_within(profile, from, to);
     for (size_t i = 0; reach - skipped < length && i < profile->costs.count; i++) {
         struct vp_cost *cost = &profile->costs.at[i];
         double part = (double)(reach - skipped) / (double)length;

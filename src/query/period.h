@@ -22,6 +22,8 @@ bool vp_period_parse(const char *since, const char *until, uint64_t now, struct 
 /* In the local zone, and in a form that can be parsed again. */
 const char *vp_moment_text(char out[static 32], uint64_t realtime);
 
+/* Keeps the samples, losses and exits in [from, to), by the profile's own clock. */
+void vp_profile_keep_within(struct vp_profile *profile, uint64_t from, uint64_t to);
 /* Leaves what lies within it; costs are cut in proportion. False, with no change, if the profile lies
  * outside. */
 bool vp_profile_crop(struct vp_profile *profile, struct vp_period period);

@@ -301,12 +301,8 @@ bool vp_session_guests_open(struct vp_session_guests *guests, struct vp_err *err
 
 static void free_ended_source(vp_sources *sources, struct vp_session_guest *guest)
 {
-    size_t kept = 0;
     snprintf(guest->name, sizeof guest->name, "%s", guest->source->name);
-    VP_EACH (source, sources)
-        if (*source != guest->source)
-            sources->at[kept++] = *source;
-    sources->count = kept;
+    vp_vec_filter(source, sources, *source != guest->source);
     guest->source->ops->free(guest->source);
     guest->source = NULL;
 }

@@ -1,7 +1,6 @@
 /* A line of a configuration file, and the values that options take. */
 #include "base/conf.h"
 #include "base/text.h"
-#include "daemon/config.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -2,7 +2,6 @@
 
 #include "base/conf.h"
 #include "base/text.h"
-#include "daemon/config.h"
 #include "store/collision.h"
 
 #define AT(member) .offset = offsetof(struct vp_daemon_settings, member)

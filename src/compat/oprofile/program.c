@@ -11,16 +11,10 @@
 const char *op_program;
 static struct vp_intern kept;
 
-static char *format_list(const char *format, va_list args)
-{
-    char *text;
-    return vp_allocated(vasprintf(&text, format, args) < 0 ? NULL : text);
-}
-
 #define FORMATTED(name, format)                                                                              \
     va_list args;                                                                                            \
     va_start(args, format);                                                                                  \
-    VP_FREED char *(name) = format_list(format, args);                                                       \
+    VP_FREED char *(name) = vp_vformat(format, args);                                                        \
     va_end(args)
 
 void op_say(const char *format, ...)

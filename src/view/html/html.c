@@ -103,19 +103,6 @@ static void write_ledger(FILE *out, const struct vp_profile *profile)
     fputs("]}", out);
 }
 
-static void write_base64(FILE *out, const struct vp_buffer *bytes)
-{
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    for (size_t at = 0; at < bytes->count; at += 3) {
-        size_t left = VP_MIN(bytes->count - at, 3u);
-        uint32_t group = 0;
-        for (size_t i = 0; i < 3; i++)
-            group = group << 8 | (i < left ? bytes->at[at + i] : 0);
-        for (size_t i = 0; i < 4; i++)
-            putc_unlocked(i <= left ? digits[group >> (18 - 6 * i) & 63] : '=', out);
-    }
-}
-
 /* Worths are written in units of 1 / this. Most profiles have whole ones, which take less room. */
 static unsigned denominator_for(const struct vp_calls *calls)
 {
@@ -153,8 +140,9 @@ static void write_numbers(FILE *out, const struct vp_calls *calls, bool is_diffe
     vp_gzip(&bytes);
     fprintf(out, ",\"denominator\":%u,\"fraction\":%d", denominator, FRACTION);
     fprintf(out, ",\"nodes\":%zu,\"counts\":%zu,\"numbers\":\"", calls->nodes.count, calls->counts.count);
-    write_base64(out, &bytes);
-    fputc('"', out);
+    VP_SCOPED(vp_buffer_free) struct vp_buffer text = {0};
+    vp_put_base64(&text, bytes.at, bytes.count);
+    fprintf(out, "%s\"", vp_buffer_text(&text));
 }
 
 static void write_callees(FILE *out, const struct vp_calls *calls)
