@@ -22,11 +22,10 @@ char *vp_conf_read(const char *path, size_t limit, struct vp_err *err)
         return NULL;
     }
     const char *from = vp_buffer_text(&bytes);
-    if (strlen(from) != bytes.count) {
-        vp_err_set(err, VP_E_CORRUPT, "save it as UTF-8, or convert it with: iconv -f UTF-16 -t UTF-8",
-                   "%s is text in UTF-16, or is not text", path);
-        return NULL;
-    }
+    if (strlen(from) != bytes.count)
+        return vp_fail_null(err, VP_E_CORRUPT,
+                            "save it as UTF-8, or convert it with: iconv -f UTF-16 -t UTF-8",
+                            "%s is text in UTF-16, or is not text", path);
     char *text = vp_alloc(bytes.count + 1, 1), *to = text;
     for (; *from; from++) {
         /* Files that were joined have a byte-order mark on a later line, and DOS ends a file with Ctrl-Z. */

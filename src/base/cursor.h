@@ -67,6 +67,13 @@ static inline uint64_t vp_cursor_le(struct vp_cursor *c, size_t width)
     return bytes ? vp_load(bytes, width) : 0;
 }
 
+/* The integer at that offset from the start; 0 if it is not all there. */
+static inline uint64_t vp_cursor_at(struct vp_cursor c, uint64_t offset, size_t width)
+{
+    vp_cursor_seek(&c, offset);
+    return vp_cursor_le(&c, width);
+}
+
 static inline int64_t vp_sign_extend(uint64_t value, unsigned bits)
 {
     return bits == 0 || bits >= 64 ? (int64_t)value : (int64_t)(value << (64 - bits)) >> (64 - bits);

@@ -35,3 +35,6 @@ void vp_err_set_errno(struct vp_err *err, const char *remedy, const char *format
 /* These fill *err and are false, so that a failure is one statement. */
 #define vp_fail(...) (vp_err_set(__VA_ARGS__), false)
 #define vp_fail_errno(...) (vp_err_set_errno(__VA_ARGS__), false)
+/* The same for a function that returns a pointer. */
+#define vp_fail_null(...) (vp_err_set(__VA_ARGS__), NULL)
+#define vp_fail_errno_null(...) (vp_err_set_errno(__VA_ARGS__), NULL)

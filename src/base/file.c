@@ -44,16 +44,12 @@ int vp_reopen_if_regular(int handle, struct stat *status)
         return -1;
     int fd = -1;
     if (fstat(handle, status) == 0) {
-        char link[32];
-        snprintf(link, sizeof link, "/proc/self/fd/%d", handle);
         bool regular = S_ISREG(status->st_mode) && !is_kernel_interface(handle);
         errno = S_ISDIR(status->st_mode) ? EISDIR : EINVAL;
         if (regular)
-            fd = open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+            fd = vp_openf(O_RDONLY | O_NONBLOCK, "/proc/self/fd/%d", handle);
     }
-    int cause = errno;
-    close(handle);
-    errno = cause;
+    vp_fd_drop(&handle);
     return fd;
 }
 
@@ -197,6 +193,24 @@ char *vp_read_text(const char *path, size_t limit)
         errno = EFBIG;
     vp_buffer_free(&content);
     return NULL;
+}
+
+char *vp_read_textf(size_t limit, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    VP_FREED char *path = vp_vformat(format, args);
+    va_end(args);
+    return vp_read_text(path, limit);
+}
+
+int vp_openf(int flags, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    VP_FREED char *path = vp_vformat(format, args);
+    va_end(args);
+    return open(path, flags | O_CLOEXEC);
 }
 
 char *vp_real_path(const char *path)

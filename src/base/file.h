@@ -74,6 +74,9 @@ ssize_t vp_read_some(int fd, struct vp_buffer *into, size_t most);
 
 /* The whole content with a NUL after it, for the caller to free; NULL past `limit` bytes. Works on /proc. */
 char *vp_read_text(const char *path, size_t limit);
+/* These take the path as printf would. The descriptor is close-on-exec. */
+char *vp_read_textf(size_t limit, const char *format, ...) VP_PRINTF(2);
+int vp_openf(int flags, const char *format, ...) VP_PRINTF(2);
 /* realpath, for the caller to free; NULL if there is no such file. */
 char *vp_real_path(const char *path);
 /* The number in a file such as a sysctl's, or `fallback`. */

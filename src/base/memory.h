@@ -18,7 +18,7 @@
 #define VP_MIB (VP_KIB * 1024)
 
 #define VP_SCOPED(drop) __attribute__((cleanup(drop), unused))
-#define VP_FREED VP_SCOPED(vp_free_pointer)
+#define VP_FREED VP_SCOPED(vp_free_pointer) /* for a pointer, or for a VP_VEC, which starts with one */
 
 static inline void vp_free_pointer(void *pointer)
 {

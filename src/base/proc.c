@@ -35,8 +35,7 @@ void vp_proc_threads(uint32_t pid, vp_ids *out)
 
 bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out)
 {
-    VP_FREED char *path = vp_format("/proc/%u/task/%u/stat", pid, tid);
-    VP_FREED char *text = vp_read_text(path, 4096);
+    VP_FREED char *text = vp_read_textf(4096, "/proc/%u/task/%u/stat", pid, tid);
     /* The name is in parentheses, and may hold any character itself. */
     const char *open = text ? strchr(text, '(') : NULL;
     char *close = text ? strrchr(text, ')') : NULL;
@@ -53,8 +52,7 @@ bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out)
 
 char *vp_proc_maps(uint32_t pid, uint32_t tid)
 {
-    VP_FREED char *path = vp_format("/proc/%u/task/%u/maps", pid, tid);
-    return vp_read_text(path, 256 * VP_MIB);
+    return vp_read_textf(256 * VP_MIB, "/proc/%u/task/%u/maps", pid, tid);
 }
 
 /* A number, and the separator after it. */
@@ -86,8 +84,7 @@ bool vp_proc_next_region(char **text, struct vp_proc_region *out)
 /* The last number on that line of the thread's status, or 0. */
 static uint32_t status_number(uint32_t pid, uint32_t tid, const char *label)
 {
-    VP_FREED char *path = vp_format("/proc/%u/task/%u/status", pid, tid);
-    VP_FREED char *text = vp_read_text(path, VP_MIB);
+    VP_FREED char *text = vp_read_textf(VP_MIB, "/proc/%u/task/%u/status", pid, tid);
     for (char *rest = text, *line; (line = vp_next_line(&rest));)
         if (vp_starts_with(line, label) && strchr(line, '\t'))
             return (uint32_t)strtoul(strrchr(line, '\t'), NULL, 10);
@@ -104,19 +101,18 @@ uint32_t vp_proc_thread_by_inner_id(uint32_t pid, uint32_t inner)
 {
     if (inner && status_number(pid, inner, "NSpid:") == inner)
         return inner;
-    vp_ids threads = {0};
+    VP_FREED vp_ids threads = {0};
     vp_proc_threads(pid, &threads);
     uint32_t found = 0;
     for (size_t i = 0; inner && !found && i < threads.count; i++)
         found = status_number(pid, threads.at[i], "NSpid:") == inner ? threads.at[i] : 0;
-    vp_vec_free(&threads);
     return found;
 }
 
 void vp_proc_add_descendants(vp_ids *family)
 {
-    struct vp_map members = {0}, parents = {0};
-    vp_ids everyone = {0};
+    VP_SCOPED(vp_map_free) struct vp_map members = {0}, parents = {0};
+    VP_FREED vp_ids everyone = {0};
     vp_proc_processes(&everyone);
     VP_EACH (pid, family)
         vp_map_put(&members, *pid, 1);
@@ -133,9 +129,6 @@ void vp_proc_add_descendants(vp_ids *family)
             }
         }
     }
-    vp_vec_free(&everyone);
-    vp_map_free(&members);
-    vp_map_free(&parents);
 }
 
 bool vp_proc_is_alive(uint32_t pid)
@@ -146,8 +139,7 @@ bool vp_proc_is_alive(uint32_t pid)
 
 bool vp_proc_schedstat(uint32_t pid, uint32_t tid, struct vp_schedstat *out)
 {
-    VP_FREED char *path = vp_format("/proc/%u/task/%u/schedstat", pid, tid);
-    VP_FREED char *text = vp_read_text(path, 256);
+    VP_FREED char *text = vp_read_textf(256, "/proc/%u/task/%u/schedstat", pid, tid);
     char *rest = text;
     uint64_t *const fields[] = {&out->ran, &out->waited, &out->arrivals};
     for (size_t i = 0; text && i < VP_COUNT(fields); i++)
@@ -157,8 +149,7 @@ bool vp_proc_schedstat(uint32_t pid, uint32_t tid, struct vp_schedstat *out)
 
 char *vp_proc_cgroup(uint32_t pid)
 {
-    VP_FREED char *path = vp_format("/proc/%u/cgroup", pid);
-    VP_FREED char *text = vp_read_text(path, 64 * VP_KIB);
+    VP_FREED char *text = vp_read_textf(64 * VP_KIB, "/proc/%u/cgroup", pid);
     if (!text)
         return NULL;
     const char *best = "/";

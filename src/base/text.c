@@ -49,6 +49,15 @@ void vp_text_escape(struct vp_buffer *out, const char *text, size_t length)
     vp_buffer_put(out, bytes + copied, length - copied);
 }
 
+void vp_buffer_printf(struct vp_buffer *out, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    VP_FREED char *text = vp_vformat(format, args);
+    va_end(args);
+    vp_buffer_put(out, text, strlen(text));
+}
+
 char *vp_text_printable(const char *text)
 {
     struct vp_buffer out = {0};
@@ -132,6 +141,12 @@ bool vp_parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *
     errno = 0;
     *out = strtoull(text, &end, 10);
     return errno == 0 && !end[strspn(end, " \n")] && *out >= least && *out <= most;
+}
+
+uint64_t vp_number_after(const char *text, const char *key, int base)
+{
+    const char *found = text ? strstr(text, key) : NULL;
+    return found ? strtoull(found + strlen(key), NULL, base) : 0;
 }
 
 /* Takes a decimal number and the letters after it. `unit` is empty if there are none. */

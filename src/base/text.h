@@ -11,6 +11,7 @@
 void vp_text_escape(struct vp_buffer *out, const char *text, size_t length);
 /* The same, as a string for the caller to free. */
 char *vp_text_printable(const char *text);
+void vp_buffer_printf(struct vp_buffer *out, const char *format, ...) VP_PRINTF(2);
 
 bool vp_starts_with(const char *text, const char *prefix);
 bool vp_ends_with(const char *text, const char *suffix);
@@ -23,6 +24,9 @@ char *vp_next_line(char **text);
 void vp_hex(char *out, const uint8_t *bytes, size_t count);
 void vp_put_base64(struct vp_buffer *out, const void *bytes, size_t count);
 
+/* The number that follows the first `key` in a text such as /proc's; 0 if there is none, or `text` is NULL.
+ */
+uint64_t vp_number_after(const char *text, const char *key, int base);
 /* The whole of `text` as a decimal number within [least, most]. */
 bool vp_parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out);
 /* "0.5s", "10min", "1h30m" or "1 week", as nanoseconds. A number alone counts in `bare_unit`, and is refused

@@ -53,8 +53,7 @@ struct vp_guest *vp_guest_open(const struct vp_guest_system *const *systems,
     guest->common.systems = systems;
     guest->common.options = *options;
     guest->running.ops = &unknown;
-    guest->steal =
-        (struct vp_image){.serial = vp_image_serial(), .path = "[steal]", .kind = VP_IMAGE_GENERATED};
+    guest->steal = vp_image_new("[steal]", VP_IMAGE_GENERATED);
     bool opened = vp_given_open(&guest->common.given, options->kernel_fd, options->kernel_path, err);
     for (; opened && *systems; systems++) {
         struct system system = {*systems, NULL};

@@ -58,8 +58,7 @@ bool vp_disassemble(const struct vp_code_copy *code, uint64_t address, bool inte
     }
     vp_child_ended(&child, true);
     int status = child.status;
-    VP_FREED char *path = vp_format("/proc/self/fd/%d", output);
-    VP_FREED char *text = vp_read_text(path, MAX_OUTPUT);
+    VP_FREED char *text = vp_read_textf(MAX_OUTPUT, "/proc/self/fd/%d", output);
     char how[64];
     if (WIFSIGNALED(status))
         return vp_fail(err, VP_E_SYSTEM, NULL, "objdump %s", vp_how_it_ended(how, status));

@@ -1,5 +1,7 @@
 #include "object/elf.h"
 
+#include <sys/stat.h>
+
 #include "base/cursor.h"
 #include "unwind/arch.h"
 
@@ -145,6 +147,12 @@ bool vp_elf_open(struct vp_elf *elf, struct vp_bytes bytes)
     return true;
 }
 
+bool vp_elf_open_fd(struct vp_elf *elf, int fd)
+{
+    struct stat status;
+    return vp_elf_open(elf, vp_bytes_of_fd(fd, fstat(fd, &status) == 0 ? (uint64_t)status.st_size : 0));
+}
+
 void vp_elf_close(struct vp_elf *elf)
 {
     vp_vec_free(&elf->segments);
@@ -167,6 +175,11 @@ const struct vp_elf_segment *vp_elf_segment(const struct vp_elf *elf, uint32_t t
         if (segment->type == type)
             return segment;
     return NULL;
+}
+
+uint8_t *vp_elf_copy(const struct vp_elf *elf, const struct vp_elf_section *section, size_t limit)
+{
+    return section ? vp_bytes_copy(&elf->bytes, section->offset, section->size, limit) : NULL;
 }
 
 bool vp_elf_address_of(const struct vp_elf *elf, uint64_t offset, uint64_t *address)
@@ -196,9 +209,7 @@ struct vp_debug_link vp_elf_debug_link(const struct vp_elf *elf)
     struct vp_debug_link link = {0};
     const struct vp_elf_section *section = vp_elf_section(elf, ".gnu_debuglink");
     VP_FREED char *bytes =
-        section && section->size >= 8
-            ? (char *)vp_bytes_copy(&elf->bytes, section->offset, section->size, sizeof link.name - 1)
-            : NULL;
+        section && section->size >= 8 ? (char *)vp_elf_copy(elf, section, sizeof link.name - 1) : NULL;
     if (bytes && !strchr(bytes, '/')) {
         memcpy(link.name, bytes, strlen(bytes));
         link.crc = (uint32_t)vp_load(bytes + section->size - 4, 4);

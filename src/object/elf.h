@@ -36,11 +36,15 @@ struct vp_elf {
 
 /* False if it is not ELF, or its headers cannot be read. Close it either way. */
 bool vp_elf_open(struct vp_elf *elf, struct vp_bytes bytes);
+/* The same for all of a file. Borrows the descriptor, which may be -1. */
+bool vp_elf_open_fd(struct vp_elf *elf, int fd);
 void vp_elf_close(struct vp_elf *elf);
 
 /* NULL if there is none, or it has no content in this file. */
 const struct vp_elf_section *vp_elf_section(const struct vp_elf *elf, const char *name);
 const struct vp_elf_segment *vp_elf_segment(const struct vp_elf *elf, uint32_t type);
+/* As vp_bytes_copy. `section` may be NULL. */
+uint8_t *vp_elf_copy(const struct vp_elf *elf, const struct vp_elf_section *section, size_t limit);
 
 /* A separate debug file has the section headers of the code, but not the code, and its offsets mean nothing.
  */

@@ -34,31 +34,25 @@ struct vp_go_table {
     } cache[CACHED_RULES];
 };
 
-static uint64_t number_at(const struct vp_go_table *go, uint64_t offset, unsigned width)
-{
-    struct vp_cursor c = go->bytes;
-    vp_cursor_seek(&c, offset);
-    return vp_cursor_le(&c, width);
-}
-
 static uint64_t start_of(const struct vp_go_table *go, uint64_t number)
 {
-    return go->text + number_at(go, go->index + 2 * number * go->width, go->width);
+    return go->text + vp_cursor_at(go->bytes, go->index + 2 * number * go->width, go->width);
 }
 
 static struct function function_at(const struct vp_go_table *go, uint64_t number)
 {
-    uint64_t at =
-        go->functions + number_at(go, go->index + (2 * number + 1) * go->width, go->width) + go->width;
-    uint64_t name = go->names + number_at(go, at, 4);
+    uint64_t at = go->functions +
+                  vp_cursor_at(go->bytes, go->index + (2 * number + 1) * go->width, go->width) + go->width;
+    uint64_t name = go->names + vp_cursor_at(go->bytes, at, 4);
     return (struct function){
         .start = start_of(go, number),
         .end = start_of(go, number + 1),
         .name =
             name < go->bytes.length ? (const char *)go->bytes.base + name : "", /* the copy ends in a NUL */
-        .frame_sizes = (uint32_t)number_at(go, at + 12, 4),
-        .flags =
-            go->magic > MAGIC_1_20 ? 0 : (uint8_t)number_at(go, at + (go->magic == MAGIC_1_20 ? 37 : 33), 1),
+        .frame_sizes = (uint32_t)vp_cursor_at(go->bytes, at + 12, 4),
+        .flags = go->magic > MAGIC_1_20
+                     ? 0
+                     : (uint8_t)vp_cursor_at(go->bytes, at + (go->magic == MAGIC_1_20 ? 37 : 33), 1),
     };
 }
 
@@ -102,7 +96,7 @@ static bool load_section(struct vp_go_table *go, const struct vp_elf *elf, const
 {
     const struct vp_elf_section *section = vp_elf_section(elf, name);
     free(go->owned);
-    go->owned = section ? vp_bytes_copy(&elf->bytes, section->offset, section->size, MAX_TABLE_BYTES) : NULL;
+    go->owned = vp_elf_copy(elf, section, MAX_TABLE_BYTES);
     for (size_t at = 0; go->owned && at + 8 < section->size; at += go->arch->word)
         if (go->owned[at + 3] == 0xff &&
             parse_header(go, vp_cursor_on(go->owned + at, (size_t)section->size - at)))
@@ -125,8 +119,7 @@ static uint64_t find_text(struct vp_go_table *go, const struct vp_elf *elf)
     static const char *const homes[] = {".go.module", ".noptrdata"};
     for (size_t i = 0; text && i < VP_COUNT(homes); i++) {
         const struct vp_elf_section *home = vp_elf_section(elf, homes[i]);
-        VP_FREED uint8_t *data =
-            home ? vp_bytes_copy(&elf->bytes, home->offset, home->size, MAX_TABLE_BYTES) : NULL;
+        VP_FREED uint8_t *data = vp_elf_copy(elf, home, MAX_TABLE_BYTES);
         size_t word = elf->word;
         for (size_t at = 0; data && at + 3 * word <= home->size; at += word) {
             uint64_t start = vp_load(data + at + 2 * word, word);

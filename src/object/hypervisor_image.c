@@ -29,11 +29,10 @@ void vp_hypervisor_image_emit(const struct vp_hypervisor_image *image, bool work
                               const struct vp_sink *sink)
 {
     VP_SCOPED(vp_buffer_free) struct vp_buffer list = {0};
-    VP_EACH (symbol, &image->symbols.table) {
-        VP_FREED char *line =
-            vp_format("%" PRIx64 " %" PRIx32 " %s\n", symbol->address, symbol->size, symbol->name);
-        vp_buffer_put(&list, line, symbol->size ? strlen(line) : 0);
-    }
+    VP_EACH (symbol, &image->symbols.table)
+        if (symbol->size)
+            vp_buffer_printf(&list, "%" PRIx64 " %" PRIx32 " %s\n", symbol->address, symbol->size,
+                             symbol->name);
     vp_emit(sink,
             &(struct vp_event){.kind = VP_EVENT_HYPERVISOR,
                                .hypervisor = {image->image.path, vp_buffer_text(&list), image->image.build_id,

@@ -73,9 +73,8 @@ static Dwarf *open_dwarf(int fd)
 
 static void take_copy(struct vp_lines *lines, int fd)
 {
-    struct stat status;
     struct vp_elf elf = {0};
-    bool usable = fstat(fd, &status) == 0 && vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status.st_size));
+    bool usable = vp_elf_open_fd(&elf, fd);
     if (usable && !lines->dwarf &&
         (vp_elf_section(&elf, ".debug_line") || vp_elf_section(&elf, ".zdebug_line")) &&
         !vp_elf_holds_bomb(&elf) && (lines->dwarf = open_dwarf(fd)))

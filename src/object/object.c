@@ -73,8 +73,7 @@ static bool read_holey(void *context, uint64_t offset, void *out, size_t count)
 static struct vp_object *new_object(const char *path, const struct vp_file_finder *finder)
 {
     struct vp_object *object = vp_new(struct vp_object);
-    object->image =
-        (struct vp_image){.serial = vp_image_serial(), .path = vp_strdup(path), .kind = VP_IMAGE_FILE};
+    object->image = vp_image_new(vp_strdup(path), VP_IMAGE_FILE);
     object->own.fd = object->whole.fd = object->debug.fd = -1;
     if (finder)
         object->finder = *finder;

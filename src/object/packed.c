@@ -72,8 +72,7 @@ bool vp_unpack_debug_section(const struct vp_elf *elf, const char *name, struct 
 bool vp_unpack_mini_debug_info(const struct vp_elf *elf, struct vp_buffer *out)
 {
     const struct vp_elf_section *section = vp_elf_section(elf, ".gnu_debugdata");
-    VP_FREED uint8_t *packed =
-        section ? vp_bytes_copy(&elf->bytes, section->offset, section->size, MAX_BYTES) : NULL;
+    VP_FREED uint8_t *packed = vp_elf_copy(elf, section, MAX_BYTES);
     lzma_stream stream = LZMA_STREAM_INIT;
     if (!packed)
         return false;

@@ -41,8 +41,7 @@ static void name_by_section(struct plt *plt, const char *name, struct stub stub)
 static void find_stubs(struct plt *plt, const char *name)
 {
     const struct vp_elf_section *section = vp_elf_section(plt->elf, name);
-    VP_FREED uint8_t *code =
-        section ? vp_bytes_copy(&plt->elf->bytes, section->offset, section->size, MAX_STUB_BYTES) : NULL;
+    VP_FREED uint8_t *code = vp_elf_copy(plt->elf, section, MAX_STUB_BYTES);
     if (!code || section->size < VP_PLT_BYTES)
         return;
     const struct vp_arch *arch = vp_arch_of(plt->elf->abi);
@@ -59,11 +58,6 @@ static void find_stubs(struct plt *plt, const char *name)
         vp_vec_push(&plt->stubs, stub);
         vp_map_put(&plt->by_slot, slot, plt->stubs.count);
     }
-}
-
-static uint8_t *copy_section(const struct vp_elf *elf, const struct vp_elf_section *section)
-{
-    return section ? vp_bytes_copy(&elf->bytes, section->offset, section->size, MAX_BYTES) : NULL;
 }
 
 static const struct vp_elf_section *linked(const struct vp_elf *elf, const struct vp_elf_section *section)
@@ -86,7 +80,7 @@ static void name_by_relocations(struct plt *plt, const struct vp_elf_section *se
 {
     const struct vp_elf *elf = plt->elf;
     const struct vp_elf_section *table = linked(elf, section), *strings = linked(elf, table);
-    VP_FREED uint8_t *entries = copy_section(elf, section), *symbols = NULL, *names = NULL;
+    VP_FREED uint8_t *entries = vp_elf_copy(elf, section, MAX_BYTES), *symbols = NULL, *names = NULL;
     size_t symbol_size = elf->word == 8 ? sizeof(Elf64_Sym) : sizeof(Elf32_Sym);
     struct vp_cursor c = vp_cursor_on(entries, entries ? (size_t)section->size : 0);
     while (vp_cursor_left(&c) > 0 && plt->named.names.total < MAX_NAME_BYTES) {
@@ -97,7 +91,8 @@ static void name_by_relocations(struct plt *plt, const struct vp_elf_section *se
         if (!stub)
             continue;
         if (index && !symbols &&
-            !((symbols = copy_section(elf, table)) && (names = copy_section(elf, strings))))
+            !((symbols = vp_elf_copy(elf, table, MAX_BYTES)) &&
+              (names = vp_elf_copy(elf, strings, MAX_BYTES))))
             return;
         uint64_t name_at =
             index && index < table->size / symbol_size ? vp_load(symbols + index * symbol_size, 4) : 0;

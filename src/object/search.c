@@ -28,11 +28,8 @@ static bool has_checksum(int fd, uint32_t wanted)
 
 bool vp_is_copy_of(int fd, const struct vp_image *image, struct vp_debug_link *link)
 {
-    struct stat status;
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
-    bool same = fd >= 0 && fstat(fd, &status) == 0 &&
-                vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status.st_size)) &&
-                vp_build_id_equal(&elf.build_id, &image->build_id);
+    bool same = vp_elf_open_fd(&elf, fd) && vp_build_id_equal(&elf.build_id, &image->build_id);
     if (image->build_id.length == 0)
         same = elf.word != 0 && has_checksum(fd, link->crc);
     if (same && !*link->name)

@@ -3,14 +3,14 @@
 #include <linux/capability.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "perfabi/open.h"
 #include "perfabi/records.h"
 
 static uint64_t own_status(const char *key, int base)
 {
     VP_FREED char *text = vp_read_text("/proc/self/status", VP_MIB);
-    const char *line = text ? strstr(text, key) : NULL;
-    return line ? strtoull(line + strlen(key), NULL, base) : 0;
+    return vp_number_after(text, key, base);
 }
 
 bool vp_has_capability(unsigned number)

@@ -18,8 +18,9 @@ static const char *sysfs(void)
 /* Without its newline; NULL if there is none. */
 static char *read_of(const char *pmu, const char *folder, const char *file)
 {
-    VP_FREED char *path = vp_format("%s/bus/event_source/devices/%s/%s%s", sysfs(), pmu, folder, file);
-    char *text = *file && !strchr(file, '/') ? vp_read_text(path, MAX_TEXT) : NULL;
+    char *text = *file && !strchr(file, '/') ? vp_read_textf(MAX_TEXT, "%s/bus/event_source/devices/%s/%s%s",
+                                                             sysfs(), pmu, folder, file)
+                                             : NULL;
     if (text)
         text[strcspn(text, "\n")] = 0;
     return text;

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "perfabi/access.h"
 #include "perfabi/event_names.h"
 #include "perfabi/open.h"
@@ -290,12 +291,9 @@ static bool refuse(const struct vp_perf_counter *counter, const struct vp_proof 
     static const char *const usual[] = {"cycles", "instructions", "cpu-clock", "page-faults",
                                         "context-switches"};
     VP_SCOPED(vp_buffer_free) struct vp_buffer working = {0};
-    for (size_t i = 0; i < VP_COUNT(usual); i++) {
-        if (vp_perf_prove_named(usual[i], VP_FOR_SAMPLING).verdict == VP_EVENT_WORKS) {
-            vp_buffer_put(&working, usual[i], strlen(usual[i]));
-            vp_buffer_put(&working, ", ", 2);
-        }
-    }
+    for (size_t i = 0; i < VP_COUNT(usual); i++)
+        if (vp_perf_prove_named(usual[i], VP_FOR_SAMPLING).verdict == VP_EVENT_WORKS)
+            vp_buffer_printf(&working, "%s, ", usual[i]);
     bool denied = proof->verdict == VP_EVENT_DENIED;
     bool for_pmu =
         vp_perf_counter_is_on_core(counter) && prove_pmu(VP_FOR_SAMPLING).verdict != VP_EVENT_WORKS;

@@ -225,10 +225,9 @@ static void start(struct vp_source *source)
 
 static void end(struct relay *relay, const char *trouble)
 {
-    if (trouble) {
-        VP_FREED char *text = vp_format("its part of the profile ends early: %s", trouble);
-        vp_emit_note(relay->sink, relay->source.machine, text, "");
-    }
+    if (trouble)
+        vp_emit_notef(relay->sink, relay->source.machine, "", "its part of the profile ends early: %s",
+                      trouble);
     vp_fd_drop(&relay->source.fd);
     shutdown(relay->worker.link, SHUT_WR);
     relay->source.ended = true;
@@ -246,8 +245,8 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
     (void)sink;
     struct relay *relay = (struct relay *)source;
     if (await_verdict(relay, 0) && relay->verdict.err.kind != VP_E_NONE) {
-        VP_FREED char *text = vp_format("it is not recorded: %s", relay->verdict.err.cause);
-        vp_emit_note(relay->sink, source->machine, text, relay->verdict.err.remedy);
+        vp_emit_notef(relay->sink, source->machine, relay->verdict.err.remedy, "it is not recorded: %s",
+                      relay->verdict.err.cause);
         end(relay, NULL);
     }
     for (int i = 0; i < READS_PER_DRAIN && !source->ended; i++) {
@@ -361,11 +360,9 @@ struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worke
                                                 .cost = on_cost,
                                                 .late_name = on_late_name};
     int output[2];
-    if (pipe2(output, O_CLOEXEC) != 0) {
-        vp_err_set_errno(err, "raise the limits on processes and open files", "cannot start a helper for %s",
-                         spec->target);
-        return NULL;
-    }
+    if (pipe2(output, O_CLOEXEC) != 0)
+        return vp_fail_errno_null(err, "raise the limits on processes and open files",
+                                  "cannot start a helper for %s", spec->target);
     VP_CLOSED int ours = output[0];
     VP_CLOSED int theirs = output[1];
     fcntl(ours, F_SETFL, O_NONBLOCK);

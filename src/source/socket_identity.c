@@ -66,14 +66,13 @@ static uint32_t vmm_behind(int connection)
     struct sockaddr_un address = {0};
     getpeername(connection, (struct sockaddr *)&address, &(socklen_t){sizeof address - 1});
     uint64_t inode = address.sun_path[0] == '/' ? listening_socket(address.sun_path) : 0;
-    vp_ids pids = {0};
+    VP_FREED vp_ids pids = {0};
     if (inode)
         vp_proc_processes(&pids);
     uint32_t vmm = 0;
     VP_EACH (pid, &pids)
         if (!vmm && has_socket(*pid, inode) && is_vmm(*pid))
             vmm = *pid;
-    vp_vec_free(&pids);
     return vmm;
 }
 

@@ -55,9 +55,7 @@ void vp_summary_sample(const struct vp_summary *summary, struct vp_sample *sampl
     sample->inferred = VP_MIN(sample->inferred, sample->repeats);
     sample->mode =
         has_no_pid && strcmp(sample->task.thread, "[idle]") == 0 ? VP_MODE_IDLE : sample->frames[0].mode;
-    vp_emit(summary->sink,
-            &(struct vp_event){
-                .kind = VP_EVENT_SAMPLE, .machine = sample->machine, .time = sample->time, .sample = sample});
+    vp_emit_sample(summary->sink, sample);
 }
 
 void vp_summary_free(struct vp_summary *summary)

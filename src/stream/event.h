@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "base/registers.h"
 #include "base/stack_window.h"
 #include "stream/sample.h"
@@ -134,6 +135,23 @@ static inline void vp_emit_note(const struct vp_sink *sink, uint32_t machine, co
 {
     vp_emit(sink,
             &(struct vp_event){.kind = VP_EVENT_NOTE, .machine = machine, .note = {machine, text, remedy}});
+}
+
+static inline void VP_PRINTF(4)
+    vp_emit_notef(const struct vp_sink *sink, uint32_t machine, const char *remedy, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    VP_FREED char *text = vp_vformat(format, args);
+    va_end(args);
+    vp_emit_note(sink, machine, text, remedy);
+}
+
+static inline void vp_emit_sample(const struct vp_sink *sink, const struct vp_sample *sample)
+{
+    vp_emit(sink,
+            &(struct vp_event){
+                .kind = VP_EVENT_SAMPLE, .machine = sample->machine, .time = sample->time, .sample = sample});
 }
 
 static inline void vp_emit_lost(const struct vp_sink *sink, struct vp_lost lost)

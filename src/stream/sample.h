@@ -51,6 +51,12 @@ struct vp_image {
 
 uint64_t vp_image_serial(void);
 
+/* Borrows the path. */
+static inline struct vp_image vp_image_new(const char *path, uint8_t kind)
+{
+    return (struct vp_image){.serial = vp_image_serial(), .path = path, .kind = kind};
+}
+
 enum vp_frame_flag {
     VP_FRAME_JIT = 1,
     VP_FRAME_GUESSED = 2, /* found without unwind tables: a callee may be missing before it */

@@ -183,8 +183,7 @@ static struct module *learn_module(struct vp_code *code, uint64_t address)
     module->identity = identify(code->kernel, address);
     module->checked_in = code->sample;
     snprintf(module->path, sizeof module->path, "[%s]", module->identity.name);
-    module->image =
-        (struct vp_image){.serial = vp_image_serial(), .path = module->path, .kind = VP_IMAGE_KERNEL};
+    module->image = vp_image_new(module->path, VP_IMAGE_KERNEL);
     vp_vec_push(&code->modules, module);
     read_module_symbols(code, module);
     vp_ram_forget(code->kernel->space.ram);
@@ -344,10 +343,8 @@ struct vp_code *vp_code_new(const struct vp_kernel *kernel)
     struct vp_code *code = vp_new(struct vp_code);
     code->kernel = kernel;
     code->kernel_image = (struct vp_image){vp_image_serial(), "[kernel]", kernel->build_id, VP_IMAGE_KERNEL};
-    code->bpf_image =
-        (struct vp_image){.serial = vp_image_serial(), .path = "[bpf]", .kind = VP_IMAGE_KERNEL};
-    code->ftrace_image =
-        (struct vp_image){.serial = vp_image_serial(), .path = "[ftrace]", .kind = VP_IMAGE_KERNEL};
+    code->bpf_image = vp_image_new("[bpf]", VP_IMAGE_KERNEL);
+    code->ftrace_image = vp_image_new("[ftrace]", VP_IMAGE_KERNEL);
     return code;
 }
 

@@ -46,8 +46,7 @@ static void add_section_symbols(struct vp_given *given)
 static void read_layout(struct vp_given *given, int fd)
 {
     const struct vp_elf_section *section = vp_elf_section(&given->elf, ".BTF");
-    VP_FREED uint8_t *btf =
-        section ? vp_bytes_copy(&given->elf.bytes, section->offset, section->size, MAX_BTF) : NULL;
+    VP_FREED uint8_t *btf = vp_elf_copy(&given->elf, section, MAX_BTF);
     struct vp_types types;
     if ((btf && vp_types_from_btf(btf, (size_t)section->size, given->elf.word, &types)) ||
         (given->unpacked.count == 0 && vp_elf_section(&given->elf, ".debug_info") &&
@@ -151,7 +150,7 @@ static bool has_build_id_at(const struct vp_given *given, const struct vp_space 
 /* Link-time optimisation renames a few functions after kallsyms has listed them, hence the allowance. */
 static bool has_same_functions(const struct vp_ksyms *given, const struct vp_ksyms *found, uint64_t slide)
 {
-    struct vp_map listed = {0};
+    VP_SCOPED(vp_map_free) struct vp_map listed = {0};
     size_t functions = 0, missing = 0;
     VP_EACH (symbol, &given->all)
         vp_map_put(&listed, vp_hash_mix(symbol->hash, symbol->address + slide), 1);
@@ -161,7 +160,6 @@ static bool has_same_functions(const struct vp_ksyms *given, const struct vp_ksy
             missing += !vp_map_get(&listed, vp_hash_mix(symbol->hash, symbol->address));
         }
     }
-    vp_map_free(&listed);
     return functions > 0 && missing <= functions / 2000;
 }
 

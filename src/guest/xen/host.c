@@ -48,10 +48,8 @@ struct vp_xen_host {
 static bool open_host(struct vp_guest_common *guest, void **state, struct vp_err *err)
 {
     const struct vp_guest_options *options = &guest->options;
-    struct stat status = {0};
-    fstat(options->hypervisor_fd, &status);
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
-    vp_elf_open(&elf, vp_bytes_of_fd(options->hypervisor_fd, (uint64_t)status.st_size));
+    vp_elf_open_fd(&elf, options->hypervisor_fd);
     VP_FREED char *list = vp_xen_list_symbols(&elf, options->hypervisor_path, err);
     if (!list)
         return false;

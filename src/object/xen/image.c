@@ -21,8 +21,7 @@ static void list_symbol(void *context, const struct vp_elf_symbol *symbol)
         return;
     bool is_code = listing->elf->sections.at[symbol->section].flags & SHF_EXECINSTR;
     const char *type = !is_code ? "d" : symbol->binding == STB_LOCAL ? "t" : "T";
-    VP_FREED char *line = vp_format("%" PRIx64 " %s %s\n", symbol->address, type, symbol->name);
-    vp_buffer_put(&listing->text, line, strlen(line));
+    vp_buffer_printf(&listing->text, "%" PRIx64 " %s %s\n", symbol->address, type, symbol->name);
     listing->has_domains |= strcmp(symbol->name, "idle_vcpu") == 0;
 }
 

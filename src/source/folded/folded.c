@@ -238,12 +238,6 @@ static bool check_doubts(const struct reader *reader, struct vp_err *err)
     return true;
 }
 
-static void note_line(const struct reader *reader, uint64_t number, const char *what)
-{
-    VP_FREED char *text = vp_format("line %" PRIu64 " %s", number, what);
-    vp_emit_note(&reader->job->sink, 0, text, "");
-}
-
 static bool take_line(struct reader *reader, struct vp_err *err)
 {
     static const char remedy[] = "each line is a stack, a space and a whole count, as in: app;main;parse 12";
@@ -296,11 +290,16 @@ static bool read_folded(struct vp_import_job *job, struct vp_err *err)
     if (ok && job->origin.incomplete)
         vp_emit_note(&job->sink, 0, "the folded stacks are cut short; the whole lines are shown", "");
     if (ok && reader.skipped_title)
-        note_line(&reader, reader.skipped_title, "has neither frames nor a count, and is skipped as a title");
+        vp_emit_notef(&job->sink, 0, "",
+                      "line %" PRIu64 " has neither frames nor a count, and is skipped as a title",
+                      reader.skipped_title);
     if (ok && reader.two_counts)
-        note_line(&reader, reader.first_two_counts,
-                  "ends in two numbers; as other lines do not, the first is taken for part of a name, not "
-                  "for a difference's count");
+        vp_emit_notef(
+            &job->sink, 0, "",
+            "line %" PRIu64
+            " ends in two numbers; as other lines do not, the first is taken for part of a name, not "
+            "for a difference's count",
+            reader.first_two_counts);
     free(reader.title);
     vp_summary_free(&reader.summary);
     vp_buffer_free(&reader.line);

@@ -72,9 +72,7 @@ static void take_snapshot(struct guest *guest, const struct vp_event *event)
         if (detail == 0)
             vp_kvm_threads_see(&guest->threads, sample.time, value);
         guest->vcpu_samples += detail == 0;
-        vp_emit(guest->sink,
-                &(struct vp_event){
-                    .kind = event->kind, .machine = event->machine, .time = event->time, .sample = &sample});
+        vp_emit_sample(guest->sink, &sample);
     }
 }
 
@@ -139,8 +137,7 @@ static void emit_address(struct guest *guest, const struct vp_sample *sample, ui
                             .task = {VP_NO_TASK, VP_NO_TASK, name, name, ""},
                             .frames = &frame,
                             .depth = 1};
-    vp_emit(guest->sink, &(struct vp_event){
-                             .kind = VP_EVENT_SAMPLE, .machine = machine, .time = own.time, .sample = &own});
+    vp_emit_sample(guest->sink, &own);
 }
 
 static void find_threads(struct guest *guest)
@@ -249,12 +246,11 @@ static bool prepare(struct vp_source *source, struct vp_err *err)
 static void say_what_is_missing(struct guest *guest)
 {
     const struct vp_err *why = &guest->host->why_not;
-    VP_FREED char *text =
-        vp_format("its samples have only addresses and the kernel's function names, and its "
-                  "exits are not counted, since %s",
-                  why->cause);
     if (!handles_of(guest))
-        vp_emit_note(guest->sink, guest->source.machine, text, why->remedy);
+        vp_emit_notef(guest->sink, guest->source.machine, why->remedy,
+                      "its samples have only addresses and the kernel's function names, and its "
+                      "exits are not counted, since %s",
+                      why->cause);
     else if (!vp_kvm_has_all_registers() && guest->orders.spec.stack_bytes)
         vp_emit_note(guest->sink, guest->source.machine,
                      "its samples have tasks and functions, but stacks only in programs with frame pointers, "
@@ -292,9 +288,7 @@ static void emit_unsampled(const struct guest *guest, uint64_t count, uint64_t i
     row.time = guest->started + (guest->accounted - guest->started) / 2;
     row.weight = count * interval;
     emit_lost(guest, count, VP_LOSS_UNSAMPLED);
-    vp_emit(guest->sink,
-            &(struct vp_event){
-                .kind = VP_EVENT_SAMPLE, .machine = row.machine, .time = row.time, .sample = &row});
+    vp_emit_sample(guest->sink, &row);
 }
 
 /* At the end, for what nothing else has counted: samples that the reader never took from its ring, and time
@@ -313,11 +307,10 @@ static void count_missing(const struct guest *guest)
         return;
     if (!guest->orders.spec.endless) /* the daemon may have turned the events off for some of the time */
         emit_unsampled(guest, (uint64_t)(due - seen), first->interval);
-    VP_FREED char *text =
-        vp_format("its samples cover only %.0f%% of the time that its vCPUs ran, since the host's "
+    vp_emit_notef(guest->sink, guest->source.machine, "lower -F",
+                  "its samples cover only %.0f%% of the time that its vCPUs ran, since the host's "
                   "timer missed ticks, as it does in a busy virtual machine",
                   100 * seen / due);
-    vp_emit_note(guest->sink, guest->source.machine, text, "lower -F");
 }
 
 static void drain(struct vp_source *source, const struct vp_sink *sink)

@@ -38,8 +38,7 @@ static void drop(struct vp_kvm_join *join, struct vp_kvm_half *half)
 static void add_marker(struct vp_kvm_join *join, const char *name)
 {
     if (!join->image.path)
-        join->image =
-            (struct vp_image){.serial = vp_image_serial(), .path = "[kvm]", .kind = VP_IMAGE_GENERATED};
+        join->image = vp_image_new("[kvm]", VP_IMAGE_GENERATED);
     vp_vec_push(&join->frames, (struct vp_frame){.image = &join->image,
                                                  .symbol = name,
                                                  .machine = join->host_machine,
@@ -87,9 +86,7 @@ static void emit(struct vp_kvm_join *join, const struct vp_sample *work, const s
         out.end = cause ? cause->sample->end : VP_END_NO_VCPU_STATE;
     out.frames = join->frames.at;
     out.depth = join->frames.count;
-    vp_emit(join->sink,
-            &(struct vp_event){
-                .kind = VP_EVENT_SAMPLE, .machine = out.machine, .time = out.time, .sample = &out});
+    vp_emit_sample(join->sink, &out);
 }
 
 void vp_kvm_join_work(struct vp_kvm_join *join, const struct vp_sample *work, uint32_t vcpu, bool has_cause)

@@ -18,8 +18,7 @@ static bool is_readable(const struct vp_vmm *vmm, struct vp_err *err)
         return vp_fail(err, VP_E_UNSUPPORTED, "run virtprof-agent in them, or give each a process of its own",
                        "process %u runs %u machines, whose time cannot be told apart", vmm->pid,
                        vmm->machines);
-    VP_FREED char *path = vp_format("/proc/%u/mem", vmm->pid);
-    VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
+    VP_CLOSED int memory = vp_openf(O_RDONLY, "/proc/%u/mem", vmm->pid);
     if (memory < 0)
         return vp_fail_errno(err, VP_RUN_AS_ROOT, "cannot read the memory of process %u", vmm->pid);
     return geteuid() == 0 || vp_perf_paranoid_level() <= 0 ||
@@ -74,7 +73,7 @@ static void identify(struct vp_guest_spec *spec)
 
 static void discover(vp_found_guests *found)
 {
-    vp_vmms vmms = {0};
+    VP_FREED vp_vmms vmms = {0};
     vp_vmm_find_all(&vmms);
     struct vp_err why_not;
     bool has_programs = vmms.count > 0 && vp_kvm_programs_possible(&why_not);
@@ -87,7 +86,6 @@ static void discover(vp_found_guests *found)
                      vp_kvm_method(has_programs), why_not.cause);
         vp_vec_push(found, guest);
     }
-    vp_vec_free(&vmms);
 }
 
 static struct vp_router *new_router(struct vp_router_options options)

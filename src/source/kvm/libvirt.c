@@ -95,13 +95,12 @@ static size_t count_matches(const vp_vmms *running, const char *key, struct vp_v
 
 bool vp_libvirt_find(const char *domain, struct vp_vmm *out, struct vp_err *err)
 {
-    vp_vmms running = {0};
+    VP_FREED vp_vmms running = {0};
     vp_vmm_find_all(&running);
     size_t count = count_matches(&running, domain, out);
     struct answer answer = count == 1 ? (struct answer){0} : ask(domain);
     if (count != 1 && answer.err.kind == VP_E_NONE)
         count = count_matches(&running, answer.uuid, out);
-    vp_vec_free(&running);
     if (count > 1)
         return vp_fail(err, VP_E_USAGE, "give kvm:PID; see virtprof guests", "%zu guests answer to '%s'",
                        count, domain);

@@ -36,13 +36,12 @@ struct vp_kvm_thread *vp_kvm_thread_meet(struct vp_kvm_threads *threads, uint32_
 
 void vp_kvm_threads_search(struct vp_kvm_threads *threads)
 {
-    vp_ids tids = {0};
+    VP_FREED vp_ids tids = {0};
     vp_proc_threads(threads->pid, &tids);
     uint32_t vcpu;
     VP_EACH (tid, &tids)
         if (vp_vmm_sleeping_vcpu(threads->pid, *tid, &vcpu))
             vp_kvm_thread_meet(threads, *tid, vcpu);
-    vp_vec_free(&tids);
 }
 
 /* The kernel adds run-queue delay to schedstat only when the thread runs again. Until then we count that time
@@ -85,8 +84,7 @@ static void emit_samples(struct vp_sample sample, struct vp_image *image, int64_
                          uint64_t since, const struct vp_sink *sink)
 {
     if (!image->path)
-        *image = (struct vp_image){
-            .serial = vp_image_serial(), .path = sample.task.thread, .kind = VP_IMAGE_GENERATED};
+        *image = vp_image_new(sample.task.thread, VP_IMAGE_GENERATED);
     sample.frames = &(struct vp_frame){
         .image = image, .symbol = image->path, .machine = sample.machine, .mode = sample.mode};
     sample.depth = 1;
@@ -94,10 +92,7 @@ static void emit_samples(struct vp_sample sample, struct vp_image *image, int64_
     *backlog -= (int64_t)(count * interval);
     for (uint64_t i = 0; i < count; i++) {
         sample.time = since + span / count * i;
-        vp_emit(sink, &(struct vp_event){.kind = VP_EVENT_SAMPLE,
-                                         .machine = sample.machine,
-                                         .time = sample.time,
-                                         .sample = &sample});
+        vp_emit_sample(sink, &sample);
     }
 }
 

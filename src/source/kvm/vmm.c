@@ -49,8 +49,7 @@ void vp_vmm_read_arguments(struct vp_vmm *vmm, const char *arguments, size_t len
 
 static void find_name(struct vp_vmm *vmm)
 {
-    VP_FREED char *path = vp_format("/proc/%u/cmdline", vmm->pid);
-    VP_CLOSED int fd = open(path, O_RDONLY | O_CLOEXEC);
+    VP_CLOSED int fd = vp_openf(O_RDONLY, "/proc/%u/cmdline", vmm->pid);
     VP_SCOPED(vp_buffer_free) struct vp_buffer line = {0};
     while (fd >= 0 && line.count < MAX_COMMAND_LINE && vp_read_some(fd, &line, 4096) > 0) {
     }
@@ -146,8 +145,7 @@ uint32_t vp_vmm_served_by(uint32_t pid)
 
 bool vp_vmm_sleeping_vcpu(uint32_t pid, uint32_t tid, uint32_t *vcpu)
 {
-    VP_FREED char *path = vp_format("/proc/%u/task/%u/syscall", pid, tid);
-    VP_FREED char *text = vp_read_text(path, 256);
+    VP_FREED char *text = vp_read_textf(256, "/proc/%u/task/%u/syscall", pid, tid);
     char *rest = text, link[64] = "";
     if (!text || strtoul(rest, &rest, 10) != vp_host_cpu.ioctl_number)
         return false;

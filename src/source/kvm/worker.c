@@ -221,12 +221,6 @@ static void detach(struct vp_hv *hv)
     free(worker);
 }
 
-static int open_of_vmm(const char *name)
-{
-    VP_FREED char *path = vp_format("/proc/%u/%s", orders->pid, name);
-    return open(path, O_RDONLY | O_CLOEXEC);
-}
-
 static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv_listener *listener,
                             struct vp_err *err)
 {
@@ -235,8 +229,9 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
     worker->ring = orders->ring;
     vp_bpf_ring_withhold(&worker->ring);
     worker->needs_root = !orders->has_programs || !vp_kvm_has_all_registers();
-    worker->roots = (struct vp_kvm_roots){
-        .hv = &worker->hv, .pagemap = open_of_vmm("pagemap"), .guesses_layout = !orders->has_programs};
+    worker->roots = (struct vp_kvm_roots){.hv = &worker->hv,
+                                          .pagemap = vp_openf(O_RDONLY, "/proc/%u/pagemap", orders->pid),
+                                          .guesses_layout = !orders->has_programs};
     if (worker->roots.guesses_layout)
         worker->roots.whole = largest_mapping();
     worker->hv = (struct vp_hv){.listener = *listener,
@@ -244,7 +239,7 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
                                 .running = true,
                                 .event_fd = -1,
                                 .memory = {read_guest, worker},
-                                .memory_fd = open_of_vmm("mem")};
+                                .memory_fd = vp_openf(O_RDONLY, "/proc/%u/mem", orders->pid)};
     if (worker->hv.memory_fd < 0)
         vp_err_set_errno(err, VP_RUN_AS_ROOT, "cannot read the memory of process %u", orders->pid);
     else if (update(&worker->hv, err))

@@ -67,10 +67,10 @@ static void collect_in_text(void *context, const struct vp_elf_symbol *symbol)
                        (struct vp_symbol){symbol->address, symbol->name, (uint32_t)symbol->size, .rank = 1});
 }
 
-static void read_symbols(struct vp_op_binary *binary, int fd, const struct stat *status)
+static void read_symbols(struct vp_op_binary *binary, int fd)
 {
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
-    if (fd < 0 || !vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status->st_size)))
+    if (!vp_elf_open_fd(&elf, fd))
         return;
     const struct vp_elf_section *text = vp_elf_section(&elf, ".text");
     binary->text = text && binary->image.kind == VP_IMAGE_KERNEL ? text->address : 0;
@@ -99,12 +99,12 @@ static void open_file(struct vp_op_binaries *binaries, struct vp_op_binary *bina
     bool changed =
         fd >= 0 && modified && image->kind == VP_OP_FILE && (uint64_t)status.st_mtim.tv_sec != modified;
     if (fd < 0 || changed) {
-        VP_FREED char *text = vp_format(changed ? "%s has changed since it was sampled, so it names nothing"
-                                                : "%s could not be found.",
-                                        image->name);
-        vp_emit_note(binaries->sink, 0, text, changed ? "put the old file back, with its time" : "");
+        vp_emit_notef(binaries->sink, 0, changed ? "put the old file back, with its time" : "",
+                      changed ? "%s has changed since it was sampled, so it names nothing"
+                              : "%s could not be found.",
+                      image->name);
     } else if (binary->image.kind == VP_IMAGE_KERNEL) {
-        read_symbols(binary, fd, &status);
+        read_symbols(binary, fd);
     } else {
         binary->finder =
             (struct vp_file_finder){.open = vp_search_open, .context = (void *)binaries->places->search};
@@ -137,7 +137,7 @@ struct vp_op_binary *vp_op_binary_get(struct vp_op_binaries *binaries, const str
         struct stat status;
         VP_FREED char *converted = vp_format("%s/%" PRIu32 ".jo", folder, image->tgid);
         VP_CLOSED int fd = vp_open_regular(converted, &status);
-        read_symbols(binary, fd, &status);
+        read_symbols(binary, fd);
     } else if (!has_no_file(path)) {
         open_file(binaries, binary, image, modified);
     }

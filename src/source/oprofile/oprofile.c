@@ -66,7 +66,7 @@ static void emit_samples(struct session *session, const char *where, const struc
             .depth = callee ? 2 : 1,
             .repeats = (uint64_t)count - 1};
         if (count > 0)
-            vp_emit(session->sink, &(struct vp_event){.kind = VP_EVENT_SAMPLE, .sample = &sample});
+            vp_emit_sample(session->sink, &sample);
     }
 }
 
@@ -107,9 +107,8 @@ static void read_tree(struct session *session, const char *folder, bool arcs)
     for (const FTSENT *entry; (entry = vp_tree_next(tree));) {
         if (entry->fts_info != FTS_F || read_file(session, entry->fts_path, arcs, &err))
             continue;
-        VP_FREED char *text = vp_format("%s is left out: %s", entry->fts_path, err.cause);
         if (session->complaints++ < MAX_COMPLAINTS)
-            vp_emit_note(session->sink, 0, text, err.remedy);
+            vp_emit_notef(session->sink, 0, err.remedy, "%s is left out: %s", entry->fts_path, err.cause);
     }
     if (tree)
         fts_close(tree);

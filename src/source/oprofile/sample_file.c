@@ -35,25 +35,19 @@ static struct layout described_by(const char *abi, uint32_t version)
                            from_abi(abi, "offsetof_header_anon_start", 0)};
 }
 
-static uint64_t number_at(struct vp_cursor c, uint64_t offset, size_t width)
-{
-    vp_cursor_seek(&c, offset);
-    return vp_cursor_le(&c, width);
-}
-
 /* The file's length tells the header's. */
 static bool fits(const struct layout *layout, struct vp_cursor c)
 {
-    uint64_t room = number_at(c, layout->size, 4), used = number_at(c, (uint64_t)layout->size + 4, 4);
-    return layout->modified && layout->anon_start && layout->version == number_at(c, 4, 4) && used <= room &&
-           c.length == (uint64_t)layout->size + DESCRIPTOR + room * (NODE + BUCKET);
+    uint64_t room = vp_cursor_at(c, layout->size, 4), used = vp_cursor_at(c, (uint64_t)layout->size + 4, 4);
+    return layout->modified && layout->anon_start && layout->version == vp_cursor_at(c, 4, 4) &&
+           used <= room && c.length == (uint64_t)layout->size + DESCRIPTOR + room * (NODE + BUCKET);
 }
 
 bool vp_op_file_parse(struct vp_op_file *file, const uint8_t *bytes, size_t size, const char *abi,
                       struct vp_err *err)
 {
     struct vp_cursor c = vp_cursor_on(bytes, size);
-    uint32_t version = (uint32_t)number_at(c, 4, 4);
+    uint32_t version = (uint32_t)vp_cursor_at(c, 4, 4);
     if (size < 8 || memcmp(bytes, "DAE\n", 4) != 0)
         return vp_fail(err, VP_E_CORRUPT, NULL, "it is no sample file");
     if (version < 0x11 || version > 0x13)
@@ -65,12 +59,12 @@ bool vp_op_file_parse(struct vp_op_file *file, const uint8_t *bytes, size_t size
         layout = layouts[i];
     if (!fits(&layout, c))
         return vp_fail(err, VP_E_CORRUPT, NULL, "it is cut short or damaged");
-    uint64_t used = number_at(c, (uint64_t)layout.size + 4, 4);
-    *file = (struct vp_op_file){number_at(c, layout.modified, layout.modified_size),
-                                number_at(c, layout.anon_start, 8),
-                                number_at(c, (uint64_t)layout.anon_start + 8, 8),
-                                number_at(c, IS_KERNEL_AT, 4) != 0,
-                                number_at(c, layout.callee_is_kernel, 4) != 0,
+    uint64_t used = vp_cursor_at(c, (uint64_t)layout.size + 4, 4);
+    *file = (struct vp_op_file){vp_cursor_at(c, layout.modified, layout.modified_size),
+                                vp_cursor_at(c, layout.anon_start, 8),
+                                vp_cursor_at(c, (uint64_t)layout.anon_start + 8, 8),
+                                vp_cursor_at(c, IS_KERNEL_AT, 4) != 0,
+                                vp_cursor_at(c, layout.callee_is_kernel, 4) != 0,
                                 vp_cursor_on(bytes + layout.size + DESCRIPTOR, (size_t)used * NODE)};
     vp_cursor_take(&file->nodes, NODE); /* the first is not used */
     return true;

@@ -12,8 +12,7 @@ enum { MAX_EMPTYING_ROUNDS = 16 };
 
 static int open_below(const char *mount, const char *path)
 {
-    VP_FREED char *whole = vp_format("%s%s", mount, path);
-    VP_CLOSED int fd = open(whole, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    VP_CLOSED int fd = vp_openf(O_RDONLY | O_DIRECTORY, "%s%s", mount, path);
     return fd >= 0 && faccessat(fd, "cgroup.procs", F_OK, 0) == 0 ? vp_fd_move(&fd) : -1;
 }
 
@@ -35,8 +34,7 @@ int vp_cgroup_open(const char *name)
 
 char *vp_cgroup_path_of(uint32_t pid)
 {
-    VP_FREED char *file = vp_format("/proc/%u/cgroup", pid);
-    VP_FREED char *text = vp_read_text(file, 64 * VP_KIB);
+    VP_FREED char *text = vp_read_textf(64 * VP_KIB, "/proc/%u/cgroup", pid);
     if (!text)
         return NULL;
     const char *unified = "/";
@@ -67,8 +65,7 @@ bool vp_cgroup_find(const char *path, struct vp_cgroup *out)
 
 static char *read_file(int folder, const char *name)
 {
-    VP_FREED char *path = vp_format("/proc/self/fd/%d/%s", folder, name);
-    return vp_read_text(path, 64 * VP_MIB);
+    return vp_read_textf(64 * VP_MIB, "/proc/self/fd/%d/%s", folder, name);
 }
 
 /* A controller would give a child a share of its own. And Java, Go and Node size their heaps and thread pools

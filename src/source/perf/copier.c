@@ -100,18 +100,15 @@ static void write_program(struct vp_capture_program *program, const struct vp_la
 
 struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct vp_err *err)
 {
-    if (vp_tracing_programs_loaded()) {
-        vp_err_set(err, VP_E_UNSUPPORTED, NULL,
-                   "BPF tracing programs are loaded, and the kernel would drop the samples within them");
-        return NULL;
-    }
+    if (vp_tracing_programs_loaded())
+        return vp_fail_null(
+            err, VP_E_UNSUPPORTED, NULL,
+            "BPF tracing programs are loaded, and the kernel would drop the samples within them");
     struct vp_layout layout;
     if (!vp_bpf_usable(err))
         return NULL;
-    if (!read_layout(&layout)) {
-        vp_err_set(err, VP_E_UNSUPPORTED, NULL, "the kernel's BTF does not describe its tasks");
-        return NULL;
-    }
+    if (!read_layout(&layout))
+        return vp_fail_null(err, VP_E_UNSUPPORTED, NULL, "the kernel's BTF does not describe its tasks");
     struct vp_copier *copier = vp_new(struct vp_copier);
     copier->cpus = vp_bpf_cpus();
     copier->cpus += copier->cpus == 0;

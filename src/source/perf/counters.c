@@ -8,12 +8,6 @@
 
 enum { SURELY_DUE = 20 }; /* samples */
 
-static void note(const struct vp_counters *counters, char *owned_text, const char *remedy)
-{
-    vp_emit_note(counters->sink, counters->machine, owned_text, remedy);
-    free(owned_text);
-}
-
 uint64_t vp_off_cpu_interval(const struct vp_perf_events *events)
 {
     return events->frequency ? VP_SECOND / events->frequency : VP_MILLISECOND;
@@ -65,14 +59,14 @@ void vp_counters_describe(struct vp_counters *counters)
         describe(counters, i, 0);
         any_data |= vp_perf_events_have_data(events, i);
         if (counter->precision < events->asked_precision[i] && !*counter->fallback_reason)
-            note(counters,
-                 vp_format("%s is sampled with precision %u of %u, the best that is on offer here",
-                           counter->name, counter->precision, events->asked_precision[i]),
-                 counter->precision ? "" : "its samples may land some instructions late");
+            vp_emit_notef(counters->sink, counters->machine,
+                          counter->precision ? "" : "its samples may land some instructions late",
+                          "%s is sampled with precision %u of %u, the best that is on offer here",
+                          counter->name, counter->precision, events->asked_precision[i]);
     }
     if (events->options->data_addresses && !any_data)
-        note(counters, vp_strdup("none of these events has data addresses"),
-             "record page-faults, or a precise memory event");
+        vp_emit_notef(counters->sink, counters->machine, "record page-faults, or a precise memory event",
+                      "none of these events has data addresses");
 }
 
 uint32_t vp_counters_look(struct vp_counters *counters, uint64_t now)
@@ -94,14 +88,13 @@ void vp_counters_replace(struct vp_counters *counters, uint32_t dried, uint64_t 
             vp_format("the PMU stopped interrupting, and was given up after %.1f s", seconds);
         counters->since[i] = vp_perf_events_fall_back(events, i, reason);
         bool replaced = counters->since[i] != 0;
-        note(counters,
-             vp_format("samples of %s have dried up on a busy CPU, so the last seconds before %.1f s are "
-                       "missing; %s",
-                       name, seconds,
-                       replaced                  ? "cpu-clock takes their place"
-                       : events->options->strict ? "with --strict, the recording ends"
-                                                 : "nothing can take their place"),
-             vp_platform().pmu_remedy);
+        vp_emit_notef(counters->sink, counters->machine, vp_platform().pmu_remedy,
+                      "samples of %s have dried up on a busy CPU, so the last seconds before %.1f s are "
+                      "missing; %s",
+                      name, seconds,
+                      replaced                  ? "cpu-clock takes their place"
+                      : events->options->strict ? "with --strict, the recording ends"
+                                                : "nothing can take their place");
         if (replaced)
             describe(counters, i, 0);
     }
@@ -116,12 +109,12 @@ static void explain_silence(const struct vp_counters *counters, const struct vp_
                    (counter->period ? total.count / SURELY_DUE > counter->period
                                     : events->options->scope != VP_PERF_SYSTEM &&
                                           total.running / SURELY_DUE > VP_SECOND / events->frequency);
-    note(counters,
-         vp_format("%s gave no sample: it counted %" PRIu64 " in %.3f s%s", counter->name, total.count,
-                   vp_seconds(total.running), was_due ? ", but the PMU never interrupted" : ""),
-         starved   ? "other events hold the PMU's counters: record fewer at once"
-         : was_due ? "record -e cpu-clock"
-                   : "record for longer, or with a lower -c");
+    vp_emit_notef(counters->sink, counters->machine,
+                  starved   ? "other events hold the PMU's counters: record fewer at once"
+                  : was_due ? "record -e cpu-clock"
+                            : "record for longer, or with a lower -c",
+                  "%s gave no sample: it counted %" PRIu64 " in %.3f s%s", counter->name, total.count,
+                  vp_seconds(total.running), was_due ? ", but the PMU never interrupted" : "");
 }
 
 void vp_counters_review(const struct vp_counters *counters)

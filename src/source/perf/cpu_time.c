@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "source/perf/proc_stat.h"
 
 /* Without interrupts, whose samples on an idle CPU are the idle task's. */
@@ -21,8 +22,7 @@ static struct vp_cpu_time read_system(const struct vp_cpuset *wanted)
 static bool add_process(struct vp_cpu_time *sum, uint32_t pid)
 {
     enum { FIELDS_BEFORE_TIMES = 11 }; /* after the name, which may hold any character */
-    VP_FREED char *path = vp_format("/proc/%u/stat", pid);
-    VP_FREED char *text = vp_read_text(path, 4096);
+    VP_FREED char *text = vp_read_textf(4096, "/proc/%u/stat", pid);
     char *at = text ? strrchr(text, ')') : NULL;
     for (int i = 0; at && i <= FIELDS_BEFORE_TIMES; i++)
         at = strchr(at + 1, ' ');
@@ -39,23 +39,19 @@ static void add_family(struct vp_cpu_time *sum, struct vp_targets *targets, uint
     const struct rusage *reaped = targets->events->options->reaped;
     sum->user = reaped ? vp_nanoseconds_of(reaped->ru_utime) : 0;
     sum->kernel = reaped ? vp_nanoseconds_of(reaped->ru_stime) : 0;
-    vp_ids pids = vp_family_processes(&targets->family, now);
+    VP_FREED vp_ids pids = vp_family_processes(&targets->family, now);
     VP_EACH (pid, &pids)
         if (!add_process(sum, *pid) && errno == ENOENT)
             vp_family_lose(&targets->family, *pid, now);
-    vp_vec_free(&pids);
 }
 
 static bool add_cgroup(struct vp_cpu_time *sum, int folder)
 {
-    VP_FREED char *path = vp_format("/proc/self/fd/%d/cpu.stat", folder);
-    VP_FREED char *text = vp_read_text(path, 64 * VP_KIB);
-    const char *user = text ? strstr(text, "user_usec ") : NULL,
-               *kernel = text ? strstr(text, "system_usec ") : NULL;
-    if (!user || !kernel)
+    VP_FREED char *text = vp_read_textf(64 * VP_KIB, "/proc/self/fd/%d/cpu.stat", folder);
+    if (!text || !strstr(text, "user_usec ") || !strstr(text, "system_usec "))
         return false;
-    sum->user = strtoull(strchr(user, ' '), NULL, 10) * VP_MICROSECOND;
-    sum->kernel = strtoull(strchr(kernel, ' '), NULL, 10) * VP_MICROSECOND;
+    sum->user = vp_number_after(text, "user_usec ", 10) * VP_MICROSECOND;
+    sum->kernel = vp_number_after(text, "system_usec ", 10) * VP_MICROSECOND;
     return true;
 }
 

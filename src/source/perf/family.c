@@ -81,8 +81,9 @@ vp_ids vp_family_processes(struct vp_family *family, uint64_t now)
         uint64_t order;
         uint32_t pid;
     };
-    VP_VEC(struct place) living = {0};
-    vp_ids gone = {0}, pids = {0};
+    VP_FREED VP_VEC(struct place) living = {0};
+    VP_FREED vp_ids gone = {0};
+    vp_ids pids = {0};
     size_t position = 0;
     for (const struct vp_map_slot *slot; (slot = vp_map_next(&family->members, &position));) {
         const struct vp_member *member = (const struct vp_member *)(uintptr_t)slot->value;
@@ -100,8 +101,6 @@ vp_ids vp_family_processes(struct vp_family *family, uint64_t now)
             vp_vec_push(&pids, place->pid);
         vp_map_put(&listed, place->pid, true);
     }
-    vp_vec_free(&living);
-    vp_vec_free(&gone);
     return pids;
 }
 

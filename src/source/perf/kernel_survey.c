@@ -24,11 +24,9 @@ static char *read_modules(void)
     for (char *rest = text, *line; (line = vp_next_line(&rest));) {
         const char *size = strchr(line, ' '), *after_size = size ? strchr(size + 1, ' ') : NULL;
         const char *address = after_size ? strstr(after_size, " 0x") : NULL;
-        if (!address)
-            continue;
-        vp_buffer_put(&kept, line, (size_t)(after_size - line));
-        vp_buffer_put(&kept, address, 1 + strcspn(address + 1, " "));
-        vp_buffer_put(&kept, "\n", 1);
+        if (address)
+            vp_buffer_printf(&kept, "%.*s %.*s\n", (int)(after_size - line), line,
+                             (int)strcspn(address + 1, " "), address + 1);
     }
     return vp_buffer_text(&kept);
 }

@@ -64,8 +64,7 @@ static void emit_until(struct vp_off_cpu *off, struct thread *thread, uint64_t t
     sample.weight = off->interval;
     thread->carried %= off->interval;
     if (!off->image.path)
-        off->image =
-            (struct vp_image){.serial = vp_image_serial(), .path = "[off-cpu]", .kind = VP_IMAGE_GENERATED};
+        off->image = vp_image_new("[off-cpu]", VP_IMAGE_GENERATED);
     off->frames.count = 0;
     vp_vec_push(&off->frames, (struct vp_frame){.image = &off->image,
                                                 .symbol = thread->preempted ? "[runnable]" : "[blocked]",
@@ -99,7 +98,7 @@ void vp_off_cpu_exit(struct vp_off_cpu *off, uint32_t tid, uint64_t time)
 
 void vp_off_cpu_settle(struct vp_off_cpu *off, uint64_t time)
 {
-    vp_ids gone = {0};
+    VP_FREED vp_ids gone = {0};
     size_t position = 0;
     for (const struct vp_map_slot *slot; (slot = vp_map_next(&off->threads, &position));) {
         struct thread *thread = (struct thread *)(uintptr_t)slot->value;
@@ -112,7 +111,6 @@ void vp_off_cpu_settle(struct vp_off_cpu *off, uint64_t time)
         free(vp_map_get_pointer(&off->threads, *tid));
         vp_map_remove(&off->threads, *tid);
     }
-    vp_vec_free(&gone);
 }
 
 void vp_off_cpu_free(struct vp_off_cpu *off)

@@ -185,20 +185,14 @@ static void on_record(void *context, struct vp_ring *ring, const struct perf_eve
 static void survey_processes(struct perf_source *perf)
 {
     const struct vp_perf_options *options = perf->events.options;
-    vp_ids pids = vp_scope_is_family(options->scope) ? vp_targets_find_family(&perf->targets) : (vp_ids){0};
+    VP_FREED vp_ids pids =
+        vp_scope_is_family(options->scope) ? vp_targets_find_family(&perf->targets) : (vp_ids){0};
     if (!vp_scope_is_family(options->scope) || options->router) {
         pids.count = 0;
         vp_proc_processes(&pids);
     }
     VP_EACH (pid, &pids)
         vp_survey_process(&perf->survey, *pid, perf->sink);
-    vp_vec_free(&pids);
-}
-
-static void note(struct perf_source *perf, char *owned_text, const char *remedy)
-{
-    vp_emit_note(perf->sink, perf->source.machine, owned_text, remedy);
-    free(owned_text);
 }
 
 /* Its CPUs are those that have been sampled. */
@@ -228,23 +222,19 @@ static void describe_events(struct perf_source *perf)
     describe_machine(perf);
     vp_counters_describe(&perf->counters);
     if (events->short_of_memory)
-        note(
-            perf,
-            vp_format("so little memory may be locked that the buffers are small, and stacks end at %u bytes",
-                      events->stack_bytes),
-            VP_LOCKED_MEMORY_REMEDY);
+        vp_emit_notef(perf->sink, perf->source.machine, VP_LOCKED_MEMORY_REMEDY,
+                      "so little memory may be locked that the buffers are small, and stacks end at %u bytes",
+                      events->stack_bytes);
     if (events->user_only)
-        note(perf,
-             vp_format("time in the kernel is left out, as kernel.perf_event_paranoid is %d",
-                       vp_perf_paranoid_level()),
-             vp_paranoid_remedy(1));
+        vp_emit_notef(perf->sink, perf->source.machine, vp_paranoid_remedy(1),
+                      "time in the kernel is left out, as kernel.perf_event_paranoid is %d",
+                      vp_perf_paranoid_level());
     if (events->frequency < options->frequency)
-        note(perf, vp_format("the rate is lowered to %" PRIu64 " Hz, the kernel's limit", events->frequency),
-             VP_SAMPLE_RATE_REMEDY);
+        vp_emit_notef(perf->sink, perf->source.machine, VP_SAMPLE_RATE_REMEDY,
+                      "the rate is lowered to %" PRIu64 " Hz, the kernel's limit", events->frequency);
     if (perf->targets.denied_child)
-        note(perf,
-             vp_format("the child process %u is left out: it is another user's", perf->targets.denied_child),
-             VP_RUN_AS_ROOT);
+        vp_emit_notef(perf->sink, perf->source.machine, VP_RUN_AS_ROOT,
+                      "the child process %u is left out: it is another user's", perf->targets.denied_child);
 }
 
 static void describe(struct vp_source *source, const struct vp_sink *sink)
@@ -322,12 +312,11 @@ static void drain_rings(struct perf_source *perf, uint64_t now)
 
 static void tend_targets(struct perf_source *perf, uint64_t now)
 {
-    vp_ids cpus = vp_targets_tend(&perf->targets, now);
+    VP_FREED vp_ids cpus = vp_targets_tend(&perf->targets, now);
     if (cpus.count == 0)
         return;
     VP_EACH (cpu, &cpus)
-        note(perf, vp_format("CPU %u came online during the recording", *cpu), "");
-    vp_vec_free(&cpus);
+        vp_emit_notef(perf->sink, perf->source.machine, "", "CPU %u came online during the recording", *cpu);
     vp_watch_free(&perf->counters.watch);
     perf->counters.watch = (struct vp_watch){0};
     vp_watch_start(&perf->counters.watch, &perf->events);

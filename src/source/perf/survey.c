@@ -19,8 +19,7 @@ void vp_survey_complete_mapping(struct vp_survey *survey, uint32_t tid, struct v
     if (image->count == 0) {
         /* Ours is the same, if it is of the same width, and cannot exit under us. */
         bool like_ours = narrow == (sizeof(void *) == 4);
-        VP_FREED char *path = vp_format("/proc/%u/mem", like_ours ? (uint32_t)getpid() : tid);
-        VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
+        VP_CLOSED int memory = vp_openf(O_RDONLY, "/proc/%u/mem", like_ours ? (uint32_t)getpid() : tid);
         uint8_t *room = vp_buffer_room(image, (size_t)map->length);
         if (vp_read_at(memory, like_ours ? getauxval(AT_SYSINFO_EHDR) : map->start, room,
                        (size_t)map->length) &&
@@ -82,7 +81,7 @@ void vp_survey_process(struct vp_survey *survey, uint32_t pid, const struct vp_s
                              .tid = pid,
                              .name = status.name};
     vp_emit(sink, &event);
-    vp_ids threads = {0};
+    VP_FREED vp_ids threads = {0};
     vp_proc_threads(pid, &threads);
     bool mapped = false;
     VP_EACH (tid, &threads) {
@@ -95,7 +94,6 @@ void vp_survey_process(struct vp_survey *survey, uint32_t pid, const struct vp_s
         /* A main thread that has exited shows no mappings, while the others still do. */
         mapped = mapped || survey_mappings(survey, &event, sink);
     }
-    vp_vec_free(&threads);
 }
 
 void vp_survey_free(struct vp_survey *survey)

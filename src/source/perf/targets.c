@@ -71,7 +71,7 @@ static bool attach_new_threads(struct vp_targets *targets, size_t index, struct 
         choose_cgroup(targets, pid);
     bool by_task = !is_in_our_cgroups(targets, pid);
     targets->any_by_task |= by_task;
-    vp_ids threads = {0};
+    VP_FREED vp_ids threads = {0};
     vp_proc_threads(pid, &threads);
     for (size_t i = 0; fine && i < threads.count; i++) {
         if (vp_map_get(seen, threads.at[i]))
@@ -89,7 +89,6 @@ static bool attach_new_threads(struct vp_targets *targets, size_t index, struct 
         vp_perf_explain(err, what, false);
         fine = false;
     }
-    vp_vec_free(&threads);
     return fine;
 }
 
@@ -103,7 +102,7 @@ static bool attach_processes(struct vp_targets *targets, struct vp_err *err)
             return vp_fail(err, VP_E_GONE, "see what is running with ps", "there is no process %u", *pid);
         vp_vec_push(&targets->processes, vp_proc_process_of(*pid));
     }
-    struct vp_map seen = {0};
+    VP_SCOPED(vp_map_free) struct vp_map seen = {0};
     bool fine = true;
     for (size_t round = 0, before = SIZE_MAX; fine && round < MAX_ATTACH_ROUNDS && before != seen.count;
          round++) {
@@ -113,7 +112,6 @@ static bool attach_processes(struct vp_targets *targets, struct vp_err *err)
             fine = attach_new_threads(targets, i, &seen, err);
         targets->may_overlap |= round > 0 && before != seen.count;
     }
-    vp_map_free(&seen);
     return fine;
 }
 
@@ -248,7 +246,7 @@ static void follow_if_strayed(struct vp_targets *targets, uint32_t pid)
     const struct vp_member *first = vp_family_find(&targets->family, pid);
     if (!first || (first->sampled_by_task && !first->exited) || is_in_our_cgroups(targets, pid))
         return;
-    vp_ids threads = {0};
+    VP_FREED vp_ids threads = {0};
     vp_proc_threads(pid, &threads);
     VP_EACH (tid, &threads) {
         struct vp_member *member = vp_family_add(&targets->family, pid, *tid);
@@ -260,7 +258,6 @@ static void follow_if_strayed(struct vp_targets *targets, uint32_t pid)
         member->sampled_by_task = vp_now();
         targets->any_by_task = targets->may_overlap = true;
     }
-    vp_vec_free(&threads);
 }
 
 static void follow_family(struct vp_targets *targets, uint64_t now)
@@ -283,21 +280,19 @@ vp_ids vp_targets_find_family(struct vp_targets *targets)
     vp_ids pids = vp_family_processes(&targets->family, vp_now());
     vp_proc_add_descendants(&pids);
     VP_EACH (pid, &pids) {
-        vp_ids threads = {0};
+        VP_FREED vp_ids threads = {0};
         vp_proc_threads(*pid, &threads);
         VP_EACH (tid, &threads) {
             struct vp_member *member = vp_family_add(&targets->family, *pid, *tid);
             member->sampled_by_task = targets->cgroups.count == 0 ? SINCE_EVER : member->sampled_by_task;
         }
-        vp_vec_free(&threads);
     }
     return pids;
 }
 
 static void attach_family_on(struct vp_targets *targets, const uint32_t *cpu)
 {
-    vp_ids pids = vp_targets_find_family(targets);
-    vp_vec_free(&pids);
+    VP_FREED vp_ids pids = vp_targets_find_family(targets);
     size_t position = 0;
     for (const struct vp_map_slot *slot; (slot = vp_map_next(&targets->family.members, &position));) {
         const struct vp_member *member = (const struct vp_member *)(uintptr_t)slot->value;

@@ -193,10 +193,9 @@ void vp_perfdata_finish(struct vp_perfdata *perfdata)
             sink, 0,
             "the user stacks are those of another kind of CPU, or lack their registers, and are not unwound",
             "");
-    VP_FREED char *unknown = vp_format("%" PRIu64 " records of kinds newer than this release were skipped",
-                                       perfdata->unknown_records);
     if (perfdata->unknown_records)
-        vp_emit_note(sink, 0, unknown, "");
+        vp_emit_notef(sink, 0, "", "%" PRIu64 " records of kinds newer than this release were skipped",
+                      perfdata->unknown_records);
     vp_perfdata_facts_free(&perfdata->facts);
     vp_vec_free(&perfdata->kernel.modules);
     vp_buffer_free(&perfdata->vdso);

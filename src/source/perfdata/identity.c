@@ -34,10 +34,8 @@ static bool is_unchanged(const struct vp_mapping *map, struct timespec recorded)
 
 static bool has_build_id(const uint8_t *image, size_t size, const struct vp_build_id *id)
 {
-    struct vp_elf elf;
-    bool same = vp_elf_open(&elf, vp_bytes_of_memory(image, size)) && vp_build_id_equal(&elf.build_id, id);
-    vp_elf_close(&elf);
-    return same;
+    VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
+    return vp_elf_open(&elf, vp_bytes_of_memory(image, size)) && vp_build_id_equal(&elf.build_id, id);
 }
 
 static void find_vdso(const struct vp_perfdata_facts *facts, const struct vp_search *search,

@@ -10,6 +10,7 @@
 #include "source/perfdata/identity.h"
 
 #define KERNEL_PATH "[kernel.kallsyms]"
+#define KALLSYMS_LINE "%" PRIx64 " %c %s\n"
 enum { MAX_KALLSYMS = 256 << 20, MAX_MODULES = 4096, PAGE = 4096 };
 
 void vp_perfdata_kernel_add(struct vp_perfdata_kernel *kernel, struct vp_perfdata_facts *facts,
@@ -66,40 +67,30 @@ static char *cached_symbols(const struct vp_perfdata_kernel *kernel, const struc
 {
     VP_FREED char *name = vp_build_id_path(&kernel->build_id, "/kallsyms");
     char *text = NULL;
-    for (size_t i = 0; i < search->folder_count && !text && kernel->build_id.length > 1; i++) {
-        VP_FREED char *path = vp_format("%s/%s", search->folders[i], name);
-        text = vp_read_text(path, MAX_KALLSYMS);
-    }
+    for (size_t i = 0; i < search->folder_count && !text && kernel->build_id.length > 1; i++)
+        text = vp_read_textf(MAX_KALLSYMS, "%s/%s", search->folders[i], name);
     return text;
-}
-
-static void put_symbol(struct vp_buffer *text, uint64_t address, char type, const char *name)
-{
-    VP_FREED char *line = vp_format("%" PRIx64 " %c %s\n", address, type, name);
-    vp_buffer_put(text, line, strlen(line));
 }
 
 static void put_elf_symbol(void *text, const struct vp_elf_symbol *symbol)
 {
     bool code = symbol->type == STT_FUNC || symbol->type == STT_NOTYPE;
     if (*symbol->name && symbol->section != SHN_ABS)
-        put_symbol(text, symbol->address,
-                   !code                           ? 'd'
-                   : symbol->binding == STB_GLOBAL ? 'T'
-                                                   : 't',
-                   symbol->name);
+        vp_buffer_printf(text, KALLSYMS_LINE, symbol->address,
+                         !code                           ? 'd'
+                         : symbol->binding == STB_GLOBAL ? 'T'
+                                                         : 't',
+                         symbol->name);
 }
 
 static char *vmlinux_symbols(const struct vp_perfdata_kernel *kernel, const struct vp_search *search)
 {
     struct vp_image image = {.path = "vmlinux", .build_id = kernel->build_id};
-    struct stat status;
-    struct vp_elf elf = {0};
+    VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
     struct vp_buffer text = {0};
     VP_CLOSED int fd = vp_search_open((void *)search, &image, 0);
-    if (fd >= 0 && fstat(fd, &status) == 0 && vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status.st_size)))
+    if (vp_elf_open_fd(&elf, fd))
         vp_elf_visit_symbols(&elf, SHT_SYMTAB, put_elf_symbol, &text);
-    vp_elf_close(&elf);
     return text.count ? vp_buffer_text(&text) : NULL;
 }
 
@@ -110,7 +101,7 @@ static char *moved_symbols(char *kallsyms, uint64_t shift)
     struct vp_kallsyms_line symbol;
     for (char *line; (line = vp_next_line(&kallsyms));)
         if (vp_kallsyms_parse_line(line, &symbol) && !symbol.module && symbol.address)
-            put_symbol(&text, symbol.address + shift, symbol.type, symbol.name);
+            vp_buffer_printf(&text, KALLSYMS_LINE, symbol.address + shift, symbol.type, symbol.name);
     return vp_buffer_text(&text);
 }
 
@@ -130,10 +121,9 @@ static char *modules_in_place(const struct vp_perfdata_kernel *kernel, const cha
     struct vp_buffer text = {0};
     VP_EACH (module, &kernel->modules) {
         size_t length = strlen(module->name);
-        VP_FREED char *line = vp_format("%.*s %" PRIu64 " 0x%" PRIx64 "\n", (int)length - 2, module->name + 1,
-                                        module->length, module->start);
         if (vp_map_get(&lowest, vp_hash_bytes(module->name, length)) - module->start < PAGE)
-            vp_buffer_put(&text, line, strlen(line));
+            vp_buffer_printf(&text, "%.*s %" PRIu64 " 0x%" PRIx64 "\n", (int)length - 2, module->name + 1,
+                             module->length, module->start);
     }
     return vp_buffer_text(&text);
 }

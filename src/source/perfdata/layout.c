@@ -16,8 +16,8 @@ static unsigned words_of(uint64_t type, uint64_t fields)
 static uint64_t word_at(const struct perf_event_header *record, unsigned index)
 {
     struct vp_cursor c = vp_perf_body(record);
-    vp_cursor_seek(&c, record->type == PERF_RECORD_SAMPLE ? index * 8 : c.length - (index + 1) * UINT64_C(8));
-    return vp_cursor_u64(&c);
+    return vp_cursor_at(
+        c, record->type == PERF_RECORD_SAMPLE ? index * 8 : c.length - (index + 1) * UINT64_C(8), 8);
 }
 
 struct vp_perfdata_stamp vp_perfdata_stamp(const struct vp_perfdata_facts *facts,

@@ -258,9 +258,8 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
 static void choose_method(struct qemu *qemu)
 {
     /* A proxy may be what listens on the socket: QEMU is the process that has the vCPUs' threads. */
-    VP_FREED char *path = vp_format("/proc/%d/mem", qemu->qmp.peer);
     if (qemu->vcpus.at[qemu->vcpus.count - 1].thread)
-        qemu->hv.memory_fd = open(path, O_RDONLY | O_CLOEXEC);
+        qemu->hv.memory_fd = vp_openf(O_RDONLY, "/proc/%d/mem", qemu->qmp.peer);
     bool direct = qemu->hv.memory_fd >= 0;
     VP_FREED char *translator = vp_qmp_human(&qemu->qmp, -1, "info jit");
     VP_JSON sev = vp_qmp_call(&qemu->qmp, "query-sev", NULL);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/proc.h"
+#include "base/text.h"
 
 /* 0 if the kernel does not count them. */
 static uint64_t read_arrivals(pid_t process, pid_t thread)
@@ -10,23 +11,16 @@ static uint64_t read_arrivals(pid_t process, pid_t thread)
     return vp_proc_schedstat((uint32_t)process, (uint32_t)thread, &account) ? account.arrivals : 0;
 }
 
-static uint64_t number_after(const char *text, const char *key)
-{
-    const char *line = strstr(text, key);
-    return line ? strtoull(line + strlen(key), NULL, 10) : 0;
-}
-
 enum vp_thread_place vp_still_begin(struct vp_stillness *still, pid_t process, pid_t thread)
 {
     still->arrivals = read_arrivals(process, thread);
-    VP_FREED char *path = vp_format("/proc/%d/task/%d/status", process, thread);
-    VP_FREED char *status = vp_read_text(path, 64 * VP_KIB);
+    VP_FREED char *status = vp_read_textf(64 * VP_KIB, "/proc/%d/task/%d/status", process, thread);
     if (!status || still->arrivals == 0)
         return VP_THREAD_MAY_RUN;
     if (strstr(status, "\nState:\tT"))
         return VP_THREAD_STOPPED;
-    uint64_t departures = number_after(status, "\nvoluntary_ctxt_switches:") +
-                          number_after(status, "\nnonvoluntary_ctxt_switches:");
+    uint64_t departures = vp_number_after(status, "\nvoluntary_ctxt_switches:", 10) +
+                          vp_number_after(status, "\nnonvoluntary_ctxt_switches:", 10);
     /* It cannot have left more often than it came, unless it has run between our two reads. */
     if (departures > still->arrivals + still->missed && vp_still_end(still, process, thread))
         still->missed = departures - still->arrivals;

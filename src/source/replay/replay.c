@@ -71,21 +71,15 @@ struct vp_source *vp_replay_source_open(const char *path, struct vp_err *err)
     static const struct vp_source_ops ops = {.drain = drain, .stop = stop, .free = free_source};
     struct stat status;
     VP_CLOSED int fd = vp_open_regular(path, &status);
-    if (fd < 0) {
-        vp_err_set_errno(err, "make one with record --save-events FILE", "cannot open %s", path);
-        return NULL;
-    }
+    if (fd < 0)
+        return vp_fail_errno_null(err, "make one with record --save-events FILE", "cannot open %s", path);
     char magic[sizeof VP_EVENT_LOG_MAGIC - 1];
-    if (!vp_read_at(fd, 0, magic, sizeof magic) || memcmp(magic, VP_EVENT_LOG_MAGIC, sizeof magic) != 0) {
-        vp_err_set(err, VP_E_CORRUPT, "make one with record --save-events FILE",
-                   "%s is not an event log of this release", path);
-        return NULL;
-    }
+    if (!vp_read_at(fd, 0, magic, sizeof magic) || memcmp(magic, VP_EVENT_LOG_MAGIC, sizeof magic) != 0)
+        return vp_fail_null(err, VP_E_CORRUPT, "make one with record --save-events FILE",
+                            "%s is not an event log of this release", path);
     void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (bytes == MAP_FAILED) {
-        vp_err_set_errno(err, NULL, "cannot read %s", path);
-        return NULL;
-    }
+    if (bytes == MAP_FAILED)
+        return vp_fail_errno_null(err, NULL, "cannot read %s", path);
     struct replay *replay = vp_new(struct replay);
     replay->source = (struct vp_source){.ops = &ops, .fd = -1};
     replay->event_log = vp_cursor_on(bytes, (size_t)status.st_size);

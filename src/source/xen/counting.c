@@ -31,13 +31,6 @@ struct vp_counting {
     uint64_t batched;
 };
 
-static void note(const struct vp_counting *counting, uint32_t machine, const char *what,
-                 const struct vp_err *err)
-{
-    VP_FREED char *text = vp_format("%s: %s", what, err->cause);
-    vp_emit_note(counting->sink, machine, text, err->remedy);
-}
-
 static void lose(const struct vp_counting *counting, uint32_t vcpu, uint64_t count, enum vp_loss cause)
 {
     uint32_t machine = counting->recipient ? counting->recipient->machine : 0;
@@ -198,7 +191,8 @@ static bool set_up(struct vp_counting *counting, struct vp_err *err)
             return false;
         guest->refused = counting->sink != NULL;
         if (guest->refused)
-            note(counting, guest->source->machine, "it has no samples from Xen's counters", err);
+            vp_emit_notef(counting->sink, guest->source->machine, err->remedy,
+                          "it has no samples from Xen's counters: %s", err->cause);
     }
     return vp_xenoprof_arm(&counting->xenoprof, counting->counters, counting->options->callers, err);
 }
@@ -244,7 +238,8 @@ static void restart(struct vp_counting *counting)
     counting->failed = !set_up(counting, &err) || !vp_xenoprof_start(&counting->xenoprof, &err);
     if (counting->failed) {
         vp_xenoprof_end(&counting->xenoprof);
-        note(counting, 0, "the samples from Xen's counters end here", &err);
+        vp_emit_notef(counting->sink, 0, err.remedy, "the samples from Xen's counters end here: %s",
+                      err.cause);
     }
 }
 

@@ -84,12 +84,12 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
 static void say_xenoprof(const struct hypervisor *xen)
 {
     const struct vp_xen_options *options = &xen->options;
-    VP_FREED char *text = vp_format(
-        "Xen's own time is sampled through Xenoprof (%s), and charged to the domain that it works for",
-        vp_counting_cpu(xen->counting));
     VP_FREED char *remedy = vp_format("see it with report --event %s%s", options->events[0].name,
                                       options->callers ? "" : "; --xen-backtrace would add call graphs");
-    vp_emit_note(xen->sink, 0, text, remedy);
+    vp_emit_notef(
+        xen->sink, 0, remedy,
+        "Xen's own time is sampled through Xenoprof (%s), and charged to the domain that it works for",
+        vp_counting_cpu(xen->counting));
 }
 
 static void say_vpmu(const struct hypervisor *xen)
@@ -107,25 +107,23 @@ static void say_vpmu(const struct hypervisor *xen)
 
 static void say_billed(const struct hypervisor *xen)
 {
-    VP_FREED char *text =
-        vp_format("Xen's own time is billed to the guests and dom0: %s", xen->no_counting.cause);
     const char *remedy = xen->vpmu == VP_VPMU_SELF  ? "to see it, write hv to " VPMU_MODE
                          : xen->vpmu != VP_VPMU_OFF ? "to see it, record dom0 with -a on a hardware event"
                          : *xen->no_counting.remedy
                              ? xen->no_counting.remedy
                              : "to see it, boot Xen with vpmu=on and write hv to " VPMU_MODE
                                ", or if Xen runs in QEMU, record that with xen=FILE";
-    vp_emit_note(xen->sink, 0, text, remedy);
+    vp_emit_notef(xen->sink, 0, remedy, "Xen's own time is billed to the guests and dom0: %s",
+                  xen->no_counting.cause);
 }
 
 static void start(struct vp_source *source)
 {
     struct hypervisor *xen = (struct hypervisor *)source;
     (xen->counting ? say_xenoprof : uses_vpmu(xen) ? say_vpmu : say_billed)(xen);
-    if (xen->no_names.kind != VP_E_NONE) {
-        VP_FREED char *text = vp_format("Xen's functions have no names: %s", xen->no_names.cause);
-        vp_emit_note(xen->sink, 0, text, xen->no_names.remedy);
-    }
+    if (xen->no_names.kind != VP_E_NONE)
+        vp_emit_notef(xen->sink, 0, xen->no_names.remedy, "Xen's functions have no names: %s",
+                      xen->no_names.cause);
     if (!xen->counting)
         return;
     vp_counting_start(xen->counting, xen->sink);

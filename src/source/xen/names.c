@@ -22,12 +22,10 @@ static char *read_file(const char *path, const struct vp_build_id *running, stru
 {
     struct stat status;
     VP_CLOSED int fd = vp_open_regular(path, &status);
-    if (fd < 0) {
-        vp_err_set_errno(err, "give the file xen-syms, or leave it out", "cannot read %s", path);
-        return NULL;
-    }
+    if (fd < 0)
+        return vp_fail_errno_null(err, "give the file xen-syms, or leave it out", "cannot read %s", path);
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
-    vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status.st_size));
+    vp_elf_open_fd(&elf, fd);
     char *list = vp_xen_list_symbols(&elf, path, err);
     if (!list || vp_build_id_equal(&elf.build_id, running))
         return list;

@@ -107,7 +107,7 @@ bool vp_xen_find_domain(const char *target, struct vp_xen_listed *out, struct vp
     bool by_id = vp_parse_number(target, 0, VP_XEN_FIRST_RESERVED - 1, &id);
     if (by_id ? id == 0 : strcmp(target, "Domain-0") == 0)
         return vp_fail(err, VP_E_USAGE, "record it with -a", "dom0 is the host, not a guest");
-    vp_xen_list domains = {0};
+    VP_FREED vp_xen_list domains = {0};
     if (!vp_xen_list_domains(&domains, err) && !by_id)
         return false;
     struct vp_suggestion suggestion = {.typed = target};
@@ -119,7 +119,6 @@ bool vp_xen_find_domain(const char *target, struct vp_xen_listed *out, struct vp
     }
     VP_FREED char *remedy = suggestion.best ? vp_format("did you mean '%s'?", suggestion.best)
                                             : vp_strdup("virtprof guests lists them");
-    vp_vec_free(&domains);
     return out->id != 0 || vp_fail(err, VP_E_GONE, remedy, "there is no Xen domain '%s'", target);
 }
 

@@ -273,7 +273,7 @@ static void discover(vp_found_guests *found)
         return;
     VP_SCOPED(vp_xen_close) struct vp_xen xen = {.fd = -1};
     struct vp_found_guest all = {.target = "*", .name = "xen-domains"};
-    vp_xen_list domains = {0};
+    VP_FREED vp_xen_list domains = {0};
     struct vp_err err;
     if (!vp_xen_open(&xen, &err) || !vp_xen_list_domains(&domains, &err)) {
         all.problem = err;
@@ -289,7 +289,6 @@ static void discover(vp_found_guests *found)
         snprintf(guest.method, sizeof guest.method, "%s", method_for(&info));
         vp_vec_push(found, guest);
     }
-    vp_vec_free(&domains);
 }
 
 /* A domain is known by its name, which outlasts a reboot. */
