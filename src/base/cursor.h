@@ -134,7 +134,7 @@ static inline int64_t vp_cursor_sleb(struct vp_cursor *c)
 /* A NUL-terminated string, or "". */
 static inline const char *vp_cursor_string(struct vp_cursor *c)
 {
-    const uint8_t *end = memchr(c->base + c->offset, 0, vp_cursor_left(c));
+    const uint8_t *end = vp_cursor_left(c) ? memchr(c->base + c->offset, 0, vp_cursor_left(c)) : NULL;
     c->bad |= !end;
     const uint8_t *text = end ? vp_cursor_take(c, (size_t)(end - c->base) - c->offset + 1) : NULL;
     return text ? (const char *)text : "";

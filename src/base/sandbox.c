@@ -69,6 +69,9 @@ static int filter_system_calls(unsigned long ioctl)
     for (size_t i = 0; i < VP_COUNT(flags); i++)
         seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(flags[i]), 1,
                          SCMP_A1(SCMP_CMP_LE, F_GETFL, 0));
+#ifdef HAS_ASAN /* which asks this before any call that does not return */
+    seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(sigaltstack), 0);
+#endif
     if (ioctl)
         seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1, SCMP_A1(SCMP_CMP_EQ, ioctl, 0));
     int result = seccomp_load(filter);

@@ -63,10 +63,11 @@ void vp_sites_learn(struct vp_sites *sites, const struct vp_place_in_file *place
 {
     struct lesson lesson = {sites, places};
     VP_VEC(struct vp_site_question) questions = {0};
-    for (const struct vp_place_in_file *place = places; place < places + count; place++) {
+    for (size_t i = 0; i < count; i++) {
+        const struct vp_place_in_file *place = &places[i];
         if (place->file->object) {
             struct vp_site site = vp_object_site(place->file->object, place->offset, place->with_rule);
-            keep_site(&lesson, (size_t)(place - places), &site);
+            keep_site(&lesson, i, &site);
         } else {
             vp_vec_push(&questions,
                         (struct vp_site_question){&place->file->parsed, place->offset, place->with_rule});
