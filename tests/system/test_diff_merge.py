@@ -7,8 +7,6 @@ import pytest
 from profiles import BEGIN, COUNTER, START, Frame, Profile, host_and_guest
 from support import folded, info, report, virtprof
 
-pytestmark = pytest.mark.parsers
-
 
 def stacks(path, counts):
     path.write_text("".join(f"app;{stack} {count}\n" for stack, count in counts.items()))

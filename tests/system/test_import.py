@@ -99,6 +99,7 @@ def test_dwarf_stack_dumps_are_unwound(flags, tmp_path):
     assert share(stacks, lambda frames: frames[1] == "_start" and frames[-3:-1] == ["main", "call_" + frames[-1]]) > 90
 
 
+@pytest.mark.slow
 def test_frame_pointer_chains_are_named(tmp_path):
     program = build_program("split.c", tmp_path, "-O0", "-fno-omit-frame-pointer")
     data = perf_record(tmp_path, "-g", program, 0.3)
@@ -106,6 +107,7 @@ def test_frame_pointer_chains_are_named(tmp_path):
     assert "frame pointers" in virtprof("report", "-i", data).stdout
 
 
+@pytest.mark.slow
 def test_generated_code_is_named_by_its_perf_map_unless_that_is_ambiguous(tmp_path):
     steps = ["map=@0 b alone\n@1 b first\n@1 b second\n", "run=0,100", "run=1,100"]
     data = perf_record(tmp_path, build_program("jit.c", tmp_path), *steps)
@@ -118,6 +120,7 @@ def test_generated_code_is_named_by_its_perf_map_unless_that_is_ambiguous(tmp_pa
     assert report(data, "--symbols", tmp_path, "--symbol", "alone")["total"] >= named["alone"]
 
 
+@pytest.mark.slow
 def test_a_live_pipe_from_perf(split, tmp_path):
     need("perf")
     command = ["perf", "record", "-q", "-e", "cpu-clock", "--call-graph", "dwarf", "-o", "-", split, "0.3"]
@@ -127,6 +130,7 @@ def test_a_live_pipe_from_perf(split, tmp_path):
 
 
 @pytest.mark.parametrize("options", [["-N"], ["-N", "-B"]], ids=["by build id", "by inode"])
+@pytest.mark.slow
 def test_a_binary_that_has_changed_gives_no_names(options, split, tmp_path):
     program = shutil.copy(split, tmp_path / "app")
     data = perf_record(tmp_path, *options, program, 0.1)
@@ -136,6 +140,7 @@ def test_a_binary_that_has_changed_gives_no_names(options, split, tmp_path):
     assert "sixty" not in leaves(data) and leaves(data)["[unnamed in app]"] > 100
 
 
+@pytest.mark.slow
 def test_binaries_are_found_in_perfs_cache_or_a_given_folder(split, tmp_path):
     program = shutil.copy(split, tmp_path / "split")
     data = perf_record(tmp_path, "--call-graph", "dwarf", program, 0.2)
@@ -146,6 +151,7 @@ def test_binaries_are_found_in_perfs_cache_or_a_given_folder(split, tmp_path):
     assert share(folded(data, "--symbols", split.parent), lambda frames: "main" in frames) > 90
 
 
+@pytest.mark.slow
 def test_a_file_that_perf_never_finished(split, tmp_path):
     need("perf")
     data = tmp_path / "perf.data"

@@ -118,6 +118,7 @@ def test_compressed_perf_data(tmp_path, byte):
     assert "expand further" in refusal(tmp_path, PerfData().compressed(zstd_frame((byte, 1 << 34))).as_file())
 
 
+@pytest.mark.slow
 def test_forks_of_a_large_address_space_in_perf_data(tmp_path):
     parts = [PerfData().map(10, 0x10000 + number * 0x2000, 0x1000, "//anon").records for number in range(10000)]
     parts += [PerfData().sideband(FORK, struct.pack("<4IQ", pid, 10, pid, 10, 0)).records for pid in range(100, 20000)]

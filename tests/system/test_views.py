@@ -256,6 +256,7 @@ def test_colour_on_a_terminal(mixed, no_color, coloured):
     os.close(theirs)
 
 
+@pytest.mark.slow
 def test_many_segments_add_up_through_a_pipe():
     with subprocess.Popen([BUILD / "tests/tools/big_profile", "600000"], stdout=subprocess.PIPE) as writer:
         rows = json.loads(virtprof("report", "-i", "-", "--json", "--sort", "tid", stdin=writer.stdout).stdout)["rows"]
@@ -263,6 +264,7 @@ def test_many_segments_add_up_through_a_pipe():
 
 
 @pytest.mark.parametrize("view", VIEWS, ids=" ".join)
+@pytest.mark.slow
 def test_the_32_bit_build_prints_the_same(mixed, view):
     narrow = next((path for path in (BUILD / "i386/virtprof", BUILD.parent / "i386/virtprof") if path.exists()), None)
     if not narrow:

@@ -14,8 +14,6 @@ from profiles import BEGIN, COUNTER, IDLE, MACHINE, REPEATS, START, Frame, Profi
 from support import BUILD, ROOT, build_program, folded, info, need, report, run, virtprof
 from terminal import Terminal
 
-pytestmark = pytest.mark.parsers
-
 
 def counting(name, *guests, frequency=999, period=0, more=()):
     profile = Profile(*guests)

@@ -12,7 +12,7 @@ from guests import (assert_hard_stacks, assert_share, await_share, build_hard_st
                     record, recording)
 from manual import shown
 from op_lab import FILES, SET_UP
-from support import BUILD, ROOT, VIRTPROF, build_program, count, eventually, folded, info, report, run, share, virtprof, wait_until
+from support import BUILD, ROOT, VIRTPROF, build_program, count, eventually, folded, info, long, report, run, share, virtprof, wait_until
 from xen_lab import XenHost
 
 pytestmark = pytest.mark.lab
@@ -180,6 +180,7 @@ def test_a_domain_that_is_named_twice_is_recorded_once_and_within_the_budget(xen
     assert 0 < overhead["guest_pause_seconds"] <= 0.02 * info(profile)["seconds"] + slow_pause
 
 
+@pytest.mark.long
 def test_kernel_stacks_and_modules_of_a_pv_domain(xen):
     xen.ask("pv", "for module in $(cat /mod/order); do insmod $module; done")
     with xen.running("pv", "guest_load calls", "guest_load faults", "guest_load hash wp512"):
@@ -192,18 +193,19 @@ def test_kernel_stacks_and_modules_of_a_pv_domain(xen):
     assert "[wp512]" in [row["image"] for row in rows(profile, "image")]
 
 
+@pytest.mark.long
 def test_deep_stacks_large_frames_and_signal_stacks(xen):
     with xen.running("pv", *hard_stack_commands()), xen.recording("--guest xen:pv --max-pause 50") as (profile, _):
         eventually(lambda: assert_hard_stacks(folded(profile, "--process", "stacks")))
 
 
-def test_a_domain_is_never_left_paused(xen):
+@pytest.mark.parametrize("number", [signal.SIGKILL, long(signal.SIGSTOP)])
+def test_a_domain_is_never_left_paused(xen, number):
     with xen.running("pvh", "split"), xen.recording("--guest xen:pvh --no-xenoprof --max-pause 50") as (_, recorder):
         (probe,) = re.findall(rf"^(\d+) \(virtprof-probe\) . {recorder} ", xen.shell("cat /proc/[0-9]*/stat; true"), re.MULTILINE)
         xen.until(f"[ $(cut -d ' ' -f 41 /proc/{probe}/stat) = 0 ]")  # between pauses it has no real-time priority
-        for number in signal.SIGSTOP, signal.SIGKILL:
-            xen.shell(f"kill_when {number:d} {probe} 'xl list pvh | grep -q p--- && sleep 1'")
-            wait_until(lambda: "p" not in xen.states()["pvh"])
+        xen.shell(f"kill_when {number:d} {probe} 'xl list pvh | grep -q p--- && sleep 1'")
+        wait_until(lambda: "p" not in xen.states()["pvh"])
 
 
 def test_a_domain_that_the_user_paused_stays_so(xen):
