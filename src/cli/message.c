@@ -11,7 +11,7 @@ void vp_show_progress(const char *line)
 {
     static bool shown;
     if (line || shown)
-        fprintf(stderr, "\r\033[K%s%s", line ? line : "", line ? "\r" : "");
+        fprintf(stderr, "\r\033[K%s", line ? line : "");
     shown = line != NULL;
 }
 

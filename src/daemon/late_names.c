@@ -5,7 +5,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "daemon/unnamed.h"
+#include "base/intern.h"
+#include "store/follow.h"
 #include "store/format.h"
 #include "store/writer.h"
 
@@ -18,6 +19,13 @@ struct request {
     bool takes_part;           /* in the window at hand */
 };
 
+/* The samples at one address of the host's generated code that has no name. */
+struct place {
+    struct vp_image image;
+    uint64_t address, first, last;
+    struct vp_jit *owner; /* NULL if a late name covers it */
+};
+
 struct vp_late_names {
     struct vp_spool *spool;
     struct vp_metrics *metrics;
@@ -25,19 +33,61 @@ struct vp_late_names {
     VP_VEC(struct request) requests;
     uint64_t due;
     /* The window at hand, if there is one: */
-    struct vp_unnamed_scan *unnamed;
+    struct vp_follower *reader;
+    uint32_t host;
+    struct vp_intern paths, keys;
+    VP_VEC(struct place) places; /* by those keys */
     uint64_t number, end, offset;
     int fd;
 };
 
-static void *owner_of(void *context, uint32_t pid, uint64_t time)
+static struct vp_jit *owner_of(const struct vp_late_names *names, uint32_t pid, uint64_t time)
 {
-    struct vp_late_names *names = context;
     VP_EACH (request, &names->requests) /* a stored time is rounded down */
         if (request->takes_part && request->overdue.pid == pid &&
             time + VP_MICROSECOND > request->overdue.since && time < request->overdue.until)
             return request->overdue.jit;
     return NULL;
+}
+
+/* Adds the place if its image and address are new. */
+static struct place *find_place(struct vp_late_names *names, struct place place)
+{
+    uint64_t key[] = {place.image.serial, place.address};
+    uint32_t number = vp_intern(&names->keys, key, sizeof key, NULL);
+    if (number == names->places.count) {
+        place.image.path = vp_intern_string(&names->paths, place.image.path);
+        vp_vec_push(&names->places, place);
+    }
+    return &names->places.at[number];
+}
+
+static void on_machine(void *context, uint32_t number, const struct vp_machine *machine)
+{
+    if (!vp_machine_is_guest(machine))
+        ((struct vp_late_names *)context)->host = number;
+}
+
+static void on_sample(void *context, const struct vp_sample *sample)
+{
+    struct vp_late_names *names = context;
+    uint64_t time = sample->time;
+    struct vp_jit *owner = sample->machine == names->host ? owner_of(names, sample->task.pid, time) : NULL;
+    for (const struct vp_frame *frame = sample->frames; owner && frame < sample->frames + sample->depth;
+         frame++) {
+        if (frame->symbol || !frame->image || frame->image->kind != VP_IMAGE_GENERATED ||
+            frame->machine != names->host)
+            continue;
+        struct place *place =
+            find_place(names, (struct place){*frame->image, frame->address, time, time, owner});
+        place->first = VP_MIN(place->first, time);
+        place->last = VP_MAX(place->last, time);
+    }
+}
+
+static void on_late_name(void *context, const struct vp_late_name *name)
+{
+    find_place(context, (struct place){.image = *name->image, .address = name->address})->owner = NULL;
 }
 
 static bool reaches_into(const struct request *request, const struct vp_spool_file *file)
@@ -65,9 +115,12 @@ static const struct vp_spool_file *next_window(struct vp_late_names *names)
 
 static void begin_window(struct vp_late_names *names, const struct vp_spool_file *file)
 {
+    static const struct vp_follow_ops ops = {
+        .machine = on_machine, .sample = on_sample, .late_name = on_late_name, .keeps_serials = true};
     VP_EACH (request, &names->requests)
         request->takes_part = reaches_into(request, file);
-    names->unnamed = vp_unnamed_scan_new(owner_of, names);
+    names->reader = vp_follower_new(&ops, names, true);
+    names->host = UINT32_MAX;
     names->number = file->number;
     names->end = file->end;
     names->offset = 0;
@@ -81,8 +134,11 @@ static void end_window(struct vp_late_names *names)
             request->overdue.since = names->end;
         request->takes_part = false;
     }
-    vp_unnamed_scan_free(names->unnamed);
-    names->unnamed = NULL;
+    vp_follower_free(names->reader);
+    names->reader = NULL;
+    vp_intern_free(&names->paths);
+    vp_intern_free(&names->keys);
+    vp_vec_free(&names->places);
     vp_fd_drop(&names->fd);
 }
 
@@ -92,14 +148,13 @@ static bool make_ending(const struct vp_late_names *names, struct vp_buffer *out
 {
     VP_CLOSED int memory = memfd_create("names", MFD_CLOEXEC);
     struct vp_writer *writer = vp_writer_new(memory, true);
-    size_t count, named = 0;
-    const struct vp_unnamed_place *places = vp_unnamed_places(names->unnamed, &count);
-    for (size_t i = 0; i < count; i++) {
+    size_t named = 0;
+    VP_EACH (place, &names->places) {
         struct vp_late_name name;
-        if (!places[i].owner ||
-            !vp_jit_late_name(places[i].owner, places[i].address, places[i].first, places[i].last, &name))
+        if (!place->owner ||
+            !vp_jit_late_name(place->owner, place->address, place->first, place->last, &name))
             continue;
-        name.image = &places[i].image;
+        name.image = &place->image;
         vp_writer_late_name(writer, &name);
         named++;
     }
@@ -167,7 +222,7 @@ static bool awaits_a_map(const struct vp_late_names *names)
 /* False if there is nothing to do, or if it must wait for a map or for a reader of the window. */
 static bool step(struct vp_late_names *names)
 {
-    if (!names->unnamed) {
+    if (!names->reader) {
         const struct vp_spool_file *next = next_window(names);
         if (next)
             begin_window(names, next);
@@ -180,7 +235,7 @@ static bool step(struct vp_late_names *names)
         uint8_t piece[PIECE];
         size_t count = (size_t)VP_MIN(file->size - names->offset, (uint64_t)PIECE);
         if (vp_read_at(names->fd, names->offset, piece, count) &&
-            vp_unnamed_scan_feed(names->unnamed, piece, count)) {
+            vp_follower_feed(names->reader, piece, count, &(struct vp_err){0})) {
             names->offset += count;
             return true;
         }

@@ -22,6 +22,5 @@ sources += files(
   'spool.c',
   'supervisor.c',
   'syncs.c',
-  'unnamed.c',
   'windows.c',
 )

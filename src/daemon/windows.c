@@ -12,6 +12,7 @@
 #define LEAST_CLOCK_STEP ((int64_t)(200 * VP_MILLISECOND))
 
 struct machine {
+    uint64_t number;         /* the recording's */
     struct vp_machine facts; /* its strings are in `texts` */
     struct vp_arena texts;
     bool is_guest;
@@ -38,7 +39,7 @@ struct vp_windows {
     struct vp_metrics *metrics;
     const char *command;
     vp_say_function *say;
-    struct vp_map machines;
+    VP_VEC(struct machine) machines; /* in the order of their numbers */
     VP_VEC(struct vp_counter) counters;
     VP_VEC(struct vp_note) standing_notes;
     struct vp_intern texts;     /* of those two */
@@ -60,11 +61,19 @@ static struct window *window_of(const struct vp_windows *windows, uint64_t time)
     return window;
 }
 
+/* NULL if it is not known. */
+static struct machine *machine_of(const struct vp_windows *windows, uint32_t number)
+{
+    size_t after = vp_vec_upper_bound(&windows->machines, number);
+    return after > 0 && windows->machines.at[after - 1].number == number ? &windows->machines.at[after - 1]
+                                                                         : NULL;
+}
+
 /* Defines it in the window if it is new there, or if it has `changed`. */
 static uint32_t number_in(struct vp_windows *windows, struct window *window, uint32_t number, bool changed)
 {
     uint64_t known = vp_map_get(&window->numbers, number);
-    const struct machine *machine = known && !changed ? NULL : vp_map_get_pointer(&windows->machines, number);
+    const struct machine *machine = known && !changed ? NULL : machine_of(windows, number);
     if (!machine)
         return known ? (uint32_t)known - 1 : 0;
     struct vp_machine facts = machine->facts;
@@ -95,36 +104,31 @@ static void write_note(struct vp_windows *windows, struct window *window, struct
         vp_writer_note(window->writer, &note);
 }
 
-static void free_machine(struct machine *machine)
-{
-    if (machine)
-        vp_arena_free(&machine->texts);
-    free(machine);
-}
-
 static void take_machine(struct vp_windows *windows, uint32_t number, const struct vp_machine *facts)
 {
-    struct machine *old = vp_map_get_pointer(&windows->machines, number), *machine = vp_new(struct machine);
-    machine->facts = *facts;
-    machine->facts.name = vp_arena_string(&machine->texts, facts->name);
-    machine->facts.kind = vp_arena_string(&machine->texts, facts->kind);
-    machine->facts.release = vp_arena_string(&machine->texts, facts->release);
-    machine->facts.method = vp_arena_string(&machine->texts, facts->method);
+    const struct machine *old = machine_of(windows, number);
+    struct machine machine = {number, *facts, .unwritten = old ? old->unwritten : 0};
+    machine.facts.name = vp_arena_string(&machine.texts, facts->name);
+    machine.facts.kind = vp_arena_string(&machine.texts, facts->kind);
+    machine.facts.release = vp_arena_string(&machine.texts, facts->release);
+    machine.facts.method = vp_arena_string(&machine.texts, facts->method);
     enum vp_sampling sampling = vp_machine_sampling(facts);
-    machine->is_guest = sampling != VP_SAMPLED_AS_HOST;
-    machine->on_events = !machine->is_guest || sampling == VP_SAMPLED_ON_HOST_EVENTS;
-    machine->on_timer = sampling == VP_SAMPLED_BY_PAUSES;
-    machine->unwritten = old ? old->unwritten : 0;
-    free_machine(old);
-    vp_map_put_pointer(&windows->machines, number, machine);
+    machine.is_guest = sampling != VP_SAMPLED_AS_HOST;
+    machine.on_events = !machine.is_guest || sampling == VP_SAMPLED_ON_HOST_EVENTS;
+    machine.on_timer = sampling == VP_SAMPLED_BY_PAUSES;
+    vp_windows_forget(windows, number);
+    vp_vec_push(&windows->machines, machine);
+    vp_vec_sort(&windows->machines, vp_compare_leading_key);
     if (windows->open.count > 0 && current(windows)->writer)
         number_in(windows, current(windows), number, true);
 }
 
 void vp_windows_forget(struct vp_windows *windows, uint32_t machine)
 {
-    free_machine(vp_map_get_pointer(&windows->machines, machine));
-    vp_map_remove(&windows->machines, machine);
+    struct machine *gone = machine_of(windows, machine);
+    if (gone)
+        vp_arena_free(&gone->texts);
+    vp_vec_filter(each, &windows->machines, each != gone);
 }
 
 static void take_counter(struct vp_windows *windows, uint32_t number, struct vp_counter counter)
@@ -142,7 +146,7 @@ static void take_counter(struct vp_windows *windows, uint32_t number, struct vp_
 
 static void count_unwritten(struct vp_windows *windows, uint32_t number, uint64_t count)
 {
-    struct machine *machine = vp_map_get_pointer(&windows->machines, number);
+    struct machine *machine = machine_of(windows, number);
     if (machine)
         machine->unwritten += count;
     windows->metrics->lost[VP_LOSS_NOT_WRITTEN] += count;
@@ -169,7 +173,7 @@ static void take_sample(struct vp_windows *windows, struct vp_sample sample)
     if (!window->writer)
         window = current(windows);
     uint32_t number = sample.machine;
-    struct machine *machine = vp_map_get_pointer(&windows->machines, number);
+    struct machine *machine = machine_of(windows, number);
     if (!machine || !adjust_to_rate(machine, window->rate, &sample))
         return;
     uint64_t count = vp_samples_in(&sample);
@@ -284,40 +288,25 @@ static bool flush_window(struct vp_windows *windows, struct window *window, uint
     return true;
 }
 
-static vp_ids machine_numbers(const struct vp_windows *windows)
-{
-    VP_VEC(uint64_t) keys = {0};
-    size_t position = 0;
-    for (const struct vp_map_slot *slot; (slot = vp_map_next(&windows->machines, &position));)
-        vp_vec_push(&keys, slot->key);
-    vp_vec_sort(&keys, vp_compare_leading_key);
-    vp_ids numbers = {0};
-    VP_EACH (key, &keys)
-        vp_vec_push(&numbers, (uint32_t)*key);
-    vp_vec_free(&keys);
-    return numbers;
-}
-
 /* Defines every machine, with the samples that no window has counted yet. */
-static void write_unwritten(struct vp_windows *windows, struct window *window, const vp_ids *machines)
+static void write_unwritten(struct vp_windows *windows, struct window *window)
 {
-    VP_EACH (number, machines) {
-        const struct machine *machine = vp_map_get_pointer(&windows->machines, *number);
-        uint32_t own = number_in(windows, window, *number, false);
+    VP_EACH (machine, &windows->machines) {
+        uint32_t own = number_in(windows, window, (uint32_t)machine->number, false);
         if (machine->unwritten)
             vp_writer_lost(window->writer, &(struct vp_lost){window->start, machine->unwritten, own,
                                                              VP_NO_CPU, VP_LOSS_NOT_WRITTEN});
     }
 }
 
-static void write_opening(struct vp_windows *windows, struct window *window, const vp_ids *machines)
+static void write_opening(struct vp_windows *windows, struct window *window)
 {
     vp_writer_begin(window->writer, window->start, window->start + windows->clock_offset, windows->command);
-    write_unwritten(windows, window, machines);
+    write_unwritten(windows, window);
     for (uint32_t i = 0; i < windows->counters.count; i++)
         write_counter(windows, window, i);
     VP_EACH (note, &windows->standing_notes)
-        if (vp_map_get(&windows->machines, note->machine))
+        if (machine_of(windows, note->machine))
             write_note(windows, window, *note);
 }
 
@@ -326,13 +315,11 @@ static bool open_file(struct vp_windows *windows, struct window *window, struct 
     if ((window->fd = vp_spool_create(windows->spool, err)) < 0)
         return false;
     window->writer = vp_writer_new(window->fd, true);
-    vp_ids machines = machine_numbers(windows);
-    write_opening(windows, window, &machines);
+    write_opening(windows, window);
     bool opened = vp_writer_flush(window->writer, window->start, err) &&
                   vp_spool_publish(windows->spool, window->start + windows->clock_offset, &window->file, err);
-    for (size_t i = 0; opened && i < machines.count; i++)
-        ((struct machine *)vp_map_get_pointer(&windows->machines, machines.at[i]))->unwritten = 0;
-    vp_vec_free(&machines);
+    for (size_t i = 0; opened && i < windows->machines.count; i++)
+        windows->machines.at[i].unwritten = 0;
     if (!opened) {
         vp_writer_free(window->writer);
         window->writer = NULL;
@@ -452,16 +439,13 @@ void vp_windows_free(struct vp_windows *windows, uint64_t end)
     while (windows->open.count > 1)
         vp_windows_close_oldest(windows);
     if (windows->open.count > 0) {
-        vp_ids machines = machine_numbers(windows);
         if (current(windows)->writer) /* no later window will count them */
-            write_unwritten(windows, current(windows), &machines);
-        vp_vec_free(&machines);
+            write_unwritten(windows, current(windows));
         vp_windows_close_oldest(windows);
     }
-    size_t position = 0;
-    for (struct machine *machine; (machine = vp_map_next_pointer(&windows->machines, &position));)
-        free_machine(machine);
-    vp_map_free(&windows->machines);
+    VP_EACH (machine, &windows->machines)
+        vp_arena_free(&machine->texts);
+    vp_vec_free(&windows->machines);
     vp_vec_free(&windows->counters);
     vp_vec_free(&windows->standing_notes);
     vp_intern_free(&windows->texts);

@@ -53,16 +53,7 @@ char *vp_folder_with_samples(const char *folder, bool *is_archive)
 
 static void write_event(void *writer, const struct vp_event *event)
 {
-    if (event->kind == VP_EVENT_SAMPLE)
-        vp_writer_sample(writer, event->sample);
-    else if (event->kind == VP_EVENT_MACHINE)
-        vp_writer_machine(writer, 0, &event->description);
-    else if (event->kind == VP_EVENT_COUNTER)
-        vp_writer_counter(writer, event->counter.number, &event->counter.description);
-    else if (event->kind == VP_EVENT_LOST)
-        vp_writer_lost(writer, &event->lost);
-    else
-        vp_writer_note(writer, &event->note);
+    vp_writer_event(writer, event);
 }
 
 static int convert_session(const char *folder, const struct vp_op_places *places, struct vp_err *err)
@@ -147,8 +138,8 @@ static int join(struct joining *joining, const char *folder, const vp_paths *par
     return joined && lseek(memory, 0, SEEK_SET) == 0 ? vp_fd_move(&memory) : -1;
 }
 
-int vp_folders_join_within(const char *const *folders, size_t count, const struct vp_op_places *places,
-                           struct vp_period period, struct vp_err *err)
+int vp_folders_join(const char *const *folders, size_t count, const struct vp_op_places *places,
+                    struct vp_period period, struct vp_err *err)
 {
     VP_SCOPED(vp_paths_free) vp_paths parts = {0};
     for (size_t i = 0; i < count; i++) {
@@ -170,10 +161,4 @@ int vp_folders_join_within(const char *const *folders, size_t count, const struc
     int joined = join(&joining, folders[0], &parts, err);
     vp_history_free(&joining.history);
     return joined;
-}
-
-int vp_folders_join(const char *const *folders, size_t count, const struct vp_op_places *places,
-                    struct vp_err *err)
-{
-    return vp_folders_join_within(folders, count, places, VP_ALL_TIME, err);
 }

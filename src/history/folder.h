@@ -13,10 +13,7 @@ void vp_paths_free(vp_paths *paths);
 char *vp_folder_with_samples(const char *folder, bool *is_archive);
 bool vp_folder_has_samples(const char *folder);
 
-/* Joins those folders into a file in memory, and gives its descriptor or -1. A profile that cannot be read
- * costs its own samples, and a note, unless it is the only one. */
+/* Joins what those folders have of the period into a file in memory, and gives its descriptor or -1. A
+ * profile that cannot be read costs its own samples, and a note, unless it is the only one. */
 int vp_folders_join(const char *const *folders, size_t count, const struct vp_op_places *places,
-                    struct vp_err *err);
-/* The same, of what lies within the period. */
-int vp_folders_join_within(const char *const *folders, size_t count, const struct vp_op_places *places,
-                           struct vp_period period, struct vp_err *err);
+                    struct vp_period period, struct vp_err *err);

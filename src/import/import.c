@@ -141,21 +141,15 @@ static void on_event(void *context, const struct vp_event *event)
     case VP_EVENT_MACHINE:
         import->host.method = vp_arena_string(&import->names, event->description.method);
         import->host.frequency = event->description.frequency;
-        vp_writer_machine(import->writer, event->machine, &event->description);
+        vp_writer_event(import->writer, event);
         break;
     case VP_EVENT_COUNTER:
-        vp_writer_counter(import->writer, event->counter.number, &event->counter.description);
-        break;
     case VP_EVENT_LOST:
-        vp_writer_lost(import->writer, &event->lost);
-        break;
     case VP_EVENT_NOTE:
-        vp_writer_note(import->writer, &event->note);
-        if (import->show)
-            import->show(&event->note);
-        break;
     case VP_EVENT_LATE_NAME:
-        vp_writer_late_name(import->writer, &event->late_name);
+        vp_writer_event(import->writer, event);
+        if (event->kind == VP_EVENT_NOTE && import->show)
+            import->show(&event->note);
         break;
     default:
         if (event->kind == VP_EVENT_MAP && event->pid == VP_NO_TASK)

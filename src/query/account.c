@@ -56,18 +56,12 @@ static struct vp_counts *counts_of_cpu(struct accountant *accountant, uint32_t m
     return &accountant->account.cpus.at[number - 1].counts;
 }
 
-/* A file may claim any number of losses; JSON readers stop at 2^63. */
-static void add_capped(uint64_t *sum, uint64_t count)
-{
-    *sum = count > INT64_MAX - *sum ? INT64_MAX : *sum + count;
-}
-
 static void enter(struct vp_counts *counts, enum vp_part part, unsigned cause, uint64_t count)
 {
     if (vp_part_reason(part, cause) == vp_part_reason(part, VP_OTHER_CAUSE))
         cause = VP_OTHER_CAUSE;
-    add_capped(&counts->by_cause[part][cause], count);
-    add_capped(&counts->faults[part], is_fault(part, cause) ? count : 0);
+    vp_add_capped(&counts->by_cause[part][cause], count);
+    vp_add_capped(&counts->faults[part], is_fault(part, cause) ? count : 0);
 }
 
 static void add_counts(struct vp_counts *sum, const struct vp_counts *counts)

@@ -1,11 +1,5 @@
 #include "query/exits.h"
 
-/* A file may claim any number; JSON readers stop at 2^63. */
-static void add_capped(uint64_t *sum, uint64_t count)
-{
-    *sum = count > INT64_MAX - *sum ? INT64_MAX : *sum + count;
-}
-
 static bool *selected_machines(const struct vp_selection *selection, const struct vp_filter *filter)
 {
     const struct vp_profile *profile = selection->profile;
@@ -29,7 +23,7 @@ static void add_site(struct vp_exit_reason *reason, struct vp_map *places, struc
     }
     struct vp_exit_site *site = &reason->sites.at[vp_map_get(places, id) - 1];
     site->samples++;
-    add_capped(&site->count, exits->count);
+    vp_add_capped(&site->count, exits->count);
 }
 
 static int compare_sites(const void *left, const void *right)
@@ -78,8 +72,8 @@ struct vp_exit_table vp_exit_table_build(const struct vp_selection *selection, c
         if (exits->has_site) {
             add_site(reason, &places, &sites, selection->labels, exits);
         } else {
-            add_capped(&reason->count, exits->count);
-            add_capped(&reason->duration, exits->duration);
+            vp_add_capped(&reason->count, exits->count);
+            vp_add_capped(&reason->duration, exits->duration);
         }
     }
     size_t kept = 0;

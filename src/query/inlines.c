@@ -4,21 +4,10 @@
 
 enum { MAX_ADDED = 1 << 24 }; /* frames, and nodes of the tree of stacks */
 
-struct place {
-    uint64_t image, address;
-    uint32_t frame;
-};
-
 /* The frames that follow one, outermost first. */
 struct run {
     uint32_t first, count;
 };
-
-static int compare_places(const void *left, const void *right)
-{
-    const struct place *a = left, *b = right;
-    return a->image != b->image ? VP_COMPARE(a->image, b->image) : VP_COMPARE(a->address, b->address);
-}
 
 /* Each frame is at the line where the next was inlined; the last is at its address's own. */
 static struct run add_frames(struct vp_profile *profile, uint32_t outer, struct vp_lines *lines)
@@ -42,13 +31,7 @@ static struct run *find_runs(struct vp_profile *profile, const struct vp_search 
 {
     size_t count = profile->frames.count;
     struct run *runs = vp_alloc(count, sizeof *runs);
-    VP_VEC(struct place) places = {0};
-    for (uint32_t i = 0; i < count; i++) {
-        const struct vp_frame *frame = &profile->frames.at[i];
-        if (frame->image && frame->image->kind == VP_IMAGE_FILE)
-            vp_vec_push(&places, (struct place){frame->image->serial, frame->address, i});
-    }
-    vp_vec_sort(&places, compare_places);
+    vp_places places = vp_profile_places(profile, vp_frame_is_in_file);
     struct vp_lines *lines = NULL;
     VP_EACH (place, &places) {
         if (place == places.at || place[-1].image != place->image) {

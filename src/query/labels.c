@@ -78,28 +78,19 @@ static void find_lines(struct vp_labels *labels)
 {
     const struct vp_profile *profile = labels->profile;
     labels->lines = vp_alloc(profile->frames.count, sizeof *labels->lines);
-    VP_VEC(uint64_t) order = {0};
-    for (uint32_t i = 0; labels->search && i < profile->frames.count; i++) {
-        const struct vp_image *image = profile->frames.at[i].image;
-        if (image && image->kind == VP_IMAGE_FILE)
-            vp_vec_push(&order, image->serial << 32 | i);
-    }
-    vp_vec_sort(&order, vp_compare_leading_key);
-    const struct vp_image *opened = NULL;
+    vp_places places = labels->search ? vp_profile_places(profile, vp_frame_is_in_file) : (vp_places){0};
     struct vp_lines *lines = NULL;
-    VP_EACH (item, &order) {
-        const struct vp_frame *frame = &profile->frames.at[(uint32_t)*item];
-        if (frame->image != opened) {
+    VP_EACH (place, &places) {
+        if (place == places.at || place[-1].image != place->image) {
             vp_lines_free(lines);
-            opened = frame->image;
-            lines = vp_lines_open(opened, labels->search);
+            lines = vp_lines_open(profile->frames.at[place->frame].image, labels->search);
         }
         struct vp_line line;
-        if (lines && vp_lines_find(lines, frame->address, &line))
-            labels->lines[(uint32_t)*item] = vp_label(labels, "%s:%d", vp_base_name(line.file), line.number);
+        if (lines && vp_lines_find(lines, place->address, &line))
+            labels->lines[place->frame] = vp_label(labels, "%s:%d", vp_base_name(line.file), line.number);
     }
     vp_lines_free(lines);
-    vp_vec_free(&order);
+    vp_vec_free(&places);
 }
 
 static const char *line_label(struct vp_labels *labels, uint32_t index)
@@ -132,7 +123,7 @@ const char *vp_frame_label(struct vp_labels *labels, uint32_t index, enum vp_key
     case VP_KEY_LINE:
         return line_label(labels, index);
     default:
-        if (frame->image && frame->image->kind == VP_IMAGE_FILE)
+        if (vp_frame_is_in_file(frame))
             return vp_label(labels, "%s+0x%" PRIx64, image_name(frame->image), frame->address);
         return vp_label(labels, "0x%" PRIx64, frame->address);
     }

@@ -5,38 +5,18 @@
 /* Overlapping late names could otherwise make the work quadratic. */
 enum { MAX_LATE_NAME_STEPS = 200000000 };
 
-struct unnamed_frame {
-    uint64_t image, address;
-    uint32_t frame;
-};
-
-typedef VP_VEC(struct unnamed_frame) unnamed_frames;
-
-static int compare_places(const void *left, const void *right)
+/* Generated code that has a name may still lack a line. */
+static bool may_get_late_name(const struct vp_frame *frame)
 {
-    const struct unnamed_frame *a = left, *b = right;
-    return a->image != b->image ? VP_COMPARE(a->image, b->image) : VP_COMPARE(a->address, b->address);
+    return !frame->symbol || frame->image->kind == VP_IMAGE_GENERATED;
 }
 
-/* And all generated ones, which may lack a line. */
-static unnamed_frames sorted_unnamed_frames(const struct vp_profile *profile)
-{
-    unnamed_frames list = {0};
-    for (uint32_t i = 0; i < profile->frames.count; i++) {
-        const struct vp_frame *frame = &profile->frames.at[i];
-        if (frame->image && (!frame->symbol || frame->image->kind == VP_IMAGE_GENERATED))
-            vp_vec_push(&list, (struct unnamed_frame){frame->image->serial, frame->address, i});
-    }
-    vp_vec_sort(&list, compare_places);
-    return list;
-}
-
-static size_t first_at_or_after(const unnamed_frames *list, struct unnamed_frame place)
+static size_t first_at_or_after(const vp_places *list, struct vp_place place)
 {
     size_t low = 0, high = list->count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (compare_places(&list->at[middle], &place) < 0)
+        if (vp_compare_places(&list->at[middle], &place) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -56,13 +36,13 @@ void vp_profile_apply_late_names(struct vp_profile *profile, const struct vp_lat
 {
     if (count == 0)
         return;
-    unnamed_frames list = sorted_unnamed_frames(profile);
+    vp_places list = vp_profile_places(profile, may_get_late_name);
     size_t steps = 0;
     for (size_t n = 0; n < count && steps < MAX_LATE_NAME_STEPS; n++) {
         const struct vp_late_name *name = &names[n];
-        struct unnamed_frame start = {name->image->serial, name->address, 0};
+        struct vp_place start = {name->image->serial, name->address, 0};
         for (size_t i = first_at_or_after(&list, start); i < list.count; i++, steps++) {
-            const struct unnamed_frame *place = &list.at[i];
+            const struct vp_place *place = &list.at[i];
             if (place->image != start.image || place->address - name->address >= name->size)
                 break;
             struct vp_frame *frame = &profile->frames.at[place->frame];
@@ -110,7 +90,7 @@ void vp_profile_apply_ranges(struct vp_profile *profile, const struct vp_ranges 
 
 bool vp_frame_wants_file(const struct vp_frame *frame)
 {
-    return frame->image && frame->image->kind == VP_IMAGE_FILE && frame->image->build_id.length > 0 &&
+    return vp_frame_is_in_file(frame) && frame->image->build_id.length > 0 &&
            (frame->unnamed == VP_UNNAMED_NOT_IN_GUEST_MEMORY ||
             frame->unnamed == VP_UNNAMED_FILE_UNREADABLE || frame->unnamed == VP_UNNAMED_NO_SYMBOL);
 }
@@ -125,13 +105,11 @@ static struct vp_object *open_by_build_id(const struct vp_image *image, const st
 
 void vp_profile_resolve(struct vp_profile *profile, const struct vp_search *search)
 {
-    unnamed_frames list = sorted_unnamed_frames(profile);
+    vp_places list = vp_profile_places(profile, vp_frame_wants_file);
     struct vp_object *object = NULL;
     struct vp_profile_image *opened = NULL;
     VP_EACH (place, &list) {
         struct vp_frame *frame = &profile->frames.at[place->frame];
-        if (!vp_frame_wants_file(frame))
-            continue;
         if (!opened || opened->image.serial != place->image) {
             uint8_t first_byte;
             vp_object_free(object);

@@ -1,5 +1,23 @@
 #include "query/profile.h"
 
+int vp_compare_places(const void *left, const void *right)
+{
+    const struct vp_place *a = left, *b = right;
+    return a->image != b->image ? VP_COMPARE(a->image, b->image) : VP_COMPARE(a->address, b->address);
+}
+
+vp_places vp_profile_places(const struct vp_profile *profile, bool (*wanted)(const struct vp_frame *frame))
+{
+    vp_places places = {0};
+    for (uint32_t i = 0; i < profile->frames.count; i++) {
+        const struct vp_frame *frame = &profile->frames.at[i];
+        if (frame->image && wanted(frame))
+            vp_vec_push(&places, (struct vp_place){frame->image->serial, frame->address, i});
+    }
+    vp_vec_sort(&places, vp_compare_places);
+    return places;
+}
+
 void vp_profile_set_line(struct vp_profile *profile, uint32_t frame, const char *file, uint32_t number)
 {
     while (profile->lines.count <= frame)

@@ -86,6 +86,16 @@ struct vp_profile {
     struct vp_intern strings;
 };
 
+struct vp_place {
+    uint64_t image, address; /* the image's serial */
+    uint32_t frame;
+};
+typedef VP_VEC(struct vp_place) vp_places;
+
+/* The frames that have an image and are `wanted`, by image and then by address. */
+vp_places vp_profile_places(const struct vp_profile *profile, bool (*wanted)(const struct vp_frame *frame));
+int vp_compare_places(const void *left, const void *right);
+
 void vp_profile_set_line(struct vp_profile *profile, uint32_t frame, const char *file, uint32_t number);
 void vp_profile_free(struct vp_profile *profile);
 void vp_profile_sort_by_time(struct vp_profile *profile);
@@ -110,6 +120,17 @@ static inline uint64_t vp_sample_count(const struct vp_profile *profile,
 static inline double vp_counter_share(const struct vp_counter *counter)
 {
     return 1 - (double)counter->missed / VP_MILLION;
+}
+
+static inline bool vp_frame_is_in_file(const struct vp_frame *frame)
+{
+    return frame->image && frame->image->kind == VP_IMAGE_FILE;
+}
+
+/* A file may claim any number; JSON readers stop at 2^63. */
+static inline void vp_add_capped(uint64_t *sum, uint64_t count)
+{
+    *sum = count > INT64_MAX - *sum ? INT64_MAX : *sum + count;
 }
 
 static inline bool vp_end_is_early(unsigned end)

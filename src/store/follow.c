@@ -38,10 +38,11 @@ static void start_segment(void *context)
 static void add_image(struct vp_follower *follower, struct vp_image image)
 {
     /* A late name must reach the frames of earlier segments too. */
-    image.serial = image.kind == VP_IMAGE_GENERATED
-                       ? vp_hash_mix(vp_hash_mix(vp_hash_seed, follower->serial), image.serial) | UINT64_C(1)
-                                                                                                      << 63
-                       : vp_image_serial();
+    if (!follower->ops.keeps_serials)
+        image.serial =
+            image.kind == VP_IMAGE_GENERATED
+                ? vp_hash_mix(vp_hash_mix(vp_hash_seed, follower->serial), image.serial) | UINT64_C(1) << 63
+                : vp_image_serial();
     image.path = vp_arena_string(&follower->arena, image.path);
     vp_vec_push(&follower->images, vp_arena_copy(&follower->arena, &image, sizeof image));
 }

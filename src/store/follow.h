@@ -15,6 +15,7 @@ struct vp_follow_ops {
     void (*cost)(void *context, const struct vp_cost *cost);
     void (*clock)(void *context, uint64_t token, uint64_t own_time);
     void (*late_name)(void *context, const struct vp_late_name *name);
+    bool keeps_serials; /* images have those of the stream, for a caller who appends to it */
 };
 
 struct vp_follower;

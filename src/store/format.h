@@ -47,5 +47,4 @@ enum vp_tag {
     VP_TAG_CODE,
     VP_TAG_EXITS,
     VP_TAG_DATA,
-    VP_TAG_COUNT
 };

@@ -455,7 +455,8 @@ void vp_writer_exits(struct vp_writer *writer, const struct vp_exits *exits)
     end_record(writer, VP_TAG_EXITS);
 }
 
-void vp_writer_clock(struct vp_writer *writer, uint64_t token, uint64_t own_time)
+/* An agent's answer to the host's ping: the host's number, and its own clock on receiving it. */
+static void put_clock(struct vp_writer *writer, uint64_t token, uint64_t own_time)
 {
     put_number(writer, token);
     put_number(writer, own_time);
@@ -481,7 +482,7 @@ void vp_writer_event(struct vp_writer *writer, const struct vp_event *event)
     else if (event->kind == VP_EVENT_LATE_NAME)
         vp_writer_late_name(writer, &event->late_name);
     else if (event->kind == VP_EVENT_CLOCK)
-        vp_writer_clock(writer, event->token, event->time);
+        put_clock(writer, event->token, event->time);
 }
 
 static bool flush_with(struct vp_writer *writer, enum vp_tag tag, uint64_t now, struct vp_err *err)

@@ -27,10 +27,8 @@ void vp_writer_late_name(struct vp_writer *writer, const struct vp_late_name *na
 /* The code of the function that holds the frame. vp_writer_sample does this for a sample that has some. */
 void vp_writer_code(struct vp_writer *writer, const struct vp_frame *frame, uint32_t pid,
                     const struct vp_code_copy *code);
-/* An agent's answer to the host's ping: the host's number, and its own clock on receiving it. */
-void vp_writer_clock(struct vp_writer *writer, uint64_t token, uint64_t own_time);
 
-/* Whichever of those the event is for. A raw one is ignored. */
+/* Whichever of those the event is for, or an answer to a ping. A raw one is ignored. */
 void vp_writer_event(struct vp_writer *writer, const struct vp_event *event);
 
 /* Frees the dictionaries before they are full, and with them those of whoever follows the stream. */

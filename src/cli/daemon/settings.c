@@ -68,8 +68,8 @@ static bool apply_line(struct vp_daemon_settings *settings, char *text, struct v
         return true;
     /* The value of an unknown option stays out of the message: it may be a secret in the wrong place. */
     bool bare = !option || !line.value || (is_flag && is_one_of(line.value, yes));
-    char *word = bare ? vp_format("--%s", line.name) : vp_format("--%s=%s", line.name, line.value);
-    vp_vec_push(&settings->record.copies, word);
+    VP_FREED char *made = bare ? vp_format("--%s", line.name) : vp_format("--%s=%s", line.name, line.value);
+    char *word = vp_arena_copy(&settings->record.copies, made, strlen(made));
     if (find_option(vp_record_options, line.name))
         vp_buffer_string(&settings->recording_lines, word);
     return vp_parse_options(&vp_command_daemon, (char *[]){word, NULL}, settings, NULL, err);

@@ -45,30 +45,22 @@ bool vp_blame_input(const char *path, struct vp_err *err)
 }
 
 static uint64_t progress_due;
-static bool progress_shown;
 
 static void show_progress(uint64_t done, uint64_t size)
 {
     if (vp_now() < progress_due)
         return;
     char so_far[24], whole[24];
-    fprintf(stderr, "\r\033[Kimporting: %s", vp_text_size(so_far, done));
-    if (size >= done)
-        fprintf(stderr, " of %s (%.0f%%)", vp_text_size(whole, size), 100.0 * (double)done / (double)size);
+    VP_FREED char *share = size >= done ? vp_format(" of %s (%.0f%%)", vp_text_size(whole, size),
+                                                    100.0 * (double)done / (double)size)
+                                        : NULL;
+    VP_FREED char *line = vp_format("importing: %s%s", vp_text_size(so_far, done), share ? share : "");
+    vp_show_progress(line);
     progress_due = vp_now() + PROGRESS_INTERVAL;
-    progress_shown = true;
-}
-
-static void clear_progress(void)
-{
-    if (progress_shown)
-        fputs("\r\033[K", stderr);
-    progress_shown = false;
 }
 
 void vp_say_import_note(const struct vp_note *note)
 {
-    clear_progress();
     vp_say("%s%s%s", note->text, *note->remedy ? "; " : "", note->remedy);
 }
 
@@ -87,7 +79,7 @@ int vp_import_to_memory(const char *path, struct vp_feed *feed, struct vp_import
         vp_writer_free(writer);
         lseek(memory, 0, SEEK_SET);
     }
-    clear_progress();
+    vp_show_progress(NULL);
     return ok || vp_blame_input(path, err) ? vp_fd_move(&memory) : -1;
 }
 
@@ -103,8 +95,8 @@ int vp_open_profile_folder(const char *path, const struct vp_search *search, str
     bool is_archive;
     VP_FREED char *folder = vp_folder_with_samples(path, &is_archive);
     vp_protect_input(folder);
-    return vp_folders_join_within(&(const char *){folder}, 1,
-                                  &(struct vp_op_places){is_archive ? path : NULL, search}, period, err);
+    return vp_folders_join(&(const char *){folder}, 1,
+                           &(struct vp_op_places){is_archive ? path : NULL, search}, period, err);
 }
 
 bool vp_save_profile(int memory, const char *path, struct vp_err *err)

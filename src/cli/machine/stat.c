@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
+#include "base/arena.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "cli/command.h"
@@ -29,7 +30,7 @@ struct settings {
     struct vp_cpuset cpus;
     struct vp_count_target target;
     struct vp_workload workload;
-    VP_VEC(char *) copies;
+    struct vp_arena copies;
     struct vp_stat stat;
     struct vp_output file;
 };
@@ -59,9 +60,7 @@ static void free_settings(struct settings *settings)
     vp_workload_abandon(&settings->workload);
     vp_output_drop(&settings->file);
     vp_stat_free(&settings->stat);
-    VP_EACH (copy, &settings->copies)
-        free(*copy);
-    vp_vec_free(&settings->copies);
+    vp_arena_free(&settings->copies);
     vp_vec_free(&settings->target.threads);
     vp_vec_free(&settings->pids);
     vp_vec_free(&settings->pid_lists);
@@ -143,7 +142,7 @@ static bool open_events(struct settings *settings, struct vp_err *err)
     if (settings->event_lists.count == 0)
         vp_vec_push(&settings->event_lists, default_events);
     VP_EACH (list, &settings->event_lists) {
-        char *rest = vp_vec_push(&settings->copies, vp_strdup(*list));
+        char *rest = vp_arena_copy(&settings->copies, *list, strlen(*list));
         for (const char *event; (event = vp_perf_counter_next(&rest));) {
             struct vp_counted_event *counting =
                 vp_vec_push(&settings->stat.events, vp_new(struct vp_counted_event));

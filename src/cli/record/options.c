@@ -79,7 +79,7 @@ const struct vp_option vp_record_options[] = {
 
 static char *keep_copy(struct vp_record_settings *settings, const char *text)
 {
-    return vp_vec_push(&settings->copies, vp_strdup(text));
+    return vp_arena_copy(&settings->copies, text, strlen(text));
 }
 
 static bool parse_guests(struct vp_record_settings *settings, struct vp_err *err)
@@ -223,9 +223,7 @@ bool vp_record_settings_parse(struct vp_record_settings *settings, const struct 
 void vp_record_settings_free(struct vp_record_settings *settings)
 {
     vp_mappings_free(&settings->mappings);
-    VP_EACH (copy, &settings->copies)
-        free(*copy);
-    vp_vec_free(&settings->copies);
+    vp_arena_free(&settings->copies);
     vp_vec_free(&settings->plan.guests);
     vp_vec_free(&settings->plan.pids);
     vp_vec_free(&settings->pid_lists);

@@ -1,6 +1,7 @@
 /* options.h: the options that record, top and daemon share, and the plan that they make. */
 #pragma once
 
+#include "base/arena.h"
 #include "cli/command.h"
 #include "cli/mappings.h"
 #include "session/session.h"
@@ -19,7 +20,7 @@ struct vp_record_settings {
     struct vp_mappings mappings;
 
     struct vp_cpuset cpus;
-    VP_VEC(char *) copies; /* of the texts that the plan points into */
+    struct vp_arena copies; /* of the texts that the plan points into */
 };
 
 extern const struct vp_option vp_record_options[];

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "cli/files/convert.h"
 #include "cli/record/options.h"
 #include "store/collision.h"
 #include "store/output.h"
@@ -13,7 +14,7 @@ static void show_progress(const struct vp_progress *progress)
     if (foreground > 0 && foreground != getpgrp())
         return;
     char size[24];
-    VP_FREED char *line = vp_format("%.0f s: %" PRIu64 " samples, %" PRIu64 " lost, %s (Ctrl-C stops)",
+    VP_FREED char *line = vp_format("%.0f s: %" PRIu64 " samples, %" PRIu64 " lost, %s (Ctrl-C stops)\r",
                                     vp_seconds(progress->elapsed), progress->samples, progress->lost,
                                     vp_text_size(size, progress->bytes));
     vp_show_progress(line);
@@ -41,14 +42,13 @@ static bool record_to_file(const struct vp_record_settings *settings, struct vp_
         !vp_output_create(&output, settings->output, err))
         return false;
     VP_FREED char *line = vp_command_line("virtprof record", arguments, 4096);
-    const char *terminal = getenv("TERM");
     struct vp_recorder_options options = vp_session_recorder_options(session);
     options.output = output.fd;
     options.event_log = event_log.fd;
     options.drafts[0] = &output;
     options.drafts[1] = &event_log;
     options.command_line = line;
-    if (isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0))
+    if (vp_is_terminal(STDERR_FILENO))
         options.display.progress = show_progress;
     struct vp_progress totals = {0};
     bool recorded = vp_record(&options, &totals, err);

@@ -103,7 +103,6 @@ bool op_event_parse(const char *text, bool has_count, struct op_event *out, stru
     out->mask = mask ? op_keep("%s", mask) : op_keep("%" PRIu32, out->known ? out->known->mask : 0);
     out->kernel = in_kernel;
     out->user = in_user;
-    out->generic = out->known ? out->known->generic : NULL;
     return true;
 }
 
@@ -117,7 +116,7 @@ const char *op_event_for_recorder(const struct op_event *event)
 {
     struct op_event plain = *event;
     const struct op_known_event *first = op_known_events;
-    while (event->known && strcmp(first->generic, event->generic) != 0)
+    while (event->known && strcmp(first->generic, event->known->generic) != 0)
         first++;
     if (event->known) {
         plain.name = first->code ? first->name : first->generic;
@@ -131,7 +130,7 @@ const char *op_event_for_recorder(const struct op_event *event)
 
 bool op_event_is_timer(const struct op_event *event)
 {
-    return strcmp(event->generic ? event->generic : event->name, "cpu-clock") == 0;
+    return strcmp(event->known ? event->known->generic : event->name, "cpu-clock") == 0;
 }
 
 bool op_event_refuse(const struct op_event *event, const char *why, struct vp_err *err)

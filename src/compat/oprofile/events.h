@@ -20,7 +20,6 @@ struct op_event {
     uint64_t count;
     bool kernel, user;
     const struct op_known_event *known; /* NULL for the recorder's own names */
-    const char *generic;                /* perf's name for it, if it is known */
 };
 
 /* A name may be a unique prefix. Without `has_count`, the text is as ocount has it. */

@@ -28,11 +28,6 @@ struct builder {
         tally; /* its groups are contexts, its items are frames, and its worths are whole numbers */
 };
 
-static bool is_imported(const struct vp_profile *profile, const struct vp_context *context)
-{
-    return strcmp(profile->machines.at[context->machine].method, VP_OP_METHOD) == 0;
-}
-
 static bool is_arc(const struct vp_profile *profile, const struct vp_context *context)
 {
     return vp_ends_with(profile->counters.at[context->event].name, VP_OP_ARCS);
@@ -91,7 +86,8 @@ static bool find_class(struct builder *builder, const struct vp_context *context
         !admits_number(&tags[OP_TAG_MASK], out->mask) || !admits_number(&tags[OP_TAG_CPU], context->cpu) ||
         !admits_number(&tags[OP_TAG_TGID], task->pid) || !admits_number(&tags[OP_TAG_TID], task->tid))
         return false;
-    unsigned separate = is_imported(&samples->profile, context) ? ~0u : samples->settings.separate,
+    unsigned separate =
+                 op_is_imported(&samples->profile, context->machine) ? ~0u : samples->settings.separate,
              merge = builder->options->merge;
     out->mask = merge & OP_MERGE_MASK ? OP_ALL : out->mask;
     out->cpu = (separate & OP_SEPARATE_CPU) && !(merge & OP_MERGE_CPU) ? context->cpu : OP_ALL;
@@ -129,7 +125,7 @@ static struct symbol_key key_of(struct builder *builder, const struct vp_context
                *own = builder->naming.applications[context->task];
     /* Generated code always goes with its application, as it did. */
     bool separate =
-        is_imported(&samples->profile, context) || !builder->naming.images[index] ||
+        op_is_imported(&samples->profile, context->machine) || !builder->naming.images[index] ||
         (samples->settings.separate & (frame->mode == VP_MODE_USER ? OP_SEPARATE_LIB : OP_SEPARATE_KERNEL));
     bool in_guest = vp_machine_is_guest(&samples->profile.machines.at[frame->machine]);
     struct symbol_key key;
@@ -291,7 +287,7 @@ static bool find_classes(struct builder *builder, struct vp_err *err)
         struct op_class *event = &events[context->event];
         if (!event->event)
             *event = event_of(&model->samples, &profile->counters.at[context->event],
-                              is_imported(profile, context));
+                              op_is_imported(profile, context->machine));
         event->total = strcmp(event->event, OP_TIMER) == 0;
         model->contexts[i] = find_class(builder, context, event, &own[i]);
     }

@@ -7,11 +7,6 @@
 
 enum { PAGE = 4096, NAME_LENGTH = 15 /* of a process */ };
 
-static bool is_imported(const struct vp_profile *profile, uint32_t machine)
-{
-    return strcmp(profile->machines.at[machine].method, VP_OP_METHOD) == 0;
-}
-
 static const char *name_in_guest(const struct vp_frame *frame)
 {
     if (frame->mode == VP_MODE_HYPERVISOR)
@@ -32,7 +27,7 @@ static const char *name_of(struct op_samples *samples, const struct vp_frame *fr
     if (vp_machine_is_guest(machine))
         return vp_label(labels, "/%s-%s", machine->name, name_in_guest(frame));
     if (path &&
-        (path[0] != '[' || is_imported(&samples->profile, frame->machine) || strcmp(path, "[vdso]") == 0))
+        (path[0] != '[' || op_is_imported(&samples->profile, frame->machine) || strcmp(path, "[vdso]") == 0))
         return vp_label(labels, "%s", path);
     if (frame->mode == VP_MODE_HYPERVISOR)
         return vp_label(labels, "%s", !path ? "/xen-unknown" : xen ? xen : "/xen");
@@ -103,7 +98,7 @@ void op_naming_prepare(struct op_naming *naming)
     }
     VP_EACH (context, &profile->contexts) {
         const struct vp_task *task = &profile->tasks.at[context->task];
-        naming->applications[context->task] = is_imported(profile, context->machine)
+        naming->applications[context->task] = op_is_imported(profile, context->machine)
                                                   ? vp_label(&naming->samples->labels, "%s", task->process)
                                                   : vp_map_get_pointer(&programs, process_key(task));
     }

@@ -94,12 +94,12 @@ static bool take_action(struct control *control, enum action action, const char 
 
 static bool take_option(struct control *control, const char *option, const char *value, struct vp_err *err)
 {
-    bool takes_value, moves = strcmp(option, "--session-dir") == 0;
+    bool moves = strcmp(option, "--session-dir") == 0;
     if (action_of(option))
         return take_action(control, action_of(option), option, value, err);
     if (strcmp(option, "--add-mapping") == 0)
         return vp_ranges_parse_list(&control->mappings, value ? value : "", err);
-    if (!op_is_setting(option, &takes_value))
+    if (!op_is_setting(option))
         return vp_fail(err, VP_E_USAGE, NULL, "Unknown option \"%s\". See opcontrol --help", option);
     bool at_start = strstr(option, "domain") || strstr(option, "passive") || strstr(option, "verbose") ||
                     strcmp(option, "-V") == 0;

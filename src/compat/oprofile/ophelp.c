@@ -7,13 +7,8 @@
 static bool works(const struct op_known_event *known, const char **timer_reason)
 {
     *timer_reason = NULL;
-    return op_event_works(&(struct op_event){.name = known->name,
-                                             .mask = "0",
-                                             .kernel = true,
-                                             .user = true,
-                                             .known = known,
-                                             .generic = known->generic},
-                          timer_reason, &(struct vp_err){0});
+    struct op_event event = {.name = known->name, .mask = "0", .kernel = true, .user = true, .known = known};
+    return op_event_works(&event, timer_reason, &(struct vp_err){0});
 }
 
 static const char *cpu_type(void)

@@ -309,11 +309,11 @@ static bool set_up(struct daemon *daemon, struct vp_err *err)
 
 static bool parse(struct op_settings *settings, char **words, struct vp_err *err)
 {
-    for (bool takes_value; *words; words++) {
+    for (; *words; words++) {
         VP_FREED char *option = vp_strdup(*words);
         char *value = option;
         strsep(&value, "=");
-        if (!op_is_setting(option, &takes_value))
+        if (!op_is_setting(option))
             return vp_fail(err, VP_E_USAGE, "it takes opcontrol's settings, as OPTION=VALUE",
                            "Unknown option \"%s\"", option);
         if (!op_settings_set(settings, option, value, err))

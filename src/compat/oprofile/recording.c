@@ -51,7 +51,8 @@ static bool add_events(struct vp_plan *plan, const struct op_settings *settings,
             return false;
         bool usable = op_event_works(&event, &reason, err),
              is_timer = usable && (reason || op_event_is_timer(&event));
-        if (by_xenoprof && (!usable || reason) && event.generic && vp_xenoprof_knows_event(event.generic)) {
+        if (by_xenoprof && (!usable || reason) && event.known &&
+            vp_xenoprof_knows_event(event.known->generic)) {
             struct op_event theirs = event;
             theirs.count = reason ? VP_MAX(event.count, (uint64_t)LEAST_XENOPROF_COUNT) : event.count;
             add_event(plan, op_keep(VP_XENOPROF_PREFIX "%s", op_event_for_recorder(&theirs)));

@@ -50,11 +50,10 @@ static bool is_event_option(const char *option)
     return is_one_of(option, "--event", "-e") || strcmp(option, "--events") == 0;
 }
 
-bool op_is_setting(const char *option, bool *takes_value)
+bool op_is_setting(const char *option)
 {
-    *takes_value =
-        key_of(option) < OP_KEYS || is_event_option(option) || is_one_of(option, "--separate", "-p");
-    return *takes_value || is_one_of(option, "--no-vmlinux", "--no-xen");
+    return key_of(option) < OP_KEYS || is_event_option(option) || is_one_of(option, "--separate", "-p") ||
+           is_one_of(option, "--no-vmlinux", "--no-xen");
 }
 
 static bool add_events(struct op_settings *settings, const char *list, struct vp_err *err)

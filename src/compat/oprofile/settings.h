@@ -35,8 +35,8 @@ struct op_settings {
     unsigned separate;
 };
 
-/* Does this option, with its dashes, take part in the settings? Sets *takes_value. */
-bool op_is_setting(const char *option, bool *takes_value);
+/* Does this option, with its dashes, take part in the settings? */
+bool op_is_setting(const char *option);
 /* `value` may be NULL. */
 bool op_settings_set(struct op_settings *settings, const char *option, const char *value, struct vp_err *err)
     VP_MUST_USE;

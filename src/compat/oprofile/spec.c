@@ -142,7 +142,7 @@ bool op_matches(const op_words *patterns, const char *path)
     return false;
 }
 
-const char *op_default_session_dir(void)
+static const char *default_session_dir(void)
 {
     VP_FREED char *own = vp_real_path(OP_OWN_SESSION_DIR);
     return own ? op_keep("%s", own) : OP_SESSION_DIR;
@@ -188,6 +188,11 @@ static bool explain_absence(const char *session_dir, const struct op_spec *spec,
                    "No sample file found: %s", why);
 }
 
+bool op_is_imported(const struct vp_profile *profile, uint32_t machine)
+{
+    return strcmp(profile->machines.at[machine].method, VP_OP_METHOD) == 0;
+}
+
 static void warn(const struct vp_profile *profile)
 {
     uint64_t lost = 0;
@@ -198,8 +203,7 @@ static void warn(const struct vp_profile *profile)
                "; 'virtprof info -i SESSION_DIR' says why.",
                lost, lost + profile->total);
     VP_EACH (note, &profile->notes)
-        if (strcmp(profile->machines.at[note->machine].method, VP_OP_METHOD) == 0 ||
-            strstr(note->text, " is left out: "))
+        if (op_is_imported(profile, note->machine) || strstr(note->text, " is left out: "))
             op_say("warning: %s%s%s", note->text, *note->remedy ? "; " : "", note->remedy);
 }
 
@@ -209,11 +213,11 @@ bool op_samples_load(struct op_samples *samples, const struct op_options *option
     const char *archive = spec->values[OP_TAG_ARCHIVE].count ? spec->values[OP_TAG_ARCHIVE].at[0] : NULL;
     const char *session_dir = archive                ? op_keep("%s" OP_SESSION_DIR, archive)
                               : options->session_dir ? options->session_dir
-                                                     : op_default_session_dir();
+                                                     : default_session_dir();
     /* An archive of operf's has its session directory's own path. */
     if (archive && access(session_dir, F_OK) != 0)
         session_dir =
-            op_keep("%s%s", archive, options->session_dir ? options->session_dir : op_default_session_dir());
+            op_keep("%s%s", archive, options->session_dir ? options->session_dir : default_session_dir());
     if (!archive && !options->session_dir)
         op_say("Using %s/samples/ for samples directory.", session_dir);
     find_sessions(samples, op_keep("%s/samples", session_dir), spec);
@@ -237,7 +241,8 @@ bool op_samples_load(struct op_samples *samples, const struct op_options *option
         vp_vec_push(&samples->folders, op_keep("%.*s", (int)(vp_base_name(vmlinux) - vmlinux), vmlinux));
     samples->search =
         (struct vp_search){samples->folders.at, samples->folders.count, .download = vp_debuginfod_download};
-    VP_CLOSED int fd = vp_folders_join(samples->sessions.at, samples->sessions.count, &places, err);
+    VP_CLOSED int fd =
+        vp_folders_join(samples->sessions.at, samples->sessions.count, &places, VP_ALL_TIME, err);
     if (fd < 0 || !vp_profile_read(&samples->profile, fd, err))
         return false;
     vp_profile_resolve(&samples->profile, &samples->search);

@@ -74,4 +74,5 @@ struct op_samples {
 /* Fills a zeroed struct, and warns on stderr of losses and missing files. */
 bool op_samples_load(struct op_samples *samples, const struct op_options *options, const struct op_spec *spec,
                      struct vp_err *err) VP_MUST_USE;
-const char *op_default_session_dir(void);
+/* Are the machine's samples from OProfile's own files? */
+bool op_is_imported(const struct vp_profile *profile, uint32_t machine);
