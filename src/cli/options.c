@@ -56,7 +56,7 @@ void vp_print_help(const struct vp_command *command, FILE *out)
         fprintf(out, "\n%s", command->description);
     fputs("\nOptions:\n", out);
     print_option(&help_option, out);
-    option_list options = {0};
+    VP_FREED option_list options = {0};
     flatten(&options, command->options, 0);
     VP_EACH (option, &options) {
         if (!option->group)
@@ -64,7 +64,6 @@ void vp_print_help(const struct vp_command *command, FILE *out)
         else if (option->help)
             fprintf(out, "\n%s:\n", option->help);
     }
-    vp_vec_free(&options);
     fprintf(out, "\nExamples:\n%s", command->examples);
 }
 

@@ -73,7 +73,7 @@ static struct series series_of(struct vp_profile *profile, const struct vp_conte
 static void reduce_tasks(struct vp_profile *profile)
 {
     VP_SCOPED(vp_intern_free) struct vp_intern known = {0};
-    VP_VEC(struct series) all = {0};
+    VP_FREED VP_VEC(struct series) all = {0};
     VP_EACH (context, &profile->contexts) {
         struct series own = series_of(profile, context);
         bool added;
@@ -97,7 +97,6 @@ static void reduce_tasks(struct vp_profile *profile)
     }
     VP_EACH (context, &profile->contexts)
         context->task = places[context->task];
-    vp_vec_free(&all);
 }
 
 static void reduce_contexts(struct vp_profile *profile)

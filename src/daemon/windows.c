@@ -6,7 +6,6 @@
 #include "base/file.h"
 #include "base/intern.h"
 #include "base/map.h"
-#include "base/proc.h"
 #include "store/writer.h"
 
 #define LEAST_CLOCK_STEP ((int64_t)(200 * VP_MILLISECOND))

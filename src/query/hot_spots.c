@@ -49,19 +49,16 @@ static struct vp_tally tally_by_process_and_frame(const struct vp_selection *sel
 {
     const struct vp_profile *profile = selection->profile;
     VP_FREED uint32_t *pids = vp_alloc(profile->contexts.count, sizeof *pids);
-    VP_FREED uint32_t *frames = vp_alloc(profile->frames.count, sizeof *frames);
     for (size_t i = 0; i < profile->contexts.count; i++)
         pids[i] = profile->tasks.at[profile->contexts.at[i].task].pid;
-    for (uint32_t i = 0; i < profile->frames.count; i++)
-        frames[i] = i;
-    return vp_tally(selection, pids, frames);
+    return vp_tally(selection, pids, NULL);
 }
 
 vp_hot_functions vp_find_hot_functions(const struct vp_selection *selection)
 {
     const struct vp_profile *profile = selection->profile;
     vp_hot_functions functions = {0};
-    VP_VEC(struct place) places = {0};
+    VP_FREED VP_VEC(struct place) places = {0};
     VP_SCOPED(vp_intern_free) struct vp_intern keys = {0};
     VP_SCOPED(vp_map_free) struct vp_map known = {0};
     VP_SCOPED(vp_tally_free) struct vp_tally tally = tally_by_process_and_frame(selection);
@@ -97,7 +94,6 @@ vp_hot_functions vp_find_hot_functions(const struct vp_selection *selection)
         function->calls += place->spot.calls;
         vp_vec_push(&function->spots, place->spot);
     }
-    vp_vec_free(&places);
     VP_EACH (function, &functions)
         vp_vec_sort(&function->spots, vp_compare_leading_key);
     vp_vec_sort(&functions, compare_functions);

@@ -31,7 +31,7 @@ static struct run *find_runs(struct vp_profile *profile, const struct vp_search 
 {
     size_t count = profile->frames.count;
     struct run *runs = vp_alloc(count, sizeof *runs);
-    vp_places places = vp_profile_places(profile, vp_frame_is_in_file);
+    VP_FREED vp_places places = vp_profile_places(profile, vp_frame_is_in_file);
     struct vp_lines *lines = NULL;
     VP_EACH (place, &places) {
         if (place == places.at || place[-1].image != place->image) {
@@ -42,7 +42,6 @@ static struct run *find_runs(struct vp_profile *profile, const struct vp_search 
             runs[place->frame] = add_frames(profile, place->frame, lines);
     }
     vp_lines_free(lines);
-    vp_vec_free(&places);
     return runs;
 }
 

@@ -78,7 +78,8 @@ static void find_lines(struct vp_labels *labels)
 {
     const struct vp_profile *profile = labels->profile;
     labels->lines = vp_alloc(profile->frames.count, sizeof *labels->lines);
-    vp_places places = labels->search ? vp_profile_places(profile, vp_frame_is_in_file) : (vp_places){0};
+    VP_FREED vp_places places =
+        labels->search ? vp_profile_places(profile, vp_frame_is_in_file) : (vp_places){0};
     struct vp_lines *lines = NULL;
     VP_EACH (place, &places) {
         if (place == places.at || place[-1].image != place->image) {
@@ -90,7 +91,6 @@ static void find_lines(struct vp_labels *labels)
             labels->lines[place->frame] = vp_label(labels, "%s:%d", vp_base_name(line.file), line.number);
     }
     vp_lines_free(lines);
-    vp_vec_free(&places);
 }
 
 static const char *line_label(struct vp_labels *labels, uint32_t index)

@@ -189,7 +189,7 @@ static const char *with_target(struct builder *builder, const char *text, uint64
 
 static bool decode(struct builder *builder, struct vp_err *err)
 {
-    vp_decoded_list decoded = {0};
+    VP_FREED vp_decoded_list decoded = {0};
     bool ok =
         vp_disassemble(&builder->code, builder->listing->address, builder->options->intel, &decoded, err);
     list_known_starts(builder);
@@ -200,7 +200,6 @@ static bool decode(struct builder *builder, struct vp_err *err)
             (struct vp_instruction){each->offset, .text = with_target(builder, each->text, next_offset)});
         free(each->text);
     }
-    vp_vec_free(&decoded);
     return ok;
 }
 
@@ -297,7 +296,7 @@ static void read_source(struct builder *builder, const char *path)
     VP_SCOPED(vp_buffer_free) struct vp_buffer content = {0};
     while (fd >= 0 && content.count < MAX_SOURCE && vp_read_some(fd, &content, VP_MIB) > 0) {
     }
-    VP_VEC(const char *) texts = {0};
+    VP_FREED VP_VEC(const char *) texts = {0};
     for (char *rest = vp_buffer_text(&content), *text; (text = vp_next_line(&rest));)
         vp_vec_push(&texts, text);
     for (size_t i = 0; i < listing->lines.count; i++) {
@@ -306,7 +305,6 @@ static void read_source(struct builder *builder, const char *path)
         if (builder->paths.at[i] == path && line->number - 1 < texts.count)
             line->text = line_label(builder->labels, texts.at[line->number - 1]);
     }
-    vp_vec_free(&texts);
     if (fd < 0 && sampled)
         vp_vec_push(&listing->warnings,
                     vp_label(builder->labels, "%s %s; give --source DIR with the version that was built",

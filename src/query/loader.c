@@ -283,15 +283,6 @@ static void add_sample(struct vp_loader *loader, const struct vp_stored_sample *
     see_time(loader, stored->time);
 }
 
-static void add_cost(struct vp_profile *profile, const struct vp_cost *cost)
-{
-    struct vp_cost *sum = &profile->costs.at[cost->machine];
-    sum->cpu_time += cost->cpu_time;
-    sum->pause_time += cost->pause_time;
-    sum->pauses += cost->pauses;
-    sum->skipped += cost->skipped;
-}
-
 static void add_late_name(struct vp_loader *loader, const struct vp_record *record)
 {
     struct vp_late_name name = record->late_name.facts;
@@ -382,7 +373,7 @@ static void take_record(void *context, const struct vp_record *record)
         add_note(loader, record->note);
         break;
     case VP_TAG_COST:
-        add_cost(profile, &record->cost);
+        vp_cost_add(&profile->costs.at[record->cost.machine], &record->cost);
         break;
     case VP_TAG_LATE_NAME:
         add_late_name(loader, record);

@@ -36,7 +36,7 @@ void vp_profile_apply_late_names(struct vp_profile *profile, const struct vp_lat
 {
     if (count == 0)
         return;
-    vp_places list = vp_profile_places(profile, may_get_late_name);
+    VP_FREED vp_places list = vp_profile_places(profile, may_get_late_name);
     size_t steps = 0;
     for (size_t n = 0; n < count && steps < MAX_LATE_NAME_STEPS; n++) {
         const struct vp_late_name *name = &names[n];
@@ -54,7 +54,6 @@ void vp_profile_apply_late_names(struct vp_profile *profile, const struct vp_lat
                 vp_profile_set_line(profile, place->frame, name->file, name->line);
         }
     }
-    vp_vec_free(&list);
 }
 
 static const struct vp_image *add_image(struct vp_profile *profile, enum vp_image_kind kind)
@@ -105,7 +104,7 @@ static struct vp_object *open_by_build_id(const struct vp_image *image, const st
 
 void vp_profile_resolve(struct vp_profile *profile, const struct vp_search *search)
 {
-    vp_places list = vp_profile_places(profile, vp_frame_wants_file);
+    VP_FREED vp_places list = vp_profile_places(profile, vp_frame_wants_file);
     struct vp_object *object = NULL;
     struct vp_profile_image *opened = NULL;
     VP_EACH (place, &list) {
@@ -125,5 +124,4 @@ void vp_profile_resolve(struct vp_profile *profile, const struct vp_search *sear
             frame->unnamed = VP_UNNAMED_NO_SYMBOL;
     }
     vp_object_free(object);
-    vp_vec_free(&list);
 }

@@ -25,6 +25,14 @@ void vp_profile_set_line(struct vp_profile *profile, uint32_t frame, const char 
     profile->lines.at[frame] = (struct vp_profile_line){file, number};
 }
 
+void vp_cost_add(struct vp_cost *sum, const struct vp_cost *cost)
+{
+    sum->cpu_time += cost->cpu_time;
+    sum->pause_time += cost->pause_time;
+    sum->pauses += cost->pauses;
+    sum->skipped += cost->skipped;
+}
+
 static int compare_times(const void *left, const void *right)
 {
     const struct vp_profile_sample *a = left, *b = right;

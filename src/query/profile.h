@@ -97,6 +97,7 @@ vp_places vp_profile_places(const struct vp_profile *profile, bool (*wanted)(con
 int vp_compare_places(const void *left, const void *right);
 
 void vp_profile_set_line(struct vp_profile *profile, uint32_t frame, const char *file, uint32_t number);
+void vp_cost_add(struct vp_cost *sum, const struct vp_cost *cost);
 void vp_profile_free(struct vp_profile *profile);
 void vp_profile_sort_by_time(struct vp_profile *profile);
 

@@ -12,7 +12,7 @@ static uint32_t renumbered(const uint32_t *numbers, uint32_t old)
 static void write_samples(struct vp_writer *writer, const struct vp_profile *profile,
                           const struct vp_frame *frames, const struct vp_renumbering *renumbering)
 {
-    VP_VEC(struct vp_frame) stack = {0};
+    VP_FREED VP_VEC(struct vp_frame) stack = {0};
     VP_EACH (stored, &profile->samples) {
         const struct vp_context *context = &profile->contexts.at[stored->context];
         stack.count = 0;
@@ -35,7 +35,6 @@ static void write_samples(struct vp_writer *writer, const struct vp_profile *pro
         };
         vp_writer_sample(writer, &sample);
     }
-    vp_vec_free(&stack);
 }
 
 static void write_ledger(struct vp_writer *writer, const struct vp_profile *profile,

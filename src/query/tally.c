@@ -147,7 +147,7 @@ bool vp_tally_next_group(struct vp_tally *tally)
     if (!tally->branch_of_path)
         tally->branch_of_path = vp_alloc(tally->paths.count, sizeof *tally->branch_of_path);
     tally->group = tally->entries.at[tally->next_entry].group;
-    twig_list twigs = {0};
+    VP_FREED twig_list twigs = {0};
     vp_vec_push(&twigs, (struct twig){0});
     for (; tally->next_entry < tally->entries.count; tally->next_entry++) {
         const struct vp_tally_entry *entry = &tally->entries.at[tally->next_entry];
@@ -156,7 +156,6 @@ bool vp_tally_next_group(struct vp_tally *tally)
         reach(tally, &twigs, entry->path)->self = entry->worth;
     }
     place_twigs(tally, &twigs);
-    vp_vec_free(&twigs);
     return true;
 }
 

@@ -263,7 +263,7 @@ static void add_found(struct vp_session_guests *guests, const struct vp_found_gu
 void vp_session_guests_find(void *context)
 {
     struct vp_session_guests *guests = context;
-    vp_found_guests running = {0};
+    VP_FREED vp_found_guests running = {0};
     vp_discover_guests(guests->plan->kinds, &running);
     VP_EACH (guest, &guests->list) {
         bool runs = false;
@@ -278,7 +278,6 @@ void vp_session_guests_find(void *context)
         if (!known && !reopen_as_named(guests, found) && guests->list.count < MAX_GUESTS)
             add_found(guests, found);
     }
-    vp_vec_free(&running);
 }
 
 bool vp_session_guests_open(struct vp_session_guests *guests, struct vp_err *err)

@@ -113,13 +113,12 @@ static struct vp_router *new_router(const struct vp_session *session)
             return (*guest)->spec.kind->new_router(options);
     if (!plan->all_guests)
         return NULL;
-    vp_found_guests running = {0};
+    VP_FREED vp_found_guests running = {0};
     bool wanted = plan->scope == VP_PERF_SYSTEM || (has_host && is_root);
     if (!wanted)
         vp_discover_guests(plan->kinds, &running);
     VP_EACH (found, &running)
         wanted |= found->kind->new_router && (found->problem.kind == VP_E_NONE || is_root);
-    vp_vec_free(&running);
     for (const struct vp_guest_kind *const *kind = plan->kinds; wanted && *kind; kind++)
         if ((*kind)->new_router)
             return (*kind)->new_router(options);

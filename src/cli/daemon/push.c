@@ -75,11 +75,10 @@ static bool push_to(struct settings *settings, const struct vp_destination *dest
 
 static bool prepare(struct settings *settings, char **arguments, struct vp_err *err)
 {
-    vp_words files = {0};
+    VP_FREED vp_words files = {0};
     bool parsed = vp_parse_options_and_words(&vp_command_push, arguments, settings, &files, err);
     size_t count = files.count + (settings->input.path != NULL);
     settings->input.path = files.count ? files.at[0] : settings->input.path;
-    vp_vec_free(&files);
     if (!parsed || !vp_push_options_parse(&settings->push, err))
         return false;
     if (count > 1 || settings->push.destinations.count == 0)

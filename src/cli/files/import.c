@@ -75,13 +75,12 @@ static bool import(struct settings *settings, const char *path, struct vp_err *e
 static int run(char **arguments)
 {
     struct settings settings = {.output = "virtprof.data"};
-    vp_words files = {0};
+    VP_FREED vp_words files = {0};
     struct vp_err err;
     bool ok = vp_parse_options_and_words(&vp_command_import, arguments, &settings, &files, &err) &&
               (files.count == 1 ||
                vp_fail(&err, VP_E_USAGE, "as in: virtprof import perf.data", "import takes one file")) &&
               import(&settings, files.at[0], &err);
-    vp_vec_free(&files);
     vp_input_free(&settings.input);
     return ok ? VP_EXIT_OK : vp_print_error(&err);
 }

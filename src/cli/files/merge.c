@@ -73,7 +73,7 @@ static bool join(const struct part *parts, size_t count, const char *output, str
 static int run(char **arguments)
 {
     struct settings settings = {0};
-    vp_words files = {0};
+    VP_FREED vp_words files = {0};
     struct vp_err err;
     bool ok = vp_parse_options_and_words(&vp_command_merge, arguments, &settings, &files, &err) &&
               ((files.count > 0 && settings.output) ||
@@ -87,7 +87,6 @@ static int run(char **arguments)
         vp_input_free(&parts[i].input);
         free(parts[i].name);
     }
-    vp_vec_free(&files);
     return ok ? VP_EXIT_OK : vp_print_error(&err);
 }
 

@@ -16,7 +16,7 @@ static const struct vp_option options[] = {
 
 static void check_guests(vp_findings *findings)
 {
-    vp_found_guests found = {0};
+    VP_FREED vp_found_guests found = {0};
     vp_discover_guests(vp_guest_kinds, &found);
     VP_EACH (guest, &found) {
         bool readable = guest->problem.kind == VP_E_NONE;
@@ -29,7 +29,6 @@ static void check_guests(vp_findings *findings)
     if (found.count == 0)
         vp_vec_push(findings, vp_finding("guests", VP_STATUS_OK, "", "none is found%s",
                                          geteuid() == 0 ? "" : " among your own processes"));
-    vp_vec_free(&found);
 }
 
 static void print(const vp_findings *findings, bool json)
@@ -60,13 +59,12 @@ static int run(char **arguments)
     struct vp_err err;
     if (!vp_parse_options(&vp_command_doctor, arguments, &json, NULL, &err))
         return vp_print_error(&err);
-    vp_findings findings = {0};
+    VP_FREED vp_findings findings = {0};
     vp_check_machine(&findings);
     check_guests(&findings);
     print(&findings, json);
     VP_EACH (finding, &findings)
         failed |= finding->status == VP_STATUS_FAIL;
-    vp_vec_free(&findings);
     return failed ? VP_EXIT_FAILURE : VP_EXIT_OK;
 }
 

@@ -63,7 +63,7 @@ static int run(char **arguments)
     struct vp_err err;
     if (!vp_parse_options(&vp_command_guests, arguments, &json, NULL, &err))
         return vp_print_error(&err);
-    vp_found_guests found = {0};
+    VP_FREED vp_found_guests found = {0};
     vp_discover_guests(vp_guest_kinds, &found);
     if (json)
         print_json(&found);
@@ -72,7 +72,6 @@ static int run(char **arguments)
     else
         vp_say("no guests found; %san emulated one is named by its QMP socket",
                geteuid() == 0 ? "" : "other users' guests need root, and ");
-    vp_vec_free(&found);
     return VP_EXIT_OK;
 }
 

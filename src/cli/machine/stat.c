@@ -86,7 +86,7 @@ static int compare_ids(const void *left, const void *right)
 
 static void find_threads(struct settings *settings)
 {
-    vp_ids family = {0};
+    VP_FREED vp_ids family = {0};
     VP_EACH (pid, &settings->pids)
         vp_vec_push(&family, *pid);
     vp_proc_add_descendants(&family);
@@ -94,7 +94,6 @@ static void find_threads(struct settings *settings)
     VP_EACH (pid, &family)
         if (pid == family.at || *pid != pid[-1])
             vp_proc_threads(*pid, &settings->target.threads);
-    vp_vec_free(&family);
 }
 
 static bool choose_target(struct settings *settings, struct vp_err *err)

@@ -41,7 +41,7 @@ static int annotate(struct settings *settings)
 static int run(char **arguments)
 {
     struct settings settings = {.options.limit = DEFAULT_LIMIT};
-    vp_words symbols = {0};
+    VP_FREED vp_words symbols = {0};
     struct vp_err err;
     bool ok =
         vp_parse_options_and_words(&vp_command_annotate, arguments, &settings, &symbols, &err) &&
@@ -50,7 +50,6 @@ static int run(char **arguments)
     VP_EACH (symbol, &symbols)
         vp_vec_push(&settings.input.filter.patterns[VP_KEY_SYMBOL], *symbol);
     int status = ok && vp_input_open(&settings.input, &err) ? annotate(&settings) : vp_print_error(&err);
-    vp_vec_free(&symbols);
     vp_vec_free(&settings.source_folders);
     vp_input_free(&settings.input);
     return status;

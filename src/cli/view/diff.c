@@ -116,7 +116,7 @@ static void write_diff(FILE *out, const void *context)
 static int run(char **arguments)
 {
     struct settings settings = {.by = "function", .limit = DEFAULT_LIMIT};
-    vp_words files = {0};
+    VP_FREED vp_words files = {0};
     struct vp_err err;
     bool ok = vp_parse_options_and_words(&vp_command_diff, arguments, &settings, &files, &err) &&
               check(&settings, &files, &err) && open_both(&settings, &files, &err);
@@ -132,7 +132,6 @@ static int run(char **arguments)
     vp_input_free(&settings.inputs[VP_NEW]);
     free(settings.range_copies[VP_OLD]);
     free(settings.range_copies[VP_NEW]);
-    vp_vec_free(&files);
     return ok ? VP_EXIT_OK : vp_print_error(&err);
 }
 

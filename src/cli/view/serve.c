@@ -111,12 +111,11 @@ static int answer(const void *context, const struct vp_http_request *request, FI
 
 static int listen_for(struct settings *settings, char **arguments, struct vp_err *err)
 {
-    vp_words paths = {0};
+    VP_FREED vp_words paths = {0};
     struct vp_input *input = &settings->input;
     bool fine = vp_parse_options_and_words(&vp_command_serve, arguments, settings, &paths, err);
     size_t count = paths.count + (input->path != NULL) + (settings->folder != NULL);
     input->path = paths.count ? paths.at[0] : settings->folder ? settings->folder : input->path;
-    vp_vec_free(&paths);
     fine = fine &&
            (count == 1 ||
             vp_fail(err, VP_E_USAGE, "as in: virtprof serve /var/lib/virtprof", "serve takes one folder")) &&

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "source/oprofile/oprofile.h"
 
 enum { PAGE = 4096, NAME_LENGTH = 15 /* of a process */ };
 

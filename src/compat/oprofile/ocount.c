@@ -87,7 +87,7 @@ static int parse(struct ocount *ocount, int argc, char **argv)
 
 static bool find_threads(struct ocount *ocount, struct vp_err *err)
 {
-    op_words ids = {0};
+    VP_FREED op_words ids = {0};
     op_split(&ids, ocount->pids ? ocount->pids : ocount->tids);
     const char *missing = ids.count ? NULL : "";
     VP_EACH (word, &ids) {
@@ -100,7 +100,6 @@ static bool find_threads(struct ocount *ocount, struct vp_err *err)
         else
             vp_vec_push(&ocount->threads, (uint32_t)id);
     }
-    vp_vec_free(&ids);
     ocount->subject = op_keep("the following specified %s: %s", ocount->pids ? "processes" : "threads",
                               ocount->pids ? ocount->pids : ocount->tids);
     return !missing || vp_fail(err, VP_E_GONE, NULL, "there is no process or thread \"%s\"", missing);

@@ -146,7 +146,7 @@ static int compare_marks(const void *left, const void *right)
 static int annotate_sources(const struct annotation *annotation)
 {
     const struct op_model *model = &annotation->model;
-    VP_VEC(struct mark) marks = {0};
+    VP_FREED VP_VEC(struct mark) marks = {0};
     VP_EACH (each, &model->symbols) {
         const struct op_symbol *symbol = *each;
         if (symbol->file && op_reaches(model, symbol->counts, annotation->options.threshold))
@@ -176,7 +176,6 @@ static int annotate_sources(const struct annotation *annotation)
         else if (text)
             print_source(stdout, model, text, first, end);
     }
-    vp_vec_free(&marks);
     return !fine;
 }
 

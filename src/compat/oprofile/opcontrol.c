@@ -198,7 +198,7 @@ static bool launch_daemon(struct control *control, struct vp_err *err)
     printf("Using 2.6+ OProfile kernel interface.\n%sUsing log file %s/samples/oprofiled.log\n",
            op_setting(settings, OP_VMLINUX) ? "Reading module info.\n" : "", control->session_dir);
     fflush(stdout);
-    op_words words = {0};
+    VP_FREED op_words words = {0};
     VP_FREED char *path = op_sibling("oprofiled");
     vp_vec_push(&words, path);
     op_settings_options(settings, &words);
@@ -208,7 +208,6 @@ static bool launch_daemon(struct control *control, struct vp_err *err)
     if (!vp_child_start(&child, &options, err))
         child.status = W_EXITCODE(op_print_error(err), 0);
     vp_child_ended(&child, true);
-    vp_vec_free(&words);
     char how[64];
     if (child.status != 0)
         return vp_fail(err, VP_E_SYSTEM, NULL, "Couldn't start oprofiled.%s",

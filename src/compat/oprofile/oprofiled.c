@@ -231,8 +231,8 @@ static void run(struct daemon *daemon)
 /* An active domain records itself, with its own opcontrol. */
 static bool check_active_domains(const struct op_settings *settings, struct vp_err *err)
 {
-    op_words ids = {0};
-    vp_found_guests found = {0};
+    VP_FREED op_words ids = {0};
+    VP_FREED vp_found_guests found = {0};
     op_split(&ids, settings->values[OP_ACTIVE] ? settings->values[OP_ACTIVE] : "");
     if (ids.count > 0)
         vp_xen_kind.discover(&found);
@@ -243,8 +243,6 @@ static bool check_active_domains(const struct op_settings *settings, struct vp_e
             exists |= strcmp(domain->target, *id) == 0;
         missing = exists ? missing : *id;
     }
-    vp_vec_free(&ids);
-    vp_vec_free(&found);
     return !missing || vp_fail(err, VP_E_GONE, "run this in dom0, and see xl list",
                                "there is no domain %s to be active", missing);
 }

@@ -78,7 +78,7 @@ static bool add_events(struct vp_plan *plan, const struct op_settings *settings,
 
 static bool add_domains(struct vp_plan *plan, const struct op_settings *settings, struct vp_err *err)
 {
-    op_words ids = {0}, images = {0};
+    VP_FREED op_words ids = {0}, images = {0};
     op_split(&ids, settings->values[OP_PASSIVE] ? settings->values[OP_PASSIVE] : "");
     op_split(&images, settings->values[OP_PASSIVE_IMAGES] ? settings->values[OP_PASSIVE_IMAGES] : "");
     for (size_t i = 0; i < ids.count; i++)
@@ -86,12 +86,9 @@ static bool add_domains(struct vp_plan *plan, const struct op_settings *settings
                                                           .target = ids.at[i],
                                                           .name = op_keep("domain%s", ids.at[i]),
                                                           .kernel = i < images.count ? images.at[i] : NULL});
-    bool matched = images.count <= ids.count;
-    vp_vec_free(&ids);
-    vp_vec_free(&images);
     plan->hypervisor.symbols = op_setting(settings, OP_XEN);
-    return matched || vp_fail(err, VP_E_USAGE, "give one for each domain, or none",
-                              "there are more passive images than passive domains");
+    return images.count <= ids.count || vp_fail(err, VP_E_USAGE, "give one for each domain, or none",
+                                                "there are more passive images than passive domains");
 }
 
 static char *next_profile(const char *session)

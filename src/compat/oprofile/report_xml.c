@@ -201,7 +201,7 @@ static bool has_part_in(const struct op_symbol *symbol, size_t class)
 static void print_tree(const struct document *document)
 {
     const struct op_model *model = document->model;
-    VP_VEC(struct leaf) leaves = {0};
+    VP_FREED VP_VEC(struct leaf) leaves = {0};
     VP_EACH (symbol, &model->symbols)
         for (size_t i = 0; i < model->classes.count; i++)
             if (has_part_in(*symbol, i) &&
@@ -216,7 +216,6 @@ static void print_tree(const struct document *document)
             leaves.at[kept++] = *leaf;
     if (kept > 0)
         print_level(document, leaves.at, leaves.at + kept, PROCESS);
-    vp_vec_free(&leaves);
 }
 
 static void print_place(FILE *out, const char *file, uint32_t line)

@@ -106,7 +106,7 @@ static void print_row(const struct op_model *model, const struct op_layout *layo
 
 void op_print_summary(const struct op_model *model, const struct op_layout *layout)
 {
-    VP_VEC(struct row) rows = {0};
+    VP_FREED VP_VEC(struct row) rows = {0};
     VP_SCOPED(vp_intern_free) struct vp_intern keys = {0};
     VP_EACH (each, &model->symbols) {
         uint64_t *whole = NULL;
@@ -137,5 +137,4 @@ void op_print_summary(const struct op_model *model, const struct op_layout *layo
     }
     VP_EACH (row, &rows)
         free(row->counts);
-    vp_vec_free(&rows);
 }

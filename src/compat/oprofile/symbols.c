@@ -230,7 +230,7 @@ static int compare_arcs(const void *left, const void *right)
 /* Callers rise towards the symbol, and callees, with the symbol's own samples, fall away from it. */
 static void print_arcs(struct table *table, struct op_symbol *symbol, bool callees)
 {
-    op_arcs arcs = {0};
+    VP_FREED op_arcs arcs = {0};
     VP_EACH (arc, callees ? &symbol->callees : &symbol->callers)
         vp_vec_push(&arcs, *arc);
     if (callees)
@@ -246,7 +246,6 @@ static void print_arcs(struct table *table, struct op_symbol *symbol, bool calle
                   (struct row){arc->other, "  ", arc->counts == symbol->counts ? " [self]" : "", arc->counts,
                                .totals = table->layout->global_percent ? table->totals : totals});
     }
-    vp_vec_free(&arcs);
 }
 
 void op_print_callgraph(const struct op_model *model, const struct op_layout *layout)

@@ -57,7 +57,7 @@ static int compare_lines(const void *left, const void *right)
 
 static void print_hottest_lines(const struct printer *printer)
 {
-    VP_VEC(struct vp_source_line) lines = {0};
+    VP_FREED VP_VEC(struct vp_source_line) lines = {0};
     VP_EACH (line, &printer->listing->lines)
         if (line->self + line->calls > 0)
             vp_vec_push(&lines, *line);
@@ -67,7 +67,6 @@ static void print_hottest_lines(const struct printer *printer)
         print_counts(printer, lines.at[i].self, lines.at[i].calls);
         print_line(printer, &lines.at[i]);
     }
-    vp_vec_free(&lines);
 }
 
 static void print_text(const struct printer *printer)

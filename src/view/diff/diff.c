@@ -12,7 +12,7 @@ static const struct vp_callee *callee_at(const struct vp_calls *calls, uint32_t 
 /* From its root, without the machine. */
 static void print_stack(FILE *out, const struct vp_calls *calls, uint32_t leaf, bool json)
 {
-    VP_VEC(const char *) names = {0};
+    VP_FREED VP_VEC(const char *) names = {0};
     for (uint32_t node = leaf; callee_at(calls, node)->kind != VP_CALL_MACHINE;
          node = calls->nodes.at[node].parent)
         vp_vec_push(&names, callee_at(calls, node)->name);
@@ -22,7 +22,6 @@ static void print_stack(FILE *out, const struct vp_calls *calls, uint32_t leaf, 
         else
             fprintf(out, "%s%s", i + 1 < names.count ? ";" : "", names.at[i]);
     }
-    vp_vec_free(&names);
 }
 
 static void print_change(FILE *out, const struct vp_change *change, bool colour)

@@ -66,7 +66,7 @@ static uint64_t frame_row(struct exporter *exporter, struct tables *tables, uint
 
 static void fill_tables(struct exporter *exporter, struct tables *tables, const struct vp_track *track)
 {
-    vp_track_stack stack = {0};
+    VP_FREED vp_track_stack stack = {0};
     VP_EACH (sample, &track->samples) {
         const struct vp_context *context =
             &exporter->tracks.selection->profile->contexts.at[(*sample)->context];
@@ -85,7 +85,6 @@ static void fill_tables(struct exporter *exporter, struct tables *tables, const 
         }
         vp_vec_push(&tables->stack, (int64_t)row - 1);
     }
-    vp_vec_free(&stack);
 }
 
 /* Frees it too. */

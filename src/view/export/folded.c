@@ -31,7 +31,7 @@ static void put_frame(struct vp_buffer *text, struct vp_labels *labels, uint32_t
     if (frame->symbol) {
         put_name(text, "", vp_frame_label(labels, index, VP_KEY_SYMBOL), "");
     } else {
-        bool in_file = frame->image && frame->image->kind == VP_IMAGE_FILE;
+        bool in_file = vp_frame_is_in_file(frame);
         put_name(text, in_file ? "[" : "[unknown ", vp_frame_label(labels, index, VP_KEY_ADDRESS), "]");
     }
     const char *suffix = frame->mode == VP_MODE_HYPERVISOR ? "_[h]"
@@ -68,7 +68,7 @@ void vp_export_folded(FILE *out, const struct vp_selection *selection)
     }
 
     VP_SCOPED(vp_tally_free) struct vp_tally tally = vp_tally(selection, roots, names);
-    VP_VEC(uint32_t) stack = {0};
+    VP_FREED VP_VEC(uint32_t) stack = {0};
     double carry = 0;
     for (size_t i = 0; i < tally.entries.count && !ferror(out); i++) {
         const struct vp_tally_entry *entry = &tally.entries.at[i];
@@ -87,5 +87,4 @@ void vp_export_folded(FILE *out, const struct vp_selection *selection)
         }
         fprintf(out, " %" PRIu64 "\n", count);
     }
-    vp_vec_free(&stack);
 }

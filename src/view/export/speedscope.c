@@ -16,8 +16,8 @@ static void write_track(FILE *out, struct vp_tracks *tracks, const struct vp_tra
     vp_json_worth(out, ",\"startValue\":0,\"endValue\":", track->total);
     fputs(",\"samples\":[", out);
 
-    VP_VEC(double) weights = {0};
-    vp_track_stack stack = {0}, before = {0};
+    VP_FREED VP_VEC(double) weights = {0};
+    VP_FREED vp_track_stack stack = {0}, before = {0};
     VP_EACH (sample, &track->samples) {
         vp_track_stack spare = before;
         before = stack;
@@ -36,9 +36,6 @@ static void write_track(FILE *out, struct vp_tracks *tracks, const struct vp_tra
     VP_EACH (weight, &weights)
         vp_json_worth(out, weight == weights.at ? "" : ",", *weight);
     fputs("]}", out);
-    vp_vec_free(&weights);
-    vp_vec_free(&stack);
-    vp_vec_free(&before);
 }
 
 void vp_export_speedscope(FILE *out, const struct vp_selection *selection)

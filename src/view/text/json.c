@@ -146,12 +146,8 @@ static void set_counts(json_t *object, const struct vp_counts *counts)
 static void set_overhead(json_t *object, const struct vp_cost *costs, size_t count)
 {
     struct vp_cost sum = {0};
-    for (size_t i = 0; i < count; i++) {
-        sum.cpu_time += costs[i].cpu_time;
-        sum.pause_time += costs[i].pause_time;
-        sum.pauses += costs[i].pauses;
-        sum.skipped += costs[i].skipped;
-    }
+    for (size_t i = 0; i < count; i++)
+        vp_cost_add(&sum, &costs[i]);
     json_t *overhead = add_object(object, "overhead");
     set_seconds(overhead, "cpu_seconds", sum.cpu_time);
     set_seconds(overhead, "guest_pause_seconds", sum.pause_time);
