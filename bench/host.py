@@ -1,7 +1,9 @@
 """What a recording costs, against perf, on python3, a parallel C++ build and a program with 1,000 threads."""
 
+import contextlib
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -102,12 +104,24 @@ def interruption_row(folder: str) -> list[str]:
     return spread_row("interruptions of a loop", [[share - alone for share in shares] for alone, *shares in rounds])
 
 
+def memory_of(pid: int) -> int:
+    """The recorder's resident bytes, and those of its parser's that are not the same program's pages."""
+    own, *children = [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+    total = 0
+    for process in own, *children:
+        with contextlib.suppress(OSError):
+            status = Path(f"/proc/{process}/status").read_text()
+            found = re.search(r"VmRSS:\s+(\d+)" if process == own else r"(?s)Name:\svirtprof-parser.*RssAnon:\s+(\d+)", status)
+            total += 1024 * int(found[1]) if found else 0
+    return total
+
+
 def flood_row(name: str, work: list[object]) -> list[str]:
     command = [VIRTPROF, "record", "-e", "cpu-clock", "-F", 10000, "-o", "ours", *work]
     resident = []
     with subprocess.Popen([str(word) for word in command], stderr=subprocess.DEVNULL) as recorder:
         while recorder.poll() is None:
-            resident.append(int(Path(f"/proc/{recorder.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE"))
+            resident.append(memory_of(recorder.pid))
             time.sleep(0.1)
     facts = info("ours")
     lost = ", ".join(f"{count} {cause}" for cause, count in facts["lost"].items() if cause != "total" and count)

@@ -21,11 +21,14 @@ WORK = {"perl": "/bin/perl /bin/words.pl 10", "1,000 threads": "many_threads 20"
 def measure(guest: Guest, recorder: str, work: str) -> list[float]:
     """The recorder's own CPU time, its wait after the work, its peak memory and its files' size."""
     guest.shell("rm -rf /tmp/out; mkdir /tmp/out")
-    inner = f"time -o /tmp/inner -f '%U %S' {work}; cut -d' ' -f1 /proc/uptime >/tmp/ended"
+    # `time` gives the memory of the largest process alone, so that of virtprof's parser is added.
+    inner = f"time -o /tmp/inner -f '%U %S' {work}; grep -hs RssAnon /proc/\\$(pidof virtprof-parser)/status >/tmp/parser"
+    inner += "; cut -d' ' -f1 /proc/uptime >/tmp/ended"
     guest.shell(f"time -o /tmp/outer -f '%U %S %M' {recorder} sh -c \"{inner}\" >/dev/null", timeout=600)
     lines = guest.shell("cut -d' ' -f1 /proc/uptime; cat /tmp/ended; tail -qn 1 /tmp/inner /tmp/outer; cat /tmp/out/* | wc -c")
     now, ended, work_user, work_system, user, system, peak, size = map(float, lines.split())
-    return [user + system - work_user - work_system, now - ended, peak * PEAK_UNIT / 1e6, size / 1e3]
+    parser = 1024 * sum(int(word) for word in guest.shell("cat /tmp/parser").split() if word.isdigit())
+    return [user + system - work_user - work_system, now - ended, (peak * PEAK_UNIT + parser) / 1e6, size / 1e3]
 
 
 def rows(guest: Guest, name: str) -> list[list[str]]:
