@@ -29,16 +29,15 @@ static inline struct vp_cursor vp_perf_body(const struct perf_event_header *reco
     return vp_cursor_on(record + 1, record->size > sizeof *record ? record->size - sizeof *record : 0);
 }
 
-struct vp_perf_layout {
-    bool has_stacks, has_data_address;
-    bool has_kernel_chain; /* though it has no stacks */
-    bool has_read;         /* a count, its two times and its losses */
-    uint64_t fixed_period; /* 0: each sample has its own */
-    size_t max_chain;      /* the most frames that the kernel gives */
-};
+/* How many of these fields of one word a record of that type has. */
+static inline unsigned vp_perf_words_of(uint64_t type, uint64_t fields)
+{
+    return (unsigned)__builtin_popcountll(type & fields);
+}
 
-/* These fill in an event that borrows from the record, all but its machine and time. */
-bool vp_perf_parse_sample(const struct perf_event_header *record, const struct vp_perf_layout *layout,
-                          uint64_t *id, struct vp_event *event);
+/* These fill in an event that borrows from the record, all but its machine and time. The record is 8-byte
+ * aligned. A sample is laid out as `attr` asks; for `arch`, see registers.h. */
+bool vp_perf_parse_sample(const char *arch, const struct perf_event_attr *attr,
+                          const struct perf_event_header *record, struct vp_event *event);
 /* For maps, names, forks, exits and the kernel's generated code; false for any other record. */
 bool vp_perf_parse_sideband(const struct perf_event_header *record, struct vp_event *event);

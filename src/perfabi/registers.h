@@ -5,9 +5,6 @@
 #include "base/registers.h"
 
 uint64_t vp_perf_register_mask(void);
-/* Reads the ABI and then the registers of that mask. */
-void vp_perf_parse_registers(struct vp_cursor *c, struct vp_registers *out);
-/* The same for a file's mask and machine (`arch` as uname gives it, or NULL). The ABI is left as none if that
- * is another architecture, or the registers are too few to unwind with. */
-void vp_perf_parse_recorded_registers(struct vp_cursor *c, const char *arch, uint64_t mask,
-                                      struct vp_registers *out);
+/* Reads the ABI and then the registers of that mask. `arch` is the machine as uname gives it, or NULL. The
+ * ABI is left as none if that is another architecture, or the registers are too few to unwind with. */
+void vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mask, struct vp_registers *out);

@@ -10,14 +10,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     VP_FREED struct perf_event_header *record = memcpy(vp_alloc(size, 1), data, size);
     record->size = (uint16_t)size;
     struct vp_event event = {0};
-    uint64_t id;
     vp_perf_parse_sideband(record, &event);
-    struct vp_perf_layout layout = {.has_stacks = record->misc & 8,
-                                    .fixed_period = record->misc & 16,
-                                    .has_read = record->misc & 32,
-                                    .has_kernel_chain = record->misc & 64,
-                                    .max_chain = 127};
-    if (vp_perf_parse_sample(record, &layout, &id, &event) &&
+    struct perf_event_attr attr = vp_perf_attr(0, 0);
+    if (record->misc & 8)
+        vp_perf_attr_add_stacks(&attr, 0);
+    if (record->misc & 64)
+        vp_perf_attr_add_kernel_chain(&attr);
+    attr.sample_type ^=
+        (record->misc & 16 ? PERF_SAMPLE_PERIOD : 0) | (record->misc & 32 ? PERF_SAMPLE_READ : 0);
+    if (vp_perf_parse_sample("x86_64", &attr, record, &event) &&
         event.raw.stack_length + 8 * event.raw.kernel_depth > size)
         abort();
     return 0;

@@ -288,8 +288,8 @@ static struct vp_sample perf_sample(struct vp_tracker *tracker, uint16_t mode, u
     } record = {{PERF_RECORD_SAMPLE, mode, sizeof record}, 1, address, UINT64_C(7) << 32 | 7, 1, 0, 1000};
     struct vp_event event = {0};
     struct vp_sample sample;
-    uint64_t id;
-    assert_true(vp_perf_parse_sample(&record.header, &(struct vp_perf_layout){0}, &id, &event));
+    struct perf_event_attr attr = vp_perf_attr(0, 0);
+    assert_true(vp_perf_parse_sample(NULL, &attr, &record.header, &event));
     replay(tracker, event, &sample);
     return sample;
 }

@@ -27,30 +27,13 @@ uint64_t vp_perf_register_mask(void)
     return kernel_is_64_bit() ? 0xff01ff : 0x1ff;
 }
 
-void vp_perf_parse_registers(struct vp_cursor *c, struct vp_registers *out)
-{
-    uint64_t abi = vp_cursor_u64(c);
-    if (abi == PERF_SAMPLE_REGS_ABI_NONE)
-        return;
-    out->abi = abi == PERF_SAMPLE_REGS_ABI_64 ? VP_ABI_X86_64 : VP_ABI_I386;
-    for (size_t i = 0; i < (kernel_is_64_bit() ? sizeof x86_64_numbers : sizeof i386_numbers); i++) {
-        uint64_t value = vp_cursor_u64(c);
-        if (out->abi == VP_ABI_X86_64)
-            vp_register_set(out, x86_64_numbers[i], value);
-        else if (i < sizeof i386_numbers)
-            vp_register_set(out, i386_numbers[i], (uint32_t)value);
-    }
-}
-
-void vp_perf_parse_recorded_registers(struct vp_cursor *c, const char *arch, uint64_t mask,
-                                      struct vp_registers *out)
+void vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mask, struct vp_registers *out)
 {
     enum { FIRST_EXTRA_BIT = 16, SP_AND_IP = 0x180, PERFS_OWN = 0xff0fff, PERFS_OWN_NARROW = 0xffff };
     uint64_t abi = vp_cursor_u64(c);
     bool ours = arch ? strstr(arch, "86") != NULL : mask == PERFS_OWN || mask == PERFS_OWN_NARROW;
-    for (unsigned bit = 0; abi != PERF_SAMPLE_REGS_ABI_NONE && bit < 64; bit++) {
-        if (!(mask >> bit & 1))
-            continue;
+    for (uint64_t left = abi == PERF_SAMPLE_REGS_ABI_NONE ? 0 : mask; left; left &= left - 1) {
+        unsigned bit = (unsigned)__builtin_ctzll(left);
         uint64_t value = vp_cursor_u64(c);
         size_t index = bit < sizeof i386_numbers ? bit
                        : bit < FIRST_EXTRA_BIT   ? SIZE_MAX

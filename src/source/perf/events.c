@@ -139,7 +139,7 @@ static struct perf_event_attr sampling_attr(const struct vp_perf_events *events,
         attr.sample_type &= ~(__u64)PERF_SAMPLE_PERIOD;
     attr.exclude_callchain_kernel = events->user_only;
     attr.context_switch = counter->class == VP_COUNTS_OFF_CPU;
-    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_LOST;
+    attr.read_format = VP_PERF_READ_FORMAT;
     if (events->stack_bytes)
         vp_perf_attr_add_stacks(&attr, events->copier ? 0 : events->stack_bytes);
     /* Only its callers tell whether the idle task is idle, or serves an interrupt. */
@@ -194,8 +194,7 @@ static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr
     if (fd < 0)
         return false;
     event.period = attr.freq ? 0 : attr.sample_period;
-    event.has_data = attr.sample_type & PERF_SAMPLE_ADDR;
-    event.has_read = attr.sample_type & PERF_SAMPLE_READ;
+    event.sample_type = attr.sample_type;
     event.for_host = !target.guests_only;
     event.for_guests = target.for_guests && !events->rings.at[ring].sideband;
     vp_vec_push(&events->all, event);

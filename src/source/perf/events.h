@@ -8,15 +8,18 @@
 #include "source/perf/copier.h"
 #include "source/perf/options.h"
 
+#define VP_PERF_READ_FORMAT                                                                                  \
+    (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_LOST)
+
 struct vp_perf_event {
     int fd;
     uint32_t ring, counter;
     bool for_host, for_guests; /* whose samples it is for: the others' are dropped */
     bool standby;              /* a clock that waits for the cycles to fail; or cycles that have */
-    bool of_task, has_data, has_read;
+    bool of_task;
     bool on_exec;    /* the command's exec enables it */
     uint64_t period; /* 0: it has a frequency */
-    uint64_t throttled_since;
+    uint64_t sample_type, throttled_since;
 };
 
 struct vp_perf_events {

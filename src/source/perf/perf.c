@@ -4,17 +4,20 @@
 #include <sys/utsname.h>
 
 #include "base/clock.h"
+#include "base/cpu.h"
 #include "base/file.h"
 #include "base/remedy.h"
 #include "perfabi/access.h"
 #include "perfabi/open.h"
 #include "perfabi/records.h"
+#include "perfabi/registers.h"
 #include "source/perf/counters.h"
 #include "source/perf/events.h"
 #include "source/perf/kernel_survey.h"
 #include "source/perf/off_cpu.h"
 #include "source/perf/shortfall.h"
 #include "source/perf/survey.h"
+#include "unwind/arch.h"
 
 /* The kernel lifts a throttle at the next tick, and no tick is longer. */
 #define LONGEST_THROTTLE (10 * VP_MILLISECOND)
@@ -25,7 +28,7 @@ struct perf_source {
     struct vp_perf_events events;
     struct vp_targets targets;
     struct vp_shortfall shortfall;
-    struct vp_perf_layout layout;
+    struct perf_event_attr layout; /* of the sample at hand */
     struct vp_survey survey;
     struct vp_kernel_survey kernel;
     const struct vp_sink *sink;
@@ -79,16 +82,18 @@ static void forget_owners(struct perf_source *perf, uint32_t tid)
 static void on_sample(struct perf_source *perf, struct vp_ring *ring, const struct perf_event_header *record,
                       struct vp_event *out)
 {
-    struct vp_cursor body = vp_perf_body(record);
-    uint64_t id = vp_cursor_u64(&body);
+    uint64_t id = vp_cursor_at(vp_perf_body(record), 0, 8);
     const struct vp_perf_event *event = event_with_id(perf, id);
-    perf->layout.fixed_period = event ? event->period : 0;
-    perf->layout.has_data_address = event && event->has_data;
-    perf->layout.has_read = event && event->has_read;
-    if (!event || !vp_perf_parse_sample(record, &perf->layout, &id, out)) {
+    perf->layout.sample_period = event ? event->period : 0;
+    perf->layout.sample_type = event ? event->sample_type : 0;
+    if (!event || !vp_perf_parse_sample(vp_arch_of(vp_host_cpu.abi)->name, &perf->layout, record, out)) {
         emit_lost(perf, ring, out->time, 1, VP_LOSS_BAD_RECORD);
         return;
     }
+    /* Without stacks, the kernel's chain is there only for the idle task. */
+    out->raw.has_stacks = perf->events.stack_bytes > 0;
+    if (!out->raw.has_stacks && out->pid != 0)
+        out->raw.kernel_depth = out->raw.kernel_chain_cut = 0;
     if (perf->events.copier)
         vp_copier_lend(perf->events.copier, out);
     struct vp_router *router = perf->events.options->router;
@@ -449,10 +454,9 @@ struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uin
         if (perf->events.counters[i].class == VP_COUNTS_OFF_CPU)
             perf->off_cpu.interval = vp_off_cpu_interval(&perf->events);
     perf->shortfall = (struct vp_shortfall){.targets = &perf->targets, .counters = &perf->counters};
-    perf->layout = (struct vp_perf_layout){
-        .has_stacks = options->stack_bytes > 0,
-        .has_kernel_chain = options->scope == VP_PERF_SYSTEM,
-        .max_chain = (size_t)vp_read_number("/proc/sys/kernel/perf_event_max_stack", PERF_MAX_STACK_DEPTH),
-    };
+    int64_t max_chain = vp_read_number("/proc/sys/kernel/perf_event_max_stack", PERF_MAX_STACK_DEPTH);
+    perf->layout = (struct perf_event_attr){.read_format = VP_PERF_READ_FORMAT,
+                                            .sample_regs_user = vp_perf_register_mask(),
+                                            .sample_max_stack = (uint16_t)VP_MIN(max_chain, UINT16_MAX)};
     return &perf->source;
 }

@@ -62,7 +62,7 @@ static void take_sample(struct vp_perfdata *perfdata, const struct perf_event_he
                         struct vp_perfdata_stamp stamp)
 {
     struct vp_event event = {.time = stamp.time};
-    if (!stamp.event || !vp_perfdata_parse_sample(&perfdata->facts, &stamp.event->attr, record, &event)) {
+    if (!stamp.event || !vp_perf_parse_sample(perfdata->facts.arch, &stamp.event->attr, record, &event)) {
         emit_lost(perfdata, stamp, VP_LOSS_BAD_RECORD, 1);
         return;
     }
@@ -78,29 +78,16 @@ static void take_sample(struct vp_perfdata *perfdata, const struct perf_event_he
     const struct perf_event_attr *attr = &stamp.event->attr;
     if (attr->freq && !(attr->sample_type & PERF_SAMPLE_PERIOD) && is_clock(attr))
         event.raw.weight = VP_SECOND / VP_MAX(attr->sample_freq, 1u);
-    event.raw.cpu = stamp.cpu;
+    event.raw.data_address = 0; /* they are not imported */
     event.raw.counter = stamp.event->counter - 1;
     vp_emit(&perfdata->job->sink, &event);
-}
-
-static bool parse_old_mapping(const struct perf_event_header *record, struct vp_event *event)
-{
-    struct vp_cursor c = vp_perf_body(record);
-    event->kind = VP_EVENT_MAP;
-    event->pid = vp_cursor_u32(&c);
-    event->tid = vp_cursor_u32(&c);
-    event->map = (struct vp_mapping){.start = vp_cursor_u64(&c)};
-    event->map.length = vp_cursor_u64(&c);
-    event->map.offset = vp_cursor_u64(&c);
-    event->map.path = vp_cursor_string(&c);
-    return !c.bad;
 }
 
 static void take_sideband(struct vp_perfdata *perfdata, const struct perf_event_header *record, uint64_t time)
 {
     struct vp_event event = {.time = time};
     unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
-    if (!(record->type == PERF_RECORD_MMAP ? parse_old_mapping : vp_perf_parse_sideband)(record, &event))
+    if (!vp_perf_parse_sideband(record, &event))
         return;
     /* For a process that was already running, its own name and mappings follow. */
     if (event.kind == VP_EVENT_FORK && (record->misc & FORK_IS_MADE_UP))
