@@ -17,7 +17,6 @@ sources += files(
   'linux/layout.c',
   'linux/linux.c',
   'linux/mapped.c',
-  'linux/system.c',
   'linux/task.c',
   'linux/user.c',
   'linux/user_stacks.c',

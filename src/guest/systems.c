@@ -1,7 +1,7 @@
 #include "guest/systems.h"
 
 #include "guest/bare/program.h"
-#include "guest/linux/system.h"
+#include "guest/linux/linux.h"
 #include "guest/xen/host.h"
 
 const struct vp_guest_system *const vp_guest_systems[] = {&vp_bare_system, &vp_linux_system, &vp_xen_system,

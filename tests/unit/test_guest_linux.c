@@ -136,10 +136,7 @@ static int set_up(void **state)
     machine_map(machine, DIRECT_MAP, 0, 2, PAGE_NO_EXECUTE);
     kernel = (struct vp_kernel){.space = machine->space, .word = 8, .fixed_direct_map = DIRECT_MAP};
     VP_CLOSED int self = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
-    struct vp_types types;
-    assert_true(vp_types_from_dwarf(self, &types));
-    vp_layout_learn(&kernel.layout, &types);
-    types.free(types.context);
+    assert_true(vp_layout_from_dwarf(&kernel.layout, self));
     return 0;
 }
 

@@ -2,7 +2,7 @@
 #include "base/cursor.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "guest/linux/types.h"
+#include "guest/linux/layout.h"
 
 enum kind {
     INT = 1,
@@ -149,14 +149,6 @@ static bool member(void *context, uint64_t type, const char *name, struct vp_mem
     return search(context, type, name, 0, &steps, out);
 }
 
-static void free_btf(void *context)
-{
-    struct btf *btf = context;
-    vp_vec_free(&btf->offsets);
-    vp_map_free(&btf->by_name);
-    free(btf);
-}
-
 static struct vp_cursor section(struct vp_cursor *header, uint32_t header_size)
 {
     struct vp_cursor all = vp_cursor_on(header->base, header->length);
@@ -164,7 +156,7 @@ static struct vp_cursor section(struct vp_cursor *header, uint32_t header_size)
     return vp_cursor_slice(&all, vp_cursor_u32(header));
 }
 
-bool vp_types_from_btf(const uint8_t *bytes, size_t length, unsigned word, struct vp_types *out)
+bool vp_layout_from_btf(struct vp_layout *layout, const uint8_t *bytes, size_t length, unsigned word)
 {
     struct vp_cursor header = vp_cursor_on(bytes, length);
     uint16_t magic = vp_cursor_u16(&header), version = vp_cursor_u16(&header) & 0xff;
@@ -174,20 +166,21 @@ bool vp_types_from_btf(const uint8_t *bytes, size_t length, unsigned word, struc
     if (header.bad || types.bad || strings.bad || magic != MAGIC || version != 1)
         return false;
 
-    struct btf *btf = vp_new(struct btf);
-    *btf = (struct btf){.types = types, .strings = strings, .word = word};
+    struct btf btf = {.types = types, .strings = strings, .word = word};
     /* A kind from a later release hides only the types after it. */
     while (vp_cursor_left(&types) > 0) {
-        vp_vec_push(&btf->offsets, (uint32_t)types.offset);
+        vp_vec_push(&btf.offsets, (uint32_t)types.offset);
         struct type type = read_type(&types);
         if ((type.kind != STRUCT && type.kind != ENUM) || type.name == 0 || type.count == 0)
             continue;
-        const char *name = name_at(btf, type.name);
+        const char *name = name_at(&btf, type.name);
         uint64_t hash = vp_hash_bytes(name, strlen(name));
         /* Of two with one name the first is the core kernel's, which is linked before the drivers. */
-        if (!vp_map_get(&btf->by_name, hash))
-            vp_map_put(&btf->by_name, hash, btf->offsets.count);
+        if (!vp_map_get(&btf.by_name, hash))
+            vp_map_put(&btf.by_name, hash, btf.offsets.count);
     }
-    *out = (struct vp_types){find, member, free_btf, btf};
+    vp_layout_learn(layout, &(struct vp_types){find, member, &btf});
+    vp_vec_free(&btf.offsets);
+    vp_map_free(&btf.by_name);
     return true;
 }

@@ -5,12 +5,11 @@
 
 #include "base/map.h"
 #include "base/memory.h"
-#include "guest/linux/types.h"
+#include "guest/linux/layout.h"
 
 enum { MAX_NESTING = 16, MAX_MEMBERS_SEARCHED = 1 << 16 };
 
 struct dwarf_types {
-    Elf *elf;
     Dwarf *dwarf;
     Dwarf_Off next_unit;
     struct vp_map by_name; /* from the hash of a struct's or enum's name to its offset */
@@ -120,27 +119,18 @@ static bool member(void *context, uint64_t type, const char *name, struct vp_mem
     return search(((struct dwarf_types *)context)->dwarf, type, name, 0, &steps, out);
 }
 
-static void free_types(void *context)
+bool vp_layout_from_dwarf(struct vp_layout *layout, int fd)
 {
-    struct dwarf_types *types = context;
-    dwarf_end(types->dwarf);
-    elf_end(types->elf);
-    vp_map_free(&types->by_name);
-    free(types);
-}
-
-bool vp_types_from_dwarf(int fd, struct vp_types *out)
-{
-    struct dwarf_types *types = vp_new(struct dwarf_types);
     elf_version(EV_CURRENT);
-    types->elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
+    Elf *elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
     /* Given a descriptor, libdw would look up its path, which the sandbox does not allow. */
-    if (types->elf && elf_cntl(types->elf, ELF_C_FDREAD) == 0)
-        types->dwarf = dwarf_begin_elf(types->elf, DWARF_C_READ, NULL);
-    if (!types->dwarf) {
-        free_types(types);
-        return false;
-    }
-    *out = (struct vp_types){find, member, free_types, types};
-    return true;
+    bool readable = elf && elf_cntl(elf, ELF_C_FDREAD) == 0;
+    struct dwarf_types types = {.dwarf = readable ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL};
+    bool found = types.dwarf != NULL;
+    if (found)
+        vp_layout_learn(layout, &(struct vp_types){find, member, &types});
+    dwarf_end(types.dwarf);
+    elf_end(elf);
+    vp_map_free(&types.by_name);
+    return found;
 }

@@ -47,13 +47,9 @@ static void read_layout(struct vp_given *given, int fd)
 {
     const struct vp_elf_section *section = vp_elf_section(&given->elf, ".BTF");
     VP_FREED uint8_t *btf = vp_elf_copy(&given->elf, section, MAX_BTF);
-    struct vp_types types;
-    if ((btf && vp_types_from_btf(btf, (size_t)section->size, given->elf.word, &types)) ||
-        (given->unpacked.count == 0 && vp_elf_section(&given->elf, ".debug_info") &&
-         vp_types_from_dwarf(fd, &types))) {
-        vp_layout_learn(&given->layout, &types);
-        types.free(types.context);
-    }
+    bool from_btf = btf && vp_layout_from_btf(&given->layout, btf, (size_t)section->size, given->elf.word);
+    if (!from_btf && given->unpacked.count == 0 && vp_elf_section(&given->elf, ".debug_info"))
+        vp_layout_from_dwarf(&given->layout, fd);
 }
 
 /* By name, since a separate debug file has the headers of these sections without their content. */

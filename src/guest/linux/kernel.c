@@ -108,12 +108,7 @@ static bool read_btf(struct vp_kernel *kernel)
 {
     uint64_t size = kernel->at.btf_end - kernel->at.btf;
     VP_FREED uint8_t *bytes = vp_kernel_copy(kernel, kernel->at.btf, size, MAX_BTF);
-    struct vp_types types;
-    if (!bytes || !vp_types_from_btf(bytes, (size_t)size, kernel->word, &types))
-        return false;
-    vp_layout_learn(&kernel->layout, &types);
-    types.free(types.context);
-    return true;
+    return bytes && vp_layout_from_btf(&kernel->layout, bytes, (size_t)size, kernel->word);
 }
 
 static void read_identity(struct vp_kernel *kernel, const struct vp_kernel_names *names)

@@ -1,5 +1,7 @@
 #include "guest/linux/layout.h"
 
+#include "base/memory.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -27,18 +29,12 @@ static struct vp_place place_of(const struct vp_types *types, char *path)
     return (struct vp_place){(uint32_t)(bits / 8), (uint32_t)member.size, (uint32_t)bits, true};
 }
 
-struct vp_place vp_layout_place(const struct vp_types *types, const char *choices)
-{
-    struct vp_place place = {0};
-    char text[128], *rest = text;
-    snprintf(text, sizeof text, "%s", choices);
-    while (rest && !place.present)
-        place = place_of(types, strsep(&rest, " "));
-    return place;
-}
-
 void vp_layout_learn(struct vp_layout *layout, const struct vp_types *types)
 {
-    for (size_t field = 0; field < VP_FIELD_COUNT; field++)
-        layout->of[field] = vp_layout_place(types, spellings[field]);
+    for (size_t field = 0; field < VP_FIELD_COUNT; field++) {
+        VP_FREED char *choices = vp_strdup(spellings[field]);
+        layout->of[field] = (struct vp_place){0};
+        for (char *rest = choices; rest && !layout->of[field].present;)
+            layout->of[field] = place_of(types, strsep(&rest, " "));
+    }
 }

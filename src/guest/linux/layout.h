@@ -157,6 +157,8 @@ struct vp_layout {
     struct vp_place of[VP_FIELD_COUNT];
 };
 
-/* By its first spelling that exists. */
-struct vp_place vp_layout_place(const struct vp_types *types, const char *choices);
 void vp_layout_learn(struct vp_layout *layout, const struct vp_types *types);
+/* `word` is the size of a pointer. */
+bool vp_layout_from_btf(struct vp_layout *layout, const uint8_t *bytes, size_t length, unsigned word);
+/* Borrows the descriptor, of an ELF file. */
+bool vp_layout_from_dwarf(struct vp_layout *layout, int fd);

@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/hash.h"
+#include "guest/linux/capture.h"
 #include "guest/linux/cpu.h"
 #include "guest/linux/history.h"
 #include "guest/linux/stack.h"
@@ -12,7 +15,11 @@ struct cpu {
     bool settled;
 };
 
-enum { RECENT_TASKS = 64 };
+enum {
+    RECENT_TASKS = 64,
+    READS_PER_SEARCH = 1 << 22,
+    MAX_DOUBTS = 16, /* samples in a row that do not show the kernel, before it is looked for anew */
+};
 
 struct recent_task {
     struct vp_task_identity identity;
@@ -20,7 +27,13 @@ struct recent_task {
 };
 
 struct vp_linux {
-    struct vp_kernel *kernel;
+    struct vp_guest_common *guest;
+    unsigned finds, said;
+    uint64_t last_check;
+    /* The rest is of one boot. */
+    unsigned doubts;
+    bool confirmed;           /* the sample at hand has shown the kernel */
+    struct vp_kernel *kernel; /* NULL until it is found */
     struct vp_code *code;
     struct vp_user *user;
     struct vp_guest_task task;
@@ -31,27 +44,8 @@ struct vp_linux {
     struct vp_history history;
 };
 
-struct vp_linux *vp_linux_new(struct vp_kernel *kernel, const struct vp_file_finder *finder,
-                              const struct vp_sink *names)
-{
-    struct vp_linux *system = vp_new(struct vp_linux);
-    system->kernel = kernel;
-    system->code = vp_code_new(kernel);
-    system->user = vp_user_new(kernel, finder, names);
-    return system;
-}
-
-void vp_linux_free(struct vp_linux *system)
-{
-    if (!system)
-        return;
-    vp_user_free(system->user);
-    vp_code_free(system->code);
-    vp_kernel_free(system->kernel);
-    free(system);
-}
-
-void vp_linux_meet(struct vp_linux *system, const struct vp_vcpu_state *state)
+/* Learns what the vCPU's capture program needs. */
+static void meet_vcpu(struct vp_linux *system, const struct vp_vcpu_state *state)
 {
     struct cpu *cpu = state->vcpu < VP_MAX_VCPUS ? &system->cpus[state->vcpu] : NULL;
     if (cpu && vp_tasks_readable(system->kernel) &&
@@ -61,7 +55,8 @@ void vp_linux_meet(struct vp_linux *system, const struct vp_vcpu_state *state)
     }
 }
 
-uint64_t vp_linux_task_pointer(const struct vp_linux *system, uint32_t vcpu)
+/* The address of that vCPU's pointer to its task; 0 if it is not known. */
+static uint64_t task_pointer_of(const struct vp_linux *system, uint32_t vcpu)
 {
     return vcpu < VP_MAX_VCPUS ? system->cpus[vcpu].task_pointer : 0;
 }
@@ -157,7 +152,7 @@ static enum vp_stack_end walk_kernel(struct vp_linux *system, const struct vp_mo
     struct vp_kernel_walk walk = {system->kernel,
                                   system->code,
                                   moment->copied,
-                                  vp_linux_task_pointer(system, moment->state->vcpu),
+                                  task_pointer_of(system, moment->state->vcpu),
                                   has_task ? task->stack : 0,
                                   moment->state->flags & VP_VCPU_PC_LAGS};
     system->kernel->cpu->unwind(&walk, &moment->state->registers, trace);
@@ -192,17 +187,19 @@ static struct vp_task task_of(const struct vp_guest_task *own)
     return (struct vp_task){own->pid, (uint32_t)own->identity.tid, own->process, own->thread, own->cgroup};
 }
 
-void vp_linux_resolve_counted(struct vp_linux *system, const struct vp_counted *counted, struct vp_task *task,
-                              vp_frames *frames)
+static void resolve_counted(void *state, const struct vp_counted *counted, struct vp_task *task)
 {
+    struct vp_linux *system = state;
     struct vp_history_names names = {system->kernel, system->code, system->user};
-    const struct vp_guest_task *own = vp_history_resolve(&system->history, &names, counted, frames);
+    const struct vp_guest_task *own =
+        system->doubts == 0 ? vp_history_resolve(&system->history, &names, counted, &system->guest->frames)
+                            : NULL;
     if (own)
         *task = task_of(own);
 }
 
-enum vp_stack_end vp_linux_resolve(struct vp_linux *system, const struct vp_moment *moment,
-                                   struct vp_task *task, vp_frames *frames)
+static enum vp_stack_end resolve_frames(struct vp_linux *system, const struct vp_moment *moment,
+                                        struct vp_task *task, vp_frames *frames)
 {
     const struct vp_vcpu_state *state = moment->state;
     const struct vp_guest_task *own = &system->task;
@@ -231,3 +228,146 @@ enum vp_stack_end vp_linux_resolve(struct vp_linux *system, const struct vp_mome
     vp_vec_push(frames, vp_code_frame(system->code, moment->pc));
     return VP_END_GUEST_UNKNOWN;
 }
+
+static bool open_state(struct vp_guest_common *guest, void **state, struct vp_err *err)
+{
+    (void)err;
+    struct vp_linux *system = *state = vp_new(struct vp_linux);
+    system->guest = guest;
+    return true;
+}
+
+static void reset(void *state)
+{
+    struct vp_linux *system = state;
+    if (!system->kernel)
+        return;
+    vp_user_free(system->user);
+    vp_code_free(system->code);
+    vp_kernel_free(system->kernel);
+    memset(&system->doubts, 0, sizeof *system - offsetof(struct vp_linux, doubts));
+}
+
+static void free_state(void *state)
+{
+    reset(state);
+    free(state);
+}
+
+static bool adopt_kernel(struct vp_linux *system, const struct vp_space *space,
+                         const struct vp_discovery *found)
+{
+    struct vp_guest_common *guest = system->guest;
+    const struct vp_given *given = &guest->given;
+    uint64_t slide = 0;
+    bool matches = given->kind != VP_GIVEN_NOTHING && vp_given_matches(given, space, &found->symbols, &slide);
+    struct vp_kernel *kernel = system->kernel =
+        vp_kernel_new(space, found, matches ? &given->symbols : NULL, slide, matches ? &given->layout : NULL);
+    if (!kernel)
+        return false;
+    kernel->hosts = guest->systems;
+    system->code = vp_code_new(kernel);
+    system->user = vp_user_new(kernel, &guest->options.finder, &guest->options.names);
+    system->finds++;
+    if (given->kind != VP_GIVEN_NOTHING && !matches)
+        vp_guest_refuse_kernel(guest, "Linux ", kernel->release);
+    if (!vp_tasks_readable(kernel))
+        vp_guest_remark(
+            guest, &system->said, 1,
+            vp_has(kernel, VP_F_TASK_TID)
+                ? "the guest's kernel lists only its functions, so its tasks, programs and modules "
+                  "have no names"
+                : "the guest's kernel does not describe its structures, so its tasks, programs and "
+                  "modules have no names",
+            "add kernel=FILE, a vmlinux with DWARF, to --guest");
+    return true;
+}
+
+static bool find(void *state, const struct vp_moment *moment)
+{
+    struct vp_linux *system = state;
+    struct vp_guest_common *guest = system->guest;
+    /* With page-table isolation a bit of the root marks the user's half. We do not know yet if that is on. */
+    const uint64_t roots[] = {moment->space.root & ~vp_paging_format(moment->space.paging)->user_root_bit,
+                              moment->space.root};
+    uint64_t hint = moment->state->flags & VP_VCPU_USER ? 0 : moment->pc;
+    bool adopted = false;
+    for (size_t i = roots[0] == roots[1]; i < VP_COUNT(roots) && !adopted; i++) {
+        struct vp_space space = {&guest->ram, roots[i], moment->space.paging};
+        struct vp_discovery found;
+        vp_ram_start(&guest->ram, &guest->options.memory, READS_PER_SEARCH);
+        adopted = (vp_discover(&space, hint, &found) || vp_given_discover(&guest->given, &space, &found)) &&
+                  adopt_kernel(system, &space, &found);
+        vp_ksyms_free(&found.symbols);
+    }
+    return system->confirmed = adopted;
+}
+
+static enum vp_system_check check(void *state, const struct vp_moment *moment)
+{
+    struct vp_linux *system = state;
+    system->confirmed = false;
+    /* A late sample needs no check if the kernel was seen both before it and after it. */
+    if (moment->late && system->doubts == 0 && system->last_check > moment->state->time &&
+        moment->space.paging == system->kernel->space.paging)
+        return VP_SYSTEM_RUNS;
+    system->last_check = vp_now();
+    enum vp_presence presence = vp_kernel_check(system->kernel, &moment->space, moment->pc);
+    system->confirmed = presence == VP_KERNEL_RUNNING;
+    if (system->confirmed)
+        system->doubts = 0;
+    else if (moment->space.paging != VP_PAGING_OFF) /* A vCPU that is not started proves nothing. */
+        system->doubts++;
+    return presence == VP_KERNEL_GONE || system->doubts > MAX_DOUBTS ? VP_SYSTEM_GONE
+           : presence == VP_KERNEL_ELSEWHERE                         ? VP_SYSTEM_ELSEWHERE
+                                                                     : VP_SYSTEM_RUNS;
+}
+
+static void resolve(void *state, const struct vp_moment *moment, struct vp_sample *out)
+{
+    struct vp_linux *system = state;
+    if (system->confirmed)
+        meet_vcpu(system, moment->state);
+    out->end = resolve_frames(system, moment, &out->task, &system->guest->frames);
+}
+
+static uint64_t lasting_root(const void *state)
+{
+    const struct vp_kernel *kernel = ((const struct vp_linux *)state)->kernel;
+    return kernel->root_is_own ? kernel->space.root : 0;
+}
+
+static uint64_t capture_version(const void *state, uint32_t vcpu)
+{
+    const struct vp_linux *system = state;
+    if (!system->kernel->root_is_own)
+        return 1;
+    uint64_t kernel = vp_hash_mix(system->kernel->space.root, system->finds);
+    return vp_hash_mix(kernel, task_pointer_of(system, vcpu)) | 2;
+}
+
+static void write_capture(const void *state, uint32_t vcpu, struct vp_builder *b)
+{
+    const struct vp_linux *system = state;
+    struct vp_stack_limits limits = vp_guest_stack_limits(&system->guest->options);
+    vp_write_linux_capture(b, system->kernel, task_pointer_of(system, vcpu), &limits);
+}
+
+static const char *release(const void *state)
+{
+    return ((const struct vp_linux *)state)->kernel->release;
+}
+
+const struct vp_guest_system vp_linux_system = {
+    .open = open_state,
+    .resolve = resolve,
+    .free = free_state,
+    .find = find,
+    .check = check,
+    .reset = reset,
+    .write_capture = write_capture,
+    .capture_version = capture_version,
+    .release = release,
+    .resolve_counted = resolve_counted,
+    .lasting_root = lasting_root,
+};

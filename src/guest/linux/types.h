@@ -17,11 +17,5 @@ struct vp_types {
     bool (*find)(void *context, const char *name, struct vp_member *out);
     /* Looks into anonymous members too. */
     bool (*member)(void *context, uint64_t type, const char *name, struct vp_member *out);
-    void (*free)(void *context);
     void *context;
 };
-
-/* Borrows the bytes. `word` is the size of a pointer. */
-bool vp_types_from_btf(const uint8_t *bytes, size_t length, unsigned word, struct vp_types *out);
-/* Borrows the descriptor, of an ELF file. */
-bool vp_types_from_dwarf(int fd, struct vp_types *out);

@@ -74,12 +74,7 @@ static bool read_layout(struct vp_layout *layout)
             return false;
         found = vp_read_at(fd, 0, bytes, size);
     }
-    struct vp_types types = {0};
-    found = found && vp_types_from_btf(bytes, size, sizeof(uint64_t), &types);
-    if (found)
-        vp_layout_learn(layout, &types);
-    if (types.free)
-        types.free(types.context);
+    found = found && vp_layout_from_btf(layout, bytes, size, sizeof(uint64_t));
     munmap(bytes, size);
     return found && layout->of[VP_F_TASK_MM].present && layout->of[VP_F_SAVED_SP].present;
 }

@@ -13,7 +13,7 @@ static uint8_t base_of(unsigned number, enum vp_orc_encoding encoding)
     return encoding == VP_ORC_RENUMBERED ? renumbered[number] : (uint8_t)number;
 }
 
-enum vp_orc_encoding vp_orc_encoding_of(const uint8_t *entries, size_t count)
+unsigned vp_orc_encoding_of(const uint8_t *entries, size_t count)
 {
     enum vp_orc_encoding best = VP_ORC_UNKNOWN;
     size_t most = count / 3;

@@ -44,6 +44,6 @@ struct vp_orc_rule {
 };
 
 /* Tells the encodings apart by what most entries say: that a function was called. */
-enum vp_orc_encoding vp_orc_encoding_of(const uint8_t *entries, size_t count);
+unsigned vp_orc_encoding_of(const uint8_t *entries, size_t count);
 /* An unsorted table gives some rule or none, and no fault. */
 struct vp_orc_rule vp_orc_find(const struct vp_orc_table *table, uint64_t address);

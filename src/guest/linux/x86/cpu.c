@@ -99,11 +99,6 @@ static uint64_t task_pointer(const struct vp_kernel *kernel, const struct vp_vcp
     return kernel->word == 8 ? address : (uint32_t)address;
 }
 
-static unsigned orc_encoding(const uint8_t *entries, size_t count)
-{
-    return vp_orc_encoding_of(entries, count);
-}
-
 /* The syscall instruction leaves the stack pointer alone. The entry code then parks it in memory, or in r8
  * for a 32-bit program, and uses the register to change page tables. */
 static void write_entry(struct vp_builder *b, const struct vp_thread_steps *thread,
@@ -208,7 +203,7 @@ const struct vp_linux_cpu vp_linux_x86 = {
     .image_range = image_range,
     .learn = learn,
     .task_pointer = task_pointer,
-    .orc_encoding = orc_encoding,
+    .orc_encoding = vp_orc_encoding_of,
     .unwind = vp_x86_kernel_unwind,
     .write_entry = write_entry,
     .write_thread_pointer = write_thread_pointer,
