@@ -3,6 +3,7 @@
  * round, and nothing is written to the guest. */
 #pragma once
 
+#include "base/bytes.h"
 #include "base/error.h"
 #include "guest/capture.h"
 
@@ -16,9 +17,9 @@ struct vp_ram_map {
     } regions[VP_MAX_RAM_REGIONS];
 };
 
-/* Reads guest-physical memory piece by piece, by a function that takes host addresses. */
-bool vp_ram_map_read(const struct vp_ram_map *map, const struct vp_guest_memory *host, uint64_t address,
-                     void *out, size_t count);
+/* Reads guest-physical memory piece by piece, from bytes whose offsets are host addresses. */
+bool vp_ram_map_read(const struct vp_ram_map *map, struct vp_bytes host, uint64_t address, void *out,
+                     size_t count);
 
 struct vp_hv_listener {
     void (*note)(void *context, const char *text, const char *remedy);

@@ -5,7 +5,7 @@
  * 3. `open` makes a source for one guest. It runs again if the daemon sees that guest come back.
  * To add a hypervisor:
  * - make a folder in source/, with a vp_hv_ops (hypervisor.h) that reads a vCPU and its memory;
- * - give it a vp_guest_kind whose `open` is vp_relay_open with a worker that calls vp_probe_run;
+ * - give it a vp_guest_kind that has those as its `hv`, and vp_probe_open as its `open`;
  * - add a line to cli/guest_kinds.c, and a lab guest to the tests. */
 #pragma once
 
@@ -101,6 +101,7 @@ struct vp_guest_kind {
     void (*identify)(struct vp_guest_spec *spec);
 
     /* The rest may be NULL. */
+    const struct vp_hv_ops *hv; /* for vp_probe_open */
     /* Appends the guests that run now, all but their `kind`. It is called every second, so must be quick. */
     void (*discover)(vp_found_guests *found);
     /* A descriptor that has bytes whenever a guest has been made; or -1. */

@@ -425,8 +425,9 @@ static bool open_options(const struct vp_guest_spec *spec, int *kernel, int *hyp
     return true;
 }
 
-void vp_probe_run(const struct vp_hv_ops *ops, const struct vp_guest_spec *spec, struct vp_relay_link link)
+static void run(const struct vp_guest_spec *spec, struct vp_relay_link link)
 {
+    const struct vp_hv_ops *ops = spec->kind->hv;
     VP_FREED struct probe *probe = vp_new(struct probe);
     probe->ops = ops;
     probe->spec = spec;
@@ -460,4 +461,9 @@ void vp_probe_run(const struct vp_hv_ops *ops, const struct vp_guest_spec *spec,
     /* As a shell would, for the recorder to tell if the reader's stream is cut short. */
     vp_child_ended(&probe->reader, true);
     _exit(vp_shell_status(probe->reader.status));
+}
+
+struct vp_source *vp_probe_open(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
+{
+    return vp_relay_open(spec, run, machine, err);
 }

@@ -6,4 +6,5 @@
 #include "relay/hypervisor.h"
 #include "relay/relay.h"
 
-void vp_probe_run(const struct vp_hv_ops *ops, const struct vp_guest_spec *spec, struct vp_relay_link link);
+/* A source whose worker is a probe, with the `hv` of the spec's kind. Borrows the spec. */
+struct vp_source *vp_probe_open(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err);

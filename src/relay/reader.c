@@ -50,19 +50,14 @@ static bool send_request(const struct reader *reader, const struct vp_request *r
            sizeof *request;
 }
 
-static bool read_hypervisor(void *context, uint64_t address, void *out, size_t count)
-{
-    return vp_read_at(((const struct reader *)context)->fds.memory, address, out, count);
-}
-
 static bool read_memory(void *context, uint64_t address, void *out, size_t count)
 {
     const struct reader *reader = context;
     if (reader->mapped)
         return reader->mapper->read(reader->mapped, address, out, count);
     if (reader->fds.memory >= 0)
-        return vp_ram_map_read(&reader->machine.ram, &(struct vp_guest_memory){read_hypervisor, context},
-                               address, out, count);
+        return vp_ram_map_read(&reader->machine.ram, vp_bytes_of_fd(reader->fds.memory, UINT64_MAX), address,
+                               out, count);
     for (size_t done = 0, piece; done < count; done += piece) {
         piece = VP_MIN(count - done, (size_t)VP_MAX_REQUESTED_READ);
         uint8_t status;

@@ -61,12 +61,6 @@ void vp_relay_refuse(struct vp_relay_link link, const struct vp_err *err)
     send(link.control, &(struct verdict){.err = *err}, sizeof(struct verdict), MSG_NOSIGNAL);
 }
 
-enum vp_relay_order vp_relay_read_order(struct vp_relay_link link)
-{
-    char byte;
-    return vp_read_all(link.control, &byte, 1) ? VP_RELAY_START : VP_RELAY_STOP;
-}
-
 static void emit(const struct relay *relay, struct vp_event event)
 {
     event.machine = relay->source.machine;

@@ -34,7 +34,3 @@ int vp_relay_connect(const struct vp_guest_spec *spec, const char *path, const c
 /* The worker calls one of these, once. `name` is the guest's own, or "". */
 void vp_relay_ready(struct vp_relay_link link, const char *name);
 void vp_relay_refuse(struct vp_relay_link link, const struct vp_err *err);
-
-enum vp_relay_order { VP_RELAY_START, VP_RELAY_STOP };
-/* Call it when `control` is readable. */
-enum vp_relay_order vp_relay_read_order(struct vp_relay_link link);

@@ -172,15 +172,10 @@ TEST(a_shared_line_is_never_older_than_the_sample_or_than_what_it_checks)
 #define GIB (UINT64_C(1) << 30)
 #define KERNEL UINT64_C(0xffffffff81000000)
 
-static bool read_file(void *context, uint64_t address, void *out, size_t count)
-{
-    return vp_read_at(((struct vp_hv *)context)->memory_fd, address, out, count);
-}
-
 static bool read_ram(void *context, uint64_t address, void *out, size_t count)
 {
     struct vp_hv *hv = context;
-    return vp_ram_map_read(&hv->ram, &(struct vp_guest_memory){read_file, hv}, address, out, count);
+    return vp_ram_map_read(&hv->ram, vp_bytes_of_fd(hv->memory_fd, UINT64_MAX), address, out, count);
 }
 
 static void put(int fd, uint64_t offset, uint64_t value)

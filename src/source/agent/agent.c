@@ -252,7 +252,7 @@ static void pass_stream_on(struct session *session)
                                {session->stopped ? -1 : session->link.control, POLLIN, 0}};
         struct timespec timeout = vp_timespec(TICK);
         ppoll(fds, 2, &timeout, NULL);
-        if (fds[1].revents && vp_relay_read_order(session->link) == VP_RELAY_START) {
+        if (fds[1].revents && vp_read_all(session->link.control, &(char){0}, 1)) {
             session->began = vp_now();
         } else if (fds[1].revents) {
             session->stopped = vp_now();

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/cpu.h"
 #include "base/file.h"
+#include "relay/probe.h"
 #include "source/kvm/exits.h"
 #include "source/kvm/host.h"
 #include "source/kvm/join.h"
@@ -398,8 +399,7 @@ struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const stru
     snprintf(guest->source.name, sizeof guest->source.name, "%s", spec->name ? spec->name : vmm->name);
     guest->orders.spec.kept_fds = (const int *)&guest->orders.handles;
     guest->orders.spec.kept_count = handles_of(guest) ? sizeof(struct vp_kvm_handles) / sizeof(int) : 0;
-    if (!open_ring(guest, err) ||
-        !(guest->relay = vp_relay_open(&guest->orders.spec, vp_kvm_worker, machine, err))) {
+    if (!open_ring(guest, err) || !(guest->relay = vp_probe_open(&guest->orders.spec, machine, err))) {
         free_guest(&guest->source);
         return NULL;
     }

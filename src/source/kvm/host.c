@@ -79,6 +79,8 @@ static void free_host(struct vp_router *router)
 
 struct vp_router *vp_kvm_host_new(struct vp_router_options options)
 {
+    if (!vp_kvm_is_loaded())
+        return NULL;
     struct vp_kvm_host *host = vp_new(struct vp_kvm_host);
     host->router = (struct vp_router){
         .attach = attach, .owner = owner, .intercepted = intercepted, .replace = replace, .free = free_host};

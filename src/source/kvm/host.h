@@ -23,4 +23,5 @@ struct vp_kvm_host {
     uint64_t forget_at;      /* both, since a pid may be given to another process */
 };
 
+/* NULL unless KVM is loaded. */
 struct vp_router *vp_kvm_host_new(struct vp_router_options options);

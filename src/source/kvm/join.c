@@ -146,11 +146,10 @@ void vp_kvm_join_settle(struct vp_kvm_join *join, uint64_t time)
     }
     size_t kept = 0;
     VP_EACH (half, &join->waiting) {
-        if (!(*half)->done && (time < CAUSE_LIFETIME || (*half)->sample->time > time - CAUSE_LIFETIME)) {
+        if (!(*half)->done && (time < CAUSE_LIFETIME || (*half)->sample->time > time - CAUSE_LIFETIME))
             join->waiting.at[kept++] = *half;
-        } else {
+        else
             drop(join, *half);
-        }
     }
     join->waiting.count = kept;
 }

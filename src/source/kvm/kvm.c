@@ -26,18 +26,6 @@ static bool is_readable(const struct vp_vmm *vmm, struct vp_err *err)
                    "may not sample the host's CPUs, on which process %u runs", vmm->pid);
 }
 
-static struct vp_source *open_vmm(const struct vp_guest_spec *spec, const struct vp_vmm *vmm,
-                                  uint32_t machine, struct vp_err *err)
-{
-    if (spec->router)
-        return is_readable(vmm, err) ? vp_kvm_guest_open(spec, vmm, machine, err) : NULL;
-    vp_err_set(err, VP_E_UNSUPPORTED,
-               VP_REMEDY("load kvm_amd or kvm_intel first, and record as root with -a",
-                         "load kvm_amd or kvm_intel first, and record with -a"),
-               "the recording began without the host's events for KVM guests");
-    return NULL;
-}
-
 static bool find_by_pid(const char *target, struct vp_vmm *vmm, struct vp_err *err)
 {
     uint64_t pid;
@@ -50,8 +38,14 @@ static bool find_by_pid(const char *target, struct vp_vmm *vmm, struct vp_err *e
 static struct vp_source *open_guest(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
 {
     struct vp_vmm vmm;
-    bool found = (spec->kind->target_is_pid ? find_by_pid : vp_libvirt_find)(spec->target, &vmm, err);
-    return found ? open_vmm(spec, &vmm, machine, err) : NULL;
+    if (!(spec->kind->target_is_pid ? find_by_pid : vp_libvirt_find)(spec->target, &vmm, err))
+        return NULL;
+    if (!spec->router)
+        return vp_fail_null(err, VP_E_UNSUPPORTED,
+                            VP_REMEDY("load kvm_amd or kvm_intel first, and record as root with -a",
+                                      "load kvm_amd or kvm_intel first, and record with -a"),
+                            "the recording began without the host's events for KVM guests");
+    return is_readable(&vmm, err) ? vp_kvm_guest_open(spec, &vmm, machine, err) : NULL;
 }
 
 static uint32_t process_by_pid(const char *target, struct vp_err *err)
@@ -88,27 +82,24 @@ static void discover(vp_found_guests *found)
     }
 }
 
-static struct vp_router *new_router(struct vp_router_options options)
-{
-    return vp_kvm_is_loaded() ? vp_kvm_host_new(options) : NULL;
-}
-
 const struct vp_guest_kind vp_kvm_kind = {
     .name = "kvm",
     .sampling = VP_SAMPLED_ON_HOST_EVENTS,
     .target_is_pid = true,
     .open = open_guest,
+    .hv = &vp_kvm_ops,
     .identify = identify,
     .discover = discover,
     .process_of = process_by_pid,
-    .new_router = new_router,
+    .new_router = vp_kvm_host_new,
 };
 
 const struct vp_guest_kind vp_libvirt_kind = {
     .name = "libvirt",
     .sampling = VP_SAMPLED_ON_HOST_EVENTS,
     .open = open_guest,
+    .hv = &vp_kvm_ops,
     .identify = identify,
     .process_of = process_of_domain,
-    .new_router = new_router,
+    .new_router = vp_kvm_host_new,
 };

@@ -8,7 +8,6 @@
 #include "base/hash.h"
 #include "base/remedy.h"
 #include "base/text.h"
-#include "relay/probe.h"
 #include "source/kvm/roots.h"
 #include "source/kvm/vmm.h"
 #include "unwind/arch.h"
@@ -39,15 +38,10 @@ const char *vp_kvm_method(bool has_programs)
                : "the host's events and BPF, with no pause; stacks only by frame pointers";
 }
 
-static bool read_vmm(void *context, uint64_t address, void *out, size_t count)
-{
-    return vp_read_at(((const struct vp_hv *)context)->memory_fd, address, out, count);
-}
-
 static bool read_guest(void *context, uint64_t address, void *out, size_t count)
 {
     const struct vp_hv *hv = context;
-    return vp_ram_map_read(&hv->ram, &(struct vp_guest_memory){read_vmm, context}, address, out, count);
+    return vp_ram_map_read(&hv->ram, vp_bytes_of_fd(hv->memory_fd, UINT64_MAX), address, out, count);
 }
 
 static bool is_device(const char *path)
@@ -248,13 +242,9 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
     return NULL;
 }
 
-void vp_kvm_worker(const struct vp_guest_spec *spec, struct vp_relay_link link)
-{
-    static const struct vp_hv_ops ops = {.attach = attach,
-                                         .update = update,
-                                         .snapshot = snapshot,
-                                         .detach = detach,
-                                         .next = next,
-                                         .set_program = set_program};
-    vp_probe_run(&ops, spec, link);
-}
+const struct vp_hv_ops vp_kvm_ops = {.attach = attach,
+                                     .update = update,
+                                     .snapshot = snapshot,
+                                     .detach = detach,
+                                     .next = next,
+                                     .set_program = set_program};

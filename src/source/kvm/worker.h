@@ -14,5 +14,5 @@ struct vp_kvm_orders {
     struct vp_bpf_ring ring; /* of struct vp_snapshot, cut to size */
 };
 
-vp_relay_worker vp_kvm_worker;
+extern const struct vp_hv_ops vp_kvm_ops;
 const char *vp_kvm_method(bool has_programs);

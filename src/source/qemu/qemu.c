@@ -76,9 +76,8 @@ static bool read_through_monitor(void *context, uint64_t address, void *out, siz
 static bool read_ram(void *context, uint64_t address, void *out, size_t count)
 {
     struct qemu *qemu = context;
-    struct vp_guest_memory monitor = {read_through_monitor, qemu};
-    return vp_ram_map_read(&qemu->hv.ram, qemu->hv.memory_fd >= 0 ? &qemu->process : &monitor, address, out,
-                           count);
+    struct vp_bytes host = {qemu->hv.memory_fd >= 0 ? read_process : read_through_monitor, qemu, UINT64_MAX};
+    return vp_ram_map_read(&qemu->hv.ram, host, address, out, count);
 }
 
 static void map_ram(struct qemu *qemu)
@@ -327,17 +326,8 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
     return &qemu->hv;
 }
 
-static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
-{
-    static const struct vp_hv_ops ops = {
-        .attach = attach, .update = update, .snapshot = snapshot, .detach = detach};
-    vp_probe_run(&ops, spec, link);
-}
-
-static struct vp_source *open_guest(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
-{
-    return vp_relay_open(spec, work, machine, err);
-}
+static const struct vp_hv_ops ops = {
+    .attach = attach, .update = update, .snapshot = snapshot, .detach = detach};
 
 static void identify(struct vp_guest_spec *spec)
 {
@@ -358,7 +348,8 @@ static uint32_t process_of(const char *target, struct vp_err *err)
 const struct vp_guest_kind vp_qemu_kind = {
     .name = "qemu",
     .sampling = VP_SAMPLED_BY_PAUSES,
-    .open = open_guest,
+    .open = vp_probe_open,
+    .hv = &ops,
     .identify = identify,
     .process_of = process_of,
 };

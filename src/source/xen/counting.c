@@ -141,13 +141,9 @@ static uint16_t present_id(const struct vp_counting *counting, struct guest *gue
 /* True if Xenoprof's list of domains is out of date. It is then stopped, and its rings are empty. */
 static bool update_guests(struct vp_counting *counting)
 {
-    size_t kept = 0;
-    VP_EACH (guest, &counting->guests) {
+    VP_EACH (guest, &counting->guests)
         guest->source->pinned = !guest->source->ended || guest->domain.id;
-        if (guest->source->pinned)
-            counting->guests.at[kept++] = *guest;
-    }
-    counting->guests.count = kept;
+    vp_vec_filter(guest, &counting->guests, guest->source->pinned);
     const struct vp_xen_options *options = counting->options;
     VP_EACH (source, options->sources) {
         const struct vp_guest_spec *spec = vp_relay_spec(*source);

@@ -1,6 +1,7 @@
 #include "source/xen/guard.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 
 #include "base/child.h"
 #include "base/file.h"
@@ -52,7 +53,7 @@ int vp_xen_guard_start(const struct vp_xen *xen, void (*clean_up)(const struct v
                                        .link_type = SOCK_STREAM,
                                        VP_KEPT(xen->fd, kept)};
     bool started = vp_child_start(&parent, &options, err) && vp_child_ended(&parent, true);
-    vp_xen_keep_from_children(xen);
+    madvise(xen->page, sizeof *xen->page, MADV_DONTFORK);
     if (started && vp_read_all(parent.link, &(char){0}, 1))
         return parent.link;
     vp_fd_drop(&parent.link);

@@ -127,11 +127,6 @@ bool vp_xen_open(struct vp_xen *xen, struct vp_err *err)
     return agree_on_version(xen, err);
 }
 
-void vp_xen_keep_from_children(const struct vp_xen *xen)
-{
-    madvise(xen->page, sizeof *xen->page, MADV_DONTFORK);
-}
-
 void vp_xen_close(struct vp_xen *xen)
 {
     if (xen->page)

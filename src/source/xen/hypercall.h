@@ -33,9 +33,8 @@ struct vp_xen_page {
 /* Is this Xen's control domain? It takes no privilege to tell. */
 bool vp_xen_is_dom0(void);
 
-/* The page is shared with the children that are forked before vp_xen_keep_from_children. */
+/* The page is shared with the children that are forked before a guard starts (guard.h). */
 bool vp_xen_open(struct vp_xen *xen, struct vp_err *err) VP_MUST_USE;
-void vp_xen_keep_from_children(const struct vp_xen *xen);
 /* Also after a failed open. */
 void vp_xen_close(struct vp_xen *xen);
 

@@ -45,7 +45,7 @@ int vp_xen_open_memory(uint16_t domain)
     return fd >= 0 && ioctl(fd, PRIVCMD_RESTRICT, &domain) == 0 ? vp_fd_move(&fd) : -1;
 }
 
-static uint8_t *map(int fd, uint16_t domain, uint64_t first, size_t count, int protection)
+uint8_t *vp_xen_map(int fd, uint16_t domain, uint64_t first, size_t count, int protection)
 {
     unsigned long frames[MAX_RUN];
     int errors[MAX_RUN] = {0};
@@ -63,11 +63,6 @@ static uint8_t *map(int fd, uint16_t domain, uint64_t first, size_t count, int p
     if (!mapped)
         munmap(start, count * VP_PAGE);
     return mapped ? start : NULL;
-}
-
-void *vp_xen_map_for_writing(int fd, uint16_t domain, uint64_t first_frame, size_t count)
-{
-    return map(fd, domain, first_frame, count, PROT_READ | PROT_WRITE);
 }
 
 static void drop_all(struct pages *pages)
@@ -91,7 +86,7 @@ static const uint8_t *page_at(struct pages *pages, uint64_t frame, uint64_t last
     size_t count = 1;
     while (count < MAX_RUN && frame + count <= last && !vp_map_get(&pages->by_frame, frame + count))
         count++;
-    if (!(start = map(pages->fd, pages->domain, frame, count, PROT_READ)))
+    if (!(start = vp_xen_map(pages->fd, pages->domain, frame, count, PROT_READ)))
         return NULL;
     vp_vec_push(&pages->runs, (struct run){start, count * VP_PAGE});
     for (size_t i = 0; i < count; i++)

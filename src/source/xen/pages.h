@@ -12,4 +12,4 @@ int vp_xen_open_memory(uint16_t domain);
 extern const struct vp_hv_mapper vp_xen_mapper;
 
 /* Maps all of `count` frames or nothing, for munmap to release; NULL on failure. */
-void *vp_xen_map_for_writing(int fd, uint16_t domain, uint64_t first_frame, size_t count);
+uint8_t *vp_xen_map(int fd, uint16_t domain, uint64_t first, size_t count, int protection);

@@ -66,7 +66,7 @@ int vp_xen_watch_domains(void)
 {
     static const char path_and_token[] = "@introduceDomain\0virtprof";
     VP_SCOPED(store_drop) struct store store = {.fd = -1};
-    return connect_store(&store, &(struct vp_err){0}) &&
+    return vp_xen_is_dom0() && connect_store(&store, &(struct vp_err){0}) &&
                    send_request(&store, WATCH, path_and_token, sizeof path_and_token)
                ? vp_fd_move(&store.fd)
                : -1;

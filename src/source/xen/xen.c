@@ -250,22 +250,13 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
     return NULL;
 }
 
-static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
-{
-    static const struct vp_hv_ops ops = {.attach = attach,
-                                         .update = update,
-                                         .snapshot = snapshot,
-                                         .detach = detach,
-                                         .begin_round = begin_round,
-                                         .end_round = end_round,
-                                         .mapper = &vp_xen_mapper};
-    vp_probe_run(&ops, spec, link);
-}
-
-static struct vp_source *open_guest(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
-{
-    return vp_relay_open(spec, work, machine, err);
-}
+static const struct vp_hv_ops ops = {.attach = attach,
+                                     .update = update,
+                                     .snapshot = snapshot,
+                                     .detach = detach,
+                                     .begin_round = begin_round,
+                                     .end_round = end_round,
+                                     .mapper = &vp_xen_mapper};
 
 static void discover(vp_found_guests *found)
 {
@@ -303,19 +294,15 @@ static void identify(struct vp_guest_spec *spec)
         snprintf(spec->identity.name, sizeof spec->identity.name, "%u", domain.id);
 }
 
-static int watch(void)
-{
-    return vp_xen_is_dom0() ? vp_xen_watch_domains() : -1;
-}
-
 const struct vp_guest_kind vp_xen_kind = {
     .name = "xen",
     .sampling = VP_SAMPLED_BY_PAUSES,
     .follows_name = true,
-    .open = open_guest,
+    .open = vp_probe_open,
+    .hv = &ops,
     .identify = identify,
     .discover = discover,
-    .watch = watch,
+    .watch = vp_xen_watch_domains,
     .open_hypervisor = vp_xen_open_hypervisor,
     .open_channel = vp_xen_open_channel,
 };

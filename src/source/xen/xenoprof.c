@@ -119,8 +119,8 @@ static bool map_rings(struct vp_xenoprof *xenoprof, uint16_t id, struct vp_xenop
     uint64_t pages = ((uint64_t)(uint32_t)rings.count * (uint32_t)rings.size + VP_PAGE - 1) / VP_PAGE;
     struct vp_xenoprof_domain domain = {.id = id, .size = (size_t)pages * VP_PAGE};
     if (pages <= VP_XENOPROF_MAX_PAGES)
-        domain.mapped =
-            vp_xen_map_for_writing(xenoprof->xen.fd, VP_XEN_SELF, rings.address / VP_PAGE, (size_t)pages);
+        domain.mapped = vp_xen_map(xenoprof->xen.fd, VP_XEN_SELF, rings.address / VP_PAGE, (size_t)pages,
+                                   PROT_READ | PROT_WRITE);
     if (!domain.mapped)
         return vp_fail(err, VP_E_SYSTEM, NULL, "cannot map Xenoprof's buffers for domain %u", id);
     struct vp_xenoprof_reader reader;
