@@ -5,9 +5,8 @@ WERROR ?=
 # false leaves OProfile's names out of an install.
 OPROFILE ?= true
 
-# `make test` optimises neither of these builds, which then compile several times as fast. `make test-long` does.
+# Instrumented code compiles four times as fast without optimisation. Only long fuzzing is worth the wait.
 FUZZ_OPTIMIZATION ?= 0
-I386_OPTIMIZATION ?= 2
 
 options = $(if $(WERROR),-Dwerror=$(WERROR))
 sanitizers = -Db_sanitize=address,undefined -Db_lundef=false
@@ -29,7 +28,7 @@ build32:
 	@# meson keeps a folder's first cross file, and a changed list of packages makes a new one.
 	@cross=$$(scripts/sysroot-i386) && \
 		{ grep -qsF "$$cross" $(BUILD)/i386/build.ninja || rm -rf $(BUILD)/i386; } && \
-		$(call build,$(BUILD)/i386,--cross-file "$$cross" -Dstatic=true -Doptimization=$(I386_OPTIMIZATION) -Ddebug=false)
+		$(call build,$(BUILD)/i386,--cross-file "$$cross" -Dstatic=true -Ddebug=false)
 
 # Every program and test, with clang's sanitizers. It also serves clang-tidy.
 fuzzers:
@@ -47,7 +46,6 @@ check:
 	@$(call build,$(BUILD),-Dtests=true)
 	@tests/run --build $(BUILD) unit quick
 
-test: I386_OPTIMIZATION = 0
 test: test-packages tests build32 fuzzers
 	@tests/run --build $(BUILD) unit system lab fuzz
 
