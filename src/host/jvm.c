@@ -19,8 +19,7 @@ static char *read_options(const struct vp_host_process *process)
     struct vp_buffer text = {0};
     static const char *const files[] = {"environ", "cmdline"};
     for (size_t i = 0; i < VP_COUNT(files); i++) {
-        VP_FREED char *path = vp_format("/proc/%u/%s", process->generator.tid, files[i]);
-        VP_CLOSED int fd = open(path, O_RDONLY | O_CLOEXEC);
+        VP_CLOSED int fd = vp_openf(O_RDONLY | O_CLOEXEC, "/proc/%u/%s", process->generator.tid, files[i]);
         while (text.count < MAX_OPTION_BYTES && vp_read_some(fd, &text, 64 * VP_KIB) > 0) {
         }
     }
@@ -47,14 +46,12 @@ void vp_jvm_init(struct vp_jvm *jvm, struct vp_host_process *process)
 static char published_attachability(const struct vp_host_process *process)
 {
     static const char name[] = "sun.rt.jvmCapabilities";
-    VP_FREED char *maps = vp_proc_maps(process->generator.pid, process->generator.tid),
-                  *path = vp_format("/proc/%u/mem", process->generator.tid);
-    VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
+    VP_FREED char *maps = vp_proc_maps(process->generator.pid, process->generator.tid);
     struct vp_proc_region region;
     for (char *rest = maps; rest && vp_proc_next_region(&rest, &region);) {
         size_t size = (size_t)VP_MIN(region.end - region.start, (uint64_t)MAX_COUNTER_BYTES);
         VP_FREED char *bytes = strstr(region.path, "/hsperfdata_") ? vp_alloc(size + 16, 1) : NULL;
-        const char *at = bytes && vp_read_at(memory, region.start, bytes, size)
+        const char *at = bytes && vp_read_process(process->generator.tid, region.start, bytes, size)
                              ? memmem(bytes, size, name, sizeof name)
                              : NULL;
         for (size_t padding = 0; at && padding < 8; padding++)

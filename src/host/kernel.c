@@ -7,9 +7,8 @@ enum { MAX_FUNCTION = 1 << 20, NO_IMAGE = UINT16_MAX, PAGE = 4096 };
 
 static void add_image(struct vp_host_kernel *kernel, const char *name, uint64_t start, uint64_t end)
 {
-    struct vp_image image = {.serial = vp_image_serial(), .kind = VP_IMAGE_KERNEL};
     VP_FREED char *path = vp_format("[%s]", name);
-    image.path = vp_arena_string(&kernel->symbols.names, path);
+    struct vp_image image = vp_image_new(vp_arena_string(&kernel->symbols.names, path), VP_IMAGE_KERNEL);
     vp_vec_push(&kernel->images, (struct vp_host_kernel_image){image, start, end});
 }
 

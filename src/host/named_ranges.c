@@ -4,11 +4,6 @@
 
 #include "base/text.h"
 
-static struct vp_image new_image(const char *path, enum vp_image_kind kind)
-{
-    return (struct vp_image){.serial = vp_image_serial(), .path = path, .kind = (uint8_t)kind};
-}
-
 static void apply_users(struct vp_named_ranges *ranges, const struct vp_range *range, uint64_t time)
 {
     struct vp_perfmap *map = &ranges->by_user;
@@ -35,11 +30,11 @@ static void apply_users(struct vp_named_ranges *ranges, const struct vp_range *r
 void vp_named_ranges_apply(struct vp_named_ranges *ranges, const struct vp_range *range, uint64_t time)
 {
     if (!ranges->bpf.path) {
-        ranges->bpf = new_image("[bpf]", VP_IMAGE_KERNEL);
-        ranges->ftrace = new_image("[ftrace]", VP_IMAGE_KERNEL);
-        ranges->kprobes = new_image("[kprobes]", VP_IMAGE_KERNEL);
-        ranges->in_kernel = new_image(VP_MAPPINGS_IMAGE, VP_IMAGE_KERNEL);
-        ranges->in_user = new_image(VP_MAPPINGS_IMAGE, VP_IMAGE_GENERATED);
+        ranges->bpf = vp_image_new("[bpf]", VP_IMAGE_KERNEL);
+        ranges->ftrace = vp_image_new("[ftrace]", VP_IMAGE_KERNEL);
+        ranges->kprobes = vp_image_new("[kprobes]", VP_IMAGE_KERNEL);
+        ranges->in_kernel = vp_image_new(VP_MAPPINGS_IMAGE, VP_IMAGE_KERNEL);
+        ranges->in_user = vp_image_new(VP_MAPPINGS_IMAGE, VP_IMAGE_GENERATED);
     }
     if (range->from_kernel)
         vp_perfmap_put(&ranges->by_kernel,

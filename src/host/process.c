@@ -16,8 +16,7 @@ static uint64_t last_number(const char *status, const char *name, int base)
 
 static uint64_t start_time(uint32_t pid)
 {
-    VP_FREED char *path = vp_format("/proc/%u/stat", pid);
-    VP_FREED char *text = vp_read_text(path, 4096);
+    VP_FREED char *text = vp_read_textf(4096, "/proc/%u/stat", pid);
     const char *at = text ? strrchr(text, ')') : NULL;
     for (int field = 2; at && field < 22; field++)
         at = strchr(at + 1, ' ');
@@ -67,7 +66,6 @@ int vp_open_code_names(int tmp, const char *name, uid_t user, bool *refused)
 
 bool vp_read_process(uint32_t tid, uint64_t address, void *out, size_t count)
 {
-    VP_FREED char *path = vp_format("/proc/%u/mem", tid);
-    VP_CLOSED int memory = open(path, O_RDONLY | O_CLOEXEC);
+    VP_CLOSED int memory = vp_openf(O_RDONLY | O_CLOEXEC, "/proc/%u/mem", tid);
     return memory >= 0 && vp_read_at(memory, address, out, count);
 }

@@ -53,8 +53,7 @@ struct vp_jits {
 
 static struct vp_image new_image(bool has_source)
 {
-    return (struct vp_image){
-        .serial = vp_image_serial(), .path = has_source ? "[jit]" : "[anon]", .kind = VP_IMAGE_GENERATED};
+    return vp_image_new(has_source ? "[jit]" : "[anon]", VP_IMAGE_GENERATED);
 }
 
 static bool has_source(const struct vp_jit *jit)
@@ -149,11 +148,7 @@ static void review_backlog(struct vp_jit *jit, bool at_end)
 
 static void settle(struct vp_jit *jit, bool last_chance)
 {
-    size_t kept = 0;
-    VP_EACH (pending, &jit->pending)
-        if (!name_late(jit, pending, last_chance) && !last_chance)
-            jit->pending.at[kept++] = *pending;
-    jit->pending.count = kept;
+    vp_vec_filter(pending, &jit->pending, !name_late(jit, pending, last_chance) && !last_chance);
     jit->news = false;
 }
 

@@ -20,8 +20,7 @@ struct vp_walker *vp_walker_new(struct vp_sites *sites)
 {
     struct vp_walker *walker = vp_new(struct vp_walker);
     walker->sites = sites;
-    walker->anonymous =
-        (struct vp_image){.serial = vp_image_serial(), .path = "[anon]", .kind = VP_IMAGE_GENERATED};
+    walker->anonymous = vp_image_new("[anon]", VP_IMAGE_GENERATED);
     return walker;
 }
 
