@@ -129,6 +129,24 @@ def test_missing_privileges_and_devices(xen):
 
 
 def test_pv_pvh_and_dom0_in_one_profile(xen):
+    """The rates are low, since on a busy machine they would otherwise take all of an emulated dom0's time."""
+    with xen.recording("-a -F 5 --all-guests --guest-freq 5 --max-pause 25") as (profile, _):
+        for name in "pv", "pvh":
+            wait_for(profile, 1, "--machine", name)  # dom0 needs its CPU until it has found their kernels
+        with xen.running("pv", "split"), xen.running("pvh", "split"), xen.running(None, "split"):
+            for name in "host", "pv", "pvh":
+                await_share(profile, in_order("_start", "main", "call_"), 80, "--machine", name, "--process", "split", samples=15)
+            xen.stop_recording()
+    assert "billed to the guests and dom0: Xenoprof's counters never interrupt" in xen.shell("cat /tmp/said")
+    found = machines(profile)
+    assert [(name, machine["kind"]) for name, machine in found.items()] == [("host", "host"), ("pv", "xen"), ("pvh", "xen")]
+    for machine in found["pv"], found["pvh"]:
+        assert machine["method"].startswith("passive") and machine["release"] == xen.shell("uname -r").strip()
+    assert len(found["pv"]["by_cpu"]) == 2 and found["pv"]["idle"] > 0.35 * found["pv"]["samples"]
+
+
+@pytest.mark.long
+def test_two_domains_on_one_cpu_have_their_shares_and_their_steal(xen):
     def check():
         found = machines(profile)
         for name in "pv", "pvh":
@@ -141,21 +159,9 @@ def test_pv_pvh_and_dom0_in_one_profile(xen):
             assert 0.25 < busy.get("steal", 0) / sum(busy.values()) < 0.75  # the two take turns on one CPU
             assert found[name]["unnamed"]["total"] <= 0.02 * (found[name]["samples"] - found[name]["idle"])
 
-    with xen.recording("-a -F 19 --all-guests --guest-freq 29 --max-pause 25") as (profile, _):
-        for name in "pv", "pvh":
-            wait_for(profile, 1, "--machine", name)  # dom0 needs its CPU until it has found their kernels
-        with xen.running(None, "split"):
-            await_share(profile, in_order("main", "call_"), 80, "--machine", "host", "--process", "split", samples=20)
-        with xen.running("pv", "split"), xen.running("pvh", "split"):
-            eventually(check, 300)
-            xen.stop_recording()
-    assert "billed to the guests and dom0: Xenoprof's counters never interrupt" in xen.shell("cat /tmp/said")
-
-    found = machines(profile)
-    assert [(name, machine["kind"]) for name, machine in found.items()] == [("host", "host"), ("pv", "xen"), ("pvh", "xen")]
-    for machine in found["pv"], found["pvh"]:
-        assert machine["method"].startswith("passive") and machine["release"] == xen.shell("uname -r").strip()
-    assert len(found["pv"]["by_cpu"]) == 2 and found["pv"]["idle"] > 0.35 * found["pv"]["samples"]
+    with xen.recording("--all-guests --guest-freq 49 --max-pause 25") as (profile, _), xen.running("pv", "split"), xen.running("pvh", "split"):
+        eventually(check, 300)
+        xen.stop_recording()
 
 
 def test_a_blocked_domain_is_idle_and_is_not_paused(xen):
