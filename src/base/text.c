@@ -143,6 +143,14 @@ bool vp_parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *
     return errno == 0 && !end[strspn(end, " \n")] && *out >= least && *out <= most;
 }
 
+bool vp_parse_integer(const char *text, int base, uint64_t most, uint64_t *out)
+{
+    char *end;
+    errno = 0;
+    *out = strtoull(text, &end, base);
+    return isxdigit((unsigned char)*text) && !*end && errno == 0 && *out <= most;
+}
+
 uint64_t vp_number_after(const char *text, const char *key, int base)
 {
     const char *found = text ? strstr(text, key) : NULL;

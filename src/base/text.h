@@ -29,6 +29,8 @@ void vp_put_base64(struct vp_buffer *out, const void *bytes, size_t count);
 uint64_t vp_number_after(const char *text, const char *key, int base);
 /* The whole of `text` as a decimal number within [least, most]. */
 bool vp_parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out);
+/* The same without blanks, in a base of strtoull: 0 takes decimal, 0x hex, or octal after a 0. */
+bool vp_parse_integer(const char *text, int base, uint64_t most, uint64_t *out);
 /* "0.5s", "10min", "1h30m" or "1 week", as nanoseconds. A number alone counts in `bare_unit`, and is refused
  * if that is 0. */
 bool vp_parse_duration(const char *text, uint64_t bare_unit, uint64_t *out);

@@ -18,12 +18,11 @@ struct vp_guest_options {
     void (*note)(void *context, const char *text, const char *remedy);
     void *context;
     /* A hypervisor that the guest runs, and the user's file of its symbols; or NULL. Its own guests are then
-     * machines too, numbered from 1. Each is described before its first sample, and again as more is learnt.
-     */
+     * machines too, numbered from 1. Each is described to `names` before its first sample, and again as more
+     * is learnt. */
     const struct vp_guest_system *hypervisor;
     int hypervisor_fd;
     const char *hypervisor_path;
-    void (*machine)(void *context, uint32_t number, const struct vp_machine *machine);
 };
 
 /* The word under the stack pointer is copied too, since a return may just have left its address there. */

@@ -1,7 +1,6 @@
 #include "perfabi/event_names.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -168,15 +167,6 @@ static bool find_named(const char *name, struct vp_perf_counter *out, struct vp_
                    "unknown event '%s'", name);
 }
 
-/* As OProfile reads them: decimal, 0x hex, or octal after a 0. */
-static bool read_number(const char *text, uint64_t *out)
-{
-    char *end;
-    errno = 0;
-    *out = strtoull(text, &end, 0);
-    return isdigit((unsigned char)*text) && !*end && errno == 0;
-}
-
 /* NAME:count[:mask[:kernel[:user]]] */
 static bool parse_oprofile(char *rest, struct vp_perf_counter *out, struct vp_err *err)
 {
@@ -184,9 +174,9 @@ static bool parse_oprofile(char *rest, struct vp_perf_counter *out, struct vp_er
     for (size_t i = 0; i < VP_COUNT(fields) && rest; i++)
         fields[i] = strsep(&rest, ":");
     uint64_t mask = UINT64_MAX, kernel, user;
-    if (rest || !read_number(fields[1], &out->period) || out->period == 0 || out->period > INT64_MAX ||
-        (isdigit((unsigned char)*fields[2]) && !read_number(fields[2], &mask)) ||
-        !read_number(fields[3], &kernel) || !read_number(fields[4], &user) || kernel > 1 || user > 1 ||
+    if (rest || !vp_parse_integer(fields[1], 0, INT64_MAX, &out->period) || out->period == 0 ||
+        (isdigit((unsigned char)*fields[2]) && !vp_parse_integer(fields[2], 0, UINT64_MAX, &mask)) ||
+        !vp_parse_integer(fields[3], 0, 1, &kernel) || !vp_parse_integer(fields[4], 0, 1, &user) ||
         kernel + user == 0)
         return vp_fail(err, VP_E_USAGE,
                        "write NAME:COUNT:MASK:KERNEL:USER, as in CPU_CLK_UNHALTED:100000:0:1:1",

@@ -153,10 +153,8 @@ static bool apply_terms(const char *pmu, char *terms, bool may_name_event, struc
         const char *key = strsep(&text, "=");
         VP_FREED char *format = read_of(pmu, "format/", key);
         VP_FREED char *event = !text && !format && may_name_event ? read_of(pmu, "events/", key) : NULL;
-        char *end = NULL;
-        errno = 0;
-        uint64_t value = text ? strtoull(text, &end, 0) : 1;
-        bool is_number = !text || (isdigit((unsigned char)*text) && !*end && errno == 0);
+        uint64_t value = 1;
+        bool is_number = !text || vp_parse_integer(text, 0, UINT64_MAX, &value);
         if (text && strcmp(key, "name") == 0) {
             snprintf(out->name, sizeof out->name, "%s", text);
         } else if (event) {

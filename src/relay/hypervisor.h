@@ -46,6 +46,11 @@ struct vp_hv {
     uint64_t held_for;         /* set by a `snapshot` that held its vCPU, or an `end_round` that held all */
 };
 
+static inline void vp_hv_note(const struct vp_hv *hv, const char *text, const char *remedy)
+{
+    hv->listener.note(hv->listener.context, text, remedy);
+}
+
 enum vp_hv_result {
     VP_HV_TAKEN,       /* without a hold */
     VP_HV_TAKEN_HELD,  /* it stands for the vCPU's skipped samples too */

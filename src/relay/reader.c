@@ -99,11 +99,6 @@ static void write_machine(struct reader *reader)
                                            reader->spec->frequency});
 }
 
-static void write_inner_machine(void *context, uint32_t number, const struct vp_machine *machine)
-{
-    vp_writer_machine(((struct reader *)context)->writer, number, machine);
-}
-
 /* Those of `vcpu`, or of any if that is VP_NO_CPU, up to this time. */
 static void write_counted(struct reader *reader, uint32_t vcpu, uint64_t time)
 {
@@ -280,7 +275,6 @@ static int run(void *context, int link)
         .hypervisor_fd = fds.hypervisor,
         .hypervisor = spec->hypervisor,
         .hypervisor_path = spec->hypervisor_path,
-        .machine = write_inner_machine,
     };
     struct vp_err err;
     if ((reader->guest = vp_guest_new(&options, &err)))

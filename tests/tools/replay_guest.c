@@ -186,11 +186,6 @@ static void ignore(void *context, const struct vp_event *event)
     (void)context, (void)event;
 }
 
-static void ignore_machine(void *context, uint32_t number, const struct vp_machine *machine)
-{
-    (void)context, (void)number, (void)machine;
-}
-
 /* A snapshot is named once the reads that followed it are in memory. */
 static void replay(struct vp_cursor file, const char *hypervisor, const char *list)
 {
@@ -204,8 +199,7 @@ static void replay(struct vp_cursor file, const char *hypervisor, const char *li
                                                 .names.emit = ignore,
                                                 .hypervisor = *hypervisor ? &vp_xen_system : NULL,
                                                 .hypervisor_fd = fd,
-                                                .hypervisor_path = hypervisor,
-                                                .machine = ignore_machine},
+                                                .hypervisor_path = hypervisor},
                      &err);
     if (!guest)
         abort();

@@ -178,11 +178,11 @@ static bool find_xen(struct vp_xen_host *host, const struct vp_vcpu_state *state
 
 static void describe(struct domain *domain)
 {
-    const struct vp_guest_options *options = &domain->host->guest->options;
     VP_FREED char *name = vp_format("dom%u", domain->id);
-    options->machine(options->context, domain->machine,
-                     &(struct vp_machine){name, "xen", domain->release,
-                                          "passive domain, seen from outside Xen", domain->vcpus, 0});
+    struct vp_machine machine = {
+        name, "xen", domain->release, "passive domain, seen from outside Xen", domain->vcpus, 0};
+    vp_emit(&domain->host->guest->options.names,
+            &(struct vp_event){.kind = VP_EVENT_MACHINE, .machine = domain->machine, .description = machine});
 }
 
 static struct domain *domain_with_id(struct vp_xen_host *host, uint16_t id)

@@ -45,11 +45,6 @@ struct qemu {
     uint64_t last_reset;
 };
 
-static void note(struct qemu *qemu, const char *text, const char *remedy)
-{
-    qemu->hv.listener.note(qemu->hv.listener.context, text, remedy);
-}
-
 static bool read_process(void *context, uint64_t address, void *out, size_t count)
 {
     const struct qemu *qemu = context;
@@ -143,7 +138,7 @@ static bool update(struct vp_hv *hv, struct vp_err *err)
         qemu->was_reset = false;
         /* The firmware may reset once more before a kernel is there. */
         if (vp_now() - qemu->last_reset > VP_SECOND)
-            note(qemu, "it rebooted; the recording goes on", "");
+            vp_hv_note(&qemu->hv, "it rebooted; the recording goes on", "");
         qemu->last_reset = vp_now();
         hv->listener.reset(hv->listener.context);
     }
@@ -269,13 +264,14 @@ static void choose_method(struct qemu *qemu)
                       : direct       ? "registers through QMP, memory read directly"
                                      : "registers and memory through QMP";
     if (!direct)
-        note(qemu,
-             "QEMU's process may not be traced, so it is read through QMP, more slowly and without stacks",
-             VP_NEEDS_ROOT("run as root, or as QEMU's user with kernel.yama.ptrace_scope=0"));
+        vp_hv_note(
+            &qemu->hv,
+            "QEMU's process may not be traced, so it is read through QMP, more slowly and without stacks",
+            VP_NEEDS_ROOT("run as root, or as QEMU's user with kernel.yama.ptrace_scope=0"));
     else if (!qemu->can_hold)
-        note(qemu, "its vCPUs run in hardware and are not held, so its samples have no stacks",
-             VP_REMEDY("record it as kvm:PID, as root; or run virtprof-agent in the guest",
-                       "record it as kvm:PID; or run virtprof-agent in the guest"));
+        vp_hv_note(&qemu->hv, "its vCPUs run in hardware and are not held, so its samples have no stacks",
+                   VP_REMEDY("record it as kvm:PID, as root; or run virtprof-agent in the guest",
+                             "record it as kvm:PID; or run virtprof-agent in the guest"));
 }
 
 static void detach(struct vp_hv *hv)

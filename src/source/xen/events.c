@@ -1,6 +1,5 @@
 #include "source/xen/events.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -45,21 +44,13 @@ bool vp_xenoprof_knows_event(const char *name)
     return find_known(name, &(struct vp_suggestion){.typed = name}) >= 0;
 }
 
-static bool parse_integer(const char *text, int base, uint64_t most, uint64_t *out)
-{
-    char *end;
-    errno = 0;
-    *out = strtoull(text, &end, base);
-    return strspn(text, "0123456789abcdefABCDEF") > 0 && !*end && !errno && *out <= most;
-}
-
 static bool parse_name(const char *name, struct vp_xenoprof_event *out, struct vp_err *err)
 {
     struct vp_suggestion suggestion = {.typed = name};
     uint64_t raw = 0;
     out->known = find_known(name, &suggestion);
     if (out->known < 0 &&
-        !(name[0] == 'r' && strlen(name) <= 5 && parse_integer(name + 1, 16, 0xffff, &raw))) {
+        !(name[0] == 'r' && strlen(name) <= 5 && vp_parse_integer(name + 1, 16, 0xffff, &raw))) {
         VP_FREED char *remedy = suggestion.best ? vp_format("did you mean '%s'?", suggestion.best) : NULL;
         return vp_fail(err, VP_E_USAGE, remedy ? remedy : "try cycles, instructions, cache-misses or rUUEE",
                        "unknown Xenoprof event '%s'", name);
@@ -83,7 +74,7 @@ bool vp_xenoprof_parse_event(const char *text, uint64_t period, struct vp_xenopr
     bool frequent = out->known < 0 || known[out->known].frequent;
     uint64_t fields[FIELDS] = {period ? period : frequent ? FREQUENT : RARE, 0, 1, 1};
     for (size_t i = 0; rest; i++)
-        if (i == FIELDS || !parse_integer(strsep(&rest, ":"), 0, most[i], &fields[i]))
+        if (i == FIELDS || !vp_parse_integer(strsep(&rest, ":"), 0, most[i], &fields[i]))
             return vp_fail(err, VP_E_USAGE, "write NAME[:PERIOD[:UNIT_MASK[:KERNEL[:USER]]]]",
                            "'%s' is not a Xenoprof event", text);
     unsigned least = frequent ? LEAST_FREQUENT : LEAST_RARE;

@@ -43,11 +43,6 @@ static uint32_t vcpus_of(const struct vp_xen_domain_info *info)
     return VP_MIN(info->last_vcpu + 1, (uint32_t)VP_MAX_VCPUS);
 }
 
-static void note(struct domain *domain, const char *text, const char *remedy)
-{
-    domain->hv.listener.note(domain->hv.listener.context, text, remedy);
-}
-
 static bool read_memory(void *context, uint64_t address, void *out, size_t count)
 {
     struct domain *domain = context;
@@ -102,7 +97,7 @@ static bool await_successor(struct domain *domain, struct vp_err *err)
         vp_xen_get_domain(&domain->xen, found.id, &info) && vp_xen_is_alive(&info) &&
         !(info.flags & VP_XEN_PAUSED)) {
         VP_FREED char *text = vp_format("it started again, as domain %u; the recording goes on", found.id);
-        note(domain, text, "");
+        vp_hv_note(&domain->hv, text, "");
         domain->hv.listener.reset(domain->hv.listener.context);
         enter(domain, found.id);
         take_in(domain, &info);
@@ -137,7 +132,8 @@ static bool update(struct vp_hv *hv, struct vp_err *err)
     domain->next_check = now + CHECK_INTERVAL;
     if (domain->holder.guard >= 0 && vp_wait_readable(domain->holder.guard, 0)) {
         vp_fd_drop(&domain->holder.guard);
-        note(domain, "its xen-guard process was killed, so it is no longer paused, and has no stacks", "");
+        vp_hv_note(&domain->hv,
+                   "its xen-guard process was killed, so it is no longer paused, and has no stacks", "");
     }
     if (domain->pages)
         vp_xen_mapper.tidy(domain->pages, now);
