@@ -82,6 +82,7 @@ def test_both_guests_have_their_shares_and_stacks_and_the_host_has_none_of_them(
     assert not {row["pid"] for row in report(profile, "--machine", "host", "--sort", "pid")["rows"]} & set(host.pids.values())
 
 
+@pytest.mark.long
 def test_deep_stacks_large_frames_and_signal_stacks(host, profile):
     with running(host, "web", *hard_stack_commands()):
         host.record_until(f"--guest kvm:{host.pids['web']} -F 49", profile,

@@ -63,6 +63,7 @@ def tar_header(size):
 @pytest.mark.parametrize("start, filling", [(p.HEADER, b"\0"), (PerfData().as_file(), b"\0"), (pprof(location(1), sample(1)), b"\0"),
                                             (b"app;main 1\n" * 7000, b"#" * 4095 + b"\n"), (tar_header(1 << 32), b"\0")],
                          ids=["profile", "perf.data", "pprof", "folded", "archive"])
+@pytest.mark.slow
 def test_a_gzip_bomb_of_many_small_members(tmp_path, start, filling):
     member = gzip.compress(filling * (MIB // len(filling)))
     assert "expands more than 256 times" in refusal(tmp_path, gzip.compress(start) + member * 4096)
@@ -171,6 +172,7 @@ def huge_code(folder, lines=300000):
     return "sh=cp lines /tmp/perf-$PPID.map"
 
 
+@pytest.mark.slow
 def test_a_perf_map_of_huge_functions(jit, tmp_path):
     capped("record", "-o", "profile", jit, huge_code(tmp_path), "map=@0 b small\n", "run=0,100", "remove", cwd=tmp_path)
     assert "small" in virtprof("report", "-i", tmp_path / "profile").stdout

@@ -62,6 +62,7 @@ def test_a_cgroup_and_those_below_it(host, profile):
     assert "no cgroup" in host.shell("virtprof record --cgroup absent", status=1)
 
 
+@pytest.mark.long
 def test_modules_that_come_and_go(host, profile):
     def check(seconds):
         turn = f"insmod /mod/$m.ko; cp /bin/guest_load /tmp/$m; timeout {2 * seconds} /tmp/$m hash $m; until rmmod $m; do sleep 0.1; done"
