@@ -72,8 +72,7 @@ void vp_err_unknown(struct vp_err *err, const char *what, const char *typed, con
     VP_SCOPED(vp_buffer_free) struct vp_buffer list = {0};
     for (size_t i = 0; i < count; i++) {
         vp_suggest(&suggestion, choices[i]);
-        vp_buffer_put(&list, ", ", i ? 2 : 0);
-        vp_buffer_put(&list, choices[i], strlen(choices[i]));
+        vp_buffer_printf(&list, "%s%s", i ? ", " : "", choices[i]);
     }
     VP_FREED char *remedy = suggestion.best ? vp_format("did you mean '%s'?", suggestion.best)
                                             : vp_format("choose from: %s", vp_buffer_text(&list));

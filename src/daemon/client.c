@@ -54,9 +54,8 @@ bool vp_client_check(const struct vp_destination *destination, struct vp_err *er
 
 struct vp_client *vp_client_new(const struct vp_destination *destination, struct vp_err *err)
 {
-    vp_err_set(err, VP_E_UNSUPPORTED, "use a build that is linked dynamically",
-               "a static build cannot load libcurl, to push to %s", destination->server);
-    return NULL;
+    return vp_fail_null(err, VP_E_UNSUPPORTED, "use a build that is linked dynamically",
+                        "a static build cannot load libcurl, to push to %s", destination->server);
 }
 
 struct vp_answer vp_client_post(struct vp_client *client, const struct vp_request_to_send *request)
@@ -138,10 +137,9 @@ struct vp_client *vp_client_new(const struct vp_destination *destination, struct
     struct vp_client *client = vp_new(struct vp_client);
     client->destination = destination;
     if (!load(client)) {
-        vp_err_set(err, VP_E_UNSUPPORTED, "install the package libcurl4",
-                   "cannot load libcurl, to push to %s", destination->server);
         free(client);
-        return NULL;
+        return vp_fail_null(err, VP_E_UNSUPPORTED, "install the package libcurl4",
+                            "cannot load libcurl, to push to %s", destination->server);
     }
     CURL *handle = client->handle;
     client->set(handle, CURLOPT_USERAGENT, "virtprof/" VP_VERSION);

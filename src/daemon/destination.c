@@ -178,21 +178,15 @@ static vp_push_labels series_labels(const vp_push_labels *given, const struct vp
     return labels;
 }
 
-static void put(struct vp_buffer *out, const char *text)
-{
-    vp_buffer_put(out, text, strlen(text));
-}
-
 /* Pyroscope has no way to quote the characters that end a value. */
 static void put_in_query(struct vp_buffer *out, const char *text)
 {
     for (; *text; text++) {
-        char own[4] = {*text};
         if (strchr(",{}", *text))
-            own[0] = '_';
-        else if (!strchr(NAME_CHARACTERS ".-", *text))
-            snprintf(own, sizeof own, "%%%02X", (unsigned char)*text);
-        put(out, own);
+            vp_buffer_put(out, "_", 1);
+        else
+            vp_buffer_printf(out, strchr(NAME_CHARACTERS ".-", *text) ? "%c" : "%%%02X",
+                             (unsigned char)*text);
     }
 }
 
@@ -205,9 +199,7 @@ static struct vp_request_to_send for_pyroscope(const char *url, const vp_push_la
     VP_EACH (label, labels) {
         if (label->value == service)
             continue;
-        put(&name, separator);
-        put(&name, label->name);
-        put(&name, "%3D");
+        vp_buffer_printf(&name, "%s%s%%3D", separator, label->name);
         put_in_query(&name, label->value);
         separator = "%2C";
     }
@@ -230,11 +222,12 @@ static struct vp_request_to_send for_parca(const char *url, const vp_push_labels
     VP_FREED char *text = json_dumps(list, JSON_COMPACT);
     json_decref(list);
     struct vp_request_to_send request = {.url = vp_strdup(url), .content_type = "application/json"};
-    put(&request.body, "{\"normalized\":true,\"series\":[{\"labels\":{\"labels\":");
-    put(&request.body, text ? text : "[]");
-    put(&request.body, "},\"samples\":[{\"rawProfile\":\"");
+    vp_buffer_printf(
+        &request.body,
+        "{\"normalized\":true,\"series\":[{\"labels\":{\"labels\":%s},\"samples\":[{\"rawProfile\":\"",
+        text ? text : "[]");
     vp_put_base64(&request.body, part->pprof.at, part->pprof.count);
-    put(&request.body, "\"}]}]}");
+    vp_buffer_printf(&request.body, "\"}]}]}");
     return request;
 }
 

@@ -189,8 +189,7 @@ static bool push_pending(struct pusher *pusher)
 /* Somebody has emptied the folder but for the cursor, and the numbers have begun anew. */
 static void rewind_if_ahead(struct pusher *pusher)
 {
-    VP_FREED char *lock = vp_format("%s/" VP_LOCK_FILE, pusher->orders->folder);
-    VP_FREED char *last = vp_read_text(lock, 64);
+    VP_FREED char *last = vp_read_textf(64, "%s/" VP_LOCK_FILE, pusher->orders->folder);
     if (last && *last && pusher->window > strtoull(last, NULL, 10) + 1)
         pusher->window = pusher->position = 0;
 }

@@ -33,11 +33,9 @@ static struct vp_growing_file *open_in_tmp(struct vp_generator *generator, const
     if (tmp >= 0)
         fd = vp_open_code_names(tmp, name, geteuid(), refused);
     /* The process's user is not known here, so the usual note would give the wrong cause. */
-    if (*refused) {
-        VP_FREED char *text =
-            vp_format("/tmp/%s is not read: it is no regular file of yours or root's", name);
-        vp_emit_note(&job->sink, 0, text, "if you trust it, give its folder to --symbols");
-    }
+    if (*refused)
+        vp_emit_notef(&job->sink, 0, "if you trust it, give its folder to --symbols",
+                      "/tmp/%s is not read: it is no regular file of yours or root's", name);
     *refused = false;
     return vp_finished_file(fd);
 }

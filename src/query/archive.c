@@ -33,12 +33,8 @@ static void add(struct archiver *archiver, const char *name, int fd, size_t *cou
 
 static bool has_section(int fd, const char *name)
 {
-    struct stat status;
-    struct vp_elf elf = {0};
-    bool has = fstat(fd, &status) == 0 && vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status.st_size)) &&
-               vp_elf_section(&elf, name);
-    vp_elf_close(&elf);
-    return has;
+    VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
+    return vp_elf_open_fd(&elf, fd) && vp_elf_section(&elf, name);
 }
 
 static void add_debug_file(struct archiver *archiver, const struct vp_image *image, int binary)

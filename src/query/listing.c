@@ -41,11 +41,8 @@ int vp_open_recorded_file(const struct vp_profile *profile, const struct vp_imag
         struct stat status;
         if (fd < 0 || fstat(fd, &status) != 0)
             break;
-        struct vp_elf elf;
-        bool usable =
-            vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status.st_size)) && vp_elf_holds_code(&elf);
-        vp_elf_close(&elf);
-        if (usable) {
+        VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
+        if (vp_elf_open_fd(&elf, fd) && vp_elf_holds_code(&elf)) {
             *built = VP_MIN(*built,
                             (uint64_t)status.st_mtim.tv_sec * VP_SECOND + (uint64_t)status.st_mtim.tv_nsec);
             return vp_fd_move(&fd);

@@ -206,22 +206,19 @@ static void explain_key(const struct vp_selection *selection, enum vp_key key, c
             (vp_key_is_of_frame(key) ? vp_frame_label : vp_context_label)(selection->labels, i, key);
         if (vp_map_get(&seen, (uintptr_t)label))
             continue;
-        if (seen.count < CHOICES_SHOWN) {
-            vp_buffer_put(&list, ", ", seen.count ? 2 : 0);
-            vp_buffer_put(&list, label, strnlen(label, 24));
-            vp_buffer_put(&list, "*", strlen(label) > 24);
-        }
+        if (seen.count < CHOICES_SHOWN)
+            vp_buffer_printf(&list, "%s%.24s%s", seen.count ? ", " : "", label,
+                             strlen(label) > 24 ? "*" : "");
         vp_map_put(&seen, (uintptr_t)label, 1);
         if (!vp_key_is_number(key))
             vp_suggest(&suggestion, label);
     }
     VP_FREED char *guess =
         suggestion.best ? vp_format("did you mean '%s'? ", suggestion.best) : vp_strdup("");
-    VP_FREED char *more =
-        seen.count > CHOICES_SHOWN
-            ? vp_format(" and %zu more (report --sort %s)", seen.count - CHOICES_SHOWN, vp_key_names[key])
-            : vp_strdup("");
-    VP_FREED char *remedy = vp_format("%sthe profile has: %s%s", guess, vp_buffer_text(&list), more);
+    if (seen.count > CHOICES_SHOWN)
+        vp_buffer_printf(&list, " and %zu more (report --sort %s)", seen.count - CHOICES_SHOWN,
+                         vp_key_names[key]);
+    VP_FREED char *remedy = vp_format("%sthe profile has: %s", guess, vp_buffer_text(&list));
     vp_err_set(why, VP_E_GONE, remedy, "no sample matches --%s %s", vp_key_names[key], typed);
 }
 

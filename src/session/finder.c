@@ -66,10 +66,9 @@ struct vp_source *vp_guest_finder_open(struct vp_session_guests *guests, struct 
     for (const struct vp_guest_kind *const *kind = guests->plan->kinds; fd < 0 && *kind; kind++)
         fd = (*kind)->watch ? (*kind)->watch() : -1;
     /* A source without a descriptor would be drained without rest. */
-    if (fd < 0 && (fd = eventfd(0, EFD_CLOEXEC)) < 0) {
-        vp_err_set_errno(err, "raise the limit on open files (ulimit -n)", "cannot watch for new guests");
-        return NULL;
-    }
+    if (fd < 0 && (fd = eventfd(0, EFD_CLOEXEC)) < 0)
+        return vp_fail_errno_null(err, "raise the limit on open files (ulimit -n)",
+                                  "cannot watch for new guests");
     struct finder *finder = vp_new(struct finder);
     *finder = (struct finder){.source = {.ops = &ops, .fd = fd, .serves = true}, .guests = guests};
     return &finder->source;

@@ -116,8 +116,7 @@ static char *find_port(void)
     DIR *folder = opendir("/sys/class/virtio-ports");
     char *found = NULL;
     for (const struct dirent *entry; folder && !found && (entry = readdir(folder));) {
-        VP_FREED char *path = vp_format("/sys/class/virtio-ports/%s/name", entry->d_name);
-        VP_FREED char *name = vp_read_text(path, 4096);
+        VP_FREED char *name = vp_read_textf(4096, "/sys/class/virtio-ports/%s/name", entry->d_name);
         if (name && strcmp(name, VP_AGENT_PORT "\n") == 0)
             found = vp_format("/dev/%s", entry->d_name);
     }

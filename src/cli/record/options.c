@@ -1,6 +1,7 @@
 #include "cli/record/options.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "cli/guest_kinds.h"
 #include "guest/counted.h"
 #include "perfabi/event_names.h"
@@ -235,9 +236,7 @@ char *vp_command_line(const char *program, char **arguments, size_t most)
 {
     struct vp_buffer line = {0};
     vp_buffer_put(&line, program, strlen(program));
-    for (; *arguments && line.count < most; arguments++) {
-        vp_buffer_put(&line, " ", 1);
-        vp_buffer_put(&line, *arguments, strnlen(*arguments, most / 4));
-    }
+    for (; *arguments && line.count < most; arguments++)
+        vp_buffer_printf(&line, " %.*s", (int)(most / 4), *arguments);
     return vp_buffer_text(&line);
 }

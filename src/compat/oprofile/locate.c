@@ -32,12 +32,10 @@ static void open_binary(struct binary *binary, const struct vp_image *image, con
     vp_fd_drop(&binary->fd);
     vp_lines_free(binary->lines);
     *binary = (struct binary){.image = image, .fd = -1};
-    struct stat status;
     if (!image || image->kind != VP_IMAGE_FILE)
         return;
     binary->fd = vp_open_recorded_file(&samples->profile, image, &samples->search, &(uint64_t){0});
-    if (binary->fd >= 0 && fstat(binary->fd, &status) == 0)
-        vp_elf_open(&binary->elf, vp_bytes_of_fd(binary->fd, (uint64_t)status.st_size));
+    vp_elf_open_fd(&binary->elf, binary->fd);
     binary->lines = with_lines ? vp_lines_open(image, &samples->search) : NULL;
 }
 

@@ -61,10 +61,9 @@ static void copy_image(struct archive *archive, const struct op_samples *samples
     for (unsigned attempt = 0; attempt < MAX_COPIES; attempt++) {
         VP_CLOSED int fd = vp_search_open((void *)&samples->search, image, attempt);
         VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
-        struct stat status;
-        if (fd < 0 || fstat(fd, &status) != 0)
+        if (fd < 0)
             return;
-        if (vp_elf_open(&elf, vp_bytes_of_fd(fd, (uint64_t)status.st_size)) && !vp_elf_holds_code(&elf)) {
+        if (vp_elf_open_fd(&elf, fd) && !vp_elf_holds_code(&elf)) {
             VP_FREED char *by_id = vp_build_id_path(&image->build_id, ".debug");
             VP_FREED char *name = vp_format("/usr/lib/debug/%s", by_id);
             copy(archive, fd, name, name);
