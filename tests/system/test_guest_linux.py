@@ -74,7 +74,8 @@ def test_shares_and_stacks_of_a_program(guest, profile):
 
 @pytest.mark.parametrize("program", ["stacks", "stacks32"])
 def test_deep_stacks_large_frames_and_signal_stacks(guest, profile, program):
-    with guest.running(*hard_stack_commands(program)), recording(guest, profile):
+    """The recording starts on an idle guest: the state of a vCPU that runs only 32-bit code can take long to find."""
+    with recording(guest, profile), guest.running(*hard_stack_commands(program)):
         eventually(lambda: assert_hard_stacks(busy_stacks(profile, "--process", program)))
 
 
