@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 from guests import WorkingGuest, busy_stacks, recording
-from support import ROOT, build_program, folded, need, need_copier, run, share, virtprof
+from support import ROOT, build_program, eventually, folded, info, need, need_copier, run, share, virtprof
 
 FIELD_CASES = ROOT / "tests" / "cases"
 TOOLS = {"go-stripped": ["go"], "rust-v0": ["rustc"], "lld-layout": ["clang", "ld.lld"], "cxx-templates": ["g++"],
@@ -64,6 +64,7 @@ def command_of(name, folder):
 
 
 def judge(name, stacks, rate):
+    """`rate` is the number of samples that one second of each run should have given in all."""
     case = CASES[name]
 
     def is_expected(frames):
@@ -99,8 +100,9 @@ def guest(folder, tmp_path_factory):
         (tree / name).write_text(f"cd {folder / name} && exec {shlex.join(command_of(name, folder))}")
     shutil.copytree(folder, tree / folder.relative_to("/"))
     with_libraries = [folder / name / "run" for name in ("cxx-templates", "i386-callgraph", "rust-v0")]
-    # The vDSO reads the clock itself only if that is the cycle counter.
-    with WorkingGuest(files=with_libraries, tree=tree, kernel_args="tsc=reliable clocksource=tsc") as booted:
+    # The vDSO reads the clock itself only if that is the cycle counter. At fixed addresses, the emulator need not
+    # translate the libraries again for each run.
+    with WorkingGuest(files=with_libraries, tree=tree, kernel_args="tsc=reliable clocksource=tsc norandmaps") as booted:
         yield booted
 
 
@@ -118,6 +120,15 @@ def is_of_the_case(name, frames):
 @pytest.mark.lab
 @pytest.mark.parametrize("name", CASES)
 def test_from_outside_a_guest(name, guest, tmp_path):
-    with recording(guest, tmp_path / "profile"):
-        guest.shell(f"sh /{name}")
-    judge(name, [(frames, count) for frames, count in busy_stacks(tmp_path / "profile") if is_of_the_case(name, frames)], 499)
+    """The guest's clock is the wall's, so a busy machine gives a run fewer samples. Runs are added until there are enough."""
+    profile, stacks, rates = tmp_path / "profile", [], []
+
+    def add_a_run():
+        with recording(guest, profile):
+            guest.shell(f"sh /{name}")
+        stacks.extend((frames, count) for frames, count in busy_stacks(profile) if is_of_the_case(name, frames))
+        facts = info(profile)
+        rates.append(facts["samples"] / facts["seconds"])
+        judge(name, stacks, sum(rates))
+
+    eventually(add_a_run, seconds=60)

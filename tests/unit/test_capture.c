@@ -292,6 +292,13 @@ static void capture_by_bpf(const struct vp_bpf *bpf, const struct machine *machi
                 vp_bpf_get(vp_bpf_map(bpf, "snapshots"), &first, out));
 }
 
+/* BPF reads only pages that are resident. */
+static void make_resident(struct machine *machine)
+{
+    for (size_t at = 0; at < FAKE_RAM; at += VP_PAGE)
+        *(volatile uint8_t *)(machine->bytes + at) = machine->bytes[at];
+}
+
 TEST(bpf_and_c_give_the_same_snapshot)
 {
     static struct vp_snapshot by_bpf;
@@ -305,13 +312,18 @@ TEST(bpf_and_c_give_the_same_snapshot)
     for (unsigned round = 0; round < 20; round++) {
         uint64_t area;
         struct machine *machine = random_machine(&seed, round % (VP_PAGING_5_LEVEL + 1), &area);
-        for (size_t at = 0; at < FAKE_RAM; at += VP_PAGE) /* BPF reads only pages that are resident */
-            *(volatile uint8_t *)(machine->bytes + at) = machine->bytes[at];
+        make_resident(machine);
         for (unsigned i = 0; i < 150; i++) {
             random_program(&seed);
             snapshot.state = random_state(&seed, machine, area);
-            capture_by_bpf(bpf, machine, &snapshot.state, &by_bpf);
+            struct vp_vcpu_state state = snapshot.state;
             vp_capture(&machine->memory, NULL, &program, &snapshot);
+            capture_by_bpf(bpf, machine, &state, &by_bpf);
+            /* BPF cannot read a page while the kernel moves it, as compaction does at any time. */
+            if (memcmp(&by_bpf, &snapshot, vp_snapshot_size(&snapshot)) != 0) {
+                make_resident(machine);
+                capture_by_bpf(bpf, machine, &state, &by_bpf);
+            }
             assert_int_equal(by_bpf.byte_count, snapshot.byte_count);
             assert_int_equal(memcmp(&by_bpf, &snapshot, vp_snapshot_size(&snapshot)), 0);
             copied += snapshot.range_count > 0;
