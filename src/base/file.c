@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
 #include <sys/resource.h>
@@ -204,11 +205,14 @@ char *vp_read_textf(size_t limit, const char *format, ...)
     return vp_read_text(path, limit);
 }
 
+/* It allocates nothing, since an output's draft would be left behind if memory ran out while it is renamed.
+ */
 int vp_openf(int flags, const char *format, ...)
 {
+    char path[PATH_MAX + 1]; /* one that is cut to this length is still too long to open */
     va_list args;
     va_start(args, format);
-    VP_FREED char *path = vp_vformat(format, args);
+    vsnprintf(path, sizeof path, format, args);
     va_end(args);
     return open(path, flags | O_CLOEXEC);
 }

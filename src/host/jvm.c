@@ -19,7 +19,7 @@ static char *read_options(const struct vp_host_process *process)
     struct vp_buffer text = {0};
     static const char *const files[] = {"environ", "cmdline"};
     for (size_t i = 0; i < VP_COUNT(files); i++) {
-        VP_CLOSED int fd = vp_openf(O_RDONLY | O_CLOEXEC, "/proc/%u/%s", process->generator.tid, files[i]);
+        VP_CLOSED int fd = vp_openf(O_RDONLY, "/proc/%u/%s", process->generator.tid, files[i]);
         while (text.count < MAX_OPTION_BYTES && vp_read_some(fd, &text, 64 * VP_KIB) > 0) {
         }
     }

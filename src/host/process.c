@@ -66,6 +66,6 @@ int vp_open_code_names(int tmp, const char *name, uid_t user, bool *refused)
 
 bool vp_read_process(uint32_t tid, uint64_t address, void *out, size_t count)
 {
-    VP_CLOSED int memory = vp_openf(O_RDONLY | O_CLOEXEC, "/proc/%u/mem", tid);
+    VP_CLOSED int memory = vp_openf(O_RDONLY, "/proc/%u/mem", tid);
     return memory >= 0 && vp_read_at(memory, address, out, count);
 }

@@ -316,13 +316,13 @@ TEST(bpf_and_c_give_the_same_snapshot)
         for (unsigned i = 0; i < 150; i++) {
             random_program(&seed);
             snapshot.state = random_state(&seed, machine, area);
-            struct vp_vcpu_state state = snapshot.state;
+            struct vp_vcpu_state vcpu = snapshot.state;
             vp_capture(&machine->memory, NULL, &program, &snapshot);
-            capture_by_bpf(bpf, machine, &state, &by_bpf);
+            capture_by_bpf(bpf, machine, &vcpu, &by_bpf);
             /* BPF cannot read a page while the kernel moves it, as compaction does at any time. */
             if (memcmp(&by_bpf, &snapshot, vp_snapshot_size(&snapshot)) != 0) {
                 make_resident(machine);
-                capture_by_bpf(bpf, machine, &state, &by_bpf);
+                capture_by_bpf(bpf, machine, &vcpu, &by_bpf);
             }
             assert_int_equal(by_bpf.byte_count, snapshot.byte_count);
             assert_int_equal(memcmp(&by_bpf, &snapshot, vp_snapshot_size(&snapshot)), 0);
