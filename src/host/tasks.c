@@ -162,7 +162,8 @@ static void add_generated_region(struct vp_tasks *tasks, struct vp_process *proc
         uint64_t start = VP_MAX(old.start, added.start);
         if (old.end > added.start && old.file && old.file->is_elf)
             vp_vec_push(&covered, shared((struct vp_region){start, VP_MIN(old.end, added.end),
-                                                            old.offset + start - old.start, old.file, true}));
+                                                            old.offset + start - old.start, old.file,
+                                                            .doubtful = true}));
     }
     add_region(tasks, process, added);
     VP_EACH (old, &covered) {
@@ -197,12 +198,29 @@ static void tell_jit(struct vp_tasks *tasks, struct vp_process *process, uint32_
         vp_jit_maps_code(process->jit, tid);
 }
 
+static bool is_vacant(const struct vp_process *process, const struct vp_mapping *map)
+{
+    size_t before = vp_vec_upper_bound(&process->regions, map->start + map->length - 1);
+    return before == 0 || process->regions.at[before - 1].end <= map->start;
+}
+
+bool vp_tasks_keep_past(const struct vp_tasks *tasks, const struct vp_event *event)
+{
+    const struct vp_thread *thread = vp_tasks_find_thread(tasks, event->pid, event->tid);
+    /* The times in an imported recording may be from clocks that disagree. */
+    if (!thread || thread->process->jit || event->surveyed || !tasks->files.parser)
+        return false;
+    return event->kind == VP_EVENT_MAP ? is_vacant(thread->process, &event->map)
+                                       : event->kind == VP_EVENT_EXIT && !thread->exited;
+}
+
 static void apply_map(struct vp_tasks *tasks, const struct vp_event *event)
 {
     const struct vp_mapping *map = &event->map;
     struct vp_process *process = vp_tasks_thread(tasks, event->pid, event->tid)->process;
     struct vp_region region = {map->start, map->start + map->length, map->offset,
-                               vp_host_files_get(&tasks->files, event->tid, map), false};
+                               vp_host_files_get(&tasks->files, event->tid, map),
+                               .since = vp_tasks_keep_past(tasks, event) ? event->time : 0};
     if (region.file ? !vp_file_holds_generated_code(region.file)
                     : map->path[0] == '[' && map->path[1] == 'v') {
         tell_jit(tasks, process, event->tid, region.file, false);

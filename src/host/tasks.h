@@ -54,6 +54,8 @@ struct vp_thread *vp_tasks_thread(struct vp_tasks *tasks, uint32_t pid, uint32_t
  * otherwise NULL. *only: no other has. */
 struct vp_process *vp_tasks_find_owner(const struct vp_tasks *tasks, uint64_t address, uint64_t time,
                                        bool *only);
+/* True if samples from before the event are named the same, whether it has been applied yet or not. */
+bool vp_tasks_keep_past(const struct vp_tasks *tasks, const struct vp_event *event);
 void vp_tasks_free(struct vp_tasks *tasks);
 
 /* As of about that time; "" if it is not known. */

@@ -111,7 +111,8 @@ void vp_tracker_apply(struct vp_tracker *tracker, const struct vp_event *event)
 
 static struct vp_region *region_at(struct vp_address_space *space, uint64_t address)
 {
-    return vp_process_region(((struct space *)space)->process, address);
+    struct vp_region *region = vp_process_region(((struct space *)space)->process, address);
+    return region && region->since <= space->time ? region : NULL;
 }
 
 static bool read_memory(struct vp_address_space *space, uint64_t address, void *out, size_t count)
@@ -194,10 +195,11 @@ static bool has_user_stack(const struct vp_raw_sample *raw)
 static bool is_between_programs(const struct vp_tracker *tracker, const struct vp_thread *thread,
                                 const struct vp_raw_sample *raw)
 {
+    bool exited = thread->exited && thread->exited <= tracker->space.base.time;
     if (has_user_stack(raw) && !thread->process->fresh)
         return false;
     return kernel_is_in(tracker, "execve") ||
-           (!has_user_stack(raw) && (thread->exited || kernel_is_in(tracker, "do_exit")));
+           (!has_user_stack(raw) && (exited || kernel_is_in(tracker, "do_exit")));
 }
 
 bool vp_tracker_is_overfull(const struct vp_tracker *tracker)
@@ -205,9 +207,15 @@ bool vp_tracker_is_overfull(const struct vp_tracker *tracker)
     return tracker->tasks.overfull;
 }
 
-bool vp_tracker_knows_thread(const struct vp_tracker *tracker, uint32_t pid, uint32_t tid)
+bool vp_tracker_knows_thread(const struct vp_tracker *tracker, const struct vp_event *event)
 {
-    return vp_tasks_find_thread(&tracker->tasks, pid, tid) != NULL;
+    const struct vp_thread *thread = vp_tasks_find_thread(&tracker->tasks, event->pid, event->tid);
+    return thread && (!thread->exited || event->time < thread->exited + VP_EXIT_GRACE / 2);
+}
+
+bool vp_tracker_keeps_past(const struct vp_tracker *tracker, const struct vp_event *event)
+{
+    return vp_tasks_keep_past(&tracker->tasks, event);
 }
 
 /* All the windows on its stack; the first may be put in *room. Its ABI is known. */

@@ -32,7 +32,10 @@ void vp_tracker_resolve(struct vp_tracker *tracker, const struct vp_event *raw_s
 struct vp_address_space *vp_tracker_space(struct vp_tracker *tracker);
 /* Some process's mappings were left out, for all had too many. */
 bool vp_tracker_is_overfull(const struct vp_tracker *tracker);
-bool vp_tracker_knows_thread(const struct vp_tracker *tracker, uint32_t pid, uint32_t tid);
+/* False also for a thread that ended so long before the event that it may be forgotten soon. */
+bool vp_tracker_knows_thread(const struct vp_tracker *tracker, const struct vp_event *event);
+/* See vp_tasks_keep_past. */
+bool vp_tracker_keeps_past(const struct vp_tracker *tracker, const struct vp_event *event);
 /* NULL for an imported recording. */
 struct vp_parser *vp_tracker_parser(const struct vp_tracker *tracker);
 

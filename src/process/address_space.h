@@ -12,6 +12,7 @@ struct vp_region {
     /* A program may replace its code with an anonymous copy, to have it on huge pages. Such memory is
      * doubtful: the file describes it only once their bytes have been seen to be the same. */
     bool doubtful;
+    uint64_t since; /* before this time nothing was mapped here; 0 if that is not known */
 };
 
 struct vp_address_space;

@@ -4,6 +4,11 @@
 #include <signal.h>
 #include <string.h>
 
+#include "base/arena.h"
+#include "base/clock.h"
+
+#define MAX_WAIT (200 * VP_MILLISECOND)
+
 enum {
     CAPACITY = 1024,
     SHARE = 16,                 /* samples that a thread takes at a time */
@@ -11,6 +16,8 @@ enum {
     MAX_STACK_BYTES = 32 << 20, /* so that deep stacks cannot fill memory with frames */
     FEWEST_FOR_A_PASS = 4,      /* new sites; fewer are learnt one by one */
     MAX_PASSES = 64,
+    MAX_KEPT = 128, /* samples, and their stacks' bytes, that may outlast their source's buffers */
+    MAX_KEPT_BYTES = 1 << 20,
     HELPER_STACK = 1 << 20,
     ID_BITS = 1 << 16,
 };
@@ -38,6 +45,8 @@ struct vp_batch {
     void *context;
     struct job jobs[CAPACITY];
     size_t count, stack_bytes;
+    struct vp_arena stacks;
+    size_t kept;                  /* the first so many jobs have their stacks in there */
     VP_VEC(struct job *) pending; /* of this pass */
     VP_VEC(struct vp_place_in_file) wanted_sites;
     VP_VEC(uint64_t) chains;
@@ -163,8 +172,31 @@ void vp_batch_finish(struct vp_batch *batch)
     }
     for (unsigned i = 0; i < batch->worker_count; i++)
         batch->workers[i].frames.count = 0;
-    batch->count = batch->stack_bytes = batch->chains.count = batch->windows.count = 0;
+    vp_arena_free(&batch->stacks);
+    batch->count = batch->kept = batch->stack_bytes = batch->chains.count = batch->windows.count = 0;
     memset(batch->ids, 0, sizeof batch->ids);
+}
+
+uint64_t vp_batch_due(const struct vp_batch *batch)
+{
+    return batch->count > 0 ? batch->jobs[0].event.time + MAX_WAIT : UINT64_MAX;
+}
+
+void vp_batch_keep_or_finish(struct vp_batch *batch)
+{
+    if (batch->count > MAX_KEPT || batch->stack_bytes > MAX_KEPT_BYTES ||
+        vp_now() + MAX_WAIT / 2 >= vp_batch_due(batch))
+        vp_batch_finish(batch);
+    for (; batch->kept < batch->count; batch->kept++) {
+        struct job *job = &batch->jobs[batch->kept];
+        struct vp_raw_sample *raw = &job->event.raw;
+        if (raw->stack_length > 0)
+            raw->stack = vp_arena_copy(&batch->stacks, raw->stack, raw->stack_length);
+        for (size_t i = job->windows_at; i < job->windows_at + job->window_count; i++) {
+            struct vp_stack_window *window = &batch->windows.at[i];
+            window->bytes = vp_arena_copy(&batch->stacks, window->bytes, window->length);
+        }
+    }
 }
 
 static void mark_id(struct vp_batch *batch, uint32_t id)
@@ -180,7 +212,7 @@ static bool has_id(const struct vp_batch *batch, uint32_t id)
 bool vp_batch_add(struct vp_batch *batch, const struct vp_event *raw)
 {
     /* A new thread may take another's id, and so end its process. */
-    bool known = vp_tracker_knows_thread(batch->tracker, raw->pid, raw->tid);
+    bool known = vp_tracker_knows_thread(batch->tracker, raw);
     if (!known)
         vp_batch_finish(batch);
     if (!known || !raw->raw.lasting || raw->raw.owner || raw->raw.user_depth > 0)
@@ -207,8 +239,11 @@ bool vp_batch_add(struct vp_batch *batch, const struct vp_event *raw)
 void vp_batch_make_way(struct vp_batch *batch, const struct vp_event *event)
 {
     bool of_one_task = event->kind >= VP_EVENT_MAP && event->kind <= VP_EVENT_NAME;
-    if (of_one_task ? has_id(batch, event->pid) || has_id(batch, event->tid)
-                    : event->kind != VP_EVENT_KERNEL_FUNCTION)
+    bool concerns = of_one_task ? has_id(batch, event->pid) || has_id(batch, event->tid)
+                                : event->kind != VP_EVENT_KERNEL_FUNCTION;
+    /* An exit also makes the tracker forget the threads that ended long before it. */
+    if ((concerns && !vp_tracker_keeps_past(batch->tracker, event)) ||
+        (event->kind == VP_EVENT_EXIT && event->time > vp_batch_due(batch)))
         vp_batch_finish(batch);
 }
 
@@ -261,6 +296,7 @@ void vp_batch_free(struct vp_batch *batch)
         vp_walker_free(batch->workers[i].walker);
         vp_vec_free(&batch->workers[i].frames);
     }
+    vp_arena_free(&batch->stacks);
     vp_vec_free(&batch->pending);
     vp_vec_free(&batch->wanted_sites);
     vp_vec_free(&batch->chains);

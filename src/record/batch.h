@@ -23,5 +23,10 @@ bool vp_batch_add(struct vp_batch *batch, const struct vp_event *raw);
 /* Call it before the tracker is given the event: finishes the batch if that could change one of its samples.
  */
 void vp_batch_make_way(struct vp_batch *batch, const struct vp_event *event);
+/* Call it before a source takes its buffers back. Short-lived programs wake us for every few samples, and to
+ * ask the parser that often is costly: so a few young samples wait on, with copies of their stacks. */
+void vp_batch_keep_or_finish(struct vp_batch *batch);
+/* When that must be called again at the latest. */
+uint64_t vp_batch_due(const struct vp_batch *batch);
 /* Unwinds and visits all that wait. */
 void vp_batch_finish(struct vp_batch *batch);

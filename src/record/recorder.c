@@ -232,7 +232,7 @@ static void listen_to(struct recorder *recorder, struct vp_source *source,
                       void (*emit)(struct vp_source *source, const struct vp_sink *sink))
 {
     emit(source, &recorder->sink);
-    vp_batch_finish(recorder->batch);
+    vp_batch_keep_or_finish(recorder->batch);
     if (source->release)
         source->release(source);
 }
@@ -244,6 +244,8 @@ static void fit_threads_to_load(struct recorder *recorder)
                                                   : 1;
     if (threads == recorder->threads)
         return;
+    if (recorder->batch)
+        vp_batch_finish(recorder->batch);
     vp_batch_free(recorder->batch);
     recorder->batch = vp_batch_new(threads, &recorder->load, recorder->tracker, take_raw_sample, recorder);
     recorder->threads = threads;
@@ -259,6 +261,7 @@ static bool run_round(struct recorder *recorder, uint64_t deadline)
     fds[1] = (struct pollfd){vp_host_generators_fd(recorder->generators), POLLIN, 0};
     fds[2] = (struct pollfd){options->control ? options->control->fd : -1, POLLIN, 0};
     uint64_t due = vp_jits_poll(recorder->jits);
+    due = VP_MIN(due, vp_batch_due(recorder->batch));
     deadline = VP_MIN(deadline, due);
     for (size_t i = 0; i < options->sources->count; i++) {
         const struct vp_source *source = options->sources->at[i];
@@ -281,6 +284,8 @@ static bool run_round(struct recorder *recorder, uint64_t deadline)
         if (!options->sources->at[i]->ended)
             listen_to(recorder, options->sources->at[i], options->sources->at[i]->ops->drain);
     uint64_t now = vp_now();
+    if (now >= deadline)
+        vp_batch_finish(recorder->batch);
     if (now >= deadline || recorder->totals->samples - samples_before >= SAMPLES_WORTH_A_ROUND)
         recorder->needless_rounds = 0;
     const struct vp_err *failure = vp_parser_take_failure(vp_tracker_parser(recorder->tracker));
@@ -374,6 +379,7 @@ static void stop_sources(struct recorder *recorder)
     /* Each source bounds how long it takes over this. */
     while (!all_ended(options))
         run_round(recorder, vp_now() + TICK);
+    vp_batch_finish(recorder->batch);
 }
 
 static void settle_child(struct recorder *recorder)

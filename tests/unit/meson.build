@@ -1,6 +1,7 @@
 cmocka = dependency('cmocka')
 foreach name : [
   'base',
+  'batch',
   'budget',
   'child',
   'daemon',

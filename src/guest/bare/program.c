@@ -74,7 +74,7 @@ static struct vp_region *region_at(struct vp_address_space *space, uint64_t addr
     const struct vp_elf_segment *code = code_at(program->elf, address);
     if (code)
         program->region = (struct vp_region){code->address, code->address + code->file_size, code->offset,
-                                             program->file, false};
+                                             .file = program->file};
     return code ? &program->region : NULL;
 }
 
