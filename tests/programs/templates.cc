@@ -1,11 +1,10 @@
 // Slow to compile, which is its use; run, it spends its time in a template.
+#include <algorithm>
 #include <ctime>
-#ifndef QUICK
 #include <map>
 #include <regex>
 #include <string>
 #include <vector>
-#endif
 
 namespace shapes
 {
