@@ -2,9 +2,14 @@
 
 enum { MAX_RULES = 1 << 14 };
 
+static size_t size_of_slots(unsigned bits)
+{
+    return (((size_t)1 << bits) + VP_SITE_WAYS - 1) * sizeof(struct vp_cached_site);
+}
+
 struct vp_sites *vp_sites_new(unsigned bits)
 {
-    struct vp_sites *sites = vp_alloc(1, sizeof *sites + (sizeof *sites->slots << bits));
+    struct vp_sites *sites = vp_alloc(1, sizeof *sites + size_of_slots(bits));
     sites->bits = bits;
     return sites;
 }
@@ -27,7 +32,7 @@ static const struct vp_rule *keep_rule(struct vp_sites *sites, const struct vp_r
 {
     if (sites->rules.keys.count >= MAX_RULES || sites->expressions.arena.total > VP_MIB) {
         forget_rules(sites);
-        memset(sites->slots, 0, sizeof *sites->slots << sites->bits);
+        memset(sites->slots, 0, size_of_slots(sites->bits));
     }
     struct vp_rule copy;
     memcpy(&copy, rule, sizeof copy);
@@ -56,6 +61,7 @@ static void keep_site(void *context, size_t index, const struct vp_site *site)
     }
     /* Tables that are not in memory now may be there next time. */
     kept.with_rule &= site->rule || site->why_no_rule != VP_END_NOT_IN_GUEST_MEMORY;
+    lesson->sites->learnt++;
     *vp_sites_slot(lesson->sites, place) = kept;
 }
 

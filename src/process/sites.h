@@ -18,8 +18,10 @@ struct vp_cached_site {
     bool with_rule;
 };
 
+enum { VP_SITE_WAYS = 8 };
+
 struct vp_sites {
-    unsigned bits;
+    unsigned bits, learnt;
     struct vp_intern rules, expressions;
     struct vp_cached_site slots[];
 };
@@ -28,10 +30,17 @@ struct vp_sites {
 struct vp_sites *vp_sites_new(unsigned bits);
 void vp_sites_free(struct vp_sites *sites);
 
+/* The slot that has the place, or else the one that is to take it. Two sites that pushed each other out would
+ * cost a question to the parser each time, so a site may be in any of a few slots. */
 static inline struct vp_cached_site *vp_sites_slot(struct vp_sites *sites, struct vp_place_in_file place)
 {
-    uint64_t hash = (place.offset ^ place.file->image.serial << 40) * 0x9e3779b97f4a7c15u;
-    return &sites->slots[hash >> (64 - sites->bits)];
+    uint64_t serial = place.file->image.serial;
+    struct vp_cached_site *first =
+        &sites->slots[(place.offset ^ serial << 40) * 0x9e3779b97f4a7c15u >> (64 - sites->bits)];
+    for (struct vp_cached_site *slot = first; slot < first + VP_SITE_WAYS; slot++)
+        if ((slot->offset == place.offset && slot->serial == serial) || slot->serial == 0)
+            return slot;
+    return first + sites->learnt % VP_SITE_WAYS;
 }
 
 /* NULL if it has to be learnt. A site is valid until the next is learnt. */

@@ -54,15 +54,8 @@ static inline struct vp_place_in_file place_of(struct vp_walker *walker, uint64_
     return (struct vp_place_in_file){region->file, address - region->start + region->offset, with_rule};
 }
 
-/* NULL outside any file, and once the walk has given up. */
-static inline const struct vp_cached_site *site_at(struct vp_walker *walker, uint64_t address, bool with_rule)
+static const struct vp_cached_site *learn_site(struct vp_walker *walker, struct vp_place_in_file place)
 {
-    struct vp_place_in_file place = place_of(walker, address, with_rule);
-    if (!place.file || walker->gave_up)
-        return NULL;
-    const struct vp_cached_site *site = vp_sites_find(walker->sites, place);
-    if (site)
-        return site;
     if (walker->ahead) {
         walker->gave_up = true;
         walker->wanted = place;
@@ -70,6 +63,17 @@ static inline const struct vp_cached_site *site_at(struct vp_walker *walker, uin
     }
     vp_sites_learn(walker->sites, &place, 1);
     return vp_sites_slot(walker->sites, place);
+}
+
+/* NULL outside any file, and once the walk has given up. */
+__attribute__((always_inline)) static inline const struct vp_cached_site *
+site_at(struct vp_walker *walker, uint64_t address, bool with_rule)
+{
+    struct vp_place_in_file place = place_of(walker, address, with_rule);
+    if (!place.file || walker->gave_up)
+        return NULL;
+    const struct vp_cached_site *site = vp_sites_find(walker->sites, place);
+    return site ? site : learn_site(walker, place);
 }
 
 static struct vp_jit *jit_of(const struct vp_walker *walker)
@@ -166,28 +170,34 @@ static bool may_lack_frame(void *context, uint64_t address)
            !is_within_frame(walker, address);
 }
 
-static inline void append(struct vp_walker *walker, uint64_t address, bool guessed, vp_frames *frames)
+static struct vp_frame sampled_outside_files(struct vp_walker *walker, uint64_t address)
+{
+    struct vp_frame frame = frame_outside_files(walker, address);
+    struct vp_jit *jit = walker->region ? jit_of(walker) : NULL;
+    if (jit)
+        vp_jit_sampled(jit, &frame, walker->space->time);
+    return frame;
+}
+
+__attribute__((always_inline)) static inline void append(struct vp_walker *walker, uint64_t address,
+                                                         bool guessed, vp_frames *frames)
 {
     const struct vp_cached_site *cached = site_at(walker, address, false);
-    struct vp_frame frame = {.address = address};
-    if (cached) {
-        const struct vp_site *site = &cached->site;
-        frame = (struct vp_frame){&walker->region->file->image,
-                                  site->symbol,
-                                  cached->offset,
-                                  site->symbol_offset,
-                                  .unnamed = site->unnamed,
-                                  .symbol_size = site->symbol_size};
-    } else if (!walker->ahead) {
-        frame = frame_outside_files(walker, address);
-        struct vp_jit *jit = walker->region ? jit_of(walker) : NULL;
-        if (jit)
-            vp_jit_sampled(jit, &frame, walker->space->time);
-    }
-    frame.machine = walker->space->machine;
-    frame.mode = walker->space->mode;
-    frame.flags |= guessed ? VP_FRAME_GUESSED : 0;
-    vp_vec_push(frames, frame);
+    vp_vec_reserve(frames, frames->count + 1);
+    struct vp_frame *frame = &frames->at[frames->count++];
+    if (cached)
+        *frame = (struct vp_frame){&walker->region->file->image,
+                                   cached->site.symbol,
+                                   cached->offset,
+                                   cached->site.symbol_offset,
+                                   .unnamed = cached->site.unnamed,
+                                   .symbol_size = cached->site.symbol_size};
+    else
+        *frame =
+            walker->ahead ? (struct vp_frame){.address = address} : sampled_outside_files(walker, address);
+    frame->machine = walker->space->machine;
+    frame->mode = walker->space->mode;
+    frame->flags |= guessed ? VP_FRAME_GUESSED : 0;
 }
 
 static enum vp_stack_end walk(struct vp_walker *walker, const struct vp_registers *registers,

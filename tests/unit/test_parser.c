@@ -86,6 +86,21 @@ TEST(it_answers_as_the_file_itself_does_even_when_its_child_is_killed)
     vp_parser_free(parser);
 }
 
+TEST(a_cache_with_room_to_spare_asks_about_no_site_twice)
+{
+    struct vp_file *file = open_self(NULL);
+    struct vp_sites *sites = vp_sites_new(14);
+    struct vp_place_in_file places[3000];
+    uint64_t seed = 1;
+    for (size_t i = 0; i < VP_COUNT(places); i++)
+        places[i] = (struct vp_place_in_file){file, random_below(&seed, 1 << 24), true};
+    vp_sites_learn(sites, places, VP_COUNT(places));
+    for (size_t i = 0; i < VP_COUNT(places); i++)
+        assert_non_null(vp_sites_find(sites, places[i]));
+    vp_sites_free(sites);
+    vp_file_release(file);
+}
+
 TEST(a_file_that_kills_it_costs_no_other_its_names)
 {
     struct vp_parser *parser = vp_parser_new();
@@ -127,6 +142,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_answers_as_the_file_itself_does_even_when_its_child_is_killed),
+        cmocka_unit_test(a_cache_with_room_to_spare_asks_about_no_site_twice),
         cmocka_unit_test(a_file_that_kills_it_costs_no_other_its_names),
         cmocka_unit_test(its_child_has_no_privileges),
     };
