@@ -27,6 +27,15 @@ def files_in(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()}
 
 
+@pytest.mark.slow
+def test_the_packages_copy_of_the_source_has_all_that_the_build_names(tmp_path):
+    builder = tmp_path / "dpkg-buildpackage"
+    builder.write_text(f"#!/bin/sh\nmeson setup {tmp_path}/configured\n")
+    builder.chmod(0o755)
+    run(ROOT / "scripts/build-deb", tmp_path / "deb", env=OUTSIDE_MAKE | {"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert (tmp_path / "configured/build.ninja").exists()
+
+
 @pytest.mark.skipif(SANITIZED, reason="a sanitized build is not for installing")
 @pytest.mark.slow
 def test_install_and_uninstall_with_destdir(tmp_path):
