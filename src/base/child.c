@@ -1,6 +1,7 @@
 #include "base/child.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -27,7 +28,9 @@ static void set_descriptors(const struct vp_child_options *options, int link, in
     }
     if (null > STDERR_FILENO || (null >= 0 && options->stdio && options->stdio[null] == null))
         close(null);
+    errno = 0;
     DIR *folder = opendir("/proc/self/fd");
+    vp_end_if_out_of_memory(); /* rather than keep the parent's descriptors */
     uint64_t number;
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         if (!vp_parse_number(entry->d_name, STDERR_FILENO + 1, INT32_MAX, &number))
@@ -47,6 +50,7 @@ static _Noreturn void become_child(const struct vp_child_options *options, pid_t
     static const int stopping[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGTSTP, SIGUSR2, SIGXFSZ};
     for (size_t i = 0; options->ignores_signals && i < VP_COUNT(stopping); i++)
         signal(stopping[i], SIG_IGN);
+    vp_before_out_of_memory = NULL; /* it is the parent's */
     if (options->own_session)
         setsid();
     if (options->name)

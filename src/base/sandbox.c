@@ -40,6 +40,16 @@ static bool drop_privileges(void)
     return syscall(SYS_capset, &header, none) == 0 && prctl(PR_SET_DUMPABLE, 0) == 0;
 }
 
+/* A call that this architecture lacks cannot be added, and stays forbidden. A filter that lacks a rule for
+ * want of memory would make its process hang. */
+static void allow(scmp_filter_ctx filter, const char *name, const struct scmp_arg_cmp *only_if)
+{
+    errno = 0;
+    seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(name), only_if != NULL,
+                           only_if);
+    vp_end_if_out_of_memory();
+}
+
 static int filter_system_calls(unsigned long ioctl)
 {
     static const char *const allowed[] = {
@@ -60,20 +70,17 @@ static int filter_system_calls(unsigned long ioctl)
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     if (!filter)
         return -ENOMEM;
-    /* A call that this architecture lacks cannot be added, and stays forbidden. */
     for (size_t i = 0; i < VP_COUNT(allowed); i++)
-        seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(allowed[i]), 0);
+        allow(filter, allowed[i], NULL);
     for (size_t i = 0; i < VP_COUNT(mapping); i++)
-        seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(mapping[i]), 1,
-                         SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
+        allow(filter, mapping[i], &SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
     for (size_t i = 0; i < VP_COUNT(flags); i++)
-        seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(flags[i]), 1,
-                         SCMP_A1(SCMP_CMP_LE, F_GETFL, 0));
+        allow(filter, flags[i], &SCMP_A1(SCMP_CMP_LE, F_GETFL, 0));
 #ifdef HAS_ASAN /* which asks this before any call that does not return */
-    seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(sigaltstack), 0);
+    allow(filter, "sigaltstack", NULL);
 #endif
     if (ioctl)
-        seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1, SCMP_A1(SCMP_CMP_EQ, ioctl, 0));
+        allow(filter, "ioctl", &SCMP_A1(SCMP_CMP_EQ, ioctl, 0));
     int result = seccomp_load(filter);
     seccomp_release(filter);
     return result;
