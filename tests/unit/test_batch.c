@@ -1,4 +1,6 @@
 /* Samples that wait in a batch, against the same samples resolved as they come. */
+#include <dlfcn.h>
+
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/cpu.h"
@@ -70,6 +72,9 @@ TEST(waiting_changes_no_sample)
     struct stat self;
     assert_int_equal(stat("/proc/self/exe", &self), 0);
     VP_FREED char *path = realpath("/proc/self/exe", NULL);
+    Dl_info program;
+    assert_true(dladdr(others, &program));
+    uint64_t code = (uintptr_t)describe - (uintptr_t)program.dli_fbase;
     /* Samples from the future are never too old to wait. */
     uint64_t seed = 1, time = vp_now() + 3600 * VP_SECOND;
     size_t lent = 0, kept = 0;
@@ -86,7 +91,8 @@ TEST(waiting_changes_no_sample)
         } else {
             event.kind = others[random_next(&seed) % VP_COUNT(others)];
             if (event.kind == VP_EVENT_MAP)
-                event.map = (struct vp_mapping){some_address(&seed), LENGTH, 0, path, .inode = self.st_ino};
+                event.map =
+                    (struct vp_mapping){some_address(&seed), LENGTH, code, path, .inode = self.st_ino};
             else
                 event.name = i % 2 ? "odd" : "even";
             vp_tracker_apply(now.tracker, &event);
