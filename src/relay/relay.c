@@ -159,17 +159,25 @@ static void take_name(struct relay *relay, const char *own)
                  target);
 }
 
-/* What ended the worker, or else its reader, whose signal it passes on as its exit status. */
-static const char *cause_of_death(struct relay *relay, char out[static 64])
+static void await_exit(struct relay *relay)
 {
     for (uint64_t deadline = vp_now() + VP_SECOND; !vp_child_peek(&relay->worker) && vp_now() < deadline;)
         usleep(1000);
+}
+
+/* What ended the worker, or else its reader, whose signal it passes on as its exit status. */
+static const char *cause_of_death(struct relay *relay, char out[static 64])
+{
+    await_exit(relay);
     int signal = vp_shell_status(relay->worker.status) - 128;
     return signal > 0 ? vp_how_it_ended(out, W_EXITCODE(0, signal)) : "has died";
 }
 
+/* A dying worker's descriptors close before its status is known, and its reader may finish in between. */
 static bool worker_was_killed(struct relay *relay)
 {
+    if (!relay->stop_deadline)
+        await_exit(relay);
     return vp_child_peek(&relay->worker) && WIFSIGNALED(relay->worker.status);
 }
 
