@@ -193,9 +193,11 @@ static void ask_jvm(struct vp_jit *jit, uint64_t now)
 static uint64_t poll_one(struct vp_jit *jit, uint64_t now)
 {
     struct vp_jit_sources *sources = &jit->sources;
-    bool eager =
-        !has_source(jit) && !sources->map_file.file && !jit->exited && now - jit->first_code < EAGER_FOR;
-    if (eager && now - jit->looked >= VP_MAX(QUICK_POLL, (now - jit->first_code) / 8))
+    bool lacks_map = !has_source(jit) && !sources->map_file.file && !jit->exited;
+    bool eager = lacks_map && now - jit->first_code < EAGER_FOR;
+    /* Samples that wait for names need the map too, even if no further sample comes to ask for it. */
+    if (eager ? now - jit->looked >= VP_MAX(QUICK_POLL, (now - jit->first_code) / 8)
+              : lacks_map && jit->pending.count > 0 && now - jit->looked >= EPOCH / 2)
         look_for_map(jit, now);
     vp_map_file_tidy(&sources->map);
     jit->news |= vp_jit_read_files(sources, false);

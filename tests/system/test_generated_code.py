@@ -70,6 +70,10 @@ def test_a_map_that_is_written_at_the_end_names_what_it_can_be_sure_of(play, pro
     assert share(folded(profile), lambda frames: frames[-1] == "sure_[j]") > 40
 
 
+def test_a_map_that_comes_and_goes_long_after_the_last_sample(play):
+    assert play("run=0,100", "sleep=1300", "map=@0 b late\n", "sleep=1000") == near(late=100)
+
+
 @pytest.mark.parametrize("anew", ["truncate", "remove"])
 def test_a_map_that_is_started_anew(play, anew):
     assert play("map=@0 b first\n", "run=0,300", anew, "map=@1 b second\n", "run=1,600") == near(first=33, second=67)
