@@ -170,34 +170,29 @@ static bool may_lack_frame(void *context, uint64_t address)
            !is_within_frame(walker, address);
 }
 
-static struct vp_frame sampled_outside_files(struct vp_walker *walker, uint64_t address)
-{
-    struct vp_frame frame = frame_outside_files(walker, address);
-    struct vp_jit *jit = walker->region ? jit_of(walker) : NULL;
-    if (jit)
-        vp_jit_sampled(jit, &frame, walker->space->time);
-    return frame;
-}
-
 __attribute__((always_inline)) static inline void append(struct vp_walker *walker, uint64_t address,
                                                          bool guessed, vp_frames *frames)
 {
     const struct vp_cached_site *cached = site_at(walker, address, false);
-    vp_vec_reserve(frames, frames->count + 1);
-    struct vp_frame *frame = &frames->at[frames->count++];
-    if (cached)
-        *frame = (struct vp_frame){&walker->region->file->image,
-                                   cached->site.symbol,
-                                   cached->offset,
-                                   cached->site.symbol_offset,
-                                   .unnamed = cached->site.unnamed,
-                                   .symbol_size = cached->site.symbol_size};
-    else
-        *frame =
-            walker->ahead ? (struct vp_frame){.address = address} : sampled_outside_files(walker, address);
-    frame->machine = walker->space->machine;
-    frame->mode = walker->space->mode;
-    frame->flags |= guessed ? VP_FRAME_GUESSED : 0;
+    struct vp_frame frame = {.address = address};
+    if (cached) {
+        const struct vp_site *site = &cached->site;
+        frame = (struct vp_frame){&walker->region->file->image,
+                                  site->symbol,
+                                  cached->offset,
+                                  site->symbol_offset,
+                                  .unnamed = site->unnamed,
+                                  .symbol_size = site->symbol_size};
+    } else if (!walker->ahead) {
+        frame = frame_outside_files(walker, address);
+        struct vp_jit *jit = walker->region ? jit_of(walker) : NULL;
+        if (jit)
+            vp_jit_sampled(jit, &frame, walker->space->time);
+    }
+    frame.machine = walker->space->machine;
+    frame.mode = walker->space->mode;
+    frame.flags |= guessed ? VP_FRAME_GUESSED : 0;
+    vp_vec_push(frames, frame);
 }
 
 static enum vp_stack_end walk(struct vp_walker *walker, const struct vp_registers *registers,

@@ -35,7 +35,7 @@ static void describe(void *context, const struct vp_event *raw, const struct vp_
 
 static uint64_t some_address(uint64_t *seed)
 {
-    return BASE + random_next(seed) % (PLACES * LENGTH);
+    return BASE + random_below(seed, PLACES * LENGTH);
 }
 
 /* Half of the stack is in the sample itself and half in a further window. Some have none. */
@@ -52,7 +52,7 @@ static struct vp_raw_sample some_sample(uint64_t *seed, uint64_t stack[STACK_WOR
     raw.user = (struct vp_registers){.known = UINT32_MAX, .abi = vp_host_cpu.abi};
     raw.user.value[arch->pc] = raw.address;
     raw.user.value[arch->sp] = raw.user.value[arch->fp] = STACK;
-    if (random_next(seed) % 4) {
+    if (random_below(seed, 4)) {
         raw.mode = VP_MODE_USER;
         raw.stack = (const uint8_t *)stack;
         raw.stack_length = half;
@@ -79,17 +79,17 @@ TEST(waiting_changes_no_sample)
     uint64_t seed = 1, time = vp_now() + 3600 * VP_SECOND;
     size_t lent = 0, kept = 0;
     for (size_t i = 0; i < EVENTS; i++) {
-        uint32_t pid = INT32_MAX - (uint32_t)(random_next(&seed) % PROCESSES);
-        time += random_next(&seed) % 40 ? VP_MILLISECOND : 2 * VP_EXIT_GRACE;
+        uint32_t pid = INT32_MAX - random_below(&seed, PROCESSES);
+        time += random_below(&seed, 40) ? VP_MILLISECOND : 2 * VP_EXIT_GRACE;
         struct vp_event event = {VP_EVENT_RAW_SAMPLE, .time = time, .pid = pid, .tid = pid};
         struct vp_stack_window rest;
-        if (random_next(&seed) % 4) {
+        if (random_below(&seed, 4)) {
             event.raw = some_sample(&seed, stacks[i], &rest);
             describe(&now, &event, NULL);
             if (!vp_batch_add(batch, &event))
                 describe(&later, &event, NULL);
         } else {
-            event.kind = others[random_next(&seed) % VP_COUNT(others)];
+            event.kind = others[random_below(&seed, VP_COUNT(others))];
             if (event.kind == VP_EVENT_MAP)
                 event.map =
                     (struct vp_mapping){some_address(&seed), LENGTH, code, path, .inode = self.st_ino};
@@ -99,7 +99,7 @@ TEST(waiting_changes_no_sample)
             vp_batch_make_way(batch, &event);
             vp_tracker_apply(later.tracker, &event);
         }
-        if (random_next(&seed) % 4 == 0) {
+        if (random_below(&seed, 4) == 0) {
             vp_batch_keep_or_finish(batch);
             kept += vp_batch_due(batch) != UINT64_MAX;
             for (; lent <= i; lent++)
