@@ -195,9 +195,9 @@ static uint64_t poll_one(struct vp_jit *jit, uint64_t now)
     struct vp_jit_sources *sources = &jit->sources;
     bool lacks_map = !has_source(jit) && !sources->map_file.file && !jit->exited;
     bool eager = lacks_map && now - jit->first_code < EAGER_FOR;
+    uint64_t interval = VP_MAX(QUICK_POLL, (eager ? now - jit->first_code : EAGER_FOR) / 8);
     /* Samples that wait for names need the map too, even if no further sample comes to ask for it. */
-    if (eager ? now - jit->looked >= VP_MAX(QUICK_POLL, (now - jit->first_code) / 8)
-              : lacks_map && jit->pending.count > 0 && now - jit->looked >= EPOCH / 2)
+    if ((eager || (lacks_map && jit->pending.count > 0)) && now - jit->looked >= interval)
         look_for_map(jit, now);
     vp_map_file_tidy(&sources->map);
     jit->news |= vp_jit_read_files(sources, false);
@@ -216,9 +216,7 @@ static uint64_t poll_one(struct vp_jit *jit, uint64_t now)
             settle(jit, false);
         end_epoch(jit, now);
     }
-    return asking  ? now + QUICK_POLL
-           : eager ? now + VP_MAX(QUICK_POLL, (now - jit->first_code) / 8)
-                   : UINT64_MAX;
+    return asking ? now + QUICK_POLL : eager ? now + interval : UINT64_MAX;
 }
 
 static void release_lingering(struct vp_jits *jits)
