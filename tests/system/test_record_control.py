@@ -186,10 +186,11 @@ def test_a_file_that_cannot_grow_keeps_its_whole_chunks(split, profile):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (12000, 12000))
 
-    # The pause puts a few samples in a chunk of their own, well below the limit.
-    script = f"{split} 0.03; sleep 2; {split} 3; echo finished"
-    done = virtprof("record", "-o", profile, "-F", 5000, "--", "sh", "-c", script, status=1, preexec_fn=limit)
-    assert "too large" in done.stderr and done.stdout == "finished\n"
+    recorder = start_recording(profile, "-F", 5000, "sh", "-c", f"{split} 0.03; read go; {split} 3; echo finished", text=True,
+                               stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=limit)
+    wait_until(lambda: stored(profile) > 0)  # a few samples in a chunk of their own, well below the limit
+    out, said = recorder.communicate("\n")
+    assert recorder.returncode == 1 and "too large" in said and out == "finished\n"
     assert not info(profile)["complete"] and stored(profile) > 0
 
 
