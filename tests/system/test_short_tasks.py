@@ -141,7 +141,9 @@ def test_cycles_that_were_counted_and_not_sampled_are_missing(folder, profile):
     done = record(folder, profile, folder / "short_tasks", "halves", 1000, user=unprivileged(), options=["-e", "cycles:u"], env=faked)
     long, whole = map(float, done.stdout.split())
     assert info(profile)["events"][0]["name"] == "cycles:u"
-    assert totals(profile)["long_work"] / report(profile)["total"] == pytest.approx(long / whole, abs=0.12)
+    assert totals(profile)["long_work"] / report(profile)["total"] == pytest.approx(long / whole, abs=0.06)
+    # Too low a rate of cycles makes more time of them than there was.
+    assert info(profile)["lost"]["total"] < 1.05 * (whole - long) * RATE
 
 
 @pytest.mark.slow

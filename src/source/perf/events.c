@@ -421,6 +421,8 @@ struct vp_perf_reading vp_perf_events_read(const struct vp_perf_events *events, 
         sum.running += own.running;
         sum.enabled += !event->of_task ? own.enabled : on_all ? own.enabled / cpus : own.running;
     }
+    /* A task that ends may add no time to the events of CPUs on which it never ran. */
+    sum.enabled = VP_MAX(sum.enabled, sum.running);
     return sum;
 }
 

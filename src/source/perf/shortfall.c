@@ -219,7 +219,7 @@ static double measure_rate(const struct vp_shortfall *shortfall, uint32_t number
     if (vp_scope_is_family(shortfall->targets->events->options->scope) && span->seen > 0)
         cycles *= span->own / span->seen;
     /* Where they were counted for part of the time only, that part is what they had. */
-    if (span->enabled > 0)
+    if (span->enabled > span->running)
         time *= span->running / span->enabled;
     if (time >= LEAST_FOR_A_RATE && cycles > 0)
         vp_counters_set_rate(shortfall->counters, number, cycles / time * VP_SECOND);
