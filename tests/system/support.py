@@ -127,8 +127,8 @@ def eventually(check, seconds=180):
 
 
 def with_more_time(check):
-    """As `eventually`, for a `check(seconds)` whose workload runs in a guest. A guest takes the time in which this
-    machine did not run it for its own CPU time, so each try gets twice as long."""
+    """As `eventually`, for a `check(seconds)` whose workload runs in a guest, which this machine may be too. A guest
+    takes time in which its host did not run it for its own CPU time, so each try gets twice as long."""
     lengths = (min(2**doublings, 16) for doublings in itertools.count())
     return eventually(lambda: check(next(lengths)))
 

@@ -77,10 +77,14 @@ def test_a_parent_that_forks_on_one_cpu(folder, profile):
 @pytest.mark.slow
 @pytest.mark.parametrize("scene, count", [("threads", 4000), ("halves", 1000)])
 def test_root_gets_the_samples_of_short_tasks(folder, profile, scene, count):
-    long, whole = map(float, record(folder, profile, folder / "short_tasks", scene, count).stdout.split())
-    assert info(profile)["samples"] == due(whole)
-    assert totals(profile).get("long_work", 0) == due(long)
-    assert totals(profile)["short_thread" if scene == "threads" else "short_child"] > 0.8 * RATE * 0.5
+    def check(times):
+        profile.unlink(missing_ok=True)
+        long, whole = map(float, record(folder, profile, folder / "short_tasks", scene, count * times).stdout.split())
+        assert info(profile)["samples"] == due(whole)
+        assert totals(profile).get("long_work", 0) == due(long)
+        assert totals(profile)["short_thread" if scene == "threads" else "short_child"] > 0.8 * RATE * 0.5 * times
+
+    with_more_time(check)
 
 
 @as_root
@@ -116,11 +120,16 @@ def test_what_a_command_leaves_behind_goes_back_and_a_killed_recorders_cgroup_is
 @pytest.mark.slow
 @pytest.mark.parametrize("scene, count", [("threads", 4000), ("halves", 1000), ("kernel", 400)])
 def test_an_ordinary_users_shares_are_not_inflated(folder, profile, scene, count):
-    done = record(folder, profile, folder / "short_tasks", scene, count, user=unprivileged())
-    long, whole = map(float, done.stdout.split())
+    def check(times):
+        profile.unlink(missing_ok=True)
+        done = record(folder, profile, folder / "short_tasks", scene, count * times, user=unprivileged())
+        long, whole = map(float, done.stdout.split())
+        assert report(profile)["total"] == due(whole)
+        assert totals(profile).get("long_work", 0) / report(profile)["total"] == pytest.approx(long / whole, abs=0.1)
+        return whole
+
+    whole = with_more_time(check)
     ledger, rows = info(profile), totals(profile)
-    assert report(profile)["total"] == due(whole)
-    assert rows.get("long_work", 0) / report(profile)["total"] == pytest.approx(long / whole, abs=0.1)
     missing = rows.get("[unsampled]", 0) + rows.get("[in the kernel]", 0)
     assert missing == pytest.approx(ledger["lost"]["total"], abs=1) and missing > 0.35 * whole * RATE
     assert ledger["samples"] + missing == pytest.approx(report(profile)["total"], abs=1)
@@ -129,9 +138,19 @@ def test_an_ordinary_users_shares_are_not_inflated(folder, profile, scene, count
     assert len(re.findall(r"cpu-clock", virtprof("script", "-i", profile).stdout)) == ledger["samples"]
 
 
+@as_root
 @pytest.mark.slow
-def test_children_that_nobody_reaps_are_missed_too(folder, profile):
-    record(folder, profile, folder / "short_tasks", "orphans", 1000, user=unprivileged())
+@pytest.mark.parametrize("busy, stolen", [(0, 0), (620, 20)])
+def test_children_that_nobody_reaps_are_missed_too_whatever_is_stolen_from_others(folder, profile, busy, stolen):
+    """The seconds are those of the whole machine, in a /proc/stat of the test's own."""
+    if run("unshare", "-m", "true", status=None).returncode != 0:
+        pytest.skip("it needs a mount namespace")
+    stat = profile.with_suffix(".stat")
+    stat.write_text("cpu  0 0 0 0 0 0 0 0\n")
+    stat.chmod(0o666)
+    mounted = ["unshare", "-m", "sh", "-c", f'mount --bind {stat} /proc/stat && exec "$@"', "-", *unprivileged()]
+    job = f"echo 'cpu  {busy * 100} 0 0 0 0 0 0 {stolen * 100}' >{stat}; exec {folder}/short_tasks orphans 1000"
+    record(folder, profile, "sh", "-c", job, user=mounted)
     assert report(profile)["total"] > 0.8 * 0.5 * RATE
 
 

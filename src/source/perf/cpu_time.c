@@ -13,8 +13,11 @@ static struct vp_cpu_time read_system(const struct vp_cpuset *wanted)
     struct vp_stat_line line;
     for (char *rest = text; vp_proc_stat_next(&rest, &line);)
         if (line.cpu == VP_ALL_CPUS ? !wanted : wanted && vp_cpuset_has(wanted, (uint32_t)line.cpu))
-            sum = (struct vp_cpu_time){sum.user + line.user, sum.kernel + line.kernel, sum.steal + line.steal,
-                                       true};
+            sum = (struct vp_cpu_time){.user = sum.user + line.user,
+                                       .kernel = sum.kernel + line.kernel,
+                                       .busy = sum.busy + line.user + line.kernel + line.steal,
+                                       .steal = sum.steal + line.steal,
+                                       .is_known = true};
     return sum;
 }
 
@@ -58,7 +61,8 @@ static bool add_cgroup(struct vp_cpu_time *sum, int folder)
 struct vp_cpu_time vp_cpu_time_of(struct vp_targets *targets, uint64_t now)
 {
     const struct vp_perf_options *options = targets->events->options;
-    struct vp_cpu_time system = read_system(options->cpus), own = {.steal = system.steal};
+    struct vp_cpu_time system = read_system(options->cpus),
+                       own = {.busy = system.busy, .steal = system.steal};
     if (options->scope == VP_PERF_SYSTEM)
         return system;
     if (options->cpus || options->scope == VP_PERF_GUESTS_ONLY)

@@ -5,7 +5,7 @@
 
 struct vp_cpu_time {
     uint64_t user, kernel;
-    uint64_t steal; /* of the whole machine */
+    uint64_t busy, steal; /* of the whole machine; the first includes the second */
     /* False with -C, unless the target is the whole system: a task's time is not kept by CPU. */
     bool is_known;
 };

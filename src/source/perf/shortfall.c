@@ -61,6 +61,7 @@ void vp_shortfall_read(struct vp_shortfall *shortfall, uint64_t now)
         own->enabled = (double)reading.enabled;
         own->charged = !has_one_mode(events, counter) ? user + kernel : counter->exclude_user ? kernel : user;
         own->in_kernel = is_denied_kernel(events, counter) ? kernel : 0;
+        own->busy = (double)time.busy;
         own->steal = (double)time.steal;
     }
 }
@@ -100,7 +101,8 @@ static struct vp_coverage since(const struct vp_coverage *now, const struct vp_c
                                 now->enabled - then->enabled, now->seen - then->seen,
                                 now->own - then->own,         now->elsewhere - then->elsewhere,
                                 now->charged - then->charged, now->in_kernel - then->in_kernel,
-                                now->steal - then->steal,     now->tasks - then->tasks};
+                                now->busy - then->busy,       now->steal - then->steal,
+                                now->tasks - then->tasks};
 }
 
 /* In a cgroup that is not ours, and on a whole CPU, the events count for others too. */
@@ -119,8 +121,18 @@ struct gap {
     double stalled; /* the part of `missing` in which the hypervisor may have held the CPU */
 };
 
-/* A clock's own count also has the processes that nobody reaped; but it runs on while the CPU is stolen,
- * and /proc rounds that time down. */
+/* A clock's own count also has the processes that nobody reaped. But it runs on while the CPU is stolen,
+ * and only the whole machine's steal is known, which may be many times the target's. So the target bears its
+ * share of the steal, as far as new tasks can explain the time that is left; else it bears all. */
+static double counted_without_steal(const struct vp_shortfall *shortfall, const struct vp_coverage *span,
+                                    double interval)
+{
+    double counted = span->counted - (span->seen - span->own);
+    double steal = span->steal + (shortfall->cpu_time.steal > 0 ? TICK : 0); /* /proc rounds down */
+    double share = span->busy > counted ? counted / span->busy : 1;
+    return fmax(counted - steal, fmin(counted - share * steal, span->charged + span->tasks * interval));
+}
+
 static struct gap gap_of_clock(const struct vp_shortfall *shortfall, const struct vp_perf_counter *counter,
                                const struct vp_coverage *span)
 {
@@ -128,10 +140,9 @@ static struct gap gap_of_clock(const struct vp_shortfall *shortfall, const struc
     struct gap gap = {.due = span->charged,
                       .interval = (double)vp_perf_clock_interval(events, counter->period)};
     bool by_task = shortfall->targets->any_by_task;
-    double steal = span->steal + (shortfall->cpu_time.steal > 0 ? TICK : 0);
     if ((by_task || !shortfall->cpu_time.is_known) && !counts_strangers(shortfall->targets) &&
         !has_one_mode(events, counter))
-        gap.due = fmax(gap.due, span->counted - (span->seen - span->own) - steal);
+        gap.due = fmax(gap.due, counted_without_steal(shortfall, span, gap.interval));
     gap.missing = gap.due - span->own - span->elsewhere * gap.interval;
     /* A CPU's timer misses no task, so one that was late found the CPU stopped, as for a fault in the host.
      */

@@ -14,9 +14,9 @@ struct vp_coverage {
     double seen, own; /* the weights of all its samples, and of the target's */
     double elsewhere; /* samples that were lost, of any counter, or that BPF took for a KVM guest */
     double charged,
-        in_kernel; /* the target's CPU time in the counter's modes; and what of it we may not see */
-    double steal;
-    double tasks; /* that the target has had */
+        in_kernel;      /* the target's CPU time in the counter's modes; and what of it we may not see */
+    double busy, steal; /* of the whole machine */
+    double tasks;       /* that the target has had */
 };
 
 struct vp_shortfall {
