@@ -18,6 +18,8 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "work_clock.h"
 #ifdef OPAGENT
 #include <opagent.h>
 #endif
@@ -52,7 +54,7 @@ KEEP void native_work(unsigned long count)
 KEEP void enter(unsigned char *place, const unsigned char *text, size_t size, long milliseconds)
 {
     memcpy(place, text, size);
-    for (clock_t end = clock() + milliseconds * 1000; clock() < end;)
+    for (clock_t end = work_clock() + milliseconds * 1000; work_clock() < end;)
         ((void (*)(unsigned long, void (*)(unsigned long)))place)(1000000, native_work);
     sink++;
 }

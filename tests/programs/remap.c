@@ -3,7 +3,8 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
+
+#include "work_clock.h"
 
 extern const char __executable_start[]; // NOLINT(bugprone-reserved-identifier)
 void count_down(void);
@@ -24,7 +25,7 @@ int main(int argc, char **argv)
         memcpy(code, other, sizeof other);
     }
     mprotect(code, 4096, PROT_READ | PROT_EXEC);
-    while (clock() < CLOCKS_PER_SEC / 3)
+    while (work_clock() < CLOCKS_PER_SEC / 3)
         ((void (*)(void))code)();
     return 0;
 }

@@ -1,8 +1,10 @@
 /* Work in tasks that are shorter than a sampling period. Prints the CPU seconds of the long function, and of
- * all. threads COUNT   one thread after another, each busy for 150 us halves COUNT    children of 500 us,
- * then as much time in one long function orphans COUNT   children of 500 us that nobody reaps kernel MS that
- * long in system calls, and as long in that function With a further argument it first waits for a byte on
- * standard input. */
+ * all. With a further argument it first waits for a byte on standard input.
+ *
+ *     threads COUNT   one thread after another, each busy for 150 us
+ *     halves COUNT    children of 500 us, then as much time in one long function
+ *     orphans COUNT   children of 500 us that nobody reaps
+ *     kernel MS       that long in system calls, and as long in that function */
 #include <err.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -14,6 +16,8 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "work_clock.h"
 
 static double thread_seconds(void)
 {
@@ -43,9 +47,10 @@ __attribute__((noinline)) static void short_child(void)
 
 __attribute__((noinline)) static double long_work(double seconds)
 {
-    double before = thread_seconds();
-    spin(seconds);
-    return thread_seconds() - before;
+    clock_t start = work_clock();
+    while ((double)(work_clock() - start) < seconds * CLOCKS_PER_SEC)
+        spin(100e-6);
+    return (double)(work_clock() - start) / CLOCKS_PER_SEC;
 }
 
 static void run_children(long count)

@@ -2,7 +2,8 @@
  * Without an argument it runs until it is killed. Build it with -O2 -fomit-frame-pointer. */
 #include <stdint.h>
 #include <stdlib.h>
-#include <time.h>
+
+#include "work_clock.h"
 
 static volatile uint64_t sink;
 
@@ -31,7 +32,7 @@ int main(int argc, char **argv)
 {
     double seconds = argc > 1 ? strtod(argv[1], NULL) : 1e9;
     uint32_t jitter = 1;
-    while ((double)clock() < seconds * CLOCKS_PER_SEC) {
+    while ((double)work_clock() < seconds * CLOCKS_PER_SEC) {
         for (int round = 0; round < 8; round++) {
             /* A varying length keeps the rounds from beating with a sampler's period. */
             jitter = jitter * 1103515245 + 12345;

@@ -3,9 +3,10 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
+
+#include "work_clock.h"
 
 #ifndef DEPTH
 #define DEPTH 10000
@@ -16,7 +17,7 @@ static double seconds;
 
 KEEP void burn(void)
 {
-    while ((double)clock() < seconds * CLOCKS_PER_SEC)
+    while ((double)work_clock() < seconds * CLOCKS_PER_SEC)
         for (int i = 0; i < 500000; i++)
             sink++;
 }
@@ -96,7 +97,7 @@ __asm__(".text; .type bare_leaf, @function; bare_leaf: mov $1000000, %ecx; 1: de
 
 KEEP void calls_bare_leaf(void)
 {
-    while ((double)clock() < seconds * CLOCKS_PER_SEC)
+    while ((double)work_clock() < seconds * CLOCKS_PER_SEC)
         bare_leaf();
 }
 

@@ -163,7 +163,7 @@ def test_debug_information_cannot_put_any_file_in_an_archive(tmp_path):
     (tmp_path / "app.c").write_text(f'#line 1 "{tmp_path}/secret"\n' + (PROGRAMS / "two_lines.c").read_text())
     time.sleep(0.02)
     run("gcc", "-O1", "-g", "-o", tmp_path / "app", tmp_path / "app.c")
-    virtprof("record", "-o", tmp_path / "profile", "--", tmp_path / "app", 0.05)
+    virtprof("record", "-o", tmp_path / "profile", "--", tmp_path / "app", 0.3)
     assert hottest(annotate(tmp_path / "profile", "work")[0]["lines"])["text"] == "private"
     virtprof("archive", "-i", tmp_path / "profile", "-o", tmp_path / "archive.tar")
     with tarfile.open(tmp_path / "archive.tar") as archive:

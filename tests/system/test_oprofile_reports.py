@@ -79,9 +79,9 @@ def test_details_lines_and_sums(session, app):
     sixty = addresses(app)["sixty"]
     assert body(session, "-dgx", "-isixty", app) == [
         "vma      samples  %        linenr info                 symbol name",
-        f"{sixty:08x} 6000     100.000  split.c:26                  sixty",
-        f"  {sixty:08x} 2000     33.3333  split.c:26",
-        f"  {sixty + 4:08x} 4000     66.6667  split.c:26"]
+        f"{sixty:08x} 6000     100.000  split.c:27                  sixty",
+        f"  {sixty:08x} 2000     33.3333  split.c:27",
+        f"  {sixty + 4:08x} 4000     66.6667  split.c:27"]
     assert opreport(session, "-lanx", "--sort=symbol", "-r", "-t1", app).stdout.splitlines() == [
         "2999     2999          33.3222  33.3222    thirty", "6000     8999          66.6667  99.9889    sixty"]
 
@@ -221,7 +221,7 @@ def test_opannotate(recorded, app, tmp_path):
     source = op("opannotate", "-s", app, "--include-file=split.c", cwd=recorded).stdout
     assert f'Total samples for file : "{PROGRAMS}/split.c"' in source and " * Command line: opannotate -s" in source
     assert re.search(r"^ +\d{3} [56]\d\.\d{4} :WORKER\(sixty, 60\) /\* sixty total: +\d{3} ", source, re.MULTILINE)
-    assert "\n               :WORKER" not in source and "\n               :#include <time.h>\n" in source
+    assert "\n               :WORKER" not in source and "\n               :#include <stdlib.h>\n" in source
     op("opannotate", "--source", f"--output-dir={tmp_path}", app, cwd=recorded)
     assert "sixty total" in (tmp_path / PROGRAMS.relative_to("/") / "split.c").read_text()
     assert "would replace" in op("opannotate", "-s", "-o", "/", "--include-file=split.c", app, cwd=recorded, status=1).stderr

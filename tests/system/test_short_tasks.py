@@ -120,16 +120,11 @@ def test_what_a_command_leaves_behind_goes_back_and_a_killed_recorders_cgroup_is
 @pytest.mark.slow
 @pytest.mark.parametrize("scene, count", [("threads", 4000), ("halves", 1000), ("kernel", 400)])
 def test_an_ordinary_users_shares_are_not_inflated(folder, profile, scene, count):
-    def check(times):
-        profile.unlink(missing_ok=True)
-        done = record(folder, profile, folder / "short_tasks", scene, count * times, user=unprivileged())
-        long, whole = map(float, done.stdout.split())
-        assert report(profile)["total"] == due(whole)
-        assert totals(profile).get("long_work", 0) / report(profile)["total"] == pytest.approx(long / whole, abs=0.1)
-        return whole
-
-    whole = with_more_time(check)
+    done = record(folder, profile, folder / "short_tasks", scene, count, user=unprivileged())
+    long, whole = map(float, done.stdout.split())
     ledger, rows = info(profile), totals(profile)
+    assert report(profile)["total"] == due(whole)
+    assert rows.get("long_work", 0) / report(profile)["total"] == pytest.approx(long / whole, abs=0.1)
     missing = rows.get("[unsampled]", 0) + rows.get("[in the kernel]", 0)
     assert missing == pytest.approx(ledger["lost"]["total"], abs=1) and missing > 0.35 * whole * RATE
     assert ledger["samples"] + missing == pytest.approx(report(profile)["total"], abs=1)
