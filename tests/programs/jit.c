@@ -144,6 +144,7 @@ static void dump_step(const char *verb, unsigned char *place, const char *rest)
 int main(int argc, char **argv)
 {
     code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    unlink(map_path()); /* of an earlier process with this pid */
     for (int i = 1; i < argc; i++) {
         char *value = argv[i], *verb = strsep(&value, "=");
         value = value ? value : "";

@@ -4,11 +4,12 @@ is recorded from outside a guest."""
 import os
 import shlex
 import shutil
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from guests import WorkingGuest, busy_stacks, recording
-from support import ROOT, build_program, eventually, folded, info, need, need_copier, run, share, virtprof
+from support import ROOT, build_program, eventually, folded, info, need, need_copier, report, run, share, virtprof
 
 FIELD_CASES = ROOT / "tests" / "cases"
 TOOLS = {"go-stripped": ["go"], "rust-v0": ["rustc"], "lld-layout": ["clang", "ld.lld"], "cxx-templates": ["g++"],
@@ -17,6 +18,7 @@ TOOLS = {"go-stripped": ["go"], "rust-v0": ["rustc"], "lld-layout": ["clang", "l
 # sampled too, and on a busy or emulated machine passes a fifth, so the function is held to its own time.
 SHORT_TASKS = {"short-lived": 300 * 0.003, "vfork-child": 750 * 0.0014}
 NEED_COPIER = {"deep-stack", "large-frame", "signal-stack"}
+LEAVE_A_MAP = {"perf-map-reuse", "jit-double-mapped", "late-perf-map"}
 
 
 class Case(NamedTuple):
@@ -89,6 +91,8 @@ def test_on_the_host(name, folder, tmp_path):
     if done.returncode == 77:
         pytest.skip("this system cannot stage it: " + done.stderr)
     assert done.returncode == 0, done.stderr
+    if name in LEAVE_A_MAP:
+        Path(f"/tmp/perf-{report(tmp_path / 'profile', '--sort', 'pid')['rows'][0]['pid']}.map").unlink()
     judge(name, folded(tmp_path / "profile"), 999)
 
 

@@ -5,6 +5,7 @@ import ctypes
 import os
 import shutil
 import tarfile
+from pathlib import Path
 
 import pytest
 from op_sessions import put, sample_file
@@ -190,6 +191,7 @@ def test_an_import_reads_no_planted_perf_map(tmp_path, plant, read):
     (tmp_path / "real").write_text("1000 100 secret\n")
     pid, planted = os.getpid(), f"/tmp/perf-{os.getpid()}.map"
     (tmp_path / "perf.data").write_bytes(PerfData().hostname(os.uname().nodename).map(pid, 0x1000, 0x1000, "//anon").sample(0x1010, pid).as_pipe())
+    Path(planted).unlink(missing_ok=True)
     plant(tmp_path / "real", planted)
     try:
         done = virtprof("report", "-i", tmp_path / "perf.data")
