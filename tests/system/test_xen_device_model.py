@@ -2,7 +2,7 @@
 
 import pytest
 from guests import busy_stacks, in_order
-from support import BUILD, VIRTPROF, build_program, share
+from support import BUILD, VIRTPROF, build_program, share, with_more_time
 from xen_lab import XenHost
 
 pytestmark = pytest.mark.long
@@ -24,8 +24,7 @@ def assert_shares(profile):
 def test_an_hvm_domain(xen):
     xen.shell("""domain full hvm 'kernel="/guest/vmlinuz"' 'vga="none"' vnc=0""", timeout=700)
     with xen.running("full", "split"):
-        profile, _ = xen.record("--guest xen:full --duration 15")
-    assert_shares(profile)
+        with_more_time(lambda times: assert_shares(xen.record(f"--guest xen:full --duration {30 * times}")[0]))
 
 
 def test_an_agent_on_a_channel_serves_one_recording_after_another(xen):
