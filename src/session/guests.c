@@ -204,11 +204,26 @@ static void reopen(struct vp_session_guests *guests, struct vp_session_guest *gu
     guest->retry_at = vp_now() + guest->patience;
 }
 
+/* Parts a guest from a source that has ended, which the next renewal frees. */
+static void let_go_of_ended(struct vp_session_guests *guests, struct vp_session_guest *guest)
+{
+    if (!guest->source || !guest->source->ended || guest->source->pinned)
+        return;
+    uint64_t now = vp_now();
+    snprintf(guest->name, sizeof guest->name, "%s", guest->source->name);
+    vp_vec_push(&guests->ended, guest->source);
+    guest->source = NULL;
+    guest->patience = now > guest->retry_at + VP_SECOND * 3 ? 0 : guest->patience;
+    guest->retry_at = guest->spec.discovered ? now + REFUSED_RETRY : guest->retry_at;
+}
+
 /* A named guest that comes back keeps its name and options, even if a search sees it first. */
 static bool reopen_as_named(struct vp_session_guests *guests, const struct vp_found_guest *found)
 {
     struct vp_guest_identity identity = identity_of(found);
     VP_EACH (guest, &guests->list) {
+        if (guests->plan->awaits_guests)
+            let_go_of_ended(guests, *guest);
         if (!is_awaited(*guest))
             continue;
         identify(*guest);
@@ -298,27 +313,21 @@ bool vp_session_guests_open(struct vp_session_guests *guests, struct vp_err *err
                    "--all-guests finds no guest");
 }
 
-static void free_ended_source(vp_sources *sources, struct vp_session_guest *guest)
-{
-    snprintf(guest->name, sizeof guest->name, "%s", guest->source->name);
-    vp_vec_filter(source, sources, *source != guest->source);
-    guest->source->ops->free(guest->source);
-    guest->source = NULL;
-}
-
 void vp_session_guests_renew(struct vp_session_guests *guests,
                              void (*forget)(void *context, uint32_t machine), void *context)
 {
+    VP_EACH (guest, &guests->list)
+        let_go_of_ended(guests, *guest);
+    VP_EACH (ended, &guests->ended) {
+        forget(context, (*ended)->machine);
+        vp_vec_filter(source, guests->sources, *source != *ended);
+        (*ended)->ops->free(*ended);
+    }
+    guests->ended.count = 0;
     uint64_t now = vp_now();
     size_t kept = 0;
     VP_EACH (each, &guests->list) {
         struct vp_session_guest *guest = *each;
-        if (guest->source && guest->source->ended && !guest->source->pinned) {
-            forget(context, guest->source->machine);
-            free_ended_source(guests->sources, guest);
-            guest->patience = now > guest->retry_at + VP_SECOND * 3 ? 0 : guest->patience;
-            guest->retry_at = guest->spec.discovered ? now + REFUSED_RETRY : guest->retry_at;
-        }
         if (!guest->source && guest->spec.discovered && (guest->gone || now >= guest->retry_at))
             free(guest);
         else
@@ -343,4 +352,5 @@ void vp_session_guests_free(struct vp_session_guests *guests)
         free(*guest);
     }
     vp_vec_free(&guests->list);
+    vp_vec_free(&guests->ended);
 }

@@ -22,6 +22,7 @@ struct vp_session_guests {
     vp_say_function *say;
     uint32_t machines; /* how many the recording has, the host included */
     VP_VEC(struct vp_session_guest *) list;
+    vp_sources ended; /* those of `sources` that no guest has any more */
 };
 
 /* Takes the plan's guests. Two that are the same become one, with the better way and the options of both. */
