@@ -38,6 +38,11 @@ def report(profile, *args):
     return json.loads(virtprof("report", "-i", profile, "--json", *args).stdout)
 
 
+def perf_map_of(profile):
+    """Where the busiest process of a profile keeps its perf map."""
+    return Path(f"/tmp/perf-{report(profile, '--sort', 'pid')['rows'][0]['pid']}.map")
+
+
 def folded(profile, *args, unsampled=False):
     """The stacks as (frames from the root, count), sorted: the export promises no order. CPU time that has no
     samples, as when the hypervisor stalls this machine, has no stack, and is left out unless it is asked for."""
@@ -84,6 +89,11 @@ def need(*tools):
     for tool in tools:
         if not shutil.which(tool):
             pytest.skip(f"{tool} is not installed")
+
+
+def need_mount_namespace():
+    if os.geteuid() != 0 or run("unshare", "-m", "true", status=None).returncode != 0:
+        pytest.skip("needs root, for mounts of its own")
 
 
 @functools.cache

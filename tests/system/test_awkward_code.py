@@ -8,7 +8,7 @@ import pytest
 from guests import in_order, only
 from perfdata import PerfData
 from support import (PROGRAMS, ROOT, assert_whole_split, build_program, cpu_seconds, eventually, folded, info, long, need, need_copier,
-                     report, run, share, virtprof, wait_until)
+                     need_mount_namespace, report, run, share, virtprof, wait_until)
 
 WIDTHS = pytest.mark.parametrize("width", ["-m64", "-m32"])
 PADDING = r"nop|int3|xchg +%ax,%ax|lea +0x0\(%e[sd]i|add +%al,\(%.ax\)"
@@ -129,8 +129,7 @@ def test_debuglink(tmp_path, stacks_of, place, build_id, packing):
 
 
 def test_a_containers_own_debug_folder(tmp_path, stacks_of):
-    if run("unshare", "-m", "true", status=None).returncode != 0 or os.geteuid() != 0:
-        pytest.skip("needs root, for a root folder of its own")
+    need_mount_namespace()
     folder = tmp_path / "root/usr/lib/debug/.build-id/12"
     folder.mkdir(parents=True)
     program = build_program("split.c", tmp_path / "root", "-static", "-Wl,--build-id=0x123456")

@@ -4,12 +4,11 @@ is recorded from outside a guest."""
 import os
 import shlex
 import shutil
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from guests import WorkingGuest, busy_stacks, recording
-from support import ROOT, build_program, eventually, folded, info, need, need_copier, report, run, share, virtprof
+from support import ROOT, build_program, eventually, folded, info, need, need_copier, perf_map_of, run, share, virtprof
 
 FIELD_CASES = ROOT / "tests" / "cases"
 TOOLS = {"go-stripped": ["go"], "rust-v0": ["rustc"], "lld-layout": ["clang", "ld.lld"], "cxx-templates": ["g++"],
@@ -92,7 +91,7 @@ def test_on_the_host(name, folder, tmp_path):
         pytest.skip("this system cannot stage it: " + done.stderr)
     assert done.returncode == 0, done.stderr
     if name in LEAVE_A_MAP:
-        Path(f"/tmp/perf-{report(tmp_path / 'profile', '--sort', 'pid')['rows'][0]['pid']}.map").unlink()
+        perf_map_of(tmp_path / "profile").unlink()
     judge(name, folded(tmp_path / "profile"), 999)
 
 

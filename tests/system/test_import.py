@@ -10,13 +10,12 @@ import shutil
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import perfdata
 import pytest
 from perfdata import TEXT, PerfData, words
 from profiles import host_and_guest
-from support import ROOT, VIRTPROF, build_program, folded, info, long, need, report, run, share, virtprof, wait_until
+from support import ROOT, VIRTPROF, build_program, folded, info, long, need, perf_map_of, report, run, share, virtprof, wait_until
 
 pytestmark = pytest.mark.parsers
 SHARED = ROOT.parent / "shared" / "perf-data"
@@ -111,7 +110,7 @@ def test_frame_pointer_chains_are_named(tmp_path):
 def test_generated_code_is_named_by_its_perf_map_unless_that_is_ambiguous(tmp_path):
     steps = ["map=@0 b alone\n@1 b first\n@1 b second\n", "run=0,100", "run=1,100"]
     data = perf_record(tmp_path, build_program("jit.c", tmp_path), *steps)
-    left = Path(f"/tmp/perf-{report(data, '--sort', 'pid')['rows'][0]['pid']}.map")
+    left = perf_map_of(data)
     try:
         named = leaves(data)
     finally:

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 from guests import WorkingGuest
 from perfdata import KERNEL, TEXT, PerfData
-from support import VIRTPROF, build_program, eventually, folded, info, need, report, run, start_recording, virtprof, wait_until, with_more_time
+from support import (VIRTPROF, build_program, eventually, folded, info, need, need_mount_namespace, report, run, start_recording,
+                     virtprof, wait_until, with_more_time)
 
 RATE = 499
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -133,13 +134,17 @@ def test_an_ordinary_users_shares_are_not_inflated(folder, profile, scene, count
     assert len(re.findall(r"cpu-clock", virtprof("script", "-i", profile).stdout)) == ledger["samples"]
 
 
-@as_root
+@pytest.mark.slow
+def test_children_that_nobody_reaps_are_missed_too(folder, profile):
+    record(folder, profile, folder / "short_tasks", "orphans", 1000, user=unprivileged())
+    assert report(profile)["total"] > 0.8 * 0.5 * RATE
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("busy, stolen", [(0, 0), (620, 20)])
-def test_children_that_nobody_reaps_are_missed_too_whatever_is_stolen_from_others(folder, profile, busy, stolen):
+def test_time_that_is_stolen_from_others_does_not_hide_such_children(folder, profile, busy, stolen):
     """The seconds are those of the whole machine, in a /proc/stat of the test's own."""
-    if run("unshare", "-m", "true", status=None).returncode != 0:
-        pytest.skip("it needs a mount namespace")
+    need_mount_namespace()
     stat = profile.with_suffix(".stat")
     stat.write_text("cpu  0 0 0 0 0 0 0 0\n")
     stat.chmod(0o666)
