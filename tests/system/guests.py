@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import threading
 
-from lab import Guest
+from lab import Guest, flavour_here
 from support import PROGRAMS, ROOT, build_program, count, eventually, folded, report, run, share, start_recording, virtprof
 
 
@@ -264,5 +264,5 @@ def debug_kernel(flavour, folder):
 
 
 def vmlinuz_of(flavour, folder):
-    run(ROOT / "lab" / "mkguest", folder, flavour, timeout=900)
+    run(ROOT / "lab" / "mkguest", folder, flavour_here(flavour), timeout=900)
     return folder / "vmlinuz"

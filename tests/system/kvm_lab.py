@@ -1,4 +1,4 @@
-"""A KVM host under QEMU's emulator, with Linux guests of its own that have no monitor socket."""
+"""KVM hosts, AMD's under QEMU's emulator and Intel's under Bochs, with Linux guests that have no monitor socket."""
 
 import os
 import re
@@ -8,7 +8,7 @@ import tarfile
 from pathlib import Path
 
 from guests import build_hard_stacks
-from lab import QEMU, QUICK_BOOT, SERVER, Guest
+from lab import NEWEST, QEMU, QUICK_BOOT, SERVER, Guest, UnderBochs, flavour_here, newest_files
 from support import ROOT, VIRTPROF, build_program, eventually, need, run
 
 FIRMWARE = ["seabios/bios-256k.bin", "qemu/kvmvapic.bin", "qemu/linuxboot_dma.bin"]
@@ -61,75 +61,125 @@ LIBVIRT_SETTINGS = {
 }
 
 
-class KvmHost(Guest):
-    """Has virtprof, QEMU, `small_vmm` and `fake_pmu`; its guests have `split`, `twin`, `twin2`, `port_io`, `stacks` and `pace`.
-    Files pass in and out as bytes on a raw disk, since the kernel has no shared file system."""
+def copy_programs(source, files, root):
+    """Copies those files of the tree `source`, with the libraries that they need from it, to their places under `root`."""
+    libraries = source / "usr/lib/x86_64-linux-gnu"
+    loader = libraries / "ld-linux-x86-64.so.2"
+    places = {root / file.relative_to(source): file for file in files} | {root / "lib64" / loader.name: loader}
+    for file in files:
+        for path in re.findall(r"=> (/\S+)", run(loader, "--library-path", libraries, "--list", file).stdout):
+            places.setdefault(root / "lib/x86_64-linux-gnu" / Path(path).name, Path(path))
+    for place, file in places.items():
+        place.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, place)
 
-    NETWORK = "-netdev tap,id=net,ifname=tap0,script=no,downscript=no,vhost=on -device virtio-net-pci,netdev=net,romfile="
 
-    def __init__(self, flavour="cloud-amd64", files=(), cpus=3):
-        super().__init__(flavour, modules=["kvm-amd", "virtio_pci", "virtio_blk", "vhost_net"], cpus=cpus,
-                         memory=2048, cpu="EPYC,+svm,+npt", kernel_args="tsc=reliable mitigations=off")
-        self.tree = self.folder / "tree"
+def files_of(package):
+    return newest_files(package) / "root" if NEWEST else Path("/")
+
+
+class BareKvmHost(Guest):
+    """Has virtprof and `small_vmm`. Files pass in and out as bytes on a raw disk, since the kernel has no shared file system."""
+
+    MODULES, DISK = ["kvm-amd", "virtio_pci", "virtio_blk", "vhost_net"], "/dev/vda"
+
+    def __init__(self, flavour="cloud-amd64", files=(), cpus=3, memory=2048, qemu_args=()):
+        super().__init__(flavour, modules=self.MODULES, cpus=cpus, memory=memory, cpu="EPYC,+svm,+npt",
+                         kernel_args="tsc=reliable mitigations=off", qemu_args=qemu_args)
         self._tray = self.folder / "tray"
-        self._settings["TREE"] = str(self.tree)
         self._build += [VIRTPROF, *files]
         self._args += ["-drive", f"file={self._tray},format=raw,if=virtio,file.locking=off"]
 
     def _start(self):
-        inner = self.tree / "guest"
-        inner.mkdir(parents=True)
-        (inner / "serve").write_text(SERVER)
-        programs = [build_program(name, inner) for name in ("split.c", "port_io.c", "pace.c")]
-        programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer"))
-        programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer", "-DSECOND", output="twin2"))
-        programs.append(build_hard_stacks(inner))
-        run(ROOT / "lab" / "mkguest", inner, inner / "serve", *programs, timeout=900,
-            env={**os.environ, "MODULES": "virtio_pci virtio_net"})
         self._build.append(build_program("small_vmm.c", self.folder))
         self._build.append(build_program("fake_pmu.c", self.folder, "-shared", "-fPIC", "-ldl"))
-        for name in FIRMWARE:
-            shutil.copy(f"/usr/share/{name}", inner)
-        for name, text in [("start-guest", START_GUEST), ("in-guest", IN_GUEST)]:
-            (self.folder / name).write_text(text)
-            self._build.append(self.folder / name)
-        self._build.append(shutil.which(QEMU))
         self._tray.touch()
-        os.truncate(self._tray, 1 << 30)
+        os.truncate(self._tray, 2048 * 16 * 63 * 512)  # whole cylinders, for Bochs
         super()._start()
         self.load_modules()
-        self.shell(f"export TERM=dumb; taskset -p {BOTH_CPUS} $$")
+        self.shell(f"export TERM=dumb; [ $(nproc) = 1 ] || taskset -p {BOTH_CPUS} $$")
+        self.until(f"[ -e {self.DISK} ]")
 
     def put(self, folder):
         """Copies the folder's content over the root."""
         with open(self._tray, "r+b") as tray:
             subprocess.run(["tar", "-c", "-C", folder, "--owner=0", "--group=0", "."], stdout=tray, check=True)
             size = tray.tell()
-        self.shell(f"head -c {size} /dev/vda | tar -x -C /", timeout=300)
+        self.shell(f"head -c {size} {self.DISK} | tar -x -C /", timeout=300)
 
     def get(self, path, destination):
-        self.shell(f"tar -c {path} 2>/dev/null | dd of=/dev/vda bs=64k conv=fsync 2>/dev/null")
+        self.shell(f"tar -c {path} 2>/dev/null | dd of={self.DISK} bs=64k conv=fsync 2>/dev/null")
         with tarfile.open(self._tray, "r:") as archive:
             destination.write_bytes(archive.extractfile(archive.next()).read())
         return destination
 
+    def record(self, arguments, profile, environment=""):
+        """Runs virtprof record there, and fetches the profile. Returns its messages."""
+        messages = self.shell(f"{environment} virtprof record -o /tmp/profile {arguments}", timeout=600)
+        self.get("/tmp/profile", profile)
+        return messages
+
+    def record_until(self, arguments, profile, check, environment=""):
+        """The same, until the assertions of `check` hold of what the profile has so far."""
+        pid = int(self.shell(f"rm -f /tmp/profile; {environment} virtprof record -o /tmp/profile {arguments} 2>/tmp/said & echo $!"))
+
+        def look():
+            self.shell(f"sleep 1; kill -0 {pid} || {{ cat /tmp/said; false; }}")
+            self.get("/tmp/profile", profile)
+            check()
+
+        try:
+            self.until(f"[ -s /tmp/profile ] || ! kill -0 {pid}")
+            eventually(look)
+        finally:
+            messages = self.shell(f"kill {pid}; wait {pid}; cat /tmp/said")
+        self.get("/tmp/profile", profile)
+        return messages
+
+
+class KvmHost(BareKvmHost):
+    """Has QEMU too, whose guests have `split`, `twin`, `twin2`, `port_io`, `stacks` and `pace`."""
+
+    NETWORK = "-netdev tap,id=net,ifname=tap0,script=no,downscript=no,vhost=on -device virtio-net-pci,netdev=net,romfile="
+
+    def _start(self):
+        tree = self._settings["TREE"] = self.folder / "tree"
+        inner = tree / "guest"
+        inner.mkdir(parents=True)
+        (inner / "serve").write_text(SERVER)
+        programs = [build_program(name, inner) for name in ("split.c", "port_io.c", "pace.c")]
+        programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer"))
+        programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer", "-DSECOND", output="twin2"))
+        programs.append(build_hard_stacks(inner))
+        run(ROOT / "lab" / "mkguest", inner, flavour_here(), inner / "serve", *programs, timeout=900,
+            env={**os.environ, "MODULES": "virtio_pci virtio_net"})
+        source = files_of("qemu-system-x86")
+        copy_programs(source, [source / "usr/bin" / QEMU], tree)
+        for name in FIRMWARE:
+            shutil.copy(source / "usr/share" / name, inner)
+        for name, text in [("start-guest", START_GUEST), ("in-guest", IN_GUEST)]:
+            (self.folder / name).write_text(text)
+            self._build.append(self.folder / name)
+        super()._start()
+        self.shell("export PATH=/bin:/usr/bin")
+
     def start_libvirtd(self):
-        """This machine's own, with only its QEMU driver."""
+        """With only its QEMU driver."""
         need("/usr/sbin/libvirtd", "virsh")
-        root = self.folder / "libvirt"
-        files = {"/usr/sbin/libvirtd", shutil.which("virsh"),
-                 *map(str, Path("/usr/lib").glob("*/libvirt/connection-driver/libvirt_driver_qemu.so")),
-                 *map(str, Path("/usr/lib").glob("*/qemu/accel-tcg-x86_64.so"))}  # which libvirt asks about
-        for file in files | set(re.findall(r"\s(/\S+) \(", run("ldd", *files).stdout)):
-            (root / file[1:]).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, root / file[1:])
-        shutil.copytree("/usr/share/libvirt/cpu_map", root / "usr/share/libvirt/cpu_map")
+        source, root = files_of("libvirt-daemon"), self.folder / "libvirt"
+        libraries = source / "usr/lib/x86_64-linux-gnu"
+        copy_programs(source, [source / "usr/sbin/libvirtd", source / "usr/bin/virsh",
+                               libraries / "libvirt/connection-driver/libvirt_driver_qemu.so"], root)
+        for module in libraries.glob("qemu/accel-tcg-x86_64.so"):  # which libvirt asks about
+            (root / module.parent.relative_to(source)).mkdir()
+            shutil.copy(module, root / module.relative_to(source))
+        shutil.copytree(source / "usr/share/libvirt/cpu_map", root / "usr/share/libvirt/cpu_map")
         for name, text in LIBVIRT_SETTINGS.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(text)
         self.put(root)
-        self.shell("export PATH=/bin:/usr/bin; mkdir -p /run /var/log/libvirt /usr/share/qemu; ln -s /run /var/run")
-        self.shell(f"cp /guest/*.bin /usr/share/qemu; ln /bin/{QEMU} /usr/bin")
+        self.shell("mkdir -p /run /var/log/libvirt /usr/share/qemu; ln -s /run /var/run")
+        self.shell("cp /guest/*.bin /usr/share/qemu")
         self.shell("/usr/sbin/libvirtd -d && virsh list", timeout=300)
 
     def start_guest(self, name, qemu_arguments="", kernel_arguments="", prepare="true"):
@@ -155,25 +205,10 @@ class KvmHost(Guest):
         assert "'" not in line
         return self.shell(f"in-guest {name} '{line}'")
 
-    def record(self, arguments, profile, environment=""):
-        """Runs virtprof record there, and fetches the profile. Returns its messages."""
-        messages = self.shell(f"{environment} virtprof record -o /tmp/profile {arguments}", timeout=600)
-        self.get("/tmp/profile", profile)
-        return messages
 
-    def record_until(self, arguments, profile, check, environment=""):
-        """The same, until the assertions of `check` hold of what the profile has so far."""
-        pid = int(self.shell(f"rm -f /tmp/profile; {environment} virtprof record -o /tmp/profile {arguments} 2>/tmp/said & echo $!"))
+class BareIntelHost(UnderBochs, BareKvmHost):
+    MODULES, DISK = ["kvm-intel", "ata_piix", "sd_mod"], "/dev/sda"
 
-        def look():
-            self.shell(f"sleep 1; kill -0 {pid} || {{ cat /tmp/said; false; }}")
-            self.get("/tmp/profile", profile)
-            check()
 
-        try:
-            self.until(f"[ -s /tmp/profile ] || ! kill -0 {pid}")
-            eventually(look)
-        finally:
-            messages = self.shell(f"kill {pid}; wait {pid}; cat /tmp/said")
-        self.get("/tmp/profile", profile)
-        return messages
+class IntelHost(BareIntelHost, KvmHost):
+    pass

@@ -1,18 +1,23 @@
-"""Builds and boots guests under QEMU's emulator."""
+"""Builds and boots guests under QEMU's emulator. With VIRTPROF_LAB=newest, QEMU, libvirt and every 64-bit kernel are the
+newest that any suite of Debian has."""
 
+import functools
 import json
 import os
 import re
+import select
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
+import tty
 from pathlib import Path
 
 from support import ROOT, need, run
 
 QEMU = "qemu-system-x86_64"
+NEWEST = os.environ.get("VIRTPROF_LAB") == "newest"
 QUICK_BOOT = "no_timer_check cryptomgr.notests"
 LIFETIME = 2400  # seconds after which a forgotten QEMU ends by itself
 
@@ -26,6 +31,25 @@ while line=$(head -n 1); do # a child that ends would make the shell's own read 
     echo "@@done $?"
 done
 """
+
+
+@functools.cache
+def newest_suite(package):
+    return run(ROOT / "lab/newest", package, timeout=900).stdout.strip()
+
+
+def newest_files(package):
+    """The folder in which lab/mknew has unpacked the suite that has the newest of this package."""
+    return Path(run(ROOT / "lab/mknew", newest_suite(package), timeout=900).stdout.strip())
+
+
+def qemu():
+    need(QEMU)
+    return newest_files("qemu-system-x86") / "bin" / QEMU if NEWEST else QEMU
+
+
+def flavour_here(flavour="cloud-amd64"):
+    return f"cloud-amd64@{newest_suite('linux-image-cloud-amd64')}" if NEWEST and flavour.endswith("cloud-amd64") else flavour
 
 
 class Machine:
@@ -59,8 +83,11 @@ class Machine:
         shutil.rmtree(self.folder)
 
     def _start(self):
+        self._launch()
+
+    def _launch(self):
         listen = "server=on,wait=off"
-        command = ["timeout", "-k", 3, LIFETIME, QEMU, "-accel", "tcg", "-nic", "none", "-display", "none"]
+        command = ["timeout", "-k", 3, LIFETIME, qemu(), "-accel", "tcg", "-nic", "none", "-display", "none"]
         command += ["-S", "-pidfile", self.folder / "pid", "-serial", f"unix:{self.folder}/console,{listen}"]
         command += ["-qmp", f"unix:{self.socket},{listen}", "-qmp", f"unix:{self.folder}/control,{listen}"]
         with open(self.folder / "log", "w") as log:
@@ -122,10 +149,11 @@ class Guest(Machine):
         need("apt-get", "cpio", "xz")
         super().__init__(qemu_args, cpus, memory, cpu)
         self.kernel = self.folder / "vmlinuz"
-        self._build = [ROOT / "lab" / "mkguest", self.folder, flavour, self.folder / "serve", *files]
+        self._build = [ROOT / "lab" / "mkguest", self.folder, flavour_here(flavour), self.folder / "serve", *files]
         self._settings = {"MODULES": " ".join(modules), "TREE": str(tree or ""), "DISK": "1" if disk else ""}
         self._args += ["-kernel", self.kernel, "-initrd", self.folder / "initrd"]
-        self._args += ["-append", f"console=ttyS0 quiet panic=-1 {QUICK_BOOT} {kernel_args}"]
+        self._kernel_args = f"quiet {QUICK_BOOT} {kernel_args}"
+        self._args += ["-append", f"console=ttyS0 panic=-1 {self._kernel_args}"]
         if disk:
             self._args[:0] = ["-drive", f"file={self.folder}/disk,format=raw,if=virtio"]  # first: /dev/vda
         if not reboot:
@@ -163,3 +191,37 @@ class Guest(Machine):
 
     def load_modules(self):
         self.shell("(for module in $(cat /mod/order); do insmod $module || exit; done)")
+
+
+class Terminal:
+    """A pseudo-terminal's own end, with the few methods of a socket that a console needs."""
+
+    def __init__(self):
+        self._fd, self._other = os.openpty()
+        tty.setraw(self._other)
+        self.path, self._timeout = os.ttyname(self._other), None
+
+    def settimeout(self, seconds):
+        self._timeout = seconds
+
+    def recv(self, size):
+        return os.read(self._fd, size) if select.select([self._fd], [], [], self._timeout)[0] else b""
+
+    def sendall(self, data):
+        os.write(self._fd, data)
+
+    def close(self):
+        os.close(self._fd)
+        os.close(self._other)
+
+
+class UnderBochs:
+    """Before a Guest among a class's bases, it gives that one Intel CPU with VMX in place of QEMU's. See lab/runvmx."""
+
+    def _launch(self):
+        need("xorriso", "g++")
+        run(ROOT / "lab/mkbochs", timeout=1800)
+        self._console = Terminal()
+        with open(self.folder / "log", "w") as log:
+            self._process = subprocess.Popen([ROOT / "lab/runvmx", self.folder, self._console.path, self._kernel_args],
+                                             stdout=log, stderr=log, env={**os.environ, "LIMIT": str(LIFETIME)})

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from daemons import Daemon
 from guests import proxy
-from lab import QEMU, Machine
-from support import info, need, virtprof, wait_until
+from lab import Machine, qemu
+from support import info, virtprof, wait_until
 
 pytestmark = pytest.mark.lab
 
@@ -38,17 +38,15 @@ def test_by_one_socket_or_two(machine, tmp_path):
 
 
 def test_by_sockets_that_were_handed_to_qemu_as_libvirt_does(tmp_path):
-    need(QEMU)
     with contextlib.ExitStack() as stack:
-        command, fds = [QEMU, "-accel", "tcg", "-m", "32", "-nic", "none", "-display", "none", "-name", "fw"], []
+        command, fds = [qemu(), "-accel", "tcg", "-m", "32", "-nic", "none", "-display", "none", "-name", "fw"], []
         for name in "ab":
             listener = stack.enter_context(socket.socket(socket.AF_UNIX))
             listener.bind(str(tmp_path / name))
             listener.listen()
             fds.append(listener.fileno())
             command += ["-chardev", f"socket,id={name},fd={fds[-1]},server=on,wait=off", "-mon", f"{name},mode=control"]
-        qemu = stack.enter_context(subprocess.Popen(command, pass_fds=fds))
-        stack.callback(qemu.kill)
+        stack.callback(stack.enter_context(subprocess.Popen(command, pass_fds=fds)).kill)
         assert machines_of(tmp_path, f"qemu:{tmp_path}/a", f"qemu:{tmp_path}/b") == ["fw"]
 
 

@@ -27,7 +27,7 @@ TEST(a_guest_has_the_name_that_its_vmm_gives_it)
     struct vp_vmm vmm = VMM("qemu\0-name\0web,process=other");
     assert_string_equal(vmm.name, "web");
     assert_false(vmm.of_libvirt);
-    vmm = VMM("qemu\0-name\0guest=a,,b,debug-threads=on\0-uuid\0c0de\0-mon\0chardev=charmonitor,id=monitor");
+    vmm = VMM("qemu\0-name\0guest=a,,b,debug-threads=on\0-uuid\0c0de\0-chardev\0socket,id=charmonitor,fd=9");
     assert_string_equal(vmm.name, "a,b");
     assert_string_equal(vmm.uuid, "c0de");
     assert_true(vmm.of_libvirt);

@@ -42,8 +42,8 @@ void vp_vmm_read_arguments(struct vp_vmm *vmm, const char *arguments, size_t len
             snprintf(vmm->name, sizeof vmm->name, "%s", word);
         else if (strcmp(option, "-uuid") == 0)
             snprintf(vmm->uuid, sizeof vmm->uuid, "%s", word);
-        else if (strcmp(option, "-mon") == 0)
-            vmm->of_libvirt |= vp_starts_with(word, "chardev=charmonitor,id=monitor");
+        else if (strcmp(option, "-chardev") == 0)
+            vmm->of_libvirt |= strstr(word, "charmonitor") != NULL; /* libvirt's id for its own monitor */
     }
 }
 

@@ -5,9 +5,10 @@
 
 #include "relay/hypervisor.h"
 
+/* Addresses in QEMU. `registers` is the lowest, and 0 until they are found. */
 struct vp_emulated_cpu {
-    uint64_t registers, system_registers; /* addresses in QEMU; 0 until found */
-    unsigned word;                        /* the bytes in each, which depend on how QEMU was built */
+    uint64_t registers, pc, mode, segments, control;
+    unsigned word; /* the bytes in a register, which depend on how QEMU was built */
 };
 
 struct vp_emulator_access {
