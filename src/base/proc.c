@@ -45,8 +45,12 @@ bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out)
     out->state = close[2];
     char *field = close + 3;
     out->parent = (uint32_t)strtoul(field, &field, 10);
-    for (int number = 5; number <= 20; number++)
-        out->threads = (uint32_t)strtoull(field, &field, 10);
+    uint64_t values[44]; /* by their numbers in proc(5) */
+    for (size_t number = 5; number < VP_COUNT(values); number++)
+        values[number] = strtoull(field, &field, 10);
+    out->flags = (uint32_t)values[9];
+    out->threads = (uint32_t)values[20];
+    out->guest_ticks = values[43];
     return true;
 }
 
@@ -95,6 +99,17 @@ uint32_t vp_proc_process_of(uint32_t tid)
 {
     uint32_t pid = status_number(tid, tid, "Tgid:");
     return pid ? pid : tid;
+}
+
+uint32_t vp_proc_inner_id(uint32_t pid)
+{
+    return status_number(pid, pid, "NSpid:");
+}
+
+bool vp_proc_has_handler(uint32_t pid, int signal)
+{
+    VP_FREED char *text = vp_read_textf(VP_MIB, "/proc/%u/status", pid);
+    return text && (vp_number_after(text, "\nSigCgt:", 16) >> (signal - 1) & 1);
 }
 
 uint32_t vp_proc_thread_by_inner_id(uint32_t pid, uint32_t inner)

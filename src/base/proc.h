@@ -15,11 +15,16 @@ void vp_proc_add_descendants(vp_ids *family);
 uint32_t vp_proc_process_of(uint32_t tid);
 /* The thread that the process, which may be in a container, itself calls `inner`; or 0. */
 uint32_t vp_proc_thread_by_inner_id(uint32_t pid, uint32_t inner);
+/* What the process calls itself; 0 if it has gone. */
+uint32_t vp_proc_inner_id(uint32_t pid);
+bool vp_proc_has_handler(uint32_t pid, int signal);
 
 struct vp_proc_status {
     char name[64];
     char state; /* 'R', 'S', 'Z' and so on */
     uint32_t parent, threads;
+    uint32_t flags;       /* the kernel's PF_ bits */
+    uint64_t guest_ticks; /* its time in a virtual machine */
 };
 bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out);
 /* A process whose first thread has exited is a zombie, but lives while it has others. */

@@ -46,6 +46,8 @@ static bool configure(struct bpf_object *object, const struct vp_bpf_setup *setu
         if (!map || bpf_map__set_max_entries(map, size->entries) != 0)
             return false;
     }
+    if (setup->unused)
+        bpf_program__set_autoload(bpf_object__find_program_by_name(object, setup->unused), false);
     struct bpf_map *settings = bpf_object__find_map_by_name(object, ".rodata.settings");
     return !setup->settings ||
            (settings && bpf_map__set_initial_value(settings, setup->settings, setup->settings_size) == 0);

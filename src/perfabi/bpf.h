@@ -21,6 +21,7 @@ struct vp_bpf_setup {
     } * sizes;            /* ends with a NULL name; may be NULL */
     const void *settings; /* the content of the program's section .rodata.settings; may be NULL */
     size_t settings_size;
+    const char *unused; /* a program that is not to be loaded; may be NULL */
 };
 
 struct vp_bpf;

@@ -1,5 +1,7 @@
 #include "perfabi/counter.h"
 
+#include "perfabi/pmu.h"
+
 const struct vp_perf_variant *vp_perf_counter_on(const struct vp_perf_counter *counter, uint32_t cpu)
 {
     for (size_t i = 0; i < counter->variant_count; i++)
@@ -20,5 +22,14 @@ void vp_perf_counter_apply(const struct vp_perf_counter *counter, const struct v
     attr->exclude_hv = counter->exclude_hypervisor;
     attr->precise_ip = counter->precision & VP_BEST_PRECISION;
     attr->exclude_host = vp_perf_counter_is_hardware(counter) && counter->side == VP_GUEST_SIDE;
-    attr->exclude_guest = vp_perf_counter_is_hardware(counter) && counter->side == VP_HOST_SIDE;
+    /* With a mediated PMU, any other event is refused while a guest runs, and keeps new ones from starting. */
+    attr->exclude_guest = (vp_perf_counter_is_hardware(counter) && counter->side == VP_HOST_SIDE) ||
+                          (vp_perf_counter_is_on_core(counter) && vp_pmu_is_mediated());
+}
+
+/* Intel turns precise events off for a guest, and AMD makes them with IBS, which is another PMU. */
+bool vp_perf_counter_sees_guests(const struct vp_perf_counter *counter)
+{
+    return !vp_perf_counter_is_hardware(counter) ||
+           (vp_perf_counter_is_on_core(counter) && counter->precision == 0 && !vp_pmu_is_mediated());
 }

@@ -43,6 +43,7 @@ struct vp_perf_counter {
     bool exclude_user, exclude_kernel, exclude_hypervisor;
     enum vp_side side;
     unsigned precision;
+    bool for_whole_cpus; /* it is to be opened for no task, so it need not work for one */
     bool best_precision; /* :P asks for no level in particular */
     uint64_t period;     /* from its name; 0 if that gives none */
     double scale;        /* from counts to `unit` */
@@ -54,6 +55,9 @@ const struct vp_perf_variant *vp_perf_counter_on(const struct vp_perf_counter *c
 /* Sets what is counted, and in which modes. */
 void vp_perf_counter_apply(const struct vp_perf_counter *counter, const struct vp_perf_variant *variant,
                            struct perf_event_attr *attr);
+
+/* Is it sure to go on, and to interrupt, while a KVM guest runs? */
+bool vp_perf_counter_sees_guests(const struct vp_perf_counter *counter);
 
 static inline bool vp_perf_counter_is_on_core(const struct vp_perf_counter *counter)
 {

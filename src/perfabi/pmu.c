@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 #include <glob.h>
+#include <linux/mount.h>
+#include <sys/syscall.h>
 #include <stdio.h>
 
 #include "base/file.h"
@@ -251,6 +253,30 @@ static char *tracepoint_folder(void)
     }
     errno = cause;
     return NULL;
+}
+
+char *vp_tracepoint_format(const char *name)
+{
+    VP_FREED char *folder = tracepoint_folder();
+    if (folder)
+        return vp_read_textf(VP_MIB, "%s/%s/format", folder, name);
+    /* This mount is attached nowhere, and goes with its descriptor. */
+    VP_CLOSED int system = (int)syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC);
+    VP_CLOSED int mount = system >= 0 && syscall(SYS_fsconfig, system, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0
+                              ? (int)syscall(SYS_fsmount, system, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY)
+                              : -1;
+    return mount >= 0 ? vp_read_textf(VP_MIB, "/proc/self/fd/%d/events/%s/format", mount, name) : NULL;
+}
+
+bool vp_pmu_is_mediated(void)
+{
+    static const char *const modules[] = {"kvm_intel", "kvm_amd"};
+    bool mediated = false;
+    for (size_t i = 0; i < VP_COUNT(modules); i++) {
+        VP_FREED char *text = vp_read_textf(16, "%s/module/%s/parameters/enable_mediated_pmu", sysfs(), modules[i]);
+        mediated |= text && *text == 'Y';
+    }
+    return mediated;
 }
 
 bool vp_tracepoints_readable(struct vp_err *err)

@@ -17,6 +17,12 @@ void vp_pmu_spread_over_cores(struct vp_perf_counter *counter);
 /* Limits the variant to the CPUs of the PMU of its type. True if that is a core's. */
 bool vp_pmu_place(struct vp_perf_variant *variant);
 
+/* The kernel's description of a tracepoint such as "kvm/kvm_exit", for the caller to free; or NULL. For root,
+ * tracefs need not be mounted. */
+char *vp_tracepoint_format(const char *name);
+/* Do KVM's guests get the PMU to themselves while they run? */
+bool vp_pmu_is_mediated(void);
+
 bool vp_tracepoints_readable(struct vp_err *err) VP_MUST_USE;
 void vp_pmu_names(vp_name_visitor *visit, void *context);
 void vp_tracepoint_names(vp_name_visitor *visit, void *context);

@@ -117,7 +117,11 @@ static int open_variant(const struct vp_perf_counter *counter, const struct vp_p
     int cpu = 0;
     while (variant->shared && cpu < VP_MAX_CPUS && !vp_cpuset_has(&variant->cpus, (uint32_t)cpu))
         cpu++;
-    return variant->shared ? vp_perf_open(&attr, -1, cpu, 0) : vp_perf_open(&attr, 0, -1, 0);
+    int fd = variant->shared ? vp_perf_open(&attr, -1, cpu, 0) : vp_perf_open(&attr, 0, -1, 0);
+    /* Older kernels open AMD's IBS for no task. */
+    return fd < 0 && errno == EINVAL && counter->for_whole_cpus && variant->everywhere
+               ? vp_perf_open(&attr, -1, sched_getcpu(), 0)
+               : fd;
 }
 
 static struct vp_proof why_unopened(const struct vp_perf_counter *counter,
@@ -172,6 +176,7 @@ static struct vp_proof try_out(const struct vp_perf_counter *asked, const struct
 {
     struct vp_perf_counter own = *asked;
     own.precision = 0;
+    own.for_whole_cpus = false;
     own.exclude_user = false;
     own.exclude_kernel = own.exclude_hypervisor = true;
     own.side = VP_BOTH_SIDES;
@@ -265,6 +270,18 @@ double vp_nominal_cycles_per_nanosecond(void)
     return rate >= 0.1 ? rate : 2;
 }
 
+/* The name must end in modifiers. */
+static void drop_precision_from(char *name)
+{
+    char *kept = name + strlen(name);
+    while (kept > name + 1 && !strchr(":/", kept[-1]))
+        kept--;
+    for (const char *letter = kept; *letter; letter++)
+        if (*letter != 'p' && *letter != 'P')
+            *kept++ = *letter;
+    kept[-(kept[-1] == ':')] = 0;
+}
+
 struct vp_perf_counter vp_perf_stand_in(const struct vp_perf_counter *cycles, const char *reason)
 {
     struct vp_perf_counter clock = *cycles;
@@ -273,11 +290,9 @@ struct vp_perf_counter vp_perf_stand_in(const struct vp_perf_counter *cycles, co
     clock.variant_count = 1;
     clock.variants[0] = (struct vp_perf_variant){
         .type = PERF_TYPE_SOFTWARE, .config = {PERF_COUNT_SW_CPU_CLOCK}, .everywhere = true};
-    char *kept = stpcpy(clock.name, "cpu-clock");
-    for (const char *letter = cycles->modifiers; *letter; letter++)
-        if (*letter != 'p' && *letter != 'P')
-            *kept++ = *letter;
-    kept[-(kept[-1] == ':')] = 0;
+    snprintf(clock.name, sizeof clock.name, "cpu-clock%s", cycles->modifiers);
+    if (*cycles->modifiers)
+        drop_precision_from(clock.name);
     snprintf(clock.fallback_reason, sizeof clock.fallback_reason, "%s", reason);
     if (cycles->period) {
         double time = (double)cycles->period / vp_nominal_cycles_per_nanosecond();
@@ -305,12 +320,29 @@ static bool refuse(const struct vp_perf_counter *counter, const struct vp_proof 
                    counter->requested, proof->fault, vp_buffer_text(&working));
 }
 
+static void adapt_to_guests(struct vp_perf_counter *counter)
+{
+    struct vp_perf_counter plain = *counter;
+    plain.precision = 0;
+    if (counter->side == VP_HOST_SIDE || vp_perf_counter_sees_guests(counter))
+        return;
+    if (!vp_perf_counter_sees_guests(&plain)) {
+        if (counter->class == VP_COUNTS_CYCLES)
+            *counter = vp_perf_stand_in(counter, "KVM gives the PMU to its guests while they run");
+    } else if (vp_perf_prove(&plain, VP_FOR_SAMPLING).verdict == VP_EVENT_WORKS) {
+        *counter = plain;
+        drop_precision_from(counter->name);
+        snprintf(counter->fallback_reason, sizeof counter->fallback_reason, "a precise event never samples a guest");
+    }
+}
+
 bool vp_perf_counter_choose(const char *text, struct vp_choice choice, struct vp_perf_counter *out,
                             unsigned *asked_precision, struct vp_err *err)
 {
     if (!vp_perf_counter_parse(text, out, err) || !vp_perf_allowed(err))
         return false;
     out->period = out->period ? out->period : choice.period;
+    out->for_whole_cpus = choice.whole_cpus;
     unsigned asked = out->precision;
     if (asked_precision)
         *asked_precision = asked;
@@ -321,6 +353,11 @@ bool vp_perf_counter_choose(const char *text, struct vp_choice choice, struct vp
         return refuse(out, &proof, err);
     if (proof.verdict != VP_EVENT_WORKS)
         *out = vp_perf_stand_in(out, proof.fault);
+    if (choice.for_guests && choice.strict && out->side != VP_HOST_SIDE && !vp_perf_counter_sees_guests(out))
+        return vp_fail(err, VP_E_UNSUPPORTED, "add :H for the host alone, or leave out --strict",
+                       "'%s' cannot sample KVM's guests here", text);
+    if (choice.for_guests)
+        adapt_to_guests(out);
     return !choice.strict || out->best_precision || out->precision == asked ||
            vp_fail(err, VP_E_UNSUPPORTED, "ask for the best on offer with :P, or leave out --strict",
                    "'%s' has precision %u at best here", text, out->precision);

@@ -26,6 +26,8 @@ struct vp_proof vp_perf_prove_named(const char *name, enum vp_use use);
 struct vp_choice {
     uint64_t period; /* for an event whose name gives none; or 0 */
     bool strict;     /* no stand-in, and no lower precision than was asked for */
+    bool whole_cpus; /* no task gets events of its own */
+    bool for_guests; /* KVM's are recorded, so it is changed into one that sees them, where there is one */
 };
 
 /* Parses an event and proves it for sampling. Cycles fall back to cpu-clock at a matching period; any other

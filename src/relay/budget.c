@@ -8,6 +8,13 @@
 #define LONGEST_REST (10 * VP_SECOND)
 enum { PACE = 90 }; /* percent of the budget; at the full pace, the limit would make the rate uneven */
 
+char *vp_budget_note(unsigned percent)
+{
+    return vp_format("its rate was lowered, so that no vCPU is held for more than %u%% of a second; the samples' "
+                     "weights make up for it",
+                     percent);
+}
+
 static void forget_old_slices(struct vp_budget *budget, uint64_t now)
 {
     for (uint64_t i = 1; i <= VP_BUDGET_SLICES && budget->newest + i <= now / SLICE; i++)

@@ -9,6 +9,16 @@
 
 enum { VP_DEFAULT_PAUSE_PERCENT = 2, VP_BUDGET_SLICES = 51, VP_BUDGET_RECENT = 8 };
 
+static inline unsigned vp_pause_percent(unsigned asked)
+{
+    return asked ? asked : VP_DEFAULT_PAUSE_PERCENT;
+}
+
+/* For the profile of a guest that has had this many samples skipped. The caller frees the text. */
+enum { VP_SKIPS_WORTH_A_NOTE = 50 };
+char *vp_budget_note(unsigned percent);
+#define VP_BUDGET_REMEDY "for more samples, record for longer, or raise --max-pause"
+
 /* All zero is new. Times must not go backwards. */
 struct vp_budget {
     uint64_t slices[VP_BUDGET_SLICES]; /* time held, by the fiftieth of a second in which each hold ended */

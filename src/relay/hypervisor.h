@@ -36,6 +36,7 @@ struct vp_hv {
     uint32_t vcpus;        /* the highest number, plus one */
     uint32_t absent_vcpus; /* how many of those numbers are not plugged in */
     bool running;
+    bool holds;   /* its `hold` is to be called */
     int event_fd; /* readable when `update` has something to do; or -1 */
     struct vp_guest_memory memory;
     int memory_fd; /* read-only, addressed by `ram`, for the sandbox; -1 if it must ask us for each read */
@@ -89,4 +90,8 @@ struct vp_hv_ops {
      * that is ready, with its time, weight and vCPU, or NULL; and what to capture from now on. */
     const struct vp_snapshot *(*next)(struct vp_hv *hv);
     void (*set_program)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program);
+    /* Such a back end may add stacks to its samples: as `snapshot`, but it sets the weight too. A hold that is
+     * missed loses no sample. */
+    enum vp_hv_result (*hold)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
+                              struct vp_snapshot *out);
 };

@@ -46,6 +46,8 @@ struct vp_guest_spec {
     /* Set if the user did not name it: a failure is then a note on its machine, and the others carry on. */
     const struct vp_found_guest *discovered;
     uint32_t frequency;
+    uint32_t hold_frequency;  /* where holds only add stacks to other samples */
+    bool no_hold;             /* of a vCPU that runs in hardware */
     uint32_t pause_percent;   /* of any second, for which a vCPU may be held; 0: the default */
     bool endless;             /* it is the daemon's */
     uint32_t stack_bytes;     /* 0: no stacks */

@@ -1,6 +1,7 @@
 sources += files(
   'broker.c',
   'budget.c',
+  'hold.c',
   'hypervisor.c',
   'probe.c',
   'reader.c',

@@ -25,7 +25,6 @@
 /* A snapshot is best named while its process lives, and to be woken for each would cost the vCPU. */
 #define BUSY_POLL (10 * VP_MILLISECOND)
 #define QUIET_POLL (40 * VP_MILLISECOND)
-enum { SKIPS_WORTH_A_NOTE = 50 };
 
 static const struct vp_capture_program no_program;
 
@@ -46,7 +45,7 @@ struct probe {
     struct vp_buffer queue;
     size_t sent; /* of the queue */
     enum { WARMING_UP, READY, SAMPLING, FINISHING, DONE } phase;
-    uint64_t period, next_sample, next_report, deadline, random;
+    uint64_t period, next_sample, next_poll, next_report, deadline, random;
     uint64_t paused_time;
     unsigned pause_percent;
     uint64_t skipped; /* samples that the budget forbade, and whose weight later ones have taken */
@@ -124,12 +123,9 @@ static bool is_behind(const struct probe *probe)
 
 static void count_skipped(struct probe *probe, uint64_t count)
 {
-    if (probe->skipped < SKIPS_WORTH_A_NOTE && probe->skipped + count >= SKIPS_WORTH_A_NOTE) {
-        VP_FREED char *text =
-            vp_format("its rate was lowered, so that no vCPU is held for more than %u%% of a "
-                      "second; the samples' weights make up for it",
-                      probe->pause_percent);
-        on_note(probe, text, "for more samples, record for longer, or raise --max-pause");
+    if (probe->skipped < VP_SKIPS_WORTH_A_NOTE && probe->skipped + count >= VP_SKIPS_WORTH_A_NOTE) {
+        VP_FREED char *text = vp_budget_note(probe->pause_percent);
+        on_note(probe, text, VP_BUDGET_REMEDY);
     }
     probe->skipped += count;
     probe->cost.skipped += count;
@@ -154,10 +150,10 @@ static enum vp_hv_result take_snapshot(struct probe *probe, uint32_t number, uin
     struct vp_snapshot *snapshot = &probe->snapshot;
     uint64_t time = vp_now(), weight = probe->period;
     probe->hv->may_hold = vp_budget_allows(&vcpu->budget, probe->pause_percent, time);
-    enum vp_hv_result result =
-        probe->ops->snapshot(probe->hv, number, vcpu->program ? vcpu->program : &no_program, snapshot);
+    bool adds_stacks = probe->ops->hold && !flags;
+    enum vp_hv_result result = (adds_stacks ? probe->ops->hold : probe->ops->snapshot)(probe->hv, number, vcpu->program ? vcpu->program : &no_program, snapshot);
     charge(probe, number, 1, 1);
-    vcpu->present = result != VP_HV_ABSENT;
+    vcpu->present = result != VP_HV_ABSENT && !probe->ops->hold;
     vcpu->lost[VP_LOSS_VCPU_UNREADABLE] += result == VP_HV_FAILED && !flags;
     if (result == VP_HV_OVER_BUDGET)
         vp_budget_skip(&vcpu->budget, weight);
@@ -169,7 +165,7 @@ static enum vp_hv_result take_snapshot(struct probe *probe, uint32_t number, uin
         return result;
     }
     snapshot->state.time = time;
-    snapshot->state.weight = weight;
+    snapshot->state.weight = adds_stacks ? snapshot->state.weight : weight;
     snapshot->state.vcpu = number;
     snapshot->state.flags |= flags;
     queue(probe, VP_MESSAGE_SNAPSHOT, snapshot, vp_snapshot_size(snapshot));
@@ -233,7 +229,7 @@ static void pass_snapshots_on(struct probe *probe, size_t most_queued)
         queue(probe, VP_MESSAGE_SNAPSHOT, snapshot, vp_snapshot_size(snapshot));
         any = true;
     }
-    probe->next_sample = vp_now() + (any ? BUSY_POLL : QUIET_POLL);
+    probe->next_poll = vp_now() + (any ? BUSY_POLL : QUIET_POLL);
 }
 
 static void report(struct probe *probe, uint64_t now)
@@ -265,7 +261,7 @@ static void finish(struct probe *probe)
                 "virtprof never resumes a guest: do that with its monitor's cont, or xl unpause");
     }
     /* No sample will come to take the weight of the last ones that were skipped. */
-    for (uint32_t i = 0; i < probe->hv->vcpus; i++)
+    for (uint32_t i = 0; i < probe->hv->vcpus && !probe->ops->hold; i++)
         probe->vcpus[i].lost[VP_LOSS_SAMPLER_LATE] += probe->vcpus[i].budget.skips;
     report(probe, vp_now());
     probe->phase = FINISHING;
@@ -338,6 +334,11 @@ static void follow_guest(struct probe *probe)
     }
 }
 
+static bool keeps_time(const struct probe *probe)
+{
+    return !probe->ops->next || probe->hv->holds;
+}
+
 static void run_round(struct probe *probe)
 {
     bool listening = probe->phase < FINISHING;
@@ -347,8 +348,9 @@ static void run_round(struct probe *probe)
         {listening ? probe->hv->event_fd : -1, POLLIN, 0},
         {probe->queue.count > 0 ? probe->messages : -1, POLLOUT, 0},
     };
-    uint64_t wake =
-        probe->phase == SAMPLING ? probe->next_sample : VP_MIN(probe->deadline, vp_now() + VP_SECOND);
+    uint64_t wake = probe->phase != SAMPLING ? VP_MIN(probe->deadline, vp_now() + VP_SECOND)
+                                             : VP_MIN(keeps_time(probe) ? probe->next_sample : UINT64_MAX,
+                                                      probe->ops->next ? probe->next_poll : UINT64_MAX);
     struct timespec timeout = vp_until(wake);
     ppoll(fds, VP_COUNT(fds), &timeout, NULL);
     if (fds[0].revents)
@@ -362,9 +364,9 @@ static void run_round(struct probe *probe)
         probe->next_sample = now + jittered_period(probe) / 2;
     }
     if (probe->phase == SAMPLING) {
-        if (!probe->ops->next)
+        if (keeps_time(probe))
             sample_if_due(probe, now);
-        else if (now >= probe->next_sample)
+        if (probe->ops->next && now >= probe->next_poll)
             pass_snapshots_on(probe, MAX_QUEUED);
         if (now >= probe->next_report && probe->queue.count <= MAX_QUEUED)
             report(probe, now);
@@ -432,8 +434,8 @@ static void run(const struct vp_guest_spec *spec, struct vp_relay_link link)
     probe->ops = ops;
     probe->spec = spec;
     probe->link = link;
-    probe->period = VP_SECOND / spec->frequency;
-    probe->pause_percent = spec->pause_percent ? spec->pause_percent : VP_DEFAULT_PAUSE_PERCENT;
+    probe->period = VP_SECOND / (ops->hold ? spec->hold_frequency : spec->frequency);
+    probe->pause_percent = vp_pause_percent(spec->pause_percent);
     probe->random = vp_now();
     probe->deadline = vp_now() + WARM_UP_LIMIT;
     prctl(PR_SET_NAME, "virtprof-probe");

@@ -25,10 +25,10 @@ struct vp_plan {
     const char *events[VP_MAX_COUNTERS]; /* as vp_perf_counter_parse takes them */
     size_t event_count;
     uint64_t frequency, period; /* at most one of them */
-    uint64_t guest_frequency;   /* for guests that are paused for each sample */
+    uint64_t guest_frequency;   /* for vCPUs that are held */
     uint64_t default_frequency; /* for the host and all guests, where the above give none */
     uint64_t duration, pause_percent, stack_bytes, buffer_bytes, threads;
-    bool strict, data_addresses, no_stacks, no_exits, no_bpf, no_jvm_attach, verbose;
+    bool strict, data_addresses, no_stacks, no_exits, no_bpf, no_hold, no_jvm_attach, verbose;
     const struct vp_ranges *ranges;
     const char *control_path; /* of a pipe that brings more of those */
 };

@@ -101,8 +101,8 @@ struct vp_sample {
     const struct vp_frame *frames; /* leaf first */
     size_t depth;                  /* at least 1 */
     uint64_t data_address;         /* that the event touched; 0 if it is not known */
-    uint64_t repeats;              /* how many more samples it stands for: off the CPU, or imported */
-    uint64_t inferred;             /* how many of those were never taken, but worked out from a rate */
+    uint64_t repeats;              /* how many more samples it stands for: off the CPU, imported or pooled */
+    uint64_t inferred;             /* how many of those were never taken, or not with this stack */
     struct vp_code_copy code;      /* the leaf's function, with one of its samples: see code_copies.h */
 };
 

@@ -1,10 +1,22 @@
-/* small_vmm KERNEL INITRD ARGUMENTS: boots Linux under KVM with no devices, on its main thread, and prints
- * what the guest writes to its serial port. RAM is two slots whose mappings are in the opposite order.
- * Without arguments it makes two machines that never run. Only ever run it inside the lab. */
+/* small_vmm KERNEL INITRD ARGUMENTS: boots Linux under KVM with no devices, and prints what the guest writes to its
+ * serial port. The guest finds no local APIC. RAM is two slots whose mappings are in the opposite order.
+ * small_vmm loop: runs a guest of a few instructions, which counts and then writes to a port.
+ * Without arguments it makes two machines that never run. Only ever run it inside the lab.
+ *
+ * It ends on anything that it does not expect, even EINTR. HABITS may hold these words, for other VMMs' ways:
+ *   crosvm            a descriptor of the machine for each part, and RAM in a memfd
+ *   firecracker       a second descriptor and mapping of the vCPU
+ *   cloud-hypervisor  a vCPU whose id is not its number, for the loop, and RAM in a memfd
+ *   syncs             has KVM copy its registers out, and ends if that is not as it asked
+ *   sev               has /dev/sev open, as for an encrypted guest
+ * Like those three, a VMM with any habit runs its vCPU on a thread of its own, and goes on after EINTR. */
 #include <asm/bootparam.h>
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/kvm.h>
+#include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +35,8 @@ enum {
     ANY_LOADER = 0xff
 };
 
+static int kvm, vcpu;
+
 #define MUST(call) must(call, #call)
 
 static int must(long result, const char *what)
@@ -32,10 +46,19 @@ static int must(long result, const char *what)
     return (int)result;
 }
 
+static bool has(const char *habit)
+{
+    const char *habits = getenv("HABITS");
+    return habits && strstr(habits, habit);
+}
+
 /* Returns the low half. */
 static uint8_t *add_ram(int vm)
 {
-    uint8_t *ram = mmap(NULL, 2 * HALF, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int file = has("crosvm") || has("cloud-hypervisor") ? MUST(memfd_create("ram", 0)) : -1;
+    if (file >= 0)
+        MUST(ftruncate(file, 2 * HALF));
+    uint8_t *ram = mmap(NULL, 2 * HALF, PROT_READ | PROT_WRITE, file >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file, 0);
     for (uint32_t slot = 0; slot < 2; slot++) {
         struct kvm_userspace_memory_region region = {slot, 0, slot * HALF, HALF,
                                                      (uintptr_t)(ram + (1 - slot) * HALF)};
@@ -62,7 +85,14 @@ static void load_linux(uint8_t *ram, char **argv)
     parameters->e820_entries = 2;
 }
 
-static void set_up_cpu(int kvm, int vcpu)
+static void load_loop(uint8_t *ram)
+{
+    /* start: mov ecx, 1 << 16; again: dec ecx; jnz again; out 0x80, al; jmp start */
+    static const uint8_t code[] = {0xb9, 0, 0, 1, 0, 0x49, 0x75, 0xfd, 0xe6, 0x80, 0xeb, 0xf4};
+    memcpy(ram + KERNEL, code, sizeof code);
+}
+
+static void set_up_cpu(void)
 {
     struct kvm_cpuid2 *cpuid = calloc(1, sizeof *cpuid + CPUID_ENTRIES * sizeof cpuid->entries[0]);
     cpuid->nent = CPUID_ENTRIES;
@@ -82,15 +112,27 @@ static void set_up_cpu(int kvm, int vcpu)
     system.cr0 |= 1;
     MUST(ioctl(vcpu, KVM_SET_SREGS, &system));
     MUST(ioctl(vcpu, KVM_SET_REGS, &(struct kvm_regs){.rip = KERNEL, .rsi = PARAMETERS, .rflags = 2}));
+    MUST(ioctl(vcpu, KVM_SET_MP_STATE, &(struct kvm_mp_state){KVM_MP_STATE_RUNNABLE}));
 }
 
-static void run_cpu(int kvm, int vcpu)
+static struct kvm_run *map_run(int fd)
 {
-    size_t size = (size_t)MUST(ioctl(kvm, KVM_GET_VCPU_MMAP_SIZE, 0));
-    struct kvm_run *run = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu, 0);
+    return mmap(NULL, (size_t)MUST(ioctl(kvm, KVM_GET_VCPU_MMAP_SIZE, 0)), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+}
+
+static void *run_cpu(void *nothing)
+{
+    (void)nothing;
+    struct kvm_run *run = map_run(vcpu);
+    run->kvm_valid_regs = has("syncs") ? KVM_SYNC_X86_REGS : 0;
     for (;;) {
-        if (ioctl(vcpu, KVM_RUN, 0) < 0)
-            err(1, "KVM_RUN"); /* even EINTR: nothing may disturb this VMM */
+        int result = ioctl(vcpu, KVM_RUN, 0);
+        if (has("syncs") && run->kvm_valid_regs != KVM_SYNC_X86_REGS)
+            errx(1, "another program has changed kvm_valid_regs");
+        if (result < 0 && errno == EINTR && getenv("HABITS"))
+            continue;
+        if (result < 0)
+            err(1, "KVM_RUN");
         if (run->exit_reason != KVM_EXIT_IO && run->exit_reason != KVM_EXIT_MMIO)
             errx(1, "exit %u", run->exit_reason);
         if (run->exit_reason == KVM_EXIT_IO && run->io.direction == KVM_EXIT_IO_IN)
@@ -103,16 +145,29 @@ static void run_cpu(int kvm, int vcpu)
 
 int main(int argc, char **argv)
 {
-    int kvm = MUST(open("/dev/kvm", O_RDWR)), vm = MUST(ioctl(kvm, KVM_CREATE_VM, 0));
+    kvm = MUST(open("/dev/kvm", O_RDWR));
+    int vm = MUST(ioctl(kvm, KVM_CREATE_VM, 0));
     MUST(ioctl(vm, KVM_CREATE_IRQCHIP, 0));
     MUST(ioctl(vm, KVM_CREATE_PIT2, &(struct kvm_pit_config){.flags = KVM_PIT_SPEAKER_DUMMY}));
-    int vcpu = MUST(ioctl(vm, KVM_CREATE_VCPU, 0));
-    if (argc < 4) {
+    vcpu = MUST(ioctl(vm, KVM_CREATE_VCPU, has("cloud-hypervisor") && argc == 2 ? 8 : 0));
+    if (argc < 2) {
         MUST(ioctl(MUST(ioctl(kvm, KVM_CREATE_VM, 0)), KVM_CREATE_VCPU, 0));
         dprintf(STDOUT_FILENO, "ready\n");
         return pause();
     }
-    load_linux(add_ram(vm), argv);
-    set_up_cpu(kvm, vcpu);
-    run_cpu(kvm, vcpu);
+    for (int part = 0; has("crosvm") && part < 3; part++)
+        MUST(dup(vm));
+    if (has("firecracker"))
+        map_run(MUST(dup(vcpu)));
+    if (has("sev"))
+        MUST(open("/dev/sev", O_RDWR | O_CREAT, 0600));
+    if (argc < 4)
+        load_loop(add_ram(vm));
+    else
+        load_linux(add_ram(vm), argv);
+    set_up_cpu();
+    pthread_t thread;
+    if (getenv("HABITS") && pthread_create(&thread, NULL, run_cpu, NULL) == 0)
+        pthread_join(thread, NULL);
+    run_cpu(NULL);
 }

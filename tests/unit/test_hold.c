@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "source/qemu/hold.h"
+#include "relay/hold.h"
 #include "source/qemu/still.h"
 #include "unit/check.h"
 

@@ -108,7 +108,8 @@ TEST(host_work_is_emitted_once_and_on_its_own_cause)
 {
     enum { WORKS = 3000, THREADS = 3, LAG = 40 };
     static unsigned counts[WORKS];
-    struct vp_kvm_join join = {.sink = &(struct vp_sink){check_joined, counts}, .machine = 1};
+    struct vp_kvm_pool pool = {.sink = &(struct vp_sink){check_joined, counts}};
+    struct vp_kvm_join join = {.pool = &pool, .machine = 1};
     uint64_t seed = 3;
     for (uint64_t step = 0; step < WORKS + LAG; step++) {
         char path[] = "/bin/app";
@@ -125,7 +126,7 @@ TEST(host_work_is_emitted_once_and_on_its_own_cause)
         sample.time =
             VP_SECOND + frame.address / THREADS * VP_MILLISECOND + random_below(&seed, 200000) - 100000;
         if (step >= LAG && frame.address % 7 != 0)
-            vp_kvm_join_cause(&join, &sample, 0, (uint32_t)(frame.address % THREADS), "io");
+            vp_kvm_join_cause(&join, &sample, 0, (uint32_t)(frame.address % THREADS), "io", VP_KVM_ALONE);
         memset(path, 0, sizeof path);
         if (step >= LAG && random_below(&seed, 50) == 0)
             vp_kvm_join_settle(&join, sample.time - 2 * VP_MILLISECOND);
@@ -192,8 +193,8 @@ static void plant_kernel(const struct vp_kvm_roots *roots, uint64_t address, uin
     put(fd, offset + 0x1000 + 510 * 8, (physical + 0x2000) | 1);
     put(fd, offset + 0x2000 + (address >> 21 & 511) * 8, physical | 0x81);
     VP_FREED char *text =
-        vp_format("OSRELEASE=6\nSYMBOL(swapper_pg_dir)=%llx\nNUMBER(phys_base)=%lld\n",
-                  (unsigned long long)address, (long long)(physical - (address & (2 * GIB - 1))));
+        vp_format("OSRELEASE=6\nSYMBOL(swapper_pg_dir)=%llx\nNUMBER(phys_base)=%lld\nSYMBOL(mem_section)=%llx\n",
+                  (unsigned long long)address, (long long)(physical - (address & (2 * GIB - 1))), (unsigned long long)(address + GIB / 2));
     assert_int_equal(pwrite(fd, text, strlen(text), (off_t)note), strlen(text));
     put(roots->pagemap, note / VP_PAGE * 8, UINT64_C(1) << 63);
 }
@@ -208,7 +209,8 @@ TEST(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs)
     struct vp_hv hv = {
         .listener.changed = ignore, .memory = {read_ram, &hv}, .memory_fd = memfd_create("ram", 0)};
     struct vp_kvm_roots roots = {
-        .hv = &hv, .pagemap = memfd_create("pagemap", 0), .guesses_layout = true, .whole = {0, 6 * GIB, 0}};
+        .hv = &hv, .pagemap = memfd_create("pagemap", 0), .guesses_layout = true};
+    vp_vec_push(&roots.mappings, (struct vp_ram_region){0, 6 * GIB, 0});
     assert_int_equal(ftruncate(hv.memory_fd, 6 * GIB) | ftruncate(roots.pagemap, 6 * GIB / 512), 0);
     plant_kernel(&roots, KERNEL, 5 * GIB, 4 * GIB, 0x5000);
     plant_kernel(&roots, KERNEL + GIB / 4, GIB / 8, GIB / 8, 0x9000);
@@ -224,6 +226,117 @@ TEST(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs)
     assert_int_equal(hv.ram.count, 1);
     close(hv.memory_fd);
     close(roots.pagemap);
+    vp_vec_free(&roots.mappings);
+}
+
+TEST(all_of_ram_is_found_in_each_way_that_vmms_map_it)
+{
+    /* Where the low 3 GiB and the high 2 GiB lie in the VMM, and the mappings that show. */
+    static const struct {
+        uint64_t low, high;
+        struct vp_ram_region mappings[2];
+    } ways[] = {
+        {GIB, 4 * GIB, {{0, GIB / 4, 0}, {0, 5 * GIB, GIB}}},
+        {3 * GIB, GIB, {{0, GIB / 4, 0}, {0, 5 * GIB, GIB}}},
+        {4 * GIB, GIB, {{0, 2 * GIB, GIB}, {0, 3 * GIB, 4 * GIB}}},
+    };
+    const uint64_t sections = KERNEL + GIB / 2, top = 2 * GIB - 2 * VP_MIB;
+    for (size_t i = 0; i < VP_COUNT(ways); i++) {
+        struct vp_hv hv = {.listener.changed = ignore, .memory = {read_ram, &hv}, .memory_fd = memfd_create("ram", 0)};
+        struct vp_kvm_roots roots = {.hv = &hv, .pagemap = memfd_create("pagemap", 0), .guesses_layout = true};
+        assert_int_equal(ftruncate(hv.memory_fd, 8 * GIB) | ftruncate(roots.pagemap, 8 * GIB / 512), 0);
+        vp_vec_push(&roots.mappings, ways[i].mappings[0]);
+        vp_vec_push(&roots.mappings, ways[i].mappings[1]);
+        uint64_t kernel = ways[i].low + GIB / 8;
+        plant_kernel(&roots, KERNEL, GIB / 8, kernel, ways[i].high + 0x5000);
+        put(hv.memory_fd, kernel + 0x2000 + (sections >> 21 & 511) * 8, (4 * GIB + top) | 0x81);
+        put(hv.memory_fd, ways[i].high + top, sections - VP_PAGE);
+        vp_kvm_roots_search(&roots, 60 * VP_SECOND);
+        assert_int_equal(roots.root, GIB / 8);
+        assert_int_equal(hv.ram.count, 2);
+        const struct vp_ram_region expected[] = {{0, 3 * GIB, ways[i].low}, {4 * GIB, 2 * GIB, ways[i].high}};
+        assert_memory_equal(hv.ram.regions, expected, sizeof expected);
+        close(hv.memory_fd);
+        close(roots.pagemap);
+        vp_vec_free(&roots.mappings);
+    }
+}
+
+/* By the vCPU and the side; a sample's pid is what the vCPU was doing. */
+struct totals {
+    uint64_t weights[2][2][3], without_stack, count;
+};
+
+static void add_up(void *context, const struct vp_event *event)
+{
+    struct totals *totals = context;
+    const struct vp_sample *sample = event->sample;
+    totals->weights[sample->cpu][sample->mode == VP_MODE_HOST][sample->task.pid] += sample->weight;
+    totals->count += vp_samples_in(sample);
+    totals->without_stack += sample->end != VP_END_COMPLETE ? sample->weight : 0;
+}
+
+TEST(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them)
+{
+    enum { MILLISECONDS = 60000, LAG = 300 };
+    for (uint64_t round = 0; round < 6; round++) {
+        struct totals got = {0}, due = {0};
+        struct vp_kvm_pool pool = {.sink = &(struct vp_sink){add_up, &got}};
+        bool by_holds = round % 2;
+        uint64_t seed = round + 1, all = 0;
+        for (uint64_t step = 0; step < MILLISECONDS + LAG; step++) {
+            for (uint32_t lane = 0; lane < 4; lane++) {
+                /* Stacks are five times as rare in the first task, and the lanes differ in how busy they are. */
+                struct vp_sample sample = {.time = VP_SECOND + step * VP_MILLISECOND,
+                                           .weight = 1 + random_below(&seed, 1000),
+                                           .cpu = lane / 2,
+                                           .mode = lane % 2 ? VP_MODE_HOST : VP_MODE_USER,
+                                           .task = {(uint32_t)(step / 2000 % 3), 0, "", "", ""}};
+                bool has_stack = random_below(&seed, sample.task.pid ? 10 : 50) == 0;
+                if (by_holds && has_stack && step < MILLISECONDS)
+                    vp_kvm_pool_put(&pool, &sample, VP_KVM_ONLY_TAKES);
+                if (step < LAG || random_below(&seed, 4) > lane)
+                    continue;
+                sample.time -= LAG * VP_MILLISECOND;
+                sample.task.pid = (uint32_t)((step - LAG) / 2000 % 3);
+                has_stack = !by_holds && random_below(&seed, sample.task.pid ? 4 : 20) == 0;
+                sample.end = has_stack ? VP_END_COMPLETE : VP_END_NO_VCPU_STATE;
+                add_up(&due, &(struct vp_event){.sample = &sample});
+                all += sample.weight;
+                vp_kvm_pool_put(&pool, &sample, has_stack ? VP_KVM_TAKES : VP_KVM_GIVES);
+            }
+            if (random_below(&seed, 150) == 0)
+                vp_kvm_pool_settle(&pool, 0);
+        }
+        assert_true(pool.waiting.count < 4000);
+        vp_kvm_pool_settle(&pool, UINT64_MAX);
+        assert_int_equal(got.count, due.count);
+        assert_true(got.without_stack == 0 && pool.bytes == 0 && due.without_stack > all / 2);
+        for (uint32_t lane = 0; lane < 4; lane++) {
+            const uint64_t *ours = got.weights[lane / 2][lane % 2], *right = due.weights[lane / 2][lane % 2];
+            assert_int_equal(ours[0] + ours[1] + ours[2], right[0] + right[1] + right[2]);
+            for (size_t task = 0; task < 3; task++)
+                assert_in_range(ours[task], right[task] * 93 / 100, right[task] * 107 / 100);
+        }
+        vp_kvm_pool_free(&pool);
+    }
+}
+
+TEST(a_sample_with_no_stack_near_it_stays_as_it_is)
+{
+    struct totals got = {0};
+    struct vp_kvm_pool pool = {.sink = &(struct vp_sink){add_up, &got}};
+    struct vp_sample sample = {.time = VP_SECOND, .weight = 7, .task = {1, 0, "", "", ""}};
+    vp_kvm_pool_put(&pool, &sample, VP_KVM_ONLY_TAKES);
+    sample.time += VP_KVM_POOL_REACH + 1;
+    sample.task.pid = 2;
+    sample.end = VP_END_NO_VCPU_STATE;
+    vp_kvm_pool_put(&pool, &sample, VP_KVM_GIVES);
+    vp_kvm_pool_settle(&pool, sample.time + VP_KVM_POOL_REACH - 1);
+    assert_int_equal(got.without_stack, 0);
+    vp_kvm_pool_settle(&pool, sample.time + VP_KVM_POOL_REACH);
+    assert_true(got.without_stack == 7 && got.weights[0][0][1] == 0 && pool.waiting.count == 0);
+    vp_kvm_pool_free(&pool);
 }
 
 TEST(idle_time_gets_the_cycles_of_work_whatever_the_periods_and_the_readers_lag)
@@ -253,6 +366,9 @@ int main(void)
         cmocka_unit_test(host_work_is_emitted_once_and_on_its_own_cause),
         cmocka_unit_test(a_shared_line_is_never_older_than_the_sample_or_than_what_it_checks),
         cmocka_unit_test(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs),
+        cmocka_unit_test(all_of_ram_is_found_in_each_way_that_vmms_map_it),
+        cmocka_unit_test(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them),
+        cmocka_unit_test(a_sample_with_no_stack_near_it_stays_as_it_is),
         cmocka_unit_test(idle_time_gets_the_cycles_of_work_whatever_the_periods_and_the_readers_lag),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

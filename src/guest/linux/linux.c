@@ -48,7 +48,7 @@ struct vp_linux {
 static void meet_vcpu(struct vp_linux *system, const struct vp_vcpu_state *state)
 {
     struct cpu *cpu = state->vcpu < VP_MAX_VCPUS ? &system->cpus[state->vcpu] : NULL;
-    if (cpu && vp_tasks_readable(system->kernel) &&
+    if (cpu && vp_tasks_readable(system->kernel) && !(state->flags & VP_VCPU_PC_ONLY) &&
         (!cpu->settled || (state->cpu_hint && cpu->hint != state->cpu_hint))) {
         cpu->hint = state->cpu_hint;
         cpu->task_pointer = system->kernel->cpu->task_pointer(system->kernel, state, &cpu->settled);

@@ -12,6 +12,8 @@ static const uint8_t x86_64_numbers[] = {VP_RAX, VP_RBX, VP_RCX, VP_RDX, VP_RSI,
 static const uint8_t i386_numbers[] = {VP_EAX, VP_EBX, VP_ECX, VP_EDX, VP_ESI,
                                        VP_EDI, VP_EBP, VP_ESP, VP_EIP};
 
+#define UNSAVED_IN_NMI UINT64_C(0xf00002) /* by perf's bits: bx, and r12 to r15 */
+
 /* A 32-bit virtprof may run on either kind of kernel. */
 static bool kernel_is_64_bit(void)
 {
@@ -30,11 +32,13 @@ uint64_t vp_perf_register_mask(void)
 void vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mask, struct vp_registers *out)
 {
     enum { FIRST_EXTRA_BIT = 16, SP_AND_IP = 0x180, PERFS_OWN = 0xff0fff, PERFS_OWN_NARROW = 0xffff };
-    uint64_t abi = vp_cursor_u64(c);
+    uint64_t abi = vp_cursor_u64(c), asked_unsaved = 0, all_ones = 0;
     bool ours = arch ? strstr(arch, "86") != NULL : mask == PERFS_OWN || mask == PERFS_OWN_NARROW;
     for (uint64_t left = abi == PERF_SAMPLE_REGS_ABI_NONE ? 0 : mask; left; left &= left - 1) {
         unsigned bit = (unsigned)__builtin_ctzll(left);
         uint64_t value = vp_cursor_u64(c);
+        asked_unsaved += UNSAVED_IN_NMI >> bit & 1;
+        all_ones += (UNSAVED_IN_NMI >> bit & 1) && value == UINT64_MAX;
         size_t index = bit < sizeof i386_numbers ? bit
                        : bit < FIRST_EXTRA_BIT   ? SIZE_MAX
                                                  : bit - FIRST_EXTRA_BIT + sizeof i386_numbers;
@@ -43,6 +47,10 @@ void vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mas
         else if (abi == PERF_SAMPLE_REGS_ABI_32 && index < sizeof i386_numbers)
             vp_register_set(out, i386_numbers[index], (uint32_t)value);
     }
+    /* In an NMI the kernel does not trust these to have been saved, and gives -1 for each. */
+    const uint32_t unsaved = abi == PERF_SAMPLE_REGS_ABI_64 ? 1 << VP_RBX | 1 << VP_R12 | 1 << VP_R13 | 1 << VP_R14 | 1 << VP_R15 : 1 << VP_EBX;
+    if (asked_unsaved > 0 && all_ones == asked_unsaved)
+        out->known &= ~unsaved;
     if (ours && (mask & SP_AND_IP) == SP_AND_IP && out->known)
         out->abi = abi == PERF_SAMPLE_REGS_ABI_64 ? VP_ABI_X86_64 : VP_ABI_I386;
 }

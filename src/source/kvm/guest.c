@@ -6,10 +6,12 @@
 #include "base/clock.h"
 #include "base/cpu.h"
 #include "base/file.h"
+#include "relay/budget.h"
 #include "relay/probe.h"
 #include "source/kvm/exits.h"
 #include "source/kvm/host.h"
 #include "source/kvm/join.h"
+#include "source/kvm/sync.h"
 #include "source/kvm/worker.h"
 #include "unwind/arch.h"
 
@@ -17,6 +19,7 @@
 #define SURVEY_INTERVAL (500 * VP_MILLISECOND)
 #define DISORDER (20 * VP_MILLISECOND) /* among the snapshots of different vCPUs */
 #define READER_PATIENCE (5 * VP_SECOND)
+#define POOL_PATIENCE (3 * VP_SECOND)
 #define LEAST_RING (4 * VP_MIB)
 #define MOST_RING (64 * VP_MIB)
 
@@ -28,6 +31,7 @@ struct guest {
     const struct vp_sink *sink;
     struct vp_sink from_reader, from_host;
     struct vp_kvm_join join;
+    struct vp_kvm_pool pool;
     struct vp_kvm_threads threads;
     struct vp_kvm_exit_totals exits;
     struct vp_kvm_survey survey;
@@ -38,6 +42,7 @@ struct guest {
     struct vp_kvm_claim reported;
     uint64_t received;     /* of the samples that were sent to the reader */
     uint64_t vcpu_samples; /* of the first event, on the vCPUs' threads */
+    uint32_t timer_thread;
     bool claimed, stopped;
 };
 
@@ -46,16 +51,37 @@ static const struct vp_kvm_handles *handles_of(const struct guest *guest)
     return guest->orders.has_programs ? &guest->orders.handles : NULL;
 }
 
+/* The first that sees guests. */
+static const struct vp_kvm_counter *main_counter(const struct guest *guest)
+{
+    return &guest->host->counters.at[guest->threads.event];
+}
+
+static void take_held(struct guest *guest, struct vp_sample *sample, uint32_t tid)
+{
+    if (!handles_of(guest) && vp_kvm_thread_find(&guest->threads, tid))
+        vp_kvm_thread_meet(&guest->threads, tid, sample->cpu);
+    sample->event = guest->threads.event;
+    if (main_counter(guest)->facts.follows_time)
+        vp_kvm_pool_put(&guest->pool, sample, VP_KVM_ONLY_TAKES);
+}
+
 static void take_snapshot(struct guest *guest, const struct vp_event *event)
 {
     struct vp_sample sample = *event->sample;
-    uint64_t value = sample.weight & VP_KVM_VALUE_MASK;
-    uint8_t detail = (uint8_t)(sample.weight >> VP_KVM_VALUE_BITS);
-    uint64_t purpose = sample.weight >> (VP_KVM_VALUE_BITS + VP_KVM_DETAIL_BITS);
+    uint64_t tag = sample.weight, value = tag & VP_KVM_VALUE_MASK;
+    uint8_t detail = (uint8_t)(tag >> VP_KVM_VALUE_BITS);
+    enum vp_kvm_purpose purpose = vp_kvm_purpose_of(tag);
+    if (purpose == VP_KVM_HELD) {
+        take_held(guest, &sample, (uint32_t)value);
+        return;
+    }
     guest->read_until = VP_MAX(guest->read_until, VP_MIN(sample.time, vp_now()));
     if (purpose == VP_KVM_CAUSE) {
-        vp_kvm_join_cause(&guest->join, &sample, detail, (uint32_t)value,
-                          vp_kvm_exit_name(vp_kvm_variant(), (uint8_t)(value >> 32)));
+        sample.time -= VP_MIN((value >> VP_KVM_DELAY_AT) * VP_KVM_DELAY_UNIT, sample.time);
+        vp_kvm_join_cause(&guest->join, &sample, detail, value % (1 << VP_KVM_THREAD_BITS),
+                          vp_kvm_exit_name(vp_kvm_variant(), (uint8_t)(value >> VP_KVM_THREAD_BITS)),
+                          tag & VP_KVM_STOPPED ? VP_KVM_TAKES : tag & VP_KVM_PASSED_OVER ? VP_KVM_GIVES : VP_KVM_ALONE);
     } else if (purpose == VP_KVM_EXIT_SITE && sample.time >= guest->started) {
         vp_emit(guest->sink,
                 &(struct vp_event){.kind = VP_EVENT_EXITS,
@@ -70,10 +96,11 @@ static void take_snapshot(struct guest *guest, const struct vp_event *event)
         guest->received++;
         sample.event = detail;
         sample.weight = value;
-        if (detail == 0)
+        if (detail == guest->threads.event)
             vp_kvm_threads_see(&guest->threads, sample.time, value);
-        guest->vcpu_samples += detail == 0;
-        vp_emit_sample(guest->sink, &sample);
+        guest->vcpu_samples += detail == guest->threads.event;
+        vp_kvm_pool_put(&guest->pool, &sample,
+                        !guest->orders.may_stop ? VP_KVM_ALONE : tag & VP_KVM_STOPPED ? VP_KVM_TAKES : VP_KVM_GIVES);
     }
 }
 
@@ -147,17 +174,19 @@ static void find_threads(struct guest *guest)
     guest->met = vp_now();
     if (!handles)
         vp_kvm_threads_search(&guest->threads);
-    if (!handles || !vp_kvm_survey(handles, guest->orders.pid, &guest->survey))
+    if (!handles || !vp_kvm_survey(handles, guest->orders.vmm.pid, &guest->survey))
         return;
     VP_EACH (vcpu, &guest->survey.vcpus) {
         struct vp_kvm_vcpu entry;
+        if (vcpu->timer_thread && !guest->timer_thread)
+            vp_map_put_pointer(&guest->host->owners, guest->timer_thread = vcpu->timer_thread, &guest->from_host);
         if (vcpu->tid == 0)
             continue;
         /* Its first exit would tell the programs of it, but that may be the first sample. */
         bool is_new = !vp_kvm_thread_find(&guest->threads, vcpu->tid);
         if (is_new && !vp_bpf_get(handles->vcpus, &vcpu->tid, &entry))
             vp_bpf_put(handles->vcpus, &vcpu->tid,
-                       &(struct vp_kvm_vcpu){.address = vcpu->address, .pid = guest->orders.pid});
+                       &(struct vp_kvm_vcpu){.address = vcpu->address, .pid = guest->orders.vmm.pid});
         struct vp_kvm_thread *thread = vp_kvm_thread_meet(&guest->threads, vcpu->tid, vcpu->state.vcpu);
         thread->known_since = is_new ? vp_now() : thread->known_since;
     }
@@ -180,7 +209,7 @@ static void on_host_sample(void *context, const struct vp_event *event)
     bool in_guest = by_perf_in_guest && !was_known;
     if (!vp_side_admits(counter->facts.side, in_guest))
         return;
-    if (thread && (!in_guest || handles_of(guest)) && sample->event == 0) {
+    if (thread && (!in_guest || handles_of(guest)) && sample->event == guest->threads.event) {
         guest->vcpu_samples++;
         vp_kvm_threads_see(&guest->threads, sample->time, sample->weight);
     }
@@ -194,8 +223,8 @@ static void on_host_sample(void *context, const struct vp_event *event)
 
 static void account(struct guest *guest)
 {
-    const struct vp_routed_counter *first = &guest->host->counters.at[0].facts;
-    bool in_time = first->is_clock || guest->host->counters.at[0].replaced;
+    const struct vp_routed_counter *first = &main_counter(guest)->facts;
+    bool in_time = first->is_clock || main_counter(guest)->replaced;
     double speed = in_time ? 1 : vp_kvm_threads_speed(&guest->threads, first->per_nanosecond);
     if (first->interval && first->side == VP_BOTH_SIDES)
         vp_kvm_threads_account(&guest->threads, first->interval, (uint64_t)((double)first->interval * speed),
@@ -208,16 +237,33 @@ static void emit_lost(const struct guest *guest, uint64_t count, enum vp_loss ca
         vp_emit_lost(guest->sink, (struct vp_lost){vp_now(), count, guest->source.machine, VP_NO_CPU, cause});
 }
 
+static void emit_kicks(const struct guest *guest)
+{
+    const struct vp_kvm_claim *now = &guest->counts, *before = &guest->reported;
+    uint32_t machine = guest->source.machine;
+    struct vp_cost cost = {.machine = machine,
+                           .pause_time = now->kicked_time - before->kicked_time,
+                           .pauses = now->kicks - before->kicks,
+                           .skipped = now->passed_over - before->passed_over};
+    if (cost.pauses || cost.skipped)
+        vp_emit(guest->sink, &(struct vp_event){.kind = VP_EVENT_COST, .machine = machine, .cost = cost});
+    if (before->passed_over < VP_SKIPS_WORTH_A_NOTE && now->passed_over >= VP_SKIPS_WORTH_A_NOTE) {
+        VP_FREED char *text = vp_budget_note(vp_pause_percent(guest->orders.spec.pause_percent));
+        vp_emit_note(guest->sink, machine, text, VP_BUDGET_REMEDY);
+    }
+}
+
 static void collect(struct guest *guest)
 {
     const struct vp_kvm_handles *handles = handles_of(guest);
     find_threads(guest);
     if (handles) {
         vp_kvm_exits_collect(&guest->exits, handles, &guest->threads, guest->sink);
-        vp_bpf_get(handles->claims, &guest->orders.pid, &guest->counts);
+        vp_bpf_get(handles->claims, &guest->orders.vmm.pid, &guest->counts);
     }
     emit_lost(guest, guest->counts.ring_full - guest->reported.ring_full, VP_LOSS_RING_FULL);
     emit_lost(guest, guest->counts.unreadable - guest->reported.unreadable, VP_LOSS_VCPU_UNREADABLE);
+    emit_kicks(guest);
     guest->reported = guest->counts;
 }
 
@@ -228,10 +274,13 @@ static void release(struct guest *guest)
     if (!guest->claimed)
         return;
     guest->claimed = false;
-    vp_map_remove(&guest->host->owners, guest->orders.pid);
+    vp_map_remove(&guest->host->owners, guest->orders.vmm.pid);
+    if (guest->timer_thread)
+        vp_map_remove(&guest->host->owners, guest->timer_thread);
     if (handles) {
-        vp_bpf_remove(handles->claims, &guest->orders.pid);
-        vp_bpf_remove(handles->rings, &guest->orders.pid);
+        vp_bpf_remove(handles->kicks, &guest->orders.vmm.pid);
+        vp_bpf_remove(handles->claims, &guest->orders.vmm.pid);
+        vp_bpf_remove(handles->rings, &guest->orders.vmm.pid);
         VP_EACH (thread, &guest->threads.all)
             vp_bpf_remove(handles->vcpus, &thread->tid);
     }
@@ -247,28 +296,30 @@ static bool prepare(struct vp_source *source, struct vp_err *err)
 static void say_what_is_missing(struct guest *guest)
 {
     const struct vp_err *why = &guest->host->why_not;
+    uint32_t machine = guest->source.machine;
     if (!handles_of(guest))
-        vp_emit_notef(guest->sink, guest->source.machine, why->remedy,
-                      "its samples have only addresses and the kernel's function names, and its "
-                      "exits are not counted, since %s",
+        vp_emit_notef(guest->sink, machine, why->remedy, "%sits exits are not counted, since %s",
+                      guest->orders.may_stop ? "" : "its samples have only addresses and the kernel's function names, and ",
                       why->cause);
-    else if (!vp_kvm_has_all_registers() && guest->orders.spec.stack_bytes)
-        vp_emit_note(guest->sink, guest->source.machine,
+    else if (!vp_kvm_has_all_registers() && guest->orders.spec.stack_bytes && !guest->orders.may_stop)
+        vp_emit_note(guest->sink, machine,
                      "its samples have tasks and functions, but stacks only in programs with frame pointers, "
-                     "since KVM does not keep a vCPU's stack pointer on this CPU",
-                     "for all stacks, record it as qemu:QMP_SOCKET, or run virtprof-agent in it");
+                     "since on this CPU the stack pointer takes a stop of the vCPU",
+                     "for all stacks, leave out --no-hold");
 }
 
 static void describe(struct vp_source *source, const struct vp_sink *sink)
 {
     struct guest *guest = (struct guest *)source;
-    guest->sink = guest->join.sink = sink;
+    guest->sink = guest->pool.sink = sink;
+    while (main_counter(guest)->facts.misses_guests && guest->threads.event + 1 < guest->host->counters.count)
+        guest->threads.event++;
     guest->relay->ops->describe(guest->relay, &guest->from_reader);
     say_what_is_missing(guest);
     if (handles_of(guest))
-        vp_bpf_put(handles_of(guest)->claims, &guest->orders.pid, &(struct vp_kvm_claim){0});
+        vp_bpf_put(handles_of(guest)->claims, &guest->orders.vmm.pid, &(struct vp_kvm_claim){0});
     find_threads(guest);
-    vp_map_put_pointer(&guest->host->owners, guest->orders.pid, &guest->from_host);
+    vp_map_put_pointer(&guest->host->owners, guest->orders.vmm.pid, &guest->from_host);
 }
 
 static void start(struct vp_source *source)
@@ -288,6 +339,7 @@ static void emit_unsampled(const struct guest *guest, uint64_t count, uint64_t i
     struct vp_sample row = vp_unsampled_time(guest->source.machine, VP_LOSS_UNSAMPLED, &image, &frame);
     row.time = guest->started + (guest->accounted - guest->started) / 2;
     row.weight = count * interval;
+    row.event = guest->threads.event;
     emit_lost(guest, count, VP_LOSS_UNSAMPLED);
     vp_emit_sample(guest->sink, &row);
 }
@@ -299,7 +351,7 @@ static void count_missing(const struct guest *guest)
 {
     uint64_t unread = guest->reported.sent - VP_MIN(guest->received, guest->reported.sent);
     emit_lost(guest, unread, VP_LOSS_READER_BEHIND);
-    const struct vp_routed_counter *first = &guest->host->counters.at[0].facts;
+    const struct vp_routed_counter *first = &main_counter(guest)->facts;
     double due =
         first->is_clock && first->interval ? (double)guest->threads.ran / (double)first->interval : 0;
     double seen =
@@ -328,6 +380,7 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
     }
     if (source->ended) {
         vp_kvm_join_settle(&guest->join, UINT64_MAX);
+        vp_kvm_pool_settle(&guest->pool, UINT64_MAX);
         count_missing(guest);
         release(guest);
     } else if (!guest->stopped && now - guest->accounted >= ACCOUNT_INTERVAL) {
@@ -335,6 +388,7 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
         uint64_t complete = VP_MAX(guest->read_until + READER_PATIENCE, now + DISORDER);
         vp_kvm_join_settle(&guest->join,
                            VP_MAX(complete, READER_PATIENCE + DISORDER) - READER_PATIENCE - DISORDER);
+        vp_kvm_pool_settle(&guest->pool, VP_MAX(now, POOL_PATIENCE) - POOL_PATIENCE);
         guest->accounted = now;
     }
 }
@@ -355,7 +409,10 @@ static void free_guest(struct vp_source *source)
     release(guest);
     if (guest->relay)
         guest->relay->ops->free(guest->relay);
+    if (guest->orders.may_stop) /* in case its probe was killed */
+        vp_kvm_sync_put_back(guest->orders.vmm.pid);
     vp_kvm_join_free(&guest->join);
+    vp_kvm_pool_free(&guest->pool);
     vp_kvm_survey_free(&guest->survey);
     vp_vec_free(&guest->threads.all);
     free(guest);
@@ -366,11 +423,11 @@ static bool open_ring(struct guest *guest, struct vp_err *err)
 {
     struct vp_kvm_orders *orders = &guest->orders;
     size_t size = LEAST_RING;
-    while (size < MOST_RING && size < (uint64_t)orders->spec.frequency * orders->vcpus * 8 * VP_KIB)
+    while (size < MOST_RING && size < (uint64_t)orders->spec.frequency * orders->vmm.vcpus * 8 * VP_KIB)
         size *= 2;
     VP_CLOSED int fd = orders->has_programs ? vp_bpf_new_ring(size) : -1;
     if (orders->has_programs ? fd >= 0 && vp_bpf_ring_map(&orders->ring, fd, size) &&
-                                   vp_bpf_put(orders->handles.rings, &orders->pid, &fd)
+                                   vp_bpf_put(orders->handles.rings, &orders->vmm.pid, &fd)
                              : vp_bpf_ring_map(&orders->ring, -1, LEAST_RING))
         return true;
     return vp_fail_errno(err, "record fewer guests, or lower -F", "cannot make a buffer for its samples");
@@ -386,17 +443,18 @@ struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const stru
         .source = {.ops = &ops, .machine = machine},
         .host = host,
         .orders = {.spec = *spec,
-                   .pid = vmm->pid,
-                   .vcpus = vmm->vcpus,
+                   .vmm = *vmm,
                    .has_programs = host->programs.bpf != NULL,
                    .handles = host->programs.handles},
         .from_reader = {on_reader_event, guest},
         .from_host = {on_host_sample, guest},
-        .join = {.machine = machine, .host_machine = host->is_recorded ? 0 : machine},
+        .join = {.pool = &guest->pool, .machine = machine, .host_machine = host->is_recorded ? 0 : machine},
         .threads = {.pid = vmm->pid, .machine = machine},
         .claimed = true,
     };
     snprintf(guest->source.name, sizeof guest->source.name, "%s", spec->name ? spec->name : vmm->name);
+    /* Without BPF a hold gives the task too, so it is wanted even without stacks. */
+    guest->orders.may_stop = !spec->no_hold && (!handles_of(guest) || (spec->stack_bytes && !vp_kvm_has_all_registers()));
     guest->orders.spec.kept_fds = (const int *)&guest->orders.handles;
     guest->orders.spec.kept_count = handles_of(guest) ? sizeof(struct vp_kvm_handles) / sizeof(int) : 0;
     if (!open_ring(guest, err) || !(guest->relay = vp_probe_open(&guest->orders.spec, machine, err))) {

@@ -16,6 +16,7 @@ struct vp_kvm_half {
     size_t size;
     uint32_t tid;
     const char *reason; /* NULL for the host's half */
+    enum vp_kvm_role role;
     bool done;
 };
 
@@ -86,7 +87,7 @@ static void emit(struct vp_kvm_join *join, const struct vp_sample *work, const s
         out.end = cause ? cause->sample->end : VP_END_NO_VCPU_STATE;
     out.frames = join->frames.at;
     out.depth = join->frames.count;
-    vp_emit_sample(join->sink, &out);
+    vp_kvm_pool_put(join->pool, &out, cause ? cause->role : VP_KVM_ALONE);
 }
 
 void vp_kvm_join_work(struct vp_kvm_join *join, const struct vp_sample *work, uint32_t vcpu, bool has_cause)
@@ -100,13 +101,14 @@ void vp_kvm_join_work(struct vp_kvm_join *join, const struct vp_sample *work, ui
 }
 
 void vp_kvm_join_cause(struct vp_kvm_join *join, const struct vp_sample *cause, uint32_t counter,
-                       uint32_t tid, const char *reason)
+                       uint32_t tid, const char *reason, enum vp_kvm_role role)
 {
     if (join->bytes >= MOST_WAITING)
         return;
     struct vp_kvm_half *half = hold(join, cause, tid);
     half->sample->event = counter;
     half->reason = reason;
+    half->role = role;
 }
 
 static int compare_halves(const void *left, const void *right)

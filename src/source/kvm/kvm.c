@@ -10,6 +10,7 @@
 #include "source/kvm/guest.h"
 #include "source/kvm/host.h"
 #include "source/kvm/libvirt.h"
+#include "source/kvm/stops.h"
 #include "source/kvm/worker.h"
 
 static bool is_readable(const struct vp_vmm *vmm, struct vp_err *err)
@@ -77,7 +78,7 @@ static void discover(vp_found_guests *found)
         snprintf(guest.name, sizeof guest.name, "%s", vmm->name);
         if (is_readable(vmm, &guest.problem))
             snprintf(guest.method, sizeof guest.method, has_programs ? "%s" : "%s (%s)",
-                     vp_kvm_method(has_programs), why_not.cause);
+                     vp_kvm_method_words(vp_kvm_method_for(vmm, has_programs, true)), why_not.cause);
         vp_vec_push(found, guest);
     }
 }

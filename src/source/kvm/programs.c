@@ -1,8 +1,10 @@
 #include "source/kvm/programs.h"
 
 #include "base/file.h"
+#include "base/map.h"
 #include "perfabi/open.h"
 #include "perfabi/records.h"
+#include "source/kvm/last_exit.h"
 
 enum { LEAST_VCPUS = 512, VCPUS_PER_CPU = 16 };
 
@@ -11,12 +13,6 @@ extern const struct vp_bpf_code vp_kvm_code;
 bool vp_kvm_programs_possible(struct vp_err *err)
 {
     return vp_bpf_usable(err) && vp_kvm_variant_is_loaded(err);
-}
-
-static int64_t exit_tracepoint(void)
-{
-    int64_t id = vp_read_number("/sys/kernel/tracing/events/kvm/kvm_exit/id", -1);
-    return id >= 0 ? id : vp_read_number("/sys/kernel/debug/tracing/events/kvm/kvm_exit/id", -1);
 }
 
 static int open_event(struct vp_kvm_programs *programs, uint32_t type, uint64_t config, uint32_t cpu)
@@ -32,13 +28,14 @@ static int open_event(struct vp_kvm_programs *programs, uint32_t type, uint64_t 
  * send_guest_sample), and at each exit. Without the second, fewer exits have a known site. */
 static bool open_pokes(struct vp_kvm_programs *programs, uint32_t cpus, bool at_exits)
 {
-    int64_t tracepoint = at_exits ? exit_tracepoint() : -1;
+    struct vp_kvm_tracepoints tracepoints;
+    at_exits = at_exits && vp_kvm_tracepoints_find(&tracepoints);
     for (uint32_t cpu = 0; cpu < cpus; cpu++) {
         int event = open_event(programs, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_BPF_OUTPUT, cpu);
         if (event >= 0 ? !vp_bpf_put(vp_bpf_map(programs->bpf, "pokes"), &cpu, &event) : errno != ENODEV)
             return false;
-        if (tracepoint >= 0)
-            open_event(programs, PERF_TYPE_TRACEPOINT, (uint64_t)tracepoint, cpu);
+        if (at_exits)
+            open_event(programs, PERF_TYPE_TRACEPOINT, tracepoints.exit, cpu);
     }
     return true;
 }
@@ -49,17 +46,20 @@ bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_router_opt
     if (!vp_kvm_programs_possible(err))
         return false;
     uint32_t cpus = vp_bpf_cpus(), vcpus = VP_MAX((uint32_t)LEAST_VCPUS, VCPUS_PER_CPU * cpus);
-    const struct vp_bpf_size sizes[] = {
-        {"scratches", cpus}, {"vcpus", vcpus}, {"captures", vcpus}, {"intercepted", cpus}, {0}};
     struct vp_kvm_settings settings = {vp_kvm_variant(), !vp_kvm_has_all_registers(), options.awaits_guests};
-    struct vp_bpf *bpf =
-        vp_bpf_load(&vp_kvm_code, &(struct vp_bpf_setup){sizes, &settings, sizeof settings}, err);
+    bool kicks = settings.cached_only && options.may_stop;
+    const struct vp_bpf_size sizes[] = {{"scratches", cpus}, {"kick_scratches", kicks ? cpus : 1}, {"vcpus", vcpus},
+                                        {"captures", vcpus}, {"intercepted", cpus}, {0}};
+    struct vp_bpf_setup setup = {sizes, &settings, sizeof settings, kicks ? NULL : "on_return"};
+    struct vp_bpf *bpf = vp_bpf_load(&vp_kvm_code, &setup, err);
     if (!(programs->bpf = bpf))
         return false;
     programs->handles = (struct vp_kvm_handles){vp_bpf_map(bpf, "claims"),   vp_bpf_map(bpf, "vcpus"),
                                                 vp_bpf_map(bpf, "memories"), vp_bpf_map(bpf, "captures"),
-                                                vp_bpf_map(bpf, "rings"),    vp_bpf_program(bpf, "on_file")};
+                                                vp_bpf_map(bpf, "kicks"), vp_bpf_map(bpf, "rings"),    vp_bpf_program(bpf, "on_file")};
     return ((!settings.cached_only || open_pokes(programs, cpus, options.counts_exits)) &&
+            (!kicks || (vp_bpf_attach_tracepoint(bpf, "on_run", "kvm_fpu") &&
+                        vp_bpf_attach_tracepoint(bpf, "on_return", "kvm_userspace_exit"))) &&
             (!options.counts_exits || (vp_bpf_attach_tracepoint(bpf, "on_entry", "kvm_entry") &&
                                        vp_bpf_attach_tracepoint(bpf, "on_exit", "kvm_exit")))) ||
            vp_fail_errno(err, "raise the limit on open files", "cannot attach the BPF programs");
@@ -82,6 +82,8 @@ bool vp_kvm_survey(const struct vp_kvm_handles *handles, uint32_t pid, struct vp
         count = vp_read_some(fd, &bytes, 65536);
     out->vcpus.count = out->slots.count = 0;
     uint64_t vm = 0;
+    VP_SCOPED(vp_map_free) struct vp_map seen = {0};
+    bool is_repeat = false; /* a VMM may have several descriptors for one vCPU */
     for (size_t offset = 0; bytes.count - offset >= VP_KVM_SLOT_FINDING_SIZE;) {
         struct vp_kvm_finding finding = {0};
         memcpy(&finding, bytes.at + offset, VP_MIN(sizeof finding, bytes.count - offset));
@@ -90,6 +92,12 @@ bool vp_kvm_survey(const struct vp_kvm_handles *handles, uint32_t pid, struct vp
         if (finding.pid != pid || (vm && finding.vm != vm))
             continue;
         vm = finding.vm;
+        if (is_vcpu) {
+            is_repeat = vp_map_get(&seen, finding.vcpu.address);
+            vp_map_put(&seen, finding.vcpu.address, 1);
+        }
+        if (is_repeat)
+            continue;
         if (is_vcpu)
             vp_vec_push(&out->vcpus, finding.vcpu);
         else

@@ -4,10 +4,9 @@
 #include "base/file.h"
 #include "guest/space.h"
 
-#define HIGH_RAM (UINT64_C(1) << 32)
-#define MIB UINT64_C(0x100000)
+#define NEARBY (UINT64_C(64) << 20)
 #define PAGE_IS_PRESENT (UINT64_C(1) << 63)
-enum { PAGES_AT_ONCE = 512, READS = 16, REST_SHARE = 20 };
+enum { PAGES_AT_ONCE = 512, NOTES_AT_ONCE = 8, READS = 16, REST_SHARE = 20 };
 
 static bool translate(const struct vp_kvm_roots *roots, uint64_t address, struct vp_translation *out)
 {
@@ -33,38 +32,52 @@ static bool bears_out(struct vp_kvm_roots *roots, const struct vp_kernel_note *n
     return roots->root != 0;
 }
 
-/* VMMs put the first part of one mapping below the hole for devices, and the rest at 4 GiB. Only a kernel
- * that lies up there shows where they cut it; otherwise no more is used than is sure to be in place. */
+/* Linux puts its table of memory sections at the very top of RAM, and the first part of them just below that. */
+static bool reaches_the_top(const struct vp_kvm_roots *roots, const struct vp_kernel_note *note)
+{
+    struct vp_ram ram;
+    uint64_t first;
+    vp_ram_start(&ram, &roots->hv->memory, READS);
+    return note->sections &&
+           vp_space_number(&(struct vp_space){&ram, roots->root, roots->paging}, note->sections, sizeof first, &first) &&
+           first - note->sections + NEARBY < 2 * NEARBY && first % 64 == 0;
+}
+
+/* Unless the top of RAM bears a layout out too, no more of it is used than is sure to be in place. */
 static bool guess_layout(struct vp_kvm_roots *roots, const struct vp_kernel_note *note)
 {
-    const struct vp_ram_region *whole = &roots->whole;
     struct vp_ram_map *ram = &roots->hv->ram;
-    if (note->root < HIGH_RAM) {
-        uint64_t sure = whole->size < 2816 * MIB ? whole->size : VP_MAX(2048 * MIB, note->root + 64 * MIB);
-        ram->regions[0] = (struct vp_ram_region){0, VP_MIN(sure, whole->size), whole->host_address};
-        ram->count = 1;
-        return bears_out(roots, note);
+    VP_FREED vp_kvm_layouts layouts = {0};
+    vp_kvm_usual_layouts(&roots->mappings, &layouts);
+    for (int sure = 1; sure >= 0; sure--) {
+        VP_EACH (layout, &layouts) {
+            ram->regions[0] = layout->low;
+            ram->regions[1] = layout->high;
+            ram->count = layout->high.size ? 2 : 1;
+            if (!sure && note->root < layout->low.size) {
+                ram->regions[0].size = vp_kvm_sure_low_ram(layout, note->root);
+                ram->count = 1;
+            }
+            if (bears_out(roots, note) && (!sure || reaches_the_top(roots, note)))
+                return true;
+        }
     }
-    for (uint64_t low = 1024 * MIB; low < VP_MIN(HIGH_RAM, whole->size); low += 64 * MIB) {
-        ram->regions[0] = (struct vp_ram_region){0, low, whole->host_address};
-        ram->regions[1] = (struct vp_ram_region){HIGH_RAM, whole->size - low, whole->host_address + low};
-        ram->count = 2;
-        if (bears_out(roots, note))
-            return true;
-    }
+    roots->root = 0;
     return false;
 }
 
+/* True if it is a note, whether or not it is borne out. */
 static bool try_page(struct vp_kvm_roots *roots, uint64_t host_address)
 {
     char text[VP_PAGE + 1];
     struct vp_kernel_note note;
     text[VP_PAGE] = 0;
-    return vp_read_at(roots->hv->memory_fd, host_address, text, strlen(VP_KERNEL_NOTE_HEADING)) &&
-           memcmp(text, VP_KERNEL_NOTE_HEADING, strlen(VP_KERNEL_NOTE_HEADING)) == 0 &&
-           vp_read_at(roots->hv->memory_fd, host_address, text, VP_PAGE) &&
-           vp_kernel_note_parse(text, &note) &&
-           (roots->guesses_layout ? guess_layout(roots, &note) : bears_out(roots, &note));
+    if (!vp_read_at(roots->hv->memory_fd, host_address, text, strlen(VP_KERNEL_NOTE_HEADING)) ||
+        memcmp(text, VP_KERNEL_NOTE_HEADING, strlen(VP_KERNEL_NOTE_HEADING)) != 0 ||
+        !vp_read_at(roots->hv->memory_fd, host_address, text, VP_PAGE) || !vp_kernel_note_parse(text, &note))
+        return false;
+    (roots->guesses_layout ? guess_layout : bears_out)(roots, &note);
+    return true;
 }
 
 /* The next pages to search, by the VMM's addresses. High RAM comes first: the note is at its start. */
@@ -72,8 +85,8 @@ static struct vp_ram_region next_pages(const struct vp_kvm_roots *roots)
 {
     const struct vp_ram_map *ram = &roots->hv->ram;
     uint64_t skipped = roots->searched;
-    for (size_t i = roots->guesses_layout ? 1 : ram->count; i-- > 0;) {
-        const struct vp_ram_region *region = roots->guesses_layout ? &roots->whole : &ram->regions[i];
+    for (size_t i = roots->guesses_layout ? roots->mappings.count : ram->count; i-- > 0;) {
+        const struct vp_ram_region *region = roots->guesses_layout ? &roots->mappings.at[i] : &ram->regions[i];
         if (skipped < region->size)
             return (struct vp_ram_region){0,
                                           VP_MIN(region->size - skipped, PAGES_AT_ONCE * (uint64_t)VP_PAGE),
@@ -93,9 +106,9 @@ void vp_kvm_roots_search(struct vp_kvm_roots *roots, uint64_t time)
         uint64_t entries[PAGES_AT_ONCE] = {0};
         size_t count = (size_t)(pages.size / VP_PAGE);
         vp_read_at(roots->pagemap, pages.host_address / VP_PAGE * 8, entries, count * 8);
-        for (size_t i = 0; i < count && !roots->root; i++)
+        for (size_t i = 0, notes = 0; i < count && notes < NOTES_AT_ONCE && !roots->root; i++)
             if (entries[i] & PAGE_IS_PRESENT)
-                try_page(roots, pages.host_address + i * VP_PAGE);
+                notes += try_page(roots, pages.host_address + i * VP_PAGE);
         roots->searched += pages.size;
     }
     roots->pass_time += vp_now() - began;

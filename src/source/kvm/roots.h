@@ -3,15 +3,15 @@
  * tables themselves, and by each address at which the kernel is sampled. */
 #pragma once
 
-#include "relay/hypervisor.h"
 #include "source/kvm/cpu.h"
+#include "source/kvm/layout.h"
 
 /* All zero after the first four members knows nothing. */
 struct vp_kvm_roots {
     struct vp_hv *hv; /* its RAM is searched, and widened if `guesses_layout` */
     int pagemap;      /* the VMM's: pages that it has never touched are not read */
     bool guesses_layout;
-    struct vp_ram_region whole; /* if so, the mapping that is taken for all of RAM */
+    vp_kvm_mappings mappings; /* if so, those that may be RAM */
     uint64_t root;              /* 0 while none is known */
     uint32_t paging;
     uint64_t lowest, highest; /* the kernel's addresses that have been sampled, and are code under `root` */

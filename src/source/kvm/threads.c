@@ -107,6 +107,7 @@ void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, u
                                    .weight = weight,
                                    .machine = threads->machine,
                                    .cpu = thread->vcpu,
+                                   .event = threads->event,
                                    .mode = VP_MODE_IDLE,
                                    .end = stacks ? VP_END_COMPLETE : VP_END_NOT_RECORDED,
                                    .task = {0, 0, "[idle]", "[idle]", ""}};

@@ -1,6 +1,6 @@
 /* threads.h: a guest's vCPU threads, and the time in which they do not run. No event sees that, so it is
  * taken from the scheduler's statistics and stored as samples at the first event's rate. All zero but for the
- * first two members is empty. */
+ * first three members is empty. */
 #pragma once
 
 #include "base/memory.h"
@@ -15,6 +15,7 @@ struct vp_kvm_thread {
 
 struct vp_kvm_threads {
     uint32_t pid, machine;
+    uint32_t event; /* the first that sees guests */
     VP_VEC(struct vp_kvm_thread) all;
     uint64_t ran; /* all of them, in the time that is accounted for */
     /* The weights of their samples of the first event; and as they were, with `ran`, when all the samples of

@@ -2,16 +2,19 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/kcmp.h>
+#include <signal.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 
 #include "base/cpu.h"
 #include "base/file.h"
+#include "base/map.h"
 #include "base/remedy.h"
 #include "base/text.h"
 
-enum { MAX_COMMAND_LINE = 1 << 20, KVM_RUN_REQUEST = 0xae80 };
-enum { CALLS_PER_FULL_LOOK = 30, PARENT_OF_KERNEL_THREADS = 2 };
-static const char vcpu_link[] = "anon_inode:kvm-vcpu:";
+enum { MAX_COMMAND_LINE = 1 << 20, MAX_MACHINES = 64, KVM_RUN_REQUEST = 0xae80 };
+enum { CALLS_PER_FULL_LOOK = 30, PARENT_OF_KERNEL_THREADS = 2, PF_USER_WORKER = 0x4000 };
 
 /* QEMU's "-name web" or "-name guest=web,debug-threads=on", where two commas stand for one. */
 static void read_qemu_name(struct vp_vmm *vmm, const char *text)
@@ -60,21 +63,63 @@ static void find_name(struct vp_vmm *vmm)
                  vp_proc_status(vmm->pid, vmm->pid, &status) ? status.name : "kvm", vmm->pid);
 }
 
+bool vp_vmm_is_vcpu_file(const char *name, uint32_t *id)
+{
+    static const char prefix[] = "anon_inode:kvm-vcpu:";
+    uint64_t number;
+    if (!vp_starts_with(name, prefix) || !vp_parse_number(name + strlen(prefix), 0, INT32_MAX, &number))
+        return false;
+    *id = (uint32_t)number;
+    return true;
+}
+
+/* crosvm has a descriptor of the machine for each of its parts. Where the kernel cannot compare them, a second
+ * machine shows by its vCPUs. */
+static void add_machine(const struct vp_vmm *vmm, vp_ids *machines, uint32_t fd)
+{
+    VP_EACH (known, machines)
+        if (syscall(SYS_kcmp, vmm->pid, vmm->pid, KCMP_FILE, *known, fd) <= 0)
+            return;
+    vp_vec_push(machines, fd);
+}
+
 bool vp_vmm_count(struct vp_vmm *vmm)
 {
     VP_FREED char *path = vp_format("/proc/%u/fd", vmm->pid);
     DIR *folder = opendir(path);
     if (!folder)
         return false;
+    VP_FREED vp_ids machines = {0};
+    VP_SCOPED(vp_map_free) struct vp_map vcpus = {0}; /* by id: Firecracker has two descriptors for each */
+    bool has_twins = false;
     for (struct dirent *entry; (entry = readdir(folder));) {
         char link[64] = "";
+        uint32_t id, fd = (uint32_t)strtoul(entry->d_name, NULL, 10);
         if (readlinkat(dirfd(folder), entry->d_name, link, sizeof link - 1) < 0)
             continue;
-        vmm->machines += strcmp(link, "anon_inode:kvm-vm") == 0;
-        vmm->vcpus += vp_starts_with(link, vcpu_link);
+        vmm->is_encrypted |= strcmp(link, "/dev/sev") == 0;
+        if (strcmp(link, "anon_inode:kvm-vm") == 0 && machines.count < MAX_MACHINES)
+            add_machine(vmm, &machines, fd);
+        if (!vp_vmm_is_vcpu_file(link, &id))
+            continue;
+        uint64_t known = vp_map_get(&vcpus, id);
+        has_twins |= known && syscall(SYS_kcmp, vmm->pid, vmm->pid, KCMP_FILE, (uint32_t)known - 1, fd) != 0;
+        vp_map_put(&vcpus, id, fd + UINT64_C(1));
+        vmm->id_limit = VP_MAX(vmm->id_limit, id + 1);
     }
     closedir(folder);
+    vmm->vcpus = (uint32_t)vcpus.count;
+    vmm->machines = (uint32_t)VP_MAX(machines.count, has_twins ? 2u : 0u);
     return true;
+}
+
+uint32_t vp_vmm_kick_signal(uint32_t pid)
+{
+    VP_FREED char *link = vp_format("/proc/%u/exe", pid);
+    char program[PATH_MAX] = "";
+    bool is_qemu = readlink(link, program, sizeof program - 1) > 0 &&
+                   (vp_starts_with(vp_base_name(program), "qemu-system-") || vp_starts_with(vp_base_name(program), "qemu-kvm"));
+    return is_qemu && vp_proc_has_handler(pid, SIGUSR1) ? SIGUSR1 : 0;
 }
 
 bool vp_vmm_read(uint32_t pid, struct vp_vmm *out, struct vp_err *err)
@@ -129,18 +174,33 @@ void vp_vmm_find_all(vp_vmms *out)
     candidates.count = kept;
 }
 
+/* 0 unless just one of them calls itself that. */
+static uint32_t vmm_by_inner_id(uint32_t inner)
+{
+    VP_FREED vp_vmms all = {0};
+    uint32_t found = 0, count = 0;
+    vp_vmm_find_all(&all);
+    VP_EACH (vmm, &all)
+        if (vp_proc_inner_id(vmm->pid) == inner && count++ == 0)
+            found = vmm->pid;
+    return count == 1 ? found : 0;
+}
+
+static bool number_in(const char *name, const char *prefix, uint64_t *out)
+{
+    return vp_starts_with(name, prefix) && vp_parse_number(name + strlen(prefix), 1, INT32_MAX, out);
+}
+
 uint32_t vp_vmm_served_by(uint32_t pid)
 {
-    static const char *const prefixes[] = {"vhost-", "kvm-pit/"};
     struct vp_proc_status status;
-    uint64_t tid;
+    uint64_t id;
     if (!vp_proc_status(pid, pid, &status) || status.parent != PARENT_OF_KERNEL_THREADS)
         return 0;
-    for (size_t i = 0; i < VP_COUNT(prefixes); i++)
-        if (vp_starts_with(status.name, prefixes[i]) &&
-            vp_parse_number(status.name + strlen(prefixes[i]), 1, INT32_MAX, &tid))
-            return vp_proc_process_of((uint32_t)tid);
-    return 0;
+    /* The first is named by a thread's id on the host, the second by the VMM's id in its own container. */
+    return number_in(status.name, "vhost-", &id)     ? vp_proc_process_of((uint32_t)id)
+           : number_in(status.name, "kvm-pit/", &id) ? vmm_by_inner_id((uint32_t)id)
+                                                     : 0;
 }
 
 bool vp_vmm_sleeping_vcpu(uint32_t pid, uint32_t tid, uint32_t *vcpu)
@@ -150,10 +210,8 @@ bool vp_vmm_sleeping_vcpu(uint32_t pid, uint32_t tid, uint32_t *vcpu)
     if (!text || strtoul(rest, &rest, 10) != vp_host_cpu.ioctl_number)
         return false;
     VP_FREED char *descriptor = vp_format("/proc/%u/fd/%lu", pid, strtoul(rest, &rest, 16));
-    uint64_t number;
-    if (strtoul(rest, NULL, 16) != KVM_RUN_REQUEST || readlink(descriptor, link, sizeof link - 1) < 0 ||
-        !vp_starts_with(link, vcpu_link) || !vp_parse_number(link + strlen(vcpu_link), 0, INT32_MAX, &number))
-        return false;
-    *vcpu = (uint32_t)number;
-    return true;
+    /* A worker that KVM starts within that call keeps its registers, and so seems to be in it too. */
+    struct vp_proc_status status;
+    return strtoul(rest, NULL, 16) == KVM_RUN_REQUEST && readlink(descriptor, link, sizeof link - 1) > 0 &&
+           vp_vmm_is_vcpu_file(link, vcpu) && vp_proc_status(pid, tid, &status) && !(status.flags & PF_USER_WORKER);
 }

@@ -6,15 +6,17 @@
 struct vp_vmm {
     uint32_t pid, vcpus;
     uint32_t machines; /* how many it runs */
+    uint32_t id_limit; /* the highest id of a vCPU, plus one */
     char name[64];     /* what its command line calls the guest, or PROGRAM-PID */
     char uuid[40];     /* "" if it gives none */
     bool of_libvirt;
+    bool is_encrypted; /* as far as its descriptors tell */
 };
 
 typedef VP_VEC(struct vp_vmm) vp_vmms;
 
 bool vp_kvm_is_loaded(void);
-/* Adds to `vcpus` and `machines`, for its `pid`. Leaves errno on failure. */
+/* Sets what the descriptors of its `pid` tell, which must be 0 before. Leaves errno on failure. */
 bool vp_vmm_count(struct vp_vmm *vmm);
 bool vp_vmm_read(uint32_t pid, struct vp_vmm *out, struct vp_err *err) VP_MUST_USE;
 /* Appends those that we may look into. */
@@ -22,6 +24,11 @@ void vp_vmm_find_all(vp_vmms *out);
 /* Sets the name, uuid and of_libvirt from arguments that each end in a NUL; the name is "" if none is given.
  */
 void vp_vmm_read_arguments(struct vp_vmm *vmm, const char *arguments, size_t length);
+/* Is that the name of a vCPU's descriptor or mapping? */
+bool vp_vmm_is_vcpu_file(const char *name, uint32_t *id);
+/* The signal by which the VMM calls a vCPU's thread back from KVM, at any time and to no other effect; 0 unless
+ * that is known for sure. */
+uint32_t vp_vmm_kick_signal(uint32_t pid);
 /* The process that this kernel thread works for; or 0. */
 uint32_t vp_vmm_served_by(uint32_t pid);
 /* The vCPU that this thread sleeps in; false if it is running, or does something else. */

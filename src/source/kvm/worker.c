@@ -9,7 +9,7 @@
 #include "base/remedy.h"
 #include "base/text.h"
 #include "source/kvm/roots.h"
-#include "source/kvm/vmm.h"
+#include "source/kvm/stops.h"
 #include "unwind/arch.h"
 
 #define SURVEY_INTERVAL (250 * VP_MILLISECOND)
@@ -23,6 +23,7 @@ struct worker {
     uint64_t slots_hash, surveyed;
     bool needs_root; /* the snapshots have none of their own */
     struct vp_kvm_roots roots;
+    struct vp_kvm_stops stops;
     uint32_t programs; /* the highest number of a vCPU that has one, plus one */
     struct vp_snapshot amended;
 };
@@ -30,41 +31,23 @@ struct worker {
 /* A worker is a process of its own. */
 static const struct vp_kvm_orders *orders;
 
-const char *vp_kvm_method(bool has_programs)
-{
-    return !has_programs ? "the host's events, without BPF: addresses and kernel names"
-           : vp_kvm_has_all_registers()
-               ? "the host's events and BPF, with no pause"
-               : "the host's events and BPF, with no pause; stacks only by frame pointers";
-}
-
 static bool read_guest(void *context, uint64_t address, void *out, size_t count)
 {
     const struct vp_hv *hv = context;
     return vp_ram_map_read(&hv->ram, vp_bytes_of_fd(hv->memory_fd, UINT64_MAX), address, out, count);
 }
 
-static bool is_device(const char *path)
-{
-    static const char *const memory[] = {"/dev/shm/", "/dev/hugepages", "/dev/zero", "/dev/dax"};
-    for (size_t i = 0; i < VP_COUNT(memory); i++)
-        if (vp_starts_with(path, memory[i]))
-            return false;
-    return vp_starts_with(path, "/dev/") || vp_starts_with(path, "/sys/") ||
-           vp_starts_with(path, "anon_inode:");
-}
-
 /* A slot may be the registers of a device that is passed through, which a read would disturb. */
 static void drop_device_slots(struct worker *worker)
 {
-    VP_FREED char *maps = vp_proc_maps(orders->pid, orders->pid);
+    VP_FREED char *maps = vp_proc_maps(orders->vmm.pid, orders->vmm.pid);
     struct vp_proc_region region;
     if (!maps)
         worker->survey.slots.count = 0;
     for (char *rest = maps; maps && vp_proc_next_region(&rest, &region);)
         VP_EACH (slot, &worker->survey.slots)
             if (slot->host_address < region.end && region.start < slot->host_address + slot->size &&
-                is_device(region.path))
+                vp_kvm_is_device(region.path))
                 slot->size = 0;
 }
 
@@ -91,32 +74,35 @@ static bool adopt_slots(struct worker *worker)
         if (slot->size > 0 && ram->count < VP_MAX_RAM_REGIONS)
             ram->regions[ram->count++] = *slot;
     qsort(ram->regions, ram->count, sizeof ram->regions[0], vp_compare_leading_key);
-    vp_bpf_put(orders->handles.memories, &orders->pid, ram);
+    vp_bpf_put(orders->handles.memories, &orders->vmm.pid, ram);
     return true;
 }
 
-static void set_vcpus(struct worker *worker, uint32_t count, bool changed)
+/* Their numbers are below `limit`. */
+static void set_vcpus(struct worker *worker, uint32_t count, uint32_t limit, bool changed)
 {
     struct vp_hv *hv = &worker->hv;
-    changed |= count > hv->vcpus && hv->vcpus < VP_MAX_VCPUS;
-    hv->vcpus = VP_MIN(VP_MAX(hv->vcpus, count), (uint32_t)VP_MAX_VCPUS);
-    if (changed)
+    uint32_t before = hv->vcpus - hv->absent_vcpus;
+    hv->vcpus = VP_MIN(VP_MAX(hv->vcpus, limit), (uint32_t)VP_MAX_VCPUS);
+    count = VP_MIN(VP_MAX(count, before), hv->vcpus);
+    hv->absent_vcpus = hv->vcpus - count;
+    if (changed || count != before)
         hv->listener.changed(hv->listener.context);
 }
 
 static bool survey(struct worker *worker)
 {
-    struct vp_vmm vmm = {.pid = orders->pid};
+    struct vp_vmm vmm = {.pid = orders->vmm.pid};
     if (!orders->has_programs) {
         vp_vmm_count(&vmm);
-        set_vcpus(worker, vmm.vcpus, false);
+        set_vcpus(worker, vmm.vcpus, vmm.id_limit, false);
         return vmm.vcpus > 0;
     }
-    if (!vp_kvm_survey(&orders->handles, orders->pid, &worker->survey))
+    if (!vp_kvm_survey(&orders->handles, orders->vmm.pid, &worker->survey))
         return false;
     VP_EACH (vcpu, &worker->survey.vcpus)
         vmm.vcpus = VP_MAX(vmm.vcpus, vcpu->state.vcpu + 1);
-    set_vcpus(worker, vmm.vcpus, adopt_slots(worker));
+    set_vcpus(worker, vmm.vcpus, vmm.vcpus, adopt_slots(worker));
     return true;
 }
 
@@ -129,6 +115,7 @@ static bool update(struct vp_hv *hv, struct vp_err *err)
         return vp_fail(err, VP_E_GONE, NULL, "it has ended");
     if (worker->needs_root)
         vp_kvm_roots_search(&worker->roots, worker->surveyed ? LATER_SEARCH : FIRST_SEARCH);
+    vp_kvm_stops_update(&worker->stops, &worker->survey);
     worker->surveyed = vp_now();
     return true;
 }
@@ -161,12 +148,21 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
     return VP_HV_TAKEN;
 }
 
+static enum vp_hv_result hold(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
+                              struct vp_snapshot *out)
+{
+    struct worker *worker = (struct worker *)hv;
+    /* Without BPF, the guest's RAM is known only once its kernel is. */
+    return orders->has_programs || worker->roots.root ? vp_kvm_stops_hold(&worker->stops, vcpu, program, out)
+                                                      : VP_HV_ABSENT;
+}
+
 static void set_program(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program)
 {
     struct worker *worker = (struct worker *)hv;
     worker->programs = VP_MAX(worker->programs, vcpu + 1);
     if (orders->has_programs)
-        vp_bpf_put(orders->handles.captures, &(uint64_t){vp_kvm_capture_key(orders->pid, vcpu)}, program);
+        vp_bpf_put(orders->handles.captures, &(uint64_t){vp_kvm_capture_key(orders->vmm.pid, vcpu)}, program);
     /* The reader has found the kernel through tables that KVM had from an earlier exit. */
     if (!worker->roots.root && program->kernel_space) {
         worker->roots.root = program->kernel_space & VP_SPACE_ROOT_MASK;
@@ -189,27 +185,16 @@ static const struct vp_snapshot *next(struct vp_hv *hv)
     return &worker->amended;
 }
 
-/* Without KVM's word, the VMM's largest mapping is taken for the guest's RAM. */
-static struct vp_ram_region largest_mapping(void)
-{
-    VP_FREED char *maps = vp_proc_maps(orders->pid, orders->pid);
-    struct vp_proc_region region;
-    struct vp_ram_region largest = {0};
-    for (char *rest = maps; maps && vp_proc_next_region(&rest, &region);)
-        if (region.permissions[1] == 'w' && !is_device(region.path) &&
-            region.end - region.start > largest.size)
-            largest = (struct vp_ram_region){0, region.end - region.start, region.start};
-    return largest;
-}
-
 static void detach(struct vp_hv *hv)
 {
     struct worker *worker = (struct worker *)hv;
     for (uint32_t vcpu = 0; orders->has_programs && vcpu < worker->programs; vcpu++)
-        vp_bpf_remove(orders->handles.captures, &(uint64_t){vp_kvm_capture_key(orders->pid, vcpu)});
+        vp_bpf_remove(orders->handles.captures, &(uint64_t){vp_kvm_capture_key(orders->vmm.pid, vcpu)});
     if (orders->has_programs)
-        vp_bpf_remove(orders->handles.memories, &orders->pid);
+        vp_bpf_remove(orders->handles.memories, &orders->vmm.pid);
+    vp_kvm_stops_end(&worker->stops);
     vp_kvm_survey_free(&worker->survey);
+    vp_vec_free(&worker->roots.mappings);
     vp_fd_drop(&worker->roots.pagemap);
     vp_fd_drop(&hv->memory_fd);
     free(worker);
@@ -224,18 +209,19 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
     vp_bpf_ring_withhold(&worker->ring);
     worker->needs_root = !orders->has_programs || !vp_kvm_has_all_registers();
     worker->roots = (struct vp_kvm_roots){.hv = &worker->hv,
-                                          .pagemap = vp_openf(O_RDONLY, "/proc/%u/pagemap", orders->pid),
+                                          .pagemap = vp_openf(O_RDONLY, "/proc/%u/pagemap", orders->vmm.pid),
                                           .guesses_layout = !orders->has_programs};
     if (worker->roots.guesses_layout)
-        worker->roots.whole = largest_mapping();
+        vp_kvm_ram_mappings(orders->vmm.pid, &worker->roots.mappings);
+    worker->stops = (struct vp_kvm_stops){.orders = orders, .hv = &worker->hv, .sync.pid = orders->vmm.pid};
     worker->hv = (struct vp_hv){.listener = *listener,
-                                .method = vp_kvm_method(orders->has_programs),
+                                .method = "",
                                 .running = true,
                                 .event_fd = -1,
                                 .memory = {read_guest, worker},
-                                .memory_fd = vp_openf(O_RDONLY, "/proc/%u/mem", orders->pid)};
+                                .memory_fd = vp_openf(O_RDONLY, "/proc/%u/mem", orders->vmm.pid)};
     if (worker->hv.memory_fd < 0)
-        vp_err_set_errno(err, VP_RUN_AS_ROOT, "cannot read the memory of process %u", orders->pid);
+        vp_err_set_errno(err, VP_RUN_AS_ROOT, "cannot read the memory of process %u", orders->vmm.pid);
     else if (update(&worker->hv, err))
         return &worker->hv;
     detach(&worker->hv);
@@ -247,4 +233,5 @@ const struct vp_hv_ops vp_kvm_ops = {.attach = attach,
                                      .snapshot = snapshot,
                                      .detach = detach,
                                      .next = next,
-                                     .set_program = set_program};
+                                     .set_program = set_program,
+ .hold = hold};

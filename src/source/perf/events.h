@@ -32,6 +32,7 @@ struct vp_perf_events {
     uint64_t frequency;    /* as granted */
     bool user_only;        /* we may not see the kernel */
     bool has_periodic;     /* some counter is not sampled at each occurrence */
+    bool has_clock_for_guests; /* the last counter, which the user did not ask for */
     bool reads_in_samples; /* the kernel lets inherited events have PERF_SAMPLE_READ */
     bool running, paused;
     size_t ring_size;

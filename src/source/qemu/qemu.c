@@ -11,9 +11,9 @@
 #include "base/proc.h"
 #include "base/remedy.h"
 #include "base/socket.h"
+#include "relay/hold.h"
 #include "relay/probe.h"
 #include "source/qemu/cpu.h"
-#include "source/qemu/hold.h"
 #include "source/qemu/monitor.h"
 #include "source/qemu/qmp.h"
 #include "source/qemu/still.h"
@@ -255,10 +255,8 @@ static void choose_method(struct qemu *qemu)
     if (qemu->vcpus.at[qemu->vcpus.count - 1].thread)
         qemu->hv.memory_fd = vp_openf(O_RDONLY, "/proc/%d/mem", qemu->qmp.peer);
     bool direct = qemu->hv.memory_fd >= 0;
-    VP_FREED char *translator = vp_qmp_human(&qemu->qmp, -1, "info jit");
     VP_JSON sev = vp_qmp_call(&qemu->qmp, "query-sev", NULL);
     qemu->encrypted = json_is_true(json_object_get(sev, "enabled"));
-    qemu->emulated = translator && strstr(translator, "Translation buffer");
     qemu->can_hold = direct && qemu->emulated && vp_holder_init(&qemu->holder);
     qemu->hv.method = qemu->can_hold ? "vCPU threads held, memory read directly"
                       : direct       ? "registers through QMP, memory read directly"
@@ -283,12 +281,18 @@ static void detach(struct vp_hv *hv)
     free(qemu);
 }
 
-static bool inspect(struct qemu *qemu, const char *socket, struct vp_err *err)
+static bool inspect(struct qemu *qemu, const struct vp_guest_spec *spec, struct vp_err *err)
 {
+    const char *socket = spec->target;
     if (!list_vcpus(qemu))
         return vp_fail(err, VP_E_UNSUPPORTED,
                        "give the QMP socket of a virtual machine, in QEMU 2.12 or later", "%s lists no vCPUs",
                        socket);
+    VP_FREED char *translator = vp_qmp_human(&qemu->qmp, -1, "info jit");
+    qemu->emulated = translator && strstr(translator, "Translation buffer");
+    if (spec->no_hold && !qemu->emulated)
+        return vp_fail(err, VP_E_USAGE, "record it as kvm:PID, or leave out --no-hold",
+                       "the monitor at %s stops a vCPU to show its registers", socket);
     qemu->asked = &qemu->vcpus.at[qemu->vcpus.count - 1];
     VP_FREED char *registers = show_registers(qemu);
     for (size_t i = 0; registers && !qemu->cpu && i < VP_COUNT(cpus); i++)
@@ -314,7 +318,7 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
     qemu->process = (struct vp_guest_memory){read_process, qemu};
     qemu->qmp = (struct vp_qmp){.on_event = on_event, .context = qemu};
     qemu->status_stale = true;
-    if (!vp_qmp_connect(&qemu->qmp, spec, err) || !inspect(qemu, spec->target, err)) {
+    if (!vp_qmp_connect(&qemu->qmp, spec, err) || !inspect(qemu, spec, err)) {
         detach(&qemu->hv);
         return NULL;
     }

@@ -236,6 +236,9 @@ static bool connect_to(struct domain *domain, const char *target, struct vp_err 
 static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv_listener *listener,
                             struct vp_err *err)
 {
+    if (spec->no_hold)
+        return vp_fail_null(err, VP_E_USAGE, "run virtprof-agent in it, or leave out --no-hold",
+                            "Xen gives the registers of domain %s only by pausing it", spec->target);
     struct domain *domain = vp_new(struct domain);
     domain->hv.listener = *listener;
     domain->hv.memory = (struct vp_guest_memory){read_memory, domain};

@@ -9,14 +9,19 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-enum { PF_VCPU = 1, PF_KTHREAD = 0x200000 };
+enum { PF_VCPU = 1, PF_KTHREAD = 0x200000, FIRST_NORMAL_PRIORITY = 100 };
 enum { OUTSIDE_GUEST_MODE = 0, MEMSLOT_BUCKETS = 128 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+struct sched_info {
+    unsigned long long run_delay;
+};
 struct task_struct {
     unsigned flags;
-    int tgid;
+    int tgid, prio;
+    struct mm_struct *mm;
+    struct sched_info sched_info;
 };
 struct upid {
     int nr;
@@ -75,6 +80,7 @@ struct kvm_vcpu {
     struct kvm *kvm;
     int vcpu_id, vcpu_idx, mode;
     struct pid *pid;
+    struct kvm_run *run;
 };
 
 #pragma clang attribute pop

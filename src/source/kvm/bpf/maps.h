@@ -12,8 +12,10 @@ struct scratch {
 };
 
 MAP(scratches, BPF_MAP_TYPE_ARRAY, uint32_t, struct scratch, 0);
+MAP(kick_scratches, BPF_MAP_TYPE_ARRAY, uint32_t, struct capturer, 0);
 MAP(survey_rooms, BPF_MAP_TYPE_PERCPU_ARRAY, uint32_t, struct cpu_room, 1);
 MAP(claims, BPF_MAP_TYPE_HASH, uint32_t, struct vp_kvm_claim, MAX_GUESTS);
+MAP(kicks, BPF_MAP_TYPE_HASH, uint32_t, struct vp_kvm_kicks, MAX_GUESTS);
 MAP(newcomers, BPF_MAP_TYPE_LRU_HASH, uint32_t, uint32_t, MAX_GUESTS); /* VMMs seen before their claim */
 MAP(intercepted, BPF_MAP_TYPE_ARRAY, uint32_t, struct vp_kvm_intercepted, 0);
 MAP(vcpus, BPF_MAP_TYPE_HASH, uint32_t, struct vp_kvm_vcpu, 0);

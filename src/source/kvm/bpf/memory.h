@@ -27,6 +27,7 @@ struct cpu_room {
 
 struct capturer {
     uint32_t pid, room; /* the VMM, and how many of the snapshot's bytes may be used */
+    uint64_t vcpu;      /* the address of its struct kvm_vcpu */
     /* What this capture's last walks found, in the user's half and in the kernel's. */
     struct vp_ram_region region;
     struct last_walk {
@@ -77,12 +78,24 @@ static inline uint64_t host_address(struct capturer *capturer, uint64_t physical
 
 /* The VMM's address for a virtual one of the guest, or 0. Each CPU defines it. */
 uint64_t translate(struct capturer *capturer, uint64_t space, uint64_t address);
+/* The kernel's own address for one of the VMM's, if its page is in memory but closed to all access; or 0. Each CPU
+ * defines it. NUMA balancing closes pages, to see which CPU touches them next. */
+uint64_t closed_page_address(uint64_t vcpu_address, uint64_t address);
+
+/* Within one page. */
+static __always_inline bool read_vmm(struct capturer *capturer, void *out, uint32_t length, uint64_t address)
+{
+    if (bpf_probe_read_user(out, length, (void *)address) == 0)
+        return true;
+    uint64_t own = closed_page_address(capturer->vcpu, address);
+    return own && bpf_probe_read_kernel(out, length, (void *)own) == 0;
+}
 
 static uint64_t capturer_read(struct capturer *capturer, uint64_t space, uint64_t address, uint32_t width)
 {
     uint64_t host = translate(capturer, space, address), value = 0;
     if (host)
-        bpf_probe_read_user(&value, width, (void *)host);
+        read_vmm(capturer, &value, width, host);
     return value;
 }
 
@@ -95,7 +108,7 @@ static uint64_t capturer_copy(struct capturer *capturer, uint64_t space, uint64_
     VP_CHECKED_AS_IT_IS(place);
     VP_CHECKED_AS_IT_IS(length);
     if (!host || place >= VP_SNAPSHOT_BYTES || length > PAGE ||
-        bpf_probe_read_user(capturer->snapshot.bytes + place, length, (void *)host) != 0)
+        !read_vmm(capturer, capturer->snapshot.bytes + place, length, host))
         return 0;
     return vp_snapshot_extend(&capturer->snapshot, place, address, length);
 }

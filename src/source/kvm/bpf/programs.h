@@ -1,20 +1,8 @@
-/* programs.h: the BPF programs. They only read, and none can hold a vCPU: when virtprof dies, the kernel
- * removes them. Each CPU has a file that includes this one, and defines `struct sample_context` before it and
- * these functions after it. */
+/* programs.h: the BPF programs. They write to no guest or VMM, and none can hold a vCPU: when virtprof dies, the
+ * kernel removes them. */
 #pragma once
 
-#include "source/kvm/bpf/maps.h"
-
-/* Sets all of the state but its time and weight. False if not even the program counter is to be had. */
-bool read_state(uint64_t vcpu_address, struct vp_vcpu_state *state, struct cpu_room *room);
-/* Did the interrupt that we are in end the guest's run? */
-static inline bool interrupted_guest(struct kvm_vcpu *vcpu, bool by_nmi);
-/* Does read_state give the registers of the exit that is being handled? */
-static inline bool exit_has_settled(struct kvm_vcpu *vcpu);
-/* Below VP_KVM_REASONS. */
-static inline uint32_t exit_reason(struct kvm_vcpu *vcpu);
-/* Fills in the rest of the capturer's snapshot, whose state is set. The program may be NULL. */
-static void capture(struct capturer *capturer, const struct vp_capture_program *program);
+#include "source/kvm/bpf/kick.h"
 
 char licence[] SEC("license") = "GPL";
 
@@ -24,51 +12,44 @@ enum { ANON_INODE_MAGIC = 0x09041934, MAX_STRIDE = 1 << 20, MAX_BUCKET_LENGTH = 
 
 static const struct vp_kvm_vcpu new_vcpu SEC(".rodata");
 
-/* The snapshot's state is set, but for its time and weight. */
-__noinline bool send_snapshot(struct capturer *capturer, uint32_t pid, uint64_t tag, uint32_t flags)
+static inline void send_guest_sample(struct sample_context *context, struct vp_kvm_vcpu *thread, uint8_t counter,
+                                     struct vp_kvm_claim *claim)
 {
-    void *ring = bpf_map_lookup_elem(&rings, &pid);
-    if (!capturer || !ring)
-        return false;
-    struct vp_snapshot *snapshot = &capturer->snapshot;
-    snapshot->state.weight = tag;
-    snapshot->state.flags |= flags | VP_VCPU_HELD | VP_VCPU_BATCHED;
-    start_capture(capturer, pid);
-    capture(capturer,
-            bpf_map_lookup_elem(&captures, &(uint64_t){vp_kvm_capture_key(pid, snapshot->state.vcpu)}));
-    snapshot->state.time = bpf_ktime_get_ns();
-    uint64_t size = snapshot->byte_count;
-    VP_CHECKED_AS_IT_IS(size);
-    return size <= VP_SNAPSHOT_BYTES &&
-           bpf_ringbuf_output(ring, snapshot, offsetof(struct vp_snapshot, bytes) + size, BPF_RB_NO_WAKEUP) ==
-               0;
-}
-
-static inline void send_guest_sample(struct sample_context *context, struct kvm_vcpu *vcpu, uint32_t pid,
-                                     uint8_t counter, struct vp_kvm_claim *claim)
-{
+    uint64_t tag = vp_kvm_tag(VP_KVM_SAMPLE, counter, context->period);
+    enum kick kicked = kick(thread, claim, tag);
+    if (kicked == KICKED)
+        return;
     uint32_t nothing = 0;
     struct capturer *capturer = own_capturer(false);
     /* Only KVM can read the VMCS. Perf asks it for the guest's address and privilege level for any record,
      * even one that goes nowhere, and KVM then has them cached. */
     if (settings.cached_only)
         bpf_perf_event_output(context, &pokes, BPF_F_CURRENT_CPU, &nothing, sizeof nothing);
-    if (!capturer || !read_state((uint64_t)vcpu, &capturer->snapshot.state, &capturer->cpu_room))
+    if (!take_state(capturer, thread->address))
         __sync_fetch_and_add(&claim->unreadable, 1);
-    else if (send_snapshot(capturer, pid, vp_kvm_tag(VP_KVM_SAMPLE, counter, context->period), 0))
+    else if (send_snapshot(capturer, thread->pid, tag, kicked == PASSED_OVER ? VP_VCPU_NO_STACKS : 0, 0))
         __sync_fetch_and_add(&claim->sent, 1);
     else
         __sync_fetch_and_add(&claim->ring_full, 1);
 }
 
 /* The guest's code whose exit is being handled. */
-static inline void send_cause(struct kvm_vcpu *vcpu, uint32_t pid, uint32_t tid, uint8_t counter)
+static inline void send_cause(struct vp_kvm_vcpu *thread, uint32_t tid, uint8_t counter, struct vp_kvm_claim *claim)
 {
+    struct kvm_vcpu *vcpu = (struct kvm_vcpu *)thread->address;
     struct capturer *capturer = own_capturer(false);
-    uint64_t tag = vp_kvm_tag(VP_KVM_CAUSE, counter, (uint64_t)exit_reason(vcpu) << 32 | tid);
-    if (capturer && exit_has_settled(vcpu) &&
-        read_state((uint64_t)vcpu, &capturer->snapshot.state, &capturer->cpu_room))
-        send_snapshot(capturer, pid, tag, 0);
+    if (!capturer || !exit_has_settled(vcpu))
+        return;
+    uint64_t tag = vp_kvm_cause(counter, tid, exit_reason(vcpu));
+    bool has_state = take_state(capturer, thread->address);
+    enum kick kicked = has_state && has_stack_pointer(&capturer->snapshot.state) ? NO_KICKS : kick(thread, claim, tag);
+    /* One that is passed over needs no address, since it only gives its weight away. */
+    if (kicked == PASSED_OVER && !has_state)
+        capturer->snapshot.state.registers.abi = VP_ABI_NONE;
+    if (kicked == PASSED_OVER)
+        send_snapshot(capturer, thread->pid, tag | VP_KVM_PASSED_OVER, VP_VCPU_NO_STACKS, 0);
+    else if (kicked == NO_KICKS && has_state)
+        send_snapshot(capturer, thread->pid, tag, 0, 0);
 }
 
 /* For a process that is not claimed. A kernel thread may work for a guest; and a new guest is found by its
@@ -93,15 +74,14 @@ static inline int route_sample(struct sample_context *context, uint64_t cookie)
     struct vp_kvm_claim *claim = bpf_map_lookup_elem(&claims, &pid);
     if (!claim)
         return !(cookie & VP_KVM_NOT_FOR_HOST) || may_serve_a_guest(pid) ? KEEP : DROP;
-    const struct vp_kvm_vcpu *thread = bpf_map_lookup_elem(&vcpus, &tid);
-    struct kvm_vcpu *vcpu = thread && thread->pid == pid ? (struct kvm_vcpu *)thread->address : NULL;
-    bool in_guest = vcpu && interrupted_guest(vcpu, cookie & VP_KVM_BY_NMI);
+    struct vp_kvm_vcpu *thread = current_vcpu();
+    bool in_guest = thread && interrupted_guest((struct kvm_vcpu *)thread->address, cookie & VP_KVM_BY_NMI);
     if (cookie & (in_guest ? VP_KVM_ONLY_IN_HOST : VP_KVM_ONLY_IN_GUEST))
         return DROP;
-    if (in_guest)
-        send_guest_sample(context, vcpu, pid, (uint8_t)cookie, claim);
-    if (vcpu && !in_guest)
-        send_cause(vcpu, pid, tid, (uint8_t)cookie);
+    if (thread && in_guest)
+        send_guest_sample(context, thread, (uint8_t)cookie, claim);
+    else if (thread)
+        send_cause(thread, tid, (uint8_t)cookie, claim);
     return in_guest ? DROP : KEEP;
 }
 
@@ -147,8 +127,7 @@ int on_exit(struct bpf_raw_tracepoint_args *context)
 SEC("raw_tp/kvm_entry")
 int on_entry(struct bpf_raw_tracepoint_args *context)
 {
-    uint32_t tid = (uint32_t)bpf_get_current_pid_tgid();
-    struct vp_kvm_vcpu *thread = bpf_map_lookup_elem(&vcpus, &tid);
+    struct vp_kvm_vcpu *thread = current_vcpu();
     if (!thread || !thread->left_at)
         return 0;
     struct vp_kvm_exits *exits = &thread->exits[thread->reason % VP_KVM_REASONS];
@@ -169,9 +148,9 @@ int on_entry(struct bpf_raw_tracepoint_args *context)
     exits->sampled_at = now;
     exits->sampled_count = exits->count;
     struct capturer *capturer = own_capturer(true);
-    if (capturer && read_state(context->args[0], &capturer->snapshot.state, &capturer->cpu_room))
+    if (take_state(capturer, context->args[0]))
         send_snapshot(capturer, thread->pid, vp_kvm_tag(VP_KVM_EXIT_SITE, thread->reason, unsampled),
-                      VP_VCPU_NO_STACKS);
+                      VP_VCPU_NO_STACKS, 0);
     return 0;
 }
 
@@ -223,6 +202,7 @@ int on_file(struct bpf_iter__task_file *context)
     finding.vm = (uint64_t)BPF_CORE_READ(vcpu, kvm);
     finding.vcpu.address = (uint64_t)vcpu;
     finding.vcpu.tid = BPF_CORE_READ(vcpu, pid, numbers[0].nr);
+    finding.vcpu.timer_thread = timer_thread(vcpu);
     read_state((uint64_t)vcpu, &finding.vcpu.state, room);
     bpf_seq_write(context->meta->seq, &finding, sizeof finding);
     if (finding.vcpu.state.vcpu == 0) {

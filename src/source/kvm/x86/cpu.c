@@ -4,12 +4,17 @@
 #include <asm/svm.h>
 #include <asm/vmx.h>
 #include <ctype.h>
+#include <elf.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/ptrace.h>
+#include <sys/uio.h>
 
+#include "base/cpu.h"
 #include "base/file.h"
 #include "source/kvm/shared.h"
 #include "source/kvm/x86/shared.h"
+#include "source/kvm/x86/synced.h"
 
 #define KERNEL_MAP UINT64_C(0xffffffff80000000)
 #define MODULES UINT64_C(0xffffffffc0000000)
@@ -71,6 +76,36 @@ const char *vp_kvm_exit_name(uint32_t variant, uint8_t reason)
     return name;
 }
 
+bool vp_kvm_exit_is_interrupt(uint32_t reason)
+{
+    return reason == (on_amd() ? VP_SVM_EXIT_INTERRUPT : VP_VMX_EXIT_INTERRUPT);
+}
+
+const uint64_t vp_kvm_synced_fields = VP_X86_SYNCED;
+
+bool vp_kvm_synced_state(const struct kvm_run *run, uint64_t pc, struct vp_vcpu_state *out)
+{
+    *out = (struct vp_vcpu_state){0};
+    vp_x86_state_of_synced(&run->s.regs.regs, &run->s.regs.sregs, out);
+    out->flags |= run->flags & VP_X86_RUN_IS_NESTED ? VP_VCPU_NESTED : 0;
+    return run->s.regs.regs.rip == pc;
+}
+
+bool vp_kvm_run_again(uint32_t tid)
+{
+    /* By a 64-bit thread's own layout, whatever ours is. The kernel keeps the last number to itself. */
+    enum { RESULT = 10, REQUEST = 13, CALL = 15, COUNT = 27, RESTART_UNLESS_HANDLED = 514 };
+    int64_t registers[COUNT];
+    struct iovec room = {registers, sizeof registers};
+    if (ptrace(PTRACE_GETREGSET, tid, (void *)NT_PRSTATUS, &room) != 0 || room.iov_len != sizeof registers ||
+        registers[CALL] != vp_host_cpu.ioctl_number || (uint32_t)registers[REQUEST] != KVM_RUN ||
+        registers[RESULT] != -EINTR)
+        return false;
+    registers[RESULT] = -RESTART_UNLESS_HANDLED;
+    room.iov_len = (RESULT + 1) * sizeof *registers;
+    return ptrace(PTRACE_SETREGSET, tid, (void *)NT_PRSTATUS, &room) == 0;
+}
+
 static bool field(const char *text, const char *key, int base, uint64_t *out)
 {
     const char *at = strstr(text, key);
@@ -86,6 +121,8 @@ bool vp_kernel_note_parse(const char *text, struct vp_kernel_note *out)
         !field(text, "\nSYMBOL(swapper_pg_dir)=", 16, &out->table) ||
         !field(text, "\nNUMBER(phys_base)=", 10, &base) || out->table < KERNEL_MAP)
         return false;
+    if (!field(text, "\nSYMBOL(mem_section)=", 16, &out->sections))
+        out->sections = 0;
     out->root = out->table - KERNEL_MAP + base;
     out->paging = field(text, "\nNUMBER(pgtable_l5_enabled)=", 10, &five_levels) && five_levels
                       ? VP_PAGING_5_LEVEL

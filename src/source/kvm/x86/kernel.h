@@ -2,10 +2,14 @@
 #pragma once
 
 #include "source/kvm/bpf/kernel.h"
+#include "source/kvm/x86/shared.h"
 
-enum { KVM_REGISTERS = 17 };
+#define ON_AMD (settings.variant == VP_KVM_AMD)
+
+enum { KVM_REGISTERS = 16 };
 enum { KVM_HANDLING_IRQ = 1, KVM_HANDLING_NMI };
 enum kvm_reg { VCPU_REGS_RSP = 4, VCPU_REGS_RIP = 16, VCPU_EXREG_CR3, VCPU_EXREG_SEGMENTS };
+enum kvm_reg___7_2 { VCPU_REG_RIP, VCPU_REG_CR3, VCPU_REG_SEGMENTS };
 
 /* The start of a perf event program's context, which is ABI. */
 struct sample_context {
@@ -37,6 +41,7 @@ struct vmcb_parts {
 
 struct kvm_vcpu_arch {
     unsigned long regs[KVM_REGISTERS];
+    unsigned long rip; /* since Linux 7.2; before that, it follows the others in `regs` */
     uint32_t regs_avail;
     unsigned long cr0, cr3, cr4;
     uint64_t efer;
@@ -44,15 +49,44 @@ struct kvm_vcpu_arch {
     bool guest_state_protected;
 };
 struct kvm_vcpu_stat {
-    uint64_t guest_mode;
+    uint64_t guest_mode, exits;
 };
 struct kvm_vcpu___x86 {
     struct kvm_vcpu_arch arch;
     struct kvm_vcpu_stat stat;
 };
 
+struct kvm_vcpu_arch___7_2 {
+    unsigned long regs_avail[1];
+};
+struct kvm_vcpu___7_2 {
+    struct kvm_vcpu_arch___7_2 arch;
+};
+
+struct kthread_worker {
+    struct task_struct *task;
+};
+struct kvm_pit {
+    struct kthread_worker *worker;
+};
+struct kvm_arch {
+    struct kvm_pit *vpit;
+    bool has_protected_state;
+};
+struct kvm___x86 {
+    struct kvm_arch arch;
+};
+struct mm_struct {
+    struct pgd *pgd;
+};
+
+struct kvm_vmcb_info {
+    struct vmcb *ptr;
+    unsigned long pa;
+};
 struct vcpu_svm {
     struct vmcb *vmcb;
+    struct kvm_vmcb_info vmcb01;
 };
 
 union vmx_exit_reason {
@@ -61,7 +95,14 @@ union vmx_exit_reason {
 struct kvm_save_segment {
     uint32_t ar;
 };
+struct vmcs_host_state {
+    unsigned long cr3;
+};
+struct loaded_vmcs {
+    struct vmcs_host_state host_state;
+};
 struct vcpu_vmx {
+    struct loaded_vmcs vmcs01;
     union vmx_exit_reason exit_reason;
     struct {
         uint32_t bitmask;

@@ -5,18 +5,17 @@
 
 #include "source/kvm/bpf/programs.h"
 #include "source/kvm/x86/memory.h"
-#include "source/kvm/x86/shared.h"
+#include "source/kvm/x86/synced.h"
 
-#define ON_AMD (settings.variant == VP_KVM_AMD)
 #define X86(vcpu) ((struct kvm_vcpu___x86 *)(vcpu))
+#define KVM_OF(vcpu) ((struct kvm___x86 *)BPF_CORE_READ(vcpu, kvm))
+/* A register's number among KVM's marks, by its two names. Where a kernel has neither of two layouts, here and
+ * below, the second is left unguarded: the programs are then refused, and do not guess. */
+#define MARK(older, newer)                                                                                   \
+    (bpf_core_enum_value_exists(enum kvm_reg, older) ? bpf_core_enum_value(enum kvm_reg, older)              \
+                                                     : bpf_core_enum_value(enum kvm_reg___7_2, newer))
 
-enum {
-    SVM_CODE_64 = 1 << 9,
-    SVM_NESTED_PAGING = 1,
-    SVM_SEV = 2,
-    SVM_EXIT_INTERRUPT = 0x60,
-    SVM_EXIT_NMI = 0x61
-};
+enum { SVM_CODE_64 = 1 << 9, SVM_NESTED_PAGING = 1, SVM_SEV = 2 };
 enum { VMX_SS = 2, VMX_SS_RIGHTS_CACHED = 1 << (VMX_SS * 4 + 3) };
 
 /* Only on AMD. */
@@ -34,7 +33,27 @@ static inline uint32_t svm_exit_code(struct kvm_vcpu *vcpu)
 
 static inline bool is_cached(struct kvm_vcpu *vcpu, unsigned number)
 {
-    return BPF_CORE_READ(X86(vcpu), arch.regs_avail) >> number & 1;
+    uint64_t marks = bpf_core_field_exists(X86(vcpu)->arch.regs_avail)
+                         ? BPF_CORE_READ(X86(vcpu), arch.regs_avail)
+                         : BPF_CORE_READ((struct kvm_vcpu___7_2 *)vcpu, arch.regs_avail[0]);
+    return marks >> number & 1;
+}
+
+static inline bool is_encrypted(struct kvm_vcpu *vcpu)
+{
+    struct kvm___x86 *kvm = KVM_OF(vcpu);
+    return BPF_CORE_READ(X86(vcpu), arch.guest_state_protected) ||
+           (bpf_core_field_exists(kvm->arch.has_protected_state) && BPF_CORE_READ(kvm, arch.has_protected_state));
+}
+
+static inline uint64_t cached_pc(struct kvm_vcpu *vcpu)
+{
+    uint64_t pc;
+    if (bpf_core_enum_value_exists(enum kvm_reg, VCPU_REGS_RIP) && !bpf_core_field_exists(X86(vcpu)->arch.rip))
+        bpf_probe_read_kernel(&pc, sizeof pc, (char *)&X86(vcpu)->arch.regs + VCPU_REGS_RIP * sizeof pc);
+    else
+        pc = BPF_CORE_READ(X86(vcpu), arch.rip);
+    return pc;
 }
 
 /* KVM numbers the registers as instructions do, and so does DWARF for i386, but not for x86-64. */
@@ -99,29 +118,65 @@ static inline void read_vmcb(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state,
 static inline bool runs_user_code(struct kvm_vcpu *vcpu, const struct vp_vcpu_state *state)
 {
     struct vcpu_vmx *vmx = (struct vcpu_vmx *)vcpu;
-    if (!ON_AMD && bpf_core_enum_value_exists(enum kvm_reg, VCPU_EXREG_SEGMENTS) &&
-        is_cached(vcpu, bpf_core_enum_value(enum kvm_reg, VCPU_EXREG_SEGMENTS)) &&
+    if (!ON_AMD && is_cached(vcpu, MARK(VCPU_EXREG_SEGMENTS, VCPU_REG_SEGMENTS)) &&
         (BPF_CORE_READ(vmx, segment_cache.bitmask) & VMX_SS_RIGHTS_CACHED))
         return (BPF_CORE_READ(vmx, segment_cache.seg[VMX_SS].ar) >> 5 & 3) == 3;
     return state->paging >= VP_PAGING_4_LEVEL && (int64_t)state->registers.value[VCPU_REGS_RIP] >= 0;
 }
 
-static inline bool read_cache(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state)
+static inline bool has_stack_pointer(const struct vp_vcpu_state *state)
+{
+    return state->registers.known >> (state->registers.abi == VP_ABI_X86_64 ? VP_RSP : VP_ESP) & 1;
+}
+
+static inline bool is_synced(struct kvm_vcpu *vcpu)
+{
+    uint64_t fields;
+    bpf_probe_read_kernel(&fields, sizeof fields, &BPF_CORE_READ(vcpu, run)->kvm_valid_regs);
+    return fields == VP_X86_SYNCED;
+}
+
+static inline void identify(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state)
+{
+    state->vcpu = BPF_CORE_READ(vcpu, vcpu_idx);
+    state->hardware_id_plus_one = BPF_CORE_READ(vcpu, vcpu_id) + 1;
+    state->flags |= BPF_CORE_READ(X86(vcpu), stat.guest_mode) ? VP_VCPU_NESTED : 0;
+}
+
+/* The VMM's page may be stale, so it counts only where it agrees with KVM's cache. It adds the segments to that. */
+__noinline bool read_synced_state(uint64_t vcpu_address, struct vp_vcpu_state *state, struct cpu_room *room)
+{
+    struct kvm_vcpu *vcpu = (struct kvm_vcpu *)vcpu_address;
+    struct synced {
+        struct kvm_regs general;
+        struct kvm_sregs system;
+    } *synced = (struct synced *)room;
+    _Static_assert(sizeof *synced <= sizeof *room, "the registers fit");
+    if (!state || !room || !is_synced(vcpu))
+        return false;
+    bpf_probe_read_kernel(synced, sizeof *synced, &BPF_CORE_READ(vcpu, run)->s);
+    if (synced->general.rip != cached_pc(vcpu) ||
+        synced->general.rsp != BPF_CORE_READ(X86(vcpu), arch.regs[VCPU_REGS_RSP]) ||
+        synced->system.cr3 != BPF_CORE_READ(X86(vcpu), arch.cr3))
+        return false;
+    vp_x86_state_of_synced(&synced->general, &synced->system, state);
+    identify(vcpu, state);
+    return true;
+}
+
+static inline bool read_cache(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state, struct cpu_room *room)
 {
     /* On AMD, KVM marks these as available even while they are stale. */
-    bool marks_hold = !ON_AMD;
+    bool has_root = !ON_AMD && is_cached(vcpu, MARK(VCPU_EXREG_CR3, VCPU_REG_CR3));
+    bool has_sp = has_root && is_cached(vcpu, VCPU_REGS_RSP);
+    bool has_pc = is_cached(vcpu, MARK(VCPU_REGS_RIP, VCPU_REG_RIP));
+    if (has_sp && has_pc && read_synced_state((uint64_t)vcpu, state, room))
+        return true;
+    state->registers.value[VCPU_REGS_RIP] = cached_pc(vcpu);
     read_kvm_paging(vcpu, state);
-    state->hardware_id_plus_one = BPF_CORE_READ(vcpu, vcpu_id) + 1;
-    if (BPF_CORE_READ(X86(vcpu), arch.guest_state_protected))
-        state->flags |= VP_VCPU_ENCRYPTED;
-    if (runs_user_code(vcpu, state))
-        state->flags |= VP_VCPU_USER;
-    if (!marks_hold || !bpf_core_enum_value_exists(enum kvm_reg, VCPU_EXREG_CR3) ||
-        !is_cached(vcpu, bpf_core_enum_value(enum kvm_reg, VCPU_EXREG_CR3)))
-        state->flags |= VP_VCPU_OLD_ROOT;
-    settle_registers(&state->registers, state->paging >= VP_PAGING_4_LEVEL,
-                     !(state->flags & VP_VCPU_OLD_ROOT) && is_cached(vcpu, VCPU_REGS_RSP));
-    return is_cached(vcpu, VCPU_REGS_RIP);
+    state->flags |= (runs_user_code(vcpu, state) ? VP_VCPU_USER : 0) | (has_root ? 0 : VP_VCPU_OLD_ROOT);
+    settle_registers(&state->registers, state->paging >= VP_PAGING_4_LEVEL, has_sp);
+    return has_pc;
 }
 
 __noinline bool read_state(uint64_t vcpu_address, struct vp_vcpu_state *state, struct cpu_room *room)
@@ -129,26 +184,42 @@ __noinline bool read_state(uint64_t vcpu_address, struct vp_vcpu_state *state, s
     struct kvm_vcpu *vcpu = (struct kvm_vcpu *)vcpu_address;
     if (!state || !room)
         return false;
-    bpf_core_read(state->registers.value, sizeof state->registers.value, &X86(vcpu)->arch.regs);
-    state->vcpu = BPF_CORE_READ(vcpu, vcpu_idx);
-    state->cpu_hint = state->hardware_id_plus_one = 0;
-    state->flags = BPF_CORE_READ(X86(vcpu), stat.guest_mode) ? VP_VCPU_NESTED : 0;
+    state->cpu_hint = state->flags = 0;
+    identify(vcpu, state);
+    /* Its time is counted all the same. */
+    if (is_encrypted(vcpu)) {
+        state->registers.abi = VP_ABI_NONE;
+        state->flags |= VP_VCPU_ENCRYPTED;
+        return true;
+    }
+    bpf_core_read(state->registers.value, KVM_REGISTERS * sizeof(uint64_t), &X86(vcpu)->arch.regs);
     if (settings.cached_only)
-        return read_cache(vcpu, state);
+        return read_cache(vcpu, state, room);
     _Static_assert(sizeof(struct vmcb_parts) <= sizeof *room, "the VMCB's parts fit");
     read_vmcb(vcpu, state, (struct vmcb_parts *)room);
     return true;
 }
 
+/* KVM also lets in, and calls the guest's, an interrupt that came after an exit of another kind. */
 static inline bool interrupted_guest(struct kvm_vcpu *vcpu, bool by_nmi)
 {
     if (BPF_CORE_READ(X86(vcpu), arch.handling_intr_from_guest) !=
         (by_nmi ? KVM_HANDLING_NMI : KVM_HANDLING_IRQ))
         return false;
-    if (!ON_AMD)
-        return true;
-    /* KVM also lets in, and calls the guest's, an interrupt that came after an exit of another kind. */
-    return svm_exit_code(vcpu) == (by_nmi ? SVM_EXIT_NMI : SVM_EXIT_INTERRUPT);
+    return exit_reason(vcpu) == (ON_AMD ? by_nmi ? VP_SVM_EXIT_NMI : VP_SVM_EXIT_INTERRUPT
+                                 : by_nmi ? VP_VMX_EXIT_NMI
+                                          : VP_VMX_EXIT_INTERRUPT);
+}
+
+static inline uint64_t exit_count(struct kvm_vcpu *vcpu)
+{
+    return BPF_CORE_READ(X86(vcpu), stat.exits);
+}
+
+static inline uint32_t timer_thread(struct kvm_vcpu *vcpu)
+{
+    struct kvm___x86 *kvm = KVM_OF(vcpu);
+    return bpf_core_field_exists(kvm->arch.vpit) ? BPF_CORE_READ(kvm, arch.vpit, worker, task, tgid) : 0;
 }
 
 /* Just after an exit on Intel, the marks of what is cached are still those from before it. */
@@ -161,12 +232,12 @@ static inline uint32_t exit_reason(struct kvm_vcpu *vcpu)
 {
     struct vcpu_vmx *vmx = (struct vcpu_vmx *)vcpu;
     struct vcpu_vmx___6_16 *newer = (struct vcpu_vmx___6_16 *)vcpu;
-    uint32_t code = UINT32_MAX;
+    uint32_t code;
     if (ON_AMD)
         code = svm_exit_code(vcpu);
     else if (bpf_core_field_exists(vmx->exit_reason))
         code = (uint16_t)BPF_CORE_READ(vmx, exit_reason.full);
-    else if (bpf_core_field_exists(newer->vt))
+    else
         code = (uint16_t)BPF_CORE_READ(newer, vt.exit_reason.full);
     if (code - VP_KVM_HIGH_CODES < VP_KVM_OTHER_REASON - VP_KVM_HIGH_REASONS)
         return code - VP_KVM_HIGH_CODES + VP_KVM_HIGH_REASONS;

@@ -10,6 +10,7 @@
 
 struct vp_holder {
     struct vp_watchdog watchdog;
+    bool shares_cpu; /* the caller may know that the thread needs our CPU to get to its stop */
     pid_t thread;
     int signal; /* that the thread was about to take */
     uint64_t since;

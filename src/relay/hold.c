@@ -1,4 +1,4 @@
-#include "source/qemu/hold.h"
+#include "relay/hold.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -41,7 +41,7 @@ static siginfo_t await_stop(const struct vp_holder *holder)
     /* WNOWAIT leaves a signal with the thread, so that it is delivered even if we die here. */
     const int options = WSTOPPED | WEXITED | WNOWAIT | __WALL;
     siginfo_t stop = {0};
-    while (waitid(P_PID, (id_t)holder->thread, &stop, options | WNOHANG) == 0 && !stop.si_pid &&
+    while (!holder->shares_cpu && waitid(P_PID, (id_t)holder->thread, &stop, options | WNOHANG) == 0 && !stop.si_pid &&
            vp_now() - holder->since < LONGEST_SPIN) {
     }
     if (!stop.si_pid)

@@ -1,0 +1,111 @@
+#include "source/kvm/last_exit.h"
+
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include "base/cursor.h"
+#include "base/file.h"
+#include "perfabi/open.h"
+#include "perfabi/pmu.h"
+#include "perfabi/records.h"
+
+/* A record has a header, the CPU, the length of the tracepoint's own bytes, and those. */
+enum { CPU_AT = 8, FIELDS_AT = 20, LONGEST_RECORD = 256, RECORDS_READ = 4 };
+
+/* 0 if there is no such field. */
+static uint32_t offset_of(const char *format, const char *field)
+{
+    const char *line = strstr(format, field);
+    uint64_t offset = line ? vp_number_after(line, "offset:", 10) : 0;
+    return offset < LONGEST_RECORD - FIELDS_AT - sizeof(uint64_t) ? (uint32_t)offset : 0;
+}
+
+bool vp_kvm_tracepoints_find(struct vp_kvm_tracepoints *out)
+{
+    VP_FREED char *entry = vp_tracepoint_format("kvm/kvm_entry");
+    VP_FREED char *exit = vp_tracepoint_format("kvm/kvm_exit");
+    if (!entry || !exit)
+        return false;
+    *out = (struct vp_kvm_tracepoints){(uint32_t)vp_number_after(entry, "\nID:", 10),
+                                       (uint32_t)vp_number_after(exit, "\nID:", 10), offset_of(entry, " vcpu_id;"),
+                                       offset_of(exit, " exit_reason;"), offset_of(exit, " guest_rip;")};
+    return out->vcpu_at && out->reason_at && out->pc_at;
+}
+
+static size_t page(void)
+{
+    return (size_t)getpagesize();
+}
+
+static int open_tracepoint(uint32_t id, uint32_t tid)
+{
+    struct perf_event_attr attr = vp_perf_attr(PERF_TYPE_TRACEPOINT, id);
+    attr.sample_type = PERF_SAMPLE_CPU | PERF_SAMPLE_RAW;
+    attr.sample_period = 1;
+    attr.write_backward = 1;
+    return vp_perf_open(&attr, (pid_t)tid, -1, 0);
+}
+
+bool vp_kvm_exit_watch_open(struct vp_kvm_exit_watch *watch, struct vp_kvm_tracepoints format, uint32_t tid)
+{
+    VP_CLOSED int entries = open_tracepoint(format.entry, tid);
+    VP_CLOSED int exits = open_tracepoint(format.exit, tid);
+    /* A ring that cannot be written to is one that the kernel overwrites. */
+    void *pages = entries < 0 || exits < 0 ? MAP_FAILED : mmap(NULL, 2 * page(), PROT_READ, MAP_SHARED, exits, 0);
+    if (pages == MAP_FAILED)
+        return false;
+    *watch = (struct vp_kvm_exit_watch){format, vp_fd_move(&entries), vp_fd_move(&exits), pages};
+    if (ioctl(watch->entries, PERF_EVENT_IOC_SET_OUTPUT, watch->exits) == 0)
+        return true;
+    vp_kvm_exit_watch_close(watch);
+    return false;
+}
+
+void vp_kvm_exit_watch_close(struct vp_kvm_exit_watch *watch)
+{
+    if (!watch->pages)
+        return;
+    munmap((void *)watch->pages, 2 * page());
+    close(watch->entries);
+    close(watch->exits);
+    watch->pages = NULL;
+}
+
+static uint64_t head_of(const struct vp_kvm_exit_watch *watch)
+{
+    return __atomic_load_n(&((const struct perf_event_mmap_page *)watch->pages)->data_head, __ATOMIC_ACQUIRE);
+}
+
+bool vp_kvm_last_exit(const struct vp_kvm_exit_watch *watch, struct vp_kvm_last_exit *out)
+{
+    const struct vp_kvm_tracepoints *format = &watch->format;
+    uint64_t position = out->progress = head_of(watch);
+    bool entered = false, left = false;
+    for (int i = 0; i < RECORDS_READ && !(entered && left); i++) {
+        uint8_t record[LONGEST_RECORD];
+        for (size_t at = 0; at < sizeof record; at += 8)
+            memcpy(record + at, watch->pages + page() + (position + at) % page(), 8);
+        struct perf_event_header header;
+        memcpy(&header, record, sizeof header);
+        position += header.size / 8 * 8;
+        const uint8_t *fields = record + FIELDS_AT;
+        if (header.type != PERF_RECORD_SAMPLE)
+            continue;
+        bool is_entry = vp_load(fields, 2) == format->entry;
+        if (!entered && !left) {
+            out->in_guest = is_entry;
+            out->cpu = (uint32_t)vp_load(record + CPU_AT, 4);
+        }
+        if (is_entry && !entered)
+            out->id = (uint32_t)vp_load(fields + format->vcpu_at, 4);
+        if (!is_entry && !left) {
+            out->reason = (uint32_t)vp_load(fields + format->reason_at, 4);
+            out->pc = vp_load(fields + format->pc_at, 8);
+        }
+        entered |= is_entry;
+        left |= !is_entry;
+    }
+    /* The thread may have written so much meanwhile that it came round to what we read. */
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    return entered && left && out->progress - head_of(watch) < page() / 2;
+}

@@ -1,0 +1,35 @@
+/* last_exit.h: whether a vCPU's thread is in its guest, and why it last left, without BPF. KVM's tracepoints
+ * write to a page that is never drained, and only its newest records are read. */
+#pragma once
+
+#include "base/error.h"
+#include "base/memory.h"
+
+/* Where the tracepoints have their fields. */
+struct vp_kvm_tracepoints {
+    uint32_t entry, exit; /* their ids */
+    uint32_t vcpu_at, reason_at, pc_at;
+};
+
+bool vp_kvm_tracepoints_find(struct vp_kvm_tracepoints *out) VP_MUST_USE;
+
+struct vp_kvm_exit_watch {
+    struct vp_kvm_tracepoints format;
+    int entries, exits;
+    const uint8_t *pages; /* NULL if it is not open */
+};
+
+bool vp_kvm_exit_watch_open(struct vp_kvm_exit_watch *watch, struct vp_kvm_tracepoints format, uint32_t tid)
+    VP_MUST_USE;
+void vp_kvm_exit_watch_close(struct vp_kvm_exit_watch *watch);
+
+struct vp_kvm_last_exit {
+    uint64_t progress; /* changes with each entry and exit */
+    bool in_guest;     /* it has entered again since */
+    uint32_t cpu;      /* the host's */
+    uint32_t id, reason;
+    uint64_t pc; /* 0, or always the same, if the guest's registers are encrypted */
+};
+
+/* False until the thread has both entered and left. */
+bool vp_kvm_last_exit(const struct vp_kvm_exit_watch *watch, struct vp_kvm_last_exit *out);
