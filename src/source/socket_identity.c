@@ -12,13 +12,10 @@
 /* A proxy, or systemd, may listen on the sockets of many guests, and so says nothing of which one this is. */
 static bool is_vmm(uint32_t pid)
 {
-    char program[PATH_MAX] = "";
-    VP_FREED char *link = vp_format("/proc/%u/exe", pid);
     struct vp_proc_status status;
-    if (readlink(link, program, sizeof program - 1) < 0)
-        return vp_proc_status(pid, pid, &status) && vp_starts_with(status.name, "qemu-");
     struct vp_vmm vmm = {.pid = pid};
-    return vp_starts_with(vp_base_name(program), "qemu-") || (vp_vmm_count(&vmm) && vmm.vcpus > 0);
+    return (vp_proc_status(pid, pid, &status) && vp_starts_with(status.name, "qemu-")) || vp_vmm_is_qemu(pid) ||
+           (vp_vmm_count(&vmm) && vmm.vcpus > 0);
 }
 
 /* The kernel's number for the socket that listens on this path; 0 unless there is exactly one. */

@@ -7,15 +7,17 @@
  *   crosvm            a descriptor of the machine for each part, and RAM in a memfd
  *   firecracker       a second descriptor and mapping of the vCPU
  *   cloud-hypervisor  a vCPU whose id is not its number, for the loop, and RAM in a memfd
+ *   qemu              a handler for SIGUSR1
  *   syncs             has KVM copy its registers out, and ends if that is not as it asked
  *   sev               has /dev/sev open, as for an encrypted guest
- * Like those three, a VMM with any habit runs its vCPU on a thread of its own, and goes on after EINTR. */
+ * Like those, a VMM with any habit runs its vCPU on a thread of its own, and goes on after EINTR. */
 #include <asm/bootparam.h>
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/kvm.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -143,6 +145,11 @@ static void *run_cpu(void *nothing)
     }
 }
 
+static void take_signal(int number)
+{
+    (void)number;
+}
+
 int main(int argc, char **argv)
 {
     kvm = MUST(open("/dev/kvm", O_RDWR));
@@ -159,6 +166,8 @@ int main(int argc, char **argv)
         MUST(dup(vm));
     if (has("firecracker"))
         map_run(MUST(dup(vcpu)));
+    if (has("qemu"))
+        signal(SIGUSR1, take_signal);
     if (has("sev"))
         MUST(open("/dev/sev", O_RDWR | O_CREAT, 0600));
     if (argc < 4)

@@ -9,7 +9,7 @@ from support import build_program
 def pytest_collection_modifyitems(items):
     """Files run side by side. The longest start first, so that no job is left to finish alone."""
     with_guests = {item.path for item in items if item.get_closest_marker("lab")}
-    items.sort(key=lambda item: (item.path.name not in ("test_xen.py", "test_kvm.py"), item.path not in with_guests))
+    items.sort(key=lambda item: (not item.path.name.startswith(("test_xen.py", "test_kvm")), item.path not in with_guests))
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,8 @@ import subprocess
 import tempfile
 import threading
 
-from lab import Guest, flavour_here
+import pytest
+from lab import NEWEST, Guest
 from support import PROGRAMS, ROOT, build_program, count, eventually, folded, report, run, share, start_recording, virtprof
 
 
@@ -195,6 +196,8 @@ class WorkingGuest(Guest):
 
     def load_own_module(self, name, folder):
         """Builds tests/programs/kernel/NAME.c in that folder, and loads it."""
+        if NEWEST:
+            pytest.skip("a module for a newer kernel needs that suite's compiler")
         module = folder / f"{name}.ko"
         run(ROOT / "lab/mkmodule", module, PROGRAMS / f"kernel/{name}.c", timeout=900)
         size = os.pwrite(self._spare.fileno(), module.read_bytes(), 0)
@@ -264,5 +267,5 @@ def debug_kernel(flavour, folder):
 
 
 def vmlinuz_of(flavour, folder):
-    run(ROOT / "lab" / "mkguest", folder, flavour_here(flavour), timeout=900)
+    run(ROOT / "lab" / "mkguest", folder, flavour, timeout=900)
     return folder / "vmlinuz"

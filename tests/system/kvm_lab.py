@@ -1,15 +1,17 @@
 """KVM hosts, AMD's under QEMU's emulator and Intel's under Bochs, with Linux guests that have no monitor socket."""
 
+import contextlib
 import os
 import re
 import shutil
 import subprocess
 import tarfile
+from collections import Counter
 from pathlib import Path
 
-from guests import build_hard_stacks
+from guests import assert_share, assert_split, build_hard_stacks, only
 from lab import NEWEST, QEMU, QUICK_BOOT, SERVER, Guest, UnderBochs, flavour_here, newest_files
-from support import ROOT, VIRTPROF, build_program, eventually, need, run
+from support import ROOT, VIRTPROF, build_program, eventually, folded, info, need, report, run
 
 FIRMWARE = ["seabios/bios-256k.bin", "qemu/kvmvapic.bin", "qemu/linuxboot_dma.bin"]
 GUEST_ARGUMENTS = f"console=ttyS0 quiet panic=-1 {QUICK_BOOT} mitigations=off"
@@ -18,6 +20,13 @@ GUEST_ARGUMENTS = f"console=ttyS0 quiet panic=-1 {QUICK_BOOT} mitigations=off"
 # cpu_clear_ignne() rewrites CPU 0's hflags2 with no lock against CPU 0. That word also holds SVM's state, so an
 # entry or exit is now and then half undone, and the host oopses or hangs.
 ONE_CPU, BOTH_CPUS = 2, 6
+
+# The environment and the options that make an AMD host stop vCPUs. With the first, any VMM but QEMU is held.
+BY_KICKS, BY_HOLDS = ("VIRTPROF_KVM_REGISTERS=cached", ""), ("", "--no-bpf")
+
+# small_vmm's arguments for a guest that writes nine zeros to its console, and then runs `split`.
+SMALL_LINUX = ("/guest/vmlinuz /guest/initrd 'earlyprintk=ttyS0,keep acpi=off pci=off noapic no_timer_check mitigations=off quiet "
+               "cryptomgr.notests rdinit=/bin/busybox -- sh -c \"/bin/port_io 9 0x3f8; exec /bin/split\"'")
 
 # start-guest NAME [QEMU's arguments]. What is written to /tmp/NAME.in is run; /tmp/NAME.log is the console.
 START_GUEST = f"""#!/bin/sh
@@ -112,6 +121,17 @@ class BareKvmHost(Guest):
         with tarfile.open(self._tray, "r:") as archive:
             destination.write_bytes(archive.extractfile(archive.next()).read())
         return destination
+
+    @contextlib.contextmanager
+    def small_vmm(self, arguments, habits=""):
+        """Gives its pid once its guest is at work. With QEMU's habits it has QEMU's name too."""
+        program = "qemu-system-small" if habits == "qemu" else "small_vmm"
+        self.shell("[ -e /bin/qemu-system-small ] || cp /bin/small_vmm /bin/qemu-system-small")
+        with started(self, f"{f'HABITS={habits}' if habits else ''} {program} {arguments}", "/tmp/small.log") as pid:
+            at_work = (f"[ $(cut -d ' ' -f 43 /proc/{pid}/stat) -gt 0 ]" if arguments == "loop" else
+                       "od -An -v -tx1 /tmp/small.log | tr -d ' \\n' | grep -q 000000000000000000")
+            self.shell(f"while kill -0 {pid} && ! {{ {at_work}; }}; do sleep 0.2; done; kill -0 {pid} || {{ tail /tmp/small.log; false; }}")
+            yield pid
 
     def record(self, arguments, profile, environment=""):
         """Runs virtprof record there, and fetches the profile. Returns its messages."""
@@ -212,3 +232,60 @@ class BareIntelHost(UnderBochs, BareKvmHost):
 
 class IntelHost(BareIntelHost, KvmHost):
     pass
+
+
+@contextlib.contextmanager
+def running(host, name, *commands):
+    host.in_guest(name, "started=; " + "".join(f'{command} & started="$started $!"; ' for command in commands) + "true")
+    try:
+        yield
+    finally:
+        host.in_guest(name, "kill -9 $started; wait")
+
+
+def stacks_of(profile, machine, *filters):
+    """From the thread's name on, while the vCPU's thread ran."""
+    return [(frames[1:], count) for frames, count in folded(profile, "--machine", machine, *filters)
+            if frames[-1] not in ("[idle]", "[steal]")]
+
+
+def in_guest(frames):
+    return not any(frame.startswith(("[exit ", "[host]")) for frame in frames)
+
+
+def modes(profile, *filters):
+    rows = report(profile, "--sort", "machine,mode", *filters)["rows"]
+    return Counter({(row["machine"], row["mode"]): row["self"] for row in rows})
+
+
+@contextlib.contextmanager
+def started(host, command, output="/dev/null"):
+    """In the background on the host, for as long as the `with` lasts. Gives its pid."""
+    pid = int(host.shell(f": >{output}; {command} >{output} 2>&1 & echo $!"))
+    try:
+        yield pid
+    finally:
+        host.shell(f"kill -CONT {pid}; kill {pid}; wait {pid}", status=None)
+
+
+def machine_of(profile, name):
+    (machine,) = [machine for machine in info(profile)["machines"] if machine["name"] == name]
+    return machine
+
+
+def assert_split_by_stops(profile, machine):
+    """One stack may stand for many samples, so the shares count only once enough were taken."""
+    assert machine_of(profile, machine)["overhead"]["guest_pauses"] >= 600
+    assert_split(only(stacks_of(profile, machine, "--process", "split"), in_guest))
+
+
+def assert_twins(profile, machine):
+    """Two builds of tests/programs/twin.c have other functions at the same addresses."""
+    for process, own, other, depth in ("twin", "first_", "second_", 1), ("twin2", "second_", "first_", 3):
+        def at_work(frames):
+            return frames[-1] == own + "work" and frames[1] != "[truncated]"
+
+        theirs = only(stacks_of(profile, machine), lambda frames: in_guest(frames) and frames[0] == process and not frames[-1].endswith("_[k]"))
+        assert_share(theirs, at_work, 90, 100)
+        assert not only(theirs, lambda frames: any(frame.startswith(other) for frame in frames))
+        assert {tuple(frames[frames.index("main"):]) for frames, _ in only(theirs, at_work)} == {("main", *[own + "descend"] * depth, own + "work")}

@@ -44,7 +44,6 @@ def guest(request, programs):
     settings = MACHINES[request.param]
     modules = ["algif_hash", "wp512", "rmd160", "overlay"]
     with WorkingGuest(files=programs[0], tree=settings.get("disk") and programs[1], modules=modules, **settings) as booted:
-        booted.settings = settings
         flags = booted.shell("grep -m 1 ^flags /proc/cpuinfo").split()
         assert ("pti" in flags) == ("pti" in request.param) and ("la57" in flags) == ("5level" in request.param)
         booted.shell("for module in af-alg algif-hash overlay; do insmod /mod/$module.ko; done")
@@ -243,7 +242,7 @@ def test_kernel_files_are_accepted_only_if_they_match(guest, profile, tmp_path):
     half = len(lines) // 2  # as if one function had grown
     moved = [f"{int(line[:16], 16) + 16:016x}{line[16:]}" for line in lines[half:]]
     (tmp_path / "rebuilt").write_text("".join(lines[:half] + moved))
-    (other,) = {settings["flavour"] for settings in MACHINES.values()} - {guest.settings["flavour"]}
+    other = "6.12-cloud-amd64" if guest.shell("uname -r").startswith("6.1.") else "cloud-amd64"
     for path in (tmp_path / "rebuilt", vmlinuz_of(other, tmp_path), BUILD / "virtprof"):
         refusal = record(guest, profile, 1, f",kernel={path}", status=None)
         assert refusal.returncode != 0 and f"{path} does not match" in refusal.stderr

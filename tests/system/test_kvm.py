@@ -5,14 +5,13 @@ import contextlib
 import json
 import random
 import re
-from collections import Counter
 
 import pytest
 
 from guests import assert_hard_stacks, assert_share, assert_split, hard_stack_commands, in_order, only
-from kvm_lab import BOTH_CPUS, GUEST_ARGUMENTS, ONE_CPU, KvmHost
+from kvm_lab import BOTH_CPUS, GUEST_ARGUMENTS, ONE_CPU, KvmHost, assert_twins, in_guest, modes, running, stacks_of, started
 from manual import shown
-from support import folded, info, report, share, virtprof, wait_until
+from support import info, report, share, virtprof, wait_until
 
 pytestmark = pytest.mark.lab
 
@@ -31,30 +30,6 @@ def host():
 @pytest.fixture
 def profile(tmp_path):
     return tmp_path / "profile"
-
-
-@contextlib.contextmanager
-def running(host, name, *commands):
-    host.in_guest(name, "started=; " + "".join(f'{command} & started="$started $!"; ' for command in commands) + "true")
-    try:
-        yield
-    finally:
-        host.in_guest(name, "kill -9 $started; wait")
-
-
-def stacks_of(profile, machine, *filters):
-    """From the thread's name on, while the vCPU's thread ran."""
-    return [(frames[1:], count) for frames, count in folded(profile, "--machine", machine, *filters)
-            if frames[-1] not in ("[idle]", "[steal]")]
-
-
-def in_guest(frames):
-    return not any(frame.startswith(("[exit ", "[host]")) for frame in frames)
-
-
-def modes(profile, *filters):
-    rows = report(profile, "--sort", "machine,mode", *filters)["rows"]
-    return Counter({(row["machine"], row["mode"]): row["self"] for row in rows})
 
 
 def exits(profile, machine):
@@ -132,37 +107,17 @@ def test_an_idle_guest_is_idle_and_a_named_guest_is_recorded_alone(host, profile
     assert [machine["name"] for machine in info(profile)["machines"]] == ["front"]
 
 
-@pytest.mark.parametrize("registers", [pytest.param("all", marks=pytest.mark.long), "cached"])
-def test_two_busy_processes_never_get_each_others_registers(host, profile, registers):
-    """With `cached`, as on Intel, the stack pointer and CR3 are withheld."""
-    twins = ("twin", "first_", "second_", 1), ("twin2", "second_", "first_", 3)
-
-    def user_stacks(process):
-        return only(stacks_of(profile, "web"), lambda frames: in_guest(frames) and frames[0] == process and not frames[-1].endswith("_[k]"))
-
-    def at_work(own):
-        return lambda frames: frames[-1] == own + "work" and frames[1] != "[truncated]"
-
-    def check():
-        for process, own, _, _ in twins:
-            assert_share(user_stacks(process), at_work(own), 90, 100)
-
+def test_two_busy_processes_never_get_each_others_registers(host, profile):
     with running(host, "web", "twin", "twin2"):
-        messages = host.record_until(f"--guest kvm:{host.pids['web']} -F 199", profile, check, f"VIRTPROF_KVM_REGISTERS={registers}")
-    assert ("only in programs with frame pointers" in messages) == (registers == "cached")
-    for process, own, other, depth in twins:
-        theirs = user_stacks(process)
-        assert not only(theirs, lambda frames: any(frame.startswith(other) for frame in frames))
-        working = only(theirs, at_work(own))
-        assert {tuple(frames[frames.index("main"):]) for frames, _ in working} == {("main", *[own + "descend"] * depth, own + "work")}
+        host.record_until(f"--guest kvm:{host.pids['web']} -F 199", profile, lambda: assert_twins(profile, "web"))
 
 
-def test_without_bpf_there_are_addresses_and_kernel_names(host, profile):
+def test_without_bpf_or_holds_there_are_addresses_and_kernel_names(host, profile):
     def check():
         assert_share(only(stacks_of(profile, "web"), in_guest), lambda frames: frames[0] == "[vcpu 0]" and frames[-1].startswith("chacha"), 40, 100)
 
     with running(host, "web", "dd if=/dev/urandom of=/dev/null bs=1M"):
-        messages = host.record_until(f"--guest kvm:{host.pids['web']} -F 299 --no-bpf", profile, check)
+        messages = host.record_until(f"--guest kvm:{host.pids['web']} -F 299 --no-bpf --no-hold", profile, check)
     assert "only addresses and the kernel's function names" in messages
     assert "has no exits" in virtprof("report", "-i", profile, "--exits").stderr
 
@@ -231,7 +186,7 @@ def test_a_vcpu_that_is_added_is_followed(host, profile):
     assert info(profile)["machines"][1]["cpus"] == 2
     assert share(stacks_of(profile, "db", "--cpu", 1, "--process", "split"), in_order("main", "call_")) >= 40
     with running(host, "db", "taskset 2 twin", "taskset 1 twin2"):
-        host.record(f"--guest kvm:{host.pids['db']} -F 299 --duration 1", profile, "VIRTPROF_KVM_REGISTERS=cached")
+        host.record(f"--guest kvm:{host.pids['db']} -F 299 --duration 1 --no-hold", profile, "VIRTPROF_KVM_REGISTERS=cached")
     rows = report(profile, "--sort", "cpu,symbol", "--symbol", "*_work")["rows"]
     assert {(row["cpu"], row["symbol"]) for row in rows if row["symbol"] in ("first_work", "second_work")} == \
         {(1, "first_work"), (0, "second_work")}
@@ -258,16 +213,6 @@ def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, pr
 
 
 FIRMWARE_ONLY = "qemu-system-x86_64 -accel kvm -M pc,vmport=off -global apic-common.vapic=off -m 16 -L /guest -nodefaults -display none"
-
-
-@contextlib.contextmanager
-def started(host, command):
-    """In the background on the host, for as long as the `with` lasts. Gives its pid."""
-    pid = int(host.shell(f"{command} >/dev/null 2>&1 & echo $!"))
-    try:
-        yield pid
-    finally:
-        host.shell(f"kill -CONT {pid}; kill {pid}; wait {pid}", status=None)
 
 
 @contextlib.contextmanager
@@ -346,6 +291,48 @@ def test_with_cycles_a_guests_idle_and_stolen_shares_are_still_of_time(host, pro
     assert 0.2 < int(weights[-1]) * 99 / 10**9 < 1.5, "a busy machine's timer misses ticks, which lowers the rate"
 
 
+# The fault of the stand-in for a PMU, the events, and the event that the guest gets, with the profile's words for it.
+BLIND_TO_GUESTS = [("honest", "cycles:p", "cycles", "a precise event never samples a guest"),
+                   ("mediated", "cycles", "cpu-clock", "KVM gives the PMU to its guests"),
+                   ("mediated", "instructions", "cpu-clock", "instructions cannot sample KVM's guests"),
+                   ("ibs", "ibs_op//", "cpu-clock", "ibs_op// cannot sample KVM's guests")]
+
+
+@pytest.mark.parametrize("fault, asked, event, words", BLIND_TO_GUESTS)
+def test_where_an_event_cannot_see_a_guest_another_does(host, profile, fault, asked, event, words):
+    """The stand-in makes each event out of a clock, which says that it is in an NMI. So this goes without BPF."""
+    def check():
+        assert modes(profile, "--event", event)["web", "user"] >= 20
+
+    pmu, module = "/tmp/sys/bus/event_source/devices/ibs_op", "/tmp/sys/module/kvm_amd/parameters"
+    host.shell(f"mkdir -p {pmu} {module}; echo 11 >{pmu}/type; echo {'Y' if fault == 'mediated' else 'N'} >{module}/enable_mediated_pmu")
+    environment = f"LD_PRELOAD=/bin/fake_pmu FAKE_PMU={fault} SYSFS_PATH=/tmp/sys"
+    arguments = f"-a --guest kvm:{host.pids['web']} -e {asked} -F 99 --no-bpf --no-stacks"
+    with running(host, "web", "split"):
+        host.record_until(arguments, profile, check, environment)
+    assert words in virtprof("info", "-i", profile).stdout and info(profile)["events"][-1]["name"] == event
+    assert "cannot sample KVM's guests" in host.shell(f"{environment} virtprof record -o /tmp/profile --strict {arguments}", 1)
+
+
+@pytest.mark.parametrize("huge_pages", ["never", "always"])
+@pytest.mark.long
+def test_pages_that_numa_balancing_has_closed_are_read(profile, huge_pages):
+    """A deep stack's outer frames are never touched, so they stay closed."""
+    nodes = [word for node, cpus in enumerate(("0-1", "2")) for word in
+             ("-object", f"memory-backend-ram,id=m{node},size=1G", "-numa", f"node,memdev=m{node},cpus={cpus}")]
+    with KvmHost(qemu_args=nodes) as host:
+        host.shell(f"echo {huge_pages} >/sys/kernel/mm/transparent_hugepage/enabled; mount -t debugfs none /sys/kernel/debug")
+        host.shell("echo 1 >/proc/sys/kernel/numa_balancing; cd /sys/kernel/debug/sched/numa_balancing; "
+                   "echo 50 >scan_period_min_ms; echo 50 >scan_period_max_ms; cd /")
+        pid = host.start_guest("web")
+        host.wait_for_guest("web")
+        with running(host, "web", *hard_stack_commands()):
+            closed = "$(awk '/^numa_pte_updates/ { print $2 }' /proc/vmstat)"
+            host.shell(f"enough=$(({closed} + 2000)); until [ {closed} -ge $enough ]; do sleep 0.2; done")
+            host.record_until(f"--guest kvm:{pid} -F 49", profile,
+                              lambda: assert_hard_stacks(only(stacks_of(profile, "web", "--process", "stacks"), in_guest)))
+
+
 @pytest.mark.long
 def test_the_manuals_commands(host):
     def machines():
@@ -382,6 +369,7 @@ def test_through_a_monitor_there_are_tasks_and_functions_and_the_way_to_stacks(h
     qemu = host.start_guest("asked", "-qmp unix:/tmp/asked.qmp,server=on,wait=off")
     try:
         host.wait_for_guest("asked")
+        assert "stops a vCPU" in host.shell("virtprof record --guest qemu:/tmp/asked.qmp --no-hold", 2)
         with running(host, "asked", "split"):
             said = host.record("--guest qemu:/tmp/asked.qmp -F 49 --duration 15", profile)
     finally:

@@ -271,7 +271,7 @@ static void add_up(void *context, const struct vp_event *event)
 {
     struct totals *totals = context;
     const struct vp_sample *sample = event->sample;
-    totals->weights[sample->cpu][sample->mode == VP_MODE_HOST][sample->task.pid] += sample->weight;
+    totals->weights[sample->cpu][sample->mode == VP_MODE_HOST][sample->task.pid] += sample->weight * vp_samples_in(sample);
     totals->count += vp_samples_in(sample);
     totals->without_stack += sample->end != VP_END_COMPLETE ? sample->weight : 0;
 }
@@ -281,7 +281,7 @@ TEST(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them)
     enum { MILLISECONDS = 60000, LAG = 300 };
     for (uint64_t round = 0; round < 6; round++) {
         struct totals got = {0}, due = {0};
-        struct vp_kvm_pool pool = {.sink = &(struct vp_sink){add_up, &got}};
+        struct vp_kvm_pool pool = {.sink = &(struct vp_sink){add_up, &got}, .most_givers = 1000};
         bool by_holds = round % 2;
         uint64_t seed = round + 1, all = 0;
         for (uint64_t step = 0; step < MILLISECONDS + LAG; step++) {
@@ -314,7 +314,8 @@ TEST(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them)
         assert_true(got.without_stack == 0 && pool.bytes == 0 && due.without_stack > all / 2);
         for (uint32_t lane = 0; lane < 4; lane++) {
             const uint64_t *ours = got.weights[lane / 2][lane % 2], *right = due.weights[lane / 2][lane % 2];
-            assert_int_equal(ours[0] + ours[1] + ours[2], right[0] + right[1] + right[2]);
+            uint64_t sum = right[0] + right[1] + right[2];
+            assert_in_range(ours[0] + ours[1] + ours[2], sum - sum / 2000, sum + sum / 2000);
             for (size_t task = 0; task < 3; task++)
                 assert_in_range(ours[task], right[task] * 93 / 100, right[task] * 107 / 100);
         }
@@ -322,10 +323,27 @@ TEST(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them)
     }
 }
 
+TEST(the_stacks_at_the_edges_of_a_gap_do_not_stand_for_all_of_it)
+{
+    struct totals got = {0};
+    struct vp_kvm_pool pool = {.sink = &(struct vp_sink){add_up, &got}, .most_givers = 10};
+    for (uint64_t step = 0; step <= 500; step++) {
+        bool has_stack = step % 500 == 0;
+        struct vp_sample sample = {.time = VP_SECOND + step * VP_MILLISECOND,
+                                   .weight = 1,
+                                   .end = has_stack ? VP_END_COMPLETE : VP_END_NO_VCPU_STATE,
+                                   .task = {has_stack + (step == 500), 0, "", "", ""}};
+        vp_kvm_pool_put(&pool, &sample, has_stack ? VP_KVM_TAKES : VP_KVM_GIVES);
+        vp_kvm_pool_settle(&pool, step == 500 ? UINT64_MAX : 0);
+    }
+    assert_memory_equal(got.weights[0][0], ((uint64_t[]){479, 11, 11}), sizeof got.weights[0][0]);
+    vp_kvm_pool_free(&pool);
+}
+
 TEST(a_sample_with_no_stack_near_it_stays_as_it_is)
 {
     struct totals got = {0};
-    struct vp_kvm_pool pool = {.sink = &(struct vp_sink){add_up, &got}};
+    struct vp_kvm_pool pool = {.sink = &(struct vp_sink){add_up, &got}, .most_givers = 1000};
     struct vp_sample sample = {.time = VP_SECOND, .weight = 7, .task = {1, 0, "", "", ""}};
     vp_kvm_pool_put(&pool, &sample, VP_KVM_ONLY_TAKES);
     sample.time += VP_KVM_POOL_REACH + 1;
@@ -368,6 +386,7 @@ int main(void)
         cmocka_unit_test(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs),
         cmocka_unit_test(all_of_ram_is_found_in_each_way_that_vmms_map_it),
         cmocka_unit_test(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them),
+        cmocka_unit_test(the_stacks_at_the_edges_of_a_gap_do_not_stand_for_all_of_it),
         cmocka_unit_test(a_sample_with_no_stack_near_it_stays_as_it_is),
         cmocka_unit_test(idle_time_gets_the_cycles_of_work_whatever_the_periods_and_the_readers_lag),
     };

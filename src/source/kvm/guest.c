@@ -449,6 +449,8 @@ struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const stru
         .from_reader = {on_reader_event, guest},
         .from_host = {on_host_sample, guest},
         .join = {.pool = &guest->pool, .machine = machine, .host_machine = host->is_recorded ? 0 : machine},
+        /* An eighth of a second's samples, or those of four holds. */
+        .pool.most_givers = VP_MAX(VP_MAX(spec->frequency / 8, 4 * spec->frequency / spec->hold_frequency), 8u),
         .threads = {.pid = vmm->pid, .machine = machine},
         .claimed = true,
     };

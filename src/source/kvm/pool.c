@@ -29,8 +29,12 @@ static void drop(struct vp_kvm_pool *pool, struct vp_kvm_pooled *pooled)
 
 static void emit(struct vp_kvm_pool *pool, struct vp_kvm_pooled *pooled)
 {
-    if (pooled->sample->weight > 0 || pooled->role != VP_KVM_ONLY_TAKES)
-        vp_emit_sample(pool->sink, pooled->sample);
+    /* Here its weight is the sum, and in a profile that of each sample that it stands for. */
+    struct vp_sample *sample = pooled->sample;
+    uint64_t count = sample->repeats + 1;
+    sample->weight = (sample->weight + count / 2) / count;
+    if (sample->weight > 0 || pooled->role != VP_KVM_ONLY_TAKES)
+        vp_emit_sample(pool->sink, sample);
     drop(pool, pooled);
 }
 
@@ -41,21 +45,23 @@ static int compare_pooled(const void *left, const void *right)
 }
 
 /* Either neighbour may be NULL. The lane is complete up to `horizon`. */
-static void give(struct vp_kvm_pool *pool, struct vp_kvm_pooled *giver, struct vp_sample *before,
-                 struct vp_sample *after, uint64_t horizon)
+static void give(struct vp_kvm_pool *pool, struct vp_kvm_pooled *giver, struct vp_kvm_pooled *before,
+                 struct vp_kvm_pooled *after, uint64_t horizon)
 {
     uint64_t time = giver->sample->time;
-    uint64_t back = before ? time - before->time : UINT64_MAX, on = after ? after->time - time : UINT64_MAX;
+    uint64_t back = before ? time - before->sample->time : UINT64_MAX, on = after ? after->sample->time - time : UINT64_MAX;
     if (time + VP_MIN(VP_MIN(back, on), VP_KVM_POOL_REACH) > horizon)
         return;
-    struct vp_sample *nearest = back <= on ? before : after;
-    if (!nearest || VP_MIN(back, on) > VP_KVM_POOL_REACH) {
+    struct vp_kvm_pooled *nearest = back <= on ? before : after;
+    if (!nearest || VP_MIN(back, on) > VP_KVM_POOL_REACH ||
+        (nearest < giver ? ++nearest->later_givers : (size_t)(nearest - giver)) > pool->most_givers) {
         emit(pool, giver);
         return;
     }
-    nearest->repeats += nearest->weight > 0;
-    nearest->inferred = nearest->repeats;
-    nearest->weight += giver->sample->weight;
+    struct vp_sample *taker = nearest->sample;
+    taker->repeats += taker->weight > 0;
+    taker->inferred = taker->repeats;
+    taker->weight += giver->sample->weight;
     drop(pool, giver);
 }
 
@@ -69,7 +75,7 @@ static void settle_lane(struct vp_kvm_pool *pool, struct vp_kvm_pooled *first, s
         while (after < end && after->role == VP_KVM_GIVES)
             after++;
         for (; giver < after; giver++)
-            give(pool, giver, before ? before->sample : NULL, after < end ? after->sample : NULL, horizon);
+            give(pool, giver, before, after < end ? after : NULL, horizon);
         if (before && VP_MIN(after < end ? after->sample->time : UINT64_MAX,
                              before->sample->time + 2 * VP_KVM_POOL_REACH) <= horizon)
             emit(pool, before);

@@ -1,7 +1,7 @@
 /* pool.h: puts stacks that were taken at a lower rate in the place of the samples without one. Each of those gives
  * its weight and its count to the nearest in time that has a stack, and is of the same vCPU, event and side: the guest's own code,
  * or the host's work for it. So the host's events alone decide how much time each vCPU and side has, and when.
- * All zero but for the sink is empty. */
+ * All zero but for the first two members is empty. */
 #pragma once
 
 #include "base/clock.h"
@@ -20,10 +20,14 @@ enum vp_kvm_role {
 
 struct vp_kvm_pool {
     const struct vp_sink *sink;
+    /* How many may give to one from before it, and how many from after. Where stacks fail for a while, those at
+     * the edges must not stand for all of it. */
+    uint32_t most_givers;
     VP_VEC(struct vp_kvm_pooled {
         struct vp_sample *sample;
         uint64_t lane;
         size_t size;
+        uint32_t later_givers;
         enum vp_kvm_role role;
     })
     waiting;

@@ -70,13 +70,15 @@ struct vp_kvm_kicked {
     struct vp_kvm_pending {
         uint64_t tag, time;
     } pending[VP_KVM_MOST_PENDING]; /* the samples that wait for KVM to return */
-    uint32_t count, capturing;
+    uint32_t count;
+    uint32_t in_vmm; /* which could use a signal up before it calls KVM again */
     uint64_t exits;            /* KVM's count of them, at the last of those samples */
     uint64_t since, waited;   /* when the vCPU began to stand still for them, or 0; and its run delay then */
     uint64_t due, usual_cost; /* the budget allows no kick before then; and what one takes */
     /* The samples that wanted one, in this window of time and the last: of the host's work, and of the guest. */
     uint64_t window;
     uint32_t demand[2], last_demand[2];
+    int64_t credit[2]; /* the chances of those since the last kick */
 };
 
 /* By the CPU: the samples that did not go on into perf's ring. */

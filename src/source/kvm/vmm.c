@@ -113,13 +113,20 @@ bool vp_vmm_count(struct vp_vmm *vmm)
     return true;
 }
 
+bool vp_vmm_is_qemu(uint32_t pid)
+{
+    VP_FREED char *maps = vp_proc_maps(pid, pid);
+    struct vp_proc_region region;
+    for (char *rest = maps; maps && vp_proc_next_region(&rest, &region);)
+        if (region.permissions[2] == 'x' && (vp_starts_with(vp_base_name(region.path), "qemu-system-") ||
+                                             vp_starts_with(vp_base_name(region.path), "qemu-kvm")))
+            return true;
+    return false;
+}
+
 uint32_t vp_vmm_kick_signal(uint32_t pid)
 {
-    VP_FREED char *link = vp_format("/proc/%u/exe", pid);
-    char program[PATH_MAX] = "";
-    bool is_qemu = readlink(link, program, sizeof program - 1) > 0 &&
-                   (vp_starts_with(vp_base_name(program), "qemu-system-") || vp_starts_with(vp_base_name(program), "qemu-kvm"));
-    return is_qemu && vp_proc_has_handler(pid, SIGUSR1) ? SIGUSR1 : 0;
+    return vp_vmm_is_qemu(pid) && vp_proc_has_handler(pid, SIGUSR1) ? SIGUSR1 : 0;
 }
 
 bool vp_vmm_read(uint32_t pid, struct vp_vmm *out, struct vp_err *err)

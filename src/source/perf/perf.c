@@ -46,7 +46,9 @@ static void emit_lost(struct perf_source *perf, const struct vp_ring *ring, uint
         return;
     vp_watch_see(&perf->counters.watch, &perf->events, (uint32_t)(ring - perf->events.rings.at), UINT32_MAX);
     perf->shortfall.lost += count;
-    vp_emit_lost(perf->sink, (struct vp_lost){time, count, perf->source.machine, ring->cpu, (uint8_t)cause});
+    /* Without the host, the machine is a guest, whose CPUs are not these. */
+    uint32_t cpu = perf->source.serves ? VP_NO_CPU : ring->cpu;
+    vp_emit_lost(perf->sink, (struct vp_lost){time, count, perf->source.machine, cpu, (uint8_t)cause});
 }
 
 static struct vp_perf_event *event_with_id(struct perf_source *perf, uint64_t id)

@@ -9,7 +9,7 @@
 #define SAVED_UP UINT64_C(100000000) /* these two, and PACE, are as in relay/budget.c */
 #define LONGEST_REST UINT64_C(10000000000)
 enum { PACE = 90, EVEN_PACE = 70 }; /* percent of the budget */
-enum { EINTR = 4, EXITS_WHILE_PENDING = 2 };
+enum { EINTR = 4, EXITS_WHILE_PENDING = 2, CERTAIN = 1 << 16 };
 
 /* The time that kicks for all the samples of that side would take, in a window. */
 static inline uint64_t demand_of(const struct vp_kvm_kicked *kicked, bool in_guest)
@@ -33,7 +33,15 @@ static __always_inline bool is_chosen(struct vp_kvm_kicked *kicked, bool in_gues
     kicked->demand[in_guest]++;
     uint64_t allowed = DEMAND_WINDOW / 10000 * EVEN_PACE * percent, others = demand_of(kicked, !in_guest);
     allowed -= others < allowed / 2 ? others : allowed / 2;
-    return now >= kicked->due && (demand_of(kicked, in_guest) >> 16) * (bpf_get_prandom_u32() >> 16) < allowed;
+    uint64_t demand = demand_of(kicked, in_guest);
+    if (now < kicked->due || demand <= allowed)
+        return now >= kicked->due;
+    /* Evenly, but not in step with anything. */
+    kicked->credit[in_guest] += (int64_t)(allowed * CERTAIN / demand + 1);
+    if (kicked->credit[in_guest] < 0)
+        return false;
+    kicked->credit[in_guest] -= CERTAIN / 2 + bpf_get_prandom_u32() % CERTAIN;
+    return true;
 }
 
 /* The time that the thread has waited for a CPU, which it would have done anyway. */
@@ -91,20 +99,18 @@ static __always_inline enum kick kick(struct vp_kvm_vcpu *thread, struct vp_kvm_
     struct vp_kvm_kicked *kicked = &thread->kicked;
     struct kvm_vcpu *vcpu = (struct kvm_vcpu *)thread->address;
     const struct vp_kvm_kicks *orders = settings.cached_only ? bpf_map_lookup_elem(&kicks, &thread->pid) : NULL;
-    if (!orders || !is_synced(vcpu) || bpf_get_current_task_btf()->prio < FIRST_NORMAL_PRIORITY)
+    if (!orders || kicked->in_vmm || !is_synced(vcpu) || bpf_get_current_task_btf()->prio < FIRST_NORMAL_PRIORITY)
         return NO_KICKS;
-    if (kicked->capturing)
-        return PASSED_OVER;
     drop_if_stale(kicked, vcpu, claim);
     bool in_guest = vp_kvm_purpose_of(tag) == VP_KVM_SAMPLE;
     uint64_t now = bpf_ktime_get_ns(), count = kicked->count;
-    VP_CHECKED_AS_IT_IS(count);
-    if (count >= VP_KVM_MOST_PENDING ||
-        (count == 0 && (!is_chosen(kicked, in_guest, orders->percent, now) || bpf_send_signal_thread(orders->signal) != 0))) {
+    if (count >= VP_KVM_MOST_PENDING || !is_chosen(kicked, in_guest, orders->percent, now) ||
+        (bpf_send_signal_thread(orders->signal) != 0 && count == 0)) {
         __sync_fetch_and_add(&claim->passed_over, 1);
         return PASSED_OVER;
     }
-    kicked->pending[count] = (struct vp_kvm_pending){tag, now};
+    VP_CHECKED_AS_IT_IS(count);
+    kicked->pending[count % VP_KVM_MOST_PENDING] = (struct vp_kvm_pending){tag, now};
     kicked->count = count + 1;
     kicked->exits = exit_count(vcpu);
     /* The rest of an exit's handling is no cost of ours. */
@@ -133,15 +139,17 @@ SEC("raw_tp/kvm_userspace_exit")
 int on_return(struct bpf_raw_tracepoint_args *context)
 {
     struct vp_kvm_vcpu *thread = current_vcpu();
-    if (!thread || thread->kicked.count == 0)
+    if (!thread)
         return 0;
     struct vp_kvm_kicked *kicked = &thread->kicked;
+    kicked->in_vmm = true;
+    barrier();
+    if (kicked->count == 0)
+        return 0;
     struct vp_kvm_claim *claim = bpf_map_lookup_elem(&claims, &thread->pid);
     struct capturer *capturer = bpf_map_lookup_elem(&kick_scratches, &(uint32_t){bpf_get_smp_processor_id()});
     if (!claim || !capturer)
         return 0;
-    kicked->capturing = true;
-    barrier();
     capturer->room = VP_SNAPSHOT_BYTES;
     capturer->vcpu = thread->address;
     drop_if_stale(kicked, (struct kvm_vcpu *)thread->address, claim);
@@ -152,8 +160,6 @@ int on_return(struct bpf_raw_tracepoint_args *context)
     kicked->count = 0;
     if ((int)context->args[1] != -EINTR) /* the VMM has work of its own to do */
         charge(kicked, thread->pid);
-    barrier();
-    kicked->capturing = false;
     return 0;
 }
 
@@ -162,7 +168,11 @@ SEC("raw_tp/kvm_fpu")
 int on_run(struct bpf_raw_tracepoint_args *context)
 {
     struct vp_kvm_vcpu *thread = (int)context->args[0] ? current_vcpu() : NULL;
-    if (thread && thread->kicked.since && thread->kicked.count == 0)
+    if (!thread)
+        return 0;
+    if (thread->kicked.since)
         charge(&thread->kicked, thread->pid);
+    barrier();
+    thread->kicked.in_vmm = false;
     return 0;
 }

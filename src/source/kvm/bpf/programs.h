@@ -41,7 +41,9 @@ static inline void send_cause(struct vp_kvm_vcpu *thread, uint32_t tid, uint8_t 
     if (!capturer || !exit_has_settled(vcpu))
         return;
     uint64_t tag = vp_kvm_cause(counter, tid, exit_reason(vcpu));
-    bool has_state = take_state(capturer, thread->address);
+    capturer->vcpu = thread->address;
+    bool has_state = (thread->kicked.in_vmm && read_synced_state(thread->address, &capturer->snapshot.state, &capturer->cpu_room)) ||
+                     take_state(capturer, thread->address);
     enum kick kicked = has_state && has_stack_pointer(&capturer->snapshot.state) ? NO_KICKS : kick(thread, claim, tag);
     /* One that is passed over needs no address, since it only gives its weight away. */
     if (kicked == PASSED_OVER && !has_state)

@@ -143,7 +143,7 @@ static inline void identify(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state)
     state->flags |= BPF_CORE_READ(X86(vcpu), stat.guest_mode) ? VP_VCPU_NESTED : 0;
 }
 
-/* The VMM's page may be stale, so it counts only where it agrees with KVM's cache. It adds the segments to that. */
+/* The VMM's page may be stale, so it counts only where it agrees with KVM's cache. */
 __noinline bool read_synced_state(uint64_t vcpu_address, struct vp_vcpu_state *state, struct cpu_room *room)
 {
     struct kvm_vcpu *vcpu = (struct kvm_vcpu *)vcpu_address;
@@ -164,19 +164,16 @@ __noinline bool read_synced_state(uint64_t vcpu_address, struct vp_vcpu_state *s
     return true;
 }
 
-static inline bool read_cache(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state, struct cpu_room *room)
+static inline bool read_cache(struct kvm_vcpu *vcpu, struct vp_vcpu_state *state)
 {
     /* On AMD, KVM marks these as available even while they are stale. */
     bool has_root = !ON_AMD && is_cached(vcpu, MARK(VCPU_EXREG_CR3, VCPU_REG_CR3));
     bool has_sp = has_root && is_cached(vcpu, VCPU_REGS_RSP);
-    bool has_pc = is_cached(vcpu, MARK(VCPU_REGS_RIP, VCPU_REG_RIP));
-    if (has_sp && has_pc && read_synced_state((uint64_t)vcpu, state, room))
-        return true;
     state->registers.value[VCPU_REGS_RIP] = cached_pc(vcpu);
     read_kvm_paging(vcpu, state);
     state->flags |= (runs_user_code(vcpu, state) ? VP_VCPU_USER : 0) | (has_root ? 0 : VP_VCPU_OLD_ROOT);
     settle_registers(&state->registers, state->paging >= VP_PAGING_4_LEVEL, has_sp);
-    return has_pc;
+    return is_cached(vcpu, MARK(VCPU_REGS_RIP, VCPU_REG_RIP));
 }
 
 __noinline bool read_state(uint64_t vcpu_address, struct vp_vcpu_state *state, struct cpu_room *room)
@@ -194,7 +191,7 @@ __noinline bool read_state(uint64_t vcpu_address, struct vp_vcpu_state *state, s
     }
     bpf_core_read(state->registers.value, KVM_REGISTERS * sizeof(uint64_t), &X86(vcpu)->arch.regs);
     if (settings.cached_only)
-        return read_cache(vcpu, state, room);
+        return read_cache(vcpu, state);
     _Static_assert(sizeof(struct vmcb_parts) <= sizeof *room, "the VMCB's parts fit");
     read_vmcb(vcpu, state, (struct vmcb_parts *)room);
     return true;
