@@ -52,7 +52,7 @@ test: test-packages tests build32 fuzzers
 test-long: FUZZ_OPTIMIZATION = 2
 test-long: test-packages tests build32 fuzzers sanitized
 	@scripts/need-packages --install deb root long
-	@tests/run --build $(BUILD) --fuzz-seconds 600 long fuzz
+	@tests/run --build $(BUILD) --fuzz-seconds 600 long newest fuzz
 	@tests/run --build $(BUILD)/sanitized unit system
 
 lint: fuzzers

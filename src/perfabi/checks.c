@@ -164,7 +164,7 @@ static struct vp_finding check_bpf(void)
     return ring >= 0
                ? vp_finding("bpf", VP_STATUS_OK, "", "BPF is permitted, for deep stacks and KVM guests")
                : vp_finding("bpf", VP_STATUS_WARN, err.remedy,
-                            "%.300s: stacks end at 64 KiB, and KVM guests have only addresses", err.cause);
+                            "%.300s: stacks end at 64 KiB, and KVM guests are held for theirs", err.cause);
 }
 
 static struct vp_finding check_ptrace(void)

@@ -89,8 +89,9 @@ static void load_linux(uint8_t *ram, char **argv)
 
 static void load_loop(uint8_t *ram)
 {
-    /* start: mov ecx, 1 << 16; again: dec ecx; jnz again; out 0x80, al; jmp start */
-    static const uint8_t code[] = {0xb9, 0, 0, 1, 0, 0x49, 0x75, 0xfd, 0xe6, 0x80, 0xeb, 0xf4};
+    /* Bochs holds the host's interrupts back while a guest's are off.
+     * sti; start: mov ecx, 1 << 16; again: dec ecx; jnz again; out 0x80, al; jmp start */
+    static const uint8_t code[] = {0xfb, 0xb9, 0, 0, 1, 0, 0x49, 0x75, 0xfd, 0xe6, 0x80, 0xeb, 0xf4};
     memcpy(ram + KERNEL, code, sizeof code);
 }
 

@@ -269,8 +269,9 @@ def started(host, command, output="/dev/null"):
 
 
 def machine_of(profile, name):
-    (machine,) = [machine for machine in info(profile)["machines"] if machine["name"] == name]
-    return machine
+    machines = {machine["name"]: machine for machine in info(profile)["machines"]}
+    assert name in machines
+    return machines[name]
 
 
 def assert_split_by_stops(profile, machine):

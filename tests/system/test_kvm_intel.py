@@ -5,8 +5,8 @@ import json
 import pytest
 
 from guests import assert_hard_stacks, assert_share, hard_stack_commands, in_order, only
-from kvm_lab import SMALL_LINUX, IntelHost, assert_split_by_stops, assert_twins, in_guest, machine_of, modes, running, stacks_of
-from support import info, share, virtprof
+from kvm_lab import SMALL_LINUX, IntelHost, assert_split_by_stops, assert_twins, in_guest, machine_of, running, stacks_of
+from support import info, virtprof
 
 pytestmark = pytest.mark.lab
 
@@ -40,15 +40,17 @@ def test_two_busy_processes_never_get_each_others_registers(host, profile, optio
 
 @pytest.mark.parametrize("port", ["0x80", "0x43"], ids=["served by QEMU", "served by KVM"])
 def test_an_exits_time_is_the_hosts_and_is_stacked_on_its_cause(host, profile, port):
+    """A tick that comes just after the exit, with interrupts still off, is one that perf calls the guest's."""
     def check():
-        assert_share(stacks_of(profile, "web", "--process", "port_io"), in_order("main", "write_port", "[exit io_instruction]"), 80, 600)
+        stacks = stacks_of(profile, "web", "--process", "port_io")
+        assert_share(stacks, in_order("main", "write_port"), 90, 600)
+        assert_share(stacks, in_order("write_port", "[exit io_instruction]"), 60)
+        assert_share(stacks, in_order("write_port", "[exit io_instruction]", "[world switch]"), 3)
 
     with running(host, "web", f"port_io -1 {port}"):
         host.record_until("--all-guests -F 499", profile, check)
     (io,) = [row for row in json.loads(virtprof("report", "-i", profile, "--exits", "--json").stdout)["exits"] if row["reason"] == "io_instruction"]
     assert io["functions"][0]["symbol"] == "write_port"
-    counted = modes(profile, "--process", "port_io")
-    print(counted)
 
 
 @pytest.mark.long

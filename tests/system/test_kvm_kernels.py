@@ -9,12 +9,13 @@ from support import ROOT, info, report, run, virtprof
 
 pytestmark = pytest.mark.lab
 SUITES = [line for line in (ROOT / "lab/suites").read_text().splitlines() if not line.startswith("#")]
-LOOP = range(1 << 20, (1 << 20) + 12)
+LOOP = range(1 << 20, (1 << 20) + 13)
 
 
 @pytest.mark.parametrize("kind", [BareKvmHost, BareIntelHost], ids=["kvm_amd", "kvm_intel"])
 @pytest.mark.parametrize("flavour", ["cloud-amd64", *(f"cloud-amd64@{suite}" for suite in SUITES)])
 def test_every_program_is_accepted_and_reads_the_right_places(flavour, kind, tmp_path):
+    """On one CPU, since QEMU 7.2 may let another run a stale breakpoint while these kernels patch their code."""
     fetched = run(ROOT / "lab/mkguest", tmp_path, flavour, status=None, timeout=900)
     if "@" in flavour and "cannot download" in fetched.stderr:
         pytest.skip(f"the mirror does not have {flavour} now")
@@ -31,7 +32,7 @@ def test_every_program_is_accepted_and_reads_the_right_places(flavour, kind, tmp
         assert ("io_instruction" if intel else "io") in reasons
         assert (info(profile)["overhead"]["guest_pauses"] > 0) == intel
 
-    with kind(flavour, memory=512) as host:
+    with kind(flavour, memory=512, cpus=1) as host:
         host.record("-- true", profile)
         assert "stacks by BPF" in machine_of(profile, "host")["method"]
         with host.small_vmm("loop", "qemu") as vmm:

@@ -19,8 +19,8 @@ QUICKLY = "-F 199 --guest-freq 199 --max-pause 20"
 
 @pytest.fixture(scope="module")
 def host():
-    need("strace")
-    with KvmHost(files=[shutil.which("strace")]) as host:
+    need("strace", "chrt")
+    with KvmHost(files=[shutil.which("strace"), shutil.which("chrt")]) as host:
         host.web = host.start_guest("web")
         host.wait_for_guest("web")
         yield host
@@ -123,7 +123,7 @@ def test_a_guest_that_a_stop_could_harm_is_left_alone(host, profile, environment
     def check():
         assert any(words in note["text"] for note in info(profile)["notes"]) and info(profile)["samples"] >= 50
 
-    with host.small_vmm("loop", habits) as vmm:
+    with host.small_vmm(SMALL_LINUX if options else "loop", habits) as vmm:  # without BPF, only Linux is ever held
         host.record_until(f"--guest kvm:{vmm} {QUICKLY} {options}", profile, check, environment)
         assert is_asked(host, vmm) == (habits == "syncs")
         assert_runs_on(host, vmm)
