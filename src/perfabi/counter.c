@@ -22,7 +22,8 @@ void vp_perf_counter_apply(const struct vp_perf_counter *counter, const struct v
     attr->exclude_hv = counter->exclude_hypervisor;
     attr->precise_ip = counter->precision & VP_BEST_PRECISION;
     attr->exclude_host = vp_perf_counter_is_hardware(counter) && counter->side == VP_GUEST_SIDE;
-    /* With a mediated PMU, any other event is refused while a guest runs, and keeps new ones from starting. */
+    /* With a mediated PMU, any other event is refused while a guest runs, and keeps new ones from starting.
+     */
     attr->exclude_guest = (vp_perf_counter_is_hardware(counter) && counter->side == VP_HOST_SIDE) ||
                           (vp_perf_counter_is_on_core(counter) && vp_pmu_is_mediated());
 }

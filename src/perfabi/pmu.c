@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <glob.h>
 #include <linux/mount.h>
-#include <sys/syscall.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 
 #include "base/file.h"
 #include "base/remedy.h"
@@ -262,9 +262,10 @@ char *vp_tracepoint_format(const char *name)
         return vp_read_textf(VP_MIB, "%s/%s/format", folder, name);
     /* This mount is attached nowhere, and goes with its descriptor. */
     VP_CLOSED int system = (int)syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC);
-    VP_CLOSED int mount = system >= 0 && syscall(SYS_fsconfig, system, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0
-                              ? (int)syscall(SYS_fsmount, system, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY)
-                              : -1;
+    VP_CLOSED int mount =
+        system >= 0 && syscall(SYS_fsconfig, system, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0
+            ? (int)syscall(SYS_fsmount, system, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY)
+            : -1;
     return mount >= 0 ? vp_read_textf(VP_MIB, "/proc/self/fd/%d/events/%s/format", mount, name) : NULL;
 }
 
@@ -273,7 +274,8 @@ bool vp_pmu_is_mediated(void)
     static const char *const modules[] = {"kvm_intel", "kvm_amd"};
     bool mediated = false;
     for (size_t i = 0; i < VP_COUNT(modules); i++) {
-        VP_FREED char *text = vp_read_textf(16, "%s/module/%s/parameters/enable_mediated_pmu", sysfs(), modules[i]);
+        VP_FREED char *text =
+            vp_read_textf(16, "%s/module/%s/parameters/enable_mediated_pmu", sysfs(), modules[i]);
         mediated |= text && *text == 'Y';
     }
     return mediated;

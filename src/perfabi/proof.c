@@ -332,7 +332,8 @@ static void adapt_to_guests(struct vp_perf_counter *counter)
     } else if (vp_perf_prove(&plain, VP_FOR_SAMPLING).verdict == VP_EVENT_WORKS) {
         *counter = plain;
         drop_precision_from(counter->name);
-        snprintf(counter->fallback_reason, sizeof counter->fallback_reason, "a precise event never samples a guest");
+        snprintf(counter->fallback_reason, sizeof counter->fallback_reason,
+                 "a precise event never samples a guest");
     }
 }
 

@@ -10,9 +10,10 @@ enum { PACE = 90 }; /* percent of the budget; at the full pace, the limit would 
 
 char *vp_budget_note(unsigned percent)
 {
-    return vp_format("its rate was lowered, so that no vCPU is held for more than %u%% of a second; the samples' "
-                     "weights make up for it",
-                     percent);
+    return vp_format(
+        "its rate was lowered, so that no vCPU is held for more than %u%% of a second; the samples' "
+        "weights make up for it",
+        percent);
 }
 
 static void forget_old_slices(struct vp_budget *budget, uint64_t now)

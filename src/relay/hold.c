@@ -41,8 +41,8 @@ static siginfo_t await_stop(const struct vp_holder *holder)
     /* WNOWAIT leaves a signal with the thread, so that it is delivered even if we die here. */
     const int options = WSTOPPED | WEXITED | WNOWAIT | __WALL;
     siginfo_t stop = {0};
-    while (!holder->shares_cpu && waitid(P_PID, (id_t)holder->thread, &stop, options | WNOHANG) == 0 && !stop.si_pid &&
-           vp_now() - holder->since < LONGEST_SPIN) {
+    while (!holder->shares_cpu && waitid(P_PID, (id_t)holder->thread, &stop, options | WNOHANG) == 0 &&
+           !stop.si_pid && vp_now() - holder->since < LONGEST_SPIN) {
     }
     if (!stop.si_pid)
         TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)holder->thread, &stop, options));

@@ -90,8 +90,8 @@ struct vp_hv_ops {
      * that is ready, with its time, weight and vCPU, or NULL; and what to capture from now on. */
     const struct vp_snapshot *(*next)(struct vp_hv *hv);
     void (*set_program)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program);
-    /* Such a back end may add stacks to its samples: as `snapshot`, but it sets the weight too. A hold that is
-     * missed loses no sample. */
+    /* Such a back end may add stacks to its samples: as `snapshot`, but it sets the weight too. A hold that
+     * is missed loses no sample. */
     enum vp_hv_result (*hold)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
                               struct vp_snapshot *out);
 };

@@ -151,7 +151,8 @@ static enum vp_hv_result take_snapshot(struct probe *probe, uint32_t number, uin
     uint64_t time = vp_now(), weight = probe->period;
     probe->hv->may_hold = vp_budget_allows(&vcpu->budget, probe->pause_percent, time);
     bool adds_stacks = probe->ops->hold && !flags;
-    enum vp_hv_result result = (adds_stacks ? probe->ops->hold : probe->ops->snapshot)(probe->hv, number, vcpu->program ? vcpu->program : &no_program, snapshot);
+    enum vp_hv_result result = (adds_stacks ? probe->ops->hold : probe->ops->snapshot)(
+        probe->hv, number, vcpu->program ? vcpu->program : &no_program, snapshot);
     charge(probe, number, 1, 1);
     vcpu->present = result != VP_HV_ABSENT && !probe->ops->hold;
     vcpu->lost[VP_LOSS_VCPU_UNREADABLE] += result == VP_HV_FAILED && !flags;

@@ -16,7 +16,9 @@ static struct vp_session_guest *new_guest(struct vp_session_guests *guests, stru
     uint64_t asked = pauses ? plan->guest_frequency : plan->frequency;
     asked = asked ? asked : plan->default_frequency;
     spec.frequency = asked ? (uint32_t)asked : pauses ? VP_DEFAULT_GUEST_FREQUENCY : VP_DEFAULT_FREQUENCY;
-    spec.hold_frequency = (uint32_t)(plan->guest_frequency ? plan->guest_frequency : VP_MIN(spec.frequency, (uint32_t)VP_DEFAULT_GUEST_FREQUENCY));
+    spec.hold_frequency =
+        (uint32_t)(plan->guest_frequency ? plan->guest_frequency
+                                         : VP_MIN(spec.frequency, (uint32_t)VP_DEFAULT_GUEST_FREQUENCY));
     spec.no_hold = plan->no_hold;
     spec.pause_percent = (uint32_t)plan->pause_percent;
     spec.stack_bytes = guests->host->stack_bytes;

@@ -107,7 +107,8 @@ static struct vp_router *new_router(const struct vp_session *session)
 {
     const struct vp_plan *plan = session->plan;
     bool has_host = vp_plan_has_host(plan), is_root = geteuid() == 0;
-    struct vp_router_options options = {has_host, !plan->no_exits, !plan->no_bpf, !plan->no_hold && !plan->no_stacks, plan->all_guests};
+    struct vp_router_options options = {has_host, !plan->no_exits, !plan->no_bpf,
+                                        !plan->no_hold && !plan->no_stacks, plan->all_guests};
     VP_EACH (guest, &session->guests.list)
         if ((*guest)->spec.kind->new_router)
             return (*guest)->spec.kind->new_router(options);

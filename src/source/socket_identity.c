@@ -14,8 +14,8 @@ static bool is_vmm(uint32_t pid)
 {
     struct vp_proc_status status;
     struct vp_vmm vmm = {.pid = pid};
-    return (vp_proc_status(pid, pid, &status) && vp_starts_with(status.name, "qemu-")) || vp_vmm_is_qemu(pid) ||
-           (vp_vmm_count(&vmm) && vmm.vcpus > 0);
+    return (vp_proc_status(pid, pid, &status) && vp_starts_with(status.name, "qemu-")) ||
+           vp_vmm_is_qemu(pid) || (vp_vmm_count(&vmm) && vmm.vcpus > 0);
 }
 
 /* The kernel's number for the socket that listens on this path; 0 unless there is exactly one. */

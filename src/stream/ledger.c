@@ -66,8 +66,9 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
     [VP_UNNAMED_NOT_IMPORTED] =
         {"not_imported", "the imported file has no name for it, and its symbols are not here",
          "import it where it was recorded, or give import --symbols, --kallsyms or --guest-kallsyms"},
-    [VP_UNNAMED_GUEST_ADDRESS_ONLY] = {"guest_address_only", "only the address in the guest was to be had",
-                                       "leave out --no-hold, record where BPF is allowed, or run virtprof-agent in the guest"},
+    [VP_UNNAMED_GUEST_ADDRESS_ONLY] =
+        {"guest_address_only", "only the address in the guest was to be had",
+         "leave out --no-hold, record where BPF is allowed, or run virtprof-agent in the guest"},
     [VP_UNNAMED_HYPERVISOR_UNKNOWN] = {"xen_unknown", "the symbols of the Xen hypervisor are not known",
                                        "add xen=FILE, its xen-syms, to --guest"},
     [VP_UNNAMED_TASK_UNKNOWN] = {"task_unknown",
@@ -102,8 +103,9 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
                             "let BPF copy both (see virtprof doctor)"},
     [VP_END_NO_FRAME_POINTER] = {"no_frame_pointer", "generated code may keep no frame pointer",
                                  "start a JVM with -XX:+PreserveFramePointer, and others with a perf map"},
-    [VP_END_NO_VCPU_STATE] = {"no_vcpu_state", "the vCPU was not stopped for its stack pointer",
-                              "leave out --no-hold and --no-bpf, raise --max-pause, or run virtprof-agent in the guest"},
+    [VP_END_NO_VCPU_STATE] =
+        {"no_vcpu_state", "the vCPU was not stopped for its stack pointer",
+         "leave out --no-hold and --no-bpf, raise --max-pause, or run virtprof-agent in the guest"},
     [VP_END_HYPERVISOR_GAVE_NO_MORE] = {"xen_gave_no_more",
                                         "Xen took the sample, and gives callers by frame pointers at most",
                                         NULL},

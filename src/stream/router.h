@@ -18,10 +18,10 @@ struct vp_routed_counter {
     double per_nanosecond; /* its weight for that much work, by the CPU's nominal speed; 1 for a clock */
     bool is_clock;         /* its weights are nanoseconds */
     bool is_hardware;
-    bool follows_time; /* all the time in which a guest runs, and nothing else, gives it samples */
+    bool follows_time;  /* all the time in which a guest runs, and nothing else, gives it samples */
     bool misses_guests; /* it cannot sample their own code */
-    bool delayed;  /* its samples come long after they are taken, and none is of a guest's own code */
-    bool host_too; /* otherwise what is no guest's may be dropped */
+    bool delayed;       /* its samples come long after they are taken, and none is of a guest's own code */
+    bool host_too;      /* otherwise what is no guest's may be dropped */
 };
 
 struct vp_router_options {

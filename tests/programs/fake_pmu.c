@@ -3,9 +3,10 @@
  *   honest, missing, frozen (at one constant), stuttering (the same step whatever the work), silent (never
  *   interrupts), starved (never gets a counter), shared (has one for half of the time), dries (stops
  *   interrupting after half a second), forbidden (no event of any kind opens: as with paranoid level 3).
- * With mediated, an event must exclude guests; with ibs, one of another PMU or a precise one must be for a whole CPU.
- * With throttled, it is honest, at 3 GHz, under a kernel whose perf_event_max_sample_rate is FAKE_PMU_RATE.
- * It has precision 1 at best. Each hardware event's fields are appended to the file FAKE_PMU_LOG. */
+ * With mediated, an event must exclude guests; with ibs, one of another PMU or a precise one must be for a
+ * whole CPU. With throttled, it is honest, at 3 GHz, under a kernel whose perf_event_max_sample_rate is
+ * FAKE_PMU_RATE. It has precision 1 at best. Each hardware event's fields are appended to the file
+ * FAKE_PMU_LOG. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -68,12 +69,12 @@ long syscall(long number, ...)
     struct perf_event_attr attr = {0};
     memcpy(&attr, (void *)a[0], ((struct perf_event_attr *)a[0])->size);
     bool fake = attr.type != PERF_TYPE_SOFTWARE && attr.type != PERF_TYPE_TRACEPOINT;
-    errno = is("forbidden")       ? EACCES
-            : !fake               ? 0
-            : is("missing")       ? ENOENT
-            : attr.precise_ip > 1 || (is("mediated") && !attr.exclude_guest) ? EOPNOTSUPP
+    errno = is("forbidden")                                                                  ? EACCES
+            : !fake                                                                          ? 0
+            : is("missing")                                                                  ? ENOENT
+            : attr.precise_ip > 1 || (is("mediated") && !attr.exclude_guest)                 ? EOPNOTSUPP
             : is("ibs") && (attr.precise_ip || attr.type >= PERF_TYPE_MAX) && (int)a[1] >= 0 ? EINVAL
-                                  : 0;
+                                                                                             : 0;
     if (errno)
         return -1;
     bool samples = attr.sample_period != 0;

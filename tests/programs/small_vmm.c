@@ -1,7 +1,7 @@
-/* small_vmm KERNEL INITRD ARGUMENTS: boots Linux under KVM with no devices, and prints what the guest writes to its
- * serial port. The guest finds no local APIC. RAM is two slots whose mappings are in the opposite order.
- * small_vmm loop: runs a guest of a few instructions, which counts and then writes to a port.
- * Without arguments it makes two machines that never run. Only ever run it inside the lab.
+/* small_vmm KERNEL INITRD ARGUMENTS: boots Linux under KVM with no devices, and prints what the guest writes
+ * to its serial port. The guest finds no local APIC. RAM is two slots whose mappings are in the opposite
+ * order. small_vmm loop: runs a guest of a few instructions, which counts and then writes to a port. Without
+ * arguments it makes two machines that never run. Only ever run it inside the lab.
  *
  * It ends on anything that it does not expect, even EINTR. HABITS may hold these words, for other VMMs' ways:
  *   crosvm            a descriptor of the machine for each part, and RAM in a memfd
@@ -60,7 +60,8 @@ static uint8_t *add_ram(int vm)
     int file = has("crosvm") || has("cloud-hypervisor") ? MUST(memfd_create("ram", 0)) : -1;
     if (file >= 0)
         MUST(ftruncate(file, 2 * HALF));
-    uint8_t *ram = mmap(NULL, 2 * HALF, PROT_READ | PROT_WRITE, file >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file, 0);
+    uint8_t *ram = mmap(NULL, 2 * HALF, PROT_READ | PROT_WRITE,
+                        file >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file, 0);
     for (uint32_t slot = 0; slot < 2; slot++) {
         struct kvm_userspace_memory_region region = {slot, 0, slot * HALF, HALF,
                                                      (uintptr_t)(ram + (1 - slot) * HALF)};
@@ -120,7 +121,8 @@ static void set_up_cpu(void)
 
 static struct kvm_run *map_run(int fd)
 {
-    return mmap(NULL, (size_t)MUST(ioctl(kvm, KVM_GET_VCPU_MMAP_SIZE, 0)), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    return mmap(NULL, (size_t)MUST(ioctl(kvm, KVM_GET_VCPU_MMAP_SIZE, 0)), PROT_READ | PROT_WRITE, MAP_SHARED,
+                fd, 0);
 }
 
 static void *run_cpu(void *nothing)

@@ -3,6 +3,9 @@
 import subprocess
 
 import pytest
+
+pytest.register_assert_rewrite("guests", "kvm_lab")
+
 from support import build_program
 
 

@@ -92,8 +92,8 @@ class BareKvmHost(Guest):
 
     MODULES, DISK = ["kvm-amd", "virtio_pci", "virtio_blk", "vhost_net"], "/dev/vda"
 
-    def __init__(self, flavour="cloud-amd64", files=(), cpus=3, memory=2048, qemu_args=()):
-        super().__init__(flavour, modules=self.MODULES, cpus=cpus, memory=memory, cpu="EPYC,+svm,+npt",
+    def __init__(self, flavour="cloud-amd64", files=(), cpus=3, memory=2048, qemu_args=(), features=""):
+        super().__init__(flavour, modules=self.MODULES, cpus=cpus, memory=memory, cpu="EPYC,+svm,+npt" + features,
                          kernel_args="tsc=reliable mitigations=off", qemu_args=qemu_args)
         self._tray = self.folder / "tray"
         self._build += [VIRTPROF, *files]

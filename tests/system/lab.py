@@ -200,15 +200,30 @@ class Terminal:
         self._fd, self._other = os.openpty()
         tty.setraw(self._other)
         self.path, self._timeout = os.ttyname(self._other), None
+        self._unread = bytearray()
+
+    def fileno(self):
+        return self._fd
 
     def settimeout(self, seconds):
         self._timeout = seconds
 
+    def _read(self, size, timeout):
+        return os.read(self._fd, size) if select.select([self._fd], [], [], timeout)[0] else b""
+
     def recv(self, size):
-        return os.read(self._fd, size) if select.select([self._fd], [], [], self._timeout)[0] else b""
+        unread, self._unread = bytes(self._unread), bytearray()
+        return unread or self._read(size, self._timeout)
 
     def sendall(self, data):
-        os.write(self._fd, data)
+        """Bochs drops what does not fit its serial port's 16 bytes, so each piece waits for the echo of the last."""
+        for start in range(0, len(data), 12):
+            os.write(self._fd, data[start:start + 12])
+            for sent in data[start:start + 12]:
+                while (byte := self._read(1, 300)) != bytes([sent]):
+                    if not byte:
+                        raise ConnectionError
+                    self._unread += byte
 
     def close(self):
         os.close(self._fd)
@@ -225,3 +240,8 @@ class UnderBochs:
         with open(self.folder / "log", "w") as log:
             self._process = subprocess.Popen([ROOT / "lab/runvmx", self.folder, self._console.path, self._kernel_args],
                                              stdout=log, stderr=log, env={**os.environ, "LIMIT": str(LIFETIME)})
+
+    def wait_for_boot(self):
+        super().wait_for_boot()
+        os.write(self._console.fileno(), b"stty echo\n")
+        self.expect(r"@@done 0\n")

@@ -15,7 +15,8 @@ LOOP = range(1 << 20, (1 << 20) + 13)
 @pytest.mark.parametrize("kind", [BareKvmHost, BareIntelHost], ids=["kvm_amd", "kvm_intel"])
 @pytest.mark.parametrize("flavour", ["cloud-amd64", *(f"cloud-amd64@{suite}" for suite in SUITES)])
 def test_every_program_is_accepted_and_reads_the_right_places(flavour, kind, tmp_path):
-    """On one CPU, since QEMU 7.2 may let another run a stale breakpoint while these kernels patch their code."""
+    """QEMU 7.2 crashes some of these kernels: a second CPU may run a stale breakpoint while code is patched, and
+    cmpxchg16b may corrupt the flags."""
     fetched = run(ROOT / "lab/mkguest", tmp_path, flavour, status=None, timeout=900)
     if "@" in flavour and "cannot download" in fetched.stderr:
         pytest.skip(f"the mirror does not have {flavour} now")
@@ -32,12 +33,13 @@ def test_every_program_is_accepted_and_reads_the_right_places(flavour, kind, tmp
         assert ("io_instruction" if intel else "io") in reasons
         assert (info(profile)["overhead"]["guest_pauses"] > 0) == intel
 
-    with kind(flavour, memory=512, cpus=1) as host:
-        host.record("-- true", profile)
-        assert "stacks by BPF" in machine_of(profile, "host")["method"]
+    with kind(flavour, memory=512, cpus=1, features=",-cx16") as host:
         with host.small_vmm("loop", "qemu") as vmm:
             guest = f"--guest kvm:{vmm},name=loop -F 299"
             said = host.record_until(guest, profile, with_exits, "VIRTPROF_BPF_LOG=1")
             assert ("kicked" if intel else "BPF, with no pause") in machine_of(profile, "loop")["method"], said
             assert "vcpu_unreadable" not in info(profile)["lost"]
-            host.record_until(f"{guest} --no-bpf", profile, in_loop)
+            if not intel:  # the rest is the same for both, and slow under Bochs
+                host.record_until(f"{guest} --no-bpf", profile, in_loop)
+                host.record("-- true", profile)
+                assert "stacks by BPF" in machine_of(profile, "host")["method"]

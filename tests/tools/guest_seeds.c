@@ -1,6 +1,6 @@
 /* guest_seeds RAM_FILE CR3 PAGING PC FOLDER NAME: makes small seeds for the fuzzers from a stopped 64-bit
- * guest with one vCPU and no page-table isolation, which is in a user's program. Each goes to FOLDER/TARGET/NAME. Fails if the pc gets
- * no name from the seed alone. */
+ * guest with one vCPU and no page-table isolation, which is in a user's program. Each goes to
+ * FOLDER/TARGET/NAME. Fails if the pc gets no name from the seed alone. */
 #include <err.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -118,8 +118,7 @@ int main(int argc, char **argv)
     folder = argv[5];
     seed_name = argv[6];
     vp_ram_start(&ram, &(struct vp_guest_memory){read_ram, NULL}, UINT32_MAX);
-    struct vp_space space = {&ram, root,
-                             (uint32_t)strtoul(argv[3], NULL, 0)};
+    struct vp_space space = {&ram, root, (uint32_t)strtoul(argv[3], NULL, 0)};
     struct vp_discovery found;
     struct vp_kernel *kernel =
         vp_discover(&space, 0, &found) ? vp_kernel_new(&space, &found, NULL, 0, NULL) : NULL;

@@ -192,9 +192,10 @@ static void plant_kernel(const struct vp_kvm_roots *roots, uint64_t address, uin
     put(fd, offset + 511 * 8, (physical + 0x1000) | 1);
     put(fd, offset + 0x1000 + 510 * 8, (physical + 0x2000) | 1);
     put(fd, offset + 0x2000 + (address >> 21 & 511) * 8, physical | 0x81);
-    VP_FREED char *text =
-        vp_format("OSRELEASE=6\nSYMBOL(swapper_pg_dir)=%llx\nNUMBER(phys_base)=%lld\nSYMBOL(mem_section)=%llx\n",
-                  (unsigned long long)address, (long long)(physical - (address & (2 * GIB - 1))), (unsigned long long)(address + GIB / 2));
+    VP_FREED char *text = vp_format(
+        "OSRELEASE=6\nSYMBOL(swapper_pg_dir)=%llx\nNUMBER(phys_base)=%lld\nSYMBOL(mem_section)=%llx\n",
+        (unsigned long long)address, (long long)(physical - (address & (2 * GIB - 1))),
+        (unsigned long long)(address + GIB / 2));
     assert_int_equal(pwrite(fd, text, strlen(text), (off_t)note), strlen(text));
     put(roots->pagemap, note / VP_PAGE * 8, UINT64_C(1) << 63);
 }
@@ -208,8 +209,7 @@ TEST(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs)
 {
     struct vp_hv hv = {
         .listener.changed = ignore, .memory = {read_ram, &hv}, .memory_fd = memfd_create("ram", 0)};
-    struct vp_kvm_roots roots = {
-        .hv = &hv, .pagemap = memfd_create("pagemap", 0), .guesses_layout = true};
+    struct vp_kvm_roots roots = {.hv = &hv, .pagemap = memfd_create("pagemap", 0), .guesses_layout = true};
     vp_vec_push(&roots.mappings, (struct vp_ram_region){0, 6 * GIB, 0});
     assert_int_equal(ftruncate(hv.memory_fd, 6 * GIB) | ftruncate(roots.pagemap, 6 * GIB / 512), 0);
     plant_kernel(&roots, KERNEL, 5 * GIB, 4 * GIB, 0x5000);
@@ -242,8 +242,10 @@ TEST(all_of_ram_is_found_in_each_way_that_vmms_map_it)
     };
     const uint64_t sections = KERNEL + GIB / 2, top = 2 * GIB - 2 * VP_MIB;
     for (size_t i = 0; i < VP_COUNT(ways); i++) {
-        struct vp_hv hv = {.listener.changed = ignore, .memory = {read_ram, &hv}, .memory_fd = memfd_create("ram", 0)};
-        struct vp_kvm_roots roots = {.hv = &hv, .pagemap = memfd_create("pagemap", 0), .guesses_layout = true};
+        struct vp_hv hv = {
+            .listener.changed = ignore, .memory = {read_ram, &hv}, .memory_fd = memfd_create("ram", 0)};
+        struct vp_kvm_roots roots = {
+            .hv = &hv, .pagemap = memfd_create("pagemap", 0), .guesses_layout = true};
         assert_int_equal(ftruncate(hv.memory_fd, 8 * GIB) | ftruncate(roots.pagemap, 8 * GIB / 512), 0);
         vp_vec_push(&roots.mappings, ways[i].mappings[0]);
         vp_vec_push(&roots.mappings, ways[i].mappings[1]);
@@ -271,7 +273,8 @@ static void add_up(void *context, const struct vp_event *event)
 {
     struct totals *totals = context;
     const struct vp_sample *sample = event->sample;
-    totals->weights[sample->cpu][sample->mode == VP_MODE_HOST][sample->task.pid] += sample->weight * vp_samples_in(sample);
+    totals->weights[sample->cpu][sample->mode == VP_MODE_HOST][sample->task.pid] +=
+        sample->weight * vp_samples_in(sample);
     totals->count += vp_samples_in(sample);
     totals->without_stack += sample->end != VP_END_COMPLETE ? sample->weight : 0;
 }
@@ -286,7 +289,8 @@ TEST(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them)
         uint64_t seed = round + 1, all = 0;
         for (uint64_t step = 0; step < MILLISECONDS + LAG; step++) {
             for (uint32_t lane = 0; lane < 4; lane++) {
-                /* Stacks are five times as rare in the first task, and the lanes differ in how busy they are. */
+                /* Stacks are five times as rare in the first task, and the lanes differ in how busy they are.
+                 */
                 struct vp_sample sample = {.time = VP_SECOND + step * VP_MILLISECOND,
                                            .weight = 1 + random_below(&seed, 1000),
                                            .cpu = lane / 2,
@@ -294,7 +298,7 @@ TEST(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them)
                                            .task = {(uint32_t)(step / 2000 % 3), 0, "", "", ""}};
                 bool has_stack = random_below(&seed, sample.task.pid ? 10 : 50) == 0;
                 if (by_holds && has_stack && step < MILLISECONDS)
-                    vp_kvm_pool_put(&pool, &sample, VP_KVM_ONLY_TAKES);
+                    vp_kvm_pool_put(&pool, &sample, VP_KVM_ONLY_TAKES, 0);
                 if (step < LAG || random_below(&seed, 4) > lane)
                     continue;
                 sample.time -= LAG * VP_MILLISECOND;
@@ -303,7 +307,7 @@ TEST(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them)
                 sample.end = has_stack ? VP_END_COMPLETE : VP_END_NO_VCPU_STATE;
                 add_up(&due, &(struct vp_event){.sample = &sample});
                 all += sample.weight;
-                vp_kvm_pool_put(&pool, &sample, has_stack ? VP_KVM_TAKES : VP_KVM_GIVES);
+                vp_kvm_pool_put(&pool, &sample, has_stack ? VP_KVM_TAKES : VP_KVM_GIVES, 0);
             }
             if (random_below(&seed, 150) == 0)
                 vp_kvm_pool_settle(&pool, 0);
@@ -323,6 +327,24 @@ TEST(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them)
     }
 }
 
+TEST(a_stratum_keeps_its_own_samples_though_anothers_stack_is_nearer)
+{
+    struct totals got = {0};
+    struct vp_kvm_pool pool = {.sink = &(struct vp_sink){add_up, &got}, .most_givers = 1000};
+    for (uint32_t step = 0; step < 900; step++) {
+        struct vp_sample sample = {
+            .time = VP_SECOND + step * VP_MILLISECOND, .weight = 1, .task = {step % 3, 0, "", "", ""}};
+        if (sample.task.pid == 0 || step == 1)
+            vp_kvm_pool_put(&pool, &sample, VP_KVM_ONLY_TAKES, sample.task.pid);
+        sample.end = VP_END_NO_VCPU_STATE;
+        vp_kvm_pool_put(&pool, &sample, VP_KVM_GIVES, sample.task.pid);
+    }
+    vp_kvm_pool_settle(&pool, UINT64_MAX);
+    assert_memory_equal(got.weights[0][0], ((uint64_t[]){300, 300, 300}), sizeof got.weights[0][0]);
+    assert_int_equal(got.without_stack, 300);
+    vp_kvm_pool_free(&pool);
+}
+
 TEST(the_stacks_at_the_edges_of_a_gap_do_not_stand_for_all_of_it)
 {
     struct totals got = {0};
@@ -333,7 +355,7 @@ TEST(the_stacks_at_the_edges_of_a_gap_do_not_stand_for_all_of_it)
                                    .weight = 1,
                                    .end = has_stack ? VP_END_COMPLETE : VP_END_NO_VCPU_STATE,
                                    .task = {has_stack + (step == 500), 0, "", "", ""}};
-        vp_kvm_pool_put(&pool, &sample, has_stack ? VP_KVM_TAKES : VP_KVM_GIVES);
+        vp_kvm_pool_put(&pool, &sample, has_stack ? VP_KVM_TAKES : VP_KVM_GIVES, 0);
         vp_kvm_pool_settle(&pool, step == 500 ? UINT64_MAX : 0);
     }
     assert_memory_equal(got.weights[0][0], ((uint64_t[]){479, 11, 11}), sizeof got.weights[0][0]);
@@ -345,11 +367,11 @@ TEST(a_sample_with_no_stack_near_it_stays_as_it_is)
     struct totals got = {0};
     struct vp_kvm_pool pool = {.sink = &(struct vp_sink){add_up, &got}, .most_givers = 1000};
     struct vp_sample sample = {.time = VP_SECOND, .weight = 7, .task = {1, 0, "", "", ""}};
-    vp_kvm_pool_put(&pool, &sample, VP_KVM_ONLY_TAKES);
+    vp_kvm_pool_put(&pool, &sample, VP_KVM_ONLY_TAKES, 0);
     sample.time += VP_KVM_POOL_REACH + 1;
     sample.task.pid = 2;
     sample.end = VP_END_NO_VCPU_STATE;
-    vp_kvm_pool_put(&pool, &sample, VP_KVM_GIVES);
+    vp_kvm_pool_put(&pool, &sample, VP_KVM_GIVES, 0);
     vp_kvm_pool_settle(&pool, sample.time + VP_KVM_POOL_REACH - 1);
     assert_int_equal(got.without_stack, 0);
     vp_kvm_pool_settle(&pool, sample.time + VP_KVM_POOL_REACH);
@@ -386,6 +408,7 @@ int main(void)
         cmocka_unit_test(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs),
         cmocka_unit_test(all_of_ram_is_found_in_each_way_that_vmms_map_it),
         cmocka_unit_test(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them),
+        cmocka_unit_test(a_stratum_keeps_its_own_samples_though_anothers_stack_is_nearer),
         cmocka_unit_test(the_stacks_at_the_edges_of_a_gap_do_not_stand_for_all_of_it),
         cmocka_unit_test(a_sample_with_no_stack_near_it_stays_as_it_is),
         cmocka_unit_test(idle_time_gets_the_cycles_of_work_whatever_the_periods_and_the_readers_lag),

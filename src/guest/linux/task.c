@@ -138,7 +138,8 @@ bool vp_task_still_owns(const struct vp_kernel *kernel, const struct vp_guest_ta
     uint64_t root = vp_task_is_unchanged(kernel, task) ? vp_task_root(kernel, task) : 0;
     if (!root || vp_space_table(space) == root)
         return root != 0;
-    /* Without page-table isolation, the next page may be another process's table. That one maps the task too. */
+    /* Without page-table isolation, the next page may be another process's table. That one maps the task too.
+     */
     struct vp_translation page;
     return vp_space_table(space) == (root | vp_paging_format(space->paging)->user_root_bit) &&
            !vp_space_translate(space, task->identity.address, &page);

@@ -48,7 +48,9 @@ void vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mas
             vp_register_set(out, i386_numbers[index], (uint32_t)value);
     }
     /* In an NMI the kernel does not trust these to have been saved, and gives -1 for each. */
-    const uint32_t unsaved = abi == PERF_SAMPLE_REGS_ABI_64 ? 1 << VP_RBX | 1 << VP_R12 | 1 << VP_R13 | 1 << VP_R14 | 1 << VP_R15 : 1 << VP_EBX;
+    const uint32_t unsaved = abi == PERF_SAMPLE_REGS_ABI_64
+                                 ? 1 << VP_RBX | 1 << VP_R12 | 1 << VP_R13 | 1 << VP_R14 | 1 << VP_R15
+                                 : 1 << VP_EBX;
     if (asked_unsaved > 0 && all_ones == asked_unsaved)
         out->known &= ~unsaved;
     if (ours && (mask & SP_AND_IP) == SP_AND_IP && out->known)

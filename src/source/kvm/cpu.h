@@ -14,15 +14,16 @@ bool vp_kvm_has_all_registers(void);
 /* The kernel's own name for an exit's reason, in lower case. It lives for ever. */
 const char *vp_kvm_exit_name(uint32_t variant, uint8_t reason);
 
-/* Is that reason, as KVM's tracepoint gives it, an interrupt of the host's? */
-bool vp_kvm_exit_is_interrupt(uint32_t reason);
+/* The reason of an exit for an interrupt of the host's, as KVM's tracepoint gives it. */
+uint32_t vp_kvm_interrupt_reason(void);
 
 /* The registers to ask KVM for: see sync.h. */
 extern const uint64_t vp_kvm_synced_fields;
-/* Sets all of the state but its time, weight and vCPU. False unless the page is of the exit at that address. */
+/* Sets all of the state but its time, weight and vCPU. False unless the page is of the exit at that address.
+ */
 bool vp_kvm_synced_state(const struct kvm_run *run, uint64_t pc, struct vp_vcpu_state *out);
-/* For a thread that we hold. If it has just been interrupted in KVM_RUN, this is true, and the thread will make
- * that call again, so that its VMM never learns of the hold. A signal of its own still ends the call. */
+/* For a thread that we hold. If it has just been interrupted in KVM_RUN, this is true, and the thread will
+ * make that call again, so that its VMM never learns of the hold. A signal of its own still ends the call. */
 bool vp_kvm_run_again(uint32_t tid);
 
 /* What a guest's Linux notes for crash dumps. */

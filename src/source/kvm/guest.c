@@ -11,7 +11,7 @@
 #include "source/kvm/exits.h"
 #include "source/kvm/host.h"
 #include "source/kvm/join.h"
-#include "source/kvm/sync.h"
+#include "source/kvm/stops.h"
 #include "source/kvm/worker.h"
 #include "unwind/arch.h"
 
@@ -27,6 +27,7 @@ struct guest {
     struct vp_source source;
     struct vp_kvm_host *host;
     struct vp_kvm_orders orders;
+    enum vp_kvm_method method; /* unless the probe meets an obstacle */
     struct vp_source *relay;
     const struct vp_sink *sink;
     struct vp_sink from_reader, from_host;
@@ -57,13 +58,39 @@ static const struct vp_kvm_counter *main_counter(const struct guest *guest)
     return &guest->host->counters.at[guest->threads.event];
 }
 
-static void take_held(struct guest *guest, struct vp_sample *sample, uint32_t tid)
+/* Holds miss KVM's way into the guest, which ticks count for it, and so favour code that seldom exits. Each
+ * program therefore keeps its own samples. Kicks are taken at the samples themselves, and favour nothing. */
+static uint32_t stratum_of(const struct guest *guest, const struct vp_sample *sample, uint32_t region)
 {
+    if (guest->method == VP_KVM_BY_HOLDS)
+        return sample->task.tid;
+    return guest->method == VP_KVM_BY_HOLDS_ALONE && sample->mode == VP_MODE_USER ? region + 1 : 0;
+}
+
+static void take_held(struct guest *guest, struct vp_sample *sample, uint64_t value)
+{
+    uint32_t tid = value % (1 << VP_KVM_THREAD_BITS);
     if (!handles_of(guest) && vp_kvm_thread_find(&guest->threads, tid))
         vp_kvm_thread_meet(&guest->threads, tid, sample->cpu);
     sample->event = guest->threads.event;
     if (main_counter(guest)->facts.follows_time)
-        vp_kvm_pool_put(&guest->pool, sample, VP_KVM_ONLY_TAKES);
+        vp_kvm_pool_put(&guest->pool, sample, VP_KVM_ONLY_TAKES,
+                        stratum_of(guest, sample, (uint32_t)(value >> VP_KVM_THREAD_BITS)));
+}
+
+static void take_cause(struct guest *guest, struct vp_sample *sample, uint8_t counter, uint64_t tag)
+{
+    uint64_t value = tag & VP_KVM_VALUE_MASK;
+    sample->time -= VP_MIN((value >> VP_KVM_DELAY_AT) * VP_KVM_DELAY_UNIT, sample->time);
+    if (!sample->frames[0].image && !sample->frames[0].address) { /* not even that was to be had */
+        sample->depth = 0;
+        sample->end = VP_END_NO_VCPU_STATE;
+    }
+    vp_kvm_join_cause(&guest->join, sample, counter, value % (1 << VP_KVM_THREAD_BITS),
+                      vp_kvm_exit_name(vp_kvm_variant(), (uint8_t)(value >> VP_KVM_THREAD_BITS)),
+                      tag & VP_KVM_STOPPED       ? VP_KVM_TAKES
+                      : tag & VP_KVM_PASSED_OVER ? VP_KVM_GIVES
+                                                 : VP_KVM_ALONE);
 }
 
 static void take_snapshot(struct guest *guest, const struct vp_event *event)
@@ -73,15 +100,12 @@ static void take_snapshot(struct guest *guest, const struct vp_event *event)
     uint8_t detail = (uint8_t)(tag >> VP_KVM_VALUE_BITS);
     enum vp_kvm_purpose purpose = vp_kvm_purpose_of(tag);
     if (purpose == VP_KVM_HELD) {
-        take_held(guest, &sample, (uint32_t)value);
+        take_held(guest, &sample, value);
         return;
     }
     guest->read_until = VP_MAX(guest->read_until, VP_MIN(sample.time, vp_now()));
     if (purpose == VP_KVM_CAUSE) {
-        sample.time -= VP_MIN((value >> VP_KVM_DELAY_AT) * VP_KVM_DELAY_UNIT, sample.time);
-        vp_kvm_join_cause(&guest->join, &sample, detail, value % (1 << VP_KVM_THREAD_BITS),
-                          vp_kvm_exit_name(vp_kvm_variant(), (uint8_t)(value >> VP_KVM_THREAD_BITS)),
-                          tag & VP_KVM_STOPPED ? VP_KVM_TAKES : tag & VP_KVM_PASSED_OVER ? VP_KVM_GIVES : VP_KVM_ALONE);
+        take_cause(guest, &sample, detail, tag);
     } else if (purpose == VP_KVM_EXIT_SITE && sample.time >= guest->started) {
         vp_emit(guest->sink,
                 &(struct vp_event){.kind = VP_EVENT_EXITS,
@@ -100,7 +124,10 @@ static void take_snapshot(struct guest *guest, const struct vp_event *event)
             vp_kvm_threads_see(&guest->threads, sample.time, value);
         guest->vcpu_samples += detail == guest->threads.event;
         vp_kvm_pool_put(&guest->pool, &sample,
-                        !guest->orders.may_stop ? VP_KVM_ALONE : tag & VP_KVM_STOPPED ? VP_KVM_TAKES : VP_KVM_GIVES);
+                        !guest->orders.may_stop ? VP_KVM_ALONE
+                        : tag & VP_KVM_STOPPED  ? VP_KVM_TAKES
+                                                : VP_KVM_GIVES,
+                        stratum_of(guest, &sample, vp_kvm_region(sample.frames[0].address)));
     }
 }
 
@@ -179,7 +206,8 @@ static void find_threads(struct guest *guest)
     VP_EACH (vcpu, &guest->survey.vcpus) {
         struct vp_kvm_vcpu entry;
         if (vcpu->timer_thread && !guest->timer_thread)
-            vp_map_put_pointer(&guest->host->owners, guest->timer_thread = vcpu->timer_thread, &guest->from_host);
+            vp_map_put_pointer(&guest->host->owners, guest->timer_thread = vcpu->timer_thread,
+                               &guest->from_host);
         if (vcpu->tid == 0)
             continue;
         /* Its first exit would tell the programs of it, but that may be the first sample. */
@@ -202,11 +230,14 @@ static void on_host_sample(void *context, const struct vp_event *event)
     if (by_perf_in_guest && handles_of(guest) && sample->time > guest->met &&
         !vp_kvm_thread_find(&guest->threads, sample->task.tid))
         find_threads(guest);
+    bool is_tick = counter->facts.is_clock || counter->replaced;
+    bool after_exit = by_perf_in_guest && is_tick && !handles_of(guest) &&
+                      vp_kvm_threads_tick_is_hosts(&guest->threads, sample);
     const struct vp_kvm_thread *thread = vp_kvm_thread_find(&guest->threads, sample->task.tid);
     uint32_t vcpu = thread ? thread->vcpu : VP_NO_CPU;
     /* The programs have taken what was truly in the guest, if they knew the thread. */
     bool was_known = has_programs && thread && sample->time >= thread->known_since;
-    bool in_guest = by_perf_in_guest && !was_known;
+    bool in_guest = by_perf_in_guest && !was_known && !after_exit;
     if (!vp_side_admits(counter->facts.side, in_guest))
         return;
     if (thread && (!in_guest || handles_of(guest)) && sample->event == guest->threads.event) {
@@ -299,7 +330,9 @@ static void say_what_is_missing(struct guest *guest)
     uint32_t machine = guest->source.machine;
     if (!handles_of(guest))
         vp_emit_notef(guest->sink, machine, why->remedy, "%sits exits are not counted, since %s",
-                      guest->orders.may_stop ? "" : "its samples have only addresses and the kernel's function names, and ",
+                      guest->orders.may_stop
+                          ? ""
+                          : "its samples have only addresses and the kernel's function names, and ",
                       why->cause);
     else if (!vp_kvm_has_all_registers() && guest->orders.spec.stack_bytes && !guest->orders.may_stop)
         vp_emit_note(guest->sink, machine,
@@ -414,7 +447,7 @@ static void free_guest(struct vp_source *source)
     vp_kvm_join_free(&guest->join);
     vp_kvm_pool_free(&guest->pool);
     vp_kvm_survey_free(&guest->survey);
-    vp_vec_free(&guest->threads.all);
+    vp_kvm_threads_free(&guest->threads);
     free(guest);
 }
 
@@ -450,13 +483,16 @@ struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const stru
         .from_host = {on_host_sample, guest},
         .join = {.pool = &guest->pool, .machine = machine, .host_machine = host->is_recorded ? 0 : machine},
         /* An eighth of a second's samples, or those of four holds. */
-        .pool.most_givers = VP_MAX(VP_MAX(spec->frequency / 8, 4 * spec->frequency / spec->hold_frequency), 8u),
+        .pool.most_givers =
+            VP_MAX(VP_MAX(spec->frequency / 8, 4 * spec->frequency / spec->hold_frequency), 8u),
         .threads = {.pid = vmm->pid, .machine = machine},
         .claimed = true,
     };
     snprintf(guest->source.name, sizeof guest->source.name, "%s", spec->name ? spec->name : vmm->name);
     /* Without BPF a hold gives the task too, so it is wanted even without stacks. */
-    guest->orders.may_stop = !spec->no_hold && (!handles_of(guest) || (spec->stack_bytes && !vp_kvm_has_all_registers()));
+    guest->orders.may_stop =
+        !spec->no_hold && (!handles_of(guest) || (spec->stack_bytes && !vp_kvm_has_all_registers()));
+    guest->method = vp_kvm_method_for(vmm, guest->orders.has_programs, guest->orders.may_stop);
     guest->orders.spec.kept_fds = (const int *)&guest->orders.handles;
     guest->orders.spec.kept_count = handles_of(guest) ? sizeof(struct vp_kvm_handles) / sizeof(int) : 0;
     if (!open_ring(guest, err) || !(guest->relay = vp_probe_open(&guest->orders.spec, machine, err))) {

@@ -87,7 +87,7 @@ static void emit(struct vp_kvm_join *join, const struct vp_sample *work, const s
         out.end = cause ? cause->sample->end : VP_END_NO_VCPU_STATE;
     out.frames = join->frames.at;
     out.depth = join->frames.count;
-    vp_kvm_pool_put(join->pool, &out, cause ? cause->role : VP_KVM_ALONE);
+    vp_kvm_pool_put(join->pool, &out, cause ? cause->role : VP_KVM_ALONE, 0);
 }
 
 void vp_kvm_join_work(struct vp_kvm_join *join, const struct vp_sample *work, uint32_t vcpu, bool has_cause)

@@ -20,7 +20,8 @@ struct vp_kvm_join {
 /* `work` is as the host's tracker named it. `vcpu` is VP_NO_CPU on a thread that runs none; unless
  * `has_cause`, it is emitted at once. */
 void vp_kvm_join_work(struct vp_kvm_join *join, const struct vp_sample *work, uint32_t vcpu, bool has_cause);
-/* The guest's half, taken on the host's thread `tid` during an exit for that reason. The role is the whole sample's. */
+/* The guest's half, taken on the host's thread `tid` during an exit for that reason. The role is the whole
+ * sample's. */
 void vp_kvm_join_cause(struct vp_kvm_join *join, const struct vp_sample *cause, uint32_t counter,
                        uint32_t tid, const char *reason, enum vp_kvm_role role);
 /* Emits the work from before `time`, by when all of its causes have come that ever will. */

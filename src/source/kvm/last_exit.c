@@ -8,9 +8,11 @@
 #include "perfabi/open.h"
 #include "perfabi/pmu.h"
 #include "perfabi/records.h"
+#include "source/kvm/cpu.h"
 
-/* A record has a header, the CPU, the length of the tracepoint's own bytes, and those. */
-enum { CPU_AT = 8, FIELDS_AT = 20, LONGEST_RECORD = 256, RECORDS_READ = 4 };
+/* A record has a header, the time, the CPU, the length of the tracepoint's own bytes, and those. */
+enum { TIME_AT = 8, CPU_AT = 16, FIELDS_AT = 28, LONGEST_RECORD = 128, RECORDS_READ = 4 };
+#define INTERRUPTS_RING (128 * VP_KIB)
 
 /* 0 if there is no such field. */
 static uint32_t offset_of(const char *format, const char *field)
@@ -26,9 +28,9 @@ bool vp_kvm_tracepoints_find(struct vp_kvm_tracepoints *out)
     VP_FREED char *exit = vp_tracepoint_format("kvm/kvm_exit");
     if (!entry || !exit)
         return false;
-    *out = (struct vp_kvm_tracepoints){(uint32_t)vp_number_after(entry, "\nID:", 10),
-                                       (uint32_t)vp_number_after(exit, "\nID:", 10), offset_of(entry, " vcpu_id;"),
-                                       offset_of(exit, " exit_reason;"), offset_of(exit, " guest_rip;")};
+    *out = (struct vp_kvm_tracepoints){
+        (uint32_t)vp_number_after(entry, "\nID:", 10), (uint32_t)vp_number_after(exit, "\nID:", 10),
+        offset_of(entry, " vcpu_id;"), offset_of(exit, " exit_reason;"), offset_of(exit, " guest_rip;")};
     return out->vcpu_at && out->reason_at && out->pc_at;
 }
 
@@ -40,34 +42,50 @@ static size_t page(void)
 static int open_tracepoint(uint32_t id, uint32_t tid)
 {
     struct perf_event_attr attr = vp_perf_attr(PERF_TYPE_TRACEPOINT, id);
-    attr.sample_type = PERF_SAMPLE_CPU | PERF_SAMPLE_RAW;
+    attr.sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_RAW;
     attr.sample_period = 1;
     attr.write_backward = 1;
     return vp_perf_open(&attr, (pid_t)tid, -1, 0);
+}
+
+/* Takes the descriptors, of which `entries` may be -1. A ring that we cannot write to is one that the kernel
+ * overwrites. */
+static bool map_ring(struct vp_kvm_exit_watch *watch, struct vp_kvm_tracepoints format, int *entries,
+                     int *exits, size_t size)
+{
+    void *pages = mmap(NULL, page() + size, PROT_READ, MAP_SHARED, *exits, 0);
+    if (pages == MAP_FAILED)
+        return false;
+    *watch = (struct vp_kvm_exit_watch){format, vp_fd_move(entries), vp_fd_move(exits), pages, size};
+    if (watch->entries < 0 || ioctl(watch->entries, PERF_EVENT_IOC_SET_OUTPUT, watch->exits) == 0)
+        return true;
+    vp_kvm_exit_watch_close(watch);
+    return false;
 }
 
 bool vp_kvm_exit_watch_open(struct vp_kvm_exit_watch *watch, struct vp_kvm_tracepoints format, uint32_t tid)
 {
     VP_CLOSED int entries = open_tracepoint(format.entry, tid);
     VP_CLOSED int exits = open_tracepoint(format.exit, tid);
-    /* A ring that cannot be written to is one that the kernel overwrites. */
-    void *pages = entries < 0 || exits < 0 ? MAP_FAILED : mmap(NULL, 2 * page(), PROT_READ, MAP_SHARED, exits, 0);
-    if (pages == MAP_FAILED)
-        return false;
-    *watch = (struct vp_kvm_exit_watch){format, vp_fd_move(&entries), vp_fd_move(&exits), pages};
-    if (ioctl(watch->entries, PERF_EVENT_IOC_SET_OUTPUT, watch->exits) == 0)
-        return true;
-    vp_kvm_exit_watch_close(watch);
-    return false;
+    return entries >= 0 && exits >= 0 && map_ring(watch, format, &entries, &exits, page());
+}
+
+bool vp_kvm_interrupt_watch_open(struct vp_kvm_exit_watch *watch, struct vp_kvm_tracepoints format,
+                                 uint32_t tid)
+{
+    VP_CLOSED int exits = open_tracepoint(format.exit, tid);
+    VP_FREED char *filter = vp_format("exit_reason == %u", vp_kvm_interrupt_reason());
+    return exits >= 0 && ioctl(exits, PERF_EVENT_IOC_SET_FILTER, filter) == 0 &&
+           map_ring(watch, format, &(int){-1}, &exits, VP_MAX(INTERRUPTS_RING, page()));
 }
 
 void vp_kvm_exit_watch_close(struct vp_kvm_exit_watch *watch)
 {
     if (!watch->pages)
         return;
-    munmap((void *)watch->pages, 2 * page());
-    close(watch->entries);
-    close(watch->exits);
+    munmap((void *)watch->pages, page() + watch->size);
+    vp_fd_drop(&watch->entries);
+    vp_fd_drop(&watch->exits);
     watch->pages = NULL;
 }
 
@@ -76,23 +94,31 @@ static uint64_t head_of(const struct vp_kvm_exit_watch *watch)
     return __atomic_load_n(&((const struct perf_event_mmap_page *)watch->pages)->data_head, __ATOMIC_ACQUIRE);
 }
 
+/* Copies the start of the record at that position, and moves on to the one before it. False if there is none,
+ * or the thread may have come round to it. */
+static bool read_back(const struct vp_kvm_exit_watch *watch, uint64_t *position,
+                      uint8_t record[static LONGEST_RECORD])
+{
+    for (size_t at = 0; at < LONGEST_RECORD; at += 8)
+        memcpy(record + at, watch->pages + page() + ((*position + at) & (watch->size - 1)), 8);
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    struct perf_event_header header;
+    memcpy(&header, record, sizeof header);
+    *position += header.size;
+    return header.type == PERF_RECORD_SAMPLE && header.size > 0 && header.size % 8 == 0 &&
+           *position - head_of(watch) < watch->size / 4 * 3;
+}
+
 bool vp_kvm_last_exit(const struct vp_kvm_exit_watch *watch, struct vp_kvm_last_exit *out)
 {
     const struct vp_kvm_tracepoints *format = &watch->format;
     uint64_t position = out->progress = head_of(watch);
+    uint8_t record[LONGEST_RECORD];
+    const uint8_t *fields = record + FIELDS_AT;
     bool entered = false, left = false;
-    for (int i = 0; i < RECORDS_READ && !(entered && left); i++) {
-        uint8_t record[LONGEST_RECORD];
-        for (size_t at = 0; at < sizeof record; at += 8)
-            memcpy(record + at, watch->pages + page() + (position + at) % page(), 8);
-        struct perf_event_header header;
-        memcpy(&header, record, sizeof header);
-        position += header.size / 8 * 8;
-        const uint8_t *fields = record + FIELDS_AT;
-        if (header.type != PERF_RECORD_SAMPLE)
-            continue;
+    for (int i = 0; i < RECORDS_READ && !(entered && left) && read_back(watch, &position, record); i++) {
         bool is_entry = vp_load(fields, 2) == format->entry;
-        if (!entered && !left) {
+        if (i == 0) {
             out->in_guest = is_entry;
             out->cpu = (uint32_t)vp_load(record + CPU_AT, 4);
         }
@@ -105,7 +131,20 @@ bool vp_kvm_last_exit(const struct vp_kvm_exit_watch *watch, struct vp_kvm_last_
         entered |= is_entry;
         left |= !is_entry;
     }
-    /* The thread may have written so much meanwhile that it came round to what we read. */
-    __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    return entered && left && out->progress - head_of(watch) < page() / 2;
+    return entered && left;
+}
+
+/* A tick that interrupted the guest has an exit of its own at the same address. Some kernels trace that just
+ * before the tick, and others just after. */
+bool vp_kvm_tick_followed_exit(const struct vp_kvm_exit_watch *watch, uint64_t time, uint64_t pc)
+{
+    uint8_t record[LONGEST_RECORD];
+    bool next_is_there = false;
+    for (uint64_t position = head_of(watch); read_back(watch, &position, record);) {
+        bool is_there = vp_load(record + FIELDS_AT + watch->format.pc_at, 8) == pc;
+        if (vp_load(record + TIME_AT, 8) <= time)
+            return !is_there && !next_is_there;
+        next_is_there = is_there;
+    }
+    return false;
 }

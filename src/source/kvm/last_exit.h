@@ -1,5 +1,5 @@
 /* last_exit.h: whether a vCPU's thread is in its guest, and why it last left, without BPF. KVM's tracepoints
- * write to a page that is never drained, and only its newest records are read. */
+ * write to a ring that is never drained, and that is read from its newest record back. */
 #pragma once
 
 #include "base/error.h"
@@ -17,10 +17,14 @@ struct vp_kvm_exit_watch {
     struct vp_kvm_tracepoints format;
     int entries, exits;
     const uint8_t *pages; /* NULL if it is not open */
+    size_t size;          /* of the ring */
 };
 
 bool vp_kvm_exit_watch_open(struct vp_kvm_exit_watch *watch, struct vp_kvm_tracepoints format, uint32_t tid)
     VP_MUST_USE;
+/* One that keeps only the exits for interrupts, of about the last second. */
+bool vp_kvm_interrupt_watch_open(struct vp_kvm_exit_watch *watch, struct vp_kvm_tracepoints format,
+                                 uint32_t tid) VP_MUST_USE;
 void vp_kvm_exit_watch_close(struct vp_kvm_exit_watch *watch);
 
 struct vp_kvm_last_exit {
@@ -33,3 +37,7 @@ struct vp_kvm_last_exit {
 
 /* False until the thread has both entered and left. */
 bool vp_kvm_last_exit(const struct vp_kvm_exit_watch *watch, struct vp_kvm_last_exit *out);
+
+/* For a watch of interrupts. Perf also calls a tick the guest's if it came just after an exit of another
+ * kind. This is true if the tick at that time and address is known to be such a one. */
+bool vp_kvm_tick_followed_exit(const struct vp_kvm_exit_watch *watch, uint64_t time, uint64_t pc);

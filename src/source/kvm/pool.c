@@ -4,16 +4,19 @@
 
 #define MOST_WAITING (256 * VP_MIB)
 
-void vp_kvm_pool_put(struct vp_kvm_pool *pool, const struct vp_sample *sample, enum vp_kvm_role role)
+void vp_kvm_pool_put(struct vp_kvm_pool *pool, const struct vp_sample *sample, enum vp_kvm_role role,
+                     uint32_t stratum)
 {
     /* A function's code comes with only one of its samples. */
-    if (role == VP_KVM_ALONE || (role == VP_KVM_GIVES && sample->code.length > 0) || pool->bytes >= MOST_WAITING) {
+    if (role == VP_KVM_ALONE || (role == VP_KVM_GIVES && sample->code.length > 0) ||
+        pool->bytes >= MOST_WAITING) {
         if (role != VP_KVM_ONLY_TAKES)
             vp_emit_sample(pool->sink, sample);
         return;
     }
-    struct vp_kvm_pooled pooled = {
-        .lane = (uint64_t)sample->cpu << 32 | sample->event << 1 | (sample->mode == VP_MODE_HOST), .role = role};
+    struct vp_kvm_pooled pooled = {.lane = (uint64_t)stratum << 32 | sample->cpu << 9 | sample->event << 1 |
+                                           (sample->mode == VP_MODE_HOST),
+                                   .role = role};
     pooled.sample = vp_sample_hold(sample, &pooled.size);
     pooled.sample->weight = role == VP_KVM_ONLY_TAKES ? 0 : sample->weight;
     pool->bytes += pooled.size;
@@ -49,7 +52,8 @@ static void give(struct vp_kvm_pool *pool, struct vp_kvm_pooled *giver, struct v
                  struct vp_kvm_pooled *after, uint64_t horizon)
 {
     uint64_t time = giver->sample->time;
-    uint64_t back = before ? time - before->sample->time : UINT64_MAX, on = after ? after->sample->time - time : UINT64_MAX;
+    uint64_t back = before ? time - before->sample->time : UINT64_MAX,
+             on = after ? after->sample->time - time : UINT64_MAX;
     if (time + VP_MIN(VP_MIN(back, on), VP_KVM_POOL_REACH) > horizon)
         return;
     struct vp_kvm_pooled *nearest = back <= on ? before : after;

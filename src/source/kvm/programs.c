@@ -48,15 +48,17 @@ bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_router_opt
     uint32_t cpus = vp_bpf_cpus(), vcpus = VP_MAX((uint32_t)LEAST_VCPUS, VCPUS_PER_CPU * cpus);
     struct vp_kvm_settings settings = {vp_kvm_variant(), !vp_kvm_has_all_registers(), options.awaits_guests};
     bool kicks = settings.cached_only && options.may_stop;
-    const struct vp_bpf_size sizes[] = {{"scratches", cpus}, {"kick_scratches", kicks ? cpus : 1}, {"vcpus", vcpus},
-                                        {"captures", vcpus}, {"intercepted", cpus}, {0}};
+    const struct vp_bpf_size sizes[] = {{"scratches", cpus},   {"kick_scratches", kicks ? cpus : 1},
+                                        {"vcpus", vcpus},      {"captures", vcpus},
+                                        {"intercepted", cpus}, {0}};
     struct vp_bpf_setup setup = {sizes, &settings, sizeof settings, kicks ? NULL : "on_return"};
     struct vp_bpf *bpf = vp_bpf_load(&vp_kvm_code, &setup, err);
     if (!(programs->bpf = bpf))
         return false;
-    programs->handles = (struct vp_kvm_handles){vp_bpf_map(bpf, "claims"),   vp_bpf_map(bpf, "vcpus"),
-                                                vp_bpf_map(bpf, "memories"), vp_bpf_map(bpf, "captures"),
-                                                vp_bpf_map(bpf, "kicks"), vp_bpf_map(bpf, "rings"),    vp_bpf_program(bpf, "on_file")};
+    programs->handles = (struct vp_kvm_handles){vp_bpf_map(bpf, "claims"),     vp_bpf_map(bpf, "vcpus"),
+                                                vp_bpf_map(bpf, "memories"),   vp_bpf_map(bpf, "captures"),
+                                                vp_bpf_map(bpf, "kicks"),      vp_bpf_map(bpf, "rings"),
+                                                vp_bpf_program(bpf, "on_file")};
     return ((!settings.cached_only || open_pokes(programs, cpus, options.counts_exits)) &&
             (!kicks || (vp_bpf_attach_tracepoint(bpf, "on_run", "kvm_fpu") &&
                         vp_bpf_attach_tracepoint(bpf, "on_return", "kvm_userspace_exit"))) &&

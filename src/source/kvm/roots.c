@@ -32,14 +32,16 @@ static bool bears_out(struct vp_kvm_roots *roots, const struct vp_kernel_note *n
     return roots->root != 0;
 }
 
-/* Linux puts its table of memory sections at the very top of RAM, and the first part of them just below that. */
+/* Linux puts its table of memory sections at the very top of RAM, and the first part of them just below that.
+ */
 static bool reaches_the_top(const struct vp_kvm_roots *roots, const struct vp_kernel_note *note)
 {
     struct vp_ram ram;
     uint64_t first;
     vp_ram_start(&ram, &roots->hv->memory, READS);
     return note->sections &&
-           vp_space_number(&(struct vp_space){&ram, roots->root, roots->paging}, note->sections, sizeof first, &first) &&
+           vp_space_number(&(struct vp_space){&ram, roots->root, roots->paging}, note->sections, sizeof first,
+                           &first) &&
            first - note->sections + NEARBY < 2 * NEARBY && first % 64 == 0;
 }
 
@@ -86,7 +88,8 @@ static struct vp_ram_region next_pages(const struct vp_kvm_roots *roots)
     const struct vp_ram_map *ram = &roots->hv->ram;
     uint64_t skipped = roots->searched;
     for (size_t i = roots->guesses_layout ? roots->mappings.count : ram->count; i-- > 0;) {
-        const struct vp_ram_region *region = roots->guesses_layout ? &roots->mappings.at[i] : &ram->regions[i];
+        const struct vp_ram_region *region =
+            roots->guesses_layout ? &roots->mappings.at[i] : &ram->regions[i];
         if (skipped < region->size)
             return (struct vp_ram_region){0,
                                           VP_MIN(region->size - skipped, PAGES_AT_ONCE * (uint64_t)VP_PAGE),

@@ -12,7 +12,7 @@ struct vp_kvm_roots {
     int pagemap;      /* the VMM's: pages that it has never touched are not read */
     bool guesses_layout;
     vp_kvm_mappings mappings; /* if so, those that may be RAM */
-    uint64_t root;              /* 0 while none is known */
+    uint64_t root;            /* 0 while none is known */
     uint32_t paging;
     uint64_t lowest, highest; /* the kernel's addresses that have been sampled, and are code under `root` */
     uint64_t searched, rest_until, pass_time;

@@ -17,7 +17,7 @@ enum vp_kvm_purpose {
     VP_KVM_SAMPLE,    /* detail: the counter; value: the real weight */
     VP_KVM_CAUSE,     /* of the host's work. Detail: the counter; value: see vp_kvm_cause */
     VP_KVM_EXIT_SITE, /* detail: the reason; value: how many exits it stands for */
-    VP_KVM_HELD,      /* value: the thread */
+    VP_KVM_HELD,      /* value: vp_kvm_region of its address, above the thread */
 };
 enum { VP_KVM_VALUE_BITS = 48, VP_KVM_DETAIL_BITS = 8, VP_KVM_PURPOSE_MASK = 15 };
 #define VP_KVM_VALUE_MASK ((UINT64_C(1) << VP_KVM_VALUE_BITS) - 1)
@@ -35,9 +35,15 @@ static inline enum vp_kvm_purpose vp_kvm_purpose_of(uint64_t tag)
     return tag >> (VP_KVM_VALUE_BITS + VP_KVM_DETAIL_BITS) & VP_KVM_PURPOSE_MASK;
 }
 
-/* A cause's value holds, from the lowest bit: the thread, the exit's reason, and how much later than the host's
- * sample it was taken, in units of 16 microseconds. */
+/* A cause's value holds, from the lowest bit: the thread, the exit's reason, and how much later than the
+ * host's sample it was taken, in units of 16 microseconds. */
 enum { VP_KVM_THREAD_BITS = 22, VP_KVM_DELAY_AT = 30, VP_KVM_DELAY_UNIT = 1 << 14 };
+
+/* Programs lie at random places, so without BPF this is the best that tells one from another. */
+static inline uint32_t vp_kvm_region(uint64_t address)
+{
+    return (address >> 30) % (1 << (VP_KVM_VALUE_BITS - VP_KVM_THREAD_BITS));
+}
 
 static inline uint64_t vp_kvm_cause(uint8_t counter, uint32_t tid, uint8_t reason)
 {
@@ -71,11 +77,12 @@ struct vp_kvm_kicked {
         uint64_t tag, time;
     } pending[VP_KVM_MOST_PENDING]; /* the samples that wait for KVM to return */
     uint32_t count;
-    uint32_t in_vmm; /* which could use a signal up before it calls KVM again */
-    uint64_t exits;            /* KVM's count of them, at the last of those samples */
+    uint32_t in_vmm;          /* which could use a signal up before it calls KVM again */
+    uint64_t exits;           /* KVM's count of them, at the last of those samples */
     uint64_t since, waited;   /* when the vCPU began to stand still for them, or 0; and its run delay then */
     uint64_t due, usual_cost; /* the budget allows no kick before then; and what one takes */
-    /* The samples that wanted one, in this window of time and the last: of the host's work, and of the guest. */
+    /* The samples that wanted one, in this window of time and the last: of the host's work, and of the guest.
+     */
     uint64_t window;
     uint32_t demand[2], last_demand[2];
     int64_t credit[2]; /* the chances of those since the last kick */
@@ -113,8 +120,8 @@ struct vp_kvm_finding {
     union {
         struct vp_kvm_found_vcpu {
             uint64_t address;
-            uint32_t tid; /* 0 if it has never run */
-            uint32_t timer_thread; /* the kernel's, for this guest's timer chip; or 0 */
+            uint32_t tid;               /* 0 if it has never run */
+            uint32_t timer_thread;      /* the kernel's, for this guest's timer chip; or 0 */
             struct vp_vcpu_state state; /* of a vCPU that runs on: a hint, and no sample */
         } vcpu;
         struct vp_ram_region slot;

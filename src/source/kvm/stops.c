@@ -15,7 +15,8 @@ struct vp_kvm_obstacle {
 #define AGENT "run virtprof-agent in the guest"
 static const struct vp_kvm_obstacle encrypted = {"it is encrypted", AGENT};
 static const struct vp_kvm_obstacle real_time = {"a vCPU's thread has a real-time priority", AGENT};
-static const struct vp_kvm_obstacle area_in_use = {"its VMM has KVM copy the registers out for itself", AGENT};
+static const struct vp_kvm_obstacle area_in_use = {"its VMM has KVM copy the registers out for itself",
+                                                   AGENT};
 static const struct vp_kvm_obstacle no_tracepoints = {"KVM's tracepoints cannot be read",
                                                       "record as root, on a kernel with tracefs"};
 
@@ -25,7 +26,9 @@ enum vp_kvm_method vp_kvm_method_for(const struct vp_vmm *vmm, bool has_programs
         return VP_KVM_BY_BPF;
     if (!may_stop || vmm->is_encrypted)
         return has_programs ? VP_KVM_BY_FRAME_POINTERS : VP_KVM_BY_ADDRESSES;
-    return !has_programs ? VP_KVM_BY_HOLDS_ALONE : vp_vmm_kick_signal(vmm->pid) ? VP_KVM_BY_KICKS : VP_KVM_BY_HOLDS;
+    return !has_programs                  ? VP_KVM_BY_HOLDS_ALONE
+           : vp_vmm_kick_signal(vmm->pid) ? VP_KVM_BY_KICKS
+                                          : VP_KVM_BY_HOLDS;
 }
 
 const char *vp_kvm_method_words(enum vp_kvm_method method)
@@ -35,7 +38,8 @@ const char *vp_kvm_method_words(enum vp_kvm_method method)
         [VP_KVM_BY_KICKS] = "the host's events and BPF; vCPUs kicked for stacks",
         [VP_KVM_BY_HOLDS] = "the host's events and BPF; vCPU threads held for stacks",
         [VP_KVM_BY_HOLDS_ALONE] = "the host's events, without BPF; vCPU threads held for tasks and stacks",
-        [VP_KVM_BY_FRAME_POINTERS] = "the host's events and BPF, with no pause; stacks only by frame pointers",
+        [VP_KVM_BY_FRAME_POINTERS] =
+            "the host's events and BPF, with no pause; stacks only by frame pointers",
         [VP_KVM_BY_ADDRESSES] = "the host's events, without BPF: addresses and kernel names",
     };
     return words[method];
@@ -78,10 +82,10 @@ static void give_up(struct vp_kvm_stops *stops, const struct vp_kvm_obstacle *ob
     vp_kvm_stops_end(stops);
     stops->obstacle = obstacle;
     set_method(stops, vp_kvm_method_for(&stops->orders->vmm, stops->orders->has_programs, false));
-    VP_FREED char *text = vp_format("its vCPUs are not stopped for their registers, since %s; so %s", obstacle->text,
-                                    stops->orders->has_programs
-                                        ? "only programs with frame pointers have stacks"
-                                        : "its samples have only addresses and the kernel's function names");
+    VP_FREED char *text = vp_format(
+        "its vCPUs are not stopped for their registers, since %s; so %s", obstacle->text,
+        stops->orders->has_programs ? "only programs with frame pointers have stacks"
+                                    : "its samples have only addresses and the kernel's function names");
     vp_hv_note(stops->hv, text, obstacle->remedy);
 }
 
@@ -92,7 +96,8 @@ static void start(struct vp_kvm_stops *stops)
     set_method(stops, vp_kvm_method_for(&orders->vmm, orders->has_programs, orders->may_stop));
     if (orders->may_stop && orders->vmm.is_encrypted)
         give_up(stops, &encrypted);
-    else if (holds(stops) && !(vp_kvm_tracepoints_find(&stops->tracepoints) && vp_holder_init(&stops->holder)))
+    else if (holds(stops) &&
+             !(vp_kvm_tracepoints_find(&stops->tracepoints) && vp_holder_init(&stops->holder)))
         give_up(stops, &no_tracepoints);
 }
 
@@ -101,11 +106,13 @@ static struct vp_kvm_stopped_thread *meet(struct vp_kvm_stops *stops, uint32_t t
     VP_EACH (thread, &stops->threads)
         if (thread->tid == tid)
             return thread;
-    vp_vec_push(&stops->threads, (struct vp_kvm_stopped_thread){.tid = tid, .vcpu = VP_NO_CPU, .id = VP_NO_CPU});
+    vp_vec_push(&stops->threads,
+                (struct vp_kvm_stopped_thread){.tid = tid, .vcpu = VP_NO_CPU, .id = VP_NO_CPU});
     return &stops->threads.at[stops->threads.count - 1];
 }
 
-static const struct vp_kvm_obstacle *meet_surveyed(struct vp_kvm_stops *stops, const struct vp_kvm_survey *survey)
+static const struct vp_kvm_obstacle *meet_surveyed(struct vp_kvm_stops *stops,
+                                                   const struct vp_kvm_survey *survey)
 {
     VP_EACH (vcpu, &survey->vcpus) {
         if (vcpu->state.flags & VP_VCPU_ENCRYPTED)
@@ -149,7 +156,8 @@ static const struct vp_kvm_obstacle *check_threads(struct vp_kvm_stops *stops)
         } else if (is_real_time(thread->tid)) {
             return &real_time;
         } else if (holds(stops) && !thread->watch.pages &&
-                   !vp_kvm_exit_watch_open(&thread->watch, stops->tracepoints, thread->tid) && errno != ESRCH) {
+                   !vp_kvm_exit_watch_open(&thread->watch, stops->tracepoints, thread->tid) &&
+                   errno != ESRCH) {
             return &no_tracepoints;
         }
     }
@@ -182,7 +190,8 @@ void vp_kvm_stops_update(struct vp_kvm_stops *stops, const struct vp_kvm_survey 
         give_up(stops, obstacle);
 }
 
-/* Without BPF, a thread's vCPU is known by its entries. An encrypted guest's address reads as 0, or never moves. */
+/* Without BPF, a thread's vCPU is known by its entries. An encrypted guest's address reads as 0, or never
+ * moves. */
 static void learn_from_exits(struct vp_kvm_stops *stops, struct vp_kvm_stopped_thread *thread,
                              const struct vp_kvm_last_exit *last)
 {
@@ -192,8 +201,8 @@ static void learn_from_exits(struct vp_kvm_stops *stops, struct vp_kvm_stopped_t
     stops->first_pc = stops->first_pc ? stops->first_pc : last->pc;
 }
 
-/* The vCPU's thread, unless it has not been in the guest since the last look. To ask whether it is there just now
- * would favour code that exits seldom. */
+/* The vCPU's thread, unless it has not been in the guest since the last look. To ask whether it is there just
+ * now would favour code that exits seldom. */
 static struct vp_kvm_stopped_thread *active_thread(struct vp_kvm_stops *stops, uint32_t vcpu,
                                                    struct vp_kvm_last_exit *last)
 {
@@ -203,7 +212,8 @@ static struct vp_kvm_stopped_thread *active_thread(struct vp_kvm_stops *stops, u
             continue;
         if (!stops->orders->has_programs)
             learn_from_exits(stops, thread, last);
-        if (thread->vcpu == vcpu && thread->id == last->id && (last->in_guest || last->progress != thread->progress)) {
+        if (thread->vcpu == vcpu && thread->id == last->id &&
+            (last->in_guest || last->progress != thread->progress)) {
             thread->progress = last->progress;
             return thread;
         }
@@ -218,15 +228,15 @@ static void count_failure(struct vp_kvm_stops *stops)
                    "detach any debugger from the VMM, and see ptrace in virtprof doctor");
 }
 
-/* Only an interrupt ends a run at a place that is as likely as any other. After any other exit, the time is the
- * host's work for the guest, which has samples of its own. */
+/* Only an interrupt ends a run at a place that is as likely as any other. After any other exit, the time is
+ * the host's work for the guest, which has samples of its own. */
 static bool copy_held(struct vp_kvm_stops *stops, const struct vp_kvm_stopped_thread *thread,
                       const struct vp_capture_program *program, struct vp_snapshot *out)
 {
     struct vp_kvm_last_exit last;
     struct kvm_run run;
     if (!vp_kvm_run_again(thread->tid) || !vp_kvm_last_exit(&thread->watch, &last) || last.in_guest ||
-        last.id != thread->id || !vp_kvm_exit_is_interrupt(last.reason))
+        last.id != thread->id || last.reason != vp_kvm_interrupt_reason())
         return false;
     if (!vp_kvm_sync_read(&stops->sync, stops->hv->memory_fd, thread->id, &run) ||
         !vp_kvm_synced_state(&run, last.pc, &out->state)) {
@@ -235,7 +245,8 @@ static bool copy_held(struct vp_kvm_stops *stops, const struct vp_kvm_stopped_th
     }
     stops->failures = stops->failures < FAILURES_WORTH_A_NOTE ? 0 : stops->failures;
     out->state.flags |= VP_VCPU_HELD;
-    out->state.weight = vp_kvm_tag(VP_KVM_HELD, 0, thread->tid);
+    out->state.weight =
+        vp_kvm_tag(VP_KVM_HELD, 0, (uint64_t)vp_kvm_region(last.pc) << VP_KVM_THREAD_BITS | thread->tid);
     vp_capture(&stops->hv->memory, &stops->hv->lasting, program, out);
     return true;
 }
@@ -265,8 +276,9 @@ enum vp_hv_result vp_kvm_stops_hold(struct vp_kvm_stops *stops, uint32_t vcpu,
         return VP_HV_ABSENT;
     uint64_t waited_before = waited(stops, thread->tid);
     stops->holder.shares_cpu = last.cpu == (uint32_t)sched_getcpu();
-    enum vp_hold hold =
-        thread->asked ? vp_hold_begin(&stops->holder, (pid_t)stops->sync.pid, (pid_t)thread->tid) : VP_HOLD_FAILED;
+    enum vp_hold hold = thread->asked
+                            ? vp_hold_begin(&stops->holder, (pid_t)stops->sync.pid, (pid_t)thread->tid)
+                            : VP_HOLD_FAILED;
     if (hold == VP_HOLD_FAILED)
         count_failure(stops);
     if (hold != VP_HOLD_TAKEN)
@@ -274,7 +286,8 @@ enum vp_hv_result vp_kvm_stops_hold(struct vp_kvm_stops *stops, uint32_t vcpu,
     uint64_t stopping = vp_now() - stops->holder.since;
     bool copied = copy_held(stops, thread, program, out);
     vp_hold_end(&stops->holder);
-    stops->hv->held_for = stops->holder.length - VP_MIN(waited(stops, thread->tid) - waited_before, stopping);
+    uint64_t queued = waited(stops, thread->tid) - waited_before;
+    stops->hv->held_for = stops->holder.length - VP_MIN(queued, stopping);
     if (vp_kvm_last_exit(&thread->watch, &last) && !last.in_guest)
         thread->progress = last.progress;
     return copied ? VP_HV_TAKEN_HELD : VP_HV_ABSENT;

@@ -1,7 +1,7 @@
 /* stops.h: a vCPU's registers where BPF cannot see them. KVM hands them over only as it returns to the VMM
- * (sync.h), so something has to make it return: a kick, which is QEMU's own signal for that, sent by the sample's
- * BPF program; or else a hold of the thread. This part runs in the probe, chooses between them, and keeps both
- * from guests that they could harm. */
+ * (sync.h), so something has to make it return: a kick, which is QEMU's own signal for that, sent by the
+ * sample's BPF program; or else a hold of the thread. This part runs in the probe, chooses between them, and
+ * keeps both from guests that they could harm. */
 #pragma once
 
 #include "relay/hold.h"
@@ -37,7 +37,8 @@ struct vp_kvm_stops {
 enum vp_kvm_method vp_kvm_method_for(const struct vp_vmm *vmm, bool has_programs, bool may_stop);
 const char *vp_kvm_method_words(enum vp_kvm_method method);
 
-/* Call it a few times a second. The survey is empty without BPF. Sets the `hv`'s method and whether it holds. */
+/* Call it a few times a second. The survey is empty without BPF. Sets the `hv`'s method and whether it holds.
+ */
 void vp_kvm_stops_update(struct vp_kvm_stops *stops, const struct vp_kvm_survey *survey);
 /* As vp_hv_ops has it. VP_HV_ABSENT if the vCPU was not running the guest's own code. */
 enum vp_hv_result vp_kvm_stops_hold(struct vp_kvm_stops *stops, uint32_t vcpu,

@@ -43,7 +43,8 @@ static void find_pages(struct vp_kvm_sync *sync)
     uint32_t id;
     sync->pages.count = 0;
     for (char *rest = maps; maps && vp_proc_next_region(&rest, &region);)
-        if (vp_vmm_is_vcpu_file(region.path, &id) && region.offset == 0 && strcmp(region.permissions, "rw-s") == 0)
+        if (vp_vmm_is_vcpu_file(region.path, &id) && region.offset == 0 &&
+            strcmp(region.permissions, "rw-s") == 0)
             vp_vec_push(&sync->pages, (struct vp_kvm_run_page){region.start, id});
 }
 

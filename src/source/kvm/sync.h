@@ -1,6 +1,6 @@
-/* sync.h: asks KVM to copy a vCPU's registers to its `kvm_run` page whenever it returns to the VMM. That request
- * is all that virtprof ever writes to a VMM. A mark beside it tells it from the VMM's own, even after virtprof
- * was killed. */
+/* sync.h: asks KVM to copy a vCPU's registers to its `kvm_run` page whenever it returns to the VMM. That
+ * request is all that virtprof ever writes to a VMM. A mark beside it tells it from the VMM's own, even after
+ * virtprof was killed. */
 #pragma once
 
 #include <linux/kvm.h>

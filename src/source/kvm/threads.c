@@ -44,6 +44,19 @@ void vp_kvm_threads_search(struct vp_kvm_threads *threads)
             vp_kvm_thread_meet(threads, *tid, vcpu);
 }
 
+bool vp_kvm_threads_tick_is_hosts(struct vp_kvm_threads *threads, const struct vp_sample *tick)
+{
+    struct vp_kvm_thread *thread = vp_kvm_thread_meet(threads, tick->task.tid, VP_NO_CPU);
+    struct vp_kvm_tracepoints format;
+    if (thread->watched)
+        return thread->interrupts.pages &&
+               vp_kvm_tick_followed_exit(&thread->interrupts, tick->time, tick->frames[0].address);
+    thread->watched = true;
+    (void)!(vp_kvm_tracepoints_find(&format) &&
+            vp_kvm_interrupt_watch_open(&thread->interrupts, format, thread->tid));
+    return false;
+}
+
 /* The kernel adds run-queue delay to schedstat only when the thread runs again. Until then we count that time
  * as idle, so the correction can make `idle` negative. */
 static bool read_times(struct vp_kvm_threads *threads, struct vp_kvm_thread *thread)
@@ -117,4 +130,11 @@ void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, u
         emit_samples(sample, &threads->steal, &thread->steal, interval, since, sink);
     }
     threads->accounted = vp_now();
+}
+
+void vp_kvm_threads_free(struct vp_kvm_threads *threads)
+{
+    VP_EACH (thread, &threads->all)
+        vp_kvm_exit_watch_close(&thread->interrupts);
+    vp_vec_free(&threads->all);
 }

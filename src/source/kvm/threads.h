@@ -4,13 +4,16 @@
 #pragma once
 
 #include "base/memory.h"
+#include "source/kvm/last_exit.h"
 #include "stream/event.h"
 
 struct vp_kvm_thread {
     uint32_t tid, vcpu;
-    uint64_t known_since;          /* to the BPF programs, at the latest */
-    uint64_t read_at, ran, waited; /* as last read; read_at is 0 before that */
-    int64_t idle, steal;           /* nanoseconds that are not samples yet */
+    uint64_t known_since;                /* to the BPF programs, at the latest */
+    uint64_t read_at, ran, waited;       /* as last read; read_at is 0 before that */
+    int64_t idle, steal;                 /* nanoseconds that are not samples yet */
+    struct vp_kvm_exit_watch interrupts; /* without BPF */
+    bool watched;                        /* that has been tried */
 };
 
 struct vp_kvm_threads {
@@ -30,6 +33,8 @@ struct vp_kvm_thread *vp_kvm_thread_find(const struct vp_kvm_threads *threads, u
 struct vp_kvm_thread *vp_kvm_thread_meet(struct vp_kvm_threads *threads, uint32_t tid, uint32_t vcpu);
 /* Without BPF: meets those that sleep in a vCPU now. */
 void vp_kvm_threads_search(struct vp_kvm_threads *threads);
+/* Without BPF: did this tick, which perf calls the guest's, really come in the host, just after an exit? */
+bool vp_kvm_threads_tick_is_hosts(struct vp_kvm_threads *threads, const struct vp_sample *tick);
 /* A sample of the first event, on one of the threads. */
 void vp_kvm_threads_see(struct vp_kvm_threads *threads, uint64_t time, uint64_t weight);
 /* The cycles that they use in a nanosecond of work. Idle and stolen time is given as many, so that its share
@@ -38,3 +43,4 @@ double vp_kvm_threads_speed(const struct vp_kvm_threads *threads, double nominal
 /* Emits a sample for each `interval` that a thread has slept or waited since the last call. */
 void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, uint64_t weight, bool stacks,
                             const struct vp_sink *sink);
+void vp_kvm_threads_free(struct vp_kvm_threads *threads);

@@ -73,8 +73,8 @@ bool vp_vmm_is_vcpu_file(const char *name, uint32_t *id)
     return true;
 }
 
-/* crosvm has a descriptor of the machine for each of its parts. Where the kernel cannot compare them, a second
- * machine shows by its vCPUs. */
+/* crosvm has a descriptor of the machine for each of its parts. Where the kernel cannot compare them, a
+ * second machine shows by its vCPUs. */
 static void add_machine(const struct vp_vmm *vmm, vp_ids *machines, uint32_t fd)
 {
     VP_EACH (known, machines)
@@ -220,5 +220,6 @@ bool vp_vmm_sleeping_vcpu(uint32_t pid, uint32_t tid, uint32_t *vcpu)
     /* A worker that KVM starts within that call keeps its registers, and so seems to be in it too. */
     struct vp_proc_status status;
     return strtoul(rest, NULL, 16) == KVM_RUN_REQUEST && readlink(descriptor, link, sizeof link - 1) > 0 &&
-           vp_vmm_is_vcpu_file(link, vcpu) && vp_proc_status(pid, tid, &status) && !(status.flags & PF_USER_WORKER);
+           vp_vmm_is_vcpu_file(link, vcpu) && vp_proc_status(pid, tid, &status) &&
+           !(status.flags & PF_USER_WORKER);
 }

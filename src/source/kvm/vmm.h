@@ -28,8 +28,8 @@ void vp_vmm_read_arguments(struct vp_vmm *vmm, const char *arguments, size_t len
 bool vp_vmm_is_vcpu_file(const char *name, uint32_t *id);
 /* By the code that it runs, since a loader may have started it. */
 bool vp_vmm_is_qemu(uint32_t pid);
-/* The signal by which the VMM calls a vCPU's thread back from KVM, at any time and to no other effect; 0 unless
- * that is known for sure. */
+/* The signal by which the VMM calls a vCPU's thread back from KVM, at any time and to no other effect; 0
+ * unless that is known for sure. */
 uint32_t vp_vmm_kick_signal(uint32_t pid);
 /* The process that this kernel thread works for; or 0. */
 uint32_t vp_vmm_served_by(uint32_t pid);

@@ -234,4 +234,4 @@ const struct vp_hv_ops vp_kvm_ops = {.attach = attach,
                                      .detach = detach,
                                      .next = next,
                                      .set_program = set_program,
- .hold = hold};
+                                     .hold = hold};

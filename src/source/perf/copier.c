@@ -120,8 +120,9 @@ struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct
     uint32_t slots = copier->settings.slots * copier->cpus;
     const struct vp_bpf_size sizes[] = {{"pages", slots}, {"labels", slots}, {"cursors", copier->cpus}, {0}};
     copier->readers = vp_alloc(copier->cpus, sizeof *copier->readers);
-    copier->bpf = vp_bpf_load(&vp_copier_code,
-                              &(struct vp_bpf_setup){sizes, &copier->settings, sizeof copier->settings, NULL}, err);
+    copier->bpf =
+        vp_bpf_load(&vp_copier_code,
+                    &(struct vp_bpf_setup){sizes, &copier->settings, sizeof copier->settings, NULL}, err);
     if (copier->bpf &&
         (map_arrays(copier, sizes) || vp_fail_errno(err, NULL, "cannot map the stack copier's rings")))
         return copier;

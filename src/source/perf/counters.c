@@ -66,7 +66,8 @@ void vp_counters_describe(struct vp_counters *counters)
     }
     if (events->has_clock_for_guests)
         vp_emit_notef(counters->sink, counters->machine, "see them with report --event cpu-clock",
-                      "%s cannot sample KVM's guests here, so cpu-clock is recorded too", events->counters[0].name);
+                      "%s cannot sample KVM's guests here, so cpu-clock is recorded too",
+                      events->counters[0].name);
     if (events->options->data_addresses && !any_data)
         vp_emit_notef(counters->sink, counters->machine, "record page-faults, or a precise memory event",
                       "none of these events has data addresses");

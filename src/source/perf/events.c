@@ -176,7 +176,8 @@ static void new_router(const struct vp_perf_events *events, const struct vp_perf
         .per_nanosecond = is_cycles ? events->cycles_per_nanosecond : 1,
         .is_clock = is_clock,
         .is_hardware = vp_perf_counter_is_hardware(counter) && !event->standby,
-        .follows_time = (is_clock || is_cycles) && !options->cpus && !counter->exclude_user && !counter->exclude_kernel,
+        .follows_time =
+            (is_clock || is_cycles) && !options->cpus && !counter->exclude_user && !counter->exclude_kernel,
         .misses_guests = !vp_perf_counter_sees_guests(counter),
         .delayed = counter->class == VP_COUNTS_OFF_CPU,
         .host_too = event->for_host,
@@ -331,9 +332,10 @@ static bool choose_counter(struct vp_perf_events *events, size_t index, struct v
     const struct vp_perf_options *options = events->options;
     struct vp_perf_counter *counter = &events->counters[index];
     bool whole_cpus = options->scope == VP_PERF_SYSTEM || options->scope == VP_PERF_GUESTS_ONLY;
-    if (!vp_perf_counter_choose(options->counter_count ? options->counters[index] : "cycles",
-                                (struct vp_choice){options->period, options->strict, whole_cpus, options->router != NULL}, counter,
-                                &events->asked_precision[index], err))
+    if (!vp_perf_counter_choose(
+            options->counter_count ? options->counters[index] : "cycles",
+            (struct vp_choice){options->period, options->strict, whole_cpus, options->router != NULL},
+            counter, &events->asked_precision[index], err))
         return false;
     if (counter->class == VP_COUNTS_OFF_CPU ||
         (counter->class == VP_COUNTS_TRACEPOINT && !counter->period && options->rate_is_default))
@@ -350,16 +352,19 @@ static bool add_clock_for_guests(struct vp_perf_events *events, struct vp_err *e
     bool wanted = false;
     for (size_t i = 0; i < events->counter_count; i++) {
         const struct vp_perf_counter *counter = &events->counters[i];
-        if (counter->side != VP_HOST_SIDE && counter->class != VP_COUNTS_OFF_CPU && vp_perf_counter_sees_guests(counter))
+        if (counter->side != VP_HOST_SIDE && counter->class != VP_COUNTS_OFF_CPU &&
+            vp_perf_counter_sees_guests(counter))
             return true;
         wanted |= counter->side != VP_HOST_SIDE && !vp_perf_counter_sees_guests(counter);
     }
     if (!events->options->router || !wanted)
         return true;
     if (events->counter_count == VP_MAX_COUNTERS)
-        return vp_fail(err, VP_E_USAGE, "give cpu-clock in the place of one", "none of these events can sample KVM's guests");
+        return vp_fail(err, VP_E_USAGE, "give cpu-clock in the place of one",
+                       "none of these events can sample KVM's guests");
     events->has_clock_for_guests = events->has_periodic = true;
-    return vp_perf_counter_choose("cpu-clock", (struct vp_choice){0}, &events->counters[events->counter_count++], NULL, err);
+    return vp_perf_counter_choose("cpu-clock", (struct vp_choice){0},
+                                  &events->counters[events->counter_count++], NULL, err);
 }
 
 bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_options *options,

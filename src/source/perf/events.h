@@ -29,11 +29,11 @@ struct vp_perf_events {
     unsigned asked_precision[VP_MAX_COUNTERS];
     uint32_t stack_bytes; /* of perf's own copy, as the rings allow */
     bool short_of_files, short_of_memory;
-    uint64_t frequency;    /* as granted */
-    bool user_only;        /* we may not see the kernel */
-    bool has_periodic;     /* some counter is not sampled at each occurrence */
+    uint64_t frequency;        /* as granted */
+    bool user_only;            /* we may not see the kernel */
+    bool has_periodic;         /* some counter is not sampled at each occurrence */
     bool has_clock_for_guests; /* the last counter, which the user did not ask for */
-    bool reads_in_samples; /* the kernel lets inherited events have PERF_SAMPLE_READ */
+    bool reads_in_samples;     /* the kernel lets inherited events have PERF_SAMPLE_READ */
     bool running, paused;
     size_t ring_size;
     double cycles_per_nanosecond; /* nominal; 0 if no counter is of cycles */

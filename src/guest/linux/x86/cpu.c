@@ -57,8 +57,8 @@ static void learn(struct vp_kernel *kernel, const struct vp_kernel_names *names)
     kernel->user_registers_at = kernel->user_sp_at - (wide ? 19 : 15) * kernel->word;
 }
 
-/* The per-CPU offset of the CPU that has this APIC id; 0 if there is none yet. A kernel that has found no APIC
- * notes no ids, and runs on one CPU. */
+/* The per-CPU offset of the CPU that has this APIC id; 0 if there is none yet. A kernel that has found no
+ * APIC notes no ids, and runs on one CPU. */
 static uint64_t offset_by_apic_id(const struct vp_kernel *kernel, uint32_t wanted)
 {
     uint64_t count = 0, id;
@@ -66,8 +66,9 @@ static uint64_t offset_by_apic_id(const struct vp_kernel *kernel, uint32_t wante
     for (uint64_t cpu = 0; cpu < VP_MIN(count, (uint64_t)VP_MAX_VCPUS); cpu++) {
         uint64_t offset = vp_peek_word(kernel, kernel->at.per_cpu_offsets + cpu * kernel->word);
         uint64_t address = offset + kernel->at.hardware_id;
-        if (count == 1 || (vp_space_number(&kernel->space, kernel->word == 8 ? address : (uint32_t)address, 2, &id) &&
-            id == wanted))
+        if (count == 1 ||
+            (vp_space_number(&kernel->space, kernel->word == 8 ? address : (uint32_t)address, 2, &id) &&
+             id == wanted))
             return offset;
     }
     return 0;

@@ -1,11 +1,11 @@
-/* cpu.h: what each CPU gives the BPF programs. Its file defines `struct sample_context`, includes programs.h, and
- * then defines these. */
+/* cpu.h: what each CPU gives the BPF programs. Its file defines `struct sample_context`, includes programs.h,
+ * and then defines these. */
 #pragma once
 
 #include "source/kvm/bpf/maps.h"
 
-/* These set all of the state but its time and weight. The first is false if not even the program counter is to be
- * had. The second is for a vCPU whose registers KVM has just copied out, and is false if it has not. */
+/* These set all of the state but its time and weight. The first is false if not even the program counter is
+ * to be had. The second is for a vCPU whose registers KVM has just copied out, and is false if it has not. */
 bool read_state(uint64_t vcpu_address, struct vp_vcpu_state *state, struct cpu_room *room);
 bool read_synced_state(uint64_t vcpu_address, struct vp_vcpu_state *state, struct cpu_room *room);
 static inline bool has_stack_pointer(const struct vp_vcpu_state *state);

@@ -1,6 +1,6 @@
-/* kick.h: samples whose registers KVM has not read. The sample's program sends the vCPU's thread the signal by
- * which its VMM calls it back. KVM then returns before the guest has run on, and reads them all on the way out,
- * where the capture is made. The vCPU waits for no other thread, and nothing is left to undo. */
+/* kick.h: samples whose registers KVM has not read. The sample's program sends the vCPU's thread the signal
+ * by which its VMM calls it back. KVM then returns before the guest has run on, and reads them all on the way
+ * out, where the capture is made. The vCPU waits for no other thread, and nothing is left to undo. */
 #pragma once
 
 #include "source/kvm/bpf/send.h"
@@ -19,9 +19,10 @@ static inline uint64_t demand_of(const struct vp_kvm_kicked *kicked, bool in_gue
     return (now > last ? now : last) * kicked->usual_cost;
 }
 
-/* A sample's chance goes by how many there have been of late, and each side may have half of the budget. Were the
- * budget alone to choose, it would favour what a guest does first after a rest. */
-static __always_inline bool is_chosen(struct vp_kvm_kicked *kicked, bool in_guest, uint32_t percent, uint64_t now)
+/* A sample's chance goes by how many there have been of late, and each side may have half of the budget. Were
+ * the budget alone to choose, it would favour what a guest does first after a rest. */
+static __always_inline bool is_chosen(struct vp_kvm_kicked *kicked, bool in_guest, uint32_t percent,
+                                      uint64_t now)
 {
     if (now - kicked->window > DEMAND_WINDOW) {
         for (int side = 0; side < 2; side++) {
@@ -75,12 +76,14 @@ static inline void charge(struct vp_kvm_kicked *kicked, uint32_t pid)
     uint64_t usual = kicked->usual_cost ? kicked->usual_cost : length;
     kicked->usual_cost = (7 * usual + (length < 2 * usual ? length : 2 * usual)) / 8;
     uint64_t earliest = now - length - SAVED_UP;
-    uint64_t due = (kicked->due > earliest ? kicked->due : earliest) + length * 10000 / ((uint64_t)orders->percent * PACE);
+    uint64_t due = (kicked->due > earliest ? kicked->due : earliest) +
+                   length * 10000 / ((uint64_t)orders->percent * PACE);
     kicked->due = due < now + LONGEST_REST ? due : now + LONGEST_REST;
 }
 
 /* The kernel skips a program that is running on that CPU already. The guest has then run on. */
-static inline void drop_if_stale(struct vp_kvm_kicked *kicked, struct kvm_vcpu *vcpu, struct vp_kvm_claim *claim)
+static inline void drop_if_stale(struct vp_kvm_kicked *kicked, struct kvm_vcpu *vcpu,
+                                 struct vp_kvm_claim *claim)
 {
     if (kicked->count == 0 || exit_count(vcpu) - kicked->exits <= EXITS_WHILE_PENDING)
         return;
@@ -98,8 +101,10 @@ static __always_inline enum kick kick(struct vp_kvm_vcpu *thread, struct vp_kvm_
 {
     struct vp_kvm_kicked *kicked = &thread->kicked;
     struct kvm_vcpu *vcpu = (struct kvm_vcpu *)thread->address;
-    const struct vp_kvm_kicks *orders = settings.cached_only ? bpf_map_lookup_elem(&kicks, &thread->pid) : NULL;
-    if (!orders || kicked->in_vmm || !is_synced(vcpu) || bpf_get_current_task_btf()->prio < FIRST_NORMAL_PRIORITY)
+    const struct vp_kvm_kicks *orders =
+        settings.cached_only ? bpf_map_lookup_elem(&kicks, &thread->pid) : NULL;
+    if (!orders || kicked->in_vmm || !is_synced(vcpu) ||
+        bpf_get_current_task_btf()->prio < FIRST_NORMAL_PRIORITY)
         return NO_KICKS;
     drop_if_stale(kicked, vcpu, claim);
     bool in_guest = vp_kvm_purpose_of(tag) == VP_KVM_SAMPLE;
@@ -119,8 +124,8 @@ static __always_inline enum kick kick(struct vp_kvm_vcpu *thread, struct vp_kvm_
     return KICKED;
 }
 
-__noinline bool send_pending(struct capturer *capturer, struct vp_kvm_claim *claim, uint32_t pid, uint64_t tag,
-                             uint64_t time)
+__noinline bool send_pending(struct capturer *capturer, struct vp_kvm_claim *claim, uint32_t pid,
+                             uint64_t tag, uint64_t time)
 {
     if (!capturer || !claim)
         return false;

@@ -1,5 +1,5 @@
-/* programs.h: the BPF programs. They write to no guest or VMM, and none can hold a vCPU: when virtprof dies, the
- * kernel removes them. */
+/* programs.h: the BPF programs. They write to no guest or VMM, and none can hold a vCPU: when virtprof dies,
+ * the kernel removes them. */
 #pragma once
 
 #include "source/kvm/bpf/kick.h"
@@ -12,8 +12,8 @@ enum { ANON_INODE_MAGIC = 0x09041934, MAX_STRIDE = 1 << 20, MAX_BUCKET_LENGTH = 
 
 static const struct vp_kvm_vcpu new_vcpu SEC(".rodata");
 
-static inline void send_guest_sample(struct sample_context *context, struct vp_kvm_vcpu *thread, uint8_t counter,
-                                     struct vp_kvm_claim *claim)
+static inline void send_guest_sample(struct sample_context *context, struct vp_kvm_vcpu *thread,
+                                     uint8_t counter, struct vp_kvm_claim *claim)
 {
     uint64_t tag = vp_kvm_tag(VP_KVM_SAMPLE, counter, context->period);
     enum kick kicked = kick(thread, claim, tag);
@@ -34,7 +34,8 @@ static inline void send_guest_sample(struct sample_context *context, struct vp_k
 }
 
 /* The guest's code whose exit is being handled. */
-static inline void send_cause(struct vp_kvm_vcpu *thread, uint32_t tid, uint8_t counter, struct vp_kvm_claim *claim)
+static inline void send_cause(struct vp_kvm_vcpu *thread, uint32_t tid, uint8_t counter,
+                              struct vp_kvm_claim *claim)
 {
     struct kvm_vcpu *vcpu = (struct kvm_vcpu *)thread->address;
     struct capturer *capturer = own_capturer(false);
@@ -42,9 +43,11 @@ static inline void send_cause(struct vp_kvm_vcpu *thread, uint32_t tid, uint8_t 
         return;
     uint64_t tag = vp_kvm_cause(counter, tid, exit_reason(vcpu));
     capturer->vcpu = thread->address;
-    bool has_state = (thread->kicked.in_vmm && read_synced_state(thread->address, &capturer->snapshot.state, &capturer->cpu_room)) ||
+    bool has_state = (thread->kicked.in_vmm &&
+                      read_synced_state(thread->address, &capturer->snapshot.state, &capturer->cpu_room)) ||
                      take_state(capturer, thread->address);
-    enum kick kicked = has_state && has_stack_pointer(&capturer->snapshot.state) ? NO_KICKS : kick(thread, claim, tag);
+    enum kick kicked =
+        has_state && has_stack_pointer(&capturer->snapshot.state) ? NO_KICKS : kick(thread, claim, tag);
     /* One that is passed over needs no address, since it only gives its weight away. */
     if (kicked == PASSED_OVER && !has_state)
         capturer->snapshot.state.registers.abi = VP_ABI_NONE;

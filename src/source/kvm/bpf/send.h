@@ -18,8 +18,8 @@ static inline bool take_state(struct capturer *capturer, uint64_t vcpu)
     return read_state(vcpu, &capturer->snapshot.state, &capturer->cpu_room);
 }
 
-/* The snapshot's state is set, but for its time and weight. `cause_time` is 0, or the time of the host's sample
- * whose cause this is. */
+/* The snapshot's state is set, but for its time and weight. `cause_time` is 0, or the time of the host's
+ * sample whose cause this is. */
 __noinline bool send_snapshot(struct capturer *capturer, uint32_t pid, uint64_t tag, uint32_t flags,
                               uint64_t cause_time)
 {

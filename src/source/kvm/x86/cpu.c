@@ -76,9 +76,9 @@ const char *vp_kvm_exit_name(uint32_t variant, uint8_t reason)
     return name;
 }
 
-bool vp_kvm_exit_is_interrupt(uint32_t reason)
+uint32_t vp_kvm_interrupt_reason(void)
 {
-    return reason == (on_amd() ? VP_SVM_EXIT_INTERRUPT : VP_VMX_EXIT_INTERRUPT);
+    return on_amd() ? VP_SVM_EXIT_INTERRUPT : VP_VMX_EXIT_INTERRUPT;
 }
 
 const uint64_t vp_kvm_synced_fields = VP_X86_SYNCED;

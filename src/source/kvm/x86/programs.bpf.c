@@ -9,8 +9,8 @@
 
 #define X86(vcpu) ((struct kvm_vcpu___x86 *)(vcpu))
 #define KVM_OF(vcpu) ((struct kvm___x86 *)BPF_CORE_READ(vcpu, kvm))
-/* A register's number among KVM's marks, by its two names. Where a kernel has neither of two layouts, here and
- * below, the second is left unguarded: the programs are then refused, and do not guess. */
+/* A register's number among KVM's marks, by its two names. Where a kernel has neither of two layouts, here
+ * and below, the second is left unguarded: the programs are then refused, and do not guess. */
 #define MARK(older, newer)                                                                                   \
     (bpf_core_enum_value_exists(enum kvm_reg, older) ? bpf_core_enum_value(enum kvm_reg, older)              \
                                                      : bpf_core_enum_value(enum kvm_reg___7_2, newer))
@@ -43,13 +43,15 @@ static inline bool is_encrypted(struct kvm_vcpu *vcpu)
 {
     struct kvm___x86 *kvm = KVM_OF(vcpu);
     return BPF_CORE_READ(X86(vcpu), arch.guest_state_protected) ||
-           (bpf_core_field_exists(kvm->arch.has_protected_state) && BPF_CORE_READ(kvm, arch.has_protected_state));
+           (bpf_core_field_exists(kvm->arch.has_protected_state) &&
+            BPF_CORE_READ(kvm, arch.has_protected_state));
 }
 
 static inline uint64_t cached_pc(struct kvm_vcpu *vcpu)
 {
     uint64_t pc;
-    if (bpf_core_enum_value_exists(enum kvm_reg, VCPU_REGS_RIP) && !bpf_core_field_exists(X86(vcpu)->arch.rip))
+    if (bpf_core_enum_value_exists(enum kvm_reg, VCPU_REGS_RIP) &&
+        !bpf_core_field_exists(X86(vcpu)->arch.rip))
         bpf_probe_read_kernel(&pc, sizeof pc, (char *)&X86(vcpu)->arch.regs + VCPU_REGS_RIP * sizeof pc);
     else
         pc = BPF_CORE_READ(X86(vcpu), arch.rip);
@@ -203,7 +205,7 @@ static inline bool interrupted_guest(struct kvm_vcpu *vcpu, bool by_nmi)
     if (BPF_CORE_READ(X86(vcpu), arch.handling_intr_from_guest) !=
         (by_nmi ? KVM_HANDLING_NMI : KVM_HANDLING_IRQ))
         return false;
-    return exit_reason(vcpu) == (ON_AMD ? by_nmi ? VP_SVM_EXIT_NMI : VP_SVM_EXIT_INTERRUPT
+    return exit_reason(vcpu) == (ON_AMD   ? by_nmi ? VP_SVM_EXIT_NMI : VP_SVM_EXIT_INTERRUPT
                                  : by_nmi ? VP_VMX_EXIT_NMI
                                           : VP_VMX_EXIT_INTERRUPT);
 }

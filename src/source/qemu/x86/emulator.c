@@ -4,9 +4,9 @@
 #include "source/qemu/cpu.h"
 #include "source/qemu/x86/monitor.h"
 
-/* The state holds, in this order: the general registers; ip and flags; a word of bits for the mode; the caches
- * of six segments, LDT, TR, GDT and IDT; then CR0 to CR4. What lies between these parts changes from release
- * to release, so each is searched for. */
+/* The state holds, in this order: the general registers; ip and flags; a word of bits for the mode; the
+ * caches of six segments, LDT, TR, GDT and IDT; then CR0 to CR4. What lies between these parts changes from
+ * release to release, so each is searched for. */
 enum { CODE = 1, TASK = 7, GDT = 8, IDT = 9, SEGMENTS = 10 };
 enum {
     MODE_ADDS_BASES = 1 << 6, /* always so in real mode */
@@ -99,8 +99,9 @@ static bool same_segment(struct vp_x86_segment a, struct vp_x86_segment b)
 static bool is_mode(uint64_t bits, const struct vp_qemu_x86_cpu *shown)
 {
     uint64_t known = MODE_PROTECTED | MODE_LONG | MODE_SAVES_SSE | (shown->cr0 & 1 ? 0 : MODE_ADDS_BASES);
-    return (bits & known) == ((shown->cr0 & 1 ? MODE_PROTECTED : MODE_ADDS_BASES) |
-                              (shown->long_mode ? MODE_LONG : 0) | (shown->cr4 & CR4_SAVES_SSE ? MODE_SAVES_SSE : 0));
+    return (bits & known) ==
+           ((shown->cr0 & 1 ? MODE_PROTECTED : MODE_ADDS_BASES) | (shown->long_mode ? MODE_LONG : 0) |
+            (shown->cr4 & CR4_SAVES_SSE ? MODE_SAVES_SSE : 0));
 }
 
 static bool is_control(const uint8_t *bytes, unsigned word, const struct vp_qemu_x86_cpu *shown)
@@ -125,7 +126,8 @@ static bool locate_system_state(const struct search *search, struct vp_emulated_
         return false;
     for (size_t back = 4; !where->mode && back <= 8 * (size_t)word; back += 4)
         where->mode = is_mode(vp_load(segments - back, 4), shown) ? where->segments - back : 0;
-    for (size_t on = SEGMENTS * segment_size(word); !where->control && on + 5 * (size_t)word <= FROM_SEGMENTS; on += word)
+    for (size_t on = SEGMENTS * segment_size(word); !where->control && on + 5 * (size_t)word <= FROM_SEGMENTS;
+         on += word)
         where->control = is_control(segments + on, word, shown) ? where->segments + on : 0;
     return where->mode && where->control;
 }
@@ -139,7 +141,8 @@ static void search_piece(struct search *search, uint64_t address, const uint8_t 
         if (vp_load(bytes + at, 4) != base)
             continue;
         for (unsigned word = 4; word <= 8; word += 4) {
-            struct match match = {.where = {.segments = address + at - word - table * segment_size(word), .word = word}};
+            struct match match = {
+                .where = {.segments = address + at - word - table * segment_size(word), .word = word}};
             if (locate_system_state(search, &match.where))
                 vp_vec_push(&search->matches, match);
         }
