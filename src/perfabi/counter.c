@@ -1,6 +1,6 @@
 #include "perfabi/counter.h"
 
-#include "perfabi/pmu.h"
+#include "perfabi/platform.h"
 
 const struct vp_perf_variant *vp_perf_counter_on(const struct vp_perf_counter *counter, uint32_t cpu)
 {

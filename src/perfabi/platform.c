@@ -73,3 +73,21 @@ struct vp_platform vp_platform(void)
              known == ON_OTHER ? signatures[0] : "");
     return platform;
 }
+
+const char *vp_sysfs(void)
+{
+    const char *path = getenv("SYSFS_PATH");
+    return path && *path ? path : "/sys";
+}
+
+bool vp_pmu_is_mediated(void)
+{
+    static const char *const modules[] = {"kvm_intel", "kvm_amd"};
+    bool mediated = false;
+    for (size_t i = 0; i < VP_COUNT(modules); i++) {
+        VP_FREED char *text =
+            vp_read_textf(16, "%s/module/%s/parameters/enable_mediated_pmu", vp_sysfs(), modules[i]);
+        mediated |= text && *text == 'Y';
+    }
+    return mediated;
+}

@@ -11,6 +11,10 @@ struct vp_platform {
 };
 
 struct vp_platform vp_platform(void);
+/* As with perf, SYSFS_PATH stands in for /sys. */
+const char *vp_sysfs(void);
+/* Do KVM's guests get the PMU to themselves while they run? */
+bool vp_pmu_is_mediated(void);
 /* The names that the CPU gives for its hypervisor, which may pose as another first. False if it admits to
  * none. Each architecture has its own. */
 bool vp_hypervisor_signatures(char out[static 2][13]);

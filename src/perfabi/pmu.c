@@ -8,20 +8,15 @@
 
 #include "base/file.h"
 #include "base/remedy.h"
+#include "perfabi/platform.h"
 
 enum { MAX_TEXT = 1 << 16, PMU_TYPE_SHIFT = 32 };
-
-static const char *sysfs(void)
-{
-    const char *path = getenv("SYSFS_PATH");
-    return path && *path ? path : "/sys";
-}
 
 /* Without its newline; NULL if there is none. */
 static char *read_of(const char *pmu, const char *folder, const char *file)
 {
     char *text = *file && !strchr(file, '/') ? vp_read_textf(MAX_TEXT, "%s/bus/event_source/devices/%s/%s%s",
-                                                             sysfs(), pmu, folder, file)
+                                                             vp_sysfs(), pmu, folder, file)
                                              : NULL;
     if (text)
         text[strcspn(text, "\n")] = 0;
@@ -36,7 +31,7 @@ struct listing {
 
 static struct listing list_pmus(const char *pattern)
 {
-    VP_FREED char *whole = vp_format("%s/bus/event_source/devices/%s", sysfs(), pattern);
+    VP_FREED char *whole = vp_format("%s/bus/event_source/devices/%s", vp_sysfs(), pattern);
     struct listing listing = {.skip = strlen(whole) - strlen(pattern)};
     if (glob(whole, 0, NULL, &listing.found) == GLOB_NOSPACE)
         vp_out_of_memory();
@@ -245,7 +240,7 @@ static char *tracepoint_folder(void)
     static const char *const mounts[] = {"kernel/tracing", "kernel/debug/tracing"};
     int cause = ENOENT;
     for (size_t i = 0; i < VP_COUNT(mounts); i++) {
-        char *path = vp_format("%s/%s/events", sysfs(), mounts[i]);
+        char *path = vp_format("%s/%s/events", vp_sysfs(), mounts[i]);
         if (access(path, R_OK | X_OK) == 0)
             return path;
         cause = errno == EACCES ? EACCES : cause;
@@ -267,18 +262,6 @@ char *vp_tracepoint_format(const char *name)
             ? (int)syscall(SYS_fsmount, system, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY)
             : -1;
     return mount >= 0 ? vp_read_textf(VP_MIB, "/proc/self/fd/%d/events/%s/format", mount, name) : NULL;
-}
-
-bool vp_pmu_is_mediated(void)
-{
-    static const char *const modules[] = {"kvm_intel", "kvm_amd"};
-    bool mediated = false;
-    for (size_t i = 0; i < VP_COUNT(modules); i++) {
-        VP_FREED char *text =
-            vp_read_textf(16, "%s/module/%s/parameters/enable_mediated_pmu", sysfs(), modules[i]);
-        mediated |= text && *text == 'Y';
-    }
-    return mediated;
 }
 
 bool vp_tracepoints_readable(struct vp_err *err)

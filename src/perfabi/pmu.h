@@ -1,5 +1,4 @@
-/* pmu.h: the events that the kernel describes itself, in sysfs and tracefs. They need no tables of ours.
- * As with perf, SYSFS_PATH stands in for /sys. */
+/* pmu.h: the events that the kernel describes itself, in sysfs and tracefs. They need no tables of ours. */
 #pragma once
 
 #include "perfabi/counter.h"
@@ -20,8 +19,6 @@ bool vp_pmu_place(struct vp_perf_variant *variant);
 /* The kernel's description of a tracepoint such as "kvm/kvm_exit", for the caller to free; or NULL. For root,
  * tracefs need not be mounted. */
 char *vp_tracepoint_format(const char *name);
-/* Do KVM's guests get the PMU to themselves while they run? */
-bool vp_pmu_is_mediated(void);
 
 bool vp_tracepoints_readable(struct vp_err *err) VP_MUST_USE;
 void vp_pmu_names(vp_name_visitor *visit, void *context);

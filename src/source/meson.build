@@ -6,6 +6,7 @@ sources += files(
   'kvm/exits.c',
   'kvm/guest.c',
   'kvm/host.c',
+  'kvm/intake.c',
   'kvm/join.c',
   'kvm/kvm.c',
   'kvm/last_exit.c',

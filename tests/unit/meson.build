@@ -5,6 +5,7 @@ foreach name : [
   'budget',
   'child',
   'daemon',
+  'emulator',
   'record',
   'unwind',
   'frame_pointer',

@@ -3,10 +3,12 @@
 #include "host/tasks.h"
 #include "host/tracker.h"
 #include "perfabi/records.h"
+#include "perfabi/registers.h"
 #include "perfabi/ring.h"
 #include "record/load.h"
 #include "source/perf/kernel_names.h"
 #include "unit/check.h"
+#include "unwind/x86/registers.h"
 
 enum { PAGES = 64, PAGE = 4096 };
 
@@ -211,9 +213,27 @@ TEST(only_a_lasting_load_with_no_crowd_costs_the_recorder_its_priority)
     assert_false(after(&load, 50, 5));
 }
 
+TEST(registers_that_an_nmi_could_not_give_are_not_known)
+{
+    enum { BX = 1, R12 = 13, COUNT = 17 };
+    for (int in_nmi = 0; in_nmi <= 1; in_nmi++) {
+        uint64_t words[1 + COUNT] = {PERF_SAMPLE_REGS_ABI_64}, *values = words + 1;
+        values[BX] = UINT64_MAX;
+        for (int i = R12; i < COUNT; i++)
+            values[i] = in_nmi ? UINT64_MAX : 0;
+        struct vp_cursor c = vp_cursor_on(words, sizeof words);
+        struct vp_registers registers = {0};
+        vp_perf_parse_registers(&c, "x86_64", 0xff01ff, &registers);
+        assert_int_equal(__builtin_popcount(registers.known), in_nmi ? COUNT - 5 : COUNT);
+        assert_int_equal(vp_register_known(&registers, VP_RBX) + vp_register_known(&registers, VP_R15),
+                         in_nmi ? 0 : 2);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(registers_that_an_nmi_could_not_give_are_not_known),
         cmocka_unit_test(address_spaces_agree_with_a_table_of_pages),
         cmocka_unit_test(rings_merge_by_time_across_their_ends),
         cmocka_unit_test(the_kernels_answers_count_only_for_modules_that_were_there),

@@ -9,17 +9,13 @@
 #include "relay/budget.h"
 #include "relay/probe.h"
 #include "source/kvm/exits.h"
-#include "source/kvm/host.h"
-#include "source/kvm/join.h"
-#include "source/kvm/stops.h"
+#include "source/kvm/intake.h"
+#include "source/kvm/sync.h"
 #include "source/kvm/worker.h"
 #include "unwind/arch.h"
 
 #define ACCOUNT_INTERVAL (150 * VP_MILLISECOND)
 #define SURVEY_INTERVAL (500 * VP_MILLISECOND)
-#define DISORDER (20 * VP_MILLISECOND) /* among the snapshots of different vCPUs */
-#define READER_PATIENCE (5 * VP_SECOND)
-#define POOL_PATIENCE (3 * VP_SECOND)
 #define LEAST_RING (4 * VP_MIB)
 #define MOST_RING (64 * VP_MIB)
 
@@ -27,22 +23,18 @@ struct guest {
     struct vp_source source;
     struct vp_kvm_host *host;
     struct vp_kvm_orders orders;
-    enum vp_kvm_method method; /* unless the probe meets an obstacle */
     struct vp_source *relay;
     const struct vp_sink *sink;
     struct vp_sink from_reader, from_host;
-    struct vp_kvm_join join;
-    struct vp_kvm_pool pool;
+    struct vp_kvm_intake intake;
     struct vp_kvm_threads threads;
     struct vp_kvm_exit_totals exits;
     struct vp_kvm_survey survey;
-    uint64_t started, accounted, surveyed;
+    uint64_t accounted, surveyed;
     uint64_t met;               /* when its threads were last looked for */
-    uint64_t read_until;        /* the time of the latest snapshot that the reader has named */
     struct vp_kvm_claim counts; /* as last collected, or as we keep them where there is no BPF */
     struct vp_kvm_claim reported;
-    uint64_t received;     /* of the samples that were sent to the reader */
-    uint64_t vcpu_samples; /* of the first event, on the vCPUs' threads */
+    uint64_t vcpu_samples; /* of the main counter, on the vCPUs' threads, that did not go to the reader */
     uint32_t timer_thread;
     bool claimed, stopped;
 };
@@ -58,79 +50,6 @@ static const struct vp_kvm_counter *main_counter(const struct guest *guest)
     return &guest->host->counters.at[guest->threads.event];
 }
 
-/* Holds miss KVM's way into the guest, which ticks count for it, and so favour code that seldom exits. Each
- * program therefore keeps its own samples. Kicks are taken at the samples themselves, and favour nothing. */
-static uint32_t stratum_of(const struct guest *guest, const struct vp_sample *sample, uint32_t region)
-{
-    if (guest->method == VP_KVM_BY_HOLDS)
-        return sample->task.tid;
-    return guest->method == VP_KVM_BY_HOLDS_ALONE && sample->mode == VP_MODE_USER ? region + 1 : 0;
-}
-
-static void take_held(struct guest *guest, struct vp_sample *sample, uint64_t value)
-{
-    uint32_t tid = value % (1 << VP_KVM_THREAD_BITS);
-    if (!handles_of(guest) && vp_kvm_thread_find(&guest->threads, tid))
-        vp_kvm_thread_meet(&guest->threads, tid, sample->cpu);
-    sample->event = guest->threads.event;
-    if (main_counter(guest)->facts.follows_time)
-        vp_kvm_pool_put(&guest->pool, sample, VP_KVM_ONLY_TAKES,
-                        stratum_of(guest, sample, (uint32_t)(value >> VP_KVM_THREAD_BITS)));
-}
-
-static void take_cause(struct guest *guest, struct vp_sample *sample, uint8_t counter, uint64_t tag)
-{
-    uint64_t value = tag & VP_KVM_VALUE_MASK;
-    sample->time -= VP_MIN((value >> VP_KVM_DELAY_AT) * VP_KVM_DELAY_UNIT, sample->time);
-    if (!sample->frames[0].image && !sample->frames[0].address) { /* not even that was to be had */
-        sample->depth = 0;
-        sample->end = VP_END_NO_VCPU_STATE;
-    }
-    vp_kvm_join_cause(&guest->join, sample, counter, value % (1 << VP_KVM_THREAD_BITS),
-                      vp_kvm_exit_name(vp_kvm_variant(), (uint8_t)(value >> VP_KVM_THREAD_BITS)),
-                      tag & VP_KVM_STOPPED       ? VP_KVM_TAKES
-                      : tag & VP_KVM_PASSED_OVER ? VP_KVM_GIVES
-                                                 : VP_KVM_ALONE);
-}
-
-static void take_snapshot(struct guest *guest, const struct vp_event *event)
-{
-    struct vp_sample sample = *event->sample;
-    uint64_t tag = sample.weight, value = tag & VP_KVM_VALUE_MASK;
-    uint8_t detail = (uint8_t)(tag >> VP_KVM_VALUE_BITS);
-    enum vp_kvm_purpose purpose = vp_kvm_purpose_of(tag);
-    if (purpose == VP_KVM_HELD) {
-        take_held(guest, &sample, value);
-        return;
-    }
-    guest->read_until = VP_MAX(guest->read_until, VP_MIN(sample.time, vp_now()));
-    if (purpose == VP_KVM_CAUSE) {
-        take_cause(guest, &sample, detail, tag);
-    } else if (purpose == VP_KVM_EXIT_SITE && sample.time >= guest->started) {
-        vp_emit(guest->sink,
-                &(struct vp_event){.kind = VP_EVENT_EXITS,
-                                   .machine = event->machine,
-                                   .exits = {.time = sample.time,
-                                             .machine = event->machine,
-                                             .reason = vp_kvm_exit_name(vp_kvm_variant(), detail),
-                                             .count = value,
-                                             .task = &sample.task,
-                                             .site = sample.frames}});
-    } else if (purpose == VP_KVM_SAMPLE && detail < guest->host->counters.count) {
-        guest->received++;
-        sample.event = detail;
-        sample.weight = value;
-        if (detail == guest->threads.event)
-            vp_kvm_threads_see(&guest->threads, sample.time, value);
-        guest->vcpu_samples += detail == guest->threads.event;
-        vp_kvm_pool_put(&guest->pool, &sample,
-                        !guest->orders.may_stop ? VP_KVM_ALONE
-                        : tag & VP_KVM_STOPPED  ? VP_KVM_TAKES
-                                                : VP_KVM_GIVES,
-                        stratum_of(guest, &sample, vp_kvm_region(sample.frames[0].address)));
-    }
-}
-
 static void on_reader_event(void *context, const struct vp_event *event)
 {
     struct guest *guest = context;
@@ -138,7 +57,7 @@ static void on_reader_event(void *context, const struct vp_event *event)
     if (event->kind == VP_EVENT_MACHINE)
         own.description.name = guest->source.name;
     if (event->kind == VP_EVENT_SAMPLE)
-        take_snapshot(guest, event);
+        vp_kvm_intake_take(&guest->intake, *event->sample);
     else
         vp_emit(guest->sink, &own);
 }
@@ -245,7 +164,7 @@ static void on_host_sample(void *context, const struct vp_event *event)
         vp_kvm_threads_see(&guest->threads, sample->time, sample->weight);
     }
     if (!in_guest)
-        vp_kvm_join_work(&guest->join, sample, vcpu, thread && has_programs);
+        vp_kvm_join_work(&guest->intake.join, sample, vcpu, thread && has_programs);
     else if (handles_of(guest))
         emit_address(guest, sample, vcpu);
     else
@@ -344,7 +263,7 @@ static void say_what_is_missing(struct guest *guest)
 static void describe(struct vp_source *source, const struct vp_sink *sink)
 {
     struct guest *guest = (struct guest *)source;
-    guest->sink = guest->pool.sink = sink;
+    guest->sink = guest->intake.pool.sink = sink;
     while (main_counter(guest)->facts.misses_guests && guest->threads.event + 1 < guest->host->counters.count)
         guest->threads.event++;
     guest->relay->ops->describe(guest->relay, &guest->from_reader);
@@ -358,7 +277,7 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
 static void start(struct vp_source *source)
 {
     struct guest *guest = (struct guest *)source;
-    guest->started = guest->accounted = guest->surveyed = vp_now();
+    guest->intake.started = guest->accounted = guest->surveyed = vp_now();
     if (handles_of(guest))
         vp_kvm_exits_collect(&guest->exits, handles_of(guest), &guest->threads, NULL);
     account(guest);
@@ -370,7 +289,7 @@ static void emit_unsampled(const struct guest *guest, uint64_t count, uint64_t i
     struct vp_image image = {0};
     struct vp_frame frame;
     struct vp_sample row = vp_unsampled_time(guest->source.machine, VP_LOSS_UNSAMPLED, &image, &frame);
-    row.time = guest->started + (guest->accounted - guest->started) / 2;
+    row.time = guest->intake.started + (guest->accounted - guest->intake.started) / 2;
     row.weight = count * interval;
     row.event = guest->threads.event;
     emit_lost(guest, count, VP_LOSS_UNSAMPLED);
@@ -382,13 +301,13 @@ static void emit_unsampled(const struct guest *guest, uint64_t count, uint64_t i
  * interrupted another BPF program. */
 static void count_missing(const struct guest *guest)
 {
-    uint64_t unread = guest->reported.sent - VP_MIN(guest->received, guest->reported.sent);
+    uint64_t unread = guest->reported.sent - VP_MIN(guest->intake.received, guest->reported.sent);
     emit_lost(guest, unread, VP_LOSS_READER_BEHIND);
     const struct vp_routed_counter *first = &main_counter(guest)->facts;
     double due =
         first->is_clock && first->interval ? (double)guest->threads.ran / (double)first->interval : 0;
-    double seen =
-        (double)(guest->vcpu_samples + guest->reported.ring_full + guest->reported.unreadable + unread);
+    double seen = (double)(guest->vcpu_samples + guest->intake.main_samples + guest->reported.ring_full +
+                           guest->reported.unreadable + unread);
     if (seen >= 0.95 * due - 2 * sqrt(due))
         return;
     if (!guest->orders.spec.endless) /* the daemon may have turned the events off for some of the time */
@@ -412,16 +331,12 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
         guest->surveyed = now;
     }
     if (source->ended) {
-        vp_kvm_join_settle(&guest->join, UINT64_MAX);
-        vp_kvm_pool_settle(&guest->pool, UINT64_MAX);
+        vp_kvm_intake_settle(&guest->intake, true);
         count_missing(guest);
         release(guest);
     } else if (!guest->stopped && now - guest->accounted >= ACCOUNT_INTERVAL) {
         account(guest);
-        uint64_t complete = VP_MAX(guest->read_until + READER_PATIENCE, now + DISORDER);
-        vp_kvm_join_settle(&guest->join,
-                           VP_MAX(complete, READER_PATIENCE + DISORDER) - READER_PATIENCE - DISORDER);
-        vp_kvm_pool_settle(&guest->pool, VP_MAX(now, POOL_PATIENCE) - POOL_PATIENCE);
+        vp_kvm_intake_settle(&guest->intake, false);
         guest->accounted = now;
     }
 }
@@ -444,8 +359,7 @@ static void free_guest(struct vp_source *source)
         guest->relay->ops->free(guest->relay);
     if (guest->orders.may_stop) /* in case its probe was killed */
         vp_kvm_sync_put_back(guest->orders.vmm.pid);
-    vp_kvm_join_free(&guest->join);
-    vp_kvm_pool_free(&guest->pool);
+    vp_kvm_intake_free(&guest->intake);
     vp_kvm_survey_free(&guest->survey);
     vp_kvm_threads_free(&guest->threads);
     free(guest);
@@ -481,10 +395,6 @@ struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const stru
                    .handles = host->programs.handles},
         .from_reader = {on_reader_event, guest},
         .from_host = {on_host_sample, guest},
-        .join = {.pool = &guest->pool, .machine = machine, .host_machine = host->is_recorded ? 0 : machine},
-        /* An eighth of a second's samples, or those of four holds. */
-        .pool.most_givers =
-            VP_MAX(VP_MAX(spec->frequency / 8, 4 * spec->frequency / spec->hold_frequency), 8u),
         .threads = {.pid = vmm->pid, .machine = machine},
         .claimed = true,
     };
@@ -492,7 +402,7 @@ struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const stru
     /* Without BPF a hold gives the task too, so it is wanted even without stacks. */
     guest->orders.may_stop =
         !spec->no_hold && (!handles_of(guest) || (spec->stack_bytes && !vp_kvm_has_all_registers()));
-    guest->method = vp_kvm_method_for(vmm, guest->orders.has_programs, guest->orders.may_stop);
+    vp_kvm_intake_open(&guest->intake, host, &guest->orders, &guest->threads);
     guest->orders.spec.kept_fds = (const int *)&guest->orders.handles;
     guest->orders.spec.kept_count = handles_of(guest) ? sizeof(struct vp_kvm_handles) / sizeof(int) : 0;
     if (!open_ring(guest, err) || !(guest->relay = vp_probe_open(&guest->orders.spec, machine, err))) {
