@@ -243,5 +243,5 @@ class UnderBochs:
 
     def wait_for_boot(self):
         super().wait_for_boot()
-        os.write(self._console.fileno(), b"stty echo <&1\n")
+        os.write(self._console.fileno(), b"stty echo -echoctl <&1\n")
         self.expect(r"@@done 0\n")
