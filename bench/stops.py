@@ -17,14 +17,16 @@ LABS = [("Intel", IntelHost, 15, {"kicks": ("", ""), "holds": BY_HOLDS, "--no-ho
 
 def measure(host: KvmHost, profile: Path, seconds: int, environment: str, options: str) -> tuple[float, list[str]]:
     """The seconds held for one stack, and the figures to print."""
-    host.record(f"-a --all-guests --duration {seconds} {options}", profile, environment)
+    said = host.record(f"-a --all-guests --duration {seconds} {options}", profile, environment)
     cost, elapsed = machine_of(profile, "web")["overhead"], info(profile)["seconds"]
     each = cost["guest_pause_seconds"] / max(cost["guest_pauses"], 1)
     stacks = stacks_of(profile, "web", "--process", "split")
+    everything = stacks_of(profile, "web")
     working = only(stacks, lambda frames: in_guest(frames) and frames[-1] in SHARES)
+    assert working, (said, machine_of(profile, "web"), stacks[:3], host.in_guest("web", "pidof split; dmesg | tail"))
     return each, [f"{cost['guest_pauses'] / elapsed:.0f}", f"{1e6 * each:.0f} us", f"{1e3 * cost['guest_pause_seconds'] / elapsed:.1f} ms",
                   " / ".join(f"{share(working, lambda frames: frames[-1] == name):.1f}" for name in SHARES),
-                  *(f"{share(some, lambda frames: '[truncated]' not in frames):.1f}%" for some in (stacks, stacks_of(profile, "web")))]
+                  *(f"{share(some, lambda frames: '[truncated]' not in frames):.1f}%" for some in (only(everything, in_guest), everything))]
 
 
 def main() -> None:
@@ -36,7 +38,7 @@ def main() -> None:
             with running(host, "web", "split"):
                 results = {name: measure(host, Path(folder) / "profile", seconds, *how) for name, how in methods.items()}
         rows += [(f"{lab}, {name}", *figures, f"{each / results['kicks'][0]:.1f}") for name, (each, figures) in results.items()]
-    print_table(("", "stops a second", "held for each", "held each second", "60 / 30 / 10", "whole: workload", "whole: guest",
+    print_table(("", "stops a second", "held for each", "held each second", "60 / 30 / 10", "whole: guest's code", "with host's work",
                  "times a kick"), *rows)
 
 
