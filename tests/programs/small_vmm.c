@@ -61,7 +61,7 @@ static uint8_t *add_ram(int vm)
     if (file >= 0)
         MUST(ftruncate(file, 2 * HALF));
     uint8_t *ram = mmap(NULL, 2 * HALF, PROT_READ | PROT_WRITE,
-                        file >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file, 0);
+                        file >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, file, 0);
     for (uint32_t slot = 0; slot < 2; slot++) {
         struct kvm_userspace_memory_region region = {slot, 0, slot * HALF, HALF,
                                                      (uintptr_t)(ram + (1 - slot) * HALF)};

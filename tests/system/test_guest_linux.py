@@ -47,7 +47,7 @@ def guest(request, programs):
         flags = booted.shell("grep -m 1 ^flags /proc/cpuinfo").split()
         assert ("pti" in flags) == ("pti" in request.param) and ("la57" in flags) == ("5level" in request.param)
         booted.shell("for module in af-alg algif-hash overlay; do insmod /mod/$module.ko; done")
-        booted.shell("sysctl -e -w crypto.af_alg_restrict=0")
+        booted.shell("sysctl -w crypto.af_alg_restrict=0", status=None)  # newer kernels have it
         booted.shell("cat /bin/load32 /bin/stacks* /bin/busy /bin/alpha /bin/beta >/dev/null")  # their tables, from the disk
         yield booted
 

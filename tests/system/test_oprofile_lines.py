@@ -148,7 +148,7 @@ def test_generated_code_in_the_kernel(guest, tmp_path):
 @pytest.mark.long
 def test_reports(guest):
     guest.shell("for module in af-alg algif-hash wp512; do insmod /mod/$module.ko; done; mkdir -p /mymod/modules /usr/sbin; cp /mod/wp512.ko /mymod/modules")
-    guest.shell("sysctl -e -w crypto.af_alg_restrict=0")
+    guest.shell("sysctl -w crypto.af_alg_restrict=0", status=None)  # newer kernels have it
     guest.shell("for copy in sha Prime /usr/sbin/mysqld; do cp /bin/split $copy; done")
     guest.shell("opcontrol -e CPU_CLK_UNHALTED:10000000 --separate=thread,library --start; /usr/sbin/mysqld 0.3; /usr/sbin/mysqld 0.3; opcontrol --save pt_collect_1 -h", status=1)
     guest.shell("opcontrol --save pt_collect_1; opcontrol -h; opcontrol --separate=all --start; ./sha 0.4; opcontrol -h")

@@ -18,7 +18,7 @@ def host(tmp_path_factory):
     files.append(run("gcc", "-print-file-name=libmicrohttpd.so.12").stdout.strip())  # loaded on demand, so ldd misses it
     with WorkingGuest(files=files, modules=["algif_hash", "wp512", "rmd160"], cpus=2) as guest:
         guest.shell("insmod /mod/af-alg.ko && insmod /mod/algif-hash.ko && mount -t cgroup2 none /sys/fs/cgroup")
-        guest.shell("sysctl -e -w crypto.af_alg_restrict=0")
+        guest.shell("sysctl -w crypto.af_alg_restrict=0", status=None)  # newer kernels have it
         guest.shell("cp /bin/split /bin/inside; cp /bin/split /bin/outside")
         yield guest
 

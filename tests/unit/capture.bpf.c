@@ -6,6 +6,12 @@ MAP(snapshots, BPF_MAP_TYPE_ARRAY, uint32_t, struct vp_snapshot, 1);
 MAP(states, BPF_MAP_TYPE_ARRAY, uint32_t, struct vp_vcpu_state, 1);
 MAP(programs, BPF_MAP_TYPE_ARRAY, uint32_t, struct vp_capture_program, 1);
 
+/* The test has no vCPU, and closes no page. */
+__noinline uint64_t closed_page_address(uint64_t vcpu_address, uint64_t address __attribute__((unused)))
+{
+    return vcpu_address;
+}
+
 SEC("syscall")
 int run(void *context __attribute__((unused)))
 {

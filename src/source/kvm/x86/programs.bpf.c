@@ -4,6 +4,7 @@
 #include "source/kvm/x86/kernel.h"
 
 #include "source/kvm/bpf/programs.h"
+#include "source/kvm/x86/closed.h"
 #include "source/kvm/x86/memory.h"
 #include "source/kvm/x86/synced.h"
 
