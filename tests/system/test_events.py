@@ -182,15 +182,14 @@ def test_precision_steps_down_with_a_note(faked, programs, profile):
 
 
 def test_events_stand_side_by_side_with_their_data_addresses(programs, profile):
-    said = virtprof("record", "-o", profile, "--data", "-e", "cpu-clock,page-faults:100,major-faults", "--", "sh", "-c",
+    said = virtprof("record", "-o", profile, "--data", "-e", "cpu-clock,page-faults:100,alignment-faults", "--", "sh", "-c",
                     f"{programs}/split 0.3; {programs}/waits touch").stderr
-    assert "major-faults gave no sample" in said or report(profile)["events"][2]["samples"] > 0
+    assert "alignment-faults gave no sample" in said
     table = report(profile, "--sort", "symbol")
     rows = {row["symbol"]: row["events"] for row in table["rows"]}
     assert rows["sixty"][0] > 100 and rows["sixty"][1] == 0 and rows["touch"][1] == pytest.approx(200, abs=4)
     assert table["events"][1]["estimate"] == pytest.approx(20000, rel=0.05)
-    # Wherever a major fault does happen, its row may come first.
-    assert re.search(r"samples +page-faults +major-faults +symbol\n(.* [1-9]\d*\.\d\d% +\S+\n)*.* (9\d|100)\.\d\d% +0\.00% +touch\n",
+    assert re.search(r"samples +page-faults +alignment-faults +symbol\n.* (9\d|100)\.\d\d% +0\.00% +touch\n",
                      virtprof("report", "-i", profile, "--sort", "symbol").stdout)
     start, end = (int(word, 16) for word in re.search(r"pages (\S+) (\S+)", said).groups())
     addresses = [int(row["data"], 16) for row in report(profile, "--event", "page-faults", "--sort", "data", "--symbol", "touch")["rows"]]
