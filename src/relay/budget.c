@@ -4,9 +4,6 @@
 #include "base/memory.h"
 
 #define SLICE (VP_SECOND / (VP_BUDGET_SLICES - 1))
-#define SAVED_UP (100 * VP_MILLISECOND) /* of rest, so that one slow hold does not lower the rate */
-#define LONGEST_REST (10 * VP_SECOND)
-enum { PACE = 90 }; /* percent of the budget; at the full pace, the limit would make the rate uneven */
 
 char *vp_budget_note(unsigned percent)
 {
@@ -50,9 +47,7 @@ void vp_budget_charge(struct vp_budget *budget, unsigned percent, uint64_t now, 
     forget_old_slices(budget, now);
     budget->slices[budget->newest % VP_BUDGET_SLICES] += length;
     budget->recent[budget->holds++ % VP_BUDGET_RECENT] = length;
-    uint64_t earliest = now - VP_MIN(now, length + SAVED_UP);
-    uint64_t earned_in = length * 100 * 100 / ((uint64_t)percent * PACE);
-    budget->due = VP_MIN(VP_MAX(budget->due, earliest) + earned_in, now + LONGEST_REST);
+    budget->due = vp_budget_due(budget->due, percent, now, length);
 }
 
 void vp_budget_skip(struct vp_budget *budget, uint64_t weight)

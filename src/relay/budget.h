@@ -14,6 +14,18 @@ static inline unsigned vp_pause_percent(unsigned asked)
     return asked ? asked : VP_DEFAULT_PAUSE_PERCENT;
 }
 
+/* When the next stop is due, after one of that length which has just ended. The BPF programs use this too. */
+static inline uint64_t vp_budget_due(uint64_t due, unsigned percent, uint64_t now, uint64_t length)
+{
+    const uint64_t saved_up = 100000000; /* of rest, so that one slow stop does not lower the rate */
+    const uint64_t longest_rest = 10000000000;
+    const uint64_t pace =
+        90; /* percent of the budget; at the full pace, the limit would make the rate uneven */
+    uint64_t earliest = now > length + saved_up ? now - length - saved_up : 0;
+    due = (due > earliest ? due : earliest) + length * 100 * 100 / (percent * pace);
+    return due < now + longest_rest ? due : now + longest_rest;
+}
+
 /* For the profile of a guest that has had this many samples skipped. The caller frees the text. */
 enum { VP_SKIPS_WORTH_A_NOTE = 50 };
 char *vp_budget_note(unsigned percent);

@@ -18,7 +18,7 @@ bool vp_kvm_is_device(const char *path)
            vp_starts_with(path, "anon_inode:");
 }
 
-static int compare_sizes(const void *left, const void *right)
+int vp_kvm_compare_sizes(const void *left, const void *right)
 {
     return VP_COMPARE(((const struct vp_ram_region *)left)->size,
                       ((const struct vp_ram_region *)right)->size);
@@ -33,7 +33,7 @@ void vp_kvm_ram_mappings(uint32_t pid, vp_kvm_mappings *out)
         if (region.permissions[1] == 'w' && !vp_kvm_is_device(region.path) &&
             region.end - region.start >= STEP)
             vp_vec_push(&all, (struct vp_ram_region){0, region.end - region.start, region.start});
-    vp_vec_sort(&all, compare_sizes);
+    vp_vec_sort(&all, vp_kvm_compare_sizes);
     for (size_t i = all.count - VP_MIN(all.count, (size_t)MOST_MAPPINGS); i < all.count; i++)
         vp_vec_push(out, all.at[i]);
 }

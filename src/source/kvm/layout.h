@@ -10,6 +10,8 @@ typedef VP_VEC(struct vp_ram_region) vp_kvm_mappings;
 
 /* Is a mapping of that path one that a read could disturb? */
 bool vp_kvm_is_device(const char *path);
+/* Of two struct vp_ram_region. */
+int vp_kvm_compare_sizes(const void *left, const void *right);
 /* Appends the process's largest writable mappings, the smallest first. */
 void vp_kvm_ram_mappings(uint32_t pid, vp_kvm_mappings *out);
 

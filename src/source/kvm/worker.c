@@ -51,12 +51,6 @@ static void drop_device_slots(struct worker *worker)
                 slot->size = 0;
 }
 
-static int compare_sizes(const void *left, const void *right)
-{
-    return VP_COMPARE(((const struct vp_ram_region *)right)->size,
-                      ((const struct vp_ram_region *)left)->size);
-}
-
 /* True if they have changed. */
 static bool adopt_slots(struct worker *worker)
 {
@@ -68,11 +62,11 @@ static bool adopt_slots(struct worker *worker)
         return false;
     worker->slots_hash = hash;
     drop_device_slots(worker);
-    vp_vec_sort(&worker->survey.slots, compare_sizes);
+    vp_vec_sort(&worker->survey.slots, vp_kvm_compare_sizes);
     ram->count = 0;
-    VP_EACH (slot, &worker->survey.slots)
-        if (slot->size > 0 && ram->count < VP_MAX_RAM_REGIONS)
-            ram->regions[ram->count++] = *slot;
+    for (size_t i = worker->survey.slots.count; i-- > 0 && ram->count < VP_MAX_RAM_REGIONS;)
+        if (worker->survey.slots.at[i].size > 0)
+            ram->regions[ram->count++] = worker->survey.slots.at[i];
     qsort(ram->regions, ram->count, sizeof ram->regions[0], vp_compare_leading_key);
     vp_bpf_put(orders->handles.memories, &orders->vmm.pid, ram);
     return true;

@@ -5,10 +5,10 @@
 
 #include "source/kvm/bpf/send.h"
 
+#include "relay/budget.h"
+
 #define DEMAND_WINDOW UINT64_C(250000000)
-#define SAVED_UP UINT64_C(100000000) /* these two, and PACE, are as in relay/budget.c */
-#define LONGEST_REST UINT64_C(10000000000)
-enum { PACE = 90, EVEN_PACE = 70 }; /* percent of the budget */
+enum { EVEN_PACE = 70 }; /* percent of the budget */
 enum { EINTR = 4, EXITS_WHILE_PENDING = 2, CERTAIN = 1 << 16 };
 
 /* The time that kicks for all the samples of that side would take, in a window. */
@@ -75,10 +75,7 @@ static inline void charge(struct vp_kvm_kicked *kicked, uint32_t pid)
     /* A single slow one says little about the next. */
     uint64_t usual = kicked->usual_cost ? kicked->usual_cost : length;
     kicked->usual_cost = (7 * usual + (length < 2 * usual ? length : 2 * usual)) / 8;
-    uint64_t earliest = now - length - SAVED_UP;
-    uint64_t due = (kicked->due > earliest ? kicked->due : earliest) +
-                   length * 10000 / ((uint64_t)orders->percent * PACE);
-    kicked->due = due < now + LONGEST_REST ? due : now + LONGEST_REST;
+    kicked->due = vp_budget_due(kicked->due, orders->percent, now, length);
 }
 
 /* The kernel skips a program that is running on that CPU already. The guest has then run on. */

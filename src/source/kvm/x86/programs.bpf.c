@@ -129,7 +129,7 @@ static inline bool runs_user_code(struct kvm_vcpu *vcpu, const struct vp_vcpu_st
 
 static inline bool has_stack_pointer(const struct vp_vcpu_state *state)
 {
-    return state->registers.known >> (state->registers.abi == VP_ABI_X86_64 ? VP_RSP : VP_ESP) & 1;
+    return vp_register_known(&state->registers, state->registers.abi == VP_ABI_X86_64 ? VP_RSP : VP_ESP);
 }
 
 static inline bool is_synced(struct kvm_vcpu *vcpu)
