@@ -10,7 +10,7 @@
 #include "relay/probe.h"
 #include "source/kvm/exits.h"
 #include "source/kvm/intake.h"
-#include "source/kvm/sync.h"
+#include "source/kvm/stops.h"
 #include "source/kvm/worker.h"
 #include "unwind/arch.h"
 
@@ -402,6 +402,7 @@ struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const stru
     /* Without BPF a hold gives the task too, so it is wanted even without stacks. */
     guest->orders.may_stop =
         !spec->no_hold && (!handles_of(guest) || (spec->stack_bytes && !vp_kvm_has_all_registers()));
+    guest->orders.method = vp_kvm_method_for(vmm, guest->orders.has_programs, guest->orders.may_stop);
     vp_kvm_intake_open(&guest->intake, host, &guest->orders, &guest->threads);
     guest->orders.spec.kept_fds = (const int *)&guest->orders.handles;
     guest->orders.spec.kept_count = handles_of(guest) ? sizeof(struct vp_kvm_handles) / sizeof(int) : 0;

@@ -1,6 +1,6 @@
 #include "source/kvm/intake.h"
 
-#include "source/kvm/stops.h"
+#include "base/clock.h"
 
 #define DISORDER (20 * VP_MILLISECOND) /* among the snapshots of different vCPUs */
 #define READER_PATIENCE (5 * VP_SECOND)
@@ -14,7 +14,6 @@ void vp_kvm_intake_open(struct vp_kvm_intake *intake, const struct vp_kvm_host *
         .host = host,
         .orders = orders,
         .threads = threads,
-        .method = vp_kvm_method_for(&orders->vmm, orders->has_programs, orders->may_stop),
         .join = {.pool = &intake->pool, .machine = machine, .host_machine = host->is_recorded ? 0 : machine},
         /* An eighth of a second's samples, or those of four holds. */
         .pool.most_givers = VP_MAX(VP_MAX(rate / 8, 4 * rate / orders->spec.hold_frequency), 8u),
@@ -26,9 +25,9 @@ void vp_kvm_intake_open(struct vp_kvm_intake *intake, const struct vp_kvm_host *
 static uint32_t stratum_of(const struct vp_kvm_intake *intake, const struct vp_sample *sample,
                            uint32_t region)
 {
-    if (intake->method == VP_KVM_BY_HOLDS)
+    if (intake->orders->method == VP_KVM_BY_HOLDS)
         return sample->task.tid;
-    return intake->method == VP_KVM_BY_HOLDS_ALONE && sample->mode == VP_MODE_USER ? region + 1 : 0;
+    return intake->orders->method == VP_KVM_BY_HOLDS_ALONE && sample->mode == VP_MODE_USER ? region + 1 : 0;
 }
 
 static void take_held(struct vp_kvm_intake *intake, struct vp_sample *sample, uint64_t value)

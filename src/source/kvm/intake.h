@@ -11,7 +11,6 @@ struct vp_kvm_intake {
     const struct vp_kvm_host *host;
     const struct vp_kvm_orders *orders;
     struct vp_kvm_threads *threads;
-    enum vp_kvm_method method; /* unless the probe meets an obstacle */
     struct vp_kvm_join join;
     struct vp_kvm_pool pool; /* its sink takes all the results, and is for the caller to set */
     uint64_t started;        /* exits before then are left out */

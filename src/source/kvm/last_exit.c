@@ -28,10 +28,13 @@ bool vp_kvm_tracepoints_find(struct vp_kvm_tracepoints *out)
     VP_FREED char *exit = vp_tracepoint_format("kvm/kvm_exit");
     if (!entry || !exit)
         return false;
-    *out = (struct vp_kvm_tracepoints){
+    struct vp_kvm_tracepoints found = {
         (uint32_t)vp_number_after(entry, "\nID:", 10), (uint32_t)vp_number_after(exit, "\nID:", 10),
         offset_of(entry, " vcpu_id;"), offset_of(exit, " exit_reason;"), offset_of(exit, " guest_rip;")};
-    return out->vcpu_at && out->reason_at && out->pc_at;
+    if (!found.vcpu_at || !found.reason_at || !found.pc_at)
+        return false;
+    *out = found;
+    return true;
 }
 
 static size_t page(void)

@@ -19,7 +19,8 @@ struct vp_kvm_orders {
     struct vp_guest_spec spec; /* first: the worker is given a pointer to it */
     struct vp_vmm vmm;
     bool has_programs;
-    bool may_stop; /* a vCPU, for registers that are wanted and not to be had otherwise */
+    bool may_stop;             /* a vCPU, for registers that are wanted and not to be had otherwise */
+    enum vp_kvm_method method; /* unless the probe meets an obstacle */
     struct vp_kvm_handles handles;
     struct vp_bpf_ring ring; /* of struct vp_snapshot, cut to size */
 };

@@ -8,17 +8,16 @@
 
 enum { FAILURES_WORTH_A_NOTE = 50 };
 
-struct vp_kvm_obstacle {
+struct obstacle {
     const char *text, *remedy;
 };
 
 #define AGENT "run virtprof-agent in the guest"
-static const struct vp_kvm_obstacle encrypted = {"it is encrypted", AGENT};
-static const struct vp_kvm_obstacle real_time = {"a vCPU's thread has a real-time priority", AGENT};
-static const struct vp_kvm_obstacle area_in_use = {"its VMM has KVM copy the registers out for itself",
-                                                   AGENT};
-static const struct vp_kvm_obstacle no_tracepoints = {"KVM's tracepoints cannot be read",
-                                                      "record as root, on a kernel with tracefs"};
+static const struct obstacle encrypted = {"it is encrypted", AGENT};
+static const struct obstacle real_time = {"a vCPU's thread has a real-time priority", AGENT};
+static const struct obstacle area_in_use = {"its VMM has KVM copy the registers out for itself", AGENT};
+static const struct obstacle no_tracepoints = {"KVM's tracepoints cannot be read",
+                                               "record as root, on a kernel with tracefs"};
 
 enum vp_kvm_method vp_kvm_method_for(const struct vp_vmm *vmm, bool has_programs, bool may_stop)
 {
@@ -27,7 +26,7 @@ enum vp_kvm_method vp_kvm_method_for(const struct vp_vmm *vmm, bool has_programs
     if (!may_stop || vmm->is_encrypted)
         return has_programs ? VP_KVM_BY_FRAME_POINTERS : VP_KVM_BY_ADDRESSES;
     return !has_programs                  ? VP_KVM_BY_HOLDS_ALONE
-           : vp_vmm_kick_signal(vmm->pid) ? VP_KVM_BY_KICKS
+           : vp_vmm_takes_kicks(vmm->pid) ? VP_KVM_BY_KICKS
                                           : VP_KVM_BY_HOLDS;
 }
 
@@ -56,8 +55,7 @@ static void set_method(struct vp_kvm_stops *stops, enum vp_kvm_method method)
     stops->method = method;
     stops->hv->method = vp_kvm_method_words(method);
     stops->hv->holds = holds(stops);
-    struct vp_kvm_kicks kicks = {vp_vmm_kick_signal(orders->vmm.pid),
-                                 vp_pause_percent(orders->spec.pause_percent)};
+    struct vp_kvm_kicks kicks = {VP_VMM_KICK, vp_pause_percent(orders->spec.pause_percent)};
     if (method == VP_KVM_BY_KICKS)
         vp_bpf_put(orders->handles.kicks, &orders->vmm.pid, &kicks);
     stops->hv->listener.changed(stops->hv->listener.context);
@@ -77,10 +75,10 @@ void vp_kvm_stops_end(struct vp_kvm_stops *stops)
 }
 
 /* For the rest of the recording, and for all vCPUs: one that waits for another's lock is delayed with it. */
-static void give_up(struct vp_kvm_stops *stops, const struct vp_kvm_obstacle *obstacle)
+static void give_up(struct vp_kvm_stops *stops, const struct obstacle *obstacle)
 {
     vp_kvm_stops_end(stops);
-    stops->obstacle = obstacle;
+    stops->gave_up = true;
     set_method(stops, vp_kvm_method_for(&stops->orders->vmm, stops->orders->has_programs, false));
     VP_FREED char *text = vp_format(
         "its vCPUs are not stopped for their registers, since %s; so %s", obstacle->text,
@@ -93,7 +91,7 @@ static void start(struct vp_kvm_stops *stops)
 {
     const struct vp_kvm_orders *orders = stops->orders;
     stops->started = true;
-    set_method(stops, vp_kvm_method_for(&orders->vmm, orders->has_programs, orders->may_stop));
+    set_method(stops, orders->method);
     if (orders->may_stop && orders->vmm.is_encrypted)
         give_up(stops, &encrypted);
     else if (holds(stops) &&
@@ -111,8 +109,7 @@ static struct vp_kvm_stopped_thread *meet(struct vp_kvm_stops *stops, uint32_t t
     return &stops->threads.at[stops->threads.count - 1];
 }
 
-static const struct vp_kvm_obstacle *meet_surveyed(struct vp_kvm_stops *stops,
-                                                   const struct vp_kvm_survey *survey)
+static const struct obstacle *meet_surveyed(struct vp_kvm_stops *stops, const struct vp_kvm_survey *survey)
 {
     VP_EACH (vcpu, &survey->vcpus) {
         if (vcpu->state.flags & VP_VCPU_ENCRYPTED)
@@ -147,7 +144,7 @@ static bool is_real_time(uint32_t tid)
     return policy != SCHED_OTHER && policy != SCHED_BATCH && policy != SCHED_IDLE;
 }
 
-static const struct vp_kvm_obstacle *check_threads(struct vp_kvm_stops *stops)
+static const struct obstacle *check_threads(struct vp_kvm_stops *stops)
 {
     VP_EACH (thread, &stops->threads) {
         if (sched_getscheduler((pid_t)thread->tid) < 0) {
@@ -165,8 +162,8 @@ static const struct vp_kvm_obstacle *check_threads(struct vp_kvm_stops *stops)
     return NULL;
 }
 
-static const struct vp_kvm_obstacle *ask_for_registers(struct vp_kvm_stops *stops,
-                                                       struct vp_kvm_stopped_thread *thread)
+static const struct obstacle *ask_for_registers(struct vp_kvm_stops *stops,
+                                                struct vp_kvm_stopped_thread *thread)
 {
     enum vp_kvm_sync_result result = vp_kvm_sync_ask(&stops->sync, stops->hv->memory_fd, thread->id);
     thread->asked = result == VP_SYNC_ASKED;
@@ -177,11 +174,11 @@ void vp_kvm_stops_update(struct vp_kvm_stops *stops, const struct vp_kvm_survey 
 {
     if (!stops->started)
         start(stops);
-    if (!stops->orders->may_stop || stops->obstacle)
+    if (!stops->orders->may_stop || stops->gave_up)
         return;
     if (!stops->orders->has_programs)
         meet_by_search(stops);
-    const struct vp_kvm_obstacle *obstacle = meet_surveyed(stops, survey);
+    const struct obstacle *obstacle = meet_surveyed(stops, survey);
     obstacle = obstacle ? obstacle : check_threads(stops);
     VP_EACH (thread, &stops->threads)
         if (!obstacle && (thread->asked || stops->method == VP_KVM_BY_KICKS))
@@ -267,13 +264,13 @@ enum vp_hv_result vp_kvm_stops_hold(struct vp_kvm_stops *stops, uint32_t vcpu,
         return VP_HV_ABSENT;
     if (!stops->hv->may_hold)
         return VP_HV_OVER_BUDGET;
-    const struct vp_kvm_obstacle *obstacle = is_real_time(thread->tid) ? &real_time
-                                             : thread->asked           ? NULL
-                                                                       : ask_for_registers(stops, thread);
-    if (obstacle)
+    const struct obstacle *obstacle = is_real_time(thread->tid) ? &real_time
+                                      : thread->asked           ? NULL
+                                                                : ask_for_registers(stops, thread);
+    if (obstacle) {
         give_up(stops, obstacle);
-    if (obstacle)
         return VP_HV_ABSENT;
+    }
     uint64_t waited_before = waited(stops, thread->tid);
     stops->holder.shares_cpu = last.cpu == (uint32_t)sched_getcpu();
     enum vp_hold hold = thread->asked

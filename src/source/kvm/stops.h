@@ -21,9 +21,8 @@ struct vp_kvm_stopped_thread {
 struct vp_kvm_stops {
     const struct vp_kvm_orders *orders;
     struct vp_hv *hv;
-    bool started;
+    bool started, gave_up;
     enum vp_kvm_method method;
-    const struct vp_kvm_obstacle *obstacle; /* NULL if there is none */
     struct vp_kvm_sync sync;
     VP_VEC(struct vp_kvm_stopped_thread) threads;
     struct vp_kvm_tracepoints tracepoints;

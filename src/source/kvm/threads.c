@@ -47,13 +47,12 @@ void vp_kvm_threads_search(struct vp_kvm_threads *threads)
 bool vp_kvm_threads_tick_is_hosts(struct vp_kvm_threads *threads, const struct vp_sample *tick)
 {
     struct vp_kvm_thread *thread = vp_kvm_thread_meet(threads, tick->task.tid, VP_NO_CPU);
-    struct vp_kvm_tracepoints format;
     if (thread->watched)
         return thread->interrupts.pages &&
                vp_kvm_tick_followed_exit(&thread->interrupts, tick->time, tick->frames[0].address);
     thread->watched = true;
-    (void)!(vp_kvm_tracepoints_find(&format) &&
-            vp_kvm_interrupt_watch_open(&thread->interrupts, format, thread->tid));
+    (void)!((threads->tracepoints.exit || vp_kvm_tracepoints_find(&threads->tracepoints)) &&
+            vp_kvm_interrupt_watch_open(&thread->interrupts, threads->tracepoints, thread->tid));
     return false;
 }
 

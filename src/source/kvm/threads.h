@@ -26,6 +26,7 @@ struct vp_kvm_threads {
     double weight, settled_weight, settled_ran;
     uint64_t accounted; /* when; 0 once it is settled */
     struct vp_image idle, steal;
+    struct vp_kvm_tracepoints tracepoints; /* all zero until they are needed */
 };
 
 struct vp_kvm_thread *vp_kvm_thread_find(const struct vp_kvm_threads *threads, uint32_t tid);

@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/kcmp.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 
@@ -113,20 +112,30 @@ bool vp_vmm_count(struct vp_vmm *vmm)
     return true;
 }
 
+static bool is_qemus_file(const char *path)
+{
+    return vp_starts_with(vp_base_name(path), "qemu-system-") ||
+           vp_starts_with(vp_base_name(path), "qemu-kvm");
+}
+
+/* This is asked each second, and to read the mappings is slow and takes the VMM's own lock. */
 bool vp_vmm_is_qemu(uint32_t pid)
 {
+    VP_FREED char *link = vp_format("/proc/%u/exe", pid);
+    char program[PATH_MAX] = "";
+    if (readlink(link, program, sizeof program - 1) < 0 || !vp_starts_with(vp_base_name(program), "ld-"))
+        return is_qemus_file(program);
     VP_FREED char *maps = vp_proc_maps(pid, pid);
     struct vp_proc_region region;
     for (char *rest = maps; maps && vp_proc_next_region(&rest, &region);)
-        if (region.permissions[2] == 'x' && (vp_starts_with(vp_base_name(region.path), "qemu-system-") ||
-                                             vp_starts_with(vp_base_name(region.path), "qemu-kvm")))
+        if (region.permissions[2] == 'x' && is_qemus_file(region.path))
             return true;
     return false;
 }
 
-uint32_t vp_vmm_kick_signal(uint32_t pid)
+bool vp_vmm_takes_kicks(uint32_t pid)
 {
-    return vp_vmm_is_qemu(pid) && vp_proc_has_handler(pid, SIGUSR1) ? SIGUSR1 : 0;
+    return vp_vmm_is_qemu(pid) && vp_proc_has_handler(pid, VP_VMM_KICK);
 }
 
 bool vp_vmm_read(uint32_t pid, struct vp_vmm *out, struct vp_err *err)

@@ -1,6 +1,8 @@
 /* vmm.h: the processes that run KVM guests, as /proc shows them. Any VMM is known by its descriptors. */
 #pragma once
 
+#include <signal.h>
+
 #include "base/proc.h"
 
 struct vp_vmm {
@@ -28,9 +30,10 @@ void vp_vmm_read_arguments(struct vp_vmm *vmm, const char *arguments, size_t len
 bool vp_vmm_is_vcpu_file(const char *name, uint32_t *id);
 /* By the code that it runs, since a loader may have started it. */
 bool vp_vmm_is_qemu(uint32_t pid);
-/* The signal by which the VMM calls a vCPU's thread back from KVM, at any time and to no other effect; 0
- * unless that is known for sure. */
-uint32_t vp_vmm_kick_signal(uint32_t pid);
+enum { VP_VMM_KICK = SIGUSR1 };
+/* Is it known for sure that this signal calls a vCPU's thread back from KVM, at any time and to no other
+ * effect? */
+bool vp_vmm_takes_kicks(uint32_t pid);
 /* The process that this kernel thread works for; or 0. */
 uint32_t vp_vmm_served_by(uint32_t pid);
 /* The vCPU that this thread sleeps in; false if it is running, or does something else. */
