@@ -36,8 +36,9 @@ struct vp_hv {
     uint32_t vcpus;        /* the highest number, plus one */
     uint32_t absent_vcpus; /* how many of those numbers are not plugged in */
     bool running;
-    bool holds;   /* its `hold` is to be called */
-    int event_fd; /* readable when `update` has something to do; or -1 */
+    bool holds;          /* its `hold` is to be called */
+    bool holds_unwanted; /* by the recorder; set before the first `hold` */
+    int event_fd;        /* readable when `update` has something to do; or -1 */
     struct vp_guest_memory memory;
     int memory_fd; /* read-only, addressed by `ram`, for the sandbox; -1 if it must ask us for each read */
     struct vp_ram_map ram;

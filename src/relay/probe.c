@@ -309,17 +309,19 @@ static void obey_recorder(struct probe *probe)
     uint8_t packet[VP_MAX_COUNTED_BYTES];
     ssize_t size = TEMP_FAILURE_RETRY(recv(probe->link.control, packet, sizeof packet, 0));
     struct vp_counted counted;
-    if (size <= 0)
+    if (size <= 0) {
         finish(probe);
-    else if (size == 1)
+    } else if (size == 1) {
         probe->started = true;
-    else if (size == sizeof(uint32_t))
+        probe->hv->holds_unwanted = packet[0] != 0;
+    } else if (size == sizeof(uint32_t)) {
         probe->period = VP_SECOND / VP_MAX(vp_load(packet, sizeof(uint32_t)), 1u);
-    else if (!is_behind(probe))
+    } else if (!is_behind(probe)) {
         queue(probe, VP_MESSAGE_COUNTED, packet, (size_t)size);
-    else
+    } else {
         for (struct vp_cursor c = vp_cursor_on(packet, (size_t)size); vp_counted_next(&c, &counted);)
             probe->vcpus[counted.vcpu % VP_MAX_VCPUS].lost[VP_LOSS_READER_BEHIND]++;
+    }
 }
 
 static void follow_guest(struct probe *probe)

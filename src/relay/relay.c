@@ -225,6 +225,11 @@ static void start(struct vp_source *source)
     send(((struct relay *)source)->worker.link, "", 1, MSG_NOSIGNAL);
 }
 
+void vp_relay_start_without_holds(struct vp_source *source)
+{
+    send(((struct relay *)source)->worker.link, "\1", 1, MSG_NOSIGNAL);
+}
+
 static void end(struct relay *relay, const char *trouble)
 {
     if (trouble)

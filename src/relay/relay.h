@@ -6,8 +6,8 @@
 #include "object/hypervisor_image.h"
 #include "relay/kind.h"
 
-/* The worker's ends. A byte on `control` starts the recording, and its end of file stops it. A packet of
- * four bytes is a new rate, and a longer one has counted samples. */
+/* The worker's ends. A byte on `control` starts the recording, without holds unless it is 0, and the end of
+ * file stops it. A packet of four bytes is a new rate, and a longer one has counted samples. */
 struct vp_relay_link {
     int control, output;
 };
@@ -20,6 +20,9 @@ struct vp_source *vp_relay_open(const struct vp_guest_spec *spec, vp_relay_worke
 
 /* NULL if the source is of another sort. */
 const struct vp_guest_spec *vp_relay_spec(const struct vp_source *source);
+
+/* In place of its `start`, if the stacks that holds add would stand for no samples. */
+void vp_relay_start_without_holds(struct vp_source *source);
 
 enum { VP_MAX_COUNTED_BYTES = 16384 };
 /* Gives a probe samples to name: struct vp_counted, each cut to size. `hypervisor` names their frames in the

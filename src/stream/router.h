@@ -19,7 +19,7 @@ struct vp_routed_counter {
     bool is_clock;         /* its weights are nanoseconds */
     bool is_hardware;
     bool follows_time;  /* all the time in which a guest runs, and nothing else, gives it samples */
-    bool misses_guests; /* it cannot sample their own code */
+    bool misses_guests; /* it does not sample their own code */
     bool delayed;       /* its samples come long after they are taken, and none is of a guest's own code */
     bool host_too;      /* otherwise what is no guest's may be dropped */
 };

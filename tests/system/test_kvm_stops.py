@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from guests import assert_split, in_order, only
+from guests import assert_share, in_order, only
 from kvm_lab import (BY_HOLDS, BY_KICKS, SMALL_LINUX, KvmHost, assert_split_by_stops, in_guest, machine_of, modes, running, stacks_of,
                      started)
 from support import eventually, info, need, report, share
@@ -108,13 +108,32 @@ def test_with_no_hold_nothing_is_written_and_nothing_stopped(host, profile, way)
     environment, options = WAYS[way]
 
     def check():
-        assert not is_asked(host, host.web), "at once"
+        if is_asked(host, host.web):
+            pytest.fail("the VMM's memory was written")  # which, unlike an assertion, is not tried again
         assert modes(profile)["web", "user"] >= 50
 
     with running(host, "web", "split"):
         said = host.record_until(f"--guest kvm:{host.web} -F 199 --no-hold {options}", profile, check, environment)
     assert info(profile)["overhead"]["guest_pauses"] == 0
     assert {"kicks": "leave out --no-hold", "holds": "only addresses and the kernel's function names"}[way] in said
+
+
+@pytest.mark.parametrize("events", ["context-switches,cpu-clock", "cpu-clock:u", "cpu-clock:H", "cpu-clock -C 1"])
+def test_no_hold_is_taken_that_would_stand_for_no_sample(host, profile, events):
+    def check():
+        assert any("a hold can only stand for time" in note["text"] for note in info(profile)["notes"])
+
+    with running(host, "web", "split"):
+        host.record_until(f"-a --guest kvm:{host.web} -e {events} {QUICKLY} --no-bpf", profile, check)
+    assert info(profile)["overhead"]["guest_pauses"] == 0 and "held" not in machine_of(profile, "web")["method"]
+
+
+def test_holds_stand_for_the_first_event_that_sees_the_guest(host, profile):
+    def check():
+        assert_share(stacks_of(profile, "web", "--event", "cpu-clock:G"), in_order("main", "call_"), 70, 100)
+
+    with running(host, "web", "split"):
+        host.record_until(f"--guest kvm:{host.web} -e cpu-clock:H,cpu-clock:G {QUICKLY} --no-bpf", profile, check)
 
 
 @pytest.mark.parametrize("environment, options", [BY_KICKS, BY_HOLDS], ids=["with BPF", "without"])

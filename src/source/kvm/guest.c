@@ -264,8 +264,9 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
 {
     struct guest *guest = (struct guest *)source;
     guest->sink = guest->intake.pool.sink = sink;
-    while (main_counter(guest)->facts.misses_guests && guest->threads.event + 1 < guest->host->counters.count)
-        guest->threads.event++;
+    for (uint32_t i = (uint32_t)guest->host->counters.count; i-- > 0;)
+        if (!guest->host->counters.at[i].facts.misses_guests)
+            guest->threads.event = i;
     guest->relay->ops->describe(guest->relay, &guest->from_reader);
     say_what_is_missing(guest);
     if (handles_of(guest))
@@ -281,7 +282,10 @@ static void start(struct vp_source *source)
     if (handles_of(guest))
         vp_kvm_exits_collect(&guest->exits, handles_of(guest), &guest->threads, NULL);
     account(guest);
-    guest->relay->ops->start(guest->relay);
+    if (main_counter(guest)->facts.follows_time)
+        guest->relay->ops->start(guest->relay);
+    else
+        vp_relay_start_without_holds(guest->relay);
 }
 
 static void emit_unsampled(const struct guest *guest, uint64_t count, uint64_t interval)

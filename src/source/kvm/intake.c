@@ -36,9 +36,8 @@ static void take_held(struct vp_kvm_intake *intake, struct vp_sample *sample, ui
     if (!intake->orders->has_programs && vp_kvm_thread_find(intake->threads, tid))
         vp_kvm_thread_meet(intake->threads, tid, sample->cpu);
     sample->event = intake->threads->event;
-    if (intake->host->counters.at[sample->event].facts.follows_time)
-        vp_kvm_pool_put(&intake->pool, sample, VP_KVM_ONLY_TAKES,
-                        stratum_of(intake, sample, (uint32_t)(value >> VP_KVM_THREAD_BITS)));
+    vp_kvm_pool_put(&intake->pool, sample, VP_KVM_ONLY_TAKES,
+                    stratum_of(intake, sample, (uint32_t)(value >> VP_KVM_THREAD_BITS)));
 }
 
 static void take_cause(struct vp_kvm_intake *intake, struct vp_sample *sample, uint8_t counter, uint64_t tag)

@@ -18,6 +18,9 @@ static const struct obstacle real_time = {"a vCPU's thread has a real-time prior
 static const struct obstacle area_in_use = {"its VMM has KVM copy the registers out for itself", AGENT};
 static const struct obstacle no_tracepoints = {"KVM's tracepoints cannot be read",
                                                "record as root, on a kernel with tracefs"};
+static const struct obstacle other_event = {
+    "a hold can only stand for time, which its first event does not measure",
+    "give cpu-clock or cycles first, on all CPUs and without :u or :k"};
 
 enum vp_kvm_method vp_kvm_method_for(const struct vp_vmm *vmm, bool has_programs, bool may_stop)
 {
@@ -264,9 +267,10 @@ enum vp_hv_result vp_kvm_stops_hold(struct vp_kvm_stops *stops, uint32_t vcpu,
         return VP_HV_ABSENT;
     if (!stops->hv->may_hold)
         return VP_HV_OVER_BUDGET;
-    const struct obstacle *obstacle = is_real_time(thread->tid) ? &real_time
-                                      : thread->asked           ? NULL
-                                                                : ask_for_registers(stops, thread);
+    const struct obstacle *obstacle = stops->hv->holds_unwanted   ? &other_event
+                                      : is_real_time(thread->tid) ? &real_time
+                                      : thread->asked             ? NULL
+                                                                  : ask_for_registers(stops, thread);
     if (obstacle) {
         give_up(stops, obstacle);
         return VP_HV_ABSENT;

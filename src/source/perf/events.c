@@ -166,6 +166,7 @@ static void new_router(const struct vp_perf_events *events, const struct vp_perf
     const struct vp_perf_options *options = events->options;
     const struct vp_perf_counter *counter = &events->counters[event->counter];
     bool is_clock = counter->class == VP_COUNTS_TIME, is_cycles = counter->class == VP_COUNTS_CYCLES;
+    bool samples_guests = vp_perf_counter_sees_guests(counter) && counter->side != VP_HOST_SIDE;
     struct vp_routed_counter facts = {
         .number = event->counter,
         .side = counter->side,
@@ -176,9 +177,9 @@ static void new_router(const struct vp_perf_events *events, const struct vp_perf
         .per_nanosecond = is_cycles ? events->cycles_per_nanosecond : 1,
         .is_clock = is_clock,
         .is_hardware = vp_perf_counter_is_hardware(counter) && !event->standby,
-        .follows_time =
-            (is_clock || is_cycles) && !options->cpus && !counter->exclude_user && !counter->exclude_kernel,
-        .misses_guests = !vp_perf_counter_sees_guests(counter),
+        .follows_time = (is_clock || is_cycles) && samples_guests && !options->cpus &&
+                        !counter->exclude_user && !counter->exclude_kernel,
+        .misses_guests = !samples_guests,
         .delayed = counter->class == VP_COUNTS_OFF_CPU,
         .host_too = event->for_host,
     };
