@@ -1,6 +1,7 @@
 """KVM hosts, AMD's under QEMU's emulator and Intel's under Bochs, with Linux guests that have no monitor socket."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from guests import assert_share, assert_split, build_hard_stacks, only
 from lab import NEWEST, QEMU, QUICK_BOOT, SERVER, Guest, UnderBochs, flavour_here, newest_files
-from support import ROOT, VIRTPROF, build_program, eventually, folded, info, need, report, run
+from support import ROOT, VIRTPROF, build_program, eventually, folded, info, need, report, run, virtprof
 
 FIRMWARE = ["seabios/bios-256k.bin", "qemu/kvmvapic.bin", "qemu/linuxboot_dma.bin"]
 GUEST_ARGUMENTS = f"console=ttyS0 quiet panic=-1 {QUICK_BOOT} mitigations=off"
@@ -256,6 +257,12 @@ def in_guest(frames):
 def modes(profile, *filters):
     rows = report(profile, "--sort", "machine,mode", *filters)["rows"]
     return Counter({(row["machine"], row["mode"]): row["self"] for row in rows})
+
+
+def exits(profile, machine):
+    rows = json.loads(virtprof("report", "-i", profile, "--exits", "--json", "--machine", machine).stdout)["exits"]
+    assert {row["machine"] for row in rows} == {machine}
+    return {row["reason"]: row for row in rows}
 
 
 @contextlib.contextmanager

@@ -9,9 +9,10 @@ import re
 import pytest
 
 from guests import assert_hard_stacks, assert_share, assert_split, hard_stack_commands, in_order, only
-from kvm_lab import BOTH_CPUS, GUEST_ARGUMENTS, ONE_CPU, KvmHost, assert_twins, in_guest, modes, running, stacks_of, started
+from kvm_lab import (BOTH_CPUS, GUEST_ARGUMENTS, ONE_CPU, SMALL_LINUX, KvmHost, assert_twins, exits, in_guest, modes, running,
+                     stacks_of, started)
 from manual import shown
-from support import info, report, share, virtprof, wait_until
+from support import eventually, info, report, share, virtprof, wait_until
 
 pytestmark = pytest.mark.lab
 
@@ -30,12 +31,6 @@ def host():
 @pytest.fixture
 def profile(tmp_path):
     return tmp_path / "profile"
-
-
-def exits(profile, machine):
-    rows = json.loads(virtprof("report", "-i", profile, "--exits", "--json", "--machine", machine).stdout)["exits"]
-    assert {row["machine"] for row in rows} == {machine}
-    return {row["reason"]: row for row in rows}
 
 
 def test_guests_are_listed(host):
@@ -67,8 +62,9 @@ def test_deep_stacks_large_frames_and_signal_stacks(host, profile):
 @pytest.mark.long
 def test_time_is_counted_once(host, profile):
     """Two busy vCPUs share a CPU, so each waits for half of the time. The rate is low because the emulated
-    timer misses ticks when this machine is busy."""
-    rate, times = 29, "cat /proc/uptime; " + "; ".join(f"cat /proc/{pid}/task/*/schedstat; echo -" for pid in host.pids.values())
+    timer misses ticks when this machine is busy. The right answers are the scheduler's, thread by thread, since
+    a VMM's other threads may be busy too: with a newer guest, QEMU's main loop runs the guest's timer chip."""
+    rate, times = 29, "cat /proc/uptime; " + "; ".join(f"grep -H . /proc/{pid}/task/*/schedstat; echo -" for pid in host.pids.values())
 
     def pin(mask):
         host.shell(f"for task in $(cd /proc; ls -d {' '.join(f'{pid}/task/*' for pid in host.pids.values())}); do "
@@ -77,21 +73,28 @@ def test_time_is_counted_once(host, profile):
     pin(ONE_CPU)
     with running(host, "web", "split"), running(host, "db", "port_io"):
         host.shell(f"echo '{times}' >/tmp/times")
-        host.record(f"-a --all-guests -F {rate} -- sh -c 'sh /tmp/times >/tmp/before; sleep 12; sh /tmp/times >/tmp/after'",
+        host.record(f"-a --all-guests -F {rate} -- sh -c 'sh /tmp/times >/tmp/before; sleep 40; sh /tmp/times >/tmp/after'",
                     profile)
     pin(BOTH_CPUS)
     seconds, counted = info(profile)["seconds"], modes(profile)
     before, after = (host.shell(f"cat /tmp/{name}").split("\n", 1) for name in ("before", "after"))
     measured = float(after[0].split()[0]) - float(before[0].split()[0])
-    ran = {name: (sum(map(int, late.split()[::3])) - sum(map(int, early.split()[::3]))) / 1e9 * seconds / measured
-           for name, early, late in zip(host.pids, before[1].split("-"), after[1].split("-"))}
-    sampled = {name: sum(counted[name, mode] for mode in ("user", "kernel", "host")) / rate for name in ran}
-    assert sum(sampled.values()) == pytest.approx(sum(ran.values()), rel=0.05)
-    for name in ran:  # which of the two a sample hits is a matter of chance
-        assert sampled[name] == pytest.approx(ran[name], rel=0.2)
-        assert counted[name, "steal"] / rate == pytest.approx(seconds - ran[name], rel=0.15)
-    assert counted["web", "user"] > 4 * counted["web", "host"]
-    assert counted["db", "host"] > counted["db", "user"]
+    ran_in_all = sampled_in_all = 0
+    for name, *readings in zip(host.pids, before[1].split("-"), after[1].split("-")):
+        early, late = ({thread: [int(time) * rate / 1e9 * seconds / measured for time in times]
+                        for thread, *times in re.findall(r"(\S+):(\d+) (\d+)", reading)} for reading in readings)
+        (ran, waited), *others = sorted(([end - start for start, end in zip(early.get(thread, (0, 0)), late[thread])] for thread in late),
+                                        reverse=True)
+        others_ran, own = sum(time for time, _ in others), counted[name, "user"] + counted[name, "kernel"]
+        on_others = sum(count for frames, count in stacks_of(profile, name) if "[host]" in frames)
+        in_exits = counted[name, "host"] - on_others
+        # Which thread a sample hits is a matter of chance.
+        assert own + in_exits == pytest.approx(ran, abs=3 * ran ** 0.5)
+        assert on_others == pytest.approx(others_ran, abs=4 * others_ran ** 0.5 + 3)
+        assert counted[name, "steal"] == pytest.approx(waited, rel=0.05)
+        assert own > 4 * in_exits if name == "web" else in_exits > own
+        ran_in_all, sampled_in_all = ran_in_all + ran + others_ran, sampled_in_all + own + counted[name, "host"]
+    assert sampled_in_all == pytest.approx(ran_in_all, rel=0.05)
 
 
 def test_an_idle_guest_is_idle_and_a_named_guest_is_recorded_alone(host, profile):
@@ -194,21 +197,19 @@ def test_a_vcpu_that_is_added_is_followed(host, profile):
 
 @pytest.mark.long
 def test_a_vmm_of_our_own_comes_and_goes_beside_one_that_cannot_be_read(host, profile):
-    arguments = ("earlyprintk=ttyS0,keep acpi=off pci=off noapic no_timer_check mitigations=off quiet rdinit=/bin/busybox -- "
-                 "sh -c \\\"/bin/port_io 9 0x3f8; exec /bin/split\\\"")
-    script = (f"small_vmm /guest/vmlinuz /guest/initrd '{arguments}' >/tmp/small.log & "
-              "until od -An -v -tx1 /tmp/small.log | tr -d ' \\n' | grep -q 000000000000000000; do sleep 0.3; done; "
-              "sleep 15; kill \\$!; sleep 1")
-    host.shell(f": >/tmp/small.log; echo \"{script}\" >/tmp/small; small_vmm >/tmp/pair &")
+    host.shell("small_vmm >/tmp/pair &")
     pair = int(host.shell("until [ -s /tmp/pair ]; do sleep 0.1; done; echo $!"))
     assert "not at all: process" in host.shell("virtprof guests")
-    messages = host.record("--all-guests -F 199 -- sh /tmp/small", profile)
-    host.shell(f"kill {pair}")
-    names = [machine["name"] for machine in info(profile)["machines"]]
-    assert names[:4] == ["host", "web", "db", f"small_vmm-{pair}"] and len(names) == 5
-    assert f"small_vmm-{pair}: it is not recorded: process {pair} runs 2 machines" in messages
-    assert f"{names[4]}: it has ended" in messages
-    assert_split(only(stacks_of(profile, names[4], "--process", "split"), lambda f: in_guest(f) and "main" in f))
+
+    def has_split():
+        assert_split(only(stacks_of(host.get("/tmp/profile", profile), f"small_vmm-{vmm}", "--process", "split"), in_guest))
+
+    with recording(host, "--all-guests -F 199", profile):
+        with host.small_vmm(SMALL_LINUX) as vmm:
+            eventually(has_split)
+        host.until(f"grep -q 'small_vmm-{vmm}: it has ended' /tmp/said")
+    assert f"small_vmm-{pair}: it is not recorded: process {pair} runs 2 machines" in host.shell(f"kill {pair}; cat /tmp/said")
+    assert [machine["name"] for machine in info(profile)["machines"]] == ["web", "db", f"small_vmm-{pair}", f"small_vmm-{vmm}"]
     assert modes(profile)["web", "idle"] > 0
 
 
@@ -218,7 +219,7 @@ FIRMWARE_ONLY = "qemu-system-x86_64 -accel kvm -M pc,vmport=off -global apic-com
 @contextlib.contextmanager
 def recording(host, arguments, profile):
     host.shell("rm -f /tmp/profile")
-    with started(host, f"virtprof record -o /tmp/profile {arguments}") as recorder:
+    with started(host, f"virtprof record -o /tmp/profile {arguments}", "/tmp/said") as recorder:
         host.shell(f"until virtprof report -i /tmp/profile --json 2>&1 | grep -q idle.:.[1-9]; do kill -0 {recorder} || break; sleep 0.3; done")
         yield recorder
     host.get("/tmp/profile", profile)

@@ -1,12 +1,10 @@
 """Intel's KVM, under Bochs. Time there is a count of instructions, so this machine's load changes nothing."""
 
-import json
-
 import pytest
 
 from guests import assert_hard_stacks, assert_share, hard_stack_commands, in_order, only
-from kvm_lab import SMALL_LINUX, IntelHost, assert_split_by_stops, assert_twins, in_guest, machine_of, running, stacks_of
-from support import info, virtprof
+from kvm_lab import SMALL_LINUX, IntelHost, assert_split_by_stops, assert_twins, exits, in_guest, machine_of, running, stacks_of
+from support import info
 
 pytestmark = pytest.mark.lab
 
@@ -49,8 +47,7 @@ def test_an_exits_time_is_the_hosts_and_is_stacked_on_its_cause(host, profile, p
 
     with running(host, "web", f"port_io -1 {port}"):
         host.record_until("--all-guests -F 499", profile, check)
-    (io,) = [row for row in json.loads(virtprof("report", "-i", profile, "--exits", "--json").stdout)["exits"] if row["reason"] == "io_instruction"]
-    assert io["functions"][0]["symbol"] == "write_port"
+    assert exits(profile, "web")["io_instruction"]["functions"][0]["symbol"] == "write_port"
 
 
 @pytest.mark.long
