@@ -36,6 +36,7 @@ sources += files(
   'perf/off_cpu.c',
   'perf/perf.c',
   'perf/proc_stat.c',
+  'perf/sender.c',
   'perf/shortfall.c',
   'perf/survey.c',
   'perf/targets.c',

@@ -5,8 +5,8 @@
  *   interrupting after half a second), forbidden (no event of any kind opens: as with paranoid level 3).
  * With mediated, an event must exclude guests; with ibs, one of another PMU or a precise one must be for a
  * whole CPU. With throttled, it is honest, at 3 GHz, under a kernel whose perf_event_max_sample_rate is
- * FAKE_PMU_RATE. It has precision 1 at best. Each hardware event's fields are appended to the file
- * FAKE_PMU_LOG. */
+ * FAKE_PMU_RATE. With before_6_12, an inherited event may not have its count in its samples. It has precision
+ * 1 at best. Each hardware event's fields are appended to the file FAKE_PMU_LOG. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -70,6 +70,7 @@ long syscall(long number, ...)
     memcpy(&attr, (void *)a[0], ((struct perf_event_attr *)a[0])->size);
     bool fake = attr.type != PERF_TYPE_SOFTWARE && attr.type != PERF_TYPE_TRACEPOINT;
     errno = is("forbidden")                                                                  ? EACCES
+            : is("before_6_12") && attr.inherit && (attr.sample_type & PERF_SAMPLE_READ)     ? EINVAL
             : !fake                                                                          ? 0
             : is("missing")                                                                  ? ENOENT
             : attr.precise_ip > 1 || (is("mediated") && !attr.exclude_guest)                 ? EOPNOTSUPP

@@ -14,6 +14,8 @@ import time
 import tty
 from pathlib import Path
 
+import pytest
+
 from support import ROOT, need, run
 
 QEMU = "qemu-system-x86_64"
@@ -50,6 +52,12 @@ def qemu():
 
 def flavour_here(flavour="cloud-amd64"):
     return f"cloud-amd64@{newest_suite('linux-image-cloud-amd64')}" if NEWEST and flavour.endswith("cloud-amd64") else flavour
+
+
+def fetch_or_skip(flavour, folder):
+    fetched = run(ROOT / "lab/mkguest", folder, flavour, status=None, timeout=900)
+    if "@" in flavour and "cannot download" in fetched.stderr:
+        pytest.skip(f"the mirror does not have {flavour} now")
 
 
 class Machine:

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from kvm_lab import BareIntelHost, BareKvmHost, machine_of
-from support import ROOT, info, report, run, virtprof
+from lab import fetch_or_skip
+from support import ROOT, info, report, virtprof
 
 pytestmark = pytest.mark.lab
 SUITES = [line for line in (ROOT / "lab/suites").read_text().splitlines() if not line.startswith("#")]
@@ -17,9 +18,7 @@ LOOP = range(1 << 20, (1 << 20) + 13)
 def test_every_program_is_accepted_and_reads_the_right_places(flavour, kind, tmp_path):
     """QEMU 7.2 crashes some of these kernels: a second CPU may run a stale breakpoint while code is patched, and
     cmpxchg16b may corrupt the flags."""
-    fetched = run(ROOT / "lab/mkguest", tmp_path, flavour, status=None, timeout=900)
-    if "@" in flavour and "cannot download" in fetched.stderr:
-        pytest.skip(f"the mirror does not have {flavour} now")
+    fetch_or_skip(flavour, tmp_path)
     profile, intel = tmp_path / "profile", kind is BareIntelHost
 
     def in_loop():

@@ -10,6 +10,7 @@
 #include "perfabi/open.h"
 #include "perfabi/proof.h"
 #include "perfabi/records.h"
+#include "source/perf/sender.h"
 
 enum { LEAST_RING = 8192 };
 #define SHORTEST_TIMER (10 * VP_MICROSECOND)
@@ -139,7 +140,8 @@ static struct perf_event_attr sampling_attr(const struct vp_perf_events *events,
         attr.sample_type &= ~(__u64)PERF_SAMPLE_PERIOD;
     attr.exclude_callchain_kernel = events->user_only;
     attr.context_switch = counter->class == VP_COUNTS_OFF_CPU;
-    attr.read_format = VP_PERF_READ_FORMAT;
+    attr.read_format =
+        PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID | PERF_FORMAT_LOST;
     if (events->stack_bytes)
         vp_perf_attr_add_stacks(&attr, events->copier ? 0 : events->stack_bytes);
     /* Only its callers tell whether the idle task is idle, or serves an interrupt. */
@@ -199,6 +201,7 @@ static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr
         return false;
     event.period = attr.freq ? 0 : attr.sample_period;
     event.sample_type = attr.sample_type;
+    event.read_format = attr.read_format;
     event.for_host = !target.guests_only;
     event.for_guests = target.for_guests && !events->rings.at[ring].sideband;
     vp_vec_push(&events->all, event);
@@ -240,8 +243,10 @@ static bool add_counter(struct vp_perf_events *events, struct vp_perf_target tar
     struct perf_event_attr attr = sampling_attr(events, counter, variant);
     if (!event.standby && vp_perf_events_have_data(events, event.counter))
         attr.sample_type |= PERF_SAMPLE_ADDR;
-    if (events->reads_in_samples && is_periodic(counter) && target.pid > 0 && !target.flags)
+    bool inherited = target.pid > 0 && !target.flags;
+    if (events->reads_in_samples && is_periodic(counter) && inherited)
         attr.sample_type |= PERF_SAMPLE_READ;
+    vp_sender_ask(events, event.counter, inherited, &attr);
     return add_event(events, attr, target, event);
 }
 
@@ -411,7 +416,7 @@ void vp_perf_events_pause(struct vp_perf_events *events, bool paused)
 
 struct read_format {
     struct vp_perf_reading reading;
-    uint64_t lost;
+    uint64_t id, lost;
 };
 
 static struct read_format read_event(const struct vp_perf_event *event)

@@ -8,9 +8,6 @@
 #include "source/perf/copier.h"
 #include "source/perf/options.h"
 
-#define VP_PERF_READ_FORMAT                                                                                  \
-    (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_LOST)
-
 struct vp_perf_event {
     int fd;
     uint32_t ring, counter;
@@ -19,7 +16,7 @@ struct vp_perf_event {
     bool of_task;
     bool on_exec;    /* the command's exec enables it */
     uint64_t period; /* 0: it has a frequency */
-    uint64_t sample_type, throttled_since;
+    uint64_t sample_type, read_format, throttled_since;
 };
 
 struct vp_perf_events {

@@ -15,6 +15,7 @@
 #include "source/perf/events.h"
 #include "source/perf/kernel_survey.h"
 #include "source/perf/off_cpu.h"
+#include "source/perf/sender.h"
 #include "source/perf/shortfall.h"
 #include "source/perf/survey.h"
 #include "unwind/arch.h"
@@ -51,27 +52,21 @@ static void emit_lost(struct perf_source *perf, const struct vp_ring *ring, uint
     vp_emit_lost(perf->sink, (struct vp_lost){time, count, perf->source.machine, cpu, (uint8_t)cause});
 }
 
-static struct vp_perf_event *event_with_id(struct perf_source *perf, uint64_t id)
-{
-    uint64_t number = vp_map_get(&perf->events.by_id, id);
-    return number ? &perf->events.all.at[number - 1] : NULL;
-}
-
 static uint64_t owner_key(uint32_t tid, uint32_t ring, uint32_t counter)
 {
     return (uint64_t)tid << 32 | ring * VP_MAX_COUNTERS | counter;
 }
 
 /* A thread with two events for one counter on one CPU would count twice: the first that fires owns it. */
-static bool is_duplicate(struct perf_source *perf, const struct vp_perf_event *event, uint32_t tid,
-                         uint64_t id)
+static bool is_duplicate(struct perf_source *perf, const struct vp_perf_event *event, uint32_t tid)
 {
     if (!perf->targets.may_overlap || !event->of_task)
         return false;
+    uint64_t own = (uint64_t)(event - perf->events.all.at) + 1;
     uint64_t key = owner_key(tid, event->ring, event->counter), owner = vp_map_get(&perf->owners, key);
     if (!owner)
-        vp_map_put(&perf->owners, key, id);
-    return owner && owner != id;
+        vp_map_put(&perf->owners, key, own);
+    return owner && owner != own;
 }
 
 static void forget_owners(struct perf_source *perf, uint32_t tid)
@@ -84,8 +79,8 @@ static void forget_owners(struct perf_source *perf, uint32_t tid)
 static void on_sample(struct perf_source *perf, struct vp_ring *ring, const struct perf_event_header *record,
                       struct vp_event *out)
 {
-    uint64_t id = vp_cursor_at(vp_perf_body(record), 0, 8);
-    const struct vp_perf_event *event = event_with_id(perf, id);
+    const struct vp_perf_event *event = vp_sender_of(&perf->events, record);
+    perf->layout.read_format = event ? event->read_format : 0;
     perf->layout.sample_period = event ? event->period : 0;
     perf->layout.sample_type = event ? event->sample_type : 0;
     if (!event || !vp_perf_parse_sample(vp_arch_of(vp_host_cpu.abi)->name, &perf->layout, record, out)) {
@@ -106,8 +101,8 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
     if (counter->class == VP_COUNTS_TIME && !event->standby)
         out->raw.weight = vp_perf_clock_interval(&perf->events, event->period);
     out->raw.owner = router ? router->owner(router, out) : NULL;
-    bool of_target = event->for_host && vp_targets_own(&perf->targets, event, out) &&
-                     !is_duplicate(perf, event, out->tid, id);
+    bool of_target =
+        event->for_host && vp_targets_own(&perf->targets, event, out) && !is_duplicate(perf, event, out->tid);
     bool wanted =
         out->raw.owner ? event->for_guests : of_target && vp_side_admits(counter->side, out->raw.in_guest);
     if (event->for_host && !event->standby)
@@ -127,7 +122,7 @@ static void on_throttle(struct perf_source *perf, struct vp_ring *ring,
 {
     struct vp_cursor body = vp_perf_body(record);
     uint64_t time = vp_cursor_u64(&body);
-    struct vp_perf_event *event = event_with_id(perf, vp_cursor_u64(&body));
+    struct vp_perf_event *event = vp_sender_with_id(&perf->events, vp_cursor_u64(&body));
     if (!event)
         return;
     uint64_t since = event->throttled_since, rate = event->period ? 0 : perf->events.frequency;
@@ -457,8 +452,7 @@ struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uin
             perf->off_cpu.interval = vp_off_cpu_interval(&perf->events);
     perf->shortfall = (struct vp_shortfall){.targets = &perf->targets, .counters = &perf->counters};
     int64_t max_chain = vp_read_number("/proc/sys/kernel/perf_event_max_stack", PERF_MAX_STACK_DEPTH);
-    perf->layout = (struct perf_event_attr){.read_format = VP_PERF_READ_FORMAT,
-                                            .sample_regs_user = vp_perf_register_mask(),
+    perf->layout = (struct perf_event_attr){.sample_regs_user = vp_perf_register_mask(),
                                             .sample_max_stack = (uint16_t)VP_MIN(max_chain, UINT16_MAX)};
     return &perf->source;
 }

@@ -1,0 +1,14 @@
+/* sender.h: which event wrote a sample. Since Linux 6.3, software events that fire on the same page fault or
+ * context switch share one sample, which has the id of the first of them. So each of these says its own id
+ * again, where the kernel cannot share it. */
+#pragma once
+
+#include "source/perf/events.h"
+
+/* For an event of that counter, whose fields are otherwise chosen. */
+void vp_sender_ask(const struct vp_perf_events *events, uint32_t counter, bool inherited,
+                   struct perf_event_attr *attr);
+/* Both give NULL for an event that is not ours. */
+struct vp_perf_event *vp_sender_with_id(const struct vp_perf_events *events, uint64_t id);
+struct vp_perf_event *vp_sender_of(const struct vp_perf_events *events,
+                                   const struct perf_event_header *sample);
