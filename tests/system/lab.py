@@ -82,13 +82,16 @@ class Machine:
         return self
 
     def __exit__(self, *_):
+        self._end()
+        shutil.rmtree(self.folder)
+
+    def _end(self):
         if self._process:
             self._process.terminate()  # timeout passes this on, and kills a QEMU that hangs
             self._process.wait()
         for connection in (self._control, self._console):
             if connection:
                 connection.close()
-        shutil.rmtree(self.folder)
 
     def _start(self):
         self._launch()
@@ -170,8 +173,20 @@ class Guest(Machine):
     def _start(self):
         (self.folder / "serve").write_text(SERVER)
         run(*self._build, env={**os.environ, **self._settings}, timeout=900)
-        super()._start()
-        self.wait_for_boot()
+        self._boot(tries=3)
+
+    def _boot(self, tries):
+        """While one emulated CPU patches the kernel's code, QEMU may translate the passing breakpoint for another, and
+        keep it. Only that crash is tried again, and only here, where nothing of ours has run yet."""
+        self._launch()
+        try:
+            self.wait_for_boot()
+        except AssertionError:
+            if tries == 1 or not re.search(r"int3: 0000|asm_exc_int3", self.broken):
+                raise
+            self._end()
+            self.broken = None
+            self._boot(tries - 1)
 
     def wait_for_boot(self):
         self.expect(r"@@done 0\n")
