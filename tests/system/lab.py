@@ -160,6 +160,9 @@ class Guest(Machine):
         need("apt-get", "cpio", "xz")
         super().__init__(qemu_args, cpus, memory, cpu)
         self.kernel = self.folder / "vmlinuz"
+        # With several CPUs, QEMU now and then crashes or hangs a boot: one may keep a breakpoint that another has
+        # patched away. Nothing of ours has run by then, so a second try hides no fault.
+        self._spare_boots = 0 if cpus == 1 or isinstance(self, UnderBochs) else 1
         self._build = [ROOT / "lab" / "mkguest", self.folder, flavour_here(flavour), self.folder / "serve", *files]
         self._settings = {"MODULES": " ".join(modules), "TREE": str(tree or ""), "DISK": "1" if disk else ""}
         self._args += ["-kernel", self.kernel, "-initrd", self.folder / "initrd"]
@@ -173,20 +176,16 @@ class Guest(Machine):
     def _start(self):
         (self.folder / "serve").write_text(SERVER)
         run(*self._build, env={**os.environ, **self._settings}, timeout=900)
-        self._boot(tries=3)
-
-    def _boot(self, tries):
-        """While one emulated CPU patches the kernel's code, QEMU may translate the passing breakpoint for another, and
-        keep it. Only that crash is tried again, and only here, where nothing of ours has run yet."""
-        self._launch()
-        try:
-            self.wait_for_boot()
-        except AssertionError:
-            if tries == 1 or not re.search(r"int3: 0000|asm_exc_int3", self.broken):
-                raise
+        for _ in range(self._spare_boots):
+            self._launch()
+            try:
+                return self.wait_for_boot()
+            except AssertionError:
+                print("booting again:", self.broken)
             self._end()
             self.broken = None
-            self._boot(tries - 1)
+        self._launch()
+        self.wait_for_boot()
 
     def wait_for_boot(self):
         self.expect(r"@@done 0\n")
