@@ -181,7 +181,8 @@ static bool open_named(struct vp_session_guests *guests, struct vp_session_guest
 {
     guest->spec.router = guests->host->router;
     guest->source = open_by_process(guests, guest);
-    if (!guest->source)
+    guest->by_own_kind = !guest->source;
+    if (guest->by_own_kind)
         guest->source = guest->spec.kind->open(&guest->spec, guests->machines, err);
     hang_up(guest);
     return add_source(guests, guest);
@@ -254,6 +255,22 @@ static bool is_this_guest(const struct vp_session_guest *guest, const struct vp_
             (!spec->discovered && strcmp(spec->target, found->name) == 0));
 }
 
+/* A VMM listens on its monitor before it makes its vCPUs, so an awaited guest may have been opened too early
+ * for open_by_process. */
+static void move_to_process(struct vp_session_guests *guests, struct vp_session_guest *guest)
+{
+    if (!guests->plan->awaits_guests || !guest->by_own_kind || !is_recorded(guest))
+        return;
+    guest->by_own_kind = false;
+    struct vp_source *source = open_by_process(guests, guest);
+    if (!source)
+        return;
+    guest->source->ops->stop(guest->source, NULL);
+    vp_vec_push(&guests->ended, guest->source);
+    guest->source = source;
+    add_source(guests, guest);
+}
+
 static void refuse(const struct vp_guest_spec *spec, struct vp_relay_link link)
 {
     vp_relay_refuse(link, &spec->discovered->problem);
@@ -289,6 +306,8 @@ void vp_session_guests_find(void *context)
         VP_EACH (found, &running)
             runs |= is_this_guest(*guest, found);
         (*guest)->gone = !runs; /* Its id may now be given to another guest. */
+        if (runs)
+            move_to_process(guests, *guest);
     }
     VP_EACH (found, &running) {
         bool known = false;
@@ -323,11 +342,14 @@ void vp_session_guests_renew(struct vp_session_guests *guests,
     VP_EACH (guest, &guests->list)
         let_go_of_ended(guests, *guest);
     VP_EACH (ended, &guests->ended) {
+        if (!(*ended)->ended)
+            continue;
         forget(context, (*ended)->machine);
         vp_vec_filter(source, guests->sources, *source != *ended);
         (*ended)->ops->free(*ended);
+        *ended = NULL;
     }
-    guests->ended.count = 0;
+    vp_vec_filter(ended, &guests->ended, *ended != NULL);
     uint64_t now = vp_now();
     size_t kept = 0;
     VP_EACH (each, &guests->list) {

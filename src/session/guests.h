@@ -10,6 +10,7 @@ struct vp_session_guest {
     struct vp_source *source;    /* NULL while it is away */
     bool is_named;               /* by the plan, and not by an earlier source */
     bool gone;                   /* the last search did not find it */
+    bool by_own_kind;            /* its source is, and its process has not been found since */
     char name[64];               /* that its last source had */
     uint64_t retry_at, patience; /* when to try to open it again, and the last such interval */
 };
@@ -22,7 +23,7 @@ struct vp_session_guests {
     vp_say_function *say;
     uint32_t machines; /* how many the recording has, the host included */
     VP_VEC(struct vp_session_guest *) list;
-    vp_sources ended; /* those of `sources` that no guest has any more */
+    vp_sources ended; /* those of `sources` that no guest has any more; they may still be finishing */
 };
 
 /* Takes the plan's guests. Two that are the same become one, with the better way and the options of both. */

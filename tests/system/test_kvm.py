@@ -252,15 +252,20 @@ def test_a_new_guest_has_its_time_from_its_first_sample(host, profile, scope):
     assert new["samples"] - new["idle"] - new["steal"] + new["lost"]["total"] >= 0.5 * rate * in_guest_mode
 
 
+@pytest.mark.parametrize("slow_start", [False, True])
 @pytest.mark.long
-def test_the_daemon_takes_a_new_guest_at_once_and_under_the_name_that_it_awaits(host):
+def test_the_daemon_takes_a_new_guest_at_once_and_under_the_name_that_it_awaits(host, slow_start):
+    """QEMU opens the gate after its monitor and before it has a vCPU, and waits there for a reader."""
     def facts():
         return json.loads(host.shell("virtprof info -i /tmp/windows --json 2>/dev/null"))
 
     daemon = "virtprof daemon --dir /tmp/windows -a --all-guests --guest qemu:/tmp/late.qmp,name=mine -F 49 --no-stacks"
+    host.shell(f"rm -rf /tmp/windows /tmp/gate; {'mkfifo' if slow_start else 'touch'} /tmp/gate")
     with started(host, daemon) as recorder:
         host.shell(f"until virtprof info -i /tmp/windows 2>&1 | grep -q 'machine web'; do kill -0 {recorder} || break; sleep 0.3; done")
-        with started(host, f"{FIRMWARE_ONLY} -name late -qmp unix:/tmp/late.qmp,server=on,wait=off -kernel /guest/vmlinuz -m 128"):
+        with started(host, f"{FIRMWARE_ONLY} -name late -qmp unix:/tmp/late.qmp,server=on,wait=off -chardev file,id=gate,path=/tmp/gate "
+                           "-kernel /guest/vmlinuz -m 128"):
+            host.until("[ $(pidof virtprof-probe | wc -w) -gt 2 ] && : </tmp/gate")
             wait_until(lambda: any(machine["name"] == "mine" and machine["samples"] > 200 for machine in facts()["machines"]), 120)
     assert {machine["name"] for machine in facts()["machines"]} == {"host", "web", "db", "mine"}
     assert "in_guest" not in facts()["unnamed"]
