@@ -34,3 +34,10 @@ bool vp_perf_counter_sees_guests(const struct vp_perf_counter *counter)
     return !vp_perf_counter_is_hardware(counter) ||
            (vp_perf_counter_is_on_core(counter) && counter->precision == 0 && !vp_pmu_is_mediated());
 }
+
+bool vp_perf_counters_fire_together(const struct vp_perf_counter *one, const struct vp_perf_counter *other)
+{
+    return one->class != VP_COUNTS_TIME && one->variants[0].type == PERF_TYPE_SOFTWARE &&
+           other->variants[0].type == PERF_TYPE_SOFTWARE &&
+           one->variants[0].config[0] == other->variants[0].config[0];
+}

@@ -58,6 +58,8 @@ void vp_perf_counter_apply(const struct vp_perf_counter *counter, const struct v
 
 /* Is it sure to go on, and to interrupt, while a KVM guest runs? */
 bool vp_perf_counter_sees_guests(const struct vp_perf_counter *counter);
+/* Are both the same software event, such as a page fault? A clock has a timer of its own, and is not. */
+bool vp_perf_counters_fire_together(const struct vp_perf_counter *one, const struct vp_perf_counter *other);
 
 static inline bool vp_perf_counter_is_on_core(const struct vp_perf_counter *counter)
 {

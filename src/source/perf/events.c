@@ -10,7 +10,6 @@
 #include "perfabi/open.h"
 #include "perfabi/proof.h"
 #include "perfabi/records.h"
-#include "source/perf/sender.h"
 
 enum { LEAST_RING = 8192 };
 #define SHORTEST_TIMER (10 * VP_MICROSECOND)
@@ -224,6 +223,24 @@ static bool is_periodic(const struct vp_perf_counter *counter)
     return counter->period != 1;
 }
 
+/* So that origin.h can tell its samples from those of an event that fires with it. */
+static void ask_for_own_id(const struct vp_perf_events *events, uint32_t counter, bool inherited,
+                           struct perf_event_attr *attr)
+{
+    const struct vp_perf_counter *own = &events->counters[counter];
+    if (attr->type != PERF_TYPE_SOFTWARE || !vp_perf_counters_fire_together(own, own))
+        return;
+    if (!inherited || events->reads_in_samples) {
+        attr->sample_type |= PERF_SAMPLE_READ;
+        return;
+    }
+    /* Before Linux 6.12. The event that was opened last fires first, and the kernel looks the id up again for
+     * one that asks for it in a further place. */
+    for (size_t later = counter + 1; later < events->counter_count; later++)
+        if (vp_perf_counters_fire_together(own, &events->counters[later]))
+            attr->sample_type |= PERF_SAMPLE_ID;
+}
+
 static bool add_counter(struct vp_perf_events *events, struct vp_perf_target target,
                         struct vp_perf_event event)
 {
@@ -246,7 +263,7 @@ static bool add_counter(struct vp_perf_events *events, struct vp_perf_target tar
     bool inherited = target.pid > 0 && !target.flags;
     if (events->reads_in_samples && is_periodic(counter) && inherited)
         attr.sample_type |= PERF_SAMPLE_READ;
-    vp_sender_ask(events, event.counter, inherited, &attr);
+    ask_for_own_id(events, event.counter, inherited, &attr);
     return add_event(events, attr, target, event);
 }
 

@@ -15,7 +15,7 @@
 #include "source/perf/events.h"
 #include "source/perf/kernel_survey.h"
 #include "source/perf/off_cpu.h"
-#include "source/perf/sender.h"
+#include "source/perf/origin.h"
 #include "source/perf/shortfall.h"
 #include "source/perf/survey.h"
 #include "unwind/arch.h"
@@ -79,7 +79,7 @@ static void forget_owners(struct perf_source *perf, uint32_t tid)
 static void on_sample(struct perf_source *perf, struct vp_ring *ring, const struct perf_event_header *record,
                       struct vp_event *out)
 {
-    const struct vp_perf_event *event = vp_sender_of(&perf->events, record);
+    const struct vp_perf_event *event = vp_perf_origin_of(&perf->events, record);
     perf->layout.read_format = event ? event->read_format : 0;
     perf->layout.sample_period = event ? event->period : 0;
     perf->layout.sample_type = event ? event->sample_type : 0;
@@ -122,7 +122,7 @@ static void on_throttle(struct perf_source *perf, struct vp_ring *ring,
 {
     struct vp_cursor body = vp_perf_body(record);
     uint64_t time = vp_cursor_u64(&body);
-    struct vp_perf_event *event = vp_sender_with_id(&perf->events, vp_cursor_u64(&body));
+    struct vp_perf_event *event = vp_perf_event_with_id(&perf->events, vp_cursor_u64(&body));
     if (!event)
         return;
     uint64_t since = event->throttled_since, rate = event->period ? 0 : perf->events.frequency;
