@@ -9,12 +9,14 @@ import re
 import pytest
 
 from guests import assert_hard_stacks, assert_share, assert_split, hard_stack_commands, in_order, only
-from kvm_lab import (BOTH_CPUS, GUEST_ARGUMENTS, ONE_CPU, SMALL_LINUX, KvmHost, assert_twins, exits, in_guest, modes, running,
-                     stacks_of, started)
+from kvm_lab import (BOTH_CPUS, GUEST_ARGUMENTS, ONE_CPU, SMALL_LINUX, KvmHost, assert_twins, exits, in_guest, machine_of, modes,
+                     running, stacks_of, started)
 from manual import shown
 from support import eventually, info, report, share, virtprof, wait_until
 
 pytestmark = pytest.mark.lab
+# busybox's pidof and killall take a name of 15 letters for one that was cut, and do not find it.
+READERS = "$(grep -slx virtprof-reader /proc/[0-9]*/comm | cut -d / -f 3)"
 
 
 @pytest.fixture(scope="module")
@@ -138,6 +140,17 @@ def test_port_io_shows_as_an_exit_with_its_function_and_the_hosts_work_on_top(ho
 
 
 @pytest.mark.long
+def test_programs_that_end_before_they_are_read_leave_the_kernel_known(host, profile):
+    with recording(host, f"--guest kvm:{host.pids['db']} -F 299", profile):
+        host.shell(f"kill -STOP {READERS}")
+        host.in_guest("db", "for i in 1 2 3 4; do split 0.3 & done; wait; head -c 20000000 /dev/zero >/tmp/fill")
+        host.shell(f"kill -CONT {READERS}")
+        host.in_guest("db", "rm /tmp/fill")
+    unnamed = machine_of(profile, "db")["unnamed"]
+    assert unnamed["guest_task_gone"] > 100 and "guest_kernel_unknown" not in unnamed
+
+
+@pytest.mark.long
 def test_vhost_works_for_its_guest(host, profile):
     host.connect_guest("web")
     host.shell("nc -l -p 9 -e sh -c 'cat >/dev/null' &")
@@ -173,7 +186,7 @@ def test_killing_the_recorder_never_disturbs_a_guest(host, moments):
             host.shell(f"rm -f /tmp/killed; virtprof record -o /tmp/killed -a --all-guests -F 299 2>/dev/null & {wait}; kill -{signal} $!")
             for name in host.pids:
                 assert host.in_guest(name, "pidof split port_io").strip()
-            host.shell("kill -9 $! 2>/dev/null; while pidof virtprof-probe virtprof-reader >/dev/null; do sleep 0.1; done")
+            host.shell(f'kill -9 $! 2>/dev/null; while [ "$(pidof virtprof-probe){READERS}" ]; do sleep 0.1; done')
     for name, pid in host.pids.items():
         assert "TracerPid:\t0" in host.shell(f"cat /proc/{pid}/status")
         assert not host.in_guest(name, "dmesg | grep -E \"BUG|Oops|segfault|traps\"; true").strip()
@@ -276,7 +289,7 @@ def test_samples_that_never_leave_a_guests_ring_are_counted(host, profile):
     with running(host, "web", "split"), recording(host, f"--guest kvm:{host.pids['web']} --guest kvm:{host.pids['db']} -F 99", profile):
         ran = f"$(cut -d ' ' -f 43 /proc/{host.pids['web']}/stat)"
         host.shell(f"killall -STOP virtprof-probe; enough=$(({ran} + 100)); until [ {ran} -ge $enough ]; do sleep 0.2; done")
-        host.shell("killall -9 virtprof-probe; while pidof virtprof-reader >/dev/null; do sleep 0.2; done")
+        host.shell(f'killall -9 virtprof-probe; while [ "{READERS}" ]; do sleep 0.2; done')
     assert info(profile)["machines"][0]["lost"]["reader_behind"] >= 30
 
 

@@ -284,6 +284,44 @@ TEST(a_new_kernel_never_gets_the_old_names)
     machine_free(machine);
 }
 
+/* The samples of a process may be read only after it has ended, and its tables have been used anew. */
+TEST(freed_page_tables_say_nothing_of_the_kernel)
+{
+    struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
+    struct vp_ksyms symbols = make_symbols(TEXT_64, "fn_", false);
+    place_kernel(machine, TEXT_64, &symbols, &styles[5], PAGE_NO_EXECUTE);
+    struct vp_guest *guest = guest_of(machine);
+    assert_string_equal(leaf_at(guest, machine, TEXT_64 + FUNCTION_SIZE, 0).symbol, "fn_1");
+    machine->space.root = machine_pages(machine, VP_PAGE);
+    uint64_t seed = 1;
+    for (int i = 0; i < 400; i++) {
+        for (size_t byte = 0; i >= 200 && byte < VP_PAGE; byte++) /* first zeros, then anything */
+            machine->bytes[machine->space.root + byte] = (uint8_t)random_next(&seed);
+        leaf_at(guest, machine, i % 2 ? 0x400000 : TEXT_64, i % 2 ? VP_VCPU_USER : 0);
+        assert_string_equal(vp_guest_release(guest), "9.8.7-test");
+    }
+    vp_guest_free(guest);
+    vp_ksyms_free(&symbols);
+    machine_free(machine);
+}
+
+TEST(programs_of_a_new_kernel_show_that_the_old_one_is_gone)
+{
+    struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
+    struct vp_ksyms symbols = make_symbols(TEXT_64, "fn_", false);
+    place_kernel(machine, TEXT_64, &symbols, &styles[5], PAGE_NO_EXECUTE);
+    struct vp_guest *guest = guest_of(machine);
+    assert_string_equal(leaf_at(guest, machine, TEXT_64 + FUNCTION_SIZE, 0).symbol, "fn_1");
+    machine->space.root = machine_pages(machine, VP_PAGE);
+    machine_place(machine, 0x400000, NULL, VP_PAGE, PAGE_USER);
+    for (int i = 0; i < 100; i++)
+        leaf_at(guest, machine, 0x400000, VP_VCPU_USER);
+    assert_string_equal(vp_guest_release(guest), "");
+    vp_guest_free(guest);
+    vp_ksyms_free(&symbols);
+    machine_free(machine);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -295,6 +333,8 @@ int main(void)
         cmocka_unit_test(each_obstacle_has_its_reason),
         cmocka_unit_test(a_backlog_is_named_without_reading_the_guest),
         cmocka_unit_test(a_new_kernel_never_gets_the_old_names),
+        cmocka_unit_test(freed_page_tables_say_nothing_of_the_kernel),
+        cmocka_unit_test(programs_of_a_new_kernel_show_that_the_old_one_is_gone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -195,9 +195,10 @@ enum vp_presence vp_kernel_check(struct vp_kernel *kernel, const struct vp_space
         adopt_own_root(kernel);
         return VP_KERNEL_RUNNING;
     }
-    /* After a kexec the old kernel lingers in memory. The image is one piece there, so the pc tells. */
     struct vp_translation page;
-    bool displaced = vp_space_translate(vcpu, pc, &page) && !page.user &&
-                     page.physical - pc != kernel->landmark_physical - kernel->landmark;
+    if (!vp_space_translate(vcpu, pc, &page))
+        return VP_KERNEL_UNTOLD;
+    /* After a kexec the old kernel lingers in memory. The image is one piece there, so the pc tells. */
+    bool displaced = !page.user && page.physical - pc != kernel->landmark_physical - kernel->landmark;
     return displaced ? VP_KERNEL_ELSEWHERE : VP_KERNEL_UNCONFIRMED;
 }

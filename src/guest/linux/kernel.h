@@ -51,7 +51,8 @@ void vp_kernel_free(struct vp_kernel *kernel);
 
 enum vp_presence {
     VP_KERNEL_RUNNING,
-    VP_KERNEL_UNCONFIRMED, /* still in memory, but these tables do not show it: they may have been freed */
+    VP_KERNEL_UNCONFIRMED, /* still in memory, but these tables do not show it */
+    VP_KERNEL_UNTOLD,      /* nor do they show the pc: they have been freed since */
     VP_KERNEL_ELSEWHERE,   /* this vCPU runs something else */
     VP_KERNEL_GONE,
 };

@@ -314,9 +314,12 @@ static enum vp_system_check check(void *state, const struct vp_moment *moment)
     system->last_check = vp_now();
     enum vp_presence presence = vp_kernel_check(system->kernel, &moment->space, moment->pc);
     system->confirmed = presence == VP_KERNEL_RUNNING;
+    /* A process that has ended proves nothing, and nor does a vCPU that is not started. */
+    bool ended =
+        presence == VP_KERNEL_UNTOLD && !(moment->state->flags & (VP_VCPU_OLD_ROOT | VP_VCPU_PC_ONLY));
     if (system->confirmed)
         system->doubts = 0;
-    else if (moment->space.paging != VP_PAGING_OFF) /* A vCPU that is not started proves nothing. */
+    else if (!ended && moment->space.paging != VP_PAGING_OFF)
         system->doubts++;
     return presence == VP_KERNEL_GONE || system->doubts > MAX_DOUBTS ? VP_SYSTEM_GONE
            : presence == VP_KERNEL_ELSEWHERE                         ? VP_SYSTEM_ELSEWHERE
