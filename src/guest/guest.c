@@ -98,6 +98,14 @@ void vp_guest_reset(struct vp_guest *guest)
     guest->next_search = 0;
 }
 
+bool vp_guest_search_again(struct vp_guest *guest)
+{
+    if (guest->running.ops != &unknown || guest->next_search == 0)
+        return false;
+    guest->next_search = 0;
+    return true;
+}
+
 uint64_t vp_guest_capture_version(const struct vp_guest *guest, uint32_t vcpu)
 {
     const struct system *system = &guest->running;

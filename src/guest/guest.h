@@ -22,6 +22,8 @@ void vp_guest_resolve_counted(struct vp_guest *guest, const struct vp_counted *c
                               struct vp_sample *out);
 /* The machine was reset: forget its kernel. */
 void vp_guest_reset(struct vp_guest *guest);
+/* If page tables were searched for a kernel in vain, has the next snapshot's searched at once. */
+bool vp_guest_search_again(struct vp_guest *guest);
 
 /* These change as vp_guest_resolve learns. */
 void vp_guest_write_capture(const struct vp_guest *guest, uint32_t vcpu, struct vp_builder *b);

@@ -43,8 +43,11 @@ struct vp_request {
         struct {
             uint64_t address;
             uint32_t length;
-        } read;                /* answered with a status byte, then the bytes if that is 1 */
-        struct vp_err refusal; /* VP_E_NONE if there is none */
+        } read; /* answered with a status byte, then the bytes if that is 1 */
+        struct {
+            struct vp_err refusal; /* VP_E_NONE if there is none */
+            uint8_t in_vain;       /* no kernel was found, but further snapshots may show one */
+        } ready;
     };
 };
 

@@ -20,6 +20,7 @@
 #include "relay/reader.h"
 
 #define WARM_UP_LIMIT (180 * VP_SECOND) /* seconds are usual, but an overloaded host may take minutes */
+#define MAX_WARM_UPS 8
 #define FINISH_LIMIT (15 * VP_SECOND)
 #define MAX_QUEUED (8 * VP_MIB)
 /* A snapshot is best named while its process lives, and to be woken for each would cost the vCPU. */
@@ -45,6 +46,7 @@ struct probe {
     struct vp_buffer queue;
     size_t sent; /* of the queue */
     enum { WARMING_UP, READY, SAMPLING, FINISHING, DONE } phase;
+    unsigned warm_ups;
     uint64_t period, next_sample, next_poll, next_report, deadline, random;
     uint64_t paused_time;
     unsigned pause_percent;
@@ -156,7 +158,7 @@ static enum vp_hv_result take_snapshot(struct probe *probe, uint32_t number, uin
     charge(probe, number, 1, 1);
     vcpu->present = result != VP_HV_ABSENT && !probe->ops->hold;
     vcpu->lost[VP_LOSS_VCPU_UNREADABLE] += result == VP_HV_FAILED && !flags;
-    if (result == VP_HV_OVER_BUDGET)
+    if (result == VP_HV_OVER_BUDGET && !flags)
         vp_budget_skip(&vcpu->budget, weight);
     /* Only a held sample is like the skipped ones: to give their time to an idle one would inflate idle. */
     if (result == VP_HV_TAKEN_HELD) {
@@ -283,6 +285,29 @@ static void answer_read(struct probe *probe, uint64_t address, uint32_t length)
     send(probe->requests, answer, answer[0] ? 1 + length : 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
+/* The reader finds the kernel from these, so that the first real sample is as good as the last. */
+static void warm_up(struct probe *probe)
+{
+    probe->warm_ups++;
+    take_snapshots(probe, VP_VCPU_WARM_UP);
+    queue(probe, VP_MESSAGE_WARMED_UP, NULL, 0);
+}
+
+static void on_ready(struct probe *probe, const struct vp_err *refusal, bool in_vain)
+{
+    /* The page tables may have been those of a process that ended during the search. */
+    if (in_vain && probe->warm_ups < MAX_WARM_UPS) {
+        warm_up(probe);
+        return;
+    }
+    probe->phase = READY;
+    probe->deadline = UINT64_MAX;
+    if (refusal->kind == VP_E_NONE)
+        vp_relay_ready(probe->link, probe->hv->name);
+    else
+        refuse(probe, refusal);
+}
+
 static void serve_reader(struct probe *probe)
 {
     struct vp_request request;
@@ -295,12 +320,7 @@ static void serve_reader(struct probe *probe)
     } else if (request.kind == VP_REQUEST_MEMORY) {
         vp_send_fd(probe->requests, probe->hv->memory_fd);
     } else if (request.kind == VP_REQUEST_READY && probe->phase == WARMING_UP) {
-        probe->phase = READY;
-        probe->deadline = UINT64_MAX;
-        if (request.refusal.kind == VP_E_NONE)
-            vp_relay_ready(probe->link, probe->hv->name);
-        else
-            refuse(probe, &request.refusal);
+        on_ready(probe, &request.ready.refusal, request.ready.in_vain);
     }
 }
 
@@ -453,9 +473,7 @@ static void run(const struct vp_guest_spec *spec, struct vp_relay_link link)
         return;
     }
     on_changed(probe);
-    /* The reader finds the kernel from these, so that the first real sample is as good as the last. */
-    take_snapshots(probe, VP_VCPU_WARM_UP);
-    queue(probe, VP_MESSAGE_WARMED_UP, NULL, 0);
+    warm_up(probe);
     while (probe->phase != DONE)
         run_round(probe);
     kill(probe->reader.pid, SIGKILL);

@@ -168,9 +168,11 @@ static void on_lost(struct reader *reader, struct vp_lost lost)
 
 static void answer_ready(struct reader *reader, const struct vp_err *refusal)
 {
-    struct vp_request request = {VP_REQUEST_READY, .refusal = {.kind = VP_E_NONE}};
+    struct vp_request request = {VP_REQUEST_READY, .ready.refusal = {.kind = VP_E_NONE}};
     if (refusal)
-        request.refusal = *refusal;
+        request.ready.refusal = *refusal;
+    else
+        request.ready.in_vain = vp_guest_search_again(reader->guest);
     send_request(reader, &request);
 }
 

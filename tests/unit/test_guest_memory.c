@@ -1,10 +1,12 @@
 /* Page tables, captures and finding a kernel, on memory made here. */
 #include <stdio.h>
+#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "guest/capture.h"
 #include "guest/linux/discover.h"
 #include "guest/systems.h"
+#include "relay/probe.h"
 #include "unit/check.h"
 #include "unit/fake_machine.h"
 #include "unit/kallsyms_writer.h"
@@ -322,6 +324,74 @@ TEST(programs_of_a_new_kernel_show_that_the_old_one_is_gone)
     machine_free(machine);
 }
 
+/* A hypervisor whose first snapshots have tables that are gone. Its probe shares this with the test. */
+static struct forking {
+    struct vp_hv hv;
+    struct machine *machine;
+    unsigned snapshots, freed;
+    uint64_t freed_root;
+} * forking;
+
+static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv_listener *listener,
+                            struct vp_err *err)
+{
+    (void)spec, (void)err;
+    forking->hv = (struct vp_hv){.listener = *listener,
+                                 .method = "",
+                                 .vcpus = 1,
+                                 .running = true,
+                                 .event_fd = -1,
+                                 .memory = forking->machine->memory,
+                                 .memory_fd = -1};
+    return &forking->hv;
+}
+
+static bool update(struct vp_hv *hv, struct vp_err *err)
+{
+    (void)hv, (void)err;
+    return true;
+}
+
+static enum vp_hv_result take(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
+                              struct vp_snapshot *out)
+{
+    (void)hv, (void)vcpu, (void)program;
+    *out = *snapshot_at(forking->machine, TEXT_64, 0);
+    if (forking->snapshots++ < forking->freed)
+        out->state.page_root = forking->freed_root;
+    return VP_HV_TAKEN;
+}
+
+static void detach(struct vp_hv *hv)
+{
+    (void)hv;
+}
+
+TEST(a_probe_is_ready_once_it_has_found_the_kernel_or_tried_enough)
+{
+    static const struct vp_hv_ops ops = {
+        .attach = attach, .update = update, .snapshot = take, .detach = detach};
+    static const struct vp_guest_kind kind = {.name = "test", .hv = &ops};
+    static const unsigned cases[][2] = {{0, 1}, {1, 2}, {5, 6}, {1000, 8}};
+    struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
+    struct vp_ksyms symbols = make_symbols(TEXT_64, "fn_", false);
+    place_kernel(machine, TEXT_64, &symbols, &styles[5], PAGE_NO_EXECUTE);
+    forking = mmap(NULL, sizeof *forking, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    for (size_t i = 0; i < VP_COUNT(cases); i++) {
+        *forking = (struct forking){
+            .machine = machine, .freed = cases[i][0], .freed_root = machine_pages(machine, VP_PAGE)};
+        struct vp_err err;
+        struct vp_guest_spec spec = {.kind = &kind, .target = "guest", .frequency = 99};
+        struct vp_source *source = vp_probe_open(&spec, 1, &err);
+        assert_true(source && source->ops->prepare(source, &err));
+        assert_int_equal(forking->snapshots, cases[i][1]);
+        source->ops->free(source);
+    }
+    munmap(forking, sizeof *forking);
+    vp_ksyms_free(&symbols);
+    machine_free(machine);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -335,6 +405,7 @@ int main(void)
         cmocka_unit_test(a_new_kernel_never_gets_the_old_names),
         cmocka_unit_test(freed_page_tables_say_nothing_of_the_kernel),
         cmocka_unit_test(programs_of_a_new_kernel_show_that_the_old_one_is_gone),
+        cmocka_unit_test(a_probe_is_ready_once_it_has_found_the_kernel_or_tried_enough),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

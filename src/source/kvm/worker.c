@@ -133,6 +133,8 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
                                   struct vp_snapshot *out)
 {
     struct worker *worker = (struct worker *)hv;
+    if (number == 0)
+        survey(worker);
     out->state = (struct vp_vcpu_state){.registers.abi = vp_host_cpu.abi, .flags = VP_VCPU_PC_ONLY};
     VP_EACH (vcpu, &worker->survey.vcpus)
         if (vcpu->state.vcpu == number)
