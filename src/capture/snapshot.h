@@ -33,6 +33,12 @@ struct vp_vcpu_state {
     uint32_t hardware_id_plus_one; /* the firmware's id for this CPU, for when there is no hint; or 0 */
 };
 
+/* Is `page_root` what the vCPU had at that moment? */
+static inline bool vp_vcpu_has_own_root(const struct vp_vcpu_state *state)
+{
+    return !(state->flags & (VP_VCPU_OLD_ROOT | VP_VCPU_PC_ONLY));
+}
+
 enum { VP_MAX_VCPUS = 4096, VP_MAX_RANGES = 512, VP_SNAPSHOT_BYTES = 512 * 1024 };
 
 /* In a snapshot's bytes, each range is aligned to 8, and is followed by what was copied. */

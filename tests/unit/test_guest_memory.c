@@ -200,6 +200,15 @@ static void count_note(void *context, const char *text, const char *remedy)
     notes += strstr(text, "encrypted") && remedy[0];
 }
 
+static struct machine *machine_with_kernel(void)
+{
+    struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
+    struct vp_ksyms symbols = make_symbols(TEXT_64, "fn_", false);
+    place_kernel(machine, TEXT_64, &symbols, &styles[5], PAGE_NO_EXECUTE);
+    vp_ksyms_free(&symbols);
+    return machine;
+}
+
 static struct vp_guest *guest_of(struct machine *machine)
 {
     struct vp_err err;
@@ -223,9 +232,7 @@ static struct vp_frame leaf_at(struct vp_guest *guest, const struct machine *mac
 
 TEST(each_obstacle_has_its_reason)
 {
-    struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
-    struct vp_ksyms symbols = make_symbols(TEXT_64, "fn_", false);
-    place_kernel(machine, TEXT_64, &symbols, &styles[5], PAGE_NO_EXECUTE);
+    struct machine *machine = machine_with_kernel();
     struct vp_guest *guest = guest_of(machine);
     assert_string_equal(leaf_at(guest, machine, TEXT_64 + 1, VP_VCPU_HALTED).symbol, "fn_0");
     assert_string_equal(vp_guest_release(guest), "9.8.7-test");
@@ -241,15 +248,12 @@ TEST(each_obstacle_has_its_reason)
     machine->space.root = FAKE_RAM;
     assert_int_equal(leaf_at(guest, machine, TEXT_64, 0).unnamed, VP_UNNAMED_GUEST_UNREADABLE);
     vp_guest_free(guest);
-    vp_ksyms_free(&symbols);
     machine_free(machine);
 }
 
 TEST(a_backlog_is_named_without_reading_the_guest)
 {
-    struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
-    struct vp_ksyms symbols = make_symbols(TEXT_64, "fn_", false);
-    place_kernel(machine, TEXT_64, &symbols, &styles[5], PAGE_NO_EXECUTE);
+    struct machine *machine = machine_with_kernel();
     struct vp_guest *guest = guest_of(machine);
     struct vp_snapshot *snapshot = snapshot_at(machine, TEXT_64 + FUNCTION_SIZE, 0);
     snapshot->state.time = 1;
@@ -261,7 +265,6 @@ TEST(a_backlog_is_named_without_reading_the_guest)
     }
     assert_int_equal(machine->reads, 0);
     vp_guest_free(guest);
-    vp_ksyms_free(&symbols);
     machine_free(machine);
 }
 
@@ -289,9 +292,7 @@ TEST(a_new_kernel_never_gets_the_old_names)
 /* The samples of a process may be read only after it has ended, and its tables have been used anew. */
 TEST(freed_page_tables_say_nothing_of_the_kernel)
 {
-    struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
-    struct vp_ksyms symbols = make_symbols(TEXT_64, "fn_", false);
-    place_kernel(machine, TEXT_64, &symbols, &styles[5], PAGE_NO_EXECUTE);
+    struct machine *machine = machine_with_kernel();
     struct vp_guest *guest = guest_of(machine);
     assert_string_equal(leaf_at(guest, machine, TEXT_64 + FUNCTION_SIZE, 0).symbol, "fn_1");
     machine->space.root = machine_pages(machine, VP_PAGE);
@@ -303,15 +304,12 @@ TEST(freed_page_tables_say_nothing_of_the_kernel)
         assert_string_equal(vp_guest_release(guest), "9.8.7-test");
     }
     vp_guest_free(guest);
-    vp_ksyms_free(&symbols);
     machine_free(machine);
 }
 
 TEST(programs_of_a_new_kernel_show_that_the_old_one_is_gone)
 {
-    struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
-    struct vp_ksyms symbols = make_symbols(TEXT_64, "fn_", false);
-    place_kernel(machine, TEXT_64, &symbols, &styles[5], PAGE_NO_EXECUTE);
+    struct machine *machine = machine_with_kernel();
     struct vp_guest *guest = guest_of(machine);
     assert_string_equal(leaf_at(guest, machine, TEXT_64 + FUNCTION_SIZE, 0).symbol, "fn_1");
     machine->space.root = machine_pages(machine, VP_PAGE);
@@ -320,7 +318,6 @@ TEST(programs_of_a_new_kernel_show_that_the_old_one_is_gone)
         leaf_at(guest, machine, 0x400000, VP_VCPU_USER);
     assert_string_equal(vp_guest_release(guest), "");
     vp_guest_free(guest);
-    vp_ksyms_free(&symbols);
     machine_free(machine);
 }
 
@@ -373,9 +370,7 @@ TEST(a_probe_is_ready_once_it_has_found_the_kernel_or_tried_enough)
         .attach = attach, .update = update, .snapshot = take, .detach = detach};
     static const struct vp_guest_kind kind = {.name = "test", .hv = &ops};
     static const unsigned cases[][2] = {{0, 1}, {1, 2}, {5, 6}, {1000, 8}};
-    struct machine *machine = machine_new(VP_PAGING_4_LEVEL);
-    struct vp_ksyms symbols = make_symbols(TEXT_64, "fn_", false);
-    place_kernel(machine, TEXT_64, &symbols, &styles[5], PAGE_NO_EXECUTE);
+    struct machine *machine = machine_with_kernel();
     forking = mmap(NULL, sizeof *forking, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     for (size_t i = 0; i < VP_COUNT(cases); i++) {
         *forking = (struct forking){
@@ -388,7 +383,6 @@ TEST(a_probe_is_ready_once_it_has_found_the_kernel_or_tried_enough)
         source->ops->free(source);
     }
     munmap(forking, sizeof *forking);
-    vp_ksyms_free(&symbols);
     machine_free(machine);
 }
 

@@ -112,7 +112,7 @@ static bool find_task(struct vp_linux *system, const struct vp_moment *moment)
     const struct vp_kernel *kernel = system->kernel;
     if (!vp_tasks_readable(kernel) || moment->state->vcpu >= VP_MAX_VCPUS || moment->late)
         return false;
-    if (!moment->task && (moment->state->flags & (VP_VCPU_OLD_ROOT | VP_VCPU_PC_ONLY)))
+    if (!moment->task && !vp_vcpu_has_own_root(moment->state))
         return false;
     if (moment->task)
         return vp_task_read(kernel, moment->task, moment->copied, &system->task);
@@ -214,7 +214,7 @@ static enum vp_stack_end resolve_frames(struct vp_linux *system, const struct vp
     if ((state->flags & VP_VCPU_USER) && has_task)
         return walk_user(system, moment, &state->registers, state->flags & VP_VCPU_PC_LAGS, frames);
     if (state->flags & VP_VCPU_USER) {
-        bool bare = !moment->task && (state->flags & (VP_VCPU_OLD_ROOT | VP_VCPU_PC_ONLY));
+        bool bare = !moment->task && !vp_vcpu_has_own_root(state);
         uint8_t why = !vp_tasks_readable(system->kernel) ? VP_UNNAMED_GUEST_LAYOUT_UNKNOWN
                       : bare                             ? VP_UNNAMED_GUEST_ADDRESS_ONLY
                       : moment->late                     ? VP_UNNAMED_GUEST_READ_LATE
@@ -315,8 +315,7 @@ static enum vp_system_check check(void *state, const struct vp_moment *moment)
     enum vp_presence presence = vp_kernel_check(system->kernel, &moment->space, moment->pc);
     system->confirmed = presence == VP_KERNEL_RUNNING;
     /* A process that has ended proves nothing, and nor does a vCPU that is not started. */
-    bool ended =
-        presence == VP_KERNEL_UNTOLD && !(moment->state->flags & (VP_VCPU_OLD_ROOT | VP_VCPU_PC_ONLY));
+    bool ended = presence == VP_KERNEL_UNTOLD && vp_vcpu_has_own_root(moment->state);
     if (system->confirmed)
         system->doubts = 0;
     else if (!ended && moment->space.paging != VP_PAGING_OFF)

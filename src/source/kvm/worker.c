@@ -117,7 +117,7 @@ static bool update(struct vp_hv *hv, struct vp_err *err)
 static void supply_root(struct worker *worker, struct vp_vcpu_state *state)
 {
     struct vp_kvm_roots *roots = &worker->roots;
-    if (!(state->flags & (VP_VCPU_OLD_ROOT | VP_VCPU_PC_ONLY)))
+    if (vp_vcpu_has_own_root(state))
         return;
     if (!(state->flags & VP_VCPU_NESTED) &&
         !vp_kvm_roots_check(roots, state->registers.value[vp_arch_of(vp_host_cpu.abi)->pc]))

@@ -187,12 +187,17 @@ static void new_router(const struct vp_perf_events *events, const struct vp_perf
     options->router->attach(options->router, event->fd, &facts);
 }
 
+static bool is_task(struct vp_perf_target target)
+{
+    return target.pid > 0 && !target.flags;
+}
+
 /* The event has its ring and counter, and says whether it is a standby. */
 static bool add_event(struct vp_perf_events *events, struct perf_event_attr attr,
                       struct vp_perf_target target, struct vp_perf_event event)
 {
     uint32_t ring = event.ring;
-    attr.inherit = event.of_task = target.pid > 0 && !target.flags;
+    attr.inherit = event.of_task = is_task(target);
     attr.enable_on_exec = event.on_exec = target.on_exec && !event.standby;
     int fd = event.fd = vp_perf_open(&attr, target.pid, (int)events->rings.at[ring].cpu, target.flags);
     events->short_of_files |= fd < 0 && errno == EMFILE;
@@ -260,7 +265,7 @@ static bool add_counter(struct vp_perf_events *events, struct vp_perf_target tar
     struct perf_event_attr attr = sampling_attr(events, counter, variant);
     if (!event.standby && vp_perf_events_have_data(events, event.counter))
         attr.sample_type |= PERF_SAMPLE_ADDR;
-    bool inherited = target.pid > 0 && !target.flags;
+    bool inherited = is_task(target);
     if (events->reads_in_samples && is_periodic(counter) && inherited)
         attr.sample_type |= PERF_SAMPLE_READ;
     ask_for_own_id(events, event.counter, inherited, &attr);
