@@ -16,12 +16,14 @@ from pathlib import Path
 
 import pytest
 
+from stale_breakpoints import STALE, crashed_on_one, spins_on_one
 from support import ROOT, need, run
 
 QEMU = "qemu-system-x86_64"
 NEWEST = os.environ.get("VIRTPROF_LAB") == "newest"
 QUICK_BOOT = "no_timer_check cryptomgr.notests"
 LIFETIME = 2400  # seconds after which a forgotten QEMU ends by itself
+LONG_SILENCE = 10  # seconds after which a console's machine may be stuck
 
 # The guest's job: runs each line from the console, then prints its status.
 SERVER = """#!/bin/sh
@@ -72,6 +74,7 @@ class Machine:
         self.broken = None  # why, once it has died or hung
         self._args = ["-cpu", cpu, "-smp", cpus, "-m", memory, *qemu_args]
         self._process = self._control = self._console = None
+        self._has_several_cpus = cpus != 1 and not isinstance(self, UnderBochs)
 
     def __enter__(self):
         try:
@@ -131,6 +134,9 @@ class Machine:
         assert "return" in reply, f"{command}: {reply}"
         return reply["return"]
 
+    def hmp(self, line):
+        return self.qmp("human-monitor-command", **{"command-line": line})
+
     def give_up(self, why):
         self.broken = f"{why}\nQEMU's status: {self._process.poll()}\n{(self.folder / 'log').read_text()[-2000:]}"
         raise AssertionError(self.broken)
@@ -140,15 +146,27 @@ class Machine:
         seen = bytearray()
         deadline = time.monotonic() + timeout
         while not (match := re.compile(pattern.encode()).search(seen, max(0, len(seen) - 8192))):
-            self._console.settimeout(max(0.01, deadline - time.monotonic()))
-            try:
-                more = self._console.recv(4096)
-            except (TimeoutError, ConnectionError):
-                more = b""
+            more = self._listen(deadline)
+            seen += more
+            if b"int3" in seen and crashed_on_one(seen.decode(errors="replace")):
+                self.give_up(STALE)
             if not more:
                 self.give_up(f"the console never said {pattern}:\n{seen[-4000:].decode(errors='replace')}")
-            seen += more
         return seen[: match.start()].decode(errors="replace"), match
+
+    def _listen(self, deadline):
+        """Gives nothing if the console is closed, or is silent until the deadline."""
+        while True:
+            self._console.settimeout(min(max(0.01, deadline - time.monotonic()), LONG_SILENCE))
+            try:
+                return self._console.recv(4096)
+            except ConnectionError:
+                return b""
+            except TimeoutError:
+                if self._has_several_cpus and spins_on_one(self):
+                    self.give_up(STALE)
+                if time.monotonic() >= deadline:
+                    return b""
 
 
 class Guest(Machine):
@@ -160,9 +178,6 @@ class Guest(Machine):
         need("apt-get", "cpio", "xz")
         super().__init__(qemu_args, cpus, memory, cpu)
         self.kernel = self.folder / "vmlinuz"
-        # With several CPUs, QEMU now and then crashes or hangs a boot: one may keep a breakpoint that another has
-        # patched away. Nothing of ours has run by then, so a second try hides no fault.
-        self._spare_boots = 0 if cpus == 1 or isinstance(self, UnderBochs) else 1
         self._build = [ROOT / "lab" / "mkguest", self.folder, flavour_here(flavour), self.folder / "serve", *files]
         self._settings = {"MODULES": " ".join(modules), "TREE": str(tree or ""), "DISK": "1" if disk else ""}
         self._args += ["-kernel", self.kernel, "-initrd", self.folder / "initrd"]
@@ -176,7 +191,9 @@ class Guest(Machine):
     def _start(self):
         (self.folder / "serve").write_text(SERVER)
         run(*self._build, env={**os.environ, **self._settings}, timeout=900)
-        for _ in range(self._spare_boots):
+        # With several CPUs, QEMU now and then crashes or hangs a boot. Nothing of ours has run by then, so a second
+        # try hides no fault.
+        if self._has_several_cpus:
             self._launch()
             try:
                 return self.wait_for_boot()
@@ -193,7 +210,8 @@ class Guest(Machine):
     def send(self, command):
         """Runs one line of shell, and does not wait: for `reboot -f` and the like."""
         assert "\n" not in command
-        assert not self.broken, self.broken
+        if self.broken:
+            pytest.fail(self.broken)  # which, unlike an assertion, is not tried again
         try:
             self._console.sendall(command.encode() + b"\n")
         except ConnectionError:
@@ -235,7 +253,9 @@ class Terminal:
 
     def recv(self, size):
         unread, self._unread = bytes(self._unread), bytearray()
-        return unread or self._read(size, self._timeout)
+        if data := unread or self._read(size, self._timeout):
+            return data
+        raise TimeoutError
 
     def sendall(self, data):
         """Bochs drops what does not fit its serial port's 16 bytes, so each piece waits for the echo of the last."""

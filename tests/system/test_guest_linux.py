@@ -259,7 +259,7 @@ def test_small_snapshots_for_the_fuzzers(flavour, programs, tmp_path):
 
         def take_seeds():
             machine.qmp("stop")
-            text = machine.qmp("human-monitor-command", **{"command-line": "info registers"})
+            text = machine.hmp("info registers")
             state = dict(re.findall(r"(\w+)=([0-9a-f]+)", text))
             done = run(BUILD / "tests/tools/guest_seeds", tmp_path / "ram", "0x" + state["CR3"], 3,
                        "0x" + state.get("RIP", "0"), seeds, flavour, status=None)
