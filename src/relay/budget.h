@@ -19,8 +19,8 @@ static inline uint64_t vp_budget_due(uint64_t due, unsigned percent, uint64_t no
 {
     const uint64_t saved_up = 100000000; /* of rest, so that one slow stop does not lower the rate */
     const uint64_t longest_rest = 10000000000;
-    const uint64_t pace =
-        90; /* percent of the budget; at the full pace, the limit would make the rate uneven */
+    /* In percent of the budget. At the full pace, the limit would make the rate uneven. */
+    const uint64_t pace = 90;
     uint64_t earliest = now > length + saved_up ? now - length - saved_up : 0;
     due = (due > earliest ? due : earliest) + length * 100 * 100 / (percent * pace);
     return due < now + longest_rest ? due : now + longest_rest;
