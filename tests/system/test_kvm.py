@@ -35,6 +35,10 @@ def profile(tmp_path):
     return tmp_path / "profile"
 
 
+def samples_under(profile, machine, frame):
+    return sum(count for frames, count in stacks_of(profile, machine) if frame in frames)
+
+
 def test_guests_are_listed(host):
     guests = json.loads(host.shell("virtprof guests --json"))["guests"]
     assert {guest["name"]: guest["spec"] for guest in guests} == {name: f"kvm:{pid}" for name, pid in host.pids.items()}
@@ -88,13 +92,14 @@ def test_time_is_counted_once(host, profile):
         (ran, waited), *others = sorted(([end - start for start, end in zip(early.get(thread, (0, 0)), late[thread])] for thread in late),
                                         reverse=True)
         others_ran, own = sum(time for time, _ in others), counted[name, "user"] + counted[name, "kernel"]
-        on_others = sum(count for frames, count in stacks_of(profile, name) if "[host]" in frames)
+        on_others = samples_under(profile, name, "[host]")
         in_exits = counted[name, "host"] - on_others
         # Which thread a sample hits is a matter of chance.
         assert own + in_exits == pytest.approx(ran, abs=3 * ran ** 0.5)
         assert on_others == pytest.approx(others_ran, abs=4 * others_ran ** 0.5 + 3)
         assert counted[name, "steal"] == pytest.approx(waited, rel=0.05)
-        assert own > 4 * in_exits if name == "web" else in_exits > own
+        for_timer = samples_under(profile, name, "[exit msr]")  # at a fixed rate, so a slower emulator has more of them
+        assert own > 4 * (in_exits - for_timer) if name == "web" else in_exits > own
         ran_in_all, sampled_in_all = ran_in_all + ran + others_ran, sampled_in_all + own + counted[name, "host"]
     assert sampled_in_all == pytest.approx(ran_in_all, rel=0.05)
 
@@ -108,7 +113,9 @@ def test_an_idle_guest_is_idle_and_a_named_guest_is_recorded_alone(host, profile
     before = ran_and_waited()
     host.record(f"--guest kvm:{host.pids['web']},name=front --duration 2", profile)
     not_idle, seconds, counted = ran_and_waited() - before, info(profile)["seconds"], modes(profile)
-    assert counted["front", "idle"] / 999 >= 0.9 * (2 - not_idle) and 0 < counted.total() / 999 <= 1.1 * seconds
+    assert counted["front", "idle"] / 999 >= 0.9 * (2 - not_idle)
+    # The VMM's other threads run while the vCPU sleeps.
+    assert 0 < (counted.total() - samples_under(profile, "front", "[host]")) / 999 <= 1.1 * seconds
     assert [machine["name"] for machine in info(profile)["machines"]] == ["front"]
 
 
