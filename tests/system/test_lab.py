@@ -21,13 +21,15 @@ def test_a_crash_is_the_emulators_only_if_memory_has_no_breakpoint(trap, byte, s
 def test_a_silence_is_the_emulators_only_if_memory_has_no_breakpoint():
     """A kprobe is a true breakpoint, until its byte is put back without the emulator's knowledge."""
     with Guest(cpus=2, kernel_args="sysctl.debug.kprobes-optimization=0") as guest:
-        pc = int(guest.shell("grep ' __x64_sys_kill$' /proc/kallsyms").split()[0], 16) + 5  # after ftrace's call
+        guest.shell("mount -t tracefs t /sys/kernel/tracing; cd /sys/kernel/tracing")
+        # After ftrace's call, before which newer kernels have an endbr64.
+        offset = guest.shell('for at in 5 9; do echo "p __x64_sys_kill+$at" 2>/dev/null >kprobe_events && break; done; echo $at')
+        pc = int(guest.shell("grep ' __x64_sys_kill$' /proc/kallsyms").split()[0], 16) + int(offset)
 
         def ask(line):
             return int(re.findall(r"0x\w+", guest.hmp(line))[-1], 16)
 
         original, address = ask(f"x/1xb {pc:#x}"), ask(f"gpa2hva {ask(f'gva2gpa {pc:#x}'):#x}")
-        guest.shell("mount -t tracefs t /sys/kernel/tracing; cd /sys/kernel/tracing; echo 'p __x64_sys_kill+5' >kprobe_events")
         guest.shell("echo 1 >events/kprobes/enable && { while kill -0 $$; do :; done & }")
 
         def check():
