@@ -28,9 +28,10 @@ def record(host, profile, arguments, environment, scene="touch"):
 
 
 @pytest.mark.parametrize("environment, options, periods", [
-    ("", "", [100, 400, 200]), ("", "--no-bpf --data", [100, 400, 200]), ("", "-a --no-stacks", [100, 1, 200]),
-    (BEFORE_6_12, "", [100, 200]), (BEFORE_6_12, "--no-stacks", [1, 200]), (BEFORE_6_12, "--no-stacks", [200, 1])])
+    ("", "", [25, 100, 50]), ("", "--no-bpf --data", [25, 100, 50]), ("", "-a --no-stacks", [25, 1, 50]),
+    (BEFORE_6_12, "", [25, 50]), (BEFORE_6_12, "--no-stacks", [1, 50]), (BEFORE_6_12, "--no-stacks", [50, 1])])
 def test_each_keeps_its_own_samples(host, tmp_path, environment, options, periods):
+    """The recorder's own faults move the CPU's counters too, so an estimate may be off by a few periods."""
     profile, events = tmp_path / "profile", ",".join(f"page-faults:{period}" for period in periods)
     assert record(host, profile, f"-e {events} {options}", environment) == pytest.approx([FAULTS] * len(periods), abs=500)
     switches, off_cpu = record(host, profile, f"-e context-switches:1 --off-cpu {options}", environment, "sleep")
