@@ -27,6 +27,7 @@ sources += files(
   'ram.c',
   'space.c',
   'systems.c',
+  'wishes.c',
   'x86/paging.c',
   'xen/host.c',
   'xen/layout.c',

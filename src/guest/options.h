@@ -3,12 +3,14 @@
 
 #include "capture/pieces.h"
 #include "guest/ram.h"
+#include "guest/wishes.h"
 #include "object/object.h"
 #include "stream/event.h"
 
 struct vp_guest_options {
     struct vp_guest_memory memory;
     struct vp_file_finder finder; /* other copies of the guest's files */
+    struct vp_wishes *wishes;     /* for those on its disks; may be NULL */
     int kernel_fd;                /* the user's kernel= file, or -1 */
     const char *kernel_path;      /* its name, for messages */
     bool stacks;

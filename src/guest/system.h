@@ -11,6 +11,7 @@
 #include "guest/counted.h"
 #include "guest/linux/given.h"
 #include "guest/options.h"
+#include "guest/postponed.h"
 #include "process/walk.h"
 #include "stream/code_copies.h"
 
@@ -35,7 +36,8 @@ struct vp_moment {
     const struct vp_stack_window *copied;
     bool stacks; /* they are wanted, and were copied */
     bool late;   /* it was not held, and samples are piling up behind slow reads: spend none on its task */
-    struct vp_code_copies *copies; /* may be NULL */
+    struct vp_code_copies *copies;   /* may be NULL */
+    struct vp_postponed **postponed; /* is set if the sample has to wait; NULL if it may not */
 };
 
 enum vp_system_check {

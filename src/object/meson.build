@@ -1,4 +1,5 @@
 sources += files(
+  'cache.c',
   'debuginfod.c',
   'demangle.c',
   'disassemble.c',

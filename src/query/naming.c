@@ -91,6 +91,8 @@ bool vp_frame_wants_file(const struct vp_frame *frame)
 {
     return vp_frame_is_in_file(frame) && frame->image->build_id.length > 0 &&
            (frame->unnamed == VP_UNNAMED_NOT_IN_GUEST_MEMORY ||
+            frame->unnamed == VP_UNNAMED_NOT_ON_GUEST_DISK ||
+            frame->unnamed == VP_UNNAMED_GUEST_DISK_FAILED || frame->unnamed == VP_UNNAMED_GUEST_DISK_SLOW ||
             frame->unnamed == VP_UNNAMED_FILE_UNREADABLE || frame->unnamed == VP_UNNAMED_NO_SYMBOL);
 }
 

@@ -32,6 +32,13 @@ static const struct vp_reason losses[VP_LOSS_COUNT] = {
                            "set the sysctl kernel.perf_event_paranoid=1, or record with CAP_PERFMON"},
 };
 
+#define NOT_ON_DISK "the guest's disk does not hold the file as it runs"
+#define NOT_ON_DISK_REMEDY "record again once the guest has written it out, or add root=DIR to --guest"
+#define DISK_FAILED "the file is on a disk of the guest's that could not be read"
+#define DISK_FAILED_REMEDY "see the profile's notes, or add root=DIR to --guest"
+#define DISK_SLOW "the file had not yet come from the guest's disk"
+#define DISK_SLOW_REMEDY "record again: files that have come are cached"
+
 static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
     [VP_NAMED] = {"named", "named", NULL},
     [VP_UNNAMED_NO_MAPPING] = {"no_mapping", "the address is in no known code",
@@ -76,6 +83,9 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
                                  "see the timer's samples, which have their tasks"},
     [VP_UNNAMED_VCPU_NEW] = {"vcpu_new", "the vCPU had only just started, so only its address was taken",
                              NULL},
+    [VP_UNNAMED_NOT_ON_GUEST_DISK] = {"not_on_guest_disk", NOT_ON_DISK, NOT_ON_DISK_REMEDY},
+    [VP_UNNAMED_GUEST_DISK_FAILED] = {"guest_disk_failed", DISK_FAILED, DISK_FAILED_REMEDY},
+    [VP_UNNAMED_GUEST_DISK_SLOW] = {"guest_disk_slow", DISK_SLOW, DISK_SLOW_REMEDY},
 };
 
 static const struct vp_reason stack_ends[VP_END_COUNT] = {
@@ -111,6 +121,9 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
                                         NULL},
     [VP_END_IMPORTED_TRUNCATED] = {"imported_truncated", "the imported file marks the stack as truncated",
                                    NULL},
+    [VP_END_NOT_ON_GUEST_DISK] = {"not_on_guest_disk", NOT_ON_DISK, NOT_ON_DISK_REMEDY},
+    [VP_END_GUEST_DISK_FAILED] = {"guest_disk_failed", DISK_FAILED, DISK_FAILED_REMEDY},
+    [VP_END_GUEST_DISK_SLOW] = {"guest_disk_slow", DISK_SLOW, DISK_SLOW_REMEDY},
 };
 
 const struct vp_reason *vp_loss_reason(unsigned loss)

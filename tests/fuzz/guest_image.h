@@ -102,7 +102,7 @@ static inline bool exercise_structures(const struct guest_header *header,
     struct vp_registers registers = {.abi = VP_ABI_X86_64};
     vp_register_set(&registers, vp_arch_of(VP_ABI_X86_64)->pc, header->pc);
     struct vp_user *user =
-        vp_user_new(&kernel, &(struct vp_file_finder){0}, &(struct vp_sink){ignore_event, NULL});
+        vp_user_new(&kernel, &(struct vp_guest_options){.names = (struct vp_sink){ignore_event, NULL}});
     vp_frames frames = {0};
     vp_user_walk(user, &(struct vp_user_sample){.task = &task, .space = &space, .registers = &registers},
                  &frames);

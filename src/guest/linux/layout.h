@@ -76,6 +76,13 @@
     X(DENTRY_HASHED, "dentry.d_hash.pprev")                                                                  \
     X(DENTRY_CHILDREN, "dentry.d_subdirs dentry.d_children")                                                 \
     X(DENTRY_SIBLINGS, "dentry.d_child dentry.d_sib")                                                        \
+    X(DENTRY_ALIASES, "dentry.d_u.d_alias dentry.d_alias")                                                   \
+    X(SUPER_MAGIC, "super_block.s_magic")                                                                    \
+    X(SUPER_UUID, "super_block.s_uuid")                                                                      \
+    X(SUPER_ROOT, "super_block.s_root")                                                                      \
+    X(SUPER_OWN, "super_block.s_fs_info")                                                                    \
+    X(SUPER_TYPE, "super_block.s_type")                                                                      \
+    X(TYPE_NAME, "file_system_type.name")                                                                    \
     X(MOUNT_PUBLIC, "mount.mnt")                                                                             \
     X(MOUNT_ROOT, "mount.mnt.mnt_root")                                                                      \
     X(MOUNT_SUPER, "mount.mnt.mnt_sb")                                                                       \
@@ -84,6 +91,9 @@
     X(MOUNT_CHILDREN, "mount.mnt_mounts")                                                                    \
     X(MOUNT_SIBLINGS, "mount.mnt_child")                                                                     \
     X(MOUNT_NAMESPACE, "mount.mnt_ns")                                                                       \
+    X(INODE, "inode")                                                                                        \
+    X(INODE_SUPER, "inode.i_sb")                                                                             \
+    X(INODE_NAMES, "inode.i_dentry")                                                                         \
     X(INODE_NUMBER, "inode.i_ino")                                                                           \
     X(INODE_GENERATION, "inode.i_generation")                                                                \
     X(INODE_SIZE, "inode.i_size")                                                                            \
@@ -102,6 +112,8 @@
     X(PAGE_CACHE, "page.mapping")                                                                            \
     X(PAGE_INDEX, "page.index page.__folio_index")                                                           \
     X(PAGE_UP_TO_DATE, "pageflags.PG_uptodate")                                                              \
+    X(PAGE_DIRTY, "pageflags.PG_dirty")                                                                      \
+    X(PAGE_WRITEBACK, "pageflags.PG_writeback")                                                              \
     X(PARKED_SP, "tss_struct.x86_tss.sp2")                                                                   \
     X(CLOCK_OFFSET, "tk_data.timekeeper.offs_real timekeeper.offs_real")                                     \
     X(CLOCK_BASE, "tk_data.timekeeper.tkr_mono.base timekeeper.tkr_mono.base")                               \

@@ -131,16 +131,14 @@ static enum vp_stack_end walk_user(struct vp_linux *system, const struct vp_mome
     struct vp_space space = moment->space;
     if (moment->state->flags & VP_VCPU_OLD_ROOT)
         space.root = vp_task_root(system->kernel, &system->task);
-    struct vp_user_sample sample = {&system->task,
-                                    &space,
-                                    registers,
-                                    moment->stacks ? moment->copied : NULL,
-                                    moment->state->time,
-                                    pc_lags,
-                                    NULL,
-                                    0,
-                                    NULL};
-    sample.copies = frames->count == 0 ? moment->copies : NULL;
+    struct vp_user_sample sample = {.task = &system->task,
+                                    .space = &space,
+                                    .registers = registers,
+                                    .stack = moment->stacks ? moment->copied : NULL,
+                                    .time = moment->state->time,
+                                    .pc_lags = pc_lags,
+                                    .copies = frames->count == 0 ? moment->copies : NULL,
+                                    .postponed = moment->postponed};
     return vp_user_walk(system->user, &sample, frames);
 }
 
@@ -267,7 +265,7 @@ static bool adopt_kernel(struct vp_linux *system, const struct vp_space *space,
         return false;
     kernel->hosts = guest->systems;
     system->code = vp_code_new(kernel);
-    system->user = vp_user_new(kernel, &guest->options.finder, &guest->options.names);
+    system->user = vp_user_new(kernel, &guest->options);
     system->finds++;
     if (given->kind != VP_GIVEN_NOTHING && !matches)
         vp_guest_refuse_kernel(guest, "Linux ", kernel->release);

@@ -130,13 +130,12 @@ void vp_user_tend(struct vp_user *user, uint64_t time)
     vp_linux_generators_tend(user->generators, time);
 }
 
-struct vp_user *vp_user_new(const struct vp_kernel *kernel, const struct vp_file_finder *finder,
-                            const struct vp_sink *names)
+struct vp_user *vp_user_new(const struct vp_kernel *kernel, const struct vp_guest_options *options)
 {
     struct vp_user *user = vp_new(struct vp_user);
     user->kernel = kernel;
-    user->files = (struct vp_mapped_files){.kernel = kernel, .finder = *finder};
-    user->generators = vp_linux_generators_new(kernel, names);
+    user->files = (struct vp_mapped_files){.kernel = kernel, .finder = options->finder};
+    user->generators = vp_linux_generators_new(kernel, &options->names);
     user->sites = vp_sites_new(SITE_BITS);
     user->walker = vp_walker_new(user->sites);
     return user;

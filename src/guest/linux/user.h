@@ -3,9 +3,9 @@
 #pragma once
 
 #include "guest/linux/task.h"
-#include "object/object.h"
+#include "guest/options.h"
+#include "guest/postponed.h"
 #include "stream/code_copies.h"
-#include "stream/event.h"
 
 struct vp_user;
 
@@ -18,12 +18,13 @@ struct vp_user_sample {
     bool pc_lags;
     const uint64_t *returns; /* without a stack: callers that someone found by frame pointers */
     size_t return_count;
-    struct vp_code_copies *copies; /* is offered the leaf's code, unless it is NULL */
+    struct vp_code_copies *copies;   /* is offered the leaf's code, unless it is NULL */
+    struct vp_postponed **postponed; /* as in vp_moment */
 };
 
-/* Late names of generated code, and notes about it, go to `names`: the last of them when it is freed. */
-struct vp_user *vp_user_new(const struct vp_kernel *kernel, const struct vp_file_finder *finder,
-                            const struct vp_sink *names);
+/* Late names of generated code, and notes about it, go to the options' `names`: the last of them when it is
+ * freed. */
+struct vp_user *vp_user_new(const struct vp_kernel *kernel, const struct vp_guest_options *options);
 void vp_user_free(struct vp_user *user);
 
 /* Call it before each sample, whatever its mode. */
