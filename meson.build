@@ -34,6 +34,16 @@ agent = executable('virtprof-agent',
                           cc.find_library('m')],
            link_args: agent_is_static ? ['-static'] : [], install: true)
 
+if has_disks
+  helpers = 'lib/virtprof' # see disk/beside.h
+  executable('virtprof-disk', 'src/disk/helper/main.c', disk_helper_sources, include_directories: includes,
+             link_with: core_archive, dependencies: [disk_libraries, dependency('libseccomp')],
+             install: true, install_dir: helpers)
+  shared_module('virtprof-confine', 'src/disk/confine.c', 'src/base/sandbox.c', 'src/base/error.c', 'src/base/memory.c',
+                name_prefix: '', include_directories: includes, dependencies: dependency('libseccomp'),
+                gnu_symbol_visibility: 'hidden', override_options: 'b_sanitize=none', install: true, install_dir: helpers)
+endif
+
 with_oprofile = get_option('oprofile')
 oprofile = executable('virtprof-oprofile', oprofile_sources, dependencies: core, link_args: static ? ['-static'] : [],
                       install: with_oprofile)

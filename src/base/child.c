@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -112,6 +113,12 @@ bool vp_child_peek(struct vp_child *child)
     if (end.si_pid)
         child->status = end.si_code == CLD_EXITED ? W_EXITCODE(end.si_status, 0) : end.si_status;
     return end.si_pid != 0;
+}
+
+uint64_t vp_child_cpu_time(const struct vp_child *child)
+{
+    clockid_t clock;
+    return child->pid && clock_getcpuclockid(child->pid, &clock) == 0 ? vp_clock(clock) : 0;
 }
 
 void vp_child_stop(struct vp_child *child, int signal)

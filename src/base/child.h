@@ -54,6 +54,8 @@ bool vp_child_start(struct vp_child *child, const struct vp_child_options *optio
 bool vp_child_ended(struct vp_child *child, bool wait);
 /* The same without waiting or reaping, so that its id stays reserved. Sets `status`. */
 bool vp_child_peek(struct vp_child *child);
+/* What it has used so far; 0 once it has been reaped. */
+uint64_t vp_child_cpu_time(const struct vp_child *child);
 /* Sends the signal, and waits for the end. */
 void vp_child_stop(struct vp_child *child, int signal);
 

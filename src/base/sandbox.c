@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/capability.h>
+#include <linux/fs.h>
+#include <sched.h>
 #include <seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -50,7 +52,61 @@ static void allow(scmp_filter_ctx filter, const char *name, const struct scmp_ar
     vp_end_if_out_of_memory();
 }
 
-static int filter_system_calls(unsigned long ioctl)
+/* Threads, an event loop, and the connection that waits on its socket. It asks a block device for its size.
+ */
+static void allow_serving(scmp_filter_ctx filter)
+{
+    static const char *const allowed[] = {
+        "accept",
+        "accept4",
+        "epoll_create1",
+        "epoll_ctl",
+        "epoll_pwait",
+        "epoll_wait",
+        "eventfd2",
+        "fcntl",
+        "fstatfs",
+        "chdir",
+        "getpeername",
+        "getsockname",
+        "membarrier",
+        "getsockopt",
+        "nanosleep",
+        "clock_nanosleep",
+        "pipe2",
+        "preadv",
+        "preadv2",
+        "rseq",
+        "rt_sigaction",
+        "rt_sigtimedwait",
+        "sched_getaffinity",
+        "sched_yield",
+        "sendmsg",
+        "set_robust_list",
+        "setsockopt",
+        "shutdown",
+        "sigaltstack",
+        "signalfd4",
+        "writev",
+    };
+    static const unsigned long questions[] = {BLKROGET, BLKSSZGET, BLKPBSZGET, BLKSECTGET, BLKGETSIZE64};
+    for (size_t i = 0; i < VP_COUNT(allowed); i++)
+        allow(filter, allowed[i], NULL);
+    for (size_t i = 0; i < VP_COUNT(questions); i++)
+        allow(filter, "ioctl", &SCMP_A1(SCMP_CMP_EQ, questions[i], 0));
+    allow(filter, "clone", &SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD));
+    /* A filter cannot see its flags. This answer makes the C library use clone. */
+    seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), seccomp_syscall_resolve_name("clone3"), 0);
+}
+
+static void allow_copying(scmp_filter_ctx filter)
+{
+    static const char *const allowed[] = {"ftruncate", "ftruncate64", "pwrite64"};
+    for (size_t i = 0; i < VP_COUNT(allowed); i++)
+        allow(filter, allowed[i], NULL);
+}
+
+static int filter_system_calls(unsigned long ioctl, void (*allow_more)(scmp_filter_ctx filter))
 {
     static const char *const allowed[] = {
         "read",           "pread64",       "write",
@@ -81,19 +137,36 @@ static int filter_system_calls(unsigned long ioctl)
 #endif
     if (ioctl)
         allow(filter, "ioctl", &SCMP_A1(SCMP_CMP_EQ, ioctl, 0));
+    if (allow_more)
+        allow_more(filter);
     int result = seccomp_load(filter);
     seccomp_release(filter);
     return result;
 }
 
-bool vp_sandbox_enter(unsigned long allowed_ioctl, struct vp_err *err)
+static bool enter(unsigned long allowed_ioctl, void (*allow_more)(scmp_filter_ctx filter), struct vp_err *err)
 {
 #ifndef HAS_ASAN /* which reserves terabytes */
     setrlimit(RLIMIT_DATA, &(struct rlimit){(rlim_t)2 << 30, (rlim_t)2 << 30});
 #endif
     bool dropped = drop_privileges();
-    int cause = errno, result = filter_system_calls(allowed_ioctl);
+    int cause = errno, result = filter_system_calls(allowed_ioctl, allow_more);
     errno = result != 0 ? -result : cause;
     return (dropped && result == 0) || vp_fail_errno(err, "use a kernel with seccomp filters",
                                                      "cannot confine the process that reads untrusted input");
+}
+
+bool vp_sandbox_enter(unsigned long allowed_ioctl, struct vp_err *err)
+{
+    return enter(allowed_ioctl, NULL, err);
+}
+
+bool vp_sandbox_enter_as_copier(struct vp_err *err)
+{
+    return enter(0, allow_copying, err);
+}
+
+bool vp_sandbox_enter_as_server(struct vp_err *err)
+{
+    return enter(0, allow_serving, err);
 }

@@ -38,9 +38,12 @@ static char *next_field(char **rest)
 
 static bool parse_option(struct vp_guest_spec *spec, char *option, struct vp_err *err)
 {
-    static const char *const keys[] = {"name", "kernel", "root", "xen"};
-    const char **fields[] = {&spec->name, &spec->kernel, &spec->root, &spec->hypervisor_path};
+    static const char *const keys[] = {"name", "kernel", "root", "xen", "disk"};
+    const char **fields[] = {&spec->name, &spec->kernel, &spec->root, &spec->hypervisor_path,
+                             spec->disks + spec->disk_count};
     const char *key = vp_trim(strsep(&option, "="));
+    if (strcmp(key, "disk") == 0 && spec->disk_count++ == VP_MAX_DISKS)
+        return vp_fail(err, VP_E_USAGE, NULL, "disk= may be given %d times at most", VP_MAX_DISKS);
     for (size_t i = 0; i < VP_COUNT(keys); i++) {
         if (strcmp(key, keys[i]) == 0) {
             *fields[i] = option && fields[i] != &spec->name ? vp_expand_home(option) : option;
@@ -80,6 +83,10 @@ bool vp_guest_spec_parse(char *text, struct vp_guest_spec *spec, struct vp_err *
     for (char *option; (option = next_field(&text));)
         if (!parse_option(spec, option, err))
             return false;
+    for (size_t i = 0; i < spec->disk_count && spec->disk_count > 1; i++)
+        if (strcmp(spec->disks[i], "none") == 0)
+            return vp_fail(err, VP_E_USAGE, "leave one out; a file of that name is ./none",
+                           "disk=none contradicts another disk=");
     spec->hypervisor = spec->hypervisor_path ? &vp_xen_system : NULL;
     if (spec->name && strlen(spec->name) >= sizeof((struct vp_source *)0)->name)
         return vp_fail(err, VP_E_USAGE, "use at most 63 bytes", "the name '%s' is too long", spec->name);

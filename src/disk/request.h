@@ -35,10 +35,17 @@ struct vp_disk_request {
     struct vp_disk_stamp stamp;
 };
 
+/* To virtprof-disk. The descriptor of an empty file follows it. */
+struct vp_disk_order {
+    struct vp_disk_request request;
+    uint64_t most; /* bytes that may be written */
+};
+
 enum vp_disk_status {
     VP_DISK_COPIED,
     VP_DISK_COPIED_OLDER, /* the same inode, before its last change */
     VP_DISK_NO_FILE,      /* not there, or not yet */
+    VP_DISK_NOT_WANTED,   /* the user has said disk=none */
     VP_DISK_NO_DISK,      /* no disk that can be read has that file system */
     VP_DISK_FAILED,       /* the image is damaged, or the file is too large */
     VP_DISK_STATUS_COUNT

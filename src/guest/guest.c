@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "guest/backlog.h"
 
 enum {
     PROMPT_FINDS = 4,  /* after that many, a guest that keeps changing its kernel has to wait */
@@ -12,6 +13,8 @@ enum {
 #define FIRST_SEARCH_PERIOD (10 * VP_MILLISECOND)
 #define LAST_SEARCH_PERIOD (250 * VP_MILLISECOND)
 #define TOO_LATE (100 * VP_MILLISECOND)
+#define LONGEST_WAIT                                                                                         \
+    (4 * VP_SECOND) /* for a file; a KVM guest's source gives up on a sample a second later */
 #define PATIENCE (3 * VP_SECOND)
 
 enum remark {
@@ -40,6 +43,7 @@ struct vp_guest {
 
     struct vp_stack_window windows[VP_MAX_RANGES];
     struct vp_code_copies copies;
+    struct vp_backlog backlog;
     struct vp_image steal;
     char vcpu_name[32];
 };
@@ -52,6 +56,8 @@ struct vp_guest *vp_guest_open(const struct vp_guest_system *const *systems,
     struct vp_guest *guest = vp_new(struct vp_guest);
     guest->common.systems = systems;
     guest->common.options = *options;
+    guest->backlog.sink = options->names;
+    guest->common.options.names = (struct vp_sink){vp_backlog_emit, &guest->backlog};
     guest->running.ops = &unknown;
     guest->steal = vp_image_new("[steal]", VP_IMAGE_GENERATED);
     bool opened = vp_given_open(&guest->common.given, options->kernel_fd, options->kernel_path, err);
@@ -69,10 +75,41 @@ struct vp_guest *vp_guest_open(const struct vp_guest_system *const *systems,
     return opened ? guest : NULL;
 }
 
+static void start_reading(struct vp_guest *guest, uint64_t now)
+{
+    const struct system *system = &guest->running;
+    uint64_t root = system->ops->lasting_root ? system->ops->lasting_root(system->state) : 0;
+    vp_ram_start(&guest->common.ram, &guest->common.options.memory, VP_READS_PER_SAMPLE);
+    if (root)
+        vp_ram_keep_pages(&guest->common.ram, &guest->lasting, root, now);
+}
+
+static void release_backlog(struct vp_guest *guest, uint64_t given_up)
+{
+    for (bool more = !vp_backlog_is_empty(&guest->backlog); more;) {
+        start_reading(guest, vp_now());
+        more = vp_backlog_release(&guest->backlog, given_up);
+    }
+}
+
+void vp_guest_take_answer(struct vp_guest *guest)
+{
+    start_reading(guest, vp_now());
+    vp_wishes_take_answer(guest->common.options.wishes);
+    vp_guest_catch_up(guest);
+}
+
+void vp_guest_catch_up(struct vp_guest *guest)
+{
+    release_backlog(guest, vp_now() - VP_MIN(vp_now(), LONGEST_WAIT));
+}
+
 void vp_guest_free(struct vp_guest *guest)
 {
     if (!guest)
         return;
+    release_backlog(guest, UINT64_MAX);
+    vp_backlog_free(&guest->backlog);
     VP_EACH (system, &guest->systems)
         system->ops->free(system->state);
     vp_vec_free(&guest->systems);
@@ -84,6 +121,7 @@ void vp_guest_free(struct vp_guest *guest)
 
 static void forget_system(struct vp_guest *guest)
 {
+    release_backlog(guest, UINT64_MAX);
     if (guest->running.ops->reset)
         guest->running.ops->reset(guest->running.state);
     if (!guest->running.ops->hypervisor)
@@ -237,15 +275,6 @@ static void resolve_frames(struct vp_guest *guest, const struct vp_moment *momen
                                   .unnamed = why == VP_NAMED ? VP_UNNAMED_GUEST_KERNEL_UNKNOWN : why});
 }
 
-static void start_reading(struct vp_guest *guest, uint64_t now)
-{
-    const struct system *system = &guest->running;
-    uint64_t root = system->ops->lasting_root ? system->ops->lasting_root(system->state) : 0;
-    vp_ram_start(&guest->common.ram, &guest->common.options.memory, VP_READS_PER_SAMPLE);
-    if (root)
-        vp_ram_keep_pages(&guest->common.ram, &guest->lasting, root, now);
-}
-
 /* A program's code is copied by its system, which knows where that lies. */
 static void copy_kernel_code(struct vp_guest *guest, const struct vp_moment *moment)
 {
@@ -294,8 +323,22 @@ void vp_guest_resolve_counted(struct vp_guest *guest, const struct vp_counted *c
     out->depth = guest->common.frames.count;
 }
 
-void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out)
+/* Without the stack pointer or a hold, the walk's own reason for its end is not the true one. */
+static struct vp_end_rule end_rule(const struct vp_guest *guest, const struct vp_vcpu_state *state,
+                                   bool has_sp)
 {
+    if (!guest->common.options.stacks)
+        return (struct vp_end_rule){VP_END_NOT_RECORDED, VP_END_NOT_RECORDED};
+    bool held = state->flags & VP_VCPU_HELD;
+    uint8_t end = held ? VP_END_COUNT : VP_END_GUEST_NOT_HELD;
+    return (struct vp_end_rule){
+        !has_sp && (held || (state->flags & VP_VCPU_PC_ONLY)) ? VP_END_NO_VCPU_STATE : end, end};
+}
+
+static struct vp_end_rule resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot,
+                                  struct vp_postponed **postponed, struct vp_sample *out)
+{
+    static const struct vp_end_rule as_it_is = {VP_END_COUNT, VP_END_COUNT};
     const struct vp_vcpu_state *state = &snapshot->state;
     const struct vp_arch *arch = vp_arch_of(state->registers.abi);
     bool halted = state->flags & VP_VCPU_HALTED, held = state->flags & VP_VCPU_HELD;
@@ -312,12 +355,13 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
                   (has_sp || (state->flags & VP_VCPU_USER)),
         .late = !held && !(state->flags & VP_VCPU_PC_ONLY) && now > state->time + TOO_LATE,
         .copies = &guest->copies,
+        .postponed = postponed,
     };
     start_reading(guest, now);
     guest->common.frames.count = 0;
     if (guest->running.ops->hypervisor) {
         guest->running.ops->resolve(guest->running.state, &moment, out);
-        return;
+        return as_it_is;
     }
     if (state->flags & VP_VCPU_BATCHED)
         vp_ram_share(&guest->common.ram, &guest->shared, state->time, now);
@@ -331,7 +375,7 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
     };
     if ((state->flags & VP_VCPU_WAITING) && !(state->flags & VP_VCPU_WARM_UP)) {
         resolve_waiting(guest, out);
-        return;
+        return as_it_is;
     }
     resolve_frames(guest, &moment, out);
     out->frames = guest->common.frames.at;
@@ -343,10 +387,18 @@ void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
         out->mode = VP_MODE_IDLE;
         out->task = (struct vp_task){0, 0, "[idle]", "[idle]", ""};
         out->end = VP_END_COMPLETE;
-    } else if (guest->common.options.stacks && !has_sp && out->depth == 1 &&
-               (held || (state->flags & VP_VCPU_PC_ONLY))) {
-        out->end = VP_END_NO_VCPU_STATE;
-    } else if (!guest->common.options.stacks || !held) {
-        out->end = guest->common.options.stacks ? VP_END_GUEST_NOT_HELD : VP_END_NOT_RECORDED;
     }
+    return halted ? as_it_is : end_rule(guest, state, has_sp);
+}
+
+bool vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out)
+{
+    struct vp_postponed *postponed = NULL;
+    bool may_wait = guest->common.options.wishes && !(snapshot->state.flags & VP_VCPU_WARM_UP);
+    struct vp_end_rule rule = resolve(guest, snapshot, may_wait ? &postponed : NULL, out);
+    out->end = vp_end_by_rule(rule, out->depth, out->end);
+    if (!may_wait || (!postponed && vp_backlog_is_empty(&guest->backlog)))
+        return true;
+    vp_backlog_add(&guest->backlog, out, postponed, rule);
+    return false;
 }

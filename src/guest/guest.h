@@ -14,10 +14,16 @@ struct vp_guest *vp_guest_open(const struct vp_guest_system *const *systems,
 void vp_guest_free(struct vp_guest *guest);
 
 /* Looks for the kernel first if it is not known yet, at a bounded rate. *out is valid until the next call;
- * its event number is 0, and so is its machine's unless the guest runs a hypervisor. */
-void vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out);
-/* The same, once a snapshot of that vCPU from after the sample has been resolved, if there is to be one.
- * Frames in the hypervisor are left unnamed. */
+ * its event number is 0, and so is its machine's unless the guest runs a hypervisor.
+ * False if the sample has to wait for a file, or behind one that does: it then goes to the options' `names`
+ * later. That happens only with `wishes`. */
+bool vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out);
+/* Call it when the socket of the options' `wishes` is readable. */
+void vp_guest_take_answer(struct vp_guest *guest);
+/* Call it a few times a second. It passes on the samples that have their files, or have waited too long. */
+void vp_guest_catch_up(struct vp_guest *guest);
+/* As vp_guest_resolve, but it never waits. Call it once a snapshot of that vCPU from after the sample has
+ * been resolved, if there is to be one. Frames in the hypervisor are left unnamed. */
 void vp_guest_resolve_counted(struct vp_guest *guest, const struct vp_counted *counted,
                               struct vp_sample *out);
 /* The machine was reset: forget its kernel. */

@@ -15,7 +15,7 @@ struct vp_guest_options {
     const char *kernel_path;      /* its name, for messages */
     bool stacks;
     uint32_t stack_limit; /* the most bytes to copy of a user stack; 0 for all of it */
-    struct vp_sink names; /* for late names of generated code, and notes about it, up to vp_guest_free */
+    struct vp_sink names; /* for samples that have waited, late names and notes, up to vp_guest_free */
     /* Something that the user should know. Each thing is said once. */
     void (*note)(void *context, const char *text, const char *remedy);
     void *context;

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "base/file.h"
+#include "base/hash.h"
 #include "base/socket.h"
 
 /* With one request under way at a time, the socket always has room. If it is closed, it is readable. */
@@ -42,6 +43,18 @@ void vp_wish_withdraw(struct vp_wishes *wishes, const struct vp_wish *wish)
 void vp_wishes_keep(const struct vp_wishes *wishes, const struct vp_build_id *build_id, bool is_debug_file)
 {
     send_request(wishes, &(struct vp_disk_request){VP_KEEP_LAST, *build_id, .is_debug_file = is_debug_file});
+}
+
+void vp_wishes_complain(struct vp_wishes *wishes, const struct vp_err *trouble)
+{
+    uint64_t hash = vp_hash_bytes(trouble->cause, strlen(trouble->cause)) | 1;
+    for (uint64_t *said = wishes->said; said < wishes->said + VP_MAX_COMPLAINTS && *said != hash; said++) {
+        if (*said == 0) {
+            *said = hash;
+            wishes->note(wishes->context, trouble->cause, trouble->remedy);
+            return;
+        }
+    }
 }
 
 void vp_wishes_take_answer(struct vp_wishes *wishes)

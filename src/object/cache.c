@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <sys/mman.h>
+#include <sys/statvfs.h>
 
 #include "base/file.h"
 #include "base/text.h"
 #include "object/search.h"
 
 #define DEFAULT_LIMIT (UINT64_C(4) << 30)
+#define MOST_RESERVED (UINT64_C(4) << 30)
+#define MOST_IN_MEMORY (256 * VP_MIB)
 
 static const char *setting(const char *name)
 {
@@ -76,11 +79,26 @@ int vp_cache_open(const struct vp_build_id *build_id, bool debug_file)
     return fd;
 }
 
-int vp_cache_new_file(void)
+/* Guests' images may be on the same file system, and a guest stops if its image cannot grow. */
+static uint64_t spare_bytes(int folder)
+{
+    struct statvfs space;
+    if (fstatvfs(folder, &space) != 0)
+        return 0;
+    uint64_t available = (uint64_t)space.f_bavail * space.f_frsize;
+    return available -
+           VP_MIN(available, VP_MIN((uint64_t)space.f_blocks * space.f_frsize / 10, MOST_RESERVED));
+}
+
+int vp_cache_new_file(uint64_t *room)
 {
     VP_CLOSED int cache = open_cache(true);
-    int fd = openat(cache, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    return fd >= 0 ? fd : memfd_create("guest-file", MFD_CLOEXEC);
+    *room = spare_bytes(cache);
+    int fd = *room >= MOST_IN_MEMORY ? openat(cache, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600) : -1;
+    if (fd >= 0)
+        return fd;
+    *room = MOST_IN_MEMORY;
+    return memfd_create("guest-file", MFD_CLOEXEC);
 }
 
 struct entry {
@@ -114,9 +132,10 @@ void vp_cache_keep(int fd, const struct vp_build_id *build_id, bool debug_file)
 {
     VP_CLOSED int cache = open_cache(false);
     VP_FREED char *name = name_of(build_id, debug_file);
-    struct stat status;
+    struct stat status, folder_status;
     uint64_t limit;
-    if (cache < 0 || !name || fstat(fd, &status) != 0 || !vp_cache_limit(&limit, &(struct vp_err){0}) ||
+    if (cache < 0 || !name || fstat(fd, &status) != 0 || fstat(cache, &folder_status) != 0 ||
+        status.st_dev != folder_status.st_dev || !vp_cache_limit(&limit, &(struct vp_err){0}) ||
         (uint64_t)status.st_size > limit)
         return;
     unlinkat(cache, name, 0);

@@ -1,6 +1,7 @@
 #include "object/elf.h"
 
 #include <sys/stat.h>
+#include <zlib.h>
 
 #include "base/cursor.h"
 #include "unwind/arch.h"
@@ -215,6 +216,36 @@ struct vp_debug_link vp_elf_debug_link(const struct vp_elf *elf)
         link.crc = (uint32_t)vp_load(bytes + section->size - 4, 4);
     }
     return link;
+}
+
+bool vp_debug_link_matches(const struct vp_debug_link *link, const struct vp_bytes *bytes)
+{
+    enum { PIECE = 1 << 16 };
+    if (!*link->name || bytes->size > UINT32_MAX)
+        return false;
+    VP_FREED uint8_t *piece = vp_alloc(PIECE, 1);
+    uLong sum = 0;
+    for (uint64_t at = 0; at < bytes->size; at += PIECE) {
+        size_t count = (size_t)VP_MIN(bytes->size - at, (uint64_t)PIECE);
+        if (!vp_bytes_read(bytes, at, piece, count))
+            return false;
+        sum = crc32(sum, piece, (uInt)count);
+    }
+    return sum == link->crc;
+}
+
+bool vp_elf_alt_link(const struct vp_elf *elf, char path[static 1024], struct vp_build_id *build_id)
+{
+    enum { PATH_BYTES = 1024 };
+    const struct vp_elf_section *section = vp_elf_section(elf, ".gnu_debugaltlink");
+    VP_FREED char *bytes = (char *)vp_elf_copy(elf, section, PATH_BYTES + VP_MAX_BUILD_ID);
+    size_t id_at = bytes ? strlen(bytes) + 1 : 0;
+    if (!bytes || id_at > PATH_BYTES || id_at >= section->size || section->size - id_at > VP_MAX_BUILD_ID)
+        return false;
+    memcpy(path, bytes, id_at);
+    *build_id = (struct vp_build_id){.length = (uint8_t)(section->size - id_at)};
+    memcpy(build_id->bytes, bytes + id_at, build_id->length);
+    return true;
 }
 
 bool vp_elf_holds_code(const struct vp_elf *elf)

@@ -60,6 +60,12 @@ struct vp_debug_link {
     uint32_t crc;
 };
 struct vp_debug_link vp_elf_debug_link(const struct vp_elf *elf);
+/* Do the bytes, all of which it reads, have the link's checksum? */
+bool vp_debug_link_matches(const struct vp_debug_link *link, const struct vp_bytes *bytes);
+
+/* The file with the DWARF that dwz has moved out of this one. False if there is none, or the link is
+ * malformed. The path is the file's own word, and may be relative to its folder. */
+bool vp_elf_alt_link(const struct vp_elf *elf, char path[static 1024], struct vp_build_id *build_id);
 
 /* Finds the GNU build id among the bytes of a note section. */
 bool vp_elf_notes_build_id(const uint8_t *notes, size_t length, struct vp_build_id *out);

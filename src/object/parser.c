@@ -27,9 +27,7 @@ struct vp_parser *vp_parser_new(void)
 
 uint64_t vp_parser_cpu_time(const struct vp_parser *parser)
 {
-    clockid_t clock;
-    bool runs = parser->child.pid && clock_getcpuclockid(parser->child.pid, &clock) == 0;
-    return parser->past_cpu_time + (runs ? vp_clock(clock) : 0);
+    return parser->past_cpu_time + vp_child_cpu_time(&parser->child);
 }
 
 static void stop(struct vp_parser *parser)

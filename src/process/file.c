@@ -5,11 +5,21 @@
 
 enum { MAX_UNUSED = 192 }; /* each may keep three descriptors open */
 
-void vp_file_from_object(struct vp_file *file, struct vp_object *object, bool readable)
+void vp_file_replace_object(struct vp_file *file, struct vp_object *object, bool readable)
 {
     const struct vp_elf *elf = vp_object_elf(object);
-    *file = (struct vp_file){*vp_object_image(object),     readable,         elf != NULL,
-                             elf ? elf->abi : VP_ABI_NONE, .object = object, .users = 1};
+    vp_object_free(file->object);
+    file->object = object;
+    file->image = *vp_object_image(object);
+    file->readable = readable;
+    file->is_elf = elf != NULL;
+    file->abi = elf ? elf->abi : VP_ABI_NONE;
+}
+
+void vp_file_from_object(struct vp_file *file, struct vp_object *object, bool readable)
+{
+    *file = (struct vp_file){.users = 1};
+    vp_file_replace_object(file, object, readable);
 }
 
 void vp_file_from_parser(struct vp_file *file, const char *path, const struct vp_build_id *build_id,

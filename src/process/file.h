@@ -37,6 +37,8 @@ void vp_file_from_object(struct vp_file *file, struct vp_object *object, bool re
 /* Takes over `parsed.fd`. `build_id` is the one to look for if that is -1. */
 void vp_file_from_parser(struct vp_file *file, const char *path, const struct vp_build_id *build_id,
                          struct vp_parser *parser, struct vp_parsed_file parsed);
+/* For an object that knows more of the same file. The frames that point into the old one become void. */
+void vp_file_replace_object(struct vp_file *file, struct vp_object *object, bool readable);
 /* These two take NULL. */
 struct vp_file *vp_file_use(struct vp_file *file);
 void vp_file_release(struct vp_file *file);

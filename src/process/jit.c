@@ -350,6 +350,13 @@ struct vp_generator *vp_jit_generator(const struct vp_jit *jit)
     return jit->sources.generator;
 }
 
+struct vp_jit *vp_jit_use(struct vp_jit *jit)
+{
+    if (jit)
+        jit->users++;
+    return jit;
+}
+
 void vp_jit_release(struct vp_jit *jit)
 {
     while (jit && --jit->users == 0) {

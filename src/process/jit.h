@@ -47,6 +47,8 @@ bool vp_jit_late_name(struct vp_jit *jit, uint64_t address, uint64_t first, uint
 /* Takes over the generator. A forked child has the names that its parent had when it was born. */
 struct vp_jit *vp_jit_new(struct vp_jits *jits, struct vp_generator *generator, struct vp_jit *parent);
 struct vp_generator *vp_jit_generator(const struct vp_jit *jit);
+/* These two take NULL. */
+struct vp_jit *vp_jit_use(struct vp_jit *jit);
 void vp_jit_release(struct vp_jit *jit);
 
 /* What a thread of the process has mapped as code. */

@@ -71,6 +71,7 @@ struct vp_hv_mapper {
     void (*close)(void *context);
 };
 
+struct vp_disk_source;
 struct vp_guest_spec;
 
 struct vp_hv_ops {
@@ -81,6 +82,8 @@ struct vp_hv_ops {
     /* Sets the snapshot's state, but for its time, weight and vCPU, and calls vp_capture. */
     enum vp_hv_result (*snapshot)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
                                   struct vp_snapshot *out);
+    /* Says where the guest's disks are to be found. It is called once, after `attach`. */
+    void (*list_disks)(struct vp_hv *hv, struct vp_disk_source *out);
     void (*detach)(struct vp_hv *hv);
 
     /* The rest may be NULL. These two enclose the snapshots of all vCPUs. */

@@ -11,6 +11,7 @@
 
 #include <string.h>
 
+#include "disk/images.h"
 #include "stream/router.h"
 #include "stream/source.h"
 
@@ -40,6 +41,8 @@ struct vp_guest_spec {
     const char *target;
     const struct vp_guest_kind *via; /* an agent's channel is this kind's; the target is then KIND:GUEST */
     const char *name, *kernel, *root;
+    const char *disks[VP_MAX_DISKS]; /* in place of those that the VMM has; or the one word "none" */
+    size_t disk_count;
     const struct vp_guest_system *hypervisor; /* one that runs in the guest, whose guests are machines too */
     const char *hypervisor_path;              /* of its symbols */
 

@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/socket.h"
+#include "disk/fetcher.h"
 #include "guest/counted.h"
 #include "guest/system.h"
 #include "relay/broker.h"
@@ -41,7 +42,7 @@ struct probe {
     const struct vp_guest_spec *spec;
     struct vp_relay_link link;
     struct vp_hv *hv;
-    struct vp_child reader;
+    struct vp_child reader, fetcher;
     int messages, requests;
     struct vp_buffer queue;
     size_t sent; /* of the queue */
@@ -405,6 +406,26 @@ static void run_round(struct probe *probe)
     }
 }
 
+static bool reads_no_disk(const struct vp_guest_spec *spec)
+{
+    return spec->disk_count == 1 && strcmp(spec->disks[0], "none") == 0;
+}
+
+static bool start_fetcher(struct probe *probe, struct vp_err *err)
+{
+    const struct vp_guest_spec *spec = probe->spec;
+    VP_SCOPED(vp_disk_source_free) struct vp_disk_source source = {0};
+    if (!reads_no_disk(spec))
+        probe->ops->list_disks(probe->hv, &source);
+    if (spec->disk_count > 0)
+        vp_disk_source_free(&source);
+    for (size_t i = 0; i < spec->disk_count; i++)
+        vp_disk_source_add(&source, spec->disks[i], NULL, false);
+    struct vp_fetcher_options options = {reads_no_disk(spec) ? NULL : &source, spec->disk_count > 0,
+                                         spec->root};
+    return vp_fetcher_start(&probe->fetcher, &options, err);
+}
+
 static bool start_reader(struct probe *probe, int kernel, int hypervisor, struct vp_err *err)
 {
     int messages[2], requests[2], files[2];
@@ -416,6 +437,7 @@ static bool start_reader(struct probe *probe, int kernel, int hypervisor, struct
     struct vp_reader_fds fds = {messages[1],
                                 requests[1],
                                 files[1],
+                                probe->fetcher.link,
                                 probe->link.output,
                                 probe->ops->mapper ? -1 : probe->hv->memory_fd,
                                 kernel,
@@ -425,6 +447,7 @@ static bool start_reader(struct probe *probe, int kernel, int hypervisor, struct
     close(messages[1]);
     close(requests[1]);
     close(files[1]);
+    close(probe->fetcher.link);
     close(probe->link.output);
     probe->messages = messages[0];
     probe->requests = requests[0];
@@ -447,6 +470,9 @@ static bool open_options(const struct vp_guest_spec *spec, int *kernel, int *hyp
     if (spec->root && (stat(spec->root, &status) != 0 || !S_ISDIR(status.st_mode)))
         return vp_fail(err, VP_E_GONE, "give a folder that holds a copy of the guest's files",
                        "root=%s is not a folder", spec->root);
+    for (size_t i = 0; i < spec->disk_count && !reads_no_disk(spec); i++)
+        if (!vp_disk_image_check(spec->disks[i], err))
+            return false;
     return true;
 }
 
@@ -468,7 +494,7 @@ static void run(const struct vp_guest_spec *spec, struct vp_relay_link link)
     if (!open_options(spec, &kernel, &hypervisor, &err) ||
         !(probe->hv =
               ops->attach(spec, &(struct vp_hv_listener){on_note, on_reset, on_changed, probe}, &err)) ||
-        !start_reader(probe, kernel, hypervisor, &err)) {
+        !start_fetcher(probe, &err) || !start_reader(probe, kernel, hypervisor, &err)) {
         refuse(probe, &err);
         return;
     }
@@ -478,6 +504,7 @@ static void run(const struct vp_guest_spec *spec, struct vp_relay_link link)
         run_round(probe);
     kill(probe->reader.pid, SIGKILL);
     ops->detach(probe->hv);
+    kill(probe->fetcher.pid, SIGKILL);
     vp_buffer_free(&probe->queue);
     for (size_t i = 0; i < VP_MAX_VCPUS; i++)
         free(probe->vcpus[i].program);

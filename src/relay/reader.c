@@ -16,6 +16,7 @@
 
 #define FLUSH_INTERVAL (200 * VP_MILLISECOND)
 #define TIDY_INTERVAL (60 * VP_SECOND)
+#define LAST_WAIT (8 * VP_SECOND) /* for files, at the end */
 enum { MAX_WAITING = 8192 };
 
 struct reader {
@@ -25,6 +26,7 @@ struct reader {
     void *mapped;
     struct vp_writer *writer;
     struct vp_guest *guest;
+    struct vp_wishes wishes;
     struct vp_message_machine machine;
     char release[128];
     uint64_t cpu_reported;
@@ -144,8 +146,7 @@ static void on_snapshot(struct reader *reader, const struct vp_snapshot *snapsho
 {
     struct vp_sample sample;
     uint32_t vcpu = snapshot->state.vcpu;
-    vp_guest_resolve(reader->guest, snapshot, &sample);
-    if (!(snapshot->state.flags & VP_VCPU_WARM_UP))
+    if (vp_guest_resolve(reader->guest, snapshot, &sample) && !(snapshot->state.flags & VP_VCPU_WARM_UP))
         vp_writer_sample(reader->writer, &sample);
     reader->places[vcpu] = (struct place){sample.machine, sample.cpu};
     write_counted(reader, vcpu, snapshot->state.time);
@@ -218,7 +219,7 @@ static bool take_message(struct reader *reader)
 
 static void write_own_cost(struct reader *reader)
 {
-    uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
+    uint64_t cpu = vp_clock(CLOCK_PROCESS_CPUTIME_ID) + reader->wishes.cpu_time;
     vp_writer_cost(reader->writer, &(struct vp_cost){.cpu_time = cpu - reader->cpu_reported});
     reader->cpu_reported = cpu;
 }
@@ -228,13 +229,18 @@ static bool read_messages(struct reader *reader, struct vp_err *err)
 {
     for (uint64_t flush_at = 0, tidy_at = vp_now() + TIDY_INTERVAL;;) {
         struct timespec timeout = vp_until(flush_at);
-        if (ppoll(&(struct pollfd){reader->fds.messages, POLLIN, 0}, 1, &timeout, NULL) > 0 &&
-            !take_message(reader))
+        struct pollfd fds[] = {{reader->fds.messages, POLLIN, 0},
+                               {reader->wishes.awaits_answer ? reader->wishes.socket : -1, POLLIN, 0}};
+        ppoll(fds, VP_COUNT(fds), &timeout, NULL);
+        if (fds[1].revents)
+            vp_guest_take_answer(reader->guest);
+        if (fds[0].revents && !take_message(reader))
             break;
         uint64_t now = vp_now();
         if (now < flush_at)
             continue;
         flush_at = now + FLUSH_INTERVAL;
+        vp_guest_catch_up(reader->guest);
         write_counted(reader, VP_NO_CPU, now - VP_SECOND);
         if (reader->mapped)
             reader->mapper->tidy(reader->mapped, now);
@@ -248,6 +254,9 @@ static bool read_messages(struct reader *reader, struct vp_err *err)
         if (!vp_writer_flush(reader->writer, now, err))
             return false;
     }
+    for (uint64_t deadline = vp_now() + LAST_WAIT; reader->wishes.awaits_answer && vp_now() < deadline &&
+                                                   vp_wait_readable(reader->wishes.socket, deadline);)
+        vp_guest_take_answer(reader->guest);
     write_counted(reader, VP_NO_CPU, UINT64_MAX);
     vp_guest_free(reader->guest);
     write_own_cost(reader);
@@ -264,9 +273,11 @@ static int run(void *context, int link)
     write_machine(reader);
     vp_writer_counter(reader->writer, reader->events++,
                       &(struct vp_counter){"", "", "", .frequency = spec->frequency});
+    reader->wishes = (struct vp_wishes){fds.fetcher, write_note, .context = reader};
     struct vp_guest_options options = {
         .memory = {read_memory, reader},
         .finder = {.open = vp_broker_ask, .context = &reader->fds.files},
+        .wishes = &reader->wishes,
         .kernel_fd = fds.kernel,
         .kernel_path = spec->kernel,
         .stacks = spec->stack_bytes > 0,
@@ -298,7 +309,8 @@ bool vp_reader_start(struct vp_child *child, const struct vp_guest_spec *spec, s
         .name = "virtprof-reader",
         .run = run,
         .context = reader,
-        VP_KEPT(fds.messages, fds.requests, fds.files, fds.output, fds.memory, fds.kernel, fds.hypervisor),
+        VP_KEPT(fds.messages, fds.requests, fds.files, fds.fetcher, fds.output, fds.memory, fds.kernel,
+                fds.hypervisor),
         .sandbox = vp_sandbox_enter,
         .allowed_ioctl = mapper ? mapper->ioctl : 0,
     };

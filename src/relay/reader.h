@@ -7,6 +7,7 @@
 
 struct vp_reader_fds {
     int messages, requests, files; /* to the probe: see messages.h */
+    int fetcher;                   /* see disk/request.h */
     int output;
     int memory, kernel, hypervisor; /* each may be -1 */
 };

@@ -93,6 +93,8 @@ static struct vp_session_guest *merge(const struct vp_session_guests *guests, st
     kept->spec.name = a->name ? a->name : b->name;
     kept->spec.kernel = a->kernel ? a->kernel : b->kernel;
     kept->spec.root = a->root ? a->root : b->root;
+    memmove(kept->spec.disks, a->disk_count ? a->disks : b->disks, sizeof a->disks);
+    kept->spec.disk_count = a->disk_count ? a->disk_count : b->disk_count;
     hang_up(dropped);
     free(dropped);
     return kept;

@@ -50,6 +50,7 @@ sources += files(
   'perfdata/order.c',
   'perfdata/perfdata.c',
   'pprof/pprof.c',
+  'qemu/block.c',
   'qemu/monitor.c',
   'qemu/qemu.c',
   'qemu/qmp.c',

@@ -3,6 +3,7 @@ foreach name : [
   'btf',
   'capture',
   'daemon_text',
+  'disk_headers',
   'elf',
   'event_log',
   'event_name',

@@ -4,6 +4,7 @@ foreach name : [
   'guest_seeds',
   'replay_host',
   'big_profile',
+  'disk_copy',
   'widen_events',
 ]
   executable(name, name + '.c', include_directories: test_includes, dependencies: core)

@@ -109,7 +109,8 @@ const struct vp_command vp_command_record = {
         "agent:vsock:PORT, then after commas:\n"
         "  name=NAME    what reports call the guest\n"
         "  kernel=FILE  its vmlinux, vmlinuz, System.map or ELF program, where memory is not enough\n"
-        "  root=DIR     a copy of its files, for symbols that it has not cached\n"
+        "  disk=IMAGE   a disk to read its programs from, in place of those of its VMM; or none\n"
+        "  root=DIR     a copy of its files, for where its disks cannot be read\n"
         "  xen=FILE     xen-syms, for a guest that is a Xen host\n\n"
         "In a Xen dom0, SPEC is xen:DOMAIN or agent:xen:DOMAIN, and an EVENT may be Xenoprof's:\n"
         "xen:NAME[:PERIOD[:UNIT_MASK[:KERNEL[:USER]]]].\n",

@@ -71,11 +71,22 @@ static bool read_frame(const struct vp_kernel *kernel, uint64_t page, uint64_t o
     return vp_space_read(&kernel->space, direct_map + physical, out, count);
 }
 
+static bool has_flag(const struct vp_kernel *kernel, uint64_t page, enum vp_field flag)
+{
+    return vp_has(kernel, flag) &&
+           (vp_peek(kernel, page, VP_F_PAGE_FLAGS) >> kernel->layout.of[flag].bits % 64 & 1);
+}
+
 static bool holds_content(const struct vp_kernel *kernel, uint64_t page, uint64_t cache)
 {
-    const struct vp_place *up_to_date = &kernel->layout.of[VP_F_PAGE_UP_TO_DATE];
-    return page && up_to_date->present && vp_peek(kernel, page, VP_F_PAGE_CACHE) == cache &&
-           (vp_peek(kernel, page, VP_F_PAGE_FLAGS) >> up_to_date->bits % 64 & 1);
+    return page && vp_peek(kernel, page, VP_F_PAGE_CACHE) == cache &&
+           has_flag(kernel, page, VP_F_PAGE_UP_TO_DATE);
+}
+
+bool vp_file_page_is_dirty(const struct vp_kernel *kernel, uint64_t cache, uint64_t offset)
+{
+    uint64_t page = find_page(kernel, cache, offset / VP_PAGE);
+    return has_flag(kernel, page, VP_F_PAGE_DIRTY) || has_flag(kernel, page, VP_F_PAGE_WRITEBACK);
 }
 
 bool vp_file_read_cached(const struct vp_kernel *kernel, uint64_t cache, uint64_t offset, void *out,
@@ -117,8 +128,12 @@ static struct vp_path_place visible_place(const struct vp_kernel *kernel, uint64
 
 const char *vp_file_path(const struct vp_kernel *kernel, uint64_t file, struct vp_path *path)
 {
+    return vp_place_path(kernel, visible_place(kernel, file), path);
+}
+
+const char *vp_place_path(const struct vp_kernel *kernel, struct vp_path_place place, struct vp_path *path)
+{
     *path = (struct vp_path){.start = VP_MAX_PATH - 1};
-    struct vp_path_place place = visible_place(kernel, file);
     for (unsigned step = 0; step < MAX_PATH_STEPS && place.dentry; step++) {
         uint64_t parent = vp_peek(kernel, place.dentry, VP_F_DENTRY_PARENT);
         if (place.dentry == vp_peek(kernel, place.mount, VP_F_MOUNT_ROOT)) {

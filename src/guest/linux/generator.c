@@ -4,7 +4,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "guest/linux/files.h"
+#include "guest/linux/evicted.h"
+#include "guest/linux/places.h"
 #include "guest/linux/vma.h"
 
 enum {
@@ -22,6 +23,7 @@ enum {
 struct generator {
     struct vp_generator base;
     const struct vp_kernel *kernel;
+    struct vp_wishes *wishes;
     struct vp_jit *jit;
     uint64_t leader, start_time;
     struct vp_task_identity thread; /* the one seen last */
@@ -32,6 +34,7 @@ struct generator {
 struct vp_linux_generators {
     const struct vp_kernel *kernel;
     struct vp_jits *jits;
+    struct vp_wishes *wishes;
     VP_VEC(struct generator *) living;
     uint64_t next_tending;
 };
@@ -41,6 +44,7 @@ struct file {
     struct generator *generator;
     struct vp_file_identity identity;
     uint64_t cached_pages;
+    struct vp_evicted evicted;
     uint64_t dentry; /* 0 for a file that was found by its mapping */
     char name[64];   /* below /tmp */
 };
@@ -98,7 +102,7 @@ static uint64_t search_tmp(struct generator *self, const char *name)
      */
     uint64_t task = living_task(self);
     if (task)
-        self->tmp = vp_path_follow(self->kernel, vp_root_of(self->kernel, task), "tmp");
+        self->tmp = vp_path_find(self->kernel, vp_root_of(self->kernel, task), "tmp");
     return task || self->base.inner_pid == self->base.pid
                ? vp_path_follow(self->kernel, self->tmp, name).dentry
                : 0;
@@ -132,24 +136,28 @@ static bool measure(struct vp_growing_file *base, struct vp_file_status *out)
         return false;
     file->identity = now;
     file->cached_pages = vp_peek(kernel, now.cache, VP_F_CACHE_PAGES);
+    bool on_disk = vp_evicted_check(&file->evicted, &now);
     struct vp_jit_clocks time = clocks(&file->generator->base);
     uint64_t written = now.seconds * VP_SECOND + (now.nanoseconds ? now.nanoseconds : VP_SECOND);
     *out = (struct vp_file_status){vp_hash_mix(vp_hash_mix(now.inode, now.number), now.generation), now.size,
                                    our_time(&time, time.realtime - written),
-                                   file->cached_pages * VP_PAGE >= now.size};
+                                   file->cached_pages * VP_PAGE >= now.size || on_disk};
     return true;
 }
 
 static ssize_t read_file(struct vp_growing_file *base, uint64_t offset, void *out, size_t count)
 {
-    const struct file *file = (struct file *)base;
+    struct file *file = (struct file *)base;
     const struct vp_kernel *kernel = file->generator->kernel;
     size_t done = 0;
     for (size_t part; done < count; done += part) {
         part = (size_t)VP_MIN((uint64_t)(count - done), VP_PAGE - (offset + done) % VP_PAGE);
-        if (!vp_file_read_cached(kernel, file->identity.cache, offset + done, (char *)out + done, part))
+        if (!vp_file_read_cached(kernel, file->identity.cache, offset + done, (char *)out + done, part) &&
+            !vp_evicted_read(&file->evicted, &file->identity, offset + done, (char *)out + done, part))
             break;
     }
+    if (done == 0 && file->evicted.is_awaited)
+        return -1;
     struct vp_file_identity now = vp_file_identify(kernel, file->identity.cache);
     return vp_is_same_inode(&now, &file->identity) ? (ssize_t)done : -1;
 }
@@ -159,12 +167,13 @@ static bool has_changed(struct vp_growing_file *base)
     const struct file *file = (struct file *)base;
     const struct vp_kernel *kernel = file->generator->kernel;
     struct vp_file_identity now = vp_file_identify(kernel, file->identity.cache);
-    return memcmp(&now, &file->identity, sizeof now) != 0 || is_replaced(file) ||
+    return memcmp(&now, &file->identity, sizeof now) != 0 || is_replaced(file) || file->evicted.is_news ||
            vp_peek(kernel, now.cache, VP_F_CACHE_PAGES) != file->cached_pages;
 }
 
 static void close_file(struct vp_growing_file *file)
 {
+    vp_evicted_free(&((struct file *)file)->evicted);
     free(file);
 }
 
@@ -172,6 +181,7 @@ static struct file *new_file(struct generator *self)
 {
     struct file *file = vp_new(struct file);
     *file = (struct file){.base = {measure, read_file, has_changed, NULL, close_file}, .generator = self};
+    file->evicted = vp_evicted_new(self->kernel, self->wishes);
     return file;
 }
 
@@ -261,6 +271,7 @@ static struct generator *generator_of(struct vp_linux_generators *all, const str
     *self = (struct generator){
         {.ops = &ops, task->pid, (uint32_t)task->identity.tid, vp_task_own_pid(kernel, task)},
         kernel,
+        all->wishes,
         .leader = task->leader,
         start_time,
         task->identity};
@@ -303,11 +314,12 @@ void vp_linux_generators_tend(struct vp_linux_generators *all, uint64_t time)
 }
 
 struct vp_linux_generators *vp_linux_generators_new(const struct vp_kernel *kernel,
-                                                    const struct vp_sink *sink)
+                                                    const struct vp_guest_options *options)
 {
     struct vp_linux_generators *all = vp_new(struct vp_linux_generators);
     all->kernel = kernel;
-    all->jits = vp_jits_new(sink);
+    all->jits = vp_jits_new(&options->names);
+    all->wishes = options->wishes;
     return all;
 }
 

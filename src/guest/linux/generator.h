@@ -1,15 +1,17 @@
 /* generator.h: a guest's processes as generators of code. Their perf maps and jitdump files are read from the
- * page cache. Nothing tells us when one forks or exits, so both are worked out from its task. */
+ * page cache, and from a disk where that has holes. Nothing tells us when one forks or exits, so both are
+ * worked out from its task. */
 #pragma once
 
 #include "guest/linux/task.h"
+#include "guest/options.h"
 #include "process/jit.h"
 
 struct vp_linux_generators;
 
-/* Late names and notes go to the sink. */
+/* Borrows the options. Late names and notes go to their `names`. */
 struct vp_linux_generators *vp_linux_generators_new(const struct vp_kernel *kernel,
-                                                    const struct vp_sink *sink);
+                                                    const struct vp_guest_options *options);
 /* Gives the last late names. */
 void vp_linux_generators_free(struct vp_linux_generators *all);
 /* Call it between samples. Now and then it reads what is new, and lets go of the processes that have ended.

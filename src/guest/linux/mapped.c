@@ -1,8 +1,11 @@
 #include "guest/linux/mapped.h"
 
+#include <fcntl.h>
+
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/text.h"
-#include "guest/linux/files.h"
+#include "guest/linux/fetch.h"
 #include "object/search.h"
 #include "process/address_space.h"
 #include "unwind/arch.h"
@@ -15,10 +18,17 @@ struct mapped {
     struct vp_mapped_files *files;
     struct vp_file_identity identity; /* a vDSO's has no inode, and its image in the kernel as `cache` */
     struct vp_file_identity debug_file;
+    struct vp_path_place
+        root; /* of the process that first had it; it may have gone, but debug files are checked */
+    struct vp_fetch *fetch; /* NULL if it is on no disk */
+    unsigned arrivals;      /* of the fetch's, that the object knows of */
+    char *outer_path;       /* outside its container, if that differs; or NULL */
+    unsigned inner_copies;  /* how many were found by its own path */
     uint64_t bytes_read;
     uint64_t cached_pages, retry_at, retry_period;
     uint64_t shift;     /* from an offset in the file to the address at which it was last seen mapped */
     uint64_t last_read; /* the sample in which bytes were last taken from the guest */
+    uint64_t last_use;
 };
 
 /* Where the page cache is out of reach, as with DAX, the process's own view of the file may serve. */
@@ -27,7 +37,8 @@ static bool read_as_mapped(const struct mapped *own, uint64_t offset, void *out,
     const struct vp_kernel *kernel = own->files->kernel;
     uint64_t address = offset + own->shift;
     struct vp_vma vma;
-    return vp_vma_find(kernel, own->files->task->identity.mm, address, &vma) == VP_VMA_FOUND &&
+    return own->files->task &&
+           vp_vma_find(kernel, own->files->task->identity.mm, address, &vma) == VP_VMA_FOUND &&
            !(vma.flags & VP_VMA_WRITE) && count <= vma.end - address &&
            vma.start - vma.offset == own->shift &&
            vp_peek(kernel, vma.file, VP_F_FILE_CACHE) == own->identity.cache &&
@@ -46,27 +57,48 @@ static bool may_read(struct mapped *own, size_t count)
     return own->files->bytes_read <= 2 * (uint64_t)MAX_BYTES;
 }
 
-static bool read_file(void *context, uint64_t offset, void *out, size_t count)
+/* For a file that no process is known to keep alive. */
+static bool read_checked(const struct vp_kernel *kernel, const struct vp_file_identity *file, uint64_t offset,
+                         void *out, size_t count)
 {
-    struct mapped *own = context;
-    const struct vp_kernel *kernel = own->files->kernel;
-    if (!may_read(own, count))
+    if (!vp_file_read_cached(kernel, file->cache, offset, out, count))
         return false;
-    if (!own->identity.inode)
-        return vp_space_read(&kernel->space, own->identity.cache + offset, out, count);
+    struct vp_file_identity now = vp_file_identify(kernel, file->cache);
+    return memcmp(&now, file, sizeof now) == 0;
+}
+
+static bool read_from_memory(const struct mapped *own, uint64_t offset, void *out, size_t count)
+{
+    const struct vp_kernel *kernel = own->files->kernel;
+    if (!own->files->task)
+        return read_checked(kernel, &own->identity, offset, out, count);
     return vp_file_read_cached(kernel, own->identity.cache, offset, out, count) ||
            read_as_mapped(own, offset, out, count);
 }
 
-/* No process keeps a debug file alive, so each read is checked. */
+static bool read_file(void *context, uint64_t offset, void *out, size_t count)
+{
+    struct mapped *own = context;
+    if (!may_read(own, count))
+        return false;
+    if (!own->identity.inode)
+        return vp_space_read(&own->files->kernel->space, own->identity.cache + offset, out, count);
+    if (!own->fetch || own->fetch->fd < 0)
+        return read_from_memory(own, offset, out, count);
+    /* The guest drops a page only once it is on the disk, so the two together have the whole file. */
+    for (size_t done = 0, part; done < count; done += part) {
+        part = VP_MIN(count - done, (size_t)(VP_PAGE - (offset + done) % VP_PAGE));
+        if (!read_from_memory(own, offset + done, (char *)out + done, part) &&
+            !vp_read_at(own->fetch->fd, offset + done, (char *)out + done, part))
+            return false;
+    }
+    return true;
+}
+
 static bool read_debug_file(void *context, uint64_t offset, void *out, size_t count)
 {
     struct mapped *own = context;
-    const struct vp_kernel *kernel = own->files->kernel;
-    if (!may_read(own, count) || !vp_file_read_cached(kernel, own->debug_file.cache, offset, out, count))
-        return false;
-    struct vp_file_identity now = vp_file_identify(kernel, own->debug_file.cache);
-    return memcmp(&now, &own->debug_file, sizeof now) == 0;
+    return may_read(own, count) && read_checked(own->files->kernel, &own->debug_file, offset, out, count);
 }
 
 static bool view_debug_file(void *context, const struct vp_debug_link *link, unsigned attempt,
@@ -74,37 +106,112 @@ static bool view_debug_file(void *context, const struct vp_debug_link *link, uns
 {
     struct mapped *own = context;
     const struct vp_kernel *kernel = own->files->kernel;
+    struct stat status;
+    if (own->fetch && own->fetch->debug_fd >= 0 && fstat(own->fetch->debug_fd, &status) == 0) {
+        *out = vp_bytes_of_fd(own->fetch->debug_fd, (uint64_t)status.st_size);
+        return attempt == 0;
+    }
     VP_FREED char *by_id = vp_build_id_path(&own->file.image.build_id, ".debug");
     VP_FREED char *path = attempt == 0 ? vp_format("/usr/lib/debug/%s", by_id)
                                        : vp_debug_link_path(own->file.image.path, link, attempt - 1);
     if (!path)
         return false;
-    uint64_t dentry =
-        vp_path_follow(kernel, vp_root_of(kernel, own->files->task->identity.address), path).dentry;
+    uint64_t dentry = vp_path_find(kernel, own->root, path).dentry;
     own->debug_file = vp_file_identify(kernel, vp_dentry_cache(kernel, dentry, vp_base_name(path)));
     *out = (struct vp_bytes){read_debug_file, own, own->debug_file.size};
     return true;
 }
 
+/* Those by the path in its container come first. */
 static int open_copy(void *context, const struct vp_image *image, unsigned attempt)
 {
-    const struct vp_file_finder *finder = &((struct mapped *)context)->files->finder;
-    return finder->open ? finder->open(finder->context, image, attempt) : -1;
+    struct mapped *own = context;
+    const struct vp_file_finder *finder = &own->files->options->finder;
+    if (!finder->open)
+        return -1;
+    own->inner_copies = attempt == 0 ? UINT32_MAX : own->inner_copies;
+    int fd = attempt < own->inner_copies ? finder->open(finder->context, image, attempt) : -1;
+    if (fd >= 0 || !own->outer_path)
+        return fd;
+    own->inner_copies = VP_MIN(own->inner_copies, attempt);
+    struct vp_image outer = {.path = own->outer_path, .build_id = image->build_id};
+    return finder->open(finder->context, &outer, attempt - own->inner_copies);
 }
 
 static void on_free(struct vp_file *file)
 {
-    const struct mapped *own = (struct mapped *)file;
+    struct mapped *own = (struct mapped *)file;
     own->files->bytes_read -= own->bytes_read;
+    vp_fetch_free(own->fetch);
+    free(own->outer_path);
 }
 
-/* What was missing may have been read from the guest's disk since. */
-static bool is_worth_reopening(const struct mapped *own)
+static struct vp_object *new_object(struct mapped *own, const char *path)
 {
-    return own->file.users == 0 && own->files->time >= own->retry_at &&
+    const struct vp_fetch *fetch = own->fetch;
+    struct vp_file_finder finder = {open_copy, own, view_debug_file};
+    own->files->bytes_read -= own->bytes_read;
+    own->arrivals = fetch ? fetch->arrivals : 0;
+    own->cached_pages = vp_peek(own->files->kernel, own->identity.cache, VP_F_CACHE_PAGES);
+    own->retry_period = own->retry_period ? VP_MIN(2 * own->retry_period, 10 * VP_SECOND) : FIRST_RETRY;
+    own->retry_at = own->files->time + own->retry_period;
+    /* What is read from a copy is not counted, so a share of its size stands for its tables. */
+    own->bytes_read = fetch && fetch->is_exact ? VP_MIN(own->identity.size / 4, (uint64_t)MAX_BYTES / 16) : 0;
+    own->files->bytes_read += own->bytes_read;
+    if (fetch && fetch->is_exact)
+        return vp_object_from_fd(path, fcntl(fetch->fd, F_DUPFD, 0), &finder);
+    return vp_object_from_bytes(path, (struct vp_bytes){read_file, own, own->identity.size}, &finder);
+}
+
+/* The guest may have read what was missing since. */
+static bool has_more_in_memory(const struct mapped *own)
+{
+    return own->files->task && own->files->time >= own->retry_at &&
            vp_object_missed_bytes(own->file.object) &&
            (own->retry_period == FIRST_RETRY ||
             own->cached_pages != vp_peek(own->files->kernel, own->identity.cache, VP_F_CACHE_PAGES));
+}
+
+void vp_mapped_file_update(struct vp_file *file)
+{
+    struct mapped *own = (struct mapped *)file;
+    if (own->last_use == own->files->number) /* this sample may have frames in it */
+        return;
+    own->last_use = own->files->number;
+    if (own->fetch)
+        vp_fetch_retry(own->fetch, own->files->time);
+    if ((own->fetch && own->fetch->arrivals != own->arrivals) || has_more_in_memory(own)) {
+        struct vp_object *object = new_object(own, file->image.path);
+        vp_file_replace_object(file, object, !vp_object_missed_bytes(object));
+    }
+}
+
+bool vp_mapped_file_is_awaited(const struct vp_file *file)
+{
+    const struct vp_fetch *fetch = ((const struct mapped *)file)->fetch;
+    return fetch && fetch->is_awaited;
+}
+
+static struct vp_file *new_file(struct vp_mapped_files *files, const struct vp_vma *vma,
+                                const struct vp_file_identity *identity, const char *name)
+{
+    const struct vp_kernel *kernel = files->kernel;
+    uint64_t task = files->task->identity.address;
+    struct mapped *own = vp_new(struct mapped);
+    *own = (struct mapped){.files = files,
+                           .identity = *identity,
+                           .root = vp_root_of(kernel, task),
+                           .shift = vma->start - vma->offset,
+                           .last_use = files->number};
+    struct vp_path room;
+    struct vp_object *object = new_object(own, vma->file ? vp_file_path(kernel, vma->file, &room) : name);
+    vp_file_from_object(&own->file, object, !vp_object_missed_bytes(object));
+    own->file.on_free = on_free;
+    const char *path = own->file.image.path, *outer = vp_outer_path(kernel, task, identity->inode, &room);
+    own->outer_path = outer && strcmp(outer, path) != 0 ? vp_strdup(outer) : NULL;
+    if (!vp_file_holds_generated_code(&own->file))
+        own->fetch = vp_fetch_new(kernel, files->options, task, identity, path, vp_object_elf(object));
+    return &own->file;
 }
 
 /* One inode may have several names, so the name is part of the key. */
@@ -113,28 +220,14 @@ static struct vp_file *file_for(struct vp_mapped_files *files, const struct vp_v
 {
     uint64_t key = vp_hash_mix(vp_hash_bytes(identity, sizeof *identity), vp_hash_bytes(name, strlen(name)));
     struct mapped *known = (struct mapped *)vp_files_find(&files->cache, key);
-    known = known && memcmp(&known->identity, identity, sizeof *identity) == 0 ? known : NULL;
-    if (known && !is_worth_reopening(known)) {
+    if (known && memcmp(&known->identity, identity, sizeof *identity) == 0) {
         known->shift = vma->start - vma->offset;
+        vp_mapped_file_update(&known->file);
         return vp_file_use(&known->file);
     }
-    uint64_t period = known ? VP_MIN(2 * known->retry_period, 10 * VP_SECOND) : FIRST_RETRY;
-    struct mapped *own = vp_new(struct mapped);
-    *own = (struct mapped){.files = files,
-                           .identity = *identity,
-                           .cached_pages = vp_peek(files->kernel, identity->cache, VP_F_CACHE_PAGES),
-                           .retry_at = files->time + period,
-                           .retry_period = period,
-                           .shift = vma->start - vma->offset};
-    struct vp_path path;
-    struct vp_object *object =
-        vp_object_from_bytes(vma->file ? vp_file_path(files->kernel, vma->file, &path) : name,
-                             (struct vp_bytes){read_file, own, identity->size},
-                             &(struct vp_file_finder){open_copy, own, view_debug_file});
-    vp_file_from_object(&own->file, object, !vp_object_missed_bytes(object));
-    own->file.on_free = on_free;
-    vp_files_add(&files->cache, key, &own->file);
-    return &own->file;
+    struct vp_file *file = new_file(files, vma, identity, name);
+    vp_files_add(&files->cache, key, file);
+    return file;
 }
 
 struct vp_file *vp_mapped_file(struct vp_mapped_files *files, struct vp_vma *vma)
@@ -161,6 +254,35 @@ void vp_mapped_file_distrust(struct vp_file *file)
     const struct mapped *own = (struct mapped *)file;
     if (own->last_read == own->files->number)
         vp_file_forget(file);
+}
+
+/* The ledger's words for why the disk has not given the frame's file; all zero if they are right as they are.
+ */
+static struct disk_cause {
+    uint8_t unnamed, end;
+} disk_cause_of(const struct vp_frame *frame)
+{
+    struct vp_fetch *fetch = frame->image && frame->image->kind == VP_IMAGE_FILE
+                                 ? ((struct mapped *)vp_file_of(frame->image))->fetch
+                                 : NULL;
+    if (fetch && fetch->is_awaited)
+        return (struct disk_cause){VP_UNNAMED_GUEST_DISK_SLOW, VP_END_GUEST_DISK_SLOW};
+    if (!fetch || fetch->status == VP_DISK_NOT_WANTED)
+        return (struct disk_cause){0};
+    vp_fetch_complain(fetch);
+    return fetch->status >= VP_DISK_NO_DISK
+               ? (struct disk_cause){VP_UNNAMED_GUEST_DISK_FAILED, VP_END_GUEST_DISK_FAILED}
+               : (struct disk_cause){VP_UNNAMED_NOT_ON_GUEST_DISK, VP_END_NOT_ON_GUEST_DISK};
+}
+
+void vp_mapped_files_explain(struct vp_frame *frames, size_t count, enum vp_stack_end *end)
+{
+    struct disk_cause cause;
+    for (struct vp_frame *frame = frames; frame < frames + count; frame++)
+        if (frame->unnamed == VP_UNNAMED_NOT_IN_GUEST_MEMORY && (cause = disk_cause_of(frame)).unnamed)
+            frame->unnamed = cause.unnamed;
+    if (*end == VP_END_NOT_IN_GUEST_MEMORY && (cause = disk_cause_of(&frames[count - 1])).end)
+        *end = cause.end;
 }
 
 void vp_mapped_files_begin(struct vp_mapped_files *files, const struct vp_guest_task *task,

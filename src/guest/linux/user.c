@@ -1,8 +1,7 @@
 #include "guest/linux/user.h"
 
+#include "guest/linux/frozen.h"
 #include "guest/linux/generator.h"
-#include "guest/linux/mapped.h"
-#include "process/walk.h"
 
 enum { MAX_REGIONS = 64, SITE_BITS = 11 };
 
@@ -18,6 +17,7 @@ struct vp_user {
     struct vp_region regions[MAX_REGIONS];
     size_t region_count;
     struct vp_jit *jit; /* once it is needed */
+    bool waits;         /* for the file of one of those regions */
 };
 
 static bool find_vma(struct vp_user *user, uint64_t address, struct vp_vma *out)
@@ -40,9 +40,8 @@ static void suspect_copy(struct vp_user *user, struct vp_region *region)
     }
 }
 
-static struct vp_region *region_at(struct vp_address_space *space, uint64_t address)
+static struct vp_region *find_region(struct vp_user *user, uint64_t address)
 {
-    struct vp_user *user = (struct vp_user *)space;
     for (struct vp_region *region = user->regions; region < user->regions + user->region_count; region++)
         if (address >= region->start && address < region->end)
             return region;
@@ -60,6 +59,16 @@ static struct vp_region *region_at(struct vp_address_space *space, uint64_t addr
     if (!(vma.flags & VP_VMA_WRITE))
         suspect_copy(user, region);
     return region;
+}
+
+/* A walk ends at a file that is on its way, and is made again later. */
+static struct vp_region *region_at(struct vp_address_space *space, uint64_t address)
+{
+    struct vp_user *user = (struct vp_user *)space;
+    struct vp_region *region = find_region(user, address);
+    user->waits |=
+        region && region->file && user->sample->postponed && vp_mapped_file_is_awaited(region->file);
+    return user->waits ? NULL : region;
 }
 
 static bool read_memory(struct vp_address_space *space, uint64_t address, void *out, size_t count)
@@ -91,29 +100,51 @@ static enum vp_stack_end walk(struct vp_user *user, uint64_t pc, vp_frames *fram
     return end == VP_END_NO_FRAME_POINTER ? end : VP_END_NO_USER_STATE;
 }
 
+/* Reads all that the later walk will need of the process. */
+static void prepare_to_wait(struct vp_user *user)
+{
+    vp_visit_regions(user->kernel, user->sample, &user->space);
+    for (size_t i = 0; i < user->region_count; i++)
+        if (!user->regions[i].file || user->regions[i].doubtful)
+            jit_of(&user->space);
+}
+
+static enum vp_stack_end postpone(struct vp_user *user, size_t first, vp_frames *frames)
+{
+    *user->sample->postponed =
+        vp_freeze(user->sample, user->regions, user->region_count, user->jit, &user->files, user->walker);
+    frames->count = first;
+    vp_vec_push(frames, (struct vp_frame){.mode = VP_MODE_USER, .unnamed = VP_UNNAMED_GUEST_DISK_SLOW});
+    return VP_END_GUEST_DISK_SLOW;
+}
+
 enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample *sample, vp_frames *frames)
 {
     static const struct vp_address_space_ops ops = {region_at, read_memory, jit_of, NULL};
     release_regions(user);
     vp_mapped_files_begin(&user->files, sample->task, sample->space, sample->time);
-    user->space = (struct vp_address_space){&ops, sample->time, .tid = (uint32_t)sample->task->identity.tid,
-                                            .mode = VP_MODE_USER, .pc_lags = sample->pc_lags};
+    user->space = vp_user_space(&ops, sample);
     user->sample = sample;
     user->jit = NULL;
+    user->waits = false;
 
     uint64_t pc = sample->registers->value[vp_arch_of(sample->registers->abi)->pc];
     size_t first = frames->count;
     /* The guest runs on, so all that is read counts only if the task is the same before and after. */
     if (vp_task_still_owns(user->kernel, sample->task, sample->space)) {
         enum vp_stack_end end = walk(user, pc, frames);
+        if (user->waits)
+            prepare_to_wait(user);
         /* The guest's files are seldom at hand where the profile is read, so hot code goes into it. */
-        uint8_t *room = sample->copies ? vp_code_copies_room(sample->copies, &frames->at[first]) : NULL;
+        uint8_t *room =
+            sample->copies && !user->waits ? vp_code_copies_room(sample->copies, &frames->at[first]) : NULL;
         bool copied = room && vp_read_function(&user->space, &frames->at[first], room);
         vp_ram_check_again(user->kernel->space.ram);
         if (vp_task_still_owns(user->kernel, sample->task, sample->space)) {
             if (copied)
                 vp_code_copies_filled(sample->copies, sample->registers->abi);
-            return end;
+            vp_mapped_files_explain(frames->at + first, frames->count - first, &end);
+            return user->waits ? postpone(user, first, frames) : end;
         }
         for (size_t i = 0; i < user->region_count; i++)
             if (user->regions[i].file)
@@ -134,8 +165,8 @@ struct vp_user *vp_user_new(const struct vp_kernel *kernel, const struct vp_gues
 {
     struct vp_user *user = vp_new(struct vp_user);
     user->kernel = kernel;
-    user->files = (struct vp_mapped_files){.kernel = kernel, .finder = options->finder};
-    user->generators = vp_linux_generators_new(kernel, &options->names);
+    user->files = (struct vp_mapped_files){.kernel = kernel, .options = options};
+    user->generators = vp_linux_generators_new(kernel, options);
     user->sites = vp_sites_new(SITE_BITS);
     user->walker = vp_walker_new(user->sites);
     return user;

@@ -5,6 +5,7 @@
 #include "guest/linux/task.h"
 #include "guest/options.h"
 #include "guest/postponed.h"
+#include "process/address_space.h"
 #include "stream/code_copies.h"
 
 struct vp_user;
@@ -22,8 +23,15 @@ struct vp_user_sample {
     struct vp_postponed **postponed; /* as in vp_moment */
 };
 
-/* Late names of generated code, and notes about it, go to the options' `names`: the last of them when it is
- * freed. */
+static inline struct vp_address_space vp_user_space(const struct vp_address_space_ops *ops,
+                                                    const struct vp_user_sample *sample)
+{
+    return (struct vp_address_space){ops, sample->time, .tid = (uint32_t)sample->task->identity.tid,
+                                     .mode = VP_MODE_USER, .pc_lags = sample->pc_lags};
+}
+
+/* Borrows the options. Late names of generated code, and notes about it, go to their `names`: the last of
+ * them when it is freed. */
 struct vp_user *vp_user_new(const struct vp_kernel *kernel, const struct vp_guest_options *options);
 void vp_user_free(struct vp_user *user);
 

@@ -181,6 +181,12 @@ static const struct vp_snapshot *next(struct vp_hv *hv)
     return &worker->amended;
 }
 
+static void list_disks(struct vp_hv *hv, struct vp_disk_source *out)
+{
+    (void)hv;
+    out->pid = orders->vmm.pid;
+}
+
 static void detach(struct vp_hv *hv)
 {
     struct worker *worker = (struct worker *)hv;
@@ -227,6 +233,7 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
 const struct vp_hv_ops vp_kvm_ops = {.attach = attach,
                                      .update = update,
                                      .snapshot = snapshot,
+                                     .list_disks = list_disks,
                                      .detach = detach,
                                      .next = next,
                                      .set_program = set_program,

@@ -13,6 +13,7 @@
 #include "base/socket.h"
 #include "relay/hold.h"
 #include "relay/probe.h"
+#include "source/qemu/block.h"
 #include "source/qemu/cpu.h"
 #include "source/qemu/monitor.h"
 #include "source/qemu/qmp.h"
@@ -272,6 +273,14 @@ static void choose_method(struct qemu *qemu)
                              "record it as kvm:PID; or run virtprof-agent in the guest"));
 }
 
+static void list_disks(struct vp_hv *hv, struct vp_disk_source *out)
+{
+    struct qemu *qemu = (struct qemu *)hv;
+    VP_JSON devices = vp_qmp_call(&qemu->qmp, "query-block", NULL);
+    out->pid = hv->memory_fd >= 0 ? (uint32_t)qemu->qmp.peer : 0;
+    vp_qemu_name_images(devices, out);
+}
+
 static void detach(struct vp_hv *hv)
 {
     struct qemu *qemu = (struct qemu *)hv;
@@ -327,7 +336,7 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
 }
 
 static const struct vp_hv_ops ops = {
-    .attach = attach, .update = update, .snapshot = snapshot, .detach = detach};
+    .attach = attach, .update = update, .snapshot = snapshot, .list_disks = list_disks, .detach = detach};
 
 static void identify(struct vp_guest_spec *spec)
 {

@@ -122,6 +122,35 @@ bool vp_xen_find_domain(const char *target, struct vp_xen_listed *out, struct vp
     return out->id != 0 || vp_fail(err, VP_E_GONE, remedy, "there is no Xen domain '%s'", target);
 }
 
+/* blkback's `params` is the path of a raw image. The device model's has the format in front. */
+static void add_disks(struct store *store, const char *backend, uint16_t domain, struct vp_disk_source *out)
+{
+    VP_FREED char *folder = vp_format("/local/domain/0/backend/%s/%u", backend, domain);
+    if (!ask(store, DIRECTORY, folder))
+        return;
+    struct store devices = *store;
+    for (const char *device = devices.answer; device < devices.answer + devices.length;
+         device += strlen(device) + 1) {
+        VP_FREED char *key = vp_format("backend/%s/%u/%s/params", backend, domain, device);
+        const char *params = read_key(store, 0, key), *path = params + strcspn(params, ":/");
+        path += *path == ':';
+        if (*path == '/')
+            vp_disk_source_add(out, path, NULL, !vp_starts_with(params, "qcow2:"));
+    }
+}
+
+void vp_xen_list_disks(uint16_t domain, struct vp_disk_source *out)
+{
+    VP_SCOPED(store_drop) struct store store = {.fd = -1};
+    uint64_t pid;
+    if (!connect_store(&store, &(struct vp_err){0}))
+        return;
+    add_disks(&store, "vbd", domain, out);
+    add_disks(&store, "qdisk", domain, out);
+    if (vp_parse_number(read_key(&store, domain, "image/device-model-pid"), 1, INT32_MAX, &pid))
+        out->pid = (uint32_t)pid;
+}
+
 /* Only keys that the domain cannot write are read: it must not choose what we open. */
 static const char *terminal_of(struct store *store, uint16_t domain, const char *channel)
 {

@@ -208,6 +208,11 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t vcpu, const struct 
     return runs ? VP_HV_TAKEN_HELD : VP_HV_TAKEN;
 }
 
+static void list_disks(struct vp_hv *hv, struct vp_disk_source *out)
+{
+    vp_xen_list_disks(((struct domain *)hv)->id, out);
+}
+
 static void detach(struct vp_hv *hv)
 {
     struct domain *domain = (struct domain *)hv;
@@ -252,6 +257,7 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
 static const struct vp_hv_ops ops = {.attach = attach,
                                      .update = update,
                                      .snapshot = snapshot,
+                                     .list_disks = list_disks,
                                      .detach = detach,
                                      .begin_round = begin_round,
                                      .end_round = end_round,

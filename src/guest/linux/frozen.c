@@ -1,0 +1,142 @@
+#include "guest/linux/frozen.h"
+
+#include "base/cursor.h"
+
+struct frozen {
+    struct vp_postponed base;
+    struct vp_address_space space;
+    struct vp_mapped_files *files;
+    struct vp_walker *walker;
+    struct vp_task_identity task;
+    struct vp_space memory;
+    struct vp_registers registers;
+    VP_VEC(struct vp_stack_window) windows;
+    VP_VEC(struct vp_region) regions;
+    struct vp_jit *jit;
+    bool without;            /* of the walk at hand */
+    struct vp_file *awaited; /* at which the last walk stopped */
+};
+
+void vp_visit_regions(const struct vp_kernel *kernel, const struct vp_user_sample *sample,
+                      struct vp_address_space *space)
+{
+    unsigned word = vp_arch_of(sample->registers->abi)->word;
+    VP_FREED VP_VEC(uint64_t) words = {0};
+    for (size_t i = 0; i < VP_MAX_REGISTERS; i++)
+        vp_vec_push(&words, sample->registers->value[i]);
+    for (const struct vp_stack_window *window = sample->stack; window; window = window->next)
+        for (size_t at = -window->address % word; at + word <= window->length; at += word)
+            vp_vec_push(&words, vp_load(window->bytes + at, word) - 1); /* within the call */
+    /* In order, so that each mapping and each gap is looked up once. */
+    vp_vec_sort(&words, vp_compare_leading_key);
+    struct vp_vma vma = {.end = VP_PAGE};
+    VP_EACH (address, &words) {
+        if (*address < vma.end)
+            continue;
+        enum vp_vma_result result = vp_vma_find(kernel, sample->task->identity.mm, *address, &vma);
+        if (result == VP_VMA_FOUND && (vma.flags & VP_VMA_EXECUTE))
+            space->ops->region_at(space, *address);
+        else if (result == VP_VMA_CORRUPT)
+            vma.end = 0;
+        else if (result == VP_VMA_NONE && vma.end == 0)
+            break;
+    }
+}
+
+static struct frozen *frozen_of(struct vp_address_space *space)
+{
+    return (struct frozen *)((char *)space - offsetof(struct frozen, space));
+}
+
+static struct vp_region *region_at(struct vp_address_space *space, uint64_t address)
+{
+    struct frozen *self = frozen_of(space);
+    VP_EACH (region, &self->regions) {
+        if (address < region->start || address >= region->end)
+            continue;
+        if (region->file && !self->without && vp_mapped_file_is_awaited(region->file)) {
+            self->awaited = region->file;
+            return NULL;
+        }
+        if (region->file)
+            vp_mapped_file_update(region->file);
+        return region;
+    }
+    return NULL;
+}
+
+static bool read_memory(struct vp_address_space *space, uint64_t address, void *out, size_t count)
+{
+    const struct frozen *self = frozen_of(space);
+    return vp_space_read(&self->memory, address, out, count) &&
+           vp_task_still_owns(self->files->kernel, &(struct vp_guest_task){.identity = self->task},
+                              &self->memory);
+}
+
+static struct vp_jit *jit_of(struct vp_address_space *space)
+{
+    return frozen_of(space)->jit;
+}
+
+static bool walk(struct vp_postponed *postponed, bool without, vp_frames *frames, enum vp_stack_end *end)
+{
+    struct frozen *self = (struct frozen *)postponed;
+    size_t first = frames->count;
+    if (self->awaited && !without && vp_mapped_file_is_awaited(self->awaited))
+        return false;
+    self->without = without;
+    self->awaited = NULL;
+    vp_mapped_files_begin(self->files, NULL, NULL, self->space.time);
+    *end = VP_END_NO_USER_STATE;
+    if (self->windows.count > 0)
+        *end = vp_walk_stack(self->walker, &self->space, &self->registers, self->windows.at, frames);
+    else
+        vp_walk_leaf(self->walker, &self->space, self->registers.value[vp_arch_of(self->registers.abi)->pc],
+                     frames);
+    if (self->awaited)
+        frames->count = first;
+    else
+        vp_mapped_files_explain(frames->at + first, frames->count - first, end);
+    return !self->awaited;
+}
+
+static void free_frozen(struct vp_postponed *postponed)
+{
+    struct frozen *self = (struct frozen *)postponed;
+    VP_EACH (window, &self->windows)
+        free((void *)window->bytes);
+    VP_EACH (region, &self->regions)
+        vp_file_release(region->file);
+    vp_vec_free(&self->windows);
+    vp_vec_free(&self->regions);
+    vp_jit_release(self->jit);
+    free(self);
+}
+
+struct vp_postponed *vp_freeze(const struct vp_user_sample *sample, const struct vp_region *regions,
+                               size_t count, struct vp_jit *jit, struct vp_mapped_files *files,
+                               struct vp_walker *walker)
+{
+    static const struct vp_address_space_ops ops = {region_at, read_memory, jit_of, NULL};
+    struct frozen *self = vp_new(struct frozen);
+    *self = (struct frozen){{walk, free_frozen, sizeof *self + count * sizeof *regions},
+                            vp_user_space(&ops, sample),
+                            files,
+                            walker,
+                            sample->task->identity,
+                            *sample->space,
+                            *sample->registers,
+                            .jit = vp_jit_use(jit)};
+    for (size_t i = 0; i < count; i++) {
+        vp_vec_push(&self->regions, regions[i]);
+        vp_file_use(regions[i].file);
+    }
+    for (const struct vp_stack_window *window = sample->stack; window; window = window->next) {
+        const uint8_t *bytes = memcpy(vp_alloc(window->length + 1, 1), window->bytes, window->length);
+        vp_vec_push(&self->windows, (struct vp_stack_window){window->address, bytes, window->length, NULL});
+        self->base.bytes += window->length;
+    }
+    for (size_t i = 1; i < self->windows.count; i++)
+        self->windows.at[i - 1].next = &self->windows.at[i];
+    return &self->base;
+}
