@@ -35,16 +35,6 @@ uint32_t vp_mbr_link(const uint8_t table[static VP_SECTOR])
     return 0;
 }
 
-/* The label points to a header, in which the volume's id and size come first. */
-bool vp_lvm_label_parse(const uint8_t label[static VP_SECTOR], uint64_t *extents)
-{
-    enum { HEADER_OFFSET_AT = 20, EXTENTS_AT = 40 };
-    struct vp_cursor c = vp_cursor_on(label, VP_SECTOR);
-    vp_cursor_take(&c, vp_load(label + HEADER_OFFSET_AT, 4) + EXTENTS_AT);
-    *extents = vp_cursor_u64(&c);
-    return memcmp(label, "LABELONE", 8) == 0 && !c.bad;
-}
-
 /* Places in an XFS inode of version 3, from "XFS Algorithms & Data Structures". */
 enum {
     VERSION_AT = 4,

@@ -20,9 +20,6 @@ bool vp_qcow2_parse(const uint8_t *head, size_t length, struct vp_qcow2 *out);
 /* In an MBR or the table of a logical partition: the start of the extended entry, in sectors; or 0. */
 uint32_t vp_mbr_link(const uint8_t table[static VP_SECTOR]);
 
-/* False if the sector is no label of LVM's. Otherwise sets where the physical volume's extents start. */
-bool vp_lvm_label_parse(const uint8_t label[static VP_SECTOR], uint64_t *extents);
-
 /* libfsxfs gives no generation, and knows neither the times nor the counts of extents that mkfs.xfs now
  * makes. If the bytes are an inode of version 3, this sets its number and all of the stamp but the size, and
  * moves the counts to their old places. */

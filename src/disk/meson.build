@@ -4,6 +4,7 @@ sources += files(
   'fetcher.c',
   'headers.c',
   'images.c',
+  'lvm.c',
   'session.c',
 )
 
@@ -12,17 +13,16 @@ disk_helper_sources = files(
   'helper/copy.c',
   'helper/device.c',
   'helper/ext4.c',
-  'helper/lvm.c',
   'helper/survey.c',
+  'helper/volumes.c',
   'helper/xfs.c',
 )
 
 has_disks = get_option('disks') and not static
 disk_libraries = []
 if has_disks
-  # libvslvm may hold a libbfio of its own. The shared one comes first, so that all use that.
   disk_libraries += cc.find_library('bfio')
-  foreach name : ['libnbd', 'blkid', 'ext2fs', 'libfsxfs', 'libvslvm']
+  foreach name : ['libnbd', 'blkid', 'ext2fs', 'libfsxfs']
     disk_libraries += dependency(name)
   endforeach
 endif

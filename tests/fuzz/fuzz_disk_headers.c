@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "disk/headers.h"
+#include "disk/lvm.h"
 #include "source/qemu/block.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -12,10 +13,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (vp_qcow2_parse(data, size, &header) && strlen(header.backing) > VP_MAX(size, 1u))
         abort();
     uint64_t number;
-    if (size >= VP_SECTOR) {
+    if (size >= VP_SECTOR)
         vp_mbr_link(data);
-        vp_lvm_label_parse(data, &number);
-    }
+    struct vp_lvm_group group;
+    struct vp_bytes volume = vp_bytes_of_memory(data, size);
+    vp_lvm_read_group(&volume, &group);
+    VP_EACH (segment, &group.segments)
+        if (segment->stripe_count > VP_MAX_STRIPES || (segment->stripe_count > 0 && segment->chunk == 0))
+            abort();
+    vp_vec_free(&group.segments);
     VP_FREED uint8_t *inode = memcpy(vp_alloc(size + !size, 1), data, size);
     vp_xfs_inode_adapt(inode, size, &number, &(struct vp_disk_stamp){0});
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-pytest.register_assert_rewrite("guests", "kvm_lab")
+pytest.register_assert_rewrite("disk_lab", "guests", "kvm_lab")
 
 from support import build_program
 

@@ -6,9 +6,11 @@ import shutil
 import tarfile
 from pathlib import Path
 
+from guests import assert_share, busy_stacks, in_order
 from lab import QUICK_BOOT, SERVER, Guest, Machine
 from support import PROGRAMS, ROOT, build_program, need, run
 
+MIB = 1 << 20
 SBIN = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 CONTAINER = "/var/lib/boxes/one"
 
@@ -23,8 +25,43 @@ def with_cache(folder, **more):
     return {**os.environ, "XDG_CACHE_HOME": str(folder), **more}
 
 
+def blank(path, size=32 * MIB):
+    with open(path, "wb") as image:
+        image.truncate(size)
+    return path
+
+
+def ext(tree, image, *options, at=0, size=24 * MIB):
+    run(tool("mke2fs"), "-qF", "-t", "ext4", *options, "-d", tree, "-E", f"offset={at}", image, f"{size >> 10}K")
+    return image
+
+
+def qcow2(image, *options):
+    run(tool("qemu-img"), "convert", "-O", "qcow2", *options, image, image.with_suffix(".qcow2"))
+    return image.with_suffix(".qcow2")
+
+
+def overlay(path, backing, kind="raw", size=32 * MIB):
+    run(tool("qemu-img"), "create", "-f", "qcow2", "-u", "-b", backing, "-F", kind, path, size)
+    return path
+
+
+def drive(image, options=""):
+    return ["-drive", f"file={image},if=virtio{options}"]
+
+
 def large_program(folder, functions, *flags, output="large"):
     return build_program("large.cc", folder, f"-DFUNCTIONS={functions}", *flags, compiler="g++", output=output)
+
+
+WHOLE = in_order("_start", "main", "pipeline::run<64>", "stage_of_a_pipeline", "burn")
+
+
+def assert_whole_and_named(profile, process):
+    """The process runs large.cc. Call it through `eventually`."""
+    stacks = busy_stacks(profile, "--process", process)
+    assert_share(stacks, lambda frames: "[truncated]" not in frames and not any(frame.startswith("[") for frame in frames), 99)
+    assert_share(stacks, WHOLE, 95)
 
 
 def own_postgres():

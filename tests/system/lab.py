@@ -114,7 +114,8 @@ class Machine:
         self._control.readline()
         self.qmp("qmp_capabilities")
         self.pid = int((self.folder / "pid").read_text())
-        self.qmp("cont")
+        if "-incoming" not in self._args:
+            self.qmp("cont")
 
     def _connect(self, name):
         while True:

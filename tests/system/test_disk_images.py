@@ -1,8 +1,10 @@
 """Files are copied out of disk images, by the real fetcher and its helpers but with no guest."""
 
+import contextlib
 import os
 import random
 import shutil
+import signal
 import socket
 import subprocess
 import zlib
@@ -10,12 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from disk_lab import tool, with_cache
-from lab import NEWEST, Machine, newest_files
+from disk_lab import MIB, blank, drive, ext, overlay, qcow2, tool, with_cache
+from lab import Machine
 from support import BUILD, descendants, run, wait_until
 
 pytestmark = pytest.mark.parsers
-MIB = 1 << 20
 RANDOM = random.Random(18)
 FILES = {
     "usr/bin/program": RANDOM.randbytes(3 * MIB + 17),
@@ -50,8 +51,6 @@ class Copier:
         for helper in "virtprof-disk", "virtprof-confine.so":
             (folder / helper).symlink_to(BUILD / helper)
         self.environment = with_cache(folder)
-        if NEWEST:
-            self.environment["PATH"] = f"{newest_files('qemu-system-x86')}/bin:{os.environ['PATH']}"
 
     def copy(self, paths, *images, pid=0):
         """For each path: the status, the copy's checksum, and what the user would be told."""
@@ -73,17 +72,6 @@ def copier(tmp_path):
     return Copier(tmp_path)
 
 
-def blank(path, size=32 * MIB):
-    with open(path, "wb") as image:
-        image.truncate(size)
-    return path
-
-
-def ext(tree, image, *options, at=0):
-    run(tool("mke2fs"), "-qF", "-t", "ext4", *options, "-d", tree, "-E", f"offset={at}", image, "24M")
-    return image
-
-
 def prototype(folder):
     """The folder's content, as mkfs.xfs takes it."""
     lines = [f"{path.name} l--777 0 0 {os.readlink(path)}" if path.is_symlink()
@@ -98,19 +86,13 @@ def xfs(tree, image, *options):
     return image
 
 
-def qcow2(image, *options):
-    run(tool("qemu-img"), "convert", "-O", "qcow2", *options, image, image.with_suffix(".qcow2"))
-    return image.with_suffix(".qcow2")
-
-
-def overlay(path, backing, kind="raw", size=32 * MIB):
-    run(tool("qemu-img"), "create", "-f", "qcow2", "-u", "-b", backing, "-F", kind, path, size)
-    return path
-
-
-@pytest.mark.parametrize("options", ["-b 4096", "-b 1024 -O inline_data", "-O ^extent,^64bit,^metadata_csum -I 128", "-b 4096 -O bigalloc -C 16384"])
+@pytest.mark.parametrize("options", ["-b 4096", "-b 1024", "-O ^extent,^64bit,^metadata_csum -I 128", "-b 4096 -O bigalloc -C 16384"])
 def test_ext(copier, tree, tmp_path, options):
     copier.assert_tree(ext(tree, blank(tmp_path / "disk"), *options.split()))
+
+
+def test_file_within_its_inode(copier, tree, tmp_path):
+    assert copier.copy(["usr/long"], ext(tree, blank(tmp_path / "disk"), "-O", "inline_data")) == [("copied", zlib.crc32(FILES["usr/bin/tiny"]), "; ")]
 
 
 @pytest.mark.parametrize("options", ["", "-i nrext64=1 -m rmapbt=1", "-m bigtime=0,reflink=0 -i sparse=0", "-m crc=0", "-s size=4096 -d agcount=3"])
@@ -151,10 +133,6 @@ def test_chain_that_is_named(copier, tree, tmp_path):
     top = overlay(tmp_path / "top", middle, "qcow2")
     copier.assert_tree(base, top, middle)
     assert f"{middle} names the backing file base" in copier.refusal(top, middle)
-
-
-def drive(image, options=""):
-    return ["-drive", f"file={image},if=virtio{options}"]
 
 
 @pytest.mark.lab
@@ -199,28 +177,65 @@ def test_image_that_names_a_host_file_gets_nothing(copier, tree, tmp_path):
             server.accept()
 
 
-def test_helpers_are_confined_take_no_lock_and_end(copier, tree, tmp_path):
-    image = qcow2(ext(tree, blank(tmp_path / "disk")))
-    before = image.read_bytes()
-    with subprocess.Popen([copier.program, "0", image], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=copier.environment) as process:
-        helpers = {}
-        while len(helpers) < 2:  # they end half a second after the last request
+@contextlib.contextmanager
+def caught_at_work(copier, *arguments):
+    """Stops the fetcher while its helpers have the images open, and gives those. They must end once it goes on."""
+    with subprocess.Popen([copier.program, *map(str, arguments)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=copier.environment) as process:
+        while True:
             print("0 usr/bin/tiny", file=process.stdin, flush=True)
             assert process.stdout.readline().startswith("copied")
-            try:
-                helpers = {pid: (Path(f"/proc/{pid}/status").read_text(), {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()})
-                           for pid in descendants(process.pid)[1:]}
-                locks = Path("/proc/locks").read_text()
-            except FileNotFoundError:
-                continue
-            except PermissionError:
-                pytest.skip("only root may look into a sandbox")
-        for status, files in helpers.values():
+            fetcher = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+            os.kill(fetcher, signal.SIGSTOP)
+            wait_until(lambda: "State:\tT" in Path(f"/proc/{fetcher}/status").read_text())
+            helpers = [pid for pid in descendants(fetcher) if "State:\tS" in Path(f"/proc/{pid}/status").read_text()]
+            if len(helpers) == 2:
+                break
+            os.kill(fetcher, signal.SIGCONT)
+        try:
+            yield helpers
+        finally:
+            os.kill(fetcher, signal.SIGCONT)
+        wait_until(lambda: not Path(f"/proc/{fetcher}/task/{fetcher}/children").read_text())
+
+
+def test_helpers_are_confined(copier, tree, tmp_path):
+    if os.geteuid() != 0:
+        pytest.skip("only root may look into a sandbox")
+    image = qcow2(ext(tree, blank(tmp_path / "disk")))
+    before = image.read_bytes()
+    with caught_at_work(copier, 0, image) as helpers:
+        for pid in helpers:
+            status, files = Path(f"/proc/{pid}/status").read_text(), {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}
             assert "Seccomp:\t2" in status and "CapEff:\t0000000000000000" in status and "Uid:\t0" not in status
             assert {file for file in files if file.startswith("/") and not file.endswith("(deleted)")} <= {"/dev/null", str(image), str(BUILD / "virtprof-confine.so")}
-        assert f":{image.stat().st_ino} " not in locks
-        wait_until(lambda: len(descendants(process.pid)) == 1)
     assert image.read_bytes() == before
+
+
+@pytest.mark.lab
+def test_snapshot_backup_commit_and_migration_go_on(copier, tree, tmp_path):
+    """Each takes locks on the image, which another QEMU program would have refused it."""
+    def finish(machine, command, **arguments):
+        machine.qmp(command, device="disk", **{"job-id": "job", "auto-dismiss": False}, **arguments)
+        wait_until(lambda: machine.qmp("query-jobs")[0]["status"] in ("ready", "concluded"))
+        if machine.qmp("query-jobs")[0]["status"] == "ready":
+            machine.qmp("job-complete", id="job")
+        wait_until(lambda: machine.qmp("query-jobs")[0]["status"] == "concluded")
+        assert "error" not in machine.qmp("query-jobs")[0]
+        machine.qmp("job-dismiss", id="job")
+
+    disk = drive(qcow2(ext(tree, blank(tmp_path / "disk"))), ",id=disk")
+    with Machine(disk, memory=16) as source, caught_at_work(copier, source.pid):
+        source.qmp("blockdev-snapshot-sync", device="disk", format="qcow2", **{"snapshot-file": str(tmp_path / "later")})
+        copier.assert_tree(pid=source.pid)
+        finish(source, "drive-backup", sync="full", target=str(tmp_path / "backup"))
+        finish(source, "block-commit")
+        with Machine([*disk, "-incoming", f"unix:{source.folder}/stream"], memory=16) as target:
+            source.qmp("migrate", uri=f"unix:{source.folder}/stream")
+            wait_until(lambda: target.qmp("query-status")["status"] == "paused")
+            target.qmp("cont")
+            assert target.hmp('qemu-io disk "write 30M 4k"') == ""
+            copier.assert_tree(pid=target.pid)
+    copier.assert_tree(tmp_path / "backup")
 
 
 def test_what_cannot_be_read_gets_its_cause(copier, tree, tmp_path):

@@ -1,4 +1,4 @@
-/* bfio.h: bytes as a handle of libbfio, through which libfsxfs and libvslvm read. */
+/* bfio.h: bytes as a handle of libbfio, through which libfsxfs reads. */
 #pragma once
 
 #include <libbfio.h>

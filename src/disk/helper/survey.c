@@ -11,7 +11,7 @@
 enum { MAX_VOLUMES = 512, EDGE = 256 << 10, MAX_LOGICAL_PARTITIONS = 128 };
 #define COPY_THEM "add root=DIR, a copy of the guest's files, to --guest"
 
-enum rank { UNKNOWN_CONTENT = 1, UNKNOWN_KIND, ENCRYPTED, DAMAGED };
+enum rank { UNKNOWN_CONTENT = 1, UNKNOWN_KIND, UNREAD_LOGICAL_VOLUME, ENCRYPTED, DAMAGED };
 
 static void complain(struct vp_survey *survey, enum rank rank, const char *disk, const char *what,
                      const char *detail)
@@ -88,7 +88,7 @@ static bool identify(struct vp_survey *survey, const char *disk, const struct vp
     blkid_probe_lookup_value(probe, "UUID", &uuid, NULL);
     if (strcmp(type, "LVM2_member") == 0) {
         struct vp_physical_volume physical = {*volume, .disk = disk};
-        snprintf(physical.uuid, sizeof physical.uuid, "%s", uuid);
+        snprintf(physical.id, sizeof physical.id, "%s", uuid);
         vp_vec_push(&survey->physical_volumes, physical);
     } else if (strcmp(type, "crypto_LUKS") == 0) {
         complain(survey, ENCRYPTED, disk, "is encrypted", " with LUKS");
@@ -109,7 +109,8 @@ static void add_volume(void *context, const char *disk, const struct vp_bytes *v
     else if (volume)
         complain(survey, DAMAGED, disk, "is damaged or cut short", "");
     else
-        complain(survey, UNKNOWN_KIND, disk, "has an LVM volume that is damaged, or is not linear", "");
+        complain(survey, UNREAD_LOGICAL_VOLUME, disk,
+                 "has an LVM volume that is incomplete, or neither linear nor striped", "");
     blkid_free_probe(probe);
 }
 
@@ -151,7 +152,7 @@ void vp_survey_finish(struct vp_survey *survey)
     VP_FREED struct vp_physical_volume *all = survey->physical_volumes.at;
     size_t count = survey->physical_volumes.count;
     memset(&survey->physical_volumes, 0, sizeof survey->physical_volumes);
-    vp_lvm_visit(all, count, add_volume, survey);
+    vp_visit_logical_volumes(all, count, add_volume, survey);
     if (survey->trouble_rank == 0)
         vp_err_set(&survey->trouble, VP_E_GONE, "add disk=IMAGE or root=DIR to --guest",
                    "it runs programs from a file system that is on none of the disks that were found");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "disk/helper/file_system.h"
-#include "disk/helper/lvm.h"
+#include "disk/helper/volumes.h"
 
 /* All zero but `sketch` is empty. */
 struct vp_survey {
