@@ -59,8 +59,6 @@ static void keep_site(void *context, size_t index, const struct vp_site *site)
         kept.to_next_rule = site->rule->to_next_rule;
         kept.site.rule = keep_rule(lesson->sites, site->rule);
     }
-    /* Tables that are not in memory now may be there next time. */
-    kept.with_rule &= site->rule || site->why_no_rule != VP_END_NOT_IN_GUEST_MEMORY;
     lesson->sites->learnt++;
     *vp_sites_slot(lesson->sites, place) = kept;
 }

@@ -7,6 +7,7 @@
 #include "unwind/cfi_entry.h"
 
 enum { MAX_ENTRY_BYTES = 1 << 20, MAX_TABLE_BYTES = 256 << 20, MAX_CACHED_ADDRESSES = 1 << 17 };
+enum { PAGE = 4096, PAIR_BYTES = 8, MAX_SKIPPED_PAGES = 64 };
 
 struct indexed_fde {
     uint64_t start, offset; /* within the frames */
@@ -24,7 +25,8 @@ struct entry {
 union answer {
     uint64_t packed;
     struct {
-        uint64_t cached : 1, rule : 23 /* its number + 1 */, into_function : 24, to_next_rule : 16;
+        uint64_t cached : 1, unreadable : 1, rule : 22 /* its number + 1 */, into_function : 24,
+            to_next_rule : 16;
     };
 };
 
@@ -32,9 +34,10 @@ struct vp_cfi {
     struct vp_cfi_source source;
     bool unreadable; /* a read failed during the current lookup */
     bool indexed, index_has_holes;
-    /* Either the header's table of (start, FDE) pairs, read in place if it has holes, or our own index. */
+    /* Either the header's table of (start, FDE) pairs, read a page at a time, or our own index. */
     uint64_t table_offset, count;
-    uint8_t *table;
+    struct vp_map pages; /* from the number of a page of the file to its part of the header, in: */
+    struct vp_arena page_bytes;
     VP_VEC(struct indexed_fde) index;
 
     struct entry fde_entry, cie_entry;
@@ -43,7 +46,8 @@ struct vp_cfi {
     struct vp_buffer expressions;
     struct vp_intern rules, expression_sets;
     struct vp_map answers;
-    struct vp_map fdes; /* from an offset to the entry, in: */
+    struct vp_map holes; /* the offsets in the file at which a read has failed */
+    struct vp_map fdes;  /* from an offset to the entry, in: */
     struct vp_arena kept;
     struct vp_rule current;
 };
@@ -59,6 +63,7 @@ struct vp_cfi *vp_cfi_new(const struct vp_cfi_source *source)
 static void forget_answers(struct vp_cfi *cfi)
 {
     vp_map_free(&cfi->answers);
+    vp_map_free(&cfi->holes);
     vp_map_free(&cfi->fdes);
     vp_arena_free(&cfi->kept);
     vp_intern_free(&cfi->rules);
@@ -70,7 +75,8 @@ void vp_cfi_free(struct vp_cfi *cfi)
     if (!cfi)
         return;
     forget_answers(cfi);
-    free(cfi->table);
+    vp_map_free(&cfi->pages);
+    vp_arena_free(&cfi->page_bytes);
     vp_vec_free(&cfi->index);
     vp_buffer_free(&cfi->fde_entry.bytes);
     vp_buffer_free(&cfi->cie_entry.bytes);
@@ -83,7 +89,10 @@ static bool read_range(struct vp_cfi *cfi, const struct vp_cfi_range *range, uin
 {
     if (offset > range->size || count > range->size - offset)
         return false;
-    bool done = vp_bytes_read(&cfi->source.bytes, range->offset + offset, out, (size_t)count);
+    uint64_t at = range->offset + offset;
+    bool done = !vp_map_get(&cfi->holes, at) && vp_bytes_read(&cfi->source.bytes, at, out, (size_t)count);
+    if (!done)
+        vp_map_put(&cfi->holes, at, true);
     cfi->unreadable |= !done;
     return done;
 }
@@ -181,30 +190,64 @@ static void build_index(struct vp_cfi *cfi)
         uint64_t count = has_table ? vp_cfi_pointer(&c, count_encoding, word, header->address) : 0;
         if (!c.bad && !has_table) {
             index_by_scanning(cfi, frames - cfi->source.frames.address);
-        } else if (!c.bad && count <= (header->size - c.offset) / 8) {
+        } else if (!c.bad &&
+                   count <= VP_MIN(header->size - c.offset, (uint64_t)MAX_TABLE_BYTES) / PAIR_BYTES) {
             cfi->count = count;
             cfi->table_offset = c.offset;
-            cfi->table =
-                vp_bytes_copy(&cfi->source.bytes, header->offset + c.offset, count * 8, MAX_TABLE_BYTES);
         }
     }
 }
 
-static struct indexed_fde indexed_at(struct vp_cfi *cfi, uint64_t position)
+/* Holes come in whole pages, so the header is kept in the file's own pages. */
+static bool read_header(struct vp_cfi *cfi, uint64_t offset, uint8_t *out, size_t count)
 {
-    if (cfi->index.count > 0)
-        return cfi->index.at[position];
-    int32_t pair[2] = {0};
-    if (cfi->table)
-        memcpy(pair, cfi->table + position * 8, 8);
-    else
-        read_range(cfi, &cfi->source.header, cfi->table_offset + position * 8, pair, 8);
-    uint64_t base = cfi->source.header.address;
-    return (struct indexed_fde){base + (uint64_t)pair[0],
-                                base + (uint64_t)pair[1] - cfi->source.frames.address};
+    const struct vp_cfi_range *header = &cfi->source.header;
+    while (count > 0) {
+        uint64_t page = (header->offset + offset) / PAGE, into_page = (header->offset + offset) % PAGE;
+        uint64_t first = offset - VP_MIN(offset, into_page),
+                 end = VP_MIN(offset + PAGE - into_page, header->size);
+        uint8_t *kept = vp_map_get_pointer(&cfi->pages, page), bytes[PAGE];
+        if (!kept && !read_range(cfi, header, first, bytes, end - first))
+            return false;
+        if (!kept)
+            vp_map_put_pointer(&cfi->pages, page,
+                               kept = vp_arena_copy(&cfi->page_bytes, bytes, (size_t)(end - first)));
+        size_t part = (size_t)VP_MIN((uint64_t)count, end - offset);
+        memcpy(out, kept + (offset - first), part);
+        out += part;
+        offset += part;
+        count -= part;
+    }
+    return true;
 }
 
-/* How many FDEs start at or before the address. */
+static bool indexed_at(struct vp_cfi *cfi, uint64_t position, struct indexed_fde *out)
+{
+    int32_t pair[2];
+    uint64_t base = cfi->source.header.address;
+    if (cfi->index.count > 0)
+        *out = cfi->index.at[position];
+    else if (read_header(cfi, cfi->table_offset + position * PAIR_BYTES, (uint8_t *)pair, sizeof pair))
+        *out = (struct indexed_fde){base + (uint64_t)pair[0],
+                                    base + (uint64_t)pair[1] - cfi->source.frames.address};
+    else
+        return false;
+    return true;
+}
+
+/* Moves *position on to the first pair before `end` that is in no hole. */
+static bool next_indexed(struct vp_cfi *cfi, uint64_t *position, uint64_t end, struct indexed_fde *out)
+{
+    for (unsigned skipped = 0; skipped < MAX_SKIPPED_PAGES && *position < end; skipped++) {
+        if (indexed_at(cfi, *position, out))
+            return true;
+        uint64_t at = cfi->source.header.offset + cfi->table_offset + *position * PAIR_BYTES;
+        *position += (PAGE - at % PAGE + PAIR_BYTES - 1) / PAIR_BYTES;
+    }
+    return false;
+}
+
+/* How many FDEs start at or before the address. With holes in the table it may be too few. */
 static uint64_t count_up_to(struct vp_cfi *cfi, uint64_t address)
 {
     if (!cfi->indexed) {
@@ -214,28 +257,39 @@ static uint64_t count_up_to(struct vp_cfi *cfi, uint64_t address)
     }
     uint64_t low = 0, high = cfi->count;
     while (low < high) {
-        uint64_t middle = low + (high - low) / 2;
-        if (indexed_at(cfi, middle).start <= address)
-            low = middle + 1;
+        uint64_t middle = low + (high - low) / 2, position = middle;
+        struct indexed_fde found;
+        if (next_indexed(cfi, &position, high, &found) && found.start <= address)
+            low = position + 1;
         else
             high = middle;
     }
     return low;
 }
 
+static bool find_fde(struct vp_cfi *cfi, uint64_t address, struct vp_fde *fde)
+{
+    if (cfi->answers.count + cfi->holes.count >= MAX_CACHED_ADDRESSES ||
+        cfi->expression_sets.arena.total + cfi->kept.total > 4 * VP_MIB)
+        forget_answers(cfi);
+    cfi->unreadable = false;
+    uint64_t before = count_up_to(cfi, address);
+    struct indexed_fde last;
+    const struct entry *entry =
+        before && indexed_at(cfi, before - 1, &last) ? kept_entry(cfi, last.offset) : NULL;
+    return entry && parse_fde(cfi, entry, fde) && address - fde->start < fde->size;
+}
+
 static union answer evaluate(struct vp_cfi *cfi, uint64_t address)
 {
     union answer answer = {.cached = 1};
-    uint64_t before = count_up_to(cfi, address);
     struct vp_fde fde;
     struct vp_rule rule;
-    const struct entry *entry = before ? kept_entry(cfi, indexed_at(cfi, before - 1).offset) : NULL;
-    if (!entry || !parse_fde(cfi, entry, &fde) || address - fde.start >= fde.size ||
+    if (!find_fde(cfi, address, &fde) ||
         !vp_fde_rule(cfi->source.arch, &cfi->cie, &fde, address, &rule, &cfi->expressions)) {
-        cfi->unreadable |= cfi->index_has_holes;
+        answer.unreadable = cfi->unreadable || cfi->index_has_holes;
         return answer;
     }
-    cfi->unreadable = false;
     answer.into_function = VP_MIN(rule.into_function, 0xffffffu) & 0xffffff;
     answer.to_next_rule = (uint16_t)VP_MIN(rule.to_next_rule, 0xffffu);
     rule.into_function = rule.to_next_rule = 0;
@@ -243,29 +297,34 @@ static union answer evaluate(struct vp_cfi *cfi, uint64_t address)
         uint32_t set = vp_intern(&cfi->expression_sets, cfi->expressions.at, cfi->expressions.count, NULL);
         rule.expressions = vp_intern_at(&cfi->expression_sets, set);
     }
-    answer.rule = (vp_intern(&cfi->rules, &rule, sizeof rule, NULL) + 1) & 0x7fffff;
+    answer.rule = (vp_intern(&cfi->rules, &rule, sizeof rule, NULL) + 1) & 0x3fffff;
     return answer;
 }
 
 const struct vp_rule *vp_cfi_rule(struct vp_cfi *cfi, uint64_t address, bool *unreadable)
 {
     union answer answer = {.packed = vp_map_get(&cfi->answers, address)};
-    cfi->unreadable = false;
     if (!answer.cached) {
-        if (cfi->answers.count >= MAX_CACHED_ADDRESSES ||
-            cfi->expression_sets.arena.total + cfi->kept.total > 4 * VP_MIB)
-            forget_answers(cfi);
         answer = evaluate(cfi, address);
-        if (!cfi->unreadable)
-            vp_map_put(&cfi->answers, address, answer.packed);
+        vp_map_put(&cfi->answers, address, answer.packed);
     }
-    *unreadable = cfi->unreadable;
+    *unreadable = answer.unreadable;
     if (answer.rule == 0)
         return NULL;
     cfi->current = *(const struct vp_rule *)vp_intern_at(&cfi->rules, (uint32_t)answer.rule - 1);
     cfi->current.into_function = answer.into_function;
     cfi->current.to_next_rule = answer.to_next_rule;
     return &cfi->current;
+}
+
+bool vp_cfi_function(struct vp_cfi *cfi, uint64_t address, uint64_t *start, uint64_t *size)
+{
+    struct vp_fde fde;
+    if (!find_fde(cfi, address, &fde))
+        return false;
+    *start = fde.start;
+    *size = fde.size;
+    return true;
 }
 
 bool vp_cfi_function_starts_within(struct vp_cfi *cfi, uint64_t after, uint64_t last)

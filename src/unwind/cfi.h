@@ -1,5 +1,6 @@
 /* cfi.h: the call frame information of one file, .eh_frame or .debug_frame. An FDE is read and evaluated
- * only when an address in it is first asked for, and the rule is kept. Addresses are link-time addresses. */
+ * only when an address in it is first asked for, and the rule is kept. So is a failure to read it: what falls
+ * in a hole is not read again. Addresses are link-time addresses. */
 #pragma once
 
 #include "base/bytes.h"
@@ -25,5 +26,7 @@ void vp_cfi_free(struct vp_cfi *cfi);
 
 /* Valid until the next call. If NULL, *unreadable tells a failed read from the absence of a rule. */
 const struct vp_rule *vp_cfi_rule(struct vp_cfi *cfi, uint64_t address, bool *unreadable);
+/* The bounds of the FDE that covers the address. This counts as a call for the lifetime of a rule. */
+bool vp_cfi_function(struct vp_cfi *cfi, uint64_t address, uint64_t *start, uint64_t *size);
 /* Does a function with an FDE start within (after, last]? */
 bool vp_cfi_function_starts_within(struct vp_cfi *cfi, uint64_t after, uint64_t last);
