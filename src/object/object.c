@@ -1,12 +1,13 @@
 #include "object/object.h"
 
 #include "base/file.h"
+#include "base/text.h"
 #include "object/go.h"
 #include "object/packed.h"
 #include "object/symbols.h"
 #include "unwind/cfi.h"
 
-enum { MAX_COPIES = 16, MAX_ENTRY_CODE = 256 };
+enum { MAX_COPIES = 16, MAX_ENTRY_CODE = 256, PAGE = 4096 };
 
 /* The file itself, or another with its build id. */
 struct part {
@@ -20,7 +21,7 @@ struct vp_object {
     struct vp_image image;
     struct vp_file_finder finder;
     struct vp_bytes holey; /* the caller's bytes */
-    bool missed;
+    uint64_t misses;       /* reads that fell in a hole */
 
     struct part own;
     struct part whole; /* a complete copy, where the own bytes have holes */
@@ -30,11 +31,14 @@ struct vp_object {
     struct vp_symbols symbols;
     bool symbols_loaded;
     uint8_t why_unnamed;
+    bool stubs_missed;
 
     struct vp_cfi *eh_frame, *debug_frame;
     struct vp_buffer unpacked_debug_frame;
     struct vp_go_table *go;
     bool eh_frame_loaded, debug_frame_loaded;
+    size_t entry_code_size;
+    bool entry_code_read;
 };
 
 /* A file that is rewritten in place keeps its inode, and would give the new program's names. */
@@ -66,7 +70,7 @@ static bool read_holey(void *context, uint64_t offset, void *out, size_t count)
         return true;
     if (object->whole.usable)
         return vp_bytes_read(&object->whole.elf.bytes, offset, out, count);
-    object->missed = true;
+    object->misses++;
     return false;
 }
 
@@ -96,7 +100,7 @@ struct vp_object *vp_object_from_bytes(const char *path, struct vp_bytes bytes,
     object->holey = bytes;
     object->own.usable = vp_elf_open(&object->own.elf, (struct vp_bytes){read_holey, object, bytes.size});
     object->image.build_id = object->own.elf.build_id;
-    object->why_unnamed = object->missed ? VP_UNNAMED_NOT_IN_GUEST_MEMORY : VP_UNNAMED_NO_SYMBOL;
+    object->why_unnamed = object->misses ? VP_UNNAMED_NOT_IN_GUEST_MEMORY : VP_UNNAMED_NO_SYMBOL;
     return object;
 }
 
@@ -128,7 +132,7 @@ const struct vp_elf *vp_object_elf(const struct vp_object *object)
 
 bool vp_object_missed_bytes(const struct vp_object *object)
 {
-    return object->missed && !object->whole.usable;
+    return object->misses > 0 && !object->whole.usable;
 }
 
 static bool has_full_symbols(const struct vp_elf *elf)
@@ -146,10 +150,15 @@ static bool view_debug_file(struct vp_object *object)
     if (!object->finder.view || !object->own.usable)
         return false;
     struct vp_debug_link link = vp_elf_debug_link(&object->own.elf);
-    for (unsigned i = 0; !debug->usable && object->finder.view(object->finder.context, &link, i, &bytes);
+    const struct vp_build_id *id = &object->image.build_id;
+    if (id->length == 0 && !*link.name)
+        return false;
+    for (unsigned i = 0;
+         i < MAX_COPIES && !debug->usable && object->finder.view(object->finder.context, &link, i, &bytes);
          i++) {
         debug->usable = vp_elf_open(&debug->elf, bytes) && has_full_symbols(&debug->elf) &&
-                        vp_build_id_equal(&debug->elf.build_id, &object->image.build_id);
+                        (id->length > 0 ? vp_build_id_equal(&debug->elf.build_id, id)
+                                        : vp_debug_link_matches(&link, &bytes));
         if (!debug->usable)
             close_part(debug);
     }
@@ -158,12 +167,14 @@ static bool view_debug_file(struct vp_object *object)
 
 static void search_copies(struct vp_object *object)
 {
-    if (object->searched || !object->finder.open ||
-        (object->image.build_id.length == 0 && (object->holey.read || !object->own.usable)))
+    if (object->searched)
         return;
     object->searched = true;
     bool want_whole = object->holey.read || !object->own.usable;
     bool want_symbols = !view_debug_file(object);
+    /* Only a build id tells that another file is a copy. */
+    if (!object->finder.open || (want_whole && object->image.build_id.length == 0))
+        return;
     for (unsigned attempt = 0; attempt < MAX_COPIES && (want_whole || want_symbols); attempt++) {
         struct part copy;
         open_part(&copy, object->finder.open(object->finder.context, &object->image, attempt));
@@ -208,9 +219,15 @@ static bool add_mini_debug_info(struct vp_object *object, const struct vp_elf *e
            vp_symbols_add_elf(&object->symbols, &inner, SHT_SYMTAB);
 }
 
+static bool lacks_section_names(const struct vp_elf *elf)
+{
+    return elf->sections.count > 0 && !elf->section_names;
+}
+
 static void load_symbols(struct vp_object *object, const struct vp_elf *elf)
 {
     object->symbols_loaded = true;
+    uint64_t misses = object->misses;
     bool full = add_symbols(object, &object->own, SHT_SYMTAB);
     if (!full) {
         search_copies(object);
@@ -225,30 +242,21 @@ static void load_symbols(struct vp_object *object, const struct vp_elf *elf)
     if (!full)
         some |= add_mini_debug_info(object, elf);
     vp_symbols_finish(&object->symbols);
+    /* A hole elsewhere in the file hides no symbol: with all of these read, the file is stripped. */
+    bool missed =
+        object->misses > misses || (misses > 0 && (elf->sections_unreadable || lacks_section_names(elf)));
+    misses = object->misses;
     vp_symbols_add_plt(&object->symbols, elf);
+    object->stubs_missed = object->misses > misses;
+    bool debug_file_missed = !full && object->debug.usable && object->debug.fd < 0;
+    object->misses += debug_file_missed;
     uint8_t first_byte;
-    if (full || object->whole.usable)
-        object->why_unnamed = VP_UNNAMED_NO_SYMBOL;
-    else if (object->missed)
+    if (debug_file_missed || (!full && !object->whole.usable && missed))
         object->why_unnamed = VP_UNNAMED_NOT_IN_GUEST_MEMORY;
-    else if (!some && !vp_object_read(object, 0, &first_byte, 1))
+    else if (some || object->whole.usable || object->holey.read || vp_object_read(object, 0, &first_byte, 1))
+        object->why_unnamed = VP_UNNAMED_NO_SYMBOL;
+    else
         object->why_unnamed = VP_UNNAMED_FILE_UNREADABLE;
-}
-
-void vp_object_name(struct vp_object *object, uint64_t offset, struct vp_frame *frame)
-{
-    const struct vp_elf *elf = layout(object);
-    if (elf && !object->symbols_loaded)
-        load_symbols(object, elf);
-    uint64_t address = 0;
-    const struct vp_symbol *symbol =
-        elf && vp_elf_address_of(elf, offset, &address) ? vp_symbols_find(&object->symbols, address) : NULL;
-    frame->image = &object->image;
-    frame->address = offset;
-    frame->symbol = symbol ? symbol->name : NULL;
-    frame->symbol_offset = symbol ? (uint32_t)(address - symbol->address) : 0;
-    frame->symbol_size = symbol ? symbol->size : 0;
-    frame->unnamed = symbol ? VP_NAMED : object->why_unnamed;
 }
 
 static struct vp_cfi *open_section_cfi(const struct vp_elf *elf, const char *name)
@@ -279,6 +287,53 @@ static struct vp_cfi *open_eh_frame(const struct vp_elf *elf)
         }
     }
     return open_section_cfi(elf, ".eh_frame");
+}
+
+/* NULL if there is none. */
+static struct vp_cfi *eh_frame_of(struct vp_object *object, const struct vp_elf *elf)
+{
+    if (!object->eh_frame_loaded) {
+        object->eh_frame_loaded = true;
+        if (object->holey.read)
+            search_copies(object);
+        object->eh_frame = open_eh_frame(object->whole.usable ? &object->whole.elf : elf);
+    }
+    return object->eh_frame;
+}
+
+static bool is_in_stubs(const struct vp_elf *elf, uint64_t address)
+{
+    VP_EACH (section, &elf->sections)
+        if (address - section->address < section->size && vp_starts_with(section->name, ".plt"))
+            return true;
+    return false;
+}
+
+void vp_object_name(struct vp_object *object, uint64_t offset, struct vp_frame *frame)
+{
+    const struct vp_elf *elf = layout(object);
+    if (elf && !object->symbols_loaded)
+        load_symbols(object, elf);
+    uint64_t address = 0, start, size;
+    bool is_loaded = elf && vp_elf_address_of(elf, offset, &address);
+    const struct vp_symbol *symbol = is_loaded ? vp_symbols_find(&object->symbols, address) : NULL;
+    frame->image = &object->image;
+    frame->address = offset;
+    frame->symbol = symbol ? symbol->name : NULL;
+    frame->symbol_offset = symbol ? (uint32_t)(address - symbol->address) : 0;
+    frame->symbol_size = symbol ? symbol->size : 0;
+    frame->unnamed = symbol ? VP_NAMED : object->why_unnamed;
+    frame->flags &= (uint8_t)~VP_FRAME_HAS_START;
+    if (symbol || !is_loaded)
+        return;
+    if (object->stubs_missed && is_in_stubs(elf, address))
+        frame->unnamed = VP_UNNAMED_NOT_IN_GUEST_MEMORY;
+    if (eh_frame_of(object, elf) && vp_cfi_function(object->eh_frame, address, &start, &size) &&
+        size <= UINT32_MAX && address - start <= offset) {
+        frame->symbol_offset = (uint32_t)(address - start);
+        frame->symbol_size = (uint32_t)size;
+        frame->flags |= VP_FRAME_HAS_START;
+    }
 }
 
 static struct vp_cfi *open_debug_frame(struct vp_object *object, const struct vp_elf *elf)
@@ -322,31 +377,54 @@ static bool is_entry_code(struct vp_object *object, const struct vp_elf *elf, ui
            !vp_cfi_function_starts_within(object->eh_frame, elf->entry, address);
 }
 
+static bool is_in_known_entry_code(struct vp_object *object, const struct vp_elf *elf,
+                                   const struct vp_arch *arch, uint64_t address)
+{
+    if (address - elf->entry >= VP_ENTRY_BYTES)
+        return false;
+    uint8_t code[VP_ENTRY_BYTES];
+    uint64_t offset;
+    if (!object->entry_code_read && vp_elf_offset_of(elf, elf->entry, &offset)) {
+        /* The next page may be a hole. */
+        size_t count = sizeof code, in_page = (size_t)VP_MIN(PAGE - offset % PAGE, (uint64_t)count);
+        if (vp_bytes_read(&elf->bytes, offset, code, count) ||
+            vp_bytes_read(&elf->bytes, offset, code, count = in_page))
+            object->entry_code_size = arch->entry_code_size(code, count);
+    }
+    object->entry_code_read = true;
+    return address - elf->entry < object->entry_code_size;
+}
+
+/* For code whose FDE cannot be read. Any function may lie just after the entry point, and a library's may be
+ * just its first function, so only a name or the code itself tells that nothing called it. */
+static bool is_root(struct vp_object *object, const struct vp_elf *elf, uint64_t offset, uint64_t address)
+{
+    const struct vp_symbol *symbol = vp_symbols_find(&object->symbols, address);
+    if (symbol && symbol->address == elf->entry && strcmp(symbol->name, "_start") == 0)
+        return true;
+    const struct vp_arch *arch = vp_arch_of(elf->abi);
+    uint8_t code[VP_THREAD_END_BYTES];
+    return arch && (is_in_known_entry_code(object, elf, arch, address) ||
+                    (vp_bytes_read(&elf->bytes, offset + 1, code, sizeof code) && arch->ends_thread(code)));
+}
+
+/* The symbols must have been loaded. */
 static const struct vp_rule *rule_at(struct vp_object *object, uint64_t offset, enum vp_stack_end *why)
 {
     const struct vp_elf *elf = layout(object);
     uint64_t address;
-    *why = !elf && object->missed ? VP_END_NOT_IN_GUEST_MEMORY : VP_END_NO_UNWIND_INFO;
+    *why = !elf && object->misses ? VP_END_NOT_IN_GUEST_MEMORY : VP_END_NO_UNWIND_INFO;
     if (!elf || !vp_elf_address_of(elf, offset, &address))
         return NULL;
-    if (!object->eh_frame_loaded) {
-        object->eh_frame_loaded = true;
-        if (object->holey.read)
-            search_copies(object);
-        object->eh_frame = open_eh_frame(object->whole.usable ? &object->whole.elf : elf);
-    }
-    bool unreadable = !object->eh_frame && elf->sections_unreadable && !object->whole.usable;
-    const struct vp_rule *rule =
-        object->eh_frame ? vp_cfi_rule(object->eh_frame, address, &unreadable) : NULL;
-    if (rule)
-        return rule;
-    if (!object->symbols_loaded)
-        load_symbols(object, elf);
-    if (object->go && (rule = vp_go_rule(object->go, address)))
+    struct vp_cfi *eh_frame = eh_frame_of(object, elf);
+    bool unreadable =
+        !eh_frame && (elf->sections_unreadable || lacks_section_names(elf)) && !object->whole.usable;
+    const struct vp_rule *rule = eh_frame ? vp_cfi_rule(eh_frame, address, &unreadable) : NULL;
+    if (rule || (object->go && (rule = vp_go_rule(object->go, address))))
         return rule;
     rule = rule_in_debug_frame(object, object->whole.usable ? &object->whole.elf : elf, address);
-    if (unreadable && object->missed)
-        *why = VP_END_NOT_IN_GUEST_MEMORY;
+    if (!rule && unreadable && object->misses)
+        *why = is_root(object, elf, offset, address) ? VP_END_COMPLETE : VP_END_NOT_IN_GUEST_MEMORY;
     else if (!rule && is_entry_code(object, elf, address))
         *why = VP_END_COMPLETE;
     return rule;
@@ -354,10 +432,10 @@ static const struct vp_rule *rule_at(struct vp_object *object, uint64_t offset, 
 
 struct vp_site vp_object_site(struct vp_object *object, uint64_t offset, bool with_rule)
 {
-    struct vp_frame frame;
+    struct vp_frame frame = {0};
+    vp_object_name(object, offset, &frame);
     enum vp_stack_end why = VP_END_NO_UNWIND_INFO;
     const struct vp_rule *rule = with_rule ? rule_at(object, offset, &why) : NULL;
-    vp_object_name(object, offset, &frame);
     return (struct vp_site){rule,         frame.symbol, frame.symbol_offset, frame.symbol_size,
                             (uint8_t)why, frame.unnamed};
 }

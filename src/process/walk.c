@@ -181,6 +181,7 @@ __attribute__((always_inline)) static inline void append(struct vp_walker *walke
                                   site->symbol,
                                   cached->offset,
                                   site->symbol_offset,
+                                  .flags = !site->symbol && site->symbol_size > 0 ? VP_FRAME_HAS_START : 0,
                                   .unnamed = site->unnamed,
                                   .symbol_size = site->symbol_size};
     } else if (!walker->ahead) {

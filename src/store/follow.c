@@ -58,7 +58,7 @@ static void add_frame(struct vp_follower *follower, uint32_t function, uint32_t 
 {
     struct vp_frame frame = follower->functions.at[function - 1];
     frame.address += offset;
-    frame.symbol_offset = frame.symbol ? offset : 0;
+    frame.symbol_offset = vp_frame_has_start(&frame) ? offset : 0;
     vp_vec_push(&follower->frames, frame);
 }
 

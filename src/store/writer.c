@@ -190,7 +190,7 @@ static void define_frame(struct vp_writer *writer, const struct vp_frame *frame,
 {
     struct segment *segment = &writer->segment;
     uint32_t image = image_number(writer, frame->image);
-    uint64_t offset = frame->symbol ? frame->symbol_offset : frame->address & UINT32_MAX;
+    uint64_t offset = vp_frame_has_start(frame) ? frame->symbol_offset : frame->address & UINT32_MAX;
     put_number(writer, image);
     put_number(writer, frame->machine);
     put_number(writer, frame->mode);

@@ -59,7 +59,8 @@ static inline struct vp_image vp_image_new(const char *path, uint8_t kind)
 
 enum vp_frame_flag {
     VP_FRAME_JIT = 1,
-    VP_FRAME_GUESSED = 2, /* found without unwind tables: a callee may be missing before it */
+    VP_FRAME_GUESSED = 2,   /* found without unwind tables: a callee may be missing before it */
+    VP_FRAME_HAS_START = 4, /* unnamed, but `symbol_offset` is from the start of its function */
 };
 
 struct vp_frame {
@@ -75,6 +76,12 @@ struct vp_frame {
 };
 
 typedef VP_VEC(struct vp_frame) vp_frames;
+
+/* Is it known where the frame's function starts? */
+static inline bool vp_frame_has_start(const struct vp_frame *frame)
+{
+    return frame->symbol || (frame->flags & VP_FRAME_HAS_START);
+}
 
 /* A thread as it was at one moment. An idle CPU is named "[idle]", and a vCPU whose task is not known
  * "[vcpu N]" with VP_NO_TASK for both ids. */

@@ -23,6 +23,7 @@
 #include "base/registers.h"
 
 enum { VP_CALL_BYTES = 8, VP_RETURN_BYTES = 4, VP_HALT_BYTES = 8, VP_PLT_BYTES = 8 };
+enum { VP_ENTRY_BYTES = 128, VP_THREAD_END_BYTES = 12 };
 
 enum vp_call { VP_CALL_NONE, VP_CALL_INDIRECT, VP_CALL_DIRECT };
 
@@ -39,6 +40,11 @@ struct vp_arch {
     /* Do these first bytes of a function save the frame pointer and set it? */
     bool (*makes_frame)(const uint8_t *code, size_t count);
     bool (*is_return)(const uint8_t code[VP_RETURN_BYTES]);
+    /* These two know the roots of stacks by their code, for files whose unwind tables cannot be read.
+     * The size of a program's or a dynamic loader's entry code, if these bytes start with that; else 0. */
+    size_t (*entry_code_size)(const uint8_t *code, size_t count);
+    /* Are these bytes, at a return address, those with which clone ends a thread? */
+    bool (*ends_thread)(const uint8_t code[VP_THREAD_END_BYTES]);
     /* Does a CPU wait for an interrupt, if its pc is in the middle of these bytes? */
     bool (*follows_halt)(const uint8_t around_pc[VP_HALT_BYTES]);
     /* The size of each stub in a PLT section that starts with these bytes. */

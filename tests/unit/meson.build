@@ -12,6 +12,7 @@ foreach name : [
   'guest_linux',
   'guest_memory',
   'hold',
+  'holes',
   'kvm',
   'perfmap',
   'live',

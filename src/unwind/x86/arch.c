@@ -49,6 +49,45 @@ static bool is_return(const uint8_t code[VP_RETURN_BYTES])
     return code[0] == 0xc3 || code[0] == 0xc2;
 }
 
+#define STARTS_WITH(code, count, bytes)                                                                      \
+    ((count) >= sizeof(bytes) - 1 && memcmp(code, bytes, sizeof(bytes) - 1) == 0)
+
+/* A program's clears the frame pointer, and ends in a call and a hlt. The loader's passes the stack pointer
+ * to a function, and ends in a jump to the program through a register. */
+static size_t entry_code_size(const uint8_t *code, size_t count)
+{
+    enum { HLT = 0xf4 };
+    size_t at = STARTS_WITH(code, count, "\xf3\x0f\x1e") && count >= 4 ? 4 : 0; /* endbr */
+    const uint8_t *first = code + at;
+    size_t left = count - at;
+    bool of_program = STARTS_WITH(first, left, "\x31\xed");
+    const char *jump =
+        STARTS_WITH(first, left, "\x48\x89\xe7\xe8") ? "\x41\xff\xe4"
+        : STARTS_WITH(first, left, "\x89\xe0\xe8") || STARTS_WITH(first, left, "\x89\xe0\x83\xec\x0c\x50\xe8")
+            ? "\xff\xe7"
+            : NULL;
+    const uint8_t *found = jump ? memmem(first, left, jump, strlen(jump)) : NULL;
+    if (found)
+        return (size_t)(found - code) + strlen(jump);
+    for (at = VP_CALL_BYTES; of_program && at < count; at++)
+        if (code[at] == HLT && call_before(code + at - VP_CALL_BYTES, &(int64_t){0}) != VP_CALL_NONE)
+            return at + 1;
+    return 0;
+}
+
+/* The function's result goes to the system call exit: in glibc's way, or in musl's. */
+static bool ends_thread_64(const uint8_t code[VP_THREAD_END_BYTES])
+{
+    return STARTS_WITH(code, VP_THREAD_END_BYTES, "\x48\x89\xc7\xb8\x3c\0\0\0\x0f\x05") ||
+           STARTS_WITH(code, VP_THREAD_END_BYTES, "\x89\xc7\x31\xc0\xb0\x3c\x0f\x05\xf4");
+}
+
+static bool ends_thread_32(const uint8_t code[VP_THREAD_END_BYTES])
+{
+    return STARTS_WITH(code, VP_THREAD_END_BYTES, "\x89\xc3\xb8\x01\0\0\0\xcd\x80") ||
+           STARTS_WITH(code, VP_THREAD_END_BYTES, "\x89\xc3\xb8\x01\0\0\0\x65\xff\x15");
+}
+
 /* x86 code cannot be read backwards with certainty, and 0xf4 is also a common operand, so a halt counts
  * only in the settings in which kernels and firmware use it. */
 static bool follows_halt(const uint8_t around_pc[VP_HALT_BYTES])
@@ -118,6 +157,8 @@ const struct vp_arch vp_arch_x86_64 = {
     .preserved = 1 << VP_RBX | 1 << VP_RBP | 1 << VP_R12 | 1 << VP_R13 | 1 << VP_R14 | 1 << VP_R15,
     .call_before = call_before,
     .makes_frame = makes_frame_64,
+    .entry_code_size = entry_code_size,
+    .ends_thread = ends_thread_64,
     .is_return = is_return,
     .follows_halt = follows_halt,
     .plt_stub_size = plt_stub_size,
@@ -135,6 +176,8 @@ const struct vp_arch vp_arch_i386 = {
     .preserved = 1 << VP_EBX | 1 << VP_EBP | 1 << VP_ESI | 1 << VP_EDI,
     .call_before = call_before,
     .makes_frame = makes_frame_32,
+    .entry_code_size = entry_code_size,
+    .ends_thread = ends_thread_32,
     .is_return = is_return,
     .follows_halt = follows_halt,
     .plt_stub_size = plt_stub_size,
