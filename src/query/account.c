@@ -27,17 +27,51 @@ static bool is_fault(enum vp_part part, unsigned cause)
     return part != VP_PART_STACKS || vp_end_is_early(cause);
 }
 
-double vp_part_percent(const struct vp_counts *counts, enum vp_part part, uint64_t count)
+uint64_t vp_busy_samples(const struct vp_counts *counts)
 {
-    double whole = (double)counts->samples + (part == VP_PART_LOST ? (double)counts->faults[part] : 0);
-    return whole > 0 ? 100 * (double)count / whole : 0;
+    return counts->samples - counts->idle - counts->steal;
+}
+
+double vp_busy_percent(const struct vp_counts *counts, uint64_t count)
+{
+    return vp_busy_samples(counts) > 0 ? 100 * (double)count / (double)vp_busy_samples(counts) : 0;
+}
+
+static uint64_t busy_faults(const struct vp_counts *counts, enum vp_part part, unsigned cause)
+{
+    return is_fault(part, cause) ? counts->by_cause[part][cause] - counts->resting[part][cause] : 0;
+}
+
+static double percent_of(const struct vp_counts *counts, enum vp_part part, uint64_t count)
+{
+    if (part != VP_PART_LOST || count == 0)
+        return vp_busy_percent(counts, count);
+    return 100 * (double)count / ((double)counts->samples + (double)counts->faults[part]);
+}
+
+double vp_cause_percent(const struct vp_counts *counts, enum vp_part part, unsigned cause)
+{
+    return percent_of(counts, part, busy_faults(counts, part, cause));
+}
+
+double vp_part_percent(const struct vp_counts *counts, enum vp_part part)
+{
+    uint64_t count = 0;
+    for (unsigned cause = 0; cause < VP_CAUSES; cause++)
+        vp_add_capped(&count, busy_faults(counts, part, cause));
+    return percent_of(counts, part, count);
+}
+
+const char *vp_part_qualifier(const struct vp_counts *counts, enum vp_part part)
+{
+    return part != VP_PART_LOST && vp_busy_samples(counts) < counts->samples ? "busy " : "";
 }
 
 unsigned vp_part_main_cause(const struct vp_counts *counts, enum vp_part part)
 {
     unsigned best = VP_OTHER_CAUSE;
     for (unsigned cause = 0; cause < VP_CAUSES; cause++)
-        if (is_fault(part, cause) && counts->by_cause[part][cause] > counts->by_cause[part][best])
+        if (busy_faults(counts, part, cause) > busy_faults(counts, part, best))
             best = cause;
     return best;
 }
@@ -56,11 +90,13 @@ static struct vp_counts *counts_of_cpu(struct accountant *accountant, uint32_t m
     return &accountant->account.cpus.at[number - 1].counts;
 }
 
-static void enter(struct vp_counts *counts, enum vp_part part, unsigned cause, uint64_t count)
+static void enter(struct vp_counts *counts, enum vp_part part, unsigned cause, uint64_t count,
+                  uint64_t resting)
 {
     if (vp_part_reason(part, cause) == vp_part_reason(part, VP_OTHER_CAUSE))
         cause = VP_OTHER_CAUSE;
     vp_add_capped(&counts->by_cause[part][cause], count);
+    vp_add_capped(&counts->resting[part][cause], resting);
     vp_add_capped(&counts->faults[part], is_fault(part, cause) ? count : 0);
 }
 
@@ -71,7 +107,7 @@ static void add_counts(struct vp_counts *sum, const struct vp_counts *counts)
     sum->steal += counts->steal;
     for (unsigned part = 0; part < VP_PART_COUNT; part++)
         for (unsigned cause = 0; cause < VP_CAUSES; cause++)
-            enter(sum, part, cause, counts->by_cause[part][cause]);
+            enter(sum, part, cause, counts->by_cause[part][cause], counts->resting[part][cause]);
 }
 
 static int compare_wanted(const void *left, const void *right)
@@ -113,6 +149,11 @@ static bool *named_stacks(const struct vp_profile *profile)
     return stacks;
 }
 
+static bool is_resting(const struct vp_context *context)
+{
+    return context->mode == VP_MODE_IDLE || context->mode == VP_MODE_STEAL;
+}
+
 struct vp_account vp_account_build(const struct vp_profile *profile)
 {
     struct accountant accountant = {0};
@@ -130,7 +171,7 @@ struct vp_account vp_account_build(const struct vp_profile *profile)
         const struct vp_frame *leaf = vp_profile_leaf(profile, sample->stack);
         const struct vp_context *context = &profile->contexts.at[sample->context];
         enter(counts_of_cpu(&accountant, context->machine, context->cpu), VP_PART_UNNAMED, leaf->unnamed,
-              count);
+              count, is_resting(context) ? count : 0);
         unnamed_leaves[leaf - profile->frames.at] += count;
     }
     for (size_t i = 0; i < profile->contexts.count; i++) {
@@ -139,10 +180,11 @@ struct vp_account vp_account_build(const struct vp_profile *profile)
         counts->samples += by_context[i];
         counts->idle += context->mode == VP_MODE_IDLE ? by_context[i] : 0;
         counts->steal += context->mode == VP_MODE_STEAL ? by_context[i] : 0;
-        enter(counts, VP_PART_STACKS, context->end, by_context[i]);
+        enter(counts, VP_PART_STACKS, context->end, by_context[i], is_resting(context) ? by_context[i] : 0);
     }
     VP_EACH (lost, &profile->losses)
-        enter(counts_of_cpu(&accountant, lost->machine, lost->cpu), VP_PART_LOST, lost->cause, lost->count);
+        enter(counts_of_cpu(&accountant, lost->machine, lost->cpu), VP_PART_LOST, lost->cause, lost->count,
+              0);
 
     vp_vec_sort(&account->cpus, vp_compare_leading_key);
     account->machines = vp_alloc(profile->machines.count, sizeof *account->machines);

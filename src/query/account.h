@@ -12,6 +12,7 @@ struct vp_counts {
     uint64_t samples, idle, steal;
     uint64_t faults[VP_PART_COUNT]; /* lost; with an unnamed leaf; with a stack that ended early */
     uint64_t by_cause[VP_PART_COUNT][VP_CAUSES];
+    uint64_t resting[VP_PART_COUNT][VP_CAUSES]; /* those of `by_cause` that are idle or steal */
 };
 
 struct vp_cpu_counts {
@@ -39,7 +40,14 @@ struct vp_account vp_account_build(const struct vp_profile *profile);
 void vp_account_free(struct vp_account *account);
 
 const struct vp_reason *vp_part_reason(enum vp_part part, unsigned cause);
-/* Of the samples stored; for losses, of those stored or lost. */
-double vp_part_percent(const struct vp_counts *counts, enum vp_part part, uint64_t count);
-/* The most frequent cause of the part's faults. */
+/* Samples that are neither idle nor steal. */
+uint64_t vp_busy_samples(const struct vp_counts *counts);
+double vp_busy_percent(const struct vp_counts *counts, uint64_t count);
+/* These two are of the busy samples, and leave out the faults of the others. For losses they are of all that
+ * were stored or lost. */
+double vp_cause_percent(const struct vp_counts *counts, enum vp_part part, unsigned cause);
+double vp_part_percent(const struct vp_counts *counts, enum vp_part part);
+/* "busy " if that percentage leaves some samples out, else "". */
+const char *vp_part_qualifier(const struct vp_counts *counts, enum vp_part part);
+/* The cause with the highest percentage. */
 unsigned vp_part_main_cause(const struct vp_counts *counts, enum vp_part part);

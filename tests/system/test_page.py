@@ -182,7 +182,7 @@ def test_the_ledger_and_the_dark_theme(page, profile):
     page.press("t")
     assert sum(page.colour(0.09, 5)[:3]) < sum(light[:3]) - 150 and "theme=dark" in page.driver.current_url
     page.press("3")
-    for words in ("7 samples (6.54%) were lost: the kernel's buffer was full", "5 samples (10.00%) have no name",
+    for words in ("7 samples (6.54%) were lost: the kernel's buffer was full", "5 samples (16.67% of the busy ones) have no name",
                   "paused 50 times, for 40 ms", "web: the guest rebooted"):
         assert words in page.find("#ledger").text
 

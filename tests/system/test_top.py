@@ -39,7 +39,7 @@ def wait_until_gone(pid):
 def test_from_machines_down_to_callers_and_back(profile):
     with Terminal("report", "-i", profile, "--tui") as terminal:
         terminal.expect(r"^host +\[. +\] +1\.7% of 2 CPUs.*^web +\[\|## +\] +10\.1% of 1 vCPU")
-        terminal.expect(r"50\.00% +50\.00% +25 +web +\[vcpu 0\] +\[kernel\] +ksoftirqd.*memcpy.*web's samples are unnamed; press i")
+        terminal.expect(r"50\.00% +50\.00% +25 +web +\[vcpu 0\] +\[kernel\] +ksoftirqd.*memcpy.*web's busy samples are unnamed; press i")
         terminal.expect(r"100\.00% +100 +all processes\n +90\.00% +90 +app\n +10\.00% +10 +cat", after=ENTER)
         terminal.expect(r"^host > app$.* 60 +libc.so.6 +memcpy\n +30\.00% +90\.00% +30 +app +parse", after=DOWN + ENTER)
         terminal.expect(r"Called by\n[^\n]* 60 +app +main\n[^\n]* 30 +app +walk\n[^\n]*Calls\n[^\n]*memcpy", after=DOWN + ENTER)

@@ -37,8 +37,9 @@ static void write_faults(FILE *out, const struct vp_counts *counts)
             uint64_t count = counts->by_cause[part][cause];
             if (count == 0 || (part == VP_PART_STACKS && !vp_end_is_early(cause)))
                 continue;
-            fprintf(out, "%s{\"part\":%u,\"count\":%" PRIu64 ",\"percent\":%.3f", comma, part, count,
-                    vp_part_percent(counts, part, count));
+            fprintf(out, "%s{\"part\":%u,\"count\":%" PRIu64 ",\"percent\":%.3f,\"ofBusy\":%s", comma, part,
+                    count, vp_cause_percent(counts, part, cause),
+                    *vp_part_qualifier(counts, part) ? "true" : "false");
             write_reason(out, ",\"meaning\":", vp_part_reason(part, cause)->meaning,
                          vp_part_reason(part, cause)->remedy);
             comma = ",";

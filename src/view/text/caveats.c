@@ -56,14 +56,21 @@ void vp_print_why_empty(FILE *out, const char *prefix, const struct vp_profile *
     vp_print_notes(out, prefix, profile);
 }
 
+static const char *remedy_for(const struct vp_profile *profile, const struct vp_wanted_file *wanted)
+{
+    if (wanted->cause == VP_UNNAMED_NO_SYMBOL && vp_machine_is_guest(&profile->machines.at[wanted->machine]))
+        return ": install its debug package in the guest and record again, give --symbols DIR, or set "
+               "DEBUGINFOD_URLS";
+    return ": give --symbols DIR, or set DEBUGINFOD_URLS";
+}
+
 void vp_print_wanted(FILE *out, const char *prefix, const struct vp_profile *profile,
                      const struct vp_account *account, bool all)
 {
     size_t count = 0;
     VP_EACH (wanted, &account->wanted) {
         /* Most systems have stripped libraries; a missing file is news however little it ran. */
-        double percent =
-            vp_part_percent(&account->machines[wanted->machine], VP_PART_UNNAMED, wanted->samples);
+        double percent = vp_busy_percent(&account->machines[wanted->machine], wanted->samples);
         bool stripped = wanted->cause == VP_UNNAMED_NO_SYMBOL;
         if (!all && ((stripped && percent <= warning_percent) || ++count > FILES_SHOWN))
             continue;
@@ -75,7 +82,7 @@ void vp_print_wanted(FILE *out, const char *prefix, const struct vp_profile *pro
         const char *after = stripped && !wanted->file->found ? " (and its debug file)" : "";
         fprintf(out, "%s%s%s%s of %s, build id %s (%" PRIu64 " unnamed samples)%s\n", prefix, before, path,
                 after, profile->machines.at[wanted->machine].name, id, wanted->samples,
-                all ? "" : ": give --symbols DIR, or set DEBUGINFOD_URLS");
+                all ? "" : remedy_for(profile, wanted));
     }
     if (count > FILES_SHOWN)
         fprintf(out, "%s%zu more, which virtprof info lists\n", prefix, count - FILES_SHOWN);
@@ -88,7 +95,7 @@ static size_t worst_machine(const struct vp_profile *profile, const struct vp_ac
     size_t worst = 0;
     *percent = 0;
     for (size_t i = 0; i < profile->machines.count; i++) {
-        double own = vp_part_percent(&account->machines[i], part, account->machines[i].faults[part]);
+        double own = vp_part_percent(&account->machines[i], part);
         if (own > *percent) {
             *percent = own;
             worst = i;
@@ -111,7 +118,7 @@ void vp_print_ledger_warning(FILE *out, const char *prefix, const struct vp_prof
         fprintf(out, "%s%.1f%% of ", any ? "; " : prefix, percent);
         if (profile->machines.count > 1)
             fprintf(out, "%s's ", profile->machines.at[machine].name);
-        fprintf(out, "%s ", faults[part]);
+        fprintf(out, "%s%s ", vp_part_qualifier(&account->machines[machine], part), faults[part]);
         print_main_cause(out, &account->machines[machine], part);
         any = true;
     }

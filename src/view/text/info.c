@@ -42,8 +42,8 @@ static void print_summary(FILE *out, const struct vp_profile *profile)
 static void print_part(FILE *out, const struct vp_counts *counts, enum vp_part part)
 {
     static const char *const titles[VP_PART_COUNT] = {"lost:", "unnamed:", "truncated:"};
-    fprintf(out, "  %-11s%" PRIu64 " (%.2f%%)\n", titles[part], counts->faults[part],
-            vp_part_percent(counts, part, counts->faults[part]));
+    fprintf(out, "  %-11s%" PRIu64 " (%.2f%%%s)\n", titles[part], counts->faults[part],
+            vp_part_percent(counts, part), *vp_part_qualifier(counts, part) ? " of the busy samples" : "");
     for (unsigned cause = 0; cause < VP_CAUSES; cause++) {
         uint64_t count = counts->by_cause[part][cause];
         if (count == 0 || (part == VP_PART_STACKS && cause == VP_END_COMPLETE))

@@ -65,11 +65,11 @@ static void find_warning(struct browser *browser)
                                            : "");
     for (size_t machine = 0; machine < profile->machines.count; machine++) {
         for (unsigned part = 0; part < VP_PART_COUNT; part++) {
-            double percent =
-                vp_part_percent(&account.machines[machine], part, account.machines[machine].faults[part]);
+            double percent = vp_part_percent(&account.machines[machine], part);
             if (percent > worst)
-                snprintf(browser->warning, sizeof browser->warning, "%.1f%% of %s's %s; press i for why",
-                         worst = percent, profile->machines.at[machine].name, faults[part]);
+                snprintf(browser->warning, sizeof browser->warning, "%.1f%% of %s's %s%s; press i for why",
+                         worst = percent, profile->machines.at[machine].name,
+                         vp_part_qualifier(&account.machines[machine], part), faults[part]);
         }
     }
 }

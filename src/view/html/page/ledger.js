@@ -23,7 +23,8 @@ function describeMachine(machine) {
                    machine.pauses && `It was paused ${counted(machine.pauses, "time")}, for ${secondsText(machine.pauseSeconds)} in all.`];
     const faults = machine.faults.map(fault => element("li", "",
         element("b", fault.percent > WORRYING_PERCENT ? "warn" : "",
-                `${counted(fault.count, "sample")} (${percentText(fault.percent)}) ${FAULT_WORDS[fault.part][Number(fault.count > 1)]}: `),
+                `${counted(fault.count, "sample")} (${percentText(fault.percent)}${fault.ofBusy ? " of the busy ones" : ""}) ` +
+                `${FAULT_WORDS[fault.part][Number(fault.count > 1)]}: `),
         ...explained(fault)));
     return [element("h2", "", machine.kind === "host" ? machine.name : `${machine.name} (${machine.kind} guest)`),
             element("p", "", facts.filter(Boolean).join("")), element("p", "", costs.filter(Boolean).join("")),

@@ -1,6 +1,6 @@
 // What html.c writes, and the types that the page's scripts share. Only the type checker reads this.
 interface Reason { meaning: string; remedy: string }
-interface Fault extends Reason { part: number; count: number; percent: number }
+interface Fault extends Reason { part: number; count: number; percent: number; ofBusy: boolean }
 interface MachineLedger {
     name: string; kind: string; release: string; method: string; cpus: number; frequency: number;
     samples: number; idle: number; cpuSeconds: number; pauseSeconds: number; pauses: number; faults: Fault[];
