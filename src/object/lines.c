@@ -24,8 +24,8 @@ struct function_range {
 struct vp_lines {
     struct vp_elf layout; /* only its segments are used; its file is closed */
     bool has_layout;
-    int dwarf_fd;
-    Dwarf *dwarf;
+    struct vp_found file, alt_file;
+    Dwarf *dwarf, *alt;
     VP_VEC(struct unit_range) ranges;
     const Dwarf_CU *indexed;
     VP_VEC(struct function_range) functions;
@@ -55,30 +55,35 @@ static Dwarf *open_dwarf(int fd)
     expand_sections(elf);
     vp_end_if_out_of_memory();
     vp_catch_unchecked_allocations();
-    Dwarf *dwarf = elf ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL;
+    Dwarf *dwarf = elf && vp_hide_alt_link(elf) ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL;
     vp_end_if_out_of_memory();
     if (!dwarf) {
         elf_end(elf);
         return NULL;
     }
     dwarf_new_oom_handler(dwarf, vp_out_of_memory);
-    vp_catch_unchecked_allocations();
-    bool complete = vp_dwarf_open_shared(dwarf, fd);
-    vp_end_if_out_of_memory();
-    if (complete)
-        return dwarf;
-    close_dwarf(dwarf);
-    return NULL;
+    return dwarf;
 }
 
-static void take_copy(struct vp_lines *lines, int fd)
+/* Without it there are still lines, but some inlined functions have no names. */
+static void open_alt_file(struct vp_lines *lines, const struct vp_search *search)
 {
+    VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
+    lines->alt_file = vp_find_alt_file(lines->file, search);
+    if (vp_elf_open_fd(&elf, lines->alt_file.fd) && !vp_elf_holds_bomb(&elf) &&
+        (lines->alt = open_dwarf(lines->alt_file.fd)))
+        dwarf_setalt(lines->dwarf, lines->alt);
+}
+
+static void take_copy(struct vp_lines *lines, struct vp_found found)
+{
+    int fd = found.fd;
     struct vp_elf elf = {0};
     bool usable = vp_elf_open_fd(&elf, fd);
     if (usable && !lines->dwarf &&
         (vp_elf_section(&elf, ".debug_line") || vp_elf_section(&elf, ".zdebug_line")) &&
         !vp_elf_holds_bomb(&elf) && (lines->dwarf = open_dwarf(fd)))
-        lines->dwarf_fd = vp_fd_move(&fd);
+        lines->file = (struct vp_found){vp_fd_move(&fd), found.from_guest};
     if (usable && !lines->has_layout && vp_elf_holds_code(&elf)) {
         lines->layout = elf;
         lines->has_layout = true;
@@ -108,19 +113,25 @@ static void index_units(struct vp_lines *lines)
 struct vp_lines *vp_lines_open(const struct vp_image *image, const struct vp_search *search)
 {
     struct vp_lines *lines = vp_new(struct vp_lines);
-    lines->dwarf_fd = -1;
+    lines->file.fd = lines->alt_file.fd = -1;
     for (unsigned attempt = 0; attempt < MAX_COPIES; attempt++) {
-        int fd = vp_search_open((void *)search, image, attempt);
-        if (fd < 0)
+        struct vp_found found = vp_search_find(search, image, attempt);
+        if (found.fd < 0)
             break;
-        take_copy(lines, fd);
+        take_copy(lines, found);
         if (lines->dwarf && lines->has_layout) {
+            open_alt_file(lines, search);
             index_units(lines);
             return lines;
         }
     }
     vp_lines_free(lines);
     return NULL;
+}
+
+bool vp_lines_are_from_guest(const struct vp_lines *lines)
+{
+    return lines && (lines->file.from_guest || lines->alt_file.from_guest);
 }
 
 static bool find_unit(struct vp_lines *lines, uint64_t offset, uint64_t *address, Dwarf_Die *unit)
@@ -161,7 +172,7 @@ static int index_function(Dwarf_Die *function, void *context)
 static bool find_function(struct vp_lines *lines, Dwarf_Die *unit, uint64_t address, Dwarf_Die *out)
 {
     if (lines->indexed != unit->cu) {
-        Dwarf_Die functions = vp_dwarf_split_unit(unit, lines->dwarf_fd);
+        Dwarf_Die functions = vp_dwarf_split_unit(unit, lines->file);
         lines->indexed = unit->cu;
         lines->functions.count = 0;
         dwarf_getfuncs(&functions, index_function, lines, 0);
@@ -220,7 +231,10 @@ void vp_lines_free(struct vp_lines *lines)
         return;
     if (lines->dwarf)
         close_dwarf(lines->dwarf);
-    vp_fd_drop(&lines->dwarf_fd);
+    if (lines->alt)
+        close_dwarf(lines->alt);
+    vp_fd_drop(&lines->file.fd);
+    vp_fd_drop(&lines->alt_file.fd);
     vp_elf_close(&lines->layout);
     vp_vec_free(&lines->ranges);
     vp_vec_free(&lines->functions);

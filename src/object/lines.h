@@ -13,6 +13,8 @@ struct vp_line {
 
 /* NULL unless both the file and its DWARF, in it or in a debug file, are found. */
 struct vp_lines *vp_lines_open(const struct vp_image *image, const struct vp_search *search);
+/* Was the DWARF copied from a guest? Its paths are then not to be opened here. It takes NULL. */
+bool vp_lines_are_from_guest(const struct vp_lines *lines);
 bool vp_lines_find(struct vp_lines *lines, uint64_t offset, struct vp_line *out);
 
 /* One inlined call: the function, and the place in its caller. */

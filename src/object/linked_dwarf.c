@@ -2,6 +2,7 @@
 
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
+#include <gelf.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/fsuid.h>
@@ -12,14 +13,19 @@
 enum { NOBODY = 65534 };
 
 /* libdw takes a relative path from the folder of the file itself. */
-static bool is_special(int fd, const char *folder, const char *name)
+static char *path_from(int fd, const char *folder, const char *name)
 {
     VP_FREED char *link = vp_format("/proc/self/fd/%d", fd);
     char own[PATH_MAX] = "";
     int length = readlink(link, own, sizeof own - 1) > 0 ? (int)(vp_base_name(own) - own) : 0;
-    VP_FREED char *path = name[0] == '/'     ? vp_strdup(name)
-                          : folder[0] == '/' ? vp_format("%s/%s", folder, name)
-                                             : vp_format("%.*s%s/%s", length, own, folder, name);
+    return name[0] == '/'     ? vp_strdup(name)
+           : folder[0] == '/' ? vp_format("%s/%s", folder, name)
+                              : vp_format("%.*s%s/%s", length, own, folder, name);
+}
+
+static bool is_special(int fd, const char *folder, const char *name)
+{
+    VP_FREED char *path = path_from(fd, folder, name);
     struct stat status;
     return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
 }
@@ -43,7 +49,47 @@ static void act_as_ourselves(void)
     }
 }
 
-bool vp_dwarf_open_shared(Dwarf *dwarf, int fd)
+struct vp_found vp_find_alt_file(struct vp_found file, const struct vp_search *search)
+{
+    VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
+    char name[1024];
+    struct vp_image alt = {.path = ""};
+    if (!vp_elf_open_fd(&elf, file.fd) || !vp_elf_alt_link(&elf, name, &alt.build_id))
+        return (struct vp_found){.fd = -1};
+    if (file.from_guest)
+        return vp_search_find(search, &alt, 0);
+    VP_FREED char *path = path_from(file.fd, "", name);
+    act_as_owner(file.fd);
+    VP_CLOSED int fd = vp_open_regular(path, &(struct stat){0});
+    act_as_ourselves();
+    if (vp_is_copy_of(fd, &alt, &(struct vp_debug_link){0}))
+        return (struct vp_found){.fd = vp_fd_move(&fd)};
+    /* A copy of another machine's root has it where packages put it, and a folder of loose files by its name.
+     */
+    alt.path = vp_starts_with(name, "/usr/lib/debug/") && !strstr(name, "..") ? name : vp_base_name(name);
+    return vp_search_find(search, &alt, 0);
+}
+
+bool vp_hide_alt_link(Elf *elf)
+{
+    size_t names;
+    if (elf_getshdrstrndx(elf, &names) != 0)
+        return false;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+        GElf_Shdr header;
+        const char *name = gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
+        /* libdw knows several spellings. */
+        if (!name || !(strstr(name, "debugaltlink") || strstr(name, "debug_sup")))
+            continue;
+        header.sh_type = SHT_NOBITS;
+        if (!gelf_update_shdr(section, &header))
+            return false;
+    }
+    return true;
+}
+
+/* libdw opens a .dwo file itself, and so its alt file too. False if that DWARF must not be used. */
+static bool open_shared(Dwarf *dwarf, int fd)
 {
     const char *name;
     const void *id;
@@ -64,15 +110,17 @@ static const char *text_of(Dwarf_Die *unit, unsigned name)
     return text ? text : "";
 }
 
-Dwarf_Die vp_dwarf_split_unit(Dwarf_Die *unit, int fd)
+Dwarf_Die vp_dwarf_split_unit(Dwarf_Die *unit, struct vp_found file)
 {
+    int fd = file.fd;
     const char *name =
         text_of(unit, dwarf_hasattr(unit, DW_AT_dwo_name) ? DW_AT_dwo_name : DW_AT_GNU_dwo_name);
-    if (!*name || is_special(fd, "", name) || is_special(fd, text_of(unit, DW_AT_comp_dir), name))
+    if (!*name || file.from_guest || is_special(fd, "", name) ||
+        is_special(fd, text_of(unit, DW_AT_comp_dir), name))
         return *unit;
     Dwarf_Die split = {0};
     act_as_owner(fd);
     dwarf_cu_info(unit->cu, NULL, NULL, NULL, &split, NULL, NULL, NULL);
     act_as_ourselves();
-    return split.addr && vp_dwarf_open_shared(dwarf_cu_getdwarf(split.cu), fd) ? split : *unit;
+    return split.addr && open_shared(dwarf_cu_getdwarf(split.cu), fd) ? split : *unit;
 }

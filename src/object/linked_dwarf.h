@@ -1,10 +1,15 @@
-/* linked_dwarf.h: the other files that DWARF refers to. libdw opens them itself, by paths that whoever built
- * the program chose, so it is kept from pipes and devices, and from what that user could not open. */
+/* linked_dwarf.h: the other files that DWARF refers to. Their paths were chosen by whoever built the program,
+ * so libdw is kept from pipes and devices, and from what that user could not open. A path in a file that came
+ * from a guest is never opened. */
 #pragma once
 
 #include <elfutils/libdw.h>
 
-/* Settles where the shared strings of dwz are. Call it first; false if this DWARF must not be used. */
-bool vp_dwarf_open_shared(Dwarf *dwarf, int fd);
+#include "object/search.h"
+
+/* The file into which dwz has moved a part of the DWARF of `file`. */
+struct vp_found vp_find_alt_file(struct vp_found file, const struct vp_search *search);
+/* Keeps libdw from looking for that file itself. Call it before dwarf_begin_elf. */
+bool vp_hide_alt_link(Elf *elf);
 /* The unit's part in a .dwo file, or else the unit itself. */
-Dwarf_Die vp_dwarf_split_unit(Dwarf_Die *unit, int fd);
+Dwarf_Die vp_dwarf_split_unit(Dwarf_Die *unit, struct vp_found file);

@@ -1,7 +1,6 @@
 #include "object/search.h"
 
 #include <stdio.h>
-#include <zlib.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -15,23 +14,12 @@ struct hunt {
     bool unchecked;
 };
 
-static bool has_checksum(int fd, uint32_t wanted)
-{
-    enum { PIECE = 1 << 16, MAX_PIECES = 1 << 16 };
-    VP_FREED uint8_t *bytes = vp_alloc(PIECE, 1);
-    uLong sum = 0;
-    ssize_t count;
-    for (off_t piece = 0; piece < MAX_PIECES && (count = pread(fd, bytes, PIECE, piece * PIECE)) > 0; piece++)
-        sum = crc32(sum, bytes, (uInt)count);
-    return sum == wanted;
-}
-
 bool vp_is_copy_of(int fd, const struct vp_image *image, struct vp_debug_link *link)
 {
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
     bool same = vp_elf_open_fd(&elf, fd) && vp_build_id_equal(&elf.build_id, &image->build_id);
     if (image->build_id.length == 0)
-        same = elf.word != 0 && has_checksum(fd, link->crc);
+        same = elf.word != 0 && vp_debug_link_matches(link, &elf.bytes);
     if (same && !*link->name)
         *link = vp_elf_debug_link(&elf);
     return same;
@@ -113,25 +101,52 @@ char *vp_build_id_path(const struct vp_build_id *build_id, const char *suffix)
     return vp_format(".build-id/%.2s/%s%s", hex, hex + 2, suffix);
 }
 
-int vp_search_open_linked(const struct vp_search *search, const struct vp_image *image,
-                          const struct vp_debug_link *link, unsigned attempt)
+static void look_in_archive(struct hunt *hunt, const struct vp_search *search, const char *prefix)
+{
+    for (int debug = 0; debug <= 1 && hunt->found < 0 && search->open_archived; debug++) {
+        VP_FREED char *by_id = vp_build_id_path(&hunt->image->build_id, debug ? ".debug" : "");
+        VP_FREED char *name = vp_format("%s%s", prefix, by_id);
+        consider(hunt, search->open_archived(search->archive, name));
+    }
+}
+
+static bool look_among_guests_files(struct hunt *hunt, const struct vp_search *search)
+{
+    look_in_archive(hunt, search, VP_ARCHIVED_GUEST_FILES);
+    for (int debug = 0; debug <= 1 && hunt->found < 0 && search->open_cached; debug++)
+        consider(hunt, search->open_cached(&hunt->image->build_id, debug));
+    return hunt->found >= 0;
+}
+
+static struct vp_found find(const struct vp_search *search, const struct vp_image *image,
+                            const struct vp_debug_link *link, unsigned attempt)
 {
     struct hunt hunt = {image, attempt, -1, *link, search->unchecked};
     bool has_id = image->build_id.length >= 2 && image->build_id.length <= VP_MAX_BUILD_ID;
-    for (int debug = 0; has_id && debug <= 1 && hunt.found < 0 && search->open_archived; debug++) {
-        VP_FREED char *name = vp_build_id_path(&image->build_id, debug ? ".debug" : "");
-        consider(&hunt, search->open_archived(search->archive, name));
-    }
+    if (has_id)
+        look_in_archive(&hunt, search, "");
     for (size_t i = 0; has_id && i <= search->folder_count; i++)
         look_in_folder(&hunt, i < search->folder_count ? search->folders[i] : "/", i < search->folder_count);
     for (size_t i = 0; i <= search->folder_count; i++)
         follow_link(&hunt, i < search->folder_count ? search->folders[i] : "/", i < search->folder_count);
+    bool from_guest = has_id && search->for_guest && hunt.found < 0 && look_among_guests_files(&hunt, search);
     for (int debug = 1; has_id && debug >= 0 && hunt.found < 0 && search->download; debug--)
         consider(&hunt, search->download(&image->build_id, debug));
-    return hunt.found;
+    return (struct vp_found){hunt.found, from_guest};
+}
+
+struct vp_found vp_search_find(const struct vp_search *search, const struct vp_image *image, unsigned attempt)
+{
+    return find(search, image, &(struct vp_debug_link){0}, attempt);
 }
 
 int vp_search_open(void *search, const struct vp_image *image, unsigned attempt)
 {
-    return vp_search_open_linked(search, image, &(struct vp_debug_link){0}, attempt);
+    return vp_search_find(search, image, attempt).fd;
+}
+
+int vp_search_open_linked(const struct vp_search *search, const struct vp_image *image,
+                          const struct vp_debug_link *link, unsigned attempt)
+{
+    return find(search, image, link, attempt).fd;
 }

@@ -15,9 +15,23 @@ struct vp_search {
     void *archive;
     /* It gives every ELF file that it comes upon, for a sandbox to check with vp_is_copy_of. */
     bool unchecked;
+    /* Only if `for_guest` is set, just before `download`: the files that were copied from guests, in the
+     * archive and then from this, unless it is NULL. A guest can put any content under any build id. */
+    int (*open_cached)(const struct vp_build_id *build_id, bool debug_file);
+    bool for_guest;
 };
 
-/* The signature is vp_file_finder's; `search` is a struct vp_search. */
+/* In an archive, this comes before the name of such a file. */
+#define VP_ARCHIVED_GUEST_FILES "guest-files/"
+
+struct vp_found {
+    int fd;          /* -1 if there are no more */
+    bool from_guest; /* no path that it names may be opened on this machine */
+};
+struct vp_found vp_search_find(const struct vp_search *search, const struct vp_image *image,
+                               unsigned attempt);
+
+/* The same, with vp_file_finder's signature; `search` is a struct vp_search. */
 int vp_search_open(void *search, const struct vp_image *image, unsigned attempt);
 
 /* The same, for a caller who has the file itself and so knows its debuglink. A file with no build id gets the

@@ -3,7 +3,9 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "object/kernel_file.h"
+#include "object/linked_dwarf.h"
 #include "query/listing.h"
+#include "query/naming.h"
 #include "query/rewrite.h"
 #include "store/tar.h"
 
@@ -37,19 +39,42 @@ static bool has_section(int fd, const char *name)
     return vp_elf_open_fd(&elf, fd) && vp_elf_section(&elf, name);
 }
 
+/* What came from a guest is kept apart, so that it never names a host's frames. */
+static void add_by_build_id(struct archiver *archiver, struct vp_found file, const char *suffix,
+                            size_t *count)
+{
+    VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
+    if (!vp_elf_open_fd(&elf, file.fd))
+        return;
+    VP_FREED char *by_id = vp_build_id_path(&elf.build_id, suffix);
+    VP_FREED char *name = vp_format("%s%s", file.from_guest ? VP_ARCHIVED_GUEST_FILES : "", by_id);
+    if (is_new(archiver, name))
+        add(archiver, name, file.fd, count);
+}
+
+static void add_alt_file(struct archiver *archiver, const struct vp_image *image, struct vp_found file)
+{
+    struct vp_search search = vp_search_for(archiver->profile, image, archiver->sources->search);
+    struct vp_found alt = vp_find_alt_file(file, &search);
+    add_by_build_id(archiver, alt, ".debug", &archiver->totals->debug_files);
+    vp_fd_drop(&alt.fd);
+}
+
 static void add_debug_file(struct archiver *archiver, const struct vp_image *image, int binary)
 {
-    VP_FREED char *name = vp_build_id_path(&image->build_id, ".debug");
     const struct vp_search *search = archiver->sources->search;
+    struct vp_search own = vp_search_for(archiver->profile, image, search);
     const char *wanted = binary < 0 || has_section(binary, ".symtab") ? ".debug_line" : ".symtab";
     for (unsigned attempt = 0; attempt < MAX_COPIES && !(binary >= 0 && has_section(binary, ".debug_line"));
          attempt++) {
-        VP_CLOSED int fd = image->kind == VP_IMAGE_KERNEL ? vp_kernel_file_open(image, search, attempt)
-                                                          : vp_search_open((void *)search, image, attempt);
+        struct vp_found found = image->kind == VP_IMAGE_KERNEL
+                                    ? (struct vp_found){.fd = vp_kernel_file_open(image, search, attempt)}
+                                    : vp_search_find(&own, image, attempt);
+        VP_CLOSED int fd = found.fd;
         if (fd >= 0 && !has_section(fd, wanted))
             continue;
-        if (fd >= 0)
-            add(archiver, name, fd, &archiver->totals->debug_files);
+        add_by_build_id(archiver, found, ".debug", &archiver->totals->debug_files);
+        add_alt_file(archiver, image, found);
         return;
     }
 }
@@ -74,16 +99,17 @@ static void add_source(struct archiver *archiver, struct vp_lines *lines, uint64
     VP_FREED char *path = vp_source_path(&line);
     VP_FREED char *name = vp_format(VP_ARCHIVED_SOURCE "%s", path);
     enum vp_source_lack lack;
-    VP_CLOSED int fd = looks_like_source(path) && is_new(archiver, name)
-                           ? vp_source_open(archiver->sources, path, built, &lack)
-                           : -1;
+    VP_CLOSED int fd =
+        looks_like_source(path) && is_new(archiver, name)
+            ? vp_source_open(archiver->sources, path, built, vp_lines_are_from_guest(lines), &lack)
+            : -1;
     if (fd >= 0)
         add(archiver, name, fd, &archiver->totals->sources);
 }
 
 static void add_sources(struct archiver *archiver, const struct vp_image *image, uint64_t built)
 {
-    struct vp_lines *lines = vp_lines_open(image, archiver->sources->search);
+    struct vp_lines *lines = vp_profile_lines(archiver->profile, image, archiver->sources->search);
     VP_EACH (frame, &archiver->profile->frames) {
         if (lines && frame->image && vp_build_id_equal(&frame->image->build_id, &image->build_id)) {
             add_source(archiver, lines, frame->address, built);
@@ -95,21 +121,26 @@ static void add_sources(struct archiver *archiver, const struct vp_image *image,
 
 static void add_image(struct archiver *archiver, const struct vp_image *image, bool with_sources)
 {
-    VP_FREED char *name = image->build_id.length > 1 ? vp_build_id_path(&image->build_id, "") : NULL;
-    if (!name || !is_new(archiver, name))
+    /* A guest's image may have files that the host's with its build id has not. */
+    bool of_guest = archiver->profile->images.at[image->serial]->of_guest;
+    VP_FREED char *key = vp_build_id_path(&image->build_id, of_guest ? " of a guest" : " of a host");
+    if (image->build_id.length <= 1 || !is_new(archiver, key))
         return;
     if (image->kind == VP_IMAGE_KERNEL) {
         add_debug_file(archiver, image, -1);
         return;
     }
     uint64_t built;
-    VP_CLOSED int fd = vp_open_recorded_file(archiver->profile, image, archiver->sources->search, &built);
+    struct vp_found found =
+        vp_find_recorded_file(archiver->profile, image, archiver->sources->search, &built);
+    VP_CLOSED int fd = found.fd;
     if (fd < 0) {
         if (image->path[0] == '/')
             vp_vec_push(&archiver->totals->missing, image);
         return;
     }
-    add(archiver, name, fd, &archiver->totals->binaries);
+    add_by_build_id(archiver, found, "", &archiver->totals->binaries);
+    add_alt_file(archiver, image, found);
     add_debug_file(archiver, image, fd);
     if (with_sources)
         add_sources(archiver, image, built);

@@ -22,7 +22,7 @@ static struct function_key key_of(const struct vp_frame *frame, uint32_t pid)
     return (struct function_key){
         .path = generated ? 0 : (uintptr_t)frame->image->path,
         .symbol = (uintptr_t)frame->symbol,
-        .start = frame->symbol ? frame->address - frame->symbol_offset : 0,
+        .start = vp_frame_has_start(frame) ? frame->address - frame->symbol_offset : 0,
         .machine = frame->machine,
         .pid = generated ? pid : VP_NO_TASK,
         .build_id = generated ? (struct vp_build_id){0} : frame->image->build_id,

@@ -1,6 +1,6 @@
 #include "query/inlines.h"
 
-#include "object/lines.h"
+#include "query/naming.h"
 
 enum { MAX_ADDED = 1 << 24 }; /* frames, and nodes of the tree of stacks */
 
@@ -17,6 +17,7 @@ static struct run add_frames(struct vp_profile *profile, uint32_t outer, struct 
     struct run run = {(uint32_t)profile->frames.count,
                       (uint32_t)vp_lines_inlined(lines, frame.address, calls)};
     frame.unnamed = VP_NAMED;
+    frame.flags &= (uint8_t)~VP_FRAME_HAS_START;
     for (uint32_t i = run.count; i-- > 0; outer = (uint32_t)profile->frames.count - 1) {
         if (calls[i].call.file)
             vp_profile_set_line(profile, outer, vp_intern_string(&profile->strings, calls[i].call.file),
@@ -36,7 +37,7 @@ static struct run *find_runs(struct vp_profile *profile, const struct vp_search 
     VP_EACH (place, &places) {
         if (place == places.at || place[-1].image != place->image) {
             vp_lines_free(lines);
-            lines = vp_lines_open(profile->frames.at[place->frame].image, search);
+            lines = vp_profile_lines(profile, profile->frames.at[place->frame].image, search);
         }
         if (lines && profile->frames.count - count < MAX_ADDED)
             runs[place->frame] = add_frames(profile, place->frame, lines);

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "object/demangle.h"
-#include "object/lines.h"
+#include "query/naming.h"
 
 const char *const vp_key_names[VP_KEY_COUNT] = {"machine", "cgroup", "process", "pid",    "thread",
                                                 "tid",     "cpu",    "event",   "data",   "mode",
@@ -59,8 +59,23 @@ static const char *image_name(const struct vp_image *image)
     return image->path[0] == '[' ? image->path : vp_base_name(image->path);
 }
 
+static const char *place_label(struct vp_labels *labels, const struct vp_frame *frame, uint64_t address)
+{
+    if (vp_frame_is_in_file(frame))
+        return vp_label(labels, "%s+0x%" PRIx64, image_name(frame->image), address);
+    return vp_label(labels, "0x%" PRIx64, address);
+}
+
+const char *vp_start_label(struct vp_labels *labels, const struct vp_frame *frame)
+{
+    uint64_t start = frame->address - (vp_frame_has_start(frame) ? frame->symbol_offset : 0);
+    return place_label(labels, frame, start);
+}
+
 static const char *symbol_label(struct vp_labels *labels, const struct vp_frame *frame)
 {
+    if (frame->flags & VP_FRAME_HAS_START)
+        return vp_label(labels, "[unnamed in %s]", vp_start_label(labels, frame));
     if (!frame->symbol)
         return frame->image ? vp_label(labels, "[unnamed in %s]", image_name(frame->image))
                             : vp_label(labels, "[unknown]");
@@ -84,7 +99,7 @@ static void find_lines(struct vp_labels *labels)
     VP_EACH (place, &places) {
         if (place == places.at || place[-1].image != place->image) {
             vp_lines_free(lines);
-            lines = vp_lines_open(profile->frames.at[place->frame].image, labels->search);
+            lines = vp_profile_lines(profile, profile->frames.at[place->frame].image, labels->search);
         }
         struct vp_line line;
         if (lines && vp_lines_find(lines, place->address, &line))
@@ -123,9 +138,7 @@ const char *vp_frame_label(struct vp_labels *labels, uint32_t index, enum vp_key
     case VP_KEY_LINE:
         return line_label(labels, index);
     default:
-        if (vp_frame_is_in_file(frame))
-            return vp_label(labels, "%s+0x%" PRIx64, image_name(frame->image), frame->address);
-        return vp_label(labels, "0x%" PRIx64, frame->address);
+        return place_label(labels, frame, frame->address);
     }
 }
 

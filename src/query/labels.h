@@ -51,7 +51,9 @@ struct vp_labels {
 };
 
 const char *vp_context_label(struct vp_labels *labels, uint32_t context, enum vp_key key);
-/* Unnamed frames of one image share a symbol label. */
+/* Unnamed frames share a symbol label by function or, where its start is not known, by image. */
 const char *vp_frame_label(struct vp_labels *labels, uint32_t frame, enum vp_key key);
+/* As the label of its address, but for the start of its function if that is known. */
+const char *vp_start_label(struct vp_labels *labels, const struct vp_frame *frame);
 const char *vp_label(struct vp_labels *labels, const char *format, ...) VP_PRINTF(2);
 void vp_labels_free(struct vp_labels *labels);

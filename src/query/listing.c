@@ -8,6 +8,7 @@
 #include "object/demangle.h"
 #include "object/disassemble.h"
 #include "object/kernel_file.h"
+#include "query/naming.h"
 
 enum { MAX_COPIES = 16, MAX_CODE = 4 << 20, MAX_SOURCE = 64 << 20, MAX_LINE_TEXT = 400 };
 /* Code may jump past a prefix, or have data in it; more samples than this between instructions is other code.
@@ -23,6 +24,7 @@ struct builder {
     struct vp_code_copy code;
     bool as_built; /* it is from a kernel's file */
     struct vp_buffer bytes;
+    struct vp_search search; /* for the frame's image */
     struct vp_file_finder finder;
     struct vp_object *object;
     struct vp_lines *lines;
@@ -32,12 +34,14 @@ struct builder {
     struct vp_intern path_texts;
 };
 
-int vp_open_recorded_file(const struct vp_profile *profile, const struct vp_image *image,
-                          const struct vp_search *search, uint64_t *built)
+struct vp_found vp_find_recorded_file(const struct vp_profile *profile, const struct vp_image *image,
+                                      const struct vp_search *search, uint64_t *built)
 {
     *built = profile->start_realtime ? profile->start_realtime : UINT64_MAX;
+    struct vp_search own = vp_search_for(profile, image, search);
     for (unsigned attempt = 0; attempt < MAX_COPIES; attempt++) {
-        VP_CLOSED int fd = vp_search_open((void *)search, image, attempt);
+        struct vp_found found = vp_search_find(&own, image, attempt);
+        VP_CLOSED int fd = found.fd;
         struct stat status;
         if (fd < 0 || fstat(fd, &status) != 0)
             break;
@@ -45,10 +49,16 @@ int vp_open_recorded_file(const struct vp_profile *profile, const struct vp_imag
         if (vp_elf_open_fd(&elf, fd) && vp_elf_holds_code(&elf)) {
             *built = VP_MIN(*built,
                             (uint64_t)status.st_mtim.tv_sec * VP_SECOND + (uint64_t)status.st_mtim.tv_nsec);
-            return vp_fd_move(&fd);
+            return (struct vp_found){vp_fd_move(&fd), found.from_guest};
         }
     }
-    return -1;
+    return (struct vp_found){.fd = -1};
+}
+
+int vp_open_recorded_file(const struct vp_profile *profile, const struct vp_image *image,
+                          const struct vp_search *search, uint64_t *built)
+{
+    return vp_find_recorded_file(profile, image, search, built).fd;
 }
 
 static void take_from_file(struct builder *builder)
@@ -58,14 +68,16 @@ static void take_from_file(struct builder *builder)
     int fd = vp_open_recorded_file(builder->labels->profile, image, search, &builder->built);
     if (fd < 0)
         return;
-    builder->finder = (struct vp_file_finder){.open = vp_search_open, .context = (void *)search};
+    builder->search = vp_search_for(builder->labels->profile, image, search);
+    builder->finder = (struct vp_file_finder){.open = vp_search_open, .context = &builder->search};
     builder->object = vp_object_from_fd(image->path, fd, &builder->finder);
-    builder->lines = vp_lines_open(image, search);
+    builder->lines = vp_lines_open(image, &builder->search);
     const struct vp_elf *elf = vp_object_elf(builder->object);
     struct vp_frame there = {0};
     vp_object_name(builder->object, builder->frame->address, &there);
-    if (!elf || !vp_elf_address_of(elf, builder->start, &builder->listing->address) || !there.symbol ||
-        there.symbol_offset != builder->frame->symbol_offset || there.symbol_size > MAX_CODE ||
+    if (!elf || !vp_elf_address_of(elf, builder->start, &builder->listing->address) ||
+        !vp_frame_has_start(&there) || there.symbol_offset != builder->frame->symbol_offset ||
+        there.symbol_size > MAX_CODE ||
         !vp_object_read(builder->object, builder->start, vp_buffer_room(&builder->bytes, there.symbol_size),
                         there.symbol_size))
         return;
@@ -125,7 +137,7 @@ static bool explain_no_code(const struct builder *builder, struct vp_err *err)
 static bool find_code(struct builder *builder, struct vp_err *err)
 {
     const struct vp_image *image = builder->frame->image;
-    if (!builder->frame->symbol)
+    if (!vp_frame_has_start(builder->frame))
         return vp_fail(err, VP_E_GONE, "give --symbols DIR with the debug file, or see report --sort address",
                        "with no symbol, its code has no known start");
     builder->listing->address = builder->start;
@@ -150,7 +162,7 @@ static void list_known_starts(struct builder *builder)
     const struct vp_image *own = builder->frame->image;
     for (uint32_t i = 0; i < profile->frames.count; i++) {
         const struct vp_frame *frame = &profile->frames.at[i];
-        if (frame->symbol && frame->image && frame->machine == builder->frame->machine &&
+        if (vp_frame_has_start(frame) && frame->image && frame->machine == builder->frame->machine &&
             (frame->image == own || (own && own->kind == VP_IMAGE_KERNEL && frame->image->kind == own->kind)))
             vp_map_put(&builder->known_starts, frame->address - frame->symbol_offset, i + UINT64_C(1));
     }
@@ -286,10 +298,12 @@ static void read_source(struct builder *builder, const char *path)
         [VP_SOURCE_ABSENT] = "is not here",
         [VP_SOURCE_CHANGED] = "has changed since the build, and is not shown",
         [VP_SOURCE_WITHHELD] = "is private or behind another user's symlink, and is not shown",
+        [VP_SOURCE_OF_GUEST] = "is a path in the guest",
     };
     enum vp_source_lack lack;
     bool sampled = false;
-    VP_CLOSED int fd = vp_source_open(&builder->options->sources, path, builder->built, &lack);
+    VP_CLOSED int fd = vp_source_open(&builder->options->sources, path, builder->built,
+                                      vp_lines_are_from_guest(builder->lines), &lack);
     VP_SCOPED(vp_buffer_free) struct vp_buffer content = {0};
     while (fd >= 0 && content.count < MAX_SOURCE && vp_read_some(fd, &content, VP_MIB) > 0) {
     }

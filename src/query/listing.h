@@ -39,7 +39,9 @@ bool vp_listing_build(struct vp_listing *listing, struct vp_labels *labels,
                       struct vp_err *err) VP_MUST_USE;
 void vp_listing_free(struct vp_listing *listing);
 
-/* A descriptor of the image's file with its code, rather than its debug file; or -1. Sets *built to the
+/* These give the image's file with its code, rather than its debug file; or -1. They set *built to the
  * latest time at which it can have been built. */
+struct vp_found vp_find_recorded_file(const struct vp_profile *profile, const struct vp_image *image,
+                                      const struct vp_search *search, uint64_t *built);
 int vp_open_recorded_file(const struct vp_profile *profile, const struct vp_image *image,
                           const struct vp_search *search, uint64_t *built);

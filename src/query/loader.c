@@ -154,6 +154,8 @@ static void add_function(struct vp_loader *loader, uint32_t image, const struct 
         .flags = start->flags,
         .unnamed = start->unnamed,
     };
+    if (start->symbol || !image || image_of(loader, image)->kind != VP_IMAGE_FILE)
+        key.flags &= (uint8_t)~VP_FRAME_HAS_START;
     bool added;
     uint32_t function = vp_intern(&loader->function_keys, &key, sizeof key, &added);
     vp_vec_push(&loader->functions, function);
@@ -171,12 +173,12 @@ static void add_frame(struct vp_loader *loader, uint32_t number, uint32_t offset
             .image = (const struct vp_image *)(uintptr_t)function->image,
             .symbol = (const char *)(uintptr_t)function->symbol,
             .address = function->address + offset,
-            .symbol_offset = function->symbol ? offset : 0,
             .machine = function->machine,
             .mode = function->mode,
             .flags = function->flags,
             .unnamed = function->unnamed,
         };
+        frame.symbol_offset = vp_frame_has_start(&frame) ? offset : 0;
         vp_vec_push(&profile->frames, frame);
         vp_vec_push(&loader->names_before, function->names_before);
         known = profile->frames.count;
@@ -446,6 +448,18 @@ bool vp_loader_read(struct vp_loader *loader, int fd, struct vp_err *err)
     return true;
 }
 
+static void mark_guests_images(struct vp_profile *profile)
+{
+    VP_FREED bool *on_host = vp_alloc(profile->images.count, sizeof *on_host);
+    VP_EACH (frame, &profile->frames) {
+        if (!frame->image)
+            continue;
+        uint64_t serial = frame->image->serial;
+        on_host[serial] |= !vp_machine_is_guest(&profile->machines.at[frame->machine]);
+        profile->images.at[serial]->of_guest = !on_host[serial];
+    }
+}
+
 void vp_loader_settle(struct vp_loader *loader)
 {
     struct vp_profile *profile = loader->profile;
@@ -458,6 +472,7 @@ void vp_loader_settle(struct vp_loader *loader)
     if (profile->counters.count == 0 && profile->samples.count > 0)
         add_counter(loader, 0, (struct vp_counter){"cpu-clock", "cpu-clock", .fallback_reason = ""});
     vp_profile_weigh(profile);
+    mark_guests_images(profile);
     vp_profile_apply_late_names(profile, loader->late_names.at, loader->late_names.count,
                                 loader->names_before.at);
 }

@@ -37,11 +37,13 @@ static uint32_t add_machine(struct vp_merge *merge, struct vp_machine machine, c
 }
 
 /* A day of windows has the same kernel and files in each. Their serials are odd. */
-static uint64_t image_serial(struct vp_merge *merge, const struct vp_image *image, bool of_one_host)
+static uint64_t image_serial(struct vp_merge *merge, const struct vp_profile_image *file, bool of_one_host)
 {
+    const struct vp_image *image = &file->image;
     if (!of_one_host || (image->kind != VP_IMAGE_KERNEL && image->build_id.length == 0))
         return 2 * merge->images++;
     VP_SCOPED(vp_buffer_free) struct vp_buffer key = {0};
+    vp_buffer_le(&key, file->of_guest, 1);
     vp_buffer_string(&key, image->path);
     vp_buffer_put(&key, image->build_id.bytes, image->build_id.length);
     return 2 * (uint64_t)vp_intern(&merge->shared_images, key.at, key.count, NULL) + 1;
@@ -85,7 +87,7 @@ bool vp_merge_add(struct vp_merge *merge, const struct vp_profile *profile, cons
         earliest = VP_MIN(earliest, sample->time);
     VP_FREED uint64_t *images = vp_alloc(profile->images.count, sizeof *images);
     for (size_t i = 0; i < profile->images.count; i++)
-        images[i] = image_serial(merge, &profile->images.at[i]->image, !host_name);
+        images[i] = image_serial(merge, profile->images.at[i], !host_name);
     struct vp_profile content = *profile;
     if (!host_name) {
         write_notes(merge, profile, machines);

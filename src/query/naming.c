@@ -29,6 +29,7 @@ static void give_name(struct vp_frame *frame, const char *symbol, uint64_t offse
     frame->symbol = symbol;
     frame->symbol_offset = (uint32_t)offset;
     frame->unnamed = VP_NAMED;
+    frame->flags &= (uint8_t)~VP_FRAME_HAS_START;
 }
 
 void vp_profile_apply_late_names(struct vp_profile *profile, const struct vp_late_name *names, size_t count,
@@ -87,6 +88,21 @@ void vp_profile_apply_ranges(struct vp_profile *profile, const struct vp_ranges 
     }
 }
 
+struct vp_search vp_search_for(const struct vp_profile *profile, const struct vp_image *image,
+                               const struct vp_search *search)
+{
+    struct vp_search own = *search;
+    own.for_guest = profile->images.at[image->serial]->of_guest;
+    return own;
+}
+
+struct vp_lines *vp_profile_lines(const struct vp_profile *profile, const struct vp_image *image,
+                                  const struct vp_search *search)
+{
+    struct vp_search own = vp_search_for(profile, image, search);
+    return vp_lines_open(image, &own);
+}
+
 bool vp_frame_wants_file(const struct vp_frame *frame)
 {
     return vp_frame_is_in_file(frame) && frame->image->build_id.length > 0 &&
@@ -109,13 +125,15 @@ void vp_profile_resolve(struct vp_profile *profile, const struct vp_search *sear
     VP_FREED vp_places list = vp_profile_places(profile, vp_frame_wants_file);
     struct vp_object *object = NULL;
     struct vp_profile_image *opened = NULL;
+    struct vp_search own;
     VP_EACH (place, &list) {
         struct vp_frame *frame = &profile->frames.at[place->frame];
         if (!opened || opened->image.serial != place->image) {
             uint8_t first_byte;
             vp_object_free(object);
             opened = profile->images.at[place->image];
-            object = open_by_build_id(&opened->image, search);
+            own = vp_search_for(profile, &opened->image, search);
+            object = open_by_build_id(&opened->image, &own);
             opened->found = vp_object_read(object, 0, &first_byte, 1);
         }
         struct vp_frame named = {0};
@@ -124,6 +142,32 @@ void vp_profile_resolve(struct vp_profile *profile, const struct vp_search *sear
             give_name(frame, vp_intern_string(&profile->strings, named.symbol), named.symbol_offset);
         else if (opened->found)
             frame->unnamed = VP_UNNAMED_NO_SYMBOL;
+        if (named.flags & VP_FRAME_HAS_START) {
+            frame->flags |= VP_FRAME_HAS_START;
+            frame->symbol_offset = named.symbol_offset;
+        }
     }
     vp_object_free(object);
+}
+
+static void list_builds(const struct vp_profile *profile, struct vp_intern *builds)
+{
+    VP_EACH (frame, &profile->frames)
+        if ((frame->flags & VP_FRAME_HAS_START) && frame->image->build_id.length > 0)
+            vp_intern(builds, frame->image->build_id.bytes, frame->image->build_id.length, NULL);
+}
+
+void vp_profile_pool_unpaired(struct vp_profile *profile, const struct vp_profile *other)
+{
+    VP_SCOPED(vp_intern_free) struct vp_intern builds = {0};
+    list_builds(other, &builds);
+    size_t of_other = builds.keys.count;
+    VP_EACH (frame, &profile->frames) {
+        if ((frame->flags & VP_FRAME_HAS_START) &&
+            vp_intern(&builds, frame->image->build_id.bytes, frame->image->build_id.length, NULL) >=
+                of_other) {
+            frame->flags &= (uint8_t)~VP_FRAME_HAS_START;
+            frame->symbol_offset = 0;
+        }
+    }
 }

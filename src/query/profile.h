@@ -37,6 +37,7 @@ struct vp_profile_sample {
 struct vp_profile_image {
     struct vp_image image; /* its serial is its index */
     bool found;            /* set by vp_profile_resolve: a usable copy of the file is at hand */
+    bool of_guest;         /* it has frames, and none is a host's */
 };
 
 struct vp_profile_code {

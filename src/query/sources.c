@@ -28,7 +28,7 @@ static bool is_secret(const struct stat *file)
     return !(file->st_mode & S_IROTH) && (file->st_uid == 0 || !vp_user_is_trusted(file->st_uid));
 }
 
-int vp_source_open(const struct vp_source_search *search, const char *path, uint64_t built,
+int vp_source_open(const struct vp_source_search *search, const char *path, uint64_t built, bool from_guest,
                    enum vp_source_lack *lack)
 {
     struct stat status;
@@ -42,6 +42,10 @@ int vp_source_open(const struct vp_source_search *search, const char *path, uint
         fd = search->search->open_archived(search->search->archive, archived);
     if (fd >= 0)
         return fd;
+    if (from_guest) {
+        *lack = VP_SOURCE_OF_GUEST;
+        return -1;
+    }
     fd = vp_reopen_if_regular(vp_open_trusted(path), &status);
     if (fd < 0 ? errno == ELOOP : geteuid() == 0 && is_secret(&status))
         *lack = VP_SOURCE_WITHHELD;

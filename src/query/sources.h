@@ -3,7 +3,7 @@
 
 #include "object/lines.h"
 
-enum vp_source_lack { VP_SOURCE_ABSENT, VP_SOURCE_CHANGED, VP_SOURCE_WITHHELD };
+enum vp_source_lack { VP_SOURCE_ABSENT, VP_SOURCE_CHANGED, VP_SOURCE_WITHHELD, VP_SOURCE_OF_GUEST };
 
 struct vp_source_search {
     const struct vp_search *search; /* for its archive */
@@ -17,6 +17,6 @@ struct vp_source_search {
 char *vp_source_path(const struct vp_line *line);
 /* A descriptor, or -1. The file at `path` itself is taken only if it was last changed by the time `built`, in
  * nanoseconds since 1970, and by root only if it is no secret: anyone can build a program that names any
- * path. */
-int vp_source_open(const struct vp_source_search *search, const char *path, uint64_t built,
+ * path. It is never taken if the path is `from_guest`. */
+int vp_source_open(const struct vp_source_search *search, const char *path, uint64_t built, bool from_guest,
                    enum vp_source_lack *lack);

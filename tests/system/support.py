@@ -1,5 +1,7 @@
 """What every system test needs: where things are, and how to run virtprof and read its output."""
 
+import contextlib
+import ctypes
 import functools
 import itertools
 import json
@@ -89,6 +91,15 @@ def need(*tools):
     for tool in tools:
         if not shutil.which(tool):
             pytest.skip(f"{tool} is not installed")
+
+
+@contextlib.contextmanager
+def never_opened(path):
+    libc, in_open = ctypes.CDLL(None), 0x20
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as events:
+        assert libc.inotify_add_watch(events.fileno(), bytes(path), in_open) >= 0
+        yield
+        assert events.read(4096) is None
 
 
 def need_mount_namespace():

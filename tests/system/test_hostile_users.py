@@ -1,7 +1,5 @@
 """What other users plant in root's way: links, pipes and devices at the paths that it writes and reads."""
 
-import contextlib
-import ctypes
 import os
 import shutil
 import tarfile
@@ -11,7 +9,7 @@ import pytest
 from op_sessions import put, sample_file
 from perfdata import PerfData
 from profiles import host_and_guest
-from support import BUILD, PROGRAMS, build_program, need, report, run, virtprof
+from support import BUILD, PROGRAMS, build_program, need, never_opened, report, run, virtprof
 
 pytestmark = pytest.mark.parsers
 STRANGER = 12345
@@ -226,18 +224,6 @@ def test_debug_information_cannot_name_a_secret_as_its_source(tmp_path, how):
     assert "SPIN" in virtprof("annotate", "-i", profile, "work", "--source", tmp_path).stdout or how == "symlink"
 
 
-@contextlib.contextmanager
-def never_opened(path):
-    """Makes a pipe, which stands for any device."""
-    path.unlink(missing_ok=True)
-    os.mkfifo(path)
-    libc, in_open = ctypes.CDLL(None), 0x20
-    with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as events:
-        assert libc.inotify_add_watch(events.fileno(), bytes(path), in_open) >= 0
-        yield
-        assert events.read(4096) is None
-
-
 @pytest.mark.parametrize("name", ["app", "app.c", "app.dwo", "app.debug", "shared.dwz"])
 def test_a_pipe_in_place_of_a_programs_files_is_never_opened(tmp_path, name):
     profile = recorded(tmp_path, *["-gsplit-dwarf"] * (name == "app.dwo"))
@@ -246,6 +232,8 @@ def test_a_pipe_in_place_of_a_programs_files_is_never_opened(tmp_path, name):
     elif name == "shared.dwz":
         (tmp_path / "link").write_bytes(b"shared.dwz\0" + bytes(20))
         run("objcopy", "--add-section", ".gnu_debugaltlink=link", "app", cwd=tmp_path)
+    (tmp_path / name).unlink(missing_ok=True)
+    os.mkfifo(tmp_path / name)  # which stands for any device
     with never_opened(tmp_path / name):
         assert "work" in virtprof("report", "-i", profile, "--inline", "--sort", "symbol,line", timeout=20).stdout
         virtprof("annotate", "-i", profile, "work", status=None, timeout=20)

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "cli/record/options.h"
 #include "cli/view/browse.h"
+#include "object/cache.h"
 #include "query/live.h"
 #include "session/background.h"
 #include "store/output.h"
@@ -120,7 +121,7 @@ static bool browse(struct top *top, struct vp_err *err)
     }
     return vp_browse((struct vp_tui_options){.title = "virtprof top",
                                              .filter = &(struct vp_filter){0},
-                                             .search = &(struct vp_search){0},
+                                             .search = &(struct vp_search){.open_cached = vp_cache_open},
                                              .profile = vp_live_profile(top->live),
                                              .fd = top->stream,
                                              .update = update,

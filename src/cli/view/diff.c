@@ -2,6 +2,7 @@
 
 #include "cli/files/convert.h"
 #include "cli/view/input.h"
+#include "query/naming.h"
 #include "view/html/html.h"
 #include "view/text/text.h"
 
@@ -72,7 +73,11 @@ static bool open_both(struct settings *settings, const vp_words *files, struct v
         vp_vec_push(&new->symbol_folders, *folder);
     old->path = files->at[VP_OLD];
     new->path = files->at[files->count - 1];
-    return vp_input_open(old, err) && vp_input_open(new, err);
+    if (!vp_input_open(old, err) || !vp_input_open(new, err))
+        return false;
+    vp_profile_pool_unpaired(&old->profile, &new->profile);
+    vp_profile_pool_unpaired(&new->profile, &old->profile);
+    return true;
 }
 
 static const char *event_of(const struct vp_input *input)

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "cli/files/convert.h"
+#include "object/cache.h"
 #include "query/inlines.h"
 #include "query/loader.h"
 #include "query/naming.h"
@@ -71,7 +72,7 @@ bool vp_input_prepare_search(struct vp_input *input, struct vp_err *err)
     if (input->perf_cache && access(input->perf_cache, X_OK) == 0)
         vp_vec_push(&input->symbol_folders, input->perf_cache);
     input->search = (struct vp_search){input->symbol_folders.at, input->symbol_folders.count,
-                                       .download = vp_debuginfod_download};
+                                       .download = vp_debuginfod_download, .open_cached = vp_cache_open};
     return true;
 }
 

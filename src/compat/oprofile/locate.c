@@ -3,6 +3,9 @@
 #include "compat/oprofile/model.h"
 #include "object/kernel_file.h"
 #include "query/listing.h"
+#include "query/naming.h"
+
+enum { NAMED_HERE = 1, NAMED_BY_GUEST = 2 };
 
 struct binary {
     const struct vp_image *image;
@@ -36,7 +39,7 @@ static void open_binary(struct binary *binary, const struct vp_image *image, con
         return;
     binary->fd = vp_open_recorded_file(&samples->profile, image, &samples->search, &(uint64_t){0});
     vp_elf_open_fd(&binary->elf, binary->fd);
-    binary->lines = with_lines ? vp_lines_open(image, &samples->search) : NULL;
+    binary->lines = with_lines ? vp_profile_lines(&samples->profile, image, &samples->search) : NULL;
 }
 
 static struct vp_profile_line find_line(struct op_model *model, const struct binary *binary,
@@ -48,8 +51,16 @@ static struct vp_profile_line find_line(struct op_model *model, const struct bin
         !(in_kernel && vp_kernel_function_line(in_kernel, address - start, &line)))
         return (struct vp_profile_line){0};
     VP_FREED char *path = vp_source_path(&line);
-    return (struct vp_profile_line){vp_intern_string(&model->samples.profile.strings, path),
-                                    (uint32_t)line.number};
+    const char *kept = vp_intern_string(&model->samples.profile.strings, path);
+    uint64_t origin = vp_lines_are_from_guest(binary->lines) ? NAMED_BY_GUEST : NAMED_HERE;
+    vp_map_put(&model->path_origins, (uintptr_t)kept,
+               vp_map_get(&model->path_origins, (uintptr_t)kept) | origin);
+    return (struct vp_profile_line){kept, (uint32_t)line.number};
+}
+
+bool op_path_is_from_guest(const struct op_model *model, const char *path)
+{
+    return vp_map_get(&model->path_origins, (uintptr_t)path) == NAMED_BY_GUEST;
 }
 
 static void locate(struct op_model *model, struct op_symbol *symbol, const struct binary *binary,

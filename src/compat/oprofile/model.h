@@ -54,6 +54,7 @@ struct op_model {
     struct vp_arena arena;
     bool *contexts;                /* which of the profile's are selected */
     struct vp_profile_line *lines; /* by frame */
+    struct vp_map path_origins;    /* by the address of a line's file: who has named it */
 };
 
 struct op_wishes {
@@ -65,6 +66,8 @@ bool op_model_build(struct op_model *model, const struct op_options *options, co
                     struct op_wishes wishes, struct vp_err *err) VP_MUST_USE;
 /* Reads the binaries, for addresses as linked and, if asked, for source lines. */
 void op_model_locate(struct op_model *model, bool with_lines);
+/* Is the file of one of its lines named only by DWARF that was copied from a guest? */
+bool op_path_is_from_guest(const struct op_model *model, const char *path);
 uint64_t op_sum(const struct op_model *model, const uint64_t *counts);
 /* Does it have samples, and in any class at least that percentage? */
 bool op_reaches(const struct op_model *model, const uint64_t *counts, double threshold);

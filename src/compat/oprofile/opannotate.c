@@ -105,11 +105,13 @@ static char *read_source(const struct annotation *annotation, const char *path)
             "source file has changed since it was sampled (give its folder to -d to use it)",
         [VP_SOURCE_WITHHELD] =
             "source file is private or behind another user's symlink (give its folder to -d to use it)",
+        [VP_SOURCE_OF_GUEST] = "source file is in a guest (give a copy of its folder to -d)",
     };
     enum vp_source_lack lack;
     struct stat status;
     VP_CLOSED int fd =
-        vp_source_open(&search, path, profile->start_realtime ? profile->start_realtime : UINT64_MAX, &lack);
+        vp_source_open(&search, path, profile->start_realtime ? profile->start_realtime : UINT64_MAX,
+                       op_path_is_from_guest(&annotation->model, path), &lack);
     if (fd < 0 || fstat(fd, &status) != 0) {
         op_say("opannotate (warning): %s: %s", lacks[lack], path);
         return NULL;
@@ -227,7 +229,10 @@ static int annotate_assembly(struct annotation *annotation)
                                                       : VP_NO_TASK};
         VP_SCOPED(vp_listing_free) struct vp_listing listing = {0};
         struct vp_err err;
-        if (vp_listing_build(&listing, &model->samples.labels, &function, &options, &err)) {
+        /* As in OProfile, all of an image's unnamed code is one symbol, which no one listing covers. */
+        if ((frame->symbol || vp_fail(&err, VP_E_GONE, "install its debug file, or see virtprof annotate",
+                                      "with no symbol, its code has no known start")) &&
+            vp_listing_build(&listing, &model->samples.labels, &function, &options, &err)) {
             print_listing(annotation, symbol, &listing, frame->address - frame->symbol_offset);
             shown++;
         } else {

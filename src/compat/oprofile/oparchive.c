@@ -54,12 +54,15 @@ static void copy_image(struct archive *archive, const struct op_samples *samples
             copy_path(archive, image->path, image->path);
         return;
     }
-    VP_CLOSED int program = vp_open_recorded_file(&samples->profile, image, &samples->search, &(uint64_t){0});
+    /* What is put there passes for the host's own, so no file that came from a guest may be. */
+    struct vp_search search = samples->search;
+    search.open_cached = NULL;
+    VP_CLOSED int program = vp_open_recorded_file(&samples->profile, image, &search, &(uint64_t){0});
     if (program < 0 && image->path[0] == '/')
         op_say("warning: %s could not be found.", image->path);
     copy(archive, program, image->path, image->path);
     for (unsigned attempt = 0; attempt < MAX_COPIES; attempt++) {
-        VP_CLOSED int fd = vp_search_open((void *)&samples->search, image, attempt);
+        VP_CLOSED int fd = vp_search_open(&search, image, attempt);
         VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
         if (fd < 0)
             return;

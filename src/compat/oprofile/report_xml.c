@@ -5,6 +5,7 @@
 #include "compat/oprofile/report.h"
 #include "compat/oprofile/xml.h"
 #include "query/listing.h"
+#include "query/naming.h"
 
 enum { MAX_CODE = 1 << 20 };
 
@@ -230,8 +231,9 @@ static void print_place(FILE *out, const char *file, uint32_t line)
 static void read_code(const struct op_model *model, struct vp_buffer *code)
 {
     const struct vp_profile *profile = &model->samples.profile;
-    struct vp_file_finder finder = {.open = vp_search_open, .context = (void *)&model->samples.search};
     VP_EACH (file, &profile->images) {
+        struct vp_search search = vp_search_for(profile, &(*file)->image, &model->samples.search);
+        struct vp_file_finder finder = {.open = vp_search_open, .context = &search};
         struct vp_object *object = NULL;
         VP_EACH (symbol, &model->symbols) {
             const struct vp_frame *frame = &profile->frames.at[(*symbol)->frame];
@@ -245,7 +247,7 @@ static void read_code(const struct op_model *model, struct vp_buffer *code)
             struct vp_frame there = {0};
             vp_object_name(object, frame->address, &there);
             struct vp_buffer *own = &code[(*symbol)->number];
-            if (there.symbol_size <= MAX_CODE &&
+            if (there.symbol && there.symbol_size <= MAX_CODE &&
                 vp_object_read(object, frame->address - there.symbol_offset,
                                vp_buffer_room(own, there.symbol_size), there.symbol_size))
                 own->count = there.symbol_size;

@@ -9,6 +9,7 @@
 #include "compat/oprofile/daemon.h"
 #include "compat/oprofile/session.h"
 #include "history/folder.h"
+#include "object/cache.h"
 #include "query/loader.h"
 #include "query/naming.h"
 #include "store/collision.h"
@@ -239,8 +240,8 @@ bool op_samples_load(struct op_samples *samples, const struct op_options *option
     const char *vmlinux = op_setting(&samples->settings, OP_VMLINUX);
     if (vmlinux && vp_ends_with(vmlinux, "/vmlinux"))
         vp_vec_push(&samples->folders, op_keep("%.*s", (int)(vp_base_name(vmlinux) - vmlinux), vmlinux));
-    samples->search =
-        (struct vp_search){samples->folders.at, samples->folders.count, .download = vp_debuginfod_download};
+    samples->search = (struct vp_search){samples->folders.at, samples->folders.count,
+                                         .download = vp_debuginfod_download, .open_cached = vp_cache_open};
     VP_CLOSED int fd =
         vp_folders_join(samples->sessions.at, samples->sessions.count, &places, VP_ALL_TIME, err);
     if (fd < 0 || !vp_profile_read(&samples->profile, fd, err))

@@ -32,7 +32,7 @@ static void put_frame(struct vp_buffer *text, struct vp_labels *labels, uint32_t
         put_name(text, "", vp_frame_label(labels, index, VP_KEY_SYMBOL), "");
     } else {
         bool in_file = vp_frame_is_in_file(frame);
-        put_name(text, in_file ? "[" : "[unknown ", vp_frame_label(labels, index, VP_KEY_ADDRESS), "]");
+        put_name(text, in_file ? "[" : "[unknown ", vp_start_label(labels, frame), "]");
     }
     const char *suffix = frame->mode == VP_MODE_HYPERVISOR ? "_[h]"
                          : frame->mode == VP_MODE_KERNEL   ? "_[k]"
