@@ -67,13 +67,15 @@ static bool read_checked(const struct vp_kernel *kernel, const struct vp_file_id
     return memcmp(&now, file, sizeof now) == 0;
 }
 
-static bool read_from_memory(const struct mapped *own, uint64_t offset, void *out, size_t count)
+static bool read_from_memory(struct mapped *own, uint64_t offset, void *out, size_t count)
 {
     const struct vp_kernel *kernel = own->files->kernel;
-    if (!own->files->task)
-        return read_checked(kernel, &own->identity, offset, out, count);
-    return vp_file_read_cached(kernel, own->identity.cache, offset, out, count) ||
-           read_as_mapped(own, offset, out, count);
+    bool done = own->files->task ? vp_file_read_cached(kernel, own->identity.cache, offset, out, count) ||
+                                       read_as_mapped(own, offset, out, count)
+                                 : read_checked(kernel, &own->identity, offset, out, count);
+    if (!done && kernel->space.ram->allowance == 0)
+        own->cached_pages = UINT64_MAX; /* the page may be there, so the file is worth another try */
+    return done;
 }
 
 static bool read_file(void *context, uint64_t offset, void *out, size_t count)
