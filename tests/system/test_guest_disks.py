@@ -147,7 +147,10 @@ def test_xfs_in_a_volume_that_is_striped_and_was_extended(guest, profile):
     guest.shell("export DM_DISABLE_UDEV=1; lvm vgcreate group /dev/vdb /dev/vdc && lvm lvcreate -i 2 -L 64M -n data group")
     guest.shell("lvm lvextend -i 1 -l +100%FREE group/data && mkfs.xfs -qK -l size=64m /dev/group/data && mount -t xfs /dev/group/data /xfs")
     # The root's files are in the first quarter, which is mostly striped, and a folder's in the next.
-    guest.shell("cp /disk/plain /xfs/first && mkdir /xfs/more && cp /disk/source /xfs/more/second && umount /xfs && mount -t xfs /dev/group/data /xfs")
+    guest.shell("cp /disk/plain /xfs/first && mkdir /xfs/more")
+    # Written backwards, it has more extents than fit in its inode.
+    guest.shell("for i in $(seq 40 -1 0); do dd if=/disk/source of=/xfs/more/second bs=64k count=1 skip=$i seek=$i conv=notrunc,fsync; done 2>/dev/null")
+    guest.shell("chmod +x /xfs/more/second && cmp /disk/source /xfs/more/second && umount /xfs && mount -t xfs /dev/group/data /xfs")
     for path in "first", "more/second":
         with evicted(guest, f"/xfs/{path}"):
             record_whole(guest, profile, Path(path).name)

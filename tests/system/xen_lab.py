@@ -12,7 +12,7 @@ from support import ROOT, need, run
 class XenHost(Guest):
     """`.shell` runs commands in dom0, whose /share is `.share` here. See lab/mkxen for the arguments."""
 
-    def __init__(self, files=(), domu_files=(), domu_modules=(), device_model=False):
+    def __init__(self, files=(), domu_files=(), domu_modules=(), device_model=False, modules=()):
         need("apt-get", "cpio", "xz")
         Machine.__init__(self, cpus=2, memory=2048, cpu="max,smap=off,xsave=off,family=21")
         folder = self.folder
@@ -20,7 +20,7 @@ class XenHost(Guest):
         self.share, self.symbols, self.headers = folder / "share", folder / "xen-syms", folder / "include"
         self._build = [ROOT / "lab" / "mkxen", folder, folder / "serve", *files]
         self._settings = {"DOMU_FILES": " ".join(map(str, domu_files)), "DOMU_MODULES": " ".join(domu_modules)}
-        self._settings["DEVICE_MODEL"] = "1" if device_model else ""
+        self._settings |= {"DEVICE_MODEL": "1" if device_model else "", "DOM0_MODULES": " ".join(modules)}
         self._args += ["-M", "q35", "-vga", "none", "-no-reboot", "-kernel", folder / "xen"]
         self._args += ["-append", "console=com1 com1=115200,8n1 dom0_mem=900M,max:900M dom0_max_vcpus=1"]
         self._args += ["-initrd", f"{folder}/vmlinux console=hvc0 panic=-1 quiet cryptomgr.notests,{folder}/initrd"]
