@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "guest/linux/fetch.h"
+#include "guest/linux/disk_file.h"
 #include "object/search.h"
 #include "process/address_space.h"
 #include "unwind/arch.h"
@@ -20,10 +20,10 @@ struct mapped {
     struct vp_file_identity debug_file;
     struct vp_path_place
         root; /* of the process that first had it; it may have gone, but debug files are checked */
-    struct vp_fetch *fetch; /* NULL if it is on no disk */
-    unsigned arrivals;      /* of the fetch's, that the object knows of */
-    char *outer_path;       /* outside its container, if that differs; or NULL */
-    unsigned inner_copies;  /* how many were found by its own path */
+    struct vp_disk_file *fetch; /* NULL if it is on no disk */
+    unsigned arrivals;          /* of the fetch's, that the object knows of */
+    char *outer_path;           /* outside its container, if that differs; or NULL */
+    unsigned inner_copies;      /* how many were found by its own path */
     uint64_t bytes_read;
     uint64_t cached_pages, retry_at, retry_period;
     uint64_t shift;     /* from an offset in the file to the address at which it was last seen mapped */
@@ -144,13 +144,13 @@ static void on_free(struct vp_file *file)
 {
     struct mapped *own = (struct mapped *)file;
     own->files->bytes_read -= own->bytes_read;
-    vp_fetch_free(own->fetch);
+    vp_disk_file_free(own->fetch);
     free(own->outer_path);
 }
 
 static struct vp_object *new_object(struct mapped *own, const char *path)
 {
-    const struct vp_fetch *fetch = own->fetch;
+    const struct vp_disk_file *fetch = own->fetch;
     struct vp_file_finder finder = {open_copy, own, view_debug_file};
     own->files->bytes_read -= own->bytes_read;
     own->arrivals = fetch ? fetch->arrivals : 0;
@@ -181,7 +181,7 @@ void vp_mapped_file_update(struct vp_file *file)
         return;
     own->last_use = own->files->number;
     if (own->fetch)
-        vp_fetch_retry(own->fetch, own->files->time);
+        vp_disk_file_retry(own->fetch, own->files->time);
     if ((own->fetch && own->fetch->arrivals != own->arrivals) || has_more_in_memory(own)) {
         struct vp_object *object = new_object(own, file->image.path);
         vp_file_replace_object(file, object, !vp_object_missed_bytes(object));
@@ -190,7 +190,7 @@ void vp_mapped_file_update(struct vp_file *file)
 
 bool vp_mapped_file_is_awaited(const struct vp_file *file)
 {
-    const struct vp_fetch *fetch = ((const struct mapped *)file)->fetch;
+    const struct vp_disk_file *fetch = ((const struct mapped *)file)->fetch;
     return fetch && fetch->is_awaited;
 }
 
@@ -212,7 +212,7 @@ static struct vp_file *new_file(struct vp_mapped_files *files, const struct vp_v
     const char *path = own->file.image.path, *outer = vp_outer_path(kernel, task, identity->inode, &room);
     own->outer_path = outer && strcmp(outer, path) != 0 ? vp_strdup(outer) : NULL;
     if (!vp_file_holds_generated_code(&own->file))
-        own->fetch = vp_fetch_new(kernel, files->options, task, identity, path, vp_object_elf(object));
+        own->fetch = vp_disk_file_new(kernel, files->options, task, identity, path, vp_object_elf(object));
     return &own->file;
 }
 
@@ -264,14 +264,14 @@ static struct disk_cause {
     uint8_t unnamed, end;
 } disk_cause_of(const struct vp_frame *frame)
 {
-    struct vp_fetch *fetch = frame->image && frame->image->kind == VP_IMAGE_FILE
-                                 ? ((struct mapped *)vp_file_of(frame->image))->fetch
-                                 : NULL;
+    struct vp_disk_file *fetch = frame->image && frame->image->kind == VP_IMAGE_FILE
+                                     ? ((struct mapped *)vp_file_of(frame->image))->fetch
+                                     : NULL;
     if (fetch && fetch->is_awaited)
         return (struct disk_cause){VP_UNNAMED_GUEST_DISK_SLOW, VP_END_GUEST_DISK_SLOW};
     if (!fetch || fetch->status == VP_DISK_NOT_WANTED)
         return (struct disk_cause){0};
-    vp_fetch_complain(fetch);
+    vp_disk_file_complain(fetch);
     return fetch->status >= VP_DISK_NO_DISK
                ? (struct disk_cause){VP_UNNAMED_GUEST_DISK_FAILED, VP_END_GUEST_DISK_FAILED}
                : (struct disk_cause){VP_UNNAMED_NOT_ON_GUEST_DISK, VP_END_NOT_ON_GUEST_DISK};

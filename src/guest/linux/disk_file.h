@@ -1,12 +1,12 @@
-/* fetch.h: gets a mapped file, and then its debug files, from the cache or from the guest's disks. It goes on
- * between samples, and takes only what it has verified. */
+/* disk_file.h: gets a mapped file, and then its debug files, from the cache or from the guest's disks. It
+ * goes on between samples, and takes only what it has verified. */
 #pragma once
 
 #include "guest/linux/places.h"
 #include "guest/options.h"
 #include "object/elf.h"
 
-struct vp_fetch {
+struct vp_disk_file {
     struct vp_wish wish;
     int fd, debug_fd;       /* each is -1 until it has come */
     bool is_exact;          /* if not, `fd` is good only for the pages that the guest's memory lacks */
@@ -31,11 +31,11 @@ struct vp_fetch {
 };
 
 /* NULL if the file is in memory only. `elf` is what memory has of its headers, or NULL. */
-struct vp_fetch *vp_fetch_new(const struct vp_kernel *kernel, const struct vp_guest_options *options,
-                              uint64_t task, const struct vp_file_identity *identity, const char *path,
-                              const struct vp_elf *elf);
+struct vp_disk_file *vp_disk_file_new(const struct vp_kernel *kernel, const struct vp_guest_options *options,
+                                      uint64_t task, const struct vp_file_identity *identity,
+                                      const char *path, const struct vp_elf *elf);
 /* Call it when the file is in use: if the disk did not have it, it is asked for again now and then. */
-void vp_fetch_retry(struct vp_fetch *fetch, uint64_t time);
+void vp_disk_file_retry(struct vp_disk_file *fetch, uint64_t time);
 /* Says, once, why bytes of the file are missing. */
-void vp_fetch_complain(struct vp_fetch *fetch);
-void vp_fetch_free(struct vp_fetch *fetch);
+void vp_disk_file_complain(struct vp_disk_file *fetch);
+void vp_disk_file_free(struct vp_disk_file *fetch);

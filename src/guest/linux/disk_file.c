@@ -1,4 +1,4 @@
-#include "guest/linux/fetch.h"
+#include "guest/linux/disk_file.h"
 
 #include "base/file.h"
 #include "base/text.h"
@@ -9,13 +9,13 @@
 #define LAST_RETRY (32 * VP_SECOND)
 #define DEBUG_FOLDER "/usr/lib/debug"
 
-static void ask(struct vp_fetch *fetch, enum vp_disk_action action)
+static void ask(struct vp_disk_file *fetch, enum vp_disk_action action)
 {
     fetch->wish.request.action = action;
     vp_wish_make(fetch->options->wishes, &fetch->wish, fetch->stage == VP_FETCH_FILE);
 }
 
-static void finish(struct vp_fetch *fetch)
+static void finish(struct vp_disk_file *fetch)
 {
     fetch->stage = VP_FETCH_DONE;
     fetch->is_awaited = false;
@@ -24,7 +24,7 @@ static void finish(struct vp_fetch *fetch)
 }
 
 /* Path number `number` at which the sought file may be, for the caller to free; or NULL. */
-static char *debug_path(const struct vp_fetch *fetch, unsigned number)
+static char *debug_path(const struct vp_disk_file *fetch, unsigned number)
 {
     if (number == 0) {
         VP_FREED char *by_id = vp_build_id_path(&fetch->sought.build_id, ".debug");
@@ -35,7 +35,7 @@ static char *debug_path(const struct vp_fetch *fetch, unsigned number)
     return number == 1 ? vp_strdup(fetch->sought.path) : NULL;
 }
 
-static void try_next_place(struct vp_fetch *fetch)
+static void try_next_place(struct vp_disk_file *fetch)
 {
     for (size_t count = fetch->anchors.count; count > 0;) {
         size_t number = fetch->next_place++;
@@ -51,7 +51,7 @@ static void try_next_place(struct vp_fetch *fetch)
     finish(fetch);
 }
 
-static void seek_debug_file(struct vp_fetch *fetch, const struct vp_build_id *build_id, const char *path)
+static void seek_debug_file(struct vp_disk_file *fetch, const struct vp_build_id *build_id, const char *path)
 {
     free((char *)fetch->sought.path);
     fetch->sought = (struct vp_image){.path = vp_strdup(path), .build_id = *build_id};
@@ -61,7 +61,7 @@ static void seek_debug_file(struct vp_fetch *fetch, const struct vp_build_id *bu
 }
 
 /* dwz moves what several debug files have in common into another. Only the views read that. */
-static void seek_shared_dwarf(struct vp_fetch *fetch, const struct vp_elf *elf)
+static void seek_shared_dwarf(struct vp_disk_file *fetch, const struct vp_elf *elf)
 {
     char path[1024];
     struct vp_build_id build_id;
@@ -74,7 +74,7 @@ static void seek_shared_dwarf(struct vp_fetch *fetch, const struct vp_elf *elf)
     seek_debug_file(fetch, &build_id, path);
 }
 
-static void take_debug_file(struct vp_fetch *fetch, int fd)
+static void take_debug_file(struct vp_disk_file *fetch, int fd)
 {
     VP_CLOSED int copy = fd;
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
@@ -97,7 +97,7 @@ static void take_debug_file(struct vp_fetch *fetch, int fd)
 }
 
 /* `elf` is NULL if the file did not come. */
-static void go_on_to_debug_file(struct vp_fetch *fetch, const struct vp_elf *elf)
+static void go_on_to_debug_file(struct vp_disk_file *fetch, const struct vp_elf *elf)
 {
     bool was_sought = fetch->has_sought_debug_file && (!elf || fetch->debug_fd >= 0);
     fetch->has_sought_debug_file = true;
@@ -112,7 +112,7 @@ static void go_on_to_debug_file(struct vp_fetch *fetch, const struct vp_elf *elf
     }
 }
 
-static void learn_headers(struct vp_fetch *fetch, const struct vp_elf *elf)
+static void learn_headers(struct vp_disk_file *fetch, const struct vp_elf *elf)
 {
     fetch->image.build_id = elf->build_id;
     fetch->link = vp_elf_debug_link(elf);
@@ -121,7 +121,8 @@ static void learn_headers(struct vp_fetch *fetch, const struct vp_elf *elf)
 
 /* The build id vouches for a copy only together with the pages that memory has. Without one, some must match.
  */
-static bool is_the_file(struct vp_fetch *fetch, const struct vp_elf *elf, int fd, enum vp_disk_status status)
+static bool is_the_file(struct vp_disk_file *fetch, const struct vp_elf *elf, int fd,
+                        enum vp_disk_status status)
 {
     bool has_id = fetch->image.build_id.length > 0, from_cache = fetch->wish.request.action == VP_FROM_CACHE;
     if ((has_id && !vp_build_id_equal(&elf->build_id, &fetch->image.build_id)) || !vp_elf_is_filled(elf))
@@ -135,12 +136,12 @@ static bool is_the_file(struct vp_fetch *fetch, const struct vp_elf *elf, int fd
     return true;
 }
 
-static bool may_be_on_disk(const struct vp_fetch *fetch)
+static bool may_be_on_disk(const struct vp_disk_file *fetch)
 {
     return fetch->storage != VP_STORED_ELSEWHERE && fetch->place.inode != 0;
 }
 
-static void take_file(struct vp_fetch *fetch, const struct vp_disk_answer *answer, int fd)
+static void take_file(struct vp_disk_file *fetch, const struct vp_disk_answer *answer, int fd)
 {
     VP_CLOSED int copy = fd;
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
@@ -161,13 +162,13 @@ static void take_file(struct vp_fetch *fetch, const struct vp_disk_answer *answe
     if (answer->trouble.kind != VP_E_NONE && !fetch->trouble)
         *(fetch->trouble = vp_new(struct vp_err)) = answer->trouble;
     if (fetch->storage == VP_STORED_ON_DISK)
-        vp_fetch_complain(fetch);
+        vp_disk_file_complain(fetch);
     go_on_to_debug_file(fetch, verified ? &elf : NULL);
 }
 
 static void answered(struct vp_wish *wish, const struct vp_disk_answer *answer, int fd)
 {
-    struct vp_fetch *fetch = (struct vp_fetch *)wish;
+    struct vp_disk_file *fetch = (struct vp_disk_file *)wish;
     if (answer->status == VP_DISK_NOT_WANTED) {
         fetch->status = VP_DISK_NOT_WANTED;
         finish(fetch);
@@ -178,7 +179,7 @@ static void answered(struct vp_wish *wish, const struct vp_disk_answer *answer, 
     }
 }
 
-static void seek_file(struct vp_fetch *fetch)
+static void seek_file(struct vp_disk_file *fetch)
 {
     fetch->stage = VP_FETCH_FILE;
     fetch->wish.request = (struct vp_disk_request){
@@ -186,27 +187,27 @@ static void seek_file(struct vp_fetch *fetch)
     ask(fetch, VP_FROM_CACHE);
 }
 
-struct vp_fetch *vp_fetch_new(const struct vp_kernel *kernel, const struct vp_guest_options *options,
-                              uint64_t task, const struct vp_file_identity *identity, const char *path,
-                              const struct vp_elf *elf)
+struct vp_disk_file *vp_disk_file_new(const struct vp_kernel *kernel, const struct vp_guest_options *options,
+                                      uint64_t task, const struct vp_file_identity *identity,
+                                      const char *path, const struct vp_elf *elf)
 {
     struct vp_disk_place place = {0};
     enum vp_storage storage = vp_inode_storage(kernel, identity->inode, &place);
     if (!options->wishes || !identity->inode || storage == VP_STORED_IN_MEMORY)
         return NULL;
-    struct vp_fetch *fetch = vp_new(struct vp_fetch);
+    struct vp_disk_file *fetch = vp_new(struct vp_disk_file);
     *fetch =
-        (struct vp_fetch){.wish.answered = answered,
-                          .fd = -1,
-                          .debug_fd = -1,
-                          .is_awaited = true,
-                          .status = storage == VP_STORED_ELSEWHERE ? VP_DISK_NO_DISK : VP_DISK_NOT_WANTED,
-                          .kernel = kernel,
-                          .options = options,
-                          .identity = *identity,
-                          .image.path = vp_strdup(path),
-                          .place = place,
-                          .storage = storage};
+        (struct vp_disk_file){.wish.answered = answered,
+                              .fd = -1,
+                              .debug_fd = -1,
+                              .is_awaited = true,
+                              .status = storage == VP_STORED_ELSEWHERE ? VP_DISK_NO_DISK : VP_DISK_NOT_WANTED,
+                              .kernel = kernel,
+                              .options = options,
+                              .identity = *identity,
+                              .image.path = vp_strdup(path),
+                              .place = place,
+                              .storage = storage};
     char kind[32];
     if (storage == VP_STORED_ELSEWHERE)
         vp_err_set(fetch->trouble = vp_new(struct vp_err), VP_E_UNSUPPORTED,
@@ -222,14 +223,14 @@ struct vp_fetch *vp_fetch_new(const struct vp_kernel *kernel, const struct vp_gu
     return fetch;
 }
 
-void vp_fetch_retry(struct vp_fetch *fetch, uint64_t time)
+void vp_disk_file_retry(struct vp_disk_file *fetch, uint64_t time)
 {
     if (fetch->stage == VP_FETCH_DONE && !fetch->is_exact && fetch->status != VP_DISK_NOT_WANTED &&
         may_be_on_disk(fetch) && time >= fetch->retry_at)
         seek_file(fetch);
 }
 
-void vp_fetch_complain(struct vp_fetch *fetch)
+void vp_disk_file_complain(struct vp_disk_file *fetch)
 {
     if (fetch->trouble)
         vp_wishes_complain(fetch->options->wishes, fetch->trouble);
@@ -237,7 +238,7 @@ void vp_fetch_complain(struct vp_fetch *fetch)
     fetch->trouble = NULL;
 }
 
-void vp_fetch_free(struct vp_fetch *fetch)
+void vp_disk_file_free(struct vp_disk_file *fetch)
 {
     if (!fetch)
         return;
