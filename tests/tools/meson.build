@@ -10,6 +10,8 @@ foreach name : [
   executable(name, name + '.c', include_directories: test_includes, dependencies: core)
 endforeach
 
+executable('derive_kernel', 'derive_kernel.c', include_directories: test_includes, dependencies: core,
+           link_args: '-Wl,--wrap=vp_ksyms_address')
 executable('replay_guest', 'replay_guest.c', include_directories: test_includes, dependencies: core,
            link_args: '-Wl,--wrap=clock_gettime,--wrap=vp_discover,--wrap=vp_kernel_new,--wrap=vp_ksyms_address,' +
                       '--wrap=vp_code_copies_room')

@@ -78,7 +78,7 @@ static const struct vp_orc_table *kernel_orc(struct vp_code *code)
 {
     const struct vp_kernel_addresses *at = &code->kernel->at;
     struct vp_orc_table *table = &code->orc.table;
-    if (!code->orc.tried) {
+    if (!code->orc.tried && at->orc_addresses) {
         read_orc(code->kernel, &code->orc, at->orc_addresses, at->orc_entries,
                  (at->orc_addresses_end - at->orc_addresses) / VP_ORC_ADDRESS_BYTES);
         table->encoding = code->kernel->cpu->orc_encoding(table->entries, table->count);

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "capture/builder.h"
+#include "guest/linux/derive/mentions.h"
 #include "guest/space.h"
 
+struct vp_derivation;
 struct vp_kernel;
 struct vp_kernel_names;
 struct vp_kernel_trace;
@@ -24,6 +26,15 @@ struct vp_linux_cpu {
     /* The registers' ABI must be the kernel's. */
     void (*unwind)(const struct vp_kernel_walk *walk, const struct vp_registers *registers,
                    struct vp_kernel_trace *trace);
+
+    /* Appends what that code mentions. */
+    void (*mentions)(const uint8_t *code, size_t size, uint64_t address, unsigned word, vp_mentions *out);
+    /* Steps of a derivation, as in derive/steps.h. They find the kernel's own page tables, where each CPU keeps
+     * its task, and what `write_entry` and `write_thread_pointer` need. */
+    bool (*derive_root_table)(struct vp_derivation *d);
+    bool (*derive_current_task)(struct vp_derivation *d);
+    bool (*derive_entry)(struct vp_derivation *d);
+    bool (*derive_thread_pointer)(struct vp_derivation *d);
 
     /* The rest write steps of a capture program. This one is for a vCPU that is just entering the kernel, and
      * has not saved the user's stack pointer yet: it sets `user_sp` to that, and leaves the block `found`. */

@@ -129,23 +129,54 @@ static bool maps_kernel(const struct vp_kernel *kernel, const struct vp_space *s
     return vp_space_translate(space, kernel->landmark, &page) && page.physical == kernel->landmark_physical;
 }
 
+static bool space_under(const struct vp_kernel *kernel, uint64_t table, struct vp_space *out)
+{
+    struct vp_translation page;
+    if (!table || !vp_space_translate(&kernel->space, table, &page))
+        return false;
+    *out = (struct vp_space){kernel->space.ram, page.physical, kernel->space.paging};
+    return vp_space_table(out) == page.physical && maps_kernel(kernel, out);
+}
+
+bool vp_kernel_is_root(const struct vp_kernel *kernel, uint64_t table)
+{
+    return space_under(kernel, table, &(struct vp_space){0});
+}
+
+bool vp_kernel_adopt_root(struct vp_kernel *kernel, uint64_t table)
+{
+    struct vp_space own;
+    if (!space_under(kernel, table, &own))
+        return false;
+    kernel->space = own;
+    kernel->at.root_table = table;
+    return kernel->root_is_own = true;
+}
+
 /* A process's tables may be freed at any moment, but the kernel's own are there once it has started. */
 static void adopt_own_root(struct vp_kernel *kernel)
 {
-    struct vp_translation table;
-    if (kernel->root_is_own || !kernel->at.root_table ||
-        !vp_space_translate(&kernel->space, kernel->at.root_table, &table))
-        return;
-    struct vp_space own = {kernel->space.ram, table.physical, kernel->space.paging};
-    kernel->root_is_own = maps_kernel(kernel, &own);
-    if (kernel->root_is_own)
-        kernel->space = own;
+    if (!kernel->root_is_own)
+        vp_kernel_adopt_root(kernel, kernel->at.root_table);
+}
+
+void vp_kernel_learn(struct vp_kernel *kernel, const struct vp_discovery *found, const struct vp_ksyms *extra,
+                     uint64_t slide, const struct vp_layout *layout)
+{
+    struct vp_kernel_names names = {&found->symbols, extra, slide};
+    kernel->at = find_addresses(&names, kernel->word);
+    kernel->init_task = address_of(&names, "init_task");
+    measure_stacks(kernel, &names);
+    kernel->cpu->learn(kernel, &names);
+    adopt_own_root(kernel);
+    read_identity(kernel, &names);
+    if (!read_btf(kernel))
+        kernel->layout = layout ? *layout : (struct vp_layout){0};
 }
 
 struct vp_kernel *vp_kernel_new(const struct vp_space *space, const struct vp_discovery *found,
                                 const struct vp_ksyms *extra, uint64_t slide, const struct vp_layout *layout)
 {
-    struct vp_kernel_names names = {&found->symbols, extra, slide};
     struct vp_kernel *kernel = vp_new(struct vp_kernel);
     struct vp_translation page;
     kernel->space = *space;
@@ -158,13 +189,7 @@ struct vp_kernel *vp_kernel_new(const struct vp_space *space, const struct vp_di
         return NULL;
     }
     kernel->landmark_physical = page.physical;
-    kernel->at = find_addresses(&names, kernel->word);
-    measure_stacks(kernel, &names);
-    kernel->cpu->learn(kernel, &names);
-    adopt_own_root(kernel);
-    read_identity(kernel, &names);
-    if (!read_btf(kernel) && layout)
-        kernel->layout = *layout;
+    vp_kernel_learn(kernel, found, extra, slide, layout);
     vp_ksyms_functions(&found->symbols, &kernel->functions);
     return kernel;
 }

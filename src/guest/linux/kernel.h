@@ -32,6 +32,7 @@ struct vp_kernel {
 
     struct vp_symbols functions;
     struct vp_kernel_addresses at;
+    uint64_t init_task; /* 0 if the symbols do not say */
     struct vp_layout layout;
     uint64_t fixed_page_array, fixed_direct_map; /* of a 64-bit kernel that has no variables for them */
     uint32_t stack_size;
@@ -47,7 +48,15 @@ uint64_t vp_kernel_symbol(const struct vp_kernel_names *names, const char *choic
  * if the kernel has no BTF. Either may be NULL. Returns NULL if the kernel is no longer there. */
 struct vp_kernel *vp_kernel_new(const struct vp_space *space, const struct vp_discovery *found,
                                 const struct vp_ksyms *extra, uint64_t slide, const struct vp_layout *layout);
+/* Replaces its addresses and layout by those that the same arguments give. */
+void vp_kernel_learn(struct vp_kernel *kernel, const struct vp_discovery *found, const struct vp_ksyms *extra,
+                     uint64_t slide, const struct vp_layout *layout);
 void vp_kernel_free(struct vp_kernel *kernel);
+
+/* Is that the address of a top-level page table that maps the kernel? */
+bool vp_kernel_is_root(const struct vp_kernel *kernel, uint64_t table);
+/* If so, the kernel is read through it from now on. It must be the kernel's own, which is never freed. */
+bool vp_kernel_adopt_root(struct vp_kernel *kernel, uint64_t table);
 
 enum vp_presence {
     VP_KERNEL_RUNNING,

@@ -6,9 +6,11 @@
 #include "base/hash.h"
 #include "guest/linux/capture.h"
 #include "guest/linux/cpu.h"
+#include "guest/linux/gaps.h"
 #include "guest/linux/history.h"
 #include "guest/linux/stack.h"
 #include "guest/linux/user.h"
+#include "guest/linux/vma.h"
 
 struct cpu {
     uint64_t hint, task_pointer;
@@ -28,12 +30,14 @@ struct recent_task {
 
 struct vp_linux {
     struct vp_guest_common *guest;
-    unsigned finds, said;
+    unsigned versions; /* of the kernel, and of what is known of it */
+    unsigned said;
     uint64_t last_check;
     /* The rest is of one boot. */
     unsigned doubts;
     bool confirmed;           /* the sample at hand has shown the kernel */
     struct vp_kernel *kernel; /* NULL until it is found */
+    struct vp_gaps *gaps;     /* NULL if it says all that we need */
     struct vp_code *code;
     struct vp_user *user;
     struct vp_guest_task task;
@@ -128,6 +132,12 @@ static bool find_task(struct vp_linux *system, const struct vp_moment *moment)
 static enum vp_stack_end walk_user(struct vp_linux *system, const struct vp_moment *moment,
                                    const struct vp_registers *registers, bool pc_lags, vp_frames *frames)
 {
+    if (!vp_mappings_readable(system->kernel)) {
+        vp_vec_push(frames, (struct vp_frame){.address = registers->value[vp_arch_of(registers->abi)->pc],
+                                              .mode = VP_MODE_USER,
+                                              .unnamed = VP_UNNAMED_GUEST_LAYOUT_UNKNOWN});
+        return VP_END_GUEST_UNKNOWN;
+    }
     struct vp_space space = moment->space;
     if (moment->state->flags & VP_VCPU_OLD_ROOT)
         space.root = vp_task_root(system->kernel, &system->task);
@@ -242,6 +252,7 @@ static void reset(void *state)
         return;
     vp_user_free(system->user);
     vp_code_free(system->code);
+    vp_gaps_free(system->gaps);
     vp_kernel_free(system->kernel);
     memset(&system->doubts, 0, sizeof *system - offsetof(struct vp_linux, doubts));
 }
@@ -253,7 +264,7 @@ static void free_state(void *state)
 }
 
 static bool adopt_kernel(struct vp_linux *system, const struct vp_space *space,
-                         const struct vp_discovery *found)
+                         struct vp_discovery *found)
 {
     struct vp_guest_common *guest = system->guest;
     const struct vp_given *given = &guest->given;
@@ -264,20 +275,12 @@ static bool adopt_kernel(struct vp_linux *system, const struct vp_space *space,
     if (!kernel)
         return false;
     kernel->hosts = guest->systems;
+    system->gaps = vp_gaps_new(kernel, found, guest->options.wishes);
     system->code = vp_code_new(kernel);
     system->user = vp_user_new(kernel, &guest->options);
-    system->finds++;
+    system->versions++;
     if (given->kind != VP_GIVEN_NOTHING && !matches)
         vp_guest_refuse_kernel(guest, "Linux ", kernel->release);
-    if (!vp_tasks_readable(kernel))
-        vp_guest_remark(
-            guest, &system->said, 1,
-            vp_has(kernel, VP_F_TASK_TID)
-                ? "the guest's kernel lists only its functions, so its tasks, programs and modules "
-                  "have no names"
-                : "the guest's kernel does not describe its structures, so its tasks, programs and "
-                  "modules have no names",
-            "add kernel=FILE, a vmlinux with DWARF, to --guest");
     return true;
 }
 
@@ -323,9 +326,24 @@ static enum vp_system_check check(void *state, const struct vp_moment *moment)
                                                                      : VP_SYSTEM_RUNS;
 }
 
+static void fill_gaps(struct vp_linux *system, const struct vp_moment *moment)
+{
+    if (vp_gaps_tend(system->gaps, moment->state->flags & VP_VCPU_USER)) {
+        system->versions++;
+        memset(system->cpus, 0, sizeof system->cpus);
+    }
+    if (vp_gaps_remain(system->gaps))
+        vp_guest_remark(system->guest, &system->said, 1,
+                        "the guest's kernel does not describe itself fully, and the rest could not be worked "
+                        "out, so its programs have no names",
+                        "add kernel=FILE, a vmlinux with DWARF, to --guest");
+}
+
 static void resolve(void *state, const struct vp_moment *moment, struct vp_sample *out)
 {
     struct vp_linux *system = state;
+    if (system->confirmed && system->gaps)
+        fill_gaps(system, moment);
     if (system->confirmed)
         meet_vcpu(system, moment->state);
     out->end = resolve_frames(system, moment, &out->task, &system->guest->frames);
@@ -342,7 +360,7 @@ static uint64_t capture_version(const void *state, uint32_t vcpu)
     const struct vp_linux *system = state;
     if (!system->kernel->root_is_own)
         return 1;
-    uint64_t kernel = vp_hash_mix(system->kernel->space.root, system->finds);
+    uint64_t kernel = vp_hash_mix(system->kernel->space.root, system->versions);
     return vp_hash_mix(kernel, task_pointer_of(system, vcpu)) | 2;
 }
 

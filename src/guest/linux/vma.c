@@ -65,6 +65,7 @@ static enum vp_vma_result find_once(const struct vp_kernel *kernel, uint64_t mm,
         .flags = vp_peek(kernel, vma, VP_F_VMA_FLAGS),
         .file = vp_peek(kernel, vma, VP_F_VMA_FILE),
         .offset = vp_peek(kernel, vma, VP_F_VMA_FIRST_PAGE) * VP_PAGE,
+        .address = vma,
     };
     bool fits = vma != TOO_DEEP && vp_peek(kernel, vma, VP_F_VMA_MM) == mm && address >= out->start &&
                 address < out->end;

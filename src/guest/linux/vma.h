@@ -9,9 +9,15 @@ enum { VP_VMA_WRITE = 2, VP_VMA_EXECUTE = 4 };
 struct vp_vma {
     uint64_t start, end, flags;
     uint64_t file, offset; /* the struct file, or 0, and where `start` lies in it */
+    uint64_t address;      /* of the kernel's structure */
 };
 
 enum vp_vma_result { VP_VMA_FOUND, VP_VMA_NONE, VP_VMA_CORRUPT };
+
+static inline bool vp_mappings_readable(const struct vp_kernel *kernel)
+{
+    return vp_has(kernel, VP_F_VMA_FILE);
+}
 
 /* With VP_VMA_NONE, out->end is where that gap ends, or 0 if it is the last. */
 enum vp_vma_result vp_vma_find(const struct vp_kernel *kernel, uint64_t mm, uint64_t address,

@@ -1,6 +1,8 @@
 #include "guest/linux/cpu.h"
 
 #include "guest/linux/user_stacks.h"
+#include "guest/linux/x86/derive.h"
+#include "guest/linux/x86/mentions.h"
 #include "guest/linux/x86/stack.h"
 #include "unwind/x86/orc.h"
 #include "unwind/x86/registers.h"
@@ -207,6 +209,11 @@ const struct vp_linux_cpu vp_linux_x86 = {
     .task_pointer = task_pointer,
     .orc_encoding = vp_orc_encoding_of,
     .unwind = vp_x86_kernel_unwind,
+    .mentions = vp_x86_mentions,
+    .derive_root_table = vp_x86_derive_root_table,
+    .derive_current_task = vp_x86_derive_current_task,
+    .derive_entry = vp_x86_derive_entry,
+    .derive_thread_pointer = vp_x86_derive_thread_pointer,
     .write_entry = write_entry,
     .write_thread_pointer = write_thread_pointer,
     .write_goroutine = write_goroutine,

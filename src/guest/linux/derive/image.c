@@ -1,0 +1,161 @@
+#include "guest/linux/derive/image.h"
+
+#include <string.h>
+
+#include "base/cursor.h"
+#include "guest/linux/cpu.h"
+#include "guest/linux/derive/steps.h"
+
+enum { MAX_DATA = 96 << 20, MAX_CANDIDATES = 16, FEWEST_ORC_ENTRIES = 1024 };
+
+static size_t find_bytes(const struct vp_kernel_copy *copy, size_t from, const void *bytes, size_t count)
+{
+    const uint8_t *found = from < copy->length ? memmem(copy->bytes + from, copy->length - from, bytes, count) : NULL;
+    return found ? (size_t)(found - copy->bytes) : SIZE_MAX;
+}
+
+/* The first task is its own parent, its own tracer and its own leader, and these come before its name. */
+static size_t start_of_task(const struct vp_kernel_copy *copy, size_t name)
+{
+    size_t first = name - VP_MIN(name, (size_t)VP_TASK_BYTES);
+    for (size_t at = first; at + 2 * (size_t)copy->word <= name; at += copy->word) {
+        uint64_t value = vp_load(copy->bytes + at, copy->word), start = value - copy->address;
+        if (start < first || start >= at || vp_load(copy->bytes + at + copy->word, copy->word) != value)
+            continue;
+        for (size_t later = at + 2 * (size_t)copy->word; later < name; later += copy->word)
+            if (vp_load(copy->bytes + later, copy->word) == value)
+                return (size_t)start;
+    }
+    return SIZE_MAX;
+}
+
+size_t vp_image_find_init_task(const struct vp_kernel_copy *copy)
+{
+    size_t name = 0, task = SIZE_MAX;
+    for (unsigned i = 0; i < MAX_CANDIDATES && task == SIZE_MAX; i++) {
+        if ((name = find_bytes(copy, name + 1, "swapper", strlen("swapper"))) == SIZE_MAX)
+            break;
+        if (name % copy->word == 0)
+            task = start_of_task(copy, name);
+    }
+    return task;
+}
+
+size_t vp_image_find_btf(const struct vp_kernel_copy *copy, size_t from, size_t *size)
+{
+    static const uint8_t magic_and_version[] = {0x9f, 0xeb, 1, 0};
+    enum { HEADER = 24, LARGEST_HEADER = 256 };
+    for (; (from = find_bytes(copy, from, magic_and_version, sizeof magic_and_version)) != SIZE_MAX; from++) {
+        struct vp_cursor header = vp_cursor_on(copy->bytes + from, copy->length - from);
+        vp_cursor_u32(&header);
+        uint64_t header_size = vp_cursor_u32(&header), types = vp_cursor_u32(&header);
+        uint64_t types_size = vp_cursor_u32(&header), strings = vp_cursor_u32(&header);
+        uint64_t total = header_size + strings + vp_cursor_u32(&header);
+        *size = (size_t)total;
+        if (header_size >= HEADER && header_size <= LARGEST_HEADER && types == 0 && strings >= types_size &&
+            total <= header.length)
+            break;
+    }
+    return from;
+}
+
+size_t vp_image_find_orc(const struct vp_kernel_copy *copy, size_t from, uint64_t code_start,
+                         uint64_t code_end, size_t *count)
+{
+    uint64_t last = 0;
+    *count = 0;
+    for (size_t at = from; at + VP_ORC_ADDRESS_BYTES <= copy->length; at += VP_ORC_ADDRESS_BYTES) {
+        uint64_t address = copy->address + at + (uint64_t)vp_sign_extend(vp_load(copy->bytes + at, 4), 32);
+        /* Zeros would lead to themselves, which are in the range too: the start-up code comes after the data. */
+        bool is_code = address >= code_start && address <= code_end && address - copy->address >= copy->length;
+        if (is_code && address >= last) {
+            ++*count;
+        } else if (*count >= FEWEST_ORC_ENTRIES && *count * VP_ORC_ENTRY_BYTES <= copy->length - at) {
+            return at - *count * VP_ORC_ADDRESS_BYTES;
+        } else {
+            *count = is_code;
+        }
+        last = is_code ? address : 0;
+    }
+    return SIZE_MAX;
+}
+
+/* A vDSO's notes are in the first page of its ELF file, or in the second. */
+static bool is_in_program(const struct vp_kernel_copy *copy, size_t at)
+{
+    size_t page = at - VP_MIN(at, (size_t)((copy->address + at) % VP_PAGE));
+    return memcmp(copy->bytes + page, ELFMAG, SELFMAG) == 0 ||
+           (page >= VP_PAGE && memcmp(copy->bytes + page - VP_PAGE, ELFMAG, SELFMAG) == 0);
+}
+
+bool vp_image_find_build_id(const struct vp_kernel_copy *copy, struct vp_build_id *out)
+{
+    enum { SHA1_BYTES = 20 };
+    static const uint8_t header[] = {4, 0, 0, 0, SHA1_BYTES, 0, 0, 0, NT_GNU_BUILD_ID, 0, 0, 0, 'G', 'N', 'U', 0};
+    size_t note = 0, notes = 0;
+    for (size_t at = 0; (at = find_bytes(copy, at, header, sizeof header)) != SIZE_MAX; at++) {
+        if (copy->length - at >= sizeof header + SHA1_BYTES && !is_in_program(copy, at)) {
+            note = at;
+            notes++;
+        }
+    }
+    return notes == 1 && vp_elf_notes_build_id(copy->bytes + note, sizeof header + SHA1_BYTES, out);
+}
+
+static void derive_btf(struct vp_kernel *kernel, const struct vp_kernel_copy *copy)
+{
+    size_t at = 0, size;
+    for (unsigned i = 0; i < MAX_CANDIDATES && (at = vp_image_find_btf(copy, at, &size)) != SIZE_MAX; i++, at++) {
+        /* A built-in BPF program has BTF of its own, with few of the kernel's members. */
+        struct vp_layout layout;
+        if (vp_layout_from_btf(&layout, copy->bytes + at, size, kernel->word) &&
+            layout.of[VP_F_TASK_TID].present && layout.of[VP_F_MOUNT_PARENT].present) {
+            kernel->layout = layout;
+            kernel->at.btf = copy->address + at;
+            kernel->at.btf_end = kernel->at.btf + size;
+            return;
+        }
+    }
+}
+
+/* Other tables list places in the code too, but no entries of ORC follow them. */
+static void derive_orc(struct vp_derivation *d, const struct vp_kernel_copy *copy)
+{
+    struct vp_kernel_addresses *at = &d->kernel->at;
+    uint64_t start = vp_ksyms_address(d->symbols, "_stext") & -(uint64_t)VP_LARGE_PAGE;
+    uint64_t end = vp_ksyms_address(d->symbols, "_einittext") + VP_LARGE_PAGE;
+    size_t table = 0, count;
+    while ((table = vp_image_find_orc(copy, table, start, end, &count)) != SIZE_MAX) {
+        size_t entries = table + count * VP_ORC_ADDRESS_BYTES;
+        if (d->kernel->cpu->orc_encoding(copy->bytes + entries, count)) {
+            at->orc_addresses = copy->address + table;
+            at->orc_entries = at->orc_addresses_end = copy->address + entries;
+            return;
+        }
+        table = entries;
+    }
+}
+
+/* The data lies between the code and the start-up code. The gaps between its sections may be unmapped. */
+void vp_derive_from_image(struct vp_derivation *d)
+{
+    struct vp_kernel *kernel = d->kernel;
+    uint64_t start = (vp_ksyms_address(d->symbols, "_etext") + VP_PAGE - 1) / VP_PAGE * VP_PAGE;
+    uint64_t end = vp_ksyms_address(d->symbols, "_sinittext");
+    if (!start || end <= start)
+        return;
+    size_t length = (size_t)VP_MIN(end - start, (uint64_t)MAX_DATA);
+    VP_FREED uint8_t *bytes = vp_alloc(length, 1);
+    for (size_t done = 0; done < length; done += VP_PAGE)
+        done += vp_space_copy(&kernel->space, start + done, bytes + done, length - done);
+
+    struct vp_kernel_copy copy = {bytes, length, start, kernel->word};
+    size_t task = vp_image_find_init_task(&copy);
+    d->init_task = task == SIZE_MAX ? 0 : start + task;
+    if (!vp_has(kernel, VP_F_TASK_TID))
+        derive_btf(kernel, &copy);
+    if (!kernel->at.orc_addresses && kernel->word == 8)
+        derive_orc(d, &copy);
+    if (kernel->build_id.length == 0)
+        vp_image_find_build_id(&copy, &kernel->build_id);
+}

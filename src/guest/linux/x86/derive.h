@@ -1,0 +1,11 @@
+/* derive.h: the steps of a derivation that depend on the CPU. cpu.h says what each finds. */
+#pragma once
+
+#include <stdbool.h>
+
+struct vp_derivation;
+
+bool vp_x86_derive_root_table(struct vp_derivation *d);
+bool vp_x86_derive_current_task(struct vp_derivation *d);
+bool vp_x86_derive_entry(struct vp_derivation *d);
+bool vp_x86_derive_thread_pointer(struct vp_derivation *d);
