@@ -55,9 +55,10 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
                                   "let the recorder see them: virtprof doctor says how, under kptr_restrict"},
     [VP_UNNAMED_GUEST_KERNEL_UNKNOWN] = {"guest_kernel_unknown", "no Linux kernel was found in the guest",
                                          "add kernel=FILE to --guest"},
-    [VP_UNNAMED_GUEST_LAYOUT_UNKNOWN] = {"guest_layout_unknown",
-                                         "the guest's kernel has no BTF, so its tasks cannot be read",
-                                         "add kernel=FILE, a vmlinux with DWARF, to --guest"},
+    [VP_UNNAMED_GUEST_LAYOUT_UNKNOWN] =
+        {"guest_layout_unknown",
+         "the guest's kernel does not describe a structure, and its layout could not be derived",
+         "add kernel=FILE, a vmlinux with DWARF, to --guest"},
     [VP_UNNAMED_NOT_IN_GUEST_MEMORY] =
         {"not_in_guest_memory", "the file's symbols are not in the guest's memory",
          "add disk=IMAGE or root=DIR to --guest, or give report --symbols DIR"},

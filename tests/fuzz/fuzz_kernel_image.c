@@ -19,7 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     struct vp_kernel_copy copy = {data, size, 0x10000, 8};
     size_t length, count;
-    size_t btf = vp_image_find_btf(&copy, 0, &length), orc = vp_image_find_orc(&copy, 0, 0, UINT64_MAX, &count);
+    size_t btf = vp_image_find_btf(&copy, 0, &length), orc = vp_image_find_orc(&copy, 0, 0, &count);
     if ((btf != SIZE_MAX && btf + length > size) ||
         (orc != SIZE_MAX && orc + count * (VP_ORC_ADDRESS_BYTES + VP_ORC_ENTRY_BYTES) > size))
         abort();

@@ -23,16 +23,23 @@ def pae(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
     files = [build_program(name, folder, "-m32") for name in ("split.c", "guest_load.c")]
     with WorkingGuest("686-pae", files=files, modules=["algif_hash", "wp512"], memory=2048) as guest:
+        guest.shell("for module in af-alg algif-hash wp512; do insmod /mod/$module.ko; done")
         yield guest
 
 
 def test_32_bit_kernel_by_itself(pae, profile):
-    with pae.running("guest_load calls", "guest_load faults", "split"), recording(pae, profile, stderr=subprocess.PIPE) as recorder:
-        await_samples(profile, 1000)
-        await_share(profile, in_order("[vcpu 0]", "vfs_read", "read_zero"), 90, among=in_order("read_zero"), samples=50)
-    assert b"kernel=" in recorder.stderr.read()
-    assert_kernel_names(profile, pae.read("/proc/kallsyms"))
-    assert info(profile)["unnamed"]["guest_layout_unknown"] > 0
+    """It has neither BTF nor data symbols."""
+    with recording(pae, profile, stderr=subprocess.PIPE) as recorder:
+        with pae.running("guest_load calls", "split"):
+            await_share(profile, in_order("guest_load", "main", "make_calls", "vfs_read", "read_zero"), 80,
+                        among=in_order("read_zero"), samples=50)
+            eventually(lambda: assert_split(busy_stacks(profile, "--process", "split")))
+        assert_kernel_names(profile, pae.read("/proc/kallsyms"))
+        assert "guest_layout_unknown" not in info(profile)["unnamed"]
+        with pae.running("guest_load hash wp512"):
+            await_share(profile, in_order("guest_load", "main", "run_hash", "vfs_write", "wp512_"), 80,
+                        among=in_order("run_hash"))
+    assert b"kernel=" not in recorder.stderr.read()
 
 
 def test_32_bit_kernel_with_its_boot_image(pae, profile):
@@ -46,7 +53,6 @@ def test_32_bit_kernel_with_dwarf(pae, profile, tmp_path):
     option = f",kernel={debug_kernel('686-pae', tmp_path)}"
     with pae.running("split"), recording(pae, profile, option):
         eventually(lambda: assert_split(busy_stacks(profile, "--process", "split")))
-    pae.shell("for module in af-alg algif-hash wp512; do insmod /mod/$module.ko; done")
     with pae.running("guest_load hash wp512"), recording(pae, profile, option):
         await_share(profile, in_order("guest_load", "main", "run_hash", "vfs_write", "wp512_"), 80)
 

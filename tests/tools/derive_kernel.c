@@ -1,6 +1,7 @@
-/* derive_kernel RAM_FILE CR3 PAGING KERNEL_FILE [SEED]: derives the addresses and the layout of a stopped guest's
- * kernel with its data symbols withheld, its BTF withheld, and both. Prints lines of CASE NAME VALUE, where the
- * case "told" has what the kernel and KERNEL_FILE, which may be "", say. Writes a seed for fuzz_derive. */
+/* derive_kernel RAM_FILE CR3 PAGING KERNEL_FILE [SEED]: derives the addresses and the layout of a stopped
+ * guest's kernel with its data symbols withheld, its BTF withheld, and both. Prints lines of CASE NAME VALUE,
+ * where the case "told" has what the kernel and KERNEL_FILE, which may be "", say. Writes a seed for
+ * fuzz_derive. */
 #include <err.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -67,26 +68,35 @@ static void print_kernel(const char *title, const struct vp_kernel *kernel)
         const struct vp_place *place = &kernel->layout.of[i];
         /* The clock's members count from wherever `timekeeper` points, so their values are compared. */
         if (i >= VP_F_CLOCK_OFFSET && i <= VP_F_CLOCK_SHIFT)
-            print_number(title, names[i], i == VP_F_CLOCK_FRACTION ? 0 : vp_peek(kernel, kernel->at.timekeeper, i));
+            print_number(title, names[i],
+                         i == VP_F_CLOCK_FRACTION ? 0 : vp_peek(kernel, kernel->at.timekeeper, i));
         else if (place->present)
             printf("%s %s %u:%u\n", title, names[i], place->bits, place->size);
     }
     const struct vp_kernel_addresses *at = &kernel->at;
 #define PRINT(member) print_number(title, #member, at->member)
     PRINT(root_table), PRINT(per_cpu_offsets), PRINT(current_task), PRINT(init_cgroups), PRINT(modules);
-    PRINT(task_segment), PRINT(orc_addresses), PRINT(orc_addresses_end), PRINT(orc_entries), PRINT(btf);
-    print_number(title, "page_array", at->page_array ? vp_peek_word(kernel, at->page_array) : kernel->fixed_page_array);
-    print_number(title, "direct_map", at->direct_map ? vp_peek_word(kernel, at->direct_map) : kernel->fixed_direct_map);
+    PRINT(cpu_count), PRINT(hardware_id), PRINT(task_segment), PRINT(orc_addresses), PRINT(orc_addresses_end),
+        PRINT(orc_entries), PRINT(btf);
+    print_number(title, "page_array",
+                 at->page_array ? vp_peek_word(kernel, at->page_array) : kernel->fixed_page_array);
+    print_number(title, "direct_map",
+                 at->direct_map ? vp_peek_word(kernel, at->direct_map) : kernel->fixed_direct_map);
     print_number(title, "stack_size", kernel->stack_size);
-    print_number(title, "build_id", kernel->build_id.length ? vp_hash_bytes(&kernel->build_id, sizeof kernel->build_id) : 0);
+    print_number(title, "build_id",
+                 kernel->build_id.length ? vp_hash_bytes(&kernel->build_id, sizeof kernel->build_id) : 0);
 }
 
-static void derive(const char *title, const struct vp_space *space, const struct vp_discovery *found, bool all)
+static void derive(const char *title, const struct vp_space *space, const struct vp_discovery *found,
+                   bool all)
 {
     struct vp_discovery left = {.landmark = found->landmark};
-    VP_EACH (symbol, &found->symbols.all)
-        if (all || vp_symbols_find(&told->functions, symbol->address) || strcmp(symbol->name, "_etext") == 0 ||
-            strcmp(symbol->name, "_einittext") == 0)
+    const struct vp_ksyms *own = &found->symbols;
+    const uint64_t edges[] = {vp_ksyms_address(own, "_stext"), vp_ksyms_address(own, "_etext"),
+                              vp_ksyms_address(own, "_sinittext"), vp_ksyms_address(own, "_einittext")};
+    VP_EACH (symbol, &own->all)
+        if (all || (symbol->address >= edges[0] && symbol->address <= edges[1]) ||
+            (symbol->address >= edges[2] && symbol->address <= edges[3]))
             vp_ksyms_add(&left.symbols, symbol->address, symbol->type, symbol->name);
     vp_ram_start(space->ram, &space->ram->memory, 1 << 22);
     struct vp_kernel *kernel = vp_kernel_new(space, &left, NULL, 0, NULL);
@@ -97,7 +107,8 @@ static void derive(const char *title, const struct vp_space *space, const struct
         vp_derive(derivation);
     fprintf(stderr, "%s: %s, %.1f ms, %" PRIu64 " KiB, %u reads\n", title,
             !derivation || vp_derivation_is_complete(derivation) ? "complete" : "incomplete",
-            (double)(vp_now() - start) / VP_MILLISECOND, bytes_read / 1024, (1 << 22) - space->ram->allowance);
+            (double)(vp_now() - start) / VP_MILLISECOND, bytes_read / 1024,
+            (1 << 22) - space->ram->allowance);
     print_kernel(title, kernel);
     vp_derivation_free(derivation);
     vp_kernel_free(kernel);
@@ -115,7 +126,8 @@ static void save_seed(const char *path)
     uint64_t size = (uint64_t)lseek(ram_file, 0, SEEK_END);
     for (struct guest_line line = {0}; written && line.address < size; line.address += VP_RAM_LINE)
         if (vp_map_get(&lines, line.address))
-            written = vp_read_at(ram_file, line.address, line.bytes, VP_RAM_LINE) && vp_write_all(fd, &line, sizeof line);
+            written = vp_read_at(ram_file, line.address, line.bytes, VP_RAM_LINE) &&
+                      vp_write_all(fd, &line, sizeof line);
     if (!written)
         err(1, "%s", path);
     touched = NULL;

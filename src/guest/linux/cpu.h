@@ -29,10 +29,11 @@ struct vp_linux_cpu {
 
     /* Appends what that code mentions. */
     void (*mentions)(const uint8_t *code, size_t size, uint64_t address, unsigned word, vp_mentions *out);
-    /* Steps of a derivation, as in derive/steps.h. They find the kernel's own page tables, where each CPU keeps
-     * its task, and what `write_entry` and `write_thread_pointer` need. */
+    /* Steps of a derivation, as in derive/steps.h. They find the kernel's own page tables, where each CPU
+     * keeps its task and its id, and what `write_entry` and `write_thread_pointer` need. */
     bool (*derive_root_table)(struct vp_derivation *d);
     bool (*derive_current_task)(struct vp_derivation *d);
+    bool (*derive_hardware_ids)(struct vp_derivation *d);
     bool (*derive_entry)(struct vp_derivation *d);
     bool (*derive_thread_pointer)(struct vp_derivation *d);
 

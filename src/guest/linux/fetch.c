@@ -51,7 +51,8 @@ static void answered(struct vp_wish *wish, const struct vp_disk_answer *answer, 
     VP_CLOSED int file = fd;
     fetch->waiting = false;
     if (file >= 0 && take(fetch, file)) {
-        if (place->kind == VP_DEBUG_FILE && place->action == VP_FROM_DISK && fetch->found.elf.build_id.length > 0)
+        if (place->kind == VP_DEBUG_FILE && place->action == VP_FROM_DISK &&
+            fetch->found.elf.build_id.length > 0)
             vp_wishes_keep(fetch->wishes, &fetch->found.elf.build_id, true);
         for (size_t i = 0; i < VP_COUNT(places); i++)
             fetch->asked |= (unsigned)(places[i].kind <= place->kind) << i;
@@ -70,8 +71,8 @@ static void ask_next(struct vp_kernel_fetch *fetch)
         struct vp_disk_request *request = &fetch->wish.request;
         fetch->wish = (struct vp_wish){{.action = place->action}, answered};
         if (place->action == VP_FROM_DISK) {
-            snprintf(request->place.path, sizeof request->place.path, "%s%s%s", place->before, kernel->release,
-                     place->after);
+            snprintf(request->place.path, sizeof request->place.path, "%s%s%s", place->before,
+                     kernel->release, place->after);
         } else {
             request->build_id = kernel->build_id;
             request->is_debug_file = true;

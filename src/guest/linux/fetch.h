@@ -1,5 +1,5 @@
-/* fetch.h: asks for the files that describe a kernel, from the guest's own disks and from debuginfod, one after
- * another until one matches the running kernel. */
+/* fetch.h: asks for the files that describe a kernel, from the guest's own disks and from debuginfod, one
+ * after another until one matches the running kernel. */
 #pragma once
 
 #include "guest/linux/given.h"

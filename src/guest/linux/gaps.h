@@ -12,8 +12,8 @@ struct vp_gaps;
 struct vp_gaps *vp_gaps_new(struct vp_kernel *kernel, struct vp_discovery *found, struct vp_wishes *wishes);
 void vp_gaps_free(struct vp_gaps *gaps);
 
-/* Call it for each sample that shows the kernel. It seldom does anything. Tells whether the kernel's addresses
- * or layout have changed. */
+/* Call it for each sample that shows the kernel. It seldom does anything. Tells whether the kernel's
+ * addresses or layout have changed. */
 bool vp_gaps_tend(struct vp_gaps *gaps, bool in_user_mode);
 /* Have all ways failed to give the tasks or their programs? */
 bool vp_gaps_remain(const struct vp_gaps *gaps);

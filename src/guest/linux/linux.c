@@ -263,8 +263,7 @@ static void free_state(void *state)
     free(state);
 }
 
-static bool adopt_kernel(struct vp_linux *system, const struct vp_space *space,
-                         struct vp_discovery *found)
+static bool adopt_kernel(struct vp_linux *system, const struct vp_space *space, struct vp_discovery *found)
 {
     struct vp_guest_common *guest = system->guest;
     const struct vp_given *given = &guest->given;

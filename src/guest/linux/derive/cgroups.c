@@ -15,7 +15,8 @@ static bool has_named_child(const struct vp_derivation *d, uint64_t node)
 /* The offset of the parent, if this is the node of the root cgroup, whose name is empty; otherwise -1. */
 static int parent_in_root_node(const struct vp_derivation *d, uint64_t node, uint64_t cgroup)
 {
-    if (node - cgroup < CGROUP_BYTES || vp_offset_of(d, node, NODE_BYTES, cgroup) < 0 || !has_named_child(d, node))
+    if (node - cgroup < CGROUP_BYTES || vp_offset_of(d, node, NODE_BYTES, cgroup) < 0 ||
+        !has_named_child(d, node))
         return -1;
     return VP_FIRST(at, 0, NODE_BYTES, d->word,
                     !vp_word_at(d, node, at) && vp_text_is(d, vp_word_at(d, node, at + d->word), ""));
@@ -27,7 +28,8 @@ static bool is_cgroup(const struct vp_derivation *d, uint64_t address)
     return address && vp_word_at(d, address, 0) == address && !vp_word_at(d, address, d->word);
 }
 
-/* In a set of cgroups, the unified one follows the controllers' states, a count, and a set: here, the same. */
+/* In a set of cgroups, the unified one follows the controllers' states, a count, and a set: here, the same.
+ */
 static int find_unified(const struct vp_derivation *d, uint64_t set)
 {
     int own = vp_offset_of(d, set, SET_WORDS * d->word, set);
@@ -45,9 +47,11 @@ static bool derive_layout(struct vp_derivation *d)
     uint64_t set = vp_word_at(d, d->init_task, member);
     int unified = find_unified(d, set), controllers_end = unified - 2 * word;
     uint64_t root = vp_word_at(d, set, unified);
-    int node = VP_FIRST(at, 0, CGROUP_BYTES, word, parent_in_root_node(d, vp_word_at(d, root, at), root) >= 0);
+    int node =
+        VP_FIRST(at, 0, CGROUP_BYTES, word, parent_in_root_node(d, vp_word_at(d, root, at), root) >= 0);
     int parent = node < 0 ? -1 : parent_in_root_node(d, vp_word_at(d, root, node), root);
-    return VP_FIRST(at, 0, controllers_end, word, !is_cgroup(d, vp_word_at(d, vp_word_at(d, set, at), 0))) < 0 &&
+    return VP_FIRST(at, 0, controllers_end, word, !is_cgroup(d, vp_word_at(d, vp_word_at(d, set, at), 0))) <
+               0 &&
            vp_settle(d, VP_F_CGROUPS_CONTROLLERS, 0, controllers_end) &&
            vp_settle_word(d, VP_F_CONTROLLER_CGROUP, 0) && vp_settle_word(d, VP_F_CGROUPS_UNIFIED, unified) &&
            vp_settle_word(d, VP_F_CGROUP_NODE, node) && vp_settle_word(d, VP_F_NODE_PARENT, parent) &&

@@ -28,7 +28,8 @@ static uint64_t find_mask(struct vp_derivation *d)
 /* That function has a table of pointers to the offsets of the other clocks. The wall clock's is first. */
 static uint64_t find_wall_offset(struct vp_derivation *d, uint64_t mask)
 {
-    VP_EACH (mention, vp_mentions_in(d, "ktime_mono_to_any")) {
+    const vp_mentions *code = vp_mentions_in(d, "ktime_mono_to_any");
+    VP_EACH (mention, code) {
         uint64_t first = vp_word_at(d, mention->value, 0);
         if (first - mask < TIMEKEEPER_BYTES && vp_word_at(d, mention->value, d->word) == first + 8)
             return first;

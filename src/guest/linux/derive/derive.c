@@ -16,6 +16,13 @@ static bool derive_current_task(struct vp_derivation *d)
     return d->kernel->at.current_task || d->kernel->cpu->derive_current_task(d);
 }
 
+static bool derive_hardware_ids(struct vp_derivation *d)
+{
+    const struct vp_kernel_addresses *at = &d->kernel->at;
+    return at->current_task &&
+           (at->hardware_id || !at->per_cpu_offsets || d->kernel->cpu->derive_hardware_ids(d));
+}
+
 static bool derive_entry(struct vp_derivation *d)
 {
     return d->kernel->cpu->derive_entry(d);
@@ -52,6 +59,7 @@ static const struct step {
     {vp_derive_modules, ALONE | LAYOUT, ANY},
     {vp_derive_tasks, LAYOUT, ANY},
     {derive_current_task, 0, VP_F_TASK_MM},
+    {derive_hardware_ids, 0, VP_F_TASK_MM},
     {vp_derive_start_times, LAYOUT, VP_F_TASK_MM},
     {vp_derive_exec_counts, LAYOUT, VP_F_TASK_MM},
     {vp_derive_exec_flag, LAYOUT, VP_F_TASK_MM},
@@ -69,6 +77,7 @@ static const struct step {
     {vp_derive_inode_generation, LAYOUT, VP_F_VMA_FILE},
     {vp_derive_folders, LAYOUT | PROCESS, VP_F_VMA_FILE},
     {vp_derive_task_root, LAYOUT | PROCESS, VP_F_VMA_FILE},
+    {vp_derive_overlay_paths, LAYOUT, VP_F_VMA_FILE},
     {vp_derive_mount_tree, LAYOUT | PROCESS, VP_F_FS_ROOT},
     {vp_derive_file_systems, LAYOUT | PROCESS, VP_F_FS_ROOT},
     {vp_derive_uuids, LAYOUT | PROCESS, VP_F_SUPER_MAGIC},

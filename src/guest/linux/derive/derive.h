@@ -1,6 +1,6 @@
 /* derive.h: works out what a kernel does not say of itself: the addresses of its variables if kallsyms lists
- * only functions, and the layouts of its structures if it has no BTF. Code and the order of members suggest an
- * answer, and the live structures must bear it out. What they do not bear out stays absent. */
+ * only functions, and the layouts of its structures if it has no BTF. Code and the order of members suggest
+ * an answer, and the live structures must bear it out. What they do not bear out stays absent. */
 #pragma once
 
 #include "guest/linux/kernel.h"

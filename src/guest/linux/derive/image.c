@@ -6,11 +6,12 @@
 #include "guest/linux/cpu.h"
 #include "guest/linux/derive/steps.h"
 
-enum { MAX_DATA = 96 << 20, MAX_CANDIDATES = 16, FEWEST_ORC_ENTRIES = 1024 };
+enum { MAX_DATA = 96 << 20, LARGEST_IMAGE = 256 << 20, MAX_CANDIDATES = 16, FEWEST_ORC_ENTRIES = 1024 };
 
 static size_t find_bytes(const struct vp_kernel_copy *copy, size_t from, const void *bytes, size_t count)
 {
-    const uint8_t *found = from < copy->length ? memmem(copy->bytes + from, copy->length - from, bytes, count) : NULL;
+    const uint8_t *found =
+        from < copy->length ? memmem(copy->bytes + from, copy->length - from, bytes, count) : NULL;
     return found ? (size_t)(found - copy->bytes) : SIZE_MAX;
 }
 
@@ -59,23 +60,20 @@ size_t vp_image_find_btf(const struct vp_kernel_copy *copy, size_t from, size_t 
     return from;
 }
 
-size_t vp_image_find_orc(const struct vp_kernel_copy *copy, size_t from, uint64_t code_start,
-                         uint64_t code_end, size_t *count)
+/* The addresses ascend from the code before the copy to the start-up code after it. */
+size_t vp_image_find_orc(const struct vp_kernel_copy *copy, size_t from, uint64_t code_start, size_t *count)
 {
     uint64_t last = 0;
     *count = 0;
     for (size_t at = from; at + VP_ORC_ADDRESS_BYTES <= copy->length; at += VP_ORC_ADDRESS_BYTES) {
         uint64_t address = copy->address + at + (uint64_t)vp_sign_extend(vp_load(copy->bytes + at, 4), 32);
-        /* Zeros would lead to themselves, which are in the range too: the start-up code comes after the data. */
-        bool is_code = address >= code_start && address <= code_end && address - copy->address >= copy->length;
-        if (is_code && address >= last) {
+        if (*count > 0 && address >= last && address - code_start < LARGEST_IMAGE)
             ++*count;
-        } else if (*count >= FEWEST_ORC_ENTRIES && *count * VP_ORC_ENTRY_BYTES <= copy->length - at) {
+        else if (*count >= FEWEST_ORC_ENTRIES && *count * VP_ORC_ENTRY_BYTES <= copy->length - at)
             return at - *count * VP_ORC_ADDRESS_BYTES;
-        } else {
-            *count = is_code;
-        }
-        last = is_code ? address : 0;
+        else
+            *count = address >= code_start && address < copy->address;
+        last = address;
     }
     return SIZE_MAX;
 }
@@ -91,7 +89,8 @@ static bool is_in_program(const struct vp_kernel_copy *copy, size_t at)
 bool vp_image_find_build_id(const struct vp_kernel_copy *copy, struct vp_build_id *out)
 {
     enum { SHA1_BYTES = 20 };
-    static const uint8_t header[] = {4, 0, 0, 0, SHA1_BYTES, 0, 0, 0, NT_GNU_BUILD_ID, 0, 0, 0, 'G', 'N', 'U', 0};
+    static const uint8_t header[] = {4, 0, 0, 0,   SHA1_BYTES, 0,   0, 0, NT_GNU_BUILD_ID,
+                                     0, 0, 0, 'G', 'N',        'U', 0};
     size_t note = 0, notes = 0;
     for (size_t at = 0; (at = find_bytes(copy, at, header, sizeof header)) != SIZE_MAX; at++) {
         if (copy->length - at >= sizeof header + SHA1_BYTES && !is_in_program(copy, at)) {
@@ -105,7 +104,8 @@ bool vp_image_find_build_id(const struct vp_kernel_copy *copy, struct vp_build_i
 static void derive_btf(struct vp_kernel *kernel, const struct vp_kernel_copy *copy)
 {
     size_t at = 0, size;
-    for (unsigned i = 0; i < MAX_CANDIDATES && (at = vp_image_find_btf(copy, at, &size)) != SIZE_MAX; i++, at++) {
+    for (unsigned i = 0; i < MAX_CANDIDATES && (at = vp_image_find_btf(copy, at, &size)) != SIZE_MAX;
+         i++, at++) {
         /* A built-in BPF program has BTF of its own, with few of the kernel's members. */
         struct vp_layout layout;
         if (vp_layout_from_btf(&layout, copy->bytes + at, size, kernel->word) &&
@@ -123,9 +123,8 @@ static void derive_orc(struct vp_derivation *d, const struct vp_kernel_copy *cop
 {
     struct vp_kernel_addresses *at = &d->kernel->at;
     uint64_t start = vp_ksyms_address(d->symbols, "_stext") & -(uint64_t)VP_LARGE_PAGE;
-    uint64_t end = vp_ksyms_address(d->symbols, "_einittext") + VP_LARGE_PAGE;
     size_t table = 0, count;
-    while ((table = vp_image_find_orc(copy, table, start, end, &count)) != SIZE_MAX) {
+    while ((table = vp_image_find_orc(copy, table, start, &count)) != SIZE_MAX) {
         size_t entries = table + count * VP_ORC_ADDRESS_BYTES;
         if (d->kernel->cpu->orc_encoding(copy->bytes + entries, count)) {
             at->orc_addresses = copy->address + table;

@@ -1,5 +1,5 @@
-/* image.h: finds things by their shapes in a copy of a kernel's data. Each search gives an offset in the copy,
- * or SIZE_MAX. */
+/* image.h: finds things by their shapes in a copy of a kernel's data. Each search gives an offset in the
+ * copy, or SIZE_MAX. */
 #pragma once
 
 #include "guest/linux/kallsyms.h"
@@ -9,7 +9,6 @@ size_t vp_image_find_init_task(const struct vp_kernel_copy *copy);
 /* The first from `from` on. */
 size_t vp_image_find_btf(const struct vp_kernel_copy *copy, size_t from, size_t *size);
 /* The first table from `from` on that may be ORC's list of addresses. Its entries would follow it. */
-size_t vp_image_find_orc(const struct vp_kernel_copy *copy, size_t from, uint64_t code_start,
-                         uint64_t code_end, size_t *count);
+size_t vp_image_find_orc(const struct vp_kernel_copy *copy, size_t from, uint64_t code_start, size_t *count);
 /* False unless there is exactly one, besides those of the programs that the kernel carries. */
 bool vp_image_find_build_id(const struct vp_kernel_copy *copy, struct vp_build_id *out);

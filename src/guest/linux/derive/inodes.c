@@ -1,4 +1,5 @@
-/* The members of an inode. Their order suggests them, and generic_fillattr, which answers stat, reads each. */
+/* The members of an inode. Their order suggests them, and generic_fillattr, which answers stat, reads each.
+ */
 #include "base/clock.h"
 #include "guest/linux/derive/steps.h"
 
@@ -46,7 +47,8 @@ bool vp_derive_inodes(struct vp_derivation *d)
     const struct vp_kernel *kernel = d->kernel;
     struct vp_vma code;
     int word = d->word;
-    if (!vp_process_code(d, &code) || !vp_settle_word(d, VP_F_DENTRY_INODE, vp_settled(d, VP_F_DENTRY_NAME) + word))
+    if (!vp_process_code(d, &code) ||
+        !vp_settle_word(d, VP_F_DENTRY_INODE, vp_settled(d, VP_F_DENTRY_NAME) + word))
         return false;
     uint64_t dentry = dentry_of(d, code.file), inode = vp_peek(kernel, dentry, VP_F_DENTRY_INODE);
     uint64_t folder = vp_peek(kernel, vp_peek(kernel, dentry, VP_F_DENTRY_PARENT), VP_F_DENTRY_INODE);
@@ -54,7 +56,8 @@ bool vp_derive_inodes(struct vp_derivation *d)
     int cache = VP_FIRST(at, 0, INODE_BYTES, word, holds_cache(d, inode, at) && holds_cache(d, folder, at));
     if (!vp_settle_word(d, VP_F_INODE_SUPER, super) || !vp_settle_word(d, VP_F_INODE_CACHE, cache) ||
         !vp_settle_word(d, VP_F_CACHE_INODE, 0) ||
-        !vp_settle_word(d, VP_F_FILE_CACHE, vp_offset_of(d, code.file, FILE_BYTES, vp_word_at(d, inode, cache))))
+        !vp_settle_word(d, VP_F_FILE_CACHE,
+                        vp_offset_of(d, code.file, FILE_BYTES, vp_word_at(d, inode, cache))))
         return false;
     const vp_mentions *stat = vp_mentions_in(d, "generic_fillattr");
     int number = VP_FIRST(at, cache + word, cache + 3 * word, word,
@@ -76,19 +79,21 @@ bool vp_derive_inode_times(struct vp_derivation *d)
     uint64_t inode = vp_peek(d->kernel, dentry_of(d, code.file), VP_F_DENTRY_INODE);
     const vp_mentions *stat = vp_mentions_in(d, "generic_fillattr");
     int first = vp_settled(d, VP_F_INODE_SIZE) + 8, pair = 8 + d->word;
-    bool paired = loads(stat, first + 2 * pair + 8, (unsigned)d->word) && loads(stat, first + pair + 8, (unsigned)d->word);
+    bool paired = loads(stat, first + 2 * pair + 8, (unsigned)d->word) &&
+                  loads(stat, first + pair + 8, (unsigned)d->word);
     bool apart = loads(stat, first + 24, 4) && loads(stat, first + 28, 4) && loads(stat, first + 32, 4);
     int seconds = paired ? first + pair : first + 8, width = paired ? d->word : 4;
     int nanoseconds = paired ? seconds + 8 : first + 28, changed = nanoseconds + (paired ? pair : 4);
     return (paired || apart) && loads(stat, seconds, 0) && vp_number_at(d, inode, seconds, 8) >> 36 == 0 &&
            vp_number_at(d, inode, nanoseconds, width) < VP_SECOND &&
            (vp_number_at(d, inode, changed, width) & ~(UINT64_C(1) << 31)) < VP_SECOND &&
-           vp_settle(d, VP_F_INODE_SECONDS, seconds, 8) && vp_settle(d, VP_F_INODE_NANOSECONDS, nanoseconds, width) &&
+           vp_settle(d, VP_F_INODE_SECONDS, seconds, 8) &&
+           vp_settle(d, VP_F_INODE_NANOSECONDS, nanoseconds, width) &&
            vp_settle(d, VP_F_INODE_CHANGED, changed, width);
 }
 
-/* A file handle of tmpfs is made of the number and the generation. In a 32-bit kernel that function also loads
- * a pointer of the same width, and the generation is not found. */
+/* A file handle of tmpfs is made of the number and the generation. In a 32-bit kernel that function also
+ * loads a pointer of the same width, and the generation is not found. */
 bool vp_derive_inode_generation(struct vp_derivation *d)
 {
     const vp_mentions *code = vp_mentions_in(d, "generic_encode_ino32_fh shmem_encode_fh");

@@ -15,7 +15,8 @@ struct mappings {
 static bool list_mappings(const struct vp_derivation *d, struct mappings *out)
 {
     struct vp_vma vma = {0};
-    for (out->count = 0; out->count < VP_SAMPLE_MAPPINGS && vp_vma_next(d->kernel, d->mm, &vma); out->count++) {
+    for (out->count = 0; out->count < VP_SAMPLE_MAPPINGS && vp_vma_next(d->kernel, d->mm, &vma);
+         out->count++) {
         if (vma.start % VP_PAGE || vma.end % VP_PAGE)
             return false;
         out->at[out->count] = vma;
@@ -35,7 +36,8 @@ static bool is_maple_root(const struct vp_derivation *d, int at)
 static bool settle_maple_tree(struct vp_derivation *d, int root)
 {
     int word = d->word, words = MAPLE_NODE_BYTES / word, plain = words / 2, with_gaps = (words - 1) / 3;
-    return vp_settle_word(d, VP_F_MM_MAPLE, root) && vp_settle(d, VP_F_MAPLE_PIVOTS, word, (plain - 1) * word) &&
+    return vp_settle_word(d, VP_F_MM_MAPLE, root) &&
+           vp_settle(d, VP_F_MAPLE_PIVOTS, word, (plain - 1) * word) &&
            vp_settle(d, VP_F_MAPLE_SLOTS, plain * word, plain * word) &&
            vp_settle(d, VP_F_MAPLE_GAP_PIVOTS, word, (with_gaps - 1) * word) &&
            vp_settle(d, VP_F_MAPLE_GAP_SLOTS, with_gaps * word, with_gaps * word);
@@ -48,8 +50,9 @@ static bool settle_red_black_tree(struct vp_derivation *d, struct mappings *all)
     int root = VP_FIRST(at, 0, MM_BYTES, word, vp_word_at(d, vp_word_at(d, d->mm, at), 0) == 1);
     uint64_t node = root < 0 ? 0 : vp_word_at(d, d->mm, root);
     int from_node = vp_offset_of(d, node, VMA_BYTES, d->mm);
-    return from_node >= 0 && vp_settle_word(d, VP_F_MM_TREE, root) && vp_settle(d, VP_F_TREE_NODE, 0, 3 * word) &&
-           vp_settle_word(d, VP_F_TREE_RIGHT, word) && vp_settle_word(d, VP_F_TREE_LEFT, 2 * word) &&
+    return from_node >= 0 && vp_settle_word(d, VP_F_MM_TREE, root) &&
+           vp_settle(d, VP_F_TREE_NODE, 0, 3 * word) && vp_settle_word(d, VP_F_TREE_RIGHT, word) &&
+           vp_settle_word(d, VP_F_TREE_LEFT, 2 * word) &&
            VP_FIRST(at, 2 * word, VMA_BYTES, word,
                     vp_settle(d, VP_F_VMA_TREE_NODE, at, 3 * word) &&
                         vp_settle_word(d, VP_F_VMA_MM, at + from_node) && list_mappings(d, all)) >= 0;
@@ -97,7 +100,8 @@ bool vp_derive_mappings(struct vp_derivation *d)
                       ? VP_FIRST(at, 2 * word, VMA_BYTES, word,
                                  vp_settle_word(d, VP_F_VMA_MM, at) && list_mappings(d, all)) >= 0
                       : settle_red_black_tree(d, all);
-    if (!listed || !vp_settle_word(d, VP_F_VMA_FLAGS, VP_ONLY(at, 0, VMA_BYTES, word, holds_flags(d, all, at))) ||
+    if (!listed ||
+        !vp_settle_word(d, VP_F_VMA_FLAGS, VP_ONLY(at, 0, VMA_BYTES, word, holds_flags(d, all, at))) ||
         !list_mappings(d, all))
         return false;
     int file = VP_FIRST(at, vp_settled(d, VP_F_VMA_FLAGS), VMA_BYTES, word, holds_files(d, all, at));
@@ -127,7 +131,8 @@ bool vp_derive_main_stack(struct vp_derivation *d)
 bool vp_derive_mm_users(struct vp_derivation *d)
 {
     int users = -1;
-    VP_EACH (mention, vp_mentions_in(d, "mmput")) {
+    const vp_mentions *code = vp_mentions_in(d, "mmput");
+    VP_EACH (mention, code) {
         if (mention->kind == VP_MENTION_MEMBER && mention->value < MM_BYTES) {
             users = (int)mention->value;
             break;

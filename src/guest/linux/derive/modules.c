@@ -60,13 +60,16 @@ static struct extent measure(const struct vp_derivation *d, uint64_t symbols)
 {
     bool wide = d->word == 8;
     size_t size = symbol_size(d), count = (size_t)vp_number_at(d, symbols, d->word, 4);
-    VP_FREED uint8_t *table = vp_kernel_copy(d->kernel, vp_word_at(d, symbols, 0), (uint64_t)count * size, MAX_SYMBOLS * size);
+    VP_FREED uint8_t *table =
+        vp_kernel_copy(d->kernel, vp_word_at(d, symbols, 0), (uint64_t)count * size, MAX_SYMBOLS * size);
     struct extent extent = {UINT64_MAX, 0};
     for (size_t i = 0; table && i < count; i++) {
         const uint8_t *entry = table + i * size;
-        uint64_t address = vp_load(entry + (wide ? offsetof(Elf64_Sym, st_value) : offsetof(Elf32_Sym, st_value)),
-                                   (unsigned)d->word);
-        if (ELF32_ST_TYPE(entry[wide ? offsetof(Elf64_Sym, st_info) : offsetof(Elf32_Sym, st_info)]) == STT_FUNC)
+        uint64_t address =
+            vp_load(entry + (wide ? offsetof(Elf64_Sym, st_value) : offsetof(Elf32_Sym, st_value)),
+                    (unsigned)d->word);
+        if (ELF32_ST_TYPE(entry[wide ? offsetof(Elf64_Sym, st_info) : offsetof(Elf32_Sym, st_info)]) ==
+            STT_FUNC)
             extent = (struct extent){VP_MIN(extent.start, address), VP_MAX(extent.end, address + 1)};
     }
     return extent;
@@ -88,11 +91,13 @@ static int find_code_size(const struct vp_derivation *d, uint64_t module, int ba
 static bool holds_orc(const struct vp_derivation *d, uint64_t module, int at, struct extent functions)
 {
     uint64_t count = vp_number_at(d, module, at, 4), addresses = vp_word_at(d, module, at + d->word);
-    uint64_t entries = vp_word_at(d, module, at + 2 * d->word), middle = addresses + count / 2 * VP_ORC_ADDRESS_BYTES;
+    uint64_t entries = vp_word_at(d, module, at + 2 * d->word),
+             middle = addresses + count / 2 * VP_ORC_ADDRESS_BYTES;
     uint64_t place = middle + (uint64_t)vp_sign_extend(vp_number_at(d, middle, 0, 4), 32);
-    return count > 0 && count < 16 * (uint64_t)MAX_SYMBOLS && place >= functions.start && place < functions.end &&
-           vp_is_kernel_pointer(d, entries) &&
-           (entries >= addresses + count * VP_ORC_ADDRESS_BYTES || entries + count * VP_ORC_ENTRY_BYTES <= addresses);
+    return count > 0 && count < 16 * (uint64_t)MAX_SYMBOLS && place >= functions.start &&
+           place < functions.end && vp_is_kernel_pointer(d, entries) &&
+           (entries >= addresses + count * VP_ORC_ADDRESS_BYTES ||
+            entries + count * VP_ORC_ENTRY_BYTES <= addresses);
 }
 
 static bool try_module(struct vp_derivation *d, uint64_t module)
@@ -110,8 +115,8 @@ static bool try_module(struct vp_derivation *d, uint64_t module)
         vp_settle_word(d, VP_F_MODULE_ORC_ADDRESSES, orc + word);
         vp_settle_word(d, VP_F_MODULE_ORC_ENTRIES, orc + 2 * word);
     }
-    return vp_settle(d, VP_F_MODULE_LIST, word, 2 * word) && vp_settle(d, VP_F_MODULE_NAME, 3 * word, 64 - word) &&
-           vp_settle_word(d, VP_F_MODULE_TEXT, base) &&
+    return vp_settle(d, VP_F_MODULE_LIST, word, 2 * word) &&
+           vp_settle(d, VP_F_MODULE_NAME, 3 * word, 64 - word) && vp_settle_word(d, VP_F_MODULE_TEXT, base) &&
            vp_settle(d, VP_F_MODULE_TEXT_SIZE, find_code_size(d, module, base, functions), 4) &&
            vp_settle_word(d, VP_F_MODULE_SYMBOLS, symbols) && vp_settle_word(d, VP_F_SYMBOLS_TABLE, 0) &&
            vp_settle(d, VP_F_SYMBOLS_COUNT, word, 4) && vp_settle_word(d, VP_F_SYMBOLS_NAMES, 2 * word);

@@ -90,8 +90,8 @@ static bool find_direct_map(struct vp_derivation *d)
     return d->kernel->fixed_direct_map == d->tasks[VP_KTHREADD] - second.physical;
 }
 
-/* A node starts with four small numbers, the first of which is its shift. Its parent, its tree, a link and its
- * slots follow. */
+/* A node starts with four small numbers, the first of which is its shift. Its parent, its tree, a link and
+ * its slots follow. */
 static bool is_tree_root(const struct vp_derivation *d, uint64_t cache, int at)
 {
     uint64_t node = vp_word_at(d, cache, at) - NODE_TAG, tree = vp_word_at(d, node, 2 * d->word);
@@ -102,12 +102,14 @@ static bool is_tree_root(const struct vp_derivation *d, uint64_t cache, int at)
 static bool settle_up_to_date(struct vp_derivation *d)
 {
     uint8_t bits = 0;
-    VP_EACH (mention, vp_mentions_in(d, "simple_read_folio simple_readpage"))
+    const vp_mentions *code = vp_mentions_in(d, "simple_read_folio simple_readpage");
+    VP_EACH (mention, code)
         if (mention->kind == VP_MENTION_MEMBER && mention->value == 0 && mention->access == VP_ACCESS_OR)
             bits |= (uint8_t)mention->constant;
     if (__builtin_popcount(bits) != 1)
         return false;
-    d->kernel->layout.of[VP_F_PAGE_UP_TO_DATE] = (struct vp_place){.bits = (uint32_t)__builtin_ctz(bits), .present = true};
+    d->kernel->layout.of[VP_F_PAGE_UP_TO_DATE] =
+        (struct vp_place){.bits = (uint32_t)__builtin_ctz(bits), .present = true};
     return true;
 }
 
@@ -133,7 +135,8 @@ bool vp_derive_page_cache(struct vp_derivation *d)
     if (d->described)
         return find_array(d, &evidence);
     uint64_t cache = evidence.cache;
-    if (!vp_settle_word(d, VP_F_CACHE_XARRAY, VP_FIRST(at, 0, CACHE_BYTES, word, is_tree_root(d, cache, at))) ||
+    if (!vp_settle_word(d, VP_F_CACHE_XARRAY,
+                        VP_FIRST(at, 0, CACHE_BYTES, word, is_tree_root(d, cache, at))) ||
         !vp_settle(d, VP_F_INDEX_SHIFT, 0, 1) || !vp_settle(d, VP_F_INDEX_SLOTS, 5 * word, 0))
         return false;
     int owner = vp_offset_of(d, first_page(d, cache), LARGEST_PAGE_STRUCT / 2, cache);
@@ -154,5 +157,6 @@ bool vp_derive_page_count(struct vp_derivation *d)
     uint8_t byte;
     for (uint64_t offset = 0; offset < size; offset += VP_PAGE)
         count += vp_file_read_cached(d->kernel, cache, offset, &byte, 1);
-    return count > FEW_SLOTS && vp_settle_word(d, VP_F_CACHE_PAGES, vp_offset_of(d, cache, CACHE_BYTES, count));
+    return count > FEW_SLOTS &&
+           vp_settle_word(d, VP_F_CACHE_PAGES, vp_offset_of(d, cache, CACHE_BYTES, count));
 }

@@ -61,7 +61,8 @@ static bool try_path(struct vp_derivation *d, uint64_t file, int path)
 
 static bool is_mount(const struct vp_derivation *d, uint64_t public)
 {
-    return super_in(d, public) && vp_peek(d->kernel, root_in(d, public), VP_F_DENTRY_SUPER) == super_in(d, public);
+    return super_in(d, public) &&
+           vp_peek(d->kernel, root_in(d, public), VP_F_DENTRY_SUPER) == super_in(d, public);
 }
 
 /* The parent mount, and the dentry in it that is covered, come just before the public part. */
@@ -84,7 +85,8 @@ bool vp_derive_paths(struct vp_derivation *d)
     struct vp_vma code;
     int word = d->word;
     if (!vp_process_code(d, &code) ||
-        !vp_settle(d, VP_F_FILE_PATH, VP_FIRST(at, 0, FILE_BYTES, word, try_path(d, code.file, at)), 2 * word))
+        !vp_settle(d, VP_F_FILE_PATH, VP_FIRST(at, 0, FILE_BYTES, word, try_path(d, code.file, at)),
+                   2 * word))
         return false;
     uint64_t mount = vp_word_at(d, code.file, vp_settled(d, VP_F_FILE_PATH));
     int public = VP_ONLY(at, 2 * word, MOUNT_BYTES, word, leads_to_top_mount(d, mount, at));
@@ -102,7 +104,8 @@ struct family {
 };
 
 /* Its last child, if the list is not empty and has nothing but children; with `wanted`, that one. Else 0. */
-static uint64_t child_in(const struct vp_derivation *d, uint64_t parent, struct family family, uint64_t wanted)
+static uint64_t child_in(const struct vp_derivation *d, uint64_t parent, struct family family,
+                         uint64_t wanted)
 {
     uint64_t head = parent + (uint64_t)family.head, link = vp_word_at(d, head, 0), found = 0;
     for (unsigned i = 0; i < MAX_SIBLINGS && link && link != head; i++, link = vp_word_at(d, link, 0)) {
@@ -129,15 +132,18 @@ bool vp_derive_folders(struct vp_derivation *d)
     /* A dentry's link to its siblings comes just before its own children. */
     int head = VP_ONLY(at, vp_settled(d, VP_F_DENTRY_SUPER), DENTRY_BYTES, word,
                        child_in(d, root, (struct family){at, at - 2 * word, VP_F_DENTRY_PARENT}, child));
-    return vp_settle_word(d, VP_F_DENTRY_HASHED, parent - word) && vp_settle_word(d, VP_F_DENTRY_CHILDREN, head) &&
+    /* Before Linux 6.8 the list is a ring, whose head also points to the last child. */
+    bool is_ring = head >= 0 && vp_word_at(d, vp_word_at(d, root, head + word), 0) == root + (uint64_t)head;
+    return vp_settle_word(d, VP_F_DENTRY_HASHED, parent - word) &&
+           vp_settle(d, VP_F_DENTRY_CHILDREN, head, is_ring ? 2 * word : word) &&
            vp_settle(d, VP_F_DENTRY_SIBLINGS, head - 2 * word, 2 * word);
 }
 
 static bool is_path(const struct vp_derivation *d, uint64_t structure, int at)
 {
     uint64_t public = vp_word_at(d, structure, at);
-    return is_mount(d, public) &&
-           vp_peek(d->kernel, vp_word_at(d, structure, at + d->word), VP_F_DENTRY_SUPER) == super_in(d, public);
+    return is_mount(d, public) && vp_peek(d->kernel, vp_word_at(d, structure, at + d->word),
+                                          VP_F_DENTRY_SUPER) == super_in(d, public);
 }
 
 /* A task's root comes just before its working folder. */
@@ -150,11 +156,20 @@ static int find_root(const struct vp_derivation *d, uint64_t fs)
 
 bool vp_derive_task_root(struct vp_derivation *d)
 {
-    const vp_mentions *code = vp_mentions_in(d, "exit_fs");
+    const vp_mentions *code = vp_mentions_in(d, "__x64_sys_umask __ia32_sys_umask sys_umask");
     int fs = VP_ONLY(at, vp_settled(d, VP_F_TASK_NAME), VP_TASK_BYTES, d->word,
                      vp_mentions_offset(code, at) && find_root(d, vp_word_at(d, d->task, at)) >= 0);
     return vp_settle_word(d, VP_F_TASK_FS, fs) &&
            vp_settle(d, VP_F_FS_ROOT, find_root(d, vp_word_at(d, d->task, fs)), 2 * d->word);
+}
+
+/* That function does nothing but add the offset. Each use of it is checked: see files.c. */
+bool vp_derive_overlay_paths(struct vp_derivation *d)
+{
+    const vp_mentions *code = vp_mentions_in(d, "backing_file_user_path");
+    if (code->count == 1 && code->at[0].value < 2 * (uint64_t)FILE_BYTES)
+        vp_settle(d, VP_F_FILE_OVERLAY_PATH, (int)code->at[0].value, 2 * d->word);
+    return true; /* the code will not change */
 }
 
 static uint64_t top_mount(const struct vp_derivation *d)
@@ -174,7 +189,8 @@ static uint64_t mount_in(const struct vp_derivation *d, uint64_t mount, int head
 bool vp_derive_mount_tree(struct vp_derivation *d)
 {
     uint64_t top = top_mount(d);
-    int word = d->word, head = VP_ONLY(at, vp_settled(d, VP_F_MOUNT_SUPER), MOUNT_BYTES, word, mount_in(d, top, at));
+    int word = d->word,
+        head = VP_ONLY(at, vp_settled(d, VP_F_MOUNT_SUPER), MOUNT_BYTES, word, mount_in(d, top, at));
     uint64_t child = head < 0 ? 0 : mount_in(d, top, head);
     return child && vp_settle(d, VP_F_MOUNT_CHILDREN, head, 2 * word) &&
            vp_settle(d, VP_F_MOUNT_SIBLINGS, head + 2 * word, 2 * word) &&
@@ -184,8 +200,8 @@ bool vp_derive_mount_tree(struct vp_derivation *d)
                                        vp_offset_of(d, vp_word_at(d, top, at), NAMESPACE_BYTES, top) >= 0));
 }
 
-/* Under every root lies the kernel's first file system, which is in memory. Its magic number comes just before
- * its root. */
+/* Under every root lies the kernel's first file system, which is in memory. Its magic number comes just
+ * before its root. */
 bool vp_derive_file_systems(struct vp_derivation *d)
 {
     enum { NULLFS_MAGIC = 0x4e554c4c };
@@ -208,7 +224,8 @@ bool vp_derive_uuids(struct vp_derivation *d)
     enum { NAME_BYTES = 32, UUID_BYTES = 16 };
     uint64_t top = top_mount(d), super = vp_peek(d->kernel, top, VP_F_MOUNT_SUPER);
     int name = VP_FIRST(at, vp_settled(d, VP_F_SUPER_ROOT), SUPER_BYTES, 4,
-                        vp_text_is(d, super + (uint64_t)at, "rootfs") || vp_text_is(d, super + (uint64_t)at, "nullfs"));
+                        vp_text_is(d, super + (uint64_t)at, "rootfs") ||
+                            vp_text_is(d, super + (uint64_t)at, "nullfs"));
     if (name < 0 || !vp_settle(d, VP_F_SUPER_UUID, name + NAME_BYTES, UUID_BYTES))
         return false;
     uint64_t mount = vp_root_of(d->kernel, d->task).mount;

@@ -10,7 +10,8 @@ bool vp_settle(struct vp_derivation *d, enum vp_field field, int offset, int siz
 {
     if (offset < 0 || size < 0 || offset > VP_MAX_STRUCT - size)
         return false;
-    d->kernel->layout.of[field] = (struct vp_place){(uint32_t)offset, (uint32_t)size, 8 * (uint32_t)offset, true};
+    d->kernel->layout.of[field] =
+        (struct vp_place){(uint32_t)offset, (uint32_t)size, 8 * (uint32_t)offset, true};
     return true;
 }
 

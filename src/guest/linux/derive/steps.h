@@ -9,7 +9,7 @@
 enum {
     VP_TASK_BYTES = 8192, /* the members that we read lie in this much of a task */
     VP_SAMPLE_TASKS = 48,
-    VP_SAMPLE_MAPPINGS = 256,
+    VP_SAMPLE_MAPPINGS = 1024,
 };
 
 /* The first three tasks are always these. */
@@ -22,6 +22,7 @@ struct vp_derivation {
     bool described; /* the layout is from BTF or DWARF */
     uint64_t done;  /* a bit for each step */
     uint64_t init_task;
+    int task_list; /* the offset of its link; 0 until it is known */
     vp_mentions mentions;
 
     /* The oldest and the newest processes, oldest first. */
@@ -109,6 +110,7 @@ bool vp_derive_vdso(struct vp_derivation *d);
 bool vp_derive_paths(struct vp_derivation *d);
 bool vp_derive_folders(struct vp_derivation *d);
 bool vp_derive_task_root(struct vp_derivation *d);
+bool vp_derive_overlay_paths(struct vp_derivation *d);
 bool vp_derive_mount_tree(struct vp_derivation *d);
 bool vp_derive_file_systems(struct vp_derivation *d);
 bool vp_derive_uuids(struct vp_derivation *d);

@@ -36,9 +36,11 @@ bool vp_derive_task_list(struct vp_derivation *d)
                     VP_FIRST(at, 0, VP_TASK_BYTES, d->word, is_idle_name(d, d->init_task + (uint64_t)at)),
                     NAME_BYTES)))
         return false;
-    int list = VP_ONLY(at, 0, vp_settled(d, VP_F_TASK_NAME), d->word, is_task_list(d, at));
+    int list = d->task_list ? d->task_list
+                            : VP_ONLY(at, 0, vp_settled(d, VP_F_TASK_NAME), d->word, is_task_list(d, at));
     if (list < 0)
         return false;
+    d->task_list = list;
     d->task_count = 0;
     uint64_t task = d->init_task;
     do {
@@ -130,7 +132,8 @@ bool vp_derive_tasks(struct vp_derivation *d)
     return vp_settle_word(d, VP_F_TASK_STACK, stack) && vp_settle(d, VP_F_TASK_TID, ids, 4) &&
            vp_settle(d, VP_F_TASK_PID, ids + 4, 4) && vp_settle_word(d, VP_F_TASK_PARENT, parent) &&
            vp_settle_word(d, VP_F_TASK_LEADER, VP_ONLY(at, parent, name, word, holds_leaders(d, at))) &&
-           vp_settle(d, VP_F_TASK_FLAGS, VP_ONLY(at, stack + word, stack + word + 16, 4, holds_flags(d, at)), 4) &&
+           vp_settle(d, VP_F_TASK_FLAGS, VP_ONLY(at, stack + word, stack + word + 16, 4, holds_flags(d, at)),
+                     4) &&
            vp_settle_word(d, VP_F_TASK_MM, VP_ONLY(at, 0, ids, word, holds_address_spaces(d, at))) &&
            vp_settle_word(d, VP_F_MM_ROOT,
                           find_page_tables(d, vp_peek(d->kernel, d->tasks[VP_INIT_TASK], VP_F_TASK_MM)));
@@ -166,14 +169,16 @@ bool vp_derive_start_times(struct vp_derivation *d)
 {
     const vp_mentions *scheduler = vp_mentions_in(d, "__schedule");
     int word = d->word;
-    int start = VP_ONLY(at, vp_settled(d, VP_F_TASK_LEADER), vp_settled(d, VP_F_TASK_NAME), word,
-                        vp_mentions_offset(scheduler, at - 2 * word) && vp_mentions_offset(scheduler, at - word) &&
-                            vp_word_at(d, d->tasks[VP_KTHREADD], at - 2 * word) && holds_start_times(d, at));
+    int start =
+        VP_ONLY(at, vp_settled(d, VP_F_TASK_LEADER), vp_settled(d, VP_F_TASK_NAME), word,
+                vp_mentions_offset(scheduler, at - 2 * word) && vp_mentions_offset(scheduler, at - word) &&
+                    vp_word_at(d, d->tasks[VP_KTHREADD], at - 2 * word) && holds_start_times(d, at));
     return vp_settle(d, VP_F_TASK_START, start, 8) && vp_settle_word(d, VP_F_TASK_YIELDS, start - 2 * word) &&
            vp_settle_word(d, VP_F_TASK_PREEMPTIONS, start - word);
 }
 
-/* The count that a task was born with comes before its own. Of the first tasks, only init has run a program. */
+/* The count that a task was born with comes before its own. Of the first tasks, only init has run a program.
+ */
 static bool holds_exec_counts(const struct vp_derivation *d, int at, int width)
 {
     enum { MOST_BY_INIT = 1000 };
@@ -229,13 +234,15 @@ bool vp_derive_exec_flag(struct vp_derivation *d)
 static int find_numbers(const struct vp_derivation *d, int ids)
 {
     enum { PID_BYTES = 512 };
-    uint64_t first = vp_word_at(d, d->tasks[VP_INIT_TASK], ids), second = vp_word_at(d, d->tasks[VP_KTHREADD], ids);
+    uint64_t first = vp_word_at(d, d->tasks[VP_INIT_TASK], ids),
+             second = vp_word_at(d, d->tasks[VP_KTHREADD], ids);
     uint64_t third = vp_word_at(d, d->tasks[VP_KTHREADD + 1], ids);
     if (first == second || !vp_is_kernel_pointer(d, first))
         return -1;
     return VP_FIRST(at, 0, PID_BYTES, d->word,
                     vp_number_at(d, first, at, 4) == 1 && vp_number_at(d, second, at, 4) == 2 &&
-                        vp_number_at(d, third, at, 4) == vp_peek(d->kernel, d->tasks[VP_KTHREADD + 1], VP_F_TASK_TID) &&
+                        vp_number_at(d, third, at, 4) ==
+                            vp_peek(d->kernel, d->tasks[VP_KTHREADD + 1], VP_F_TASK_TID) &&
                         vp_is_kernel_pointer(d, vp_word_at(d, first, at + d->word)) &&
                         vp_word_at(d, first, at + d->word) == vp_word_at(d, second, at + d->word));
 }
@@ -262,5 +269,6 @@ bool vp_derive_signal_stacks(struct vp_derivation *d)
                             vp_mentions_offset(code, at + 2 * word));
     return vp_settle_word(d, VP_F_TASK_SIGNAL_STACK, start) &&
            vp_settle_word(d, VP_F_TASK_SIGNAL_STACK_SIZE, start + word) &&
-           !vp_word_at(d, d->tasks[VP_KTHREADD], start) && !vp_word_at(d, d->tasks[VP_KTHREADD], start + word);
+           !vp_word_at(d, d->tasks[VP_KTHREADD], start) &&
+           !vp_word_at(d, d->tasks[VP_KTHREADD], start + word);
 }

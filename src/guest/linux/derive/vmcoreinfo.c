@@ -36,7 +36,8 @@ bool vp_derive_from_vmcoreinfo(struct vp_derivation *d)
     const vp_mentions *mentions = vp_mentions_in(d, "vmcoreinfo_append_str");
     VP_EACH (mention, mentions) {
         uint64_t page = mention->kind == VP_MENTION_VARIABLE ? vp_word_at(d, mention->value, 0) : 0;
-        VP_FREED char *text = page % VP_PAGE ? NULL : (char *)vp_kernel_copy(d->kernel, page, VP_PAGE, VP_PAGE);
+        VP_FREED char *text =
+            page % VP_PAGE ? NULL : (char *)vp_kernel_copy(d->kernel, page, VP_PAGE, VP_PAGE);
         if (text && vp_starts_with(text, first_line)) {
             take(d, text);
             return true;

@@ -212,6 +212,7 @@ const struct vp_linux_cpu vp_linux_x86 = {
     .mentions = vp_x86_mentions,
     .derive_root_table = vp_x86_derive_root_table,
     .derive_current_task = vp_x86_derive_current_task,
+    .derive_hardware_ids = vp_x86_derive_hardware_ids,
     .derive_entry = vp_x86_derive_entry,
     .derive_thread_pointer = vp_x86_derive_thread_pointer,
     .write_entry = write_entry,

@@ -6,7 +6,8 @@
 bool vp_x86_derive_root_table(struct vp_derivation *d)
 {
     uint64_t image = vp_ksyms_address(d->symbols, "_stext");
-    VP_EACH (mention, vp_mentions_in(d, "lookup_address")) {
+    const vp_mentions *code = vp_mentions_in(d, "lookup_address");
+    VP_EACH (mention, code) {
         uint64_t table = mention->kind == VP_MENTION_VARIABLE ? vp_word_at(d, mention->value, 0) : 0;
         if (table > image && vp_kernel_adopt_root(d->kernel, table))
             return true;
@@ -19,12 +20,13 @@ static bool points_to_task(const struct vp_derivation *d, uint64_t address)
     return vp_is_task(d, vp_word_at(d, d->word == 8 ? address : (uint32_t)address, 0));
 }
 
-/* gettid loads little but the current task, and idle_cpu indexes the table of per-CPU offsets. The first CPU's
- * area must then have a task in that place. */
+/* gettid loads little but the current task, and idle_cpu indexes the table of per-CPU offsets. The first
+ * CPU's area must then have a task in that place. */
 bool vp_x86_derive_current_task(struct vp_derivation *d)
 {
     struct vp_kernel_addresses *at = &d->kernel->at;
-    VP_EACH (mention, vp_mentions_in(d, "__x64_sys_gettid __ia32_sys_gettid sys_gettid")) {
+    const vp_mentions *code = vp_mentions_in(d, "__x64_sys_gettid __ia32_sys_gettid sys_gettid");
+    VP_EACH (mention, code) {
         if (mention->access != VP_ACCESS_LOAD || mention->kind == VP_MENTION_MEMBER)
             continue;
         at->current_task = mention->value;
@@ -32,10 +34,43 @@ bool vp_x86_derive_current_task(struct vp_derivation *d)
             return points_to_task(d, at->current_task);
         break;
     }
-    VP_EACH (mention, vp_mentions_in(d, "idle_cpu")) {
+    code = vp_mentions_in(d, "idle_cpu");
+    VP_EACH (mention, code) {
         uint64_t offset = vp_word_at(d, mention->value, 0);
         if (at->current_task && offset && points_to_task(d, offset + at->current_task)) {
             at->per_cpu_offsets = mention->value;
+            return true;
+        }
+    }
+    return false;
+}
+
+static uint64_t apic_id_of(const struct vp_derivation *d, int cpu, uint64_t variable)
+{
+    uint64_t address = vp_word_at(d, d->kernel->at.per_cpu_offsets, cpu * d->word) + variable;
+    return vp_number_at(d, d->word == 8 ? address : (uint32_t)address, 0, 2);
+}
+
+/* One function starts by comparing its argument with the count of CPUs. The other looks up a CPU's APIC id,
+ * which must differ between the first two. */
+bool vp_x86_derive_hardware_ids(struct vp_derivation *d)
+{
+    enum { MOST_CPUS = 8192 };
+    struct vp_kernel_addresses *at = &d->kernel->at;
+    const vp_mentions *code = vp_mentions_in(d, "default_cpu_present_to_apicid");
+    VP_EACH (mention, code)
+        if (!at->cpu_count && mention->kind == VP_MENTION_VARIABLE && mention->width == 4)
+            at->cpu_count = mention->value;
+    uint64_t count = vp_number_at(d, at->cpu_count, 0, 4);
+    if (count < 2 || count > MOST_CPUS) {
+        at->cpu_count = 0;
+        return true;
+    }
+    code = vp_mentions_in(d, "default_send_IPI_single_phys");
+    VP_EACH (mention, code) {
+        if (mention->kind == VP_MENTION_CONSTANT && apic_id_of(d, 0, mention->value) < MOST_CPUS &&
+            apic_id_of(d, 0, mention->value) != apic_id_of(d, 1, mention->value)) {
+            at->hardware_id = mention->value;
             return true;
         }
     }
@@ -46,7 +81,8 @@ bool vp_x86_derive_current_task(struct vp_derivation *d)
 bool vp_x86_derive_entry(struct vp_derivation *d)
 {
     enum { SPARE_SLOT = 20 };
-    VP_EACH (mention, vp_mentions_in(d, "entry_SYSCALL_64")) {
+    const vp_mentions *code = vp_mentions_in(d, "entry_SYSCALL_64");
+    VP_EACH (mention, code) {
         if (mention->access == VP_ACCESS_STORE && mention->kind != VP_MENTION_MEMBER &&
             mention->value % VP_PAGE == SPARE_SLOT) {
             d->kernel->at.task_segment = mention->value - SPARE_SLOT;

@@ -7,5 +7,6 @@ struct vp_derivation;
 
 bool vp_x86_derive_root_table(struct vp_derivation *d);
 bool vp_x86_derive_current_task(struct vp_derivation *d);
+bool vp_x86_derive_hardware_ids(struct vp_derivation *d);
 bool vp_x86_derive_entry(struct vp_derivation *d);
 bool vp_x86_derive_thread_pointer(struct vp_derivation *d);

@@ -40,7 +40,7 @@ static const char escaped_forms[] = "mmmm!.....!.!n.!"
                                     "mmmmmmmmmmmmmmmm"
                                     "mmmmmmmmmmmmmmmm";
 
-enum { ESCAPED = 0x100, FS = 0x64, GS = 0x65, NARROW = 0x66, REX_WIDE = 8, REX_BASE = 1 };
+enum { ESCAPED = 0x100, FS = 0x64, GS = 0x65, NARROW = 0x66, LEA = 0x8d, REX_WIDE = 8, REX_BASE = 1 };
 
 struct instruction {
     unsigned opcode, rex, extension; /* extension: the middle bits of ModRM */
@@ -91,7 +91,8 @@ static void read_modrm(struct vp_cursor *code, unsigned word, struct instruction
     bool absolute = mode == 0 && base == NO_BASE;
     in->operand.kind = absolute ? VP_MENTION_VARIABLE : VP_MENTION_MEMBER;
     in->operand.value = read_signed(code, absolute || mode == 2 ? 4 : mode);
-    in->has_operand = in->form != 'n' && (base != STACK_POINTER || (in->rex & REX_BASE));
+    bool does_nothing = in->form == 'n' || (in->opcode == LEA && in->operand.value == 0);
+    in->has_operand = !does_nothing && (base != STACK_POINTER || (in->rex & REX_BASE));
 }
 
 static unsigned constant_width(const struct instruction *in)
