@@ -235,7 +235,7 @@ class WorkingGuest(Guest):
         """Runs each command in a process group of its own, for as long as the `with` lasts."""
         groups = [self.shell(f"setsid sh -c '{command}' & echo $!").split()[0] for command in commands]
         for pid in groups:  # its shell has become the program, or has started it
-            self.until(f"kill -0 -{pid} 2>/dev/null && {{ ! grep -qxE 'sh|setsid' /proc/{pid}/comm || grep -q . /proc/{pid}/task/{pid}/children; }}")
+            self.until(f"kill -0 -{pid} 2>/dev/null && {{ ! grep -qxE 'sh|setsid' /proc/{pid}/comm || grep -qsx 'PPid:.{pid}' /proc/[0-9]*/status; }}")
         try:
             yield groups
         finally:

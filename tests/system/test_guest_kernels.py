@@ -12,6 +12,7 @@ from test_guest_linux import profile, programs  # fixtures
 
 pytestmark = pytest.mark.lab
 
+BUILT = ["micro", "small"]  # by lab/mkkernel
 # What only a kernel's own description gives; see docs/guest-kernels.md.
 NEVER = r"""BPF_.*|TRACER_.*|LATCH_TREES|SAVED_SP|NODE_ID|MODULE_(NODE|INIT.*|REGIONS)|REGION.*|PAGE_(DIRTY|WRITEBACK)
     |DENTRY_ALIASES|INODE|INODE_NAMES|SUPER_(OWN|TYPE)|TYPE_NAME|TREE_.*|btf"""
@@ -19,11 +20,11 @@ NOT_IN_32_BITS = "INODE_GENERATION|PARKED_SP|task_segment"
 READ_IN_PART = {"TASK_IN_EXEC", "MOUNT_PUBLIC", "IDS_NUMBERS"}  # so their sizes do not matter
 
 
-def derived_in(flavour, folder, kernel_file="", seed=()):
+def derived_in(flavour, folder, kernel_file="", seed=(), tree=None):
     """What tests/tools/derive_kernel prints of that kernel, as {case: {name: value}}."""
     ram = ["-object", f"memory-backend-file,id=ram,size=256M,mem-path={folder}/ram,share=on", "-M", "memory-backend=ram"]
-    modules = [] if flavour in BUILT else ["wp512"]
-    with Guest(flavour, memory=256, cpus=2, qemu_args=ram, modules=modules, disk=flavour in BUILT) as guest:
+    modules = [] if flavour in BUILT else ["wp512", "overlay"]
+    with Guest(flavour, memory=256, cpus=2, qemu_args=ram, modules=modules, tree=tree, disk=flavour in BUILT) as guest:
         guest.shell("for module in $(cat /mod/order); do insmod $module; done; mount -t tmpfs none /tmp")
         guest.qmp("stop")
         root = re.search(r"CR3=(\w+)", guest.hmp("info registers"))[1]
@@ -48,6 +49,13 @@ def with_text_region(told):
     return told | moved
 
 
+def assert_as_told(cases, spared=NEVER):
+    told = cases.pop("told")
+    for case, derived in cases.items():
+        assert derived.items() - with_text_region(told).items() == set(), case
+        assert [name for name in told if name not in derived and not re.fullmatch(spared, name, re.X)] == [], case
+
+
 def long(*values):
     return [pytest.param(value, marks=pytest.mark.long) for value in values]
 
@@ -57,15 +65,24 @@ def test_all_that_is_derived_is_what_the_kernel_would_have_told(flavour, tmp_pat
     fetch_or_skip(flavour, tmp_path)
     seed = BUILD / "fuzz-seeds/derive" / flavour
     seed.parent.mkdir(parents=True, exist_ok=True)
-    cases = derived_in(flavour, tmp_path, debug_kernel(flavour, tmp_path) if flavour == "686-pae" else "", [seed])
-    told = cases.pop("told")
-    spared = f"{NEVER}|{NOT_IN_32_BITS}" if flavour == "686-pae" else NEVER
-    for case, derived in cases.items():
-        assert derived.items() - with_text_region(told).items() == set(), case
-        assert [name for name in told if name not in derived and not re.fullmatch(spared, name, re.X)] == [], case
+    if flavour == "686-pae":
+        assert_as_told(derived_in(flavour, tmp_path, debug_kernel(flavour, tmp_path), [seed]), f"{NEVER}|{NOT_IN_32_BITS}")
+    else:
+        assert_as_told(derived_in(flavour, tmp_path, seed=[seed]))
 
 
-BUILT = ["micro", "small"]
+MOUNTS = {"overlay": "-t overlay -o lowerdir=/bin:/mod none", "subfolder": "-o bind /bin"}
+
+
+@pytest.mark.parametrize("mount", long(*MOUNTS))
+def test_every_program_may_be_on_an_overlay_or_a_mounted_subfolder(mount, tmp_path):
+    init = tmp_path / "tree/init"
+    init.parent.mkdir()
+    init.write_text(f"""#!/bin/busybox sh
+        /bin/busybox --install -s /bin; export PATH=/bin; mount -t devtmpfs dev /dev
+        insmod /mod/overlay.ko && mount {MOUNTS[mount]} /bin && exec serve""")
+    init.chmod(0o755)
+    assert_as_told(derived_in("cloud-amd64", tmp_path, tree=init.parent))
 
 
 def built(flavour):

@@ -32,12 +32,15 @@ static size_t start_of_task(const struct vp_kernel_copy *copy, size_t name)
 
 size_t vp_image_find_init_task(const struct vp_kernel_copy *copy)
 {
-    size_t name = 0, task = SIZE_MAX;
-    for (unsigned i = 0; i < MAX_CANDIDATES && task == SIZE_MAX; i++) {
-        if ((name = find_bytes(copy, name + 1, "swapper", strlen("swapper"))) == SIZE_MAX)
-            break;
-        if (name % copy->word == 0)
-            task = start_of_task(copy, name);
+    static const char names[][16] = {"swapper/0", "swapper"}; /* the second if it was built for one CPU */
+    size_t task = SIZE_MAX;
+    for (size_t i = 0; i < VP_COUNT(names); i++) {
+        size_t at = 0;
+        for (unsigned tried = 0; tried < MAX_CANDIDATES && task == SIZE_MAX; tried++) {
+            if ((at = find_bytes(copy, at + 1, names[i], sizeof names[i])) == SIZE_MAX)
+                break;
+            task = at % copy->word ? SIZE_MAX : start_of_task(copy, at);
+        }
     }
     return task;
 }
@@ -135,6 +138,22 @@ static void derive_orc(struct vp_derivation *d, const struct vp_kernel_copy *cop
     }
 }
 
+/* The kernel gives the gaps around its read-only data back as free memory, where any file may come to lie.
+ * Until it has protected that data, it has not. */
+static struct vp_kernel_copy read_only_part(const struct vp_kernel *kernel, const struct vp_kernel_copy *copy)
+{
+    size_t start = SIZE_MAX, end = 0;
+    struct vp_translation page;
+    for (size_t at = 0; at < copy->length; at += (size_t)VP_MIN(page.span, copy->length - at)) {
+        if (vp_space_translate(&kernel->space, copy->address + at, &page) && !page.writable) {
+            start = VP_MIN(start, at);
+            end = at + (size_t)VP_MIN(page.span, copy->length - at);
+        }
+    }
+    return end ? (struct vp_kernel_copy){copy->bytes + start, end - start, copy->address + start, copy->word}
+               : *copy;
+}
+
 /* The data lies between the code and the start-up code. The gaps between its sections may be unmapped. */
 void vp_derive_from_image(struct vp_derivation *d)
 {
@@ -148,13 +167,14 @@ void vp_derive_from_image(struct vp_derivation *d)
     for (size_t done = 0; done < length; done += VP_PAGE)
         done += vp_space_copy(&kernel->space, start + done, bytes + done, length - done);
 
-    struct vp_kernel_copy copy = {bytes, length, start, kernel->word};
+    struct vp_kernel_copy copy = {bytes, length, start, kernel->word},
+                          constants = read_only_part(kernel, &copy);
     size_t task = vp_image_find_init_task(&copy);
     d->init_task = task == SIZE_MAX ? 0 : start + task;
     if (!vp_has(kernel, VP_F_TASK_TID))
-        derive_btf(kernel, &copy);
+        derive_btf(kernel, &constants);
     if (!kernel->at.orc_addresses && kernel->word == 8)
         derive_orc(d, &copy);
     if (kernel->build_id.length == 0)
-        vp_image_find_build_id(&copy, &kernel->build_id);
+        vp_image_find_build_id(&constants, &kernel->build_id);
 }

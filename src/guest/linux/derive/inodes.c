@@ -5,9 +5,10 @@
 
 enum { FILE_BYTES = 256, INODE_BYTES = 1024 };
 
-static uint64_t dentry_of(const struct vp_derivation *d, uint64_t file)
+/* On overlayfs that is the inode of a layer, which the dentry's need not be. */
+static uint64_t inode_of(const struct vp_derivation *d, uint64_t file)
 {
-    return vp_word_at(d, file, vp_settled(d, VP_F_FILE_PATH) + d->word);
+    return vp_peek(d->kernel, vp_peek(d->kernel, file, VP_F_FILE_CACHE), VP_F_CACHE_INODE);
 }
 
 /* With a `width` of 0, any will do. */
@@ -42,6 +43,12 @@ static bool holds_size(const struct vp_derivation *d, uint64_t inode, const stru
            size + VP_PAGE > code->offset + (code->end - code->start) && size >> 36 == 0;
 }
 
+static bool is_cache(const struct vp_derivation *d, uint64_t cache)
+{
+    uint64_t inode = vp_word_at(d, cache, 0);
+    return inode && cache - inode < INODE_BYTES && vp_peek(d->kernel, inode, VP_F_INODE_CACHE) == cache;
+}
+
 bool vp_derive_inodes(struct vp_derivation *d)
 {
     const struct vp_kernel *kernel = d->kernel;
@@ -50,15 +57,17 @@ bool vp_derive_inodes(struct vp_derivation *d)
     if (!vp_process_code(d, &code) ||
         !vp_settle_word(d, VP_F_DENTRY_INODE, vp_settled(d, VP_F_DENTRY_NAME) + word))
         return false;
-    uint64_t dentry = dentry_of(d, code.file), inode = vp_peek(kernel, dentry, VP_F_DENTRY_INODE);
+    uint64_t dentry = vp_word_at(d, code.file, vp_settled(d, VP_F_FILE_PATH) + word);
+    uint64_t named = vp_peek(kernel, dentry, VP_F_DENTRY_INODE);
     uint64_t folder = vp_peek(kernel, vp_peek(kernel, dentry, VP_F_DENTRY_PARENT), VP_F_DENTRY_INODE);
-    int super = vp_offset_of(d, inode, INODE_BYTES, vp_peek(kernel, dentry, VP_F_DENTRY_SUPER));
-    int cache = VP_FIRST(at, 0, INODE_BYTES, word, holds_cache(d, inode, at) && holds_cache(d, folder, at));
+    int super = vp_offset_of(d, named, INODE_BYTES, vp_peek(kernel, dentry, VP_F_DENTRY_SUPER));
+    int cache = VP_FIRST(at, 0, INODE_BYTES, word, holds_cache(d, named, at) && holds_cache(d, folder, at));
     if (!vp_settle_word(d, VP_F_INODE_SUPER, super) || !vp_settle_word(d, VP_F_INODE_CACHE, cache) ||
         !vp_settle_word(d, VP_F_CACHE_INODE, 0) ||
         !vp_settle_word(d, VP_F_FILE_CACHE,
-                        vp_offset_of(d, code.file, FILE_BYTES, vp_word_at(d, inode, cache))))
+                        VP_FIRST(at, 0, FILE_BYTES, word, is_cache(d, vp_word_at(d, code.file, at)))))
         return false;
+    uint64_t inode = inode_of(d, code.file);
     const vp_mentions *stat = vp_mentions_in(d, "generic_fillattr");
     int number = VP_FIRST(at, cache + word, cache + 3 * word, word,
                           loads(stat, at, 0) && holds_number(d, inode, folder, at));
@@ -76,7 +85,7 @@ bool vp_derive_inode_times(struct vp_derivation *d)
     struct vp_vma code;
     if (!vp_process_code(d, &code))
         return false;
-    uint64_t inode = vp_peek(d->kernel, dentry_of(d, code.file), VP_F_DENTRY_INODE);
+    uint64_t inode = inode_of(d, code.file);
     const vp_mentions *stat = vp_mentions_in(d, "generic_fillattr");
     int first = vp_settled(d, VP_F_INODE_SIZE) + 8, pair = 8 + d->word;
     bool paired = loads(stat, first + 2 * pair + 8, (unsigned)d->word) &&

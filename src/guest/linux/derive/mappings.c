@@ -101,7 +101,7 @@ bool vp_derive_mappings(struct vp_derivation *d)
                                  vp_settle_word(d, VP_F_VMA_MM, at) && list_mappings(d, all)) >= 0
                       : settle_red_black_tree(d, all);
     if (!listed ||
-        !vp_settle_word(d, VP_F_VMA_FLAGS, VP_ONLY(at, 0, VMA_BYTES, word, holds_flags(d, all, at))) ||
+        !vp_settle_word(d, VP_F_VMA_FLAGS, VP_FIRST(at, 0, VMA_BYTES, word, holds_flags(d, all, at))) ||
         !list_mappings(d, all))
         return false;
     int file = VP_FIRST(at, vp_settled(d, VP_F_VMA_FLAGS), VMA_BYTES, word, holds_files(d, all, at));
@@ -122,7 +122,7 @@ static bool holds_stack_bounds(const struct vp_derivation *d, int at)
 
 bool vp_derive_main_stack(struct vp_derivation *d)
 {
-    int stack = VP_ONLY(at, 0, MM_BYTES / 2, d->word, holds_stack_bounds(d, at));
+    int stack = VP_FIRST(at, 0, MM_BYTES / 2, d->word, holds_stack_bounds(d, at));
     return vp_settle_word(d, VP_F_MM_STACK, stack) && vp_settle_word(d, VP_F_MM_ARGUMENTS, stack + d->word) &&
            vp_settle_word(d, VP_F_MM_ENVIRONMENT_END, stack + 4 * d->word);
 }

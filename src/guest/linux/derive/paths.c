@@ -44,19 +44,31 @@ static bool holds_name(const struct vp_derivation *d, uint64_t dentry, int at)
     return length > 0 && length == vp_printable_length(d, vp_word_at(d, dentry, at));
 }
 
-/* Only a mount of a whole file system will do: its root is its own parent, and is called "/". */
+/* The root of the dentry's file system, which is its own parent; or 0. A mount's root may lie below it. */
+static uint64_t root_above(const struct vp_derivation *d, uint64_t dentry, int parent)
+{
+    for (unsigned depth = 0; depth < MAX_DEPTH && dentry; depth++) {
+        if (vp_word_at(d, dentry, parent) == dentry)
+            return dentry;
+        dentry = vp_word_at(d, dentry, parent);
+    }
+    return 0;
+}
+
 static bool try_path(struct vp_derivation *d, uint64_t file, int path)
 {
     uint64_t public = vp_word_at(d, file, path), dentry = vp_word_at(d, file, path + d->word);
     uint64_t root = root_in(d, public);
-    int parent = vp_offset_of(d, root, DENTRY_BYTES, root);
     int super = vp_offset_of(d, root, DENTRY_BYTES, super_in(d, public));
-    return parent > 0 && super > parent && vp_word_at(d, dentry, super) == super_in(d, public) &&
-           top_folder(d, dentry, root, parent) && vp_settle_word(d, VP_F_DENTRY_PARENT, parent) &&
+    if (super < 0 || vp_word_at(d, dentry, super) != super_in(d, public))
+        return false;
+    int parent = VP_ONLY(at, 0, super, d->word, top_folder(d, dentry, root, at) && root_above(d, root, at));
+    uint64_t top = parent < 0 ? 0 : root_above(d, root, parent);
+    return top && vp_settle_word(d, VP_F_DENTRY_PARENT, parent) &&
            vp_settle_word(d, VP_F_DENTRY_SUPER, super) &&
            vp_settle_word(d, VP_F_DENTRY_NAME,
                           VP_ONLY(at, parent, super, d->word,
-                                  holds_name(d, dentry, at) && vp_text_is(d, vp_word_at(d, root, at), "/")));
+                                  holds_name(d, dentry, at) && vp_text_is(d, vp_word_at(d, top, at), "/")));
 }
 
 static bool is_mount(const struct vp_derivation *d, uint64_t public)
@@ -89,7 +101,7 @@ bool vp_derive_paths(struct vp_derivation *d)
                    2 * word))
         return false;
     uint64_t mount = vp_word_at(d, code.file, vp_settled(d, VP_F_FILE_PATH));
-    int public = VP_ONLY(at, 2 * word, MOUNT_BYTES, word, leads_to_top_mount(d, mount, at));
+    int public = VP_FIRST(at, 2 * word, MOUNT_BYTES, word, leads_to_top_mount(d, mount, at));
     return vp_settle_word(d, VP_F_PATH_MOUNT, 0) && vp_settle_word(d, VP_F_PATH_DENTRY, word) &&
            vp_settle(d, VP_F_MOUNT_PUBLIC, public, 2 * word) && vp_settle_word(d, VP_F_MOUNT_ROOT, public) &&
            vp_settle_word(d, VP_F_MOUNT_SUPER, public + word) &&
@@ -130,8 +142,8 @@ bool vp_derive_folders(struct vp_derivation *d)
                       child + (uint64_t)(parent - 2 * word))
         return false;
     /* A dentry's link to its siblings comes just before its own children. */
-    int head = VP_ONLY(at, vp_settled(d, VP_F_DENTRY_SUPER), DENTRY_BYTES, word,
-                       child_in(d, root, (struct family){at, at - 2 * word, VP_F_DENTRY_PARENT}, child));
+    int head = VP_FIRST(at, vp_settled(d, VP_F_DENTRY_SUPER), DENTRY_BYTES, word,
+                        child_in(d, root, (struct family){at, at - 2 * word, VP_F_DENTRY_PARENT}, child));
     /* Before Linux 6.8 the list is a ring, whose head also points to the last child. */
     bool is_ring = head >= 0 && vp_word_at(d, vp_word_at(d, root, head + word), 0) == root + (uint64_t)head;
     return vp_settle_word(d, VP_F_DENTRY_HASHED, parent - word) &&
@@ -190,7 +202,7 @@ bool vp_derive_mount_tree(struct vp_derivation *d)
 {
     uint64_t top = top_mount(d);
     int word = d->word,
-        head = VP_ONLY(at, vp_settled(d, VP_F_MOUNT_SUPER), MOUNT_BYTES, word, mount_in(d, top, at));
+        head = VP_FIRST(at, vp_settled(d, VP_F_MOUNT_SUPER), MOUNT_BYTES, word, mount_in(d, top, at));
     uint64_t child = head < 0 ? 0 : mount_in(d, top, head);
     return child && vp_settle(d, VP_F_MOUNT_CHILDREN, head, 2 * word) &&
            vp_settle(d, VP_F_MOUNT_SIBLINGS, head + 2 * word, 2 * word) &&

@@ -2,7 +2,6 @@
  * and returns whether it has verified them. If it has not, all that it wrote is undone. */
 #pragma once
 
-#include "guest/linux/derive/derive.h"
 #include "guest/linux/derive/mentions.h"
 #include "guest/linux/vma.h"
 
@@ -32,7 +31,8 @@ struct vp_derivation {
     uint64_t task, mm;
 };
 
-/* Both give the offset for which `condition` holds, or -1. With VP_ONLY, no second one may. */
+/* Both give the offset for which `condition` holds, or -1. With VP_ONLY, no second one may. A search that
+ * may run past the structure's end needs VP_FIRST, since another of its kind often lies there. */
 #define VP_FIRST(offset, from, to, step, condition)                                                          \
     ({                                                                                                       \
         int offset = (from);                                                                                 \
