@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/cursor.h"
 #include "base/file.h"
 #include "base/map.h"
 #include "fuzz/derive_image.h"
@@ -83,8 +84,7 @@ static void print_kernel(const char *title, const struct vp_kernel *kernel)
     print_number(title, "direct_map",
                  at->direct_map ? vp_peek_word(kernel, at->direct_map) : kernel->fixed_direct_map);
     print_number(title, "stack_size", kernel->stack_size);
-    print_number(title, "build_id",
-                 kernel->build_id.length ? vp_hash_bytes(&kernel->build_id, sizeof kernel->build_id) : 0);
+    print_number(title, "build_id", vp_load(kernel->build_id.bytes, 8));
 }
 
 static void derive(const char *title, const struct vp_space *space, const struct vp_discovery *found,

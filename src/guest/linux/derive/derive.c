@@ -94,18 +94,37 @@ static bool try_step(struct vp_derivation *d, bool (*run)(struct vp_derivation *
     return false;
 }
 
-/* The oldest and the newest in turn. */
+static bool agree(const struct vp_kernel *a, const struct vp_kernel *b)
+{
+    for (enum vp_field field = 0; field < VP_FIELD_COUNT; field++) {
+        const struct vp_place *left = &a->layout.of[field], *right = &b->layout.of[field];
+        if (left->present != right->present || left->bits != right->bits || left->size != right->size)
+            return false;
+    }
+    return a->fixed_page_array == b->fixed_page_array;
+}
+
+/* A process that is just starting or ending can mislead, so the first two that give an answer must agree.
+ * The oldest and the newest are tried in turn. */
 static bool try_on_processes(struct vp_derivation *d, const struct step *step)
 {
-    unsigned tried = 0;
-    for (size_t i = 0; i < d->task_count && tried < MAX_PROCESSES_TRIED; i++) {
+    struct vp_kernel before = *d->kernel, first = before;
+    unsigned tried = 0, answers = 0;
+    bool agreed = true;
+    for (size_t i = 0; i < d->task_count && tried < MAX_PROCESSES_TRIED && answers < 2; i++) {
         d->task = d->tasks[i % 2 ? d->task_count - 1 - i / 2 : i / 2];
         d->mm = vp_peek(d->kernel, d->task, VP_F_TASK_MM);
         tried += d->mm != 0;
-        if (d->mm && try_step(d, step->run))
-            return true;
+        if (!d->mm || !try_step(d, step->run))
+            continue;
+        if (answers++ == 0)
+            first = *d->kernel;
+        agreed = agree(&first, d->kernel);
+        *d->kernel = before;
     }
-    return false;
+    if (agreed)
+        *d->kernel = first;
+    return answers > 0 && agreed;
 }
 
 bool vp_derive(struct vp_derivation *d)
