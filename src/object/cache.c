@@ -47,9 +47,9 @@ static int open_cache(bool make)
     /* systemd sets the first for a service. */
     const char *own = setting("CACHE_DIRECTORY"), *shared = setting("XDG_CACHE_HOME"),
                *home = setting("HOME");
-    VP_FREED char *path = own      ? vp_format("%s/guest-files", own)
-                          : shared ? vp_format("%s/virtprof/guest-files", shared)
-                                   : vp_format("%s/.cache/virtprof/guest-files", home ? home : ".");
+    VP_FREED char *path = shared ? vp_format("%s/virtprof/guest-files", shared)
+                          : own  ? vp_format("%s/guest-files", own)
+                                 : vp_format("%s/.cache/virtprof/guest-files", home ? home : ".");
     int folder = path[0] == '/' ? open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     for (char *rest = path, *name; folder >= 0 && (name = strsep(&rest, "/"));) {
         if (*name) {

@@ -82,14 +82,14 @@ struct vp_hv_ops {
     /* Sets the snapshot's state, but for its time, weight and vCPU, and calls vp_capture. */
     enum vp_hv_result (*snapshot)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
                                   struct vp_snapshot *out);
-    /* Says where the guest's disks are to be found. It is called once, after `attach`. */
-    void (*list_disks)(struct vp_hv *hv, struct vp_disk_source *out);
     void (*detach)(struct vp_hv *hv);
 
     /* The rest may be NULL. These two enclose the snapshots of all vCPUs. */
     void (*begin_round)(struct vp_hv *hv);
     void (*end_round)(struct vp_hv *hv);
     const struct vp_hv_mapper *mapper;
+    /* Says where the guest's disks are to be found. It is called once, after `attach`. */
+    void (*list_disks)(struct vp_hv *hv, struct vp_disk_source *out);
     /* For a back end that takes its snapshots by itself, and is asked for one only to warm up: the next
      * that is ready, with its time, weight and vCPU, or NULL; and what to capture from now on. */
     const struct vp_snapshot *(*next)(struct vp_hv *hv);

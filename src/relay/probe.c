@@ -415,7 +415,7 @@ static bool start_fetcher(struct probe *probe, struct vp_err *err)
 {
     const struct vp_guest_spec *spec = probe->spec;
     VP_SCOPED(vp_disk_source_free) struct vp_disk_source source = {0};
-    if (!reads_no_disk(spec))
+    if (probe->ops->list_disks && !reads_no_disk(spec))
         probe->ops->list_disks(probe->hv, &source);
     if (spec->disk_count > 0)
         vp_disk_source_free(&source);

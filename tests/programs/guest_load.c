@@ -136,6 +136,34 @@ __attribute__((noinline)) static void *spin_in_thread(void *unused)
     return unused;
 }
 
+LOAD serve(int in, int out)
+{
+    prctl(PR_SET_NAME, "ping");
+    while (write(out, buffer, 1) == 1 && read(in, buffer, 1) == 1) {
+    }
+}
+
+LOAD answer(int in, int out)
+{
+    prctl(PR_SET_NAME, "pong");
+    while (read(in, buffer, 1) == 1 && write(out, buffer, 1) == 1) {
+    }
+}
+
+/* Two processes on one CPU, each of which waits for the other. */
+static void make_switches(void)
+{
+    int there[2], back[2];
+    unsigned long first_cpu = 1;
+    if (pipe(there) != 0 || pipe(back) != 0 ||
+        syscall(SYS_sched_setaffinity, 0, sizeof first_cpu, &first_cpu) != 0)
+        return;
+    if (fork() == 0)
+        answer(there[0], back[1]);
+    else
+        serve(back[0], there[1]);
+}
+
 int main(int argc, char **argv)
 {
     const char *kind = argc > 1 ? argv[1] : "";
@@ -146,6 +174,8 @@ int main(int argc, char **argv)
         make_faults();
     else if (strcmp(kind, "interrupts") == 0)
         make_interrupts();
+    else if (strcmp(kind, "switches") == 0)
+        make_switches();
     else if (strcmp(kind, "time") == 0)
         ask_time();
     else if (strcmp(kind, "bpf") == 0)

@@ -14,12 +14,12 @@ def start(guest, command):
     guest.shell(f"rm -f /tmp/out; {command} >/tmp/out & job=$!; until grep -qs ready /tmp/out; do kill -0 $job || break; sleep 0.2; done; kill -0 $job", timeout=600)
 
 
-def stacks_of(guest, command, profile, then=":", until=None):
+def stacks_of(guest, command, profile, then=":", until=None, options=""):
     """`until` is a test of frames, and the percentage of the samples of `jit` that must come to pass it."""
     start(guest, command)
     try:
         guest.shell(then, timeout=600)
-        with recording(guest, profile):
+        with recording(guest, profile, options):
             await_samples(profile, 300)
             if until:
                 await_share(profile, *until, "--process", "jit")
@@ -31,7 +31,6 @@ def stacks_of(guest, command, profile, then=":", until=None):
 @pytest.fixture(scope="module")
 def guest(tmp_path_factory):
     with WorkingGuest(files=[build_program("jit.c", tmp_path_factory.mktemp("jit"))], disk=True) as booted:
-        booted.shell("cat /bin/jit /lib/*/libc.so.6 >/dev/null")  # their tables, from the disk
         yield booted
 
 
@@ -61,11 +60,12 @@ def test_a_long_map(guest, tmp_path):
     assert share(only(stacks, lambda frames: frames[0] == "jit"), lambda frames: frames[-1] == "early_[j]") > 80
 
 
-def test_a_map_whose_start_has_left_the_page_cache(guest, tmp_path):
+@pytest.mark.parametrize("options", ["", ",disk=none"])
+def test_a_map_whose_start_has_left_the_page_cache(guest, tmp_path, options):
     grow = "'sh=yes 1000 60 filler | head -n 9999 >>/tmp/perf-$PPID.map'"
     evict = "'sh=sync; echo 1 >/proc/sys/vm/drop_caches; cat /bin/jit /lib/*/libc.so.6 >/dev/null'"
     stacks_of(guest, f"jit {line('@0 b replaced')} {grow} {evict} {grow} {line('@0 b kept')} print=ready run=0,600000", tmp_path / "profile",
-              until=(lambda frames: frames[-1] == "kept_[j]", 80))
+              until=(lambda frames: frames[-1] == "kept_[j]", 80), options=options)
 
 
 @pytest.fixture(scope="module")

@@ -48,7 +48,6 @@ def guest(request, programs):
         assert ("pti" in flags) == ("pti" in request.param) and ("la57" in flags) == ("5level" in request.param)
         booted.shell("for module in af-alg algif-hash overlay; do insmod /mod/$module.ko; done")
         booted.shell("sysctl -w crypto.af_alg_restrict=0", status=None)  # newer kernels have it
-        booted.shell("cat /bin/load32 /bin/stacks* /bin/busy /bin/alpha /bin/beta >/dev/null")  # their tables, from the disk
         yield booted
 
 
@@ -96,19 +95,28 @@ WAYS_IN = [
 
 
 def test_kernel_stacks_are_whole_and_run_into_the_program_and_have_the_names_of_kallsyms(guest, profile):
-    """In a context switch, where an emulator spends much time, the next task's page tables hide the user's frames."""
     def whole(frames):
         return "[truncated]" not in frames
 
     with guest.running("guest_load calls", "guest_load faults", "guest_load interrupts", "load32 calls"), recording(guest, profile):
-        await_share(profile, whole, 96, among=lambda frames: "__schedule_[k]" not in frames, samples=2000)
-        await_share(profile, whole, 88)
+        await_share(profile, whole, 96, samples=2000)
         for thread, frame, path in WAYS_IN:
             await_share(profile, in_order(*path), 85, among=lambda frames: frames[0] == thread and frame in frames, samples=30)
     assert_kernel_names(profile, guest.read("/proc/kallsyms"))
 
 
 @pytest.mark.long
+def test_a_context_switch_has_the_stack_of_its_own_task(guest, profile):
+    """The page tables change first, then the stack, and last the current task. The two have the same addresses."""
+    def own(frames):
+        return in_order("_start", "main", {"ping": "serve", "pong": "answer"}[frames[0]])(frames)
+
+    with guest.running("guest_load switches"), recording(guest, profile):
+        for place in "switch_mm_irqs_off_[k]", "__switch_to_[k]":
+            await_share(profile, own, 95, among=lambda frames: frames[0] in ("ping", "pong") and place in frames, samples=60)
+    assert not only(busy_stacks(profile), lambda frames: (frames[0], True) in (("ping", "answer" in frames), ("pong", "serve" in frames)))
+
+
 def test_tasks_are_told_apart_without_a_hold(guest):
     """Another user may not trace QEMU, so all is read through QMP, long after each sample."""
     if os.geteuid() != 0:
@@ -213,19 +221,19 @@ def test_exec_never_leaves_a_stale_name(guest, profile):
 
 @pytest.mark.long
 @pytest.mark.parametrize("guest", [WITH_DISK], indirect=True)
-def test_symbols_that_are_only_on_the_disk(guest, programs, profile):
+def test_symbols_on_a_disk_that_is_not_read(guest, programs, profile):
     tree = programs[1]
     with guest.running("/opt/large"):
-        record(guest, profile, 1)
+        record(guest, profile, 1, ",disk=none")
         facts = info(profile)
         assert facts["unnamed"]["not_in_guest_memory"] >= 0.8 * facts["samples"]
         assert (facts["wanted_files"][0]["path"], facts["wanted_files"][0]["build_id"]) == ("/opt/large", "1a26e000")
         assert share(busy_stacks(profile, "--symbols", tree), in_order("main", "call_")) >= 90
 
-        record(guest, profile, 1, f",root={tree}")
+        record(guest, profile, 1, f",disk=none,root={tree}")
         assert share(busy_stacks(profile), in_order("main", "call_")) >= 90
 
-        with recording(guest, profile):
+        with recording(guest, profile, ",disk=none"):
             await_samples(profile, 1, "--process", "large")
             guest.shell("cat /opt/large >/dev/null")
             eventually(lambda: assert_share(busy_stacks(profile, "--process", "large", "--time", f"{max(0, info(profile)['seconds'] - 1):.1f},"),

@@ -15,9 +15,7 @@ WORK = ("for module in $(cat /mod/order); do insmod $module; done; until [ -e {0
 
 
 @pytest.fixture
-def image(tmp_path, monkeypatch):
-    """Views get an empty cache, so the names are the recorder's."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def image(tmp_path):
     for folder in "tree", "images":
         (tmp_path / folder).mkdir()
     large_program(tmp_path / "tree", 4096, "-static")

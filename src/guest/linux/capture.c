@@ -60,20 +60,42 @@ static void write_kernel_stacks(struct vp_builder *b, const struct vp_thread_ste
         vp_step_set(b, sp, vp_constant(0));
 }
 
-/* A back end may know neither the stack pointer nor the page tables of the moment. The tables are then found
- * from the task, and the stack above the frame pointer serves for code whose unwind rules go by that. */
-static void write_frame_pointer_start(struct vp_builder *b, const struct vp_thread_steps *thread,
-                                      const struct vp_kernel *kernel, struct vp_operand sp)
+/* A program can only subtract to get a physical address, which does not do for a paravirtualized kernel. */
+bool vp_captures_through_own_root(const struct vp_kernel *kernel)
+{
+    struct vp_translation page;
+    uint64_t table = vp_space_table(&kernel->space);
+    return kernel->word == 8 && vp_has(kernel, VP_F_MM_ROOT) &&
+           vp_space_translate(&kernel->space, vp_direct_map(kernel) + table, &page) && page.physical == table;
+}
+
+/* Leaves the block if the task has no page tables. */
+static void write_own_root(struct vp_builder *b, const struct vp_thread_steps *thread,
+                           const struct vp_kernel *kernel)
 {
     struct vp_operand mm = vp_write_member(b, thread, vp_input(VP_IN_TASK), VP_F_TASK_MM);
+    vp_step_only_if(b, vp_nonzero(mm));
     struct vp_operand tables = vp_write_member(b, thread, mm, VP_F_MM_ROOT);
     vp_step_only_if(b, vp_nonzero(tables));
-    struct vp_operand direct_map =
-        kernel->at.direct_map ? vp_step_load(b, thread->kernel, vp_constant(kernel->at.direct_map), 8)
-                              : vp_constant(kernel->fixed_direct_map);
-    struct vp_operand root = vp_step_subtract(b, tables, direct_map);
-    vp_step_set(b, thread->user, vp_plus(root, (int64_t)vp_guest_space(0, kernel->space.paging)));
-    vp_step_set(b, sp, vp_input(VP_IN_FP));
+    uint64_t difference = vp_guest_space(0, kernel->space.paging) - vp_direct_map(kernel);
+    vp_step_set(b, thread->user, vp_plus(tables, (int64_t)difference));
+}
+
+/* In a context switch the CPU moves to the next task's stack before that is its current task. */
+static void write_next_task(struct vp_builder *b, const struct vp_thread_steps *thread,
+                            const struct vp_kernel *kernel, uint64_t task_pointer)
+{
+    if (!kernel->at.run_queues || !vp_has(kernel, VP_F_QUEUE_TASK))
+        return;
+    uint64_t queue = task_pointer - kernel->at.current_task + kernel->at.run_queues;
+    VP_IF (b, vp_flags_are(b, VP_VCPU_USER, 0)) {
+        struct vp_operand next = vp_write_member(b, thread, vp_constant(queue), VP_F_QUEUE_TASK);
+        vp_step_only_if(b, vp_differ(next, vp_input(VP_IN_TASK)));
+        struct vp_operand base = vp_write_member(b, thread, next, VP_F_TASK_STACK);
+        vp_step_only_if(b, vp_nonzero(base));
+        vp_step_only_if(b, vp_within(b, vp_input(VP_IN_SP), base, vp_constant(kernel->stack_size)));
+        vp_step_set(b, vp_input(VP_IN_TASK), next);
+    }
 }
 
 static void write_stacks(struct vp_builder *b, const struct vp_thread_steps *thread,
@@ -84,11 +106,16 @@ static void write_stacks(struct vp_builder *b, const struct vp_thread_steps *thr
         vp_step_only_if(b, vp_nonzero(sp));
         kernel->cpu->write_entry(b, thread, kernel, task_pointer, sp, vp_this_block(b));
         write_kernel_stacks(b, thread, kernel, sp);
+        if (vp_captures_through_own_root(kernel))
+            write_own_root(b, thread, kernel);
     }
+    /* A back end may know neither the stack pointer nor the page tables of the moment. The stack above the
+     * frame pointer then serves for code whose unwind rules go by that. */
     if (kernel->word == 8) {
         VP_IF (b, vp_zero(sp)) {
             vp_step_only_if(b, vp_flags_are(b, VP_VCPU_USER, VP_VCPU_USER));
-            write_frame_pointer_start(b, thread, kernel, sp);
+            write_own_root(b, thread, kernel);
+            vp_step_set(b, sp, vp_input(VP_IN_FP));
         }
     }
     VP_IF (b, vp_nonzero(sp))
@@ -111,6 +138,7 @@ static void write_task_and_stacks(struct vp_builder *b, const struct vp_kernel *
     struct vp_thread_steps thread = {kernel->cpu, &kernel->layout, kernel->word, *limits, own_space, space};
     vp_step_set(b, task, vp_step_load(b, own_space, vp_constant(task_pointer), kernel->word));
     vp_step_only_if(b, vp_nonzero(task));
+    write_next_task(b, &thread, kernel, task_pointer);
     write_task(b, &thread);
     if (limits->most)
         VP_IF (b, vp_flags_are(b, VP_VCPU_NO_STACKS, 0))

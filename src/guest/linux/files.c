@@ -67,8 +67,7 @@ static bool read_frame(const struct vp_kernel *kernel, uint64_t page, uint64_t o
     uint64_t physical = (page - array) / page_size * VP_PAGE + offset;
     if (kernel->word == 4) /* high memory has no lasting virtual address */
         return vp_ram_read(kernel->space.ram, physical, out, count);
-    uint64_t direct_map = at->direct_map ? vp_peek_word(kernel, at->direct_map) : kernel->fixed_direct_map;
-    return vp_space_read(&kernel->space, direct_map + physical, out, count);
+    return vp_space_read(&kernel->space, vp_direct_map(kernel) + physical, out, count);
 }
 
 static bool has_flag(const struct vp_kernel *kernel, uint64_t page, enum vp_field flag)

@@ -76,6 +76,7 @@ static struct vp_kernel_addresses find_addresses(const struct vp_kernel_names *n
 {
     return (struct vp_kernel_addresses){
         .per_cpu_offsets = address_of(names, "__per_cpu_offset"),
+        .run_queues = address_of(names, "runqueues"),
         .cpu_count = address_of(names, "nr_cpu_ids"),
         .init_cgroups = address_of(names, "init_css_set"),
         .timekeeper = vp_kernel_symbol(names, "shadow_timekeeper timekeeper_data tk_core"),

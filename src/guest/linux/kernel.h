@@ -10,6 +10,7 @@ enum { VP_LANDMARK_BYTES = 192 };
 /* Addresses of the kernel's variables; 0 where it has none, or does not say. */
 struct vp_kernel_addresses {
     uint64_t root_table, per_cpu_offsets, current_task, init_cgroups, timekeeper;
+    uint64_t run_queues;
     uint64_t cpu_count, hardware_id;
     uint64_t modules, bpf_tree, tracers, tracer, tracer_with_registers;
     uint64_t page_array, direct_map; /* each holds an address */
@@ -82,6 +83,12 @@ static inline uint32_t vp_offset(const struct vp_kernel *kernel, enum vp_field f
  * them therefore needs one check, at its end. */
 uint64_t vp_peek(const struct vp_kernel *kernel, uint64_t structure, enum vp_field field);
 uint64_t vp_peek_word(const struct vp_kernel *kernel, uint64_t address);
+/* Where a 64-bit kernel has all of RAM mapped. */
+static inline uint64_t vp_direct_map(const struct vp_kernel *kernel)
+{
+    return kernel->at.direct_map ? vp_peek_word(kernel, kernel->at.direct_map) : kernel->fixed_direct_map;
+}
+
 /* For the caller to free; NULL if unreadable or over `limit` bytes. A NUL follows it. */
 uint8_t *vp_kernel_copy(const struct vp_kernel *kernel, uint64_t address, uint64_t size, size_t limit);
 

@@ -26,6 +26,7 @@
     X(TASK_SIGNAL_STACK_SIZE, "task_struct.sas_ss_size")                                                     \
     X(TASK_THREAD_POINTER, "task_struct.thread.fsbase")                                                      \
     X(TASK_THREAD_POINTER_32, "task_struct.thread.tls_array")                                                \
+    X(QUEUE_TASK, "rq.curr")                                                                                 \
     X(SAVED_SP, "pt_regs.sp")                                                                                \
     X(IDS_LEVEL, "pid.level")                                                                                \
     X(IDS_NUMBERS, "pid.numbers")                                                                            \

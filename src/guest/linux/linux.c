@@ -139,7 +139,10 @@ static enum vp_stack_end walk_user(struct vp_linux *system, const struct vp_mome
         return VP_END_GUEST_UNKNOWN;
     }
     struct vp_space space = moment->space;
-    if (moment->state->flags & VP_VCPU_OLD_ROOT)
+    bool may_switch = !(moment->state->flags & VP_VCPU_USER) &&
+                      is_on_stack(system, moment, system->task.stack) &&
+                      vp_captures_through_own_root(system->kernel);
+    if (may_switch || (moment->state->flags & VP_VCPU_OLD_ROOT))
         space.root = vp_task_root(system->kernel, &system->task);
     struct vp_user_sample sample = {.task = &system->task,
                                     .space = &space,
