@@ -29,5 +29,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     memcpy(text, data, size);
     vp_vmcoreinfo_number(text, "SIZE(page)", &(uint64_t){0});
     vp_vmcoreinfo_number(text, "SYMBOL(mem_map)", &(uint64_t){0});
+    vp_vmcoreinfo_build_id(text, &(struct vp_build_id){0});
     return 0;
 }

@@ -212,7 +212,7 @@ TEST(the_operands_of_instructions_are_found)
                             offsetof(struct vp_mention, width) + sizeof(unsigned));
 }
 
-TEST(vmcoreinfo_has_numbers_in_two_bases)
+TEST(vmcoreinfo_has_numbers_in_two_bases_and_a_build_id)
 {
     static const char text[] = "OSRELEASE=6.1\nSYMBOL(mem_map)=c1d0\nSIZE(page)=40\nSIZE(zone)=12";
     uint64_t value;
@@ -220,6 +220,10 @@ TEST(vmcoreinfo_has_numbers_in_two_bases)
     assert_true(vp_vmcoreinfo_number(text, "SIZE(page)", &value) && value == 40);
     assert_false(vp_vmcoreinfo_number(text, "SIZE(zone)", &value)); /* the line is not whole */
     assert_false(vp_vmcoreinfo_number(text, "(page)", &value));
+    struct vp_build_id id;
+    assert_true(vp_vmcoreinfo_build_id("\nBUILD-ID=a1000000000000000000000000000000000000ff\n", &id));
+    assert_true(id.length == 20 && id.bytes[0] == 0xa1 && id.bytes[19] == 0xff);
+    assert_false(vp_vmcoreinfo_build_id("\nBUILD-ID=a1\n", &id));
 }
 
 #define WITH_KERNEL(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
@@ -232,7 +236,7 @@ int main(void)
         WITH_KERNEL(debuginfod_is_the_last_resort_and_another_builds_file_is_refused),
         WITH_KERNEL(an_answer_that_comes_after_a_reboot_is_dropped),
         cmocka_unit_test(the_operands_of_instructions_are_found),
-        cmocka_unit_test(vmcoreinfo_has_numbers_in_two_bases),
+        cmocka_unit_test(vmcoreinfo_has_numbers_in_two_bases_and_a_build_id),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

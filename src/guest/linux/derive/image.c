@@ -138,20 +138,21 @@ static void derive_orc(struct vp_derivation *d, const struct vp_kernel_copy *cop
     }
 }
 
-/* The kernel gives the gaps around its read-only data back as free memory, where any file may come to lie.
- * Until it has protected that data, it has not. */
+/* The longest run of read-only pages, or all if the kernel has not protected any yet. Once it has, the gaps
+ * around that run are free memory, where any file or module may come to lie. */
 static struct vp_kernel_copy read_only_part(const struct vp_kernel *kernel, const struct vp_kernel_copy *copy)
 {
-    size_t start = SIZE_MAX, end = 0;
-    struct vp_translation page;
-    for (size_t at = 0; at < copy->length; at += (size_t)VP_MIN(page.span, copy->length - at)) {
-        if (vp_space_translate(&kernel->space, copy->address + at, &page) && !page.writable) {
-            start = VP_MIN(start, at);
-            end = at + (size_t)VP_MIN(page.span, copy->length - at);
-        }
+    struct vp_kernel_copy longest = {.word = copy->word};
+    for (size_t start = 0, end = 0; end < copy->length;) {
+        struct vp_translation page;
+        bool read_only = vp_space_translate(&kernel->space, copy->address + end, &page) && !page.writable;
+        end += (size_t)VP_MIN(page.span, copy->length - end);
+        start = read_only ? start : end;
+        if (end - start > longest.length)
+            longest =
+                (struct vp_kernel_copy){copy->bytes + start, end - start, copy->address + start, copy->word};
     }
-    return end ? (struct vp_kernel_copy){copy->bytes + start, end - start, copy->address + start, copy->word}
-               : *copy;
+    return longest.length ? longest : *copy;
 }
 
 /* The data lies between the code and the start-up code. The gaps between its sections may be unmapped. */

@@ -17,10 +17,26 @@ bool vp_vmcoreinfo_number(const char *text, const char *key, uint64_t *out)
     return *end == '\n';
 }
 
+bool vp_vmcoreinfo_build_id(const char *text, struct vp_build_id *out)
+{
+    static const char start[] = "\nBUILD-ID=";
+    enum { SHA1_BYTES = 20 };
+    const char *digits = strstr(text, start);
+    if (!digits || strspn(digits += strlen(start), "0123456789abcdef") != 2 * (size_t)SHA1_BYTES ||
+        strspn(digits, "0") == 2 * (size_t)SHA1_BYTES) /* the kernel has found none */
+        return false;
+    *out = (struct vp_build_id){.length = SHA1_BYTES};
+    for (size_t i = 0; i < SHA1_BYTES; i++)
+        out->bytes[i] = (uint8_t)strtoul((char[]){digits[2 * i], digits[2 * i + 1], 0}, NULL, 16);
+    return true;
+}
+
 static void take(struct vp_derivation *d, const char *text)
 {
     struct vp_kernel *kernel = d->kernel;
     uint64_t value;
+    if (kernel->build_id.length == 0)
+        vp_vmcoreinfo_build_id(text, &kernel->build_id);
     if (!kernel->root_is_own && vp_vmcoreinfo_number(text, "SYMBOL(swapper_pg_dir)", &value))
         vp_kernel_adopt_root(kernel, value);
     if (!kernel->at.page_array && kernel->word == 4 && vp_vmcoreinfo_number(text, "SYMBOL(mem_map)", &value))
