@@ -96,7 +96,8 @@ class DebianGuest(Guest):
         """Runs the command, and drops the guest's caches once that process has got going."""
         self.shell(f"systemd-run --quiet --collect --unit=work --service-type=exec {command}")
         try:
-            self.until(f"[ $(ps -C {process} -o cputimes= | sort -n | tail -n 1) -ge 3 ] 2>/dev/null", timeout=900)
+            busy = "pgrep -nf '^postgres: postgres postgres 127' && pgrep -f '^pgbench -c' >/dev/null" if process == "postgres" else f"pgrep -nx {process}"
+            self.until(f"pid=$({busy}) && [ $(ps -o cputimes= -p $pid) -ge 2 ] 2>/dev/null", timeout=900)
             self.shell("sync; echo 3 >/proc/sys/vm/drop_caches")
             yield
         finally:
