@@ -88,6 +88,7 @@ class DebianGuest(Guest):
     def _start(self):
         self._launch()
         self.expect(r"@@done 0\n", timeout=900)
+        self.shell("systemctl stop postgresql@15-main")  # its background work would count as the workload's
         # A file that the guest has only just written is not on its disk; users' programs were installed long ago.
         self.shell("fsfreeze -f / && fsfreeze -u /")
 

@@ -65,10 +65,11 @@ def test_whole_stacks_and_every_name_that_the_guest_has(guest, profile, tmp_path
 def test_postgres_with_its_debug_package(guest, profile):
     facts = record(guest, profile, postgres_command("/opt/postgres/bin", "/var/lib/postgresql/own", 6001), "postgres")
     rows = [row for row in report(profile, "--process", "postgres", "--sort", "mode,line")["rows"] if row["mode"] == "user"]
-    with_lines = sum(row["self"] for row in rows if not row["line"].startswith("[")) / sum(row["self"] for row in rows)
-    print(f"{100 * with_lines:.2f}% with lines", sorted((row["self"], row["line"]) for row in rows if row["line"].startswith("["))[-9:])
+    with_lines = sum(row["self"] for row in rows if not row["line"].startswith("["))
+    total, in_stubs = sum(row["self"] for row in rows), sum(row["self"] for row in rows if row["line"].endswith("@plt]"))
+    print(f"of {total} samples in user code, {with_lines} have lines, and {in_stubs} are in PLT stubs")
     assert facts["unnamed"]["total"] <= 0.01 * facts["samples"]
-    assert with_lines >= 0.99
+    assert with_lines >= 0.99 * (total - in_stubs), "the linker makes those stubs, from no source"
     inlined = {row["symbol"] for row in report(profile, "--inline", "--image", "postgres")["rows"]}
     assert "[inlined]" not in inlined and "MemoryContextSwitchTo" in inlined, "their names are in the file that dwz made"
     assert "aset.c" in virtprof("annotate", "-i", profile, "AllocSetAlloc").stdout
