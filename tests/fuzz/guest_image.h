@@ -101,8 +101,9 @@ static inline bool exercise_structures(const struct guest_header *header,
 
     struct vp_registers registers = {.abi = VP_ABI_X86_64};
     vp_register_set(&registers, vp_arch_of(VP_ABI_X86_64)->pc, header->pc);
-    struct vp_user *user =
-        vp_user_new(&kernel, &(struct vp_guest_options){.names = (struct vp_sink){ignore_event, NULL}});
+    struct vp_wishes wishes = {.socket = -1}; /* never answered, but its files' places are worked out */
+    struct vp_guest_options options = {.wishes = &wishes, .names = {ignore_event, NULL}};
+    struct vp_user *user = vp_user_new(&kernel, &options);
     vp_frames frames = {0};
     vp_user_walk(user, &(struct vp_user_sample){.task = &task, .space = &space, .registers = &registers},
                  &frames);
@@ -111,5 +112,6 @@ static inline bool exercise_structures(const struct guest_header *header,
         abort();
     vp_vec_free(&frames);
     vp_user_free(user);
+    vp_vec_free(&wishes.queue);
     return named;
 }

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.lab
 
 BUILT = ["micro", "small"]  # by lab/mkkernel
 # What only a kernel's own description gives; see docs/guest-kernels.md.
-NEVER = r"""BPF_.*|TRACER_.*|LATCH_TREES|SAVED_SP|NODE_ID|MODULE_(NODE|INIT.*|REGIONS)|REGION.*|PAGE_(DIRTY|WRITEBACK)
+NEVER = r"""QUEUE_TASK|BPF_.*|TRACER_.*|LATCH_TREES|SAVED_SP|NODE_ID|MODULE_(NODE|INIT.*|REGIONS)|REGION.*|PAGE_(DIRTY|WRITEBACK)
     |DENTRY_ALIASES|INODE|INODE_NAMES|SUPER_(OWN|TYPE)|TYPE_NAME|TREE_.*|btf"""
 NOT_IN_32_BITS = "INODE_GENERATION|PARKED_SP|task_segment"
 READ_IN_PART = {"TASK_IN_EXEC", "MOUNT_PUBLIC", "IDS_NUMBERS"}  # so their sizes do not matter
@@ -102,9 +102,8 @@ def test_the_derived_addresses_are_those_of_the_system_map(flavour, tmp_path):
 def guest(request, programs):
     config = (built(request.param) / "config").read_text()
     assert "CONFIG_KALLSYMS_ALL=y" not in config and "CONFIG_DEBUG_INFO_BTF=y" not in config
-    with WorkingGuest(request.param, files=programs[0], cpus=2, disk=True) as booted:
+    with WorkingGuest(request.param, files=programs[0], tree=programs[1], cpus=2, disk=True) as booted:
         booted.flavour = request.param
-        booted.shell("cat /bin/* >/dev/null")  # their tables, from the disk
         yield booted
 
 
@@ -134,6 +133,13 @@ def test_kernel_stacks_run_into_the_program(guest, profile):
             await_share(profile, in_order(*path), 85, among=lambda frames: frames[0] == thread and frame in frames, samples=30)
     assert_kernel_names(profile, guest.read("/proc/kallsyms"))
     assert "guest_layout_unknown" not in info(profile)["unnamed"]
+
+
+def test_symbols_that_are_only_on_the_disk(guest, profile):
+    with guest.running("/opt/large"):
+        guest.shell("echo 3 >/proc/sys/vm/drop_caches")
+        with recording(guest, profile):
+            eventually(lambda: assert_split(busy_stacks(profile, "--process", "large")))
 
 
 def test_with_data_symbols_but_no_btf(guest, profile):

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "guest/linux/mapped.h"
-#include "guest/linux/user.h"
+#include "guest/linux/user_sample.h"
 #include "process/walk.h"
 
 /* Has `space` look up every region that a walk of the sample could come to. */
