@@ -41,6 +41,7 @@ if has_disks
              install: true, install_dir: helpers)
   shared_module('virtprof-confine', 'src/disk/confine.c', 'src/base/sandbox.c', 'src/base/error.c', 'src/base/memory.c',
                 name_prefix: '', include_directories: includes, dependencies: dependency('libseccomp'),
+                c_args: cc.get_supported_arguments('-fno-sanitize=fuzzer-no-link'), # qemu-nbd has no runtime for that
                 gnu_symbol_visibility: 'hidden', override_options: 'b_sanitize=none', install: true, install_dir: helpers)
 endif
 

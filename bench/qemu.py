@@ -42,7 +42,7 @@ def under_stop_loop(guest: Guest, measure: Callable[[Guest], float] = work) -> t
         while not done.wait((due := due + 1 / RATE) - time.monotonic()):
             began = time.monotonic()
             guest.qmp("stop")
-            guest.qmp("human-monitor-command", **{"command-line": "info registers"})
+            guest.hmp("info registers")
             guest.qmp("cont")
             pauses.append(time.monotonic() - began)
 

@@ -21,8 +21,9 @@ static uint64_t find_metadata_area(const struct vp_bytes *volume)
             continue;
         struct vp_cursor c = vp_cursor_on(label, VP_SECTOR);
         vp_cursor_take(&c, vp_load(label + HEADER_OFFSET_AT, 4) + AREAS_AT);
-        while (vp_cursor_u64(&c) | vp_cursor_u64(&c)) {
-        }
+        while (vp_cursor_u64(&c) != 0)
+            vp_cursor_u64(&c); /* that area's size */
+        vp_cursor_u64(&c);
         return vp_cursor_u64(&c);
     }
     return 0;

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from disk_lab import WORKLOADS, DebianGuest, own_postgres, postgres_command, workload_files
-from guests import await_samples, busy_stacks, recording
-from support import info, report, run, share, virtprof
+from guests import await_samples, busy_stacks, only, recording
+from support import count, info, report, run, share, virtprof
 
 pytestmark = pytest.mark.long
 
@@ -49,7 +49,9 @@ def covered_by_a_symbol(program, offsets):
 @pytest.mark.parametrize("process", WORKLOADS)
 def test_whole_stacks_and_every_name_that_the_guest_has(guest, profile, tmp_path, process, place):
     facts = record(guest, profile, f"{guest.container if place == 'container' else ''} {WORKLOADS[process]}", process)
-    assert set(facts["unnamed"]) <= {"total", "no_symbol", "guest_task_gone"}
+    # systemd's services have seccomp filters, for which the kernel has no names.
+    in_filters = count(only(busy_stacks(profile), lambda frames: frames[-2:-1] == ["__seccomp_filter_[k]"]))
+    assert set(facts["unnamed"]) <= {"total", "no_symbol", "guest_task_gone", "no_mapping"} and facts["unnamed"].get("no_mapping", 0) <= in_filters
     rows = [row for row in report(profile, "--process", process, "--sort", "mode,image,symbol,address")["rows"] if row["mode"] == "user"]
     unnamed = [row for row in rows if row["symbol"].startswith("[")]
     assert not [row for row in unnamed if row["image"] in ("libc.so.6", "large") and row["self"] > 5], "the guest has all their symbols"
