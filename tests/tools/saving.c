@@ -43,11 +43,11 @@ struct vp_guest *__wrap_vp_guest_open(const struct vp_guest_system *const *syste
     return outermost = __real_vp_guest_open(systems, &saving, err);
 }
 
-void __wrap_vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot,
+bool __wrap_vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot,
                              struct vp_sample *out)
 {
     if (guest == outermost)
         save(SAVED_FD, SAVED_SNAPSHOT, snapshot, vp_snapshot_size(snapshot), NULL, 0);
-    __real_vp_guest_resolve(guest, snapshot, out);
+    return __real_vp_guest_resolve(guest, snapshot, out);
 }
 // NOLINTEND(bugprone-reserved-identifier)

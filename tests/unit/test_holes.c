@@ -203,6 +203,8 @@ static void *trace_own_stack(void *context)
 static enum vp_stack_end end_without_tables(struct holey *file, uint64_t offset)
 {
     drop(file, ".eh_frame", 1);
+    /* lld lets the code start in the last page of the tables, and a page that runs is in memory. */
+    file->missing[section_of(file, ".text")->offset / PAGE] = false;
     struct vp_object *object = object_of(file);
     struct vp_site site = vp_object_site(object, offset, true);
     assert_null(site.rule);
