@@ -30,7 +30,7 @@ bpf_programs = {} # from the name of a struct vp_bpf_code to its source
 
 # Each folder lists its own files; scripts/check-layers holds the order in which they may depend.
 sources = []
-foreach folder : ['base', 'stream', 'capture', 'unwind', 'object', 'perfabi', 'process', 'disk', 'store',
+foreach folder : ['base', 'stream', 'capture', 'unwind', 'object', 'perfabi', 'runtime', 'process', 'disk', 'store',
                   'guest', 'host', 'relay', 'source', 'query',
                   'record', 'import', 'history', 'view', 'session', 'daemon']
   subdir(folder)

@@ -2,6 +2,8 @@
  * may include the other. The numbers are stored in profiles: only ever append. */
 #pragma once
 
+#include <stdbool.h>
+
 enum vp_stack_end {
     VP_END_COMPLETE,
     VP_END_NOT_RECORDED,
@@ -23,5 +25,16 @@ enum vp_stack_end {
     VP_END_NOT_ON_GUEST_DISK,
     VP_END_GUEST_DISK_FAILED,
     VP_END_GUEST_DISK_SLOW,
+    /* The native frames reach the root, but a runtime's own are missing. */
+    VP_END_RUNTIME_UNKNOWN,
+    VP_END_RUNTIME_NOT_COPIED,
+    VP_END_RUNTIME_UNREADABLE,
+    /* A runtime's frame could not be stepped over. */
+    VP_END_RUNTIME_BAD_FRAME,
     VP_END_COUNT
 };
+
+static inline bool vp_end_lacks_runtime_frames(unsigned end)
+{
+    return end >= VP_END_RUNTIME_UNKNOWN && end <= VP_END_RUNTIME_UNREADABLE;
+}

@@ -304,3 +304,12 @@ void vp_suggest(struct vp_suggestion *suggestion, const char *candidate)
         suggestion->distance = distance;
     }
 }
+
+size_t vp_put_utf8(char *out, uint32_t character)
+{
+    size_t count = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
+    for (size_t i = count - 1; i > 0; i--, character >>= 6)
+        out[i] = (char)(0x80 | (character & 0x3f));
+    out[0] = (char)(count == 1 ? character : (0xf00u >> count | character));
+    return count;
+}

@@ -6,6 +6,8 @@
 
 #include "base/buffer.h"
 
+/* Writes a character in up to four bytes, and returns how many. */
+size_t vp_put_utf8(char *out, uint32_t character);
 /* Appends `text` as valid UTF-8 that cannot steer a terminal or break a line: control characters,
  * direction overrides and stray bytes become \xNN. */
 void vp_text_escape(struct vp_buffer *out, const char *text, size_t length);

@@ -17,6 +17,16 @@ bool vp_builder_finish(struct vp_builder *b)
     return !b->too_large;
 }
 
+bool vp_builder_finish_process(struct vp_builder *b, struct vp_process_program *out)
+{
+    b->too_large |= b->program->count > VP_MAX_PROCESS_STEPS;
+    bool fits = vp_builder_finish(b);
+    *out = (struct vp_process_program){.count = b->program->count};
+    for (size_t i = 0; i < out->count; i++)
+        out->steps[i] = b->program->steps[i];
+    return fits;
+}
+
 static void append(struct vp_builder *b, struct vp_capture_step step, struct vp_operand right)
 {
     step.right = right.number;
@@ -96,6 +106,12 @@ struct vp_operand vp_step_copy_sparse(struct vp_builder *b, struct vp_operand sp
                                       struct vp_operand address, struct vp_operand length)
 {
     return append_copy(b, VP_OP_COPY_SPARSE, space, address, length);
+}
+
+void vp_step_note(struct vp_builder *b, unsigned number, struct vp_operand value)
+{
+    append(b, (struct vp_capture_step){.op = VP_OP_NOTE, .left = register_with(b, value)},
+           vp_constant(vp_note_address(number)));
 }
 
 static void append_skip(struct vp_builder *b, struct vp_test test, unsigned block)

@@ -29,6 +29,8 @@ struct vp_builder {
 struct vp_builder vp_builder_on(struct vp_capture_program *program);
 /* False if the program did not fit. It then copies nothing. */
 bool vp_builder_finish(struct vp_builder *b);
+/* The same for a process's program, which is put in *out. */
+bool vp_builder_finish_process(struct vp_builder *b, struct vp_process_program *out);
 
 /* A register plus a constant. */
 struct vp_operand {
@@ -66,6 +68,9 @@ struct vp_operand vp_step_copy(struct vp_builder *b, struct vp_operand space, st
                                struct vp_operand length);
 struct vp_operand vp_step_copy_sparse(struct vp_builder *b, struct vp_operand space,
                                       struct vp_operand address, struct vp_operand length);
+
+/* Tells the snapshot's reader a value, at vp_note_address(number). */
+void vp_step_note(struct vp_builder *b, unsigned number, struct vp_operand value);
 
 struct vp_test {
     enum vp_capture_op skip_unless;

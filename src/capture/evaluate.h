@@ -11,7 +11,7 @@
 
 struct vp_evaluator {
     uint64_t registers[VP_CAPTURE_REGISTERS];
-    uint32_t next_step, steps_run;
+    uint32_t next_step, steps_left;
     uint64_t span_left;
     struct { /* the copy that is under way, if `left` is not 0 */
         uint64_t space, address, left;
@@ -19,17 +19,20 @@ struct vp_evaluator {
     } copy;
 };
 
-/* The including file defines this type and these two functions. */
+/* The including file defines this type and these functions. */
 struct capturer;
 /* A little-endian integer of 1 to 8 bytes, within one page; 0 if it cannot be read. */
 static uint64_t capturer_read(struct capturer *capturer, uint64_t space, uint64_t address, uint32_t width);
 /* Adds at most `most` bytes to the output, and returns how many. It may stop at the end of any page. */
 static uint64_t capturer_copy(struct capturer *capturer, uint64_t space, uint64_t address, uint64_t most);
+/* Adds a word to the output, as if it had been copied from that address. */
+static void capturer_note(struct capturer *capturer, uint64_t address, uint64_t value);
 
 struct vp_evaluation {
     struct vp_evaluator *evaluator;
-    const struct vp_capture_program *program;
     struct capturer *capturer;
+    const struct vp_capture_step *steps;
+    uint64_t count, room; /* `count` is not trusted */
 };
 
 static inline void vp_evaluate_copy(struct vp_evaluator *evaluator, struct capturer *capturer)
@@ -89,6 +92,9 @@ static inline bool vp_evaluate_step(struct vp_evaluator *evaluator, const struct
     case VP_OP_REPEAT:
         jumps = ++*result < right;
         break;
+    case VP_OP_NOTE:
+        capturer_note(capturer, right, left);
+        break;
     default:
         return false;
     }
@@ -106,25 +112,47 @@ static long vp_evaluate_turn(uint32_t turn __attribute__((unused)), struct vp_ev
     }
     uint64_t next = evaluator->next_step;
     VP_CHECKED_AS_IT_IS(next);
-    return next >= VP_MAX_STEPS || next >= run->program->count ||
-           evaluator->steps_run++ >= VP_MAX_STEPS_RUN ||
-           !vp_evaluate_step(evaluator, &run->program->steps[next], run->capturer);
+    return next >= run->room || next >= run->count || evaluator->steps_left-- == 0 ||
+           !vp_evaluate_step(evaluator, &run->steps[next], run->capturer);
 }
 
-/* The evaluator's inputs must be set. */
-static inline void vp_evaluate(struct vp_evaluation run)
+__attribute__((always_inline)) static inline void vp_evaluate_steps(struct vp_evaluation run, uint32_t most)
 {
-    run.evaluator->next_step = run.evaluator->steps_run = 0;
-    run.evaluator->span_left = VP_MAX_SPAN;
+    run.evaluator->next_step = 0;
+    run.evaluator->steps_left = most;
     run.evaluator->copy.left = 0;
 #ifdef __bpf__
     /* The program's own bounds come first: a copy takes a turn for each whole page, and at most three more.
      */
-    bpf_loop(4 * VP_MAX_STEPS_RUN + VP_MAX_SPAN / VP_CAPTURE_PAGE, vp_evaluate_turn, &run, 0);
+    bpf_loop(4 * most + VP_MAX_SPAN / VP_CAPTURE_PAGE, vp_evaluate_turn, &run, 0);
 #else
     while (!vp_evaluate_turn(0, &run)) {
     }
 #endif
+}
+
+/* For these two, the evaluator's inputs must be set. */
+__attribute__((always_inline)) static inline void vp_evaluate(struct vp_evaluator *evaluator,
+                                                              struct capturer *capturer,
+                                                              const struct vp_capture_program *program)
+{
+    evaluator->span_left = VP_MAX_SPAN;
+    vp_evaluate_steps(
+        (struct vp_evaluation){evaluator, capturer, program->steps, program->count, VP_MAX_STEPS},
+        VP_MAX_STEPS_RUN);
+}
+
+/* The program may be NULL. */
+__attribute__((always_inline)) static inline void
+vp_evaluate_process(struct vp_evaluator *evaluator, struct capturer *capturer,
+                    const struct vp_process_program *program)
+{
+    if (!program)
+        return;
+    evaluator->span_left = VP_MAX_PROCESS_SPAN;
+    vp_evaluate_steps(
+        (struct vp_evaluation){evaluator, capturer, program->steps, program->count, VP_MAX_PROCESS_STEPS},
+        VP_MAX_PROCESS_STEPS_RUN);
 }
 
 static inline uint64_t vp_register_or_zero(const struct vp_registers *registers, unsigned number)
@@ -140,7 +168,7 @@ static inline void vp_start_vcpu(struct vp_evaluator *evaluator, const struct vp
     uint64_t *registers = evaluator->registers;
     __builtin_memset(&registers[VP_INPUTS], 0, (VP_CAPTURE_REGISTERS - VP_INPUTS) * sizeof *registers);
     __builtin_memcpy(&registers[VP_IN_CPU], state->registers.value, sizeof state->registers.value);
-    registers[VP_IN_ZERO] = registers[VP_IN_TASK] = 0;
+    registers[VP_IN_ZERO] = registers[VP_IN_TASK] = registers[VP_IN_PROCESS] = registers[VP_IN_THREAD] = 0;
     registers[VP_IN_SPACE] = vp_guest_space(state->page_root, state->paging);
     registers[VP_IN_FLAGS] = state->flags;
     registers[VP_IN_PC] = vp_register_or_zero(&state->registers, pc);
@@ -149,10 +177,13 @@ static inline void vp_start_vcpu(struct vp_evaluator *evaluator, const struct vp
 }
 
 /* Runs the program, and puts its results in the snapshot, which must have been cleared. */
-static inline void vp_evaluate_vcpu(struct vp_evaluation run, struct vp_snapshot *snapshot)
+__attribute__((always_inline)) static inline void vp_evaluate_vcpu(struct vp_evaluator *evaluator,
+                                                                   struct capturer *capturer,
+                                                                   const struct vp_capture_program *program,
+                                                                   struct vp_snapshot *snapshot)
 {
-    const uint64_t *registers = run.evaluator->registers;
-    vp_evaluate(run);
+    const uint64_t *registers = evaluator->registers;
+    vp_evaluate(evaluator, capturer, program);
     snapshot->task = registers[VP_IN_TASK];
     snapshot->state.flags &= ~(uint32_t)VP_VCPU_USER;
     snapshot->state.flags |= registers[VP_IN_FLAGS] & VP_VCPU_USER;

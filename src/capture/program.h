@@ -10,10 +10,16 @@
 enum {
     VP_MAX_STEPS = 384,
     VP_MAX_STEPS_RUN = 4096,
-    VP_MAX_SPAN = 9 << 20, /* of all copies together, with the pages that they skip */
+    VP_MAX_PROCESS_STEPS = 127,
+    VP_MAX_PROCESS_STEPS_RUN = 8192,
+    VP_MAX_SPAN = 9 << 20,          /* of all copies together, with the pages that they skip */
+    VP_MAX_PROCESS_PROGRAMS = 1024, /* at one time */
+    VP_MAX_PROCESS_SPAN = 256 << 10,
     VP_CAPTURE_REGISTERS = 128,
     VP_CAPTURE_PAGE = 4096, /* no CPU has smaller pages */
 };
+
+enum { VP_THREAD_REACH = 4096 };
 
 /* The registers that have a value at the start. One that is not known is 0, and so are all the others. */
 enum vp_capture_input {
@@ -24,7 +30,11 @@ enum vp_capture_input {
     VP_IN_PC,
     VP_IN_SP,
     VP_IN_FP,
-    VP_IN_CPU, /* the first of the CPU's own, by their DWARF numbers */
+    /* A system's program sets these two, and leaves VP_IN_SPACE, VP_IN_SP and VP_IN_FP as they are in the
+     * thread's user code. The process's own program then runs, if it has one. */
+    VP_IN_PROCESS, /* the key of that program */
+    VP_IN_THREAD,  /* within VP_THREAD_REACH of the thread's pthread_t; 0 for a main thread, if not known */
+    VP_IN_CPU,     /* the first of the CPU's own, by their DWARF numbers */
     VP_INPUTS = VP_IN_CPU + VP_MAX_REGISTERS,
 };
 
@@ -45,6 +55,7 @@ enum vp_capture_op {
     VP_OP_SKIP_UNLESS_DIFFERENT,
     VP_OP_SKIP_UNLESS_BELOW,
     VP_OP_REPEAT, /* adds 1 to result, and goes back to `target` while it is below right */
+    VP_OP_NOTE,   /* puts `left` in the snapshot, as the word at address `right` */
     VP_OP_COUNT,
 };
 
@@ -60,6 +71,18 @@ struct vp_capture_program {
     uint64_t count;
     struct vp_capture_step steps[VP_MAX_STEPS];
 };
+
+/* For one process: it copies what a runtime keeps outside the thread's stack. */
+struct vp_process_program {
+    uint64_t count;
+    struct vp_capture_step steps[VP_MAX_PROCESS_STEPS];
+};
+
+/* Where a program's notes go. No CPU has memory there. */
+static inline uint64_t vp_note_address(unsigned number)
+{
+    return (UINT64_C(1) << 63) + number * sizeof(uint64_t);
+}
 
 /* A program names an address space by a number. The host has these two. */
 enum { VP_HOST_USER_SPACE, VP_HOST_KERNEL_SPACE };

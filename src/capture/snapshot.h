@@ -39,7 +39,7 @@ static inline bool vp_vcpu_has_own_root(const struct vp_vcpu_state *state)
     return !(state->flags & (VP_VCPU_OLD_ROOT | VP_VCPU_PC_ONLY));
 }
 
-enum { VP_MAX_VCPUS = 4096, VP_MAX_RANGES = 512, VP_SNAPSHOT_BYTES = 512 * 1024 };
+enum { VP_MAX_VCPUS = 4096, VP_MAX_RANGES = 2048, VP_SNAPSHOT_BYTES = 512 * 1024 };
 
 /* In a snapshot's bytes, each range is aligned to 8, and is followed by what was copied. */
 struct vp_copied_range {
@@ -107,4 +107,16 @@ static inline uint64_t vp_snapshot_extend(struct vp_snapshot *snapshot, uint64_t
     vp_snapshot_range_at(snapshot, snapshot->last_range)->length += length;
     snapshot->byte_count = (uint32_t)(place + length);
     return length;
+}
+
+/* `room` is how many of the snapshot's bytes may be used. */
+static inline void vp_snapshot_note(struct vp_snapshot *snapshot, uint64_t room, uint64_t address,
+                                    uint64_t value)
+{
+    uint64_t place = vp_snapshot_place(snapshot, address);
+    VP_CHECKED_AS_IT_IS(place);
+    if (place > VP_SNAPSHOT_BYTES - sizeof value || place + sizeof value > room)
+        return;
+    __builtin_memcpy(snapshot->bytes + place, &value, sizeof value);
+    vp_snapshot_extend(snapshot, place, address, sizeof value);
 }

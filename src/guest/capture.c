@@ -51,6 +51,11 @@ static uint64_t capturer_copy(struct capturer *capturer, uint64_t space, uint64_
     return vp_snapshot_extend(capturer->snapshot, place, address, length);
 }
 
+static void capturer_note(struct capturer *capturer, uint64_t address, uint64_t value)
+{
+    vp_snapshot_note(capturer->snapshot, VP_SNAPSHOT_BYTES, address, value);
+}
+
 static bool is_halted(struct vp_ram *ram, const struct vp_vcpu_state *state)
 {
     const struct vp_arch *arch = vp_arch_of(state->registers.abi);
@@ -73,7 +78,8 @@ bool vp_capture_is_halted(const struct vp_guest_memory *memory, const struct vp_
 }
 
 void vp_capture(const struct vp_guest_memory *memory, struct vp_lasting *lasting,
-                const struct vp_capture_program *program, struct vp_snapshot *snapshot)
+                const struct vp_capture_program *program, const struct vp_process_programs *processes,
+                struct vp_snapshot *snapshot)
 {
     const struct vp_registers *registers = &snapshot->state.registers;
     const struct vp_arch *arch = vp_arch_of(registers->abi);
@@ -90,5 +96,8 @@ void vp_capture(const struct vp_guest_memory *memory, struct vp_lasting *lasting
     if (!arch)
         return;
     vp_start_vcpu(&evaluator, &snapshot->state, arch->pc, arch->sp, arch->fp);
-    vp_evaluate_vcpu((struct vp_evaluation){&evaluator, program, &capturer}, snapshot);
+    vp_evaluate_vcpu(&evaluator, &capturer, program, snapshot);
+    if (processes)
+        vp_evaluate_process(&evaluator, &capturer,
+                            vp_process_programs_find(processes, evaluator.registers[VP_IN_PROCESS]));
 }

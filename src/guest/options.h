@@ -2,6 +2,7 @@
 #pragma once
 
 #include "capture/pieces.h"
+#include "capture/process_programs.h"
 #include "guest/ram.h"
 #include "guest/wishes.h"
 #include "object/object.h"
@@ -16,6 +17,7 @@ struct vp_guest_options {
     bool stacks;
     uint32_t stack_limit; /* the most bytes to copy of a user stack; 0 for all of it */
     struct vp_sink names; /* for samples that have waited, late names and notes, up to vp_guest_free */
+    struct vp_program_sink programs; /* for those of its processes, by the address of their struct mm */
     /* Something that the user should know. Each thing is said once. */
     void (*note)(void *context, const char *text, const char *remedy);
     void *context;

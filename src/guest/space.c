@@ -31,7 +31,7 @@ uint64_t vp_space_table(const struct vp_space *space)
 
 static bool walk(const struct vp_space *space, bool *large, uint64_t address, struct vp_translation *out)
 {
-    *out = (struct vp_translation){address, VP_PAGE - address % VP_PAGE, true, true, true};
+    *out = (struct vp_translation){address, VP_PAGE - address % VP_PAGE, true, true, true, false};
     return vp_paging_format(space->paging)->walk(space, address, out, large);
 }
 
@@ -45,8 +45,8 @@ bool vp_space_translate(const struct vp_space *space, uint64_t address, struct v
     struct vp_lasting_page *page =
         &lasting->pages[(start * UINT64_C(0x9e3779b97f4a7c15) >> 56) % VP_LASTING_PAGES];
     if (page->address == start) {
-        *out = (struct vp_translation){page->physical + within, VP_LARGE_PAGE - within, false, page->writable,
-                                       page->executable};
+        *out = (struct vp_translation){page->physical + within, VP_LARGE_PAGE - within, false,
+                                       page->writable,          page->executable,       false};
         return true;
     }
     bool mapped = walk(space, &large, address, out);

@@ -13,6 +13,7 @@ struct vp_translation {
     uint64_t physical;
     uint64_t span; /* bytes from the address to the end of its page, or of the hole; never 0 */
     bool user, writable, executable;
+    bool vacant; /* of a hole: its entry is empty, and not that of a page that was swapped out */
 };
 
 /* One kind of page tables. See unwind/arch.h for how to add a CPU. */

@@ -40,7 +40,7 @@ void vp_host_code_attach(struct vp_host_code *code, struct vp_address_space *spa
                          const struct vp_raw_sample *raw, struct vp_sample *sample)
 {
     const struct vp_frame *leaf = sample->frames;
-    if (!leaf->image || leaf->mode > VP_MODE_KERNEL ||
+    if (!leaf->image || leaf->image->kind == VP_IMAGE_SOURCE || leaf->mode > VP_MODE_KERNEL ||
         (leaf->image->kind == VP_IMAGE_FILE && leaf->image->build_id.length > 0 &&
          leaf->image->path[0] == '/'))
         return;

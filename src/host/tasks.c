@@ -1,15 +1,18 @@
 #include "host/tasks.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/proc.h"
 #include "base/text.h"
 #include "host/generator.h"
 #include "host/process.h"
 
 #define CGROUP_LIFETIME (2 * VP_SECOND)
+enum { MAX_OPEN_MEMORIES = 128 };
 
 static void set_name(char name[VP_NAME_SIZE], const char *to)
 {
@@ -20,6 +23,7 @@ static struct vp_process *new_process(struct vp_tasks *tasks, uint32_t pid, cons
 {
     struct vp_process *process = vp_new(struct vp_process);
     process->pid = pid;
+    process->memory = -1;
     set_name(process->name, name);
     vp_map_put_pointer(&tasks->processes, pid, process);
     return process;
@@ -33,6 +37,9 @@ static void free_thread(struct vp_tasks *tasks, struct vp_thread *thread)
         return;
     if (vp_map_get_pointer(&tasks->processes, process->pid) == process)
         vp_map_remove(&tasks->processes, process->pid);
+    vp_instance_release(process->instance);
+    tasks->open_memories -= process->memory >= 0;
+    vp_fd_drop(&process->memory);
     VP_EACH (region, &process->regions)
         vp_file_release(region->file);
     tasks->regions -= process->regions.count;
@@ -181,11 +188,43 @@ static void add_jit(struct vp_tasks *tasks, struct vp_process *process, struct v
     process->jit = vp_jit_new(tasks->jits, generator, parent);
 }
 
+bool vp_tasks_read(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid, uint64_t address,
+                   void *out, size_t count)
+{
+    if (process->memory < 0 && tasks->open_memories >= MAX_OPEN_MEMORIES) {
+        size_t position = 0;
+        for (struct vp_thread *thread; (thread = vp_map_next_pointer(&tasks->threads, &position));)
+            vp_fd_drop(&thread->process->memory);
+        tasks->open_memories = 0;
+    }
+    if (process->memory < 0) {
+        /* Either may have ended. */
+        if ((process->memory = vp_openf(O_RDONLY, "/proc/%u/task/%u/mem", process->pid, tid)) < 0)
+            process->memory = vp_openf(O_RDONLY, "/proc/%u/mem", process->pid);
+        tasks->open_memories += process->memory >= 0;
+    }
+    return process->memory >= 0 && vp_read_at(process->memory, address, out, count);
+}
+
+/* The first runtime that a process maps stays its own, for as long as it is mapped. */
+static void look_for_runtime(struct vp_tasks *tasks, struct vp_process *process,
+                             const struct vp_region *added)
+{
+    const struct vp_region *own =
+        process->instance ? vp_process_region(process, vp_instance_start(process->instance)) : NULL;
+    if (!tasks->instances || (own && (!own->file || own->file == vp_instance_file(process->instance))))
+        return;
+    vp_instance_release(process->instance);
+    process->instance = vp_instance_new(tasks->instances, added, process->pid, process->pid);
+}
+
 static void tell_jit(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid,
                      const struct vp_file *file, bool generated)
 {
     const char *path = file && tasks->live ? file->image.path : "";
-    bool is_jvm = vp_ends_with(path, "/libjvm.so");
+    bool is_read = process->instance && vp_instance_file(process->instance) == file &&
+                   vp_instance_is_known(process->instance);
+    bool is_jvm = vp_ends_with(path, "/libjvm.so") && !is_read;
     if (!tasks->jits || (!generated && !is_jvm))
         return;
     if (!process->jit)
@@ -208,7 +247,8 @@ bool vp_tasks_keep_past(const struct vp_tasks *tasks, const struct vp_event *eve
 {
     const struct vp_thread *thread = vp_tasks_find_thread(tasks, event->pid, event->tid);
     /* The times in an imported recording may be from clocks that disagree. */
-    if (!thread || thread->process->jit || event->surveyed || !tasks->files.parser)
+    if (!thread || thread->process->jit || thread->process->instance || event->surveyed ||
+        !tasks->files.parser)
         return false;
     return event->kind == VP_EVENT_MAP ? is_vacant(thread->process, &event->map)
                                        : event->kind == VP_EVENT_EXIT && !thread->exited;
@@ -223,8 +263,9 @@ static void apply_map(struct vp_tasks *tasks, const struct vp_event *event)
                                .since = vp_tasks_keep_past(tasks, event) ? event->time : 0};
     if (region.file ? !vp_file_holds_generated_code(region.file)
                     : map->path[0] == '[' && map->path[1] == 'v') {
-        tell_jit(tasks, process, event->tid, region.file, false);
         add_region(tasks, process, region);
+        look_for_runtime(tasks, process, &region);
+        tell_jit(tasks, process, event->tid, region.file, false);
         return;
     }
     tell_jit(tasks, process, event->tid, region.file, true);
@@ -253,6 +294,8 @@ static void apply_exec(struct vp_tasks *tasks, const struct vp_event *event)
     process->fresh = true;
     process->born = event->surveyed ? 0 : event->time;
     vp_tasks_cgroup(tasks, process, event->time); /* it may be gone when its samples are read */
+    if (old)
+        vp_instance_exits(old->instance);
     if (old && event->surveyed) {
         process->jit = old->jit;
         old->jit = NULL;
@@ -283,6 +326,7 @@ static void apply_fork(struct vp_tasks *tasks, const struct vp_event *event)
         process->cgroup = parent->process->cgroup ? vp_strdup(parent->process->cgroup) : NULL;
         if (parent->process->jit)
             add_jit(tasks, process, parent->process->jit);
+        process->instance = vp_instance_fork(parent->process->instance, process->pid, process->pid);
         inherit_regions(tasks, process, parent->process);
     }
     new_thread(tasks, process, event->tid, parent->name);

@@ -5,17 +5,19 @@
 
 #include "base/memory.h"
 #include "host/files.h"
-#include "process/address_space.h"
+#include "process/instance.h"
 
 enum { VP_NAME_SIZE = 64, VP_MAX_REGIONS = 4 << 20 };
 
 struct vp_process {
     uint32_t pid;
     size_t threads;
-    bool fresh;         /* it has called exec, and has not been seen in the new program yet */
-    uint64_t born;      /* by fork or exec; 0 if that was not seen */
-    struct vp_jit *jit; /* NULL until it has generated code */
-    char *cgroup;       /* NULL if not known */
+    bool fresh;                   /* it has called exec, and has not been seen in the new program yet */
+    uint64_t born;                /* by fork or exec; 0 if that was not seen */
+    struct vp_jit *jit;           /* NULL until it has generated code */
+    struct vp_instance *instance; /* NULL unless it has mapped a runtime */
+    int memory;                   /* for that; -1 while it is not open */
+    char *cgroup;                 /* NULL if not known */
     uint64_t cgroup_read;
     char name[VP_NAME_SIZE];
     VP_VEC(struct vp_region) regions; /* sorted, and none overlap */
@@ -37,6 +39,8 @@ struct vp_tasks {
     struct vp_jits *jits; /* NULL: generated code has no names */
     struct vp_generator *(*new_generator)(void *context, uint32_t pid);
     void *context;
+    struct vp_instances *instances; /* NULL: runtimes are not followed */
+    size_t open_memories;
     bool live; /* the processes are those in /proc now, and their generators are the host's */
     bool reads_cgroups;
     size_t regions; /* of all processes */
@@ -61,3 +65,6 @@ void vp_tasks_free(struct vp_tasks *tasks);
 /* As of about that time; "" if it is not known. */
 const char *vp_tasks_cgroup(const struct vp_tasks *tasks, struct vp_process *process, uint64_t time);
 struct vp_region *vp_process_region(const struct vp_process *process, uint64_t address);
+/* Reads the memory of a process with a runtime, through any of its threads. */
+bool vp_tasks_read(struct vp_tasks *tasks, struct vp_process *process, uint32_t tid, uint64_t address,
+                   void *out, size_t count);

@@ -15,7 +15,7 @@ enum { SITE_BITS = 14 };
 struct space {
     struct vp_address_space base;
     const struct vp_tracker *tracker;
-    const struct vp_process *process;
+    struct vp_process *process;
 };
 
 struct vp_tracker {
@@ -41,6 +41,7 @@ struct vp_tracker *vp_tracker_new(const struct vp_tracker_options *options)
     tracker->tasks = (struct vp_tasks){.jits = options->jits,
                                        .new_generator = options->new_generator,
                                        .context = options->context,
+                                       .instances = options->instances,
                                        .live = options->live,
                                        .reads_cgroups = options->reads_cgroups};
     if (options->search)
@@ -132,12 +133,28 @@ static bool name_range(struct vp_address_space *space, uint64_t address, struct 
                                 frame);
 }
 
-static struct space space_of(const struct vp_tracker *tracker, const struct vp_process *process,
+static struct vp_instance *instance_of(struct vp_address_space *space)
+{
+    return ((struct space *)space)->process->instance;
+}
+
+/* Such a process is never walked ahead, so this is the tracker's own space. */
+static bool read_data(struct vp_address_space *space, uint64_t address, void *out, size_t count, bool anew)
+{
+    (void)anew;
+    struct vp_tracker *tracker = (struct vp_tracker *)((char *)space - offsetof(struct vp_tracker, space));
+    return vp_tasks_read(&tracker->tasks, tracker->space.process, space->tid, address, out, count);
+}
+
+static struct space space_of(const struct vp_tracker *tracker, struct vp_process *process,
                              const struct vp_event *event)
 {
-    static const struct vp_address_space_ops ops = {region_at, read_memory, jit_of, name_range};
+    static const struct vp_address_space_ops ops = {region_at,  read_memory, jit_of,
+                                                    name_range, instance_of, read_data};
     return (struct space){
-        {&ops, event->time, event->machine, event->tid, .mode = VP_MODE_USER}, tracker, process};
+        {&ops, event->time, event->machine, event->tid, .mode = VP_MODE_USER, .reads_at_once = true},
+        tracker,
+        process};
 }
 
 /* We learn of a change of modules only afterwards. Until then an address could have been either's. */
@@ -213,6 +230,12 @@ bool vp_tracker_knows_thread(const struct vp_tracker *tracker, const struct vp_e
     return thread && (!thread->exited || event->time < thread->exited + VP_EXIT_GRACE / 2);
 }
 
+bool vp_tracker_follows(const struct vp_tracker *tracker, uint32_t pid)
+{
+    const struct vp_process *process = vp_map_get_pointer(&tracker->tasks.processes, pid);
+    return process && process->instance;
+}
+
 bool vp_tracker_keeps_past(const struct vp_tracker *tracker, const struct vp_event *event)
 {
     return vp_tasks_keep_past(&tracker->tasks, event);
@@ -233,7 +256,8 @@ struct vp_unwound vp_tracker_walk_ahead(const struct vp_tracker *tracker, struct
     bool has_registers = vp_arch_of(raw->user.abi) != NULL;
     struct space space = space_of(tracker, vp_map_get_pointer(&tracker->tasks.processes, event->pid), event);
     struct vp_stack_window room;
-    if (!space.process || raw->in_guest || (!has_registers && raw->mode != VP_MODE_USER))
+    if (!space.process || space.process->instance || raw->in_guest ||
+        (!has_registers && raw->mode != VP_MODE_USER))
         return (struct vp_unwound){0};
     return vp_walk_ahead(walker, &space.base, raw->address, has_registers ? &raw->user : NULL,
                          has_registers ? stack_of(raw, &room) : NULL, frames);
@@ -283,9 +307,9 @@ static struct vp_task add_frames_of_any_task(struct vp_tracker *tracker, const s
 {
     const struct vp_raw_sample *raw = &event->raw;
     bool only = false;
-    const struct vp_process *owner =
-        raw->mode == VP_MODE_USER ? vp_tasks_find_owner(&tracker->tasks, raw->address, event->time, &only)
-                                  : NULL;
+    struct vp_process *owner = raw->mode == VP_MODE_USER
+                                   ? vp_tasks_find_owner(&tracker->tasks, raw->address, event->time, &only)
+                                   : NULL;
     tracker->space = space_of(tracker, owner, event);
     for (size_t i = 0; i < VP_MAX(raw->kernel_depth, 1u); i++) {
         uint64_t address = i == 0 ? raw->address : raw->kernel_chain[i] - 1;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "object/search.h"
+#include "process/instance.h"
 #include "process/walk.h"
 #include "stream/event.h"
 
@@ -18,6 +19,7 @@ struct vp_tracker_options {
     struct vp_jits *jits;
     struct vp_generator *(*new_generator)(void *context, uint32_t pid);
     void *context;
+    struct vp_instances *instances; /* if it is set, runtimes are followed. Borrowed */
 };
 
 struct vp_tracker *vp_tracker_new(const struct vp_tracker_options *options);
@@ -34,6 +36,8 @@ struct vp_address_space *vp_tracker_space(struct vp_tracker *tracker);
 bool vp_tracker_is_overfull(const struct vp_tracker *tracker);
 /* False also for a thread that ended so long before the event that it may be forgotten soon. */
 bool vp_tracker_knows_thread(const struct vp_tracker *tracker, const struct vp_event *event);
+/* Does the process run a runtime? Its samples are to be resolved at once. */
+bool vp_tracker_follows(const struct vp_tracker *tracker, uint32_t pid);
 /* See vp_tasks_keep_past. */
 bool vp_tracker_keeps_past(const struct vp_tracker *tracker, const struct vp_event *event);
 /* NULL for an imported recording. */

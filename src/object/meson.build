@@ -5,6 +5,7 @@ sources += files(
   'disassemble.c',
   'elf.c',
   'elf_symbols.c',
+  'exports.c',
   'go.c',
   'hypervisor_image.c',
   'jitdump.c',

@@ -216,3 +216,23 @@ void vp_parser_ask(struct vp_parser *parser, const struct vp_site_question *ques
         failed |= answered == 0;
     }
 }
+
+struct vp_cursor vp_parser_exports(struct vp_parser *parser, struct vp_parsed_file *file,
+                                   const char *prefixes, bool also_local)
+{
+    for (int tries = 0; !file->killed_parser && start(parser); tries++) {
+        if (try_to_open(parser, file)) {
+            vp_parser_begin(&parser->request, VP_PARSER_EXPORTS);
+            vp_buffer_uleb(&parser->request, file->image->serial);
+            vp_buffer_le(&parser->request, also_local, 1);
+            vp_buffer_string(&parser->request, prefixes);
+            struct vp_cursor in = vp_parser_send(parser->child.link, &parser->request)
+                                      ? await_answer(parser, NULL, 0)
+                                      : (struct vp_cursor){.bad = true};
+            if (!in.bad)
+                return in;
+        }
+        fail(parser, file, tries > 0);
+    }
+    return (struct vp_cursor){.bad = true};
+}

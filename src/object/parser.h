@@ -3,6 +3,7 @@
  * takes its place, and the file that killed it counts as unreadable. */
 #pragma once
 
+#include "base/cursor.h"
 #include "base/intern.h"
 #include "object/object.h"
 
@@ -43,3 +44,6 @@ void vp_parser_close(struct vp_parser *parser, struct vp_parsed_file *file);
 /* Answers every question. A call costs two context switches, so ask many at a time. */
 void vp_parser_ask(struct vp_parser *parser, const struct vp_site_question *questions, size_t count,
                    vp_site_visitor *visit, void *context);
+/* What vp_exports_encode gives for the file. It is valid until the next call. */
+struct vp_cursor vp_parser_exports(struct vp_parser *parser, struct vp_parsed_file *file,
+                                   const char *prefixes, bool also_local);

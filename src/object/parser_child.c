@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/socket.h"
+#include "object/exports.h"
 #include "object/search.h"
 
 enum { MAX_MESSAGE = 64 << 20, MAX_SYMBOL = 1 << 16, MAX_CANDIDATES = 32 };
@@ -150,6 +151,9 @@ int vp_parser_serve(void *unused, int link)
                 vp_map_remove(&files, key);
                 vp_object_free(file->object);
                 free(file);
+            } else if (kind == VP_PARSER_EXPORTS) {
+                bool also_local = vp_cursor_u8(&in);
+                vp_exports_encode(&answer, vp_object_elf(file->object), vp_cursor_string(&in), also_local);
             } else {
                 uint64_t offset = vp_cursor_uleb(&in);
                 struct vp_site site = vp_object_site(file->object, offset, vp_cursor_u8(&in));

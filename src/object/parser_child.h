@@ -10,6 +10,7 @@ enum vp_parser_message {
     VP_PARSER_OPEN,      /* a file's key, build id and path; answered with its ABI, ELF flag and build id */
     VP_PARSER_CLOSE,     /* a key; not answered */
     VP_PARSER_ASK,       /* keys, offsets and flags; answered with a site for each */
+    VP_PARSER_EXPORTS,   /* a key, a flag and prefixes; answered as vp_exports_encode does */
     VP_PARSER_ANSWER,    /* from the child */
     VP_PARSER_CANDIDATE, /* from the child, before an answer: a key, an attempt and a debug link */
 };

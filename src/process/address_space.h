@@ -16,8 +16,9 @@ struct vp_region {
 };
 
 struct vp_address_space;
+struct vp_instance;
 
-/* The last three may be NULL. */
+/* All but the first may be NULL. */
 struct vp_address_space_ops {
     /* NULL if nothing executable is there. The region stays where it is until the sample is done. */
     struct vp_region *(*region_at)(struct vp_address_space *space, uint64_t address);
@@ -28,6 +29,10 @@ struct vp_address_space_ops {
     /* Names an address that is in no file, ahead of the JIT. True if it has set the frame's image and name.
      */
     bool (*name)(struct vp_address_space *space, uint64_t address, struct vp_frame *frame);
+    /* The runtime that it runs, or NULL. */
+    struct vp_instance *(*instance)(struct vp_address_space *space);
+    /* As `read`, for such a runtime. Unless `anew`, the bytes may be from any time since the sample. */
+    bool (*read_data)(struct vp_address_space *space, uint64_t address, void *out, size_t count, bool anew);
 };
 
 /* The first member of its maker's own struct. */
@@ -36,8 +41,9 @@ struct vp_address_space {
     uint64_t time;
     uint32_t machine, tid;
     uint8_t mode;
-    bool corrupt; /* a region could not be looked up, so "no mapping" would be the wrong reason */
-    bool pc_lags; /* see vp_unwind_input */
+    bool corrupt;       /* a region could not be looked up, so "no mapping" would be the wrong reason */
+    bool reads_at_once; /* `read_data` never gives bytes that it read before the call */
+    bool pc_lags;       /* see vp_unwind_input */
 };
 
 enum { VP_COMPARED_BYTES = 512 };

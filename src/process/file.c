@@ -38,6 +38,8 @@ void vp_file_from_parser(struct vp_file *file, const char *path, const struct vp
 
 static void destroy(struct vp_file *file)
 {
+    if (file->build)
+        file->free_build(file->build);
     if (file->parser) {
         vp_parser_close(file->parser, &file->parsed);
         vp_fd_drop(&file->parsed.fd);

@@ -20,6 +20,10 @@ struct vp_file {
     struct vp_parsed_file parsed;
     struct stat opened; /* if it has a descriptor: to tell that it was rewritten in place */
 
+    struct vp_build *build; /* these three are for vp_build_of */
+    void (*free_build)(struct vp_build *build);
+    uint64_t searched_as;
+
     struct vp_files *files; /* NULL while it cannot be found there */
     uint64_t key, last_used;
     size_t users;

@@ -1,8 +1,11 @@
 sources += files(
   'address_space.c',
+  'build.c',
   'file.c',
+  'instance.c',
   'jit.c',
   'jit_sources.c',
+  'live_cache.c',
   'sites.c',
   'tail.c',
   'walk.c',

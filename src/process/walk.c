@@ -1,5 +1,7 @@
 #include "process/walk.h"
 
+#include "process/instance.h"
+
 enum { PROLOGUE_BYTES = 128 }; /* runtimes put checks before the push */
 
 struct vp_walker {
@@ -14,6 +16,12 @@ struct vp_walker {
     struct vp_region *region; /* the last one used */
     bool ahead, gave_up;
     struct vp_place_in_file wanted;
+
+    /* For a process with a runtime: */
+    struct vp_instance *instance;
+    struct vp_runtime_sample sample;
+    struct vp_registers *registers;
+    VP_VEC(struct vp_native_frame) native;
 };
 
 struct vp_walker *vp_walker_new(struct vp_sites *sites)
@@ -26,6 +34,11 @@ struct vp_walker *vp_walker_new(struct vp_sites *sites)
 
 void vp_walker_free(struct vp_walker *walker)
 {
+    if (!walker)
+        return;
+    vp_vec_free(&walker->sample.added);
+    vp_vec_free(&walker->native);
+    free(walker->registers);
     free(walker);
 }
 
@@ -170,30 +183,90 @@ static bool may_lack_frame(void *context, uint64_t address)
            !is_within_frame(walker, address);
 }
 
+static bool step_in_runtime(void *context, const struct vp_registers *frame, bool interrupted,
+                            struct vp_registers *caller, enum vp_stack_end *end)
+{
+    struct vp_walker *walker = context;
+    const struct vp_file *file = place_of(walker, frame->value[walker->arch->pc] - !interrupted, false).file;
+    walker->sample.in_own_file = file == vp_instance_file(walker->instance);
+    return walker->region && (!file || walker->sample.in_own_file) &&
+           vp_instance_step(walker->instance, &walker->sample, frame, interrupted, caller, end);
+}
+
+/* Just after site_at. */
+static inline struct vp_frame frame_in_file(const struct vp_walker *walker,
+                                            const struct vp_cached_site *cached)
+{
+    const struct vp_site *site = &cached->site;
+    return (struct vp_frame){&walker->region->file->image,
+                             site->symbol,
+                             cached->offset,
+                             site->symbol_offset,
+                             .flags = !site->symbol && site->symbol_size > 0 ? VP_FRAME_HAS_START : 0,
+                             .unnamed = site->unnamed,
+                             .symbol_size = site->symbol_size};
+}
+
+static inline void push(const struct vp_walker *walker, struct vp_frame frame, bool guessed,
+                        vp_frames *frames)
+{
+    frame.machine = walker->space->machine;
+    frame.mode = walker->space->mode;
+    frame.flags |= guessed ? VP_FRAME_GUESSED : 0;
+    vp_vec_push(frames, frame);
+}
+
 __attribute__((always_inline)) static inline void append(struct vp_walker *walker, uint64_t address,
                                                          bool guessed, vp_frames *frames)
 {
     const struct vp_cached_site *cached = site_at(walker, address, false);
     struct vp_frame frame = {.address = address};
     if (cached) {
-        const struct vp_site *site = &cached->site;
-        frame = (struct vp_frame){&walker->region->file->image,
-                                  site->symbol,
-                                  cached->offset,
-                                  site->symbol_offset,
-                                  .flags = !site->symbol && site->symbol_size > 0 ? VP_FRAME_HAS_START : 0,
-                                  .unnamed = site->unnamed,
-                                  .symbol_size = site->symbol_size};
+        frame = frame_in_file(walker, cached);
     } else if (!walker->ahead) {
         frame = frame_outside_files(walker, address);
         struct vp_jit *jit = walker->region ? jit_of(walker) : NULL;
         if (jit)
             vp_jit_sampled(jit, &frame, walker->space->time);
     }
-    frame.machine = walker->space->machine;
-    frame.mode = walker->space->mode;
-    frame.flags |= guessed ? VP_FRAME_GUESSED : 0;
-    vp_vec_push(frames, frame);
+    push(walker, frame, guessed, frames);
+}
+
+static void list_native_frames(struct vp_walker *walker)
+{
+    const struct vp_trace *trace = &walker->trace;
+    walker->native.count = 0;
+    for (size_t i = 0; i < trace->depth; i++) {
+        const struct vp_cached_site *cached = site_at(walker, trace->address[i], false);
+        vp_vec_push(&walker->native,
+                    (struct vp_native_frame){cached ? frame_in_file(walker, cached)
+                                                    : (struct vp_frame){.address = trace->address[i]},
+                                             trace->address[i], &trace->registers[i],
+                                             .own = cached && walker->region->file ==
+                                                                  vp_instance_file(walker->instance)});
+    }
+    walker->sample.native = walker->native.at;
+    walker->sample.depth = trace->depth;
+    walker->sample.whole = trace->end == VP_END_COMPLETE;
+}
+
+static void append_with_functions(struct vp_walker *walker, vp_frames *frames)
+{
+    const struct vp_runtime_sample *sample = &walker->sample;
+    size_t next = 0;
+    for (size_t i = 0; i <= sample->depth; i++) {
+        size_t first = next;
+        for (; next < sample->added.count && sample->added.at[next].native <= i; next++)
+            push(walker, sample->added.at[next].frame, false, frames);
+        const struct vp_native_frame *native = &sample->native[i];
+        if (i == sample->depth || (native->fate == VP_REPLACED && next > first))
+            continue;
+        if (native->frame.image)
+            push(walker, native->frame, walker->trace.guessed[i], frames);
+        else
+            append(walker, native->address, walker->trace.guessed[i], frames);
+        frames->at[frames->count - 1].flags |= native->fate == VP_HIDDEN ? VP_FRAME_DISPATCH : 0;
+    }
 }
 
 static enum vp_stack_end walk(struct vp_walker *walker, const struct vp_registers *registers,
@@ -205,14 +278,31 @@ static enum vp_stack_end walk(struct vp_walker *walker, const struct vp_register
     for (size_t at = 0; stack && at < VP_MIN(stack->length, (size_t)PREFETCHED); at += LINE)
         __builtin_prefetch(stack->bytes + at);
 
-    static const struct vp_code_ops code = {rule_at, read_code, function_start, may_lack_frame};
-    const struct vp_trace *trace = &walker->trace;
+    struct vp_address_space *space = walker->space;
+    struct vp_instance *instance = walker->instance =
+        !walker->ahead && space->ops->instance ? space->ops->instance(space) : NULL;
+    struct vp_code_ops code = {rule_at, read_code, function_start, may_lack_frame,
+                               instance ? step_in_runtime : NULL};
+    struct vp_trace *trace = &walker->trace;
     walker->arch = vp_arch_of(registers->abi);
-    vp_unwind(&(struct vp_unwind_input){*registers, stack, &code, walker, walker->space->pc_lags},
-              &walker->trace);
-    for (size_t i = 0; i < trace->depth && !walker->gave_up; i++)
-        append(walker, trace->address[i], trace->guessed[i], frames);
-    return trace->end;
+    if (instance && !walker->registers)
+        walker->registers = vp_alloc(VP_MAX_DEPTH, sizeof *walker->registers);
+    trace->registers = instance ? walker->registers : NULL;
+    if (instance)
+        vp_instance_begin(instance, space, stack, &walker->sample);
+    vp_unwind(&(struct vp_unwind_input){*registers, stack, &code, walker, space->pc_lags}, trace);
+
+    enum vp_stack_end end = VP_END_COMPLETE;
+    if (instance) {
+        list_native_frames(walker);
+        end = vp_instance_name(instance, &walker->sample);
+    }
+    if (instance && !vp_end_lacks_runtime_frames(end))
+        append_with_functions(walker, frames);
+    else
+        for (size_t i = 0; i < trace->depth && !walker->gave_up; i++)
+            append(walker, trace->address[i], trace->guessed[i], frames);
+    return trace->end == VP_END_COMPLETE ? end : trace->end;
 }
 
 enum vp_stack_end vp_walk_stack(struct vp_walker *walker, struct vp_address_space *space,

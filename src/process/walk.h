@@ -33,7 +33,8 @@ struct vp_unwound {
 };
 
 /* As vp_walk_stack, but it changes nothing except the walker and `frames`, so that several threads can run it
- * at once. The result's `frames` is for the caller to set. With no registers it takes the leaf at `pc`. */
+ * at once. It is not for a process with a runtime. The result's `frames` is for the caller to set. With no
+ * registers it takes the leaf at `pc`. */
 struct vp_unwound vp_walk_ahead(struct vp_walker *walker, struct vp_address_space *space, uint64_t pc,
                                 const struct vp_registers *registers, const struct vp_stack_window *stack,
                                 vp_frames *frames);

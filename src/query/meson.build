@@ -3,6 +3,7 @@ sources += files(
   'archive.c',
   'calls.c',
   'diff.c',
+  'dispatch.c',
   'exits.c',
   'hot_spots.c',
   'inlines.c',

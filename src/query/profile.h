@@ -137,5 +137,5 @@ static inline void vp_add_capped(uint64_t *sum, uint64_t count)
 
 static inline bool vp_end_is_early(unsigned end)
 {
-    return end != VP_END_COMPLETE && end != VP_END_NOT_RECORDED;
+    return end != VP_END_COMPLETE && end != VP_END_NOT_RECORDED && !vp_end_lacks_runtime_frames(end);
 }

@@ -215,7 +215,8 @@ bool vp_batch_add(struct vp_batch *batch, const struct vp_event *raw)
     bool known = vp_tracker_knows_thread(batch->tracker, raw);
     if (!known)
         vp_batch_finish(batch);
-    if (!known || !raw->raw.lasting || raw->raw.owner || raw->raw.user_depth > 0)
+    if (!known || !raw->raw.lasting || raw->raw.owner || raw->raw.user_depth > 0 ||
+        vp_tracker_follows(batch->tracker, raw->pid))
         return false;
     struct job *job = &batch->jobs[batch->count++];
     job->event = *raw;

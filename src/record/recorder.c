@@ -32,6 +32,7 @@ struct recorder {
     struct vp_host_generators *generators;
     struct vp_load load;
     struct vp_jits *jits;
+    struct vp_instances *instances;
     struct vp_host_code *code;
     struct vp_buffer event_log;
     vp_machine_totals machines;
@@ -151,6 +152,14 @@ static void on_event(void *context, const struct vp_event *event)
     }
 }
 
+static void set_process_program(void *context, uint64_t pid, const struct vp_process_program *program)
+{
+    const struct recorder *recorder = context;
+    VP_EACH (source, recorder->options->sources)
+        if ((*source)->set_process_program)
+            (*source)->set_process_program(*source, (uint32_t)pid, program);
+}
+
 static void write_own_cost(struct recorder *recorder)
 {
     uint64_t cpu =
@@ -262,6 +271,7 @@ static bool run_round(struct recorder *recorder, uint64_t deadline)
     fds[2] = (struct pollfd){options->control ? options->control->fd : -1, POLLIN, 0};
     uint64_t due = vp_jits_poll(recorder->jits);
     due = VP_MIN(due, vp_batch_due(recorder->batch));
+    due = VP_MIN(due, vp_instances_due(recorder->instances, vp_now()));
     deadline = VP_MIN(deadline, due);
     for (size_t i = 0; i < options->sources->count; i++) {
         const struct vp_source *source = options->sources->at[i];
@@ -455,12 +465,15 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
         recorder.cpu_reported = vp_clock(CLOCK_PROCESS_CPUTIME_ID); /* it may have recorded before */
     recorder.generators = vp_host_generators_new(!options->spares_jvms);
     recorder.jits = vp_jits_new(&recorder.sink);
-    recorder.tracker =
-        vp_tracker_new(&(struct vp_tracker_options){.live = !options->replays,
-                                                    .reads_cgroups = options->rotating != NULL,
-                                                    .jits = options->replays ? NULL : recorder.jits,
-                                                    .new_generator = vp_host_generator_new,
-                                                    .context = recorder.generators});
+    recorder.instances =
+        vp_instances_new(&recorder.sink, (struct vp_program_sink){set_process_program, &recorder});
+    recorder.tracker = vp_tracker_new(
+        &(struct vp_tracker_options){.live = !options->replays,
+                                     .reads_cgroups = options->rotating != NULL,
+                                     .jits = options->replays ? NULL : recorder.jits,
+                                     .new_generator = vp_host_generator_new,
+                                     .context = recorder.generators,
+                                     .instances = options->replays ? NULL : recorder.instances});
     recorder.code = vp_host_code_new();
     fit_threads_to_load(&recorder);
     vp_buffer_put(&recorder.event_log, VP_EVENT_LOG_MAGIC, strlen(VP_EVENT_LOG_MAGIC));
@@ -484,6 +497,7 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     vp_buffer_free(&recorder.event_log);
     vp_batch_free(recorder.batch);
     vp_tracker_free(recorder.tracker);
+    vp_instances_free(recorder.instances);
     vp_jits_free(recorder.jits);
     vp_host_generators_free(recorder.generators);
     vp_host_code_free(recorder.code);

@@ -42,15 +42,22 @@ struct vp_hv {
     struct vp_guest_memory memory;
     int memory_fd; /* read-only, addressed by `ram`, for the sandbox; -1 if it must ask us for each read */
     struct vp_ram_map ram;
-    struct vp_lasting lasting; /* for vp_capture */
-    uint32_t memory_handle;    /* with a mapper: whose memory `memory_fd` leads to now; 0 if nobody's */
-    bool may_hold;             /* by the budget; set before each `begin_round` and `snapshot` */
-    uint64_t held_for;         /* set by a `snapshot` that held its vCPU, or an `end_round` that held all */
+    struct vp_lasting lasting; /* these two are for vp_hv_capture */
+    struct vp_process_programs processes;
+    uint32_t memory_handle; /* with a mapper: whose memory `memory_fd` leads to now; 0 if nobody's */
+    bool may_hold;          /* by the budget; set before each `begin_round` and `snapshot` */
+    uint64_t held_for;      /* set by a `snapshot` that held its vCPU, or an `end_round` that held all */
 };
 
 static inline void vp_hv_note(const struct vp_hv *hv, const char *text, const char *remedy)
 {
     hv->listener.note(hv->listener.context, text, remedy);
+}
+
+static inline void vp_hv_capture(struct vp_hv *hv, const struct vp_capture_program *program,
+                                 struct vp_snapshot *snapshot)
+{
+    vp_capture(&hv->memory, &hv->lasting, program, &hv->processes, snapshot);
 }
 
 enum vp_hv_result {
@@ -79,7 +86,7 @@ struct vp_hv_ops {
                             struct vp_err *err);
     /* Catches up with the guest's state. False once it is gone, with the cause. */
     bool (*update)(struct vp_hv *hv, struct vp_err *err);
-    /* Sets the snapshot's state, but for its time, weight and vCPU, and calls vp_capture. */
+    /* Sets the snapshot's state, but for its time, weight and vCPU, and calls vp_hv_capture. */
     enum vp_hv_result (*snapshot)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
                                   struct vp_snapshot *out);
     void (*detach)(struct vp_hv *hv);
@@ -94,6 +101,7 @@ struct vp_hv_ops {
      * that is ready, with its time, weight and vCPU, or NULL; and what to capture from now on. */
     const struct vp_snapshot *(*next)(struct vp_hv *hv);
     void (*set_program)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program);
+    void (*set_process_program)(struct vp_hv *hv, uint64_t key, const struct vp_process_program *program);
     /* Such a back end may add stacks to its samples: as `snapshot`, but it sets the weight too. A hold that
      * is missed loses no sample. */
     enum vp_hv_result (*hold)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,

@@ -34,12 +34,22 @@ enum { VP_MAX_REQUESTED_READ = 32768 };
 
 struct vp_request {
     /* VP_REQUEST_MEMORY is answered as a file request is, with the descriptor for a mapper. */
-    enum { VP_REQUEST_PROGRAM, VP_REQUEST_READ, VP_REQUEST_READY, VP_REQUEST_MEMORY } kind;
+    enum {
+        VP_REQUEST_PROGRAM,
+        VP_REQUEST_PROCESS_PROGRAM,
+        VP_REQUEST_READ,
+        VP_REQUEST_READY,
+        VP_REQUEST_MEMORY
+    } kind;
     union {
         struct {
             uint32_t vcpu;
             struct vp_capture_program program;
         } capture;
+        struct {
+            uint64_t key;
+            struct vp_process_program program; /* one without steps removes it */
+        } process;
         struct {
             uint64_t address;
             uint32_t length;

@@ -98,6 +98,12 @@ static void set_program(struct probe *probe, uint32_t vcpu, const struct vp_capt
         probe->ops->set_program(probe->hv, vcpu, program);
 }
 
+static void set_process_program(struct probe *probe, uint64_t key, const struct vp_process_program *program)
+{
+    if (vp_process_programs_set(&probe->hv->processes, key, program) && probe->ops->set_process_program)
+        probe->ops->set_process_program(probe->hv, key, program);
+}
+
 static void on_reset(void *context)
 {
     struct probe *probe = context;
@@ -316,6 +322,8 @@ static void serve_reader(struct probe *probe)
         probe->phase = DONE;
     } else if (request.kind == VP_REQUEST_PROGRAM && request.capture.vcpu < VP_MAX_VCPUS) {
         set_program(probe, request.capture.vcpu, &request.capture.program);
+    } else if (request.kind == VP_REQUEST_PROCESS_PROGRAM) {
+        set_process_program(probe, request.process.key, &request.process.program);
     } else if (request.kind == VP_REQUEST_READ) {
         answer_read(probe, request.read.address, request.read.length);
     } else if (request.kind == VP_REQUEST_MEMORY) {
@@ -503,7 +511,9 @@ static void run(const struct vp_guest_spec *spec, struct vp_relay_link link)
     while (probe->phase != DONE)
         run_round(probe);
     kill(probe->reader.pid, SIGKILL);
+    struct vp_process_programs processes = probe->hv->processes;
     ops->detach(probe->hv);
+    vp_process_programs_free(&processes);
     kill(probe->fetcher.pid, SIGKILL);
     vp_buffer_free(&probe->queue);
     for (size_t i = 0; i < VP_MAX_VCPUS; i++)

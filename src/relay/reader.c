@@ -93,6 +93,11 @@ static void write_event(void *context, const struct vp_event *event)
     vp_writer_event(((struct reader *)context)->writer, event);
 }
 
+static void send_process_program(void *context, uint64_t key, const struct vp_process_program *program)
+{
+    send_request(context, &(struct vp_request){VP_REQUEST_PROCESS_PROGRAM, .process = {key, *program}});
+}
+
 static void write_machine(struct reader *reader)
 {
     vp_writer_machine(reader->writer, 0,
@@ -283,6 +288,7 @@ static int run(void *context, int link)
         .stacks = spec->stack_bytes > 0,
         .stack_limit = spec->stack_limit,
         .names = {write_event, reader},
+        .programs = {send_process_program, reader},
         .note = write_note,
         .context = reader,
         .hypervisor_fd = fds.hypervisor,

@@ -90,6 +90,9 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
     [VP_UNNAMED_NOT_ON_GUEST_DISK] = {"not_on_guest_disk", NOT_ON_DISK, NOT_ON_DISK_REMEDY},
     [VP_UNNAMED_GUEST_DISK_FAILED] = {"guest_disk_failed", DISK_FAILED, DISK_FAILED_REMEDY},
     [VP_UNNAMED_GUEST_DISK_SLOW] = {"guest_disk_slow", DISK_SLOW, DISK_SLOW_REMEDY},
+    [VP_UNNAMED_FUNCTION_GONE] =
+        {"function_gone", "a runtime had freed, moved or swapped out the function before its name was read",
+         NULL},
 };
 
 static const struct vp_reason stack_ends[VP_END_COUNT] = {
@@ -128,6 +131,19 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
     [VP_END_NOT_ON_GUEST_DISK] = {"not_on_guest_disk", NOT_ON_DISK, NOT_ON_DISK_REMEDY},
     [VP_END_GUEST_DISK_FAILED] = {"guest_disk_failed", DISK_FAILED, DISK_FAILED_REMEDY},
     [VP_END_GUEST_DISK_SLOW] = {"guest_disk_slow", DISK_SLOW, DISK_SLOW_REMEDY},
+    [VP_END_RUNTIME_UNKNOWN] = {"runtime_unknown",
+                                "the runtime's version is not known, so there are only native frames",
+                                "see the versions in docs/runtimes.md"},
+    [VP_END_RUNTIME_NOT_COPIED] =
+        {"runtime_not_copied",
+         "the runtime's frames were not copied at the sample, so there are only native ones",
+         "unless the process had just started, let BPF copy them (see virtprof doctor)"},
+    [VP_END_RUNTIME_UNREADABLE] =
+        {"runtime_unreadable",
+         "the runtime's frames were half made, damaged or out of reach, so there are only native ones", NULL},
+    [VP_END_RUNTIME_BAD_FRAME] = {"runtime_bad_frame",
+                                  "a runtime's frame was half made, or its code was gone before it was read",
+                                  NULL},
 };
 
 const struct vp_reason *vp_loss_reason(unsigned loss)

@@ -39,6 +39,7 @@ enum vp_image_kind {
     VP_IMAGE_FILE,      /* a frame's address is an offset in the file */
     VP_IMAGE_KERNEL,    /* "[kernel]", "[MODULE]", "[bpf]": the address is virtual */
     VP_IMAGE_GENERATED, /* "[anon]", "[jit]": the address is virtual */
+    VP_IMAGE_SOURCE,    /* of a runtime's function: the address and the symbol's offset are the line, or 0 */
 };
 
 /* A file or a region that holds code. */
@@ -61,6 +62,8 @@ enum vp_frame_flag {
     VP_FRAME_JIT = 1,
     VP_FRAME_GUESSED = 2,   /* found without unwind tables: a callee may be missing before it */
     VP_FRAME_HAS_START = 4, /* unnamed, but `symbol_offset` is from the start of its function */
+    VP_FRAME_INTERPRETED = 8,
+    VP_FRAME_DISPATCH = 16, /* an interpreter's own, which views show only if asked for native frames */
 };
 
 struct vp_frame {

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "stream/event.h"
 
+struct vp_process_program;
 struct vp_source;
 
 /* The first three may be NULL. */
@@ -31,6 +32,9 @@ struct vp_source {
     /* The daemon lowers the rate with whichever of these a source has. `frequency` stays the full rate. */
     void (*pause)(struct vp_source *source, bool paused);
     void (*set_frequency)(struct vp_source *source, uint32_t frequency);
+    /* Has the program run at each of that process's samples; see vp_program_sink. May be NULL. */
+    void (*set_process_program)(struct vp_source *source, uint32_t pid,
+                                const struct vp_process_program *program);
     uint32_t frequency;
     uint32_t machine;
     char name[64]; /* of a guest, once it is prepared */

@@ -286,6 +286,18 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
         struct vp_registers *registers = &frames[trace->depth % 2], *caller = &frames[1 - trace->depth % 2];
         uint64_t address = registers->value[arch->pc] - !interrupted;
         enum vp_stack_end why = VP_END_NO_UNWIND_INFO;
+        if (trace->registers)
+            trace->registers[trace->depth] = *registers;
+        if (input->code->step &&
+            input->code->step(input->context, registers, interrupted, caller, &trace->end)) {
+            trace->address[trace->depth] = address;
+            trace->guessed[trace->depth++] = guessed;
+            if (trace->end != STEPPED || caller->value[arch->pc] == 0)
+                return;
+            rule = NULL;
+            interrupted = guessed = false;
+            continue;
+        }
         bool recurses = rule && !interrupted && address == trace->address[trace->depth - 1];
         if (!recurses)
             rule = rule_for(input, registers->value[arch->pc], interrupted, &why);

@@ -21,6 +21,11 @@ struct vp_code_ops {
     /* May the code there, which has no rule, use the frame pointer's register for other things? A step out of
      * it must then be borne out by the stack. This one may be NULL. */
     bool (*may_lack_frame)(void *context, uint64_t address);
+    /* Steps over a frame of a runtime's code, ahead of any rule. False if it is none. Otherwise it sets *end:
+     * to VP_END_COMPLETE with the caller's registers, whose pc is 0 if there is no caller; or to the reason
+     * that they cannot be had. This one may be NULL too. */
+    bool (*step)(void *context, const struct vp_registers *frame, bool interrupted,
+                 struct vp_registers *caller, enum vp_stack_end *end);
 };
 
 struct vp_unwind_input {
@@ -40,6 +45,7 @@ struct vp_trace {
     enum vp_stack_end end;
     uint64_t address[VP_MAX_DEPTH]; /* leaf first; for a caller, the return address less one */
     bool guessed[VP_MAX_DEPTH];     /* found by the frame pointer */
+    struct vp_registers *registers; /* if the caller sets it: room for those of each frame */
 };
 
 /* The ABI must be known, and the pc and stack pointer set. */

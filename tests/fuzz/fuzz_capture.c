@@ -34,7 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     snapshot.state =
         (struct vp_vcpu_state){.registers.abi = VP_ABI_X86_64, .flags = VP_VCPU_HELD | VP_VCPU_WAITING};
     lasting.until = 0;
-    vp_capture(&(struct vp_guest_memory){read_ram, page}, &lasting, &program, &snapshot);
+    vp_capture(&(struct vp_guest_memory){read_ram, page}, &lasting, &program, NULL, &snapshot);
 
     uint32_t ranges = 0;
     const uint8_t *end = snapshot.bytes;

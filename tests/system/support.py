@@ -179,11 +179,17 @@ def need_copier(folder):
     assert "copied by BPF" in said, said
 
 
-def conda_program(name):
-    """A program that Debian lacks: from PATH, or else from conda-forge into the cache."""
-    prefix = Path(os.environ.get("VIRTPROF_CACHE", Path.home() / ".cache/virtprof")) / "conda" / name
-    if not shutil.which(name) and not (prefix / "bin" / name).exists():
+def conda_prefix(package, version=None):
+    """Installs a package from conda-forge into the cache, once."""
+    prefix = Path(os.environ.get("VIRTPROF_CACHE", Path.home() / ".cache/virtprof")) / "conda" / (f"{package}-{version}" if version else package)
+    if not (prefix / "bin").exists():
         need("micromamba")
-        if (done := run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", name, status=None, timeout=900)).returncode:
-            pytest.skip(f"cannot install {name}: {done.stderr}")
-    return shutil.which(name) or prefix / "bin" / name
+        wanted = f"{package}={version}" if version else package
+        if (done := run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", wanted, status=None, timeout=900)).returncode:
+            pytest.skip(f"cannot install {wanted}: {done.stderr}")
+    return prefix
+
+
+def conda_program(name):
+    """A program that Debian lacks: from PATH, or else from conda-forge."""
+    return shutil.which(name) or conda_prefix(name) / "bin" / name

@@ -31,7 +31,7 @@ static const char *run(const struct machine *machine, uint64_t sp)
                                             .paging = machine->space.paging,
                                             .flags = VP_VCPU_HELD | VP_VCPU_USER};
     vp_register_set(&snapshot.state.registers, vp_arch_of(VP_ABI_X86_64)->sp, sp);
-    vp_capture(&machine->memory, NULL, &program, &snapshot);
+    vp_capture(&machine->memory, NULL, &program, NULL, &snapshot);
     text[0] = 0;
     for (const struct vp_stack_window *w = vp_snapshot_windows(&snapshot, windows); w; w = w->next)
         if (w->address >> 63 == 0)
@@ -172,10 +172,10 @@ TEST(a_later_capture_reads_less_and_gets_the_same)
     machine_place(machine, 0x7ff00000, NULL, VP_PAGE, PAGE_USER);
     run(machine, 0x7ff00100);
     unsigned reads = machine->reads, bytes = snapshot.byte_count;
-    vp_capture(&machine->memory, &lasting, &program, &snapshot);
+    vp_capture(&machine->memory, &lasting, &program, NULL, &snapshot);
     lasting.until = UINT64_MAX;
     machine->reads = 0;
-    vp_capture(&machine->memory, &lasting, &program, &snapshot);
+    vp_capture(&machine->memory, &lasting, &program, NULL, &snapshot);
     assert_int_equal(machine->reads, reads - 4); /* two tables in each of two walks */
     assert_int_equal(snapshot.byte_count, bytes);
     machine_free(machine);
@@ -317,7 +317,7 @@ TEST(bpf_and_c_give_the_same_snapshot)
             random_program(&seed);
             snapshot.state = random_state(&seed, machine, area);
             struct vp_vcpu_state vcpu = snapshot.state;
-            vp_capture(&machine->memory, NULL, &program, &snapshot);
+            vp_capture(&machine->memory, NULL, &program, NULL, &snapshot);
             capture_by_bpf(bpf, machine, &vcpu, &by_bpf);
             /* BPF cannot read a page while the kernel moves it, as compaction does at any time. */
             if (memcmp(&by_bpf, &snapshot, vp_snapshot_size(&snapshot)) != 0) {

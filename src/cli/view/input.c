@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "cli/files/convert.h"
 #include "object/cache.h"
+#include "query/dispatch.h"
 #include "query/inlines.h"
 #include "query/loader.h"
 #include "query/naming.h"
@@ -33,6 +34,7 @@ const struct vp_option vp_input_options[] = {
     {"symbols", 0, VP_OPTION_LIST, AT(symbol_folders), "DIR",
      .help = "look here too for binaries and debug files, by build id; may be repeated"},
     {"inline", 0, VP_OPTION_FLAG, AT(inlines), .help = "show inlined functions as frames, from DWARF"},
+    {"native", 0, VP_OPTION_FLAG, AT(native), .help = "show an interpreter's own frames beside its script's"},
     {.kind = VP_OPTION_GROUP, .offset = AT(mappings), .group = vp_mapping_options},
     {0},
 };
@@ -149,6 +151,8 @@ bool vp_input_open(struct vp_input *input, struct vp_err *err)
         !vp_mappings_parse(&input->mappings, err) || !load(input, err) || !crop(input, err))
         return false;
     vp_print_incomplete(stderr, VP_MESSAGE_PREFIX, &input->profile);
+    if (!input->native)
+        vp_profile_hide_dispatch(&input->profile);
     vp_profile_resolve(&input->profile, &input->search);
     vp_profile_apply_ranges(&input->profile, &input->mappings.ranges);
     if (input->inlines)

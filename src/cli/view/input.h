@@ -16,7 +16,7 @@ struct vp_input {
     const char *path, *since, *until;
     vp_words symbol_folders;
     struct vp_mappings mappings;
-    bool inlines;
+    bool inlines, native;
     struct vp_filter filter;
 
     struct vp_period period;

@@ -55,7 +55,11 @@ static void write_kernel_stacks(struct vp_builder *b, const struct vp_thread_ste
         vp_write_endless_stack(b, &limits, thread->kernel, sp);
         vp_step_copy(b, thread->kernel, base, vp_constant(kernel->stack_size));
     }
-    vp_step_set(b, sp, vp_step_load(b, thread->kernel, vp_plus(base, kernel->user_sp_at), kernel->word));
+    struct vp_operand saved_sp = vp_plus(base, kernel->user_sp_at);
+    vp_step_set(b, sp, vp_step_load(b, thread->kernel, saved_sp, kernel->word));
+    vp_step_set(
+        b, vp_input(VP_IN_FP),
+        vp_step_load(b, thread->kernel, vp_plus(saved_sp, kernel->cpu->saved_fp_offset), kernel->word));
     VP_IF (b, vp_below(base, sp))
         vp_step_set(b, sp, vp_constant(0));
 }
@@ -118,8 +122,12 @@ static void write_stacks(struct vp_builder *b, const struct vp_thread_steps *thr
             vp_step_set(b, sp, vp_input(VP_IN_FP));
         }
     }
-    VP_IF (b, vp_nonzero(sp))
+    VP_IF (b, vp_nonzero(sp)) {
+        vp_step_set(b, vp_input(VP_IN_SP), sp);
+        vp_step_set(b, vp_input(VP_IN_PROCESS),
+                    vp_write_member(b, thread, vp_input(VP_IN_TASK), VP_F_TASK_MM));
         vp_write_user_stacks(b, thread, sp);
+    }
 }
 
 /* Leaves the block if the task cannot be read. */

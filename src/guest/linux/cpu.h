@@ -49,6 +49,8 @@ struct vp_linux_cpu {
     /* The stack pointer that a signal interrupted, from the frame at the end of an alternate stack; or 0. */
     struct vp_operand (*write_interrupted_sp)(struct vp_builder *b, const struct vp_thread_steps *thread,
                                               struct vp_operand end);
+    /* In a 64-bit kernel's saved user registers: from the stack pointer to the frame pointer. */
+    int saved_fp_offset;
 };
 
 extern const struct vp_linux_cpu vp_linux_x86;

@@ -1,6 +1,8 @@
 #include "guest/linux/frozen.h"
 
 #include "base/cursor.h"
+#include "guest/linux/data.h"
+#include "process/build.h"
 
 struct frozen {
     struct vp_postponed base;
@@ -13,6 +15,9 @@ struct frozen {
     VP_VEC(struct vp_stack_window) windows;
     VP_VEC(struct vp_region) regions;
     struct vp_jit *jit;
+    struct vp_linux_instances *instances;
+    struct vp_linux_process process;
+    struct vp_instance *instance;
     bool without;            /* of the walk at hand */
     struct vp_file *awaited; /* at which the last walk stopped */
 };
@@ -78,6 +83,29 @@ static struct vp_jit *jit_of(struct vp_address_space *space)
     return frozen_of(space)->jit;
 }
 
+/* The file that it waited for may be a runtime's. */
+static struct vp_instance *instance_of(struct vp_address_space *space)
+{
+    struct frozen *self = frozen_of(space);
+    if (self->instance)
+        return self->instance;
+    VP_EACH (region, &self->regions)
+        if (vp_may_hold_runtime(region))
+            region_at(space, region->start);
+    return self->instance = vp_instance_use(
+               vp_linux_attach(self->instances, self->process, self->regions.at, self->regions.count));
+}
+
+static bool read_data(struct vp_address_space *space, uint64_t address, void *out, size_t count, bool anew)
+{
+    const struct frozen *self = frozen_of(space);
+    const struct vp_kernel *kernel = self->files->kernel;
+    if (anew)
+        vp_ram_forget(kernel->space.ram);
+    return vp_read_process_data(kernel, self->task.mm, &self->memory, address, out, count) &&
+           vp_task_still_owns(kernel, &(struct vp_guest_task){.identity = self->task}, &self->memory);
+}
+
 static bool walk(struct vp_postponed *postponed, bool without, vp_frames *frames, enum vp_stack_end *end)
 {
     struct frozen *self = (struct frozen *)postponed;
@@ -110,14 +138,16 @@ static void free_frozen(struct vp_postponed *postponed)
     vp_vec_free(&self->windows);
     vp_vec_free(&self->regions);
     vp_jit_release(self->jit);
+    vp_instance_release(self->instance);
     free(self);
 }
 
 struct vp_postponed *vp_freeze(const struct vp_user_sample *sample, const struct vp_region *regions,
                                size_t count, struct vp_jit *jit, struct vp_mapped_files *files,
-                               struct vp_walker *walker)
+                               struct vp_linux_instances *instances, struct vp_walker *walker)
 {
-    static const struct vp_address_space_ops ops = {region_at, read_memory, jit_of, NULL};
+    static const struct vp_address_space_ops ops = {region_at, read_memory, jit_of,
+                                                    NULL,      instance_of, read_data};
     struct frozen *self = vp_new(struct frozen);
     *self = (struct frozen){{walk, free_frozen, sizeof *self + count * sizeof *regions},
                             vp_user_space(&ops, sample),
@@ -126,7 +156,10 @@ struct vp_postponed *vp_freeze(const struct vp_user_sample *sample, const struct
                             sample->task->identity,
                             *sample->space,
                             *sample->registers,
-                            .jit = vp_jit_use(jit)};
+                            .jit = vp_jit_use(jit),
+                            instances,
+                            vp_linux_process_of(sample->task)};
+    self->instance = vp_instance_use(vp_linux_instance_of(instances, self->process));
     for (size_t i = 0; i < count; i++) {
         vp_vec_push(&self->regions, regions[i]);
         vp_file_use(regions[i].file);

@@ -1,15 +1,18 @@
 #include "guest/linux/user.h"
 
+#include "guest/linux/data.h"
 #include "guest/linux/frozen.h"
 #include "guest/linux/generator.h"
+#include "process/build.h"
 
-enum { MAX_REGIONS = 64, SITE_BITS = 11 };
+enum { MAX_REGIONS = 64, SITE_BITS = 11, MAX_SEARCHED_MAPPINGS = 8192 };
 
 struct vp_user {
     struct vp_address_space space; /* of the sample at hand */
     const struct vp_kernel *kernel;
     struct vp_mapped_files files;
     struct vp_linux_generators *generators;
+    struct vp_linux_instances *instances;
     struct vp_sites *sites;
     struct vp_walker *walker;
 
@@ -84,6 +87,48 @@ static struct vp_jit *jit_of(struct vp_address_space *space)
     return user->jit;
 }
 
+static struct vp_instance *instance_of(struct vp_address_space *space)
+{
+    const struct vp_user *user = (struct vp_user *)space;
+    return vp_linux_instance_of(user->instances, vp_linux_process_of(user->sample->task));
+}
+
+static bool read_data(struct vp_address_space *space, uint64_t address, void *out, size_t count, bool anew)
+{
+    const struct vp_user *user = (struct vp_user *)space;
+    if (anew)
+        vp_ram_forget(user->kernel->space.ram);
+    return vp_read_process_data(user->kernel, user->sample->task->identity.mm, user->sample->space, address,
+                                out, count);
+}
+
+static bool suggests_runtime(const struct vp_region *region)
+{
+    return !region->file || (vp_may_hold_runtime(region) && vp_build_of(region->file));
+}
+
+/* After a walk without one. True if that has to be made again, or has to wait. */
+static bool search_for_runtime(struct vp_user *user)
+{
+    struct vp_linux_process process = vp_linux_process_of(user->sample->task);
+    bool suggested = false, waited = user->waits;
+    for (size_t i = 0; i < user->region_count; i++)
+        suggested |= suggests_runtime(&user->regions[i]);
+    if (!suggested || !vp_linux_may_search(user->instances, process, user->space.time))
+        return false;
+    struct vp_vma vma = {0};
+    for (unsigned i = 0; i < MAX_SEARCHED_MAPPINGS && vp_vma_next(user->kernel, process.mm, &vma); i++)
+        if (vma.file && (vma.flags & VP_VMA_EXECUTE) && vma.end - vma.start >= VP_LEAST_RUNTIME_CODE)
+            region_at(&user->space, vma.start);
+    if (vp_linux_attach(user->instances, process, user->regions, user->region_count)) {
+        user->waits = false;
+        return true;
+    }
+    if (!user->waits)
+        vp_linux_searched(user->instances, process, user->space.time);
+    return user->waits && !waited;
+}
+
 static void release_regions(struct vp_user *user)
 {
     while (user->region_count > 0)
@@ -111,8 +156,8 @@ static void prepare_to_wait(struct vp_user *user)
 
 static enum vp_stack_end postpone(struct vp_user *user, size_t first, vp_frames *frames)
 {
-    *user->sample->postponed =
-        vp_freeze(user->sample, user->regions, user->region_count, user->jit, &user->files, user->walker);
+    *user->sample->postponed = vp_freeze(user->sample, user->regions, user->region_count, user->jit,
+                                         &user->files, user->instances, user->walker);
     frames->count = first;
     vp_vec_push(frames, (struct vp_frame){.mode = VP_MODE_USER, .unnamed = VP_UNNAMED_GUEST_DISK_SLOW});
     return VP_END_GUEST_DISK_SLOW;
@@ -120,7 +165,8 @@ static enum vp_stack_end postpone(struct vp_user *user, size_t first, vp_frames 
 
 enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample *sample, vp_frames *frames)
 {
-    static const struct vp_address_space_ops ops = {region_at, read_memory, jit_of, NULL};
+    static const struct vp_address_space_ops ops = {region_at, read_memory, jit_of,
+                                                    NULL,      instance_of, read_data};
     release_regions(user);
     vp_mapped_files_begin(&user->files, sample->task, sample->space, sample->time);
     user->space = vp_user_space(&ops, sample);
@@ -133,6 +179,10 @@ enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample
     /* The guest runs on, so all that is read counts only if the task is the same before and after. */
     if (vp_task_still_owns(user->kernel, sample->task, sample->space)) {
         enum vp_stack_end end = walk(user, pc, frames);
+        if (sample->stack && !instance_of(&user->space) && search_for_runtime(user)) {
+            frames->count = first;
+            end = walk(user, pc, frames);
+        }
         if (user->waits)
             prepare_to_wait(user);
         /* The guest's files are seldom at hand where the profile is read, so hot code goes into it. */
@@ -159,6 +209,7 @@ enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample
 void vp_user_tend(struct vp_user *user, uint64_t time)
 {
     vp_linux_generators_tend(user->generators, time);
+    vp_linux_instances_tend(user->instances, time);
 }
 
 struct vp_user *vp_user_new(const struct vp_kernel *kernel, const struct vp_guest_options *options)
@@ -167,6 +218,7 @@ struct vp_user *vp_user_new(const struct vp_kernel *kernel, const struct vp_gues
     user->kernel = kernel;
     user->files = (struct vp_mapped_files){.kernel = kernel, .options = options};
     user->generators = vp_linux_generators_new(kernel, options);
+    user->instances = vp_linux_instances_new(kernel, options);
     user->sites = vp_sites_new(SITE_BITS);
     user->walker = vp_walker_new(user->sites);
     return user;
@@ -177,6 +229,7 @@ void vp_user_free(struct vp_user *user)
     if (!user)
         return;
     release_regions(user);
+    vp_linux_instances_free(user->instances);
     vp_files_free(&user->files.cache);
     vp_linux_generators_free(user->generators);
     vp_walker_free(user->walker);

@@ -90,7 +90,7 @@ static void write_thread_end(struct vp_builder *b, const struct vp_thread_steps 
             vp_step_set(b, end, vp_plus(main_end, MAIN_STACK_MARGIN));
             vp_step_leave(b, done);
         }
-        struct vp_operand thread_pointer = thread->cpu->write_thread_pointer(b, thread);
+        struct vp_operand thread_pointer = vp_input(VP_IN_THREAD);
         struct vp_operand distance = vp_step_subtract(b, thread_pointer, sp);
         vp_step_only_if(b, vp_below(distance, vp_constant(THREAD_STACK_REACH)));
         VP_IF (b, vp_below(vp_constant(WORTH_CHECKING), distance)) {
@@ -201,6 +201,7 @@ void vp_write_user_stacks(struct vp_builder *b, const struct vp_thread_steps *th
 {
     struct vp_operand zero = vp_constant(0);
     VP_BLOCK (b) {
+        vp_step_set(b, vp_input(VP_IN_THREAD), thread->cpu->write_thread_pointer(b, thread));
         struct stack own = {sp, vp_step_variable(b, zero)};
         struct stack other = {vp_step_variable(b, zero), vp_step_variable(b, zero)};
         unsigned done = vp_this_block(b);

@@ -16,7 +16,8 @@ struct vp_thread_steps {
     struct vp_operand kernel, user; /* the address spaces */
 };
 
-/* For the task in VP_IN_TASK. `sp` is a variable that holds its user stack pointer, and may be changed. */
+/* For the task in VP_IN_TASK. `sp` is a variable that holds its user stack pointer, and may be changed.
+ * It sets VP_IN_THREAD. */
 void vp_write_user_stacks(struct vp_builder *b, const struct vp_thread_steps *thread, struct vp_operand sp);
 
 /* Loads a member of one of the kernel's structures; 0 if the kernel has no such member. */

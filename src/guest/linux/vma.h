@@ -4,7 +4,7 @@
 
 #include "guest/linux/kernel.h"
 
-enum { VP_VMA_WRITE = 2, VP_VMA_EXECUTE = 4 };
+enum { VP_VMA_READ = 1, VP_VMA_WRITE = 2, VP_VMA_EXECUTE = 4 };
 
 struct vp_vma {
     uint64_t start, end, flags;

@@ -28,6 +28,7 @@ static bool walk(const struct vp_space *space, uint64_t address, struct vp_trans
         uint64_t size = UINT64_C(1) << vp_x86_shift(paging, level);
         uint64_t entry = read_entry(space, level, vp_x86_entry_at(paging, level, table, address));
         out->span = size - address % size;
+        out->vacant = entry == 0 && space->ram->allowance > 0;
         if (!(entry & VP_X86_PRESENT))
             return false;
         if (paging != VP_PAGING_PAE || level != 2) { /* PAE's top entries hold no rights */

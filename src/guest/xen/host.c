@@ -241,6 +241,7 @@ static bool has_reader(struct vp_xen_host *host, struct domain *domain)
                                        .stacks = host->guest->options.stacks,
                                        .stack_limit = host->guest->options.stack_limit,
                                        .names = host->guest->options.names,
+                                       .programs = host->guest->options.programs,
                                        .note = host->guest->options.note ? pass_note_on : NULL,
                                        .context = domain};
     struct vp_err err;

@@ -55,10 +55,10 @@ bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_router_opt
     struct vp_bpf *bpf = vp_bpf_load(&vp_kvm_code, &setup, err);
     if (!(programs->bpf = bpf))
         return false;
-    programs->handles = (struct vp_kvm_handles){vp_bpf_map(bpf, "claims"),     vp_bpf_map(bpf, "vcpus"),
-                                                vp_bpf_map(bpf, "memories"),   vp_bpf_map(bpf, "captures"),
-                                                vp_bpf_map(bpf, "kicks"),      vp_bpf_map(bpf, "rings"),
-                                                vp_bpf_program(bpf, "on_file")};
+    programs->handles = (struct vp_kvm_handles){vp_bpf_map(bpf, "claims"),    vp_bpf_map(bpf, "vcpus"),
+                                                vp_bpf_map(bpf, "memories"),  vp_bpf_map(bpf, "captures"),
+                                                vp_bpf_map(bpf, "processes"), vp_bpf_map(bpf, "kicks"),
+                                                vp_bpf_map(bpf, "rings"),     vp_bpf_program(bpf, "on_file")};
     return ((!settings.cached_only || open_pokes(programs, cpus, options.counts_exits)) &&
             (!kicks || (vp_bpf_attach_tracepoint(bpf, "on_run", "kvm_fpu") &&
                         vp_bpf_attach_tracepoint(bpf, "on_return", "kvm_userspace_exit"))) &&

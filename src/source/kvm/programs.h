@@ -9,7 +9,7 @@
 
 /* Descriptors, and nothing else: a worker is handed the struct as an array. */
 struct vp_kvm_handles {
-    int claims, vcpus, memories, captures, kicks, rings, iterator;
+    int claims, vcpus, memories, captures, processes, kicks, rings, iterator;
 };
 
 struct vp_kvm_programs {

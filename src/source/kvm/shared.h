@@ -107,6 +107,10 @@ struct vp_kvm_vcpu {
 };
 
 /* The key of a vCPU's capture program. */
+struct vp_kvm_process_key {
+    uint64_t vmm, process;
+};
+
 static inline uint64_t vp_kvm_capture_key(uint32_t pid, uint32_t vcpu)
 {
     return (uint64_t)pid << 32 | vcpu;

@@ -247,7 +247,7 @@ static bool copy_held(struct vp_kvm_stops *stops, const struct vp_kvm_stopped_th
     out->state.flags |= VP_VCPU_HELD;
     out->state.weight =
         vp_kvm_tag(VP_KVM_HELD, 0, (uint64_t)vp_kvm_region(last.pc) << VP_KVM_THREAD_BITS | thread->tid);
-    vp_capture(&stops->hv->memory, &stops->hv->lasting, program, out);
+    vp_hv_capture(stops->hv, program, out);
     return true;
 }
 

@@ -140,7 +140,7 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
         if (vcpu->state.vcpu == number)
             out->state = vcpu->state;
     supply_root(worker, &out->state);
-    vp_capture(&hv->memory, &hv->lasting, program, out);
+    vp_hv_capture(hv, program, out);
     return VP_HV_TAKEN;
 }
 
@@ -164,6 +164,16 @@ static void set_program(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture
         worker->roots.root = program->kernel_space & VP_SPACE_ROOT_MASK;
         worker->roots.paging = (uint32_t)(program->kernel_space >> VP_SPACE_PAGING_SHIFT);
     }
+}
+
+static void set_process_program(struct vp_hv *hv, uint64_t process, const struct vp_process_program *program)
+{
+    (void)hv;
+    struct vp_kvm_process_key key = {orders->vmm.pid, process};
+    if (orders->has_programs && program->count > 0)
+        vp_bpf_put(orders->handles.processes, &key, program);
+    else if (orders->has_programs)
+        vp_bpf_remove(orders->handles.processes, &key);
 }
 
 static const struct vp_snapshot *next(struct vp_hv *hv)
@@ -237,4 +247,5 @@ const struct vp_hv_ops vp_kvm_ops = {.attach = attach,
                                      .detach = detach,
                                      .next = next,
                                      .set_program = set_program,
+                                     .set_process_program = set_process_program,
                                      .hold = hold};

@@ -26,11 +26,19 @@ struct {
     __uint(max_entries, VP_COPIER_PAGE);
 } doorbell SEC(".maps");
 
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(key_size, sizeof(uint64_t));
+    __uint(value_size, sizeof(struct vp_process_program));
+    __uint(max_entries, VP_MAX_PROCESS_PROGRAMS);
+} processes SEC(".maps");
+
 const volatile struct vp_copier_settings settings SEC(".rodata.settings");
 
 struct capturer {
     uint64_t head, tail;
     uint32_t first_slot, full;
+    uint32_t packs, packed; /* `packed`: the bytes in use of the last slot */
     struct vp_evaluator evaluator;
 };
 
@@ -57,10 +65,46 @@ static uint64_t capturer_read(struct capturer *capturer __attribute__((unused)),
     return value;
 }
 
+enum { LARGEST_PIECE = 1024 - sizeof(struct vp_copied_range), LAST_PLACE = VP_COPIER_PAGE - 1024 };
+
+/* Adds a piece of at most LARGEST_PIECE bytes: the word, or with a length of 0 what is at the address. */
+static __always_inline uint64_t pack(struct capturer *capturer, uint64_t address, uint64_t length,
+                                     uint64_t word)
+{
+    uint64_t place = capturer->packed;
+    bool is_new = place == 0 || place > LAST_PLACE;
+    place = is_new ? 0 : place;
+    uint32_t slot = capturer->first_slot + ((capturer->head - !is_new) & (settings.slots - 1));
+    uint8_t *page = bpf_map_lookup_elem(&pages, &slot);
+    struct vp_copier_label *label = bpf_map_lookup_elem(&labels, &slot);
+    capturer->full |= is_new && capturer->head - capturer->tail >= settings.slots;
+    VP_CHECKED_AS_IT_IS(place);
+    VP_CHECKED_AS_IT_IS(length);
+    if (!page || !label || capturer->full || place > LAST_PLACE || length > LARGEST_PIECE)
+        return 0;
+    struct vp_copied_range *range = (struct vp_copied_range *)(page + (place & ~7));
+    if (length == 0)
+        *(uint64_t *)(range + 1) = word;
+    else if (bpf_probe_read_user(range + 1, length, (void *)address) != 0)
+        return 0;
+    *range = (struct vp_copied_range){address, length ? length : sizeof word};
+    label->address = VP_COPIER_PACKED;
+    label->length = capturer->packed = place + sizeof *range + (range->length + 7) / 8 * 8;
+    capturer->head += is_new;
+    return length;
+}
+
+static void capturer_note(struct capturer *capturer, uint64_t address, uint64_t value)
+{
+    pack(capturer, address, 0, value);
+}
+
 /* Only the process's own memory is ever copied. The read begins at the page's start, so that the slots of
  * adjacent pages join up. */
 static uint64_t capturer_copy(struct capturer *capturer, uint64_t space, uint64_t address, uint64_t most)
 {
+    if (capturer->packs)
+        return pack(capturer, address, most < LARGEST_PIECE ? most : LARGEST_PIECE, 0);
     uint32_t slot = next_slot(capturer);
     void *page = bpf_map_lookup_elem(&pages, &slot);
     struct vp_copier_label *label = bpf_map_lookup_elem(&labels, &slot);
@@ -94,10 +138,17 @@ int copy_stack(void *context __attribute__((unused)))
     struct vp_copier_label *first = bpf_map_lookup_elem(&labels, &(uint32_t){next_slot(capturer)});
     struct task_struct *task = bpf_get_current_task_btf();
     if (first && !capturer->full && WORD(task, task_mm)) {
-        capturer->evaluator.registers[VP_IN_TASK] = (uint64_t)task;
-        capturer->evaluator.registers[VP_IN_SP] = sp = WORD(bpf_task_pt_regs(task), saved_sp);
-        vp_evaluate((struct vp_evaluation){&capturer->evaluator,
-                                           (const struct vp_capture_program *)&settings.program, capturer});
+        struct vp_evaluator *evaluator = &capturer->evaluator;
+        evaluator->registers[VP_IN_TASK] = (uint64_t)task;
+        evaluator->registers[VP_IN_SP] = sp = WORD(bpf_task_pt_regs(task), saved_sp);
+        evaluator->registers[VP_IN_FP] = WORD(bpf_task_pt_regs(task), saved_fp);
+        capturer->packs = capturer->packed = 0;
+        const struct vp_capture_program *program = (const struct vp_capture_program *)&settings.program;
+        VP_CHECKED_AS_IT_IS(program); /* or the compiler takes it for all zeros */
+        vp_evaluate(evaluator, capturer, program);
+        capturer->packs = true;
+        vp_evaluate_process(evaluator, capturer,
+                            bpf_map_lookup_elem(&processes, &(uint64_t){bpf_get_current_pid_tgid() >> 32}));
     }
     if (capturer->head - capturer->tail >= settings.slots / 4)
         bpf_ringbuf_output(&doorbell, &cpu, sizeof cpu, 0);

@@ -7,6 +7,7 @@
 
 #include "base/cpu.h"
 #include "base/file.h"
+#include "capture/ranges.h"
 #include "guest/linux/cpu.h"
 #include "guest/linux/user_stacks.h"
 #include "perfabi/bpf.h"
@@ -38,7 +39,7 @@ struct vp_copier {
         size_t size;
     } arrays[ARRAYS];
     struct reader *readers;
-    VP_VEC(struct vp_stack_window) windows;
+    vp_windows windows;
 };
 
 static bool map_arrays(struct vp_copier *copier, const struct vp_bpf_size *sizes)
@@ -116,6 +117,7 @@ struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct
     copier->settings = (struct vp_copier_settings){.slots = (uint32_t)(size / VP_COPIER_PAGE),
                                                    .task_mm = layout.of[VP_F_TASK_MM].offset,
                                                    .saved_sp = layout.of[VP_F_SAVED_SP].offset};
+    copier->settings.saved_fp = copier->settings.saved_sp + vp_linux_cpu_of(vp_host_cpu.abi)->saved_fp_offset;
     write_program(&copier->settings.program, &layout, limits);
     uint32_t slots = copier->settings.slots * copier->cpus;
     const struct vp_bpf_size sizes[] = {{"pages", slots}, {"labels", slots}, {"cursors", copier->cpus}, {0}};
@@ -146,6 +148,14 @@ void vp_copier_free(struct vp_copier *copier)
 bool vp_copier_attach(struct vp_copier *copier, int event)
 {
     return ioctl(event, PERF_EVENT_IOC_SET_BPF, vp_bpf_program(copier->bpf, "copy_stack")) == 0;
+}
+
+void vp_copier_set_program(struct vp_copier *copier, uint64_t pid, const struct vp_process_program *program)
+{
+    if (program->count > 0)
+        vp_bpf_put(vp_bpf_map(copier->bpf, "processes"), &pid, program);
+    else
+        vp_bpf_remove(vp_bpf_map(copier->bpf, "processes"), &pid);
 }
 
 int vp_copier_fd(const struct vp_copier *copier)
@@ -197,18 +207,19 @@ static void list_windows(struct vp_copier *copier, uint32_t cpu, uint64_t first,
     for (uint64_t position = first; position < first + count; position++) {
         const struct vp_copier_label *label = label_at(copier, cpu, position);
         uint64_t address = label->address;
-        size_t skipped = address % VP_COPIER_PAGE;
+        size_t skipped = address == VP_COPIER_PACKED ? 0 : address % VP_COPIER_PAGE;
         const uint8_t *bytes =
             (uint8_t *)copier->arrays[PAGES].at + slot_of(copier, cpu, position) * VP_COPIER_PAGE + skipped;
         struct vp_stack_window *last =
             copier->windows.count ? &copier->windows.at[copier->windows.count - 1] : NULL;
-        if (last && last->address + last->length == address && last->bytes + last->length == bytes)
+        if (address == VP_COPIER_PACKED)
+            vp_list_ranges(&copier->windows, bytes, label->length);
+        else if (last && last->address + last->length == address && last->bytes + last->length == bytes)
             last->length += label->length;
         else if (label->length)
             vp_vec_push(&copier->windows, (struct vp_stack_window){address, bytes, label->length, NULL});
     }
-    for (size_t i = 1; i < copier->windows.count; i++)
-        copier->windows.at[i - 1].next = &copier->windows.at[i];
+    vp_link_windows(&copier->windows);
 }
 
 void vp_copier_release(struct vp_copier *copier)

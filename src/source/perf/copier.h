@@ -13,6 +13,8 @@ struct vp_copier;
 struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct vp_err *err);
 void vp_copier_free(struct vp_copier *copier);
 bool vp_copier_attach(struct vp_copier *copier, int event);
+/* A program without steps removes the process's. */
+void vp_copier_set_program(struct vp_copier *copier, uint64_t pid, const struct vp_process_program *program);
 /* Readable when a ring is filling. */
 int vp_copier_fd(const struct vp_copier *copier);
 void vp_copier_acknowledge(struct vp_copier *copier);

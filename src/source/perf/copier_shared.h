@@ -9,12 +9,15 @@ enum { VP_COPIER_PAGE = VP_CAPTURE_PAGE };
 struct vp_copier_settings {
     uint32_t slots; /* for each CPU; a power of two */
     /* Offsets in the kernel's structures. For libbpf to find them, by CO-RE, would take ten times as long. */
-    uint32_t task_mm, saved_sp;
+    uint32_t task_mm, saved_sp, saved_fp;
     struct vp_capture_program program;
 };
 
+/* A process's own program makes many small copies. They share slots, as the ranges in a snapshot do. */
+#define VP_COPIER_PACKED UINT64_MAX
+
 struct vp_copier_label {
-    uint64_t address; /* of what the slot holds, which has the same place in its page */
+    uint64_t address; /* of what the slot holds, which has the same place in its page; or VP_COPIER_PACKED */
     uint32_t length;
     /* In a copy's first slot. */
     uint32_t slots;

@@ -413,6 +413,14 @@ static void pause_source(struct vp_source *source, bool paused)
     perf->shortfall.interrupted = true;
 }
 
+static void set_process_program(struct vp_source *source, uint32_t pid,
+                                const struct vp_process_program *program)
+{
+    struct perf_source *perf = (struct perf_source *)source;
+    if (perf->events.copier)
+        vp_copier_set_program(perf->events.copier, pid, program);
+}
+
 static void free_source(struct vp_source *source)
 {
     struct perf_source *perf = (struct perf_source *)source;
@@ -442,6 +450,7 @@ struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uin
                                       .print_state = print_state,
                                       .pause = pause_source,
                                       .release = release,
+                                      .set_process_program = set_process_program,
                                       .machine = machine,
                                       .fd = perf->events.poll_fd,
                                       .serves = options->scope == VP_PERF_GUESTS_ONLY};

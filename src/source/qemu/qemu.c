@@ -196,7 +196,7 @@ static bool copy_unheld(struct qemu *qemu, const struct vcpu *vcpu, const struct
     if (!read_state(qemu, vcpu, &out->state))
         return false;
     out->state.flags |= VP_VCPU_HELD;
-    vp_capture(&qemu->hv.memory, &qemu->hv.lasting, program, out);
+    vp_hv_capture(&qemu->hv, program, out);
     return read_state(qemu, vcpu, &after) && after.page_root == out->state.page_root &&
            memcmp(&after.registers, &out->state.registers, sizeof after.registers) == 0 &&
            vp_still_end(&vcpu->still, qemu->qmp.peer, vcpu->thread);
@@ -209,7 +209,7 @@ static enum vp_hv_result snapshot_held(struct qemu *qemu, struct vcpu *vcpu,
         return VP_HV_FAILED;
     if (!(out->state.flags & VP_VCPU_NESTED) && vp_capture_is_halted(&qemu->hv.memory, &out->state)) {
         out->state.flags |= VP_VCPU_HALTED;
-        vp_capture(&qemu->hv.memory, &qemu->hv.lasting, program, out);
+        vp_hv_capture(&qemu->hv, program, out);
         return VP_HV_TAKEN;
     }
     enum vp_thread_place place = vp_still_begin(&vcpu->still, qemu->qmp.peer, vcpu->thread);
@@ -225,7 +225,7 @@ static enum vp_hv_result snapshot_held(struct qemu *qemu, struct vcpu *vcpu,
     /* With a debugger attached there is no hold, but still an address. */
     bool held = hold == VP_HOLD_TAKEN && read_state(qemu, vcpu, &out->state);
     out->state.flags = held ? out->state.flags | VP_VCPU_HELD : out->state.flags & ~(uint32_t)VP_VCPU_HELD;
-    vp_capture(&qemu->hv.memory, &qemu->hv.lasting, program, out);
+    vp_hv_capture(&qemu->hv, program, out);
     if (hold != VP_HOLD_TAKEN)
         return VP_HV_TAKEN;
     vp_hold_end(&qemu->holder);
@@ -246,7 +246,7 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
     if (!text || !qemu->cpu->parse(text, &out->state))
         return qemu->qmp.closed ? VP_HV_ABSENT : VP_HV_FAILED;
     out->state.flags |= flags_of_machine(qemu);
-    vp_capture(&hv->memory, &hv->lasting, program, out);
+    vp_hv_capture(hv, program, out);
     return VP_HV_TAKEN;
 }
 

@@ -204,7 +204,7 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t vcpu, const struct 
     if (runs && !domain->held_since)
         hv->held_for = vp_now() - since;
     out->state.flags |= !runs ? flags[state] : domain->held_since ? VP_VCPU_HELD : 0;
-    vp_capture(&hv->memory, &hv->lasting, program, out);
+    vp_hv_capture(hv, program, out);
     return runs ? VP_HV_TAKEN_HELD : VP_HV_TAKEN;
 }
 

@@ -34,10 +34,11 @@ static void put_frame(struct vp_buffer *text, struct vp_labels *labels, uint32_t
         bool in_file = vp_frame_is_in_file(frame);
         put_name(text, in_file ? "[" : "[unknown ", vp_start_label(labels, frame), "]");
     }
-    const char *suffix = frame->mode == VP_MODE_HYPERVISOR ? "_[h]"
-                         : frame->mode == VP_MODE_KERNEL   ? "_[k]"
-                         : frame->flags & VP_FRAME_JIT     ? "_[j]"
-                                                           : "";
+    const char *suffix = frame->mode == VP_MODE_HYPERVISOR     ? "_[h]"
+                         : frame->mode == VP_MODE_KERNEL       ? "_[k]"
+                         : frame->flags & VP_FRAME_JIT         ? "_[j]"
+                         : frame->flags & VP_FRAME_INTERPRETED ? "_[s]"
+                                                               : "";
     vp_buffer_put(text, suffix, strlen(suffix));
 }
 

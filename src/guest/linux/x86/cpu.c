@@ -219,4 +219,5 @@ const struct vp_linux_cpu vp_linux_x86 = {
     .write_thread_pointer = write_thread_pointer,
     .write_goroutine = write_goroutine,
     .write_interrupted_sp = write_interrupted_sp,
+    .saved_fp_offset = -15 * 8,
 };

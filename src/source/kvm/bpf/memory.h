@@ -19,6 +19,8 @@ enum { PAGE = VP_CAPTURE_PAGE, MAX_GUESTS = 1024 };
     } name SEC(".maps")
 
 MAP(memories, BPF_MAP_TYPE_HASH, uint32_t, struct vp_ram_map, MAX_GUESTS);
+MAP(processes, BPF_MAP_TYPE_LRU_HASH, struct vp_kvm_process_key, struct vp_process_program,
+    VP_MAX_PROCESS_PROGRAMS);
 
 /* For what a CPU has to read on the way to a vCPU's registers, which is too large for BPF's stack. */
 struct cpu_room {
@@ -111,6 +113,11 @@ static uint64_t capturer_copy(struct capturer *capturer, uint64_t space, uint64_
         !read_vmm(capturer, capturer->snapshot.bytes + place, length, host))
         return 0;
     return vp_snapshot_extend(&capturer->snapshot, place, address, length);
+}
+
+static void capturer_note(struct capturer *capturer, uint64_t address, uint64_t value)
+{
+    vp_snapshot_note(&capturer->snapshot, capturer->room, address, value);
 }
 
 /* Call it before each capture. */

@@ -61,10 +61,12 @@ static __always_inline void capture(struct capturer *capturer, const struct vp_c
     if (!program)
         return;
     struct vp_snapshot *snapshot = &capturer->snapshot;
-    struct vp_evaluation run = {&capturer->evaluator, program, capturer};
+    struct vp_evaluator *evaluator = &capturer->evaluator;
     if (snapshot->state.registers.abi == VP_ABI_X86_64)
-        vp_start_vcpu(run.evaluator, &snapshot->state, VP_RIP, VP_RSP, VP_RBP);
+        vp_start_vcpu(evaluator, &snapshot->state, VP_RIP, VP_RSP, VP_RBP);
     else
-        vp_start_vcpu(run.evaluator, &snapshot->state, VP_EIP, VP_ESP, VP_EBP);
-    vp_evaluate_vcpu(run, snapshot);
+        vp_start_vcpu(evaluator, &snapshot->state, VP_EIP, VP_ESP, VP_EBP);
+    vp_evaluate_vcpu(evaluator, capturer, program, snapshot);
+    struct vp_kvm_process_key key = {capturer->pid, evaluator->registers[VP_IN_PROCESS]};
+    vp_evaluate_process(evaluator, capturer, bpf_map_lookup_elem(&processes, &key));
 }

@@ -1,0 +1,7 @@
+/* dispatch.h: leaves out an interpreter's own frames, in whose place its script's stand. */
+#pragma once
+
+#include "query/profile.h"
+
+/* The frames stay in the profile's list. */
+void vp_profile_hide_dispatch(struct vp_profile *profile);

@@ -1,0 +1,8 @@
+sources += files(
+  'binary.c',
+  'functions.c',
+  'memory.c',
+  'runtimes.c',
+  'sample.c',
+)
+subdir('python')

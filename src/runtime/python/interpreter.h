@@ -1,0 +1,46 @@
+/* interpreter.h: what the parts of the reader of CPython share. */
+#pragma once
+
+#include "base/cursor.h"
+#include "runtime/python/layout.h"
+#include "runtime/sample.h"
+
+enum { VP_PYTHON_MAX_HEADER = 256 }; /* of a frame or a code object */
+
+/* One file's, with addresses as linked; or one process's. */
+struct vp_python_interpreter {
+    struct vp_python_layout layout;
+    bool free_threaded;
+    uint64_t runtime, code_type, text_type, bytes_type, function_type, cell_type;
+    /* The parts that are copied at a sample. */
+    unsigned frame_start, frame_end, code_end;
+};
+
+/* code.c */
+
+/* `header` is the code object's start as it was at the sample. NULL if the object has gone since. */
+const struct vp_function *vp_python_function(const struct vp_python_interpreter *python,
+                                             struct vp_runtime_sample *sample, uint64_t code,
+                                             const uint8_t *header, uint64_t globals);
+/* A str as UTF-8, cut to fit. */
+bool vp_python_text(const struct vp_python_interpreter *python, struct vp_memory *memory, uint64_t object,
+                    char out[static VP_MAX_NAME]);
+
+/* lines.c */
+
+/* Decodes a code object's table of lines. The offsets are in bytes. */
+void vp_python_lines(unsigned minor, struct vp_cursor table, uint32_t first_line, vp_line_starts *out);
+
+/* classes.c */
+
+/* Before 3.11 only a function knows its class, and its code does not. This gives the str with the qualified
+ * name of a function that has that code and is a member of one of the module's classes; or 0. */
+uint64_t vp_python_qualified_name(const struct vp_python_interpreter *python,
+                                  struct vp_runtime_sample *sample, uint64_t globals, uint64_t code,
+                                  uint64_t name);
+
+/* x86/trampoline.c */
+
+/* Steps out of one of the stubs that `-X perf` puts before each function. False if this is none. */
+bool vp_python_leave_trampoline(struct vp_memory *memory, const struct vp_registers *frame,
+                                struct vp_registers *caller);

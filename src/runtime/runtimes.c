@@ -1,0 +1,6 @@
+#include "runtime/python/python.h"
+
+const struct vp_runtime *const vp_runtimes[] = {
+    &vp_python,
+    NULL,
+};
