@@ -13,6 +13,7 @@
 #include "daemon/helper.h"
 #include "daemon/sender.h"
 #include "daemon/spool.h"
+#include "query/dispatch.h"
 #include "query/loader.h"
 
 /* When the daemon stops. What is left then waits in the folder. */
@@ -156,6 +157,7 @@ static void push_window(struct pusher *pusher, const struct vp_spool_file *file)
     VP_SCOPED(vp_profile_free) struct vp_profile profile = {0};
     VP_CLOSED int fd = vp_open_regular(file->path, &(struct stat){0});
     bool readable = fd >= 0 && vp_profile_read(&profile, fd, &err), sent = false;
+    vp_profile_hide_dispatch(&profile);
     pusher->realtime = profile.start_realtime;
     if (fd >= 0 && !readable)
         orders->say("%s is not pushed: %s", file->path, err.cause);

@@ -60,16 +60,42 @@ static bool peek(struct vp_ring *ring, uint64_t limit)
     return ring->next_time <= limit;
 }
 
+static const struct perf_event_header *whole_record(struct vp_ring *ring, uint64_t position)
+{
+    const struct perf_event_header *record = at(ring, position);
+    size_t size = record->size, before_end = ring->size - (size_t)(position & (ring->size - 1));
+    if (size <= before_end)
+        return record;
+    uint8_t *joined = ring->joined = vp_realloc(ring->joined, size, 1);
+    memcpy(joined, record, before_end);
+    memcpy(joined + before_end, ring->data, size - before_end);
+    return (const void *)joined;
+}
+
+const struct perf_event_header *vp_ring_last_sample(struct vp_ring *ring, uint64_t *time)
+{
+    uint64_t freed = __atomic_load_n(&ring->control->data_tail, __ATOMIC_ACQUIRE), last = UINT64_MAX;
+    ring->head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
+    for (ring->tail = VP_MAX(ring->tail, freed); ring->tail < ring->head;) {
+        const struct perf_event_header *record = at(ring, ring->tail);
+        last = record->type == PERF_RECORD_SAMPLE ? ring->tail : last;
+        ring->tail = record->size >= sizeof *record ? ring->tail + record->size : ring->head;
+    }
+    if (last == UINT64_MAX)
+        return NULL;
+    *time = vp_load(at(ring, last + vp_perf_time_offset(at(ring, last))), 8);
+    return whole_record(ring, last);
+}
+
+bool vp_ring_is_filling(const struct vp_ring *ring)
+{
+    return ring->head >= __atomic_load_n(&ring->control->data_tail, __ATOMIC_RELAXED) + ring->size / 4;
+}
+
 static void take(struct vp_ring *ring, vp_record_visitor *visit, void *context)
 {
-    const struct perf_event_header *record = at(ring, ring->tail);
-    size_t size = record->size, before_end = ring->size - (size_t)(ring->tail & (ring->size - 1));
-    if (size > before_end) {
-        uint8_t *joined = ring->joined = vp_realloc(ring->joined, size, 1);
-        memcpy(joined, record, before_end);
-        memcpy(joined + before_end, ring->data, size - before_end);
-        record = (const void *)joined;
-    }
+    const struct perf_event_header *record = whole_record(ring, ring->tail);
+    size_t size = record->size;
     visit(context, ring, record, ring->next_time);
     ring->tail = size >= sizeof *record ? ring->tail + size : ring->head;
     if (!ring->lends)

@@ -28,6 +28,11 @@ void vp_ring_release(struct vp_ring *ring);
 bool vp_ring_was_full(const struct vp_ring *ring);
 bool vp_ring_has_data(const struct vp_ring *ring);
 
+/* These two are for a second reader, which has its own copy of the struct and frees no room. The first passes
+ * over all that is new, and gives the last sample in that, or NULL. */
+const struct perf_event_header *vp_ring_last_sample(struct vp_ring *ring, uint64_t *time);
+bool vp_ring_is_filling(const struct vp_ring *ring);
+
 typedef void vp_record_visitor(void *context, struct vp_ring *ring, const struct perf_event_header *record,
                                uint64_t time);
 

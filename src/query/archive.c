@@ -85,26 +85,30 @@ static bool looks_like_source(const char *path)
 {
     static const char endings[] =
         " c h cc cpp cxx c++ hh hpp hxx inc inl ipp tcc def S s asm rs go zig d f f90 adb ads "
-        "ml hs swift m mm pas y l pyx ";
+        "ml hs swift m mm pas y l pyx py java kt scala js mjs cjs ts php rb ";
     const char *dot = strrchr(vp_base_name(path), '.');
     VP_FREED char *ending = vp_format(" %s ", dot ? dot + 1 : "?");
     return path[0] == '/' && (strstr(endings, ending) || vp_starts_with(path, "/usr/include/"));
 }
 
+static void add_source_file(struct archiver *archiver, const struct vp_line *line, uint64_t built,
+                            bool of_guest)
+{
+    VP_FREED char *path = vp_source_path(line);
+    VP_FREED char *name = vp_format(VP_ARCHIVED_SOURCE "%s", path);
+    enum vp_source_lack lack;
+    VP_CLOSED int fd = looks_like_source(path) && is_new(archiver, name)
+                           ? vp_source_open(archiver->sources, path, built, of_guest, &lack)
+                           : -1;
+    if (fd >= 0)
+        add(archiver, name, fd, &archiver->totals->sources);
+}
+
 static void add_source(struct archiver *archiver, struct vp_lines *lines, uint64_t offset, uint64_t built)
 {
     struct vp_line line;
-    if (!vp_lines_find(lines, offset, &line))
-        return;
-    VP_FREED char *path = vp_source_path(&line);
-    VP_FREED char *name = vp_format(VP_ARCHIVED_SOURCE "%s", path);
-    enum vp_source_lack lack;
-    VP_CLOSED int fd =
-        looks_like_source(path) && is_new(archiver, name)
-            ? vp_source_open(archiver->sources, path, built, vp_lines_are_from_guest(lines), &lack)
-            : -1;
-    if (fd >= 0)
-        add(archiver, name, fd, &archiver->totals->sources);
+    if (vp_lines_find(lines, offset, &line))
+        add_source_file(archiver, &line, built, vp_lines_are_from_guest(lines));
 }
 
 static void add_sources(struct archiver *archiver, const struct vp_image *image, uint64_t built)
@@ -123,6 +127,10 @@ static void add_image(struct archiver *archiver, const struct vp_image *image, b
 {
     /* A guest's image may have files that the host's with its build id has not. */
     bool of_guest = archiver->profile->images.at[image->serial]->of_guest;
+    uint64_t recorded = archiver->profile->start_realtime;
+    if (image->kind == VP_IMAGE_SOURCE && with_sources)
+        add_source_file(archiver, &(struct vp_line){.file = image->path}, recorded ? recorded : UINT64_MAX,
+                        of_guest);
     VP_FREED char *key = vp_build_id_path(&image->build_id, of_guest ? " of a guest" : " of a host");
     if (image->build_id.length <= 1 || !is_new(archiver, key))
         return;

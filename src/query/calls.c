@@ -80,7 +80,7 @@ static uint32_t callee_of_frame(struct adder *adder, uint32_t index, const struc
         calls->callees.at[calls->nodes.at[base].item].machine,
         frame->machine != context->machine || frame->mode > VP_MODE_KERNEL ? VP_CALL_HYPERVISOR
         : frame->mode == VP_MODE_KERNEL                                    ? VP_CALL_KERNEL
-        : frame->flags & VP_FRAME_JIT                                      ? VP_CALL_JIT
+        : frame->flags & (VP_FRAME_JIT | VP_FRAME_INTERPRETED)             ? VP_CALL_JIT
                                                                            : VP_CALL_USER,
     };
     uint32_t number = callee_number(calls, callee);

@@ -61,6 +61,8 @@ static const char *image_name(const struct vp_image *image)
 
 static const char *place_label(struct vp_labels *labels, const struct vp_frame *frame, uint64_t address)
 {
+    if (vp_frame_is_in_source(frame) && frame->symbol)
+        return vp_label(labels, "%s:%" PRIu64, image_name(frame->image), address);
     if (vp_frame_is_in_file(frame))
         return vp_label(labels, "%s+0x%" PRIx64, image_name(frame->image), address);
     return vp_label(labels, "0x%" PRIx64, address);
@@ -77,8 +79,9 @@ static const char *symbol_label(struct vp_labels *labels, const struct vp_frame 
     if (frame->flags & VP_FRAME_HAS_START)
         return vp_label(labels, "[unnamed in %s]", vp_start_label(labels, frame));
     if (!frame->symbol)
-        return frame->image ? vp_label(labels, "[unnamed in %s]", image_name(frame->image))
-                            : vp_label(labels, "[unknown]");
+        return frame->image && !vp_frame_is_in_source(frame)
+                   ? vp_label(labels, "[unnamed in %s]", image_name(frame->image))
+                   : vp_label(labels, "[unknown]");
     const char *label = vp_map_get_pointer(&labels->symbols, (uintptr_t)frame->symbol);
     if (!label) {
         VP_FREED char *demangled = vp_demangle(frame->symbol);

@@ -10,7 +10,7 @@
 #include "object/kernel_file.h"
 #include "query/naming.h"
 
-enum { MAX_COPIES = 16, MAX_CODE = 4 << 20, MAX_SOURCE = 64 << 20, MAX_LINE_TEXT = 400 };
+enum { MAX_COPIES = 16, MAX_CODE = 4 << 20, MAX_SOURCE = 64 << 20, MAX_LINE_TEXT = 400, NEARBY_LINES = 2 };
 /* Code may jump past a prefix, or have data in it; more samples than this between instructions is other code.
  */
 enum { MISFIT_PERCENT = 10 };
@@ -282,10 +282,30 @@ static void find_lines(struct builder *builder)
     }
 }
 
-static const char *line_label(struct vp_labels *labels, const char *line)
+/* A runtime's function has no instructions: it is shown as its sampled lines, and those around them. */
+static void list_source_lines(struct builder *builder)
+{
+    struct vp_listing *listing = builder->listing;
+    const char *path = builder->frame->image->path;
+    VP_SCOPED(vp_map_free) struct vp_map known = {0};
+    listing->origin = "its source";
+    VP_EACH (spot, &listing->function->spots) {
+        uint32_t number = (uint32_t)VP_MIN(spot->offset, (uint64_t)INT32_MAX - NEARBY_LINES);
+        for (uint32_t near = VP_MAX(number, NEARBY_LINES + 1u) - NEARBY_LINES;
+             number && near <= number + NEARBY_LINES; near++)
+            line_index(builder, &known, &(struct vp_line){path, (int)near, NULL});
+        uint32_t index = line_index(builder, &known, &(struct vp_line){path, (int)number, NULL});
+        listing->lines.at[index - 1].self += spot->self;
+        listing->lines.at[index - 1].calls += spot->calls;
+    }
+}
+
+static const char *line_label(struct vp_labels *labels, const char *line, bool indented)
 {
     VP_SCOPED(vp_buffer_free) struct vp_buffer text = {0};
-    for (line += strspn(line, " \t"); *line && text.count < MAX_LINE_TEXT; line++)
+    for (; (*line == ' ' || *line == '\t') && text.count < MAX_LINE_TEXT; line++)
+        vp_buffer_put(&text, "    ", !indented ? 0 : *line == ' ' ? 1 : 4);
+    for (; *line && text.count < MAX_LINE_TEXT; line++)
         if (*line != ' ' || line[1] != ' ')
             vp_buffer_le(&text, *line == '\t' ? ' ' : (uint8_t)*line, 1);
     return vp_label(labels, "%s", vp_buffer_text(&text));
@@ -301,9 +321,11 @@ static void read_source(struct builder *builder, const char *path)
         [VP_SOURCE_OF_GUEST] = "is a path in the guest",
     };
     enum vp_source_lack lack;
-    bool sampled = false;
-    VP_CLOSED int fd = vp_source_open(&builder->options->sources, path, builder->built,
-                                      vp_lines_are_from_guest(builder->lines), &lack);
+    bool sampled = false, is_script = vp_frame_is_in_source(builder->frame);
+    bool of_guest = is_script
+                        ? vp_machine_is_guest(&builder->labels->profile->machines.at[builder->frame->machine])
+                        : vp_lines_are_from_guest(builder->lines);
+    VP_CLOSED int fd = vp_source_open(&builder->options->sources, path, builder->built, of_guest, &lack);
     VP_SCOPED(vp_buffer_free) struct vp_buffer content = {0};
     while (fd >= 0 && content.count < MAX_SOURCE && vp_read_some(fd, &content, VP_MIB) > 0) {
     }
@@ -314,7 +336,7 @@ static void read_source(struct builder *builder, const char *path)
         struct vp_source_line *line = &listing->lines.at[i];
         sampled |= builder->paths.at[i] == path && line->self + line->calls > 0;
         if (builder->paths.at[i] == path && line->number - 1 < texts.count)
-            line->text = line_label(builder->labels, texts.at[line->number - 1]);
+            line->text = line_label(builder->labels, texts.at[line->number - 1], is_script);
     }
     if (fd < 0 && sampled)
         vp_vec_push(&listing->warnings,
@@ -331,11 +353,15 @@ bool vp_listing_build(struct vp_listing *listing, struct vp_labels *labels,
                               .start = frame->address - frame->symbol_offset};
     builder.built = labels->profile->start_realtime ? labels->profile->start_realtime : UINT64_MAX;
     listing->function = function;
-    bool ok = find_code(&builder, err) && decode(&builder, err) && place_samples(&builder, err);
+    bool is_script = vp_frame_is_in_source(frame) && frame->symbol;
+    bool ok =
+        is_script || (find_code(&builder, err) && decode(&builder, err) && place_samples(&builder, err));
     if (ok)
-        find_lines(&builder);
+        (is_script ? list_source_lines : find_lines)(&builder);
     VP_EACH (path, &builder.path_texts.keys)
         read_source(&builder, path->bytes);
+    if (is_script)
+        vp_vec_filter(line, &listing->lines, line->text || line->self + line->calls > 0);
     vp_object_free(builder.object);
     vp_lines_free(builder.lines);
     vp_kernel_function_free(builder.in_kernel);

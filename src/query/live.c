@@ -1,6 +1,7 @@
 #include "query/live.h"
 
 #include "base/file.h"
+#include "query/dispatch.h"
 #include "query/loader.h"
 #include "query/period.h"
 #include "query/rewrite.h"
@@ -11,13 +12,14 @@ struct vp_live {
     struct vp_profile *profile;
     struct vp_loader *loader;
     struct vp_buffer pending;
-    bool has_header, has_segment;
+    bool native, has_header, has_segment;
 };
 
-struct vp_live *vp_live_new(uint64_t window)
+struct vp_live *vp_live_new(uint64_t window, bool native)
 {
     struct vp_live *live = vp_new(struct vp_live);
     live->window = window;
+    live->native = native;
     live->profile = vp_new(struct vp_profile);
     live->loader = vp_loader_new(live->profile);
     return live;
@@ -91,6 +93,8 @@ uint64_t vp_live_elapsed(const struct vp_live *live)
 const struct vp_profile *vp_live_profile(struct vp_live *live)
 {
     forget_the_past(live);
+    if (!live->native)
+        vp_profile_hide_dispatch(live->profile);
     live->profile->finished = true;
     return live->profile;
 }

@@ -5,7 +5,8 @@
 
 struct vp_live;
 
-struct vp_live *vp_live_new(uint64_t window);
+/* Unless `native`, interpreters' own frames are left out. */
+struct vp_live *vp_live_new(uint64_t window, bool native);
 /* Takes the next bytes, cut anywhere. */
 bool vp_live_feed(struct vp_live *live, const void *bytes, size_t count, struct vp_err *err) VP_MUST_USE;
 /* The time up to which the recording has run, since its start. */

@@ -180,7 +180,7 @@ static void add_frame(struct vp_loader *loader, uint32_t number, uint32_t offset
         };
         frame.symbol_offset = vp_frame_has_start(&frame) ? offset : 0;
         vp_vec_push(&profile->frames, frame);
-        if (frame.image && frame.image->kind == VP_IMAGE_SOURCE && frame.address > 0)
+        if (vp_frame_is_in_source(&frame) && frame.address > 0)
             vp_profile_set_line(profile, (uint32_t)profile->frames.count - 1, frame.image->path,
                                 (uint32_t)frame.address);
         vp_vec_push(&loader->names_before, function->names_before);

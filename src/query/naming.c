@@ -77,8 +77,9 @@ void vp_profile_apply_ranges(struct vp_profile *profile, const struct vp_ranges 
     const struct vp_image *in_kernel = add_image(profile, VP_IMAGE_KERNEL),
                           *in_user = add_image(profile, VP_IMAGE_GENERATED);
     VP_EACH (frame, &profile->frames) {
-        bool has_home = frame->image && (frame->image->kind == VP_IMAGE_FILE ||
-                                         (frame->symbol && frame->image->kind == VP_IMAGE_KERNEL));
+        bool has_home =
+            frame->image && (frame->image->kind == VP_IMAGE_FILE || frame->image->kind == VP_IMAGE_SOURCE ||
+                             (frame->symbol && frame->image->kind == VP_IMAGE_KERNEL));
         const struct vp_perfmap_entry *entry = has_home ? NULL : vp_perfmap_find(&map, frame->address);
         if (!entry)
             continue;

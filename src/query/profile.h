@@ -129,6 +129,11 @@ static inline bool vp_frame_is_in_file(const struct vp_frame *frame)
     return frame->image && frame->image->kind == VP_IMAGE_FILE;
 }
 
+static inline bool vp_frame_is_in_source(const struct vp_frame *frame)
+{
+    return frame->image && frame->image->kind == VP_IMAGE_SOURCE;
+}
+
 /* A file may claim any number; JSON readers stop at 2^63. */
 static inline void vp_add_capped(uint64_t *sum, uint64_t count)
 {

@@ -14,6 +14,7 @@ foreach name : [
   'monitor',
   'oprofile',
   'perf_record',
+  'runtime',
   'settings',
   'site',
   'symbol_list',

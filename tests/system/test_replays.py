@@ -3,6 +3,7 @@
 import lzma
 
 import pytest
+from runtimes import RUNTIMES
 from support import BUILD, ROOT, run
 
 pytestmark = pytest.mark.parsers
@@ -34,3 +35,11 @@ def test_a_linux_guest(kind, tmp_path):
 def test_xen_itself(tmp_path):
     symbols = unpack("xen-host-symbols", tmp_path / "xen-syms")
     assert_stacks("xen-host", run(TOOLS / "replay_guest", unpack("xen-host", tmp_path / "saved"), symbols))
+
+
+@pytest.mark.parametrize("name", [f"{runtime}-{version or 'debian'}" for runtime in RUNTIMES for version in [None, *RUNTIMES[runtime][2]]])
+def test_a_runtime(name):
+    seeds = BUILD / "fuzz-seeds/runtime"
+    seeds.mkdir(parents=True, exist_ok=True)
+    saved = unpack(f"runtimes/{name}", seeds / name)
+    assert run(TOOLS / "replay_runtime", saved).stdout == (REPLAYS / f"runtimes/{name}.stack").read_text()

@@ -3,6 +3,7 @@ foreach name : [
   'unwind_peer',
   'guest_seeds',
   'replay_host',
+  'replay_runtime',
   'big_profile',
   'disk_copy',
   'widen_events',
@@ -15,7 +16,10 @@ executable('derive_kernel', 'derive_kernel.c', include_directories: test_include
 executable('replay_guest', 'replay_guest.c', include_directories: test_includes, dependencies: core,
            link_args: '-Wl,--wrap=clock_gettime,--wrap=vp_discover,--wrap=vp_kernel_new,--wrap=vp_ksyms_address,' +
                       '--wrap=vp_code_copies_room')
-# Only tests/replays/make needs it.
+# Only tests/replays/make needs these two.
 executable('virtprof-saving', 'saving.c', objects: virtprof.extract_all_objects(recursive: false),
            include_directories: test_includes, dependencies: core, build_by_default: false,
            link_args: '-Wl,--wrap=vp_child_start,--wrap=vp_guest_open,--wrap=vp_guest_resolve')
+executable('virtprof-saving-runtime', 'saving_runtime.c', objects: virtprof.extract_all_objects(recursive: false),
+           include_directories: test_includes, dependencies: core, build_by_default: false,
+           link_args: '-Wl,--wrap=vp_runtimes')

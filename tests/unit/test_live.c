@@ -38,7 +38,7 @@ static void the_window_is_whole_and_memory_is_bounded_across_segments(void **sta
     (void)state;
     VP_CLOSED int fd = write_restless_recording();
     VP_SCOPED(vp_buffer_free) struct vp_buffer bytes = {0};
-    struct vp_live *live = vp_live_new(WINDOW * VP_SECOND);
+    struct vp_live *live = vp_live_new(WINDOW * VP_SECOND, false);
     struct vp_err err;
     for (uint64_t seed = 1; vp_read_some(fd, &bytes, 1 + random_below(&seed, 30000)) > 0; bytes.count = 0) {
         assert_true(vp_live_feed(live, bytes.at, bytes.count, &err));

@@ -45,7 +45,7 @@ static bool archive(const struct settings *settings, struct vp_archive_totals *t
 
 static int run(char **arguments)
 {
-    struct settings settings = {0};
+    struct settings settings = {.input.native = true};
     struct vp_archive_totals totals = {0};
     struct vp_err err;
     bool ok =

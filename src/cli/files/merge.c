@@ -43,6 +43,7 @@ static bool open_part(struct part *part, const char *word, struct vp_err *err)
     part->chosen = equals && equals > word && access(word, F_OK) != 0;
     part->input.path = part->chosen ? equals + 1 : word;
     part->name = part->chosen ? vp_format("%.*s", (int)(equals - word), word) : name_from_path(word);
+    part->input.native = true; /* views leave them out later */
     return vp_input_open(&part->input, err);
 }
 

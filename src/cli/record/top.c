@@ -11,6 +11,7 @@
 #include "cli/record/options.h"
 #include "cli/view/browse.h"
 #include "object/cache.h"
+#include "query/dispatch.h"
 #include "query/live.h"
 #include "session/background.h"
 #include "store/output.h"
@@ -23,7 +24,7 @@ enum { SNAPSHOT_ROWS = 15, PIPE_SIZE = 1 << 20, READS_AT_ONCE = 64 };
 struct top {
     struct vp_record_settings record; /* first, for the options */
     uint64_t window, delay, limit;
-    bool interactive, ended;
+    bool native, interactive, ended;
     struct vp_background recorder;
     int stream, messages;
     struct vp_output saved;
@@ -39,6 +40,7 @@ static const struct vp_option options[] = {
      .least = VP_SECOND},
     {"limit", 'n', VP_OPTION_NUMBER, AT(limit), "N",
      .help = "rows for each machine in a snapshot (default 15; 0 is all)"},
+    {"native", 0, VP_OPTION_FLAG, AT(native), .help = VP_NATIVE_HELP},
     {.kind = VP_OPTION_GROUP,
      .group = vp_record_options,
      .help = "What to record (nothing is saved without -o)"},
@@ -203,7 +205,7 @@ static int show(struct top *top)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     struct vp_err err;
-    top->live = vp_live_new(top->window);
+    top->live = vp_live_new(top->window, top->native);
     bool ok = (top->interactive ? browse : print_snapshots)(top, &err);
     int status = stop_recorder(top, &ok, &err);
     if (ok && vp_output_displaces(&top->saved) && status != 0 &&

@@ -2,6 +2,7 @@
 
 #include "cli/files/convert.h"
 #include "cli/view/input.h"
+#include "query/dispatch.h"
 #include "query/naming.h"
 #include "view/html/html.h"
 #include "view/text/text.h"
@@ -28,6 +29,7 @@ static const struct vp_option options[] = {
     {"old", 0, VP_OPTION_TEXT, AT(ranges[VP_OLD]), "SINCE,UNTIL",
      .help = "that time of OLD, as in 01:00,02:00"},
     {"new", 0, VP_OPTION_TEXT, AT(ranges[VP_NEW]), "SINCE,UNTIL", .help = "that time of NEW, as in 10m,now"},
+    {"native", 0, VP_OPTION_FLAG, AT(inputs[VP_OLD].native), .help = VP_NATIVE_HELP},
     {.kind = VP_OPTION_GROUP, .offset = AT(inputs[VP_OLD]), .group = vp_period_options},
     {"symbols", 0, VP_OPTION_LIST, AT(inputs[VP_OLD].symbol_folders), "DIR",
      .help = "look here too for binaries and debug files, by build id; may be repeated"},
@@ -56,6 +58,7 @@ static bool check(const struct settings *settings, const vp_words *files, struct
 static bool open_both(struct settings *settings, const vp_words *files, struct vp_err *err)
 {
     struct vp_input *old = &settings->inputs[VP_OLD], *new = &settings->inputs[VP_NEW];
+    new->native = old->native;
     new->since = old->since;
     new->until = old->until;
     for (int side = VP_OLD; side <= VP_NEW; side++) {

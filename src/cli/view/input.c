@@ -34,7 +34,7 @@ const struct vp_option vp_input_options[] = {
     {"symbols", 0, VP_OPTION_LIST, AT(symbol_folders), "DIR",
      .help = "look here too for binaries and debug files, by build id; may be repeated"},
     {"inline", 0, VP_OPTION_FLAG, AT(inlines), .help = "show inlined functions as frames, from DWARF"},
-    {"native", 0, VP_OPTION_FLAG, AT(native), .help = "show an interpreter's own frames beside its script's"},
+    {"native", 0, VP_OPTION_FLAG, AT(native), .help = VP_NATIVE_HELP},
     {.kind = VP_OPTION_GROUP, .offset = AT(mappings), .group = vp_mapping_options},
     {0},
 };

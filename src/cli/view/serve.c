@@ -42,6 +42,7 @@ static bool open_range(const struct settings *settings, const char *since, const
                                .since = since,
                                .until = until,
                                .inlines = settings->input.inlines,
+                               .native = settings->input.native,
                                .filter.all_events = all_events};
     VP_EACH (folder, &settings->input.symbol_folders)
         vp_vec_push(&input->symbol_folders, *folder);

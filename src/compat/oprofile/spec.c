@@ -10,6 +10,7 @@
 #include "compat/oprofile/session.h"
 #include "history/folder.h"
 #include "object/cache.h"
+#include "query/dispatch.h"
 #include "query/loader.h"
 #include "query/naming.h"
 #include "store/collision.h"
@@ -246,6 +247,7 @@ bool op_samples_load(struct op_samples *samples, const struct op_options *option
         vp_folders_join(samples->sessions.at, samples->sessions.count, &places, VP_ALL_TIME, err);
     if (fd < 0 || !vp_profile_read(&samples->profile, fd, err))
         return false;
+    vp_profile_hide_dispatch(&samples->profile);
     vp_profile_resolve(&samples->profile, &samples->search);
     samples->labels = (struct vp_labels){.profile = &samples->profile, .search = &samples->search};
     warn(&samples->profile);

@@ -127,6 +127,8 @@ static struct vp_frame parse_frame(struct reader *reader, char *name, uint32_t m
         frame.mode = VP_MODE_HYPERVISOR;
     else if (cut_suffix(name, "_[j]"))
         frame.flags = VP_FRAME_JIT;
+    else if (cut_suffix(name, "_[s]"))
+        frame.flags = VP_FRAME_INTERPRETED;
     char *plus = strrchr(name, '+');
     if (vp_starts_with(name, "[unknown ") && is_address_then_bracket(strchr(name, ' ') + 1)) {
         frame.address = strtoull(strchr(name, ' ') + 1, NULL, 16);

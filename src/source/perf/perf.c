@@ -11,6 +11,7 @@
 #include "perfabi/open.h"
 #include "perfabi/records.h"
 #include "perfabi/registers.h"
+#include "source/perf/catching.h"
 #include "source/perf/counters.h"
 #include "source/perf/events.h"
 #include "source/perf/kernel_survey.h"
@@ -37,6 +38,7 @@ struct perf_source {
     bool sideband_lost, said_sideband_lost;
     uint64_t liveness_checked, settled;
     struct vp_counters counters;
+    struct vp_catching catching;
     struct vp_off_cpu off_cpu; /* its interval is 0 if it is not recorded */
 };
 
@@ -93,6 +95,8 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
         out->raw.kernel_depth = out->raw.kernel_chain_cut = 0;
     if (perf->events.copier)
         vp_copier_lend(perf->events.copier, out);
+    else
+        vp_catching_lend(&perf->catching, out);
     struct vp_router *router = perf->events.options->router;
     const struct vp_perf_counter *counter = &perf->events.counters[event->counter];
     perf->counters.samples[event->counter]++;
@@ -352,6 +356,7 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
     if (perf->events.running)
         tend_targets(perf, now);
     mind_counters(perf, now);
+    vp_catching_tend(&perf->catching, &perf->events);
     if (perf->off_cpu.interval && now - perf->settled >= VP_SECOND)
         vp_off_cpu_settle(&perf->off_cpu, perf->settled = now);
     if (perf->sideband_lost) {
@@ -373,9 +378,12 @@ static void drain(struct vp_source *source, const struct vp_sink *sink)
 
 static void release(struct vp_source *source)
 {
-    struct vp_perf_events *events = &((struct perf_source *)source)->events;
+    struct perf_source *perf = (struct perf_source *)source;
+    struct vp_perf_events *events = &perf->events;
     VP_EACH (ring, &events->rings)
         vp_ring_release(ring);
+    if (perf->catching.catcher)
+        vp_catcher_release(perf->catching.catcher);
     if (events->copier)
         vp_copier_release(events->copier);
 }
@@ -419,11 +427,14 @@ static void set_process_program(struct vp_source *source, uint32_t pid,
     struct perf_source *perf = (struct perf_source *)source;
     if (perf->events.copier)
         vp_copier_set_program(perf->events.copier, pid, program);
+    else
+        vp_catching_set_program(&perf->catching, &perf->events, pid, program);
 }
 
 static void free_source(struct vp_source *source)
 {
     struct perf_source *perf = (struct perf_source *)source;
+    vp_catcher_free(perf->catching.catcher);
     vp_perf_events_close(&perf->events);
     vp_targets_close(&perf->targets);
     vp_survey_free(&perf->survey);

@@ -69,17 +69,37 @@ static void print_hottest_lines(const struct printer *printer)
     }
 }
 
+static void print_source(const struct printer *printer)
+{
+    const struct vp_listing *listing = printer->listing;
+    fputs("\n   self  samples in calls    line\n", printer->out);
+    VP_EACH (line, &listing->lines) {
+        if (line != listing->lines.at && line[-1].number + 1 != line->number && line->text)
+            fputc('\n', printer->out);
+        print_counts(printer, line->self, line->calls);
+        if (line->number)
+            fprintf(printer->out, "%6" PRIu32 "  %s\n", line->number, line->text ? line->text : "");
+        else
+            fputs("(no line)\n", printer->out);
+    }
+}
+
 static void print_text(const struct printer *printer)
 {
     const struct vp_listing *listing = printer->listing;
     FILE *out = printer->out;
-    fprintf(out,
-            "%s%s: %" PRIu64 " samples, and %" PRIu64 " in its calls%s\ncode at 0x%" PRIx64 ", from %s\n",
+    fprintf(out, "%s%s: %" PRIu64 " samples, and %" PRIu64 " in its calls%s\n",
             printer->colour ? "\033[1m" : "", title_of(printer->labels, listing->function),
             vp_round(listing->function->self), vp_round(listing->function->calls),
-            printer->colour ? "\033[0m" : "", listing->address, listing->origin);
+            printer->colour ? "\033[0m" : "");
+    if (listing->instructions.count > 0)
+        fprintf(out, "code at 0x%" PRIx64 ", from %s\n", listing->address, listing->origin);
     VP_EACH (warning, &listing->warnings)
         fprintf(out, "warning: %s\n", *warning);
+    if (listing->instructions.count == 0) {
+        print_source(printer);
+        return;
+    }
     print_hottest_lines(printer);
     fputs("\n   self  samples in calls  offset  instruction\n", out);
     VP_EACH (instruction, &listing->instructions) {

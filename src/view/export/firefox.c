@@ -16,9 +16,10 @@ typedef VP_VEC(int64_t) column; /* -1 is null */
 
 /* A frame and its function share a row. */
 struct tables {
-    struct vp_intern strings;
+    struct vp_intern strings, functions;
     struct vp_map frame_rows, stack_rows, resource_rows;
-    column stack, stack_frame, stack_prefix, function, name, category, resource, library, resource_name;
+    column stack, stack_frame, stack_prefix, function, line, category, name, file, resource, library,
+        resource_name;
 };
 
 struct exporter {
@@ -44,15 +45,27 @@ static int64_t resource_row(struct exporter *exporter, struct tables *tables, co
     return (int64_t)vp_map_get(&tables->resource_rows, library) - 1;
 }
 
+static int64_t function_row(struct exporter *exporter, struct tables *tables,
+                            const struct vp_track_frame *frame)
+{
+    const char *key[] = {frame->name, frame->image};
+    bool added;
+    uint32_t row = vp_intern(&tables->functions, key, sizeof key, &added);
+    if (added) {
+        vp_vec_push(&tables->name, number_of(&tables->strings, frame->name));
+        vp_vec_push(&tables->resource, resource_row(exporter, tables, frame->image));
+        vp_vec_push(&tables->file, frame->line ? (int64_t)number_of(&tables->strings, frame->image) : -1);
+    }
+    return row;
+}
+
 static uint64_t frame_row(struct exporter *exporter, struct tables *tables, uint32_t number, bool idle)
 {
     uint64_t key = (uint64_t)number << 1 | idle;
     if (!vp_map_get(&tables->frame_rows, key)) {
         const struct vp_track_frame *frame = vp_intern_at(&exporter->tracks.frames, number);
-        int64_t row = (int64_t)tables->function.count;
-        vp_vec_push(&tables->function, row);
-        vp_vec_push(&tables->name, number_of(&tables->strings, frame->name));
-        vp_vec_push(&tables->resource, resource_row(exporter, tables, frame->image));
+        vp_vec_push(&tables->function, function_row(exporter, tables, frame));
+        vp_vec_push(&tables->line, frame->line ? (int64_t)frame->line : -1);
         vp_vec_push(&tables->category, idle                                ? IDLE
                                        : frame->jit                        ? JIT
                                        : frame->mode == VP_MODE_USER       ? USER
@@ -140,12 +153,14 @@ static void write_tables(FILE *out, struct tables *tables)
     write_column(out, "category", &tables->category);
     write_constants(out, "address ", "-1", count);
     write_constants(out, "inlineDepth subcategory ", "0", count);
-    write_constants(out, "nativeSymbol innerWindowID line column ", "null", count);
-    begin_table(out, "funcTable", count);
+    write_column(out, "line", &tables->line);
+    write_constants(out, "nativeSymbol innerWindowID column ", "null", count);
+    count = begin_table(out, "funcTable", tables->name.count);
     write_column(out, "name", &tables->name);
     write_column(out, "resource", &tables->resource);
     write_constants(out, "isJS relevantForJS ", "false", count);
-    write_constants(out, "fileName lineNumber columnNumber ", "null", count);
+    write_column(out, "fileName", &tables->file);
+    write_constants(out, "lineNumber columnNumber ", "null", count);
     count = begin_table(out, "resourceTable", tables->library.count);
     write_column(out, "lib", &tables->library);
     write_column(out, "name", &tables->resource_name);
@@ -186,6 +201,7 @@ static void write_thread(struct exporter *exporter, const struct vp_track *track
     write_samples(out, selection->profile, track, &tables);
     write_tables(out, &tables);
     vp_intern_free(&tables.strings);
+    vp_intern_free(&tables.functions);
     vp_map_free(&tables.frame_rows);
     vp_map_free(&tables.stack_rows);
     vp_map_free(&tables.resource_rows);

@@ -211,15 +211,19 @@ static void put_sample(struct exporter *exporter, const struct sum *sum)
 
 static uint64_t function_id(struct exporter *exporter, uint32_t frame)
 {
-    const char *symbol = exporter->profile->frames.at[frame].symbol;
-    const char *names[2] = {vp_frame_label(exporter->selection->labels, frame, VP_KEY_SYMBOL)};
-    names[1] = symbol ? vp_label(exporter->selection->labels, "%s", symbol) : names[0];
+    const struct vp_frame *own = &exporter->profile->frames.at[frame];
+    struct vp_labels *labels = exporter->selection->labels;
+    const char *names[3] = {vp_frame_label(labels, frame, VP_KEY_SYMBOL)};
+    names[1] = own->symbol ? vp_label(labels, "%s", own->symbol) : names[0];
+    names[2] = vp_frame_is_in_source(own) ? vp_label(labels, "%s", own->image->path) : NULL;
     bool added;
     uint64_t id = vp_intern(&exporter->functions, names, sizeof names, &added) + UINT64_C(1);
     if (added) {
         put_number(&exporter->message, VP_PPROF_ID, id);
         put_text(exporter, &exporter->message, VP_PPROF_FUNCTION_NAME, names[0]);
         put_text(exporter, &exporter->message, VP_PPROF_FUNCTION_SYSTEM_NAME, names[1]);
+        if (names[2])
+            put_text(exporter, &exporter->message, VP_PPROF_FUNCTION_FILE, names[2]);
         put_part(&exporter->file, VP_PPROF_FUNCTION, &exporter->message);
     }
     return id;
@@ -244,6 +248,8 @@ static void put_location(struct exporter *exporter, uint32_t index)
 {
     const struct vp_frame *frame = &exporter->profile->frames.at[index];
     put_number(&exporter->inner, VP_PPROF_LINE_FUNCTION, function_id(exporter, index));
+    if (vp_frame_is_in_source(frame))
+        put_number(&exporter->inner, VP_PPROF_LINE_NUMBER, frame->address);
     put_number(&exporter->message, VP_PPROF_ID, exporter->location_ids[index]);
     put_number(&exporter->message, VP_PPROF_LOCATION_MAPPING, mapping_id(exporter, frame));
     put_number(&exporter->message, VP_PPROF_LOCATION_ADDRESS, frame->address);

@@ -55,6 +55,8 @@ void vp_export_speedscope(FILE *out, const struct vp_selection *selection)
         const struct vp_track_frame *frame = vp_intern_at(&tracks.frames, i);
         vp_json_text(out, i ? ",\n{\"name\":" : "{\"name\":", frame->name);
         vp_json_text(out, ",\"file\":", frame->image);
+        if (frame->line)
+            fprintf(out, ",\"line\":%" PRIu32, frame->line);
         fputc('}', out);
     }
     fputs("]}}\n", out);

@@ -19,7 +19,7 @@ struct vp_tracks vp_tracks_build(const struct vp_selection *selection)
     const struct vp_profile *profile = selection->profile;
     struct vp_tracks all = {.selection = selection};
     all.frame_numbers = vp_alloc(profile->frames.count, sizeof *all.frame_numbers);
-    vp_intern(&all.frames, &(struct vp_track_frame){"[truncated]", "", VP_MODE_COUNT, 0},
+    vp_intern(&all.frames, &(struct vp_track_frame){"[truncated]", "", VP_MODE_COUNT, 0, 0},
               sizeof(struct vp_track_frame), NULL);
     VP_SCOPED(vp_intern_free) struct vp_intern threads = {0};
     VP_EACH (sample, &profile->samples) {
@@ -49,9 +49,13 @@ void vp_tracks_stack(struct vp_tracks *tracks, const struct vp_profile_sample *s
     for (uint32_t node = sample->stack; node; node = profile->stacks.at[node].parent) {
         uint32_t index = profile->stacks.at[node].item;
         if (!tracks->frame_numbers[index]) {
-            struct vp_track_frame frame = {
-                vp_frame_label(labels, index, VP_KEY_SYMBOL), vp_frame_label(labels, index, VP_KEY_IMAGE),
-                profile->frames.at[index].mode, profile->frames.at[index].flags & VP_FRAME_JIT};
+            const struct vp_frame *own = &profile->frames.at[index];
+            bool has_line = vp_frame_is_in_source(own) && own->address > 0;
+            struct vp_track_frame frame = {vp_frame_label(labels, index, VP_KEY_SYMBOL),
+                                           has_line ? vp_label(labels, "%s", own->image->path)
+                                                    : vp_frame_label(labels, index, VP_KEY_IMAGE),
+                                           own->mode, own->flags & VP_FRAME_JIT,
+                                           has_line ? (uint32_t)own->address : 0};
             tracks->frame_numbers[index] = vp_intern(&tracks->frames, &frame, sizeof frame, NULL) + 1;
         }
         vp_vec_push(out, tracks->frame_numbers[index] - 1);

@@ -12,7 +12,8 @@ struct vp_track {
 /* What such a viewer calls a frame. */
 struct vp_track_frame {
     const char *name, *image;
-    uint32_t mode, jit;
+    uint16_t mode, jit;
+    uint32_t line; /* of a runtime's function, whose image is then the whole path of its source; or 0 */
 };
 
 struct vp_tracks {

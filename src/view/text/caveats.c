@@ -118,7 +118,10 @@ void vp_print_ledger_warning(FILE *out, const char *prefix, const struct vp_prof
         fprintf(out, "%s%.1f%% of ", any ? "; " : prefix, percent);
         if (profile->machines.count > 1)
             fprintf(out, "%s's ", profile->machines.at[machine].name);
-        fprintf(out, "%s%s ", vp_part_qualifier(&account->machines[machine], part), faults[part]);
+        bool has_root = part == VP_PART_STACKS &&
+                        vp_end_lacks_runtime_frames(vp_part_main_cause(&account->machines[machine], part));
+        fprintf(out, "%s%s ", vp_part_qualifier(&account->machines[machine], part),
+                has_root ? "stacks lack frames" : faults[part]);
         print_main_cause(out, &account->machines[machine], part);
         any = true;
     }

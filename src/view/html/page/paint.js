@@ -1,7 +1,7 @@
 // Colours, numbers and elements. Names only ever become text nodes or canvas text.
 
 const HOST_HUE = 36, GUEST_HUES = [203, 125, 268, 165, 325, 80, 235];
-const KIND_NAMES = ["", "machine", "process", "idle", "stack cut short", "user", "JIT", "kernel", "hypervisor or host"];
+const KIND_NAMES = ["", "machine", "process", "idle", "stack cut short", "user", "JIT or script", "kernel", "hypervisor or host"];
 
 const isDark = () => document.documentElement.dataset.theme === "dark";
 
