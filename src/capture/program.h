@@ -11,10 +11,10 @@ enum {
     VP_MAX_STEPS = 384,
     VP_MAX_STEPS_RUN = 4096,
     VP_MAX_PROCESS_STEPS = 127,
-    VP_MAX_PROCESS_STEPS_RUN = 8192,
+    VP_MAX_PROCESS_STEPS_RUN = 16384,
     VP_MAX_SPAN = 9 << 20,          /* of all copies together, with the pages that they skip */
     VP_MAX_PROCESS_PROGRAMS = 1024, /* at one time */
-    VP_MAX_PROCESS_SPAN = 256 << 10,
+    VP_MAX_PROCESS_SPAN = 384 << 10,
     VP_CAPTURE_REGISTERS = 128,
     VP_CAPTURE_PAGE = 4096, /* no CPU has smaller pages */
 };

@@ -250,22 +250,31 @@ static void list_native_frames(struct vp_walker *walker)
     walker->sample.whole = trace->end == VP_END_COMPLETE;
 }
 
+static void append_native(struct vp_walker *walker, size_t number, vp_frames *frames)
+{
+    const struct vp_native_frame *native = &walker->native.at[number];
+    if (native->frame.image)
+        push(walker, native->frame, walker->trace.guessed[number], frames);
+    else
+        append(walker, native->address, walker->trace.guessed[number], frames);
+    frames->at[frames->count - 1].flags |= native->fate == VP_HIDDEN ? VP_FRAME_DISPATCH : 0;
+}
+
+/* A hidden frame counts as called by the functions that it runs, so that it keeps its own samples. */
 static void append_with_functions(struct vp_walker *walker, vp_frames *frames)
 {
     const struct vp_runtime_sample *sample = &walker->sample;
     size_t next = 0;
     for (size_t i = 0; i <= sample->depth; i++) {
         size_t first = next;
+        bool is_there = i < sample->depth;
+        if (is_there && sample->native[i].fate == VP_HIDDEN)
+            append_native(walker, i, frames);
         for (; next < sample->added.count && sample->added.at[next].native <= i; next++)
             push(walker, sample->added.at[next].frame, false, frames);
-        const struct vp_native_frame *native = &sample->native[i];
-        if (i == sample->depth || (native->fate == VP_REPLACED && next > first))
-            continue;
-        if (native->frame.image)
-            push(walker, native->frame, walker->trace.guessed[i], frames);
-        else
-            append(walker, native->address, walker->trace.guessed[i], frames);
-        frames->at[frames->count - 1].flags |= native->fate == VP_HIDDEN ? VP_FRAME_DISPATCH : 0;
+        if (is_there &&
+            (sample->native[i].fate == VP_KEPT || (sample->native[i].fate == VP_REPLACED && next == first)))
+            append_native(walker, i, frames);
     }
 }
 

@@ -24,7 +24,7 @@ const struct vp_reason *vp_part_reason(enum vp_part part, unsigned cause)
 
 static bool is_fault(enum vp_part part, unsigned cause)
 {
-    return part != VP_PART_STACKS || vp_end_is_early(cause);
+    return part != VP_PART_STACKS || vp_end_is_fault(cause);
 }
 
 uint64_t vp_busy_samples(const struct vp_counts *counts)

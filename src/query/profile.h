@@ -140,7 +140,13 @@ static inline void vp_add_capped(uint64_t *sum, uint64_t count)
     *sum = count > INT64_MAX - *sum ? INT64_MAX : *sum + count;
 }
 
+static inline bool vp_end_is_fault(unsigned end)
+{
+    return end != VP_END_COMPLETE && end != VP_END_NOT_RECORDED;
+}
+
+/* The stack did not reach its root. */
 static inline bool vp_end_is_early(unsigned end)
 {
-    return end != VP_END_COMPLETE && end != VP_END_NOT_RECORDED && !vp_end_lacks_runtime_frames(end);
+    return vp_end_is_fault(end) && !vp_end_lacks_runtime_frames(end);
 }

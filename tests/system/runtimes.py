@@ -56,7 +56,7 @@ def split_command(runtime, version, folder, seconds):
 
 def functions(frames):
     """A stack's script frames, root first, by the last part of their names."""
-    return [re.split(r"[.:#>]", frame[:-4])[-1] for frame in frames if frame.endswith(("_[s]", "_[j]"))]
+    return [re.split(r"[.:#]", frame[:-4])[-1] for frame in frames if frame.endswith(("_[s]", "_[j]"))]
 
 
 def has_calls(frames, *names):

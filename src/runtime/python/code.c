@@ -2,12 +2,12 @@
 #include "base/text.h"
 #include "runtime/python/interpreter.h"
 
-enum { MAX_LINE_BYTES = 1 << 20 };
+enum { MAX_LINE_BYTES = 1 << 20, LONGEST_CHARACTER = 4 };
+enum { COMPACT = 8, ASCII = 16 }; /* in a str's state, after the bits that tell if it is interned */
 
 bool vp_python_text(const struct vp_python_interpreter *python, struct vp_memory *memory, uint64_t object,
                     char out[static VP_MAX_NAME])
 {
-    enum { COMPACT = 8, ASCII = 16, LONGEST_CHARACTER = 4 };
     const struct vp_python_offsets *at = &python->layout.at;
     unsigned interned_bits = python->free_threaded && python->layout.minor >= 14 ? 8 : 2;
     uint64_t state = vp_live_number(memory, object + at->text_state, 2) >> interned_bits, width = state & 7;
@@ -31,13 +31,34 @@ bool vp_python_text(const struct vp_python_interpreter *python, struct vp_memory
     return true;
 }
 
-static uint64_t identity(const struct vp_python_interpreter *python, uint64_t code, const uint8_t *header)
+typedef bool reader(struct vp_memory *memory, uint64_t address, void *out, size_t count);
+
+static uint64_t hash_of_text(const struct vp_python_interpreter *python, struct vp_memory *memory,
+                             reader *read, uint64_t object)
 {
     const struct vp_python_offsets *at = &python->layout.at;
-    const uint16_t pointers[] = {at->object_type, at->code_file, at->code_name, at->code_lines};
-    uint64_t key = vp_hash_mix(code, vp_load(header + at->code_first_line, 4));
-    for (size_t i = 0; i < VP_COUNT(pointers); i++)
-        key = vp_hash_mix(key, vp_load(header + pointers[i], 8));
+    uint8_t bytes[VP_PYTHON_MAX_HEADER];
+    if (!read(memory, object, bytes, at->text_ascii))
+        return 0;
+    unsigned state = bytes[at->text_state] >> 2,
+             start = at->text_ascii + (state & ASCII ? 0 : python->layout.text_extra);
+    uint64_t length = vp_load(bytes + at->text_length, 4);
+    size_t count = (size_t)VP_MIN(length * (state & 7), (uint64_t)python->text_end - start);
+    return read(memory, object + start, bytes, count) ? vp_hash_mix(vp_hash_bytes(bytes, count), length) : 0;
+}
+
+/* None of the members from the first line to the table of lines changes. */
+static uint64_t identity(const struct vp_python_interpreter *python, struct vp_memory *memory, reader *read,
+                         uint64_t code, const uint8_t *header)
+{
+    const struct vp_python_offsets *at = &python->layout.at;
+    uint64_t key = vp_hash_mix(code, vp_load(header + at->object_type, 8));
+    key = vp_hash_mix(key,
+                      vp_hash_bytes(header + at->code_first_line, at->code_lines + 8u - at->code_first_line));
+    if (python->text_end) {
+        key = vp_hash_mix(key, hash_of_text(python, memory, read, vp_load(header + at->code_name, 8)));
+        key = vp_hash_mix(key, hash_of_text(python, memory, read, vp_load(header + at->code_file, 8)));
+    }
     return key;
 }
 
@@ -46,7 +67,8 @@ static bool is_still_there(const struct vp_python_interpreter *python, struct vp
                            uint64_t code, uint64_t key)
 {
     uint8_t header[VP_PYTHON_MAX_HEADER];
-    if (!vp_read_anew(memory, code, header, python->code_end) || identity(python, code, header) != key)
+    if (!vp_read_anew(memory, code, header, python->code_end) ||
+        identity(python, memory, vp_read_anew, code, header) != key)
         return false;
     /* Without a GIL the first word is the owning thread, and the counts are the two after its flags. */
     if (python->free_threaded)
@@ -72,7 +94,8 @@ const struct vp_function *vp_python_function(const struct vp_python_interpreter 
 {
     const struct vp_python_offsets *at = &python->layout.at;
     struct vp_memory *memory = &sample->memory;
-    uint64_t key = identity(python, code, header), text = vp_load(header + at->code_name, 8);
+    uint64_t key = identity(python, memory, vp_read_copied, code, header),
+             text = vp_load(header + at->code_name, 8);
     const struct vp_function *known = vp_functions_find(sample->functions, key);
     char name[VP_MAX_NAME], file[VP_MAX_NAME], qualified[VP_MAX_NAME];
     if (known || !vp_python_text(python, memory, text, name) ||

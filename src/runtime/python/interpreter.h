@@ -5,7 +5,7 @@
 #include "runtime/python/layout.h"
 #include "runtime/sample.h"
 
-enum { VP_PYTHON_MAX_HEADER = 256 }; /* of a frame or a code object */
+enum { VP_PYTHON_MAX_HEADER = 256 }; /* of a frame, a code object or a str */
 
 /* One file's, with addresses as linked; or one process's. */
 struct vp_python_interpreter {
@@ -14,6 +14,9 @@ struct vp_python_interpreter {
     uint64_t runtime, code_type, text_type, bytes_type, function_type, cell_type;
     /* The parts that are copied at a sample. */
     unsigned frame_start, frame_end, code_end;
+    /* Before 3.12 a code object has no serial number, and its successor may have all the same addresses. So
+     * this much of its name and its file's is copied too; otherwise 0. */
+    unsigned text_end;
 };
 
 /* code.c */
@@ -42,5 +45,5 @@ uint64_t vp_python_qualified_name(const struct vp_python_interpreter *python,
 /* x86/trampoline.c */
 
 /* Steps out of one of the stubs that `-X perf` puts before each function. False if this is none. */
-bool vp_python_leave_trampoline(struct vp_memory *memory, const struct vp_registers *frame,
+bool vp_python_leave_trampoline(struct vp_runtime_sample *sample, const struct vp_registers *frame,
                                 struct vp_registers *caller);

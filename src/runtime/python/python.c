@@ -6,7 +6,7 @@
 #include "runtime/python/interpreter.h"
 
 #define EVALUATOR "_PyEval_EvalFrameDefault"
-enum { MAX_INTERPRETERS = 16, MAX_THREADS = 1024, MAX_FRAMES = 900 };
+enum { MAX_INTERPRETERS = 16, MAX_THREADS = 1024, COPIED_TEXT = 64 };
 enum { NOTED_TOP }; /* the thread's innermost frame, or cframe */
 enum { FIRST_NATIVE_OWNER = 3, RELEASE_CANDIDATE = 0xc };
 
@@ -54,8 +54,10 @@ static bool measure_headers(struct vp_python_interpreter *python)
         python->frame_end = VP_MAX(python->frame_end, of_frame[i] / 8 * 8 + 8u);
     for (size_t i = 0; i < VP_COUNT(of_code); i++)
         python->code_end = VP_MAX(python->code_end, of_code[i] + 8u);
-    return python->frame_end + 8 <= VP_PYTHON_MAX_HEADER && python->code_end >= 24 &&
-           python->code_end <= VP_PYTHON_MAX_HEADER;
+    python->text_end =
+        python->layout.minor < 12 ? at->text_ascii + python->layout.text_extra + COPIED_TEXT : 0;
+    return at->code_first_line < at->code_lines && python->frame_end + 8 <= VP_PYTHON_MAX_HEADER &&
+           python->code_end >= 24 && python->code_end <= VP_PYTHON_MAX_HEADER;
 }
 
 static void *open_build(const struct vp_binary *binary, char text[static VP_VERSION_TEXT])
@@ -136,6 +138,24 @@ static void write_thread_search(const struct vp_python_interpreter *python, stru
 /* From 3.14 a frame's pointer to its code has a tag. */
 #define WITHOUT_TAG (~UINT64_C(3))
 
+/* As many as a snapshot has ranges for. */
+static unsigned most_frames(const struct vp_python_interpreter *python)
+{
+    return python->text_end ? 600 : 1000;
+}
+
+static void write_texts(const struct vp_python_interpreter *python, struct vp_builder *b,
+                        struct vp_operand code, struct vp_operand last_file)
+{
+    struct vp_operand space = vp_input(VP_IN_SPACE), length = vp_constant(python->text_end);
+    struct vp_operand file = vp_step_pointer(b, code, python->layout.at.code_file);
+    vp_step_copy(b, space, vp_step_pointer(b, code, python->layout.at.code_name), length);
+    VP_IF (b, vp_differ(file, last_file)) {
+        vp_step_copy(b, space, file, length);
+        vp_step_set(b, last_file, file);
+    }
+}
+
 static void write_capture(const void *state, struct vp_builder *b)
 {
     const struct vp_python_interpreter *python = state;
@@ -151,13 +171,16 @@ static void write_capture(const void *state, struct vp_builder *b)
         vp_step_copy(b, space, frame, vp_constant(at->cframe_previous + 8));
         vp_step_set(b, frame, vp_step_pointer(b, frame, at->cframe_frame));
     }
-    VP_REPEAT (b, MAX_FRAMES) {
+    struct vp_operand last_file = vp_step_variable(b, vp_constant(0));
+    VP_REPEAT (b, most_frames(python)) {
         vp_step_only_if(b, vp_nonzero(frame));
         vp_step_copy(b, space, vp_plus(frame, python->frame_start),
                      vp_constant(python->frame_end - python->frame_start));
         struct vp_operand code = vp_step_mask(b, vp_step_pointer(b, frame, at->frame_code), WITHOUT_TAG);
         vp_step_set(b, frame, vp_step_pointer(b, frame, at->frame_previous));
         vp_step_copy(b, space, code, vp_constant(python->code_end));
+        if (python->text_end)
+            write_texts(python, b, code, last_file);
     }
 }
 
@@ -272,9 +295,13 @@ static enum vp_stack_end follow_chain(const struct vp_python_interpreter *python
     struct vp_memory *memory = &sample->memory;
     struct chain chain = {.cframe = top};
     uint64_t address = at->cframe_previous ? vp_copied_word(memory, top + at->cframe_frame) : top;
+    uint64_t passed = 0; /* the frame at the last power of two, to which a circle leads back */
     for (unsigned count = 0; address; count++) {
+        if (address == passed)
+            return VP_END_RUNTIME_UNREADABLE;
+        passed = (count & (count - 1)) == 0 ? address : passed;
         uint8_t frame[VP_PYTHON_MAX_HEADER] = {0};
-        if (count == MAX_FRAMES) {
+        if (count == most_frames(python)) {
             sample->whole = false;
             return minor >= 11 || place_by_count(sample) ? VP_END_TOO_DEEP : VP_END_RUNTIME_UNREADABLE;
         }
@@ -321,7 +348,8 @@ static enum vp_stack_end name(void *state, struct vp_runtime_sample *sample)
     for (size_t i = 0; i < sample->depth && python->layout.minor >= 12; i++) {
         struct vp_native_frame *native = &sample->native[i];
         if (!native->frame.image &&
-            vp_python_leave_trampoline(&sample->memory, native->registers, &(struct vp_registers){0}))
+            ((i > 0 && is_evaluator(native - 1)) ||
+             vp_python_leave_trampoline(sample, native->registers, &(struct vp_registers){0})))
             native->fate = VP_HIDDEN;
     }
     return end;
@@ -334,7 +362,7 @@ static bool step(void *state, struct vp_runtime_sample *sample, const struct vp_
     (void)interrupted;
     *end = VP_END_COMPLETE;
     return python->layout.minor >= 12 && !sample->in_own_file &&
-           vp_python_leave_trampoline(&sample->memory, frame, caller);
+           vp_python_leave_trampoline(sample, frame, caller);
 }
 
 const struct vp_runtime vp_python = {

@@ -103,8 +103,10 @@ static void capturer_note(struct capturer *capturer, uint64_t address, uint64_t 
  * adjacent pages join up. */
 static uint64_t capturer_copy(struct capturer *capturer, uint64_t space, uint64_t address, uint64_t most)
 {
+    uint64_t piece = VP_COPIER_PAGE - address % VP_COPIER_PAGE;
+    piece = piece < LARGEST_PIECE ? piece : LARGEST_PIECE;
     if (capturer->packs)
-        return pack(capturer, address, most < LARGEST_PIECE ? most : LARGEST_PIECE, 0);
+        return pack(capturer, address, most < piece ? most : piece, 0);
     uint32_t slot = next_slot(capturer);
     void *page = bpf_map_lookup_elem(&pages, &slot);
     struct vp_copier_label *label = bpf_map_lookup_elem(&labels, &slot);

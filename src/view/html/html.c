@@ -35,7 +35,7 @@ static void write_faults(FILE *out, const struct vp_counts *counts)
     for (unsigned part = 0; part < VP_PART_COUNT; part++) {
         for (unsigned cause = 0; cause < VP_CAUSES; cause++) {
             uint64_t count = counts->by_cause[part][cause];
-            if (count == 0 || (part == VP_PART_STACKS && !vp_end_is_early(cause)))
+            if (count == 0 || (part == VP_PART_STACKS && !vp_end_is_fault(cause)))
                 continue;
             fprintf(out, "%s{\"part\":%u,\"count\":%" PRIu64 ",\"percent\":%.3f,\"ofBusy\":%s", comma, part,
                     count, vp_cause_percent(counts, part, cause),

@@ -29,11 +29,25 @@ static const struct stub *stub_at(struct vp_memory *memory, uint64_t pc, unsigne
     return NULL;
 }
 
-bool vp_python_leave_trampoline(struct vp_memory *memory, const struct vp_registers *frame,
+/* They are never freed. */
+static const struct stub *known_stub_at(struct vp_runtime_sample *sample, uint64_t pc, unsigned *offset)
+{
+    uint64_t key = vp_hash_bytes(&pc, sizeof pc);
+    const uint8_t *known = vp_functions_find(sample->functions, key);
+    const struct stub *stub = known ? &stubs[known[0]] : stub_at(&sample->memory, pc, offset);
+    if (known)
+        *offset = known[1];
+    else if (stub)
+        vp_functions_keep(sample->functions, key, (uint8_t[]){(uint8_t)(stub - stubs), (uint8_t)*offset}, 2);
+    return stub;
+}
+
+bool vp_python_leave_trampoline(struct vp_runtime_sample *sample, const struct vp_registers *frame,
                                 struct vp_registers *caller)
 {
     unsigned offset;
-    const struct stub *stub = stub_at(memory, frame->value[VP_RIP], &offset);
+    struct vp_memory *memory = &sample->memory;
+    const struct stub *stub = known_stub_at(sample, frame->value[VP_RIP], &offset);
     if (!stub)
         return false;
     uint64_t sp = frame->value[VP_RSP], pc;
