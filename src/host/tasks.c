@@ -32,6 +32,7 @@ static struct vp_process *new_process(struct vp_tasks *tasks, uint32_t pid, cons
 static void free_thread(struct vp_tasks *tasks, struct vp_thread *thread)
 {
     struct vp_process *process = thread->process;
+    process->exited_threads -= thread->exited != 0;
     free(thread);
     if (--process->threads > 0)
         return;
@@ -349,7 +350,10 @@ static void apply_exit(struct vp_tasks *tasks, const struct vp_event *event)
         memmove(tasks->exits.at, tasks->exits.at + expired, tasks->exits.count * sizeof *tasks->exits.at);
     }
     struct vp_thread *thread = vp_tasks_thread(tasks, event->pid, event->tid);
-    thread->exited = event->time;
+    thread->process->exited_threads += !thread->exited && event->time;
+    thread->exited = event->time ? event->time : thread->exited;
+    if (thread->process->exited_threads == thread->process->threads)
+        vp_instance_exits(thread->process->instance);
     if (thread->process->jit && event->tid == event->pid)
         vp_jit_exits(thread->process->jit);
     vp_vec_push(&tasks->exits, (struct vp_exit){event->time, event->tid});

@@ -11,13 +11,13 @@ enum { VP_NAME_SIZE = 64, VP_MAX_REGIONS = 4 << 20 };
 
 struct vp_process {
     uint32_t pid;
-    size_t threads;
-    bool fresh;                   /* it has called exec, and has not been seen in the new program yet */
-    uint64_t born;                /* by fork or exec; 0 if that was not seen */
-    struct vp_jit *jit;           /* NULL until it has generated code */
-    struct vp_instance *instance; /* NULL unless it has mapped a runtime */
-    int memory;                   /* for that; -1 while it is not open */
-    char *cgroup;                 /* NULL if not known */
+    size_t threads, exited_threads; /* the former count the latter, which are kept for a while */
+    bool fresh;                     /* it has called exec, and has not been seen in the new program yet */
+    uint64_t born;                  /* by fork or exec; 0 if that was not seen */
+    struct vp_jit *jit;             /* NULL until it has generated code */
+    struct vp_instance *instance;   /* NULL unless it has mapped a runtime */
+    int memory;                     /* for that; -1 while it is not open */
+    char *cgroup;                   /* NULL if not known */
     uint64_t cgroup_read;
     char name[VP_NAME_SIZE];
     VP_VEC(struct vp_region) regions; /* sorted, and none overlap */

@@ -72,19 +72,19 @@ static const struct perf_event_header *whole_record(struct vp_ring *ring, uint64
     return (const void *)joined;
 }
 
-const struct perf_event_header *vp_ring_last_sample(struct vp_ring *ring, uint64_t *time)
+const struct perf_event_header *vp_ring_next_sample(struct vp_ring *ring, uint64_t since)
 {
-    uint64_t freed = __atomic_load_n(&ring->control->data_tail, __ATOMIC_ACQUIRE), last = UINT64_MAX;
+    uint64_t freed = __atomic_load_n(&ring->control->data_tail, __ATOMIC_ACQUIRE);
+    ring->tail = VP_MAX(ring->tail, freed);
     ring->head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
-    for (ring->tail = VP_MAX(ring->tail, freed); ring->tail < ring->head;) {
-        const struct perf_event_header *record = at(ring, ring->tail);
-        last = record->type == PERF_RECORD_SAMPLE ? ring->tail : last;
-        ring->tail = record->size >= sizeof *record ? ring->tail + record->size : ring->head;
+    while (ring->tail < ring->head && peek(ring, UINT64_MAX)) {
+        uint64_t position = ring->tail;
+        const struct perf_event_header *record = at(ring, position);
+        ring->tail = record->size >= sizeof *record ? position + record->size : ring->head;
+        if (record->type == PERF_RECORD_SAMPLE && ring->next_time >= since)
+            return whole_record(ring, position);
     }
-    if (last == UINT64_MAX)
-        return NULL;
-    *time = vp_load(at(ring, last + vp_perf_time_offset(at(ring, last))), 8);
-    return whole_record(ring, last);
+    return NULL;
 }
 
 bool vp_ring_is_filling(const struct vp_ring *ring)

@@ -28,9 +28,10 @@ void vp_ring_release(struct vp_ring *ring);
 bool vp_ring_was_full(const struct vp_ring *ring);
 bool vp_ring_has_data(const struct vp_ring *ring);
 
-/* These two are for a second reader, which has its own copy of the struct and frees no room. The first passes
- * over all that is new, and gives the last sample in that, or NULL. */
-const struct perf_event_header *vp_ring_last_sample(struct vp_ring *ring, uint64_t *time);
+/* These two are for a second reader, which has its own copy of the struct and frees no room. The first gives
+ * the next sample that is no older than `since`, or NULL; `next_time` is then that of the last record it met.
+ */
+const struct perf_event_header *vp_ring_next_sample(struct vp_ring *ring, uint64_t since);
 bool vp_ring_is_filling(const struct vp_ring *ring);
 
 typedef void vp_record_visitor(void *context, struct vp_ring *ring, const struct perf_event_header *record,

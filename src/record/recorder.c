@@ -467,13 +467,13 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     recorder.jits = vp_jits_new(&recorder.sink);
     recorder.instances =
         vp_instances_new(&recorder.sink, (struct vp_program_sink){set_process_program, &recorder});
-    recorder.tracker = vp_tracker_new(
-        &(struct vp_tracker_options){.live = !options->replays,
-                                     .reads_cgroups = options->rotating != NULL,
-                                     .jits = options->replays ? NULL : recorder.jits,
-                                     .new_generator = vp_host_generator_new,
-                                     .context = recorder.generators,
-                                     .instances = options->replays ? NULL : recorder.instances});
+    recorder.tracker = vp_tracker_new(&(struct vp_tracker_options){
+        .live = !options->replays,
+        .reads_cgroups = options->rotating != NULL,
+        .jits = options->replays ? NULL : recorder.jits,
+        .new_generator = vp_host_generator_new,
+        .context = recorder.generators,
+        .instances = options->replays || options->no_stacks ? NULL : recorder.instances});
     recorder.code = vp_host_code_new();
     fit_threads_to_load(&recorder);
     vp_buffer_put(&recorder.event_log, VP_EVENT_LOG_MAGIC, strlen(VP_EVENT_LOG_MAGIC));

@@ -221,6 +221,7 @@ struct vp_recorder_options vp_session_recorder_options(struct vp_session *sessio
         .verbose = plan->verbose,
         .replays = plan->replay != NULL,
         .urgent = !plan->replay && !plan->all_guests && plan->guests.count == 0,
+        .no_stacks = plan->no_stacks,
         .spares_jvms = plan->no_jvm_attach,
         .ranges = plan->ranges,
         .control = plan->control_path ? &session->control : NULL,

@@ -162,6 +162,7 @@ class KvmHost(BareKvmHost):
     """Has QEMU too, whose guests have `split`, `twin`, `twin2`, `port_io`, `stacks` and `pace`."""
 
     GUEST_MODULES = "virtio_pci virtio_net"
+    guest_files = ()
     NETWORK = "-netdev tap,id=net,ifname=tap0,script=no,downscript=no,vhost=on -device virtio-net-pci,netdev=net,romfile="
 
     def _start(self):
@@ -173,7 +174,7 @@ class KvmHost(BareKvmHost):
         programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer"))
         programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer", "-DSECOND", output="twin2"))
         programs.append(build_hard_stacks(inner))
-        run(ROOT / "lab" / "mkguest", inner, flavour_here(), inner / "serve", *programs, timeout=900,
+        run(ROOT / "lab" / "mkguest", inner, flavour_here(), inner / "serve", *programs, *self.guest_files, timeout=900,
             env={**os.environ, "MODULES": self.GUEST_MODULES})
         source = files_of("qemu-system-x86")
         copy_programs(source, [source / "usr/bin" / QEMU], tree)

@@ -60,7 +60,7 @@ const struct vp_option vp_record_options[] = {
     {"control", 0, VP_OPTION_TEXT, AT(plan.control_path), "PATH",
      .help = "a pipe for lines of 'add_mapping NAME START END' and 'remove_mapping NAME'"},
     {"no-jvm-attach", 0, VP_OPTION_FLAG, AT(plan.no_jvm_attach),
-     .help = "do not ask JVMs for the names of their code"},
+     .help = "do not ask a JVM that cannot be read for the names of its code"},
     {"threads", 0, VP_OPTION_NUMBER, AT(plan.threads), "COUNT",
      "how many threads unwind stacks (default: one, and up to 8 while that is busy)", .least = 1,
      .most = VP_MAX_UNWINDERS},

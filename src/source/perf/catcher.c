@@ -125,20 +125,19 @@ static void catch_samples(struct cpu *cpu, struct vp_still *still, bool has_prec
         uint64_t asleep_since = vp_now();
         sigwaitinfo(&wanted, NULL);
         long switches = own_switches();
-        uint64_t woken = vp_now();
-        struct vp_event sample = {0};
-        struct vp_process_program program;
-        const struct perf_event_header *record = vp_ring_last_sample(&cpu->ring, &sample.time);
-        bool in_time = record && sample.time > asleep_since &&
-                       woken - sample.time <= (has_precedence ? LONGEST_IN_KERNEL : AT_ONCE);
-        const struct vp_snapshot *snapshot = in_time && parse(catcher, record, &sample, &program)
-                                                 ? vp_still_capture(still, &sample, &program)
-                                                 : NULL;
-        /* The thread's CPU must have been ours all along. */
-        if (snapshot && own_switches() == switches)
-            enqueue(cpu, &sample, snapshot);
-        if (record)
-            __atomic_store_n(&cpu->done_until, sample.time, __ATOMIC_RELEASE);
+        uint64_t woken = vp_now(), since = woken - (has_precedence ? LONGEST_IN_KERNEL : AT_ONCE);
+        for (const struct perf_event_header *record;
+             (record = vp_ring_next_sample(&cpu->ring, VP_MAX(since, asleep_since))) &&
+             cpu->ring.next_time <= woken;) {
+            struct vp_event sample = {.time = cpu->ring.next_time};
+            struct vp_process_program program;
+            const struct vp_snapshot *snapshot =
+                parse(catcher, record, &sample, &program) ? vp_still_capture(still, &sample, &program) : NULL;
+            /* The thread's CPU must have been ours all along. */
+            if (snapshot && own_switches() == switches)
+                enqueue(cpu, &sample, snapshot);
+        }
+        __atomic_store_n(&cpu->done_until, cpu->ring.next_time, __ATOMIC_RELEASE);
         if (vp_ring_is_filling(&cpu->ring))
             eventfd_write(catcher->doorbell, 1);
     }
