@@ -183,6 +183,9 @@ void vp_instance_begin(struct vp_instance *instance, struct vp_address_space *sp
     instance->space = space;
     sample->memory = (struct vp_memory){copied, read_live, instance, VP_READS_PER_STACK, NULL};
     sample->functions = &instance->functions;
+    sample->time = space->time;
+    sample->now = vp_now();
+    sample->read_time = space->reads_at_once ? sample->now : space->time;
     sample->pc_lags = space->pc_lags;
     sample->lacks_copy = false;
     sample->depth = sample->added.count = 0;

@@ -27,6 +27,8 @@ struct vp_added_frame {
 struct vp_runtime_sample {
     struct vp_memory memory;
     struct vp_functions *functions;
+    /* Live memory is from `read_time` on, and no later than about `now`. All may be 0 if nothing changes. */
+    uint64_t time, read_time, now;
     bool pc_lags;     /* see vp_unwind_input */
     bool in_own_file; /* of the frame that `step` is offered */
     bool lacks_copy;  /* a runtime that can do without sets it, to have its capture program given again */
