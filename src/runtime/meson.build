@@ -5,4 +5,5 @@ sources += files(
   'runtimes.c',
   'sample.c',
 )
+subdir('jvm')
 subdir('python')
