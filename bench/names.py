@@ -27,7 +27,6 @@ def workloads(folder: Path) -> dict[str, list[object]]:
     return {
         "Node, --perf-basic-prof": ["node", "--perf-basic-prof", PROGRAMS / "busy.js", 4],
         "Java 17, no flag": ["java", "-cp", folder, "Busy", 4],
-        "Java 17, frame pointers": ["java", "-XX:+PreserveFramePointer", "-cp", folder, "Busy", 4],
         "Go, stripped": [folder / "go", 4],
         "Rust": [folder / "rust"],
         "python3": ["/usr/bin/python3", PROGRAMS / "busy.py", 4],

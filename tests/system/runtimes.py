@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -44,6 +45,20 @@ def program(runtime, version=None, name=None):
 def compile_java(folder, version, *sources):
     subprocess.run([program("java", version, "javac"), "-d", folder, *sources], check=True, timeout=300)
     return folder
+
+
+def java_home(version=None):
+    return program("java", version, "javac").resolve().parents[1]
+
+
+def altered_jdk(folder, name=b"gHotSpotVMStructs"):
+    """The `java` of a copy of Debian's JDK, in whose library that name is spelt otherwise. By default, that makes it unknown."""
+    home, copied = java_home(), ("java", "libjli.so", "libjvm.so")  # these find the rest by their own paths
+    shutil.copytree(home, folder, ignore_dangling_symlinks=True, ignore=shutil.ignore_patterns("jmods", "legal", "man", "docs"),
+                    copy_function=lambda source, copy: shutil.copy(source, copy) if Path(source).name in copied else os.symlink(source, copy))
+    library = folder / "lib/server/libjvm.so"
+    library.write_bytes(library.read_bytes().replace(name + b"\0", name[:-1] + b"_\0"))
+    return folder / "bin/java"
 
 
 def split_command(runtime, version, folder, seconds):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from guests import in_order, only
+from runtimes import altered_jdk
 from support import BUILD, PROGRAMS, ROOT, build_program, count, folded, info, need, report, run, share, start_recording, virtprof, wait_until
 
 
@@ -213,14 +214,16 @@ def test_node(profile, tmp_path, flag):
 
 @pytest.fixture(scope="module")
 def java(tmp_path_factory):
+    """A JVM whose memory cannot be read for its methods, so that it is asked for a perf map."""
     need("java", "javac")
     folder = tmp_path_factory.mktemp("java")
     run("javac", "-d", folder, PROGRAMS / "Busy.java")
-    return lambda *flags: ["java", *flags, "-cp", folder, "Busy"]
+    unknown = altered_jdk(folder / "jdk")
+    return lambda *flags: [unknown, *flags, "-cp", folder, "Busy"]
 
 
 @pytest.mark.slow
-def test_java_is_named_with_no_flag_and_says_what_would_give_stacks(java, profile):
+def test_an_unknown_java_is_named_with_no_flag_and_says_what_would_give_stacks(java, profile):
     done = virtprof("record", "-o", profile, "--", *java(), 2)
     assert done.stdout == "ready\n" and "-XX:+PreserveFramePointer" in done.stderr
     assert named(profile) >= 99 and "Busy." in report(profile)["rows"][0]["symbol"]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from guests import WorkingGuest, await_samples, await_share, busy_stacks, in_order, only, recording
+from java_scenes import assert_true_calls, build_scenes, whole
 from support import PROGRAMS, build_program, info, need, run, share
 
 pytestmark = pytest.mark.lab
@@ -73,8 +74,9 @@ def runtimes(tmp_path_factory):
     """A guest with a small Java in /java, and with Node."""
     need("javac", "jlink", "node")
     tree = tmp_path_factory.mktemp("tree")
-    run("jlink", "--add-modules", "jdk.jcmd", "--output", tree / "java", timeout=600)
+    run("jlink", "--add-modules", "java.base", "--output", tree / "java", timeout=600)
     run("javac", "-d", tree / "java", PROGRAMS / "Chain.java")
+    build_scenes(tree / "java")
     (tree / "busy.js").write_text("console.log('ready');" + (PROGRAMS / "busy.js").read_text())
     with_libraries = tree / "java/lib/server/libjvm.so", tree / "java/lib/libzip.so", Path(shutil.which("node")).resolve()
     with WorkingGuest(files=with_libraries, tree=tree, memory=1536) as booted:
@@ -85,25 +87,30 @@ CHAIN = ["first", "second", "third", "fourth"]
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("option, has_map", [
-    ("", True), ("", False), ("-XX:TieredStopAtLevel=1", False), ("-XX:+PreserveFramePointer", False), ("-Xint", False)])
-def test_a_jvm_has_true_stacks_or_truncated_ones(runtimes, tmp_path, option, has_map):
+@pytest.mark.parametrize("option", ["", "-XX:TieredStopAtLevel=1", "-XX:+PreserveFramePointer", "-Xint"])
+def test_a_jvm_has_whole_stacks_with_its_methods(runtimes, tmp_path, option):
     compiled = " ".join(f"-XX:CompileCommand=compileonly,Chain::{name}" for name in CHAIN)
     java = f"/java/bin/java -Xcomp -XX:CompileCommand=dontinline,Chain::* {compiled} {option} -cp /java Chain"
-    stacks = stacks_of(runtimes, java, tmp_path / "profile", "/java/bin/jcmd $job Compiler.perfmap" if has_map else ":")
+    stacks = only(stacks_of(runtimes, java, tmp_path / "profile"), lambda frames: frames[-1].endswith(("_[j]", "_[s]")))
+    methods = ["call_stub_[j]", "Chain.main_[s]", *(f"Chain.{name}_[{'s' if option == '-Xint' else 'j'}]" for name in CHAIN)]
+    # A few samples are on their way down or up.
+    assert share(stacks, lambda frames: frames[-len(methods):] == methods and in_order("JavaMain", "JavaCalls::call_helper")(frames)) > 95
 
-    def generated(frames):
-        return [frame for frame in frames if frame.endswith("_[j]") or frame.startswith(("[anon", "[unknown"))]
 
-    stacks = only(stacks, lambda frames: generated(frames[-1:]))
-    if has_map:
-        stacks = only(stacks, lambda frames: "Chain.fourth" in frames[-1])
-    # Under the call stub and main. A few samples are on their way down or up.
-    all_callers = share(stacks, lambda frames: len(generated(frames)) == 2 + len(CHAIN))
-    leaf_alone = share(stacks, lambda frames: frames[1:-1] == ["[truncated]"])
-    assert (all_callers if option in ("-XX:+PreserveFramePointer", "-Xint") else leaf_alone) > (99 if has_map else 95)
-    if option == "-XX:+PreserveFramePointer":
-        assert share(stacks, in_order("JavaMain", "JavaCalls::call_helper")) > 95
+@pytest.mark.long
+@pytest.mark.parametrize("option", ["", "-Xint", "-XX:CompileCommand=exclude,*::area"])
+def test_a_jvm_that_is_mostly_between_methods_has_no_false_callers(runtimes, tmp_path, option):
+    profile = tmp_path / "profile"
+    start(runtimes, f"/java/bin/java {option} -cp /java Scenes /java/scenes.so")
+    try:
+        with recording(runtimes, profile):
+            await_samples(profile, 3000, "--symbol", "Scenes.play")
+    finally:
+        runtimes.shell("kill -9 $job; wait", status=None)
+    stacks = only(busy_stacks(profile), lambda frames: frames[0] == "java")
+    print(info(profile)["stacks"], info(profile)["unnamed"])
+    assert_true_calls(stacks)
+    assert share(stacks, whole) > 95
 
 
 @pytest.mark.long

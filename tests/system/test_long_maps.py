@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from daemons import Daemon, assert_no_gap, windows
+from runtimes import altered_jdk
 from support import PROGRAMS, build_program, folded, info, need, report, run, share, virtprof, wait_until
 from test_generated_code import generated, named, near
 from test_import import perf_record
@@ -147,10 +148,10 @@ def test_names_that_find_no_room_leave_the_window_whole(jit, tmp_path):
 
 
 @pytest.mark.long
-def test_a_java_that_writes_its_map_at_exit_is_named_in_every_window(tmp_path):
+def test_an_unknown_java_that_writes_its_map_at_exit_is_named_in_every_window(tmp_path):
     need("java", "javac")
     run("javac", "-d", tmp_path, PROGRAMS / "Busy.java")
-    java = f"java -XX:+DisableAttachMechanism -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -cp {tmp_path} Busy 3"
+    java = f"{altered_jdk(tmp_path / 'jdk')} -XX:+DisableAttachMechanism -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -cp {tmp_path} Busy 3"
     virtprof("daemon", "--dir", tmp_path / "windows", "--window", 0.5, "-F", 499, "--", "sh", "-c", f"echo $$ >pid; exec {java}", cwd=tmp_path)
     os.unlink(f"/tmp/perf-{int((tmp_path / 'pid').read_text())}.map")
     assert named(tmp_path / "windows") >= 95
