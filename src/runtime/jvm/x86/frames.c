@@ -381,6 +381,15 @@ static struct frame leave_stub(struct walk *walk, const struct vp_jvm_blob *blob
                                                                                   : none;
 }
 
+static struct frame leave_upcall(struct walk *walk, const struct vp_jvm_blob *blob, struct frame frame)
+{
+    enum { PROLOGUE_BYTES = 4 };
+    uint8_t code;
+    read_code(walk, frame.pc, &code, sizeof code);
+    bool has_frame = frame.pc >= blob->code + PROLOGUE_BYTES && code != RETURN && !walk->sample->pc_lags;
+    return has_frame ? linked(walk, frame.fp) : (struct frame){0};
+}
+
 /* Sets *method to the one that runs, or to 0 between two; and *is_whole if the frame has all its slots. */
 static struct frame leave_interpreter(struct walk *walk, const struct vp_jvm_blob *blob,
                                       const struct vp_registers *registers, uint64_t *method, bool *is_whole)
@@ -435,6 +444,8 @@ static struct frame leave_interrupted(struct walk *walk, const struct vp_jvm_blo
         return leave_nmethod(walk, blob, frame);
     case VP_JVM_ADAPTER:
         return leave_adapter(walk, blob, registers);
+    case VP_JVM_UPCALL:
+        return leave_upcall(walk, blob, frame);
     case VP_JVM_DEOPTIMIZER:
     case VP_JVM_THROWER:
         return (struct frame){0}; /* they remove frames, whose return addresses stay behind */
