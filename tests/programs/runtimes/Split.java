@@ -5,14 +5,18 @@ import java.lang.management.ThreadMXBean;
 public class Split {
     public static void main(String[] arguments) {
         ThreadMXBean clock = ManagementFactory.getThreadMXBean();
+        Ledger.spin(100000, clock.getCurrentThreadCpuTime());
         System.out.println("ready");
         new Ledger().settle(clock, Double.parseDouble(arguments[0]));
     }
 }
 
 class Ledger {
-    /** The compiler says which inlined method is running only at safepoints, and a loop over an int may have none. */
     static long spin(long count, long value) {
+        // This makes it too long to inline. Copies of one loop differ in speed, above all under an emulator.
+        if (count < 0)
+            return new long[] {2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2,
+                               2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2}.length;
         for (long i = 0; i < count; i++)
             value = (value * 75 + 74) % 65537;
         return value;
