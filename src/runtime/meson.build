@@ -6,4 +6,5 @@ sources += files(
   'sample.c',
 )
 subdir('jvm')
+subdir('php')
 subdir('python')

@@ -1,8 +1,10 @@
 #include "runtime/jvm/jvm.h"
+#include "runtime/php/php.h"
 #include "runtime/python/python.h"
 
 const struct vp_runtime *const vp_runtimes[] = {
     &vp_hotspot,
     &vp_python,
+    &vp_php,
     NULL,
 };
