@@ -8,3 +8,4 @@ sources += files(
 subdir('jvm')
 subdir('php')
 subdir('python')
+subdir('ruby')
