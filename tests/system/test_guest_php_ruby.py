@@ -22,8 +22,10 @@ def guest():
 def test_compiled_code(guest, tmp_path, monkeypatch, runtime, flags):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     profile = tmp_path / "profile"
-    with guest.working(f"{runtime} {' '.join(flags)} /opt/scripts/{SPLITS[runtime]} 3000", runtime), recording(guest, profile):
-        await_samples(profile, 4000, "--process", runtime)
+    with guest.working(f"-p StandardOutput=truncate:/run/said {runtime} {' '.join(flags)} /opt/scripts/{SPLITS[runtime]} 3000", runtime):
+        guest.until("[ -s /run/said ]", timeout=900)
+        with recording(guest, profile):
+            await_samples(profile, 4000, "--process", runtime)
     error, whole = measure_split(profile, "--process", runtime)
     print(f"off by {error:.1f} points, {whole:.1f}% whole", info(profile)["stacks"], info(profile)["unnamed"])
     assert error <= 5 and whole >= 98
