@@ -75,6 +75,13 @@ def test_ractors(tmp_path, runtime, version):
     assert {names for names in stacks if len(names) > 1 and names[0] != "<main>"} == {("block in <main>", f"Object#{name}") for name in ("left", "right")}
 
 
+@versions("ruby")
+def test_no_method_gets_the_name_of_an_earlier_one_at_its_address(tmp_path, runtime, version):
+    record_running(tmp_path / "profile", [program("ruby", version), "--disable-gems", SCRIPTS / "churn.rb", 600], samples=2000)
+    numbers = re.findall(r"(?:inner|outer)_(\d+)\+", virtprof("script", "-i", tmp_path / "profile").stdout)
+    assert len(set(numbers)) > 20 and sum(later < earlier for earlier, later in zip(numbers, numbers[1:])) == 0
+
+
 def test_a_deep_stack_keeps_its_innermost_frames(tmp_path):
     code = "def burn = (puts 'ready'; $stdout.flush; nil while true); def a(n) = n > 0 ? a(n - 1) : burn; a(2000)"
     facts = record_running(tmp_path / "profile", [program("ruby"), "-e", code], samples=200)

@@ -65,7 +65,8 @@ static bool read_code(struct vp_memory *memory, reader *read, uint64_t address, 
     out->body = vp_load(object + VP_RUBY_CODE_BODY, 8);
     if (!read(memory, out->body, out->header, BODY_SIZE))
         return false;
-    out->identity = vp_hash_mix(vp_hash_mix(0, out->body), vp_load(out->header + VP_RUBY_BODY_FIRST_LINE, 4));
+    out->identity = vp_hash_mix(vp_hash_mix(vp_hash_mix(0, address), out->body),
+                                vp_load(out->header + VP_RUBY_BODY_FIRST_LINE, 4));
     for (size_t i = 0; i < VP_COUNT(words); i++)
         out->identity = vp_hash_mix(out->identity, vp_load(out->header + words[i], 8));
     return true;
