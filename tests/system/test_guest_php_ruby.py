@@ -26,7 +26,8 @@ def test_compiled_code(guest, tmp_path, monkeypatch, runtime, flags):
         guest.until("[ -s /run/said ]", timeout=900)
         with recording(guest, profile):
             await_samples(profile, 4000, "--process", runtime)
-    error, whole = measure_split(profile, "--process", runtime)
+    # Compiled code cannot be stepped over until the process has been found, and has its capture program.
+    error, whole = measure_split(profile, "--process", runtime, "--time", "1,")
     print(f"off by {error:.1f} points, {whole:.1f}% whole", info(profile)["stacks"], info(profile)["unnamed"])
     assert error <= 5 and whole >= 98
     assert share(folded(profile, "--process", runtime), lambda frames: any(frame.endswith("spin_[j]") for frame in frames)) > 80
