@@ -92,7 +92,7 @@ def test_a_deep_stack_keeps_its_innermost_frames(tmp_path):
 RDOC = """require "rdoc/rdoc"
 puts "ready"
 $stdout.flush
-loop { RDoc::RDoc.new.document(["-q", "-O", "--ri", "-o", ARGV[0], *Dir[RbConfig::CONFIG["rubylibdir"] + "/{optparse.rb,net/*.rb}"]]) }
+loop { RDoc::RDoc.new.document(["-q", "--dry-run", "--ri", "-o", ARGV[0], *Dir[RbConfig::CONFIG["rubylibdir"] + "/{optparse.rb,net/*.rb}"]]) }
 """
 # For each file, the label and the lines of all its code, as Ruby's compiler gives them.
 PLACES = """require "json"
@@ -112,7 +112,7 @@ def label(name):
 def test_rdoc_against_rbspy(tmp_path, runtime, version, yjit):
     profile, command = tmp_path / "profile", ruby_command(version, yjit)
     with running([*command, "-e", RDOC, tmp_path / "out"], stderr=subprocess.DEVNULL) as ruby:
-        rbspy = subprocess.Popen([conda_program("rbspy"), "record", "--silent", "--rate", "250", "--pid", str(ruby.pid), "--format", "collapsed",
+        rbspy = subprocess.Popen([conda_program("rbspy"), "record", "--silent", "--on-cpu", "--rate", "250", "--pid", str(ruby.pid), "--format", "collapsed",
                                   "--file", tmp_path / "peer", "--raw-file", tmp_path / "raw"], stderr=subprocess.DEVNULL)
         try:
             with stopping(start_recording(profile, "-p", ruby.pid)):
@@ -131,6 +131,10 @@ def test_rdoc_against_rbspy(tmp_path, runtime, version, yjit):
         own == label(name).replace("<top (required)>", "<main>") and (line == "0" or first <= int(line) <= last) for own, first, last in places[file])]
     print(len(frames), "places", strays)
     assert len(frames) > 100 and not strays
+
+    # From 3.3 rbspy leaves out some callers of C functions, and it cannot read 4.0.
+    if version not in (None, "3.1", "3.2"):
+        return
 
     # rbspy cannot name the C functions of a stripped Ruby.
     in_c = {name for name, file, _ in frames if file == "[ruby]"}
