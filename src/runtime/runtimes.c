@@ -4,9 +4,5 @@
 #include "runtime/ruby/ruby.h"
 
 const struct vp_runtime *const vp_runtimes[] = {
-    &vp_hotspot,
-    &vp_python,
-    &vp_ruby,
-    &vp_php,
-    NULL,
+    &vp_hotspot, &vp_python, &vp_ruby, &vp_php, NULL,
 };
