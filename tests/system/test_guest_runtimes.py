@@ -29,7 +29,7 @@ def test_shares_and_whole_stacks(guest, tmp_path, monkeypatch, runtime, place):
     with guest.working(f"-p StandardOutput=truncate:/run/said {guest.container if place == 'container' else ''} {process} {script} 3000", process):
         guest.until("[ -s /run/said ]", timeout=900)  # a JVM takes long to start
         with recording(guest, profile):
-            await_samples(profile, 4000, "--process", process)
+            await_samples(profile, 8000, "--process", process)
     error, whole = measure_split(profile, "--process", process)
     print(f"off by {error:.1f} points, {whole:.1f}% whole", info(profile)["stacks"], info(profile)["unnamed"])
     assert error <= 5 and whole >= 98

@@ -10,7 +10,7 @@ static const char *frame_line(struct vp_labels *labels, uint32_t index)
     const char *path = !frame->image                                 ? "[unknown]"
                        : strcmp(frame->image->path, "[kernel]") == 0 ? "[kernel.kallsyms]"
                                                                      : frame->image->path;
-    if (frame->symbol && vp_frame_is_in_source(frame))
+    if (frame->symbol && vp_frame_is_in_source(frame) && frame->address > 0)
         return vp_label(labels, "%16x %s+0x0 (%s:%" PRIu64 ")", 0,
                         vp_frame_label(labels, index, VP_KEY_SYMBOL), path, frame->address);
     if (!frame->symbol)
