@@ -24,7 +24,7 @@ static uint64_t function_start(void *site, uint64_t address)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct vp_trace trace;
-    static const struct vp_code_ops code = {rule_at, read_code, function_start, NULL};
+    static const struct vp_code_ops code = {rule_at, read_code, function_start, NULL, NULL};
     struct vp_cursor in = vp_cursor_on(data, size);
     struct vp_site site;
     struct vp_rule rule;
