@@ -1,0 +1,96 @@
+"""Node's JavaScript functions, with its default flags."""
+
+import collections
+import functools
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from runtimes import SCRIPTS, program, versions
+from support import info, need, need_copier, run, virtprof
+
+pytestmark = pytest.mark.slow
+
+TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
+Frame = collections.namedtuple("Frame", "name line source")
+
+
+@functools.cache
+def frame_of(text):
+    line, name, source = re.fullmatch(r"\s+([0-9a-f]+) (.*?)(?:\+0x[0-9a-f]+)? \(([^()]*)\)", text).groups()
+    return Frame(name, int(line, 16), source)
+
+
+def samples_of(profile, *filters):
+    """Each sample's frames, leaf first. A native frame's `line` is its address."""
+    found = []
+    for sample in virtprof("script", "-i", profile, *filters).stdout.split("\n\n"):
+        found += [[frame_of(line) for line in sample.splitlines() if line.startswith("\t")]] if "\t" in sample else []
+    return found
+
+
+def is_script(frame):
+    return frame.source.endswith((".js", ".mjs")) or frame.source.startswith("node:")
+
+
+@pytest.fixture(scope="module")
+def contradicts():
+    """Tells if a frame's line is in no function of its name, or if its caller has no call of it."""
+    need("tsc")
+    outline = json.loads(run(program("node"), SCRIPTS / "outline.js", TSC).stdout)
+    direct, by_name = set(outline["direct"]), collections.defaultdict(list)
+    for function in outline["functions"]:
+        by_name[function["name"]].append(function)
+
+    @functools.cache
+    def around(frame):
+        for name in frame.name, None:
+            if found := [function for function in by_name[name] if not frame.line or function["first"] <= frame.line <= function["last"]]:
+                return found
+        return []
+
+    @functools.cache
+    def check(frame, caller):
+        return not around(frame) or (frame.name in direct and not any(frame.name in function["calls"] for function in around(caller)))
+
+    return check
+
+
+def wrong_frames(frames, contradicts):
+    own = [frame for frame in frames if frame.source == str(TSC) or frame.name == "[unknown]"]
+    return [pair for pair in zip(own, own[1:]) if all(frame.name != "[unknown]" for frame in pair) and contradicts(*pair)]
+
+
+def hottest_by_v8(path):
+    """Samples by the name of the function that they were in, where that is one of tsc's and has a name."""
+    recorded = json.loads(path.read_text())
+    names = {node["id"]: node["callFrame"]["functionName"] for node in recorded["nodes"] if node["callFrame"]["url"].endswith(TSC.name)}
+    return collections.Counter(names[number] for number in recorded["samples"] if names.get(number))
+
+
+@pytest.mark.long
+@versions("node")
+@pytest.mark.parametrize("bpf", [True, False], ids=["bpf", "no-bpf"])
+def test_a_compiler_against_its_source_and_v8s_profiler(tmp_path, contradicts, runtime, version, bpf):
+    if bpf:
+        need_copier(tmp_path)
+    profile = tmp_path / "profile"
+    virtprof("record", "-o", profile, *([] if bpf else ["--no-bpf", "--stack-size", "63K"]), "--", program(runtime, version), "--cpu-prof",
+             "--cpu-prof-name=peer.json", TSC, "--noEmit", "--lib", "es2020,dom", TSC.parent / "typescript.d.ts", cwd=tmp_path, timeout=600)
+    samples = [frames for frames in samples_of(profile) if any(frame.source == str(TSC) for frame in frames)]
+    whole = [frames for frames in samples if frames[-1].name == "_start" and all(frame.name != "[unknown]" for frame in frames)]
+    wrong = [found[0] for frames in samples if (found := wrong_frames(frames, contradicts))]
+    # V8 counts the collector apart, and gives other native code to the function that called it.
+    leaves = [next(filter(is_script, frames)) for frames in samples if not any("Heap::CollectGarbage" in frame.name for frame in frames)]
+    ours = collections.Counter(leaf.name for leaf in leaves if leaf.source == str(TSC) and leaf.name != "(anonymous)")
+    theirs = hottest_by_v8(tmp_path / "peer.json")
+    common = len(dict(ours.most_common(10)).keys() & dict(theirs.most_common(10)).keys())
+    print(f"{len(samples)} samples, {100 * len(whole) / len(samples):.1f}% whole and named, {len(wrong)} wrong, {common} of the ten hottest agree",
+          info(profile)["stacks"], info(profile)["unnamed"], wrong[:6], ours.most_common(10), theirs.most_common(10), sep="\n")
+    assert len(whole) >= 0.97 * len(samples) and not wrong
+    for one, other in (ours, theirs), (theirs, ours):
+        for name, samples_in_one in one.most_common(10):
+            expected = samples_in_one * other.total() / one.total()
+            assert abs(other[name] - expected) <= 0.3 * expected + 5 * expected**0.5, name
