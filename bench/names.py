@@ -25,6 +25,7 @@ def workloads(folder: Path) -> dict[str, list[object]]:
     run("rustc", "-O", "-o", folder / "rust", folder / "words.rs")
     build = f"ls {ROOT}/src/{{base,store,query}}/*.c | xargs -P 2 -n 1 gcc -O2 -D_GNU_SOURCE -I{ROOT}/src -c"
     return {
+        "Node, no flag": ["node", PROGRAMS / "busy.js", 4],
         "Node, --perf-basic-prof": ["node", "--perf-basic-prof", PROGRAMS / "busy.js", 4],
         "Java 17, no flag": ["java", "-cp", folder, "Busy", 4],
         "Go, stripped": [folder / "go", 4],

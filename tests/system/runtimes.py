@@ -42,6 +42,16 @@ def program(runtime, version=None, name=None):
     return conda_prefix(package, version.rstrip("t")) / "bin" / (name or own)
 
 
+def unrecognised_node(folder):
+    """A copy of Node without the symbol by which V8 is known. Only its perf map or its jitdump can name its code."""
+    original, copy = program("node").resolve().read_bytes(), Path(folder) / "node"
+    if b"v8dbg_SmiTagMask" not in original:
+        pytest.skip("this Node has V8 in a library")
+    copy.write_bytes(original.replace(b"v8dbg_SmiTagMask", b"v8dbg_smiTagMask"))
+    copy.chmod(0o755)
+    return copy
+
+
 def compile_java(folder, version, *sources):
     subprocess.run([program("java", version, "javac"), "-d", folder, *sources], check=True, timeout=300)
     return folder

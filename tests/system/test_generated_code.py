@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from guests import in_order, only
-from runtimes import altered_jdk
+from runtimes import altered_jdk, unrecognised_node
 from support import BUILD, PROGRAMS, ROOT, build_program, count, folded, info, need, report, run, share, start_recording, virtprof, wait_until
 
 
@@ -203,9 +203,8 @@ def named(profile):
 
 
 @pytest.mark.parametrize("flag", ["--perf-basic-prof", "--perf-prof"])
-def test_node(profile, tmp_path, flag):
-    need("node")
-    script = f"node {flag} {PROGRAMS}/busy.js 1 & wait $!; rm -f /tmp/perf-$!.map"
+def test_a_node_that_is_not_recognised(profile, tmp_path, flag):
+    script = f"{unrecognised_node(tmp_path)} {flag} {PROGRAMS}/busy.js 1 & wait $!; rm -f /tmp/perf-$!.map"
     virtprof("record", "-o", profile, "--", "sh", "-c", script, cwd=tmp_path)
     assert named(profile) >= 99 and "mix" in report(profile)["rows"][0]["symbol"]
     for leaf in "_[j]", "JsonParser":

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from guests import WorkingGuest, await_samples, await_share, busy_stacks, in_order, only, recording
 from java_scenes import assert_true_calls, build_scenes, whole
+from runtimes import unrecognised_node
 from support import PROGRAMS, build_program, info, need, run, share
 
 pytestmark = pytest.mark.lab
@@ -77,6 +78,8 @@ def runtimes(tmp_path_factory):
     run("jlink", "--add-modules", "java.base", "--output", tree / "java", timeout=600)
     run("javac", "-d", tree / "java", PROGRAMS / "Chain.java")
     build_scenes(tree / "java")
+    (tree / "unrecognised").mkdir()
+    unrecognised_node(tree / "unrecognised")
     (tree / "busy.js").write_text("console.log('ready');" + (PROGRAMS / "busy.js").read_text())
     with_libraries = tree / "java/lib/server/libjvm.so", tree / "java/lib/libzip.so", Path(shutil.which("node")).resolve()
     with WorkingGuest(files=with_libraries, tree=tree, memory=1536) as booted:
@@ -114,7 +117,8 @@ def test_a_jvm_that_is_mostly_between_methods_has_no_false_callers(runtimes, tmp
 
 
 @pytest.mark.long
-def test_node_keeps_its_whole_stacks(runtimes, tmp_path):
-    stacks = stacks_of(runtimes, "node --perf-basic-prof /busy.js 600", tmp_path / "profile", "until grep -q '\\*mix' /tmp/perf-$job.map; do sleep 0.5; done")
+@pytest.mark.parametrize("node", ["node", "/unrecognised/node"])
+def test_node_keeps_its_whole_stacks(runtimes, tmp_path, node):
+    stacks = stacks_of(runtimes, f"{node} --perf-basic-prof /busy.js 600", tmp_path / "profile", "until grep -q '\\*mix' /tmp/perf-$job.map; do sleep 0.5; done")
     for leaf in "_[j]", "JsonParser":
         assert share(only(stacks, lambda frames: leaf in frames[-1]), in_order("node::Start", "v8::internal::Execution::Call")) > 90

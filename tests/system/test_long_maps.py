@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from daemons import Daemon, assert_no_gap, windows
-from runtimes import altered_jdk
+from runtimes import altered_jdk, unrecognised_node
 from support import PROGRAMS, build_program, folded, info, need, report, run, share, virtprof, wait_until
 from test_generated_code import generated, named, near
 from test_import import perf_record
@@ -70,10 +70,9 @@ def test_an_import_with_a_long_map(jit, filler, tmp_path):
 @pytest.mark.long
 def test_a_node_that_has_run_for_long(tmp_path):
     """It makes the lines itself, since Node does not append to what others write."""
-    need("node")
     churn = "for (let i = 0; i < 90000; i++) eval(`(function f${i}_${'x'.repeat(700)}() {})`)(); console.log('ready'); "
     (tmp_path / "service.js").write_text(churn + (PROGRAMS / "busy.js").read_text())
-    with subprocess.Popen(["node", "--perf-basic-prof", "service.js", "600"], stdout=subprocess.PIPE, cwd=tmp_path) as node:
+    with subprocess.Popen([unrecognised_node(tmp_path), "--perf-basic-prof", "service.js", "600"], stdout=subprocess.PIPE, cwd=tmp_path) as node:
         path = Path(f"/tmp/perf-{node.pid}.map")
         try:
             node.stdout.readline()

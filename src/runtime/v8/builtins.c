@@ -70,16 +70,19 @@ static void read_tables(struct vp_v8_builtins *builtins, const struct vp_v8_layo
     uint64_t names = vp_v8_getter_result(binary, "_ZN2v88internal8Builtins4nameENS0_7BuiltinE");
     builtins->start = vp_v8_getter_result(binary, "_ZN2v88internal23DefaultEmbeddedBlobCodeEv");
     builtins->size = vp_v8_getter_result(binary, "_ZN2v88internal27DefaultEmbeddedBlobCodeSizeEv");
+    bool among_widest = false;
     for (uint64_t i = 0; data && names && builtins->start && i < MAX_BUILTINS; i++) {
         char symbol[sizeof PREFIX + LONGEST_NAME] = PREFIX;
         uint32_t place[2];
         if (!read_name(binary, names + i * NAME_ENTRY, symbol + strlen(PREFIX)) ||
             !vp_binary_read(binary, data + HASHES + i * layout->release.builtin_entry, place, sizeof place))
             break;
-        add(builtins, place[0], place[1], symbol);
-        /* The handlers come last, and this one last among them. */
-        if (strcmp(symbol, PREFIX "AbortExtraWideHandler") == 0)
+        /* The table has no end mark, but the widest handlers come last. */
+        bool widest = vp_ends_with(symbol, "ExtraWideHandler");
+        if (among_widest && !widest)
             break;
+        among_widest = widest && strcmp(symbol, PREFIX "ExtraWideHandler") != 0 && !strstr(symbol, "DebugBreak");
+        add(builtins, place[0], place[1], symbol);
     }
 }
 

@@ -72,12 +72,12 @@ static uint64_t as_bytecode(const struct vp_v8_heap *heap, uint64_t data)
                : data;
 }
 
-static bool has_bytecode(const struct vp_v8_heap *heap, uint64_t shared, uint64_t bytecode)
+uint64_t vp_v8_bytecode_of(const struct vp_v8_heap *heap, uint64_t shared)
 {
     uint64_t data = vp_v8_field(heap, shared, SHARED_DATA);
-    if (data != bytecode && vp_v8_type(heap, data) == heap->layout->type.code)
+    if (vp_v8_type(heap, data) == heap->layout->type.code)
         data = vp_v8_field(heap, data, heap->layout->release.code_data);
-    return data == bytecode || as_bytecode(heap, data) == bytecode;
+    return as_bytecode(heap, data);
 }
 
 const struct vp_function *vp_v8_function_of_bytecode(const struct vp_v8_heap *heap, uint64_t bytecode,
@@ -87,11 +87,11 @@ const struct vp_function *vp_v8_function_of_bytecode(const struct vp_v8_heap *he
         return NULL;
     uint64_t *owner = vp_v8_cell(heap, VP_V8_KEY(VP_V8_OWNER, bytecode));
     const struct vp_function *function =
-        has_bytecode(heap, *owner, bytecode) ? vp_v8_function(heap, *owner, bytecode) : NULL;
+        vp_v8_bytecode_of(heap, *owner) == bytecode ? vp_v8_function(heap, *owner, bytecode) : NULL;
     if (function)
         return function;
     *owner = vp_v8_field(heap, closure, heap->layout->function_shared);
-    return has_bytecode(heap, *owner, bytecode) ? vp_v8_function(heap, *owner, bytecode) : NULL;
+    return vp_v8_bytecode_of(heap, *owner) == bytecode ? vp_v8_function(heap, *owner, bytecode) : NULL;
 }
 
 uint32_t vp_v8_bytecode_line(const struct vp_function *function, uint64_t offset)

@@ -10,6 +10,8 @@ const struct vp_function *vp_v8_function(const struct vp_v8_heap *heap, uint64_t
 const struct vp_function *vp_v8_function_of_bytecode(const struct vp_v8_heap *heap, uint64_t bytecode,
                                                      uint64_t closure);
 
+uint64_t vp_v8_bytecode_of(const struct vp_v8_heap *heap, uint64_t shared);
+
 /* The line at that offset in the bytecode. It is 0 until V8 has needed the function's lines itself. */
 uint32_t vp_v8_bytecode_line(const struct vp_function *function, uint64_t offset);
 uint64_t vp_v8_baseline_bytecode(const struct vp_v8_heap *heap, const struct vp_v8_code *code);

@@ -14,7 +14,7 @@ struct vp_v8_release {
     uint8_t deopt_literals, deopt_function; /* indices in a code's deoptimization data */
     uint8_t page_flags;
     uint8_t builtin_entry; /* the size of one in the embedded data's table */
-    bool positions_have_flags;
+    enum { VP_V8_PLAIN_POSITIONS, VP_V8_FLAGGED_POSITIONS, VP_V8_NONE_IN_MAGLEV } positions;
 };
 
 struct vp_v8_layout {

@@ -6,6 +6,7 @@ sources += files(
   'layout.c',
   'optimized.c',
   'script.c',
+  'translation.c',
   'v8.c',
   'x86/getters.c',
   'x86/instruction.c',

@@ -3,11 +3,12 @@
 #include "runtime/v8/cpu.h"
 #include "runtime/v8/function.h"
 #include "runtime/v8/script.h"
+#include "runtime/v8/translation.h"
 
 /* In the deoptimization data, these follow the outer function. */
 enum { INLININGS = 1, EXITS_START, EAGER_EXITS, LAZY_EXITS, FIRST_EXIT };
-enum { EXIT_PC = 2, EXIT_WORDS };
-enum { INLINING_SIZE = 16, MAX_INLININGS = 4096, MAX_NESTING = 64, WRAPPER_SHARED = 8, WEAK = 2 };
+enum { TRANSLATIONS = 0, EXIT_TRANSLATION = 1, EXIT_PC, EXIT_WORDS };
+enum { INLINING_SIZE = 16, MAX_INLININGS = 4096, MAX_TRANSLATIONS = 1024, MAX_NESTING = 64, WRAPPER_SHARED = 8, WEAK = 2 };
 
 /* A line in the outer function, which has the number 0, or in an inlined call. */
 struct place {
@@ -61,6 +62,12 @@ uint64_t vp_v8_optimized_function(const struct vp_v8_heap *heap, const struct vp
     return vp_v8_type(heap, held) == heap->layout->type.shared ? held : vp_v8_field(heap, held, WRAPPER_SHARED);
 }
 
+static uint64_t literal_at(const struct vp_v8_heap *heap, const struct vp_v8_code *code, uint64_t index)
+{
+    uint64_t literals = vp_v8_element(heap, code->data, heap->layout->release.deopt_literals);
+    return vp_v8_element(heap, literals, index) & ~(uint64_t)WEAK;
+}
+
 static bool add_call(struct reader *reader, uint64_t shared, struct place from)
 {
     struct vp_v8_script script;
@@ -85,7 +92,6 @@ static bool read_calls(struct reader *reader, const struct vp_v8_code *code)
 {
     const struct vp_v8_heap *heap = reader->heap;
     uint64_t outer = vp_v8_optimized_function(heap, code);
-    uint64_t literals = vp_v8_element(heap, code->data, heap->layout->release.deopt_literals);
     VP_SCOPED(vp_buffer_free) struct vp_buffer table = {0};
     if (!add_call(reader, outer, (struct place){0}) ||
         !vp_v8_bytes(heap, datum(heap, code, INLININGS), VP_V8_ARRAY_DATA, &table) ||
@@ -95,10 +101,39 @@ static bool read_calls(struct reader *reader, const struct vp_v8_code *code)
         struct place from;
         uint64_t literal = vp_load(table.at + at + 8, 4);
         uint64_t shared =
-            literal == UINT32_MAX ? outer : vp_v8_element(heap, literals, literal) & ~(uint64_t)WEAK;
+            literal == UINT32_MAX ? outer : literal_at(heap, code, literal);
         if (!find_place(reader, vp_load(table.at + at, 8), &from) || !add_call(reader, shared, from))
             return false;
     }
+    return true;
+}
+
+/* Makes a stretch of one byte for each call. */
+static bool read_translations(struct reader *reader, const struct vp_v8_code *code)
+{
+    const struct vp_v8_heap *heap = reader->heap;
+    VP_SCOPED(vp_buffer_free) struct vp_buffer table = {0};
+    uint64_t first = count_in_data(heap, code, EAGER_EXITS), calls = count_in_data(heap, code, LAZY_EXITS);
+    if (!vp_v8_bytes(heap, vp_v8_element(heap, code->data, TRANSLATIONS), VP_V8_ARRAY_DATA, &table))
+        return false;
+    for (uint64_t exit = first; exit < first + VP_MIN(calls, (uint64_t)MAX_TRANSLATIONS); exit++) {
+        struct vp_v8_translated frames[VP_V8_MAX_TRANSLATED];
+        uint64_t entry = FIRST_EXIT + exit * EXIT_WORDS, pc = count_in_data(heap, code, entry + EXIT_PC);
+        size_t count = vp_v8_translate(&table, count_in_data(heap, code, entry + EXIT_TRANSLATION), frames);
+        struct place place = {0};
+        for (size_t i = 0; i < count; i++) {
+            uint64_t shared = literal_at(heap, code, frames[i].literal);
+            const struct vp_function *function = vp_v8_function(heap, shared, vp_v8_bytecode_of(heap, shared));
+            if (!function)
+                return false;
+            if (i > 0)
+                vp_vec_push(&reader->calls, (struct call){function, place});
+            place = (struct place){i > 0 ? (uint32_t)reader->calls.count - 1 : 0, vp_v8_bytecode_line(function, frames[i].offset)};
+        }
+        vp_vec_push(&reader->stretches, (struct stretch){pc, place});
+        vp_vec_push(&reader->stretches, (struct stretch){.offset = pc + 1});
+    }
+    vp_vec_sort(&reader->stretches, vp_compare_leading_key);
     return true;
 }
 
@@ -111,6 +146,8 @@ static bool read_stretches(struct reader *reader, const struct vp_v8_code *code)
     struct vp_v8_positions at = {.table = vp_cursor_on(table.at, table.count)};
     struct place last = {0}, place;
     vp_vec_push(&reader->stretches, (struct stretch){0, last});
+    if (table.count == 0 && reader->heap->layout->release.positions == VP_V8_NONE_IN_MAGLEV)
+        return read_translations(reader, code);
     while (vp_v8_next_position(reader->heap->layout, &at)) {
         if (!find_place(reader, at.position, &place))
             return false;
@@ -153,6 +190,7 @@ void vp_v8_add_optimized(const struct vp_v8_heap *heap, const struct vp_v8_code 
 {
     const struct optimized *optimized = learn(heap, code);
     if (!optimized) {
+        vp_add_function(sample, native, NULL, 0, true); /* for whatever was inlined */
         vp_add_function(sample, native, vp_v8_function(heap, vp_v8_optimized_function(heap, code), 0), 0, true);
         return;
     }
@@ -161,10 +199,9 @@ void vp_v8_add_optimized(const struct vp_v8_heap *heap, const struct vp_v8_code 
         offset = native > 0 ? before_deoptimization(heap, code, offset - optimized->exits_start) : 0;
     size_t after = vp_upper_bound(optimized->stretches, optimized->stretch_count, sizeof(struct stretch), offset);
     struct place place = after > 0 && offset <= code->size ? optimized->stretches[after - 1].place : (struct place){0};
-    for (unsigned nesting = 0; place.call > 0; nesting++) {
-        if (nesting < MAX_NESTING)
-            vp_add_function(sample, native, optimized->calls[place.call].function, place.line, true);
+    for (unsigned nesting = 0; place.call > 0 && nesting < MAX_NESTING; nesting++) {
+        vp_add_function(sample, native, optimized->calls[place.call].function, place.line, true);
         place = optimized->calls[place.call].from;
     }
-    vp_add_function(sample, native, optimized->calls[0].function, place.line, true);
+    vp_add_function(sample, native, optimized->calls[0].function, place.call ? 0 : place.line, true);
 }

@@ -111,7 +111,7 @@ bool vp_v8_next_position(const struct vp_v8_layout *layout, struct vp_v8_positio
 {
     /* Flags are in the two lowest bits, or one is in the sign. Either way they are shifted out. */
     positions->offset +=
-        (uint32_t)(vp_cursor_uleb(&positions->table) >> (layout->release.positions_have_flags ? 2 : 1));
+        (uint32_t)(vp_cursor_uleb(&positions->table) >> (layout->release.positions == VP_V8_FLAGGED_POSITIONS ? 2 : 1));
     positions->position += unfold_sign(vp_cursor_uleb(&positions->table));
     return !positions->table.bad;
 }
