@@ -8,7 +8,7 @@
 
 #define PREFIX "Builtins_"
 enum { MAX_BUILTINS = 8192, LARGEST_BLOB = 16 << 20, LONGEST_NAME = 128, PAGE = 4096, PAGE_MARK = 128 };
-#define AMBIGUOUS UINT64_MAX
+#define UNCERTAIN UINT64_MAX
 
 static bool dispatches(const char *name)
 {
@@ -100,7 +100,7 @@ bool vp_v8_read_builtins(struct vp_v8_builtins *builtins, const struct vp_v8_lay
         if (!vp_binary_read(binary, builtins->start + page * PAGE, mark, sizeof mark))
             continue;
         uint64_t hash = vp_hash_bytes(mark, sizeof mark);
-        vp_map_put(&builtins->pages, hash, vp_map_get(&builtins->pages, hash) ? AMBIGUOUS : page + 1);
+        vp_map_put(&builtins->pages, hash, vp_map_get(&builtins->pages, hash) ? UNCERTAIN : page + 1);
     }
     return true;
 }
@@ -119,11 +119,23 @@ const struct vp_v8_builtin *vp_v8_builtin_at(const struct vp_v8_builtins *builti
     return builtin && offset - builtin->offset < builtin->size ? builtin : NULL;
 }
 
-uint64_t vp_v8_offset_in_copy(const struct vp_v8_builtins *builtins, struct vp_memory *memory, uint64_t address)
+/* The number plus one of the page that starts like the one at that address; 0 if none does. */
+static uint64_t page_like(const struct vp_v8_builtins *builtins, struct vp_memory *memory, uint64_t address)
 {
     uint8_t mark[PAGE_MARK];
-    uint64_t page = vp_read_live(memory, address - address % PAGE, mark, sizeof mark)
-                        ? vp_map_get(&builtins->pages, vp_hash_bytes(mark, sizeof mark))
-                        : 0;
-    return page && page != AMBIGUOUS ? (page - 1) * PAGE + address % PAGE : UINT64_MAX;
+    return vp_read_live(memory, address - address % PAGE, mark, sizeof mark)
+               ? vp_map_get(&builtins->pages, vp_hash_bytes(mark, sizeof mark))
+               : UNCERTAIN;
+}
+
+uint64_t vp_v8_offset_in_copy(const struct vp_v8_builtins *builtins, struct vp_memory *memory, uint64_t address,
+                              bool mapped)
+{
+    uint64_t page = page_like(builtins, memory, address);
+    if (page == 0 || page == UNCERTAIN)
+        return UINT64_MAX;
+    /* One page may match by chance, since V8 can also give each function its own copy of a builtin. */
+    uint64_t step = page > 1 ? UINT64_MAX : 1;
+    uint64_t beside = mapped ? UNCERTAIN : page_like(builtins, memory, address + step * PAGE);
+    return beside == page + step || beside == UNCERTAIN ? (page - 1) * PAGE + address % PAGE : UINT64_MAX;
 }

@@ -9,6 +9,7 @@ static const struct vp_v8_release releases[] = {
     {11, 3, 16, 24, 48, 56, 40, 3, 32, 2, 6, 8, 32, VP_V8_PLAIN_POSITIONS}, /* 20 */
     {12, 4, 8, 16, 48, 52, 40, 3, 24, 2, 6, 0, 12, VP_V8_PLAIN_POSITIONS},  /* 22 */
     {13, 6, 8, 16, 52, 56, 40, 3, 24, 3, 7, 0, 12, VP_V8_NONE_IN_MAGLEV},  /* 24 */
+    {14, 1, 8, 16, 52, 56, 40, 3, 24, 3, 7, 0, 12, VP_V8_FLAGGED_POSITIONS}, /* 25 */
     {14, 6, 8, 16, 52, 56, 40, 4, 24, 3, 7, 0, 12, VP_V8_FLAGGED_POSITIONS},   /* 26 */
 };
 

@@ -69,13 +69,13 @@ static struct walk walk_of(const struct process *process, struct vp_runtime_samp
     return (struct walk){process, sample, {&process->build->layout, &sample->memory, sample->functions}};
 }
 
-static bool find_builtin(const struct walk *walk, uint64_t address, struct site *site)
+static bool find_builtin(const struct walk *walk, uint64_t address, bool in_file, struct site *site)
 {
     const struct build *build = walk->process->build;
     uint64_t linked = address - walk->process->bias;
     uint64_t offset = linked >= build->start && linked < build->end
                           ? linked - build->builtins.start
-                          : vp_v8_offset_in_copy(&build->builtins, walk->heap.memory, address);
+                          : vp_v8_offset_in_copy(&build->builtins, walk->heap.memory, address, in_file);
     site->builtin = vp_v8_builtin_at(&build->builtins, offset);
     site->code = (struct vp_v8_code){.start = site->builtin ? address - offset + site->builtin->offset : 0};
     return site->builtin != NULL;
@@ -96,9 +96,9 @@ static bool find_site(const struct walk *walk, uint64_t address, bool in_file, u
 {
     site->builtin = NULL;
     if (in_file)
-        return find_builtin(walk, address, site);
+        return find_builtin(walk, address, true, site);
     /* WebAssembly's code has no headers to search for. */
-    return vp_v8_recall_code(&walk->heap, address, &site->code) || find_builtin(walk, address, site) ||
+    return vp_v8_recall_code(&walk->heap, address, &site->code) || find_builtin(walk, address, false, site) ||
            (frame_slot(walk, fp, VP_V8_FRAME_MARKER) != UINT64_C(2) * walk->heap.layout->wasm_frame &&
             vp_v8_search_code(&walk->heap, address, &site->code));
 }
@@ -157,7 +157,9 @@ static void add_interpreted(const struct walk *walk, size_t number)
 {
     struct vp_runtime_sample *sample = walk->sample;
     uint64_t bytecode = own_slot(walk, number, VP_V8_FRAME_BYTECODE);
-    if (!bytecode && number == 0)
+    uint64_t marker = own_slot(walk, number, VP_V8_FRAME_MARKER);
+    /* Before the function's frame is made, there may be one for a call of the compiler. */
+    if ((!bytecode && number == 0) || (marker && !vp_v8_is_object(marker)))
         return;
     const struct vp_function *function =
         vp_v8_function_of_bytecode(&walk->heap, bytecode, own_slot(walk, number, VP_V8_FRAME_FUNCTION));
