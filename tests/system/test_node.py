@@ -4,6 +4,7 @@ import collections
 import functools
 import json
 import re
+import statistics
 from pathlib import Path
 
 import pytest
@@ -31,10 +32,6 @@ def samples_of(profile, *filters):
     for sample in virtprof("script", "-i", profile, *filters).stdout.split("\n\n"):
         found += [[frame_of(line) for line in sample.splitlines() if line.startswith("\t")]] if "\t" in sample else []
     return found
-
-
-def is_script(frame):
-    return frame.source.endswith((".js", ".mjs")) or frame.source.startswith("node:")
 
 
 @pytest.fixture(scope="module")
@@ -118,11 +115,23 @@ def wrong_frames(frames, contradicts):
     return [pair for pair in zip(own, own[1:]) if all(frame.name != "[unknown]" for frame in pair) and contradicts(*pair)]
 
 
-def hottest_by_v8(path):
-    """Samples by the name of the function that they were in, where that is one of tsc's and has a name."""
+def stacks_by_v8(path):
+    """The names of tsc's functions in each sample of V8's profiler, leaf first."""
     recorded = json.loads(path.read_text())
-    names = {node["id"]: node["callFrame"]["functionName"] for node in recorded["nodes"] if node["callFrame"]["url"].endswith(TSC.name)}
-    return collections.Counter(names[number] for number in recorded["samples"] if names.get(number))
+    stacks = {}
+    for node in recorded["nodes"]:
+        frame, callers = node["callFrame"], stacks.get(node["id"], ())
+        stacks[node["id"]] = (frame["functionName"] or "(anonymous)", *callers) if frame["url"].endswith(TSC.name) else callers
+        stacks.update(dict.fromkeys(node.get("children", []), stacks[node["id"]]))
+    return [stacks[number] for number in recorded["samples"] if stacks[number]]
+
+
+def hottest(stacks):
+    return {name for name, _ in collections.Counter(names[0] for names in stacks if names[0] != "(anonymous)").most_common(10)}
+
+
+def total_share(stacks, name):
+    return 100 * sum(name in names for names in stacks) / len(stacks)
 
 
 @pytest.mark.long
@@ -137,15 +146,15 @@ def test_a_compiler_against_its_source_and_v8s_profiler(tmp_path, contradicts, r
     samples = [frames for frames in samples_of(profile) if any(frame.source == str(TSC) for frame in frames)]
     whole = [frames for frames in samples if frames[-1].name == "_start" and all(frame.name != "[unknown]" for frame in frames)]
     wrong = [found[0] for frames in samples if (found := wrong_frames(frames, contradicts))]
-    # V8 counts the collector apart, and gives other native code to the function that called it.
-    leaves = [next(filter(is_script, frames)) for frames in samples if not any("Heap::CollectGarbage" in frame.name for frame in frames)]
-    ours = collections.Counter(leaf.name for leaf in leaves if leaf.source == str(TSC) and leaf.name != "(anonymous)")
-    theirs = hottest_by_v8(tmp_path / "peer.json")
-    common = len(dict(ours.most_common(10)).keys() & dict(theirs.most_common(10)).keys())
-    print(f"{len(samples)} samples, {100 * len(whole) / len(samples):.1f}% whole and named, {len(wrong)} wrong, {common} of the ten hottest agree",
-          info(profile)["stacks"], info(profile)["unnamed"], wrong[:6], ours.most_common(10), theirs.most_common(10), sep="\n")
-    assert len(whole) >= 0.97 * len(samples) and not wrong
-    for one, other in (ours, theirs), (theirs, ours):
-        for name, samples_in_one in one.most_common(10):
-            expected = samples_in_one * other.total() / one.total()
-            assert abs(other[name] - expected) <= 0.3 * expected + 5 * expected**0.5, name
+    # V8 counts the collector apart. It also skips a function that is in a builtin without a frame, so only totals compare well.
+    ours = [[frame.name for frame in frames if frame.source == str(TSC)] for frames in samples
+            if not any("Heap::CollectGarbage" in frame.name for frame in frames)]
+    theirs = stacks_by_v8(tmp_path / "peer.json")
+    apart = {name: abs(total_share(ours, name) - total_share(theirs, name)) for name in hottest(ours) | hottest(theirs)}
+    print(f"{len(samples)} samples, {100 * len(whole) / len(samples):.1f}% whole and named, {len(wrong)} wrong;",
+          f"{len(hottest(ours) & hottest(theirs))} of the ten hottest are V8's, and their totals are within {max(apart.values()):.1f} points",
+          f"(median {statistics.median(apart.values()):.1f})")
+    assert not wrong
+    assert len(whole) >= 0.97 * len(samples)
+    # V8 samples by the wall clock, so on a busy machine it weighs the compiler's phases otherwise.
+    assert statistics.median(apart.values()) <= 3 and max(apart.values()) <= 15, apart

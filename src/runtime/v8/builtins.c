@@ -12,9 +12,17 @@ enum { MAX_BUILTINS = 8192, LARGEST_BLOB = 16 << 20, LONGEST_NAME = 128, PAGE = 
 
 static bool dispatches(const char *name)
 {
-    static const char *const starts[] = {
-        "Interpreter", "Baseline", "JSEntry", "JSConstruct", "JSBuiltinsConstruct", "JSRunMicrotasksEntry", "CEntry",
-        "Call_", "CallFunction_", "Construct_", "AdaptorWithBuiltinExitFrame"};
+    static const char *const starts[] = {"Interpreter",
+                                         "Baseline",
+                                         "JSEntry",
+                                         "JSConstruct",
+                                         "JSBuiltinsConstruct",
+                                         "JSRunMicrotasksEntry",
+                                         "CEntry",
+                                         "Call_",
+                                         "CallFunction_",
+                                         "Construct_",
+                                         "AdaptorWithBuiltinExitFrame"};
     for (size_t i = 0; i < VP_COUNT(starts); i++)
         if (vp_starts_with(name, starts[i]))
             return true;
@@ -26,7 +34,8 @@ static void add(struct vp_v8_builtins *builtins, uint64_t offset, uint64_t size,
     const char *name = symbol + strlen(PREFIX);
     if (offset < builtins->size && size <= builtins->size - offset)
         vp_vec_push(&builtins->all,
-                    (struct vp_v8_builtin){offset, size, vp_arena_string(&builtins->names, symbol), dispatches(name),
+                    (struct vp_v8_builtin){offset, size, vp_arena_string(&builtins->names, symbol),
+                                           dispatches(name),
                                            vp_starts_with(name, "InterpreterEntryTrampoline")});
 }
 
@@ -38,7 +47,8 @@ static void read_symbols(struct vp_v8_builtins *builtins, const struct vp_binary
     if (!builtins->start)
         builtins->start = vp_binary_symbol(binary, "v8_Default_embedded_blob_code_");
     if (!builtins->start ||
-        !vp_binary_read(binary, vp_binary_symbol(binary, "v8_Default_embedded_blob_code_size_"), &size, sizeof size))
+        !vp_binary_read(binary, vp_binary_symbol(binary, "v8_Default_embedded_blob_code_size_"), &size,
+                        sizeof size))
         return;
     builtins->size = size;
     for (uint32_t i = 0; i < binary->exports.symbols.count; i++) {
@@ -81,7 +91,8 @@ static void read_tables(struct vp_v8_builtins *builtins, const struct vp_v8_layo
         bool widest = vp_ends_with(symbol, "ExtraWideHandler");
         if (among_widest && !widest)
             break;
-        among_widest = widest && strcmp(symbol, PREFIX "ExtraWideHandler") != 0 && !strstr(symbol, "DebugBreak");
+        among_widest =
+            widest && strcmp(symbol, PREFIX "ExtraWideHandler") != 0 && !strstr(symbol, "DebugBreak");
         add(builtins, place[0], place[1], symbol);
     }
 }
@@ -128,8 +139,8 @@ static uint64_t page_like(const struct vp_v8_builtins *builtins, struct vp_memor
                : UNCERTAIN;
 }
 
-uint64_t vp_v8_offset_in_copy(const struct vp_v8_builtins *builtins, struct vp_memory *memory, uint64_t address,
-                              bool mapped)
+uint64_t vp_v8_offset_in_copy(const struct vp_v8_builtins *builtins, struct vp_memory *memory,
+                              uint64_t address, bool mapped)
 {
     uint64_t page = page_like(builtins, memory, address);
     if (page == 0 || page == UNCERTAIN)

@@ -24,6 +24,7 @@ bool vp_v8_read_builtins(struct vp_v8_builtins *builtins, const struct vp_v8_lay
 void vp_v8_free_builtins(struct vp_v8_builtins *builtins);
 /* NULL if there is none at that offset. */
 const struct vp_v8_builtin *vp_v8_builtin_at(const struct vp_v8_builtins *builtins, uint64_t offset);
-/* The address's offset in a copy of the builtins; UINT64_MAX if it is in none. `mapped` says that the address is in a mapping of V8's file. */
+/* The address's offset in a copy of the builtins; UINT64_MAX if it is in none. `mapped` says that the address
+ * is in a mapping of V8's file. */
 uint64_t vp_v8_offset_in_copy(const struct vp_v8_builtins *builtins, struct vp_memory *memory,
-uint64_t address, bool mapped);
+                              uint64_t address, bool mapped);

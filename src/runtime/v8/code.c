@@ -11,7 +11,8 @@ static bool is_header(const struct vp_v8_heap *heap, uint64_t object)
            vp_v8_type(heap, vp_v8_field(heap, object, 0)) == heap->layout->type.map;
 }
 
-static bool read_code(const struct vp_v8_heap *heap, uint64_t object, uint64_t address, struct vp_v8_code *out)
+static bool read_code(const struct vp_v8_heap *heap, uint64_t object, uint64_t address,
+                      struct vp_v8_code *out)
 {
     const struct vp_v8_layout *layout = heap->layout;
     const struct vp_v8_release *at = &layout->release;

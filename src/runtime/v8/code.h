@@ -4,7 +4,13 @@
 #include "runtime/v8/heap.h"
 
 struct vp_v8_code {
-    enum { VP_V8_CODE_OTHER, VP_V8_CODE_TRAMPOLINE, VP_V8_CODE_REGEXP, VP_V8_CODE_BASELINE, VP_V8_CODE_OPTIMIZED } kind;
+    enum {
+        VP_V8_CODE_OTHER,
+        VP_V8_CODE_TRAMPOLINE,
+        VP_V8_CODE_REGEXP,
+        VP_V8_CODE_BASELINE,
+        VP_V8_CODE_OPTIMIZED
+    } kind;
     uint64_t start, size;
     uint64_t data; /* baseline code's bytecode, or optimized code's deoptimization data */
     uint64_t positions;

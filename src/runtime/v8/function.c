@@ -59,7 +59,8 @@ const struct vp_function *vp_v8_function(const struct vp_v8_heap *heap, uint64_t
         return NULL;
     read_lines(heap, &script, table, &lines);
     uint64_t still = 0;
-    if (!vp_read_anew(heap->memory, shared - 1 + layout->shared_scope, &still, sizeof still) || still != scope)
+    if (!vp_read_anew(heap->memory, shared - 1 + layout->shared_scope, &still, sizeof still) ||
+        still != scope)
         return NULL;
     return vp_functions_add(heap->known, key, *name ? name : "(anonymous)", path, 0, &lines);
 }

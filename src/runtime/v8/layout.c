@@ -5,12 +5,12 @@
 /* From V8's objects/code.h, code-kind.h, bytecode-array.tq and deoptimization-data.h, heap/memory-chunk.h,
  * snapshot/embedded/embedded-data.h and codegen/source-position-table.cc. */
 static const struct vp_v8_release releases[] = {
-    {10, 2, 16, 24, 48, 40, 0, 3, 32, 2, 6, 8, 28, VP_V8_PLAIN_POSITIONS},  /* Node 18 */
-    {11, 3, 16, 24, 48, 56, 40, 3, 32, 2, 6, 8, 32, VP_V8_PLAIN_POSITIONS}, /* 20 */
-    {12, 4, 8, 16, 48, 52, 40, 3, 24, 2, 6, 0, 12, VP_V8_PLAIN_POSITIONS},  /* 22 */
-    {13, 6, 8, 16, 52, 56, 40, 3, 24, 3, 7, 0, 12, VP_V8_NONE_IN_MAGLEV},  /* 24 */
+    {10, 2, 16, 24, 48, 40, 0, 3, 32, 2, 6, 8, 28, VP_V8_PLAIN_POSITIONS},   /* Node 18 */
+    {11, 3, 16, 24, 48, 56, 40, 3, 32, 2, 6, 8, 32, VP_V8_PLAIN_POSITIONS},  /* 20 */
+    {12, 4, 8, 16, 48, 52, 40, 3, 24, 2, 6, 0, 12, VP_V8_PLAIN_POSITIONS},   /* 22 */
+    {13, 6, 8, 16, 52, 56, 40, 3, 24, 3, 7, 0, 12, VP_V8_NONE_IN_MAGLEV},    /* 24 */
     {14, 1, 8, 16, 52, 56, 40, 3, 24, 3, 7, 0, 12, VP_V8_FLAGGED_POSITIONS}, /* 25 */
-    {14, 6, 8, 16, 52, 56, 40, 4, 24, 3, 7, 0, 12, VP_V8_FLAGGED_POSITIONS},   /* 26 */
+    {14, 6, 8, 16, 52, 56, 40, 4, 24, 3, 7, 0, 12, VP_V8_FLAGGED_POSITIONS}, /* 26 */
 };
 
 enum { LARGEST_OFFSET = 1024, LARGEST_TYPE = UINT16_MAX };
@@ -39,7 +39,9 @@ static bool read_constants(struct vp_v8_layout *layout, const struct vp_binary *
         {&layout->type.bytecode, LARGEST_TYPE, {"type_BytecodeArray__BYTECODE_ARRAY_TYPE"}},
         {&layout->type.interpreter_data, LARGEST_TYPE, {"type_InterpreterData__INTERPRETER_DATA_TYPE"}},
         {&layout->type.code, LARGEST_TYPE, {"type_Code__CODE_TYPE"}},
-        {&layout->type.positions, LARGEST_TYPE, {"type_TrustedByteArray__TRUSTED_BYTE_ARRAY_TYPE", "type_ByteArray__BYTE_ARRAY_TYPE"}},
+        {&layout->type.positions,
+         LARGEST_TYPE,
+         {"type_TrustedByteArray__TRUSTED_BYTE_ARRAY_TYPE", "type_ByteArray__BYTE_ARRAY_TYPE"}},
         {&layout->type.instructions,
          LARGEST_TYPE,
          {apart ? "type_InstructionStream__INSTRUCTION_STREAM_TYPE" : "type_Code__CODE_TYPE"}},

@@ -8,7 +8,7 @@
 /* In the deoptimization data, these follow the outer function. */
 enum { INLININGS = 1, EXITS_START, EAGER_EXITS, LAZY_EXITS, FIRST_EXIT };
 enum { TRANSLATIONS = 0, EXIT_TRANSLATION = 1, EXIT_PC, EXIT_WORDS };
-enum { INLINING_SIZE = 16, MAX_INLININGS = 4096, MAX_TRANSLATIONS = 1024, MAX_NESTING = 64, WRAPPER_SHARED = 8, WEAK = 2 };
+enum { INLINING_SIZE = 16, MAX_INLININGS = 4096, MAX_NESTING = 64, WRAPPER_SHARED = 8, WEAK = 2 };
 
 /* A line in the outer function, which has the number 0, or in an inlined call. */
 struct place {
@@ -59,7 +59,8 @@ static uint64_t count_in_data(const struct vp_v8_heap *heap, const struct vp_v8_
 uint64_t vp_v8_optimized_function(const struct vp_v8_heap *heap, const struct vp_v8_code *code)
 {
     uint64_t held = datum(heap, code, 0);
-    return vp_v8_type(heap, held) == heap->layout->type.shared ? held : vp_v8_field(heap, held, WRAPPER_SHARED);
+    return vp_v8_type(heap, held) == heap->layout->type.shared ? held
+                                                               : vp_v8_field(heap, held, WRAPPER_SHARED);
 }
 
 static uint64_t literal_at(const struct vp_v8_heap *heap, const struct vp_v8_code *code, uint64_t index)
@@ -100,8 +101,7 @@ static bool read_calls(struct reader *reader, const struct vp_v8_code *code)
     for (size_t at = 0; at + INLINING_SIZE <= table.count; at += INLINING_SIZE) {
         struct place from;
         uint64_t literal = vp_load(table.at + at + 8, 4);
-        uint64_t shared =
-            literal == UINT32_MAX ? outer : literal_at(heap, code, literal);
+        uint64_t shared = literal == UINT32_MAX ? outer : literal_at(heap, code, literal);
         if (!find_place(reader, vp_load(table.at + at, 8), &from) || !add_call(reader, shared, from))
             return false;
     }
@@ -113,25 +113,28 @@ static bool read_translations(struct reader *reader, const struct vp_v8_code *co
 {
     const struct vp_v8_heap *heap = reader->heap;
     VP_SCOPED(vp_buffer_free) struct vp_buffer table = {0};
-    uint64_t first = count_in_data(heap, code, EAGER_EXITS), calls = count_in_data(heap, code, LAZY_EXITS);
-    if (!vp_v8_bytes(heap, vp_v8_element(heap, code->data, TRANSLATIONS), VP_V8_ARRAY_DATA, &table))
+    VP_FREED vp_v8_call_sites sites = {0};
+    if (!vp_v8_read_call_sites(heap, code, &sites) ||
+        !vp_v8_bytes(heap, vp_v8_element(heap, code->data, TRANSLATIONS), VP_V8_ARRAY_DATA, &table))
         return false;
-    for (uint64_t exit = first; exit < first + VP_MIN(calls, (uint64_t)MAX_TRANSLATIONS); exit++) {
+    VP_EACH (site, &sites) {
         struct vp_v8_translated frames[VP_V8_MAX_TRANSLATED];
-        uint64_t entry = FIRST_EXIT + exit * EXIT_WORDS, pc = count_in_data(heap, code, entry + EXIT_PC);
+        uint64_t entry = FIRST_EXIT + (uint64_t)site->exit * EXIT_WORDS;
         size_t count = vp_v8_translate(&table, count_in_data(heap, code, entry + EXIT_TRANSLATION), frames);
         struct place place = {0};
         for (size_t i = 0; i < count; i++) {
             uint64_t shared = literal_at(heap, code, frames[i].literal);
-            const struct vp_function *function = vp_v8_function(heap, shared, vp_v8_bytecode_of(heap, shared));
+            const struct vp_function *function =
+                vp_v8_function(heap, shared, vp_v8_bytecode_of(heap, shared));
             if (!function)
                 return false;
             if (i > 0)
                 vp_vec_push(&reader->calls, (struct call){function, place});
-            place = (struct place){i > 0 ? (uint32_t)reader->calls.count - 1 : 0, vp_v8_bytecode_line(function, frames[i].offset)};
+            place = (struct place){i > 0 ? (uint32_t)reader->calls.count - 1 : 0,
+                                   vp_v8_bytecode_line(function, frames[i].offset)};
         }
-        vp_vec_push(&reader->stretches, (struct stretch){pc, place});
-        vp_vec_push(&reader->stretches, (struct stretch){.offset = pc + 1});
+        vp_vec_push(&reader->stretches, (struct stretch){site->offset, place});
+        vp_vec_push(&reader->stretches, (struct stretch){.offset = site->offset + UINT64_C(1)});
     }
     vp_vec_sort(&reader->stretches, vp_compare_leading_key);
     return true;
@@ -170,19 +173,29 @@ static const struct optimized *learn(const struct vp_v8_heap *heap, const struct
         return NULL;
     learnt.calls = vp_arena_copy(arena, reader.calls.at, reader.calls.count * sizeof *reader.calls.at);
     learnt.stretch_count = reader.stretches.count;
-    learnt.stretches = vp_arena_copy(arena, reader.stretches.at, learnt.stretch_count * sizeof(struct stretch));
+    learnt.stretches =
+        vp_arena_copy(arena, reader.stretches.at, learnt.stretch_count * sizeof(struct stretch));
     return vp_functions_keep(heap->known, key, &learnt, sizeof learnt);
 }
 
 /* When V8 gives up code that is on a stack, it makes the frame return to one of the exits at the code's end.
  * This gives the offset that it would have returned to, or 0. */
 static uint64_t before_deoptimization(const struct vp_v8_heap *heap, const struct vp_v8_code *code,
-                                      uint64_t into_exits)
+                                      uint64_t exits_start, uint64_t offset)
 {
-    uint64_t exit = into_exits / VP_V8_EXIT_SIZE, eager = count_in_data(heap, code, EAGER_EXITS);
-    return into_exits % VP_V8_EXIT_SIZE == 0 && exit - eager < count_in_data(heap, code, LAZY_EXITS)
-               ? count_in_data(heap, code, FIRST_EXIT + exit * EXIT_WORDS + EXIT_PC)
-               : 0;
+    uint64_t exit = (offset - exits_start) / VP_V8_EXIT_SIZE, eager = count_in_data(heap, code, EAGER_EXITS);
+    if ((offset - exits_start) % VP_V8_EXIT_SIZE != 0 ||
+        exit - eager >= count_in_data(heap, code, LAZY_EXITS))
+        return 0;
+    /* TurboFan notes the call there, but Maglev the exit. */
+    uint64_t noted = count_in_data(heap, code, FIRST_EXIT + exit * EXIT_WORDS + EXIT_PC);
+    VP_FREED vp_v8_call_sites sites = {0};
+    if (noted != offset || !vp_v8_read_call_sites(heap, code, &sites))
+        return noted <= exits_start && noted != offset ? noted : 0;
+    VP_EACH (site, &sites)
+        if (site->exit == exit)
+            return site->offset;
+    return 0;
 }
 
 void vp_v8_add_optimized(const struct vp_v8_heap *heap, const struct vp_v8_code *code,
@@ -191,14 +204,17 @@ void vp_v8_add_optimized(const struct vp_v8_heap *heap, const struct vp_v8_code 
     const struct optimized *optimized = learn(heap, code);
     if (!optimized) {
         vp_add_function(sample, native, NULL, 0, true); /* for whatever was inlined */
-        vp_add_function(sample, native, vp_v8_function(heap, vp_v8_optimized_function(heap, code), 0), 0, true);
+        vp_add_function(sample, native, vp_v8_function(heap, vp_v8_optimized_function(heap, code), 0), 0,
+                        true);
         return;
     }
     uint64_t offset = sample->native[native].address + 1 - code->start;
     if (optimized->exits_start > 0 && offset >= optimized->exits_start + (native == 0))
-        offset = native > 0 ? before_deoptimization(heap, code, offset - optimized->exits_start) : 0;
-    size_t after = vp_upper_bound(optimized->stretches, optimized->stretch_count, sizeof(struct stretch), offset);
-    struct place place = after > 0 && offset <= code->size ? optimized->stretches[after - 1].place : (struct place){0};
+        offset = native > 0 ? before_deoptimization(heap, code, optimized->exits_start, offset) : 0;
+    size_t after =
+        vp_upper_bound(optimized->stretches, optimized->stretch_count, sizeof(struct stretch), offset);
+    struct place place =
+        after > 0 && offset <= code->size ? optimized->stretches[after - 1].place : (struct place){0};
     for (unsigned nesting = 0; place.call > 0 && nesting < MAX_NESTING; nesting++) {
         vp_add_function(sample, native, optimized->calls[place.call].function, place.line, true);
         place = optimized->calls[place.call].from;

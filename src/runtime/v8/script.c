@@ -110,8 +110,8 @@ static uint64_t unfold_sign(uint64_t value)
 bool vp_v8_next_position(const struct vp_v8_layout *layout, struct vp_v8_positions *positions)
 {
     /* Flags are in the two lowest bits, or one is in the sign. Either way they are shifted out. */
-    positions->offset +=
-        (uint32_t)(vp_cursor_uleb(&positions->table) >> (layout->release.positions == VP_V8_FLAGGED_POSITIONS ? 2 : 1));
+    positions->offset += (uint32_t)(vp_cursor_uleb(&positions->table) >>
+                                    (layout->release.positions == VP_V8_FLAGGED_POSITIONS ? 2 : 1));
     positions->position += unfold_sign(vp_cursor_uleb(&positions->table));
     return !positions->table.bad;
 }

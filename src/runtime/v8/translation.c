@@ -6,12 +6,37 @@
 enum { LAST_INTERPRETED = 1, LAST_JAVASCRIPT = 3, BEGIN = 14, BEGIN_WITH_FEEDBACK, REPEAT = 44, OPCODES };
 static const char operand_counts[] = "643321343331003311101111111111111111101111121";
 _Static_assert(sizeof operand_counts == OPCODES + 1, "one for each opcode");
-enum { MAX_OPERANDS = 6, MAX_OPERATIONS = 4096 };
+enum { MAX_OPERANDS = 6, MAX_OPERATIONS = 4096, MAX_CALL_SITES = 2048, FIRST_WITH_THIS_HEADER = 13 };
 
 struct operation {
     unsigned opcode;
     uint64_t operands[MAX_OPERANDS];
 };
+
+/* From the table of safepoints, which follows the instructions. */
+bool vp_v8_read_call_sites(const struct vp_v8_heap *heap, const struct vp_v8_code *code,
+                           vp_v8_call_sites *out)
+{
+    struct {
+        uint32_t slots, count, sizes, tagged_slots;
+    } header;
+    uint64_t table = code->start + code->size;
+    if (heap->layout->release.major < FIRST_WITH_THIS_HEADER ||
+        !vp_read_live(heap->memory, table, &header, sizeof header))
+        return false;
+    size_t registers = header.sizes >> 1 & 7, offset = header.sizes >> 4 & 7, exit = header.sizes >> 7 & 7;
+    size_t entry = offset + exit + offset + 1 + registers;
+    size_t count = header.sizes & 1 ? VP_MIN(header.count, (uint32_t)MAX_CALL_SITES) : 0;
+    VP_FREED uint8_t *bytes =
+        vp_live_bytes(heap->memory, table + sizeof header, count * entry, count * entry);
+    for (size_t i = 0; bytes && i < count; i++) {
+        struct vp_v8_call_site site = {(uint32_t)vp_load(bytes + i * entry, offset),
+                                       (uint32_t)vp_load(bytes + i * entry + offset, exit) - 1};
+        if (site.exit != UINT32_MAX)
+            vp_vec_push(out, site);
+    }
+    return bytes != NULL;
+}
 
 static struct operation take(struct vp_cursor *in)
 {
@@ -53,7 +78,8 @@ size_t vp_v8_translate(const struct vp_buffer *translations, uint64_t start,
         repeats -= repeats > 0;
         left -= next.opcode <= LAST_JAVASCRIPT;
         if (next.opcode <= LAST_INTERPRETED)
-            out[count++] = (struct vp_v8_translated){signed_operand(next.operands[1]), signed_operand(next.operands[0])};
+            out[count++] =
+                (struct vp_v8_translated){signed_operand(next.operands[1]), signed_operand(next.operands[0])};
     }
     return count;
 }

@@ -2,9 +2,18 @@
  * tells, for each call, which frames the interpreter would have. Only that version's format is known. */
 #pragma once
 
-#include "base/buffer.h"
+#include "runtime/v8/code.h"
 
 enum { VP_V8_MAX_TRANSLATED = 32 };
+
+struct vp_v8_call_site {
+    uint32_t offset, exit; /* where the call returns to, and the number of its exit to the deoptimizer */
+};
+typedef VP_VEC(struct vp_v8_call_site) vp_v8_call_sites;
+
+/* Of Maglev's code, in V8 13.6 and later. */
+bool vp_v8_read_call_sites(const struct vp_v8_heap *heap, const struct vp_v8_code *code,
+                           vp_v8_call_sites *out);
 
 struct vp_v8_translated {
     uint32_t literal, offset; /* the index of the function, and the offset in its bytecode */

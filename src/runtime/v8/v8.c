@@ -150,7 +150,8 @@ static uint64_t own_slot(const struct walk *walk, size_t number, int offset)
     const struct vp_native_frame *native = &walk->sample->native[number];
     uint64_t fp = frame_pointer(native->registers);
     bool framed = number + 1 < walk->sample->depth ? vp_native_sp(native + 1) == fp + LINK_SIZE : number > 0;
-    return framed && fp + (uint64_t)(int64_t)offset >= vp_native_sp(native) ? frame_slot(walk, fp, offset) : 0;
+    return framed && fp + (uint64_t)(int64_t)offset >= vp_native_sp(native) ? frame_slot(walk, fp, offset)
+                                                                            : 0;
 }
 
 static void add_interpreted(const struct walk *walk, size_t number)
@@ -168,7 +169,8 @@ static void add_interpreted(const struct walk *walk, size_t number)
     uint64_t offset = number <= 1 ? vp_v8_handler_offset(sample->native[0].registers, bytecode) - first : 0;
     if (number > 1 || offset >= vp_v8_length(&walk->heap, bytecode))
         offset = (uint64_t)vp_v8_integer(own_slot(walk, number, VP_V8_FRAME_OFFSET)) - first;
-    vp_add_function(sample, number, function, offset + 1 <= INT32_MAX ? vp_v8_bytecode_line(function, offset) : 0, false);
+    vp_add_function(sample, number, function,
+                    offset + 1 <= INT32_MAX ? vp_v8_bytecode_line(function, offset) : 0, false);
 }
 
 static void add_baseline(const struct walk *walk, size_t number, const struct vp_v8_code *code)
@@ -184,8 +186,9 @@ static void add_baseline(const struct walk *walk, size_t number, const struct vp
                     vp_v8_baseline_line(&walk->heap, code, function, native->address), true);
 }
 
-/* Other code may have taken the place of the sampled code. The frame's closure shows that, unless it is young,
- * and so has most likely been replaced itself. With a lagging pc, the frame may also be the caller's. */
+/* Other code may have taken the place of the sampled code. The frame's closure shows that, unless it is
+ * young, and so has most likely been replaced itself. With a lagging pc, the frame may also be the caller's.
+ */
 static bool is_other_function(const struct walk *walk, size_t number, const struct vp_v8_code *code)
 {
     const struct vp_v8_heap *heap = &walk->heap;

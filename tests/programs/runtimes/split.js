@@ -1,9 +1,14 @@
 // split.js SECONDS: 60, 30 and 10 percent of that much CPU time, in turns much shorter than a sample's period.
 "use strict";
 
+// Each inlined copy of the loop must cost the same. An emulator's jumps do not, so they are kept a small part of it.
 function spin(count, value) {
-    for (let i = 0; i < count; i++) value = (value * 75 + 74) % 65537;
-    return value;
+    for (let i = 0; i < count; i++) {
+        value = Math.sqrt(Math.sqrt(value * 75 + i) * 75 + 74);
+        value = Math.sqrt(Math.sqrt(value * 75 + i) * 75 + 74);
+        value = Math.sqrt(Math.sqrt(value * 75 + i) * 75 + 74);
+    }
+    return value | 0;
 }
 
 class Ledger {
@@ -19,16 +24,17 @@ class Ledger {
         return spin(unit, value);
     }
 
-    settle(seconds) {
-        let value = 1;
-        while (process.cpuUsage().user < seconds * 1e6) {
-            for (let i = 0; i < 200; i++) {
-                const unit = 1000 + (value % 1000);
-                value = this.ten(unit, this.thirty(unit, this.sixty(unit, value))) + 1;
-            }
+    settle(value) {
+        for (let unit = 100; unit < 200; unit++) {
+            value = this.ten(unit, this.thirty(unit, this.sixty(unit, value)));
         }
+        return value;
     }
 }
 
+const ledger = new Ledger();
+const hasTime = () => process.cpuUsage().user < Number(process.argv[2]) * 1e6;
+// The compiler's threads have done their work by the end of these rounds.
+for (let round = 0; round < 150 && hasTime(); round++) ledger.settle(round);
 require("fs").writeSync(1, "ready\n");
-new Ledger().settle(Number(process.argv[2]));
+while (hasTime()) ledger.settle(1);

@@ -84,10 +84,11 @@ bool vp_x86_decode(const uint8_t bytes[VP_X86_LONGEST], struct vp_x86_instructio
         opcode = map > 1 ? byte(&in) : opcode;
     }
     int form = vex || map ? form_after_escape(map, opcode) : plain[opcode];
-    *out = (struct vp_x86_instruction){.opcode = vex || map > 1 ? VP_X86_VECTOR : map * VP_X86_ESCAPED + opcode,
-                                       .wide = rex & REX_W,
-                                       .reg = VP_X86_NONE,
-                                       .rm = (opcode & 7) | (rex & REX_B ? 8 : 0)};
+    *out =
+        (struct vp_x86_instruction){.opcode = vex || map > 1 ? VP_X86_VECTOR : map * VP_X86_ESCAPED + opcode,
+                                    .wide = rex & REX_W,
+                                    .reg = VP_X86_NONE,
+                                    .rm = (opcode & 7) | (rex & REX_B ? 8 : 0)};
     if (strchr("mBZt", form))
         decode_operands(&in, rex, out);
     if (form == 't' && out->reg % 8 == 0)

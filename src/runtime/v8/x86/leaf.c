@@ -135,8 +135,8 @@ static bool follows_call(struct vp_memory *memory, uint64_t address)
 
 static bool returns_to_v8(const struct search *search, uint64_t address)
 {
-    return
-           follows_call(search->memory, address) && search->leaf->is_v8_code(search->leaf->context, address - 1);
+    return follows_call(search->memory, address) &&
+           search->leaf->is_v8_code(search->leaf->context, address - 1);
 }
 
 static bool is_new_target(struct search *search, uint64_t target)
@@ -155,7 +155,8 @@ static enum vp_v8_leaf_state leave(struct search *search, struct path *path, boo
 {
     uint64_t address = pop(search->memory, path);
     search->left = true;
-    if (surely ? !follows_call(search->memory, address) : search->return_address || !returns_to_v8(search, address))
+    if (surely ? !follows_call(search->memory, address)
+               : search->return_address || !returns_to_v8(search, address))
         return VP_V8_LOST;
     search->return_address = address;
     search->caller_sp = path->sp;
@@ -240,7 +241,8 @@ static enum vp_v8_leaf_state examine(struct search *search, uint64_t pc)
         return finds_return_address(search, sp) ? VP_V8_FRAMELESS : VP_V8_LOST;
     search->paths[0] = (struct path){.pc = pc, .sp = sp};
     for (unsigned i = 0; i < REGISTERS; i++)
-        search->paths[0].registers[i] = vp_register_known(registers, dwarf[i]) ? registers->value[dwarf[i]] : 0;
+        search->paths[0].registers[i] =
+            vp_register_known(registers, dwarf[i]) ? registers->value[dwarf[i]] : 0;
     for (search->path_count = 1; search->path_count > 0;) {
         struct path path = search->paths[--search->path_count];
         enum vp_v8_leaf_state state = follow(search, &path);
