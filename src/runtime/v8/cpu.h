@@ -5,6 +5,11 @@
 
 enum { VP_V8_EXIT_SIZE = 4 }; /* of each exit to the deoptimizer */
 
+enum { VP_V8_BRANCH_SIZE = 6 };
+
+/* How far past its end a long conditional branch leads; 0 if the bytes are none. */
+int64_t vp_v8_branch_distance(const uint8_t bytes[static VP_V8_BRANCH_SIZE]);
+
 /* What the exported function returns, if that is a constant; or the table that it looks its argument up in.
  * 0 if its code is not as simple as that. */
 uint64_t vp_v8_getter_result(const struct vp_binary *binary, const char *symbol);

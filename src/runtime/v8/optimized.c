@@ -108,35 +108,60 @@ static bool read_calls(struct reader *reader, const struct vp_v8_code *code)
     return true;
 }
 
-/* Makes a stretch of one byte for each call. */
+/* The place of the innermost of those frames. Its line is left out unless `exact`. */
+static bool place_frames(struct reader *reader, const struct vp_v8_code *code,
+                         const struct vp_v8_translated *frames, size_t count, bool exact, struct place *out)
+{
+    *out = (struct place){0};
+    for (size_t i = 0; i < count; i++) {
+        uint64_t shared = literal_at(reader->heap, code, frames[i].literal);
+        const struct vp_function *function =
+            vp_v8_function(reader->heap, shared, vp_v8_bytecode_of(reader->heap, shared));
+        if (!function)
+            return false;
+        if (i > 0)
+            vp_vec_push(&reader->calls, (struct call){function, *out});
+        *out = (struct place){i > 0 ? (uint32_t)reader->calls.count - 1 : 0,
+                              exact || i + 1 < count ? vp_v8_bytecode_line(function, frames[i].offset) : 0};
+    }
+    return true;
+}
+
+/* The frames are known at each call and at each check that may deoptimize. Maglev keeps an inlined function's
+ * code together, so the code between two of those has the frames that they have in common. */
 static bool read_translations(struct reader *reader, const struct vp_v8_code *code)
 {
     const struct vp_v8_heap *heap = reader->heap;
     VP_SCOPED(vp_buffer_free) struct vp_buffer table = {0};
-    VP_FREED vp_v8_call_sites sites = {0};
+    VP_FREED vp_v8_exit_sites sites = {0};
     if (!vp_v8_read_call_sites(heap, code, &sites) ||
+        !vp_v8_read_check_sites(heap, code, count_in_data(heap, code, EXITS_START),
+                                count_in_data(heap, code, EAGER_EXITS), &sites) ||
         !vp_v8_bytes(heap, vp_v8_element(heap, code->data, TRANSLATIONS), VP_V8_ARRAY_DATA, &table))
         return false;
+    vp_vec_sort(&sites, vp_compare_leading_key);
+    struct vp_v8_translated frames[VP_V8_MAX_TRANSLATED], before[VP_V8_MAX_TRANSLATED];
+    size_t count = 0;
     VP_EACH (site, &sites) {
-        struct vp_v8_translated frames[VP_V8_MAX_TRANSLATED];
-        uint64_t entry = FIRST_EXIT + (uint64_t)site->exit * EXIT_WORDS;
-        size_t count = vp_v8_translate(&table, count_in_data(heap, code, entry + EXIT_TRANSLATION), frames);
-        struct place place = {0};
-        for (size_t i = 0; i < count; i++) {
-            uint64_t shared = literal_at(heap, code, frames[i].literal);
-            const struct vp_function *function =
-                vp_v8_function(heap, shared, vp_v8_bytecode_of(heap, shared));
-            if (!function)
-                return false;
-            if (i > 0)
-                vp_vec_push(&reader->calls, (struct call){function, place});
-            place = (struct place){i > 0 ? (uint32_t)reader->calls.count - 1 : 0,
-                                   vp_v8_bytecode_line(function, frames[i].offset)};
+        size_t count_before = count, common = 0;
+        memcpy(before, frames, count * sizeof *frames);
+        count = vp_v8_translate(
+            &table, count_in_data(heap, code, FIRST_EXIT + site->exit * EXIT_WORDS + EXIT_TRANSLATION),
+            frames);
+        bool together = true;
+        while (together && common < VP_MIN(count, count_before) &&
+               frames[common].literal == before[common].literal) {
+            together = frames[common].offset == before[common].offset;
+            common++;
         }
-        vp_vec_push(&reader->stretches, (struct stretch){site->offset, place});
-        vp_vec_push(&reader->stretches, (struct stretch){.offset = site->offset + UINT64_C(1)});
+        struct stretch own = {.offset = site->offset};
+        if (!place_frames(reader, code, frames, common, together,
+                          &reader->stretches.at[reader->stretches.count - 1].place) ||
+            !place_frames(reader, code, frames, count, true, &own.place))
+            return false;
+        vp_vec_push(&reader->stretches, own);
+        vp_vec_push(&reader->stretches, (struct stretch){.offset = site->offset + 1});
     }
-    vp_vec_sort(&reader->stretches, vp_compare_leading_key);
     return true;
 }
 
@@ -189,7 +214,7 @@ static uint64_t before_deoptimization(const struct vp_v8_heap *heap, const struc
         return 0;
     /* TurboFan notes the call there, but Maglev the exit. */
     uint64_t noted = count_in_data(heap, code, FIRST_EXIT + exit * EXIT_WORDS + EXIT_PC);
-    VP_FREED vp_v8_call_sites sites = {0};
+    VP_FREED vp_v8_exit_sites sites = {0};
     if (noted != offset || !vp_v8_read_call_sites(heap, code, &sites))
         return noted <= exits_start && noted != offset ? noted : 0;
     VP_EACH (site, &sites)

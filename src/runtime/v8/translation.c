@@ -1,12 +1,19 @@
 #include "runtime/v8/translation.h"
 
 #include "base/cursor.h"
+#include "runtime/v8/cpu.h"
 
 /* From V8's deoptimizer/translation-opcode.h. */
 enum { LAST_INTERPRETED = 1, LAST_JAVASCRIPT = 3, BEGIN = 14, BEGIN_WITH_FEEDBACK, REPEAT = 44, OPCODES };
 static const char operand_counts[] = "643321343331003311101111111111111111101111121";
 _Static_assert(sizeof operand_counts == OPCODES + 1, "one for each opcode");
-enum { MAX_OPERANDS = 6, MAX_OPERATIONS = 4096, MAX_CALL_SITES = 2048, FIRST_WITH_THIS_HEADER = 13 };
+enum {
+    MAX_OPERANDS = 6,
+    MAX_OPERATIONS = 4096,
+    MAX_SITES = 4096,
+    LARGEST_CODE = 1 << 20,
+    FIRST_WITH_THIS_HEADER = 13
+};
 
 struct operation {
     unsigned opcode;
@@ -15,7 +22,7 @@ struct operation {
 
 /* From the table of safepoints, which follows the instructions. */
 bool vp_v8_read_call_sites(const struct vp_v8_heap *heap, const struct vp_v8_code *code,
-                           vp_v8_call_sites *out)
+                           vp_v8_exit_sites *out)
 {
     struct {
         uint32_t slots, count, sizes, tagged_slots;
@@ -26,14 +33,27 @@ bool vp_v8_read_call_sites(const struct vp_v8_heap *heap, const struct vp_v8_cod
         return false;
     size_t registers = header.sizes >> 1 & 7, offset = header.sizes >> 4 & 7, exit = header.sizes >> 7 & 7;
     size_t entry = offset + exit + offset + 1 + registers;
-    size_t count = header.sizes & 1 ? VP_MIN(header.count, (uint32_t)MAX_CALL_SITES) : 0;
+    size_t count = header.sizes & 1 ? VP_MIN(header.count, (uint32_t)MAX_SITES) : 0;
     VP_FREED uint8_t *bytes =
         vp_live_bytes(heap->memory, table + sizeof header, count * entry, count * entry);
     for (size_t i = 0; bytes && i < count; i++) {
-        struct vp_v8_call_site site = {(uint32_t)vp_load(bytes + i * entry, offset),
-                                       (uint32_t)vp_load(bytes + i * entry + offset, exit) - 1};
-        if (site.exit != UINT32_MAX)
+        struct vp_v8_exit_site site = {vp_load(bytes + i * entry, offset),
+                                       vp_load(bytes + i * entry + offset, exit) - 1};
+        if (site.exit != UINT64_MAX)
             vp_vec_push(out, site);
+    }
+    return bytes != NULL;
+}
+
+bool vp_v8_read_check_sites(const struct vp_v8_heap *heap, const struct vp_v8_code *code,
+                            uint64_t exits_start, uint64_t exits, vp_v8_exit_sites *out)
+{
+    VP_FREED uint8_t *bytes = vp_live_bytes(heap->memory, code->start, exits_start, LARGEST_CODE);
+    for (uint64_t end = VP_V8_BRANCH_SIZE; bytes && end < exits_start && out->count < MAX_SITES; end++) {
+        uint64_t into_exits =
+            end + (uint64_t)vp_v8_branch_distance(bytes + end - VP_V8_BRANCH_SIZE) - exits_start;
+        if (into_exits % VP_V8_EXIT_SIZE == 0 && into_exits / VP_V8_EXIT_SIZE < exits)
+            vp_vec_push(out, (struct vp_v8_exit_site){end, into_exits / VP_V8_EXIT_SIZE});
     }
     return bytes != NULL;
 }
