@@ -16,7 +16,6 @@ from support import folded, info, need, need_copier, run, share, start_recording
 pytestmark = pytest.mark.slow
 
 TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
-HEADERS = Path("/usr/include/node")
 Frame = collections.namedtuple("Frame", "name line source")
 
 
@@ -37,10 +36,8 @@ def samples_of(profile, *filters):
 @pytest.fixture(scope="module")
 def addon(tmp_path_factory):
     need("gcc")
-    if not (HEADERS / "node_api.h").exists():
-        pytest.skip("Node's headers are not installed")
     path = tmp_path_factory.mktemp("addon") / "addon.node"
-    run("gcc", "-O2", "-shared", "-fPIC", f"-I{HEADERS}", "-o", path, SCRIPTS / "addon.c")
+    run("gcc", "-O2", "-shared", "-fPIC", "-o", path, SCRIPTS / "addon.c")
     return path
 
 
