@@ -49,8 +49,7 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
     [VP_UNNAMED_FILE_UNREADABLE] = {"file_unreadable", "the mapped file was gone, replaced or unreadable",
                                     "keep the file in place while recording, and readable by the recorder"},
     [VP_UNNAMED_ANONYMOUS_CODE] = {"anonymous_code", "generated code that belongs to no file",
-                                   "have its runtime write a perf map or a jitdump file, as node "
-                                   "--perf-basic-prof and python -X perf do"},
+                                   "have its runtime write a perf map or a jitdump file"},
     [VP_UNNAMED_KERNEL_HIDDEN] = {"kernel_hidden", "the kernel's symbol addresses are hidden",
                                   "let the recorder see them: virtprof doctor says how, under kptr_restrict"},
     [VP_UNNAMED_GUEST_KERNEL_UNKNOWN] = {"guest_kernel_unknown", "no Linux kernel was found in the guest",
@@ -119,7 +118,7 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
     [VP_END_OTHER_STACK] = {"other_stack", "the stack goes on in another, which was not copied",
                             "let BPF copy both (see virtprof doctor)"},
     [VP_END_NO_FRAME_POINTER] = {"no_frame_pointer", "generated code may keep no frame pointer",
-                                 "start a JVM with -XX:+PreserveFramePointer, and others with a perf map"},
+                                 "have its runtime keep frame pointers, and write a perf map"},
     [VP_END_NO_VCPU_STATE] =
         {"no_vcpu_state", "the vCPU was not stopped for its stack pointer",
          "leave out --no-hold and --no-bpf, raise --max-pause, or run virtprof-agent in the guest"},

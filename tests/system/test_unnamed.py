@@ -136,7 +136,7 @@ def test_percentages_are_of_the_busy_samples(tmp_path, rest, rest_is_unnamed, na
 @pytest.mark.parametrize("machine, cause, words", [
     (0, p.NO_SYMBOL, ["debug package", "--symbols DIR", "DEBUGINFOD_URLS"]),
     (1, p.NO_SYMBOL, ["debug package in the guest", "--symbols DIR", "DEBUGINFOD_URLS"]),
-    (1, ANONYMOUS_CODE, ["perf map", "jitdump", "--perf-basic-prof"])])
+    (1, ANONYMOUS_CODE, ["perf map", "jitdump"])])
 def test_the_remedy_fits_the_cause_and_the_machine(tmp_path, machine, cause, words):
     frame = p.Frame("", "/gone/app" if cause == p.NO_SYMBOL else "[jit]", unnamed=cause, build_id=b"id")
     text = virtprof("report", "-i", p.Profile("web").sample([frame], 9, machine=machine).save(tmp_path)).stdout
