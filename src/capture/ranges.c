@@ -4,6 +4,10 @@
 
 void vp_list_ranges(vp_windows *windows, const uint8_t *bytes, size_t count)
 {
+    /* Another CPU wrote them, and each range's place depends on the one before. */
+    enum { CACHE_LINE = 64 };
+    for (size_t at = 0; at < count; at += CACHE_LINE)
+        __builtin_prefetch(bytes + at);
     for (struct vp_cursor c = vp_cursor_on(bytes, count);;) {
         vp_cursor_take(&c, -c.offset % sizeof(uint64_t));
         uint64_t address = vp_cursor_u64(&c), length = vp_cursor_u64(&c);
