@@ -33,11 +33,12 @@ def peer_command(runtime: str, folder: Path, pid: int, rate: int) -> list[object
 
 def compare_cpu(folder: Path) -> None:
     rows = [["CPU at 999 Hz", "virtprof", "without BPF", "peer", "ratio", "without BPF"]]
+    workloads: list[tuple[str, str, list[object]]]
     workloads = [("python", "60/30/10", split_command("python", None, folder, 3000)), ("python", "Django", [program("python"), SCRIPTS / "shop.py"]),
                  ("ruby", "60/30/10", split_command("ruby", None, folder, 3000))]
     for runtime, name, command in workloads:
         with running(command) as process:
-            own = [cpu_of(folder, process.pid, *options) for options in ([], ["--no-bpf"])]
+            own = [cpu_of(folder, process.pid), cpu_of(folder, process.pid, "--no-bpf")]
             peer = cost_of(*peer_command(runtime, folder, process.pid, 999)).cpu
         rows.append([f"{runtime}, {name}", *(f"{100 * cpu / SECONDS:.1f}%" for cpu in (*own, peer)), *(f"{cpu / peer:.2f}" for cpu in own)])
     print_table(*rows)

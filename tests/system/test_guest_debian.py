@@ -52,7 +52,7 @@ def test_whole_stacks_and_every_name_that_the_guest_has(guest, profile, tmp_path
     # systemd's services have seccomp filters, for which the kernel has no names.
     in_filters = count(only(busy_stacks(profile), lambda frames: frames[-2:-1] == ["__seccomp_filter_[k]"]))
     assert set(facts["unnamed"]) <= {"total", "no_symbol", "guest_task_gone", "no_mapping"} and facts["unnamed"].get("no_mapping", 0) <= in_filters
-    rows = [row for row in report(profile, "--process", process, "--sort", "mode,image,symbol,address")["rows"] if row["mode"] == "user"]
+    rows = [row for row in report(profile, "--native", "--process", process, "--sort", "mode,image,symbol,address")["rows"] if row["mode"] == "user"]
     unnamed = [row for row in rows if row["symbol"].startswith("[")]
     assert not [row for row in unnamed if row["image"] in ("libc.so.6", "large") and row["self"] > 5], "the guest has all their symbols"
     if process != "large":

@@ -13,14 +13,14 @@ WORKER(work_unlocked)
 WORKER(work_left)
 WORKER(work_right)
 
-static PyObject *call_back(PyObject *module, PyObject *function)
+static PyObject *call_back(PyObject *Py_UNUSED(module), PyObject *function)
 {
     PyObject *result = PyObject_CallObject(function, NULL);
     sink++;
     return result;
 }
 
-static PyObject *unlocked(PyObject *module, PyObject *rounds)
+static PyObject *unlocked(PyObject *Py_UNUSED(module), PyObject *rounds)
 {
     long count = PyLong_AsLong(rounds);
     PyThreadState *state = PyEval_SaveThread();
@@ -29,7 +29,7 @@ static PyObject *unlocked(PyObject *module, PyObject *rounds)
     Py_RETURN_NONE;
 }
 
-static PyObject *either(PyObject *module, PyObject *left)
+static PyObject *either(PyObject *Py_UNUSED(module), PyObject *left)
 {
     (left == Py_True ? work_left : work_right)(500);
     Py_RETURN_NONE;
