@@ -45,7 +45,7 @@ static bool read_process(struct vp_memory *memory, uint64_t address, void *out, 
     size_t cost = 1 + count / PIECE;
     bool allowed = cost <= memory->allowance;
     memory->allowance = allowed ? memory->allowance - (uint32_t)cost : 0;
-    return allowed && address >= VP_CAPTURE_PAGE && address <= INT64_MAX - count &&
+    return allowed && address >= VP_CAPTURE_PAGE && address <= (uint64_t)INT64_MAX - count &&
            memory->read(memory->context, address, out, count, anew);
 }
 
