@@ -111,7 +111,7 @@ struct vp_operand vp_step_copy_sparse(struct vp_builder *b, struct vp_operand sp
 void vp_step_note(struct vp_builder *b, unsigned number, struct vp_operand value)
 {
     append(b, (struct vp_capture_step){.op = VP_OP_NOTE, .left = register_with(b, value)},
-           vp_constant(vp_note_address(number)));
+           vp_constant(number));
 }
 
 static void append_skip(struct vp_builder *b, struct vp_test test, unsigned block)

@@ -93,7 +93,7 @@ static inline bool vp_evaluate_step(struct vp_evaluator *evaluator, const struct
         jumps = ++*result < right;
         break;
     case VP_OP_NOTE:
-        capturer_note(capturer, right, left);
+        capturer_note(capturer, vp_note_address(right), left);
         break;
     default:
         return false;

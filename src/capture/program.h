@@ -55,7 +55,7 @@ enum vp_capture_op {
     VP_OP_SKIP_UNLESS_DIFFERENT,
     VP_OP_SKIP_UNLESS_BELOW,
     VP_OP_REPEAT, /* adds 1 to result, and goes back to `target` while it is below right */
-    VP_OP_NOTE,   /* puts `left` in the snapshot, as the word at address `right` */
+    VP_OP_NOTE,   /* puts `left` in the snapshot, at vp_note_address(`right`) */
     VP_OP_COUNT,
 };
 
@@ -79,7 +79,7 @@ struct vp_process_program {
 };
 
 /* Where a program's notes go. No CPU has memory there. */
-static inline uint64_t vp_note_address(unsigned number)
+static inline uint64_t vp_note_address(uint8_t number)
 {
     return (UINT64_C(1) << 63) + number * sizeof(uint64_t);
 }

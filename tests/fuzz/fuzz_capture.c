@@ -41,6 +41,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (const struct vp_stack_window *window = vp_snapshot_windows(&snapshot, windows); window;
          window = window->next, ranges++) {
         end = window->bytes + window->length;
+        if (window->address >= vp_note_address(0) && window->address <= vp_note_address(UINT8_MAX))
+            continue;
         if (window->length == 0 || window->bytes[0] != page[window->address % VP_PAGE] ||
             end[-1] != page[(window->address + window->length - 1) % VP_PAGE])
             abort();

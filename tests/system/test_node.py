@@ -57,7 +57,7 @@ TIERS = {
 
 
 @versions("node")
-@pytest.mark.parametrize("tier", TIERS)
+@pytest.mark.parametrize("tier", [pytest.param(tier, marks=pytest.mark.long) if tier == "maglev" else tier for tier in TIERS])
 def test_functions_lines_builtins_add_ons_and_workers(tmp_path, monkeypatch, addon, runtime, version, tier):
     node, script, profile = program(runtime, version), SCRIPTS / "chain.mjs", tmp_path / "profile"
     flags, mark = TIERS[tier]

@@ -48,7 +48,7 @@ def test_shares_and_stacks_without_frame_pointers(tmp_path, width, options):
 def test_python_has_whole_stacks(tmp_path):
     profile = record(tmp_path, PYTHON, PROGRAMS / "busy.py", 2)
     assert whole(profile) >= 99
-    assert share(folded(profile), lambda f: in_order(f, "Py_BytesMain", "_PyEval_EvalFrameDefault")) > 95
+    assert share(folded(profile, "--native"), lambda f: in_order(f, "Py_BytesMain", "_PyEval_EvalFrameDefault")) > 95
 
 
 @pytest.mark.slow
