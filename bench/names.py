@@ -57,7 +57,7 @@ def ours(folder: Path, command: list[object]) -> list[float]:
     virtprof("record", "-o", profile, "--", *command, cwd=folder)
     facts = info(profile)
     paths = {Path(file["path"]).name: file["path"] for file in facts["wanted_files"] if file["path"][0] == "/"}
-    rows = report(profile, "--native", "--sort", "address,symbol")["rows"]
+    rows = report(profile, "--sort", "address,symbol")["rows"]
     hopeless = sum(row["self"] for row in rows if row["self"] and row["symbol"][0] == "[" and has_no_symbol(row["address"], paths))
     named = facts["samples"] - facts["unnamed"]["total"]
     return [named / (facts["samples"] - hopeless), facts["stacks"]["complete"] / facts["samples"], named / facts["samples"]]
