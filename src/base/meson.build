@@ -14,6 +14,7 @@ sources += files(
   'sandbox.c',
   'socket.c',
   'text.c',
+  'thread.c',
   'trust.c',
   host_cpu / 'cpu.c',
 )

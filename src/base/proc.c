@@ -1,6 +1,7 @@
 #include "base/proc.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/sysmacros.h>
 
@@ -33,12 +34,14 @@ void vp_proc_threads(uint32_t pid, vp_ids *out)
     list_numbers(path, out);
 }
 
-bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out)
+bool vp_proc_status_from(int fd, struct vp_proc_status *out)
 {
-    VP_FREED char *text = vp_read_textf(4096, "/proc/%u/task/%u/stat", pid, tid);
+    char text[4096];
+    ssize_t length = pread(fd, text, sizeof text - 1, 0);
+    text[VP_MAX(length, 0)] = 0;
     /* The name is in parentheses, and may hold any character itself. */
-    const char *open = text ? strchr(text, '(') : NULL;
-    char *close = text ? strrchr(text, ')') : NULL;
+    const char *open = strchr(text, '(');
+    char *close = strrchr(text, ')');
     if (!open || close < open || strlen(close) < 4)
         return false;
     snprintf(out->name, sizeof out->name, "%.*s", (int)(close - open - 1), open + 1);
@@ -50,8 +53,15 @@ bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out)
         values[number] = strtoull(field, &field, 10);
     out->flags = (uint32_t)values[9];
     out->threads = (uint32_t)values[20];
+    out->cpu = (uint32_t)values[39];
     out->guest_ticks = values[43];
     return true;
+}
+
+bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out)
+{
+    VP_CLOSED int fd = vp_openf(O_RDONLY, "/proc/%u/task/%u/stat", pid, tid);
+    return fd >= 0 && vp_proc_status_from(fd, out);
 }
 
 char *vp_proc_maps(uint32_t pid, uint32_t tid)

@@ -23,10 +23,13 @@ struct vp_proc_status {
     char name[64];
     char state; /* 'R', 'S', 'Z' and so on */
     uint32_t parent, threads;
+    uint32_t cpu;         /* that it is on, or was on last */
     uint32_t flags;       /* the kernel's PF_ bits */
     uint64_t guest_ticks; /* its time in a virtual machine */
 };
 bool vp_proc_status(uint32_t pid, uint32_t tid, struct vp_proc_status *out);
+/* The same from a descriptor of its stat file, for a thread that is asked about often. */
+bool vp_proc_status_from(int fd, struct vp_proc_status *out);
 /* A process whose first thread has exited is a zombie, but lives while it has others. */
 bool vp_proc_is_alive(uint32_t pid);
 

@@ -31,6 +31,10 @@ enum vp_stack_end {
     VP_END_RUNTIME_UNREADABLE,
     /* A runtime's frame could not be stepped over. */
     VP_END_RUNTIME_BAD_FRAME,
+    /* Of a task that waits, or is listed with those that do. */
+    VP_END_TASK_MOVED,
+    VP_END_TASK_RUNS,
+    VP_END_TASK_DENIED,
     VP_END_COUNT
 };
 

@@ -10,18 +10,19 @@
 enum vp_paging { VP_PAGING_OFF, VP_PAGING_32, VP_PAGING_PAE, VP_PAGING_4_LEVEL, VP_PAGING_5_LEVEL };
 
 enum vp_vcpu_flag {
-    VP_VCPU_USER = 1,         /* it runs at the user's privilege level */
-    VP_VCPU_HELD = 2,         /* it stands still until the capture ends, so its stack can be copied */
-    VP_VCPU_PC_LAGS = 4,      /* see vp_unwind_input */
-    VP_VCPU_NESTED = 8,       /* the registers belong to the guest's own guest */
-    VP_VCPU_HALTED = 16,      /* known to wait for an interrupt; otherwise the code at the pc tells */
-    VP_VCPU_WARM_UP = 32,     /* no sample: taken only so that the kernel can be found */
-    VP_VCPU_ENCRYPTED = 64,   /* the hypervisor says that the guest's memory is encrypted */
-    VP_VCPU_WAITING = 128,    /* it could run, but has no CPU */
-    VP_VCPU_OLD_ROOT = 256,   /* `page_root` may be any that maps the kernel, and is not the task's */
-    VP_VCPU_PC_ONLY = 512,    /* nothing but the pc and the privilege level is of that moment */
-    VP_VCPU_BATCHED = 1024,   /* `time` is no earlier than the end of the capture: see vp_shared_lines */
-    VP_VCPU_NO_STACKS = 2048, /* only the task is wanted */
+    VP_VCPU_USER = 1,            /* it runs at the user's privilege level */
+    VP_VCPU_HELD = 2,            /* it stands still until the capture ends, so its stack can be copied */
+    VP_VCPU_PC_LAGS = 4,         /* see vp_unwind_input */
+    VP_VCPU_NESTED = 8,          /* the registers belong to the guest's own guest */
+    VP_VCPU_HALTED = 16,         /* known to wait for an interrupt; otherwise the code at the pc tells */
+    VP_VCPU_WARM_UP = 32,        /* no sample: taken only so that the kernel can be found */
+    VP_VCPU_ENCRYPTED = 64,      /* the hypervisor says that the guest's memory is encrypted */
+    VP_VCPU_WAITING = 128,       /* it could run, but has no CPU */
+    VP_VCPU_OLD_ROOT = 256,      /* `page_root` may be any that maps the kernel, and is not the task's */
+    VP_VCPU_PC_ONLY = 512,       /* nothing but the pc and the privilege level is of that moment */
+    VP_VCPU_BATCHED = 1024,      /* `time` is no earlier than the end of the capture: see vp_shared_lines */
+    VP_VCPU_NO_STACKS = 2048,    /* only the task is wanted */
+    VP_VCPU_NO_REGISTERS = 4096, /* its thread sleeps, and all that is wanted is why */
 };
 
 struct vp_vcpu_state {

@@ -6,11 +6,12 @@
 #include "guest/xen/host.h"
 #include "source/agent/agent.h"
 #include "source/kvm/kvm.h"
+#include "source/qemu/dump.h"
 #include "source/qemu/qemu.h"
 #include "source/xen/xen.h"
 
 const struct vp_guest_kind *const vp_guest_kinds[] = {
-    &vp_qemu_kind, &vp_kvm_kind, &vp_libvirt_kind, &vp_xen_kind, &vp_agent_kind, NULL,
+    &vp_qemu_kind, &vp_kvm_kind, &vp_libvirt_kind, &vp_xen_kind, &vp_agent_kind, &vp_dump_kind, NULL,
 };
 
 /* The kind whose name stands before the first colon; or NULL. */

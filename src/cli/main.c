@@ -3,10 +3,10 @@
 #include "cli/command.h"
 
 static const struct vp_command *const commands[] = {
-    &vp_command_record,  &vp_command_top,    &vp_command_report, &vp_command_annotate, &vp_command_info,
-    &vp_command_script,  &vp_command_export, &vp_command_diff,   &vp_command_import,   &vp_command_merge,
-    &vp_command_archive, &vp_command_guests, &vp_command_stat,   &vp_command_list,     &vp_command_doctor,
-    &vp_command_daemon,  &vp_command_push,   &vp_command_serve,
+    &vp_command_record, &vp_command_top,     &vp_command_stacks, &vp_command_report, &vp_command_annotate,
+    &vp_command_info,   &vp_command_script,  &vp_command_export, &vp_command_diff,   &vp_command_import,
+    &vp_command_merge,  &vp_command_archive, &vp_command_guests, &vp_command_stat,   &vp_command_list,
+    &vp_command_doctor, &vp_command_daemon,  &vp_command_push,   &vp_command_serve,
 };
 
 static void print_overview(FILE *out)

@@ -20,6 +20,7 @@ commands = files(
   'mappings.c',
   'record/options.c',
   'record/record.c',
+  'record/stacks.c',
   'record/top.c',
   'view/annotate.c',
   'view/browse.c',

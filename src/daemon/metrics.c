@@ -30,6 +30,20 @@ void vp_metrics_free(struct vp_metrics *metrics)
         munmap(metrics, sizeof *metrics);
 }
 
+void vp_metrics_add_wall_time(struct vp_metrics *metrics, const char *guest, enum vp_wall_part part,
+                              uint64_t time)
+{
+    struct vp_guest_metrics *own = metrics->by_guest, *oldest = own, *end = own + VP_MAX_METERED_GUESTS;
+    for (; own < end && own->name[0] && strncmp(own->name, guest, sizeof own->name - 1) != 0; own++)
+        oldest = own->last_use < oldest->last_use ? own : oldest;
+    if (own == end)
+        *(own = oldest) = (struct vp_guest_metrics){0};
+    if (!own->name[0])
+        snprintf(own->name, sizeof own->name, "%s", guest);
+    own->wall_time[part] += time;
+    own->last_use = ++metrics->uses;
+}
+
 struct family {
     const char *name, *help;
     size_t offset;
@@ -73,6 +87,22 @@ static void print_pushes(FILE *out, const struct vp_metrics *metrics)
     }
 }
 
+static void print_wall_times(FILE *out, const struct vp_metrics *metrics)
+{
+    print_heading(out, "guest_vcpu_seconds_total", "Where the wall time of each guest's vCPUs went.");
+    for (size_t i = 0; i < VP_MAX_METERED_GUESTS && metrics->by_guest[i].name[0]; i++) {
+        VP_FREED char *raw = vp_format("%.63s", metrics->by_guest[i].name);
+        VP_FREED char *name = vp_text_printable(raw);
+        for (unsigned part = 0; part < VP_WALL_PARTS; part++) {
+            fputs("virtprof_guest_vcpu_seconds_total{guest=\"", out);
+            for (const char *at = name; *at; at++)
+                fprintf(out, "%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
+            fprintf(out, "\",part=\"%s\"} %.6f\n", vp_wall_words[part].key,
+                    vp_seconds(metrics->by_guest[i].wall_time[part]));
+        }
+    }
+}
+
 void vp_metrics_print(FILE *out, const struct vp_metrics *metrics)
 {
 #define OWN(field) offsetof(struct vp_metrics, field)
@@ -98,6 +128,7 @@ void vp_metrics_print(FILE *out, const struct vp_metrics *metrics)
         print_heading(out, family->name, family->help);
         print_value(out, family, "", metrics);
     }
+    print_wall_times(out, metrics);
     print_pushes(out, metrics);
 }
 

@@ -5,10 +5,15 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "stream/ledger.h"
-#include <stdint.h>
+#include "stream/standstill.h"
 
-enum { VP_MAX_DESTINATIONS = 8 };
+enum { VP_MAX_DESTINATIONS = 8, VP_MAX_METERED_GUESTS = 1024 };
+
+struct vp_guest_metrics {
+    char name[64]; /* "": this one is not in use */
+    uint64_t wall_time[VP_WALL_PARTS];
+    uint64_t last_use;
+};
 
 struct vp_push_metrics {
     char kind[16], server[128]; /* kind "": this one is not in use */
@@ -26,12 +31,18 @@ struct vp_metrics {
     uint64_t windows, folder_bytes, write_failures;
     uint64_t reloads, failed_reloads;
     struct vp_push_metrics push[VP_MAX_DESTINATIONS];
+    uint64_t uses;
+    struct vp_guest_metrics by_guest[VP_MAX_METERED_GUESTS];
 };
 
 /* Zeroed; or NULL. Children do not inherit it, for some read hostile guests, unless it is shared. */
 struct vp_metrics *vp_metrics_new(void);
 void vp_metrics_share(struct vp_metrics *metrics, bool with_children);
 void vp_metrics_free(struct vp_metrics *metrics);
+
+/* If there is no room, a new guest takes the place of the one that has been gone longest. */
+void vp_metrics_add_wall_time(struct vp_metrics *metrics, const char *guest, enum vp_wall_part part,
+                              uint64_t time);
 
 /* In Prometheus's text format. */
 void vp_metrics_print(FILE *out, const struct vp_metrics *metrics);

@@ -139,9 +139,16 @@ static int compare_samples(const void *left, const void *right, void *contexts)
     return 0;
 }
 
+/* A server's flame graphs are of CPU time, and of the time that a guest wanted a CPU. */
+static bool is_pushed(const struct vp_context *context)
+{
+    return context->mode != VP_MODE_IDLE && context->mode != VP_MODE_IOWAIT &&
+           context->mode != VP_MODE_HOST_BLOCKED && context->wait.kind != VP_WAIT_IDLE;
+}
+
 void vp_parts_prepare(struct vp_profile *profile)
 {
-    vp_vec_filter(sample, &profile->samples, profile->contexts.at[sample->context].mode != VP_MODE_IDLE);
+    vp_vec_filter(sample, &profile->samples, is_pushed(&profile->contexts.at[sample->context]));
     if (profile->samples.count == 0)
         return;
     reduce_tasks(profile);

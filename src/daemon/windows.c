@@ -158,11 +158,30 @@ static bool adjust_to_rate(struct machine *machine, struct vp_rate rate, struct 
     if (rate.now == rate.full || !machine->on_events || sample->event != 0)
         return true;
     sample->weight = sample->weight * rate.full / rate.now;
-    bool worked_out = machine->is_guest && sample->depth == 1 && sample->frames[0].mode >= VP_MODE_IDLE;
+    bool worked_out = machine->is_guest && (sample->depth == 1 ? sample->frames[0].mode >= VP_MODE_IDLE
+                                                               : vp_mode_stands_still(sample->mode));
     if (!worked_out)
         return true;
     /* At random, since idle and steal take turns. */
     return vp_hash_mix(vp_hash_seed, ++machine->thinning) % rate.full < rate.now;
+}
+
+/* The metrics need no profile, so this is done here and not by query. */
+static void add_wall_time(struct vp_windows *windows, const struct machine *machine, struct vp_rate rate,
+                          const struct vp_sample *sample)
+{
+    enum vp_wall_part part = vp_wall_part_of(sample->mode, sample->cpu);
+    if (!machine->is_guest || sample->event != 0 || part == VP_WALL_PARTS || windows->counters.count == 0)
+        return;
+    const struct vp_counter *counter = windows->counters.at;
+    bool in_time = !machine->on_events || vp_counter_is_clock(counter);
+    if (!in_time && (!counter->frequency || !strstr(counter->name, "cycles")))
+        return;
+    uint64_t each = in_time ? sample->weight
+                    : counter->per_second
+                        ? (uint64_t)((double)sample->weight / (double)counter->per_second * VP_SECOND)
+                        : VP_SECOND / VP_MAX(rate.now, 1u);
+    vp_metrics_add_wall_time(windows->metrics, machine->facts.name, part, each * (1 + sample->repeats));
 }
 
 static void take_sample(struct vp_windows *windows, struct vp_sample sample)
@@ -175,6 +194,7 @@ static void take_sample(struct vp_windows *windows, struct vp_sample sample)
     struct machine *machine = machine_of(windows, number);
     if (!machine || !adjust_to_rate(machine, window->rate, &sample))
         return;
+    add_wall_time(windows, machine, window->rate, &sample);
     uint64_t count = vp_samples_in(&sample);
     *(machine->is_guest ? &windows->metrics->guest_samples : &windows->metrics->host_samples) += count;
     if (!window->writer) {

@@ -23,6 +23,7 @@ enum remark {
     SAID_NO_KERNEL = 4,
     SAID_NESTED = 8,
     SAID_HYPERVISOR = 16,
+    SAID_NO_TASKS = 32,
 };
 
 struct system {
@@ -44,11 +45,23 @@ struct vp_guest {
     struct vp_stack_window windows[VP_MAX_RANGES];
     struct vp_code_copies copies;
     struct vp_backlog backlog;
-    struct vp_image steal;
+    struct vp_program_sink programs; /* the caller's */
+    struct vp_standstill standstill;
+    vp_frames marked;
+    uint64_t waits_wanted; /* since when */
     char vcpu_name[32];
 };
 
 static const struct vp_guest_system unknown;
+
+/* Tasks that wait are copied here, and not by whoever samples the vCPUs. */
+static void keep_program(void *context, uint64_t key, const struct vp_process_program *program)
+{
+    struct vp_guest *guest = context;
+    vp_process_programs_set(&guest->common.processes, key, program);
+    if (guest->programs.set)
+        guest->programs.set(guest->programs.context, key, program);
+}
 
 struct vp_guest *vp_guest_open(const struct vp_guest_system *const *systems,
                                const struct vp_guest_options *options, struct vp_err *err)
@@ -59,7 +72,10 @@ struct vp_guest *vp_guest_open(const struct vp_guest_system *const *systems,
     guest->backlog.sink = options->names;
     guest->common.options.names = (struct vp_sink){vp_backlog_emit, &guest->backlog};
     guest->running.ops = &unknown;
-    guest->steal = vp_image_new("[steal]", VP_IMAGE_GENERATED);
+    guest->common.backlog = &guest->backlog;
+    guest->programs = options->programs;
+    if (options->waits != VP_WAITS_UNWANTED)
+        guest->common.options.programs = (struct vp_program_sink){keep_program, guest};
     bool opened = vp_given_open(&guest->common.given, options->kernel_fd, options->kernel_path, err);
     for (; opened && *systems; systems++) {
         struct system system = {*systems, NULL};
@@ -104,24 +120,38 @@ void vp_guest_catch_up(struct vp_guest *guest)
     release_backlog(guest, vp_now() - VP_MIN(vp_now(), LONGEST_WAIT));
 }
 
+void vp_guest_finish_waits(struct vp_guest *guest)
+{
+    if (guest->running.ops->finish_waits)
+        guest->running.ops->finish_waits(guest->running.state);
+}
+
+static void release_all(struct vp_guest *guest)
+{
+    vp_guest_finish_waits(guest);
+    release_backlog(guest, UINT64_MAX);
+}
+
 void vp_guest_free(struct vp_guest *guest)
 {
     if (!guest)
         return;
-    release_backlog(guest, UINT64_MAX);
+    release_all(guest);
     vp_backlog_free(&guest->backlog);
     VP_EACH (system, &guest->systems)
         system->ops->free(system->state);
     vp_vec_free(&guest->systems);
     vp_given_close(&guest->common.given);
     vp_vec_free(&guest->common.frames);
+    vp_vec_free(&guest->marked);
+    vp_process_programs_free(&guest->common.processes);
     vp_code_copies_free(&guest->copies);
     free(guest);
 }
 
 static void forget_system(struct vp_guest *guest)
 {
-    release_backlog(guest, UINT64_MAX);
+    release_all(guest);
     if (guest->running.ops->reset)
         guest->running.ops->reset(guest->running.state);
     if (!guest->running.ops->hypervisor)
@@ -172,6 +202,22 @@ const struct vp_err *vp_guest_kernel_refused(const struct vp_guest *guest)
 static void say(struct vp_guest *guest, enum remark remark, const char *text, const char *remedy)
 {
     vp_guest_remark(&guest->common, &guest->said, remark, text, remedy);
+}
+
+uint64_t vp_guest_tend_waits(struct vp_guest *guest, uint64_t now)
+{
+    const struct system *system = &guest->running;
+    guest->waits_wanted = guest->waits_wanted ? guest->waits_wanted : now;
+    if (system->ops->tend_waits) {
+        start_reading(guest, now);
+        return system->ops->tend_waits(system->state, now);
+    }
+    bool listing = guest->common.options.waits == VP_WAITS_LISTED;
+    if (system->ops == &unknown && (!listing || now - guest->waits_wanted < VP_SECOND))
+        return now + 50 * VP_MILLISECOND;
+    say(guest, SAID_NO_TASKS, "it runs no Linux kernel that could be found, so tasks that wait are missing",
+        system->ops->hypervisor ? "run virtprof on that hypervisor's own host" : "");
+    return listing ? 0 : now + VP_SECOND;
 }
 
 static void search(struct vp_guest *guest, const struct vp_moment *moment)
@@ -285,15 +331,37 @@ static void copy_kernel_code(struct vp_guest *guest, const struct vp_moment *mom
         vp_code_copies_filled(&guest->copies, moment->state->registers.abi);
 }
 
-/* Its registers show where it last ran, which is not where this time goes. */
-static void resolve_waiting(struct vp_guest *guest, struct vp_sample *out)
+void vp_guest_expect_standstill(struct vp_guest *guest, const struct vp_standstill *standstill)
 {
-    vp_vec_push(&guest->common.frames,
-                (struct vp_frame){.image = &guest->steal, .symbol = "[steal]", .mode = VP_MODE_STEAL});
-    out->mode = VP_MODE_STEAL;
-    out->task = (struct vp_task){VP_NO_TASK, VP_NO_TASK, "[steal]", "[steal]", ""};
-    out->frames = guest->common.frames.at;
-    out->depth = 1;
+    guest->standstill = *standstill;
+}
+
+/* The frames so far, if any, stay under the marks: they are what would have run. */
+static void mark_standstill(struct vp_guest *guest, unsigned mode, struct vp_sample *out)
+{
+    guest->marked.count = 0;
+    vp_standstill_push_marks(&guest->marked, 0, mode,
+                             mode == guest->standstill.mode ? guest->standstill.cause : "");
+    VP_EACH (frame, &guest->common.frames)
+        vp_vec_push(&guest->marked, *frame);
+    out->mode = (uint8_t)mode;
+    out->task = vp_standstill_task(mode);
+    out->frames = guest->marked.at;
+    out->depth = guest->marked.count;
+    out->end = guest->common.frames.count > 0 ? out->end : VP_END_COMPLETE;
+}
+
+/* VP_MODE_USER if the vCPU runs. */
+static unsigned standstill_of(const struct vp_guest *guest, const struct vp_moment *moment)
+{
+    const struct system *system = &guest->running;
+    uint32_t flags = moment->state->flags;
+    if (vp_mode_stands_still(guest->standstill.mode))
+        return guest->standstill.mode;
+    if (!(flags & VP_VCPU_HALTED))
+        return (flags & VP_VCPU_WAITING) && !(flags & VP_VCPU_WARM_UP) ? VP_MODE_STEAL : VP_MODE_USER;
+    return system->ops->waits_for_io && system->ops->waits_for_io(system->state, moment) ? VP_MODE_IOWAIT
+                                                                                         : VP_MODE_IDLE;
 }
 
 void vp_guest_resolve_counted(struct vp_guest *guest, const struct vp_counted *counted, struct vp_sample *out)
@@ -373,20 +441,25 @@ static struct vp_end_rule resolve(struct vp_guest *guest, const struct vp_snapsh
         .mode = state->flags & VP_VCPU_USER ? VP_MODE_USER : VP_MODE_KERNEL,
         .task = {VP_NO_TASK, VP_NO_TASK, guest->vcpu_name, guest->vcpu_name, ""},
     };
-    if ((state->flags & VP_VCPU_WAITING) && !(state->flags & VP_VCPU_WARM_UP)) {
-        resolve_waiting(guest, out);
+    unsigned standstill = standstill_of(guest, &moment);
+    if (standstill != VP_MODE_USER && (state->flags & (VP_VCPU_WAITING | VP_VCPU_NO_REGISTERS))) {
+        mark_standstill(guest, standstill, out);
         return as_it_is;
     }
+    moment.copies = standstill == VP_MODE_USER ? moment.copies : NULL;
     resolve_frames(guest, &moment, out);
     out->frames = guest->common.frames.at;
     out->depth = guest->common.frames.count;
-    if (!halted && !moment.late)
+    if (moment.copies && !moment.late)
         copy_kernel_code(guest, &moment);
     out->code = vp_code_copies_take(&guest->copies);
-    if (halted) {
+    if (standstill == VP_MODE_IDLE) {
         out->mode = VP_MODE_IDLE;
-        out->task = (struct vp_task){0, 0, "[idle]", "[idle]", ""};
+        out->task = vp_standstill_task(VP_MODE_IDLE);
         out->end = VP_END_COMPLETE;
+    } else if (standstill != VP_MODE_USER) {
+        guest->common.frames.count *= !halted;
+        mark_standstill(guest, standstill, out);
     }
     return halted ? as_it_is : end_rule(guest, state, has_sp);
 }
@@ -396,6 +469,7 @@ bool vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot
     struct vp_postponed *postponed = NULL;
     bool may_wait = guest->common.options.wishes && !(snapshot->state.flags & VP_VCPU_WARM_UP);
     struct vp_end_rule rule = resolve(guest, snapshot, may_wait ? &postponed : NULL, out);
+    guest->standstill.mode = VP_MODE_USER;
     out->end = vp_end_by_rule(rule, out->depth, out->end);
     if (!may_wait || (!postponed && vp_backlog_is_empty(&guest->backlog)))
         return true;

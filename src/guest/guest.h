@@ -18,6 +18,13 @@ void vp_guest_free(struct vp_guest *guest);
  * False if the sample has to wait for a file, or behind one that does: it then goes to the options' `names`
  * later. That happens only with `wishes`. */
 bool vp_guest_resolve(struct vp_guest *guest, const struct vp_snapshot *snapshot, struct vp_sample *out);
+/* Says why the vCPU of the next snapshot stands still, if the host knows. */
+void vp_guest_expect_standstill(struct vp_guest *guest, const struct vp_standstill *standstill);
+/* For the options' `waits`, once the recording has begun. Gives when it is to be called again; 0 once all
+ * tasks are listed. */
+uint64_t vp_guest_tend_waits(struct vp_guest *guest, uint64_t now);
+/* Passes on the waits that are under way. */
+void vp_guest_finish_waits(struct vp_guest *guest);
 /* Call it when the socket of the options' `wishes` is readable. */
 void vp_guest_take_answer(struct vp_guest *guest);
 /* Call it a few times a second. It passes on the samples that have their files, or have waited too long. */

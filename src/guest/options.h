@@ -8,6 +8,12 @@
 #include "object/object.h"
 #include "stream/event.h"
 
+enum vp_waits {
+    VP_WAITS_UNWANTED,
+    VP_WAITS_RECORDED, /* as samples whose weights are the time waited since the last */
+    VP_WAITS_LISTED,   /* one sample of each task, even if it runs */
+};
+
 struct vp_guest_options {
     struct vp_guest_memory memory;
     struct vp_file_finder finder; /* other copies of the guest's files */
@@ -27,6 +33,8 @@ struct vp_guest_options {
     const struct vp_guest_system *hypervisor;
     int hypervisor_fd;
     const char *hypervisor_path;
+    enum vp_waits waits;  /* their samples go to `names` */
+    uint64_t wait_period; /* between two looks at a task that has run */
 };
 
 /* The word under the stack pointer is copied too, since a return may just have left its address there. */

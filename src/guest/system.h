@@ -14,6 +14,7 @@
 #include "guest/postponed.h"
 #include "process/walk.h"
 #include "stream/code_copies.h"
+#include "stream/standstill.h"
 
 enum { VP_READS_PER_SAMPLE = 1 << 20 };
 
@@ -25,6 +26,8 @@ struct vp_guest_common {
     struct vp_ram ram;
     struct vp_err refusal; /* why a file of the user's is not what the guest runs */
     vp_frames frames;      /* of the sample at hand */
+    struct vp_backlog *backlog;
+    struct vp_process_programs processes; /* as given to the options' `programs`, if waits are wanted */
 };
 
 /* A snapshot, once checked. */
@@ -79,6 +82,11 @@ struct vp_guest_system {
     void (*resolve_counted)(void *state, const struct vp_counted *counted, struct vp_task *task);
     /* Page tables whose translations hold from one sample to the next; or 0. */
     uint64_t (*lasting_root)(const void *state);
+    /* For a halted vCPU: does a task of its own wait for I/O? */
+    bool (*waits_for_io)(const void *state, const struct vp_moment *moment);
+    /* The first is as in guest.h. The second emits what it has kept back, and comes before any `reset`. */
+    uint64_t (*tend_waits)(void *state, uint64_t now);
+    void (*finish_waits)(void *state);
     /* A hypervisor is not looked for: the options name it. It then gets every snapshot, and its `resolve`
      * fills the whole sample, which may be of one of its own guests. */
     const struct vp_hypervisor_facts *hypervisor;

@@ -8,5 +8,7 @@ sources += files(
   'live_cache.c',
   'sites.c',
   'tail.c',
+  'waiting.c',
   'walk.c',
+  'x86/calls.c',
 )

@@ -2,6 +2,7 @@
 
 #include "base/map.h"
 #include "query/naming.h"
+#include "stream/standstill.h"
 
 /* Past this many, CPUs are counted as their machine's unknown CPU. */
 enum { MAX_CPUS_LISTED = 16384 };
@@ -29,7 +30,7 @@ static bool is_fault(enum vp_part part, unsigned cause)
 
 uint64_t vp_busy_samples(const struct vp_counts *counts)
 {
-    return counts->samples - counts->idle - counts->steal;
+    return counts->samples - counts->standing_still;
 }
 
 double vp_busy_percent(const struct vp_counts *counts, uint64_t count)
@@ -105,6 +106,7 @@ static void add_counts(struct vp_counts *sum, const struct vp_counts *counts)
     sum->samples += counts->samples;
     sum->idle += counts->idle;
     sum->steal += counts->steal;
+    sum->standing_still += counts->standing_still;
     for (unsigned part = 0; part < VP_PART_COUNT; part++)
         for (unsigned cause = 0; cause < VP_CAUSES; cause++)
             enter(sum, part, cause, counts->by_cause[part][cause], counts->resting[part][cause]);
@@ -151,7 +153,7 @@ static bool *named_stacks(const struct vp_profile *profile)
 
 static bool is_resting(const struct vp_context *context)
 {
-    return context->mode == VP_MODE_IDLE || context->mode == VP_MODE_STEAL;
+    return vp_mode_stands_still(context->mode) || context->wait.kind == VP_WAIT_IDLE;
 }
 
 struct vp_account vp_account_build(const struct vp_profile *profile)
@@ -180,6 +182,7 @@ struct vp_account vp_account_build(const struct vp_profile *profile)
         counts->samples += by_context[i];
         counts->idle += context->mode == VP_MODE_IDLE ? by_context[i] : 0;
         counts->steal += context->mode == VP_MODE_STEAL ? by_context[i] : 0;
+        counts->standing_still += is_resting(context) ? by_context[i] : 0;
         enter(counts, VP_PART_STACKS, context->end, by_context[i], is_resting(context) ? by_context[i] : 0);
     }
     VP_EACH (lost, &profile->losses)

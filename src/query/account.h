@@ -10,9 +10,10 @@ enum { VP_CAUSES = 64, VP_OTHER_CAUSE = VP_CAUSES - 1 };
 
 struct vp_counts {
     uint64_t samples, idle, steal;
+    uint64_t standing_still;        /* those two, and their kin */
     uint64_t faults[VP_PART_COUNT]; /* lost; with an unnamed leaf; with a stack that ended early */
     uint64_t by_cause[VP_PART_COUNT][VP_CAUSES];
-    uint64_t resting[VP_PART_COUNT][VP_CAUSES]; /* those of `by_cause` that are idle or steal */
+    uint64_t resting[VP_PART_COUNT][VP_CAUSES]; /* those of `by_cause` that stand still */
 };
 
 struct vp_cpu_counts {
@@ -40,7 +41,7 @@ struct vp_account vp_account_build(const struct vp_profile *profile);
 void vp_account_free(struct vp_account *account);
 
 const struct vp_reason *vp_part_reason(enum vp_part part, unsigned cause);
-/* Samples that are neither idle nor steal. */
+/* Samples that do not stand still. */
 uint64_t vp_busy_samples(const struct vp_counts *counts);
 double vp_busy_percent(const struct vp_counts *counts, uint64_t count);
 /* These two are of the busy samples, and leave out the faults of the others. For losses they are of all that

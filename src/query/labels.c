@@ -7,10 +7,11 @@
 #include "base/text.h"
 #include "object/demangle.h"
 #include "query/naming.h"
+#include "stream/wait.h"
 
-const char *const vp_key_names[VP_KEY_COUNT] = {"machine", "cgroup", "process", "pid",    "thread",
-                                                "tid",     "cpu",    "event",   "data",   "mode",
-                                                "image",   "symbol", "line",    "address"};
+const char *const vp_key_names[VP_KEY_COUNT] = {"machine", "cgroup", "process", "pid",  "thread",
+                                                "tid",     "cpu",    "event",   "data", "wait",
+                                                "mode",    "image",  "symbol",  "line", "address"};
 
 const char *vp_label(struct vp_labels *labels, const char *format, ...)
 {
@@ -47,6 +48,8 @@ const char *vp_context_label(struct vp_labels *labels, uint32_t index, enum vp_k
         return number_label(labels, task->tid);
     case VP_KEY_DATA:
         return vp_label(labels, context->data_address ? "0x%" PRIx64 : "[unknown]", context->data_address);
+    case VP_KEY_WAIT:
+        return vp_intern_string(&labels->texts, vp_wait_name(context->wait.kind));
     case VP_KEY_CPU:
         return number_label(labels, context->cpu);
     default:

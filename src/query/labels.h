@@ -18,6 +18,7 @@ enum vp_key {
     VP_KEY_CPU,
     VP_KEY_EVENT,
     VP_KEY_DATA,
+    VP_KEY_WAIT,
     /* Of a frame. */
     VP_KEY_MODE,
     VP_KEY_IMAGE,

@@ -8,6 +8,7 @@
 #include "query/naming.h"
 #include "query/weights.h"
 #include "store/decoder.h"
+#include "stream/standstill.h"
 
 enum { READ_SIZE = 256 << 10, DEFINITION_COST = 256, RECENT_CONTEXTS = 4096, MAX_STAND_INS = 16 };
 #define MEMORY_LIMIT ((uint64_t)(sizeof(void *) > 4 ? 4096 : 768) << 20)
@@ -202,9 +203,9 @@ static void add_stack(struct vp_loader *loader, uint32_t parent, uint32_t frame)
  * export passes it off as an idle CPU or a guest. */
 static const char *task_name(struct vp_loader *loader, const struct vp_task *task, const char *name)
 {
-    bool like_mark = strcmp(name, "[idle]") == 0 || strcmp(name, "[steal]") == 0 ||
-                     strcmp(name, "[truncated]") == 0 || strcmp(name, "[unsampled]") == 0 ||
-                     vp_starts_with(name, "[guest ") || vp_starts_with(name, "[vcpu ");
+    bool like_mark = vp_is_standstill_name(name) || strcmp(name, "[truncated]") == 0 ||
+                     strcmp(name, "[unsampled]") == 0 || vp_starts_with(name, "[guest ") ||
+                     vp_starts_with(name, "[vcpu ");
     if (!like_mark || task->pid == 0 || task->pid == VP_NO_TASK)
         return printable(loader, name);
     VP_FREED char *escaped = vp_format("\\x5b%s", name + 1);
@@ -233,7 +234,8 @@ static bool is_context_of(const struct vp_context *context, const struct vp_stor
     return context->task == task && context->cpu == stored->cpu && context->machine == stored->machine &&
            context->event == stored->event && context->mode == stored->mode && context->end == stored->end &&
            context->count == stored->repeats + 1 && context->inferred == stored->inferred &&
-           context->data_address == stored->data_address;
+           context->data_address == stored->data_address &&
+           memcmp(&context->wait, &stored->wait, sizeof stored->wait) == 0;
 }
 
 static uint32_t series_index(struct vp_loader *loader, uint32_t machine, uint32_t event)
@@ -264,7 +266,8 @@ static uint32_t context_index(struct vp_loader *loader, const struct vp_stored_s
                                  .series = series_index(loader, stored->machine, stored->event),
                                  .count = stored->repeats + 1,
                                  .inferred = stored->inferred,
-                                 .data_address = stored->data_address};
+                                 .data_address = stored->data_address,
+                                 .wait = stored->wait};
     bool added;
     *recent = vp_intern(&loader->context_keys, &context, sizeof context, &added);
     if (added) {

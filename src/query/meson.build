@@ -20,5 +20,8 @@ sources += files(
   'sources.c',
   'table.c',
   'tally.c',
+  'tasks.c',
+  'waits.c',
+  'wall_time.c',
   'weights.c',
 )

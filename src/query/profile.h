@@ -27,6 +27,7 @@ struct vp_context {
     uint64_t count;    /* how many samples each stands for: 1, but off the CPU or imported */
     uint64_t inferred; /* how many of those were never taken */
     uint64_t data_address;
+    struct vp_wait wait;
 };
 
 struct vp_profile_sample {

@@ -32,6 +32,7 @@ static void write_samples(struct vp_writer *writer, const struct vp_profile *pro
             .data_address = context->data_address,
             .repeats = context->count - 1,
             .inferred = context->inferred,
+            .wait = context->wait,
         };
         vp_writer_sample(writer, &sample);
     }

@@ -99,6 +99,8 @@ static bool context_passes(struct vp_labels *labels, const struct matcher *match
 {
     const struct vp_context *context = &labels->profile->contexts.at[index];
     const char *label = vp_context_label(labels, index, key);
+    if (key == VP_KEY_WAIT && context->wait.kind == VP_WAIT_NONE)
+        return false;
     return matches(matcher, label) || (key == VP_KEY_CPU && vp_cpuset_has(&matcher->cpus, context->cpu)) ||
            (key == VP_KEY_CGROUP && within_cgroup(matcher, label)) ||
            (key == VP_KEY_THREAD && matches(matcher, vp_context_label(labels, index, VP_KEY_TID))) ||
@@ -157,7 +159,7 @@ struct vp_selection vp_select(struct vp_labels *labels, const struct vp_filter *
     selection.from = selection.from ? on_the_clock(profile, selection.from) : 0;
     selection.to = on_the_clock(profile, selection.to);
 
-    if (!filter->all_events && filter->patterns[VP_KEY_EVENT].count == 0) {
+    if (!filter->all_events && !vp_filter_names_event(filter)) {
         VP_FREED const struct vp_series **first = vp_first_series(profile, NULL);
         for (size_t i = 0; i < profile->contexts.count; i++)
             selection.contexts[i] =
@@ -168,8 +170,11 @@ struct vp_selection vp_select(struct vp_labels *labels, const struct vp_filter *
         if (filter->patterns[key].count > 0) {
             apply_key(&selection, key, &filter->patterns[key]);
             by_frame |= vp_key_is_of_frame(key);
+            selection.picks_tasks |= key != VP_KEY_MACHINE && key != VP_KEY_EVENT;
         }
     }
+    for (size_t i = 0; !selection.picks_tasks && i < profile->contexts.count; i++)
+        selection.contexts[i] &= profile->contexts.at[i].wait.kind != VP_WAIT_IDLE;
     if (by_frame) {
         selection.stacks = vp_alloc(profile->stacks.count, sizeof(bool));
         for (size_t i = 1; i < profile->stacks.count; i++) {

@@ -7,12 +7,19 @@
 typedef VP_VEC(const char *) vp_patterns;
 
 /* As the user typed it; all zero selects the first event's samples. A sample must pass every key, and
- * passes a key by any one of its patterns. It passes the keys of frames if one frame of its stack does. */
+ * passes a key by any one of its patterns. It passes the keys of frames if one frame of its stack does.
+ * Waits of the kind VP_WAIT_IDLE pass only a filter that picks tasks, frames or kinds of waits. */
 struct vp_filter {
     vp_patterns patterns[VP_KEY_COUNT]; /* a label, a glob, or several of those with commas between */
     const char *time;                   /* "START,END" */
     bool all_events;                    /* unless an event is named */
 };
+
+/* Waits are of one event only. */
+static inline bool vp_filter_names_event(const struct vp_filter *filter)
+{
+    return filter->patterns[VP_KEY_EVENT].count > 0 || filter->patterns[VP_KEY_WAIT].count > 0;
+}
 
 /* Usage errors that show without a profile. */
 bool vp_filter_check(const struct vp_filter *filter, struct vp_err *err) VP_MUST_USE;
@@ -23,6 +30,7 @@ struct vp_selection {
     struct vp_labels *labels;
     bool *contexts, *frames, *stacks; /* which of each pass */
     uint64_t from, to;
+    bool picks_tasks;   /* or frames: it is about less than whole machines and events */
     enum vp_key barren; /* a key that nothing passes, or VP_KEY_COUNT */
 };
 

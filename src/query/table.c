@@ -1,6 +1,7 @@
 #include "query/table.h"
 
 #include "query/tally.h"
+#include "stream/standstill.h"
 
 /* The labels that a context or a frame gives to a row. */
 struct part {
@@ -189,6 +190,7 @@ static void count_group(struct builder *builder, const struct vp_tally *tally)
     table->machines[group->machine].samples += branches->total;
     table->machines[group->machine].idle += idle ? branches->total : 0;
     table->machines[group->machine].steal += group->mode == VP_MODE_STEAL ? branches->total : 0;
+    table->machines[group->machine].standing_still += vp_mode_stands_still(group->mode) ? branches->total : 0;
     double unsampled = group->mode == VP_MODE_UNSAMPLED ? branches->total : 0;
     table->machines[group->machine].unsampled += unsampled;
     table->unsampled += unsampled;

@@ -33,6 +33,7 @@ struct vp_row {
 
 struct vp_machine_count {
     double samples, idle, steal, unsampled; /* the first includes the others */
+    double standing_still;                  /* idle, steal and their kin */
     double other_events;                    /* their samples */
     const char *unit;   /* the event that `idle` and `steal` are shares of; NULL if they are shares of time */
     bool by_own_period; /* the samples are of an event that the machine's rate does not govern */

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "stream/wait.h"
 
 /* Of the samples that were taken. */
 struct sums {
@@ -53,8 +54,9 @@ static void describe(struct vp_series *series, const struct vp_profile *profile,
 {
     const struct vp_counter *counter = &profile->counters.at[series->event];
     const struct vp_machine *machine = &profile->machines.at[series->machine];
-    series->is_clock = vp_counter_is_clock(counter) || vp_has_own_timer(machine, counter);
-    series->is_off_cpu = strcmp(counter->name, "off-cpu") == 0 && !vp_has_own_timer(machine, counter);
+    bool own_timer = vp_has_own_timer(machine, counter);
+    series->is_off_cpu = strcmp(counter->name, VP_OFF_CPU_EVENT) == 0 && (series->event > 0 || !own_timer);
+    series->is_clock = vp_counter_is_clock(counter) || (own_timer && !series->is_off_cpu);
     series->nanoseconds = series->is_clock || series->is_off_cpu ? 1 : nanoseconds_per_event(counter, sums);
     /* The mean of equal weights must be exact, for their worths to be whole. */
     series->mean_weight = sums->count == 0                   ? intended_weight(series, counter)

@@ -1,11 +1,11 @@
 #include "record/batch.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <string.h>
 
 #include "base/arena.h"
 #include "base/clock.h"
+#include "base/thread.h"
 
 #define MAX_WAIT (200 * VP_MILLISECOND)
 
@@ -250,21 +250,13 @@ void vp_batch_make_way(struct vp_batch *batch, const struct vp_event *event)
 
 static void start_helpers(struct vp_batch *batch, unsigned threads)
 {
-    sigset_t all, before;
-    pthread_attr_t attributes;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, HELPER_STACK);
     for (; batch->worker_count < threads; batch->worker_count++) {
         struct worker *worker = &batch->workers[batch->worker_count];
         worker->batch = batch;
-        if (batch->worker_count > 0 && pthread_create(&worker->thread, &attributes, help, worker) != 0)
+        if (batch->worker_count > 0 && !vp_thread_start(&worker->thread, HELPER_STACK, help, worker))
             break;
         worker->walker = vp_walker_new(vp_tracker_sites(batch->tracker));
     }
-    pthread_attr_destroy(&attributes);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 struct vp_batch *vp_batch_new(unsigned threads, const struct vp_load *load, const struct vp_tracker *tracker,

@@ -14,6 +14,7 @@
 #include "record/totals.h"
 #include "store/writer.h"
 #include "stream/event_log.h"
+#include "stream/wait.h"
 
 #define TICK (200 * VP_MILLISECOND)
 #define FLUSH_INTERVAL VP_SECOND
@@ -416,6 +417,11 @@ static void begin(struct recorder *recorder)
         store(recorder, &(struct vp_event){.kind = VP_EVENT_COUNTER,
                                            .counter.description = {"cpu-clock", "cpu-clock", "",
                                                                    .frequency = options->timer_frequency}});
+    if (options->timer_frequency && options->timer_has_waits)
+        store(recorder, &(struct vp_event){.kind = VP_EVENT_COUNTER,
+                                           .counter = {1,
+                                                       {VP_OFF_CPU_EVENT, VP_OFF_CPU_EVENT, "",
+                                                        .frequency = options->timer_frequency}}});
     describe_sources(recorder, 0);
     for (size_t i = 0; options->ranges && i < options->ranges->list.count; i++)
         on_event(recorder, &(struct vp_event){.kind = VP_EVENT_RANGE, .range = options->ranges->list.at[i]});

@@ -56,6 +56,7 @@ struct vp_recorder_options {
     uint64_t duration;            /* 0: no limit */
     struct vp_workload *workload; /* NULL: no command. Its status is 0 if the duration ends it. */
     uint64_t timer_frequency;     /* if set, no source has counters, and the recorder defines the one */
+    bool timer_has_waits;         /* and then off-cpu as the second */
     unsigned threads;             /* that unwind; 0: as many as it takes */
     bool verbose;                 /* its state is printed at the start and the end, and not only at SIGUSR2 */
     bool replays;                 /* the events are not those of this machine's processes now */

@@ -44,7 +44,10 @@ static siginfo_t await_stop(const struct vp_holder *holder)
     while (!holder->shares_cpu && waitid(P_PID, (id_t)holder->thread, &stop, options | WNOHANG) == 0 &&
            !stop.si_pid && vp_now() - holder->since < LONGEST_SPIN) {
     }
-    if (!stop.si_pid)
+    while (!stop.si_pid && vp_now() - holder->since < holder->patience &&
+           waitid(P_PID, (id_t)holder->thread, &stop, options | WNOHANG) == 0 && !stop.si_pid)
+        usleep(100);
+    if (!stop.si_pid && !holder->patience)
         TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)holder->thread, &stop, options));
     return stop;
 }
@@ -63,6 +66,10 @@ enum vp_hold vp_hold_begin(struct vp_holder *holder, pid_t process, pid_t thread
     holder->since = vp_now();
     ptrace(PTRACE_INTERRUPT, thread, NULL, NULL);
     siginfo_t stop = await_stop(holder);
+    if (!stop.si_pid && holder->patience) {
+        set_urgent(holder, false);
+        return VP_HOLD_FAILED;
+    }
     bool trapped = stop.si_code == CLD_TRAPPED, by_us = stop.si_status >> 8 == PTRACE_EVENT_STOP;
     holder->signal = trapped && !by_us ? stop.si_status : 0;
     if (trapped && (!by_us || (stop.si_status & 0xff) == SIGTRAP))

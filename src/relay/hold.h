@@ -10,7 +10,8 @@
 
 struct vp_holder {
     struct vp_watchdog watchdog;
-    bool shares_cpu; /* the caller may know that the thread needs our CPU to get to its stop */
+    bool shares_cpu;   /* the caller may know that the thread needs our CPU to get to its stop */
+    uint64_t patience; /* 0, or how long to wait for the stop. If that passes, the calling thread must exit */
     pid_t thread;
     int signal; /* that the thread was about to take */
     uint64_t since;

@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "guest/capture.h"
+#include "stream/cause.h"
 
 enum { VP_MAX_RAM_REGIONS = 256 };
 
@@ -47,6 +48,8 @@ struct vp_hv {
     uint32_t memory_handle; /* with a mapper: whose memory `memory_fd` leads to now; 0 if nobody's */
     bool may_hold;          /* by the budget; set before each `begin_round` and `snapshot` */
     uint64_t held_for;      /* set by a `snapshot` that held its vCPU, or an `end_round` that held all */
+    uint64_t period;        /* the time that a snapshot stands for */
+    struct vp_standstill standstill; /* set by a `snapshot` or `look` that knows why its vCPU does not run */
 };
 
 static inline void vp_hv_note(const struct vp_hv *hv, const char *text, const char *remedy)
@@ -106,4 +109,8 @@ struct vp_hv_ops {
      * is missed loses no sample. */
     enum vp_hv_result (*hold)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
                               struct vp_snapshot *out);
+    /* Such a back end has no snapshots of a vCPU whose thread sleeps. This makes one, as `hold` does, if it
+     * sleeps now. */
+    bool (*look)(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
+                 struct vp_snapshot *out);
 };

@@ -12,6 +12,8 @@
 #include <string.h>
 
 #include "disk/images.h"
+#include "guest/options.h"
+#include "relay/neighbours.h"
 #include "stream/router.h"
 #include "stream/source.h"
 
@@ -49,12 +51,15 @@ struct vp_guest_spec {
     /* Set if the user did not name it: a failure is then a note on its machine, and the others carry on. */
     const struct vp_found_guest *discovered;
     uint32_t frequency;
-    uint32_t hold_frequency;  /* where holds only add stacks to other samples */
-    bool no_hold;             /* of a vCPU that runs in hardware */
-    uint32_t pause_percent;   /* of any second, for which a vCPU may be held; 0: the default */
-    bool endless;             /* it is the daemon's */
-    uint32_t stack_bytes;     /* 0: no stacks */
-    uint32_t stack_limit;     /* the most that a capture copies of a user stack; 0 for all of it */
+    uint32_t hold_frequency; /* where holds only add stacks to other samples */
+    bool no_hold;            /* of a vCPU that runs in hardware */
+    uint32_t pause_percent;  /* of any second, for which a vCPU may be held; 0: the default */
+    bool endless;            /* it is the daemon's */
+    uint32_t stack_bytes;    /* 0: no stacks */
+    uint32_t stack_limit;    /* the most that a capture copies of a user stack; 0 for all of it */
+    enum vp_waits waits;
+    uint32_t wait_event; /* the number of the event that their samples are of */
+    struct vp_guest_namer namer;
     struct vp_router *router; /* the one that its kind made; or NULL */
     const int *kept_fds;      /* of ours, that its worker is to have too */
     size_t kept_count;
@@ -84,6 +89,7 @@ struct vp_hypervisor_request {
     bool has_host, whole_host; /* this machine is recorded; and that with every process and CPU */
     bool has_guests;           /* some of this hypervisor's guests may be recorded */
     bool replays;
+    bool records_waits;        /* the first two events' numbers are then taken */
     uint64_t period;           /* of events that give none; or 0 */
     const vp_sources *sources; /* the recording's */
     /* The host's events. The hypervisor removes those that it counts itself. */
@@ -113,6 +119,8 @@ struct vp_guest_kind {
     int (*watch)(void);
     /* The process of this machine that runs the guest; 0 on failure. */
     uint32_t (*process_of)(const char *target, struct vp_err *err);
+    /* What the guest that this process runs is called; false if it runs none. */
+    bool (*name_of_process)(uint32_t pid, char name[static 64]);
     /* For VP_SAMPLED_ON_HOST_EVENTS. All those kinds share one router. NULL if there can be no such guests.
      */
     struct vp_router *(*new_router)(struct vp_router_options options);

@@ -3,8 +3,11 @@ sources += files(
   'budget.c',
   'hold.c',
   'hypervisor.c',
+  'neighbours.c',
   'probe.c',
+  'quotas.c',
   'reader.c',
   'relay.c',
+  'vcpu_thread.c',
   'watchdog.c',
 )

@@ -9,12 +9,14 @@
 
 /* Probe to reader, on a stream: a header, then its payload. */
 enum vp_message_kind {
-    VP_MESSAGE_SNAPSHOT, /* struct vp_snapshot, cut to size */
-    VP_MESSAGE_LOST,     /* struct vp_lost */
-    VP_MESSAGE_COST,     /* struct vp_cost */
-    VP_MESSAGE_NOTE,     /* two strings */
-    VP_MESSAGE_MACHINE,  /* struct vp_message_machine */
-    VP_MESSAGE_COUNTED,  /* several struct vp_counted, each cut to size */
+    VP_MESSAGE_SNAPSHOT,   /* struct vp_snapshot, cut to size */
+    VP_MESSAGE_LOST,       /* struct vp_lost */
+    VP_MESSAGE_COST,       /* struct vp_cost */
+    VP_MESSAGE_NOTE,       /* two strings */
+    VP_MESSAGE_MACHINE,    /* struct vp_message_machine */
+    VP_MESSAGE_COUNTED,    /* several struct vp_counted, each cut to size */
+    VP_MESSAGE_STANDSTILL, /* struct vp_standstill, for the next snapshot */
+    VP_MESSAGE_STARTED,
     VP_MESSAGE_RESET,
     VP_MESSAGE_WARMED_UP, /* to be answered with VP_REQUEST_READY */
 };

@@ -28,6 +28,9 @@
 #define BUSY_POLL (10 * VP_MILLISECOND)
 #define QUIET_POLL (40 * VP_MILLISECOND)
 
+#define LOOK_INTERVAL (30 * VP_MILLISECOND)
+enum { LOOKS_AT_ONCE = 4 };
+
 static const struct vp_capture_program no_program;
 
 struct vcpu {
@@ -49,7 +52,8 @@ struct probe {
     enum { WARMING_UP, READY, SAMPLING, FINISHING, DONE } phase;
     unsigned warm_ups;
     uint64_t period, next_sample, next_poll, next_report, deadline, random;
-    uint64_t paused_time;
+    uint64_t paused_time, next_look;
+    uint32_t looked_at; /* the last vCPU */
     unsigned pause_percent;
     uint64_t skipped; /* samples that the budget forbade, and whose weight later ones have taken */
     bool has_run;
@@ -153,15 +157,30 @@ static void charge(struct probe *probe, uint32_t first, uint32_t count, uint32_t
     probe->hv->held_for = 0;
 }
 
+static const struct vp_capture_program *program_of(const struct probe *probe, uint32_t vcpu)
+{
+    return probe->vcpus[vcpu].program ? probe->vcpus[vcpu].program : &no_program;
+}
+
+static void queue_snapshot(struct probe *probe, uint32_t vcpu, uint64_t time)
+{
+    probe->snapshot.state.time = time;
+    probe->snapshot.state.vcpu = vcpu;
+    if (vp_mode_stands_still(probe->hv->standstill.mode))
+        queue(probe, VP_MESSAGE_STANDSTILL, &probe->hv->standstill, sizeof probe->hv->standstill);
+    probe->hv->standstill.mode = VP_MODE_USER;
+    queue(probe, VP_MESSAGE_SNAPSHOT, &probe->snapshot, vp_snapshot_size(&probe->snapshot));
+}
+
 static enum vp_hv_result take_snapshot(struct probe *probe, uint32_t number, uint32_t flags)
 {
     struct vcpu *vcpu = &probe->vcpus[number];
     struct vp_snapshot *snapshot = &probe->snapshot;
-    uint64_t time = vp_now(), weight = probe->period;
+    uint64_t time = vp_now(), weight = probe->hv->period = probe->period;
     probe->hv->may_hold = vp_budget_allows(&vcpu->budget, probe->pause_percent, time);
     bool adds_stacks = probe->ops->hold && !flags;
     enum vp_hv_result result = (adds_stacks ? probe->ops->hold : probe->ops->snapshot)(
-        probe->hv, number, vcpu->program ? vcpu->program : &no_program, snapshot);
+        probe->hv, number, program_of(probe, number), snapshot);
     charge(probe, number, 1, 1);
     vcpu->present = result != VP_HV_ABSENT && !probe->ops->hold;
     vcpu->lost[VP_LOSS_VCPU_UNREADABLE] += result == VP_HV_FAILED && !flags;
@@ -174,11 +193,9 @@ static enum vp_hv_result take_snapshot(struct probe *probe, uint32_t number, uin
     } else if (result != VP_HV_TAKEN) {
         return result;
     }
-    snapshot->state.time = time;
     snapshot->state.weight = adds_stacks ? snapshot->state.weight : weight;
-    snapshot->state.vcpu = number;
     snapshot->state.flags |= flags;
-    queue(probe, VP_MESSAGE_SNAPSHOT, snapshot, vp_snapshot_size(snapshot));
+    queue_snapshot(probe, number, time);
     return result;
 }
 
@@ -204,10 +221,10 @@ static void take_snapshots(struct probe *probe, uint32_t flags)
 }
 
 /* From half a period to one and a half, so that samples cannot fall in step with the guest's timer. */
-static uint64_t jittered_period(struct probe *probe)
+static uint64_t jittered(struct probe *probe, uint64_t period)
 {
     probe->random = vp_hash_mix(probe->random, vp_hash_seed);
-    return probe->period / 2 + probe->random % probe->period;
+    return period / 2 + probe->random % period;
 }
 
 static void sample_if_due(struct probe *probe, uint64_t now)
@@ -216,8 +233,8 @@ static void sample_if_due(struct probe *probe, uint64_t now)
         return;
     /* One late sample is made up for; to take more in a burst would all but repeat it. */
     uint64_t late = (now - probe->next_sample) / probe->period, missed = late > 1 ? late - 1 : 0;
-    probe->next_sample += missed * probe->period + jittered_period(probe);
-    if (!probe->hv->running) {
+    probe->next_sample += missed * probe->period + jittered(probe, probe->period);
+    if (!probe->hv->running && probe->spec->waits != VP_WAITS_LISTED) {
         probe->paused_time += (missed + 1) * probe->period;
         return;
     }
@@ -239,7 +256,20 @@ static void pass_snapshots_on(struct probe *probe, size_t most_queued)
         queue(probe, VP_MESSAGE_SNAPSHOT, snapshot, vp_snapshot_size(snapshot));
         any = true;
     }
-    probe->next_poll = vp_now() + (any ? BUSY_POLL : QUIET_POLL);
+    probe->next_poll = vp_now() + jittered(probe, any ? BUSY_POLL : QUIET_POLL);
+}
+
+/* It goes with the polls, so that an idle guest costs no more wake-ups. */
+static void look_at_sleepers(struct probe *probe, uint64_t now)
+{
+    if (!probe->ops->look || now < probe->next_look || is_behind(probe))
+        return;
+    probe->next_look = now + LOOK_INTERVAL;
+    for (uint32_t i = 0; i < VP_MIN(probe->hv->vcpus, (uint32_t)LOOKS_AT_ONCE); i++) {
+        uint32_t vcpu = probe->looked_at = (probe->looked_at + 1) % probe->hv->vcpus;
+        if (probe->ops->look(probe->hv, vcpu, program_of(probe, vcpu), &probe->snapshot))
+            queue_snapshot(probe, vcpu, now);
+    }
 }
 
 static void report(struct probe *probe, uint64_t now)
@@ -393,13 +423,16 @@ static void run_round(struct probe *probe)
     uint64_t now = vp_now();
     if (probe->phase == READY && probe->started) {
         probe->phase = SAMPLING;
-        probe->next_sample = now + jittered_period(probe) / 2;
+        queue(probe, VP_MESSAGE_STARTED, NULL, 0);
+        probe->next_sample = now + jittered(probe, probe->period) / 2;
     }
     if (probe->phase == SAMPLING) {
         if (keeps_time(probe))
             sample_if_due(probe, now);
-        if (probe->ops->next && now >= probe->next_poll)
+        if (probe->ops->next && now >= probe->next_poll) {
             pass_snapshots_on(probe, MAX_QUEUED);
+            look_at_sleepers(probe, now);
+        }
         if (now >= probe->next_report && probe->queue.count <= MAX_QUEUED)
             report(probe, now);
     }

@@ -30,6 +30,7 @@ struct reader {
     struct vp_message_machine machine;
     char release[128];
     uint64_t cpu_reported;
+    uint64_t waits_due; /* UINT64_MAX: never; 0: all tasks are listed, and nothing more is wanted */
     VP_VEC(struct vp_counted) counted; /* each waits for the next snapshot of its vCPU */
     uint32_t events;
     struct place {
@@ -40,6 +41,7 @@ struct reader {
         struct vp_snapshot snapshot;
         struct vp_lost lost;
         struct vp_cost cost;
+        struct vp_standstill standstill;
         struct vp_message_machine machine;
         char text[2048];
         uint8_t counted[VP_MAX_COUNTED_BYTES];
@@ -153,6 +155,10 @@ static void on_snapshot(struct reader *reader, const struct vp_snapshot *snapsho
     uint32_t vcpu = snapshot->state.vcpu;
     if (vp_guest_resolve(reader->guest, snapshot, &sample) && !(snapshot->state.flags & VP_VCPU_WARM_UP))
         vp_writer_sample(reader->writer, &sample);
+    if (snapshot->state.flags & VP_VCPU_NO_REGISTERS) {
+        update_program(reader, vcpu);
+        return;
+    }
     reader->places[vcpu] = (struct place){sample.machine, sample.cpu};
     write_counted(reader, vcpu, snapshot->state.time);
     update_program(reader, vcpu);
@@ -193,6 +199,12 @@ static bool take_message(struct reader *reader)
     case VP_MESSAGE_SNAPSHOT:
         on_snapshot(reader, &reader->message.snapshot);
         break;
+    case VP_MESSAGE_STANDSTILL:
+        vp_guest_expect_standstill(reader->guest, &reader->message.standstill);
+        break;
+    case VP_MESSAGE_STARTED:
+        reader->waits_due = reader->spec->waits == VP_WAITS_UNWANTED ? UINT64_MAX : vp_now();
+        break;
     case VP_MESSAGE_COUNTED:
         on_counted(reader, header.length);
         break;
@@ -232,8 +244,8 @@ static void write_own_cost(struct reader *reader)
 /* False if the recorder is gone. */
 static bool read_messages(struct reader *reader, struct vp_err *err)
 {
-    for (uint64_t flush_at = 0, tidy_at = vp_now() + TIDY_INTERVAL;;) {
-        struct timespec timeout = vp_until(flush_at);
+    for (uint64_t flush_at = 0, tidy_at = vp_now() + TIDY_INTERVAL; reader->waits_due;) {
+        struct timespec timeout = vp_until(VP_MIN(flush_at, reader->waits_due));
         struct pollfd fds[] = {{reader->fds.messages, POLLIN, 0},
                                {reader->wishes.awaits_answer ? reader->wishes.socket : -1, POLLIN, 0}};
         ppoll(fds, VP_COUNT(fds), &timeout, NULL);
@@ -242,6 +254,8 @@ static bool read_messages(struct reader *reader, struct vp_err *err)
         if (fds[0].revents && !take_message(reader))
             break;
         uint64_t now = vp_now();
+        if (now >= reader->waits_due)
+            reader->waits_due = vp_guest_tend_waits(reader->guest, now);
         if (now < flush_at)
             continue;
         flush_at = now + FLUSH_INTERVAL;
@@ -259,6 +273,7 @@ static bool read_messages(struct reader *reader, struct vp_err *err)
         if (!vp_writer_flush(reader->writer, now, err))
             return false;
     }
+    vp_guest_finish_waits(reader->guest);
     for (uint64_t deadline = vp_now() + LAST_WAIT; reader->wishes.awaits_answer && vp_now() < deadline &&
                                                    vp_wait_readable(reader->wishes.socket, deadline);)
         vp_guest_take_answer(reader->guest);
@@ -294,6 +309,8 @@ static int run(void *context, int link)
         .hypervisor_fd = fds.hypervisor,
         .hypervisor = spec->hypervisor,
         .hypervisor_path = spec->hypervisor_path,
+        .waits = spec->waits,
+        .wait_period = VP_SECOND / spec->hold_frequency,
     };
     struct vp_err err;
     if ((reader->guest = vp_guest_new(&options, &err)))
@@ -310,6 +327,7 @@ bool vp_reader_start(struct vp_child *child, const struct vp_guest_spec *spec, s
     reader->spec = spec;
     reader->fds = fds;
     reader->mapper = mapper;
+    reader->waits_due = UINT64_MAX;
     struct vp_child_options options = {
         .what = "the guest's reader",
         .name = "virtprof-reader",

@@ -99,6 +99,18 @@ static uint32_t our_number(const struct relay *relay, uint32_t machine)
     return machine - 1 < relay->inner.count ? relay->inner.at[machine - 1] : relay->source.machine;
 }
 
+/* A wait becomes as many samples as the guest's clock would have taken meanwhile. */
+static void count_wait(const struct relay *relay, struct vp_sample *wait)
+{
+    const struct vp_guest_spec *spec = relay->spec;
+    wait->event = spec->wait_event;
+    if (spec->waits == VP_WAITS_LISTED)
+        return;
+    uint64_t interval = VP_SECOND / spec->frequency, time = VP_MIN(wait->weight, vp_now() - relay->opened);
+    wait->repeats = VP_MAX((time + interval / 2) / interval, 1u) - 1;
+    wait->weight = time / (wait->repeats + 1);
+}
+
 static void on_sample(void *context, const struct vp_sample *sample)
 {
     struct relay *relay = context;
@@ -113,6 +125,10 @@ static void on_sample(void *context, const struct vp_sample *sample)
         relay->frames.at[i].machine = ours.machine;
     }
     ours.event = sample->event <= relay->last_event ? sample->event : 0;
+    if (relay->spec->waits == VP_WAITS_UNWANTED || relay->spec->kind->sampling == VP_SAMPLED_FROM_INSIDE)
+        ours.wait = (struct vp_wait){0};
+    else if (sample->wait.kind != VP_WAIT_NONE)
+        count_wait(relay, &ours);
     ours.frames = relay->frames.at;
     emit(relay, (struct vp_event){.kind = VP_EVENT_SAMPLE, .time = sample->time, .sample = &ours});
 }
@@ -176,7 +192,7 @@ static const char *cause_of_death(struct relay *relay, char out[static 64])
 /* A dying worker's descriptors close before its status is known, and its reader may finish in between. */
 static bool worker_was_killed(struct relay *relay)
 {
-    if (!relay->stop_deadline)
+    if (!relay->stop_deadline && relay->spec->waits != VP_WAITS_LISTED)
         await_exit(relay);
     return vp_child_peek(&relay->worker) && WIFSIGNALED(relay->worker.status);
 }
@@ -218,6 +234,9 @@ static void describe(struct vp_source *source, const struct vp_sink *sink)
     relay->sink = sink;
     on_machine(relay, 0,
                &(struct vp_machine){.release = "", .method = "", .frequency = relay->spec->frequency});
+    if (relay->spec->waits == VP_WAITS_RECORDED && relay->spec->kind->sampling == VP_SAMPLED_FROM_INSIDE)
+        vp_emit_note(sink, source->machine, "its agent does not record waits",
+                     "for those, give the guest by its hypervisor too, each with a name=");
 }
 
 static void start(struct vp_source *source)

@@ -4,10 +4,40 @@
 
 #include "base/clock.h"
 #include "relay/relay.h"
+#include "stream/wait.h"
 
 enum { MAX_GUESTS = 4096 };
 #define LONGEST_RETRY (16 * VP_SECOND)
 #define REFUSED_RETRY (300 * VP_SECOND)
+
+static bool name_of_process(const void *context, uint32_t pid, char name[static 64])
+{
+    const struct vp_session_guests *guests = context;
+    VP_EACH (guest, &guests->list) {
+        const struct vp_source *source = (*guest)->source;
+        if ((*guest)->spec.identity.pid == pid &&
+            ((*guest)->spec.name || (source && source->started && !source->ended)))
+            return snprintf(name, 64, "%s", source && source->started ? source->name : (*guest)->spec.name) >
+                   0;
+    }
+    for (const struct vp_guest_kind *const *kind = guests->plan->kinds; *kind; kind++)
+        if ((*kind)->name_of_process && (*kind)->name_of_process(pid, name))
+            return true;
+    return false;
+}
+
+/* A timer's samples are of the first event, so that cannot be the waits' too. */
+static void choose_waits(const struct vp_session_guests *guests, struct vp_guest_spec *spec)
+{
+    spec->wait_event = vp_wait_event_among(guests->host->counters, guests->host->counter_count);
+    bool has_event = spec->wait_event < guests->host->counter_count;
+    if (has_event && spec->wait_event == 0 && spec->kind->sampling != VP_SAMPLED_ON_HOST_EVENTS)
+        guests->say("the waits of %s:%s are not recorded; for those, give another event before off-cpu",
+                    spec->kind->name, spec->target ? spec->target : "*");
+    else if (has_event)
+        spec->waits = VP_WAITS_RECORDED;
+    spec->waits = guests->plan->lists_tasks ? VP_WAITS_LISTED : spec->waits;
+}
 
 static struct vp_session_guest *new_guest(struct vp_session_guests *guests, struct vp_guest_spec spec)
 {
@@ -25,6 +55,8 @@ static struct vp_session_guest *new_guest(struct vp_session_guests *guests, stru
     spec.stack_limit = (uint32_t)plan->stack_bytes;
     spec.endless = plan->awaits_guests;
     spec.machines = &guests->machines;
+    spec.namer = (struct vp_guest_namer){name_of_process, guests};
+    choose_waits(guests, &spec);
     struct vp_session_guest *guest = vp_new(struct vp_session_guest);
     guest->spec = spec;
     return guest;

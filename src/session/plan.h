@@ -20,6 +20,7 @@ struct vp_plan {
     VP_VEC(struct vp_guest_spec) guests;
     bool all_guests;    /* also those that are found, now or later */
     bool awaits_guests; /* a named guest that is not there is no error */
+    bool lists_tasks;   /* one sample of each task of the guests and the `pids`, in place of a recording */
     struct vp_hypervisor_options hypervisor;
 
     const char *events[VP_MAX_COUNTERS]; /* as vp_perf_counter_parse takes them */

@@ -5,8 +5,10 @@
 
 #include "relay/relay.h"
 #include "session/finder.h"
+#include "source/perf/census.h"
 #include "source/perf/perf.h"
 #include "source/replay/replay.h"
+#include "stream/wait.h"
 
 #define TIMER_REMEDY "guests other than KVM's are sampled by a timer: see --guest-freq"
 
@@ -14,7 +16,7 @@ static struct vp_perf_options host_options(const struct vp_plan *plan)
 {
     uint64_t usual = plan->default_frequency ? plan->default_frequency : VP_DEFAULT_FREQUENCY;
     struct vp_perf_options host = {
-        .scope = plan->scope,
+        .scope = plan->lists_tasks ? VP_PERF_GUESTS_ONLY : plan->scope,
         .cgroup = plan->cgroup,
         .cpus = plan->cpus,
         .counter_count = plan->event_count,
@@ -51,6 +53,7 @@ static bool open_hypervisor(struct vp_session *session, const struct vp_guest_ki
         .whole_host = plan->scope == VP_PERF_SYSTEM && !plan->replay && !plan->cpus,
         .has_guests = plan->all_guests,
         .replays = plan->replay != NULL,
+        .records_waits = vp_wait_event_among(plan->events, plan->event_count) < plan->event_count,
         .period = plan->period,
         .sources = &session->sources,
         .events = session->host.counters,
@@ -68,14 +71,34 @@ static bool open_hypervisor(struct vp_session *session, const struct vp_guest_ki
     return true;
 }
 
+/* Guests need no event of the host's for their waits, but a first one for their time on a CPU. */
+static bool has_only_waits(struct vp_session *session)
+{
+    const struct vp_plan *plan = session->plan;
+    struct vp_perf_options *host = &session->host;
+    size_t count = host->counter_count, place = vp_wait_event_among(host->counters, count);
+    bool any_timer = plan->all_guests;
+    VP_EACH (guest, &plan->guests)
+        any_timer |= guest->kind->sampling != VP_SAMPLED_ON_HOST_EVENTS;
+    if (vp_plan_has_host(plan) || !any_timer || place + 1 != count || count > 2 ||
+        (count == 2 && strcmp(host->counters[0], "cycles") != 0 &&
+         strcmp(host->counters[0], "cpu-clock") != 0))
+        return false;
+    host->counters[1] = host->counters[place];
+    host->counters[0] = place ? host->counters[0] : "cycles";
+    host->counter_count = 2;
+    return true;
+}
+
 static bool share_out_events(struct vp_session *session, struct vp_err *err)
 {
     const struct vp_plan *plan = session->plan;
     bool hypervisor_counts = false, may_use_perf = vp_plan_has_host(plan) || plan->all_guests;
-    for (const struct vp_guest_kind *const *kind = plan->kinds; kind && *kind; kind++)
+    for (const struct vp_guest_kind *const *kind = plan->kinds; kind && *kind && !plan->lists_tasks; kind++)
         if ((*kind)->open_hypervisor && !open_hypervisor(session, *kind, &hypervisor_counts, err))
             return false;
-    session->needs_events = session->host.counter_count > 0 || (plan->period && !hypervisor_counts);
+    session->needs_events =
+        (!has_only_waits(session) && session->host.counter_count > 0) || (plan->period && !hypervisor_counts);
     VP_EACH (guest, &plan->guests)
         may_use_perf |= guest->kind->sampling == VP_SAMPLED_ON_HOST_EVENTS;
     return may_use_perf || !session->needs_events ||
@@ -139,15 +162,16 @@ static bool open_sources(struct vp_session *session, struct vp_err *err)
     bool has_host = vp_plan_has_host(plan);
     vp_session_guests_choose(&session->guests);
     session->host.router = new_router(session);
-    if (has_host && !add_source(session, plan->replay ? vp_replay_source_open(plan->replay, err)
-                                                      : vp_perf_source_open(&session->host, 0, err)))
+    if (has_host && !add_source(session, plan->replay        ? vp_replay_source_open(plan->replay, err)
+                                         : plan->lists_tasks ? vp_census_source_open(&plan->pids, err)
+                                                             : vp_perf_source_open(&session->host, 0, err)))
         return false;
     VP_EACH (source, &session->hypervisors)
         add_source(session, *source);
     vp_vec_free(&session->hypervisors);
     if (!vp_session_guests_open(&session->guests, err))
         return false;
-    if (has_host)
+    if (has_host && !plan->lists_tasks)
         return true;
     if (session->host.router)
         return add_source(session, vp_perf_source_open(&session->host, 0, err));
@@ -171,7 +195,8 @@ bool vp_session_open(struct vp_session *session, struct vp_err *err)
         if ((*source)->ops->prepare && !(*source)->ops->prepare(*source, err) &&
             !(plan->awaits_guests && err->kind == VP_E_GONE && vp_relay_spec(*source)))
             return false;
-    if (plan->all_guests && !add_source(session, vp_guest_finder_open(&session->guests, err)))
+    if (plan->all_guests && !plan->lists_tasks &&
+        !add_source(session, vp_guest_finder_open(&session->guests, err)))
         return false;
     vp_session_guests_settle_names(&session->guests);
     return true;
@@ -210,13 +235,14 @@ struct vp_recorder_options vp_session_recorder_options(struct vp_session *sessio
     bool has_counters = vp_plan_has_host(plan) || session->host.router;
     return (struct vp_recorder_options){
         .sources = &session->sources,
-        .find_sources = plan->all_guests ? vp_session_guests_find : NULL,
+        .find_sources = plan->all_guests && !plan->lists_tasks ? vp_session_guests_find : NULL,
         .context = &session->guests,
         .output = -1,
         .event_log = -1,
         .duration = plan->duration,
         .workload = session->workload.child.pid ? &session->workload : NULL,
         .timer_frequency = has_counters ? 0 : session->guests.list.at[0]->spec.frequency,
+        .timer_has_waits = session->host.counter_count > 0,
         .threads = (unsigned)plan->threads,
         .verbose = plan->verbose,
         .replays = plan->replay != NULL,

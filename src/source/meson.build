@@ -15,6 +15,7 @@ sources += files(
   'kvm/pool.c',
   'kvm/programs.c',
   'kvm/roots.c',
+  'kvm/sleeps.c',
   'kvm/stops.c',
   'kvm/sync.c',
   'kvm/threads.c',
@@ -26,6 +27,7 @@ sources += files(
   'oprofile/sample_file.c',
   'perf/catcher.c',
   'perf/catching.c',
+  'perf/census.c',
   'perf/cgroup.c',
   'perf/copier.c',
   'perf/counters.c',
@@ -39,6 +41,8 @@ sources += files(
   'perf/origin.c',
   'perf/perf.c',
   'perf/proc_stat.c',
+  'perf/proc_thread.c',
+  'perf/saved.c',
   'perf/shortfall.c',
   'perf/still.c',
   'perf/survey.c',
@@ -54,12 +58,14 @@ sources += files(
   'perfdata/perfdata.c',
   'pprof/pprof.c',
   'qemu/block.c',
+  'qemu/dump.c',
   'qemu/monitor.c',
   'qemu/qemu.c',
   'qemu/qmp.c',
   'qemu/still.c',
   'qemu/x86/emulator.c',
   'qemu/x86/monitor.c',
+  'qemu/x86/note.c',
   'replay/replay.c',
   'socket_identity.c',
   'summary.c',
@@ -70,6 +76,7 @@ sources += files(
   'xen/hypercall.c',
   'xen/hypervisor.c',
   'xen/names.c',
+  'xen/neighbours.c',
   'xen/pages.c',
   'xen/request.c',
   'xen/ring.c',
@@ -82,3 +89,4 @@ sources += files(
 bpf_programs += {'vp_kvm_code': files('kvm' / host_cpu / 'programs.bpf.c')}
 bpf_programs += {'vp_kernel_names_code': files('perf/kernel_names.bpf.c')}
 bpf_programs += {'vp_copier_code': files('perf/copier.bpf.c')}
+bpf_programs += {'vp_saved_code': files('perf/saved.bpf.c')}

@@ -86,6 +86,7 @@ static void deliver_sample(struct vp_follower *follower, const struct vp_stored_
         .task = follower->tasks.at[stored->task - 1],
         .frames = follower->trace.at,
         .depth = follower->trace.count,
+        .wait = stored->wait,
     };
     if (follower->code_frame == follower->stacks.at[stored->stack - 1].frame)
         sample.code =

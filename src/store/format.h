@@ -47,4 +47,5 @@ enum vp_tag {
     VP_TAG_CODE,
     VP_TAG_EXITS,
     VP_TAG_DATA,
+    VP_TAG_WAIT,
 };

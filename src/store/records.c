@@ -168,7 +168,9 @@ static void read_sample(struct vp_record_reader *reader, struct vp_cursor *c, st
     sample->repeats = reader->repeats;
     sample->inferred = reader->inferred;
     sample->data_address = reader->data_address;
+    sample->wait = reader->wait;
     reader->repeats = reader->inferred = reader->data_address = 0;
+    reader->wait = (struct vp_wait){0};
 }
 
 static void read_code(const struct vp_record_reader *reader, struct vp_cursor *c, struct vp_record *out)
@@ -283,6 +285,11 @@ static bool read_body(struct vp_record_reader *reader, struct vp_cursor *c, stru
     case VP_TAG_DATA:
         reader->data_address = number(c);
         return false;
+    case VP_TAG_WAIT:
+        reader->wait.kind = small(c);
+        reader->wait.state = small(c);
+        reader->wait.owner = at_most(c, UINT32_MAX);
+        return false;
     case VP_TAG_REPEATS:
         reader->repeats = number(c);
         reader->inferred = vp_cursor_left(c) > 0 ? number(c) : 0;
@@ -322,6 +329,7 @@ void vp_records_start_segment(struct vp_record_reader *reader)
     reader->images = reader->functions = reader->frames = reader->tasks = 0;
     reader->depths.count = reader->text = 0;
     reader->microseconds = reader->repeats = reader->inferred = reader->data_address = 0;
+    reader->wait = (struct vp_wait){0};
     reader->sink.segment(reader->sink.context);
 }
 

@@ -12,6 +12,7 @@ struct vp_stored_sample {
     uint64_t time, weight, repeats, inferred, data_address;
     uint32_t machine, cpu, event, task, stack;
     uint8_t mode, end;
+    struct vp_wait wait;
 };
 
 /* `task` and `frame` are both 0 where there is no site. */
@@ -84,6 +85,7 @@ struct vp_record_reader {
     size_t text;
     uint64_t microseconds;
     uint64_t repeats, inferred, data_address; /* of the next sample */
+    struct vp_wait wait;                      /* and so is this */
 };
 
 void vp_records_start_segment(struct vp_record_reader *reader);

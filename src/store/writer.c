@@ -328,6 +328,12 @@ void vp_writer_sample(struct vp_writer *writer, const struct vp_sample *sample)
     }
     uint32_t task = task_number(writer, &sample->task);
     put_code(writer, sample->frames, sample->task.pid, &sample->code);
+    if (sample->wait.kind != VP_WAIT_NONE) {
+        put_number(writer, sample->wait.kind);
+        put_number(writer, sample->wait.state);
+        put_number(writer, sample->wait.owner);
+        end_record(writer, VP_TAG_WAIT);
+    }
     if (sample->data_address) {
         put_number(writer, sample->data_address);
         end_record(writer, VP_TAG_DATA);

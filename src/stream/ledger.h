@@ -17,8 +17,16 @@ enum vp_loss {
     VP_LOSS_BY_KERNEL,
     VP_LOSS_UNSAMPLED,
     VP_LOSS_IN_KERNEL,
+    VP_LOSS_TASK_LIST_CHANGED,
+    VP_LOSS_TASK_LIST_CORRUPT,
+    VP_LOSS_TOO_MANY_TASKS,
     VP_LOSS_COUNT
 };
+
+static inline bool vp_loss_is_of_tasks(unsigned loss)
+{
+    return loss >= VP_LOSS_TASK_LIST_CHANGED && loss <= VP_LOSS_TOO_MANY_TASKS;
+}
 
 enum vp_unnamed {
     VP_NAMED,

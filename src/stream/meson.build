@@ -4,4 +4,6 @@ sources += files(
   'held.c',
   'ledger.c',
   'sample.c',
+  'standstill.c',
+  'wait.c',
 )

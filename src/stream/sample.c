@@ -12,8 +12,9 @@ bool vp_build_id_equal(const struct vp_build_id *a, const struct vp_build_id *b)
 
 const char *vp_mode_name(unsigned mode)
 {
-    static const char *const names[VP_MODE_COUNT] = {"user", "kernel", "hypervisor", "idle",
-                                                     "host", "steal",  "unsampled"};
+    static const char *const names[VP_MODE_COUNT] = {"user",      "kernel",      "hypervisor", "idle",
+                                                     "host",      "steal",       "unsampled",  "iowait",
+                                                     "throttled", "host_blocked"};
     return mode < VP_MODE_COUNT ? names[mode] : "other";
 }
 
@@ -21,6 +22,13 @@ uint64_t vp_image_serial(void)
 {
     static _Atomic uint64_t last;
     return ++last;
+}
+
+struct vp_frame vp_mark(struct vp_image *image, const char *path, const char *symbol, uint32_t machine)
+{
+    if (!image->path)
+        *image = vp_image_new(path, VP_IMAGE_GENERATED);
+    return (struct vp_frame){.image = image, .symbol = symbol, .machine = machine};
 }
 
 enum vp_sampling vp_machine_sampling(const struct vp_machine *machine)
@@ -48,12 +56,8 @@ struct vp_sample vp_unsampled_time(uint32_t machine, unsigned cause, struct vp_i
                                    struct vp_frame *frame)
 {
     static const char name[] = "[unsampled]";
-    if (!image->path)
-        *image = (struct vp_image){.serial = vp_image_serial(), .path = name, .kind = VP_IMAGE_GENERATED};
-    *frame = (struct vp_frame){.image = image,
-                               .symbol = cause == VP_LOSS_IN_KERNEL ? "[in the kernel]" : name,
-                               .machine = machine,
-                               .mode = VP_MODE_UNSAMPLED};
+    *frame = vp_mark(image, name, cause == VP_LOSS_IN_KERNEL ? "[in the kernel]" : name, machine);
+    frame->mode = VP_MODE_UNSAMPLED;
     return (struct vp_sample){.machine = machine,
                               .cpu = VP_NO_CPU,
                               .mode = VP_MODE_UNSAMPLED,

@@ -28,9 +28,12 @@ enum vp_mode {
     VP_MODE_KERNEL,
     VP_MODE_HYPERVISOR,
     VP_MODE_IDLE,
-    VP_MODE_HOST,      /* the host works on this guest's behalf */
-    VP_MODE_STEAL,     /* the vCPU could run, but does not */
-    VP_MODE_UNSAMPLED, /* not a sample, but CPU time that has none: the ledger counts it as lost */
+    VP_MODE_HOST,         /* the host works on this guest's behalf */
+    VP_MODE_STEAL,        /* the vCPU could run, but does not */
+    VP_MODE_UNSAMPLED,    /* not a sample, but CPU time that has none: the ledger counts it as lost */
+    VP_MODE_IOWAIT,       /* the vCPU has nothing to run, since a task of its own waits for I/O */
+    VP_MODE_THROTTLED,    /* it could run, but a cgroup of the host has used up its quota */
+    VP_MODE_HOST_BLOCKED, /* its thread waits in the host: for swap, a page fault or the VMM */
     VP_MODE_COUNT
 };
 const char *vp_mode_name(unsigned mode);
@@ -80,6 +83,9 @@ struct vp_frame {
 
 typedef VP_VEC(struct vp_frame) vp_frames;
 
+/* A frame that stands for no code. *image starts as zero. Borrows the texts. */
+struct vp_frame vp_mark(struct vp_image *image, const char *path, const char *symbol, uint32_t machine);
+
 /* Is it known where the frame's function starts? */
 static inline bool vp_frame_has_start(const struct vp_frame *frame)
 {
@@ -101,6 +107,27 @@ struct vp_code_copy {
     uint32_t abi;    /* enum vp_abi */
 };
 
+/* See wait.h. */
+enum vp_wait_kind {
+    VP_WAIT_NONE,
+    VP_WAIT_IO,
+    VP_WAIT_LOCK,
+    VP_WAIT_KERNEL, /* any other that cannot be interrupted */
+    VP_WAIT_STOPPED,
+    VP_WAIT_CPU,
+    VP_WAIT_RUNNING, /* in a list of all tasks, one that does not wait */
+    VP_WAIT_SLEEP,
+    VP_WAIT_IDLE, /* it merely sleeps until there is work; views leave that out unless asked */
+    VP_WAIT_COUNT
+};
+
+/* It has no padding. */
+struct vp_wait {
+    uint32_t owner; /* the thread that holds the lock; 0 if that is not known */
+    uint16_t kind;
+    uint16_t state; /* the letter that ps shows; 0 if it is not known */
+};
+
 struct vp_sample {
     uint64_t time;   /* the host's CLOCK_MONOTONIC */
     uint64_t weight; /* the event's period; for a guest that is sampled by a timer, nanoseconds */
@@ -114,6 +141,7 @@ struct vp_sample {
     uint64_t repeats;              /* how many more samples it stands for: off the CPU, imported or pooled */
     uint64_t inferred;             /* how many of those were never taken, or not with this stack */
     struct vp_code_copy code;      /* the leaf's function, with one of its samples: see code_copies.h */
+    struct vp_wait wait;           /* all zero on a CPU */
 };
 
 /* CPU time that has no samples, for the caller to complete with its time, weight and event. `cause` is

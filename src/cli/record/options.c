@@ -34,7 +34,7 @@ const struct vp_option vp_record_options[] = {
     {"strict", 0, VP_OPTION_FLAG, AT(plan.strict),
      .help = "fail rather than sample another event, or less precisely"},
     {"off-cpu", 0, VP_OPTION_FLAG, AT(off_cpu),
-     .help = "add the event off-cpu: where threads block and wait to run"},
+     .help = "add the event off-cpu: where threads block and wait to run, in guests too"},
     {"data", 0, VP_OPTION_FLAG, AT(plan.data_addresses),
      .help = "keep the data address of events that have one"},
     {"verbose", 'v', VP_OPTION_FLAG, AT(plan.verbose),
@@ -196,12 +196,17 @@ static bool check_outputs(const struct vp_record_settings *settings, struct vp_e
 bool vp_record_settings_parse(struct vp_record_settings *settings, const struct vp_command *command,
                               char **arguments, struct vp_err *err)
 {
-    struct vp_plan *plan = &settings->plan;
     char **rest;
     settings->output = settings->output ? settings->output : "virtprof.data";
     if (!vp_parse_options(command, arguments, settings, &rest, err))
         return false;
-    plan->command = rest[0] ? rest : NULL;
+    settings->plan.command = rest[0] ? rest : NULL;
+    return vp_record_settings_settle(settings, err);
+}
+
+bool vp_record_settings_settle(struct vp_record_settings *settings, struct vp_err *err)
+{
+    struct vp_plan *plan = &settings->plan;
     plan->kinds = vp_guest_kinds;
     plan->ranges = &settings->mappings.ranges;
     if (plan->frequency && plan->period)

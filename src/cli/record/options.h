@@ -28,6 +28,8 @@ extern const struct vp_option vp_record_options[];
 /* `settings` must be the first member of the command's own. */
 bool vp_record_settings_parse(struct vp_record_settings *settings, const struct vp_command *command,
                               char **arguments, struct vp_err *err) VP_MUST_USE;
+/* Its second half, for a command that has parsed the options itself. */
+bool vp_record_settings_settle(struct vp_record_settings *settings, struct vp_err *err) VP_MUST_USE;
 void vp_record_settings_free(struct vp_record_settings *settings);
 
 /* For a profile: the program and about `most` bytes of its arguments, for the caller to free. */

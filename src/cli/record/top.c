@@ -141,7 +141,7 @@ static void print_snapshot(struct top *top)
     VP_SCOPED(vp_table_free) struct vp_table table = vp_table_build(&selection, &spec);
     VP_SCOPED(vp_account_free) struct vp_account account = vp_account_build(profile);
     printf("== at %.1f s: ", vp_seconds(vp_live_elapsed(top->live)));
-    vp_print_report(stdout, profile, &table, (struct vp_report_style){.limit = top->limit});
+    vp_print_report(stdout, &selection, &table, (struct vp_report_style){.limit = top->limit});
     vp_print_ledger_warning(stdout, "warning: ", profile, &account);
     putchar('\n');
     fflush(stdout);

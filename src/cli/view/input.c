@@ -47,6 +47,7 @@ const struct vp_option vp_filter_options[] = {
     FILTER(VP_KEY_CGROUP, "cgroup", "PATH", "this cgroup and those below it"),
     FILTER(VP_KEY_CPU, "cpu", "LIST", "these CPUs, as in 0-3,8"),
     FILTER(VP_KEY_EVENT, "event", "NAME", "this event"),
+    FILTER(VP_KEY_WAIT, "wait", "KIND", "waits of this kind: io, lock, kernel, stopped, cpu, sleep or idle"),
     FILTER(VP_KEY_IMAGE, "image", "NAME|PATH", "stacks that pass through this file"),
     FILTER(VP_KEY_SYMBOL, "symbol", "NAME", "stacks that pass through this function"),
     {"time", 0, VP_OPTION_TEXT, AT(filter.time), "START,END",
@@ -142,14 +143,8 @@ static bool crop(struct vp_input *input, struct vp_err *err)
                    "%s has nothing of that time", input->path);
 }
 
-bool vp_input_open(struct vp_input *input, struct vp_err *err)
+static void prepare_views(struct vp_input *input)
 {
-    if (!input->path)
-        input->path = "virtprof.data";
-    if (!vp_filter_check(&input->filter, err) || !vp_input_prepare_search(input, err) ||
-        !vp_period_parse(input->since, input->until, vp_clock(CLOCK_REALTIME), &input->period, err) ||
-        !vp_mappings_parse(&input->mappings, err) || !load(input, err) || !crop(input, err))
-        return false;
     vp_print_incomplete(stderr, VP_MESSAGE_PREFIX, &input->profile);
     if (!input->native)
         vp_profile_hide_dispatch(&input->profile);
@@ -159,6 +154,25 @@ bool vp_input_open(struct vp_input *input, struct vp_err *err)
         vp_profile_expand_inlines(&input->profile, &input->search);
     input->labels = (struct vp_labels){.profile = &input->profile, .search = &input->search};
     input->selection = vp_select(&input->labels, &input->filter);
+}
+
+bool vp_input_open(struct vp_input *input, struct vp_err *err)
+{
+    if (!input->path)
+        input->path = "virtprof.data";
+    if (!vp_filter_check(&input->filter, err) || !vp_input_prepare_search(input, err) ||
+        !vp_period_parse(input->since, input->until, vp_clock(CLOCK_REALTIME), &input->period, err) ||
+        !vp_mappings_parse(&input->mappings, err) || !load(input, err) || !crop(input, err))
+        return false;
+    prepare_views(input);
+    return true;
+}
+
+bool vp_input_open_descriptor(struct vp_input *input, int fd, struct vp_err *err)
+{
+    if (!vp_profile_read(&input->profile, fd, err))
+        return false;
+    prepare_views(input);
     return true;
 }
 

@@ -36,6 +36,8 @@ bool vp_input_prepare_search(struct vp_input *input, struct vp_err *err) VP_MUST
 /* Loads the profile (or an archive, or a file that can be imported), names what can now be named and applies
  * the filter. Says so on stderr if the profile is incomplete. */
 bool vp_input_open(struct vp_input *input, struct vp_err *err) VP_MUST_USE;
+/* The same for a profile of our own making, once the filter is checked and the search prepared. */
+bool vp_input_open_descriptor(struct vp_input *input, int fd, struct vp_err *err) VP_MUST_USE;
 /* True, after saying why on stderr, if no sample is selected. */
 bool vp_input_explain_if_empty(const struct vp_input *input);
 void vp_input_free(struct vp_input *input);

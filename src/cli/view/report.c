@@ -84,7 +84,7 @@ static void print_caveats(FILE *out, const struct vp_profile *profile)
 static bool has_event_columns(const struct settings *settings, const struct vp_table_spec *spec)
 {
     return !vp_spec_has(spec, VP_KEY_EVENT) && !spec->relation && !settings->tui &&
-           settings->input.filter.patterns[VP_KEY_EVENT].count == 0;
+           !vp_filter_names_event(&settings->input.filter);
 }
 
 static void print_report(const struct settings *settings, struct vp_table_spec spec)
@@ -98,9 +98,9 @@ static void print_report(const struct settings *settings, struct vp_table_spec s
         vp_spec_add(&spec, VP_KEY_MACHINE);
     VP_SCOPED(vp_table_free) struct vp_table table = vp_table_build(&settings->input.selection, &spec);
     if (settings->json)
-        vp_print_report_json(stdout, profile, &table);
+        vp_print_report_json(stdout, &settings->input.selection, &table);
     else if (!empty)
-        vp_print_report(stdout, profile, &table,
+        vp_print_report(stdout, &settings->input.selection, &table,
                         (struct vp_report_style){settings->limit, vp_wants_colour()});
     if (!empty)
         print_caveats(settings->json ? stderr : stdout, profile);
@@ -168,7 +168,7 @@ const struct vp_command vp_command_report = {
     .description =
         "'self' counts the samples taken in a row's own code, 'total' those with it on their stack.\n"
         "Sort keys: machine, cgroup, process, pid, thread, tid, cpu, event, mode, image, symbol,\n"
-        "line, address, data.\n",
+        "line, address, data, wait.\n",
     .examples = "  virtprof report\n"
                 "  virtprof report --sort process,mode\n"
                 "  virtprof report --symbol malloc --callers\n"

@@ -6,6 +6,7 @@
 #include "compat/oprofile/naming.h"
 #include "query/tally.h"
 #include "source/oprofile/oprofile.h"
+#include "stream/standstill.h"
 
 enum { MAX_CLASSES = 4096, NO_CLASS = -1 };
 
@@ -79,8 +80,7 @@ static bool find_class(struct builder *builder, const struct vp_context *context
     const struct vp_task *task = &samples->profile.tasks.at[context->task];
     const op_words *tags = builder->spec->values;
     *out = *event;
-    if (context->mode == VP_MODE_STEAL ||
-        (context->mode == VP_MODE_IDLE &&
+    if ((vp_mode_stands_still(context->mode) &&
          vp_machine_is_guest(&samples->profile.machines.at[context->machine])) ||
         !admits_event(&tags[OP_TAG_EVENT], out->event) || !admits_number(&tags[OP_TAG_COUNT], out->count) ||
         !admits_number(&tags[OP_TAG_MASK], out->mask) || !admits_number(&tags[OP_TAG_CPU], context->cpu) ||

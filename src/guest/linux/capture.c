@@ -130,6 +130,14 @@ static void write_stacks(struct vp_builder *b, const struct vp_thread_steps *thr
     }
 }
 
+static struct vp_thread_steps steps_for(struct vp_builder *b, const struct vp_kernel *kernel,
+                                        const struct vp_stack_limits *limits)
+{
+    struct vp_operand own_space = vp_step_variable(b, vp_constant(b->program->kernel_space));
+    return (struct vp_thread_steps){kernel->cpu, &kernel->layout, kernel->word,
+                                    *limits,     own_space,       vp_input(VP_IN_SPACE)};
+}
+
 /* Leaves the block if the task cannot be read. */
 static void write_task_and_stacks(struct vp_builder *b, const struct vp_kernel *kernel, uint64_t task_pointer,
                                   const struct vp_stack_limits *limits)
@@ -142,9 +150,8 @@ static void write_task_and_stacks(struct vp_builder *b, const struct vp_kernel *
         VP_IF (b, vp_flags_are(b, VP_VCPU_PC_LAGS | VP_VCPU_NESTED, VP_VCPU_PC_LAGS))
             vp_write_mode_by_address(b);
     vp_write_only_if_held(b);
-    struct vp_operand own_space = vp_step_variable(b, vp_constant(b->program->kernel_space));
-    struct vp_thread_steps thread = {kernel->cpu, &kernel->layout, kernel->word, *limits, own_space, space};
-    vp_step_set(b, task, vp_step_load(b, own_space, vp_constant(task_pointer), kernel->word));
+    struct vp_thread_steps thread = steps_for(b, kernel, limits);
+    vp_step_set(b, task, vp_step_load(b, thread.kernel, vp_constant(task_pointer), kernel->word));
     vp_step_only_if(b, vp_nonzero(task));
     write_next_task(b, &thread, kernel, task_pointer);
     write_task(b, &thread);
@@ -163,4 +170,15 @@ void vp_write_linux_capture(struct vp_builder *b, const struct vp_kernel *kernel
             write_task_and_stacks(b, kernel, task_pointer, limits);
     VP_IF (b, vp_zero(vp_input(VP_IN_TASK)))
         vp_write_current_stack(b, limits);
+}
+
+void vp_write_sleeper_capture(struct vp_builder *b, const struct vp_kernel *kernel, uint64_t task,
+                              const struct vp_stack_limits *limits)
+{
+    b->program->kernel_space = vp_guest_space(kernel->space.root, kernel->space.paging);
+    VP_BLOCK (b) {
+        struct vp_thread_steps thread = steps_for(b, kernel, limits);
+        vp_step_set(b, vp_input(VP_IN_TASK), vp_constant(task));
+        write_stacks(b, &thread, kernel, 0);
+    }
 }

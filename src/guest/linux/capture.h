@@ -11,3 +11,7 @@ bool vp_captures_through_own_root(const struct vp_kernel *kernel);
 /* `task_pointer` is the address of this CPU's pointer to its task; 0 if it is not known. */
 void vp_write_linux_capture(struct vp_builder *b, const struct vp_kernel *kernel, uint64_t task_pointer,
                             const struct vp_stack_limits *limits);
+
+/* Copies the stacks of a task that is on no CPU, given the registers that it has saved. */
+void vp_write_sleeper_capture(struct vp_builder *b, const struct vp_kernel *kernel, uint64_t task,
+                              const struct vp_stack_limits *limits);

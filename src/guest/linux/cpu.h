@@ -6,6 +6,7 @@
 #include "guest/space.h"
 
 struct vp_derivation;
+struct vp_guest_task;
 struct vp_kernel;
 struct vp_kernel_names;
 struct vp_kernel_trace;
@@ -26,6 +27,9 @@ struct vp_linux_cpu {
     /* The registers' ABI must be the kernel's. */
     void (*unwind)(const struct vp_kernel_walk *walk, const struct vp_registers *registers,
                    struct vp_kernel_trace *trace);
+    /* Those with which a task that is on no CPU will go on. False if its stack does not look so. */
+    bool (*saved_registers)(const struct vp_kernel *kernel, const struct vp_guest_task *task,
+                            struct vp_registers *out);
 
     /* Appends what that code mentions. */
     void (*mentions)(const uint8_t *code, size_t size, uint64_t address, unsigned word, vp_mentions *out);

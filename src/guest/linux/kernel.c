@@ -24,6 +24,22 @@ uint64_t vp_peek_word(const struct vp_kernel *kernel, uint64_t address)
     return value;
 }
 
+bool vp_peek_bit(const struct vp_kernel *kernel, uint64_t structure, enum vp_field field)
+{
+    const struct vp_place *place = &kernel->layout.of[field];
+    uint64_t byte;
+    return structure && place->present &&
+           vp_space_number(&kernel->space, structure + place->offset, 1, &byte) &&
+           (byte >> place->bits % 8 & 1);
+}
+
+uint64_t vp_per_cpu(const struct vp_kernel *kernel, uint64_t cpu, uint64_t variable)
+{
+    uint64_t offsets = kernel->at.per_cpu_offsets;
+    uint64_t address = variable + (offsets ? vp_peek_word(kernel, offsets + cpu * kernel->word) : 0);
+    return kernel->word == 8 ? address : (uint32_t)address;
+}
+
 uint8_t *vp_kernel_copy(const struct vp_kernel *kernel, uint64_t address, uint64_t size, size_t limit)
 {
     if (!address || size > limit)
@@ -77,6 +93,8 @@ static struct vp_kernel_addresses find_addresses(const struct vp_kernel_names *n
     return (struct vp_kernel_addresses){
         .per_cpu_offsets = address_of(names, "__per_cpu_offset"),
         .run_queues = address_of(names, "runqueues"),
+        .first_task = address_of(names, "init_task"),
+        .forks = address_of(names, "total_forks"),
         .cpu_count = address_of(names, "nr_cpu_ids"),
         .init_cgroups = address_of(names, "init_css_set"),
         .timekeeper = vp_kernel_symbol(names, "shadow_timekeeper timekeeper_data tk_core"),

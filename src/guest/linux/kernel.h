@@ -10,7 +10,7 @@ enum { VP_LANDMARK_BYTES = 192 };
 /* Addresses of the kernel's variables; 0 where it has none, or does not say. */
 struct vp_kernel_addresses {
     uint64_t root_table, per_cpu_offsets, current_task, init_cgroups, timekeeper;
-    uint64_t run_queues;
+    uint64_t run_queues, first_task, forks;
     uint64_t cpu_count, hardware_id;
     uint64_t modules, bpf_tree, tracers, tracer, tracer_with_registers;
     uint64_t page_array, direct_map; /* each holds an address */
@@ -37,7 +37,7 @@ struct vp_kernel {
     struct vp_layout layout;
     uint64_t fixed_page_array, fixed_direct_map; /* of a 64-bit kernel that has no variables for them */
     uint32_t stack_size;
-    uint32_t user_registers_at, user_sp_at; /* where they are saved in a task's stack */
+    uint32_t user_registers_at, user_sp_at, call_number_at; /* where they are saved in a task's stack */
     struct vp_build_id build_id;
 };
 
@@ -83,6 +83,9 @@ static inline uint32_t vp_offset(const struct vp_kernel *kernel, enum vp_field f
  * them therefore needs one check, at its end. */
 uint64_t vp_peek(const struct vp_kernel *kernel, uint64_t structure, enum vp_field field);
 uint64_t vp_peek_word(const struct vp_kernel *kernel, uint64_t address);
+bool vp_peek_bit(const struct vp_kernel *kernel, uint64_t structure, enum vp_field field);
+/* The address of that CPU's own copy of a variable. */
+uint64_t vp_per_cpu(const struct vp_kernel *kernel, uint64_t cpu, uint64_t variable);
 /* Where a 64-bit kernel has all of RAM mapped. */
 static inline uint64_t vp_direct_map(const struct vp_kernel *kernel)
 {

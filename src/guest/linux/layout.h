@@ -148,7 +148,45 @@
     X(BPF_START, "bpf_ksym.start")                                                                           \
     X(BPF_END, "bpf_ksym.end")                                                                               \
     X(BPF_NAME, "bpf_ksym.name")                                                                             \
-    X(BPF_TREE_NODES, "bpf_ksym.tnode")
+    X(BPF_TREE_NODES, "bpf_ksym.tnode")                                                                      \
+    X(TASK_LINK, "task_struct.tasks")                                                                        \
+    X(TASK_THREAD_LINK, "task_struct.thread_node")                                                           \
+    X(TASK_SIGNAL, "task_struct.signal")                                                                     \
+    X(SIGNAL_THREADS, "signal_struct.thread_head")                                                           \
+    X(TASK_STATE, "task_struct.__state task_struct.state")                                                   \
+    X(TASK_ON_CPU, "task_struct.on_cpu")                                                                     \
+    X(TASK_CPU, "task_struct.thread_info.cpu task_struct.cpu")                                               \
+    X(TASK_LAST_RAN, "task_struct.se.exec_start")                                                            \
+    X(TASK_IN_IOWAIT, "task_struct.in_iowait")                                                               \
+    X(TASK_SAVED_SP, "task_struct.thread.sp")                                                                \
+    X(TASK_FILES, "task_struct.files")                                                                       \
+    X(QUEUE_CLOCK, "rq.clock")                                                                               \
+    X(QUEUE_TASK_CLOCK, "rq.clock_task")                                                                     \
+    X(QUEUE_IO_WAITERS, "rq.nr_iowait")                                                                      \
+    X(FILES_TABLE, "files_struct.fdt")                                                                       \
+    X(TABLE_SIZE, "fdtable.max_fds")                                                                         \
+    X(TABLE_FILES, "fdtable.fd")                                                                             \
+    X(FILE_INODE, "file.f_inode")                                                                            \
+    X(INODE_MODE, "inode.i_mode")                                                                            \
+    X(INODE_DEVICE, "inode.i_rdev")                                                                          \
+    X(INODE_LOCKS, "inode.i_flctx")                                                                          \
+    X(SUPER_NAME, "super_block.s_id")                                                                        \
+    X(SUPER_DISK, "super_block.s_bdev")                                                                      \
+    X(LOCKS_OF_WHOLE, "file_lock_context.flc_flock")                                                         \
+    X(LOCKS_OF_RANGES, "file_lock_context.flc_posix")                                                        \
+    X(FILE_LOCK_LINK, "file_lock.fl_list file_lock.c.flc_list")                                              \
+    X(FILE_LOCK_PID, "file_lock.fl_pid file_lock.c.flc_pid")                                                 \
+    X(PAGE_WAITER_PAGE, "wait_page_queue.folio wait_page_queue.page")                                        \
+    X(PAGE_WAITER_TASK, "wait_page_queue.wait.private")                                                      \
+    X(PAGE_WAITER_WAKER, "wait_page_queue.wait.func")                                                        \
+    X(MUTEX_OWNER, "mutex.owner")                                                                            \
+    X(MUTEX_WAITERS, "mutex.wait_list mutex.first_waiter")                                                   \
+    X(MUTEX_WAITER_LINK, "mutex_waiter.list")                                                                \
+    X(MUTEX_WAITER_TASK, "mutex_waiter.task")                                                                \
+    X(RWSEM_OWNER, "rw_semaphore.owner")                                                                     \
+    X(RWSEM_WAITERS, "rw_semaphore.wait_list rw_semaphore.first_waiter")                                     \
+    X(RWSEM_WAITER_LINK, "rwsem_waiter.list")                                                                \
+    X(RWSEM_WAITER_TASK, "rwsem_waiter.task")
 
 enum vp_field {
 #define VP_FIELD_NAME(name, spellings) VP_F_##name,

@@ -8,9 +8,12 @@
 #include "guest/linux/cpu.h"
 #include "guest/linux/gaps.h"
 #include "guest/linux/history.h"
-#include "guest/linux/stack.h"
-#include "guest/linux/user.h"
-#include "guest/linux/vma.h"
+#include "guest/linux/waits/census.h"
+#include "guest/linux/waits/off_cpu.h"
+#include "unwind/stack.h"
+
+enum remark { SAID_GAPS = 1, SAID_NO_WAITS = 2 };
+#define PATIENCE_WITH_GAPS (2 * VP_SECOND)
 
 struct cpu {
     uint64_t hint, task_pointer;
@@ -46,6 +49,10 @@ struct vp_linux {
     struct recent_task recent[RECENT_TASKS];
     size_t recent_count;
     struct vp_history history;
+    uint64_t waits_wanted; /* since when */
+    struct vp_sleepers *sleepers;
+    struct vp_off_cpu_tasks *off_cpu;
+    struct vp_census *census;
 };
 
 /* Learns what the vCPU's capture program needs. */
@@ -65,12 +72,6 @@ static uint64_t task_pointer_of(const struct vp_linux *system, uint32_t vcpu)
     return vcpu < VP_MAX_VCPUS ? system->cpus[vcpu].task_pointer : 0;
 }
 
-static bool is_on_stack(const struct vp_linux *system, const struct vp_moment *moment, uint64_t stack)
-{
-    const struct vp_registers *registers = &moment->state->registers;
-    return registers->value[vp_arch_of(registers->abi)->sp] - stack <= system->kernel->stack_size;
-}
-
 /* Reads the task, if the sample's registers bear out that it is the one. */
 static bool try_task(struct vp_linux *system, const struct vp_moment *moment, uint64_t address)
 {
@@ -78,7 +79,7 @@ static bool try_task(struct vp_linux *system, const struct vp_moment *moment, ui
         return false;
     return moment->state->flags & VP_VCPU_USER
                ? vp_task_still_owns(system->kernel, &system->task, &moment->space)
-               : is_on_stack(system, moment, system->task.stack);
+               : vp_is_on_stack(system->kernel, moment, system->task.stack);
 }
 
 /* A task that was met before this sample and is unchanged after it. Page tables tell only the process, so
@@ -87,8 +88,8 @@ static bool try_recent_tasks(struct vp_linux *system, const struct vp_moment *mo
 {
     bool user = moment->state->flags & VP_VCPU_USER;
     for (struct recent_task *task = system->recent; task < system->recent + RECENT_TASKS; task++) {
-        if (!task->identity.address ||
-            (user ? task->root != vp_space_table(&moment->space) : !is_on_stack(system, moment, task->stack)))
+        if (!task->identity.address || (user ? task->root != vp_space_table(&moment->space)
+                                             : !vp_is_on_stack(system->kernel, moment, task->stack)))
             continue;
         if (user && vp_peek(system->kernel, task->identity.mm, VP_F_MM_USERS) != 1)
             return false;
@@ -129,75 +130,6 @@ static bool find_task(struct vp_linux *system, const struct vp_moment *moment)
     return true;
 }
 
-static enum vp_stack_end walk_user(struct vp_linux *system, const struct vp_moment *moment,
-                                   const struct vp_registers *registers, bool pc_lags, vp_frames *frames)
-{
-    if (!vp_mappings_readable(system->kernel)) {
-        vp_vec_push(frames, (struct vp_frame){.address = registers->value[vp_arch_of(registers->abi)->pc],
-                                              .mode = VP_MODE_USER,
-                                              .unnamed = VP_UNNAMED_GUEST_LAYOUT_UNKNOWN});
-        return VP_END_GUEST_UNKNOWN;
-    }
-    struct vp_space space = moment->space;
-    bool may_switch = !(moment->state->flags & VP_VCPU_USER) &&
-                      is_on_stack(system, moment, system->task.stack) &&
-                      vp_captures_through_own_root(system->kernel);
-    if (may_switch || (moment->state->flags & VP_VCPU_OLD_ROOT))
-        space.root = vp_task_root(system->kernel, &system->task);
-    struct vp_user_sample sample = {.task = &system->task,
-                                    .space = &space,
-                                    .registers = registers,
-                                    .stack = moment->stacks ? moment->copied : NULL,
-                                    .time = moment->state->time,
-                                    .pc_lags = pc_lags,
-                                    .copies = frames->count == 0 ? moment->copies : NULL,
-                                    .postponed = moment->postponed};
-    return vp_user_walk(system->user, &sample, frames);
-}
-
-static enum vp_stack_end walk_kernel(struct vp_linux *system, const struct vp_moment *moment, bool has_task,
-                                     vp_frames *frames)
-{
-    const struct vp_guest_task *task = &system->task;
-    struct vp_kernel_trace *trace = &system->trace;
-    struct vp_kernel_walk walk = {system->kernel,
-                                  system->code,
-                                  moment->copied,
-                                  task_pointer_of(system, moment->state->vcpu),
-                                  has_task ? task->stack : 0,
-                                  moment->state->flags & VP_VCPU_PC_LAGS};
-    system->kernel->cpu->unwind(&walk, &moment->state->registers, trace);
-    for (size_t i = 0; i < trace->depth; i++) {
-        struct vp_frame frame = vp_code_frame(system->code, trace->address[i]);
-        frame.flags |= trace->guessed[i] ? VP_FRAME_GUESSED : 0;
-        vp_vec_push(frames, frame);
-    }
-    if (!has_task) {
-        /* Without the task, neither its own stack nor the user's was copied. */
-        bool wants_task = trace->user.abi || trace->end == VP_END_COPY_TOO_SHORT;
-        return wants_task ? VP_END_GUEST_UNKNOWN : trace->end;
-    }
-    if (trace->end != VP_END_COMPLETE || task->kernel_only)
-        return trace->end;
-    if (!trace->user.abi || task->in_exec || !task->identity.mm)
-        return VP_END_NO_USER_STATE;
-
-    size_t depth = frames->count;
-    enum vp_stack_end end = walk_user(system, moment, &trace->user, false, frames);
-    if (end != VP_END_GUEST_TASK_GONE)
-        return end;
-    frames->count = depth;
-    /* In a context switch the next task's page tables are loaded first. */
-    return vp_task_is_unchanged(system->kernel, task) ? VP_END_NO_USER_STATE : end;
-}
-
-static struct vp_task task_of(const struct vp_guest_task *own)
-{
-    if (own->identity.tid == 0)
-        return (struct vp_task){0, 0, "[idle]", "[idle]", ""};
-    return (struct vp_task){own->pid, (uint32_t)own->identity.tid, own->process, own->thread, own->cgroup};
-}
-
 static void resolve_counted(void *state, const struct vp_counted *counted, struct vp_task *task)
 {
     struct vp_linux *system = state;
@@ -206,7 +138,7 @@ static void resolve_counted(void *state, const struct vp_counted *counted, struc
         system->doubts == 0 ? vp_history_resolve(&system->history, &names, counted, &system->guest->frames)
                             : NULL;
     if (own)
-        *task = task_of(own);
+        *task = vp_task_of(own);
 }
 
 static enum vp_stack_end resolve_frames(struct vp_linux *system, const struct vp_moment *moment,
@@ -219,11 +151,13 @@ static enum vp_stack_end resolve_frames(struct vp_linux *system, const struct vp
         vp_user_tend(system->user, state->time);
     bool has_task = !(state->flags & VP_VCPU_HALTED) && find_task(system, moment);
     if (has_task)
-        *task = task_of(own);
+        *task = vp_task_of(own);
     vp_history_add(&system->history, state, has_task && moment->task ? own : NULL);
 
+    struct vp_task_walk walk = {system->kernel,        system->code,   system->user,
+                                has_task ? own : NULL, &system->trace, task_pointer_of(system, state->vcpu)};
     if ((state->flags & VP_VCPU_USER) && has_task)
-        return walk_user(system, moment, &state->registers, state->flags & VP_VCPU_PC_LAGS, frames);
+        return vp_task_walk_from_user(&walk, moment, frames);
     if (state->flags & VP_VCPU_USER) {
         bool bare = !moment->task && !vp_vcpu_has_own_root(state);
         uint8_t why = !vp_tasks_readable(system->kernel) ? VP_UNNAMED_GUEST_LAYOUT_UNKNOWN
@@ -235,7 +169,7 @@ static enum vp_stack_end resolve_frames(struct vp_linux *system, const struct vp
         return why == VP_UNNAMED_GUEST_TASK_GONE ? VP_END_GUEST_TASK_GONE : VP_END_GUEST_UNKNOWN;
     }
     if (moment->stacks && vp_arch_of(state->registers.abi)->word == system->kernel->word)
-        return walk_kernel(system, moment, has_task, frames);
+        return vp_task_walk_from_kernel(&walk, moment, frames);
     vp_vec_push(frames, vp_code_frame(system->code, moment->pc));
     return VP_END_GUEST_UNKNOWN;
 }
@@ -246,6 +180,17 @@ static bool open_state(struct vp_guest_common *guest, void **state, struct vp_er
     struct vp_linux *system = *state = vp_new(struct vp_linux);
     system->guest = guest;
     return true;
+}
+
+static void finish_waits(void *state)
+{
+    struct vp_linux *system = state;
+    vp_off_cpu_tasks_finish(system->off_cpu, vp_now());
+    vp_census_finish(system->census, vp_now());
+    vp_sleepers_free(system->sleepers);
+    system->off_cpu = NULL;
+    system->census = NULL;
+    system->sleepers = NULL;
 }
 
 static void reset(void *state)
@@ -335,7 +280,7 @@ static void fill_gaps(struct vp_linux *system, const struct vp_moment *moment)
         memset(system->cpus, 0, sizeof system->cpus);
     }
     if (vp_gaps_remain(system->gaps))
-        vp_guest_remark(system->guest, &system->said, 1,
+        vp_guest_remark(system->guest, &system->said, SAID_GAPS,
                         "the guest's kernel does not describe itself fully, and the rest could not be worked "
                         "out, so its programs have no names",
                         "add kernel=FILE, a vmlinux with DWARF, to --guest");
@@ -348,7 +293,57 @@ static void resolve(void *state, const struct vp_moment *moment, struct vp_sampl
         fill_gaps(system, moment);
     if (system->confirmed)
         meet_vcpu(system, moment->state);
+    if (system->census && system->confirmed)
+        vp_census_see(system->census, moment, task_pointer_of(system, moment->state->vcpu));
     out->end = resolve_frames(system, moment, &out->task, &system->guest->frames);
+}
+
+/* Where that vCPU's run queue counts its tasks that wait for I/O; 0 if that is not known. */
+static uint64_t io_waiters_of(const struct vp_linux *system, uint32_t vcpu)
+{
+    const struct vp_kernel *kernel = system->kernel;
+    uint64_t task_pointer = task_pointer_of(system, vcpu), queue = kernel->at.run_queues;
+    if (!kernel->root_is_own || !queue || !vp_has(kernel, VP_F_QUEUE_IO_WAITERS))
+        return 0;
+    queue = task_pointer ? task_pointer - kernel->at.current_task + queue : vp_per_cpu(kernel, vcpu, queue);
+    return (kernel->word == 8 ? queue : (uint32_t)queue) + vp_offset(kernel, VP_F_QUEUE_IO_WAITERS);
+}
+
+static bool waits_for_io(const void *state, const struct vp_moment *moment)
+{
+    uint64_t count, address = io_waiters_of(state, moment->state->vcpu);
+    return address && vp_stack_read(moment->copied, address, sizeof(int32_t), &count) && (int32_t)count > 0;
+}
+
+static void start_waits(struct vp_linux *system, uint64_t now)
+{
+    const struct vp_guest_options *options = &system->guest->options;
+    system->sleepers = vp_new(struct vp_sleepers);
+    system->sleepers->guest = system->guest;
+    system->sleepers->kernel = system->kernel;
+    system->sleepers->code = system->code;
+    system->sleepers->user = system->user;
+    if (options->waits == VP_WAITS_LISTED)
+        system->census = vp_census_new(system->sleepers);
+    else
+        system->off_cpu = vp_off_cpu_tasks_new(system->sleepers, options->wait_period, now);
+}
+
+static uint64_t tend_waits(void *state, uint64_t now)
+{
+    struct vp_linux *system = state;
+    system->waits_wanted = system->waits_wanted ? system->waits_wanted : now;
+    if (!system->sleepers && vp_waits_readable(system->kernel))
+        start_waits(system, now);
+    if (system->sleepers)
+        return system->census ? vp_census_tend(system->census, now)
+                              : vp_off_cpu_tasks_tend(system->off_cpu, now);
+    if (system->gaps && now - system->waits_wanted < PATIENCE_WITH_GAPS)
+        return now + 20 * VP_MILLISECOND;
+    vp_guest_remark(system->guest, &system->said, SAID_NO_WAITS,
+                    "its kernel's list of tasks could not be found, so tasks that wait are missing",
+                    "add kernel=FILE, a vmlinux with DWARF, to --guest");
+    return system->guest->options.waits == VP_WAITS_LISTED ? 0 : now + VP_SECOND;
 }
 
 static uint64_t lasting_root(const void *state)
@@ -370,6 +365,17 @@ static void write_capture(const void *state, uint32_t vcpu, struct vp_builder *b
 {
     const struct vp_linux *system = state;
     struct vp_stack_limits limits = vp_guest_stack_limits(&system->guest->options);
+    const struct vp_space *space = &system->kernel->space;
+    uint64_t io_waiters = io_waiters_of(system, vcpu);
+    if (io_waiters)
+        VP_IF (b, vp_flags_are(b, VP_VCPU_HALTED, VP_VCPU_HALTED))
+            vp_step_copy(b, vp_constant(vp_guest_space(space->root, space->paging)), vp_constant(io_waiters),
+                         vp_constant(sizeof(int32_t)));
+    /* A kernel that has panicked halts in the task that made it. */
+    if (system->guest->options.waits == VP_WAITS_LISTED)
+        VP_BLOCK (b)
+            vp_step_set(b, vp_input(VP_IN_FLAGS),
+                        vp_step_mask(b, vp_input(VP_IN_FLAGS), ~(uint64_t)VP_VCPU_HALTED));
     vp_write_linux_capture(b, system->kernel, task_pointer_of(system, vcpu), &limits);
 }
 
@@ -390,4 +396,7 @@ const struct vp_guest_system vp_linux_system = {
     .release = release,
     .resolve_counted = resolve_counted,
     .lasting_root = lasting_root,
+    .waits_for_io = waits_for_io,
+    .tend_waits = tend_waits,
+    .finish_waits = finish_waits,
 };

@@ -145,11 +145,21 @@ bool vp_task_still_owns(const struct vp_kernel *kernel, const struct vp_guest_ta
            !vp_space_translate(space, task->identity.address, &page);
 }
 
-uint32_t vp_task_own_pid(const struct vp_kernel *kernel, const struct vp_guest_task *task)
+static uint32_t innermost_id(const struct vp_kernel *kernel, uint64_t task, uint32_t outermost)
 {
-    uint64_t ids = vp_peek(kernel, task->leader, VP_F_TASK_IDS), level = vp_peek(kernel, ids, VP_F_IDS_LEVEL);
+    uint64_t ids = vp_peek(kernel, task, VP_F_TASK_IDS), level = vp_peek(kernel, ids, VP_F_IDS_LEVEL);
     if (level == 0 || level > MAX_PID_LEVEL)
-        return task->pid;
+        return outermost;
     uint64_t id = ids + vp_offset(kernel, VP_F_IDS_NUMBERS) + level * kernel->layout.of[VP_F_ID].size;
     return (uint32_t)vp_peek(kernel, id, VP_F_ID_NUMBER);
+}
+
+uint32_t vp_task_own_pid(const struct vp_kernel *kernel, const struct vp_guest_task *task)
+{
+    return innermost_id(kernel, task->leader, task->pid);
+}
+
+uint32_t vp_task_own_id(const struct vp_kernel *kernel, uint64_t task)
+{
+    return innermost_id(kernel, task, (uint32_t)vp_peek(kernel, task, VP_F_TASK_TID));
 }

@@ -36,6 +36,8 @@ bool vp_task_still_owns(const struct vp_kernel *kernel, const struct vp_guest_ta
                         const struct vp_space *space);
 /* Its process's id in the innermost pid namespace. */
 uint32_t vp_task_own_pid(const struct vp_kernel *kernel, const struct vp_guest_task *task);
+/* The same for the thread at that address. */
+uint32_t vp_task_own_id(const struct vp_kernel *kernel, uint64_t task);
 
 /* Builds a path from its last part to its first. Start with `start` at VP_MAX_PATH - 1, the rest zero. */
 struct vp_path {

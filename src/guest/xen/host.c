@@ -356,7 +356,7 @@ static void resolve(void *context, const struct vp_moment *moment, struct vp_sam
     out->depth = host->guest->frames.count;
     if (!domain && (state->flags & VP_VCPU_HALTED)) {
         out->mode = VP_MODE_IDLE;
-        out->task = (struct vp_task){0, 0, "[idle]", "[idle]", ""};
+        out->task = vp_standstill_task(VP_MODE_IDLE);
         out->end = VP_END_COMPLETE;
     }
 }

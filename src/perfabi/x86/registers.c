@@ -56,3 +56,22 @@ void vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mas
     if (ours && (mask & SP_AND_IP) == SP_AND_IP && out->known)
         out->abi = abi == PERF_SAMPLE_REGS_ABI_64 ? VP_ABI_X86_64 : VP_ABI_I386;
 }
+
+bool vp_parse_saved_registers(const uint8_t *bytes, size_t length, struct vp_registers *out)
+{
+    enum { WIDE_BYTES = 21 * 8, NARROW_BYTES = 17 * 4, WIDE_CS = 17, USER_CS_32 = 0x23 };
+    /* For each register in perf's order, its word among those that are saved. */
+    static const uint8_t in_wide[] = {10, 5, 11, 12, 13, 14, 4, 19, 16, 9, 8, 7, 6, 3, 2, 1, 0};
+    static const uint8_t in_narrow[] = {6, 0, 1, 2, 3, 4, 5, 15, 12};
+    bool wide = length >= WIDE_BYTES;
+    if (!wide && length != NARROW_BYTES)
+        return false;
+    bool runs_wide = wide && (uint16_t)vp_load(bytes + WIDE_CS * sizeof(uint64_t), 2) != USER_CS_32;
+    *out = (struct vp_registers){.abi = runs_wide ? VP_ABI_X86_64 : VP_ABI_I386};
+    for (size_t i = 0; i < (runs_wide ? sizeof in_wide : sizeof in_narrow); i++)
+        vp_register_set(
+            out, (runs_wide ? x86_64_numbers : i386_numbers)[i],
+            vp_load(bytes + (wide ? in_wide[i] * sizeof(uint64_t) : in_narrow[i] * sizeof(uint32_t)),
+                    runs_wide ? 8 : 4));
+    return true;
+}

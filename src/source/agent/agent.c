@@ -320,6 +320,10 @@ static void work(const struct vp_guest_spec *spec, struct vp_relay_link link)
 
 static struct vp_source *open_guest(const struct vp_guest_spec *spec, uint32_t machine, struct vp_err *err)
 {
+    if (spec->waits == VP_WAITS_LISTED)
+        return vp_fail_null(err, VP_E_USAGE,
+                            "give the guest by its hypervisor, or run virtprof stacks -p in it",
+                            "an agent cannot list its guest's tasks");
     return vp_relay_open(spec, work, machine, err);
 }
 

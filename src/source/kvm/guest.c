@@ -56,7 +56,7 @@ static void on_reader_event(void *context, const struct vp_event *event)
     struct vp_event own = *event;
     if (event->kind == VP_EVENT_MACHINE)
         own.description.name = guest->source.name;
-    if (event->kind == VP_EVENT_SAMPLE)
+    if (event->kind == VP_EVENT_SAMPLE && event->sample->wait.kind == VP_WAIT_NONE)
         vp_kvm_intake_take(&guest->intake, *event->sample);
     else
         vp_emit(guest->sink, &own);
@@ -176,9 +176,9 @@ static void account(struct guest *guest)
     const struct vp_routed_counter *first = &main_counter(guest)->facts;
     bool in_time = first->is_clock || main_counter(guest)->replaced;
     double speed = in_time ? 1 : vp_kvm_threads_speed(&guest->threads, first->per_nanosecond);
-    if (first->interval && first->side == VP_BOTH_SIDES)
+    if (first->interval && first->side == VP_BOTH_SIDES && guest->orders.spec.waits != VP_WAITS_LISTED)
         vp_kvm_threads_account(&guest->threads, first->interval, (uint64_t)((double)first->interval * speed),
-                               guest->orders.spec.stack_bytes > 0, guest->sink);
+                               guest->orders.spec.stack_bytes > 0, guest->stopped, guest->sink);
 }
 
 static void emit_lost(const struct guest *guest, uint64_t count, enum vp_loss cause)
@@ -247,6 +247,8 @@ static void say_what_is_missing(struct guest *guest)
 {
     const struct vp_err *why = &guest->host->why_not;
     uint32_t machine = guest->source.machine;
+    if (guest->orders.spec.waits == VP_WAITS_LISTED)
+        return;
     if (!handles_of(guest))
         vp_emit_notef(guest->sink, machine, why->remedy, "%sits exits are not counted, since %s",
                       guest->orders.may_stop
@@ -349,9 +351,9 @@ static void stop(struct vp_source *source, const struct vp_sink *sink)
 {
     (void)sink;
     struct guest *guest = (struct guest *)source;
+    guest->stopped = true;
     account(guest);
     collect(guest);
-    guest->stopped = true;
     guest->relay->ops->stop(guest->relay, &guest->from_reader);
 }
 
@@ -399,9 +401,10 @@ struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const stru
                    .handles = host->programs.handles},
         .from_reader = {on_reader_event, guest},
         .from_host = {on_host_sample, guest},
-        .threads = {.pid = vmm->pid, .machine = machine},
+        .threads = {.pid = vmm->pid, .machine = machine, .neighbours = &host->neighbours},
         .claimed = true,
     };
+    host->neighbours.namer = spec->namer;
     snprintf(guest->source.name, sizeof guest->source.name, "%s", spec->name ? spec->name : vmm->name);
     /* Without BPF a hold gives the task too, so it is wanted even without stacks. */
     guest->orders.may_stop =

@@ -70,6 +70,7 @@ static void free_host(struct vp_router *router)
 {
     struct vp_kvm_host *host = (struct vp_kvm_host *)router;
     vp_kvm_programs_free(&host->programs);
+    vp_host_neighbours_free(&host->neighbours);
     vp_vec_free(&host->counters);
     vp_map_free(&host->owners);
     vp_map_free(&host->served);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/map.h"
+#include "relay/neighbours.h"
 #include "source/kvm/programs.h"
 #include "stream/router.h"
 
@@ -21,6 +22,7 @@ struct vp_kvm_host {
     struct vp_map served;    /* from any other pid to that of the VMM that it works for, plus one */
     struct vp_map strangers; /* the pids that have run a guest without a source, and were looked for */
     uint64_t forget_at;      /* both, since a pid may be given to another process */
+    struct vp_host_neighbours neighbours;
 };
 
 /* NULL unless KVM is loaded. */

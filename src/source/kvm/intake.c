@@ -64,6 +64,10 @@ void vp_kvm_intake_take(struct vp_kvm_intake *intake, struct vp_sample sample)
         take_held(intake, &sample, value);
         return;
     }
+    if (purpose == VP_KVM_ASLEEP) {
+        vp_kvm_threads_see_sleep(intake->threads, (uint32_t)value, &sample);
+        return;
+    }
     intake->read_until = VP_MAX(intake->read_until, VP_MIN(sample.time, vp_now()));
     if (purpose == VP_KVM_CAUSE) {
         take_cause(intake, &sample, detail, tag);

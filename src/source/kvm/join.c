@@ -38,12 +38,9 @@ static void drop(struct vp_kvm_join *join, struct vp_kvm_half *half)
 
 static void add_marker(struct vp_kvm_join *join, const char *name)
 {
-    if (!join->image.path)
-        join->image = vp_image_new("[kvm]", VP_IMAGE_GENERATED);
-    vp_vec_push(&join->frames, (struct vp_frame){.image = &join->image,
-                                                 .symbol = name,
-                                                 .machine = join->host_machine,
-                                                 .mode = VP_MODE_HOST});
+    struct vp_frame marker = vp_mark(&join->image, "[kvm]", name, join->host_machine);
+    marker.mode = VP_MODE_HOST;
+    vp_vec_push(&join->frames, marker);
 }
 
 /* The work's `cpu` is the vCPU. `cause` may be NULL. */
@@ -64,10 +61,13 @@ static void emit(struct vp_kvm_join *join, const struct vp_sample *work, const s
         .end = work->end,
         .data_address = work->data_address,
         .repeats = work->repeats,
+        .wait = work->wait,
         .task = cause ? cause->sample->task
                       : (struct vp_task){VP_NO_TASK, VP_NO_TASK, "[host]", on_vcpu ? vcpu : work->task.thread,
                                          ""},
     };
+    /* A VMM's threads sleep whenever its guest has no work for them. */
+    out.wait.kind = out.wait.kind == VP_WAIT_SLEEP ? VP_WAIT_IDLE : out.wait.kind;
     join->frames.count = 0;
     if (work->frames[0].unnamed == VP_UNNAMED_IN_GUEST) {
         /* It came with interrupts off, just after the exit, and perf gives no stack for that. */

@@ -83,6 +83,16 @@ static void discover(vp_found_guests *found)
     }
 }
 
+static bool name_of_process(uint32_t pid, char name[static 64])
+{
+    struct vp_vmm vmm = {.pid = pid};
+    if (!vp_vmm_is_qemu(pid) && !(vp_kvm_is_loaded() && vp_vmm_count(&vmm) && vmm.vcpus > 0))
+        return false;
+    vp_vmm_find_name(&vmm);
+    memcpy(name, vmm.name, sizeof vmm.name);
+    return true;
+}
+
 const struct vp_guest_kind vp_kvm_kind = {
     .name = "kvm",
     .sampling = VP_SAMPLED_ON_HOST_EVENTS,
@@ -92,6 +102,7 @@ const struct vp_guest_kind vp_kvm_kind = {
     .identify = identify,
     .discover = discover,
     .process_of = process_by_pid,
+    .name_of_process = name_of_process,
     .new_router = vp_kvm_host_new,
 };
 

@@ -18,6 +18,7 @@ enum vp_kvm_purpose {
     VP_KVM_CAUSE,     /* of the host's work. Detail: the counter; value: see vp_kvm_cause */
     VP_KVM_EXIT_SITE, /* detail: the reason; value: how many exits it stands for */
     VP_KVM_HELD,      /* value: vp_kvm_region of its address, above the thread */
+    VP_KVM_ASLEEP,    /* see sleeps.h. Value: the thread */
 };
 enum { VP_KVM_VALUE_BITS = 48, VP_KVM_DETAIL_BITS = 8, VP_KVM_PURPOSE_MASK = 15 };
 #define VP_KVM_VALUE_MASK ((UINT64_C(1) << VP_KVM_VALUE_BITS) - 1)

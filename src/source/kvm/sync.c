@@ -82,6 +82,18 @@ bool vp_kvm_sync_read(const struct vp_kvm_sync *sync, int memory_fd, uint32_t id
            out->kvm_valid_regs == vp_kvm_synced_fields;
 }
 
+uint32_t vp_kvm_exit_to_vmm(struct vp_kvm_sync *sync, int memory_fd, uint32_t id)
+{
+    uint32_t reason;
+    if (!address_of(sync, id))
+        find_pages(sync);
+    uint64_t address = address_of(sync, id);
+    return address && vp_read_at(memory_fd, address + offsetof(struct kvm_run, exit_reason), &reason,
+                                 sizeof reason)
+               ? reason
+               : KVM_EXIT_UNKNOWN;
+}
+
 void vp_kvm_sync_put_back(uint32_t pid)
 {
     struct vp_kvm_sync sync = {.pid = pid};

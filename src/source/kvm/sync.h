@@ -24,5 +24,7 @@ enum vp_kvm_sync_result { VP_SYNC_ASKED, VP_SYNC_USED_BY_VMM, VP_SYNC_FAILED };
 enum vp_kvm_sync_result vp_kvm_sync_ask(struct vp_kvm_sync *sync, int memory_fd, uint32_t id);
 /* False unless it has been asked for. */
 bool vp_kvm_sync_read(const struct vp_kvm_sync *sync, int memory_fd, uint32_t id, struct kvm_run *out);
+/* Why KVM last returned to the VMM, as a KVM_EXIT_ number; KVM_EXIT_UNKNOWN if that cannot be read. */
+uint32_t vp_kvm_exit_to_vmm(struct vp_kvm_sync *sync, int memory_fd, uint32_t id);
 /* Takes back every such request in that process. */
 void vp_kvm_sync_put_back(uint32_t pid);

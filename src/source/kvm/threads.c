@@ -4,6 +4,8 @@
 #include "base/file.h"
 #include "source/kvm/vmm.h"
 
+#define PATIENCE_WITH_LOOKS (600 * VP_MILLISECOND)
+
 struct vp_kvm_thread *vp_kvm_thread_find(const struct vp_kvm_threads *threads, uint32_t tid)
 {
     VP_EACH (thread, &threads->all)
@@ -91,42 +93,89 @@ double vp_kvm_threads_speed(const struct vp_kvm_threads *threads, double nominal
     return (threads->settled_weight + nominal * nominal_time) / (threads->settled_ran + nominal_time);
 }
 
-/* They are spread evenly from `since` to the sample's own time. */
-static void emit_samples(struct vp_sample sample, struct vp_image *image, int64_t *backlog, uint64_t interval,
-                         uint64_t since, const struct vp_sink *sink)
+void vp_kvm_threads_see_sleep(struct vp_kvm_threads *threads, uint32_t tid, const struct vp_sample *sample)
 {
-    if (!image->path)
-        *image = vp_image_new(sample.task.thread, VP_IMAGE_GENERATED);
-    sample.frames = &(struct vp_frame){
-        .image = image, .symbol = image->path, .machine = sample.machine, .mode = sample.mode};
-    sample.depth = 1;
-    uint64_t count = *backlog > 0 ? (uint64_t)*backlog / interval : 0, span = sample.time - since;
-    *backlog -= (int64_t)(count * interval);
+    struct vp_kvm_thread *thread = vp_kvm_thread_find(threads, tid);
+    if (!thread || !vp_mode_stands_still(sample->mode))
+        return;
+    struct vp_standstill *sleep = &thread->sleeps[thread->looks++ % VP_KVM_SLEEPS_KEPT];
+    const char *cause =
+        sample->mode == VP_MODE_HOST_BLOCKED && sample->depth > 1 ? sample->frames[1].symbol : NULL;
+    sleep->mode = sample->mode;
+    snprintf(sleep->cause, sizeof sleep->cause, "%s", cause ? cause : "");
+}
+
+/* The looks since the last account take turns. If there were none, those before them do. */
+static struct vp_standstill next_sleep(struct vp_kvm_thread *thread)
+{
+    if (thread->looks > thread->looks_used)
+        thread->batch = VP_MIN(thread->looks - thread->looks_used, (uint64_t)VP_KVM_SLEEPS_KEPT);
+    thread->looks_used = thread->looks;
+    return thread->batch
+               ? thread->sleeps[(thread->looks - 1 - thread->turn++ % thread->batch) % VP_KVM_SLEEPS_KEPT]
+               : (struct vp_standstill){.mode = VP_MODE_IDLE};
+}
+
+struct spread {
+    struct vp_sample sample; /* its time is the end */
+    uint64_t since, interval;
+    const struct vp_sink *sink;
+};
+
+static void emit_samples(struct vp_kvm_threads *threads, struct vp_kvm_thread *thread, struct spread spread,
+                         bool asleep)
+{
+    struct vp_sample sample = spread.sample;
+    int64_t *backlog = asleep ? &thread->idle : &thread->steal;
+    uint64_t count = *backlog > 0 ? (uint64_t)*backlog / spread.interval : 0,
+             span = sample.time - spread.since;
+    struct vp_proc_status status;
+    bool explains =
+        !asleep && count > 0 && threads->neighbours && vp_proc_status(threads->pid, thread->tid, &status);
+    *backlog -= (int64_t)(count * spread.interval);
     for (uint64_t i = 0; i < count; i++) {
-        sample.time = since + span / count * i;
-        vp_emit_sample(sink, &sample);
+        struct vp_standstill why = asleep     ? next_sleep(thread)
+                                   : explains ? vp_explain_wait(&threads->quotas, threads->neighbours,
+                                                                thread->tid, status.cpu, spread.interval)
+                                              : (struct vp_standstill){.mode = VP_MODE_STEAL};
+        threads->frames.count = 0;
+        vp_standstill_push_marks(&threads->frames, sample.machine, why.mode, why.cause);
+        sample.time = spread.since + span / count * i;
+        sample.mode = why.mode;
+        sample.task = vp_standstill_task(why.mode);
+        sample.frames = threads->frames.at;
+        sample.depth = threads->frames.count;
+        vp_emit_sample(spread.sink, &sample);
     }
 }
 
 void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, uint64_t weight, bool stacks,
-                            const struct vp_sink *sink)
+                            bool last, const struct vp_sink *sink)
 {
+    threads->quotas.pid = threads->pid;
     VP_EACH (thread, &threads->all) {
         uint64_t since = thread->read_at;
+        if (!since && threads->neighbours) {
+            vp_quotas_meet(&threads->quotas, thread->tid);
+            vp_host_neighbours_start(threads->neighbours);
+        }
         if (!read_times(threads, thread) || !since)
             continue;
-        struct vp_sample sample = {.time = thread->read_at,
-                                   .weight = weight,
-                                   .machine = threads->machine,
-                                   .cpu = thread->vcpu,
-                                   .event = threads->event,
-                                   .mode = VP_MODE_IDLE,
-                                   .end = stacks ? VP_END_COMPLETE : VP_END_NOT_RECORDED,
-                                   .task = {0, 0, "[idle]", "[idle]", ""}};
-        emit_samples(sample, &threads->idle, &thread->idle, interval, since, sink);
-        sample.mode = VP_MODE_STEAL;
-        sample.task = (struct vp_task){VP_NO_TASK, VP_NO_TASK, "[steal]", "[steal]", ""};
-        emit_samples(sample, &threads->steal, &thread->steal, interval, since, sink);
+        struct spread spread = {{.time = thread->read_at,
+                                 .weight = weight,
+                                 .machine = threads->machine,
+                                 .cpu = thread->vcpu,
+                                 .event = threads->event,
+                                 .end = stacks ? VP_END_COMPLETE : VP_END_NOT_RECORDED},
+                                since,
+                                interval,
+                                sink};
+        emit_samples(threads, thread, spread, false);
+        spread.since = thread->idle_since = thread->idle_since ? thread->idle_since : since;
+        if (thread->looks == 0 && !last && thread->read_at - spread.since < PATIENCE_WITH_LOOKS)
+            continue;
+        emit_samples(threads, thread, spread, true);
+        thread->idle_since = 0;
     }
     threads->accounted = vp_now();
 }
@@ -136,4 +185,6 @@ void vp_kvm_threads_free(struct vp_kvm_threads *threads)
     VP_EACH (thread, &threads->all)
         vp_kvm_exit_watch_close(&thread->interrupts);
     vp_vec_free(&threads->all);
+    vp_vec_free(&threads->frames);
+    vp_quotas_free(&threads->quotas);
 }

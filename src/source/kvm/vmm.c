@@ -49,7 +49,7 @@ void vp_vmm_read_arguments(struct vp_vmm *vmm, const char *arguments, size_t len
     }
 }
 
-static void find_name(struct vp_vmm *vmm)
+void vp_vmm_find_name(struct vp_vmm *vmm)
 {
     VP_CLOSED int fd = vp_openf(O_RDONLY, "/proc/%u/cmdline", vmm->pid);
     VP_SCOPED(vp_buffer_free) struct vp_buffer line = {0};
@@ -149,7 +149,7 @@ bool vp_vmm_read(uint32_t pid, struct vp_vmm *out, struct vp_err *err)
         return vp_fail(err, VP_E_GONE,
                        "see virtprof guests; an emulated guest is recorded with qemu:QMP_SOCKET",
                        "process %u runs no KVM guest", pid);
-    find_name(out);
+    vp_vmm_find_name(out);
     return true;
 }
 
@@ -183,7 +183,7 @@ void vp_vmm_find_all(vp_vmms *out)
         if (vp_vmm_count(&vmm) && vmm.machines + vmm.vcpus > 0)
             candidates.at[kept++] = *pid;
         if (vmm.vcpus > 0) {
-            find_name(&vmm);
+            vp_vmm_find_name(&vmm);
             vp_vec_push(out, vmm);
         }
     }

@@ -26,6 +26,8 @@ void vp_vmm_find_all(vp_vmms *out);
 /* Sets the name, uuid and of_libvirt from arguments that each end in a NUL; the name is "" if none is given.
  */
 void vp_vmm_read_arguments(struct vp_vmm *vmm, const char *arguments, size_t length);
+/* The same from the command line of its `pid`; the name is never "". */
+void vp_vmm_find_name(struct vp_vmm *vmm);
 /* Is that the name of a vCPU's descriptor or mapping? */
 bool vp_vmm_is_vcpu_file(const char *name, uint32_t *id);
 /* By the code that it runs, since a loader may have started it. */

@@ -9,6 +9,7 @@
 #include "base/remedy.h"
 #include "base/text.h"
 #include "source/kvm/roots.h"
+#include "source/kvm/sleeps.h"
 #include "source/kvm/stops.h"
 #include "unwind/arch.h"
 
@@ -24,6 +25,7 @@ struct worker {
     bool needs_root; /* the snapshots have none of their own */
     struct vp_kvm_roots roots;
     struct vp_kvm_stops stops;
+    struct vp_kvm_sleeps sleeps;
     uint32_t programs; /* the highest number of a vCPU that has one, plus one */
     struct vp_snapshot amended;
 };
@@ -110,6 +112,7 @@ static bool update(struct vp_hv *hv, struct vp_err *err)
     if (worker->needs_root)
         vp_kvm_roots_search(&worker->roots, worker->surveyed ? LATER_SEARCH : FIRST_SEARCH);
     vp_kvm_stops_update(&worker->stops, &worker->survey);
+    vp_kvm_sleeps_update(&worker->sleeps, &worker->survey);
     worker->surveyed = vp_now();
     return true;
 }
@@ -151,6 +154,36 @@ static enum vp_hv_result hold(struct vp_hv *hv, uint32_t vcpu, const struct vp_c
     /* Without BPF, the guest's RAM is known only once its kernel is. */
     return orders->has_programs || worker->roots.root ? vp_kvm_stops_hold(&worker->stops, vcpu, program, out)
                                                       : VP_HV_ABSENT;
+}
+
+/* For a list of tasks. While its thread sleeps, a vCPU has the registers of its last exit. */
+static bool copy_asleep(struct worker *worker, uint32_t number, const struct vp_capture_program *program,
+                        struct vp_snapshot *out)
+{
+    uint32_t pid = orders->vmm.pid, tid = vp_kvm_sleeping_thread(&worker->sleeps, number);
+    struct vp_schedstat before, after;
+    if (!tid || !orders->has_programs || !vp_proc_schedstat(pid, tid, &before) ||
+        !vp_kvm_sleeping_thread(&worker->sleeps, number) || !survey(worker))
+        return false;
+    VP_EACH (vcpu, &worker->survey.vcpus) {
+        if (vcpu->state.vcpu != number)
+            continue;
+        out->state = vcpu->state;
+        out->state.flags |= VP_VCPU_HELD;
+        out->state.weight = vp_kvm_tag(VP_KVM_ASLEEP, 0, 0);
+        supply_root(worker, &out->state);
+        vp_hv_capture(&worker->hv, program, out);
+        return vp_proc_schedstat(pid, tid, &after) && after.arrivals == before.arrivals;
+    }
+    return false;
+}
+
+static bool look(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
+                 struct vp_snapshot *out)
+{
+    struct worker *worker = (struct worker *)hv;
+    return orders->spec.waits == VP_WAITS_LISTED ? copy_asleep(worker, vcpu, program, out)
+                                                 : vp_kvm_sleeps_look(&worker->sleeps, vcpu, program, out);
 }
 
 static void set_program(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program)
@@ -205,6 +238,7 @@ static void detach(struct vp_hv *hv)
     if (orders->has_programs)
         vp_bpf_remove(orders->handles.memories, &orders->vmm.pid);
     vp_kvm_stops_end(&worker->stops);
+    vp_kvm_sleeps_free(&worker->sleeps);
     vp_kvm_survey_free(&worker->survey);
     vp_vec_free(&worker->roots.mappings);
     vp_fd_drop(&worker->roots.pagemap);
@@ -226,6 +260,7 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
     if (worker->roots.guesses_layout)
         vp_kvm_ram_mappings(orders->vmm.pid, &worker->roots.mappings);
     worker->stops = (struct vp_kvm_stops){.orders = orders, .hv = &worker->hv, .sync.pid = orders->vmm.pid};
+    worker->sleeps = (struct vp_kvm_sleeps){.orders = orders, .hv = &worker->hv};
     worker->hv = (struct vp_hv){.listener = *listener,
                                 .method = "",
                                 .running = true,
@@ -248,4 +283,5 @@ const struct vp_hv_ops vp_kvm_ops = {.attach = attach,
                                      .next = next,
                                      .set_program = set_program,
                                      .set_process_program = set_process_program,
-                                     .hold = hold};
+                                     .hold = hold,
+                                     .look = look};

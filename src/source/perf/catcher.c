@@ -13,6 +13,7 @@
 #include "base/buffer.h"
 #include "base/cpu.h"
 #include "base/file.h"
+#include "base/thread.h"
 #include "capture/process_programs.h"
 #include "capture/ranges.h"
 #include "perfabi/records.h"
@@ -169,15 +170,7 @@ static struct cpu *start_thread(struct vp_catcher *catcher, const struct vp_ring
 {
     struct cpu *cpu = vp_new(struct cpu);
     *cpu = (struct cpu){catcher, {ring->control, ring->data, ring->size, .cpu = ring->cpu}, .tid = 0};
-    sigset_t all, before;
-    pthread_attr_t attributes;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK);
-    bool started = pthread_create(&cpu->thread, &attributes, run, cpu) == 0;
-    pthread_attr_destroy(&attributes);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    bool started = vp_thread_start(&cpu->thread, THREAD_STACK, run, cpu);
     while (started && !__atomic_load_n(&cpu->tid, __ATOMIC_ACQUIRE))
         pause_briefly();
     if (!started)

@@ -2,6 +2,7 @@
 
 #include "base/proc.h"
 #include "stream/held.h"
+#include "stream/wait.h"
 
 struct thread {
     struct vp_sample *away; /* since its `time`; NULL while it runs */
@@ -63,12 +64,10 @@ static void emit_until(struct vp_off_cpu *off, struct thread *thread, uint64_t t
     sample.repeats = thread->carried / off->interval - 1;
     sample.weight = off->interval;
     thread->carried %= off->interval;
-    if (!off->image.path)
-        off->image = vp_image_new("[off-cpu]", VP_IMAGE_GENERATED);
+    sample.wait.state = thread->preempted ? 'R' : 0;
+    sample.wait.kind = vp_wait_kind_of((char)sample.wait.state, sample.frames, sample.depth);
     off->frames.count = 0;
-    vp_vec_push(&off->frames, (struct vp_frame){.image = &off->image,
-                                                .symbol = thread->preempted ? "[runnable]" : "[blocked]",
-                                                .machine = sample.machine});
+    vp_wait_push_marks(&off->frames, sample.machine, thread->preempted, "");
     for (size_t i = 0; sample.end != VP_END_NOT_RECORDED && i < sample.depth; i++)
         vp_vec_push(&off->frames, sample.frames[i]);
     sample.frames = off->frames.at;

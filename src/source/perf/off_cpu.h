@@ -13,8 +13,7 @@ struct vp_off_cpu {
     struct vp_map threads;
     struct vp_sink holder;
     const struct vp_sink *owner; /* of the sample that is being named */
-    struct vp_image image;
-    VP_VEC(struct vp_frame) frames;
+    vp_frames frames;
 };
 
 /* Sends the raw sample to be named, and holds it. */

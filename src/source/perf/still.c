@@ -5,6 +5,7 @@
 
 #include "base/cursor.h"
 #include "base/file.h"
+#include "base/proc.h"
 #include "capture/evaluate.h"
 #include "unwind/arch.h"
 
@@ -133,19 +134,6 @@ static bool has_same_stack(struct capturer *capturer, const struct vp_raw_sample
     return count > 0;
 }
 
-/* The CPU that it ran on last, or -1. */
-static long last_cpu(const struct thread *thread)
-{
-    enum { CPU_FIELD = 39 };
-    char text[1024];
-    ssize_t length = pread(thread->status, text, sizeof text - 1, 0);
-    text[VP_MAX(length, 0)] = 0;
-    const char *at = strrchr(text, ')');
-    for (int field = 2; at && field < CPU_FIELD; field++)
-        at = strchr(at + 1, ' ');
-    return at ? strtol(at, NULL, 10) : -1;
-}
-
 const struct vp_snapshot *vp_still_capture(struct vp_still *still, const struct vp_event *sample,
                                            const struct vp_process_program *program)
 {
@@ -170,8 +158,10 @@ const struct vp_snapshot *vp_still_capture(struct vp_still *still, const struct 
     inputs[VP_IN_FP] = registers->value[arch->fp];
     vp_snapshot_clear(&capturer->snapshot);
     vp_evaluate_process(&still->evaluator, capturer, program);
-    long cpu = last_cpu(thread);
-    if (cpu < 0)
+    struct vp_proc_status status;
+    if (!vp_proc_status_from(thread->status, &status)) {
         forget(thread);
-    return cpu == (long)sample->raw.cpu ? &capturer->snapshot : NULL;
+        return NULL;
+    }
+    return sample->raw.cpu == VP_NO_CPU || status.cpu == sample->raw.cpu ? &capturer->snapshot : NULL;
 }

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "base/cursor.h"
 #include "relay/hypervisor.h"
 
 /* Addresses in QEMU. `registers` is the lowest, and 0 until they are found. */
@@ -28,6 +29,10 @@ struct vp_qemu_cpu_ops {
     bool (*find)(const struct vp_emulator_access *access, struct vp_emulated_cpu *out);
     bool (*read)(const struct vp_guest_memory *process, const struct vp_emulated_cpu *where,
                  struct vp_vcpu_state *out);
+    /* Reads a CPU's note in a dump whose ELF header has that machine. False if it is of another kind. */
+    bool (*parse_note)(unsigned machine, struct vp_cursor note, struct vp_vcpu_state *out);
 };
 
 extern const struct vp_qemu_cpu_ops vp_qemu_x86;
+/* It ends with NULL. */
+extern const struct vp_qemu_cpu_ops *const vp_qemu_cpus[];

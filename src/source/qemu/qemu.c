@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -13,6 +14,7 @@
 #include "base/socket.h"
 #include "relay/hold.h"
 #include "relay/probe.h"
+#include "relay/vcpu_thread.h"
 #include "source/qemu/block.h"
 #include "source/qemu/cpu.h"
 #include "source/qemu/monitor.h"
@@ -23,7 +25,9 @@
 #define FIRST_RETRY (100 * VP_MILLISECOND)
 #define LAST_RETRY (4 * VP_SECOND)
 
-static const struct vp_qemu_cpu_ops *const cpus[] = {&vp_qemu_x86};
+#define MOST_UNSAMPLED_WAIT ((int64_t)(300 * VP_MILLISECOND))
+
+const struct vp_qemu_cpu_ops *const vp_qemu_cpus[] = {&vp_qemu_x86, NULL};
 
 struct vcpu {
     int index;    /* QEMU's; -1 for a gap */
@@ -31,6 +35,9 @@ struct vcpu {
     struct vp_emulated_cpu where;
     struct vp_stillness still;
     uint64_t retry_at, retry_interval;
+    int status;             /* its thread's stat file; -1 until it is needed */
+    uint64_t waited;        /* on run queues, as far as that has gone into: */
+    int64_t unsampled_wait; /* what no sample has stood for yet */
 };
 
 struct qemu {
@@ -39,7 +46,9 @@ struct qemu {
     const struct vp_qemu_cpu_ops *cpu;
     struct vp_guest_memory process;
     struct vp_holder holder;
-    bool emulated, can_hold, encrypted;
+    struct vp_quotas quotas;
+    struct vp_host_neighbours neighbours;
+    bool emulated, can_hold, encrypted, lists_tasks;
     bool status_stale, devices_stale, was_reset;
     VP_VEC(struct vcpu) vcpus;
     struct vcpu *asked;
@@ -95,21 +104,29 @@ static void map_ram(struct qemu *qemu)
     }
 }
 
+static void forget_vcpus(struct qemu *qemu)
+{
+    VP_EACH (vcpu, &qemu->vcpus)
+        vp_fd_drop(&vcpu->status);
+    qemu->vcpus.count = 0;
+}
+
 static bool list_vcpus(struct qemu *qemu)
 {
     VP_JSON list = vp_qmp_call(&qemu->qmp, "query-cpus-fast", NULL);
     if (json_array_size(list) == 0)
         return false;
-    qemu->vcpus.count = 0;
+    forget_vcpus(qemu);
     for (size_t i = 0; i < json_array_size(list); i++) {
         json_int_t index = json_integer_value(json_object_get(json_array_get(list, i), "cpu-index"));
         json_int_t thread = json_integer_value(json_object_get(json_array_get(list, i), "thread-id"));
         if (index < 0 || index >= VP_MAX_VCPUS)
             continue;
         while (qemu->vcpus.count <= (size_t)index)
-            vp_vec_push(&qemu->vcpus, (struct vcpu){.index = -1});
+            vp_vec_push(&qemu->vcpus, (struct vcpu){.index = -1, .status = -1});
         qemu->vcpus.at[index] = (struct vcpu){
             .index = (int)index,
+            .status = -1,
             .thread = (pid_t)vp_proc_thread_by_inner_id((uint32_t)qemu->qmp.peer, (uint32_t)thread)};
     }
     qemu->hv.vcpus = (uint32_t)qemu->vcpus.count;
@@ -202,21 +219,61 @@ static bool copy_unheld(struct qemu *qemu, const struct vcpu *vcpu, const struct
            vp_still_end(&vcpu->still, qemu->qmp.peer, vcpu->thread);
 }
 
+/* Its state is 0 if that cannot be read. */
+static struct vp_proc_status status_of(struct qemu *qemu, struct vcpu *vcpu)
+{
+    struct vp_proc_status status;
+    if (vcpu->status < 0)
+        vcpu->status = vp_openf(O_RDONLY, "/proc/%d/task/%d/stat", qemu->qmp.peer, vcpu->thread);
+    return vp_proc_status_from(vcpu->status, &status) ? status : (struct vp_proc_status){0};
+}
+
+static void note_wait(struct vcpu *vcpu)
+{
+    if (vcpu->waited && vcpu->still.waited > vcpu->waited)
+        vcpu->unsampled_wait += (int64_t)(vcpu->still.waited - vcpu->waited);
+    vcpu->unsampled_wait = VP_MAX(VP_MIN(vcpu->unsampled_wait, MOST_UNSAMPLED_WAIT), -MOST_UNSAMPLED_WAIT);
+    vcpu->waited = vcpu->still.waited;
+}
+
+/* A thread that waits for our own CPU may do so only because we have come to look. The scheduler's account of
+ * its waits then tells how many such samples are steal. */
+static void explain_standstill(struct qemu *qemu, struct vcpu *vcpu, enum vp_thread_place place, bool halted)
+{
+    if (place == VP_THREAD_ASLEEP && !halted && qemu->hv.running)
+        qemu->hv.standstill = vp_explain_sleep((uint32_t)qemu->qmp.peer, (uint32_t)vcpu->thread);
+    if (place != VP_THREAD_QUEUED)
+        return;
+    uint32_t cpu = status_of(qemu, vcpu).cpu;
+    if (cpu == (uint32_t)sched_getcpu() && vcpu->unsampled_wait < (int64_t)qemu->hv.period / 2)
+        return;
+    vcpu->unsampled_wait -= (int64_t)qemu->hv.period;
+    qemu->hv.standstill =
+        vp_explain_wait(&qemu->quotas, &qemu->neighbours, (uint32_t)vcpu->thread, cpu, qemu->hv.period);
+}
+
 static enum vp_hv_result snapshot_held(struct qemu *qemu, struct vcpu *vcpu,
                                        const struct vp_capture_program *program, struct vp_snapshot *out)
 {
     if (!read_state(qemu, vcpu, &out->state))
         return VP_HV_FAILED;
-    if (!(out->state.flags & VP_VCPU_NESTED) && vp_capture_is_halted(&qemu->hv.memory, &out->state)) {
+    /* A list of tasks wants the stack of a vCPU that has halted for good, too. */
+    bool halted = !qemu->lists_tasks && !(out->state.flags & VP_VCPU_NESTED) &&
+                  vp_capture_is_halted(&qemu->hv.memory, &out->state);
+    if (halted) {
         out->state.flags |= VP_VCPU_HALTED;
         vp_hv_capture(&qemu->hv, program, out);
-        return VP_HV_TAKEN;
+        if (status_of(qemu, vcpu).state != 'R')
+            return VP_HV_TAKEN;
     }
     enum vp_thread_place place = vp_still_begin(&vcpu->still, qemu->qmp.peer, vcpu->thread);
-    if (place == VP_THREAD_STOPPED)
+    note_wait(vcpu);
+    if (place == VP_THREAD_STOPPED && !qemu->lists_tasks)
         return VP_HV_ABSENT;
-    if (place == VP_THREAD_OFF_CPU && copy_unheld(qemu, vcpu, program, out))
+    if (halted || (place != VP_THREAD_MAY_RUN && copy_unheld(qemu, vcpu, program, out))) {
+        explain_standstill(qemu, vcpu, place, out->state.flags & VP_VCPU_HALTED);
         return VP_HV_TAKEN;
+    }
     if (!qemu->hv.may_hold)
         return VP_HV_OVER_BUDGET;
     enum vp_hold hold = vp_hold_begin(&qemu->holder, qemu->qmp.peer, vcpu->thread);
@@ -245,7 +302,7 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
     VP_FREED char *text = show_registers(qemu);
     if (!text || !qemu->cpu->parse(text, &out->state))
         return qemu->qmp.closed ? VP_HV_ABSENT : VP_HV_FAILED;
-    out->state.flags |= flags_of_machine(qemu);
+    out->state.flags |= flags_of_machine(qemu) | (hv->running ? 0 : VP_VCPU_HELD);
     vp_hv_capture(hv, program, out);
     return VP_HV_TAKEN;
 }
@@ -286,7 +343,10 @@ static void detach(struct vp_hv *hv)
     struct qemu *qemu = (struct qemu *)hv;
     vp_qmp_close(&qemu->qmp);
     vp_fd_drop(&hv->memory_fd);
+    forget_vcpus(qemu);
     vp_vec_free(&qemu->vcpus);
+    vp_quotas_free(&qemu->quotas);
+    vp_host_neighbours_free(&qemu->neighbours);
     free(qemu);
 }
 
@@ -304,8 +364,8 @@ static bool inspect(struct qemu *qemu, const struct vp_guest_spec *spec, struct 
                        "the monitor at %s stops a vCPU to show its registers", socket);
     qemu->asked = &qemu->vcpus.at[qemu->vcpus.count - 1];
     VP_FREED char *registers = show_registers(qemu);
-    for (size_t i = 0; registers && !qemu->cpu && i < VP_COUNT(cpus); i++)
-        qemu->cpu = cpus[i]->parse(registers, &(struct vp_vcpu_state){0}) ? cpus[i] : NULL;
+    for (const struct vp_qemu_cpu_ops *const *cpu = vp_qemu_cpus; registers && !qemu->cpu && *cpu; cpu++)
+        qemu->cpu = (*cpu)->parse(registers, &(struct vp_vcpu_state){0}) ? *cpu : NULL;
     if (!qemu->cpu)
         return vp_fail(err, VP_E_UNSUPPORTED, "only x86 guests can be sampled from outside",
                        "%s shows no x86 registers", socket);
@@ -314,6 +374,12 @@ static bool inspect(struct qemu *qemu, const struct vp_guest_spec *spec, struct 
     snprintf(qemu->hv.name, sizeof qemu->hv.name, "%s", text ? text : "");
     choose_method(qemu);
     map_ram(qemu);
+    qemu->quotas.pid = (uint32_t)qemu->qmp.peer;
+    VP_EACH (vcpu, &qemu->vcpus)
+        if (qemu->can_hold && vcpu->thread)
+            vp_quotas_meet(&qemu->quotas, (uint32_t)vcpu->thread);
+    if (qemu->can_hold)
+        vp_host_neighbours_start(&qemu->neighbours);
     return update(&qemu->hv, err);
 }
 
@@ -327,6 +393,8 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
     qemu->process = (struct vp_guest_memory){read_process, qemu};
     qemu->qmp = (struct vp_qmp){.on_event = on_event, .context = qemu};
     qemu->status_stale = true;
+    qemu->lists_tasks = spec->waits == VP_WAITS_LISTED;
+    qemu->neighbours.namer = spec->namer;
     if (!vp_qmp_connect(&qemu->qmp, spec, err) || !inspect(qemu, spec, err)) {
         detach(&qemu->hv);
         return NULL;

@@ -4,16 +4,19 @@
 #include "base/proc.h"
 #include "base/text.h"
 
-/* 0 if the kernel does not count them. */
-static uint64_t read_arrivals(pid_t process, pid_t thread)
+/* All zero if the kernel does not count. */
+static struct vp_schedstat read_account(pid_t process, pid_t thread)
 {
     struct vp_schedstat account;
-    return vp_proc_schedstat((uint32_t)process, (uint32_t)thread, &account) ? account.arrivals : 0;
+    return vp_proc_schedstat((uint32_t)process, (uint32_t)thread, &account) ? account
+                                                                            : (struct vp_schedstat){0};
 }
 
 enum vp_thread_place vp_still_begin(struct vp_stillness *still, pid_t process, pid_t thread)
 {
-    still->arrivals = read_arrivals(process, thread);
+    struct vp_schedstat account = read_account(process, thread);
+    still->arrivals = account.arrivals;
+    still->waited = account.waited;
     VP_FREED char *status = vp_read_textf(64 * VP_KIB, "/proc/%d/task/%d/status", process, thread);
     if (!status || still->arrivals == 0)
         return VP_THREAD_MAY_RUN;
@@ -24,10 +27,12 @@ enum vp_thread_place vp_still_begin(struct vp_stillness *still, pid_t process, p
     /* It cannot have left more often than it came, unless it has run between our two reads. */
     if (departures > still->arrivals + still->missed && vp_still_end(still, process, thread))
         still->missed = departures - still->arrivals;
-    return departures == still->arrivals + still->missed ? VP_THREAD_OFF_CPU : VP_THREAD_MAY_RUN;
+    if (departures != still->arrivals + still->missed)
+        return VP_THREAD_MAY_RUN;
+    return strstr(status, "\nState:\tR") ? VP_THREAD_QUEUED : VP_THREAD_ASLEEP;
 }
 
 bool vp_still_end(const struct vp_stillness *still, pid_t process, pid_t thread)
 {
-    return read_arrivals(process, thread) == still->arrivals;
+    return read_account(process, thread).arrivals == still->arrivals;
 }

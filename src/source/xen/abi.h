@@ -46,6 +46,7 @@ struct vp_xen_vcpu_info {
     uint32_t vcpu;
     uint8_t online, blocked, running;
     vp_xen_u64 cpu_time;
+    uint32_t cpu;
 };
 
 struct vp_xen_domctl {

@@ -43,7 +43,7 @@ static bool take_events(struct vp_xen_options *xen, struct vp_hypervisor_request
         }
     }
     *request->event_count = kept;
-    xen->first_event = (uint32_t)VP_MAX(kept, 1u);
+    xen->first_event = (uint32_t)VP_MAX(kept, request->records_waits && !request->has_host ? 2u : 1u);
     xen->optional = xen->event_count == 0;
     /* The user did not ask Xenoprof for cycles, so a period that it cannot take is no error. */
     size_t asked = xen->event_count;

@@ -8,6 +8,7 @@
 #include "relay/probe.h"
 #include "source/xen/context.h"
 #include "source/xen/hold.h"
+#include "source/xen/neighbours.h"
 #include "source/xen/pages.h"
 #include "source/xen/request.h"
 #include "source/xen/runstate.h"
@@ -27,6 +28,8 @@ struct domain {
     uint64_t next_check, awaited_until;
     uint64_t held_since;
     bool over_budget; /* in this round */
+    bool lists_tasks;
+    struct vp_xen_neighbours neighbours;
     struct vp_xen_vcpu_info infos[VP_MAX_VCPUS];
     struct vp_xen_account accounts[VP_MAX_VCPUS];
     uint8_t states[VP_MAX_VCPUS];
@@ -154,10 +157,17 @@ static void begin_round(struct vp_hv *hv)
         return;
     vp_xen_get_vcpus(&domain->xen, domain->id, hv->vcpus, domain->infos);
     bool any_runs = false;
+    uint64_t steal = 0;
     for (uint32_t i = 0; i < hv->vcpus; i++) {
         domain->states[i] = vp_xen_classify(&domain->accounts[i], &domain->infos[i], now);
+        /* A list of tasks wants the stack of a vCPU that waits for a CPU, too. */
+        if (domain->lists_tasks && domain->states[i] == VP_XEN_RUNNABLE)
+            domain->states[i] = VP_XEN_RUNNING;
         any_runs |= domain->states[i] == VP_XEN_RUNNING;
+        steal += domain->states[i] == VP_XEN_RUNNABLE ? hv->period : 0;
     }
+    if (steal) /* not during the pause */
+        vp_xen_neighbours_update(&domain->neighbours, &domain->xen, steal);
     uint64_t since = vp_now();
     if (any_runs && hv->may_hold && vp_xen_hold(&domain->holder, &domain->xen, domain->id))
         domain->held_since = since;
@@ -186,6 +196,14 @@ static bool read_state(struct domain *domain, uint32_t vcpu, struct vp_vcpu_stat
     return true;
 }
 
+/* Since the round began. */
+static bool has_run(const struct domain *domain, uint32_t vcpu)
+{
+    struct vp_xen_domctl call = {VP_XEN_GET_VCPU, 0, domain->id, .vcpu = {.vcpu = vcpu}};
+    return !vp_xen_domctl(&domain->xen, &call) || call.vcpu.running ||
+           call.vcpu.cpu_time != domain->infos[vcpu].cpu_time;
+}
+
 static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program,
                                   struct vp_snapshot *out)
 {
@@ -204,7 +222,15 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t vcpu, const struct 
     if (runs && !domain->held_since)
         hv->held_for = vp_now() - since;
     out->state.flags |= !runs ? flags[state] : domain->held_since ? VP_VCPU_HELD : 0;
+    bool is_trusted = domain->lists_tasks && !runs;
+    out->state.flags |= is_trusted ? VP_VCPU_HELD : 0;
     vp_hv_capture(hv, program, out);
+    if (is_trusted && has_run(domain, vcpu))
+        return VP_HV_ABSENT;
+    if (state == VP_XEN_RUNNABLE) {
+        hv->standstill.mode = VP_MODE_STEAL;
+        vp_xen_neighbours_blame(&domain->neighbours, domain->id, &domain->infos[vcpu], hv->standstill.cause);
+    }
     return runs ? VP_HV_TAKEN_HELD : VP_HV_TAKEN;
 }
 
@@ -219,6 +245,7 @@ static void detach(struct vp_hv *hv)
     leave(domain);
     vp_fd_drop(&domain->holder.guard);
     vp_xen_close(&domain->xen);
+    vp_xen_neighbours_free(&domain->neighbours);
     free(domain);
 }
 
@@ -246,6 +273,7 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
                             "Xen gives the registers of domain %s only by pausing it", spec->target);
     struct domain *domain = vp_new(struct domain);
     domain->hv.listener = *listener;
+    domain->lists_tasks = spec->waits == VP_WAITS_LISTED;
     domain->hv.memory = (struct vp_guest_memory){read_memory, domain};
     domain->hv.event_fd = domain->hv.memory_fd = domain->holder.guard = -1;
     if (connect_to(domain, spec->target, err))

@@ -3,17 +3,10 @@
 #include "base/buffer.h"
 #include "query/tally.h"
 #include "view/export/export.h"
+#include "view/spelling.h"
 
 /* A few lines keep their nearest counts, and thousands of light ones still add up to their share. */
 static const double rounding_slack = 2;
-
-static void put_name(struct vp_buffer *text, const char *before, const char *name, const char *after)
-{
-    vp_buffer_put(text, before, strlen(before));
-    for (; *name; name++)
-        vp_buffer_le(text, *name == ';' ? ':' : (uint8_t)*name, 1);
-    vp_buffer_put(text, after, strlen(after));
-}
 
 static void put_root(struct vp_buffer *text, const struct vp_profile *profile,
                      const struct vp_context *context)
@@ -21,25 +14,9 @@ static void put_root(struct vp_buffer *text, const struct vp_profile *profile,
     const struct vp_machine *machine = &profile->machines.at[context->machine];
     const char *thread = context->mode == VP_MODE_IDLE ? "[idle]" : profile->tasks.at[context->task].thread;
     if (vp_machine_is_guest(machine))
-        put_name(text, "[guest ", machine->name, "];");
-    put_name(text, "", *thread ? thread : "[unnamed]", vp_end_is_early(context->end) ? ";[truncated]" : "");
-}
-
-static void put_frame(struct vp_buffer *text, struct vp_labels *labels, uint32_t index)
-{
-    const struct vp_frame *frame = &labels->profile->frames.at[index];
-    if (frame->symbol) {
-        put_name(text, "", vp_frame_label(labels, index, VP_KEY_SYMBOL), "");
-    } else {
-        bool in_file = vp_frame_is_in_file(frame);
-        put_name(text, in_file ? "[" : "[unknown ", vp_start_label(labels, frame), "]");
-    }
-    const char *suffix = frame->mode == VP_MODE_HYPERVISOR     ? "_[h]"
-                         : frame->mode == VP_MODE_KERNEL       ? "_[k]"
-                         : frame->flags & VP_FRAME_JIT         ? "_[j]"
-                         : frame->flags & VP_FRAME_INTERPRETED ? "_[s]"
-                                                               : "";
-    vp_buffer_put(text, suffix, strlen(suffix));
+        vp_spell_name(text, "[guest ", machine->name, "];");
+    vp_spell_name(text, "", *thread ? thread : "[unnamed]",
+                  vp_end_is_early(context->end) ? ";[truncated]" : "");
 }
 
 static uint32_t take_text(struct vp_intern *texts, struct vp_buffer *text)
@@ -62,7 +39,7 @@ void vp_export_folded(FILE *out, const struct vp_selection *selection)
     }
     VP_SCOPED(vp_map_free) struct vp_map imported = {0}; /* names that have no image */
     for (uint32_t i = 0; i < profile->frames.count; i++) {
-        put_frame(&text, selection->labels, i);
+        vp_spell_frame(&text, selection->labels, i);
         names[i] = take_text(&texts, &text);
         if (!profile->frames.at[i].image)
             vp_map_put(&imported, names[i], true);

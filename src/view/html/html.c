@@ -7,10 +7,11 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "query/account.h"
+#include "query/wall_time.h"
 #include "view/gzip.h"
 #include "view/json.h"
 
-enum { MAX_SLOTS = 1000, FILES_SHOWN = 10, FRACTION = 4096 };
+enum { MAX_SLOTS = 1000, FILES_SHOWN = 10, CAUSES_SHOWN = 3, FRACTION = 4096 };
 
 /* From the files in page/, by scripts/embed-text. */
 extern const char vp_page_markup[], vp_page_style[], vp_page_script[];
@@ -77,8 +78,30 @@ static void write_notes(FILE *out, const struct vp_profile *profile, const struc
     }
 }
 
+static void write_wall_time(FILE *out, const struct vp_wall_time *time)
+{
+    const char *comma = "";
+    for (unsigned part = 0; part < VP_WALL_PARTS; part++) {
+        const struct vp_wall_words *words = &vp_wall_words[part];
+        if (time->percent[part] == 0)
+            continue;
+        fprintf(out, "%s{\"key\":\"%s\",\"meaning\":\"%s\",\"process\":\"%s\",\"percent\":%.1f,\"causes\":[",
+                comma, words->key, words->meaning, words->process ? words->process : "", time->percent[part]);
+        size_t shown = 0;
+        VP_EACH (cause, &time->causes) {
+            if (cause->part != part || 100 * cause->seconds < time->total || shown == CAUSES_SHOWN)
+                continue;
+            vp_json_text(out, shown++ ? ",[" : "[", cause->name);
+            fprintf(out, ",%.1f]", 100 * cause->seconds / time->total);
+        }
+        fputs("]}", out);
+        comma = ",";
+    }
+}
+
 static void write_ledger(FILE *out, const struct vp_profile *profile)
 {
+    VP_SCOPED(vp_wall_times_free) struct vp_wall_times times = vp_wall_times_build(profile, 0, UINT64_MAX);
     VP_SCOPED(vp_account_free) struct vp_account account = vp_account_build(profile);
     vp_json_text(out, "{\"command\":", profile->command);
     fprintf(out, ",\"complete\":%s,\"started\":%.3f,\"seconds\":%.6f,\"machines\":[",
@@ -97,6 +120,8 @@ static void write_ledger(FILE *out, const struct vp_profile *profile)
                 machine->cpus, machine->frequency, account.machines[i].samples, account.machines[i].idle,
                 vp_seconds(cost->cpu_time), vp_seconds(cost->pause_time), cost->pauses);
         write_faults(out, &account.machines[i]);
+        fputs("],\"wallTime\":[", out);
+        write_wall_time(out, &times.machines.at[i]);
         fputs("]}", out);
     }
     fputs("],\"notes\":[", out);

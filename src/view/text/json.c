@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "store/format.h"
+#include "stream/wait.h"
 #include "view/text/text.h"
 
 static const char *const part_keys[VP_PART_COUNT] = {"lost", "unnamed", "stacks"};
@@ -99,9 +100,27 @@ static json_t *event_columns_json(const struct vp_profile *profile, const struct
     return events;
 }
 
-/* Row by row, so that no tree of the whole is held. */
-void vp_print_report_json(FILE *out, const struct vp_profile *profile, const struct vp_table *table)
+static void print_waits(FILE *out, const struct vp_selection *selection)
 {
+    VP_SCOPED(vp_wait_table_free) struct vp_wait_table table = vp_wait_table_build(selection);
+    VP_EACH (row, &table.rows) {
+        json_t *wait = json_object();
+        set_text(wait, "machine", selection->profile->machines.at[row->machine].name);
+        set_text(wait, "process", row->process);
+        set_text(wait, "wait", vp_wait_name(row->kind));
+        set_text(wait, "where", row->callers);
+        json_object_set_new(wait, "waits_on", *row->object ? json_string(row->object) : json_null());
+        json_object_set_new(wait, "seconds", json_real(row->seconds));
+        fputs(row == table.rows.at ? ",\n \"waits\": [\n  " : ",\n  ", out);
+        dump(out, wait, 0);
+    }
+    fputs(table.rows.count ? "]" : "", out);
+}
+
+/* Row by row, so that no tree of the whole is held. */
+void vp_print_report_json(FILE *out, const struct vp_selection *selection, const struct vp_table *table)
+{
+    const struct vp_profile *profile = selection->profile;
     fprintf(out, "{\"total\": %" PRIu64 ", \"complete\": %s,\n \"machines\": ", vp_round(table->total),
             vp_profile_complete(profile) ? "true" : "false");
     json_t *machines = json_array();
@@ -118,6 +137,7 @@ void vp_print_report_json(FILE *out, const struct vp_profile *profile, const str
         fputs(",\n \"events\": ", out);
         dump(out, event_columns_json(profile, table), 0);
     }
+    print_waits(out, selection);
     fputs(",\n \"rows\": [", out);
     VP_EACH (row, &table->rows) {
         fputs(row == table->rows.at ? "\n  " : ",\n  ", out);
@@ -169,8 +189,25 @@ static void add_events(json_t *events, const struct vp_profile *profile)
     }
 }
 
+static void set_wall_time(json_t *account, const struct vp_wall_time *time)
+{
+    for (unsigned number = 0; number < VP_WALL_PARTS; number++) {
+        json_t *part = add_object(account, vp_wall_words[number].key);
+        json_object_set_new(part, "percent", json_real(time->percent[number]));
+        json_object_set_new(part, "seconds", json_real(time->seconds[number]));
+        add_array(part, "causes");
+    }
+    VP_EACH (cause, &time->causes) {
+        json_t *item = append_object(
+            json_object_get(json_object_get(account, vp_wall_words[cause->part].key), "causes"));
+        set_text(item, "name", cause->name);
+        json_object_set_new(item, "seconds", json_real(cause->seconds));
+    }
+}
+
 static void add_machines(json_t *machines, const struct vp_profile *profile, const struct vp_account *account)
 {
+    VP_SCOPED(vp_wall_times_free) struct vp_wall_times times = vp_wall_times_build(profile, 0, UINT64_MAX);
     for (size_t i = 0; i < profile->machines.count; i++) {
         const struct vp_machine *facts = &profile->machines.at[i];
         json_t *machine = append_object(machines);
@@ -182,6 +219,8 @@ static void add_machines(json_t *machines, const struct vp_profile *profile, con
         set_count(machine, "frequency", facts->frequency);
         set_counts(machine, &account->machines[i]);
         set_overhead(machine, &profile->costs.at[i], 1);
+        if (times.machines.at[i].total > 0)
+            set_wall_time(add_object(machine, "account"), &times.machines.at[i]);
         add_array(machine, "by_cpu");
     }
     VP_EACH (counts, &account->cpus) {

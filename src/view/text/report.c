@@ -148,7 +148,7 @@ static void print_heading(FILE *out, const struct vp_machine *machine, struct vp
                 count.unit);
     else if (count.idle > 0)
         fprintf(out, ", %.1f%% busy and %.1f%% idle",
-                percent(count.samples - count.idle - count.steal, count.samples),
+                percent(count.samples - count.standing_still, count.samples),
                 percent(count.idle, count.samples));
     if (count.steal > 0)
         fprintf(out, ", %.1f%% waiting for a CPU", percent(count.steal, count.samples));
@@ -190,6 +190,7 @@ static struct vp_machine_count *count_by_name(const struct vp_profile *profile, 
         sum->idle += table->machines[i].idle;
         sum->other_events += table->machines[i].other_events;
         sum->by_own_period |= table->machines[i].by_own_period;
+        sum->standing_still += table->machines[i].standing_still;
         sum->steal += table->machines[i].steal;
         sum->unsampled += table->machines[i].unsampled;
         sum->unit = sum->unit ? sum->unit : table->machines[i].unit;
@@ -197,9 +198,10 @@ static struct vp_machine_count *count_by_name(const struct vp_profile *profile, 
     return counts;
 }
 
-void vp_print_report(FILE *out, const struct vp_profile *profile, const struct vp_table *table,
+void vp_print_report(FILE *out, const struct vp_selection *selection, const struct vp_table *table,
                      struct vp_report_style style)
 {
+    const struct vp_profile *profile = selection->profile;
     uint64_t samples = vp_round(table->total - table->unsampled);
     bool of_first =
         profile->counters.count == 1 ||
@@ -222,6 +224,8 @@ void vp_print_report(FILE *out, const struct vp_profile *profile, const struct v
             fprintf(out, ", scaled from %.0f%% of the time", 100 * vp_counter_share(counter));
         fputc('\n', out);
     }
+
+    vp_print_waiting(out, selection, style.limit);
 
     /* Where the machine is the only key, its rows are there to be compared. */
     bool sections = vp_spec_has(&table->spec, VP_KEY_MACHINE) && table->spec.key_count > 1;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "stream/standstill.h"
 #include "view/tui/terminal.h"
 
 enum { NAME_WIDTH = 14, MACHINE_WIDTH = 10, PROCESS_WIDTH = 16, IMAGE_WIDTH = 18, NARROW = 72, WIDE = 100 };
@@ -18,6 +19,9 @@ static const struct {
     {VP_MODE_HOST, VP_INK_HYPERVISOR, '%', "host"},
     {VP_MODE_STEAL, VP_INK_STEAL, '!', "steal"},
     {VP_MODE_UNSAMPLED, VP_INK_WARNING, '?', "unsampled"},
+    {VP_MODE_THROTTLED, VP_INK_STEAL, '=', "throttled"},
+    {VP_MODE_HOST_BLOCKED, VP_INK_WARNING, '~', "host-blocked"},
+    {VP_MODE_IOWAIT, VP_INK_PLAIN, '.', "iowait"},
 };
 
 static void draw_bar(const struct vp_machine *machine, const struct vp_load *load, attr_t look)
@@ -31,9 +35,10 @@ static void draw_bar(const struct vp_machine *machine, const struct vp_load *loa
              drawn++)
             vp_put(vp_ink(parts[i].ink), 0, "%c", parts[i].glyph);
     vp_put(A_NORMAL, 0, "%*s] ", width - drawn, "");
+    for (size_t i = 0; i < VP_COUNT(parts); i++)
+        filled -= vp_mode_stands_still(parts[i].mode) ? scale * load->by_mode[parts[i].mode] : 0;
     if (machine->cpus && (load->seconds_per_sample > 0 || load->samples == 0))
-        vp_put(A_NORMAL, 0, "%5.1f%% of %" PRIu32 " %sCPU%s ",
-               100 * (filled - scale * load->by_mode[VP_MODE_STEAL]), machine->cpus,
+        vp_put(A_NORMAL, 0, "%5.1f%% of %" PRIu32 " %sCPU%s ", 100 * VP_MAX(filled, 0), machine->cpus,
                vp_machine_is_guest(machine) ? "v" : "", machine->cpus == 1 ? "" : "s");
     for (size_t i = 0; i < VP_COUNT(parts); i++)
         if (load->by_mode[parts[i].mode] > 0)
@@ -106,6 +111,8 @@ static void draw_row(const struct vp_screen *screen, size_t index, const struct 
         draw_heading(screen, row, by_total);
     else if (row->kind == VP_ROW_MACHINE)
         draw_bar(&profile->machines.at[row->machine], &screen->loads[row->machine], look);
+    else if (row->kind == VP_ROW_ACCOUNT)
+        vp_put(A_NORMAL, 0, "%*s %s", NAME_WIDTH, "", row->text);
     else if (row->kind == VP_ROW_TEXT)
         draw_text(screen, row->text, look);
     else

@@ -1,6 +1,8 @@
 #include "view/tui/screen.h"
 
 #include "base/clock.h"
+#include "base/text.h"
+#include "query/wall_time.h"
 
 struct filler {
     struct vp_screen *screen;
@@ -168,12 +170,42 @@ static void add_neighbours(const struct filler *filler, enum vp_relation relatio
     }
 }
 
+/* Each part with its main cause, the largest first, so that a narrow window cuts off the least. */
+static void add_account(const struct filler *filler, const struct vp_wall_time *time)
+{
+    VP_SCOPED(vp_buffer_free) struct vp_buffer text = {0};
+    for (unsigned done = 0;;) {
+        unsigned next = VP_WALL_PARTS;
+        for (unsigned part = 0; part < VP_WALL_PARTS; part++)
+            if (!(done >> part & 1) && time->percent[part] > (next < VP_WALL_PARTS ? time->percent[next] : 0))
+                next = part;
+        if (next == VP_WALL_PARTS)
+            break;
+        vp_buffer_printf(&text, "%s%.1f%% %s", done ? ", " : "", time->percent[next],
+                         vp_wall_words[next].key);
+        done |= 1u << next;
+        VP_EACH (cause, &time->causes) {
+            if (cause->part == next && 100 * cause->seconds >= time->total) {
+                vp_buffer_printf(&text, " (%s)", cause->name);
+                break;
+            }
+        }
+    }
+    add_row(filler, (struct vp_screen_row){VP_ROW_ACCOUNT,
+                                           .text = kept(&filler->screen->strings, vp_buffer_text(&text))});
+}
+
 static void add_machines(const struct filler *filler)
 {
     const struct vp_profile *profile = filler->labels->profile;
+    VP_SCOPED(vp_selection_free) struct vp_selection selection = vp_select(filler->labels, filler->filter);
+    VP_SCOPED(vp_wall_times_free)
+    struct vp_wall_times times = vp_wall_times_build(profile, selection.from, selection.to);
     for (uint32_t i = 0; i < profile->machines.count; i++) {
         const char *name = profile->machines.at[i].name;
         add_row(filler, (struct vp_screen_row){VP_ROW_MACHINE, name, {.machine = name}, .machine = i});
+        if (times.machines.at[i].total > 0)
+            add_account(filler, &times.machines.at[i]);
     }
 }
 
@@ -260,7 +292,7 @@ void vp_screen_move(struct vp_screen *screen, ptrdiff_t rows)
     screen->cursor = 0;
     for (int attempt = 0; attempt < 2; attempt++, step = -step) {
         for (ptrdiff_t at = wanted; at >= 0 && at < count; at += step) {
-            if (screen->rows.at[at].kind != VP_ROW_HEADING) {
+            if (screen->rows.at[at].kind >= VP_ROW_MACHINE) {
                 screen->cursor = (size_t)at;
                 return;
             }

@@ -18,6 +18,7 @@ struct vp_subject {
 
 enum vp_row_kind {
     VP_ROW_HEADING,
+    VP_ROW_ACCOUNT, /* under a guest's bar; the cursor passes over it */
     VP_ROW_MACHINE,
     VP_ROW_PROCESS,
     VP_ROW_FUNCTION,

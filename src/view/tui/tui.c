@@ -27,7 +27,9 @@ static const char help[] =
     "\n"
     "self is the samples taken in a function's own code, total those with it on their stack.\n"
     "Both are shares of that machine's samples. A bar is all of a machine's CPUs:\n"
-    "| user   # kernel   % hypervisor, or the host at work for a guest   ! waiting for a CPU\n";
+    "| user   # kernel   % hypervisor, or the host at work for a guest   ! waiting for a CPU\n"
+    "= throttled by a quota   ~ blocked in the host   . waiting for I/O\n"
+    "Under a guest's bar is where its time went. Open the guest for [steal] and the other parts.\n";
 
 struct browser {
     const struct vp_tui_options *options;

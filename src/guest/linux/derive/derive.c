@@ -23,6 +23,11 @@ static bool derive_hardware_ids(struct vp_derivation *d)
            (at->hardware_id || !at->per_cpu_offsets || d->kernel->cpu->derive_hardware_ids(d));
 }
 
+static bool derive_io_waiters(struct vp_derivation *d)
+{
+    return d->kernel->at.current_task && vp_derive_io_waiters(d);
+}
+
 static bool derive_entry(struct vp_derivation *d)
 {
     return d->kernel->cpu->derive_entry(d);
@@ -66,6 +71,9 @@ static const struct step {
     {vp_derive_inner_pids, LAYOUT, VP_F_TASK_MM},
     {vp_derive_signal_stacks, LAYOUT, VP_F_TASK_MM},
     {derive_thread_pointer, LAYOUT, VP_F_TASK_MM},
+    {vp_derive_threads, LAYOUT, VP_F_TASK_MM},
+    {vp_derive_task_state, LAYOUT, VP_F_TASK_MM},
+    {derive_io_waiters, 0, VP_F_TASK_MM},
     {vp_derive_cgroups, 0, VP_F_TASK_MM},
     {vp_derive_mm_users, LAYOUT | PROCESS, VP_F_TASK_MM},
     {derive_mapped_files, LAYOUT | PROCESS, VP_F_TASK_MM},

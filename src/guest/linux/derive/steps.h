@@ -100,6 +100,10 @@ bool vp_derive_signal_stacks(struct vp_derivation *d);
 /* Needs only the members that vp_derive_tasks finds. */
 bool vp_is_task(const struct vp_derivation *d, uint64_t address);
 
+bool vp_derive_threads(struct vp_derivation *d);
+bool vp_derive_task_state(struct vp_derivation *d);
+bool vp_derive_io_waiters(struct vp_derivation *d);
+
 bool vp_derive_cgroups(struct vp_derivation *d);
 
 bool vp_derive_mappings(struct vp_derivation *d);

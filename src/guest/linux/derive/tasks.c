@@ -41,6 +41,7 @@ bool vp_derive_task_list(struct vp_derivation *d)
     if (list < 0)
         return false;
     d->task_list = list;
+    d->kernel->at.first_task = d->init_task;
     d->task_count = 0;
     uint64_t task = d->init_task;
     do {

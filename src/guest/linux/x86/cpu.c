@@ -1,5 +1,7 @@
 #include "guest/linux/cpu.h"
 
+#include "base/text.h"
+#include "guest/linux/task.h"
 #include "guest/linux/user_stacks.h"
 #include "guest/linux/x86/derive.h"
 #include "guest/linux/x86/mentions.h"
@@ -56,6 +58,7 @@ static void learn(struct vp_kernel *kernel, const struct vp_kernel_names *names)
                        : wide                                                                        ? 0
                                                                                                      : 8;
     kernel->user_sp_at = kernel->stack_size - padding - 2 * kernel->word;
+    kernel->call_number_at = kernel->user_sp_at - 4 * kernel->word;
     kernel->user_registers_at = kernel->user_sp_at - (wide ? 19 : 15) * kernel->word;
 }
 
@@ -101,6 +104,33 @@ static uint64_t task_pointer(const struct vp_kernel *kernel, const struct vp_vcp
     }
     uint64_t address = offset + kernel->at.current_task;
     return kernel->word == 8 ? address : (uint32_t)address;
+}
+
+/* __switch_to_asm pushes the registers that a callee saves, and in some releases the flags after them. */
+static bool saved_registers(const struct vp_kernel *kernel, const struct vp_guest_task *task,
+                            struct vp_registers *out)
+{
+    static const uint8_t pushed_64[] = {VP_RBP, VP_RBX, VP_R12, VP_R13, VP_R14, VP_R15};
+    static const uint8_t pushed_32[] = {VP_EBP, VP_EBX, VP_EDI, VP_ESI};
+    const uint8_t *pushed = kernel->word == 8 ? pushed_64 : pushed_32;
+    uint64_t count = kernel->word == 8 ? sizeof pushed_64 : sizeof pushed_32, word = kernel->word;
+    uint64_t sp = vp_peek(kernel, task->identity.address, VP_F_TASK_SAVED_SP);
+    *out = (struct vp_registers){.abi = vp_paging_format(kernel->space.paging)->abi};
+    if (sp - task->stack >= kernel->stack_size)
+        return false;
+    for (uint64_t slot = sp + count * word; slot <= sp + (count + 1) * word; slot += word) {
+        uint64_t pc = vp_peek_word(kernel, slot);
+        const struct vp_symbol *function = vp_symbols_find(&kernel->functions, pc);
+        bool is_new = function && vp_starts_with(function->name, "ret_from_fork");
+        if (!is_new && !(function && vp_starts_with(function->name, "__schedule")))
+            continue;
+        for (uint64_t i = 0; i < count; i++)
+            vp_register_set(out, pushed[i], vp_peek_word(kernel, slot - (i + 1) * word));
+        vp_register_set(out, vp_arch_of(out->abi)->sp, slot + word);
+        vp_register_set(out, vp_arch_of(out->abi)->pc, pc - !is_new);
+        return true;
+    }
+    return false;
 }
 
 /* The syscall instruction leaves the stack pointer alone. The entry code then parks it in memory, or in r8
@@ -209,6 +239,7 @@ const struct vp_linux_cpu vp_linux_x86 = {
     .task_pointer = task_pointer,
     .orc_encoding = vp_orc_encoding_of,
     .unwind = vp_x86_kernel_unwind,
+    .saved_registers = saved_registers,
     .mentions = vp_x86_mentions,
     .derive_root_table = vp_x86_derive_root_table,
     .derive_current_task = vp_x86_derive_current_task,

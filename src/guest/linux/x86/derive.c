@@ -101,7 +101,7 @@ bool vp_x86_derive_thread_pointer(struct vp_derivation *d)
     const vp_mentions *code = vp_mentions_in(d, "__switch_to_asm");
     int sp = VP_ONLY(at, vp_settled(d, VP_F_TASK_NAME), LARGEST_TASK, d->word,
                      vp_mentions_offset(code, at) && vp_word_at(d, task, at) - stack < d->kernel->stack_size);
-    if (sp < 0)
+    if (!vp_settle_word(d, VP_F_TASK_SAVED_SP, sp))
         return false;
     if (d->word == 4)
         return vp_word_at(d, task, sp - 4) - stack <= d->kernel->stack_size &&

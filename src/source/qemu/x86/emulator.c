@@ -291,4 +291,5 @@ static bool parse_state(const char *text, struct vp_vcpu_state *out)
     return true;
 }
 
-const struct vp_qemu_cpu_ops vp_qemu_x86 = {.parse = parse_state, .find = find_state, .read = read_state};
+const struct vp_qemu_cpu_ops vp_qemu_x86 = {
+    .parse = parse_state, .find = find_state, .read = read_state, .parse_note = vp_qemu_x86_parse_note};

@@ -1,6 +1,7 @@
 /* monitor.h: an x86 CPU, as QEMU's monitor shows it. */
 #pragma once
 
+#include "base/cursor.h"
 #include "source/qemu/monitor.h"
 
 struct vp_x86_segment {
@@ -19,3 +20,5 @@ struct vp_qemu_x86_cpu {
 /* "info registers". False if it is not an x86 CPU's. */
 bool vp_monitor_parse_registers(const char *text, struct vp_qemu_x86_cpu *out);
 void vp_qemu_x86_state(const struct vp_qemu_x86_cpu *cpu, struct vp_vcpu_state *out);
+/* As vp_qemu_cpu_ops has it. */
+bool vp_qemu_x86_parse_note(unsigned machine, struct vp_cursor note, struct vp_vcpu_state *out);

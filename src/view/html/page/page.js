@@ -34,6 +34,7 @@ class Page {
         byId("summary").textContent = counted(model.count.reduce((a, b) => a + b, 0), "sample") +
             (seconds && !model.isDiff ? ` in ${secondsText(seconds)}` : "");
         showLedgers(data);
+        showAccounts(this);
         this.listen();
         this.show();
     }

@@ -1,9 +1,12 @@
 // What html.c writes, and the types that the page's scripts share. Only the type checker reads this.
 interface Reason { meaning: string; remedy: string }
 interface Fault extends Reason { part: number; count: number; percent: number; ofBusy: boolean }
+/** `process` has its samples, unless it is empty. A cause is a name and a percentage. */
+interface WallPart { key: string; meaning: string; process: string; percent: number; causes: [string, number][] }
 interface MachineLedger {
     name: string; kind: string; release: string; method: string; cpus: number; frequency: number;
     samples: number; idle: number; cpuSeconds: number; pauseSeconds: number; pauses: number; faults: Fault[];
+    wallTime: WallPart[];
 }
 interface Ledger {
     command: string; complete: boolean; started: number; seconds: number; machines: MachineLedger[]; notes: Reason[];
