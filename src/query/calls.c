@@ -1,4 +1,5 @@
 #include "query/calls.h"
+#include "stream/standstill.h"
 
 struct adder {
     struct vp_calls *calls;
@@ -57,8 +58,8 @@ static uint32_t base_node(struct adder *adder, const struct vp_context *context)
     const struct vp_profile *profile = adder->selection->profile;
     uint32_t machine = machine_number(calls, profile->machines.at[context->machine], adder->machine_name);
     uint32_t node = heading_below(calls, 0, calls->machines.at[machine].name, machine, VP_CALL_MACHINE);
-    if (context->mode == VP_MODE_IDLE)
-        node = heading_below(calls, node, "[idle]", machine, VP_CALL_IDLE);
+    if (context->mode == VP_MODE_IDLE || context->mode == VP_MODE_IOWAIT)
+        node = heading_below(calls, node, vp_standstill_task(context->mode).process, machine, VP_CALL_IDLE);
     else if (!calls->across_builds)
         node = heading_below(calls, node, profile->tasks.at[context->task].process, machine, VP_CALL_PROCESS);
     return vp_end_is_early(context->end)

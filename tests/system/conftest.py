@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("disk_lab", "guests", "kvm_lab")
+pytest.register_assert_rewrite("disk_lab", "guests", "kvm_lab", "waiting")
 
 from support import build_program
 

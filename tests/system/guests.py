@@ -15,6 +15,8 @@ import pytest
 from lab import NEWEST, Guest
 from support import PROGRAMS, ROOT, build_program, count, eventually, folded, report, run, share, start_recording, virtprof
 
+STANDING_STILL = "[idle]", "[iowait]", "[steal]", "[throttled]", "[host-blocked]"
+
 
 def record(machine, profile, seconds=2, options="", **expected):
     """At a rate that the default pause budget would not allow, so that tests can be short."""
@@ -87,8 +89,8 @@ def proxy(path, target):
 
 
 def busy_stacks(profile, *filters):
-    """As `folded`, from the thread's name on, without the idle vCPUs."""
-    return [(frames[1:], count) for frames, count in folded(profile, *filters) if frames[1] != "[idle]"]
+    """As `folded`, from the thread's name on, without the vCPUs that stand still."""
+    return [(frames[1:], count) for frames, count in folded(profile, *filters) if frames[1] not in STANDING_STILL]
 
 
 def in_order(*names):

@@ -10,7 +10,7 @@ import tarfile
 from collections import Counter
 from pathlib import Path
 
-from guests import assert_share, assert_split, build_hard_stacks, only
+from guests import STANDING_STILL, assert_share, assert_split, build_hard_stacks, only
 from lab import NEWEST, QEMU, QUICK_BOOT, SERVER, Guest, UnderBochs, flavour_here, newest_files
 from support import ROOT, VIRTPROF, build_program, eventually, folded, info, need, report, run, virtprof
 
@@ -159,9 +159,9 @@ class BareKvmHost(Guest):
 
 
 class KvmHost(BareKvmHost):
-    """Has QEMU too, whose guests have `split`, `twin`, `twin2`, `port_io`, `stacks` and `pace`."""
+    """Has QEMU too, whose guests have `split`, `twin`, `twin2`, `port_io`, `stacks`, `pace` and `held_up`."""
 
-    GUEST_MODULES = "virtio_pci virtio_net"
+    GUEST_MODULES = "virtio_pci virtio_net virtio_blk"
     guest_files = ()
     NETWORK = "-netdev tap,id=net,ifname=tap0,script=no,downscript=no,vhost=on -device virtio-net-pci,netdev=net,romfile="
 
@@ -170,7 +170,7 @@ class KvmHost(BareKvmHost):
         inner = tree / "guest"
         inner.mkdir(parents=True)
         (inner / "serve").write_text(SERVER)
-        programs = [build_program(name, inner) for name in ("split.c", "port_io.c", "pace.c")]
+        programs = [build_program(name, inner) for name in ("split.c", "port_io.c", "pace.c", "held_up.c")]
         programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer"))
         programs.append(build_program("twin.c", inner, "-no-pie", "-fno-omit-frame-pointer", "-DSECOND", output="twin2"))
         programs.append(build_hard_stacks(inner))
@@ -249,7 +249,7 @@ def running(host, name, *commands):
 def stacks_of(profile, machine, *filters):
     """From the thread's name on, while the vCPU's thread ran."""
     return [(frames[1:], count) for frames, count in folded(profile, "--machine", machine, *filters)
-            if frames[-1] not in ("[idle]", "[steal]")]
+            if frames[-1] not in STANDING_STILL]
 
 
 def in_guest(frames):

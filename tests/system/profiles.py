@@ -7,8 +7,9 @@ from dataclasses import dataclass
 HEADER = b"VIRTPROF" + struct.pack("<I", 1)
 (BEGIN, MACHINE, COUNTER, IMAGE, FUNCTION, FRAME, STACKS, TASK, SAMPLE, LOST, NOTE, COST, LATE_NAME, CLOCK,
  PROGRESS, END) = range(1, 17)
-REPEATS = 17
-USER, KERNEL, HYPERVISOR, IDLE = range(4)
+REPEATS, WAIT = 17, 21
+USER, KERNEL, HYPERVISOR, IDLE, HOST, STEAL, UNSAMPLED, IOWAIT, THROTTLED, HOST_BLOCKED = range(10)
+FOR_IO, FOR_LOCK, FOR_WORK = 1, 2, 8
 COMPLETE, NOT_RECORDED, NO_UNWIND_INFO, COPY_TOO_SHORT = range(4)
 NO_MAPPING, NO_SYMBOL, NOT_IN_GUEST_MEMORY = 1, 2, 8
 START = 5000 * 10**9
@@ -75,13 +76,15 @@ class Profile:
         return self.add(FRAME, function, frame.offset)
 
     def sample(self, stack, count=1, machine=0, process="app", thread=None, pid=10, tid=10, cgroup="/", cpu=0,
-               mode=USER, end=COMPLETE, event=0, second=0.5, weight=None):
+               mode=USER, end=COMPLETE, event=0, second=0.5, weight=None, wait=0):
         """The stack is given from its root. The weight is one period of the machine's rate, unless it is given."""
         weight = 10**9 // (99 if machine else 999) if weight is None else weight
         self.add(STACKS, 0, len(stack), *[self.frame(frame, machine) for frame in stack])
         task = self.add(TASK, pid + 1, tid + 1, process, thread or process, cgroup)
         for _ in range(count):
             now = START // 1000 + int(second * 10**6)
+            if wait:
+                self.add(WAIT, wait, ord("S"), 0)
             self.add(SAMPLE, machine, event, weight, mode, end, task, cpu + 1, sleb(now - self.microseconds), 0)
             self.microseconds = now
         return self
@@ -109,4 +112,26 @@ def host_and_guest():
     profile.add(COST, 1, 0, 15 * 10**6, 20)
     profile.add(COST, 1, 0, 25 * 10**6, 30)
     profile.add(NOTE, 1, "the guest rebooted", "")
+    return profile
+
+
+def standing_still(profile, mode, count, cause=None):
+    name = {IDLE: "[idle]", STEAL: "[steal]", IOWAIT: "[iowait]", THROTTLED: "[throttled]", HOST_BLOCKED: "[host-blocked]"}[mode]
+    causes = [Frame(f"[{cause}]", "[cause]", mode=mode)] if cause else []
+    task = 0 if mode == IDLE else -1
+    profile.sample([*causes, Frame(name, name, mode=mode)], count, machine=1, process=name, pid=task, tid=task, mode=mode)
+
+
+def slow_guest():
+    """200 samples of the vCPU of "web", and the waits of its tasks."""
+    profile = Profile("web")
+    profile.add(COUNTER, 1, "off-cpu", "off-cpu", "", 99, 0)
+    profile.sample(["main", "parse"], 20, machine=1, process="db")
+    for part in [(IDLE, 10), (IOWAIT, 80), (STEAL, 40, "guest <b>db"), (STEAL, 10, "process make (7)"), (THROTTLED, 30, "cgroup /guests"),
+                 (HOST_BLOCKED, 10, "swap")]:
+        standing_still(profile, *part)
+    blocked, journal = Frame("[blocked]", "[off-cpu]"), Frame("[file /journal on vda]", "[waited on]")
+    for stack, count, process, wait in [(["commit", kernel("io_schedule"), journal], 80, "db", FOR_IO), (["audit"], 30, "db", FOR_LOCK),
+                                        (["await_work"], 2000, "pool", FOR_WORK)]:
+        profile.sample(["main", *stack, blocked], count, machine=1, process=process, cpu=-1, mode=KERNEL, event=1, wait=wait)
     return profile

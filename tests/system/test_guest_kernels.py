@@ -15,9 +15,10 @@ pytestmark = pytest.mark.lab
 BUILT = ["micro", "small"]  # by lab/mkkernel
 # What only a kernel's own description gives; see docs/guest-kernels.md.
 NEVER = r"""QUEUE_TASK|BPF_.*|TRACER_.*|LATCH_TREES|SAVED_SP|NODE_ID|MODULE_(NODE|INIT.*|REGIONS)|REGION.*|PAGE_(DIRTY|WRITEBACK)
-    |DENTRY_ALIASES|INODE|INODE_NAMES|SUPER_(OWN|TYPE)|TYPE_NAME|TREE_.*|btf"""
+    |DENTRY_ALIASES|INODE|INODE_NAMES|SUPER_(OWN|TYPE)|TYPE_NAME|TREE_.*|btf|TASK_(ON_CPU|CPU|LAST_RAN|IN_IOWAIT|FILES)
+    |QUEUE_(TASK_)?CLOCK|FILES_TABLE|TABLE_.*|FILE_INODE|INODE_(MODE|DEVICE|LOCKS)|SUPER_(NAME|DISK)|LOCKS_.*|FILE_LOCK_.*|PAGE_WAITER_.*|MUTEX_.*|RWSEM_.*"""
 NOT_IN_32_BITS = "INODE_GENERATION|PARKED_SP|task_segment"
-READ_IN_PART = {"TASK_IN_EXEC", "MOUNT_PUBLIC", "IDS_NUMBERS"}  # so their sizes do not matter
+READ_IN_PART = {"TASK_IN_EXEC", "TASK_STATE", "MOUNT_PUBLIC", "IDS_NUMBERS"}  # so their sizes do not matter
 
 
 def derived_in(flavour, folder, kernel_file="", seed=(), tree=None):

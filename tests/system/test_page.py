@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from browser import chromium, open_page, wait_for
-from profiles import COUNTER, NOTE, Frame, Profile, host_and_guest
+from profiles import COUNTER, NOTE, Frame, Profile, host_and_guest, slow_guest
 from support import BUILD, report, run, virtprof
 
 pytestmark = pytest.mark.slow
@@ -90,6 +90,14 @@ def test_widths_are_time_and_colours_tell_machine_and_mode(page, profile):
     assert host_user[0] > host_user[2] and host_kernel[0] > host_kernel[2] and guest_kernel[2] > guest_kernel[0]
     assert host_user[1] - host_kernel[1] > 25
     assert not re.search(r"https?:|<link(?! rel=\"icon\" href=\"data:)|src=", page.path.read_text())
+
+
+def test_each_part_of_a_guests_account_leads_to_its_stacks(page, tmp_path):
+    page.show(slow_guest().save(tmp_path))
+    assert page.text("#accounts [data-part=steal]") == " 25.0% waiting for a host CPU: guest <b>db 20.0%, process make (7) 5.0%"
+    for part, frame in ("steal", "[guest <b>db]"), ("iowait", "commit"), ("running", "parse"):
+        page.find(f"#accounts [data-part={part}]").click()
+        assert frame in [page.box(0.6, depth)[0] for depth in range(1, 5)]
 
 
 def test_zoom_by_click_and_by_keys_is_kept_in_the_address(page, profile):

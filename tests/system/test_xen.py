@@ -13,6 +13,7 @@ from guests import (assert_hard_stacks, assert_share, await_share, build_hard_st
 from manual import shown
 from op_lab import FILES, SET_UP
 from support import BUILD, ROOT, VIRTPROF, build_program, count, eventually, folded, info, long, report, run, share, virtprof, wait_until
+from waiting import account_of, assert_deadlock, assert_wait_shares, blamed_on, tasks_in, the_one
 from xen_lab import XenHost
 
 pytestmark = pytest.mark.lab
@@ -23,7 +24,7 @@ WITH_COUNTERS = "-F 19 --guest-freq 49 --max-pause 50 -e xen:cycles"
 @pytest.fixture(scope="module")
 def xen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
-    programs = [build_program("split.c", folder), build_program("guest_load.c", folder), build_hard_stacks(folder)]
+    programs = [build_program("split.c", folder), build_program("guest_load.c", folder), build_program("held_up.c", folder), build_hard_stacks(folder)]
     programs.append(build_program("split.c", folder, "-O0", "-fno-omit-frame-pointer", output="framed"))
     with XenHost([*FILES, build_program("kill_when.c", folder), *programs], [BUILD / "virtprof-agent", *programs], ["algif_hash", "wp512"]) as host:
         host.shell("domain pv pv vcpus=2 && domain pvh pvh", timeout=600)
@@ -162,6 +163,38 @@ def test_two_domains_on_one_cpu_have_their_shares_and_their_steal(xen):
     with xen.recording("--all-guests --guest-freq 49 --max-pause 25") as (profile, _), xen.running("pv", "split"), xen.running("pvh", "split"):
         eventually(check, 300)
         xen.stop_recording()
+
+
+@pytest.mark.parametrize("name", ["pv", long("pvh")])
+def test_the_stacks_of_all_tasks(xen, name):
+    def check():
+        xen.shell(f"virtprof stacks --guest xen:{name} --json >/share/tasks")
+        tasks = tasks_in((xen.share / "tasks").read_text())
+        assert_deadlock(tasks)
+        assert the_one(tasks, "_start", "main", "call_")["state"] == "R"
+
+    with xen.running(name, "held_up deadlock", "split"):
+        eventually(check)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["pv", "pvh"])
+def test_waits_of_75_and_25_percent(xen, name):
+    with xen.running(name, "held_up shares 100"), xen.recording(f"--guest xen:{name} --no-xenoprof --off-cpu --guest-freq 29") as (profile, _):
+        wait_for(profile, 1)
+        eventually(lambda: assert_wait_shares(profile))
+
+
+@pytest.mark.long
+def test_the_domain_that_has_the_cpu_is_named(xen):
+    def check():
+        account = account_of(profile, "pvh", 8)
+        assert 30 <= blamed_on(account, "steal", "guest pv") <= 70
+
+    with xen.running("pv", "split"), xen.running("pvh", "split"):
+        with xen.recording("--guest xen:pvh --no-xenoprof --guest-freq 19 --max-pause 25") as (profile, _):
+            wait_for(profile, 1)
+            eventually(check)
 
 
 def test_a_blocked_domain_is_idle_and_is_not_paused(xen):

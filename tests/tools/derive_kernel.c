@@ -78,7 +78,7 @@ static void print_kernel(const char *title, const struct vp_kernel *kernel)
 #define PRINT(member) print_number(title, #member, at->member)
     PRINT(root_table), PRINT(per_cpu_offsets), PRINT(current_task), PRINT(init_cgroups), PRINT(modules);
     PRINT(cpu_count), PRINT(hardware_id), PRINT(task_segment), PRINT(orc_addresses), PRINT(orc_addresses_end),
-        PRINT(orc_entries), PRINT(btf);
+        PRINT(orc_entries), PRINT(btf), PRINT(first_task), PRINT(run_queues);
     print_number(title, "page_array",
                  at->page_array ? vp_peek_word(kernel, at->page_array) : kernel->fixed_page_array);
     print_number(title, "direct_map",

@@ -60,7 +60,7 @@ TEST(a_thread_is_still_only_if_it_did_not_run)
     unsigned found_still = 0, moved = 0, wrong = 0;
     for (uint64_t deadline = vp_now() + 30 * VP_SECOND;
          (found_still < 200 || moved < 200) && vp_now() < deadline;) {
-        bool off_cpu = vp_still_begin(&still, child, child) == VP_THREAD_ASLEEP;
+        bool off_cpu = vp_still_begin(&still, child, child) != VP_THREAD_MAY_RUN;
         uint64_t before = *counter;
         usleep(50);
         bool ran = *counter != before, is_still = off_cpu && vp_still_end(&still, child, child);

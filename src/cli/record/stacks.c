@@ -29,6 +29,7 @@ static const struct vp_option options[] = {
     {"state", 0, VP_OPTION_TEXT, AT(states), "LETTERS",
      .help = "only the tasks in these states, as in D or RD"},
     {"json", 0, VP_OPTION_FLAG, AT(json), .help = "print each task as JSON"},
+    {"no-bpf", 0, VP_OPTION_FLAG, AT(record.plan.no_bpf), .help = "load no BPF program"},
     {"no-hold", 0, VP_OPTION_FLAG, AT(record.plan.no_hold),
      .help = "never hold or kick a vCPU that runs in hardware"},
     {"symbols", 0, VP_OPTION_LIST, AT(input.symbol_folders), "DIR",

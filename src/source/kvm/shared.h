@@ -127,6 +127,7 @@ struct vp_kvm_finding {
             uint64_t address;
             uint32_t tid;               /* 0 if it has never run */
             uint32_t timer_thread;      /* the kernel's, for this guest's timer chip; or 0 */
+            uint64_t awaited_pages;     /* that the host reads in, while the vCPU runs on or halts */
             struct vp_vcpu_state state; /* of a vCPU that runs on: a hint, and no sample */
         } vcpu;
         struct vp_ram_region slot;

@@ -8,6 +8,7 @@
 #include "relay/vcpu_thread.h"
 
 #define SEARCH_INTERVAL (200 * VP_MILLISECOND)
+#define PAGING_LASTS (5 * VP_SECOND)
 
 static struct vp_kvm_sleeper *find(const struct vp_kvm_sleeps *sleeps, uint32_t vcpu)
 {
@@ -28,15 +29,20 @@ static void meet(struct vp_kvm_sleeps *sleeps, uint32_t tid, uint32_t vcpu, uint
     }
     vp_fd_drop(&thread->channel);
     *thread = (struct vp_kvm_sleeper){
-        tid, vcpu, id, vp_openf(O_RDONLY, "/proc/%u/task/%u/wchan", sleeps->orders->vmm.pid, tid)};
+        tid, vcpu, id, vp_openf(O_RDONLY, "/proc/%u/task/%u/wchan", sleeps->orders->vmm.pid, tid), false};
 }
 
 void vp_kvm_sleeps_update(struct vp_kvm_sleeps *sleeps, const struct vp_kvm_survey *survey)
 {
     uint32_t pid = sleeps->run_pages.pid = sleeps->orders->vmm.pid, id;
-    VP_EACH (vcpu, &survey->vcpus)
-        if (vcpu->tid)
-            meet(sleeps, vcpu->tid, vcpu->state.vcpu, vcpu->state.hardware_id_plus_one - 1);
+    VP_EACH (vcpu, &survey->vcpus) {
+        if (!vcpu->tid)
+            continue;
+        meet(sleeps, vcpu->tid, vcpu->state.vcpu, vcpu->state.hardware_id_plus_one - 1);
+        find(sleeps, vcpu->state.vcpu)->awaits_pages = vcpu->awaited_pages > 0;
+        if (vcpu->awaited_pages > 0)
+            sleeps->paging_until = vp_now() + PAGING_LASTS;
+    }
     if (sleeps->orders->has_programs ||
         sleeps->threads.count >= sleeps->hv->vcpus - sleeps->hv->absent_vcpus ||
         vp_now() - sleeps->searched < SEARCH_INTERVAL)
@@ -75,6 +81,8 @@ bool vp_kvm_sleeps_look(struct vp_kvm_sleeps *sleeps, uint32_t vcpu, const struc
                   vp_kvm_exit_to_vmm(&sleeps->run_pages, sleeps->hv->memory_fd, thread->id) == KVM_EXIT_HLT;
     if (!halted)
         sleeps->hv->standstill = vp_explain_sleep(sleeps->orders->vmm.pid, thread->tid);
+    else if (thread->awaits_pages) /* KVM halts the vCPU, or has the guest put the task to sleep */
+        sleeps->hv->standstill = (struct vp_standstill){VP_MODE_HOST_BLOCKED, "[swap or a page fault]"};
     out->state = (struct vp_vcpu_state){.weight = vp_kvm_tag(VP_KVM_ASLEEP, 0, thread->tid),
                                         .registers.abi = vp_host_cpu.abi,
                                         .flags = VP_VCPU_NO_REGISTERS | VP_VCPU_HALTED};

@@ -8,6 +8,7 @@
 struct vp_kvm_sleeper {
     uint32_t tid, vcpu, id;
     int channel; /* its wchan in /proc */
+    bool awaits_pages;
 };
 
 /* All zero after the first two members is new. */
@@ -17,6 +18,7 @@ struct vp_kvm_sleeps {
     struct vp_kvm_sync run_pages;
     VP_VEC(struct vp_kvm_sleeper) threads;
     uint64_t searched;
+    uint64_t paging_until; /* a vCPU has awaited pages, so until then each look needs a new survey */
 };
 
 /* Call it a few times a second. The survey is empty without BPF. */

@@ -182,8 +182,12 @@ static bool look(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_progra
                  struct vp_snapshot *out)
 {
     struct worker *worker = (struct worker *)hv;
-    return orders->spec.waits == VP_WAITS_LISTED ? copy_asleep(worker, vcpu, program, out)
-                                                 : vp_kvm_sleeps_look(&worker->sleeps, vcpu, program, out);
+    if (orders->spec.waits == VP_WAITS_LISTED)
+        return copy_asleep(worker, vcpu, program, out);
+    if (vp_now() < worker->sleeps.paging_until && vp_kvm_sleeping_thread(&worker->sleeps, vcpu) &&
+        survey(worker))
+        vp_kvm_sleeps_update(&worker->sleeps, &worker->survey);
+    return vp_kvm_sleeps_look(&worker->sleeps, vcpu, program, out);
 }
 
 static void set_program(struct vp_hv *hv, uint32_t vcpu, const struct vp_capture_program *program)

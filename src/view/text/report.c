@@ -146,7 +146,7 @@ static void print_heading(FILE *out, const struct vp_machine *machine, struct vp
     if (count.idle > 0 && count.unit)
         fprintf(out, ", with %.1f%% of its %s in the idle loop", percent(count.idle, count.samples),
                 count.unit);
-    else if (count.idle > 0)
+    else if (count.standing_still > count.steal)
         fprintf(out, ", %.1f%% busy and %.1f%% idle",
                 percent(count.samples - count.standing_still, count.samples),
                 percent(count.idle, count.samples));

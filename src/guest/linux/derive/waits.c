@@ -1,14 +1,12 @@
 /* What is needed to list all tasks, and to tell what each does. */
 #include "guest/linux/derive/steps.h"
 
-enum { LARGEST_TASK = 16 * 1024 };
-
 /* A kernel thread is alone in its process, so its link and the list's head point to each other. The head lies
  * a few words into a structure that the task points to. */
 static uint64_t head_of_threads(const struct vp_derivation *d, uint64_t task, int link)
 {
     uint64_t head = vp_word_at(d, task, link);
-    return head - task >= LARGEST_TASK && head == vp_word_at(d, task, link + d->word) &&
+    return head != task + (uint64_t)link && head == vp_word_at(d, task, link + d->word) &&
                    vp_word_at(d, head, 0) == task + (uint64_t)link &&
                    vp_word_at(d, head, d->word) == task + (uint64_t)link
                ? head
@@ -40,15 +38,21 @@ bool vp_derive_threads(struct vp_derivation *d)
     return false;
 }
 
-/* It lies just before the stack. The idle task always runs, and kthreadd nearly always sleeps. */
+/* The idle task always runs, kthreadd nearly always sleeps, and some worker has no work. */
+static bool holds_states(const struct vp_derivation *d, int at)
+{
+    enum { RUNNING = 0, INTERRUPTIBLE = 1, IDLE = 0x402 };
+    bool has_idle = false;
+    for (size_t i = 0; i < d->task_count; i++)
+        has_idle |= vp_number_at(d, d->tasks[i], at, 4) == IDLE;
+    return has_idle && vp_number_at(d, d->init_task, at, 4) == RUNNING &&
+           vp_number_at(d, d->tasks[VP_KTHREADD], at, 4) == INTERRUPTIBLE;
+}
+
 bool vp_derive_task_state(struct vp_derivation *d)
 {
     int stack = vp_settled(d, VP_F_TASK_STACK);
-    return vp_settle(d, VP_F_TASK_STATE,
-                     VP_ONLY(at, VP_MAX(stack - 8, 0), stack, 4,
-                             vp_number_at(d, d->init_task, at, 4) == 0 &&
-                                 vp_number_at(d, d->tasks[VP_KTHREADD], at, 4) == 1),
-                     4);
+    return vp_settle(d, VP_F_TASK_STATE, VP_ONLY(at, VP_MAX(stack - 8, 0), stack, 4, holds_states(d, at)), 4);
 }
 
 /* That function reads one member of a CPU's run queue. */
@@ -64,7 +68,7 @@ bool vp_derive_io_waiters(struct vp_derivation *d)
     VP_EACH (mention, code) {
         if (mention->kind == VP_MENTION_CONSTANT)
             queue = mention->value;
-        if (mention->kind == VP_MENTION_MEMBER && mention->width == 4 && mention->value < LARGEST_QUEUE) {
+        if (mention->kind == VP_MENTION_MEMBER && mention->value < LARGEST_QUEUE) {
             member = (int)mention->value;
             members++;
         }

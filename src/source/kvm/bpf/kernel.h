@@ -81,6 +81,9 @@ struct kvm_vcpu {
     int vcpu_id, vcpu_idx, mode;
     struct pid *pid;
     struct kvm_run *run;
+    struct {
+        uint32_t queued;
+    } async_pf;
 };
 
 #pragma clang attribute pop

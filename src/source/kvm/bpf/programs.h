@@ -208,6 +208,8 @@ int on_file(struct bpf_iter__task_file *context)
     finding.vcpu.address = (uint64_t)vcpu;
     finding.vcpu.tid = BPF_CORE_READ(vcpu, pid, numbers[0].nr);
     finding.vcpu.timer_thread = timer_thread(vcpu);
+    if (bpf_core_field_exists(vcpu->async_pf))
+        finding.vcpu.awaited_pages = BPF_CORE_READ(vcpu, async_pf.queued);
     read_state((uint64_t)vcpu, &finding.vcpu.state, room);
     bpf_seq_write(context->meta->seq, &finding, sizeof finding);
     if (finding.vcpu.state.vcpu == 0) {

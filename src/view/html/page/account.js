@@ -9,7 +9,7 @@ function viewBehind(page, machine, part) {
     const view = {tab: "flame", machine: machine.name, process: part.process, event: "", search: "", zoom: "", idle: ""};
     if (part.key === "iowait" && page.model.data.events.includes("off-cpu"))
         return {...view, process: "", event: "off-cpu", search: "io_schedule|jbd2_log_wait_commit|balance_dirty_pages"};
-    return part.process ? view : {...view, idle: "hide", search: part.key === "host" ? "^\\[(exit |host\\])" : ""};
+    return part.process ? view : {...view, idle: "running", search: part.key === "host" ? "^\\[(exit |host\\])" : ""};
 }
 
 /** @param {Page} page @param {MachineLedger} machine */

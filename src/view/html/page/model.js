@@ -124,11 +124,12 @@ class Sums {
      * @param {View} view @returns {Uint8Array} */
     keptNodes(view) {
         const model = this.model, kept = new Uint8Array(model.data.nodes);
+        const others = view.idle === "running" ? model.data.ledgers[0].machines.flatMap(machine => machine.wallTime.map(part => part.process)) : [];
         for (const machine of model.children(0)) {
             if (view.machine && model.name(model.callee[machine]) !== view.machine) continue;
             for (const node of model.children(machine)) {
                 const callee = model.callee[node], idle = model.kind(callee) === Kind.idle;
-                if (view.process ? model.name(callee) === view.process : !(idle && view.idle === "hide"))
+                if (view.process ? model.name(callee) === view.process : !(idle && view.idle) && !others.includes(model.name(callee)))
                     kept.fill(idle ? Kind.idle : 1, node, model.end[node]);
             }
         }

@@ -94,7 +94,7 @@ class Page {
         this.offer("process", "All processes", [...new Set(names)].sort());
         if (model.isDiff) this.offer("event", "Widths of new", ["old"], 1);
         else this.offer("event", events[0] || "", events.slice(1), 1);
-        input("idle").checked = view.idle !== "hide";
+        input("idle").checked = !view.idle;
         /** @type {HTMLElement} */ (input("idle").parentElement).hidden = !processes.some(callee => model.kind(callee) === Kind.idle);
         input("invert").checked = Boolean(view.invert);
         if (input("search").value !== view.search) input("search").value = view.search;
