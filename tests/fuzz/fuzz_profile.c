@@ -38,12 +38,14 @@ static void show(const struct vp_profile *profile)
         vp_spec_add(&spec, key);
     VP_SCOPED(vp_table_free) struct vp_table table = vp_table_build(&selection, &spec);
     VP_SCOPED(vp_account_free) struct vp_account account = vp_account_build(profile);
-    vp_print_report(out, profile, &table, (struct vp_report_style){.limit = 5});
-    vp_print_report_json(out, profile, &table);
+    vp_print_report(out, &selection, &table, (struct vp_report_style){.limit = 5});
+    vp_print_report_json(out, &selection, &table);
     vp_print_info(out, profile, &account);
     vp_print_info_json(out, profile, &account);
     vp_print_ledger_warning(out, "", profile, &account);
     vp_print_script(out, &selection);
+    vp_print_tasks(out, &selection);
+    vp_print_tasks_json(out, &selection);
     vp_export_folded(out, &selection);
     vp_export_speedscope(out, &selection);
     vp_export_firefox(out, &selection);

@@ -5,6 +5,9 @@
 #include "guest/linux/cpu.h"
 #include "guest/linux/stack.h"
 #include "guest/linux/user.h"
+#include "guest/linux/waits/look.h"
+#include "guest/linux/waits/object.h"
+#include "guest/linux/waits/task_list.h"
 
 struct guest_header {
     uint64_t user_root, kernel_root, task, pc, paging;
@@ -76,6 +79,19 @@ static inline void ignore_event(void *context, const struct vp_event *event)
     (void)context, (void)event;
 }
 
+static inline struct vp_kernel kernel_in(const struct guest_header *header, struct vp_ram *ram)
+{
+    struct vp_kernel kernel = {.space = {ram, header->kernel_root, (uint32_t)header->paging},
+                               .word = vp_paging_word((uint32_t)header->paging),
+                               .at = header->at};
+    for (size_t i = 0; i < VP_FIELD_COUNT; i++) {
+        const uint16_t *field = header->fields[i];
+        if (field[0])
+            kernel.layout.of[i] = (struct vp_place){field[1] / 8u, field[2] % 0x8000u, field[1], true};
+    }
+    return kernel;
+}
+
 /* Reads a task, its cgroup, the mapping at its pc with the file behind that, and the list of modules.
  * Returns whether the pc got a name. */
 static inline bool exercise_structures(const struct guest_header *header,
@@ -85,14 +101,7 @@ static inline bool exercise_structures(const struct guest_header *header,
     static struct vp_guest_task task;
     vp_ram_start(&ram, memory, 1 << 14);
     struct vp_space space = {&ram, header->user_root, (uint32_t)header->paging};
-    struct vp_kernel kernel = {.space = {&ram, header->kernel_root, space.paging},
-                               .word = vp_paging_word(space.paging),
-                               .at = header->at};
-    for (size_t i = 0; i < VP_FIELD_COUNT; i++) {
-        const uint16_t *field = header->fields[i];
-        if (field[0])
-            kernel.layout.of[i] = (struct vp_place){field[1] / 8u, field[2] % 0x8000u, field[1], true};
-    }
+    struct vp_kernel kernel = kernel_in(header, &ram);
     struct vp_code *code = vp_code_new(&kernel);
     vp_code_frame(code, header->pc);
     vp_code_free(code);
@@ -114,4 +123,50 @@ static inline bool exercise_structures(const struct guest_header *header,
     vp_user_free(user);
     vp_vec_free(&wishes.queue);
     return named;
+}
+
+/* Lists the tasks, and asks what the newest wait on, as if each were in all slow paths and in a read of its
+ * first descriptor. Returns how many had an answer. */
+static inline unsigned exercise_waits(const struct guest_header *header, const struct vp_guest_memory *memory)
+{
+    enum { NEWEST = 3, STACK_SIZE = 16384, STACK_COPIED = 1024 };
+    static const struct vp_frame frames[] = {{.symbol = "io_schedule", .mode = VP_MODE_KERNEL},
+                                             {.symbol = "__mutex_lock", .mode = VP_MODE_KERNEL},
+                                             {.symbol = "rwsem_down_write", .mode = VP_MODE_KERNEL},
+                                             {.symbol = "fcntl_setlk", .mode = VP_MODE_KERNEL},
+                                             {.symbol = "pthread_mutex_lock"}};
+    static struct vp_ram ram;
+    static struct vp_guest_task task;
+    vp_ram_start(&ram, memory, 1 << 14);
+    struct vp_kernel kernel = kernel_in(header, &ram);
+    kernel.root_is_own = true;
+    kernel.stack_size = STACK_SIZE;
+    kernel.call_number_at = STACK_SIZE - STACK_COPIED;
+    VP_FREED vp_task_addresses tasks = {0};
+    VP_SCOPED(vp_map_free) struct vp_map threads = {0};
+    if (vp_waits_readable(&kernel))
+        vp_list_tasks(&kernel, &tasks);
+    unsigned answers = 0;
+    for (size_t i = tasks.count - VP_MIN(tasks.count, (size_t)NEWEST); i < tasks.count; i++) {
+        ram.allowance = 1 << 14;
+        struct vp_look look = vp_look_at(&kernel, tasks.at[i]);
+        vp_has_stood_still(&kernel, tasks.at[i], &look);
+        uint64_t clock = vp_scheduler_clock(&kernel);
+        if (vp_time_waited(&kernel, tasks.at[i], clock) > clock)
+            abort();
+        if (!vp_task_read(&kernel, tasks.at[i], NULL, &task))
+            continue;
+        vp_map_put(&threads, vp_thread_key(&kernel, tasks.at[i]), tasks.at[i]);
+        uint8_t bytes[STACK_COPIED] = {0};
+        struct vp_stack_window copy = {task.stack + kernel.call_number_at, bytes, sizeof bytes, NULL};
+        vp_space_copy(&kernel.space, task.stack + kernel.call_number_at + 8, bytes + 8, sizeof bytes - 8);
+        bytes[0] = (uint8_t)(header->pc >> 56); /* the call's number: 0 in a seed */
+        struct vp_registers user = {.abi = VP_ABI_X86_64, .known = 0xffff};
+        struct vp_wait_object object;
+        vp_find_wait_object(&(struct vp_waiter){&kernel, &task, &copy, task.stack + kernel.call_number_at,
+                                                &user, frames, VP_COUNT(frames), &threads},
+                            &object);
+        answers += *object.text != 0;
+    }
+    return answers;
 }

@@ -17,7 +17,7 @@ from guests import WorkingGuest, await_samples, in_order, recording, stopping
 from lab import Guest, fetch_or_skip
 from manual import shown
 from runtimes import SCRIPTS
-from support import ROOT, build_program, count, eventually, folded, info, long, run, start_recording, virtprof
+from support import BUILD, ROOT, build_program, count, eventually, folded, info, long, run, start_recording, virtprof
 from waiting import account_of, assert_deadlock, assert_wait_shares, blamed_on, stacks, tasks_in, the_one, waits_of
 
 pytestmark = pytest.mark.lab
@@ -316,6 +316,9 @@ def test_a_cut_or_foreign_dump_is_refused_with_the_cause(guest, core, programs, 
     assert "is empty" in refusal(empty) and "not an ELF dump" in refusal(ROOT / "README.md") and "is a program" in refusal(programs[0])
     assert "cannot read the dump" in refusal(tmp_path / "missing") and "cannot read the dump" in refusal(tmp_path)
     assert "compressed kdump" in refusal(dump(guest, tmp_path / "packed", format="kdump-zlib"))
+    (BUILD / "fuzz-seeds/dump").mkdir(parents=True, exist_ok=True)
+    one_page = shutil.copyfile(dump(guest, tmp_path / "page", begin=0, length=4096), BUILD / "fuzz-seeds/dump/one-page")
+    assert "no task of" in virtprof("stacks", "--guest", f"dump:{one_page}", status=1).stderr
     cut.write_bytes(head.replace(b"QEMU\0", b"MINE\0"))
     os.truncate(cut, core[0].stat().st_size)
     assert "no x86 vCPU" in refusal(cut)

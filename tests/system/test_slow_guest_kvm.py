@@ -18,10 +18,12 @@ CGROUPS = "/sys/fs/cgroup"
 @contextlib.contextmanager
 def with_guests(host, *names):
     with host:
+        # This makes the kernel patch its code, which the emulator bears best while its other CPUs are idle.
+        host.shell(f"mount -t cgroup2 none {CGROUPS} && cd {CGROUPS} && echo +cpu +memory >cgroup.subtree_control && "
+                   "mkdir -p guests/web small && echo 25000 100000 >guests/cpu.max && cd /")
         host.pids = {name: host.start_guest(name, SLOW_DISK + " -monitor pipe:/tmp/monitor" * (name == "web"),
                                             prepare="mkfifo /tmp/monitor.in /tmp/monitor.out 2>/dev/null") for name in names}
         host.web = f"kvm:{host.pids['web']}"
-        host.shell(f"mount -t cgroup2 none {CGROUPS} && echo +cpu +memory >{CGROUPS}/cgroup.subtree_control")
         for name in names:
             host.wait_for_guest(name)
         host.in_guest("web", "for module in $(cat /mod/order); do insmod $module; done; until [ -e /dev/vda ]; do sleep 0.1; done")
@@ -118,15 +120,6 @@ def test_a_guest_that_has_the_cpu_is_named(host, profile):
             pin(BOTH_CPUS)
 
 
-@contextlib.contextmanager
-def in_cgroup(host, path):
-    host.shell(f"mkdir -p {CGROUPS}/{path}; echo {host.pids['web']} >{CGROUPS}/{path}/cgroup.procs")
-    try:
-        yield
-    finally:
-        host.shell(f"echo {host.pids['web']} >{CGROUPS}/cgroup.procs")
-
-
 def test_a_cpu_quota_on_the_vmm(host, profile):
     """It is a parent's, as libvirt's and systemd's often are. The right answer is the cgroup's own count."""
     def throttled_and_now():
@@ -140,22 +133,25 @@ def test_a_cpu_quota_on_the_vmm(host, profile):
         assert account["throttled"]["percent"] >= 40 and account["idle"]["percent"] <= 5
 
     command = shown("virtprof record --guest libvirt:web --duration 10", {"libvirt:web": host.web, " --duration 10": " -F 49"})
-    with running(host, "web", "split"), in_cgroup(host, "guests/web"):
-        host.shell(f"echo 25000 100000 >{CGROUPS}/guests/cpu.max")
-        before = throttled_and_now()
-        host.record_until(command.removeprefix("virtprof record "), profile, check)
+    with running(host, "web", "split"):
+        host.shell(f"echo {host.pids['web']} >{CGROUPS}/guests/web/cgroup.procs")
+        try:
+            before = throttled_and_now()
+            host.record_until(command.removeprefix("virtprof record "), profile, check)
+        finally:
+            host.shell(f"echo {host.pids['web']} >{CGROUPS}/cgroup.procs")
     assert re.search(r"%  throttled by a CPU quota.*\n.*%  cgroup /guests\n", virtprof("report", "-i", profile).stdout)
     assert any(in_order("[throttled]", "[cgroup /guests]", "[throttled]")(frames) for frames, _ in folded(profile))
 
 
 @pytest.mark.long
 def test_a_guest_whose_memory_the_host_has_swapped_out_is_not_idle(host, profile):
-    """Its one task would never rest. KVM has it sleep, and so the vCPU halts, while the host reads a page in."""
-    def check():
-        account = account_of(profile, "guest", 8)
-        assert blamed_on(account, "host_blocked", "swap") >= 40 and account["idle"]["percent"] <= 15
+    """Its one task would never rest. A single page is read in by the vCPU's thread. For several, the vCPU halts."""
+    def check(cause):
+        account = account_of(profile, "guest", 15)
+        assert blamed_on(account, "host_blocked", cause) >= 40 and account["idle"]["percent"] <= 15
 
-    host.shell(f"mkswap /dev/vdb && swapon /dev/vdb && echo 0 >/proc/sys/vm/page-cluster && mkdir {CGROUPS}/small")
+    host.shell("mkswap /dev/vdb && swapon /dev/vdb")
     pid = host.start_guest("guest", prepare=f"echo $$ >{CGROUPS}/small/cgroup.procs")
     try:
         host.shell(f"echo $$ >{CGROUPS}/cgroup.procs")
@@ -163,7 +159,9 @@ def test_a_guest_whose_memory_the_host_has_swapped_out_is_not_idle(host, profile
         host.in_guest("guest", "dd if=/dev/zero bs=1M count=50 | tr -c x x >/tmp/data; while md5sum /tmp/data; do :; done >/dev/null & true")
         host.shell(f"echo 40M >{CGROUPS}/small/memory.high")
         host.hmp("block_set_io_throttle swap 0 0 0 0 50 0")
-        host.record_until(f"--guest kvm:{pid} -F 49", profile, check)
+        for read_ahead, cause in (0, "swap, in"), (1, "swap or a page fault"):
+            host.shell(f"echo {read_ahead} >/proc/sys/vm/page-cluster")
+            host.record_until(f"--guest kvm:{pid} -F 49", profile, lambda cause=cause: check(cause))
     finally:
         host.hmp("block_set_io_throttle swap 0 0 0 0 0 0")
         host.shell(f"kill -9 {pid}")

@@ -61,6 +61,11 @@ static void save_images(const struct vp_kernel *kernel, uint64_t root, uint64_t 
         !exercise_structures(&header, &(struct vp_guest_memory){image_read, &image}))
         errx(1, "the pc has no name");
     save("vma", &seed);
+
+    vp_buffer_put(&seed, &header, sizeof header);
+    if (exercise_waits(&header, &(struct vp_guest_memory){read_ram, &seed}) == 0)
+        errx(1, "no task has a descriptor");
+    save("waits", &seed);
 }
 
 static void put_memory(struct vp_buffer *seed, const struct vp_kernel *kernel, uint64_t address, size_t count)

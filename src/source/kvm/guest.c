@@ -135,6 +135,7 @@ static void find_threads(struct guest *guest)
             vp_bpf_put(handles->vcpus, &vcpu->tid,
                        &(struct vp_kvm_vcpu){.address = vcpu->address, .pid = guest->orders.vmm.pid});
         struct vp_kvm_thread *thread = vp_kvm_thread_meet(&guest->threads, vcpu->tid, vcpu->state.vcpu);
+        thread->awaits_pages = vcpu->awaited_pages > 0;
         thread->known_since = is_new ? vp_now() : thread->known_since;
     }
 }

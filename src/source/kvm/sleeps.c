@@ -81,8 +81,8 @@ bool vp_kvm_sleeps_look(struct vp_kvm_sleeps *sleeps, uint32_t vcpu, const struc
                   vp_kvm_exit_to_vmm(&sleeps->run_pages, sleeps->hv->memory_fd, thread->id) == KVM_EXIT_HLT;
     if (!halted)
         sleeps->hv->standstill = vp_explain_sleep(sleeps->orders->vmm.pid, thread->tid);
-    else if (thread->awaits_pages) /* KVM halts the vCPU, or has the guest put the task to sleep */
-        sleeps->hv->standstill = (struct vp_standstill){VP_MODE_HOST_BLOCKED, "[swap or a page fault]"};
+    else if (thread->awaits_pages)
+        sleeps->hv->standstill = VP_KVM_AWAITS_PAGES;
     out->state = (struct vp_vcpu_state){.weight = vp_kvm_tag(VP_KVM_ASLEEP, 0, thread->tid),
                                         .registers.abi = vp_host_cpu.abi,
                                         .flags = VP_VCPU_NO_REGISTERS | VP_VCPU_HALTED};

@@ -5,6 +5,9 @@
 #include "source/kvm/orders.h"
 #include "source/kvm/sync.h"
 
+/* While the host reads a page in, KVM may halt the vCPU, or have the guest put its task to sleep. */
+#define VP_KVM_AWAITS_PAGES ((struct vp_standstill){VP_MODE_HOST_BLOCKED, "[swap or a page fault]"})
+
 struct vp_kvm_sleeper {
     uint32_t tid, vcpu, id;
     int channel; /* its wchan in /proc */

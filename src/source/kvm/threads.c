@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "source/kvm/sleeps.h"
 #include "source/kvm/vmm.h"
 
 #define PATIENCE_WITH_LOOKS (600 * VP_MILLISECOND)
@@ -101,8 +102,24 @@ void vp_kvm_threads_see_sleep(struct vp_kvm_threads *threads, uint32_t tid, cons
     struct vp_standstill *sleep = &thread->sleeps[thread->looks++ % VP_KVM_SLEEPS_KEPT];
     const char *cause =
         sample->mode == VP_MODE_HOST_BLOCKED && sample->depth > 1 ? sample->frames[1].symbol : NULL;
+    thread->looks_were_own = false;
     sleep->mode = sample->mode;
     snprintf(sleep->cause, sizeof sleep->cause, "%s", cause ? cause : "");
+}
+
+/* Where the host swaps, the probe too may wait for the guest's pages, and take no looks. */
+static void look_without_probe(const struct vp_kvm_threads *threads, struct vp_kvm_thread *thread)
+{
+    struct vp_proc_status status;
+    if (thread->looks > thread->looks_used || !vp_proc_status(threads->pid, thread->tid, &status))
+        return;
+    if (status.state != 'D' && !thread->awaits_pages && !(status.state == 'S' && thread->looks_were_own))
+        return;
+    thread->sleeps[thread->looks++ % VP_KVM_SLEEPS_KEPT] =
+        status.state == 'D'    ? vp_explain_sleep(threads->pid, thread->tid)
+        : thread->awaits_pages ? VP_KVM_AWAITS_PAGES
+                               : (struct vp_standstill){.mode = VP_MODE_IDLE};
+    thread->looks_were_own = true;
 }
 
 /* The looks since the last account take turns. If there were none, those before them do. */
@@ -171,6 +188,8 @@ void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, u
                                 interval,
                                 sink};
         emit_samples(threads, thread, spread, false);
+        if (thread->idle >= (int64_t)interval)
+            look_without_probe(threads, thread);
         spread.since = thread->idle_since = thread->idle_since ? thread->idle_since : since;
         if (thread->looks == 0 && !last && thread->read_at - spread.since < PATIENCE_WITH_LOOKS)
             continue;

@@ -19,6 +19,8 @@ struct vp_kvm_thread {
     /* Why it slept at the last few looks; and how many there have been, and were when they were last used. */
     struct vp_standstill sleeps[VP_KVM_SLEEPS_KEPT];
     uint64_t looks, looks_used, batch, turn;
+    bool looks_were_own;                 /* the last was not the probe's */
+    bool awaits_pages;                   /* at the last survey */
     struct vp_kvm_exit_watch interrupts; /* without BPF */
     bool watched;                        /* that has been tried */
 };

@@ -1,0 +1,75 @@
+"""What it costs to read all tasks of an emulated guest: `stacks` against a dump and against the guest's own /proc,
+and `record --off-cpu` against `record`."""
+
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from guests import stopping
+from lab import Guest
+from measure import cost_of, print_table
+from support import VIRTPROF, build_program, descendants, info, start_recording
+from waiting import stacks
+
+SIZES = [1000, 3000, 10000]
+ROUNDS = 5
+SETTLING_SECONDS, MEASURED_SECONDS = 10, 20
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    began = time.monotonic()
+    work()
+    return time.monotonic() - began
+
+
+def stacks_row(guest: Guest, size: int) -> list[str]:
+    spec = f"qemu:{guest.socket}"
+    if sum("sleep_for_good" in task["frames"] and task["stack"] == "complete" for task in stacks("--guest", spec)) != size:
+        raise SystemExit("some stacks are missing")
+    costs = [cost_of(VIRTPROF, "stacks", "--guest", spec) for _ in range(ROUNDS)]
+    ours = statistics.median(cost.seconds for cost in costs)
+    inside = seconds_of(lambda: guest.shell("cat /proc/[0-9]*/task/*/stack >/dev/null 2>&1", status=None))
+    core = guest.folder / "core"
+    dumping = seconds_of(lambda: guest.qmp("dump-guest-memory", paging=False, protocol=f"file:{core}"))
+    core.unlink()
+    return [f"{size:,}", f"{ours:.2f}", f"{ours / size * 1e6:.0f}", f"{max(cost.peak_bytes for cost in costs) / 1e6:.0f}",
+            f"{inside:.2f}", f"{inside / ours:.1f}", f"{dumping:.2f}", f"{dumping / ours:.1f}"]
+
+
+def cpu_seconds(pid: int) -> float:
+    threads = [thread for process in {pid, *descendants(pid)} for thread in Path(f"/proc/{process}/task").iterdir()]
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+def recording_row(guest: Guest, *options: str) -> list[str]:
+    profile = guest.folder / "profile"
+    with stopping(start_recording(profile, "--guest", f"qemu:{guest.socket}", *options, stderr=subprocess.DEVNULL)) as recorder:
+        time.sleep(SETTLING_SECONDS)
+        early = cpu_seconds(recorder.pid)
+        seconds = seconds_of(lambda: time.sleep(MEASURED_SECONDS))
+        later = cpu_seconds(recorder.pid) - early
+    overhead = info(profile)["overhead"]
+    return [" ".join(["record", *options]), f"{early:.2f}", f"{100 * later / seconds:.2f}", str(overhead["guest_pauses"]),
+            f"{overhead['guest_pause_seconds'] * 1e3:.1f}", f"{profile.stat().st_size / 1e3:.0f}"]
+
+
+def main() -> None:
+    listings, recordings = [], []
+    with tempfile.TemporaryDirectory() as folder, Guest(files=[build_program("held_up.c", folder)], memory=2048) as guest:
+        for had, size in zip([0, *SIZES], SIZES):
+            guest.shell(f"rm -f /tmp/ready; held_up sleepers {size - had} >/tmp/ready &")
+            guest.until("grep -qs ready /tmp/ready")
+            listings.append(stacks_row(guest, size))
+            if size == SIZES[0]:
+                recordings = [recording_row(guest), recording_row(guest, "--off-cpu")]
+    print_table(["sleeping tasks", "stacks, s", "us a task", "MB", "/proc inside, s", "ratio", "a dump, s", "ratio"], *listings)
+    print()
+    print_table([f"{SIZES[0]:,} sleeping tasks", f"CPU s in the first {SETTLING_SECONDS} s", "then % of a core", "pauses", "ms", "file, kB"],
+                *recordings)
+
+
+if __name__ == "__main__":
+    main()
