@@ -16,7 +16,8 @@ from waiting import stacks
 
 SIZES = [1000, 3000, 10000]
 ROUNDS = 5
-SETTLING_SECONDS, MEASURED_SECONDS = 10, 20
+RECORDINGS = ["", "--off-cpu", "--off-cpu --guest-freq 19"]
+SETTLING_SECONDS, MEASURED_SECONDS = 5, 12
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -44,16 +45,21 @@ def cpu_seconds(pid: int) -> float:
     return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
-def recording_row(guest: Guest, *options: str) -> list[str]:
+def cost_of_recording(guest: Guest, options: str) -> tuple[float, ...]:
     profile = guest.folder / "profile"
-    with stopping(start_recording(profile, "--guest", f"qemu:{guest.socket}", *options, stderr=subprocess.DEVNULL)) as recorder:
+    profile.unlink(missing_ok=True)
+    with stopping(start_recording(profile, "--guest", f"qemu:{guest.socket}", *options.split(), stderr=subprocess.DEVNULL)) as recorder:
         time.sleep(SETTLING_SECONDS)
         early = cpu_seconds(recorder.pid)
         seconds = seconds_of(lambda: time.sleep(MEASURED_SECONDS))
         later = cpu_seconds(recorder.pid) - early
-    overhead = info(profile)["overhead"]
-    return [" ".join(["record", *options]), f"{early:.2f}", f"{100 * later / seconds:.2f}", str(overhead["guest_pauses"]),
-            f"{overhead['guest_pause_seconds'] * 1e3:.1f}", f"{profile.stat().st_size / 1e3:.0f}"]
+    return early, 100 * later / seconds, info(profile)["overhead"]["guest_pause_seconds"] * 1e3
+
+
+def recording_rows(guest: Guest) -> list[list[str]]:
+    rounds = [[cost_of_recording(guest, options) for options in RECORDINGS] for _ in range(3)]
+    return [[f"record {options}", *(f"{statistics.median(figure):.2f}" for figure in zip(*costs))]
+            for options, costs in zip(RECORDINGS, zip(*rounds))]
 
 
 def main() -> None:
@@ -64,10 +70,10 @@ def main() -> None:
             guest.until("grep -qs ready /tmp/ready")
             listings.append(stacks_row(guest, size))
             if size == SIZES[0]:
-                recordings = [recording_row(guest), recording_row(guest, "--off-cpu")]
+                recordings = recording_rows(guest)
     print_table(["sleeping tasks", "stacks, s", "us a task", "MB", "/proc inside, s", "ratio", "a dump, s", "ratio"], *listings)
     print()
-    print_table([f"{SIZES[0]:,} sleeping tasks", f"CPU s in the first {SETTLING_SECONDS} s", "then % of a core", "pauses", "ms", "file, kB"],
+    print_table([f"{SIZES[0]:,} sleeping tasks", f"CPU s in the first {SETTLING_SECONDS} s", "then % of a core", "paused, ms"],
                 *recordings)
 
 

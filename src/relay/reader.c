@@ -241,11 +241,21 @@ static void write_own_cost(struct reader *reader)
     reader->cpu_reported = cpu;
 }
 
+/* A wake-up costs more than a round of looks at tasks. So the round waits for the next snapshot, where those
+ * come at random times, whatever the guest does. */
+static uint64_t latest_time_for_waits(const struct reader *reader)
+{
+    const struct vp_guest_spec *spec = reader->spec;
+    bool may_wait = spec->waits == VP_WAITS_RECORDED && spec->kind->sampling == VP_SAMPLED_BY_PAUSES &&
+                    reader->waits_due != UINT64_MAX && reader->waits_due > vp_now();
+    return reader->waits_due + (may_wait ? 2 * VP_SECOND / spec->frequency : 0);
+}
+
 /* False if the recorder is gone. */
 static bool read_messages(struct reader *reader, struct vp_err *err)
 {
     for (uint64_t flush_at = 0, tidy_at = vp_now() + TIDY_INTERVAL; reader->waits_due;) {
-        struct timespec timeout = vp_until(VP_MIN(flush_at, reader->waits_due));
+        struct timespec timeout = vp_until(VP_MIN(flush_at, latest_time_for_waits(reader)));
         struct pollfd fds[] = {{reader->fds.messages, POLLIN, 0},
                                {reader->wishes.awaits_answer ? reader->wishes.socket : -1, POLLIN, 0}};
         ppoll(fds, VP_COUNT(fds), &timeout, NULL);

@@ -4,7 +4,7 @@
 #include "guest/linux/waits/task_list.h"
 #include "stream/wait.h"
 
-#define LONGEST_WINDOW VP_SECOND
+#define LONGEST_WINDOW (3 * VP_SECOND)
 #define EMIT_INTERVAL VP_SECOND
 #define IDLE_AFTER (10 * VP_SECOND) /* of one sleep; also how often such a sleep is emitted */
 #define SLICE (20 * VP_MILLISECOND)
