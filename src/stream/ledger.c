@@ -142,7 +142,7 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
     [VP_END_GUEST_DISK_SLOW] = {"guest_disk_slow", DISK_SLOW, DISK_SLOW_REMEDY},
     [VP_END_TASK_MOVED] = {"task_moved", "the task ran while its stack was read, so that was dropped", NULL},
     [VP_END_TASK_RUNS] = {"task_runs", "the task is on a CPU whose registers could not be had", NULL},
-    [VP_END_TASK_DENIED] = {"task_denied", "the task may not be traced", "run as root"},
+    [VP_END_TASK_DENIED] = {"task_denied", "the task may not be traced by the user who asked", NULL},
     [VP_END_RUNTIME_UNKNOWN] = {"runtime_unknown",
                                 "the runtime's version is not known, so there are only native frames",
                                 "see the versions in docs/runtimes.md"},

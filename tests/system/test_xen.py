@@ -197,6 +197,21 @@ def test_the_domain_that_has_the_cpu_is_named(xen):
             eventually(check)
 
 
+@pytest.mark.long
+def test_a_cap_is_no_neighbours_fault(xen):
+    def check():
+        account = account_of(profile, "pvh", 8)
+        assert blamed_on(account, "throttled", "its cap") >= 40 and account["steal"]["percent"] <= 25
+
+    xen.shell("xl sched-credit2 -d pvh -c 30")
+    try:
+        with xen.running("pvh", "split"), xen.recording("--guest xen:pvh --no-xenoprof --guest-freq 19 --max-pause 25") as (profile, _):
+            wait_for(profile, 1)
+            eventually(check)
+    finally:
+        xen.shell("xl sched-credit2 -d pvh -c 0")
+
+
 def test_a_blocked_domain_is_idle_and_is_not_paused(xen):
     """Xen calls a vCPU running from its wake-up until it has blocked again. Paused at either end, it is found at its
     call to block, and the sample is idle. That is rare, so we wait for a recording without it."""

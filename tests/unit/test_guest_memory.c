@@ -376,7 +376,7 @@ TEST(a_probe_is_ready_once_it_has_found_the_kernel_or_tried_enough)
         *forking = (struct forking){
             .machine = machine, .freed = cases[i][0], .freed_root = machine_pages(machine, VP_PAGE)};
         struct vp_err err;
-        struct vp_guest_spec spec = {.kind = &kind, .target = "guest", .frequency = 99};
+        struct vp_guest_spec spec = {.kind = &kind, .target = "guest", .frequency = 99, .hold_frequency = 99};
         struct vp_source *source = vp_probe_open(&spec, 1, &err);
         assert_true(source && source->ops->prepare(source, &err));
         assert_int_equal(forking->snapshots, cases[i][1]);

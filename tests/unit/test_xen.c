@@ -8,6 +8,7 @@
 #include "perfabi/records.h"
 #include "source/xen/context.h"
 #include "source/xen/events.h"
+#include "source/xen/neighbours.h"
 #include "source/xen/ring.h"
 #include "source/xen/runstate.h"
 #include "source/xen/x86/abi.h"
@@ -335,6 +336,40 @@ TEST(an_address_that_two_programs_use_is_given_to_neither)
     vp_tracker_free(tracker);
 }
 
+/* Domain 1 waits all of the time. Domains 2 and 3 use some of its CPU, and domain 4 another. */
+TEST(a_wait_is_blamed_on_neighbours_only_as_far_as_they_ran)
+{
+    enum { SCANS = 200, SAMPLES = 10, PERIOD = 1000 };
+    uint64_t seed = 20;
+    for (int round = 0; round < 20; round++) {
+        uint64_t first = random_below(&seed, 300), second = random_below(&seed, 300);
+        if (round % 2)
+            second = PERIOD - first;
+        VP_SCOPED(vp_xen_neighbours_free)
+        struct vp_xen_neighbours neighbours = {.own_id = 1, .is_capped = true};
+        for (uint16_t id = 2; id <= 4; id++) {
+            uint64_t ran = id == 2 ? first : id == 3 ? second : PERIOD;
+            vp_vec_push(&neighbours.domains, (struct vp_xen_listed){id, ""});
+            vp_vec_push(&neighbours.all.uses,
+                        (struct vp_neighbour_use){id / 4, (uint64_t)id << 32, SAMPLES * ran, 0, id});
+        }
+        struct vp_xen_wait wait = {0};
+        double blamed[2] = {0}, throttled = 0, each = (double)PERIOD / (SCANS * SAMPLES);
+        for (int i = 0; i < SCANS * SAMPLES; i++) {
+            neighbours.all.scanned = (uint64_t)i / SAMPLES;
+            neighbours.all.has_compared = i >= SAMPLES;
+            struct vp_standstill why =
+                vp_xen_explain_wait(&neighbours, &(struct vp_xen_vcpu_info){0}, &wait, PERIOD);
+            assert_string_not_equal(why.cause, "[guest 4]");
+            *(why.mode == VP_MODE_THROTTLED ? &throttled : &blamed[strcmp(why.cause, "[guest 3]") == 0]) +=
+                each;
+        }
+        assert_float_equal(blamed[0], first, 15);
+        assert_float_equal(blamed[1], second, 15);
+        assert_float_equal(throttled, (PERIOD - first - second), 15);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -343,6 +378,7 @@ int main(void)
         cmocka_unit_test(a_backtrace_that_is_read_half_written_invents_no_sample),
         cmocka_unit_test(events_get_the_codes_and_counters_of_their_cpu),
         cmocka_unit_test(a_vcpu_that_is_never_seen_running_gets_the_share_that_it_ran),
+        cmocka_unit_test(a_wait_is_blamed_on_neighbours_only_as_far_as_they_ran),
         cmocka_unit_test(the_contexts_of_32_bit_domains_keep_their_high_addresses),
         cmocka_unit_test(scanned_frames_are_guesses_and_stale_calls_are_passed_over),
         cmocka_unit_test(frame_pointers_lead_through_prologues_and_interrupts),

@@ -21,6 +21,7 @@ enum vp_xen_domctl_command {
     VP_XEN_GET_DOMAIN = 5,
     VP_XEN_GET_CONTEXT = 13,
     VP_XEN_GET_VCPU = 14,
+    VP_XEN_SCHEDULE = 16,
     VP_XEN_GET_WIDTH = 36,
     VP_XEN_GET_HVM_RECORD = 55,
 };
@@ -34,6 +35,8 @@ enum {
     VP_XEN_POWERED_OFF = 0,
     VP_XEN_HVM_CPU_RECORD = 2,
 };
+
+enum { VP_XEN_CREDIT = 5, VP_XEN_CREDIT2 = 6, VP_XEN_SCHEDULE_GET = 1 };
 
 struct vp_xen_domain_info {
     uint16_t id;
@@ -64,6 +67,10 @@ struct vp_xen_domctl {
             uint32_t type, instance;
             vp_xen_u64 size, buffer;
         } record;
+        struct {
+            uint32_t scheduler, command;
+            uint16_t weight, cap;
+        } schedule;
         uint32_t width;
     };
 };

@@ -32,6 +32,7 @@ struct domain {
     struct vp_xen_neighbours neighbours;
     struct vp_xen_vcpu_info infos[VP_MAX_VCPUS];
     struct vp_xen_account accounts[VP_MAX_VCPUS];
+    struct vp_xen_wait waits[VP_MAX_VCPUS];
     uint8_t states[VP_MAX_VCPUS];
 };
 
@@ -167,7 +168,7 @@ static void begin_round(struct vp_hv *hv)
         steal += domain->states[i] == VP_XEN_RUNNABLE ? hv->period : 0;
     }
     if (steal) /* not during the pause */
-        vp_xen_neighbours_update(&domain->neighbours, &domain->xen, steal);
+        vp_xen_neighbours_update(&domain->neighbours, &domain->xen, domain->id, steal);
     uint64_t since = vp_now();
     if (any_runs && hv->may_hold && vp_xen_hold(&domain->holder, &domain->xen, domain->id))
         domain->held_since = since;
@@ -227,10 +228,9 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t vcpu, const struct 
     vp_hv_capture(hv, program, out);
     if (is_trusted && has_run(domain, vcpu))
         return VP_HV_ABSENT;
-    if (state == VP_XEN_RUNNABLE) {
-        hv->standstill.mode = VP_MODE_STEAL;
-        vp_xen_neighbours_blame(&domain->neighbours, domain->id, &domain->infos[vcpu], hv->standstill.cause);
-    }
+    if (state == VP_XEN_RUNNABLE)
+        hv->standstill =
+            vp_xen_explain_wait(&domain->neighbours, &domain->infos[vcpu], &domain->waits[vcpu], hv->period);
     return runs ? VP_HV_TAKEN_HELD : VP_HV_TAKEN;
 }
 
