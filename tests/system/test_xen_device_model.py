@@ -26,7 +26,7 @@ def test_an_hvm_domain(xen):
     xen.shell("""domain full hvm 'kernel="/guest/vmlinuz"' 'vga="none"' vnc=0""", timeout=700)
     with xen.running("full", "split"):
         with_more_time(lambda times: assert_shares(xen.record(f"--guest xen:full --duration {30 * times}")[0]))
-    with xen.running("full", "port_io -1 0x80"):
+    with xen.running("full", "port_io -1 0x1f2"):  # of the IDE controller, which QEMU emulates
         xen.shell("model=$(grep -sl qemu-system /proc/[0-9]*/comm | cut -d / -f 3); kill -STOP $model")
         try:
             profile = xen.record("--guest xen:full --no-xenoprof --guest-freq 19 --duration 10")[0]
