@@ -35,7 +35,7 @@ static bool has_cap(const struct vp_xen *xen, uint16_t domain)
 {
     for (uint32_t scheduler = VP_XEN_CREDIT2; scheduler >= VP_XEN_CREDIT; scheduler--) {
         struct vp_xen_domctl call = {VP_XEN_SCHEDULE, 0, domain,
-                                     .schedule = {scheduler, VP_XEN_SCHEDULE_GET}};
+                                     .schedule = {.scheduler = scheduler, .command = VP_XEN_SCHEDULE_GET}};
         if (vp_xen_domctl(xen, &call))
             return call.schedule.cap != 0;
     }
