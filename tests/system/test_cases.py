@@ -131,7 +131,7 @@ def test_from_outside_a_guest(name, guest, tmp_path):
             guest.shell(f"sh /{name}")
         stacks.extend((frames, count) for frames, count in busy_stacks(profile) if is_of_the_case(name, frames))
         facts = info(profile)
-        rates.append(facts["samples"] / facts["seconds"])
+        rates.append((facts["samples"] - facts["steal"]) / facts["seconds"])
         judge(name, stacks, sum(rates))
 
     eventually(add_a_run, seconds=60)

@@ -226,7 +226,7 @@ def test_symbols_on_a_disk_that_is_not_read(guest, programs, profile):
     with guest.running("/opt/large"):
         record(guest, profile, 1, ",disk=none")
         facts = info(profile)
-        assert facts["unnamed"]["not_in_guest_memory"] >= 0.8 * facts["samples"]
+        assert facts["unnamed"]["not_in_guest_memory"] >= 0.8 * (facts["samples"] - facts["steal"])
         assert (facts["wanted_files"][0]["path"], facts["wanted_files"][0]["build_id"]) == ("/opt/large", "1a26e000")
         assert share(busy_stacks(profile, "--symbols", tree), in_order("main", "call_")) >= 90
 

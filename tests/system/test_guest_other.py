@@ -5,10 +5,10 @@ import struct
 import subprocess
 
 import pytest
-from guests import (WorkingGuest, assert_kernel_names, assert_split, await_samples, await_share, busy_stacks, debug_kernel, in_order,
+from guests import (WorkingGuest, assert_kernel_names, assert_share, assert_split, await_samples, await_share, busy_host, busy_stacks, debug_kernel, in_order,
                     record, recording)
 from lab import Guest, Machine
-from support import build_program, eventually, folded, info, report, share
+from support import build_program, count, eventually, folded, info, report, share, virtprof
 
 pytestmark = pytest.mark.lab
 
@@ -90,12 +90,18 @@ def test_another_system_is_named_from_its_elf_file(bare, profile):
         eventually(lambda: assert_split(busy_stacks(profile), root="kernel_main"))
 
 
+def test_another_system_waits_for_a_cpu_and_has_no_tasks(bare, profile):
+    with busy_host(), recording(bare, profile, f",kernel={bare.program}"):
+        eventually(lambda: assert_share(folded(profile, "--process", "[steal]"), in_order("kernel_main", "call_"), 50, 20))
+    assert "runs no Linux kernel" in virtprof("stacks", "--guest", f"qemu:{bare.socket},kernel={bare.program}", status=1).stderr
+
+
 def test_another_system_without_its_file_has_addresses(bare, profile):
     with recording(bare, profile):
         await_samples(profile, 1)
-    facts = info(profile)
-    assert facts["unnamed"]["guest_kernel_unknown"] == facts["samples"] > 0
-    rows = report(profile, "--sort", "mode,address")["rows"]
+    facts, standing_still = info(profile), count(folded(profile)) - count(busy_stacks(profile))
+    assert facts["unnamed"]["guest_kernel_unknown"] == facts["samples"] - standing_still > 0
+    rows = report(profile, "--sort", "mode,address", "--process", "[vcpu 0]")["rows"]
     assert all(row["mode"] == "kernel" and 0x200000 <= int(row["address"], 16) < 0x210000 for row in rows)
 
 

@@ -17,7 +17,7 @@ from guests import WorkingGuest, await_samples, in_order, recording, stopping
 from lab import Guest, fetch_or_skip
 from manual import shown
 from runtimes import SCRIPTS
-from support import BUILD, ROOT, build_program, count, eventually, folded, info, long, run, start_recording, virtprof
+from support import BUILD, ROOT, build_program, count, cpu_seconds, eventually, folded, info, long, run, start_recording, virtprof
 from waiting import account_of, assert_deadlock, assert_wait_shares, blamed_on, stacks, tasks_in, the_one, waits_of
 
 pytestmark = pytest.mark.lab
@@ -212,14 +212,15 @@ def test_a_noisy_neighbour_is_named(guest, programs, profile, tmp_path):
     def check():
         account, (ran, waited) = account_of(profile, "lab", 5), (now - then for now, then in zip(vcpu_times(guest), before))
         assert account["steal"]["percent"] == pytest.approx(100 * waited / (ran + waited), abs=5) and account["idle"]["percent"] <= 1
-        assert blamed_on(account, "steal", f"process noisy ({neighbour.pid})") == pytest.approx(account["running"]["percent"], rel=0.4)
+        its_share = 100 * (cpu_seconds(neighbour.pid) - used) * 1e9 / (ran + waited)
+        assert blamed_on(account, "steal", f"process noisy ({neighbour.pid})") == pytest.approx(its_share, abs=8) and its_share > 16
 
     noisy = shutil.copy(programs[1], tmp_path / "noisy")
     with guest.running("exec split 600"), pinned(guest) as cpu:
         with subprocess.Popen(["taskset", "-c", str(cpu), noisy, "600"], start_new_session=True) as neighbour:
             try:
                 with stopping(start_recording(profile, "--guest", guest.spec)):
-                    before = vcpu_times(guest)
+                    before, used = vcpu_times(guest), cpu_seconds(neighbour.pid)
                     eventually(check)
             finally:
                 neighbour.kill()
@@ -229,10 +230,11 @@ def test_a_noisy_neighbour_is_named(guest, programs, profile, tmp_path):
 
 
 def test_a_vcpu_that_is_blocked_in_the_vmm_is_not_idle(guest, profile):
-    """QEMU waits for room in the pipe of its debug console."""
+    """QEMU waits for room in the pipe of its debug console, in short sleeps. The guest would never rest."""
     def check():
         account = account_of(profile, "lab")
-        assert blamed_on(account, "host_blocked", "the VMM") >= 50
+        assert sum(cause["seconds"] for cause in account["host_blocked"]["causes"] if cause["name"].startswith("the VMM")) >= 0.5
+        assert account["idle"]["percent"] <= 1
 
     pipe = os.open(guest.debug_console, os.O_RDWR | os.O_NONBLOCK)
     with contextlib.suppress(BlockingIOError):

@@ -118,7 +118,7 @@ static bool find(void *state, const struct vp_moment *moment)
 static void copy_code(const struct program *program, const struct vp_moment *moment)
 {
     const struct vp_frame *leaf = program->guest->frames.at;
-    bool wanted = leaf->image && !moment->late && !(moment->state->flags & VP_VCPU_HALTED);
+    bool wanted = moment->copies && leaf->image && !moment->late && !(moment->state->flags & VP_VCPU_HALTED);
     uint8_t *room = wanted ? vp_code_copies_room(moment->copies, leaf) : NULL;
     if (room && vp_file_read(program->file, leaf->address - leaf->symbol_offset, room, leaf->symbol_size))
         vp_code_copies_filled(moment->copies, moment->state->registers.abi);
