@@ -114,7 +114,7 @@ def test_ext4_in_a_chain_with_a_snapshot(guest, images, profile):
         record_whole(guest, profile, "plain")
         assert cached(profile) == ["01" * 20]
         assert all(path.stat().st_mode & 0o77 == 0 for path in (profile.parent / "cache").rglob("*"))
-        assert report(profile, "--sort", "line", "--process", "boxed")["rows"][0]["line"].startswith("large.cc:")
+        assert report(profile, "--sort", "line", "--process", "plain")["rows"][0]["line"].startswith("large.cc:")
         record_whole(guest, profile, "plain", f",disk={blank(images / 'nothing')}")
     assert not any(row["symbol"].startswith("[") for row in report(profile, "--process", "plain")["rows"])
 
@@ -159,7 +159,7 @@ def test_xfs_in_a_volume_that_is_striped_and_was_extended(guest, profile):
 def test_container_with_its_debug_file_in_another_layer(guest, profile):
     with evicted(guest, "chroot /box /bin/boxed"):
         record_whole(guest, profile, "boxed")
-    assert report(profile, "--sort", "line")["rows"][0]["line"].startswith("large.cc:")
+    assert report(profile, "--sort", "line", "--process", "boxed")["rows"][0]["line"].startswith("large.cc:")
     assert "volatile int i" in virtprof("annotate", "-i", profile, "burn", "--source", PROGRAMS).stdout
 
 

@@ -203,7 +203,7 @@ def recorded(folder, *flags):
     need("gcc", "objdump")
     shutil.copy(PROGRAMS / "two_lines.c", folder / "app.c")
     run("gcc", "-O1", "-g", "-o", "app", "app.c", *flags, cwd=folder)
-    virtprof("record", "-o", "profile", "-e", "cpu-clock:u", "./app", 0.05, cwd=folder)
+    virtprof("record", "-o", "profile", "-e", "cpu-clock:u", "./app", 0.2, cwd=folder)
     return folder / "profile"
 
 

@@ -47,10 +47,13 @@ struct vp_census *vp_census_new(struct vp_sleepers *sleepers)
     return census;
 }
 
+/* A listed task may have ended, and a fork be filling its place with a copy of the parent. That has no saved
+ * registers yet, so its sample is the mark alone. */
 static bool has_no_stack(const struct vp_sleeper *sleeper)
 {
-    return sleeper->sample &&
-           (sleeper->sample->end == VP_END_TASK_RUNS || sleeper->sample->end == VP_END_TASK_MOVED);
+    const struct vp_sample *sample = sleeper->sample;
+    return sample && (sample->end == VP_END_TASK_RUNS || sample->end == VP_END_TASK_MOVED ||
+                      (sample->end == VP_END_GUEST_UNKNOWN && sample->depth == 1));
 }
 
 static void replace(struct vp_census *census, struct member *member, struct vp_sleeper sleeper,
