@@ -6,12 +6,11 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from guests import stopping
 from lab import Guest
 from measure import cost_of, print_table
-from support import VIRTPROF, build_program, descendants, info, start_recording
+from support import VIRTPROF, build_program, cpu_seconds, descendants, info, start_recording
 from waiting import stacks
 
 SIZES = [1000, 3000, 10000]
@@ -40,9 +39,8 @@ def stacks_row(guest: Guest, size: int) -> list[str]:
             f"{inside:.2f}", f"{inside / ours:.1f}", f"{dumping:.2f}", f"{dumping / ours:.1f}"]
 
 
-def cpu_seconds(pid: int) -> float:
-    threads = [thread for process in {pid, *descendants(pid)} for thread in Path(f"/proc/{process}/task").iterdir()]
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+def cpu_seconds_with_children(pid: int) -> float:
+    return float(sum(map(cpu_seconds, {pid, *descendants(pid)})))
 
 
 def cost_of_recording(guest: Guest, options: str) -> tuple[float, ...]:
@@ -50,9 +48,9 @@ def cost_of_recording(guest: Guest, options: str) -> tuple[float, ...]:
     profile.unlink(missing_ok=True)
     with stopping(start_recording(profile, "--guest", f"qemu:{guest.socket}", *options.split(), stderr=subprocess.DEVNULL)) as recorder:
         time.sleep(SETTLING_SECONDS)
-        early = cpu_seconds(recorder.pid)
+        early = cpu_seconds_with_children(recorder.pid)
         seconds = seconds_of(lambda: time.sleep(MEASURED_SECONDS))
-        later = cpu_seconds(recorder.pid) - early
+        later = cpu_seconds_with_children(recorder.pid) - early
     return early, 100 * later / seconds, info(profile)["overhead"]["guest_pause_seconds"] * 1e3
 
 

@@ -45,10 +45,9 @@ bool vp_x86_derive_current_task(struct vp_derivation *d)
     return false;
 }
 
-static uint64_t apic_id_of(const struct vp_derivation *d, int cpu, uint64_t variable)
+static uint64_t apic_id_of(const struct vp_derivation *d, uint64_t cpu, uint64_t variable)
 {
-    uint64_t address = vp_word_at(d, d->kernel->at.per_cpu_offsets, cpu * d->word) + variable;
-    return vp_number_at(d, d->word == 8 ? address : (uint32_t)address, 0, 2);
+    return vp_number_at(d, vp_per_cpu(d->kernel, cpu, variable), 0, 2);
 }
 
 /* One function starts by comparing its argument with the count of CPUs. The other looks up a CPU's APIC id,
