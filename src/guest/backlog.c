@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "stream/held.h"
+#include "stream/wait.h"
 
 #define MOST_BYTES (128 * VP_MIB)
 
@@ -63,6 +64,7 @@ static bool pass_on_sample(struct vp_backlog *backlog, const struct vp_held_even
         sample.frames = backlog->frames.at;
         sample.depth = backlog->frames.count;
         sample.end = vp_end_by_rule(held->rule, sample.depth, (uint8_t)end);
+        vp_wait_revise(&sample);
     }
     vp_emit_sample(&backlog->sink, &sample);
     return true;

@@ -120,6 +120,14 @@ void vp_guest_catch_up(struct vp_guest *guest)
     release_backlog(guest, vp_now() - VP_MIN(vp_now(), LONGEST_WAIT));
 }
 
+void vp_guest_stop_waits(struct vp_guest *guest, uint64_t deadline)
+{
+    if (!guest->running.ops->stop_waits)
+        return;
+    start_reading(guest, vp_now());
+    guest->running.ops->stop_waits(guest->running.state, deadline);
+}
+
 void vp_guest_finish_waits(struct vp_guest *guest)
 {
     if (guest->running.ops->finish_waits)

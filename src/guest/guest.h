@@ -23,6 +23,8 @@ void vp_guest_expect_standstill(struct vp_guest *guest, const struct vp_standsti
 /* For the options' `waits`, once the recording has begun. Gives when it is to be called again; 0 once all
  * tasks are listed. */
 uint64_t vp_guest_tend_waits(struct vp_guest *guest, uint64_t now);
+/* Call it as the recording ends, and after each later answer. It completes the waits that lacked a file. */
+void vp_guest_stop_waits(struct vp_guest *guest, uint64_t deadline);
 /* Passes on the waits that are under way. */
 void vp_guest_finish_waits(struct vp_guest *guest);
 /* Call it when the socket of the options' `wishes` is readable. */

@@ -84,8 +84,9 @@ struct vp_guest_system {
     uint64_t (*lasting_root)(const void *state);
     /* For a halted vCPU: does a task of its own wait for I/O? */
     bool (*waits_for_io)(const void *state, const struct vp_moment *moment);
-    /* The first is as in guest.h. The second emits what it has kept back, and comes before any `reset`. */
+    /* As in guest.h. The last comes before any `reset`. */
     uint64_t (*tend_waits)(void *state, uint64_t now);
+    void (*stop_waits)(void *state, uint64_t deadline);
     void (*finish_waits)(void *state);
     /* A hypervisor is not looked for: the options name it. It then gets every snapshot, and its `resolve`
      * fills the whole sample, which may be of one of its own guests. */

@@ -251,6 +251,16 @@ static uint64_t latest_time_for_waits(const struct reader *reader)
     return reader->waits_due + (may_wait ? 2 * VP_SECOND / spec->frequency : 0);
 }
 
+static void await_last_files(struct reader *reader)
+{
+    for (uint64_t deadline = vp_now() + LAST_WAIT;; vp_guest_take_answer(reader->guest)) {
+        vp_guest_stop_waits(reader->guest, deadline);
+        if (!reader->wishes.awaits_answer || vp_now() >= deadline ||
+            !vp_wait_readable(reader->wishes.socket, deadline))
+            return;
+    }
+}
+
 /* False if the recorder is gone. */
 static bool read_messages(struct reader *reader, struct vp_err *err)
 {
@@ -283,10 +293,8 @@ static bool read_messages(struct reader *reader, struct vp_err *err)
         if (!vp_writer_flush(reader->writer, now, err))
             return false;
     }
+    await_last_files(reader);
     vp_guest_finish_waits(reader->guest);
-    for (uint64_t deadline = vp_now() + LAST_WAIT; reader->wishes.awaits_answer && vp_now() < deadline &&
-                                                   vp_wait_readable(reader->wishes.socket, deadline);)
-        vp_guest_take_answer(reader->guest);
     write_counted(reader, VP_NO_CPU, UINT64_MAX);
     vp_guest_free(reader->guest);
     write_own_cost(reader);

@@ -101,6 +101,20 @@ enum vp_wait_kind vp_wait_kind_of(char state, const struct vp_frame *frames, siz
                : VP_WAIT_SLEEP;
 }
 
+void vp_wait_revise(struct vp_sample *sample)
+{
+    /* Without the script's frames, its wait for an event would look like one for a lock. */
+    if ((sample->wait.kind != VP_WAIT_SLEEP && sample->wait.kind != VP_WAIT_IDLE) ||
+        sample->end == VP_END_RUNTIME_NOT_COPIED)
+        return;
+    size_t marks = 0;
+    while (marks < sample->depth && sample->frames[marks].mode != VP_MODE_KERNEL)
+        marks++;
+    if (vp_wait_kind_of((char)sample->wait.state, sample->frames + marks, sample->depth - marks) ==
+        VP_WAIT_LOCK)
+        sample->wait.kind = VP_WAIT_LOCK;
+}
+
 void vp_wait_push_marks(vp_frames *frames, uint32_t machine, bool runnable, const char *object)
 {
     static struct vp_image leaves, objects;

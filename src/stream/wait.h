@@ -22,6 +22,8 @@ static inline bool vp_wait_holds_up(unsigned kind)
 
 /* `state` is the letter that ps shows, or 0 for a task that is blocked in an unknown way. */
 enum vp_wait_kind vp_wait_kind_of(char state, const struct vp_frame *frames, size_t depth);
+/* For a sample that has only now got its user's frames: what seemed a sleep may be a wait for a lock. */
+void vp_wait_revise(struct vp_sample *sample);
 /* Do the frames wait for a pthread_mutex_t? */
 bool vp_waits_for_pthread_mutex(const struct vp_frame *frames, size_t depth);
 

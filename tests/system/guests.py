@@ -6,14 +6,16 @@ import ctypes
 import json
 import os
 import resource
+import signal
 import socket
 import subprocess
 import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 from lab import NEWEST, Guest
-from support import PROGRAMS, ROOT, build_program, count, eventually, folded, report, run, share, start_recording, virtprof
+from support import PROGRAMS, ROOT, build_program, count, descendants, eventually, folded, report, run, share, start_recording, virtprof
 
 STANDING_STILL = "[idle]", "[iowait]", "[steal]", "[throttled]", "[host-blocked]"
 
@@ -38,6 +40,16 @@ def recording(machine, profile, options="", **settings):
     """As `record`, for as long as the `with` lasts."""
     spec = f"qemu:{machine.socket},name=lab{options}"
     return stopping(start_recording(profile, "--guest", spec, "--guest-freq", 499, "--max-pause", 50, **settings))
+
+
+@contextlib.contextmanager
+def stalled_disk(recorder):
+    fetcher = next(pid for pid in descendants(recorder.pid) if Path(f"/proc/{pid}/comm").read_text() == "virtprof-fetch\n")
+    os.kill(fetcher, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(fetcher, signal.SIGCONT)
 
 
 @contextlib.contextmanager

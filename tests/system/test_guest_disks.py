@@ -1,18 +1,16 @@
 """A guest's programs are named from its disks, once it has dropped their tables from its memory."""
 
 import contextlib
-import os
 import re
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from disk_lab import MIB, WHOLE, assert_whole_and_named, blank, drive, ext, large_program, overlay, qcow2, tool
-from guests import WorkingGuest, assert_share, await_samples, await_share, busy_stacks, recording
-from support import PROGRAMS, build_program, descendants, eventually, info, report, run, share, virtprof, wait_until
+from guests import WorkingGuest, assert_share, await_samples, await_share, busy_stacks, recording, stalled_disk
+from support import PROGRAMS, build_program, eventually, info, report, run, share, virtprof, wait_until
 
 pytestmark = pytest.mark.lab
 
@@ -240,16 +238,6 @@ def test_unknown_file_system_gets_one_line(guest, profile):
 def test_disk_that_cannot_be_opened_is_refused(guest, profile):
     for options, status, cause in ((",disk=/absent", 1, "cannot read disk=/absent"), (",disk=/tmp", 1, "cannot read disk=/tmp"), (",disk=none,disk=/tmp", 2, "contradicts")):
         assert cause in virtprof("record", "-o", profile, "--guest", f"qemu:{guest.socket}{options}", status=status).stderr
-
-
-@contextlib.contextmanager
-def stalled_disk(recorder):
-    [fetcher] = [pid for pid in descendants(recorder.pid) if Path(f"/proc/{pid}/comm").read_text() == "virtprof-fetch\n"]
-    os.kill(fetcher, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(fetcher, signal.SIGCONT)
 
 
 def test_process_that_ends_before_its_file_comes_is_named(guest, profile):

@@ -13,11 +13,11 @@ import time
 
 import pytest
 from daemons import Daemon
-from guests import WorkingGuest, await_samples, in_order, recording, stopping
+from guests import WorkingGuest, await_samples, in_order, recording, stalled_disk, stopping
 from lab import Guest, fetch_or_skip
 from manual import shown
 from runtimes import SCRIPTS
-from support import BUILD, ROOT, build_program, count, cpu_seconds, eventually, folded, info, long, run, start_recording, virtprof
+from support import BUILD, ROOT, build_program, count, cpu_seconds, eventually, folded, info, long, run, start_recording, virtprof, wait_until
 from waiting import account_of, assert_deadlock, assert_wait_shares, blamed_on, stacks, tasks_in, the_one, waits_of
 
 pytestmark = pytest.mark.lab
@@ -151,6 +151,28 @@ def test_threads_that_sleep_for_work_do_not_bury_the_others(guest, profile):
     assert {wait["where"] for wait in waits_of(profile)[:2]} == {"pthread_mutex_lock < pay_left", "pthread_mutex_lock < pay_right"}
     for way in ["--wait", "idle"], ["--event", "off-cpu", "--process", "held_up"]:
         assert count([stack for stack in folded(profile, *way) if "sleep_for_good" in stack[0]]) == pytest.approx(300 * 99 * seconds, rel=0.2)
+
+
+@pytest.mark.parametrize("files_come", ["after the recording", "after the wait"])
+@pytest.mark.parametrize("command, caller", [("held_up deadlock", "pay_left"), ("held_up mutex", "update_balance")])
+def test_a_wait_for_a_lock_is_one_though_its_files_come_late(guest, profile, command, caller, files_come):
+    def await_rounds():
+        enough = info(profile)["seconds"] + 0.5
+        wait_until(lambda: info(profile)["seconds"] >= enough)
+
+    def check():  # a busy machine may take longer over this than a sample waits
+        shutil.rmtree(profile.parent / "cache", ignore_errors=True)
+        with contextlib.ExitStack() as workload, stopping(start_recording(profile, "--guest", guest.spec, "--off-cpu")) as recorder:
+            with stalled_disk(recorder):
+                workload.enter_context(guest.running(f"exec {command} >/dev/null"))
+                await_rounds()
+                workload.close() if files_come == "after the wait" else recorder.terminate()
+            recorder.wait(120) if files_come == "after the recording" else await_rounds()
+        waits = [wait for wait in waits_of(profile, "--event", "off-cpu", "--process", "held_up") if wait["where"] == f"pthread_mutex_lock < {caller}"]
+        assert {wait["wait"] for wait in waits} == {"lock"}
+        assert files_come == "after the wait" or any(wait["waits_on"] for wait in waits)
+
+    eventually(check)
 
 
 def test_every_task_is_listed_as_the_guest_itself_would(guest):

@@ -182,6 +182,13 @@ static bool open_state(struct vp_guest_common *guest, void **state, struct vp_er
     return true;
 }
 
+static void stop_waits(void *state, uint64_t deadline)
+{
+    struct vp_linux *system = state;
+    if (system->off_cpu)
+        vp_off_cpu_tasks_stop(system->off_cpu, deadline);
+}
+
 static void finish_waits(void *state)
 {
     struct vp_linux *system = state;
@@ -398,5 +405,6 @@ const struct vp_guest_system vp_linux_system = {
     .lasting_root = lasting_root,
     .waits_for_io = waits_for_io,
     .tend_waits = tend_waits,
+    .stop_waits = stop_waits,
     .finish_waits = finish_waits,
 };

@@ -37,7 +37,8 @@ struct vp_off_cpu_tasks {
     size_t next;          /* in the round that is under way */
     uint64_t began, next_round, round_cost, rounds;
     uint64_t listed, next_listing, forks, next_complaint;
-    uint64_t clock; /* the scheduler's, as of the last listing */
+    uint64_t stopped; /* when; 0 while it records */
+    uint64_t clock;   /* the scheduler's, as of the last listing */
     size_t held_bytes;
 };
 
@@ -140,7 +141,8 @@ static uint64_t look_again(struct vp_off_cpu_tasks *tasks, struct waiter *waiter
         now - waiter->emitted_at >= (is_idle(waiter) ? IDLE_AFTER : EMIT_INTERVAL))
         emit(tasks, waiter, now, waiter->unemitted - VP_MIN(until - now, waiter->unemitted));
     uint64_t window = VP_MIN(waiter->waited / WINDOWS_IN_WAIT, LONGEST_WINDOW);
-    waiter->window_end = window > 2 * tasks->period ? until + window : 0;
+    /* One that lacks a file is read again as soon as that has come. */
+    waiter->window_end = window > 2 * tasks->period && !waiter->sleeper.postponed ? until + window : 0;
     return until + (waiter->window_end ? random_below(tasks, window) : 0);
 }
 
@@ -209,10 +211,24 @@ uint64_t vp_off_cpu_tasks_tend(struct vp_off_cpu_tasks *tasks, uint64_t now)
     return tasks->next_round = now + rest / 2 + random_below(tasks, rest);
 }
 
+void vp_off_cpu_tasks_stop(struct vp_off_cpu_tasks *tasks, uint64_t deadline)
+{
+    tasks->stopped = tasks->stopped ? tasks->stopped : vp_now();
+    VP_EACH (waiter, &tasks->waiters) {
+        if (vp_sleepers_await_files(tasks->sleepers) || vp_now() >= deadline)
+            return;
+        tasks->sleepers->guest->ram.allowance = VP_READS_PER_SAMPLE;
+        if (waiter->sleeper.postponed &&
+            vp_has_stood_still(tasks->sleepers->kernel, waiter->address, &waiter->look))
+            read_stack(tasks, waiter, tasks->stopped);
+    }
+}
+
 void vp_off_cpu_tasks_finish(struct vp_off_cpu_tasks *tasks, uint64_t now)
 {
     if (!tasks)
         return;
+    now = tasks->stopped ? tasks->stopped : now;
     VP_EACH (waiter, &tasks->waiters) {
         uint64_t reach = waiter->unemitted + now;
         waiter->unemitted = reach - VP_MIN(reach, waiter->counted);

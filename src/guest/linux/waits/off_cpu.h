@@ -11,5 +11,7 @@ struct vp_off_cpu_tasks;
 struct vp_off_cpu_tasks *vp_off_cpu_tasks_new(struct vp_sleepers *sleepers, uint64_t period, uint64_t since);
 /* Does what is due, for a bounded time. Gives when it is to be called again. */
 uint64_t vp_off_cpu_tasks_tend(struct vp_off_cpu_tasks *tasks, uint64_t now);
+/* Counts no more time. Until the deadline, it reads again the stacks whose files have come. */
+void vp_off_cpu_tasks_stop(struct vp_off_cpu_tasks *tasks, uint64_t deadline);
 /* Emits the waits that are under way, and frees it. It reads nothing. */
 void vp_off_cpu_tasks_finish(struct vp_off_cpu_tasks *tasks, uint64_t now);
