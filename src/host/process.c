@@ -14,14 +14,20 @@ static uint64_t last_number(const char *status, const char *name, int base)
     return tab ? strtoull(tab, NULL, base) : 0;
 }
 
+/* By CLOCK_BOOTTIME; 0 if it is not known. */
 static uint64_t start_time(uint32_t pid)
 {
     VP_FREED char *text = vp_read_textf(4096, "/proc/%u/stat", pid);
     const char *at = text ? strrchr(text, ')') : NULL;
     for (int field = 2; at && field < 22; field++)
         at = strchr(at + 1, ' ');
+    return at ? strtoull(at, NULL, 10) * (VP_SECOND / (uint64_t)sysconf(_SC_CLK_TCK)) : 0;
+}
+
+/* Early by however long passes between the two readings. */
+static uint64_t monotonic_of(uint64_t since_boot)
+{
     uint64_t now = vp_now(), asleep = vp_clock(CLOCK_BOOTTIME) - now;
-    uint64_t since_boot = at ? strtoull(at, NULL, 10) * (VP_SECOND / (uint64_t)sysconf(_SC_CLK_TCK)) : 0;
     return since_boot > asleep ? since_boot - asleep : 0;
 }
 
@@ -33,14 +39,14 @@ bool vp_host_process_refresh(struct vp_host_process *process)
     VP_FREED char *status = vp_read_text(path, VP_MIB);
     VP_CLOSED int tmp = status ? vp_open_under(root, "tmp") : -1;
     uint64_t started = tmp >= 0 ? start_time(process->generator.pid) : 0;
-    if (tmp < 0 || (process->generator.started &&
-                    started > process->generator.started + 10 * VP_MILLISECOND)) /* another with its pid */
+    if (tmp < 0 || (process->start_time && started != process->start_time)) /* another with its pid */
         return false;
     uint32_t inner = (uint32_t)last_number(status, "\nNStgid:", 10);
     process->generator.inner_pid = inner ? inner : process->generator.pid;
     process->user = (uid_t)last_number(status, "\nUid:", 10);
     process->catches_quit = last_number(status, "\nSigCgt:", 16) >> (SIGQUIT - 1) & 1;
-    process->generator.started = started;
+    process->start_time = started;
+    process->generator.started = monotonic_of(started);
     vp_fd_drop(&process->tmp);
     process->tmp = vp_fd_move(&tmp);
     return true;

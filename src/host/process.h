@@ -10,7 +10,8 @@ struct vp_host_process {
     struct vp_generator generator;
     uid_t user;
     bool catches_quit;
-    int tmp; /* its own /tmp, which outlives it; or -1 */
+    int tmp;             /* its own /tmp, which outlives it; or -1 */
+    uint64_t start_time; /* as the kernel gives it, which never varies */
 };
 
 /* Reads the rest anew from its pid and tid. False if it has gone: then what was known stays. */

@@ -3,6 +3,7 @@
  *   FAULT=write   with ENOSPC, as do all later writes to a file; the first takes half of its bytes
  *   FAULT=short   every write takes at most N bytes
  *   FAULT=finish  fdatasync, or closing a written file, with EIO
+ *   FAULT=stall   a reading of the boot clock, which comes late, as if the caller had lost its CPU
  * FAULT_AT is N, and FAULT_COUNT a file that gets the number of such calls at a clean exit. */
 #include <dlfcn.h>
 #include <errno.h>
@@ -13,6 +14,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-inconsistent-declaration-parameter-name)
@@ -60,6 +62,13 @@ void *calloc(size_t count, size_t size)
 void *realloc(void *old, size_t size)
 {
     return fails("alloc", ENOMEM) ? NULL : __libc_realloc(old, size);
+}
+
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    if (clock == CLOCK_BOOTTIME && fails("stall", errno))
+        usleep(100000);
+    return (int)syscall(SYS_clock_gettime, clock, time);
 }
 
 static bool is_written_file(int fd)

@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from guests import in_order, only
+from guests import in_order, only, stopping
 from runtimes import altered_jdk, unrecognised_node
-from support import BUILD, PROGRAMS, ROOT, build_program, count, folded, info, need, report, run, share, start_recording, virtprof, wait_until
+from support import BUILD, PROGRAMS, ROOT, SANITIZED, build_program, count, folded, info, need, report, run, share, start_recording, virtprof, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -229,6 +229,21 @@ def test_an_unknown_java_is_named_with_no_flag_and_says_what_would_give_stacks(j
     assert info(profile)["stacks"]["no_frame_pointer"] > 0
     (pid,) = {row["pid"] for row in report(profile, "--sort", "pid")["rows"]}
     assert not list(Path("/tmp").glob(f"*[-d]{pid}*"))
+
+
+@pytest.mark.slow
+def test_a_recorder_that_stalls_does_not_take_a_process_for_a_newer_one(java, profile):
+    if SANITIZED:
+        pytest.skip("the sanitizers replace the same functions")
+    stalling = {**os.environ, "LD_PRELOAD": str(build_program("faults.c", profile.parent, "-shared", "-fPIC")), "FAULT": "stall", "FAULT_AT": "1"}
+    with subprocess.Popen([*java(), "60"], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        try:
+            with stopping(start_recording(profile, "-p", process.pid, env=stalling)):
+                wait_until(lambda: count(only(folded(profile), lambda frames: frames[-1].endswith("_[j]"))) > 200)
+        finally:
+            process.terminate()
+    assert named(profile) >= 90
 
 
 def test_a_running_java_with_frame_pointers_has_whole_stacks(java, profile):
