@@ -127,6 +127,7 @@ def test_tasks_are_told_apart_without_a_hold(guest):
     shutil.chown(folder, "nobody")
     shutil.chown(guest.socket, "nobody")
     guest.folder.chmod(0o711)
+    guest.shell("cat /bin/alpha /bin/beta >/dev/null")  # that user has no way to the disk
     with guest.running("alpha", "beta"):
         run(folder / "virtprof", "record", "--guest", f"qemu:{guest.socket}", "--guest-freq", 5, "--duration", 6,
             "-o", folder / "profile", user="nobody")

@@ -174,7 +174,7 @@ def test_modifiers_part_an_event_between_guest_and_host(host, profile):
         host.shell("mount -t tracefs none /sys/kernel/tracing")
         counted = host.shell(f"virtprof stat --json --guest kvm:{host.pids['db']} -e task-clock,kvm:kvm_pio --duration 0.5")
     assert all(event["value"] > 0 for event in json.loads(counted)["events"])
-    assert share(stacks_of(profile, "web", "--event", "off-cpu"), in_order("[vcpu 0]", "kvm_vcpu_halt", "[blocked]")) > 0
+    assert share(stacks_of(profile, "web", "--wait", "idle"), in_order("[vcpu 0]", "kvm_vcpu_halt", "[blocked]")) > 0
     guest, other = modes(profile, "--event", "cpu-clock:G"), modes(profile, "--event", "cpu-clock:H")
     assert guest["db", "user"] > 0 and {mode for _, mode in +guest} <= {"user", "kernel"} and "host" not in {m for m, _ in guest}
     assert other["db", "host"] > 50 and other["db", "user"] == other["db", "kernel"] == 0 and other["host", "kernel"] > 0

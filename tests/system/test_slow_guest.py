@@ -442,8 +442,9 @@ def test_other_kernels(flavour, profile, tmp_path):
         guest.shell("held_up inode /growing &")
         guest.hmp("block_set_io_throttle virtio0 0 0 0 10 0 0")
 
-        def check():
-            assert account_of(profile, "lab")["iowait"]["percent"] >= 50
+        def check():  # one thread waits for the disk at a time, so one of the two vCPUs does
+            account = account_of(profile, "lab")
+            assert account["iowait"]["seconds"] >= 0.9 * account["idle"]["seconds"] > 0
 
         with stopping(start_recording(profile, "--guest", spec)):
             eventually(check, 60)
