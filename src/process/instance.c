@@ -28,6 +28,7 @@ struct vp_instance {
     void *state; /* NULL if the version is not known */
     struct vp_functions functions;
     struct vp_address_space *space; /* of the sample at hand */
+    struct vp_runtime_sample *sample;
     uint64_t serial, key, start, bias, program_given;
     size_t users, bytes, learnt;
     uint32_t pid;
@@ -159,7 +160,8 @@ static bool read_live(void *context, uint64_t address, void *out, size_t count, 
     struct vp_address_space *space = instance->space;
     const struct vp_binary *binary = &instance->build->binary;
     return (anew ? space->ops->read_data(space, address, out, count, true)
-                 : vp_live_cache_read(&instance->all->cache, space, instance->serial, address, out, count)) ||
+                 : vp_live_cache_read(&instance->all->cache, space, instance->sample, instance->serial,
+                                      address, out, count)) ||
            /* A guest may have these bytes only on its disk. */
            (vp_binary_is_constant(binary, address - instance->bias) &&
             vp_binary_read(binary, address - instance->bias, out, count));
@@ -181,6 +183,7 @@ void vp_instance_begin(struct vp_instance *instance, struct vp_address_space *sp
         count_bytes(instance);
     }
     instance->space = space;
+    instance->sample = sample;
     sample->memory = (struct vp_memory){copied, read_live, instance, VP_READS_PER_STACK, NULL};
     sample->functions = &instance->functions;
     sample->time = space->time;

@@ -9,8 +9,9 @@ struct vp_live_line {
     uint8_t bytes[LINE];
 };
 
-bool vp_live_cache_read(struct vp_live_cache *cache, struct vp_address_space *space, uint64_t owner,
-                        uint64_t address, void *out, size_t count)
+bool vp_live_cache_read(struct vp_live_cache *cache, struct vp_address_space *space,
+                        struct vp_runtime_sample *sample, uint64_t owner, uint64_t address, void *out,
+                        size_t count)
 {
     if (count > (size_t)2 * LINE)
         return space->ops->read_data(space, address, out, count, false);
@@ -27,6 +28,8 @@ bool vp_live_cache_read(struct vp_live_cache *cache, struct vp_address_space *sp
             if (!line->owner)
                 return false;
         }
+        sample->read_time = VP_MIN(sample->read_time, line->time);
+        sample->now = VP_MAX(sample->now, line->time);
         part = VP_MIN(count - done, LINE - into);
         memcpy((char *)out + done, line->bytes + into, part);
     }

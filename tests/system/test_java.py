@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import signal
 import zipfile
 from collections import Counter, defaultdict
 
@@ -11,7 +12,7 @@ import pytest
 from guests import await_samples, in_order, only, stopping
 from java_scenes import SCENES, assert_true_calls, build_scenes, methods, whole
 from runtimes import RUNTIMES, altered_jdk, functions, has_calls, java_home, program, running, versions
-from support import count, eventually, folded, info, report, run, share, start_recording, virtprof
+from support import count, eventually, folded, info, report, run, share, start_recording, virtprof, wait_for_work, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -78,20 +79,43 @@ def test_native_methods_stubs_lambdas_and_the_jvms_threads(built, profile, runti
         assert sum(seen[f"Scenes.java:{line}"] for line in lines_with(comment)) > 0.8 * seen.total(), seen
 
 
+def made(frames):
+    return whole(frames) and any(re.match(r"Scenes\$(even|odd_)\d+\.applyAsLong", name) for name in methods(frames))
+
+
+def assert_made_by_their_callers(stacks):
+    assert only(stacks, made)
+    for frames, _ in only(stacks, made):
+        caller, callee = methods(frames)[-2:]
+        assert callee.startswith(caller.replace(".", "$")), frames
+
+
 @versions("java")
 def test_a_class_does_not_get_the_name_of_one_that_took_its_place(built, profile, runtime, version):
-    def made(frames):
-        return whole(frames) and any(re.match(r"Scenes\$(even|odd_)\d+\.applyAsLong", name) for name in methods(frames))
-
     def has_many_classes(stacks):
         assert len({methods(frames)[-1] for frames, _ in only(stacks, made)}) >= 30
 
     folder = built(version)
     stacks = record(profile, [program(runtime, version), "-Xbatch", "-cp", folder, "Scenes", "classes", folder], has_many_classes)
     print(info(profile)["stacks"], info(profile)["unnamed"], count(only(stacks, made)))
-    for frames, _ in only(stacks, made):
-        caller, callee = methods(frames)[-2:]
-        assert callee.startswith(caller.replace(".", "$")), frames
+    assert_made_by_their_callers(stacks)
+
+
+@versions("java")
+def test_a_class_that_was_replaced_before_the_first_look_has_no_name(built, profile, runtime, version):
+    """The recorder stands still while classes come and go. Interpreted, they differ in nothing but their names."""
+    if version == "8":
+        pytest.skip("it does not tell which classes a loader has")
+    folder = built(version)
+    with running([program(runtime, version), "-Xint", "-cp", folder, "Scenes", "classes", folder]) as process:
+        process.send_signal(signal.SIGSTOP)
+        with stopping(start_recording(profile, "-p", process.pid, "-F", 99)) as recorder:
+            recorder.send_signal(signal.SIGSTOP)
+            process.send_signal(signal.SIGCONT)
+            wait_for_work(process.pid, 0.5)
+            recorder.send_signal(signal.SIGCONT)
+            wait_until(lambda: count(only(folded(profile), made)) >= 30)
+    assert_made_by_their_callers(folded(profile))
 
 
 @pytest.mark.long

@@ -14,7 +14,13 @@
 enum { VP_JVM_MAX_HEAPS = 8 };
 
 /* Sets the kinds of entries in vp_functions apart. */
-enum vp_jvm_key { VP_JVM_KEY_METHOD = 1, VP_JVM_KEY_POINTS, VP_JVM_KEY_SCOPE, VP_JVM_KEY_STUB };
+enum vp_jvm_key {
+    VP_JVM_KEY_METHOD = 1,
+    VP_JVM_KEY_POINTS,
+    VP_JVM_KEY_SCOPE,
+    VP_JVM_KEY_STUB,
+    VP_JVM_KEY_TURNOVER
+};
 
 /* When something was last found at its address, and from when on it is sure to have been there. */
 struct vp_jvm_tenure {

@@ -68,6 +68,10 @@ enum vp_jvm_fact {
     VP_JVM_BLOB_RELOCATIONS,
     VP_JVM_CLASS_SOURCE, /* up to 14 */
     VP_JVM_POOL_SOURCE,
+    VP_JVM_CLASS_LOADER, /* from 9 */
+    VP_JVM_CLASS_OLDER,
+    VP_JVM_LOADER_NEWEST_CLASS,
+    VP_JVM_LOADER_OLDER,
     VP_JVM_FACTS
 };
 

@@ -1,8 +1,12 @@
 #include <stdio.h>
 
+#include "base/clock.h"
+#include "base/text.h"
 #include "runtime/jvm/hotspot.h"
 
-enum { MAX_BODY_HEADER = 256, MAX_LINE_BYTES = 1 << 18 };
+/* To replace a class takes a collection and the loading of another. */
+#define QUICKEST_TURNOVER (2 * VP_MILLISECOND)
+enum { MAX_BODY_HEADER = 256, MAX_LINE_BYTES = 1 << 18, BUILT_IN_LOADERS = 3 };
 
 uint32_t vp_jvm_unpack(const struct vp_jvm_process *jvm, struct vp_cursor *in)
 {
@@ -126,6 +130,54 @@ static const struct vp_function *learn(const struct vp_jvm_process *jvm, struct 
                             lines.count > 0 ? lines.at[0].line : 0, &lines);
 }
 
+static bool has_several_classes(const struct vp_jvm_process *jvm, struct vp_memory *memory, uint64_t loader)
+{
+    uint64_t newest = vp_jvm_read(jvm, memory, loader, VP_JVM_LOADER_NEWEST_CLASS);
+    return vp_jvm_read(jvm, memory, newest, VP_JVM_CLASS_OLDER) &&
+           vp_jvm_read(jvm, memory, newest, VP_JVM_CLASS_LOADER) == loader;
+}
+
+/* A generated class has a loader to itself, so that it can be unloaded alone. That loader may be freed by
+ * now, so it is the contrary that must be shown. The JDK's own share their names, and a lambda's lasts with
+ * its host. */
+static bool may_be_generated(const struct vp_jvm_process *jvm, struct vp_memory *memory,
+                             const struct outline *outline)
+{
+    if (!vp_jvm_has(&jvm->layout, VP_JVM_LOADER_NEWEST_CLASS) ||
+        vp_starts_with(outline->class_name, "java/") || strstr(outline->class_name, "$$Lambda") ||
+        vp_jvm_read(jvm, memory, outline->class, VP_JVM_CLASS_OLDER))
+        return false;
+    uint64_t loader = vp_jvm_read(jvm, memory, outline->class, VP_JVM_CLASS_LOADER);
+    if (has_several_classes(jvm, memory, loader))
+        return false;
+    /* A program of one class has one of the first loaders, of which the boot loader is the oldest. */
+    for (unsigned i = 0; i < BUILT_IN_LOADERS; i++) {
+        uint64_t older = vp_jvm_read(jvm, memory, loader, VP_JVM_LOADER_OLDER);
+        if (!older)
+            return !has_several_classes(jvm, memory, loader);
+        loader = older;
+    }
+    return true;
+}
+
+/* For a method that is new to us. Even where no other is `known`, one may have come and gone unseen: a
+ * generated class is doubted while we have only begun to look, or have lately seen others replaced. */
+static uint64_t sure_since(const struct vp_jvm_process *jvm, struct vp_runtime_sample *sample,
+                           const struct vp_jvm_method *known, const struct outline *outline)
+{
+    uint64_t key = vp_hash_mix(0, VP_JVM_KEY_TURNOVER);
+    struct vp_jvm_tenure *turnover = (struct vp_jvm_tenure *)vp_functions_find(sample->functions, key);
+    struct vp_jvm_tenure latest = {.seen = sample->now};
+    if (!turnover)
+        turnover = vp_functions_keep(sample->functions, key, &latest, sizeof latest);
+    if (known) {
+        *turnover = latest;
+        return vp_jvm_sure_since(known->tenure, sample);
+    }
+    uint64_t since = sample->time > 0 ? vp_jvm_sure_since(*turnover, sample) : 0;
+    return since && may_be_generated(jvm, &sample->memory, outline) ? since - QUICKEST_TURNOVER : 0;
+}
+
 const struct vp_jvm_method *vp_jvm_method_at(const struct vp_jvm_process *jvm,
                                              struct vp_runtime_sample *sample, uint64_t address)
 {
@@ -140,10 +192,11 @@ const struct vp_jvm_method *vp_jvm_method_at(const struct vp_jvm_process *jvm,
         known->tenure.seen = sample->read_time;
         return known;
     }
+    uint64_t since = sure_since(jvm, sample, known, &outline);
     struct vp_jvm_method method = {learn(jvm, sample, &outline),
                                    outline.identity,
                                    outline.body + jvm->layout.value[VP_JVM_BODY_BYTES],
                                    outline.code_size,
-                                   {sample->read_time, known ? vp_jvm_sure_since(known->tenure, sample) : 0}};
+                                   {sample->read_time, since}};
     return method.function ? vp_functions_keep(sample->functions, key, &method, sizeof method) : NULL;
 }
