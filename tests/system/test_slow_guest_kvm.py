@@ -98,7 +98,8 @@ def test_a_slow_disk(host, profile, options):
 
 
 def test_waits_of_75_and_25_percent(host, profile):
-    with running(host, "web", "held_up shares 20"):
+    """The emulated host needs milliseconds to read a stack, so it would drop many of a shorter sleep as `task_moved`."""
+    with running(host, "web", "held_up shares 100"):
         host.record_until(f"--guest {host.web} --off-cpu -F 99", profile, lambda: assert_wait_shares(profile))
 
 
