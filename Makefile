@@ -14,9 +14,13 @@ sanitizers = -Db_sanitize=address,undefined -Db_lundef=false
 coverage = -fsanitize=fuzzer-no-link $(if $(filter 0,$(FUZZ_OPTIMIZATION)),-fno-sanitize-coverage=trace-cmp)
 # $(call build,FOLDER,MESON OPTIONS)
 build = scripts/configure $(1) $(options) $(2) && ninja -C $(1)
+# $(call cross,CPU,MESON OPTIONS). meson keeps a folder's first cross file, and a changed list of packages makes a new one.
+cross = file=$$(scripts/sysroot $(1))/cross.ini && \
+	{ grep -qsF "$$file" $(BUILD)/$(1)/build.ninja || rm -rf $(BUILD)/$(1); } && \
+	$(call build,$(BUILD)/$(1),--cross-file "$$file" $(2))
 
 .NOTPARALLEL:
-.PHONY: all tests build32 fuzzers sanitized test-packages check test test-long lint demo bench install uninstall deb clean
+.PHONY: all tests build32 build-arm64 fuzzers sanitized test-packages check test test-long lint demo bench install uninstall deb clean
 
 all:
 	@$(call build,$(BUILD))
@@ -25,10 +29,11 @@ tests:
 	@$(call build,$(BUILD),-Dtests=true)
 
 build32:
-	@# meson keeps a folder's first cross file, and a changed list of packages makes a new one.
-	@cross=$$(scripts/sysroot-i386) && \
-		{ grep -qsF "$$cross" $(BUILD)/i386/build.ninja || rm -rf $(BUILD)/i386; } && \
-		$(call build,$(BUILD)/i386,--cross-file "$$cross" -Dstatic=true -Ddebug=false)
+	@$(call cross,i386,-Dstatic=true -Ddebug=false)
+
+build-arm64:
+	@scripts/need-packages --install build cross
+	@$(call cross,arm64,-Dtests=true)
 
 # Every program and test, with clang's sanitizers. It also serves clang-tidy.
 fuzzers:

@@ -19,7 +19,7 @@ libraries = [
 ]
 
 # From meson's name for a CPU to that of its folders. unwind/arch.h tells how to add one.
-host_cpus = {'x86': 'x86', 'x86_64': 'x86'}
+host_cpus = {'x86': 'x86', 'x86_64': 'x86', 'aarch64': 'arm64'}
 host_cpu = host_cpus.get(host_machine.cpu_family(), 'x86')
 
 has_bpf = get_option('bpf') and host_machine.cpu_family() in host_cpus and cc.sizeof('void *') == 8
@@ -37,7 +37,12 @@ foreach folder : ['base', 'stream', 'capture', 'unwind', 'object', 'perfabi', 'r
 endforeach
 
 embed_bpf = [find_program('../scripts/embed-bpf'), has_bpf ? find_program('clang') : '-']
-bpf_flags = ['-I' + meson.current_source_dir(), get_option('werror') ? ['-Werror'] : []]
+# BPF programs take the integer types and KVM's structures from the headers of the machine that will run them.
+triplet = run_command(cc.cmd_array(), '-print-multiarch', check: false).stdout().strip()
+headers = meson.get_external_property('sys_root', '') + '/usr/include'
+bpf_flags = ['-I' + meson.current_source_dir(), '-D__@0@__'.format(host_machine.cpu_family()),
+             '-nostdlibinc', '-idirafter', headers / triplet, '-idirafter', headers, '-idirafter', '/usr/local/include',
+             get_option('werror') ? ['-Werror'] : []]
 foreach name, source : bpf_programs
   sources += custom_target(name, input: source, output: name + '.c', depfile: name + '.c.d',
     command: [embed_bpf, name, '@INPUT@', '@OUTPUT@', bpf_flags])

@@ -4,12 +4,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum vp_abi { VP_ABI_NONE, VP_ABI_X86_64, VP_ABI_I386, VP_ABI_COUNT };
-enum { VP_MAX_REGISTERS = 17 };
+enum vp_abi { VP_ABI_NONE, VP_ABI_X86_64, VP_ABI_I386, VP_ABI_ARM64, VP_ABI_COUNT };
+enum { VP_MAX_REGISTERS = 33 };
 
 struct vp_registers {
-    uint64_t value[VP_MAX_REGISTERS]; /* by the ABI's DWARF numbers; the return column holds the pc */
-    uint32_t known;                   /* one bit for each */
+    _Alignas(8) uint64_t value[VP_MAX_REGISTERS]; /* by the ABI's DWARF numbers */
+    uint64_t known;                               /* one bit for each */
     uint32_t abi;
 };
 
@@ -21,5 +21,10 @@ static inline bool vp_register_known(const struct vp_registers *registers, uint6
 static inline void vp_register_set(struct vp_registers *registers, unsigned number, uint64_t value)
 {
     registers->value[number] = value;
-    registers->known |= 1u << number;
+    registers->known |= UINT64_C(1) << number;
+}
+
+static inline void vp_register_forget(struct vp_registers *registers, unsigned number)
+{
+    registers->known &= ~(UINT64_C(1) << number);
 }

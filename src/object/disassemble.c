@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "base/child.h"
+#include "base/cpu.h"
 #include "base/file.h"
 #include "base/registers.h"
 #include "base/text.h"
@@ -37,12 +39,13 @@ bool vp_disassemble(const struct vp_code_copy *code, uint64_t address, bool inte
     VP_CLOSED int input = memfd_create("code", MFD_CLOEXEC);
     VP_CLOSED int output = memfd_create("instructions", MFD_CLOEXEC);
     VP_FREED char *start = vp_format("--adjust-vma=0x%" PRIx64, address);
-    const char *words[] = {"objdump",
+    bool is_foreign = code->abi != vp_host_cpu.abi && code->abi != vp_host_cpu.narrow_abi;
+    const char *words[] = {is_foreign ? arch->objdump.program : "objdump",
                            "-Dzw",
                            "--no-show-raw-insn",
                            "-bbinary",
-                           arch->objdump_machine,
-                           intel ? "-Mintel" : "-Matt",
+                           arch->objdump.machine,
+                           intel ? arch->objdump.intel_syntax : arch->objdump.usual_syntax,
                            start,
                            "/proc/self/fd/0",
                            NULL};
@@ -50,10 +53,11 @@ bool vp_disassemble(const struct vp_code_copy *code, uint64_t address, bool inte
         return vp_fail_errno(err, NULL, "cannot run objdump");
     struct vp_child child;
     struct vp_child_options options = {
-        .what = "objdump", .argv = words, .stdio = (int[]){input, output, output}, .death_signal = SIGKILL};
+        .what = words[0], .argv = words, .stdio = (int[]){input, output, output}, .death_signal = SIGKILL};
     if (!vp_child_start(&child, &options, err)) {
         if (!err->remedy[0])
-            strcpy(err->remedy, "install the package binutils");
+            snprintf(err->remedy, sizeof err->remedy, "install the package %s",
+                     is_foreign ? arch->objdump.package : "binutils");
         return false;
     }
     vp_child_ended(&child, true);

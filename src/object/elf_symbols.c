@@ -143,7 +143,8 @@ static void collect_function(void *context, const struct vp_elf_symbol *found)
         found->section < elf->sections.count ? &elf->sections.at[found->section] : NULL;
     bool in_code =
         section && (section->flags & SHF_EXECINSTR) && found->address - section->address < section->size;
-    if (found->type != STT_FUNC && found->type != STT_GNU_IFUNC && !(found->type == STT_NOTYPE && in_code))
+    bool is_label = found->type == STT_NOTYPE && in_code && !vp_is_mapping_symbol(found->name);
+    if (found->type != STT_FUNC && found->type != STT_GNU_IFUNC && !is_label)
         return;
     uint64_t size = found->size;
     if (size == 0) {

@@ -10,7 +10,12 @@
 #define MAGIC_1_20 0xfffffff1u
 enum { MAX_TABLE_BYTES = 256 << 20, MAX_NAME = 4096, MAX_STEPS = 1 << 16, CACHED_RULES = 512 };
 enum { FLAG_TOP_FRAME = 1, FLAG_WRITES_SP = 2 };
-enum kind { ORDINARY, OUTERMOST, SWITCHES_STACKS, INJECTED };
+enum kind {
+    ORDINARY = VP_GO_ORDINARY,
+    SWITCHES_STACKS = VP_GO_SWITCHES_STACKS,
+    INJECTED = VP_GO_INJECTED,
+    OUTERMOST
+};
 
 struct function {
     uint64_t start, end;
@@ -74,7 +79,7 @@ static bool parse_header(struct vp_go_table *go, struct vp_cursor c)
     unsigned word = go->arch->word;
     bool relative = go->magic == MAGIC_1_18 || go->magic == MAGIC_1_20;
     if ((!relative && go->magic != MAGIC_1_16 && go->magic != MAGIC_1_2) ||
-        vp_cursor_u32(&c) != (word << 24 | 1 << 16))
+        vp_cursor_u32(&c) != (word << 24 | go->arch->alignment << 16))
         return false;
     go->width = relative ? 4 : word;
     go->count = vp_cursor_le(&c, word);
@@ -169,7 +174,7 @@ void vp_go_add_symbols(const struct vp_go_table *go, struct vp_symbols *symbols)
     }
 }
 
-/* Pairs of a change in the value, zigzag encoded, and the bytes of code for which it holds. -1 if not there.
+/* Pairs of a change in the value, zigzag encoded, and the length of code for which it holds. -1 if not there.
  */
 static int32_t frame_size_at(const struct vp_go_table *go, const struct function *function, uint64_t address)
 {
@@ -182,7 +187,7 @@ static int32_t frame_size_at(const struct vp_go_table *go, const struct function
         if (change == 0)
             break;
         value += change & 1 ? ~(change >> 1) : change >> 1;
-        end += vp_cursor_uleb(&c);
+        end += vp_cursor_uleb(&c) * go->arch->alignment;
         if (address < end)
             return value < 1u << 30 ? (int32_t)value : -1;
     }
@@ -225,21 +230,10 @@ const struct vp_rule *vp_go_rule(struct vp_go_table *go, uint64_t address)
             return NULL;
         *known = (struct cached){address, frame_size_at(go, &function, address), kind_of(&function)};
     }
-    const struct vp_arch *arch = go->arch;
-    int32_t word = (int32_t)arch->word;
-    /* Only the frame pointer, which 32-bit Go lacks, leads back to the goroutine's own stack. */
-    bool switches = known->kind == SWITCHES_STACKS;
-    if (known->kind != OUTERMOST && (known->frame_size < 0 || (switches && word == 4)))
+    if (known->kind == OUTERMOST)
+        go->rule = (struct vp_rule){.outermost = true};
+    else if (known->frame_size < 0 ||
+             !go->arch->go_rule(go->arch, (enum vp_go_frame)known->kind, known->frame_size, &go->rule))
         return NULL;
-    go->rule = (struct vp_rule){
-        .cfa = {switches ? 2 * word : known->frame_size + word, 0, (uint8_t)(switches ? arch->fp : arch->sp),
-                VP_RECOVER_IS_OFFSET},
-        .signal_frame = known->kind == INJECTED,
-        .outermost = known->kind == OUTERMOST,
-        .switches_stacks = switches,
-        .saved_count = word == 8 && (switches || known->frame_size > 0) ? 2 : 1,
-        .saved = {{-word, 0, (uint8_t)arch->pc, VP_RECOVER_AT_OFFSET},
-                  {-2 * word, 0, (uint8_t)arch->fp, VP_RECOVER_AT_OFFSET}},
-    };
     return &go->rule;
 }

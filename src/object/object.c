@@ -37,6 +37,7 @@ struct vp_object {
     struct vp_buffer unpacked_debug_frame;
     struct vp_go_table *go;
     bool eh_frame_loaded, debug_frame_loaded;
+    struct vp_rule derived;
     size_t entry_code_size;
     bool entry_code_read;
 };
@@ -395,6 +396,13 @@ static bool is_in_known_entry_code(struct vp_object *object, const struct vp_elf
     return address - elf->entry < object->entry_code_size;
 }
 
+static bool ends_thread(const struct vp_elf *elf, uint64_t offset)
+{
+    const struct vp_arch *arch = vp_arch_of(elf->abi);
+    uint8_t code[VP_THREAD_END_BYTES];
+    return arch && vp_bytes_read(&elf->bytes, offset + 1, code, sizeof code) && arch->ends_thread(code);
+}
+
 /* For code whose FDE cannot be read. Any function may lie just after the entry point, and a library's may be
  * just its first function, so only a name or the code itself tells that nothing called it. */
 static bool is_root(struct vp_object *object, const struct vp_elf *elf, uint64_t offset, uint64_t address)
@@ -403,9 +411,25 @@ static bool is_root(struct vp_object *object, const struct vp_elf *elf, uint64_t
     if (symbol && symbol->address == elf->entry && strcmp(symbol->name, "_start") == 0)
         return true;
     const struct vp_arch *arch = vp_arch_of(elf->abi);
-    uint8_t code[VP_THREAD_END_BYTES];
-    return arch && (is_in_known_entry_code(object, elf, arch, address) ||
-                    (vp_bytes_read(&elf->bytes, offset + 1, code, sizeof code) && arch->ends_thread(code)));
+    return arch && (is_in_known_entry_code(object, elf, arch, address) || ends_thread(elf, offset));
+}
+
+static bool read_loaded(void *context, uint64_t address, void *out, size_t count)
+{
+    const struct vp_elf *elf = context;
+    uint64_t offset;
+    return vp_elf_offset_of(elf, address, &offset) && vp_bytes_read(&elf->bytes, offset, out, count);
+}
+
+static const struct vp_rule *derive_rule(struct vp_object *object, const struct vp_elf *elf, uint64_t address)
+{
+    const struct vp_arch *arch = vp_arch_of(elf->abi);
+    const struct vp_symbol *symbol = vp_symbols_find(&object->symbols, address);
+    return arch && arch->derive_rule &&
+                   arch->derive_rule(&(struct vp_bytes){read_loaded, (void *)elf, UINT64_MAX}, address,
+                                     symbol ? symbol->address : 0, &object->derived)
+               ? &object->derived
+               : NULL;
 }
 
 /* The symbols must have been loaded. */
@@ -420,14 +444,17 @@ static const struct vp_rule *rule_at(struct vp_object *object, uint64_t offset, 
     bool unreadable =
         !eh_frame && (elf->sections_unreadable || lacks_section_names(elf)) && !object->whole.usable;
     const struct vp_rule *rule = eh_frame ? vp_cfi_rule(eh_frame, address, &unreadable) : NULL;
+    /* Where a table tells a signal's frame, it may know less of it than the code does. */
+    const struct vp_rule *derived = rule && rule->signal_frame ? derive_rule(object, elf, address) : NULL;
     if (rule || (object->go && (rule = vp_go_rule(object->go, address))))
+        return derived ? derived : rule;
+    if ((rule = rule_in_debug_frame(object, object->whole.usable ? &object->whole.elf : elf, address)))
         return rule;
-    rule = rule_in_debug_frame(object, object->whole.usable ? &object->whole.elf : elf, address);
-    if (!rule && unreadable && object->misses)
+    if (unreadable && object->misses)
         *why = is_root(object, elf, offset, address) ? VP_END_COMPLETE : VP_END_NOT_IN_GUEST_MEMORY;
-    else if (!rule && is_entry_code(object, elf, address))
+    else if (is_entry_code(object, elf, address) || ends_thread(elf, offset))
         *why = VP_END_COMPLETE;
-    return rule;
+    return *why == VP_END_COMPLETE ? NULL : derive_rule(object, elf, address);
 }
 
 struct vp_site vp_object_site(struct vp_object *object, uint64_t offset, bool with_rule)

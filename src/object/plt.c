@@ -42,14 +42,16 @@ static void find_stubs(struct plt *plt, const char *name)
 {
     const struct vp_elf_section *section = vp_elf_section(plt->elf, name);
     VP_FREED uint8_t *code = vp_elf_copy(plt->elf, section, MAX_STUB_BYTES);
-    if (!code || section->size < VP_PLT_BYTES)
+    if (!code)
         return;
     const struct vp_arch *arch = vp_arch_of(plt->elf->abi);
     const struct vp_elf_section *got = vp_elf_section(plt->elf, ".got.plt");
     got = got ? got : vp_elf_section(plt->elf, ".got");
-    uint32_t size = arch->plt_stub_size(code);
-    for (size_t at = 0; at + size <= section->size; at += size) {
-        struct stub stub = {section->address + at, size};
+    for (size_t at = 0, size; at < section->size; at += size) {
+        size = arch->plt_stub_size(code, (size_t)section->size, at);
+        if (size > section->size - at)
+            break;
+        struct stub stub = {section->address + at, (uint32_t)size};
         uint64_t slot = arch->plt_slot(code + at, size, stub.address, got ? got->address : 0);
         if (!slot) {
             name_by_section(plt, name, stub);

@@ -53,3 +53,9 @@ struct vp_kallsyms_line {
     const char *name, *module; /* module: with its brackets, or NULL */
 };
 bool vp_kallsyms_parse_line(char *line, struct vp_kallsyms_line *out);
+
+/* "$x", "$d.7" and the like only mark where code and data take turns. */
+static inline bool vp_is_mapping_symbol(const char *name)
+{
+    return name[0] == '$' && name[1] && (name[2] == 0 || name[2] == '.');
+}

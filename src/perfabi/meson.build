@@ -1,6 +1,7 @@
 sources += files(
   has_bpf ? 'bpf.c' : 'bpf_absent.c',
   'access.c',
+  'arm64/registers.c',
   'bpf_release.c',
   'bpf_ring.c',
   'checks.c',
@@ -14,7 +15,8 @@ sources += files(
   'programs.c',
   'proof.c',
   'records.c',
+  'registers.c',
   'ring.c',
-  host_cpu / 'registers.c',
+  'x86/registers.c',
   host_cpu / 'signature.c',
 )

@@ -1,4 +1,4 @@
-/* registers.h: the user registers in a perf sample. Each architecture has its own implementation. */
+/* registers.h: the user registers in a perf sample. */
 #pragma once
 
 #include "base/cursor.h"
@@ -6,7 +6,7 @@
 
 uint64_t vp_perf_register_mask(void);
 /* Reads the ABI and then the registers of that mask. `arch` is the machine as uname gives it, or NULL. The
- * ABI is left as none if that is another architecture, or the registers are too few to unwind with. */
+ * ABI is left as none if we do not know that architecture, or the registers are too few to unwind with. */
 void vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mask, struct vp_registers *out);
 /* From the kernel's struct pt_regs, or from what ptrace gives as NT_PRSTATUS. Leaves *out if that is neither.
  */

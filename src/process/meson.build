@@ -1,5 +1,6 @@
 sources += files(
   'address_space.c',
+  'arm64/calls.c',
   'build.c',
   'file.c',
   'instance.c',

@@ -22,3 +22,24 @@ uint32_t vp_mutex_owner(const uint32_t words[VP_MUTEX_WORDS])
         return words[2];
     return words[0] >> 31 && (words[0] & ID_MASK) != MUSL_PLAIN ? words[0] & ID_MASK : 0;
 }
+
+static struct vp_system_call find_call(enum vp_abi abi, uint64_t number)
+{
+    static const struct vp_system_call *const calls[VP_ABI_COUNT] = {
+        [VP_ABI_X86_64] = vp_calls_x86_64, [VP_ABI_I386] = vp_calls_i386, [VP_ABI_ARM64] = vp_calls_arm64};
+    for (const struct vp_system_call *call = calls[abi]; call && (call->subject || call->survives_stop);
+         call++)
+        if (call->number == number)
+            return *call;
+    return (struct vp_system_call){0};
+}
+
+enum vp_call_subject vp_call_subject(enum vp_abi abi, uint64_t number)
+{
+    return find_call(abi, number).subject;
+}
+
+bool vp_call_survives_stop(enum vp_abi abi, uint64_t number)
+{
+    return find_call(abi, number).survives_stop;
+}

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/registers.h"
+#include "process/calls.h"
 
 struct vp_wait_object {
     char text[512]; /* in brackets; "" if it is not known */
@@ -17,11 +18,6 @@ void vp_wait_object_set(struct vp_wait_object *object, const char *format, ...) 
 enum { VP_MUTEX_WORDS = 3 };
 uint32_t vp_mutex_owner(const uint32_t words[VP_MUTEX_WORDS]);
 
-/* The rest is in each CPU's folder. */
-
-/* What a call's first argument is. */
-enum vp_call_subject { VP_CALL_ON_NOTHING, VP_CALL_ON_DESCRIPTOR, VP_CALL_ON_FUTEX };
 enum vp_call_subject vp_call_subject(enum vp_abi abi, uint64_t number);
-uint64_t vp_first_argument(const struct vp_registers *registers);
 /* Does the kernel take the call up again after a stop, so that the program cannot tell? */
 bool vp_call_survives_stop(enum vp_abi abi, uint64_t number);

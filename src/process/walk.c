@@ -124,13 +124,21 @@ static struct vp_frame frame_outside_files(struct vp_walker *walker, uint64_t ad
     return frame;
 }
 
+static bool is_code(void *context, uint64_t address)
+{
+    struct vp_walker *walker = context;
+    const struct vp_region *region = walker->region;
+    return (region && address >= region->start && address < region->end) ||
+           walker->space->ops->region_at(walker->space, address);
+}
+
 static const struct vp_rule *rule_at(void *context, uint64_t address, enum vp_stack_end *why)
 {
     struct vp_walker *walker = context;
     const struct vp_cached_site *cached = site_at(walker, address, true);
     if (!cached) {
-        bool is_code = walker->region || name_by_range(walker, address, &(struct vp_frame){0});
-        *why = !is_code || walker->gave_up                           ? VP_END_NO_MAPPING
+        bool has_code = walker->region || name_by_range(walker, address, &(struct vp_frame){0});
+        *why = !has_code || walker->gave_up                          ? VP_END_NO_MAPPING
                : frame_pointers(walker) == VP_FRAME_POINTERS_OMITTED ? VP_END_NO_FRAME_POINTER
                                                                      : VP_END_NO_UNWIND_INFO;
         return NULL;
@@ -290,8 +298,8 @@ static enum vp_stack_end walk(struct vp_walker *walker, const struct vp_register
     struct vp_address_space *space = walker->space;
     struct vp_instance *instance = walker->instance =
         !walker->ahead && space->ops->instance ? space->ops->instance(space) : NULL;
-    struct vp_code_ops code = {rule_at, read_code, function_start, may_lack_frame,
-                               instance ? step_in_runtime : NULL};
+    struct vp_code_ops code = {
+        rule_at, read_code, function_start, may_lack_frame, instance ? step_in_runtime : NULL, is_code};
     struct vp_trace *trace = &walker->trace;
     walker->arch = vp_arch_of(registers->abi);
     if (instance && !walker->registers)

@@ -1,10 +1,11 @@
 #include "unwind/arch.h"
 
-extern const struct vp_arch vp_arch_x86_64, vp_arch_i386;
+extern const struct vp_arch vp_arch_x86_64, vp_arch_i386, vp_arch_arm64;
 
 const struct vp_arch *const vp_arches[VP_ABI_COUNT] = {
     [VP_ABI_X86_64] = &vp_arch_x86_64,
     [VP_ABI_I386] = &vp_arch_i386,
+    [VP_ABI_ARM64] = &vp_arch_arm64,
 };
 
 enum vp_abi vp_abi_of_elf(unsigned machine, unsigned word)

@@ -20,20 +20,34 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "base/registers.h"
+#include "base/bytes.h"
+#include "unwind/rule.h"
 
-enum { VP_CALL_BYTES = 8, VP_RETURN_BYTES = 4, VP_HALT_BYTES = 8, VP_PLT_BYTES = 8 };
-enum { VP_ENTRY_BYTES = 128, VP_THREAD_END_BYTES = 12 };
+enum { VP_CALL_BYTES = 8, VP_RETURN_BYTES = 4, VP_HALT_BYTES = 8 };
+enum { VP_ENTRY_BYTES = 128, VP_THREAD_END_BYTES = 12, VP_ADDRESS_WIDTHS = 6 };
 
 enum vp_call { VP_CALL_NONE, VP_CALL_INDIRECT, VP_CALL_DIRECT };
 
+enum vp_go_frame {
+    VP_GO_ORDINARY,
+    VP_GO_SWITCHES_STACKS,
+    VP_GO_INJECTED, /* the runtime has made interrupted code call it */
+};
+
 struct vp_arch {
     const char *name; /* as uname gives it */
-    const char *objdump_machine;
+    struct {
+        const char *program, *package; /* on a machine with another CPU */
+        const char *machine, *usual_syntax, *intel_syntax;
+    } objdump;
     uint16_t elf_machine;
-    unsigned word;       /* bytes */
-    unsigned sp, fp, pc; /* DWARF numbers */
-    uint32_t preserved;  /* the registers that a callee saves */
+    unsigned word, alignment; /* in bytes: of an address, and of an instruction */
+    /* DWARF numbers. A call leaves the return address in `link`, which is `pc` if a call pushes it. */
+    unsigned sp, fp, pc, link;
+    unsigned first_argument; /* of a system call */
+    uint64_t preserved;      /* the registers that a callee saves */
+    /* If return addresses may be signed: how many bits a kernel may give an address, most first. */
+    uint8_t address_widths[VP_ADDRESS_WIDTHS];
     /* Do these bytes, which end at a supposed return address, end in a call? A direct call's target is
      * that address plus *displacement. */
     enum vp_call (*call_before)(const uint8_t code[VP_CALL_BYTES], int64_t *displacement);
@@ -47,12 +61,23 @@ struct vp_arch {
     bool (*ends_thread)(const uint8_t code[VP_THREAD_END_BYTES]);
     /* Does a CPU wait for an interrupt, if its pc is in the middle of these bytes? */
     bool (*follows_halt)(const uint8_t around_pc[VP_HALT_BYTES]);
-    /* The size of each stub in a PLT section that starts with these bytes. */
-    uint32_t (*plt_stub_size)(const uint8_t code[VP_PLT_BYTES]);
+    /* The size of the stub at offset `at` of a PLT section; never 0. */
+    uint32_t (*plt_stub_size)(const uint8_t *section, size_t size, size_t at);
     /* The slot that the stub at `address` jumps through; or 0. `got` is the file's global offset table, or 0.
      */
     uint64_t (*plt_slot)(const uint8_t *code, size_t size, uint64_t address, uint64_t got);
+    /* The rule for a Go function that has taken `size` bytes of stack so far. False if there is none. */
+    bool (*go_rule)(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_rule *out);
+    /* May be NULL. Works out the rule for code that has none, which `code` gives by its addresses. For a
+     * caller, `address` is the return address less one. `function` is where that starts, or 0. */
+    bool (*derive_rule)(const struct vp_bytes *code, uint64_t address, uint64_t function,
+                        struct vp_rule *out);
 };
+
+static inline bool vp_has_link_register(const struct vp_arch *arch)
+{
+    return arch->link != arch->pc;
+}
 
 extern const struct vp_arch *const vp_arches[VP_ABI_COUNT];
 

@@ -3,6 +3,7 @@
 #include <dwarf.h>
 
 enum { MAX_REMEMBERED = 8, MAX_EXPRESSION = 256, MAX_EXPRESSIONS = 1 << 16 };
+enum { NEGATE_SIGNED_STATE_WITH_PC = 0x2c, NEGATE_SIGNED_STATE };
 
 uint64_t vp_cfi_pointer(struct vp_cursor *c, uint8_t encoding, unsigned word, uint64_t base)
 {
@@ -36,7 +37,7 @@ static void parse_augmentation(const char *letters, struct vp_cursor *data, unsi
             vp_cursor_u8(data);
         else if (*letters == 'S')
             cie->signal_frame = true;
-        else
+        else if (*letters != 'B' && *letters != 'G') /* these have no data: a signing key, a tagged stack */
             return;
     }
 }
@@ -231,6 +232,8 @@ static void execute(struct program *p, uint8_t operation)
         vp_cursor_uleb(&p->code);
         break;
     case DW_CFA_nop:
+    case NEGATE_SIGNED_STATE: /* a signature is taken off wherever there is one */
+    case NEGATE_SIGNED_STATE_WITH_PC:
         break;
     default:
         execute_on_register(p, operation);
@@ -251,11 +254,19 @@ bool vp_fde_rule(const struct vp_arch *arch, const struct vp_cie *cie, const str
     struct program p = {.cie = cie, .expressions = expressions};
     uint64_t target = address - fde->start;
     expressions->count = 0;
-    if (cie->return_column != arch->pc || !run(&p, cie->program, target))
+    bool has_column =
+        vp_has_link_register(arch) ? cie->return_column <= arch->pc : cie->return_column == arch->pc;
+    if (!has_column || !run(&p, cie->program, target))
         return false;
     p.initial = p.row;
     if (!run(&p, fde->program, target))
         return false;
+    if (cie->return_column != arch->pc) {
+        struct vp_saved *link = &p.row.saved[cie->return_column];
+        struct vp_saved in_register = {.operand = (int32_t)cie->return_column, .how = VP_RECOVER_IN_REGISTER};
+        p.row.saved[arch->pc] = link->how == VP_RECOVER_SAME ? in_register : *link;
+        *link = (struct vp_saved){0};
+    }
     memset(rule, 0, sizeof *rule);
     rule->into_function = (uint32_t)target;
     rule->to_next_rule = p.location > target && p.location < fde->size ? (uint32_t)(p.location - target) : 0;

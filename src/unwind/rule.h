@@ -45,3 +45,12 @@ static inline size_t vp_rule_expression_bytes(const struct vp_rule *rule)
     }
     return most;
 }
+
+/* NULL if the register keeps its value. */
+static inline const struct vp_saved *vp_rule_saved(const struct vp_rule *rule, unsigned number)
+{
+    for (size_t i = 0; i < rule->saved_count; i++)
+        if (rule->saved[i].number == number)
+            return &rule->saved[i];
+    return NULL;
+}

@@ -26,6 +26,8 @@ struct vp_code_ops {
      * that they cannot be had. This one may be NULL too. */
     bool (*step)(void *context, const struct vp_registers *frame, bool interrupted,
                  struct vp_registers *caller, enum vp_stack_end *end);
+    /* Is anything executable there? It leaves the last rule valid. If NULL, no return address is signed. */
+    bool (*is_code)(void *context, uint64_t address);
 };
 
 struct vp_unwind_input {

@@ -24,7 +24,7 @@ static uint64_t function_start(void *site, uint64_t address)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct vp_trace trace;
-    static const struct vp_code_ops code = {rule_at, read_code, function_start, NULL, NULL};
+    static const struct vp_code_ops code = {rule_at, read_code, function_start, NULL, NULL, NULL};
     struct vp_cursor in = vp_cursor_on(data, size);
     struct vp_site site;
     struct vp_rule rule;
@@ -33,7 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if ((site.unnamed == VP_NAMED) != (site.symbol != NULL))
         abort();
     struct vp_stack_window stack = {0x1008, data, size, NULL};
-    struct vp_registers registers = {.known = (1u << VP_MAX_REGISTERS) - 1, .abi = VP_ABI_X86_64};
+    struct vp_registers registers = {.known = (UINT64_C(1) << VP_MAX_REGISTERS) - 1, .abi = VP_ABI_X86_64};
     for (size_t i = 0; i < VP_MAX_REGISTERS; i++)
         registers.value[i] = stack.address;
     vp_unwind(&(struct vp_unwind_input){registers, &stack, &code, &site, false}, &trace);

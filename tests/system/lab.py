@@ -20,6 +20,7 @@ from stale_breakpoints import STALE, crashed_on_one, spins_on_one
 from support import ROOT, need, run
 
 QEMU = "qemu-system-x86_64"
+QEMU_ARM64 = "qemu-system-aarch64"
 NEWEST = os.environ.get("VIRTPROF_LAB") == "newest"
 QUICK_BOOT = "no_timer_check cryptomgr.notests"
 LIFETIME = 2400  # seconds after which a forgotten QEMU ends by itself
@@ -47,9 +48,14 @@ def newest_files(package):
     return Path(run(ROOT / "lab/mknew", newest_suite(package), timeout=900).stdout.strip())
 
 
-def qemu():
-    need(QEMU)
-    return newest_files("qemu-system-x86") / "bin" / QEMU if NEWEST else QEMU
+def qemu(program=QEMU):
+    need(program)
+    return newest_files("qemu-system-x86") / "bin" / program if NEWEST else program
+
+
+def arm64_root(*packages, suite=""):
+    """The folder in which lab/mkroot has unpacked them, for a Guest's `tree`."""
+    return Path(run(ROOT / "lab/mkroot", *packages, env={**os.environ, "SUITE": suite}, timeout=1800).stdout.strip())
 
 
 def flavour_here(flavour="cloud-amd64"):
@@ -65,8 +71,9 @@ def fetch_or_skip(flavour, folder):
 class Machine:
     """A QEMU with the given arguments. `.socket` is a QMP socket that is left free for virtprof."""
 
-    def __init__(self, qemu_args=(), cpus=1, memory=512, cpu="qemu64"):
-        need(QEMU)
+    def __init__(self, qemu_args=(), cpus=1, memory=512, cpu="qemu64", emulator=QEMU):
+        need(emulator)
+        self._emulator = emulator
         # Not under pytest's folders: a socket's path is short.
         self.folder = Path(tempfile.mkdtemp(prefix="vp-lab-"))
         self.socket = self.folder / "qmp"
@@ -101,7 +108,7 @@ class Machine:
 
     def _launch(self):
         listen = "server=on,wait=off"
-        command = ["timeout", "-k", 3, LIFETIME, qemu(), "-accel", "tcg", "-nic", "none", "-display", "none"]
+        command = ["timeout", "-k", 3, LIFETIME, qemu(self._emulator), "-accel", "tcg", "-nic", "none", "-display", "none"]
         command += ["-S", "-pidfile", self.folder / "pid", "-serial", f"unix:{self.folder}/console,{listen}"]
         command += ["-qmp", f"unix:{self.socket},{listen}", "-qmp", f"unix:{self.folder}/control,{listen}"]
         with open(self.folder / "log", "w") as log:
@@ -172,18 +179,28 @@ class Machine:
 
 class Guest(Machine):
     """A Debian kernel with busybox, booted on entering the `with`. See lab/mkguest for `files`, `modules`,
-    `tree` and `disk`. `.kernel` is its vmlinuz. Unless `reboot` is set, a reboot ends QEMU."""
+    `tree` and `disk`. `.kernel` is its vmlinuz. Unless `reboot` is set, a reboot ends QEMU.
+    An arm64 guest signs its return addresses. With `kvm` it can run guests of its own. With `counters` it has a PMU that
+    interrupts on time, and its clock counts instructions: one is a cycle and a nanosecond."""
 
     def __init__(self, flavour="cloud-amd64", files=(), modules=(), kernel_args="", cpus=1, memory=512,
-                 qemu_args=(), cpu="qemu64", tree=None, disk=False, reboot=False):
+                 qemu_args=(), cpu=None, tree=None, disk=False, reboot=False, kvm=False, counters=False):
         need("apt-get", "cpio", "xz")
-        super().__init__(qemu_args, cpus, memory, cpu)
+        self.is_arm64 = "arm64" in flavour
+        if self.is_arm64:
+            board = ["-M", f"virt,gic-version=3,virtualization={'on' if kvm else 'off'}"]
+            super().__init__([*board, *qemu_args], cpus, memory, cpu or "max,pauth-impdef=on,sve=off", QEMU_ARM64)
+        else:
+            super().__init__(qemu_args, cpus, memory, cpu or "qemu64")
+        if counters:
+            self._args += ["-icount", "shift=0,sleep=off"]
+            kernel_args += " sysctl.kernel.perf_cpu_time_max_percent=0"
         self.kernel = self.folder / "vmlinuz"
         self._build = [ROOT / "lab" / "mkguest", self.folder, flavour_here(flavour), self.folder / "serve", *files]
         self._settings = {"MODULES": " ".join(modules), "TREE": str(tree or ""), "DISK": "1" if disk else ""}
         self._args += ["-kernel", self.kernel, "-initrd", self.folder / "initrd"]
         self._kernel_args = f"quiet {QUICK_BOOT} {kernel_args}"
-        self._args += ["-append", f"console=ttyS0 panic=-1 {self._kernel_args}"]
+        self._args += ["-append", f"console={'ttyAMA0' if self.is_arm64 else 'ttyS0'} panic=-1 {self._kernel_args}"]
         if disk:
             self._args[:0] = ["-drive", f"file={self.folder}/disk,format=raw,if=virtio"]  # first: /dev/vda
         if not reboot:

@@ -19,6 +19,9 @@ BUILD = Path(os.environ.get("VIRTPROF_BUILD", ROOT / "build")).resolve()
 VIRTPROF = BUILD / "virtprof"
 SANITIZED = b"__asan_init" in VIRTPROF.read_bytes() if VIRTPROF.exists() else False
 PROGRAMS = ROOT / "tests" / "programs"
+IS_ARM64 = os.uname().machine == "aarch64"
+ARM64_BUILD = BUILD if IS_ARM64 else BUILD / "arm64"
+ARM64_GCC = "aarch64-linux-gnu-gcc-12"
 
 
 def run(*args, status=0, timeout=300, **options):
@@ -122,6 +125,11 @@ def build_program(name, folder, *flags, compiler="gcc", output=None):
     program.write_bytes(compiled(compiler, name, *flags))
     program.chmod(0o755)
     return program
+
+
+def build_arm64(name, folder, *flags, output=None):
+    """As `build_program`, with signed return addresses and landing pads."""
+    return build_program(name, folder, "-mbranch-protection=standard", *flags, compiler=ARM64_GCC, output=output)
 
 
 def wait_until(condition, seconds=120):

@@ -6,11 +6,12 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ptrace.h>
-#include <sys/user.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 #include "base/file.h"
 #include "base/proc.h"
+#include "perfabi/registers.h"
 #include "source/perf/survey.h"
 #include "tools/own_walk.h"
 
@@ -27,15 +28,13 @@ static void apply(void *context, const struct vp_event *event)
 
 static struct vp_registers read_registers(void)
 {
-    struct user_regs_struct r = {0};
-    ptrace(PTRACE_GETREGS, pid, NULL, &r);
-    if (r.cs == 0x23)
-        return (struct vp_registers){
-            {r.rax, r.rcx, r.rdx, r.rbx, r.rsp, r.rbp, r.rsi, r.rdi, r.rip}, 0x1ff, VP_ABI_I386};
-    return (struct vp_registers){{r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10,
-                                  r.r11, r.r12, r.r13, r.r14, r.r15, r.rip},
-                                 0x1ffff,
-                                 VP_ABI_X86_64};
+    uint8_t bytes[512];
+    struct iovec room = {bytes, sizeof bytes};
+    struct vp_registers registers;
+    if (ptrace(PTRACE_GETREGSET, pid, (void *)NT_PRSTATUS, &room) != 0 ||
+        !vp_parse_saved_registers(bytes, room.iov_len, &registers))
+        abort();
+    return registers;
 }
 
 static void unwind_ourselves(struct vp_survey *survey)

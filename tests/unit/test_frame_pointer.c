@@ -83,7 +83,7 @@ static struct scene begin(void)
 /* Whatever it finds must be the true callers, and a stack that is called complete must have them all. */
 static void unwind(struct scene *scene)
 {
-    static const struct vp_code_ops code = {rule_at, read_code, function_start, may_lack_frame, NULL};
+    static const struct vp_code_ops code = {rule_at, read_code, function_start, may_lack_frame, NULL, NULL};
     uint64_t sp = STACK + 8 * scene->top;
     struct vp_stack_window stack = {sp, (uint8_t *)&scene->words[scene->top], 8 * (WORDS - scene->top), NULL};
     struct vp_unwind_input input = {{.abi = VP_ABI_X86_64}, &stack, &code, scene, false};

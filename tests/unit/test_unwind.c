@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <ucontext.h>
 
+#include "base/cpu.h"
 #include "base/file.h"
 #include "source/perf/survey.h"
 #include "tools/own_walk.h"
@@ -30,16 +31,24 @@ __attribute__((noinline)) static void take_capture(void)
 {
     ucontext_t context;
     getcontext(&context);
-    const greg_t *r = context.uc_mcontext.gregs;
+    capture.registers.abi = vp_host_cpu.abi;
+#ifdef __aarch64__
+    const mcontext_t *r = &context.uc_mcontext;
+    for (unsigned i = 0; i < VP_COUNT(r->regs); i++)
+        vp_register_set(&capture.registers, i, r->regs[i]);
+    vp_register_set(&capture.registers, vp_arch_of(VP_ABI_ARM64)->sp, r->sp);
+    vp_register_set(&capture.registers, vp_arch_of(VP_ABI_ARM64)->pc, r->pc);
+#else
     static const int order[] = {REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI,
                                 REG_RBP, REG_RSP, REG_R8,  REG_R9,  REG_R10, REG_R11,
                                 REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP};
-    capture.registers.abi = VP_ABI_X86_64;
     for (unsigned i = 0; i < VP_COUNT(order); i++)
-        vp_register_set(&capture.registers, i, (uint64_t)r[order[i]]);
+        vp_register_set(&capture.registers, i, (uint64_t)context.uc_mcontext.gregs[order[i]]);
+#endif
+    uint64_t sp = capture.registers.value[vp_arch_of(vp_host_cpu.abi)->sp];
     VP_CLOSED int memory = open("/proc/self/mem", O_RDONLY);
-    ssize_t length = pread(memory, capture.bytes, sizeof capture.bytes, r[REG_RSP]);
-    capture.stack = (struct vp_stack_window){(uint64_t)r[REG_RSP], capture.bytes, (size_t)length, NULL};
+    ssize_t length = pread(memory, capture.bytes, sizeof capture.bytes, (off_t)sp);
+    capture.stack = (struct vp_stack_window){sp, capture.bytes, (size_t)length, NULL};
     capture.depth = (size_t)backtrace(capture.expected, MAX_FRAMES);
 }
 

@@ -1,8 +1,7 @@
-#include "perfabi/registers.h"
-
-#include <linux/perf_event.h>
 #include <sys/utsname.h>
 
+#include "base/cursor.h"
+#include "perfabi/cpu.h"
 #include "unwind/x86/registers.h"
 
 /* Perf's bits 0 to 8 and, on a 64-bit kernel, 16 to 23. */
@@ -24,40 +23,45 @@ static bool kernel_is_64_bit(void)
     return answer;
 }
 
-uint64_t vp_perf_register_mask(void)
+static bool recognises(const char *machine, uint64_t mask)
+{
+    enum { PERFS_OWN = 0xff0fff, PERFS_OWN_NARROW = 0xffff };
+    return machine ? strstr(machine, "86") != NULL : mask == PERFS_OWN || mask == PERFS_OWN_NARROW;
+}
+
+static uint64_t wanted_mask(void)
 {
     return kernel_is_64_bit() ? 0xff01ff : 0x1ff;
 }
 
-void vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mask, struct vp_registers *out)
+static void from_sample(const uint64_t values[VP_PERF_REGISTERS], uint64_t mask, bool wide,
+                        struct vp_registers *out)
 {
-    enum { FIRST_EXTRA_BIT = 16, SP_AND_IP = 0x180, PERFS_OWN = 0xff0fff, PERFS_OWN_NARROW = 0xffff };
-    uint64_t abi = vp_cursor_u64(c), asked_unsaved = 0, all_ones = 0;
-    bool ours = arch ? strstr(arch, "86") != NULL : mask == PERFS_OWN || mask == PERFS_OWN_NARROW;
-    for (uint64_t left = abi == PERF_SAMPLE_REGS_ABI_NONE ? 0 : mask; left; left &= left - 1) {
+    enum { FIRST_EXTRA_BIT = 16, SP_AND_IP = 0x180 };
+    uint64_t asked_unsaved = 0, all_ones = 0;
+    for (uint64_t left = mask; left; left &= left - 1) {
         unsigned bit = (unsigned)__builtin_ctzll(left);
-        uint64_t value = vp_cursor_u64(c);
+        uint64_t value = values[bit];
         asked_unsaved += UNSAVED_IN_NMI >> bit & 1;
         all_ones += (UNSAVED_IN_NMI >> bit & 1) && value == UINT64_MAX;
         size_t index = bit < sizeof i386_numbers ? bit
                        : bit < FIRST_EXTRA_BIT   ? SIZE_MAX
                                                  : bit - FIRST_EXTRA_BIT + sizeof i386_numbers;
-        if (abi == PERF_SAMPLE_REGS_ABI_64 && index < sizeof x86_64_numbers)
+        if (wide && index < sizeof x86_64_numbers)
             vp_register_set(out, x86_64_numbers[index], value);
-        else if (abi == PERF_SAMPLE_REGS_ABI_32 && index < sizeof i386_numbers)
+        else if (!wide && index < sizeof i386_numbers)
             vp_register_set(out, i386_numbers[index], (uint32_t)value);
     }
     /* In an NMI the kernel does not trust these to have been saved, and gives -1 for each. */
-    const uint32_t unsaved = abi == PERF_SAMPLE_REGS_ABI_64
-                                 ? 1 << VP_RBX | 1 << VP_R12 | 1 << VP_R13 | 1 << VP_R14 | 1 << VP_R15
-                                 : 1 << VP_EBX;
+    const uint64_t unsaved =
+        wide ? 1 << VP_RBX | 1 << VP_R12 | 1 << VP_R13 | 1 << VP_R14 | 1 << VP_R15 : 1 << VP_EBX;
     if (asked_unsaved > 0 && all_ones == asked_unsaved)
         out->known &= ~unsaved;
-    if (ours && (mask & SP_AND_IP) == SP_AND_IP && out->known)
-        out->abi = abi == PERF_SAMPLE_REGS_ABI_64 ? VP_ABI_X86_64 : VP_ABI_I386;
+    if ((mask & SP_AND_IP) == SP_AND_IP && out->known)
+        out->abi = wide ? VP_ABI_X86_64 : VP_ABI_I386;
 }
 
-bool vp_parse_saved_registers(const uint8_t *bytes, size_t length, struct vp_registers *out)
+static bool from_saved(const uint8_t *bytes, size_t length, struct vp_registers *out)
 {
     enum { WIDE_BYTES = 21 * 8, NARROW_BYTES = 17 * 4, WIDE_CS = 17, USER_CS_32 = 0x23 };
     /* For each register in perf's order, its word among those that are saved. */
@@ -75,3 +79,5 @@ bool vp_parse_saved_registers(const uint8_t *bytes, size_t length, struct vp_reg
                     runs_wide ? 8 : 4));
     return true;
 }
+
+const struct vp_perf_cpu vp_perf_x86 = {recognises, wanted_mask, from_sample, from_saved};

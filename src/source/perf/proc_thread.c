@@ -45,7 +45,7 @@ static void read_call(struct vp_proc_thread *thread)
         return;
     bool narrow = (words[count - 1] | words[count - 2]) <= UINT32_MAX;
     thread->argument = words[0];
-    thread->registers.abi = narrow ? vp_host_cpu.narrow_abi : vp_host_cpu.abi;
+    thread->registers.abi = narrow && vp_host_cpu.narrow_abi ? vp_host_cpu.narrow_abi : vp_host_cpu.abi;
     vp_register_set(&thread->registers, vp_arch_of(thread->registers.abi)->sp, words[count - 2]);
     vp_register_set(&thread->registers, vp_arch_of(thread->registers.abi)->pc, words[count - 1]);
 }

@@ -117,9 +117,10 @@ static bool follows_halt(const uint8_t around_pc[VP_HALT_BYTES])
 }
 
 /* Stubs that are never bound lazily have eight bytes: a jump and two of padding. */
-static uint32_t plt_stub_size(const uint8_t code[VP_PLT_BYTES])
+static uint32_t plt_stub_size(const uint8_t *code, size_t size, size_t at)
 {
-    return code[0] == 0xff && (code[1] == 0x25 || code[1] == 0xa3) && code[6] != 0x68 ? 8 : 16;
+    (void)at;
+    return size >= 8 && code[0] == 0xff && (code[1] == 0x25 || code[1] == 0xa3) && code[6] != 0x68 ? 8 : 16;
 }
 
 /* A stub is "jmp *SLOT", perhaps after an endbr, a prefix or, in mold's, the loading of its number. */
@@ -146,14 +147,34 @@ static uint64_t plt_slot_32(const uint8_t *code, size_t size, uint64_t address, 
     return plt_slot(code, size, address, got, false);
 }
 
+/* Only the frame pointer, which 32-bit Go lacks, leads back to a goroutine's own stack. */
+static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_rule *out)
+{
+    int32_t word = (int32_t)arch->word;
+    bool switches = kind == VP_GO_SWITCHES_STACKS;
+    *out = (struct vp_rule){
+        .cfa = {switches ? 2 * word : size + word, 0, (uint8_t)(switches ? arch->fp : arch->sp),
+                VP_RECOVER_IS_OFFSET},
+        .signal_frame = kind == VP_GO_INJECTED,
+        .switches_stacks = switches,
+        .saved_count = word == 8 && (switches || size > 0) ? 2 : 1,
+        .saved = {{-word, 0, (uint8_t)arch->pc, VP_RECOVER_AT_OFFSET},
+                  {-2 * word, 0, (uint8_t)arch->fp, VP_RECOVER_AT_OFFSET}},
+    };
+    return !switches || word == 8;
+}
+
 const struct vp_arch vp_arch_x86_64 = {
     .name = "x86_64",
-    .objdump_machine = "-mi386:x86-64",
+    .objdump = {"x86_64-linux-gnu-objdump", "binutils-x86-64-linux-gnu", "-mi386:x86-64", "-Matt", "-Mintel"},
     .elf_machine = EM_X86_64,
     .word = 8,
+    .alignment = 1,
     .sp = VP_RSP,
     .fp = VP_RBP,
     .pc = VP_RIP,
+    .link = VP_RIP,
+    .first_argument = VP_RDI,
     .preserved = 1 << VP_RBX | 1 << VP_RBP | 1 << VP_R12 | 1 << VP_R13 | 1 << VP_R14 | 1 << VP_R15,
     .call_before = call_before,
     .makes_frame = makes_frame_64,
@@ -163,16 +184,20 @@ const struct vp_arch vp_arch_x86_64 = {
     .follows_halt = follows_halt,
     .plt_stub_size = plt_stub_size,
     .plt_slot = plt_slot_64,
+    .go_rule = go_rule,
 };
 
 const struct vp_arch vp_arch_i386 = {
     .name = "i686",
-    .objdump_machine = "-mi386",
+    .objdump = {"x86_64-linux-gnu-objdump", "binutils-x86-64-linux-gnu", "-mi386", "-Matt", "-Mintel"},
     .elf_machine = EM_386,
     .word = 4,
+    .alignment = 1,
     .sp = VP_ESP,
     .fp = VP_EBP,
     .pc = VP_EIP,
+    .link = VP_EIP,
+    .first_argument = VP_EBX,
     .preserved = 1 << VP_EBX | 1 << VP_EBP | 1 << VP_ESI | 1 << VP_EDI,
     .call_before = call_before,
     .makes_frame = makes_frame_32,
@@ -182,4 +207,5 @@ const struct vp_arch vp_arch_i386 = {
     .follows_halt = follows_halt,
     .plt_stub_size = plt_stub_size,
     .plt_slot = plt_slot_32,
+    .go_rule = go_rule,
 };

@@ -9,6 +9,7 @@
 #include "guest/linux/cpu.h"
 #include "guest/linux/places.h"
 #include "stream/wait.h"
+#include "unwind/arch.h"
 #include "unwind/stack.h"
 
 enum { PIPE_FS = 0x50495045, BLOCK_FS = 0x62646576, ANONYMOUS_FS = 0x09041934, MAX_WAITERS = 4096 };
@@ -220,7 +221,7 @@ static void describe_call(const struct vp_waiter *waiter, struct vp_wait_object 
     if (!waiter->user->abi ||
         !vp_stack_read(waiter->copied, waiter->task->stack + kernel->call_number_at, 4, &number))
         return;
-    uint64_t argument = vp_first_argument(waiter->user);
+    uint64_t argument = waiter->user->value[vp_arch_of(waiter->user->abi)->first_argument];
     enum vp_call_subject subject = vp_call_subject(waiter->user->abi, number);
     if (subject == VP_CALL_ON_DESCRIPTOR)
         describe_descriptor(waiter, (uint32_t)argument, out);

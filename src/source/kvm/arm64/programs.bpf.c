@@ -1,0 +1,1 @@
+char licence[] __attribute__((section("license"))) = "GPL";
