@@ -17,4 +17,4 @@ const char *vp_sysfs(void);
 bool vp_pmu_is_mediated(void);
 /* The names that the CPU gives for its hypervisor, which may pose as another first. False if it admits to
  * none. Each architecture has its own. */
-bool vp_hypervisor_signatures(char out[static 2][13]);
+bool vp_hypervisor_signatures(const char *sysfs, char out[static 2][13]);

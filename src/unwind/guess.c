@@ -1,6 +1,6 @@
-/* Steps out of code that has no rule: by the frame pointer, or by a return address where the call left it. */
+#include "unwind/guess.h"
+
 #include "base/memory.h"
-#include "unwind/steps.h"
 
 enum {
     MAX_FRAME_SIZE = 1 << 23,    /* of a frame found by its frame pointer */

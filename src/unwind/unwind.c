@@ -1,233 +1,158 @@
+/* Chooses where a walk starts. An emulator's pc is that of a block of code, and its other registers are from
+ * somewhere in that block. */
 #include "unwind/unwind.h"
 
-#include "base/cursor.h"
-#include "base/memory.h"
-#include "unwind/steps.h"
+#include "unwind/frames.h"
+#include "unwind/step.h"
 
-enum { MAX_SIGNAL_FRAME = 1 << 14 };
+enum {
+    MAX_BLOCK_BYTES = 512, /* how far the registers are taken to be ahead of the pc, */
+    MAX_BLOCK_RULES = 16,  /* and by how many rules */
+};
 
-static uint64_t in_word(const struct vp_arch *arch, uint64_t value)
+/* How well a walk bears out its start. A stale return address in a dead slot can pass for a live one, so
+ * what counts most is that the walk reaches the root, then that the caller calls this very function. */
+enum {
+    FIT_NONE,
+    FIT_FOLLOWS_CALL = 1,
+    FIT_CALLER_IS_CALLED = 2,
+    FIT_CALLS_US = 4,
+    FIT_GOES_DEEP = 8,
+    FIT_BEST = 15
+};
+
+struct search {
+    const struct vp_unwind_input *input;
+    const struct vp_arch *arch;
+    struct vp_trace *trace;
+    uint64_t function;
+    struct vp_registers best;
+    unsigned best_fit;
+};
+
+/* A link register gives the right caller even with a wrong stack pointer, so the next frame has to tell. */
+static bool caller_is_called(const struct search *search)
 {
-    return arch->word == 4 ? (uint32_t)value : value;
+    const struct vp_unwind_input *input = search->input;
+    uint64_t target = 0;
+    if (!vp_has_link_register(search->arch) || search->trace->depth < 3)
+        return true;
+    uint64_t start = input->code->function_start(input->context, search->trace->address[1]);
+    return vp_call_before(input, search->arch, search->trace->address[2] + 1, &target) != VP_CALL_DIRECT ||
+           !start || target == start;
 }
 
-enum vp_stack_end vp_frame_address(const struct vp_expression_frame *frame, const struct vp_rule *rule,
-                                   uint64_t *cfa)
+static unsigned fit_of_trace(const struct search *search)
 {
-    if (rule->cfa.how == VP_RECOVER_IS_EXPRESSION)
-        return vp_expression_evaluate(frame, rule->expressions + rule->cfa.operand, rule->cfa.length, NULL,
-                                      cfa);
-    if (!vp_register_known(frame->registers, rule->cfa.number))
-        return VP_END_BAD_FRAME;
-    *cfa = in_word(frame->arch, frame->registers->value[rule->cfa.number] + (uint64_t)rule->cfa.operand);
-    return VP_STEPPED;
-}
-
-static enum vp_stack_end recover(const struct vp_expression_frame *frame, const struct vp_rule *rule,
-                                 const struct vp_saved *saved, uint64_t cfa, uint64_t *value)
-{
-    const struct vp_registers *registers = frame->registers;
-    uint64_t place = in_word(frame->arch, cfa + (uint64_t)saved->operand);
-    uint64_t source = saved->number;
-    if (saved->how == VP_RECOVER_AT_EXPRESSION || saved->how == VP_RECOVER_IS_EXPRESSION) {
-        enum vp_stack_end result =
-            vp_expression_evaluate(frame, rule->expressions + saved->operand, saved->length, &cfa, &place);
-        if (result != VP_STEPPED)
-            return result;
+    const struct vp_trace *trace = search->trace;
+    if (trace->depth < 2)
+        return trace->end == VP_END_COMPLETE ? FIT_BEST : FIT_NONE;
+    enum vp_stack_end why;
+    const struct vp_rule *rule =
+        search->input->code->rule_at(search->input->context, trace->address[1], &why);
+    unsigned fit = FIT_FOLLOWS_CALL | FIT_CALLS_US;
+    if (!rule || !rule->signal_frame) {
+        uint64_t target = 0;
+        enum vp_call call = vp_call_before(search->input, search->arch, trace->address[1] + 1, &target);
+        if (call == VP_CALL_NONE)
+            return FIT_NONE;
+        if (call != VP_CALL_DIRECT || target != search->function)
+            fit = FIT_FOLLOWS_CALL;
     }
-    switch (saved->how) {
-    case VP_RECOVER_IS_OFFSET:
-    case VP_RECOVER_IS_EXPRESSION:
-        *value = place;
-        return VP_STEPPED;
-    case VP_RECOVER_AT_OFFSET:
-    case VP_RECOVER_AT_EXPRESSION:
-        if (vp_stack_read(frame->stack, place, frame->arch->word, value))
-            return VP_STEPPED;
-        if (place >= registers->value[frame->arch->sp])
-            return VP_END_COPY_TOO_SHORT;
-        /* Compilers do not note the pops of an epilogue: a slot below the stack pointer is restored. */
-        source = source == frame->arch->pc ? frame->arch->link : source;
-        if (source == frame->arch->pc)
-            return VP_END_BAD_FRAME;
-        break;
-    case VP_RECOVER_IN_REGISTER:
-        source = (uint64_t)saved->operand;
-        break;
-    default:
-        return VP_END_BAD_FRAME;
+    fit |= caller_is_called(search) ? FIT_CALLER_IS_CALLED : 0;
+    bool derailed = trace->end == VP_END_NO_MAPPING || trace->end == VP_END_BAD_FRAME;
+    if (trace->end == VP_END_COMPLETE || (!derailed && trace->depth > VP_CONVINCING_DEPTH))
+        return fit | FIT_GOES_DEEP;
+    return derailed && !(fit & FIT_CALLS_US) ? FIT_NONE : fit;
+}
+
+/* Until the function makes a call, the link register has its return address; afterwards, one into itself. */
+static bool link_agrees(const struct search *search, bool is_saved)
+{
+    const struct vp_unwind_input *input = search->input;
+    const struct vp_arch *arch = search->arch;
+    if (!vp_has_link_register(arch) || search->trace->depth < 2 ||
+        !vp_register_known(&input->registers, arch->link))
+        return true;
+    uint64_t link = vp_without_signature(input, arch, input->registers.value[arch->link]), target = 0;
+    enum vp_stack_end why = VP_END_COMPLETE;
+    const struct vp_rule *rule = input->code->rule_at(input->context, link - 1, &why);
+    bool is_own = rule && link - 1 - rule->into_function == search->function;
+    if (!is_saved)
+        return !is_own ||
+               (vp_call_before(input, arch, link, &target) == VP_CALL_DIRECT && target == search->function);
+    return is_own || link - search->trace->address[1] <= 1 || why == VP_END_NO_MAPPING ||
+           vp_call_before(input, arch, link, &target) == VP_CALL_NONE;
+}
+
+struct place {
+    uint64_t pc;
+    bool is_saved; /* the return address is on the stack by then */
+};
+
+static void try_start(struct search *search, struct place place, int words_off)
+{
+    if (search->best_fit == FIT_BEST)
+        return;
+    struct vp_registers start = search->input->registers;
+    start.value[search->arch->pc] = place.pc;
+    start.value[search->arch->sp] += (uint64_t)((int64_t)words_off * search->arch->word);
+    vp_unwind_from(search->input, &start, search->trace);
+    unsigned fit = fit_of_trace(search);
+    if (fit > search->best_fit && link_agrees(search, place.is_saved)) {
+        search->best = start;
+        search->best_fit = fit;
     }
-    if (!vp_register_known(registers, source))
-        return VP_END_BAD_FRAME;
-    *value = registers->value[source];
-    return VP_STEPPED;
 }
 
-static enum vp_stack_end step_by_rule(const struct vp_expression_frame *frame, const struct vp_rule *rule,
-                                      struct vp_registers *caller)
+/* The registers belong to some instruction at or after the pc, in the same block: try each rule there. The
+ * block's last instruction may also be half done: a call that has pushed, or a return that has popped. */
+static void walk_from_block(const struct vp_unwind_input *input, struct vp_trace *trace)
 {
-    const struct vp_arch *arch = frame->arch;
-    uint64_t cfa = 0;
-    enum vp_stack_end result = vp_frame_address(frame, rule, &cfa);
-    if (result != VP_STEPPED)
-        return result;
-    *caller = *frame->registers;
-    caller->known &= arch->preserved;
-    vp_register_set(caller, arch->sp, cfa);
-    bool may_switch_stacks = rule->signal_frame || rule->switches_stacks;
-    for (const struct vp_saved *saved = rule->saved; saved < rule->saved + rule->saved_count; saved++) {
-        uint64_t value = 0;
-        if (saved->how == VP_RECOVER_AT_OFFSET && saved->number != arch->sp &&
-            vp_window_read(frame->stack, in_word(arch, cfa + (uint64_t)saved->operand), arch->word, &value)) {
-            vp_register_set(caller, saved->number, value); /* nearly every rule has only these */
-            continue;
-        }
-        result = recover(frame, rule, saved, cfa, &value);
-        if (result == VP_STEPPED)
-            vp_register_set(caller, saved->number, value);
-        else if (saved->number == arch->pc || saved->number == arch->sp)
-            return result;
-        else
-            vp_register_forget(caller, saved->number);
-        /* longjmp, vfork and the like keep the return address or the stack pointer in a register. */
-        may_switch_stacks |=
-            saved->number == arch->sp || (saved->number == arch->pc && saved->how == VP_RECOVER_IN_REGISTER);
+    struct search search = {.input = input, .arch = vp_arch_of(input->registers.abi), .trace = trace};
+    uint64_t pc = input->registers.value[search.arch->pc];
+    struct place places[MAX_BLOCK_RULES];
+    size_t count = 0;
+    for (uint64_t at = pc; count < MAX_BLOCK_RULES && at - pc < MAX_BLOCK_BYTES;) {
+        enum vp_stack_end why;
+        const struct vp_rule *rule = input->code->rule_at(input->context, at, &why);
+        if (!rule)
+            break;
+        search.function = at - rule->into_function;
+        const struct vp_saved *saved = vp_rule_saved(rule, search.arch->pc);
+        places[count++] = (struct place){at, !saved || saved->how != VP_RECOVER_IN_REGISTER};
+        if (rule->to_next_rule == 0)
+            break;
+        at += rule->to_next_rule;
     }
-    bool rose = caller->value[arch->sp] > frame->registers->value[arch->sp];
-    return vp_register_known(caller, arch->pc) && (rose || may_switch_stacks) ? VP_STEPPED : VP_END_BAD_FRAME;
-}
-
-/* Where the code cannot be read, it gets the benefit of the doubt. */
-enum vp_call vp_call_before(const struct vp_unwind_input *input, const struct vp_arch *arch,
-                            uint64_t return_address, uint64_t *target)
-{
-    uint8_t code[VP_CALL_BYTES];
-    int64_t displacement = 0;
-    if (!input->code->read_code(input->context, return_address - sizeof code, code, sizeof code))
-        return VP_CALL_INDIRECT;
-    enum vp_call call = arch->call_before(code, &displacement);
-    *target = in_word(arch, return_address + (uint64_t)displacement);
-    return call;
-}
-
-/* A caller's rule is looked up within its call. A signal trampoline has no call before it, and the
- * kernel's 32-bit one has no padding either. */
-const struct vp_rule *vp_rule_for(const struct vp_unwind_input *input, uint64_t pc, bool interrupted,
-                                  enum vp_stack_end *why)
-{
-    const struct vp_rule *rule = input->code->rule_at(input->context, pc - !interrupted, why);
-    if (rule || interrupted)
-        return rule;
-    enum vp_stack_end unused;
-    rule = input->code->rule_at(input->context, pc, &unused);
-    return rule && rule->signal_frame ? rule : NULL;
-}
-
-/* Tells a stack that is merely longer than its copy from one that lies elsewhere. */
-static enum vp_stack_end why_unreadable(const struct vp_stack_window *stack, uint64_t sp)
-{
-    for (; stack; stack = stack->next)
-        if (sp - stack->address <= stack->length + MAX_SIGNAL_FRAME)
-            return VP_END_COPY_TOO_SHORT;
-    return VP_END_OTHER_STACK;
-}
-
-/* The kernel does not say how wide its addresses are, but no other width leads to code. */
-uint64_t vp_without_signature(const struct vp_unwind_input *input, const struct vp_arch *arch,
-                              uint64_t address)
-{
-    for (size_t i = 0; i < VP_ADDRESS_WIDTHS && arch->address_widths[i] && input->code->is_code; i++) {
-        uint64_t bare = address & ((UINT64_C(1) << arch->address_widths[i]) - 1);
-        if (input->code->is_code(input->context, bare - 1) || input->code->is_code(input->context, bare))
-            return bare;
+    if (count == 0) {
+        vp_unwind_from(input, &input->registers, trace);
+        return;
     }
-    return address;
-}
-
-static void walk_frames(const struct vp_unwind_input *input, const struct vp_registers *start,
-                        struct vp_trace *trace, struct vp_doubts *doubts)
-{
-    const struct vp_arch *arch = vp_arch_of(start->abi);
-    struct vp_registers frames[2] = {*start};
-    bool interrupted = true, guessed = false;
-    const struct vp_rule *rule = NULL;
-    for (trace->depth = 0; trace->depth < VP_MAX_DEPTH;) {
-        struct vp_registers *registers = &frames[trace->depth % 2], *caller = &frames[1 - trace->depth % 2];
-        uint64_t address = registers->value[arch->pc] - !interrupted;
-        enum vp_stack_end why = VP_END_NO_UNWIND_INFO;
-        if (trace->registers)
-            trace->registers[trace->depth] = *registers;
-        if (input->code->step &&
-            input->code->step(input->context, registers, interrupted, caller, &trace->end)) {
-            trace->address[trace->depth] = address;
-            trace->guessed[trace->depth++] = guessed;
-            if (trace->end != VP_STEPPED || caller->value[arch->pc] == 0)
-                return;
-            caller->value[arch->pc] = vp_without_signature(input, arch, caller->value[arch->pc]);
-            rule = NULL;
-            interrupted = guessed = doubts->sp_is_low = false;
-            continue;
-        }
-        bool recurses = rule && !interrupted && address == trace->address[trace->depth - 1];
-        if (!recurses)
-            rule = vp_rule_for(input, registers->value[arch->pc], interrupted, &why);
-        trace->end = why;
-        if (!rule && why == VP_END_NO_MAPPING && trace->depth > 0)
-            return;
-        /* A handler "returns" to the very start of the signal trampoline, and a coroutine to that of its exit
-         * code: no call comes before either. */
-        uint64_t pc = registers->value[arch->pc], target;
-        bool planted = !rule && !interrupted && !guessed && !input->pc_lags &&
-                       vp_call_before(input, arch, pc, &target) == VP_CALL_NONE;
-        if (planted)
-            trace->end = why = VP_END_COMPLETE;
-        trace->address[trace->depth] = planted || (rule && rule->signal_frame) ? pc : address;
-        trace->guessed[trace->depth++] = guessed;
-        if (rule && doubts->sp_is_low) {
-            bool is_found = vp_find_stack_pointer(input, rule, registers);
-            trace->end = VP_END_NO_FRAME_POINTER;
-            if (!is_found || !(rule = vp_rule_for(input, pc, interrupted, &why)))
-                return;
-        }
-        if (rule) {
-            doubts->sp_is_low = false;
-            struct vp_expression_frame frame = {arch, registers, input->stack};
-            trace->end = rule->outermost ? VP_END_COMPLETE : step_by_rule(&frame, rule, caller);
-            if (trace->end != VP_STEPPED && rule->switches_stacks)
-                trace->end = VP_END_OTHER_STACK;
-            else if (trace->end == VP_END_COPY_TOO_SHORT && trace->depth > 1)
-                trace->end = why_unreadable(input->stack, registers->value[arch->sp]);
-            /* A coroutine's first function is often given 0 to return to. With a lagging pc, a 0 more likely
-             * means that the rule does not fit the registers. */
-            if (rule->outermost || trace->end != VP_STEPPED)
-                return;
-            doubts->ends_at_zero = caller->value[arch->pc] == 0 && !rule->signal_frame && !input->pc_lags;
-            if (doubts->ends_at_zero)
-                return;
-            if (arch->address_widths[0])
-                caller->value[arch->pc] = vp_without_signature(input, arch, caller->value[arch->pc]);
-        } else if (why == VP_END_COMPLETE || why == VP_END_NO_FRAME_POINTER ||
-                   !vp_step_without_rule(input, registers, interrupted, trace, caller, doubts)) {
-            return;
-        }
-        interrupted = rule && rule->signal_frame;
-        guessed = !rule || rule->switches_stacks;
+    static const int words_off[] = {0, 1, -1};
+    bool has_link = vp_has_link_register(search.arch);
+    /* A copy of the link register on the stack shows that the prologue has got that far. */
+    for (size_t i = 0; has_link && i < count; i++)
+        if (places[i].is_saved)
+            try_start(&search, places[i], 0);
+    for (size_t off = 0; off < (has_link ? 1 : 3); off++)
+        for (size_t i = 0; i < count; i++)
+            if (!has_link || !places[i].is_saved)
+                try_start(&search, places[i], words_off[off]);
+    if (search.best_fit == FIT_NONE) {
+        vp_unwind_from(input, &input->registers, trace);
+        trace->end = trace->depth > 1 ? VP_END_BAD_FRAME : trace->end;
+        trace->depth = 1;
+    } else if (search.best_fit != FIT_BEST) {
+        vp_unwind_from(input, &search.best, trace);
     }
-    trace->end = VP_END_TOO_DEEP;
-}
-
-void vp_unwind_from(const struct vp_unwind_input *input, const struct vp_registers *start,
-                    struct vp_trace *trace)
-{
-    struct vp_doubts doubts = {0};
-    walk_frames(input, start, trace, &doubts);
-    vp_settle_doubts(&doubts, trace);
+    trace->address[0] = pc;
 }
 
 void vp_unwind(const struct vp_unwind_input *input, struct vp_trace *trace)
 {
     if (input->pc_lags)
-        vp_unwind_from_block(input, trace);
+        walk_from_block(input, trace);
     else
         vp_unwind_from(input, &input->registers, trace);
 }

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "perfabi/platform.h"
 
-bool vp_hypervisor_signatures(char out[static 2][13])
+bool vp_hypervisor_signatures(const char *sysfs, char out[static 2][13])
 {
     static const struct {
         const char *file, *text, *signature;
@@ -17,7 +17,7 @@ bool vp_hypervisor_signatures(char out[static 2][13])
         {"firmware/devicetree/base/compatible", "linux,dummy-virt", "a hypervisor"},
     };
     for (size_t i = 0; i < VP_COUNT(marks); i++) {
-        VP_FREED char *text = vp_read_textf(256, "%s/%s", vp_sysfs(), marks[i].file);
+        VP_FREED char *text = vp_read_textf(256, "%s/%s", sysfs, marks[i].file);
         if (text && strstr(text, marks[i].text)) {
             snprintf(out[0], sizeof out[0], "%s", marks[i].signature);
             out[1][0] = 0;

@@ -5,8 +5,9 @@
 
 enum { FIRST_LEAF = 0x40000000, LEAF_STEP = 0x100, HYPERVISOR_BIT = 31 };
 
-bool vp_hypervisor_signatures(char out[static 2][13])
+bool vp_hypervisor_signatures(const char *sysfs, char out[static 2][13])
 {
+    (void)sysfs;
     unsigned a, words[4] = {0};
     __cpuid(1, a, words[0], words[1], words[2]);
     if (!(words[1] >> HYPERVISOR_BIT))

@@ -1,0 +1,94 @@
+#include "unwind/frames.h"
+
+#include "unwind/guess.h"
+
+enum { MAX_SIGNAL_FRAME = 1 << 14 };
+
+/* Tells a stack that is merely longer than its copy from one that lies elsewhere. */
+static enum vp_stack_end why_unreadable(const struct vp_stack_window *stack, uint64_t sp)
+{
+    for (; stack; stack = stack->next)
+        if (sp - stack->address <= stack->length + MAX_SIGNAL_FRAME)
+            return VP_END_COPY_TOO_SHORT;
+    return VP_END_OTHER_STACK;
+}
+
+static void walk_frames(const struct vp_unwind_input *input, const struct vp_registers *start,
+                        struct vp_trace *trace, struct vp_doubts *doubts)
+{
+    const struct vp_arch *arch = vp_arch_of(start->abi);
+    struct vp_registers frames[2] = {*start};
+    bool interrupted = true, guessed = false;
+    const struct vp_rule *rule = NULL;
+    for (trace->depth = 0; trace->depth < VP_MAX_DEPTH;) {
+        struct vp_registers *registers = &frames[trace->depth % 2], *caller = &frames[1 - trace->depth % 2];
+        uint64_t address = registers->value[arch->pc] - !interrupted;
+        enum vp_stack_end why = VP_END_NO_UNWIND_INFO;
+        if (trace->registers)
+            trace->registers[trace->depth] = *registers;
+        if (input->code->step &&
+            input->code->step(input->context, registers, interrupted, caller, &trace->end)) {
+            trace->address[trace->depth] = address;
+            trace->guessed[trace->depth++] = guessed;
+            if (trace->end != VP_STEPPED || caller->value[arch->pc] == 0)
+                return;
+            caller->value[arch->pc] = vp_without_signature(input, arch, caller->value[arch->pc]);
+            rule = NULL;
+            interrupted = guessed = doubts->sp_is_low = false;
+            continue;
+        }
+        bool recurses = rule && !interrupted && address == trace->address[trace->depth - 1];
+        if (!recurses)
+            rule = vp_rule_for(input, registers->value[arch->pc], interrupted, &why);
+        trace->end = why;
+        if (!rule && why == VP_END_NO_MAPPING && trace->depth > 0)
+            return;
+        /* A handler "returns" to the very start of the signal trampoline, and a coroutine to that of its exit
+         * code: no call comes before either. */
+        uint64_t pc = registers->value[arch->pc], target;
+        bool planted = !rule && !interrupted && !guessed && !input->pc_lags &&
+                       vp_call_before(input, arch, pc, &target) == VP_CALL_NONE;
+        if (planted)
+            trace->end = why = VP_END_COMPLETE;
+        trace->address[trace->depth] = planted || (rule && rule->signal_frame) ? pc : address;
+        trace->guessed[trace->depth++] = guessed;
+        if (rule && doubts->sp_is_low) {
+            bool is_found = vp_find_stack_pointer(input, rule, registers);
+            trace->end = VP_END_NO_FRAME_POINTER;
+            if (!is_found || !(rule = vp_rule_for(input, pc, interrupted, &why)))
+                return;
+        }
+        if (rule) {
+            doubts->sp_is_low = false;
+            struct vp_expression_frame frame = {arch, registers, input->stack};
+            trace->end = rule->outermost ? VP_END_COMPLETE : vp_step_by_rule(&frame, rule, caller);
+            if (trace->end != VP_STEPPED && rule->switches_stacks)
+                trace->end = VP_END_OTHER_STACK;
+            else if (trace->end == VP_END_COPY_TOO_SHORT && trace->depth > 1)
+                trace->end = why_unreadable(input->stack, registers->value[arch->sp]);
+            /* A coroutine's first function is often given 0 to return to. With a lagging pc, a 0 more likely
+             * means that the rule does not fit the registers. */
+            if (rule->outermost || trace->end != VP_STEPPED)
+                return;
+            doubts->ends_at_zero = caller->value[arch->pc] == 0 && !rule->signal_frame && !input->pc_lags;
+            if (doubts->ends_at_zero)
+                return;
+            if (arch->address_widths[0])
+                caller->value[arch->pc] = vp_without_signature(input, arch, caller->value[arch->pc]);
+        } else if (why == VP_END_COMPLETE || why == VP_END_NO_FRAME_POINTER ||
+                   !vp_step_without_rule(input, registers, interrupted, trace, caller, doubts)) {
+            return;
+        }
+        interrupted = rule && rule->signal_frame;
+        guessed = !rule || rule->switches_stacks;
+    }
+    trace->end = VP_END_TOO_DEEP;
+}
+
+void vp_unwind_from(const struct vp_unwind_input *input, const struct vp_registers *start,
+                    struct vp_trace *trace)
+{
+    struct vp_doubts doubts = {0};
+    walk_frames(input, start, trace, &doubts);
+    vp_settle_doubts(&doubts, trace);
+}
