@@ -55,7 +55,7 @@ static size_t identify(char signatures[static 2][13])
     if (type && strcmp(type, "PV\n") == 0)
         return XEN_PV;
     if (!vp_hypervisor_signatures(vp_sysfs(), signatures))
-        return BARE_METAL;
+        return type ? XEN_HVM : BARE_METAL;
     for (size_t i = 2; i-- > 0;)
         for (size_t known = 0; known < VP_COUNT(platforms); known++)
             if (platforms[known].signature && vp_starts_with(signatures[i], platforms[known].signature))

@@ -9,7 +9,6 @@ bool vp_hypervisor_signatures(const char *sysfs, char out[static 2][13])
     static const struct {
         const char *file, *text, *signature;
     } marks[] = {
-        {"hypervisor/type", "xen", "XenVMM"},
         {"class/dmi/id/product_name", "KVM", "KVMKVM"},
         {"class/dmi/id/product_name", "Virtual Machine", "a hypervisor"},
         {"class/dmi/id/product_name", "Google Compute Engine", "Google"},
