@@ -35,6 +35,7 @@ enum vp_stack_end {
     VP_END_TASK_MOVED,
     VP_END_TASK_RUNS,
     VP_END_TASK_DENIED,
+    VP_END_FOREIGN_CODE, /* of an instruction set that has no ABI here */
     VP_END_COUNT
 };
 

@@ -170,6 +170,8 @@ static inline void vp_start_vcpu(struct vp_evaluator *evaluator, const struct vp
     __builtin_memcpy(&registers[VP_IN_CPU], state->registers.value, sizeof state->registers.value);
     registers[VP_IN_ZERO] = registers[VP_IN_TASK] = registers[VP_IN_PROCESS] = registers[VP_IN_THREAD] = 0;
     registers[VP_IN_SPACE] = vp_guest_space(state->page_root, state->paging);
+    registers[VP_IN_UPPER_SPACE] = vp_guest_space(vp_vcpu_root_for(state, UINT64_MAX), state->paging);
+    registers[VP_IN_PARKED_SP] = state->parked.sp;
     registers[VP_IN_FLAGS] = state->flags;
     registers[VP_IN_PC] = vp_register_or_zero(&state->registers, pc);
     registers[VP_IN_SP] = vp_register_or_zero(&state->registers, sp);

@@ -51,6 +51,9 @@ void vp_write_current_stack(struct vp_builder *b, const struct vp_stack_limits *
     VP_IF (b, vp_flags_are(b, VP_VCPU_NO_STACKS, 0)) {
         vp_write_only_if_held(b);
         vp_step_only_if(b, vp_nonzero(vp_input(VP_IN_SP)));
-        vp_write_endless_stack(b, &own, vp_input(VP_IN_SPACE), vp_input(VP_IN_SP));
+        struct vp_operand space = vp_step_variable(b, vp_input(VP_IN_SPACE));
+        VP_IF (b, vp_below(vp_constant(INT64_MAX), vp_input(VP_IN_SP)))
+            vp_step_set(b, space, vp_input(VP_IN_UPPER_SPACE));
+        vp_write_endless_stack(b, &own, space, vp_input(VP_IN_SP));
     }
 }

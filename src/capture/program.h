@@ -34,7 +34,10 @@ enum vp_capture_input {
      * thread's user code. The process's own program then runs, if it has one. */
     VP_IN_PROCESS, /* the key of that program */
     VP_IN_THREAD,  /* within VP_THREAD_REACH of the thread's pthread_t; 0 for a main thread, if not known */
-    VP_IN_CPU,     /* the first of the CPU's own, by their DWARF numbers */
+    /* These two are a guest's only. */
+    VP_IN_UPPER_SPACE, /* as VP_IN_SPACE, for the upper half of the addresses */
+    VP_IN_PARKED_SP,   /* see vp_parked_registers */
+    VP_IN_CPU,         /* the first of the CPU's own, by their DWARF numbers */
     VP_INPUTS = VP_IN_CPU + VP_MAX_REGISTERS,
 };
 

@@ -7,7 +7,15 @@
 #include "base/registers.h"
 #include "base/stack_window.h"
 
-enum vp_paging { VP_PAGING_OFF, VP_PAGING_32, VP_PAGING_PAE, VP_PAGING_4_LEVEL, VP_PAGING_5_LEVEL };
+enum vp_paging {
+    VP_PAGING_OFF,
+    VP_PAGING_32,
+    VP_PAGING_PAE,
+    VP_PAGING_4_LEVEL,
+    VP_PAGING_5_LEVEL,
+    VP_PAGING_ARM64 =
+        32, /* the first of many, one for each size of page and width of address; all below 256 */
+};
 
 enum vp_vcpu_flag {
     VP_VCPU_USER = 1,            /* it runs at the user's privilege level */
@@ -23,6 +31,14 @@ enum vp_vcpu_flag {
     VP_VCPU_BATCHED = 1024,      /* `time` is no earlier than the end of the capture: see vp_shared_lines */
     VP_VCPU_NO_STACKS = 2048,    /* only the task is wanted */
     VP_VCPU_NO_REGISTERS = 4096, /* its thread sleeps, and all that is wanted is why */
+    VP_VCPU_FOREIGN_CODE =
+        8192, /* it runs code of an instruction set that has no ABI here, such as AArch32 */
+};
+
+/* Of code that has just taken an exception: registers that wait in the CPU's system registers until the
+ * kernel has saved them. At other times they hold anything. All zero if the CPU has no such thing. */
+struct vp_parked_registers {
+    uint64_t pc, sp, link;
 };
 
 struct vp_vcpu_state {
@@ -32,7 +48,15 @@ struct vp_vcpu_state {
     uint64_t cpu_hint;             /* a register that tells the guest's number for this CPU; 0 if not known */
     uint32_t vcpu, paging, flags;
     uint32_t hardware_id_plus_one; /* the firmware's id for this CPU, for when there is no hint; or 0 */
+    uint64_t kernel_root;          /* where the upper half of the addresses has tables of its own; else 0 */
+    struct vp_parked_registers parked;
 };
+
+/* The root of the tables that translate that address. */
+static inline uint64_t vp_vcpu_root_for(const struct vp_vcpu_state *state, uint64_t address)
+{
+    return address >> 63 && state->kernel_root ? state->kernel_root : state->page_root;
+}
 
 /* Is `page_root` what the vCPU had at that moment? */
 static inline bool vp_vcpu_has_own_root(const struct vp_vcpu_state *state)

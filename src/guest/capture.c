@@ -62,10 +62,11 @@ static bool is_halted(struct vp_ram *ram, const struct vp_vcpu_state *state)
     uint8_t code[VP_HALT_BYTES];
     if (state->flags & (VP_VCPU_HALTED | VP_VCPU_WAITING))
         return state->flags & VP_VCPU_HALTED;
-    return arch && !(state->flags & (VP_VCPU_USER | VP_VCPU_NESTED | VP_VCPU_ENCRYPTED)) &&
-           vp_space_read(&(struct vp_space){ram, state->page_root, state->paging},
-                         state->registers.value[arch->pc] - sizeof code / 2, code, sizeof code) &&
-           arch->follows_halt(code);
+    if (!arch || (state->flags & (VP_VCPU_USER | VP_VCPU_NESTED | VP_VCPU_ENCRYPTED)))
+        return false;
+    uint64_t pc = state->registers.value[arch->pc];
+    struct vp_space space = vp_vcpu_space(ram, state, pc);
+    return vp_space_read(&space, pc - sizeof code / 2, code, sizeof code) && arch->follows_halt(code);
 }
 
 /* These need no allowance of reads, since a page walk and the evaluator have bounds of their own. */

@@ -24,6 +24,7 @@ enum remark {
     SAID_NESTED = 8,
     SAID_HYPERVISOR = 16,
     SAID_NO_TASKS = 32,
+    SAID_FOREIGN = 64,
 };
 
 struct system {
@@ -279,7 +280,7 @@ static const struct vp_hypervisor_facts *hypervisor_at(const struct vp_guest *gu
                                                        const struct vp_moment *moment)
 {
     for (const struct vp_guest_system *const *system = guest->common.systems; *system; system++)
-        if ((*system)->hypervisor && (*system)->hypervisor->owns(moment->pc) &&
+        if ((*system)->hypervisor && (*system)->hypervisor->owns(moment->state->registers.abi, moment->pc) &&
             !(moment->state->flags & VP_VCPU_NESTED))
             return (*system)->hypervisor;
     return NULL;
@@ -298,6 +299,12 @@ static enum vp_unnamed obstacle(struct vp_guest *guest, const struct vp_moment *
         say(guest, SAID_NESTED, "the guest runs guests of its own, whose samples have no names",
             "run virtprof inside the outer guest");
         return VP_UNNAMED_NESTED_GUEST;
+    }
+    /* A program of that kind still has its task. */
+    if ((moment->state->flags & (VP_VCPU_FOREIGN_CODE | VP_VCPU_USER)) == VP_VCPU_FOREIGN_CODE) {
+        say(guest, SAID_FOREIGN, "the guest runs a 32-bit Arm kernel, whose samples have no names",
+            "boot an arm64 kernel");
+        return VP_UNNAMED_FOREIGN_CODE;
     }
     const struct vp_hypervisor_facts *hypervisor = hypervisor_at(guest, moment);
     if (hypervisor) {
@@ -405,6 +412,8 @@ static struct vp_end_rule end_rule(const struct vp_guest *guest, const struct vp
 {
     if (!guest->common.options.stacks)
         return (struct vp_end_rule){VP_END_NOT_RECORDED, VP_END_NOT_RECORDED};
+    if (state->flags & VP_VCPU_FOREIGN_CODE)
+        return (struct vp_end_rule){VP_END_FOREIGN_CODE, VP_END_FOREIGN_CODE};
     bool held = state->flags & VP_VCPU_HELD;
     uint8_t end = held ? VP_END_COUNT : VP_END_GUEST_NOT_HELD;
     return (struct vp_end_rule){
@@ -419,12 +428,12 @@ static struct vp_end_rule resolve(struct vp_guest *guest, const struct vp_snapsh
     const struct vp_arch *arch = vp_arch_of(state->registers.abi);
     bool halted = state->flags & VP_VCPU_HALTED, held = state->flags & VP_VCPU_HELD;
     bool has_sp = arch && vp_register_known(&state->registers, arch->sp);
-    uint64_t now = vp_now();
+    uint64_t now = vp_now(), pc = arch ? state->registers.value[arch->pc] : 0;
     struct vp_moment moment = {
         .snapshot = snapshot,
         .state = state,
-        .space = {&guest->common.ram, state->page_root, state->paging},
-        .pc = arch ? state->registers.value[arch->pc] : 0,
+        .space = vp_vcpu_space(&guest->common.ram, state, pc),
+        .pc = pc,
         .task = snapshot->task,
         .copied = vp_snapshot_windows(snapshot, guest->windows),
         .stacks = guest->common.options.stacks && held && !halted && arch &&

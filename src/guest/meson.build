@@ -1,8 +1,13 @@
 sources += files(
+  'arm64/paging.c',
   'backlog.c',
   'bare/program.c',
   'capture.c',
   'guest.c',
+  'linux/arm64/cpu.c',
+  'linux/arm64/derive.c',
+  'linux/arm64/mentions.c',
+  'linux/arm64/stack.c',
   'linux/btf.c',
   'linux/capture.c',
   'linux/code.c',

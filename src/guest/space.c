@@ -13,7 +13,7 @@ static bool walk_none(const struct vp_space *space, uint64_t address, struct vp_
 
 const struct vp_paging_format *vp_paging_format(uint32_t paging)
 {
-    static const struct vp_paging_format none = {.word = 4, .walk = walk_none};
+    static const struct vp_paging_format none = {.word = 4, .walk = walk_none, .page_size = VP_PAGE};
     static const struct vp_paging_format *const formats[] = {
         [VP_PAGING_OFF] = &none,
         [VP_PAGING_32] = &vp_paging_32,
@@ -21,7 +21,25 @@ const struct vp_paging_format *vp_paging_format(uint32_t paging)
         [VP_PAGING_4_LEVEL] = &vp_paging_4_level,
         [VP_PAGING_5_LEVEL] = &vp_paging_5_level,
     };
-    return paging < VP_COUNT(formats) ? formats[paging] : &none;
+    const struct vp_paging_format *format =
+        paging < VP_COUNT(formats) ? formats[paging] : vp_paging_arm64(paging);
+    return format ? format : &none;
+}
+
+uint64_t vp_space_entry(const struct vp_space *space, uint64_t place, unsigned width,
+                        bool (*lasts)(uint64_t entry))
+{
+    struct vp_lasting *lasting = space->ram->lasting;
+    bool may_last = lasts && place && lasting && lasting->root && lasting->root == space->root;
+    struct vp_lasting_entry *kept = may_last ? &lasting->entries[place % VP_LASTING_ENTRIES] : NULL;
+    uint64_t entry = 0;
+    if (kept && kept->place == place)
+        return kept->value;
+    if (!vp_ram_read(space->ram, place, &entry, width))
+        return 0;
+    if (kept && lasts(entry))
+        *kept = (struct vp_lasting_entry){place, entry};
+    return entry;
 }
 
 uint64_t vp_space_table(const struct vp_space *space)

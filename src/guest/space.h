@@ -5,9 +5,16 @@
 
 struct vp_space {
     struct vp_ram *ram;
-    uint64_t root;   /* its flag bits are ignored */
+    uint64_t root;   /* its flag bits are ignored, but for one that tells which half it maps */
     uint32_t paging; /* enum vp_paging */
 };
+
+/* The vCPU's tables for that address's half. */
+static inline struct vp_space vp_vcpu_space(struct vp_ram *ram, const struct vp_vcpu_state *state,
+                                            uint64_t address)
+{
+    return (struct vp_space){ram, vp_vcpu_root_for(state, address), state->paging};
+}
 
 struct vp_translation {
     uint64_t physical;
@@ -26,10 +33,15 @@ struct vp_paging_format {
     /* Reads a bounded number of entries, whatever they hold. `out` starts as the identity. Sets *large if the
      * page is at least VP_LARGE_PAGE. */
     bool (*walk)(const struct vp_space *space, uint64_t address, struct vp_translation *out, bool *large);
+    uint32_t page_size;
+    /* Where the kernel's half has a root of its own, that has these bits beyond its table's address. */
+    uint32_t kernel_root_bits;
 };
 
 enum { VP_LARGE_PAGE = 2 << 20 };
 extern const struct vp_paging_format vp_paging_32, vp_paging_pae, vp_paging_4_level, vp_paging_5_level;
+/* NULL if that kind is another CPU's. */
+const struct vp_paging_format *vp_paging_arm64(uint32_t paging);
 
 /* An unknown number gives a format that maps nothing. */
 const struct vp_paging_format *vp_paging_format(uint32_t paging);
@@ -38,6 +50,12 @@ static inline unsigned vp_paging_word(uint32_t paging)
 {
     return vp_paging_format(paging)->word;
 }
+
+/* For a format's walk: the entry at that physical address; 0 if it cannot be read. A kernel does not free the
+ * tables near its root, so an entry of its own is kept for later walks if `lasts` says so. That may be NULL.
+ */
+uint64_t vp_space_entry(const struct vp_space *space, uint64_t place, unsigned width,
+                        bool (*lasts)(uint64_t entry));
 
 /* The physical address of the top table. */
 uint64_t vp_space_table(const struct vp_space *space);

@@ -34,7 +34,7 @@ struct vp_guest_common {
 struct vp_moment {
     const struct vp_snapshot *snapshot;
     const struct vp_vcpu_state *state;
-    struct vp_space space;
+    struct vp_space space; /* of the half that holds the pc */
     uint64_t pc, task;
     const struct vp_stack_window *copied;
     bool stacks; /* they are wanted, and were copied */
@@ -55,7 +55,7 @@ struct vp_hypervisor_facts {
     const char *file;          /* what the file of those is called */
     const char *image;         /* the path of its frames in a profile */
     const char *note, *remedy; /* for a guest that runs it, if that option is missing */
-    bool (*owns)(uint64_t address);
+    bool (*owns)(enum vp_abi abi, uint64_t address);
     /* Is this a function where it enters a paravirtualized Linux? */
     bool (*enters_linux_at)(const char *symbol);
     /* Is this one of OProfile's names for its image? */

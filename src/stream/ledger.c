@@ -99,6 +99,7 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
     [VP_UNNAMED_NOT_ON_GUEST_DISK] = {"not_on_guest_disk", NOT_ON_DISK, NOT_ON_DISK_REMEDY},
     [VP_UNNAMED_GUEST_DISK_FAILED] = {"guest_disk_failed", DISK_FAILED, DISK_FAILED_REMEDY},
     [VP_UNNAMED_GUEST_DISK_SLOW] = {"guest_disk_slow", DISK_SLOW, DISK_SLOW_REMEDY},
+    [VP_UNNAMED_FOREIGN_CODE] = {"arm32_code", "the guest ran 32-bit Arm code, which is not supported", NULL},
     [VP_UNNAMED_FUNCTION_GONE] =
         {"function_gone", "a runtime had freed, moved or swapped out the function before its name was read",
          NULL},
@@ -143,6 +144,8 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
     [VP_END_TASK_MOVED] = {"task_moved", "the task ran while its stack was read, so that was dropped", NULL},
     [VP_END_TASK_RUNS] = {"task_runs", "the task is on a CPU whose registers could not be had", NULL},
     [VP_END_TASK_DENIED] = {"task_denied", "the task may not be traced by the user who asked", NULL},
+    [VP_END_FOREIGN_CODE] = {"arm32_code", "the stack goes on in 32-bit Arm code, which is not supported",
+                             NULL},
     [VP_END_RUNTIME_UNKNOWN] = {"runtime_unknown",
                                 "the runtime's version is not known, so there are only native frames",
                                 "see the versions in docs/runtimes.md"},

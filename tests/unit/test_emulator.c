@@ -69,7 +69,7 @@ static bool find(struct cpu *cpu, struct vp_emulated_cpu *where)
     cpu->words[cpu->control] = CR0;
     cpu->words[cpu->control + 4] = CR4;
     struct vp_emulator_access access = {
-        getpid(), {read_process, cpu}, &(struct vp_ram_map){0}, show_registers, cpu};
+        getpid(), {read_process, cpu}, &(struct vp_ram_map){0}, show_registers, .context = cpu};
     return vp_qemu_x86.find(&access, where);
 }
 

@@ -85,20 +85,17 @@ static void write_own_root(struct vp_builder *b, const struct vp_thread_steps *t
     vp_step_set(b, thread->user, vp_plus(tables, (int64_t)difference));
 }
 
-/* In a context switch the CPU moves to the next task's stack before that is its current task. */
-static void write_next_task(struct vp_builder *b, const struct vp_thread_steps *thread,
-                            const struct vp_kernel *kernel, uint64_t task_pointer)
+/* In a context switch, the task is the one whose stack the CPU is on. */
+static void write_task_of_stack(struct vp_builder *b, const struct vp_thread_steps *thread,
+                                const struct vp_kernel *kernel, uint64_t task_pointer)
 {
-    if (!kernel->at.run_queues || !vp_has(kernel, VP_F_QUEUE_TASK))
-        return;
-    uint64_t queue = task_pointer - kernel->at.current_task + kernel->at.run_queues;
     VP_IF (b, vp_flags_are(b, VP_VCPU_USER, 0)) {
-        struct vp_operand next = vp_write_member(b, thread, vp_constant(queue), VP_F_QUEUE_TASK);
-        vp_step_only_if(b, vp_differ(next, vp_input(VP_IN_TASK)));
-        struct vp_operand base = vp_write_member(b, thread, next, VP_F_TASK_STACK);
+        struct vp_operand other = kernel->cpu->write_switching_task(b, thread, kernel, task_pointer);
+        vp_step_only_if(b, vp_differ(other, vp_input(VP_IN_TASK)));
+        struct vp_operand base = vp_write_member(b, thread, other, VP_F_TASK_STACK);
         vp_step_only_if(b, vp_nonzero(base));
         vp_step_only_if(b, vp_within(b, vp_input(VP_IN_SP), base, vp_constant(kernel->stack_size)));
-        vp_step_set(b, vp_input(VP_IN_TASK), next);
+        vp_step_set(b, vp_input(VP_IN_TASK), other);
     }
 }
 
@@ -108,16 +105,21 @@ static void write_stacks(struct vp_builder *b, const struct vp_thread_steps *thr
     struct vp_operand sp = vp_step_variable(b, vp_input(VP_IN_SP));
     VP_IF (b, vp_flags_are(b, VP_VCPU_USER, 0)) {
         vp_step_only_if(b, vp_nonzero(sp));
-        kernel->cpu->write_entry(b, thread, kernel, task_pointer, sp, vp_this_block(b));
+        if (kernel->cpu->write_entry)
+            kernel->cpu->write_entry(b, thread, kernel, task_pointer, sp, vp_this_block(b));
         write_kernel_stacks(b, thread, kernel, sp);
+        if (kernel->cpu->write_unsaved)
+            kernel->cpu->write_unsaved(b, thread, kernel, sp);
         if (vp_captures_through_own_root(kernel))
             write_own_root(b, thread, kernel);
     }
     /* A back end may know neither the stack pointer nor the page tables of the moment. The stack above the
      * frame pointer then serves for code whose unwind rules go by that. */
     if (kernel->word == 8) {
-        VP_IF (b, vp_zero(sp)) {
-            vp_step_only_if(b, vp_flags_are(b, VP_VCPU_USER, VP_VCPU_USER));
+        VP_IF (b, vp_flags_are(b, VP_VCPU_USER, VP_VCPU_USER)) {
+            VP_IF (b, vp_flags_are(b, VP_VCPU_OLD_ROOT, VP_VCPU_OLD_ROOT))
+                write_own_root(b, thread, kernel);
+            vp_step_only_if(b, vp_zero(sp));
             write_own_root(b, thread, kernel);
             vp_step_set(b, sp, vp_input(VP_IN_FP));
         }
@@ -153,7 +155,7 @@ static void write_task_and_stacks(struct vp_builder *b, const struct vp_kernel *
     struct vp_thread_steps thread = steps_for(b, kernel, limits);
     vp_step_set(b, task, vp_step_load(b, thread.kernel, vp_constant(task_pointer), kernel->word));
     vp_step_only_if(b, vp_nonzero(task));
-    write_next_task(b, &thread, kernel, task_pointer);
+    write_task_of_stack(b, &thread, kernel, task_pointer);
     write_task(b, &thread);
     if (limits->most)
         VP_IF (b, vp_flags_are(b, VP_VCPU_NO_STACKS, 0))

@@ -78,7 +78,7 @@ static const struct vp_orc_table *kernel_orc(struct vp_code *code)
 {
     const struct vp_kernel_addresses *at = &code->kernel->at;
     struct vp_orc_table *table = &code->orc.table;
-    if (!code->orc.tried && at->orc_addresses) {
+    if (!code->orc.tried && at->orc_addresses && code->kernel->cpu->orc_encoding) {
         read_orc(code->kernel, &code->orc, at->orc_addresses, at->orc_entries,
                  (at->orc_addresses_end - at->orc_addresses) / VP_ORC_ADDRESS_BYTES);
         table->encoding = code->kernel->cpu->orc_encoding(table->entries, table->count);
@@ -166,7 +166,7 @@ static void read_module_symbols(struct vp_code *code, struct module *module)
         char name[MAX_NAME];
         if (!module_holds(identity, address) ||
             !vp_space_string(&kernel->space, names + vp_load(entry, 4), name, sizeof name) || name[0] == 0 ||
-            name[0] == '.')
+            name[0] == '.' || name[0] == '$')
             continue;
         struct range range = holds(identity->text, address) ? identity->text : identity->init;
         uint32_t to_end = (uint32_t)(range.start + range.size - address);
@@ -278,6 +278,22 @@ static struct vp_code_place place_in(const struct vp_image *image, const struct 
                                   0};
 }
 
+/* For page-table isolation, a kernel may map its entry code a second time. */
+static struct vp_code_place locate_alias(struct vp_code *code, uint64_t address)
+{
+    const struct vp_kernel *kernel = code->kernel;
+    struct vp_translation page;
+    if (!vp_space_translate(&kernel->space, address, &page) || !page.executable)
+        return (struct vp_code_place){0};
+    uint64_t original = vp_image_address(kernel, page.physical);
+    const struct vp_symbol *symbol = vp_symbols_find(&kernel->functions, original);
+    if (!symbol || original < kernel->at.call_entry || original >= kernel->at.call_entry_end)
+        return (struct vp_code_place){0};
+    uint64_t start = address - (original - symbol->address);
+    return (struct vp_code_place){&code->kernel_image,  symbol->name, start,
+                                  start + symbol->size, NULL,         symbol->address};
+}
+
 struct vp_code_place vp_code_locate(struct vp_code *code, uint64_t address, bool want_orc)
 {
     const struct vp_symbol *symbol = vp_symbols_find(&code->kernel->functions, address);
@@ -288,6 +304,8 @@ struct vp_code_place vp_code_locate(struct vp_code *code, uint64_t address, bool
         struct vp_code_place generated = locate_bpf(code, address);
         if (!generated.image)
             generated = locate_trampoline(code, address);
+        if (!generated.image)
+            generated = locate_alias(code, address);
         module = generated.image ? NULL : new_module(code, address);
         if (!module)
             return generated;

@@ -60,12 +60,12 @@ static bool read_frame(const struct vp_kernel *kernel, uint64_t page, uint64_t o
                        size_t count)
 {
     const struct vp_kernel_addresses *at = &kernel->at;
-    uint64_t page_size = kernel->layout.of[VP_F_PAGE].size;
-    if (page_size == 0 || (kernel->word == 4 && !at->page_array))
+    uint64_t stride = kernel->layout.of[VP_F_PAGE].size;
+    if (stride == 0 || (kernel->word == 4 && !at->page_array))
         return false;
     uint64_t array = at->page_array ? vp_peek_word(kernel, at->page_array) : kernel->fixed_page_array;
-    uint64_t physical = (page - array) / page_size * VP_PAGE + offset;
-    if (kernel->word == 4) /* high memory has no lasting virtual address */
+    uint64_t physical = (page - array) / stride * vp_page_size(kernel) + offset;
+    if (kernel->frames_are_physical)
         return vp_ram_read(kernel->space.ram, physical, out, count);
     return vp_space_read(&kernel->space, vp_direct_map(kernel) + physical, out, count);
 }
@@ -84,19 +84,19 @@ static bool holds_content(const struct vp_kernel *kernel, uint64_t page, uint64_
 
 bool vp_file_page_is_dirty(const struct vp_kernel *kernel, uint64_t cache, uint64_t offset)
 {
-    uint64_t page = find_page(kernel, cache, offset / VP_PAGE);
+    uint64_t page = find_page(kernel, cache, offset / vp_page_size(kernel));
     return has_flag(kernel, page, VP_F_PAGE_DIRTY) || has_flag(kernel, page, VP_F_PAGE_WRITEBACK);
 }
 
 bool vp_file_read_cached(const struct vp_kernel *kernel, uint64_t cache, uint64_t offset, void *out,
                          size_t count)
 {
-    enum { LARGEST_FOLIO = 512 * VP_PAGE };
+    uint64_t size = vp_page_size(kernel), largest_folio = size / 8 * size; /* what one page table maps */
     for (size_t done = 0, part; done < count; done += part) {
-        uint64_t at = offset + done, page = find_page(kernel, cache, at / VP_PAGE);
-        uint64_t index = vp_peek(kernel, page, VP_F_PAGE_INDEX), within = at - index * VP_PAGE;
-        part = VP_MIN(count - done, (size_t)(VP_PAGE - at % VP_PAGE));
-        if (!holds_content(kernel, page, cache) || within >= LARGEST_FOLIO ||
+        uint64_t at = offset + done, page = find_page(kernel, cache, at / size);
+        uint64_t index = vp_peek(kernel, page, VP_F_PAGE_INDEX), within = at - index * size;
+        part = VP_MIN(count - done, (size_t)(size - at % size));
+        if (!holds_content(kernel, page, cache) || within >= largest_folio ||
             !read_frame(kernel, page, within, (uint8_t *)out + done, part))
             return false;
     }

@@ -141,7 +141,7 @@ static bool measure(struct vp_growing_file *base, struct vp_file_status *out)
     uint64_t written = now.seconds * VP_SECOND + (now.nanoseconds ? now.nanoseconds : VP_SECOND);
     *out = (struct vp_file_status){vp_hash_mix(vp_hash_mix(now.inode, now.number), now.generation), now.size,
                                    our_time(&time, time.realtime - written),
-                                   file->cached_pages * VP_PAGE >= now.size || on_disk};
+                                   file->cached_pages * vp_page_size(kernel) >= now.size || on_disk};
     return true;
 }
 

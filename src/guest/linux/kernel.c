@@ -154,7 +154,9 @@ static bool space_under(const struct vp_kernel *kernel, uint64_t table, struct v
     if (!table || !vp_space_translate(&kernel->space, table, &page))
         return false;
     *out = (struct vp_space){kernel->space.ram, page.physical, kernel->space.paging};
-    return vp_space_table(out) == page.physical && maps_kernel(kernel, out);
+    bool aligned = vp_space_table(out) == page.physical;
+    out->root |= kernel->space.root & vp_paging_format(out->paging)->kernel_root_bits;
+    return aligned && maps_kernel(kernel, out);
 }
 
 bool vp_kernel_is_root(const struct vp_kernel *kernel, uint64_t table)
@@ -179,18 +181,20 @@ static void adopt_own_root(struct vp_kernel *kernel)
         vp_kernel_adopt_root(kernel, kernel->at.root_table);
 }
 
-void vp_kernel_learn(struct vp_kernel *kernel, const struct vp_discovery *found, const struct vp_ksyms *extra,
+bool vp_kernel_learn(struct vp_kernel *kernel, const struct vp_discovery *found, const struct vp_ksyms *extra,
                      uint64_t slide, const struct vp_layout *layout)
 {
     struct vp_kernel_names names = {&found->symbols, extra, slide};
     kernel->at = find_addresses(&names, kernel->word);
     kernel->init_task = address_of(&names, "init_task");
     measure_stacks(kernel, &names);
-    kernel->cpu->learn(kernel, &names);
+    if (!kernel->cpu->learn(kernel, &names))
+        return false;
     adopt_own_root(kernel);
     read_identity(kernel, &names);
     if (!read_btf(kernel))
         kernel->layout = layout ? *layout : (struct vp_layout){0};
+    return true;
 }
 
 struct vp_kernel *vp_kernel_new(const struct vp_space *space, const struct vp_discovery *found,
@@ -208,7 +212,10 @@ struct vp_kernel *vp_kernel_new(const struct vp_space *space, const struct vp_di
         return NULL;
     }
     kernel->landmark_physical = page.physical;
-    vp_kernel_learn(kernel, found, extra, slide, layout);
+    if (!vp_kernel_learn(kernel, found, extra, slide, layout)) {
+        free(kernel);
+        return NULL;
+    }
     vp_ksyms_functions(&found->symbols, &kernel->functions);
     return kernel;
 }
@@ -220,29 +227,31 @@ void vp_kernel_free(struct vp_kernel *kernel)
     free(kernel);
 }
 
-enum vp_presence vp_kernel_check(struct vp_kernel *kernel, const struct vp_space *vcpu, uint64_t pc)
+enum vp_presence vp_kernel_check(struct vp_kernel *kernel, const struct vp_vcpu_state *state, uint64_t pc)
 {
+    struct vp_space space = vp_vcpu_space(kernel->space.ram, state, kernel->landmark);
     uint8_t bytes[VP_LANDMARK_BYTES];
-    if (!vp_ram_read(vcpu->ram, kernel->landmark_physical, bytes, sizeof bytes) ||
+    if (!vp_ram_read(space.ram, kernel->landmark_physical, bytes, sizeof bytes) ||
         memcmp(bytes, kernel->landmark_bytes, sizeof bytes) != 0)
         return VP_KERNEL_GONE;
-    if (vcpu->paging != kernel->space.paging)
+    if (space.paging != kernel->space.paging)
         return VP_KERNEL_ELSEWHERE;
 
-    struct vp_space space = {vcpu->ram, vcpu->root & ~vp_paging_format(vcpu->paging)->user_root_bit,
-                             vcpu->paging};
-    if (!maps_kernel(kernel, &space))
-        space = *vcpu;
-    if (maps_kernel(kernel, &space)) {
+    uint64_t roots[VP_MAX_KERNEL_ROOTS];
+    for (size_t i = 0, count = kernel->cpu->kernel_roots(&space, roots); i < count; i++) {
+        space.root = roots[i];
+        if (!maps_kernel(kernel, &space))
+            continue;
         if (!kernel->root_is_own)
             kernel->space = space;
         adopt_own_root(kernel);
         return VP_KERNEL_RUNNING;
     }
     struct vp_translation page;
-    if (!vp_space_translate(vcpu, pc, &page))
+    space = vp_vcpu_space(space.ram, state, pc);
+    if (!vp_space_translate(&space, pc, &page))
         return VP_KERNEL_UNTOLD;
-    /* After a kexec the old kernel lingers in memory. The image is one piece there, so the pc tells. */
-    bool displaced = !page.user && page.physical - pc != kernel->landmark_physical - kernel->landmark;
+    /* After a kexec the old kernel lingers in memory. The pc tells. */
+    bool displaced = !page.user && vp_image_address(kernel, page.physical) != pc;
     return displaced ? VP_KERNEL_ELSEWHERE : VP_KERNEL_UNCONFIRMED;
 }

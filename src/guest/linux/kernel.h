@@ -18,6 +18,7 @@ struct vp_kernel_addresses {
     uint64_t call_entry, call_entry_end, compat_entry, compat_entry_end;
     uint64_t orc_addresses, orc_addresses_end, orc_entries;
     uint64_t btf, btf_end;
+    uint64_t vdso, vdso_end; /* where all programs have the same */
 };
 
 struct vp_kernel {
@@ -36,8 +37,11 @@ struct vp_kernel {
     uint64_t init_task; /* 0 if the symbols do not say */
     struct vp_layout layout;
     uint64_t fixed_page_array, fixed_direct_map; /* of a 64-bit kernel that has no variables for them */
+    bool frames_are_physical;                    /* its page frames' numbers are the guest's physical ones */
     uint32_t stack_size;
     uint32_t user_registers_at, user_sp_at, call_number_at; /* where they are saved in a task's stack */
+    uint32_t saved_registers_size,
+        frame_record_at; /* where an exception's saved registers have such a record */
     struct vp_build_id build_id;
 };
 
@@ -46,11 +50,12 @@ struct vp_kernel_names;
 uint64_t vp_kernel_symbol(const struct vp_kernel_names *names, const char *choices);
 
 /* `space` is where it was found. `extra` holds more symbols, to be moved by `slide`; `layout` is used
- * if the kernel has no BTF. Either may be NULL. Returns NULL if the kernel is no longer there. */
+ * if the kernel has no BTF. Either may be NULL. Returns NULL if the kernel is no longer there, or
+ * not ready. */
 struct vp_kernel *vp_kernel_new(const struct vp_space *space, const struct vp_discovery *found,
                                 const struct vp_ksyms *extra, uint64_t slide, const struct vp_layout *layout);
-/* Replaces its addresses and layout by those that the same arguments give. */
-void vp_kernel_learn(struct vp_kernel *kernel, const struct vp_discovery *found, const struct vp_ksyms *extra,
+/* Replaces its addresses and layout by those that the same arguments give. False if it is not ready. */
+bool vp_kernel_learn(struct vp_kernel *kernel, const struct vp_discovery *found, const struct vp_ksyms *extra,
                      uint64_t slide, const struct vp_layout *layout);
 void vp_kernel_free(struct vp_kernel *kernel);
 
@@ -67,7 +72,7 @@ enum vp_presence {
     VP_KERNEL_GONE,
 };
 /* Call it first for each sample: it also settles which page tables the kernel is read through. */
-enum vp_presence vp_kernel_check(struct vp_kernel *kernel, const struct vp_space *vcpu, uint64_t pc);
+enum vp_presence vp_kernel_check(struct vp_kernel *kernel, const struct vp_vcpu_state *state, uint64_t pc);
 
 static inline bool vp_has(const struct vp_kernel *kernel, enum vp_field field)
 {
@@ -77,6 +82,17 @@ static inline bool vp_has(const struct vp_kernel *kernel, enum vp_field field)
 static inline uint32_t vp_offset(const struct vp_kernel *kernel, enum vp_field field)
 {
     return kernel->layout.of[field].offset;
+}
+
+static inline uint64_t vp_page_size(const struct vp_kernel *kernel)
+{
+    return vp_paging_format(kernel->space.paging)->page_size;
+}
+
+/* The address in the kernel's image of a physical one. The image is one piece in RAM. */
+static inline uint64_t vp_image_address(const struct vp_kernel *kernel, uint64_t physical)
+{
+    return physical - kernel->landmark_physical + kernel->landmark;
 }
 
 /* These give 0 for what is absent or unreadable, and for any member of the structure at 0. A chain of

@@ -24,7 +24,7 @@
     X(TASK_IDS, "task_struct.thread_pid")                                                                    \
     X(TASK_SIGNAL_STACK, "task_struct.sas_ss_sp")                                                            \
     X(TASK_SIGNAL_STACK_SIZE, "task_struct.sas_ss_size")                                                     \
-    X(TASK_THREAD_POINTER, "task_struct.thread.fsbase")                                                      \
+    X(TASK_THREAD_POINTER, "task_struct.thread.fsbase task_struct.thread.uw.tp_value")                       \
     X(TASK_THREAD_POINTER_32, "task_struct.thread.tls_array")                                                \
     X(QUEUE_TASK, "rq.curr")                                                                                 \
     X(SAVED_SP, "pt_regs.sp")                                                                                \
@@ -158,7 +158,7 @@
     X(TASK_CPU, "task_struct.thread_info.cpu task_struct.cpu")                                               \
     X(TASK_LAST_RAN, "task_struct.se.exec_start")                                                            \
     X(TASK_IN_IOWAIT, "task_struct.in_iowait")                                                               \
-    X(TASK_SAVED_SP, "task_struct.thread.sp")                                                                \
+    X(TASK_SAVED_SP, "task_struct.thread.sp task_struct.thread.cpu_context.sp")                              \
     X(TASK_FILES, "task_struct.files")                                                                       \
     X(QUEUE_CLOCK, "rq.clock")                                                                               \
     X(QUEUE_TASK_CLOCK, "rq.clock_task")                                                                     \

@@ -242,13 +242,14 @@ static bool find(void *state, const struct vp_moment *moment)
 {
     struct vp_linux *system = state;
     struct vp_guest_common *guest = system->guest;
-    /* With page-table isolation a bit of the root marks the user's half. We do not know yet if that is on. */
-    const uint64_t roots[] = {moment->space.root & ~vp_paging_format(moment->space.paging)->user_root_bit,
-                              moment->space.root};
+    struct vp_space space = vp_vcpu_space(&guest->ram, moment->state, UINT64_MAX);
+    const struct vp_linux_cpu *cpu = vp_linux_cpu_of(vp_paging_format(space.paging)->abi);
+    uint64_t roots[VP_MAX_KERNEL_ROOTS];
+    size_t count = cpu ? cpu->kernel_roots(&space, roots) : 0;
     uint64_t hint = moment->state->flags & VP_VCPU_USER ? 0 : moment->pc;
     bool adopted = false;
-    for (size_t i = roots[0] == roots[1]; i < VP_COUNT(roots) && !adopted; i++) {
-        struct vp_space space = {&guest->ram, roots[i], moment->space.paging};
+    for (size_t i = 0; i < count && !adopted; i++) {
+        space.root = roots[i];
         struct vp_discovery found;
         vp_ram_start(&guest->ram, &guest->options.memory, READS_PER_SEARCH);
         adopted = (vp_discover(&space, hint, &found) || vp_given_discover(&guest->given, &space, &found)) &&
@@ -267,7 +268,7 @@ static enum vp_system_check check(void *state, const struct vp_moment *moment)
         moment->space.paging == system->kernel->space.paging)
         return VP_SYSTEM_RUNS;
     system->last_check = vp_now();
-    enum vp_presence presence = vp_kernel_check(system->kernel, &moment->space, moment->pc);
+    enum vp_presence presence = vp_kernel_check(system->kernel, moment->state, moment->pc);
     system->confirmed = presence == VP_KERNEL_RUNNING;
     /* A process that has ended proves nothing, and nor does a vCPU that is not started. */
     bool ended = presence == VP_KERNEL_UNTOLD && vp_vcpu_has_own_root(moment->state);

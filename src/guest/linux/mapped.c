@@ -245,6 +245,9 @@ struct vp_file *vp_mapped_file(struct vp_mapped_files *files, struct vp_vma *vma
     uint64_t mm = files->task->identity.mm, image = vp_peek(kernel, mm, VP_F_MM_VDSO_IMAGE);
     struct vp_file_identity identity = {.cache = vp_peek(kernel, image, VP_F_VDSO_DATA),
                                         .size = vp_peek(kernel, image, VP_F_VDSO_SIZE)};
+    if (kernel->at.vdso)
+        identity = (struct vp_file_identity){.cache = kernel->at.vdso,
+                                             .size = kernel->at.vdso_end - kernel->at.vdso};
     if (vma->start != vp_peek(kernel, mm, VP_F_MM_VDSO) || !identity.cache || identity.size > MAX_VDSO)
         return NULL;
     vma->offset = 0;

@@ -22,4 +22,5 @@ struct vp_kernel_walk {
     uint64_t task_pointer; /* where this CPU keeps it; 0 if not known */
     uint64_t task_stack;   /* its lowest address; 0 if not known */
     bool pc_lags;
+    struct vp_parked_registers parked;
 };

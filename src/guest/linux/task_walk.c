@@ -13,13 +13,15 @@ bool vp_is_on_stack(const struct vp_kernel *kernel, const struct vp_moment *mome
 static enum vp_stack_end walk_user(const struct vp_task_walk *walk, const struct vp_moment *moment,
                                    const struct vp_registers *registers, bool pc_lags, vp_frames *frames)
 {
-    if (!vp_mappings_readable(walk->kernel)) {
+    bool foreign = moment->state->flags & VP_VCPU_FOREIGN_CODE;
+    if (foreign || !vp_mappings_readable(walk->kernel)) {
         vp_vec_push(frames, (struct vp_frame){.address = registers->value[vp_arch_of(registers->abi)->pc],
                                               .mode = VP_MODE_USER,
-                                              .unnamed = VP_UNNAMED_GUEST_LAYOUT_UNKNOWN});
-        return VP_END_GUEST_UNKNOWN;
+                                              .unnamed = foreign ? VP_UNNAMED_FOREIGN_CODE
+                                                                 : VP_UNNAMED_GUEST_LAYOUT_UNKNOWN});
+        return foreign ? VP_END_FOREIGN_CODE : VP_END_GUEST_UNKNOWN;
     }
-    struct vp_space space = moment->space;
+    struct vp_space space = vp_vcpu_space(moment->space.ram, moment->state, 0);
     bool may_switch = !(moment->state->flags & VP_VCPU_USER) &&
                       vp_is_on_stack(walk->kernel, moment, walk->task->stack) &&
                       vp_captures_through_own_root(walk->kernel);
@@ -49,7 +51,8 @@ enum vp_stack_end vp_task_walk_from_kernel(const struct vp_task_walk *walk, cons
     struct vp_kernel_trace *trace = walk->trace;
     struct vp_kernel_walk own = {walk->kernel,           walk->code,
                                  moment->copied,         walk->task_pointer,
-                                 task ? task->stack : 0, moment->state->flags & VP_VCPU_PC_LAGS};
+                                 task ? task->stack : 0, moment->state->flags & VP_VCPU_PC_LAGS,
+                                 moment->state->parked};
     walk->kernel->cpu->unwind(&own, &moment->state->registers, trace);
     for (size_t i = 0; i < trace->depth; i++) {
         struct vp_frame frame = vp_code_frame(walk->code, trace->address[i]);

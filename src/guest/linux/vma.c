@@ -64,7 +64,7 @@ static enum vp_vma_result find_once(const struct vp_kernel *kernel, uint64_t mm,
         .end = vp_peek(kernel, vma, VP_F_VMA_END),
         .flags = vp_peek(kernel, vma, VP_F_VMA_FLAGS),
         .file = vp_peek(kernel, vma, VP_F_VMA_FILE),
-        .offset = vp_peek(kernel, vma, VP_F_VMA_FIRST_PAGE) * VP_PAGE,
+        .offset = vp_peek(kernel, vma, VP_F_VMA_FIRST_PAGE) * vp_page_size(kernel),
         .address = vma,
     };
     bool fits = vma != TOO_DEEP && vp_peek(kernel, vma, VP_F_VMA_MM) == mm && address >= out->start &&

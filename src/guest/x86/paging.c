@@ -2,20 +2,9 @@
 
 #include "guest/space.h"
 
-/* 0 if it cannot be read. */
-static uint64_t read_entry(const struct vp_space *space, unsigned level, uint64_t place)
+static bool leads_to_table(uint64_t entry)
 {
-    struct vp_lasting *lasting = space->ram->lasting;
-    bool lasts = level >= 2 && place && lasting && lasting->root && lasting->root == space->root;
-    struct vp_lasting_entry *kept = lasts ? &lasting->entries[place % VP_LASTING_ENTRIES] : NULL;
-    uint64_t entry = 0;
-    if (kept && kept->place == place)
-        return kept->value;
-    if (!vp_ram_read(space->ram, place, &entry, vp_x86_entry_bytes(space->paging)))
-        return 0;
-    if (kept && (entry & (VP_X86_PRESENT | VP_X86_LARGE)) == VP_X86_PRESENT)
-        *kept = (struct vp_lasting_entry){place, entry};
-    return entry;
+    return (entry & (VP_X86_PRESENT | VP_X86_LARGE)) == VP_X86_PRESENT;
 }
 
 static bool walk(const struct vp_space *space, uint64_t address, struct vp_translation *out, bool *large)
@@ -26,7 +15,8 @@ static bool walk(const struct vp_space *space, uint64_t address, struct vp_trans
     uint64_t table = vp_space_table(space);
     for (unsigned level = vp_x86_levels(paging) - 1;; level--) {
         uint64_t size = UINT64_C(1) << vp_x86_shift(paging, level);
-        uint64_t entry = read_entry(space, level, vp_x86_entry_at(paging, level, table, address));
+        uint64_t entry = vp_space_entry(space, vp_x86_entry_at(paging, level, table, address),
+                                        vp_x86_entry_bytes(paging), level >= 2 ? leads_to_table : NULL);
         out->span = size - address % size;
         out->vacant = entry == 0 && space->ram->allowance > 0;
         if (!(entry & VP_X86_PRESENT))
@@ -45,7 +35,7 @@ static bool walk(const struct vp_space *space, uint64_t address, struct vp_trans
     }
 }
 
-const struct vp_paging_format vp_paging_32 = {4, VP_ABI_I386, 0xfffff000, VP_PAGE, walk};
-const struct vp_paging_format vp_paging_pae = {4, VP_ABI_I386, VP_X86_PAE_ROOT, VP_PAGE, walk};
-const struct vp_paging_format vp_paging_4_level = {8, VP_ABI_X86_64, VP_X86_FRAME, VP_PAGE, walk};
-const struct vp_paging_format vp_paging_5_level = {8, VP_ABI_X86_64, VP_X86_FRAME, VP_PAGE, walk};
+const struct vp_paging_format vp_paging_32 = {4, VP_ABI_I386, 0xfffff000, VP_PAGE, walk, VP_PAGE, 0};
+const struct vp_paging_format vp_paging_pae = {4, VP_ABI_I386, VP_X86_PAE_ROOT, VP_PAGE, walk, VP_PAGE, 0};
+const struct vp_paging_format vp_paging_4_level = {8, VP_ABI_X86_64, VP_X86_FRAME, VP_PAGE, walk, VP_PAGE, 0};
+const struct vp_paging_format vp_paging_5_level = {8, VP_ABI_X86_64, VP_X86_FRAME, VP_PAGE, walk, VP_PAGE, 0};

@@ -362,9 +362,9 @@ static void resolve(void *context, const struct vp_moment *moment, struct vp_sam
 }
 
 /* Other systems put their own code in the rest of Xen's range. */
-static bool owns(uint64_t address)
+static bool owns(enum vp_abi abi, uint64_t address)
 {
-    return address >> 32 == 0xffff82d0;
+    return abi == VP_ABI_X86_64 && address >> 32 == 0xffff82d0;
 }
 
 static bool enters_linux_at(const char *symbol)

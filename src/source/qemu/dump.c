@@ -1,5 +1,6 @@
 #include "source/qemu/dump.h"
 
+#include "base/clock.h"
 #include "base/cursor.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -8,6 +9,7 @@
 #include "source/qemu/cpu.h"
 
 #define MAKE_ONE "make one with QEMU's dump-guest-memory, or virsh dump --memory-only --format elf"
+#define LONGEST_TABLE_SEARCH (120 * VP_SECOND)
 enum { MAX_NOTE_BYTES = 16 << 20 };
 
 struct dump {
@@ -45,23 +47,29 @@ static bool refuse_other_format(struct vp_bytes bytes, const char *name, struct 
                    bytes.size ? "not an ELF dump of a guest" : "empty");
 }
 
-static void read_vcpus(const struct vp_elf *elf, const struct vp_elf_segment *segment, struct vp_dump *out)
+/* Gives their kind; NULL if there are none. */
+static const struct vp_qemu_cpu_ops *read_vcpus(const struct vp_elf *elf, uint16_t machine,
+                                                const struct vp_elf_segment *segment, struct vp_dump *out)
 {
     VP_FREED uint8_t *notes = vp_bytes_copy(&elf->bytes, segment->offset, segment->file_size, MAX_NOTE_BYTES);
-    uint16_t machine = 0;
-    vp_bytes_read(&elf->bytes, offsetof(Elf64_Ehdr, e_machine), &machine, sizeof machine);
+    const struct vp_qemu_cpu_ops *kind = NULL;
     struct vp_cursor c = vp_cursor_on(notes, notes ? (size_t)segment->file_size : 0);
     while (vp_cursor_left(&c) > 0 && out->vcpus.count < VP_MAX_VCPUS) {
         uint64_t name_size = vp_cursor_u32(&c), size = vp_cursor_u32(&c), type = vp_cursor_u32(&c);
         const uint8_t *name = vp_cursor_take(&c, (name_size + 3) / 4 * 4);
         struct vp_cursor body = vp_cursor_slice(&c, (size + 3) / 4 * 4);
         struct vp_vcpu_state state;
-        if (c.bad || name_size != sizeof "QEMU" || memcmp(name, "QEMU", sizeof "QEMU") != 0 || type != 0)
+        if (c.bad || name_size == 0 || name[name_size - 1] != 0)
             continue;
-        for (const struct vp_qemu_cpu_ops *const *cpu = vp_qemu_cpus; *cpu; cpu++)
-            if ((*cpu)->parse_note(machine, body, &state))
+        struct vp_dump_note note = {machine, (const char *)name, (uint32_t)type, body};
+        for (const struct vp_qemu_cpu_ops *const *cpu = vp_qemu_cpus; *cpu; cpu++) {
+            if ((*cpu)->parse_note(&note, &state)) {
                 vp_vec_push(&out->vcpus, state);
+                kind = *cpu;
+            }
+        }
     }
+    return kind;
 }
 
 /* A dump with paging lists a page once for each address that it has. */
@@ -86,6 +94,28 @@ static bool map_ram(const struct vp_elf *elf, struct vp_ram_map *ram)
     return true;
 }
 
+struct content {
+    struct vp_bytes bytes;
+    const struct vp_ram_map *ram;
+};
+
+static bool read_content(void *context, uint64_t address, void *out, size_t count)
+{
+    const struct content *content = context;
+    return vp_ram_map_read(content->ram, content->bytes, address, out, count);
+}
+
+static bool lend_tables(const struct vp_qemu_cpu_ops *cpu, struct vp_bytes bytes, struct vp_dump *dump)
+{
+    struct vp_kernel_tables tables;
+    if (!cpu->find_tables(&(struct vp_guest_memory){read_content, &(struct content){bytes, &dump->ram}},
+                          &dump->ram, vp_now() + LONGEST_TABLE_SEARCH, &tables))
+        return false;
+    VP_EACH (state, &dump->vcpus)
+        vp_lend_tables(&tables, state);
+    return true;
+}
+
 bool vp_dump_parse(struct vp_bytes bytes, const char *name, struct vp_dump *out, struct vp_err *err)
 {
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
@@ -103,16 +133,26 @@ bool vp_dump_parse(struct vp_bytes bytes, const char *name, struct vp_dump *out,
                        "%s is cut short: it has %s of %s", name, vp_text_size(has, bytes.size),
                        vp_text_size(needs, end));
     const struct vp_elf_segment *notes = vp_elf_segment(&elf, PT_NOTE);
-    if (notes)
-        read_vcpus(&elf, notes, out);
-    if (out->vcpus.count == 0)
-        return vp_fail(err, VP_E_UNSUPPORTED, MAKE_ONE,
-                       "%s has no x86 vCPU of QEMU's: it is the dump of a process, of a kernel by itself, or "
-                       "of another CPU",
+    uint16_t machine = 0;
+    vp_bytes_read(&bytes, offsetof(Elf64_Ehdr, e_machine), &machine, sizeof machine);
+    if (machine == EM_ARM)
+        return vp_fail(err, VP_E_UNSUPPORTED, "only x86 and arm64 guests can be read", "%s is of 32-bit Arm",
                        name);
-    return map_ram(&elf, &out->ram) ||
-           vp_fail(err, VP_E_UNSUPPORTED, "dump the guest again, without paging",
-                   "%s has its memory in over %d parts", name, VP_MAX_RAM_REGIONS);
+    const struct vp_qemu_cpu_ops *cpu = notes ? read_vcpus(&elf, machine, notes, out) : NULL;
+    if (!cpu)
+        return vp_fail(
+            err, VP_E_UNSUPPORTED, MAKE_ONE,
+            "%s has no x86 or arm64 vCPU of QEMU's: it is the dump of a process, of a kernel by itself, or "
+            "of another CPU",
+            name);
+    if (!map_ram(&elf, &out->ram))
+        return vp_fail(err, VP_E_UNSUPPORTED, "dump the guest again, without paging",
+                       "%s has its memory in over %d parts", name, VP_MAX_RAM_REGIONS);
+    return !cpu->find_tables || lend_tables(cpu, bytes, out) ||
+           vp_fail(err, VP_E_UNSUPPORTED,
+                   "give the dump of a guest that runs Linux with CONFIG_KEXEC or CONFIG_PROC_KCORE",
+                   "%s does not say where its page tables are, and holds no kernel's VMCOREINFO that does",
+                   name);
 }
 
 static bool read_ram(void *context, uint64_t address, void *out, size_t count)

@@ -21,13 +21,16 @@
 #include "source/qemu/qmp.h"
 #include "source/qemu/still.h"
 #include "source/socket_identity.h"
+#include "unwind/arch.h"
 
 #define FIRST_RETRY (100 * VP_MILLISECOND)
 #define LAST_RETRY (4 * VP_SECOND)
+#define LONGEST_TABLE_SEARCH (30 * VP_SECOND)
+enum { TABLE_SEARCH_SHARE = 10 }; /* searches take at most one part in this many of the time */
 
 #define MOST_UNSAMPLED_WAIT ((int64_t)(300 * VP_MILLISECOND))
 
-const struct vp_qemu_cpu_ops *const vp_qemu_cpus[] = {&vp_qemu_x86, NULL};
+const struct vp_qemu_cpu_ops *const vp_qemu_cpus[] = {&vp_qemu_x86, &vp_qemu_arm64, NULL};
 
 struct vcpu {
     int index;    /* QEMU's; -1 for a gap */
@@ -53,6 +56,8 @@ struct qemu {
     VP_VEC(struct vcpu) vcpus;
     struct vcpu *asked;
     uint64_t last_reset;
+    struct vp_kernel_tables tables; /* if the monitor shows none */
+    uint64_t next_table_search;
 };
 
 static bool read_process(void *context, uint64_t address, void *out, size_t count)
@@ -158,6 +163,7 @@ static bool update(struct vp_hv *hv, struct vp_err *err)
         if (vp_now() - qemu->last_reset > VP_SECOND)
             vp_hv_note(&qemu->hv, "it rebooted; the recording goes on", "");
         qemu->last_reset = vp_now();
+        qemu->tables.root = 0;
         hv->listener.reset(hv->listener.context);
     }
     if (qemu->devices_stale) {
@@ -184,7 +190,10 @@ static bool is_located(struct qemu *qemu, struct vcpu *vcpu)
 {
     if (vcpu->where.registers || !qemu->can_hold || !vcpu->thread || vp_now() < vcpu->retry_at)
         return vcpu->where.registers != 0;
-    struct vp_emulator_access access = {qemu->qmp.peer, qemu->process, &qemu->hv.ram, show_registers, qemu};
+    struct vp_emulator_access access = {qemu->qmp.peer, qemu->process,   &qemu->hv.ram, show_registers,
+                                        qemu,           qemu->hv.memory, NULL};
+    VP_EACH (other, &qemu->vcpus)
+        access.sibling = other->where.registers ? &other->where : access.sibling;
     bool found = qemu->cpu->find(&access, &vcpu->where);
     vcpu->retry_interval = VP_MIN(vcpu->retry_interval * 3 / 2 + FIRST_RETRY, LAST_RETRY);
     vcpu->retry_at = vp_now() + vcpu->retry_interval;
@@ -215,6 +224,7 @@ static bool copy_unheld(struct qemu *qemu, const struct vcpu *vcpu, const struct
     out->state.flags |= VP_VCPU_HELD;
     vp_hv_capture(&qemu->hv, program, out);
     return read_state(qemu, vcpu, &after) && after.page_root == out->state.page_root &&
+           after.kernel_root == out->state.kernel_root &&
            memcmp(&after.registers, &out->state.registers, sizeof after.registers) == 0 &&
            vp_still_end(&vcpu->still, qemu->qmp.peer, vcpu->thread);
 }
@@ -290,6 +300,20 @@ static enum vp_hv_result snapshot_held(struct qemu *qemu, struct vcpu *vcpu,
     return VP_HV_TAKEN_HELD;
 }
 
+/* A vCPU that can be held will soon show its own. */
+static void lend_tables(struct qemu *qemu, struct vp_vcpu_state *state)
+{
+    uint64_t start = vp_now();
+    if (!qemu->tables.root && !qemu->can_hold && start >= qemu->next_table_search) {
+        struct vp_kernel_tables found;
+        if (qemu->cpu->find_tables(&qemu->hv.memory, &qemu->hv.ram, start + LONGEST_TABLE_SEARCH, &found))
+            qemu->tables = found;
+        qemu->next_table_search = start + (vp_now() - start) * TABLE_SEARCH_SHARE;
+    }
+    if (qemu->tables.root)
+        vp_lend_tables(&qemu->tables, state);
+}
+
 static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struct vp_capture_program *program,
                                   struct vp_snapshot *out)
 {
@@ -303,6 +327,8 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
     if (!text || !qemu->cpu->parse(text, &out->state))
         return qemu->qmp.closed ? VP_HV_ABSENT : VP_HV_FAILED;
     out->state.flags |= flags_of_machine(qemu) | (hv->running ? 0 : VP_VCPU_HELD);
+    if (qemu->cpu->find_tables)
+        lend_tables(qemu, &out->state);
     vp_hv_capture(hv, program, out);
     return VP_HV_TAKEN;
 }
@@ -350,6 +376,17 @@ static void detach(struct vp_hv *hv)
     free(qemu);
 }
 
+/* The CPU of an arm64 guest looks like a 32-bit one while it runs such a program. */
+static bool is_foreign(struct qemu *qemu, const struct vp_vcpu_state *state)
+{
+    if (!(state->flags & VP_VCPU_FOREIGN_CODE))
+        return false;
+    VP_JSON target = vp_qmp_call(&qemu->qmp, "query-target", NULL);
+    const char *name = json_string_value(json_object_get(target, "arch"));
+    return !(state->flags & VP_VCPU_USER) || !name ||
+           strcmp(name, vp_arch_of(state->registers.abi)->name) != 0;
+}
+
 static bool inspect(struct qemu *qemu, const struct vp_guest_spec *spec, struct vp_err *err)
 {
     const char *socket = spec->target;
@@ -364,11 +401,12 @@ static bool inspect(struct qemu *qemu, const struct vp_guest_spec *spec, struct 
                        "the monitor at %s stops a vCPU to show its registers", socket);
     qemu->asked = &qemu->vcpus.at[qemu->vcpus.count - 1];
     VP_FREED char *registers = show_registers(qemu);
+    struct vp_vcpu_state state;
     for (const struct vp_qemu_cpu_ops *const *cpu = vp_qemu_cpus; registers && !qemu->cpu && *cpu; cpu++)
-        qemu->cpu = (*cpu)->parse(registers, &(struct vp_vcpu_state){0}) ? *cpu : NULL;
-    if (!qemu->cpu)
-        return vp_fail(err, VP_E_UNSUPPORTED, "only x86 guests can be sampled from outside",
-                       "%s shows no x86 registers", socket);
+        qemu->cpu = (*cpu)->parse(registers, &state) ? *cpu : NULL;
+    if (!qemu->cpu || is_foreign(qemu, &state))
+        return vp_fail(err, VP_E_UNSUPPORTED, "only x86 and arm64 guests can be sampled from outside",
+                       qemu->cpu ? "%s is a 32-bit Arm guest" : "%s shows no x86 or arm64 registers", socket);
     VP_JSON name = vp_qmp_call(&qemu->qmp, "query-name", NULL);
     const char *text = json_string_value(json_object_get(name, "name"));
     snprintf(qemu->hv.name, sizeof qemu->hv.name, "%s", text ? text : "");

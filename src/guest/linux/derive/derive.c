@@ -16,11 +16,10 @@ static bool derive_current_task(struct vp_derivation *d)
     return d->kernel->at.current_task || d->kernel->cpu->derive_current_task(d);
 }
 
-static bool derive_hardware_ids(struct vp_derivation *d)
+static bool derive_cpus(struct vp_derivation *d)
 {
     const struct vp_kernel_addresses *at = &d->kernel->at;
-    return at->current_task &&
-           (at->hardware_id || !at->per_cpu_offsets || d->kernel->cpu->derive_hardware_ids(d));
+    return at->current_task && (at->hardware_id || !at->per_cpu_offsets || d->kernel->cpu->derive_cpus(d));
 }
 
 static bool derive_io_waiters(struct vp_derivation *d)
@@ -28,9 +27,9 @@ static bool derive_io_waiters(struct vp_derivation *d)
     return d->kernel->at.current_task && vp_derive_io_waiters(d);
 }
 
-static bool derive_entry(struct vp_derivation *d)
+static bool derive_others(struct vp_derivation *d)
 {
-    return d->kernel->cpu->derive_entry(d);
+    return d->kernel->cpu->derive_others(d);
 }
 
 static bool derive_thread_pointer(struct vp_derivation *d)
@@ -58,13 +57,13 @@ static const struct step {
 } steps[] = {
     {vp_derive_from_vmcoreinfo, ALONE, ANY},
     {derive_root_table, ALONE, ANY},
-    {derive_entry, ALONE, ANY},
+    {derive_others, ALONE, ANY},
     {vp_derive_clock, ALONE, ANY},
     {vp_derive_module_list, ALONE, ANY},
     {vp_derive_modules, ALONE | LAYOUT, ANY},
     {vp_derive_tasks, LAYOUT, ANY},
     {derive_current_task, 0, VP_F_TASK_MM},
-    {derive_hardware_ids, 0, VP_F_TASK_MM},
+    {derive_cpus, 0, VP_F_TASK_MM},
     {vp_derive_start_times, LAYOUT, VP_F_TASK_MM},
     {vp_derive_exec_counts, LAYOUT, VP_F_TASK_MM},
     {vp_derive_exec_flag, LAYOUT, VP_F_TASK_MM},
@@ -78,7 +77,7 @@ static const struct step {
     {vp_derive_mm_users, LAYOUT | PROCESS, VP_F_TASK_MM},
     {derive_mapped_files, LAYOUT | PROCESS, VP_F_TASK_MM},
     {vp_derive_main_stack, LAYOUT | PROCESS, VP_F_VMA_FILE},
-    {vp_derive_vdso, LAYOUT | PROCESS, VP_F_VMA_FILE},
+    {vp_derive_vdso, PROCESS, VP_F_VMA_FILE},
     {vp_derive_page_cache, PROCESS, VP_F_VMA_FILE},
     {vp_derive_page_count, LAYOUT | PROCESS, VP_F_PAGE_CACHE},
     {vp_derive_inode_times, LAYOUT | PROCESS, VP_F_VMA_FILE},

@@ -174,7 +174,7 @@ void vp_derive_from_image(struct vp_derivation *d)
     d->init_task = task == SIZE_MAX ? 0 : start + task;
     if (!vp_has(kernel, VP_F_TASK_TID))
         derive_btf(kernel, &constants);
-    if (!kernel->at.orc_addresses && kernel->word == 8)
+    if (!kernel->at.orc_addresses && kernel->word == 8 && kernel->cpu->orc_encoding)
         derive_orc(d, &copy);
     if (kernel->build_id.length == 0)
         vp_image_find_build_id(&constants, &kernel->build_id);

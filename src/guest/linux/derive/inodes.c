@@ -40,7 +40,7 @@ static bool holds_size(const struct vp_derivation *d, uint64_t inode, const stru
 {
     uint64_t size = vp_number_at(d, inode, at, 8);
     return vp_number_at(d, inode, at - 8, 4) - 1 < UINT16_MAX && vp_number_at(d, inode, at - 4, 4) == 0 &&
-           size + VP_PAGE > code->offset + (code->end - code->start) && size >> 36 == 0;
+           size + vp_page_size(d->kernel) > code->offset + (code->end - code->start) && size >> 36 == 0;
 }
 
 static bool is_cache(const struct vp_derivation *d, uint64_t cache)

@@ -1,6 +1,7 @@
 /* The members of an address space and of its mappings. */
 #include <elf.h>
 
+#include "guest/linux/cpu.h"
 #include "guest/linux/derive/steps.h"
 
 enum { MM_BYTES = 2048, VMA_BYTES = 192, MAPLE_NODE_BYTES = 256, FEWEST_MAPPINGS = 3 };
@@ -85,7 +86,7 @@ static bool holds_files(const struct vp_derivation *d, const struct mappings *al
             return false;
         continues |= before && file && file == vp_word_at(d, before->address, at) && page > 0 &&
                      !vp_word_at(d, before->address, at - d->word) &&
-                     (before->end - before->start) / VP_PAGE - page + 1 <= 2;
+                     (before->end - before->start) / vp_page_size(d->kernel) - page + 1 <= 2;
     }
     return continues;
 }
@@ -142,10 +143,11 @@ bool vp_derive_mm_users(struct vp_derivation *d)
            vp_settle(d, VP_F_MM_USERS, users, 4) && vp_number_at(d, d->mm, users, 4) - 1 < UINT16_MAX;
 }
 
+enum { ELF_MAGIC = ELFMAG0 | ELFMAG1 << 8 | ELFMAG2 << 16 | ELFMAG3 << 24 };
+
 /* Where it is mapped, and then its description, which starts with the ELF file and its size. */
 static bool holds_vdso(const struct vp_derivation *d, int at)
 {
-    enum { ELF_MAGIC = ELFMAG0 | ELFMAG1 << 8 | ELFMAG2 << 16 | ELFMAG3 << 24 };
     uint64_t start = vp_word_at(d, d->mm, at), image = vp_word_at(d, d->mm, at + d->word);
     struct vp_vma vma;
     return start && start % VP_PAGE == 0 && vp_number_at(d, vp_word_at(d, image, 0), 0, 4) == ELF_MAGIC &&
@@ -153,8 +155,28 @@ static bool holds_vdso(const struct vp_derivation *d, int at)
            vma.end - start == vp_word_at(d, image, d->word);
 }
 
+/* Where all programs have the same, there is no description. Its pages lie in the kernel's image. */
+static bool take_only_vdso(struct vp_derivation *d, int at)
+{
+    struct vp_space space = vp_process_space(d);
+    struct vp_translation page;
+    struct vp_vma vma;
+    uint64_t start = vp_word_at(d, d->mm, at);
+    if (start % VP_PAGE != 0 || !vp_space_translate(&space, start, &page) || !page.executable ||
+        vp_vma_find(d->kernel, d->mm, start, &vma) != VP_VMA_FOUND || vma.start != start || vma.file)
+        return false;
+    d->kernel->at.vdso = vp_image_address(d->kernel, page.physical);
+    d->kernel->at.vdso_end = d->kernel->at.vdso + (vma.end - start);
+    return vp_number_at(d, d->kernel->at.vdso, 0, 4) == ELF_MAGIC;
+}
+
 bool vp_derive_vdso(struct vp_derivation *d)
 {
+    if (d->described)
+        return !d->kernel->cpu->has_one_vdso || d->kernel->at.vdso ||
+               take_only_vdso(d, vp_settled(d, VP_F_MM_VDSO));
+    if (d->kernel->cpu->has_one_vdso)
+        return vp_settle_word(d, VP_F_MM_VDSO, VP_FIRST(at, 0, 2 * MM_BYTES, d->word, take_only_vdso(d, at)));
     int vdso = VP_FIRST(at, 0, MM_BYTES, d->word, holds_vdso(d, at));
     return vp_settle_word(d, VP_F_MM_VDSO, vdso) && vp_settle_word(d, VP_F_MM_VDSO_IMAGE, vdso + d->word) &&
            vp_settle_word(d, VP_F_VDSO_DATA, 0) && vp_settle_word(d, VP_F_VDSO_SIZE, d->word);

@@ -83,7 +83,8 @@ static int find_code_size(const struct vp_derivation *d, uint64_t module, int ba
         return -1;
     return VP_FIRST(at, base + d->word, base + 4 * d->word, 4,
                     start + vp_number_at(d, module, at, 4) >= functions.end &&
-                        start + vp_number_at(d, module, at, 4) - functions.end < 16 * (uint64_t)VP_PAGE &&
+                        start + vp_number_at(d, module, at, 4) - functions.end <
+                            16 * vp_page_size(d->kernel) &&
                         is_code(d, start + vp_number_at(d, module, at, 4) - 1));
 }
 

@@ -29,14 +29,15 @@ struct evidence {
 static bool collect(const struct vp_derivation *d, const struct vp_vma *code, struct evidence *out)
 {
     struct vp_space space = vp_process_space(d);
-    uint64_t pages = VP_MIN((code->end - code->start) / VP_PAGE, (uint64_t)MAX_PAGES);
+    uint64_t size = vp_page_size(d->kernel),
+             pages = VP_MIN((code->end - code->start) / size, (uint64_t)MAX_PAGES);
     bool tells_slots = d->described;
     *out = (struct evidence){.cache = vp_peek(d->kernel, code->file, VP_F_FILE_CACHE)};
     for (uint64_t i = 0; i < pages && out->count < COMPARED_PAGES; i++) {
-        uint64_t offset = code->offset + i * VP_PAGE;
-        bool tells = offset / VP_PAGE % MANY_SLOTS >= FEW_SLOTS;
+        uint64_t offset = code->offset + i * size;
+        bool tells = offset / size % MANY_SLOTS >= FEW_SLOTS;
         if ((tells || tells_slots || out->count < COMPARED_PAGES / 2) &&
-            vp_space_read(&space, code->start + i * VP_PAGE, out->bytes[out->count], COMPARED_BYTES)) {
+            vp_space_read(&space, code->start + i * size, out->bytes[out->count], COMPARED_BYTES)) {
             out->offsets[out->count++] = offset;
             tells_slots |= tells;
         }
@@ -63,17 +64,21 @@ static uint64_t first_page(const struct vp_derivation *d, uint64_t cache)
     return entry & 3 ? 0 : entry;
 }
 
-/* The array of pages starts at a multiple of 1 GiB, unless a variable says where. */
+/* The array of pages starts at a multiple of 1 GiB, unless a variable or the CPU's own step says where. */
 static bool find_array(struct vp_derivation *d, const struct evidence *evidence)
 {
+    if (agrees(d, evidence))
+        return true;
     if (d->kernel->at.page_array)
-        return agrees(d, evidence);
+        return false;
+    uint64_t known = d->kernel->fixed_page_array;
     uint64_t gib = first_page(d, evidence->cache) >> 30;
     for (uint64_t before = 0; gib && before < MAX_ARRAY_GIB; before++) {
         d->kernel->fixed_page_array = (gib - before) << 30;
         if (agrees(d, evidence))
             return true;
     }
+    d->kernel->fixed_page_array = known;
     return false;
 }
 
@@ -155,7 +160,7 @@ bool vp_derive_page_count(struct vp_derivation *d)
     if (size > (uint64_t)8 * MAX_PAGES * VP_PAGE)
         return false;
     uint8_t byte;
-    for (uint64_t offset = 0; offset < size; offset += VP_PAGE)
+    for (uint64_t offset = 0; offset < size; offset += vp_page_size(d->kernel))
         count += vp_file_read_cached(d->kernel, cache, offset, &byte, 1);
     return count > FEW_SLOTS &&
            vp_settle_word(d, VP_F_CACHE_PAGES, vp_offset_of(d, cache, CACHE_BYTES, count));

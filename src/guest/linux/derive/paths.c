@@ -168,7 +168,8 @@ static int find_root(const struct vp_derivation *d, uint64_t fs)
 
 bool vp_derive_task_root(struct vp_derivation *d)
 {
-    const vp_mentions *code = vp_mentions_in(d, "__x64_sys_umask __ia32_sys_umask sys_umask");
+    const vp_mentions *code =
+        vp_mentions_in(d, "__x64_sys_umask __arm64_sys_umask __ia32_sys_umask sys_umask");
     int fs = VP_ONLY(at, vp_settled(d, VP_F_TASK_NAME), VP_TASK_BYTES, d->word,
                      vp_mentions_offset(code, at) && find_root(d, vp_word_at(d, d->task, at)) >= 0);
     return vp_settle_word(d, VP_F_TASK_FS, fs) &&

@@ -99,6 +99,8 @@ bool vp_derive_inner_pids(struct vp_derivation *d);
 bool vp_derive_signal_stacks(struct vp_derivation *d);
 /* Needs only the members that vp_derive_tasks finds. */
 bool vp_is_task(const struct vp_derivation *d, uint64_t address);
+/* For a CPU's own step, once that has set the address of `current_task`. */
+bool vp_derive_per_cpu_offsets(struct vp_derivation *d);
 
 bool vp_derive_threads(struct vp_derivation *d);
 bool vp_derive_task_state(struct vp_derivation *d);

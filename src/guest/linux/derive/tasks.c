@@ -1,6 +1,7 @@
 /* The members of a task. Much is known of the first three: their ids, names, parents and flags. */
 #include <string.h>
 
+#include "guest/linux/cpu.h"
 #include "guest/linux/derive/steps.h"
 
 enum {
@@ -111,7 +112,7 @@ static bool holds_flags(const struct vp_derivation *d, int at)
 
 static int find_page_tables(const struct vp_derivation *d, uint64_t mm)
 {
-    return VP_FIRST(at, 0, MM_BYTES, d->word, vp_kernel_is_root(d->kernel, vp_word_at(d, mm, at)));
+    return VP_FIRST(at, 0, MM_BYTES, d->word, d->kernel->cpu->is_process_root(d, mm, vp_word_at(d, mm, at)));
 }
 
 /* A kernel thread has no address space. In a program, `active_mm` comes next and is the same. */
@@ -145,6 +146,26 @@ bool vp_is_task(const struct vp_derivation *d, uint64_t address)
     uint64_t leader = vp_peek(d->kernel, address, VP_F_TASK_LEADER);
     return leader && vp_peek(d->kernel, leader, VP_F_TASK_LEADER) == leader &&
            is_stack(d, vp_peek(d->kernel, address, VP_F_TASK_STACK));
+}
+
+static bool points_to_task(const struct vp_derivation *d, uint64_t address)
+{
+    return vp_is_task(d, vp_word_at(d, d->word == 8 ? address : (uint32_t)address, 0));
+}
+
+/* idle_cpu indexes that table. The first CPU's area must then have a task in the place for it. */
+bool vp_derive_per_cpu_offsets(struct vp_derivation *d)
+{
+    struct vp_kernel_addresses *at = &d->kernel->at;
+    const vp_mentions *code = vp_mentions_in(d, "idle_cpu");
+    VP_EACH (mention, code) {
+        uint64_t offset = vp_word_at(d, mention->value, 0);
+        if (at->current_task && offset && points_to_task(d, offset + at->current_task)) {
+            at->per_cpu_offsets = mention->value;
+            return true;
+        }
+    }
+    return false;
 }
 
 /* The list is in order of birth, but for tasks that were born at once. The same moment follows by the clock

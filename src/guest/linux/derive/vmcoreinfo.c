@@ -13,7 +13,7 @@ bool vp_vmcoreinfo_number(const char *text, const char *key, uint64_t *out)
     if (!value || !isxdigit((unsigned char)*(value += strlen(start))))
         return false;
     char *end;
-    *out = strtoull(value, &end, vp_starts_with(key, "SYMBOL(") ? 16 : 10);
+    *out = strtoull(value, &end, vp_starts_with(key, "SYMBOL(") ? 16 : 0);
     return *end == '\n';
 }
 

@@ -66,7 +66,7 @@ bool vp_derive_io_waiters(struct vp_derivation *d)
         return true;
     const vp_mentions *code = vp_mentions_in(d, "nr_iowait_cpu");
     VP_EACH (mention, code) {
-        if (mention->kind == VP_MENTION_CONSTANT)
+        if (mention->kind == VP_MENTION_CONSTANT && mention->value != at->per_cpu_offsets)
             queue = mention->value;
         if (mention->kind == VP_MENTION_MEMBER && mention->value < LARGEST_QUEUE) {
             member = (int)mention->value;

@@ -37,7 +37,15 @@ static void image_range(const struct vp_space *space, uint64_t *start, uint64_t 
     *end = wide ? *start + GIB : UINT64_C(1) << 32;
 }
 
-static void learn(struct vp_kernel *kernel, const struct vp_kernel_names *names)
+/* A bit of the root marks the user's tables. Without isolation it is part of the address. */
+static size_t kernel_roots(const struct vp_space *space, uint64_t out[VP_MAX_KERNEL_ROOTS])
+{
+    out[0] = space->root & ~vp_paging_format(space->paging)->user_root_bit;
+    out[1] = space->root;
+    return 1 + (out[0] != out[1]);
+}
+
+static bool learn(struct vp_kernel *kernel, const struct vp_kernel_names *names)
 {
     struct vp_kernel_addresses *at = &kernel->at;
     bool wide = kernel->word == 8;
@@ -52,6 +60,7 @@ static void learn(struct vp_kernel *kernel, const struct vp_kernel_names *names)
     at->task_segment = vp_kernel_symbol(names, "cpu_tss_rw");
     kernel->fixed_page_array = FIXED_PAGE_ARRAY;
     kernel->fixed_direct_map = FIXED_DIRECT_MAP;
+    kernel->frames_are_physical = !wide; /* high memory has no lasting virtual address */
     /* TOP_OF_KERNEL_STACK_PADDING is a macro, but what it depends on leaves a trace among the symbols. Under
      * the padding lie the user's registers, which end in the stack pointer and its selector. */
     uint32_t padding = vp_kernel_symbol(names, wide ? "asm_fred_entrypoint_user" : "save_v86_state") ? 16
@@ -60,6 +69,7 @@ static void learn(struct vp_kernel *kernel, const struct vp_kernel_names *names)
     kernel->user_sp_at = kernel->stack_size - padding - 2 * kernel->word;
     kernel->call_number_at = kernel->user_sp_at - 4 * kernel->word;
     kernel->user_registers_at = kernel->user_sp_at - (wide ? 19 : 15) * kernel->word;
+    return true;
 }
 
 /* The per-CPU offset of the CPU that has this APIC id; 0 if there is none yet. A kernel that has found no
@@ -131,6 +141,16 @@ static bool saved_registers(const struct vp_kernel *kernel, const struct vp_gues
         return true;
     }
     return false;
+}
+
+/* The CPU moves to the next task's stack before that is its current task. */
+static struct vp_operand write_switching_task(struct vp_builder *b, const struct vp_thread_steps *thread,
+                                              const struct vp_kernel *kernel, uint64_t task_pointer)
+{
+    uint64_t queue = task_pointer - kernel->at.current_task + kernel->at.run_queues;
+    return kernel->at.run_queues && vp_has(kernel, VP_F_QUEUE_TASK)
+               ? vp_write_member(b, thread, vp_constant(queue), VP_F_QUEUE_TASK)
+               : vp_input(VP_IN_TASK);
 }
 
 /* The syscall instruction leaves the stack pointer alone. The entry code then parks it in memory, or in r8
@@ -235,6 +255,7 @@ static struct vp_operand write_interrupted_sp(struct vp_builder *b, const struct
 
 const struct vp_linux_cpu vp_linux_x86 = {
     .image_range = image_range,
+    .kernel_roots = kernel_roots,
     .learn = learn,
     .task_pointer = task_pointer,
     .orc_encoding = vp_orc_encoding_of,
@@ -243,9 +264,11 @@ const struct vp_linux_cpu vp_linux_x86 = {
     .mentions = vp_x86_mentions,
     .derive_root_table = vp_x86_derive_root_table,
     .derive_current_task = vp_x86_derive_current_task,
-    .derive_hardware_ids = vp_x86_derive_hardware_ids,
-    .derive_entry = vp_x86_derive_entry,
+    .derive_cpus = vp_x86_derive_hardware_ids,
+    .derive_others = vp_x86_derive_entry,
     .derive_thread_pointer = vp_x86_derive_thread_pointer,
+    .is_process_root = vp_x86_is_process_root,
+    .write_switching_task = write_switching_task,
     .write_entry = write_entry,
     .write_thread_pointer = write_thread_pointer,
     .write_goroutine = write_goroutine,

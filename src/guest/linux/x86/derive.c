@@ -15,13 +15,7 @@ bool vp_x86_derive_root_table(struct vp_derivation *d)
     return false;
 }
 
-static bool points_to_task(const struct vp_derivation *d, uint64_t address)
-{
-    return vp_is_task(d, vp_word_at(d, d->word == 8 ? address : (uint32_t)address, 0));
-}
-
-/* gettid loads little but the current task, and idle_cpu indexes the table of per-CPU offsets. The first
- * CPU's area must then have a task in that place. */
+/* gettid loads little but the current task. */
 bool vp_x86_derive_current_task(struct vp_derivation *d)
 {
     struct vp_kernel_addresses *at = &d->kernel->at;
@@ -31,18 +25,10 @@ bool vp_x86_derive_current_task(struct vp_derivation *d)
             continue;
         at->current_task = mention->value;
         if (mention->kind == VP_MENTION_VARIABLE) /* built for one CPU */
-            return points_to_task(d, at->current_task);
+            return vp_is_task(d, vp_word_at(d, at->current_task, 0));
         break;
     }
-    code = vp_mentions_in(d, "idle_cpu");
-    VP_EACH (mention, code) {
-        uint64_t offset = vp_word_at(d, mention->value, 0);
-        if (at->current_task && offset && points_to_task(d, offset + at->current_task)) {
-            at->per_cpu_offsets = mention->value;
-            return true;
-        }
-    }
-    return false;
+    return vp_derive_per_cpu_offsets(d);
 }
 
 static uint64_t apic_id_of(const struct vp_derivation *d, uint64_t cpu, uint64_t variable)
@@ -109,4 +95,11 @@ bool vp_x86_derive_thread_pointer(struct vp_derivation *d)
     return vp_mentions_offset(vp_mentions_in(d, "x86_fsbase_read_task __switch_to"), base) &&
            vp_settle_word(d, VP_F_TASK_THREAD_POINTER, base) &&
            vp_settle(d, VP_F_TASK_THREAD_POINTER_32, sp - DESCRIPTORS, DESCRIPTORS);
+}
+
+/* Every process's tables map the kernel too. */
+bool vp_x86_is_process_root(const struct vp_derivation *d, uint64_t mm, uint64_t table)
+{
+    (void)mm;
+    return vp_kernel_is_root(d->kernel, table);
 }

@@ -1,7 +1,6 @@
 /* An emulated x86 CPU's state, read straight from QEMU's memory. */
 #include "base/cursor.h"
-#include "base/proc.h"
-#include "source/qemu/cpu.h"
+#include "source/qemu/heap.h"
 #include "source/qemu/x86/monitor.h"
 
 /* The state holds, in this order: the general registers; ip and flags; a word of bits for the mode; the
@@ -24,8 +23,6 @@ enum {
     MAX_MATCHES = 64,
     COMPARISONS = 200 /* a guest that is busy with system calls has few registers that last */
 };
-#define MAX_SEARCHED_REGION (512 * VP_MIB)
-#define PIECE (256 * VP_KIB)
 
 struct match {
     struct vp_emulated_cpu where;
@@ -132,8 +129,9 @@ static bool locate_system_state(const struct search *search, struct vp_emulated_
     return where->mode && where->control;
 }
 
-static void search_piece(struct search *search, uint64_t address, const uint8_t *bytes, size_t length)
+static void search_piece(void *context, uint64_t address, const uint8_t *bytes, size_t length)
 {
+    struct search *search = context;
     /* If the guest is a hypervisor, the low half of the GDT's address may be 0. */
     size_t table = (uint32_t)search->shown.gdt.base ? GDT : IDT;
     uint32_t base = (uint32_t)(table == GDT ? search->shown.gdt.base : search->shown.idt.base);
@@ -145,32 +143,6 @@ static void search_piece(struct search *search, uint64_t address, const uint8_t 
                 .where = {.segments = address + at - word - table * segment_size(word), .word = word}};
             if (locate_system_state(search, &match.where))
                 vp_vec_push(&search->matches, match);
-        }
-    }
-}
-
-static bool holds_guest_ram(const struct vp_ram_map *ram, const struct vp_proc_region *region)
-{
-    for (uint32_t i = 0; i < ram->count; i++)
-        if (ram->regions[i].host_address - region->start < region->end - region->start)
-            return true;
-    return false;
-}
-
-static void search_regions(struct search *search, bool heap)
-{
-    const struct vp_emulator_access *access = search->access;
-    VP_FREED char *maps = vp_proc_maps((uint32_t)access->pid, (uint32_t)access->pid);
-    VP_FREED uint8_t *bytes = vp_realloc(NULL, PIECE, 1);
-    struct vp_proc_region region;
-    for (char *rest = maps; vp_proc_next_region(&rest, &region);) {
-        if (strcmp(region.permissions, "rw-p") != 0 || strcmp(region.path, heap ? "[heap]" : "") != 0 ||
-            region.end - region.start > MAX_SEARCHED_REGION || holds_guest_ram(access->ram, &region))
-            continue;
-        for (uint64_t at = region.start; at < region.end; at += PIECE) {
-            size_t length = (size_t)VP_MIN(PIECE, region.end - at);
-            if (access->process.read(access->process.context, at, bytes, length))
-                search_piece(search, at, bytes, length);
         }
     }
 }
@@ -264,13 +236,13 @@ static bool find_state(const struct vp_emulator_access *access, struct vp_emulat
     struct search search = {.access = access};
     if (!ask(access, &search.shown) || (uint32_t)(search.shown.gdt.base | search.shown.idt.base) == 0)
         return false;
-    search_regions(&search, true);
+    vp_heap_visit(access, true, search_piece, &search);
     /* With another allocator, or for a CPU that was plugged in later, it may lie elsewhere. If the guest
      * has merely moved on to other tables, that search would be long and in vain. */
     struct vp_qemu_x86_cpu now;
     if (search.matches.count == 0 && ask(access, &now) && same_segment(now.gdt, search.shown.gdt) &&
         now.cr4 == search.shown.cr4)
-        search_regions(&search, false);
+        vp_heap_visit(access, false, search_piece, &search);
     bool found = false;
     for (int i = 0; i < COMPARISONS && !found && search.matches.count > 0 && ask(access, &search.shown);
          i++) {

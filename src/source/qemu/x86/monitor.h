@@ -1,7 +1,7 @@
 /* monitor.h: an x86 CPU, as QEMU's monitor shows it. */
 #pragma once
 
-#include "base/cursor.h"
+#include "source/qemu/cpu.h"
 #include "source/qemu/monitor.h"
 
 struct vp_x86_segment {
@@ -21,4 +21,4 @@ struct vp_qemu_x86_cpu {
 bool vp_monitor_parse_registers(const char *text, struct vp_qemu_x86_cpu *out);
 void vp_qemu_x86_state(const struct vp_qemu_x86_cpu *cpu, struct vp_vcpu_state *out);
 /* As vp_qemu_cpu_ops has it. */
-bool vp_qemu_x86_parse_note(unsigned machine, struct vp_cursor note, struct vp_vcpu_state *out);
+bool vp_qemu_x86_parse_note(const struct vp_dump_note *given, struct vp_vcpu_state *out);

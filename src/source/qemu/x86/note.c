@@ -3,11 +3,13 @@
 
 #include "source/qemu/x86/monitor.h"
 
-bool vp_qemu_x86_parse_note(unsigned machine, struct vp_cursor note, struct vp_vcpu_state *out)
+bool vp_qemu_x86_parse_note(const struct vp_dump_note *given, struct vp_vcpu_state *out)
 {
     enum { CS, GDT = 8, SEGMENTS = 10, CODE_64 = 1 << 21, RIGHTS_LEVEL_SHIFT = 13 };
     static const uint8_t places[] = {0, 3, 1,  2,  6,  7,  4,  5,
                                      8, 9, 10, 11, 12, 13, 14, 15}; /* in the CPU's order */
+    struct vp_cursor note = given->body;
+    unsigned machine = given->machine;
     struct vp_qemu_x86_cpu cpu = {.long_mode = machine == EM_X86_64};
     uint32_t version = vp_cursor_u32(&note), rights[SEGMENTS];
     struct vp_x86_segment segments[SEGMENTS];
@@ -31,5 +33,6 @@ bool vp_qemu_x86_parse_note(unsigned machine, struct vp_cursor note, struct vp_v
     cpu.code_64 = cpu.long_mode && (rights[CS] & CODE_64);
     cpu.privilege = rights[CS] >> RIGHTS_LEVEL_SHIFT & 3;
     vp_qemu_x86_state(&cpu, out);
-    return !note.bad && version == 1 && (machine == EM_X86_64 || machine == EM_386);
+    return !note.bad && strcmp(given->name, "QEMU") == 0 && given->type == 0 && version == 1 &&
+           (machine == EM_X86_64 || machine == EM_386);
 }
