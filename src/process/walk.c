@@ -124,6 +124,36 @@ static struct vp_frame frame_outside_files(struct vp_walker *walker, uint64_t ad
     return frame;
 }
 
+static uint64_t function_start(void *context, uint64_t address)
+{
+    struct vp_walker *walker = context;
+    const struct vp_cached_site *cached = site_at(walker, address, false);
+    if (cached)
+        return cached->site.symbol ? address - cached->site.symbol_offset : 0;
+    walker->gave_up |= walker->ahead;
+    struct vp_frame frame = walker->ahead ? (struct vp_frame){0} : frame_outside_files(walker, address);
+    return frame.symbol ? address - frame.symbol_offset : 0;
+}
+
+static bool read_memory(void *context, uint64_t address, void *out, size_t count)
+{
+    struct vp_address_space *space = context;
+    return space->ops->read(space, address, out, count);
+}
+
+/* For generated code, just after place_of. It is read as it is now, so the rule is not kept. */
+static const struct vp_rule *derive_rule(struct vp_walker *walker, uint64_t address)
+{
+    struct vp_address_space *space = walker->space;
+    if (!walker->region || walker->region->file || !walker->arch->derive_rule || !space->ops->read)
+        return NULL;
+    uint64_t start = function_start(walker, address);
+    return !walker->gave_up && walker->arch->derive_rule(&(struct vp_bytes){read_memory, space, UINT64_MAX},
+                                                         address, start, &walker->exact_rule)
+               ? &walker->exact_rule
+               : NULL;
+}
+
 static bool is_code(void *context, uint64_t address)
 {
     struct vp_walker *walker = context;
@@ -141,7 +171,7 @@ static const struct vp_rule *rule_at(void *context, uint64_t address, enum vp_st
         *why = !has_code || walker->gave_up                          ? VP_END_NO_MAPPING
                : frame_pointers(walker) == VP_FRAME_POINTERS_OMITTED ? VP_END_NO_FRAME_POINTER
                                                                      : VP_END_NO_UNWIND_INFO;
-        return NULL;
+        return derive_rule(walker, address);
     }
     *why = cached->site.why_no_rule;
     if (!cached->site.rule || !walker->space->pc_lags)
@@ -159,17 +189,6 @@ static bool read_code(void *context, uint64_t address, void *out, size_t count)
     /* Reading a file that is parsed here may change it. */
     walker->gave_up |= walker->ahead && place.file && place.file->object;
     return place.file && !walker->gave_up && vp_file_read(place.file, place.offset, out, count);
-}
-
-static uint64_t function_start(void *context, uint64_t address)
-{
-    struct vp_walker *walker = context;
-    const struct vp_cached_site *cached = site_at(walker, address, false);
-    if (cached)
-        return cached->site.symbol ? address - cached->site.symbol_offset : 0;
-    walker->gave_up |= walker->ahead;
-    struct vp_frame frame = walker->ahead ? (struct vp_frame){0} : frame_outside_files(walker, address);
-    return frame.symbol ? address - frame.symbol_offset : 0;
 }
 
 /* Has the generated function made a frame by that instruction, and is it not returning? */

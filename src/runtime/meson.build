@@ -2,6 +2,7 @@ sources += files(
   'binary.c',
   'functions.c',
   'memory.c',
+  'returns.c',
   'runtimes.c',
   'sample.c',
 )

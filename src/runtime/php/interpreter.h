@@ -1,21 +1,17 @@
 /* interpreter.h: what the files of the PHP reader share. */
 #pragma once
 
+#include "runtime/php/cpu.h"
 #include "runtime/php/layout.h"
 #include "runtime/runtime.h"
 
 #define VP_PHP_EVALUATOR "execute_ex"
-enum { VP_PHP_MAX_HEADER = 256, VP_PHP_MAX_SAVED = 8 };
+enum { VP_PHP_MAX_HEADER = 256 };
 enum { VP_PHP_NOTED_TOP }; /* the innermost frame; 0 for a thread that runs no script */
-
-/* The native frame that the evaluator makes. Compiled code is jumped to, and so runs in that frame too. */
-struct vp_php_evaluator {
-    uint32_t size;                                /* below the return address; 0 if it is not known */
-    uint8_t saved[VP_PHP_MAX_SAVED], saved_count; /* the registers, from the return address down */
-};
 
 struct vp_php_interpreter {
     struct vp_php_layout layout;
+    const struct vp_php_cpu *cpu;
     struct vp_php_evaluator evaluator;
     uint64_t globals, code, code_size;
 };
@@ -46,14 +42,12 @@ const struct vp_function *vp_php_function(const struct vp_php_layout *layout,
 uint32_t vp_php_line(const struct vp_php_layout *layout, struct vp_memory *memory,
                      const struct vp_php_header *header, uint64_t instruction);
 
-/* The CPU's folder */
+/* compiled.c */
 
-/* What php_version_id returns; 0 if its code is not understood. */
-uint32_t vp_php_returned_number(const struct vp_binary *binary, uint64_t function);
-struct vp_php_evaluator vp_php_measure_evaluator(const struct vp_binary *binary, uint64_t function);
 /* False if these are not the registers of compiled PHP. */
 bool vp_php_leave_compiled(const struct vp_php_interpreter *php, struct vp_memory *memory,
                            const struct vp_registers *frame, struct vp_registers *caller);
 /* The evaluator keeps its place in a register, and stores it in the frame only before a call. Returns 0
  * unless the registers are those with which it runs that frame. */
-uint64_t vp_php_running_instruction(const struct vp_registers *registers, uint64_t frame);
+uint64_t vp_php_running_instruction(const struct vp_php_interpreter *php,
+                                    const struct vp_registers *registers, uint64_t frame);

@@ -35,5 +35,5 @@ struct vp_php_layout {
     uint32_t closure_flag;
 };
 
-/* Ends with a `version` of 0. */
-extern const struct vp_php_layout vp_php_x86_64_layouts[];
+/* The same on x86-64 and arm64. Ends with a `version` of 0. */
+extern const struct vp_php_layout vp_php_layouts[];

@@ -1,6 +1,8 @@
 sources += files(
+  'arm64/code.c',
+  'compiled.c',
   'function.c',
+  'layouts.c',
   'php.c',
   'x86/code.c',
-  'x86/layouts.c',
 )

@@ -11,8 +11,15 @@ enum {
     MAX_STACK = 64 << 20,
 };
 
+static const struct vp_php_cpu *cpu_of(uint32_t abi)
+{
+    static const struct vp_php_cpu *const cpus[VP_ABI_COUNT] = {
+        [VP_ABI_X86_64] = &vp_php_x86_64, [VP_ABI_ARM64] = &vp_php_arm64};
+    return abi < VP_ABI_COUNT ? cpus[abi] : NULL;
+}
+
 /* Before 8.3 the version shows only in the functions that it brought. */
-static unsigned version_of(const struct vp_binary *binary)
+static unsigned version_of(const struct vp_php_cpu *cpu, const struct vp_binary *binary)
 {
     static const struct {
         const char *symbol;
@@ -23,7 +30,7 @@ static unsigned version_of(const struct vp_binary *binary)
                   {"zend_weakrefs_notify", 704}};
     uint64_t function = vp_binary_symbol(binary, "php_version_id");
     if (function)
-        return vp_php_returned_number(binary, function) / 100;
+        return cpu->returned_number(binary, function) / 100;
     for (size_t i = 0; i < VP_COUNT(firsts); i++)
         if (vp_binary_symbol(binary, firsts[i].symbol))
             return firsts[i].version;
@@ -32,16 +39,19 @@ static unsigned version_of(const struct vp_binary *binary)
 
 static void *open_build(const struct vp_binary *binary, char text[static VP_VERSION_TEXT])
 {
-    unsigned version = version_of(binary);
+    const struct vp_php_cpu *cpu = cpu_of(binary->abi);
+    if (!cpu)
+        return NULL;
+    unsigned version = version_of(cpu, binary);
     uint64_t evaluator = vp_binary_symbol(binary, VP_PHP_EVALUATOR);
-    const struct vp_php_layout *layout = vp_php_x86_64_layouts;
+    const struct vp_php_layout *layout = vp_php_layouts;
     while (layout->version && layout->version != version)
         layout++;
-    struct vp_php_interpreter php = {*layout, vp_php_measure_evaluator(binary, evaluator),
+    struct vp_php_interpreter php = {*layout, cpu, cpu->measure_evaluator(binary, evaluator),
                                      .globals = vp_binary_symbol(binary, "executor_globals")};
     if (version)
         snprintf(text, VP_VERSION_TEXT, "%u.%u%s", version / 100, version % 100, php.globals ? "" : " (ZTS)");
-    if (binary->abi != VP_ABI_X86_64 || !layout->version || !php.globals)
+    if (!layout->version || !php.globals)
         return NULL;
     VP_EACH (segment, &binary->exports.segments) {
         if (segment->type == PT_LOAD && evaluator - segment->address < segment->file_size) {
@@ -121,7 +131,7 @@ static uint64_t innermost_instruction(const struct vp_php_interpreter *php, stru
         if (is_compiled(php, sample, i))
             return i == 0 ? 0 : stored;
         if (is_named(&sample->native[i], VP_PHP_EVALUATOR)) {
-            uint64_t running = vp_php_running_instruction(sample->native[i].registers, frame);
+            uint64_t running = vp_php_running_instruction(php, sample->native[i].registers, frame);
             return running ? running : stored;
         }
     }
@@ -178,7 +188,7 @@ static void list_evaluators(const struct vp_php_interpreter *php, struct vp_runt
         const struct vp_native_frame *native = &sample->native[i];
         if (is_named(native, VP_PHP_EVALUATOR) || is_compiled(php, sample, i) ||
             (with_cold && native->own && !native->frame.symbol && i + 1 < sample->depth &&
-             vp_native_sp(native + 1) - vp_native_sp(native) == php->evaluator.size + sizeof(uint64_t)))
+             vp_native_sp(native + 1) - vp_native_sp(native) == php->evaluator.size))
             vp_vec_push(out, i);
     }
 }

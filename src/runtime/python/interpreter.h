@@ -2,14 +2,15 @@
 #pragma once
 
 #include "base/cursor.h"
+#include "runtime/python/cpu.h"
 #include "runtime/python/layout.h"
-#include "runtime/sample.h"
 
 enum { VP_PYTHON_MAX_HEADER = 256 }; /* of a frame, a code object or a str */
 
 /* One file's, with addresses as linked; or one process's. */
 struct vp_python_interpreter {
     struct vp_python_layout layout;
+    const struct vp_python_cpu *cpu;
     bool free_threaded;
     uint64_t runtime, code_type, text_type, bytes_type, function_type, cell_type;
     /* The parts that are copied at a sample. */
@@ -41,9 +42,3 @@ void vp_python_lines(unsigned minor, struct vp_cursor table, uint32_t first_line
 uint64_t vp_python_qualified_name(const struct vp_python_interpreter *python,
                                   struct vp_runtime_sample *sample, uint64_t globals, uint64_t code,
                                   uint64_t name);
-
-/* x86/trampoline.c */
-
-/* Steps out of one of the stubs that `-X perf` puts before each function. False if this is none. */
-bool vp_python_leave_trampoline(struct vp_runtime_sample *sample, const struct vp_registers *frame,
-                                struct vp_registers *caller);

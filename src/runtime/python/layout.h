@@ -29,5 +29,5 @@ struct vp_python_layout {
     uint16_t text_extra; /* how much later the characters start if they are not ASCII */
 };
 
-/* Ends with a `minor` of 0. */
-extern const struct vp_python_layout vp_python_x86_64_layouts[];
+/* The same on x86-64 and arm64. Ends with a `minor` of 0. */
+extern const struct vp_python_layout vp_python_layouts[];

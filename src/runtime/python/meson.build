@@ -1,8 +1,9 @@
 sources += files(
+  'arm64/trampoline.c',
   'classes.c',
   'code.c',
+  'layouts.c',
   'lines.c',
   'python.c',
-  'x86/layouts.c',
   'x86/trampoline.c',
 )

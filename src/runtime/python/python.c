@@ -60,16 +60,24 @@ static bool measure_headers(struct vp_python_interpreter *python)
            python->code_end >= 24 && python->code_end <= VP_PYTHON_MAX_HEADER;
 }
 
+static const struct vp_python_cpu *cpu_of(uint32_t abi)
+{
+    static const struct vp_python_cpu *const cpus[VP_ABI_COUNT] = {
+        [VP_ABI_X86_64] = &vp_python_x86_64, [VP_ABI_ARM64] = &vp_python_arm64};
+    return abi < VP_ABI_COUNT ? cpus[abi] : NULL;
+}
+
 static void *open_build(const struct vp_binary *binary, char text[static VP_VERSION_TEXT])
 {
     uint64_t version = version_of(binary);
     unsigned minor = version >> 16 & 255;
     if (version)
         snprintf(text, VP_VERSION_TEXT, "%u.%u", (unsigned)(version >> 24), minor);
-    const struct vp_python_layout *layout = vp_python_x86_64_layouts;
+    const struct vp_python_layout *layout = vp_python_layouts;
     while (layout->minor && layout->minor != minor)
         layout++;
     struct vp_python_interpreter python = {*layout,
+                                           cpu_of(binary->abi),
                                            .runtime = vp_binary_symbol(binary, "_PyRuntime"),
                                            vp_binary_symbol(binary, "PyCode_Type"),
                                            vp_binary_symbol(binary, "PyUnicode_Type"),
@@ -77,9 +85,8 @@ static void *open_build(const struct vp_binary *binary, char text[static VP_VERS
                                            vp_binary_symbol(binary, "PyFunction_Type"),
                                            vp_binary_symbol(binary, "PyCell_Type")};
     /* Layouts change until the first release candidate. */
-    if (binary->abi != VP_ABI_X86_64 || version >> 24 != 3 || !layout->minor ||
-        (version >> 4 & 15) < RELEASE_CANDIDATE || (minor >= 13 && !read_debug_offsets(&python, binary)) ||
-        !measure_headers(&python))
+    if (!python.cpu || version >> 24 != 3 || !layout->minor || (version >> 4 & 15) < RELEASE_CANDIDATE ||
+        (minor >= 13 && !read_debug_offsets(&python, binary)) || !measure_headers(&python))
         return NULL;
     return memcpy(vp_new(struct vp_python_interpreter), &python, sizeof python);
 }
@@ -349,7 +356,7 @@ static enum vp_stack_end name(void *state, struct vp_runtime_sample *sample)
         struct vp_native_frame *native = &sample->native[i];
         if (!native->frame.image &&
             ((i > 0 && is_evaluator(native - 1)) ||
-             vp_python_leave_trampoline(sample, native->registers, &(struct vp_registers){0})))
+             python->cpu->leave_trampoline(sample, native->registers, &(struct vp_registers){0})))
             native->fate = VP_HIDDEN;
     }
     return end;
@@ -362,7 +369,7 @@ static bool step(void *state, struct vp_runtime_sample *sample, const struct vp_
     (void)interrupted;
     *end = VP_END_COMPLETE;
     return python->layout.minor >= 12 && !sample->in_own_file &&
-           vp_python_leave_trampoline(sample, frame, caller);
+           python->cpu->leave_trampoline(sample, frame, caller);
 }
 
 const struct vp_runtime vp_python = {

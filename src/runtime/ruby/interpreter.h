@@ -1,6 +1,7 @@
 /* interpreter.h: what the files of the Ruby reader share. */
 #pragma once
 
+#include "runtime/ruby/cpu.h"
 #include "runtime/ruby/layout.h"
 #include "runtime/runtime.h"
 
@@ -8,8 +9,9 @@ enum { VP_RUBY_MAX_FRAMES = 450, VP_RUBY_MAX_CANDIDATES = 16 };
 
 struct vp_ruby_interpreter {
     struct vp_ruby_layout layout;
+    const struct vp_ruby_cpu *cpu;
     uint64_t machine; /* where the pointer to the virtual machine is */
-    uint64_t code, code_size;
+    struct vp_ruby_code code;
     /* The table of symbols is not exported. These look like it in the file, and memory tells which it is. */
     uint64_t candidates[VP_RUBY_MAX_CANDIDATES], symbols;
 };
@@ -59,13 +61,3 @@ bool vp_ruby_is_evaluator(const struct vp_native_frame *native);
 /* Adds the functions among the native frames. */
 void vp_ruby_place(const struct vp_ruby_interpreter *ruby, struct vp_runtime_sample *sample,
                    const struct vp_ruby_stack *stack);
-
-/* The CPU's folder */
-
-/* The first variable that a function loads; 0 if its code is not understood. */
-uint64_t vp_ruby_first_variable(const struct vp_binary *binary, uint64_t function);
-/* False if these are not the registers of YJIT's code, in that execution context. */
-bool vp_ruby_leave_compiled(const struct vp_ruby_interpreter *ruby, struct vp_memory *memory,
-                            uint64_t context, const struct vp_registers *frame, struct vp_registers *caller);
-/* The control frame that the evaluator, or compiled code, runs with these registers; 0 if it is not known. */
-uint64_t vp_ruby_running_frame(const struct vp_registers *registers, bool compiled);

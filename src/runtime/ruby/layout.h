@@ -60,5 +60,5 @@ struct vp_ruby_layout {
     uint16_t class_path, class_attached;
 };
 
-/* Ends with a `version` of 0. */
-extern const struct vp_ruby_layout vp_ruby_x86_64_layouts[];
+/* As on x86-64; elsewhere, the machine's two mutexes may move its `shapes`. Ends with a `version` of 0. */
+extern const struct vp_ruby_layout vp_ruby_layouts[];

@@ -1,8 +1,9 @@
 sources += files(
+  'arm64/code.c',
   'function.c',
+  'layouts.c',
   'objects.c',
   'place.c',
   'ruby.c',
   'x86/code.c',
-  'x86/layouts.c',
 )

@@ -23,7 +23,10 @@ static size_t frame_run_by(const struct vp_ruby_interpreter *ruby, const struct 
     if (!is_compiled(native) && !vp_ruby_is_evaluator(native))
         return NONE;
     uint64_t size = ruby->layout.frame_size;
-    uint64_t offset = vp_ruby_running_frame(native->registers, is_compiled(native)) - stack->top;
+    unsigned number = is_compiled(native) ? ruby->cpu->compiled_frame : ruby->cpu->evaluators_frame;
+    if (!vp_register_known(native->registers, number))
+        return NONE;
+    uint64_t offset = native->registers->value[number] - stack->top;
     /* The register and the context are not changed at the same moment. */
     return offset + size == 0 ? 0 : offset % size == 0 && offset / size < stack->count ? offset / size : NONE;
 }
@@ -56,8 +59,8 @@ void vp_ruby_place(const struct vp_ruby_interpreter *ruby, struct vp_runtime_sam
 {
     for (size_t i = 0; i < sample->depth; i++) {
         struct vp_native_frame *native = &sample->native[i];
-        if (!native->frame.image && vp_ruby_leave_compiled(ruby, &sample->memory, stack->context,
-                                                           native->registers, &(struct vp_registers){0}))
+        if (!native->frame.image && ruby->cpu->leave_compiled(ruby->code, &sample->memory, stack->context,
+                                                              native->registers, &(struct vp_registers){0}))
             native->fate = VP_HIDDEN;
     }
     /* From the root inwards. `runner` is one more than the next native frame that runs a script, or 0. */

@@ -16,6 +16,13 @@ enum {
 };
 enum { NOTED_CONTEXT }; /* 0 if no thread of Ruby's was found */
 
+static const struct vp_ruby_cpu *cpu_of(uint32_t abi)
+{
+    static const struct vp_ruby_cpu *const cpus[VP_ABI_COUNT] = {
+        [VP_ABI_X86_64] = &vp_ruby_x86_64, [VP_ABI_ARM64] = &vp_ruby_arm64};
+    return abi < VP_ABI_COUNT ? cpus[abi] : NULL;
+}
+
 static void *open_build(const struct vp_binary *binary, char text[static VP_VERSION_TEXT])
 {
     uint32_t version[2] = {0};
@@ -25,21 +32,20 @@ static void *open_build(const struct vp_binary *binary, char text[static VP_VERS
         !vp_binary_read(binary, vp_binary_symbol(binary, "ruby_patchlevel"), &patch_level, 4))
         return NULL;
     snprintf(text, VP_VERSION_TEXT, "%u.%u%s", version[0], version[1], patch_level < 0 ? " (preview)" : "");
-    const struct vp_ruby_layout *layout = vp_ruby_x86_64_layouts;
+    const struct vp_ruby_layout *layout = vp_ruby_layouts;
     while (layout->version && (layout->version / 100 != version[0] || layout->version % 100 != version[1]))
         layout++;
-    struct vp_ruby_interpreter ruby = {*layout, .machine = vp_binary_symbol(binary, "ruby_current_vm_ptr")};
+    struct vp_ruby_interpreter ruby = {*layout, cpu_of(binary->abi),
+                                       .machine = vp_binary_symbol(binary, "ruby_current_vm_ptr")};
     /* From 3.3 that variable is not exported. */
-    if (!ruby.machine)
-        ruby.machine = vp_ruby_first_variable(binary, function);
-    if (binary->abi != VP_ABI_X86_64 || !layout->version || patch_level < 0 || !ruby.machine)
+    if (!ruby.machine && ruby.cpu)
+        ruby.machine = ruby.cpu->first_variable(binary, function);
+    if (!ruby.cpu || !layout->version || patch_level < 0 || !ruby.machine)
         return NULL;
-    VP_EACH (segment, &binary->exports.segments) {
-        if (segment->type == PT_LOAD && function - segment->address < segment->file_size) {
-            ruby.code = segment->address;
-            ruby.code_size = segment->file_size;
-        }
-    }
+    ruby.layout.shapes += layout->shapes ? 2 * ruby.cpu->larger_mutex : 0;
+    VP_EACH (segment, &binary->exports.segments)
+        if (segment->type == PT_LOAD && function - segment->address < segment->file_size)
+            ruby.code = (struct vp_ruby_code){segment->address, segment->file_size};
     vp_ruby_find_candidates(&ruby, binary);
     return memcpy(vp_new(struct vp_ruby_interpreter), &ruby, sizeof ruby);
 }
@@ -48,7 +54,7 @@ static void *attach(const void *build, uint64_t bias)
 {
     struct vp_ruby_interpreter *ruby = memcpy(vp_new(struct vp_ruby_interpreter), build, sizeof *ruby);
     ruby->machine += bias;
-    ruby->code += bias;
+    ruby->code.start += bias;
     for (size_t i = 0; i < VP_RUBY_MAX_CANDIDATES && ruby->candidates[i]; i++)
         ruby->candidates[i] += bias;
     return ruby;
@@ -182,11 +188,12 @@ static enum vp_stack_end name(void *state, struct vp_runtime_sample *sample)
 static bool step(void *state, struct vp_runtime_sample *sample, const struct vp_registers *frame,
                  bool interrupted, struct vp_registers *caller, enum vp_stack_end *end)
 {
+    const struct vp_ruby_interpreter *ruby = state;
     uint64_t context;
     (void)interrupted;
     *end = VP_END_COMPLETE;
     return !sample->in_own_file && vp_read_note(&sample->memory, NOTED_CONTEXT, &context) &&
-           vp_ruby_leave_compiled(state, &sample->memory, context, frame, caller);
+           ruby->cpu->leave_compiled(ruby->code, &sample->memory, context, frame, caller);
 }
 
 const struct vp_runtime vp_ruby = {

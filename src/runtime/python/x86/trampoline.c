@@ -1,4 +1,4 @@
-#include "runtime/python/interpreter.h"
+#include "runtime/python/cpu.h"
 #include "unwind/arch.h"
 #include "unwind/x86/registers.h"
 
@@ -42,8 +42,8 @@ static const struct stub *known_stub_at(struct vp_runtime_sample *sample, uint64
     return stub;
 }
 
-bool vp_python_leave_trampoline(struct vp_runtime_sample *sample, const struct vp_registers *frame,
-                                struct vp_registers *caller)
+static bool leave_trampoline(struct vp_runtime_sample *sample, const struct vp_registers *frame,
+                             struct vp_registers *caller)
 {
     unsigned offset;
     struct vp_memory *memory = &sample->memory;
@@ -62,3 +62,5 @@ bool vp_python_leave_trampoline(struct vp_runtime_sample *sample, const struct v
     vp_register_set(caller, VP_RSP, sp + sizeof(uint64_t));
     return pc != 0;
 }
+
+const struct vp_python_cpu vp_python_x86_64 = {leave_trampoline};

@@ -1,11 +1,12 @@
-/* What is known of Ruby's machine code, the compiler's and YJIT's. */
-#include "runtime/ruby/interpreter.h"
-#include "unwind/arch.h"
+#include "base/cursor.h"
+#include "base/memory.h"
+#include "runtime/returns.h"
+#include "runtime/ruby/cpu.h"
 #include "unwind/x86/registers.h"
 
 enum { MAX_PUSHED = 24 }; /* words, by YJIT's entry and around its calls */
 
-uint64_t vp_ruby_first_variable(const struct vp_binary *binary, uint64_t function)
+static uint64_t first_variable(const struct vp_binary *binary, uint64_t function)
 {
     enum { LOAD_SIZE = 7 };
     uint8_t code[48];
@@ -17,15 +18,6 @@ uint64_t vp_ruby_first_variable(const struct vp_binary *binary, uint64_t functio
     return 0;
 }
 
-static bool may_return_from_compiled(const struct vp_ruby_interpreter *ruby, struct vp_memory *memory,
-                                     uint64_t address)
-{
-    uint8_t code[VP_CALL_BYTES];
-    return address - ruby->code < ruby->code_size &&
-           vp_read_live(memory, address - sizeof code, code, sizeof code) &&
-           vp_arch_of(VP_ABI_X86_64)->call_before(code, &(int64_t){0}) == VP_CALL_INDIRECT;
-}
-
 static bool holds(const struct vp_registers *registers, unsigned number, uint64_t value)
 {
     return vp_register_known(registers, number) && registers->value[number] == value;
@@ -33,15 +25,15 @@ static bool holds(const struct vp_registers *registers, unsigned number, uint64_
 
 /* Compiled methods call one another without the native stack. So it has only what their entry pushed, and no
  * stale words: the first return address is the one. */
-bool vp_ruby_leave_compiled(const struct vp_ruby_interpreter *ruby, struct vp_memory *memory,
-                            uint64_t context, const struct vp_registers *frame, struct vp_registers *caller)
+static bool leave_compiled(struct vp_ruby_code code, struct vp_memory *memory, uint64_t context,
+                           const struct vp_registers *frame, struct vp_registers *caller)
 {
     static const uint8_t saved[] = {VP_R13, VP_R12, VP_RBX};
     uint64_t sp = frame->value[VP_RSP], slot = sp;
     /* The context is the entry's first argument, and then stays in R12. */
     size_t most =
         holds(frame, VP_R12, context) ? MAX_PUSHED : VP_COUNT(saved) + holds(frame, VP_RDI, context);
-    while (!may_return_from_compiled(ruby, memory, vp_copied_word(memory, slot)))
+    while (!vp_return_to(vp_arch_of(VP_ABI_X86_64), memory, slot, code.start, code.size))
         if ((slot += 8) - sp >= 8 * most)
             return false;
     *caller = *frame;
@@ -58,8 +50,5 @@ bool vp_ruby_leave_compiled(const struct vp_ruby_interpreter *ruby, struct vp_me
     return true;
 }
 
-uint64_t vp_ruby_running_frame(const struct vp_registers *registers, bool compiled)
-{
-    unsigned number = compiled ? VP_R13 : VP_R15;
-    return vp_register_known(registers, number) ? registers->value[number] : 0;
-}
+const struct vp_ruby_cpu vp_ruby_x86_64 = {
+    .evaluators_frame = VP_R15, .compiled_frame = VP_R13, first_variable, leave_compiled};

@@ -1,7 +1,7 @@
 /* Made by scripts/php-layouts. */
 #include "runtime/php/layout.h"
 
-const struct vp_php_layout vp_php_x86_64_layouts[] = {
+const struct vp_php_layout vp_php_layouts[] = {
     {
         .version = 704,
         .current_frame = 488,

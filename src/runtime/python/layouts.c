@@ -1,7 +1,7 @@
 /* Made by scripts/python-layouts. */
 #include "runtime/python/layout.h"
 
-const struct vp_python_layout vp_python_x86_64_layouts[] = {
+const struct vp_python_layout vp_python_layouts[] = {
     {
         .minor = 8,
         .at =

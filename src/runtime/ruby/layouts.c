@@ -1,7 +1,7 @@
 /* Made by scripts/ruby-layouts. */
 #include "runtime/ruby/layout.h"
 
-const struct vp_ruby_layout vp_ruby_x86_64_layouts[] = {
+const struct vp_ruby_layout vp_ruby_layouts[] = {
     {
         .version = 301,
         .short_length_in_flags = true,
