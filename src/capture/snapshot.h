@@ -7,14 +7,16 @@
 #include "base/registers.h"
 #include "base/stack_window.h"
 
+enum { VP_PAGING_WIDTHS = 32 };
+
 enum vp_paging {
     VP_PAGING_OFF,
     VP_PAGING_32,
     VP_PAGING_PAE,
     VP_PAGING_4_LEVEL,
     VP_PAGING_5_LEVEL,
-    VP_PAGING_ARM64 =
-        32, /* the first of many, one for each size of page and width of address; all below 256 */
+    VP_PAGING_ARM64 = 32, /* the first of many: for each format of its entries, each width of an address */
+    VP_PAGING_END = VP_PAGING_ARM64 + 5 * VP_PAGING_WIDTHS,
 };
 
 enum vp_vcpu_flag {

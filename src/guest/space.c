@@ -21,9 +21,9 @@ const struct vp_paging_format *vp_paging_format(uint32_t paging)
         [VP_PAGING_4_LEVEL] = &vp_paging_4_level,
         [VP_PAGING_5_LEVEL] = &vp_paging_5_level,
     };
-    const struct vp_paging_format *format =
-        paging < VP_COUNT(formats) ? formats[paging] : vp_paging_arm64(paging);
-    return format ? format : &none;
+    if (paging >= VP_PAGING_ARM64 && paging < VP_PAGING_END)
+        return &vp_paging_arm64[(paging - VP_PAGING_ARM64) / VP_PAGING_WIDTHS];
+    return paging < VP_COUNT(formats) ? formats[paging] : &none;
 }
 
 uint64_t vp_space_entry(const struct vp_space *space, uint64_t place, unsigned width,

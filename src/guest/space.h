@@ -40,8 +40,7 @@ struct vp_paging_format {
 
 enum { VP_LARGE_PAGE = 2 << 20 };
 extern const struct vp_paging_format vp_paging_32, vp_paging_pae, vp_paging_4_level, vp_paging_5_level;
-/* NULL if that kind is another CPU's. */
-const struct vp_paging_format *vp_paging_arm64(uint32_t paging);
+extern const struct vp_paging_format vp_paging_arm64[]; /* each is for VP_PAGING_WIDTHS kinds */
 
 /* An unknown number gives a format that maps nothing. */
 const struct vp_paging_format *vp_paging_format(uint32_t paging);

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.lab
 BUILT = ["micro", "small"]  # by lab/mkkernel
 # What only a kernel's own description gives; see docs/guest-kernels.md.
 NEVER = r"""QUEUE_TASK|BPF_.*|TRACER_.*|LATCH_TREES|SAVED_SP|NODE_ID|MODULE_(NODE|INIT.*|REGIONS)|REGION.*|PAGE_(DIRTY|WRITEBACK)
-    |DENTRY_ALIASES|INODE|INODE_NAMES|SUPER_(OWN|TYPE)|TYPE_NAME|TREE_.*|btf|TASK_(ON_CPU|CPU|LAST_RAN|IN_IOWAIT|FILES)
+    |DENTRY_ALIASES|INODE|INODE_NAMES|SUPER_(OWN|TYPE)|TYPE_NAME|TREE_.*|btf|bpf_tree|TASK_(ON_CPU|CPU|LAST_RAN|IN_IOWAIT|FILES)
     |QUEUE_(TASK_)?CLOCK|FILES_TABLE|TABLE_.*|FILE_INODE|INODE_(MODE|DEVICE|LOCKS)|SUPER_(NAME|DISK)|LOCKS_.*|FILE_LOCK_.*|PAGE_WAITER_.*|MUTEX_.*|RWSEM_.*"""
 NOT_IN_32_BITS = "INODE_GENERATION|PARKED_SP|task_segment"
 READ_IN_PART = {"TASK_IN_EXEC", "TASK_STATE", "MOUNT_PUBLIC", "IDS_NUMBERS"}  # so their sizes do not matter
@@ -23,14 +23,11 @@ READ_IN_PART = {"TASK_IN_EXEC", "TASK_STATE", "MOUNT_PUBLIC", "IDS_NUMBERS"}  # 
 
 def derived_in(flavour, folder, kernel_file="", seed=(), tree=None):
     """What tests/tools/derive_kernel prints of that kernel, as {case: {name: value}}."""
-    ram = ["-object", f"memory-backend-file,id=ram,size=256M,mem-path={folder}/ram,share=on", "-M", "memory-backend=ram"]
     modules = [] if flavour in BUILT else ["wp512", "overlay"]
-    with Guest(flavour, memory=256, cpus=2, qemu_args=ram, modules=modules, tree=tree, disk=flavour in BUILT) as guest:
+    with Guest(flavour, memory=256, cpus=2, modules=modules, tree=tree, disk=flavour in BUILT) as guest:
         guest.shell("for module in $(cat /mod/order); do insmod $module; done; mount -t tmpfs none /tmp")
-        guest.qmp("stop")
-        root = re.search(r"CR3=(\w+)", guest.hmp("info registers"))[1]
-        paging = 2 if flavour == "686-pae" else 3
-        printed = run(BUILD / "tests/tools/derive_kernel", folder / "ram", f"0x{root}", paging, kernel_file, *seed).stdout
+        guest.qmp("dump-guest-memory", paging=False, protocol=f"file:{folder}/ram")
+    printed = run(BUILD / "tests/tools/derive_kernel", folder / "ram", kernel_file, *seed).stdout
     (folder / "ram").unlink()
     cases = {}
     for case, name, value in map(str.split, printed.splitlines()):

@@ -1,4 +1,4 @@
-/* derive_kernel RAM_FILE CR3 PAGING KERNEL_FILE [SEED]: derives the addresses and the layout of a stopped
+/* derive_kernel DUMP KERNEL_FILE [SEED]: derives the addresses and the layout of a dumped
  * guest's kernel with its data symbols withheld, its BTF withheld, and both. Prints lines of CASE NAME VALUE,
  * where the case "told" has what the kernel and KERNEL_FILE, which may be "", say. Writes a seed for
  * fuzz_derive. */
@@ -12,9 +12,10 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "fuzz/derive_image.h"
+#include "guest/linux/derive/steps.h"
 #include "guest/linux/given.h"
+#include "tools/dumped.h"
 
-static int ram_file;
 static uint64_t hidden; /* the physical address of a byte that reads as 0: BTF's magic number */
 static uint64_t bytes_read;
 static struct vp_map *touched; /* lines */
@@ -24,7 +25,7 @@ static const struct vp_kernel *told;
 static bool read_ram(void *context, uint64_t address, void *out, size_t count)
 {
     (void)context;
-    if (!vp_read_at(ram_file, address, out, count))
+    if (!read_dump(address, out, count))
         return false;
     if (hidden && hidden - address < count)
         ((uint8_t *)out)[hidden - address] = 0;
@@ -79,6 +80,7 @@ static void print_kernel(const char *title, const struct vp_kernel *kernel)
     PRINT(root_table), PRINT(per_cpu_offsets), PRINT(current_task), PRINT(init_cgroups), PRINT(modules);
     PRINT(cpu_count), PRINT(hardware_id), PRINT(task_segment), PRINT(orc_addresses), PRINT(orc_addresses_end),
         PRINT(orc_entries), PRINT(btf), PRINT(first_task), PRINT(run_queues);
+    PRINT(vdso), PRINT(vdso_end), PRINT(bpf_tree);
     print_number(title, "page_array",
                  at->page_array ? vp_peek_word(kernel, at->page_array) : kernel->fixed_page_array);
     print_number(title, "direct_map",
@@ -123,11 +125,13 @@ static void save_seed(const char *path)
         errx(1, "nothing is derived from the seed");
     VP_CLOSED int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     bool written = fd >= 0 && vp_write_all(fd, &header, sizeof header);
-    uint64_t size = (uint64_t)lseek(ram_file, 0, SEEK_END);
-    for (struct guest_line line = {0}; written && line.address < size; line.address += VP_RAM_LINE)
-        if (vp_map_get(&lines, line.address))
-            written = vp_read_at(ram_file, line.address, line.bytes, VP_RAM_LINE) &&
-                      vp_write_all(fd, &line, sizeof line);
+    for (const struct vp_ram_region *region = dumped.ram.regions;
+         region < dumped.ram.regions + dumped.ram.count; region++)
+        for (struct guest_line line = {.address = region->start};
+             written && line.address - region->start < region->size; line.address += VP_RAM_LINE)
+            if (vp_map_get(&lines, line.address))
+                written =
+                    read_dump(line.address, line.bytes, VP_RAM_LINE) && vp_write_all(fd, &line, sizeof line);
     if (!written)
         err(1, "%s", path);
     touched = NULL;
@@ -137,21 +141,28 @@ static void save_seed(const char *path)
 int main(int argc, char **argv)
 {
     static struct vp_ram ram;
-    if (argc < 5 || (ram_file = open(argv[1], O_RDONLY | O_CLOEXEC)) < 0)
-        errx(2, "usage: derive_kernel RAM_FILE CR3 PAGING KERNEL_FILE [SEED]");
+    if (argc < 3)
+        errx(2, "usage: derive_kernel DUMP KERNEL_FILE [SEED]");
     vp_ram_start(&ram, &(struct vp_guest_memory){read_ram, NULL}, UINT32_MAX);
-    struct vp_space space = {&ram, strtoull(argv[2], NULL, 0), (uint32_t)strtoul(argv[3], NULL, 0)};
+    struct vp_space space = vp_vcpu_space(&ram, open_dump(argv[1]), UINT64_MAX);
     struct vp_discovery found;
     struct vp_given given;
     struct vp_err error;
     uint64_t slide = 0;
-    VP_CLOSED int file = open(argv[4], O_RDONLY | O_CLOEXEC);
+    VP_CLOSED int file = open(argv[2], O_RDONLY | O_CLOEXEC);
     if (!vp_discover(&space, 0, &found))
         errx(1, "no kernel was found");
-    if (!vp_given_open(&given, file, argv[4], &error) ||
-        (argv[4][0] && !vp_given_matches(&given, &space, &found.symbols, &slide)))
-        errx(1, "%s does not match", argv[4]);
+    if (!vp_given_open(&given, file, argv[2], &error) ||
+        (argv[2][0] && !vp_given_matches(&given, &space, &found.symbols, &slide)))
+        errx(1, "%s does not match", argv[2]);
     struct vp_kernel *kernel = vp_kernel_new(&space, &found, &given.symbols, slide, &given.layout);
+    /* Where nothing tells the addresses, BTF that is found by its shape still tells the layout. */
+    struct vp_derivation *derivation = kernel->init_task ? NULL : vp_derivation_new(kernel, &found.symbols);
+    if (derivation) {
+        kernel->init_task = derivation->init_task;
+        vp_derive(derivation);
+    }
+    vp_derivation_free(derivation);
     told = kernel;
     print_kernel("told", told);
 
@@ -164,8 +175,8 @@ int main(int argc, char **argv)
     header.paging = space.paging;
     header.landmark = told->landmark;
     header.init_task = told->init_task;
-    if (argc > 5)
-        save_seed(argv[5]);
+    if (argc > 3)
+        save_seed(argv[3]);
     vp_kernel_free(kernel);
     vp_given_close(&given);
     vp_ksyms_free(&found.symbols);

@@ -46,12 +46,15 @@ static bool walk(const struct vp_space *space, uint64_t address, struct vp_trans
     }
 }
 
-const struct vp_paging_format *vp_paging_arm64(uint32_t paging)
-{
 #define FORMAT(size)                                                                                         \
     {                                                                                                        \
         8, VP_ABI_ARM64, VP_ARM64_ROOT_MASK, 0, walk, size, .kernel_root_bits = (size)-1                     \
     }
-    static const struct vp_paging_format formats[] = {FORMAT(4 << 10), FORMAT(16 << 10), FORMAT(64 << 10)};
-    return vp_arm64_is_paging(paging) ? &formats[vp_arm64_granule(paging) % VP_ARM64_4K_LPA2] : NULL;
-}
+const struct vp_paging_format vp_paging_arm64[VP_ARM64_GRANULES] = {
+    [VP_ARM64_4K] = FORMAT(4 << 10),        [VP_ARM64_16K] = FORMAT(16 << 10),
+    [VP_ARM64_64K] = FORMAT(64 << 10),      [VP_ARM64_4K_LPA2] = FORMAT(4 << 10),
+    [VP_ARM64_16K_LPA2] = FORMAT(16 << 10),
+};
+_Static_assert(VP_PAGING_END == VP_PAGING_ARM64 + VP_ARM64_GRANULES * VP_ARM64_WIDTHS &&
+                   (int)VP_ARM64_WIDTHS == (int)VP_PAGING_WIDTHS,
+               "each has a number");

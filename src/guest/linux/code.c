@@ -278,17 +278,20 @@ static struct vp_code_place place_in(const struct vp_image *image, const struct 
                                   0};
 }
 
-/* For page-table isolation, a kernel may map its entry code a second time. */
+/* For page-table isolation, a kernel may map its entry code a second time. Its symbols may leave that out. */
 static struct vp_code_place locate_alias(struct vp_code *code, uint64_t address)
 {
     const struct vp_kernel *kernel = code->kernel;
-    struct vp_translation page;
-    if (!vp_space_translate(&kernel->space, address, &page) || !page.executable)
+    struct vp_translation page, again;
+    if (!kernel->maps_entry_twice || !vp_space_translate(&kernel->space, address, &page) || !page.executable)
         return (struct vp_code_place){0};
     uint64_t original = vp_image_address(kernel, page.physical);
-    const struct vp_symbol *symbol = vp_symbols_find(&kernel->functions, original);
-    if (!symbol || original < kernel->at.call_entry || original >= kernel->at.call_entry_end)
+    if (original == address || !vp_space_translate(&kernel->space, original, &again) ||
+        again.physical != page.physical)
         return (struct vp_code_place){0};
+    const struct vp_symbol *symbol = vp_symbols_find(&kernel->functions, original);
+    const struct vp_symbol nameless = {original - original % VP_PAGE, "entry_trampoline", .size = VP_PAGE};
+    symbol = symbol ? symbol : &nameless;
     uint64_t start = address - (original - symbol->address);
     return (struct vp_code_place){&code->kernel_image,  symbol->name, start,
                                   start + symbol->size, NULL,         symbol->address};

@@ -38,6 +38,7 @@ struct vp_kernel {
     struct vp_layout layout;
     uint64_t fixed_page_array, fixed_direct_map; /* of a 64-bit kernel that has no variables for them */
     bool frames_are_physical;                    /* its page frames' numbers are the guest's physical ones */
+    bool maps_entry_twice;                       /* it may, for page-table isolation */
     uint32_t stack_size;
     uint32_t user_registers_at, user_sp_at, call_number_at; /* where they are saved in a task's stack */
     uint32_t saved_registers_size,

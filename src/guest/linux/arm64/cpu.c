@@ -60,11 +60,9 @@ static bool learn(struct vp_kernel *kernel, const struct vp_kernel_names *names)
     struct vp_kernel_addresses *at = &kernel->at;
     at->root_table = vp_kernel_symbol(names, "swapper_pg_dir");
     at->current_task = vp_kernel_symbol(names, "__entry_task");
-    at->call_entry = vp_kernel_symbol(names, "__entry_tramp_text_start");
-    at->call_entry_end = vp_kernel_symbol(names, "__entry_tramp_text_end");
     at->vdso = vp_kernel_symbol(names, "vdso_start");
     at->vdso_end = vp_kernel_symbol(names, "vdso_end");
-    kernel->frames_are_physical = true;
+    kernel->frames_are_physical = kernel->maps_entry_twice = true;
     kernel->stack_size = (uint32_t)VP_MAX(kernel->stack_size, vp_page_size(kernel));
     measure_saved_registers(kernel, names);
     uint64_t sections = vp_kernel_symbol(names, "mem_section");

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "guest/arm64/state.h"
+#include "unwind/arm64/instruction.h"
 
 /* What the steps below give when the walk can go on. */
 #define STEPPED VP_END_COMPLETE
@@ -28,8 +29,7 @@ static uint64_t without_signature(const struct vp_kernel_walk *walk, uint64_t ad
 
 static bool is_entry_code(const struct vp_kernel *kernel, uint64_t address)
 {
-    return (address >= kernel->at.entry_code && address < kernel->at.entry_code_end) ||
-           (address >= kernel->at.call_entry && address < kernel->at.call_entry_end);
+    return address >= kernel->at.entry_code && address < kernel->at.entry_code_end;
 }
 
 static bool is_code(const struct vp_kernel *kernel, uint64_t address)
@@ -152,6 +152,18 @@ static void take_unsaved_user_registers(const struct vp_kernel_walk *walk, bool 
     registers->value[VP_X30] = parked->link ? parked->link : registers->value[VP_X30];
 }
 
+/* Does straight code lead from there to the return from an exception? */
+static bool is_about_to_return(const struct vp_kernel *kernel, uint64_t pc)
+{
+    const uint32_t eret = 0xd69f03e0;
+    uint64_t word = 0;
+    for (uint64_t at = pc; at - pc < 128 && vp_space_number(&kernel->space, at, VP_A64_SIZE, &word);
+         at += VP_A64_SIZE)
+        if (word == eret || vp_a64_step_of((uint32_t)word).flow != VP_A64_NEXT)
+            break;
+    return word == eret;
+}
+
 /* For a vCPU that is just taking an exception, or returning from one. */
 static enum vp_stack_end step_across_boundary(const struct vp_kernel_walk *walk,
                                               const struct vp_code_place *place, struct frame *frame)
@@ -161,7 +173,8 @@ static enum vp_stack_end step_across_boundary(const struct vp_kernel_walk *walk,
     uint64_t sp = registers->value[VP_ARM64_SP], link = registers->value[VP_X30];
     bool from_user = vp_starts_with(symbol, "el0"), from_kernel = vp_starts_with(symbol, "el1");
     bool has_called = (from_user || from_kernel) && link > place->start && link <= place->end;
-    if ((from_user && has_called) || strstr(symbol, "ret_to_user") || vp_starts_with(symbol, "tramp_exit"))
+    if ((from_user && has_called) || strstr(symbol, "ret_to_user") ||
+        (place->original && is_about_to_return(walk->kernel, registers->value[VP_ARM64_PC])))
         return walk->task_stack ? pop_registers(walk, user_registers(walk), frame) : VP_END_NO_USER_STATE;
     struct frame outer = *frame;
     if ((has_called || strstr(symbol, "ret_to_kernel")) && pop_registers(walk, sp, &outer) == STEPPED) {
@@ -187,7 +200,7 @@ static enum vp_stack_end step(const struct vp_kernel_walk *walk, uint64_t addres
     if (!frame->interrupted)
         return step_by_record(walk, is_entry_code(walk->kernel, address), frame);
     struct vp_code_place place = vp_code_locate(walk->code, address, false);
-    if (is_entry_code(walk->kernel, place.original ? place.original : address))
+    if (place.original || is_entry_code(walk->kernel, address))
         return is_leaf ? step_across_boundary(walk, &place, frame) : VP_END_NO_USER_STATE;
     return step_by_link_register(walk, &place, frame) ? STEPPED : step_by_record(walk, false, frame);
 }

@@ -61,6 +61,7 @@ static const struct step {
     {vp_derive_clock, ALONE, ANY},
     {vp_derive_module_list, ALONE, ANY},
     {vp_derive_modules, ALONE | LAYOUT, ANY},
+    {vp_derive_bpf_tree, ALONE, ANY},
     {vp_derive_tasks, LAYOUT, ANY},
     {derive_current_task, 0, VP_F_TASK_MM},
     {derive_cpus, 0, VP_F_TASK_MM},

@@ -155,6 +155,24 @@ static struct vp_kernel_copy read_only_part(const struct vp_kernel *kernel, cons
     return longest.length ? longest : *copy;
 }
 
+/* Some kernels have their variables after the start-up code, which leaves a hole once it has been freed. */
+static uint64_t find_late_init_task(const struct vp_derivation *d)
+{
+    const struct vp_space *space = &d->kernel->space;
+    struct vp_translation page;
+    uint64_t first = vp_ksyms_address(d->symbols, "_einittext") / VP_PAGE * VP_PAGE, start = first, end;
+    while (start - first < MAX_DATA && !(vp_space_translate(space, start, &page) && page.writable))
+        start += page.span;
+    for (end = start; end - start < MAX_DATA && vp_space_translate(space, end, &page);)
+        end += page.span;
+    size_t length = first ? (size_t)VP_MIN(end - start, (uint64_t)MAX_DATA) : 0;
+    VP_FREED uint8_t *bytes = vp_kernel_copy(d->kernel, start, length, MAX_DATA);
+    size_t task =
+        bytes ? vp_image_find_init_task(&(struct vp_kernel_copy){bytes, length, start, d->kernel->word})
+              : SIZE_MAX;
+    return task == SIZE_MAX ? 0 : start + task;
+}
+
 /* The data lies between the code and the start-up code. The gaps between its sections may be unmapped. */
 void vp_derive_from_image(struct vp_derivation *d)
 {
@@ -171,7 +189,7 @@ void vp_derive_from_image(struct vp_derivation *d)
     struct vp_kernel_copy copy = {bytes, length, start, kernel->word},
                           constants = read_only_part(kernel, &copy);
     size_t task = vp_image_find_init_task(&copy);
-    d->init_task = task == SIZE_MAX ? 0 : start + task;
+    d->init_task = task == SIZE_MAX ? find_late_init_task(d) : start + task;
     if (!vp_has(kernel, VP_F_TASK_TID))
         derive_btf(kernel, &constants);
     if (!kernel->at.orc_addresses && kernel->word == 8 && kernel->cpu->orc_encoding)

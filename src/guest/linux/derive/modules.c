@@ -1,4 +1,5 @@
-/* The list of modules, and the members of one. Nothing can be verified until a module is loaded. */
+/* The list of modules, the members of one, and the BPF programs. Nothing can be verified until one is loaded.
+ */
 #include <elf.h>
 
 #include "base/cursor.h"
@@ -132,4 +133,20 @@ bool vp_derive_modules(struct vp_derivation *d)
         link = module + (uint64_t)d->word;
     }
     return !vp_ksyms_address(d->symbols, "print_modules");
+}
+
+/* A search of the BPF programs starts by loading the counter at the head of their trees. Those may be empty,
+ * but each program that is found there is checked against the address that it is to name. */
+bool vp_derive_bpf_tree(struct vp_derivation *d)
+{
+    if (d->kernel->at.bpf_tree || !vp_has(d->kernel, VP_F_LATCH_TREES))
+        return true;
+    const vp_mentions *code = vp_mentions_in(d, "bpf_ksym_find bpf_prog_ksym_find");
+    VP_EACH (mention, code) {
+        if (mention->kind == VP_MENTION_VARIABLE && mention->width == 4) {
+            d->kernel->at.bpf_tree = mention->value;
+            break;
+        }
+    }
+    return true; /* the code will not change */
 }

@@ -132,3 +132,4 @@ bool vp_derive_clock(struct vp_derivation *d);
 
 bool vp_derive_module_list(struct vp_derivation *d);
 bool vp_derive_modules(struct vp_derivation *d);
+bool vp_derive_bpf_tree(struct vp_derivation *d);
