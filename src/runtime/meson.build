@@ -1,4 +1,5 @@
 sources += files(
+  'arm64/code.c',
   'binary.c',
   'functions.c',
   'memory.c',

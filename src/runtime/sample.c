@@ -1,7 +1,5 @@
 #include "runtime/sample.h"
 
-#include "unwind/arch.h"
-
 /* No serial of vp_image_serial's gets this high. */
 static const struct vp_image no_source = {UINT64_C(1) << 61, "[unknown]", .kind = VP_IMAGE_SOURCE};
 static const struct vp_image stubs = {(UINT64_C(1) << 61) + 1, "[jit]", .kind = VP_IMAGE_GENERATED};
@@ -26,6 +24,17 @@ void vp_name_stub(struct vp_native_frame *native, const char *name, uint64_t sta
 uint64_t vp_native_sp(const struct vp_native_frame *native)
 {
     return native->registers->value[vp_arch_of(native->registers->abi)->sp];
+}
+
+/* The kernel does not say how wide its addresses are, but no other width leads to memory. */
+uint64_t vp_bare_return_address(struct vp_memory *memory, const struct vp_arch *arch, uint64_t address)
+{
+    for (size_t i = 0; i < VP_ADDRESS_WIDTHS && arch->address_widths[i]; i++) {
+        uint64_t bare = address & ((UINT64_C(1) << arch->address_widths[i]) - 1);
+        if (vp_read_live(memory, bare - 1, &(uint8_t){0}, 1))
+            return bare;
+    }
+    return address;
 }
 
 size_t vp_native_frame_at(const struct vp_runtime_sample *sample, size_t first, uint64_t address)

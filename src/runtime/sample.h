@@ -4,6 +4,7 @@
 #include "base/registers.h"
 #include "runtime/functions.h"
 #include "runtime/memory.h"
+#include "unwind/arch.h"
 
 enum { VP_MAX_RUNTIME_FRAMES = 32768 };
 
@@ -53,3 +54,10 @@ size_t vp_native_frame_at(const struct vp_runtime_sample *sample, size_t first, 
 void vp_hide_own_frames(struct vp_runtime_sample *sample, bool (*stays)(const char *symbol));
 
 uint64_t vp_native_sp(const struct vp_native_frame *native);
+/* A return address without the signature that its top bits may hold. */
+uint64_t vp_bare_return_address(struct vp_memory *memory, const struct vp_arch *arch, uint64_t address);
+
+static inline uint64_t vp_register_or_zero(const struct vp_registers *registers, unsigned number)
+{
+    return vp_register_known(registers, number) ? registers->value[number] : 0;
+}

@@ -63,6 +63,8 @@ struct vp_jvm_codelet {
 struct vp_jvm_process {
     const struct vp_binary *binary;
     uint64_t bias;
+    const struct vp_arch *arch;
+    const struct vp_jvm_cpu *cpu;
     enum vp_stack_end status; /* VP_END_COMPLETE once the rest is known */
     unsigned attempts, patience;
 
@@ -152,12 +154,7 @@ const struct vp_jvm_codelet *vp_jvm_codelet_at(struct vp_jvm_process *jvm, struc
 void vp_jvm_name_stub(const struct vp_jvm_process *jvm, struct vp_runtime_sample *sample,
                       struct vp_native_frame *native, const struct vp_jvm_blob *blob);
 
-/* x86/flow.c */
-
-/* Where the method's entry with that code has set the frame pointer, as an offset; 0 if it does not. */
-size_t vp_jvm_frame_set_at(const uint8_t *code, size_t size);
-
-/* x86/frames.c */
+/* frames.c */
 
 /* What a frame in the code cache is running. */
 struct vp_jvm_activity {
@@ -168,7 +165,6 @@ struct vp_jvm_activity {
     uint64_t bytecode; /* its offset in that method */
 };
 
-bool vp_jvm_knows_abi(uint32_t abi);
 enum vp_stack_end vp_jvm_leave_frame(struct vp_jvm_process *jvm, struct vp_runtime_sample *sample,
                                      const struct vp_registers *frame, bool interrupted,
                                      struct vp_registers *caller);

@@ -1,14 +1,18 @@
 #include "runtime/jvm/jvm.h"
 
-#include "runtime/jvm/hotspot.h"
+#include "runtime/jvm/frames.h"
 #include "unwind/arch.h"
 
 enum { MAX_DOUBLINGS = 8, FIRST_WITHOUT_ZEROS = 20 };
 
+static const struct vp_jvm_cpu *const cpus[VP_ABI_COUNT] = {
+    [VP_ABI_X86_64] = &vp_jvm_x86_64, [VP_ABI_ARM64] = &vp_jvm_arm64};
+
 static void *open_jvm(const struct vp_binary *binary, char version[static VP_VERSION_TEXT])
 {
     *version = 0;
-    return vp_jvm_knows_abi(binary->abi) && vp_jvm_exports_tables(binary) ? (void *)binary : NULL;
+    return vp_arch_of(binary->abi) && cpus[binary->abi] && vp_jvm_exports_tables(binary) ? (void *)binary
+                                                                                         : NULL;
 }
 
 static void close_jvm(void *build)
@@ -18,8 +22,10 @@ static void close_jvm(void *build)
 
 static void *attach(const void *build, uint64_t bias)
 {
+    const struct vp_binary *binary = build;
     struct vp_jvm_process *jvm = vp_new(struct vp_jvm_process);
-    *jvm = (struct vp_jvm_process){build, bias, .status = VP_END_RUNTIME_UNREADABLE};
+    *jvm = (struct vp_jvm_process){binary, bias, vp_arch_of(binary->abi), cpus[binary->abi],
+                                   .status = VP_END_RUNTIME_UNREADABLE};
     return jvm;
 }
 

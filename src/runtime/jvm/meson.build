@@ -1,5 +1,7 @@
 sources += files(
+  'arm64/frames.c',
   'code_cache.c',
+  'frames.c',
   'jvm.c',
   'layout.c',
   'methods.c',

@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "runtime/jvm/hotspot.h"
+#include "runtime/jvm/frames.h"
 
 enum { MAX_CODELETS = 1024, MAX_ENTRY_BYTES = 1024, MAX_STUBS = 2048, MAX_STUB_NAME = 256 };
 
@@ -20,7 +20,7 @@ static bool read_codelet(const struct vp_jvm_process *jvm, struct vp_memory *mem
     size_t count = (size_t)VP_MIN(size, (uint64_t)sizeof code);
     if (!vp_read_live(memory, start, code, count))
         return false;
-    size_t offset = vp_jvm_frame_set_at(code, count);
+    size_t offset = jvm->cpu->frame_set_at(code, count);
     out->kind = VP_JVM_ENTRY;
     out->has_frame = offset ? start + offset : 0;
     return true;

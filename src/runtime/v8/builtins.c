@@ -4,7 +4,6 @@
 
 #include "base/cursor.h"
 #include "base/text.h"
-#include "runtime/v8/cpu.h"
 
 #define PREFIX "Builtins_"
 enum { MAX_BUILTINS = 8192, LARGEST_BLOB = 16 << 20, LONGEST_NAME = 128, PAGE = 4096, PAGE_MARK = 128 };
@@ -29,14 +28,19 @@ static bool dispatches(const char *name)
     return vp_ends_with(name, "Handler");
 }
 
+static bool is_entry(const char *name)
+{
+    return vp_starts_with(name, "JS") && vp_ends_with(name, "Entry");
+}
+
 static void add(struct vp_v8_builtins *builtins, uint64_t offset, uint64_t size, const char *symbol)
 {
     const char *name = symbol + strlen(PREFIX);
     if (offset < builtins->size && size <= builtins->size - offset)
-        vp_vec_push(&builtins->all,
-                    (struct vp_v8_builtin){offset, size, vp_arena_string(&builtins->names, symbol),
-                                           dispatches(name),
-                                           vp_starts_with(name, "InterpreterEntryTrampoline")});
+        vp_vec_push(
+            &builtins->all,
+            (struct vp_v8_builtin){offset, size, vp_arena_string(&builtins->names, symbol), dispatches(name),
+                                   vp_starts_with(name, "InterpreterEntryTrampoline"), is_entry(name)});
 }
 
 static void read_symbols(struct vp_v8_builtins *builtins, const struct vp_binary *binary)
@@ -71,15 +75,22 @@ static bool read_name(const struct vp_binary *binary, uint64_t pointer, char nam
     return length > 0 && length < LONGEST_NAME && name[length] == 0;
 }
 
+static uint64_t getter_result(const struct vp_v8_layout *layout, const struct vp_binary *binary,
+                              const char *symbol)
+{
+    uint64_t address = vp_binary_symbol(binary, symbol);
+    return address ? layout->cpu->getter_result(binary, address) : 0;
+}
+
 /* A stripped file still exports the functions that lead to V8's own tables of its builtins. */
 static void read_tables(struct vp_v8_builtins *builtins, const struct vp_v8_layout *layout,
                         const struct vp_binary *binary)
 {
     enum { HASHES = 24, NAME_ENTRY = 24 };
-    uint64_t data = vp_v8_getter_result(binary, "_ZN2v88internal23DefaultEmbeddedBlobDataEv");
-    uint64_t names = vp_v8_getter_result(binary, "_ZN2v88internal8Builtins4nameENS0_7BuiltinE");
-    builtins->start = vp_v8_getter_result(binary, "_ZN2v88internal23DefaultEmbeddedBlobCodeEv");
-    builtins->size = vp_v8_getter_result(binary, "_ZN2v88internal27DefaultEmbeddedBlobCodeSizeEv");
+    uint64_t data = getter_result(layout, binary, "_ZN2v88internal23DefaultEmbeddedBlobDataEv");
+    uint64_t names = getter_result(layout, binary, "_ZN2v88internal8Builtins4nameENS0_7BuiltinE");
+    builtins->start = getter_result(layout, binary, "_ZN2v88internal23DefaultEmbeddedBlobCodeEv");
+    builtins->size = getter_result(layout, binary, "_ZN2v88internal27DefaultEmbeddedBlobCodeSizeEv");
     bool among_widest = false;
     for (uint64_t i = 0; data && names && builtins->start && i < MAX_BUILTINS; i++) {
         char symbol[sizeof PREFIX + LONGEST_NAME] = PREFIX;
@@ -103,7 +114,9 @@ bool vp_v8_read_builtins(struct vp_v8_builtins *builtins, const struct vp_v8_lay
     read_symbols(builtins, binary);
     if (builtins->all.count == 0)
         read_tables(builtins, layout, binary);
-    if (builtins->all.count == 0 || builtins->size > LARGEST_BLOB)
+    if (builtins->all.count == 0 || builtins->size > LARGEST_BLOB ||
+        (layout->cpu->is_unknown_build &&
+         layout->cpu->is_unknown_build(binary, builtins->start + builtins->all.at[0].offset)))
         return false;
     vp_vec_sort(&builtins->all, vp_compare_leading_key);
     for (uint64_t page = 0; page * PAGE + PAGE_MARK <= builtins->size; page++) {

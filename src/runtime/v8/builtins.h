@@ -9,6 +9,7 @@ struct vp_v8_builtin {
     const char *name;
     bool dispatches; /* it is a part of the interpreter, or it only passes a call on */
     bool interprets; /* its frame is that of an interpreted function */
+    bool is_entry;   /* C calls it */
 };
 
 /* All zero is empty. */

@@ -13,6 +13,9 @@ static const struct vp_v8_release releases[] = {
     {14, 6, 8, 16, 52, 56, 40, 4, 24, 3, 7, 0, 12, VP_V8_FLAGGED_POSITIONS}, /* 26 */
 };
 
+static const struct vp_v8_cpu *const cpus[VP_ABI_COUNT] = {
+    [VP_ABI_X86_64] = &vp_v8_x86_64, [VP_ABI_ARM64] = &vp_v8_arm64};
+
 enum { LARGEST_OFFSET = 1024, LARGEST_TYPE = UINT16_MAX };
 
 static bool read_number(const struct vp_binary *binary, const char *symbol, uint32_t *out)
@@ -101,5 +104,7 @@ bool vp_v8_read_layout(struct vp_v8_layout *layout, const struct vp_binary *bina
         if (releases[i].major == major && releases[i].minor == minor)
             layout->release = releases[i];
     read_bytecode_sizes(layout, binary);
-    return binary->abi == VP_ABI_X86_64 && layout->release.major && read_constants(layout, binary);
+    layout->arch = vp_arch_of(binary->abi);
+    layout->cpu = layout->arch ? cpus[binary->abi] : NULL;
+    return layout->cpu && layout->release.major && read_constants(layout, binary);
 }

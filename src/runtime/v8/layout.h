@@ -2,7 +2,7 @@
  * 64-bit pointers that are not compressed are known, which is how Node is built. */
 #pragma once
 
-#include "runtime/runtime.h"
+#include "runtime/v8/cpu.h"
 
 /* What the v8dbg_ symbols do not tell, or not in every version. */
 struct vp_v8_release {
@@ -18,6 +18,8 @@ struct vp_v8_release {
 };
 
 struct vp_v8_layout {
+    const struct vp_arch *arch;
+    const struct vp_v8_cpu *cpu;
     struct vp_v8_release release;
     struct {
         uint16_t map, shared, scope, script, debug_info, bytecode, interpreter_data;

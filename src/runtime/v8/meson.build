@@ -1,4 +1,6 @@
 sources += files(
+  'arm64/cpu.c',
+  'arm64/leaf.c',
   'builtins.c',
   'code.c',
   'function.c',
@@ -8,7 +10,7 @@ sources += files(
   'script.c',
   'translation.c',
   'v8.c',
-  'x86/getters.c',
+  'x86/cpu.c',
   'x86/instruction.c',
   'x86/leaf.c',
 )

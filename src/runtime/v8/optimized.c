@@ -1,6 +1,5 @@
 #include "runtime/v8/optimized.h"
 
-#include "runtime/v8/cpu.h"
 #include "runtime/v8/function.h"
 #include "runtime/v8/script.h"
 #include "runtime/v8/translation.h"

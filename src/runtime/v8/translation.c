@@ -1,7 +1,6 @@
 #include "runtime/v8/translation.h"
 
 #include "base/cursor.h"
-#include "runtime/v8/cpu.h"
 
 /* From V8's deoptimizer/translation-opcode.h. */
 enum { LAST_INTERPRETED = 1, LAST_JAVASCRIPT = 3, BEGIN = 14, BEGIN_WITH_FEEDBACK, REPEAT = 44, OPCODES };
@@ -49,9 +48,11 @@ bool vp_v8_read_check_sites(const struct vp_v8_heap *heap, const struct vp_v8_co
                             uint64_t exits_start, uint64_t exits, vp_v8_exit_sites *out)
 {
     VP_FREED uint8_t *bytes = vp_live_bytes(heap->memory, code->start, exits_start, LARGEST_CODE);
-    for (uint64_t end = VP_V8_BRANCH_SIZE; bytes && end < exits_start && out->count < MAX_SITES; end++) {
+    const struct vp_v8_cpu *cpu = heap->layout->cpu;
+    for (uint64_t end = cpu->branch_size; bytes && end < exits_start && out->count < MAX_SITES;
+         end += heap->layout->arch->alignment) {
         uint64_t into_exits =
-            end + (uint64_t)vp_v8_branch_distance(bytes + end - VP_V8_BRANCH_SIZE) - exits_start;
+            end + (uint64_t)cpu->branch_distance(bytes + end - cpu->branch_size) - exits_start;
         if (into_exits % VP_V8_EXIT_SIZE == 0 && into_exits / VP_V8_EXIT_SIZE < exits)
             vp_vec_push(out, (struct vp_v8_exit_site){end, into_exits / VP_V8_EXIT_SIZE});
     }

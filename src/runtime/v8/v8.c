@@ -3,10 +3,8 @@
 #include "runtime/v8/v8.h"
 
 #include "runtime/v8/builtins.h"
-#include "runtime/v8/cpu.h"
 #include "runtime/v8/function.h"
 #include "runtime/v8/optimized.h"
-#include "unwind/arch.h"
 
 enum { LINK_SIZE = 2 * VP_V8_WORD, LARGEST_FRAME = 8 << 20 };
 
@@ -30,7 +28,7 @@ struct walk {
 /* What is at an address: a builtin, or else generated code. */
 struct site {
     const struct vp_v8_builtin *builtin;
-    struct vp_v8_code code; /* a builtin has only the start */
+    struct vp_v8_code code; /* a builtin has only the start and the size */
 };
 
 static void close_build(void *opened)
@@ -77,14 +75,16 @@ static bool find_builtin(const struct walk *walk, uint64_t address, bool in_file
                           ? linked - build->builtins.start
                           : vp_v8_offset_in_copy(&build->builtins, walk->heap.memory, address, in_file);
     site->builtin = vp_v8_builtin_at(&build->builtins, offset);
-    site->code = (struct vp_v8_code){.start = site->builtin ? address - offset + site->builtin->offset : 0};
+    site->code = (struct vp_v8_code){0};
+    if (site->builtin)
+        site->code =
+            (struct vp_v8_code){.start = address - offset + site->builtin->offset, site->builtin->size};
     return site->builtin != NULL;
 }
 
 static uint64_t frame_pointer(const struct vp_registers *registers)
 {
-    unsigned number = vp_arch_of(registers->abi)->fp;
-    return vp_register_known(registers, number) ? registers->value[number] : 0;
+    return vp_register_or_zero(registers, vp_arch_of(registers->abi)->fp);
 }
 
 static uint64_t frame_slot(const struct walk *walk, uint64_t fp, int offset)
@@ -112,7 +112,7 @@ static bool is_v8_code(const void *context, uint64_t address)
 }
 
 static enum vp_stack_end follow_frame_pointer(struct vp_memory *memory, const struct vp_registers *frame,
-                                              struct vp_registers *caller)
+                                              uint64_t saved_above, struct vp_registers *caller)
 {
     const struct vp_arch *arch = vp_arch_of(frame->abi);
     uint64_t fp = frame_pointer(frame), link[2];
@@ -123,7 +123,7 @@ static enum vp_stack_end follow_frame_pointer(struct vp_memory *memory, const st
     *caller = (struct vp_registers){.abi = frame->abi};
     vp_register_set(caller, arch->fp, link[0]);
     vp_register_set(caller, arch->pc, link[1]);
-    vp_register_set(caller, arch->sp, fp + LINK_SIZE);
+    vp_register_set(caller, arch->sp, fp + LINK_SIZE + saved_above);
     return link[1] ? VP_END_COMPLETE : VP_END_RUNTIME_BAD_FRAME;
 }
 
@@ -135,10 +135,22 @@ static bool step(void *state, struct vp_runtime_sample *sample, const struct vp_
     if (!find_site(&walk, frame->value[vp_arch_of(frame->abi)->pc] - !interrupted, sample->in_own_file,
                    frame_pointer(frame), &site))
         return false;
-    struct vp_v8_leaf leaf = {sample, frame, site.code.kind == VP_V8_CODE_BASELINE ? site.code.start : 0,
-                              is_v8_code, &walk};
-    enum vp_v8_leaf_state found = interrupted ? vp_v8_examine_leaf(&leaf, caller) : VP_V8_FRAMED;
-    *end = found == VP_V8_FRAMED ? follow_frame_pointer(&sample->memory, frame, caller)
+    const struct vp_v8_cpu *cpu = walk.heap.layout->cpu;
+    struct vp_v8_leaf leaf = {sample,
+                              frame,
+                              site.code.start,
+                              site.code.size,
+                              site.code.kind == VP_V8_CODE_BASELINE,
+                              site.code.kind == VP_V8_CODE_REGEXP,
+                              is_v8_code,
+                              &walk};
+    enum vp_v8_leaf_state found = interrupted                           ? cpu->examine_leaf(&leaf, caller)
+                                  : site.builtin && cpu->examine_caller ? cpu->examine_caller(&leaf, caller)
+                                                                        : VP_V8_FRAMED;
+    uint64_t saved = site.builtin && site.builtin->is_entry ? cpu->saved_by_entry
+                     : leaf.is_regexp                       ? cpu->saved_by_regexp
+                                                            : 0;
+    *end = found == VP_V8_FRAMED ? follow_frame_pointer(&sample->memory, frame, saved, caller)
            : found == VP_V8_LOST ? VP_END_RUNTIME_BAD_FRAME
                                  : VP_END_COMPLETE;
     return true;
@@ -154,6 +166,16 @@ static uint64_t own_slot(const struct walk *walk, size_t number, int offset)
                                                                             : 0;
 }
 
+/* Where a bytecode's handler is in that bytecode, as a frame would have it; 0 if it runs another. */
+static uint64_t handler_offset(const struct walk *walk, uint64_t bytecode)
+{
+    const struct vp_registers *registers = walk->sample->native[0].registers;
+    const struct vp_v8_cpu *cpu = walk->heap.layout->cpu;
+    return vp_register_or_zero(registers, cpu->bytecode) == bytecode
+               ? vp_register_or_zero(registers, cpu->offset)
+               : 0;
+}
+
 static void add_interpreted(const struct walk *walk, size_t number)
 {
     struct vp_runtime_sample *sample = walk->sample;
@@ -166,7 +188,7 @@ static void add_interpreted(const struct walk *walk, size_t number)
         vp_v8_function_of_bytecode(&walk->heap, bytecode, own_slot(walk, number, VP_V8_FRAME_FUNCTION));
     /* The offset is from the bytecode's tagged address. A handler puts it in the frame only before a call. */
     uint64_t first = walk->heap.layout->bytecode_header - UINT64_C(1);
-    uint64_t offset = number <= 1 ? vp_v8_handler_offset(sample->native[0].registers, bytecode) - first : 0;
+    uint64_t offset = number <= 1 ? handler_offset(walk, bytecode) - first : 0;
     if (number > 1 || offset >= vp_v8_length(&walk->heap, bytecode))
         offset = (uint64_t)vp_v8_integer(own_slot(walk, number, VP_V8_FRAME_OFFSET)) - first;
     vp_add_function(sample, number, function,
@@ -178,8 +200,8 @@ static void add_baseline(const struct walk *walk, size_t number, const struct vp
     const struct vp_native_frame *native = &walk->sample->native[number];
     uint64_t bytecode = vp_v8_baseline_bytecode(&walk->heap, code);
     uint64_t in_frame = own_slot(walk, number, VP_V8_FRAME_BYTECODE);
-    uint64_t closure =
-        in_frame ? own_slot(walk, number, VP_V8_FRAME_FUNCTION) : vp_v8_called_closure(native->registers);
+    uint64_t closure = in_frame ? own_slot(walk, number, VP_V8_FRAME_FUNCTION)
+                                : vp_register_or_zero(native->registers, walk->heap.layout->cpu->closure);
     const struct vp_function *function =
         !in_frame || in_frame == bytecode ? vp_v8_function_of_bytecode(&walk->heap, bytecode, closure) : NULL;
     vp_add_function(walk->sample, number, function,

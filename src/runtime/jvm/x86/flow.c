@@ -1,9 +1,9 @@
 #include "runtime/jvm/x86/flow.h"
 
-enum { LONGEST = 15, MAX_FOLLOWED = 512, MAX_RESTORING = 96, POP_RBP = 0x5d };
+enum { LONGEST = 15, MAX_RESTORING = 96, POP_RBP = 0x5d };
 
 struct instruction {
-    enum flow { PLAIN, BRANCH, JUMP, STOP } flow;
+    enum vp_jvm_flow flow;
     uint64_t next, target;
     int64_t popped; /* what it adds to RSP */
     bool pops_fp;
@@ -82,7 +82,7 @@ static struct instruction decode(struct vp_memory *memory, uint64_t address)
 {
     uint8_t bytes[LONGEST];
     if (!vp_read_live(memory, address, bytes, sizeof bytes))
-        return (struct instruction){.flow = STOP};
+        return (struct instruction){.flow = VP_JVM_STOP};
     struct vp_cursor code = vp_cursor_on(bytes, sizeof bytes);
     unsigned opcode, rex = 0;
     bool is_short = false;
@@ -102,12 +102,12 @@ static struct instruction decode(struct vp_memory *memory, uint64_t address)
     size_t width = leaps ? (map || opcode == 0xe9 ? 4 : 1) : constant_width(form, rex & 8, is_short);
     int64_t constant = vp_cursor_signed(&code, width);
 
-    struct instruction decoded = {form == 'j' ? BRANCH : PLAIN, .next = address + code.offset};
+    struct instruction decoded = {form == 'j' ? VP_JVM_BRANCH : VP_JVM_PLAIN, .next = address + code.offset};
     decoded.target = decoded.next + (uint64_t)constant;
     if (code.bad || form == '!' || (!map && opcode == 0xff && extension == 4))
-        decoded.flow = STOP;
+        decoded.flow = VP_JVM_STOP;
     else if (form == 'J')
-        decoded.flow = JUMP;
+        decoded.flow = VP_JVM_JUMP;
     else if (!map && opcode >> 4 == 5)
         decoded.popped = opcode & 8 ? 8 : -8;
     else if (!map && rex == 0x48 && (opcode | 2) == 0x83 && (modrm == 0xc4 || modrm == 0xec))
@@ -116,24 +116,10 @@ static struct instruction decode(struct vp_memory *memory, uint64_t address)
     return decoded;
 }
 
-uint64_t vp_jvm_next_point(const struct vp_jvm_process *jvm, struct vp_runtime_sample *sample,
-                           const struct vp_jvm_blob *nmethod, uint64_t pc)
+struct vp_jvm_instruction vp_jvm_instruction_at(struct vp_memory *memory, uint64_t address)
 {
-    uint64_t looped_at = 0;
-    for (unsigned i = 0; i < MAX_FOLLOWED && pc >= nmethod->code && pc < nmethod->stubs; i++) {
-        /* A point describes the code before it. */
-        uint64_t point = vp_jvm_point_from(jvm, sample, nmethod, pc + 1);
-        struct instruction instruction = decode(&sample->memory, pc);
-        if (point && point <= instruction.next)
-            return point;
-        if (instruction.flow == STOP)
-            break;
-        /* A loop is taken to go round once more. Compilers put the likely side of other branches next. */
-        bool loops = instruction.flow == BRANCH && instruction.target <= pc && pc > looped_at;
-        looped_at = loops ? pc : looped_at;
-        pc = loops || instruction.flow == JUMP ? instruction.target : instruction.next;
-    }
-    return 0;
+    struct instruction decoded = decode(memory, address);
+    return (struct vp_jvm_instruction){decoded.flow, decoded.next, decoded.target};
 }
 
 uint64_t vp_jvm_pushed_bytes(struct vp_memory *memory, const struct vp_jvm_blob *nmethod, uint64_t pc)
@@ -144,10 +130,10 @@ uint64_t vp_jvm_pushed_bytes(struct vp_memory *memory, const struct vp_jvm_blob 
         if (instruction.pops_fp) /* the instruction before took the frame itself away */
             break;
         most = VP_MAX(most, sum);
-        if (instruction.flow == STOP)
+        if (instruction.flow == VP_JVM_STOP)
             break;
         sum += instruction.popped;
-        pc = instruction.flow == JUMP ? instruction.target : instruction.next;
+        pc = instruction.flow == VP_JVM_JUMP ? instruction.target : instruction.next;
     }
     return (uint64_t)most;
 }

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "runtime/v8/cpu.h"
-
 enum { REX_B = 1, REX_X = 2, REX_R = 4, REX_W = 8 };
 
 /* What follows each opcode. m: operands. b, w, z, v, q: an immediate of 1, 2, up to 4, up to 8, or 8 bytes.
@@ -104,9 +102,4 @@ bool vp_x86_decode(const uint8_t bytes[VP_X86_LONGEST], struct vp_x86_instructio
     out->immediate = signed_number(&in, width);
     out->length = (unsigned)(VP_X86_LONGEST - vp_cursor_left(&in));
     return form != '!' && !in.bad;
-}
-
-int64_t vp_v8_branch_distance(const uint8_t bytes[static VP_V8_BRANCH_SIZE])
-{
-    return bytes[0] == 0x0f && bytes[1] >> 4 == 8 ? (int32_t)vp_load(bytes + 2, 4) : 0;
 }

@@ -1,6 +1,7 @@
 /* V8's code has no unwind tables, and a builtin makes its frame only on the paths that need one. So this
  * follows the code from the pc on, until it shows whether it has a frame, and where its return address is. */
-#include "runtime/v8/cpu.h"
+#include "runtime/v8/x86/leaf.h"
+
 #include "runtime/v8/x86/instruction.h"
 #include "unwind/arch.h"
 #include "unwind/x86/registers.h"
@@ -224,8 +225,8 @@ static bool finds_return_address(struct search *search, uint64_t slot)
 /* Baseline code calls a builtin that makes its frame for it. */
 static bool awaits_baseline_frame(const struct search *search, uint64_t pc)
 {
-    struct action action = {.next = search->leaf->baseline_start};
-    if (!action.next || pc - action.next >= BASELINE_PROLOGUE)
+    struct action action = {.next = search->leaf->start};
+    if (!search->leaf->is_baseline || pc - action.next >= BASELINE_PROLOGUE)
         return false;
     while (action.next < pc && action.effect != CALLS && action.effect != ENDS)
         action = action_at(search->memory, action.next);
@@ -288,7 +289,7 @@ static enum vp_v8_leaf_state examine_block(struct search *search, uint64_t pc)
     return state;
 }
 
-enum vp_v8_leaf_state vp_v8_examine_leaf(const struct vp_v8_leaf *leaf, struct vp_registers *caller)
+enum vp_v8_leaf_state vp_x86_examine_v8_leaf(const struct vp_v8_leaf *leaf, struct vp_registers *caller)
 {
     const struct vp_registers *registers = leaf->registers;
     struct search search = {.leaf = leaf, .memory = &leaf->sample->memory};
@@ -303,17 +304,4 @@ enum vp_v8_leaf_state vp_v8_examine_leaf(const struct vp_v8_leaf *leaf, struct v
     vp_register_set(caller, VP_RSP, VP_MAX(search.caller_sp, registers->value[VP_RSP]));
     vp_register_set(caller, VP_RBP, registers->value[VP_RBP]);
     return state;
-}
-
-uint64_t vp_v8_called_closure(const struct vp_registers *registers)
-{
-    return vp_register_known(registers, VP_RDI) ? registers->value[VP_RDI] : 0;
-}
-
-uint64_t vp_v8_handler_offset(const struct vp_registers *registers, uint64_t bytecode)
-{
-    return vp_register_known(registers, VP_R9) && vp_register_known(registers, VP_R12) &&
-                   registers->value[VP_R12] == bytecode
-               ? registers->value[VP_R9]
-               : 0;
 }
