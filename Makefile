@@ -4,6 +4,8 @@ PREFIX ?= /usr/local
 WERROR ?=
 # false leaves OProfile's names out of an install.
 OPROFILE ?= true
+# An x86 machine also builds for i386 and arm64, and tests those builds in guests.
+OTHER_BUILDS = $(if $(filter x86_64,$(shell uname -m)),build32 build-arm64)
 
 # Instrumented code compiles four times as fast without optimisation. Only long fuzzing is worth the wait.
 FUZZ_OPTIMIZATION ?= 0
@@ -44,18 +46,18 @@ sanitized:
 	@$(call build,$(BUILD)/sanitized,-Dtests=true $(sanitizers))
 
 test-packages:
-	@scripts/need-packages --install build lab test
+	@scripts/need-packages --install build cross lab test
 
 check:
 	@scripts/need-packages build test || echo "Tests that need them will fail or be skipped."
 	@$(call build,$(BUILD),-Dtests=true)
 	@tests/run --build $(BUILD) unit quick
 
-test: test-packages tests build32 fuzzers
+test: test-packages tests $(OTHER_BUILDS) fuzzers
 	@tests/run --build $(BUILD) unit system lab fuzz
 
 test-long: FUZZ_OPTIMIZATION = 2
-test-long: test-packages tests build32 fuzzers sanitized
+test-long: test-packages tests $(OTHER_BUILDS) fuzzers sanitized
 	@scripts/need-packages --install deb root long
 	@tests/run --build $(BUILD) --fuzz-seconds 600 long newest fuzz
 	@tests/run --build $(BUILD)/sanitized unit system

@@ -180,6 +180,32 @@ static void name_in_kernel(struct vp_tracker *tracker, uint64_t address, uint64_
         vp_named_ranges_name(&tracker->ranges, address, time, true, frame);
 }
 
+/* The kernel follows frame pointers, and so skips the caller of code that has no frame. That is then still in
+ * the link register. In other code the register has the next return address of the chain, or one into that
+ * code. */
+static void add_linked_caller(struct vp_tracker *tracker, const struct vp_event *event)
+{
+    const struct vp_raw_sample *raw = &event->raw;
+    const struct vp_frame *leaf = &tracker->frames.at[tracker->frames.count - 1];
+    struct vp_frame frame = {.machine = event->machine, .mode = VP_MODE_KERNEL};
+    if (!raw->kernel_link || raw->kernel_depth < 2 || raw->kernel_link == raw->kernel_chain[1] ||
+        !leaf->symbol)
+        return;
+    name_in_kernel(tracker, raw->kernel_link - 1, event->time, &frame);
+    bool points_to_function = frame.symbol_offset + 1 == frame.symbol_size; /* the next one */
+    if (frame.symbol && !points_to_function &&
+        frame.address - frame.symbol_offset != leaf->address - leaf->symbol_offset)
+        vp_vec_push(&tracker->frames, frame);
+}
+
+static bool is_interrupt_entry(const char *symbol)
+{
+    for (enum vp_abi abi = VP_ABI_NONE + 1; symbol && abi < VP_ABI_COUNT; abi++)
+        if (vp_starts_with(symbol, vp_arch_of(abi)->interrupt_entry))
+            return true;
+    return false;
+}
+
 static void add_kernel_frames(struct vp_tracker *tracker, const struct vp_event *event)
 {
     const struct vp_raw_sample *raw = &event->raw;
@@ -189,8 +215,10 @@ static void add_kernel_frames(struct vp_tracker *tracker, const struct vp_event 
         name_in_kernel(tracker, i == 0 ? raw->address : raw->kernel_chain[i] - !interrupted, event->time,
                        &frame);
         vp_vec_push(&tracker->frames, frame);
+        if (i == 0)
+            add_linked_caller(tracker, event);
         /* Above an interrupt's entry stub comes the very instruction that it interrupted. */
-        interrupted = frame.symbol && vp_starts_with(frame.symbol, "asm_");
+        interrupted = is_interrupt_entry(frame.symbol);
     }
 }
 

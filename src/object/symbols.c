@@ -111,5 +111,5 @@ bool vp_kallsyms_parse_line(char *line, struct vp_kallsyms_line *out)
     char *module = end + strspn(end, " \t");
     out->module = *module == '[' ? module : NULL;
     *end = 0;
-    return *out->name != 0;
+    return *out->name != 0 && !vp_is_mapping_symbol(out->name);
 }

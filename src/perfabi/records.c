@@ -35,6 +35,8 @@ void vp_perf_attr_add_stacks(struct perf_event_attr *attr, uint32_t stack_bytes)
     attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
     attr->sample_regs_user = vp_perf_register_mask();
     attr->sample_stack_user = stack_bytes;
+    attr->sample_regs_intr = attr->exclude_callchain_kernel ? 0 : vp_perf_link_mask();
+    attr->sample_type |= attr->sample_regs_intr ? PERF_SAMPLE_REGS_INTR : 0;
 }
 
 static const void *take_array(struct vp_cursor *c, uint64_t count, size_t size)
@@ -130,6 +132,14 @@ bool vp_perf_parse_sample(const char *arch, const struct perf_event_attr *attr,
     if (type & PERF_SAMPLE_BRANCH_STACK)
         skip_branches(&c, attr->branch_sample_type);
     parse_user_state(arch, attr, &c, raw);
+    if (type & PERF_SAMPLE_REGS_INTR) {
+        take_array(&c,
+                   vp_perf_words_of(type, PERF_SAMPLE_WEIGHT | PERF_SAMPLE_WEIGHT_STRUCT |
+                                              PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION),
+                   8);
+        uint64_t link = vp_perf_parse_link(&c, arch, attr->sample_regs_intr, raw->address);
+        raw->kernel_link = raw->mode == VP_MODE_KERNEL ? link : 0;
+    }
     return !c.bad;
 }
 

@@ -8,6 +8,10 @@ uint64_t vp_perf_register_mask(void);
 /* Reads the ABI and then the registers of that mask. `arch` is the machine as uname gives it, or NULL. The
  * ABI is left as none if we do not know that architecture, or the registers are too few to unwind with. */
 void vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mask, struct vp_registers *out);
+/* Of the registers of the kernel's code at `pc`, only the link register is wanted. Both give 0 if there is
+ * none. */
+uint64_t vp_perf_link_mask(void);
+uint64_t vp_perf_parse_link(struct vp_cursor *c, const char *arch, uint64_t mask, uint64_t pc);
 /* From the kernel's struct pt_regs, or from what ptrace gives as NT_PRSTATUS. Leaves *out if that is neither.
  */
 bool vp_parse_saved_registers(const uint8_t *bytes, size_t length, struct vp_registers *out);

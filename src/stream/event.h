@@ -49,6 +49,7 @@ struct vp_raw_sample {
     bool in_guest;                /* the address is a virtual machine's, and `mode` the guest's */
     const uint64_t *kernel_chain; /* the sampled address, then return addresses */
     size_t kernel_depth;
+    uint64_t kernel_link;       /* the link register, if the CPU has one; else 0 */
     const uint64_t *user_chain; /* the same, where the kernel has followed frame pointers */
     size_t user_depth;
     struct vp_registers user; /* VP_ABI_NONE for a kernel thread */

@@ -40,6 +40,7 @@ struct vp_arch {
         const char *program, *package; /* on a machine with another CPU */
         const char *machine, *usual_syntax, *intel_syntax;
     } objdump;
+    const char *interrupt_entry; /* how the names of Linux's entry stubs start */
     uint16_t elf_machine;
     unsigned word, alignment; /* in bytes: of an address, and of an instruction */
     /* DWARF numbers. A call leaves the return address in `link`, which is `pc` if a call pushes it. */

@@ -11,6 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "machine_code.h"
+
 #define KEEP __attribute__((noinline)) static
 static volatile unsigned long sink;
 static double seconds;
@@ -79,9 +81,9 @@ KEEP void read_clock(void)
 
 KEEP void run_generated(void)
 {
-    static const unsigned char count_down[] = {0xb9, 0, 0, 0x10, 0, 0xff, 0xc9, 0x75, 0xfc, 0xc3};
+    static const unsigned char count_down[] = {FIXED_LOOP(16)};
     void *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    memcpy(code, count_down, sizeof count_down);
+    put_code(code, count_down, sizeof count_down);
     while (thread_seconds() < seconds)
         ((void (*)(void))code)();
 }

@@ -19,6 +19,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "machine_code.h"
 #include "work_clock.h"
 #ifdef OPAGENT
 #include <opagent.h>
@@ -27,18 +28,13 @@
 #define KEEP __attribute__((noinline)) static
 enum { PLACE = 256 };
 
-/* push rbp; mov rbp, rsp; 1: dec rdi; jnz 1b; pop rbp; ret */
-static const unsigned char framed[] = {0x55, 0x48, 0x89, 0xe5, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5d, 0xc3};
-static const unsigned char bare[] = {0x48, 0xff, 0xcf, 0x75, 0xfb, 0xc3};
-/* push rbp; mov rbp, rsp; call rsi; pop rbp; ret */
-static const unsigned char calling[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd6, 0x5d, 0xc3};
+static const unsigned char framed[] = {FRAMED_LOOP}, bare[] = {BARE_LOOP};
+static const unsigned char calling[] = {MAKE_FRAME, CALL_SECOND_ARGUMENT, LEAVE_FRAME};
 
-/* push rbp; mov rbp, rsp; call the next place; pop rbp; ret */
-static const unsigned char outer[] = {0x55, 0x48, 0x89, 0xe5, 0xe8, PLACE - 9, 0, 0, 0, 0x5d, 0xc3};
-/* push rbx; call the next place; pop rbx; ret */
-static const unsigned char middle[] = {0x53, 0xe8, PLACE - 6, 0, 0, 0, 0x5b, 0xc3};
-/* push rbx; call rsi; pop rbx; ret */
-static const unsigned char inner[] = {0x53, 0xff, 0xd6, 0x5b, 0xc3};
+/* The first two call the next place. */
+static const unsigned char outer[] = {MAKE_FRAME, CALL_AHEAD(PLACE - LOOP_START), LEAVE_FRAME};
+static const unsigned char middle[] = {PUSH, CALL_AHEAD(PLACE - PUSH_SIZE), POP, RETURN};
+static const unsigned char inner[] = {PUSH, CALL_SECOND_ARGUMENT, POP, RETURN};
 
 static unsigned char *code;
 static FILE *dump;
@@ -53,7 +49,7 @@ KEEP void native_work(unsigned long count)
 
 KEEP void enter(unsigned char *place, const unsigned char *text, size_t size, long milliseconds)
 {
-    memcpy(place, text, size);
+    put_code(place, text, size);
     for (clock_t end = work_clock() + milliseconds * 1000; work_clock() < end;)
         ((void (*)(unsigned long, void (*)(unsigned long)))place)(1000000, native_work);
     sink++;
@@ -87,7 +83,7 @@ static uint64_t dump_time(void)
 {
     struct timespec now;
     clock_gettime(strcmp(clock_name, "realtime") == 0 ? CLOCK_REALTIME : CLOCK_MONOTONIC, &now);
-    return strcmp(clock_name, "cycles") == 0 ? __builtin_ia32_rdtsc()
+    return strcmp(clock_name, "cycles") == 0 ? cycle_count()
                                              : (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
@@ -126,13 +122,13 @@ static void dump_step(const char *verb, unsigned char *place, const char *rest)
         put_record(1, (uint64_t[]){0, to, at, to, sizeof framed, 1}, 6, NULL, 0);
     } else if (strcmp(verb, "lines") == 0) { /* line 10, then 12 for the loop */
         put_record(2, (uint64_t[]){at, 2, at, 10}, 4, rest, 16 + strlen(rest) + 1);
-        fwrite((uint64_t[]){at + 4, 12}, 8, 2, dump);
+        fwrite((uint64_t[]){at + LOOP_START, 12}, 8, 2, dump);
         fwrite(rest, strlen(rest) + 1, 1, dump);
     } else {
 #ifdef OPAGENT
         static op_agent_t agent;
         agent = agent ? agent : op_open_agent();
-        struct debug_line_info lines[] = {{at, 10, rest}, {at + 4, 12, rest}};
+        struct debug_line_info lines[] = {{at, 10, rest}, {at + LOOP_START, 12, rest}};
         if (strcmp(verb, "op") == 0       ? op_write_native_code(agent, rest, at, framed, sizeof framed)
             : strcmp(verb, "unload") == 0 ? op_unload_native_code(agent, at)
                                           : op_write_debug_line_info(agent, framed, 2, lines))
@@ -161,8 +157,8 @@ int main(int argc, char **argv)
         } else if (strcmp(verb, "native") == 0) {
             enter(place, calling, sizeof calling, atol(rest));
         } else if (strcmp(verb, "nested") == 0) {
-            memcpy(code + PLACE, middle, sizeof middle);
-            memcpy(code + PLACE + PLACE, inner, sizeof inner);
+            put_code(code + PLACE, middle, sizeof middle);
+            put_code(code + PLACE + PLACE, inner, sizeof inner);
             enter(code, outer, sizeof outer, atol(rest));
         } else if (strcmp(verb, "dump") == 0 || strcmp(verb, "buffered") == 0) {
             start_dump(value, *verb == 'b');

@@ -13,21 +13,25 @@ extern "C" __attribute__((noinline)) void burn()
     }
 }
 
+#ifdef __aarch64__
+#define CALL_BURN                                                                                            \
+    "str x30, [sp, -48]!; .cfi_adjust_cfa_offset 48; .cfi_offset 30, -48; bl burn; ldr x30, [sp], 48; "      \
+    ".cfi_adjust_cfa_offset -48; .cfi_restore 30; ret"
+#else
+#define CALL_BURN                                                                                            \
+    "sub $40, %rsp; .cfi_adjust_cfa_offset 40; call burn; add $40, %rsp; .cfi_adjust_cfa_offset -40; ret"
+#endif
+
 asm(R"(
     .macro function name
     .text
     .type \name, @function
 \name:
     .cfi_startproc
-    sub $40, %rsp
-    .cfi_adjust_cfa_offset 40
-    call burn
-    add $40, %rsp
-    .cfi_adjust_cfa_offset -40
-    ret
+    )" CALL_BURN R"(
     .cfi_endproc
     .size \name, . - \name
-    .fill 242, 1, 0xcc
+    .fill 256 - (. - \name), 1, 0xcc
     .section .data.rel.ro
     .quad \name
     .endm

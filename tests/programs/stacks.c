@@ -6,6 +6,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "machine_code.h"
 #include "work_clock.h"
 
 #ifndef DEPTH
@@ -92,8 +93,7 @@ KEEP void ends_in_a_call(void)
 
 /* With neither a frame nor unwind tables. */
 void bare_leaf(void);
-__asm__(".text; .type bare_leaf, @function; bare_leaf: mov $1000000, %ecx; 1: dec %ecx; jnz 1b; ret; .size "
-        "bare_leaf, . - bare_leaf");
+__asm__(".text; .type bare_leaf, @function; bare_leaf:" ASM_LOOP "; .size bare_leaf, . - bare_leaf");
 
 KEEP void calls_bare_leaf(void)
 {

@@ -8,7 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("disk_lab", "guests", "kvm_lab", "waiting")
 
-from support import build_program
+from support import IS_ARM64, build_program
 
 # The lab's downloads stay where they are, wherever a test has virtprof keep guests' files.
 os.environ.setdefault("VIRTPROF_CACHE", f"{os.environ.pop('XDG_CACHE_HOME', Path.home() / '.cache')}/virtprof")
@@ -17,6 +17,9 @@ os.environ.pop("XDG_CACHE_HOME", None)
 
 def pytest_collection_modifyitems(items):
     """Files run side by side. The longest start first, so that no job is left to finish alone."""
+    for item in items:
+        if IS_ARM64 and item.get_closest_marker("lab") and "arm64" not in item.path.name:
+            item.add_marker(pytest.mark.skip("its guest runs programs that only an x86 machine builds"))
     with_guests = {item.path for item in items if item.get_closest_marker("lab")}
     items.sort(key=lambda item: (not item.path.name.startswith(("test_xen.py", "test_kvm")), item.path not in with_guests))
 

@@ -22,6 +22,10 @@ PROGRAMS = ROOT / "tests" / "programs"
 IS_ARM64 = os.uname().machine == "aarch64"
 ARM64_BUILD = BUILD if IS_ARM64 else BUILD / "arm64"
 ARM64_GCC = "aarch64-linux-gnu-gcc-12"
+# Flags for the two kinds of program that this machine runs: 64-bit and 32-bit, or without and with signed returns.
+USUAL_ABI, OTHER_ABI = ("-mbranch-protection=none", "-mbranch-protection=standard") if IS_ARM64 else ("-m64", "-m32")
+each_abi = pytest.mark.parametrize("abi", [USUAL_ABI, OTHER_ABI])
+x86_only = pytest.mark.skipif(IS_ARM64, reason="it is about x86")
 
 
 def run(*args, status=0, timeout=300, **options):

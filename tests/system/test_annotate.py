@@ -11,7 +11,7 @@ import time
 import pytest
 from guests import WorkingGuest, record
 from profiles import Frame, Profile
-from support import PROGRAMS, ROOT, VIRTPROF, build_program, need, report, run, virtprof
+from support import OTHER_ABI, PROGRAMS, ROOT, VIRTPROF, build_program, need, report, run, virtprof
 from terminal import Terminal
 
 CODE = 18
@@ -41,7 +41,7 @@ def assert_two_lines(function, with_text=True):
     assert lines[11].get("text") == ("SPIN(3 * unit); /* most */" if with_text else None)
 
 
-@pytest.mark.parametrize("compiler, flags", [("gcc", []), ("gcc", ["-no-pie", "-gdwarf-4"]), ("gcc", ["-m32"]), ("clang", [])])
+@pytest.mark.parametrize("compiler, flags", [("gcc", []), ("gcc", ["-no-pie", "-gdwarf-4"]), ("gcc", [OTHER_ABI]), ("clang", [])])
 def test_samples_by_line_and_by_instruction(tmp_path, compiler, flags):
     profile = recorded(tmp_path, *flags, compiler=compiler)
     (work,) = annotate(profile, "work")

@@ -7,11 +7,11 @@ import subprocess
 import pytest
 from guests import in_order, only
 from perfdata import PerfData
-from support import (PROGRAMS, ROOT, assert_whole_split, build_program, cpu_seconds, eventually, folded, info, long, need, need_copier,
-                     need_mount_namespace, report, run, share, virtprof, wait_until)
+from support import (IS_ARM64, OTHER_ABI, PROGRAMS, ROOT, assert_whole_split, build_program, cpu_seconds, each_abi, eventually, folded,
+                     info, long, need, need_copier, need_mount_namespace, report, run, share, virtprof, wait_until)
 
-WIDTHS = pytest.mark.parametrize("width", ["-m64", "-m32"])
-PADDING = r"nop|int3|xchg +%ax,%ax|lea +0x0\(%e[sd]i|add +%al,\(%.ax\)"
+LANDING_PADS = ["-no-pie", OTHER_ABI, "-Wl,-z,force-bti,-z,pac-plt"] if IS_ARM64 else ["-fcf-protection", "-Wl,-z,ibtplt"]
+PADDING = r"nop|int3|udf|brk|xchg +%ax,%ax|lea +0x0\(%e[sd]i|add +%al,\(%.ax\)"
 
 
 @pytest.fixture
@@ -39,7 +39,8 @@ def test_a_program_that_is_deleted_as_it_starts(tmp_path, stacks_of):
 
 
 def test_a_start_through_the_loader(tmp_path, stacks_of):
-    assert_whole_split(stacks_of("/lib64/ld-linux-x86-64.so.2", build_program("split.c", tmp_path), 0.2))
+    program = build_program("split.c", tmp_path)
+    assert_whole_split(stacks_of(re.search(r"interpreter: (.*)]", run("readelf", "-l", program).stdout)[1], program, 0.2))
 
 
 @pytest.fixture(params=["bfd", "gold", "lld", "mold"])
@@ -48,9 +49,11 @@ def linker(request):
     return request.param
 
 
-@pytest.fixture(params=[[], ["-no-pie", "-Wl,-z,now"], ["-m32"], ["-fcf-protection", "-Wl,-z,ibtplt"]], ids=" ".join)
+@pytest.fixture(params=[[], ["-no-pie", "-Wl,-z,now"], [OTHER_ABI], LANDING_PADS], ids=" ".join)
 def linked(request, tmp_path, linker):
     flags = request.param
+    if linker in ("gold", "mold") and IS_ARM64 and flags == LANDING_PADS:
+        flags = flags[:-1]  # they have neither
     if linker in ("gold", "lld") and "-Wl,-z,ibtplt" in flags:
         flags = ["-fcf-protection", *(["-Wl,-z,force-ibt"] if linker == "lld" else [])]
     return build_program("inlined.c", tmp_path, "-fno-builtin", f"-fuse-ld={linker}", *flags)
@@ -169,12 +172,12 @@ def test_inlined_frames_and_their_lines(tmp_path, profile, stacks_of, compiler, 
     assert {("outer", "inlined.c:21"), ("middle", "inlined.c:15")} <= lines and lines & {("innermost", f"inlined.c:{n}") for n in (9, 10)}
 
 
-@WIDTHS
+@each_abi
 @pytest.mark.parametrize("scene, frames", [("coroutine", ["coroutine", "descend", "burn"]), ("cold", ["main", "has_cold_part.cold", "burn"]),
                                            ("no return", ["main", "ends_in_a_call", "never_returns", "burn"]),
                                            ("bare leaf", ["main", "calls_bare_leaf", "bare_leaf"])])
-def test_frames_that_are_hard_to_unwind(tmp_path, stacks_of, width, scene, frames):
-    stacks = stacks_of(build_program("stacks.c", tmp_path, width), scene, 0.2)
+def test_frames_that_are_hard_to_unwind(tmp_path, stacks_of, abi, scene, frames):
+    stacks = stacks_of(build_program("stacks.c", tmp_path, abi), scene, 0.2)
     assert share(stacks, lambda stack: in_order(*frames)(stack) and "[truncated]" not in stack) > 90
 
 
@@ -185,9 +188,9 @@ LARGE = [("deep", ["main", "deep", *["descend"] * 10000, "burn"], "copy_too_shor
 
 
 @pytest.mark.parametrize("scene, frames, cause", LARGE, ids=[scene for scene, *_ in LARGE])
-@WIDTHS
-def test_stacks_that_perf_cannot_copy(tmp_path, profile, stacks_of, width, scene, frames, cause):
-    program = build_program("stacks.c", tmp_path, width)
+@each_abi
+def test_stacks_that_perf_cannot_copy(tmp_path, profile, stacks_of, abi, scene, frames, cause):
+    program = build_program("stacks.c", tmp_path, abi)
     stacks = stacks_of(program, scene, 0.1, options=["--no-bpf"])
     assert share(stacks, lambda stack: stack[1] == "[truncated]" and "main" not in stack) > 80
     assert info(profile)["stacks"][cause] > 0.8 * info(profile)["samples"]

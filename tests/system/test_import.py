@@ -15,7 +15,8 @@ import perfdata
 import pytest
 from perfdata import TEXT, PerfData, words
 from profiles import host_and_guest
-from support import ROOT, VIRTPROF, build_program, folded, info, long, need, perf_map_of, report, run, share, virtprof, wait_until
+from support import (OTHER_ABI, ROOT, VIRTPROF, build_program, folded, info, long, need, perf_map_of, report, run, share, virtprof,
+                     wait_until)
 
 pytestmark = pytest.mark.parsers
 SHARED = ROOT.parent / "shared" / "perf-data"
@@ -91,7 +92,7 @@ def test_each_symbol_has_the_count_that_perf_gives_it(options, split, tmp_path):
                                         if line[-1] == "([kernel.kallsyms])" and line[2] in start)
 
 
-@pytest.mark.parametrize("flags", [[], ["-m32"]], ids=["64-bit", "32-bit"])
+@pytest.mark.parametrize("flags", [[], [OTHER_ABI]], ids=" ".join)
 def test_dwarf_stack_dumps_are_unwound(flags, tmp_path):
     program = build_program("split.c", tmp_path, *flags)
     stacks = folded(perf_record(tmp_path, "--call-graph", "dwarf", program, 0.4))

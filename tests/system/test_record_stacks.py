@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 from guests import only
-from support import BUILD, PROGRAMS, assert_whole_split, build_program, folded, info, long, need, need_copier, report, run, share, virtprof
+from support import (BUILD, OTHER_ABI, PROGRAMS, USUAL_ABI, assert_whole_split, build_program, each_abi, folded, info, long, need,
+                     need_copier, report, run, share, virtprof, x86_only)
 
 PYTHON = "/usr/bin/python3"
-WIDTHS = pytest.mark.parametrize("width", ["-m64", "-m32"])
 
 
 def record(folder, *command, options=()):
@@ -34,11 +34,11 @@ def needs_kernel_samples():
         pytest.skip("kernel samples need root")
 
 
-@pytest.mark.parametrize("width, options", [("-m64", ""), ("-m32", "--no-bpf"), long("-m32", ""), long("-m64", "--no-bpf")])
+@pytest.mark.parametrize("abi, options", [(USUAL_ABI, ""), (OTHER_ABI, "--no-bpf"), long(OTHER_ABI, ""), long(USUAL_ABI, "--no-bpf")])
 @pytest.mark.slow
-def test_shares_and_stacks_without_frame_pointers(tmp_path, width, options):
+def test_shares_and_stacks_without_frame_pointers(tmp_path, abi, options):
     # Several samples fall in each round of the three functions, which leaves little to chance.
-    profile = record(tmp_path, build_program("split.c", tmp_path, width), 1.5, options=["-F", 2999, *options.split()])
+    profile = record(tmp_path, build_program("split.c", tmp_path, abi), 1.5, options=["-F", 2999, *options.split()])
     stacks = folded(profile)
     for name, expected in ("sixty", 60), ("thirty", 30), ("ten", 10):
         assert share(stacks, lambda f: in_order(f, "_start", "main", f"call_{name}", name)) == pytest.approx(expected, abs=3)
@@ -65,7 +65,7 @@ def test_unwinder_agrees_with_libdw(tmp_path, program):
     command = {
         "python": lambda: [PYTHON, PROGRAMS / "busy.py", 20],
         "compiler": lambda: [run("g++", "-print-prog-name=cc1plus").stdout.strip(), "-quiet", "-O2", "-D_GNU_SOURCE",
-                             "-imultiarch", "x86_64-linux-gnu", PROGRAMS / "templates.cc", "-o", "/dev/null"],
+                             "-imultiarch", run("gcc", "-print-multiarch").stdout.strip(), PROGRAMS / "templates.cc", "-o", "/dev/null"],
         "signal": lambda: [build_program("awkward.c", tmp_path), "signal", 20],
     }[program]()
     done = run(BUILD / "tests/tools/unwind_peer", 150, *command)
@@ -74,6 +74,7 @@ def test_unwinder_agrees_with_libdw(tmp_path, program):
     assert same_to_the_root >= 0.9 * stacks
 
 
+@x86_only
 def test_32_bit_stacks_agree_with_gdb(tmp_path):
     need("gdb")
     program = build_program("split.c", tmp_path, "-m32", "-static")
@@ -83,20 +84,20 @@ def test_32_bit_stacks_agree_with_gdb(tmp_path):
     assert [name.removesuffix("_impl") for name in theirs] == ours[1:]
 
 
-@WIDTHS
+@each_abi
 @pytest.mark.parametrize(
     "scene, frames",
     [("signal", ["raise", "on_signal", "burn"]), ("realigned", ["realigned", "burn"]), ("vdso", ["read_clock"])],
 )
-def test_awkward_frames(tmp_path, width, scene, frames):
-    profile = record(tmp_path, build_program("awkward.c", tmp_path, width), scene, 0.4)
+def test_awkward_frames(tmp_path, abi, scene, frames):
+    profile = record(tmp_path, build_program("awkward.c", tmp_path, abi), scene, 0.4)
     assert share(folded(profile), lambda f: in_order(f, "_start", "main", *frames)) > 90
 
 
-@WIDTHS
-def test_kernel_stack_continues_into_the_program(tmp_path, width):
+@each_abi
+def test_kernel_stack_continues_into_the_program(tmp_path, abi):
     needs_kernel_samples()
-    profile = record(tmp_path, build_program("awkward.c", tmp_path, width), "kernel", 0.4)
+    profile = record(tmp_path, build_program("awkward.c", tmp_path, abi), "kernel", 0.4)
     assert share(folded(profile), lambda f: in_order(f, "_start", "main", "read_zeros", "vfs_read_[k]")) > 75
 
 
@@ -206,16 +207,16 @@ def test_names_asked_of_the_kernel_agree_with_kallsyms(tmp_path):
     assert len(frames) > 100 and {(int(at, 16) - int(offset, 16), name) for at, name, offset in frames} <= known
 
 
-@WIDTHS
-def test_seeds_for_the_fuzzers(tmp_path, width):
+@each_abi
+def test_seeds_for_the_fuzzers(tmp_path, abi):
     """A small real program, and a few real events."""
     for name in "elf", "event_log":
         (BUILD / "fuzz-seeds" / name).mkdir(parents=True, exist_ok=True)
-    program = build_program("awkward.c", tmp_path, width, "-Wl,-z,noseparate-code")
-    shutil.copy(program, BUILD / "fuzz-seeds/elf" / width)
+    program = build_program("awkward.c", tmp_path, abi, "-Wl,-z,noseparate-code")
+    shutil.copy(program, BUILD / "fuzz-seeds/elf" / abi)
     event_log = tmp_path / "event_log"
     record(tmp_path, program, "vdso", 0.005, options=["--save-events", event_log, "--stack-size", 256])
     head, found, rest = event_log.read_bytes().partition(b" T ")  # less the kernel's megabytes of symbols
-    (BUILD / "fuzz-seeds/event_log" / width).write_bytes(head + found + rest[rest.find(b"\0") :])
-    virtprof("record", "--replay", BUILD / "fuzz-seeds/event_log" / width, "-o", tmp_path / "again")
+    (BUILD / "fuzz-seeds/event_log" / abi).write_bytes(head + found + rest[rest.find(b"\0") :])
+    virtprof("record", "--replay", BUILD / "fuzz-seeds/event_log" / abi, "-o", tmp_path / "again")
     assert info(tmp_path / "again")["samples"] > 0

@@ -27,6 +27,12 @@ static void from_sample(const uint64_t values[VP_PERF_REGISTERS], uint64_t mask,
         out->abi = VP_ABI_ARM64;
 }
 
+/* A signature leaves bit 55, which is set for the kernel's addresses. Its code lies within 2 GiB. */
+static uint64_t kernel_return(uint64_t address, uint64_t pc)
+{
+    return address >> 55 & 1 && address % 4 == 0 ? pc + (uint64_t)vp_sign_extend(address - pc, 32) : 0;
+}
+
 static bool from_saved(const uint8_t *bytes, size_t length, struct vp_registers *out)
 {
     enum { STATE = (VP_ARM64_PC + 1) * sizeof(uint64_t), RUNS_32_BIT = 0x10 };
@@ -38,4 +44,5 @@ static bool from_saved(const uint8_t *bytes, size_t length, struct vp_registers 
     return true;
 }
 
-const struct vp_perf_cpu vp_perf_arm64 = {recognises, wanted_mask, from_sample, from_saved};
+const struct vp_perf_cpu vp_perf_arm64 = {recognises,  wanted_mask,   from_sample,
+                                          1 << VP_X30, kernel_return, from_saved};

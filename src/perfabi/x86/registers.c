@@ -80,4 +80,4 @@ static bool from_saved(const uint8_t *bytes, size_t length, struct vp_registers 
     return true;
 }
 
-const struct vp_perf_cpu vp_perf_x86 = {recognises, wanted_mask, from_sample, from_saved};
+const struct vp_perf_cpu vp_perf_x86 = {recognises, wanted_mask, from_sample, .from_saved = from_saved};

@@ -116,6 +116,8 @@ void vp_kernel_survey_name(struct vp_kernel_survey *survey, const struct vp_raw_
     if (!survey->names || raw->mode != VP_MODE_KERNEL || raw->in_guest)
         return;
     bool answered = ask(survey, raw->address, sink);
+    if (raw->kernel_link) /* which may hold anything */
+        ask(survey, raw->kernel_link - 1, sink);
     /* A caller is named within its call, unless it was interrupted. */
     for (size_t i = 1; answered && i < raw->kernel_depth; i++)
         answered = ask(survey, raw->kernel_chain[i] - 1, sink) && ask(survey, raw->kernel_chain[i], sink);

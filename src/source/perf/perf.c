@@ -473,6 +473,7 @@ struct vp_source *vp_perf_source_open(const struct vp_perf_options *options, uin
     perf->shortfall = (struct vp_shortfall){.targets = &perf->targets, .counters = &perf->counters};
     int64_t max_chain = vp_read_number("/proc/sys/kernel/perf_event_max_stack", PERF_MAX_STACK_DEPTH);
     perf->layout = (struct perf_event_attr){.sample_regs_user = vp_perf_register_mask(),
+                                            .sample_regs_intr = vp_perf_link_mask(),
                                             .sample_max_stack = (uint16_t)VP_MIN(max_chain, UINT16_MAX)};
     return &perf->source;
 }

@@ -127,6 +127,7 @@ const struct vp_arch vp_arch_arm64 = {
     .name = "aarch64",
     .objdump = {"aarch64-linux-gnu-objdump", "binutils-aarch64-linux-gnu", "-maarch64", "-Maliases",
                 "-Maliases"},
+    .interrupt_entry = "el1h_64_",
     .elf_machine = EM_AARCH64,
     .word = 8,
     .alignment = VP_A64_SIZE,

@@ -167,6 +167,7 @@ static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t s
 const struct vp_arch vp_arch_x86_64 = {
     .name = "x86_64",
     .objdump = {"x86_64-linux-gnu-objdump", "binutils-x86-64-linux-gnu", "-mi386:x86-64", "-Matt", "-Mintel"},
+    .interrupt_entry = "asm_",
     .elf_machine = EM_X86_64,
     .word = 8,
     .alignment = 1,
@@ -190,6 +191,7 @@ const struct vp_arch vp_arch_x86_64 = {
 const struct vp_arch vp_arch_i386 = {
     .name = "i686",
     .objdump = {"x86_64-linux-gnu-objdump", "binutils-x86-64-linux-gnu", "-mi386", "-Matt", "-Mintel"},
+    .interrupt_entry = "asm_",
     .elf_machine = EM_386,
     .word = 4,
     .alignment = 1,
