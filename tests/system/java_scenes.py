@@ -1,10 +1,11 @@
 """Scenes.java, for the tests on the host and in a guest."""
 
 import re
+from collections import Counter, defaultdict
 
-from guests import only
-from runtimes import SCRIPTS, compile_java, java_home
-from support import need, run, share
+from guests import in_order, only
+from runtimes import SCRIPTS, compile_java, functions, java_home
+from support import need, report, run, share
 
 SCENES = SCRIPTS / "Scenes.java"
 GONE = "[unknown 0x0]_[j]"
@@ -13,13 +14,15 @@ CALLS = {
     "calledBack": "spin", "deep": "descend", "descend": "descend spin", "shapes": "area", "area": "area", "lambdas": "applyAsLong get$Lambda <init> <clinit>",
     "applyAsLong": "lambda$lambdas$0", "lambda$lambdas$0": "spin", "get$Lambda": "<init>", "<clinit>": "<init>",
 }
+MODES = {"default": [], "interpreted": ["-Xint"], "c1": ["-XX:TieredStopAtLevel=1"], "mixed": ["-XX:CompileCommand=quiet", "-XX:CompileCommand=exclude,*::area"],
+         "c2-with-frame-pointers": ["-XX:-TieredCompilation", "-XX:+PreserveFramePointer"]}
 
 
-def build_scenes(folder, version=None):
-    need("gcc")
+def build_scenes(folder, version=None, compiler="gcc", *javac_options):
+    need(compiler)
     headers = java_home(version) / "include"
-    run("gcc", "-O2", "-shared", "-fPIC", f"-I{headers}", f"-I{headers}/linux", "-o", folder / "scenes.so", SCRIPTS / "scenes_jni.c")
-    return compile_java(folder, version, SCENES)
+    run(compiler, "-O2", "-shared", "-fPIC", f"-I{headers}", f"-I{headers}/linux", "-o", folder / "scenes.so", SCRIPTS / "scenes_jni.c")
+    return compile_java(folder, version, *javac_options, SCENES)
 
 
 def methods(frames):
@@ -45,3 +48,35 @@ def assert_true_calls(stacks):
     # Before a branch, the innermost of the inlined methods may be those of the side that is not taken.
     deepest = only(stacks, lambda frames: whole(frames) and methods(frames)[-2:] == ["Scenes.descend", "Scenes.spin"])
     assert share(deepest, lambda frames: methods(frames).count("Scenes.descend") == 101) > 90
+
+
+def assert_all_scenes(stacks, mode):
+    mark = "_[s]" if mode == "interpreted" else "_[j]"
+
+    def has(*names):
+        assert only(stacks, lambda frames: whole(frames) and in_order(*names)(frames)), names
+
+    has("start_thread", "JavaMain", "call_stub_[j]", "Scenes.main_[s]", "Scenes.throughC", "Scenes.callBack", "Java_Scenes_callBack", "work_in_c")
+    has("Scenes.callBack", "Java_Scenes_callBack", "JavaCalls::call_helper", "Scenes.calledBack", f"Scenes.spin{mark}")
+    has("Scenes.lambdas", "Scenes$$Lambda", "Scenes.lambda$lambdas$0", "Scenes.spin")
+    has("Scenes.deep", *[f"Scenes.descend{mark}"] * 101, "Scenes.spin")
+    has("Scenes.shapes", "Scenes$Star.area")
+    has("start_thread", "VMThread::run")
+    if mode != "interpreted":
+        has("Scenes.shapes", "vtable chunks_[j]")
+        assert only(stacks, lambda frames: whole(frames) and "copies" in functions(frames) and frames[-1].endswith("_arraycopy_[j]"))
+    if mode == "mixed":
+        has("Scenes.shapes_[j]", "I2C/C2I adapters_[j]")
+
+
+def lines_with(comment):
+    return {number for number, line in enumerate(SCENES.read_text().splitlines(), 1) if line.endswith(f"// {comment}")}
+
+
+def assert_lines(profile):
+    lines = defaultdict(Counter)
+    for row in report(profile, "--sort", "image,symbol,line", "--image", "Scenes.java")["rows"]:
+        lines[row["symbol"]][row["line"]] += row["total"]
+    for method, comment in ("spin", "in spin"), ("calledBack", "calls spin"), ("throughC", "calls callBack"):
+        seen = lines[f"Scenes.{method}"]
+        assert sum(seen[f"Scenes.java:{line}"] for line in lines_with(comment)) > 0.8 * seen.total(), seen

@@ -10,9 +10,9 @@ from collections import Counter, defaultdict
 import pytest
 
 from guests import await_samples, in_order, only, stopping
-from java_scenes import SCENES, assert_true_calls, build_scenes, methods, whole
+from java_scenes import MODES, assert_all_scenes, assert_lines, assert_true_calls, build_scenes, methods, whole
 from runtimes import RUNTIMES, altered_jdk, functions, has_calls, java_home, program, running, versions
-from support import count, eventually, folded, info, report, run, share, start_recording, virtprof, wait_for_work, wait_until
+from support import count, eventually, folded, info, run, share, start_recording, virtprof, wait_for_work, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -36,47 +36,17 @@ def record(profile, command, check, *options, samples=1500):
     return folded(profile)
 
 
-def lines_with(comment):
-    return {number for number, line in enumerate(SCENES.read_text().splitlines(), 1) if line.endswith(f"// {comment}")}
-
-
-MODES = {"default": [], "interpreted": ["-Xint"], "c1": ["-XX:TieredStopAtLevel=1"], "mixed": ["-XX:CompileCommand=quiet", "-XX:CompileCommand=exclude,*::area"],
-         "c2-with-frame-pointers": ["-XX:-TieredCompilation", "-XX:+PreserveFramePointer"]}
-
-
 @versions("java")
 @pytest.mark.parametrize("mode", [mode if mode in ("default", "mixed") else pytest.param(mode, marks=pytest.mark.long) for mode in MODES])
 def test_native_methods_stubs_lambdas_and_the_jvms_threads(built, profile, runtime, version, mode):
-    mark = "_[s]" if mode == "interpreted" else "_[j]"
-
-    def has_all_scenes(stacks):
-        def has(*names):
-            assert only(stacks, lambda frames: whole(frames) and in_order(*names)(frames)), names
-
-        has("start_thread", "JavaMain", "call_stub_[j]", "Scenes.main_[s]", "Scenes.throughC", "Scenes.callBack", "Java_Scenes_callBack", "work_in_c")
-        has("Scenes.callBack", "Java_Scenes_callBack", "JavaCalls::call_helper", "Scenes.calledBack", f"Scenes.spin{mark}")
-        has("Scenes.lambdas", "Scenes$$Lambda", "Scenes.lambda$lambdas$0", "Scenes.spin")
-        has("Scenes.deep", *[f"Scenes.descend{mark}"] * 101, "Scenes.spin")
-        has("Scenes.shapes", "Scenes$Star.area")
-        has("start_thread", "VMThread::run")
-        if mode != "interpreted":
-            has("Scenes.shapes", "vtable chunks_[j]")
-            assert only(stacks, lambda frames: whole(frames) and "copies" in functions(frames) and frames[-1].endswith("_arraycopy_[j]"))
-        if mode == "mixed":
-            has("Scenes.shapes_[j]", "I2C/C2I adapters_[j]")
-
     folder = built(version)
-    stacks = record(profile, [program(runtime, version), *MODES[mode], "-cp", folder, "Scenes", folder / "scenes.so"], has_all_scenes)
+    stacks = record(profile, [program(runtime, version), *MODES[mode], "-cp", folder, "Scenes", folder / "scenes.so"],
+                    lambda stacks: assert_all_scenes(stacks, mode))
     print(info(profile)["stacks"], info(profile)["unnamed"])
     assert share(stacks, whole) >= 98
     assert_true_calls(stacks)
 
-    lines = defaultdict(Counter)
-    for row in report(profile, "--sort", "image,symbol,line", "--image", "Scenes.java")["rows"]:
-        lines[row["symbol"]][row["line"]] += row["total"]
-    for method, comment in ("spin", "in spin"), ("calledBack", "calls spin"), ("throughC", "calls callBack"):
-        seen = lines[f"Scenes.{method}"]
-        assert sum(seen[f"Scenes.java:{line}"] for line in lines_with(comment)) > 0.8 * seen.total(), seen
+    assert_lines(profile)
 
 
 def made(frames):

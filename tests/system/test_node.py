@@ -3,34 +3,19 @@
 import collections
 import functools
 import json
-import re
 import statistics
 from pathlib import Path
 
 import pytest
 
 from guests import await_samples, stopping
+from node_chain import TIERS, assert_chain, samples_of
 from runtimes import SCRIPTS, program, running, versions
-from support import folded, info, need, need_copier, run, share, start_recording, virtprof
+from support import need, need_copier, run, start_recording, virtprof
 
 pytestmark = pytest.mark.slow
 
 TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
-Frame = collections.namedtuple("Frame", "name line source")
-
-
-@functools.cache
-def frame_of(text):
-    name, source, line = re.fullmatch(r"\s+[0-9a-f]+ (.*?)(?:\+0x[0-9a-f]+)? \(([^()]*?)(?::(\d+))?\)", text).groups()
-    return Frame(name, int(line or 0), source)
-
-
-def samples_of(profile, *filters):
-    """Each sample's frames, leaf first."""
-    found = []
-    for sample in virtprof("script", "-i", profile, *filters).stdout.split("\n\n"):
-        found += [[frame_of(line) for line in sample.splitlines() if line.startswith("\t")]] if "\t" in sample else []
-    return found
 
 
 @pytest.fixture(scope="module")
@@ -41,49 +26,20 @@ def addon(tmp_path_factory):
     return path
 
 
-def follows(names, *wanted):
-    rest = iter(names)
-    return all(any(re.fullmatch(pattern, name) for name in rest) for pattern in wanted)
-
-
-TIERS = {
-    "default": ([], "[j]"),
-    "interpreter": (["--no-opt", "--no-maglev", "--no-sparkplug"], "[s]"),
-    "baseline": (["--always-sparkplug", "--no-opt", "--no-maglev"], "[j]"),
-    "maglev": (["--maglev", "--no-opt"], "[j]"),
-    "perf-map": (["--perf-basic-prof", "--interpreted-frames-native-stack"], "[j]"),
-    "jitdump": (["--perf-prof"], "[j]"),
-}
-
-
 @versions("node")
 @pytest.mark.parametrize("tier", [pytest.param(tier, marks=pytest.mark.long) if tier == "maglev" else tier for tier in TIERS])
 def test_functions_lines_builtins_add_ons_and_workers(tmp_path, monkeypatch, addon, runtime, version, tier):
     node, script, profile = program(runtime, version), SCRIPTS / "chain.mjs", tmp_path / "profile"
-    flags, mark = TIERS[tier]
     release = int(run(node, "-p", "parseInt(process.versions.node)").stdout)
     if release < 22 and tier == "maglev":
         pytest.skip("this Node is built without Maglev")
-    flags = [flag for flag in flags if release >= 22 or flag != "--no-maglev"]
+    flags = [flag for flag in TIERS[tier][0] if release >= 22 or flag != "--no-maglev"]
     monkeypatch.chdir(tmp_path)
     with running([node, *flags, script, addon]) as process, stopping(start_recording(profile, "-p", process.pid)):
         await_samples(profile, 800)
     Path(f"/tmp/perf-{process.pid}.map").unlink(missing_ok=True)
 
-    lines = {text.rpartition("// ")[2]: number for number, text in enumerate(script.read_text().splitlines(), 1) if "; // " in text}
-    samples = [frames[::-1] for frames in samples_of(profile) if frames[0].name in ("inner", "Shelf.größe", "compare")]
-    threads, exact = collections.Counter(), 0
-    for frames in samples:
-        own = [frame for frame in frames if frame.source == str(script) and frame.name != "(anonymous)"]
-        chain = [own[0].name, "callback", "compare", "Shelf.größe", "inner"]
-        assert [frame.name for frame in own] == chain[:len(own)] and len(own) >= 3, frames
-        assert follows([frame.name for frame in frames], "_start|.*clone3?", own[0].name, "through_addon", "napi_call_function", "callback",
-                       "Builtins_ArrayPrototypeSort", "compare"), frames
-        threads[own[0].name] += 1
-        exact += all(frame.line == lines[frame.name] for frame in own[:4])
-    assert threads.keys() == {"inMain", "inWorker"} and exact > 0.9 * len(samples)
-    stacks = [stack for stack in folded(profile) if any(frame.startswith("callback_") for frame in stack[0])]
-    assert share(stacks, lambda frames: f"inner_{mark}" in frames) > 50
+    assert_chain(profile, tier)
 
 
 @pytest.fixture(scope="module")
