@@ -149,9 +149,18 @@ static void walk_from_block(const struct vp_unwind_input *input, struct vp_trace
     trace->address[0] = pc;
 }
 
+/* Rules that are derived from a runtime's code would only mislead. Without a link register, the search is
+ * also for the stack pointer. */
+static bool is_left_to_runtime(const struct vp_unwind_input *input)
+{
+    enum vp_stack_end end;
+    return input->code->step && vp_has_link_register(vp_arch_of(input->registers.abi)) &&
+           input->code->step(input->context, &input->registers, true, &(struct vp_registers){0}, &end);
+}
+
 void vp_unwind(const struct vp_unwind_input *input, struct vp_trace *trace)
 {
-    if (input->pc_lags)
+    if (input->pc_lags && !is_left_to_runtime(input))
         walk_from_block(input, trace);
     else
         vp_unwind_from(input, &input->registers, trace);
