@@ -10,7 +10,7 @@
 #include "guest/linux/waits/task_list.h"
 
 struct guest_header {
-    uint64_t user_root, kernel_root, task, pc, paging;
+    uint64_t user_root, kernel_root, task, pc, paging, page_array;
     struct vp_kernel_addresses at;
     uint16_t fields[VP_FIELD_COUNT][3]; /* present, offset in bits (or an enumerator's value), size */
 };
@@ -79,11 +79,20 @@ static inline void ignore_event(void *context, const struct vp_event *event)
     (void)context, (void)event;
 }
 
+static inline enum vp_abi abi_in(const struct guest_header *header)
+{
+    enum vp_abi abi = vp_paging_format((uint32_t)header->paging)->abi;
+    return abi ? abi : VP_ABI_X86_64;
+}
+
 static inline struct vp_kernel kernel_in(const struct guest_header *header, struct vp_ram *ram)
 {
     struct vp_kernel kernel = {.space = {ram, header->kernel_root, (uint32_t)header->paging},
                                .word = vp_paging_word((uint32_t)header->paging),
-                               .at = header->at};
+                               .at = header->at,
+                               .fixed_page_array = header->page_array,
+                               .frames_are_physical = !header->at.direct_map,
+                               .maps_entry_twice = true};
     for (size_t i = 0; i < VP_FIELD_COUNT; i++) {
         const uint16_t *field = header->fields[i];
         if (field[0])
@@ -108,8 +117,8 @@ static inline bool exercise_structures(const struct guest_header *header,
     if (!vp_task_read(&kernel, header->task, NULL, &task))
         return false;
 
-    struct vp_registers registers = {.abi = VP_ABI_X86_64};
-    vp_register_set(&registers, vp_arch_of(VP_ABI_X86_64)->pc, header->pc);
+    struct vp_registers registers = {.abi = abi_in(header)};
+    vp_register_set(&registers, vp_arch_of(registers.abi)->pc, header->pc);
     struct vp_wishes wishes = {.socket = -1}; /* never answered, but its files' places are worked out */
     struct vp_guest_options options = {.wishes = &wishes, .names = {ignore_event, NULL}};
     struct vp_user *user = vp_user_new(&kernel, &options);
@@ -160,8 +169,9 @@ static inline unsigned exercise_waits(const struct guest_header *header, const s
         uint8_t bytes[STACK_COPIED] = {0};
         struct vp_stack_window copy = {task.stack + kernel.call_number_at, bytes, sizeof bytes, NULL};
         vp_space_copy(&kernel.space, task.stack + kernel.call_number_at + 8, bytes + 8, sizeof bytes - 8);
-        bytes[0] = (uint8_t)(header->pc >> 56); /* the call's number: 0 in a seed */
-        struct vp_registers user = {.abi = VP_ABI_X86_64, .known = 0xffff};
+        bytes[0] = (uint8_t)(header->pc >> 56) +
+                   (abi_in(header) == VP_ABI_ARM64 ? 63 : 0); /* the call's number: read, in a seed */
+        struct vp_registers user = {.abi = abi_in(header), .known = 0xffff};
         struct vp_wait_object object;
         vp_find_wait_object(&(struct vp_waiter){&kernel, &task, &copy, task.stack + kernel.call_number_at,
                                                 &user, frames, VP_COUNT(frames), &threads},

@@ -16,6 +16,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "machine_code.h"
+
 #define LOAD __attribute__((noinline, noclone)) static void
 
 static char buffer[1 << 16];
@@ -113,15 +115,13 @@ LOAD run_hash(const char *name)
 /* The code is first listed under a name that a later line replaces. */
 LOAD run_generated(void)
 {
-    /* push bp; mov bp, sp; mov ecx, 1 << 20; again: dec ecx; jnz again; pop bp; ret */
-    static const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0xb9, 0,    0,   0x10,
-                                         0,    0xff, 0xc9, 0x75, 0xfc, 0x5d, 0xc3};
+    static const unsigned char code[] = {MAKE_FRAME, FIXED_COUNT_DOWN(16), LEAVE_FRAME};
     void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     char path[64];
     snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(path, "w");
     check(page != MAP_FAILED && map, path);
-    memcpy(page, code, sizeof code);
+    put_code(page, code, sizeof code);
     fprintf(map, "%p %zx replaced\n%p %zx generated loop\n", page, sizeof code, page, sizeof code);
     fclose(map);
     while (running)

@@ -14,7 +14,7 @@
 #define LEAVE_FRAME WORD(0xa8c17bfd), RETURN          /* ldp x29, x30, [sp], #16 */
 #define RETURN WORD(0xd65f03c0)
 #define COUNT_DOWN WORD(0xf1000400), WORD(0x54ffffe1) /* 1: subs x0, x0, #1; b.ne 1b */
-#define FIXED_LOOP(n) WORD(0xd2a00000 | (n) << 5), COUNT_DOWN, RETURN
+#define FIXED_COUNT_DOWN(n) WORD(0xd2a00000 | (n) << 5), COUNT_DOWN
 #define PUSH WORD(0xf81f0ffe) /* str x30, [sp, #-16]! */
 #define POP WORD(0xf84107fe)
 #define CALL_SECOND_ARGUMENT WORD(0xd63f0020)
@@ -33,7 +33,7 @@ static inline uint64_t cycle_count(void)
 #define LEAVE_FRAME 0x5d, RETURN          /* pop rbp */
 #define RETURN 0xc3
 #define COUNT_DOWN 0x48, 0xff, 0xcf, 0x75, 0xfb /* 1: dec rdi; jnz 1b */
-#define FIXED_LOOP(n) 0xb9, 0, 0, (uint8_t)(n), (n) >> 8, 0xff, 0xc9, 0x75, 0xfc, RETURN
+#define FIXED_COUNT_DOWN(n) 0xb9, 0, 0, (uint8_t)(n), (n) >> 8, 0xff, 0xc9, 0x75, 0xfc
 #define PUSH 0x53 /* push rbx */
 #define POP 0x5b
 #define CALL_SECOND_ARGUMENT 0xff, 0xd6
@@ -49,6 +49,7 @@ static inline uint64_t cycle_count(void)
 
 #define FRAMED_LOOP MAKE_FRAME, COUNT_DOWN, LEAVE_FRAME
 #define BARE_LOOP COUNT_DOWN, RETURN
+#define FIXED_LOOP(n) FIXED_COUNT_DOWN(n), RETURN
 
 static inline void *put_code(void *place, const unsigned char *code, size_t size)
 {

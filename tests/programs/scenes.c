@@ -8,10 +8,25 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "machine_code.h"
+
 #define KEEP __attribute__((noipa)) static
 enum { PAGE = 4096, DEPTH = 2000, CODE = 0x10000000, REMAP_TO_FIXED = 3 };
 static volatile unsigned long sink;
 
+#ifdef __aarch64__
+#define START ".cfi_undefined x30\nmov x0, sp\nbl begin\nbrk #0\n"
+#define CODE_SIZE "14"
+static inline __attribute__((always_inline)) long call(long number, long a, long b, long c, long d, long e)
+{
+    register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
+    register long x3 __asm__("x3") = d, x4 __asm__("x4") = e, x5 __asm__("x5") = 0;
+    __asm__ volatile("svc #0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
+    return x0;
+}
+#else
+#define START ".cfi_undefined rip\nmov %rsp, %rdi\ncall begin\nhlt\n"
+#define CODE_SIZE "8"
 static inline __attribute__((always_inline)) long call(long number, long a, long b, long c, long d, long e)
 {
     register long fourth __asm__("r10") = d, fifth __asm__("r8") = e, sixth __asm__("r9") = 0;
@@ -21,6 +36,7 @@ static inline __attribute__((always_inline)) long call(long number, long a, long
                      : "rcx", "r11", "memory");
     return number;
 }
+#endif
 
 static inline __attribute__((always_inline)) char *map(long address, long protection)
 {
@@ -69,7 +85,7 @@ KEEP void large_frame(void)
 
 KEEP void in_kernel(void)
 {
-    long zero = call(SYS_open, (long)"/dev/zero", O_RDONLY, 0, 0, 0);
+    long zero = call(SYS_openat, AT_FDCWD, (long)"/dev/zero", O_RDONLY, 0, 0);
     volatile char *page = map(0, PROT_READ | PROT_WRITE);
     while (sink != 1) {
         page[0] = 1;
@@ -87,9 +103,8 @@ KEEP void system_calls(void)
 /* Only the parent has a perf map, and only the child runs the code. */
 KEEP void inherited(void)
 {
-    /* push rbp; mov rbp, rsp; call rdi; pop rbp; ret */
-    static const volatile unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
-    static const char line[] = "10000000 8 generated\n";
+    static const volatile unsigned char code[] = {MAKE_FRAME, CALL_SECOND_ARGUMENT, LEAVE_FRAME};
+    static const char line[] = "10000000 " CODE_SIZE " generated\n";
     static char path[32] = "/tmp/perf-";
     volatile char *place = map(CODE, PROT_READ | PROT_WRITE | PROT_EXEC);
     for (unsigned i = 0; i < sizeof code; i++)
@@ -100,13 +115,13 @@ KEEP void inherited(void)
             *end++ = (char)('0' + pid / unit % 10);
     for (const char *suffix = ".map"; *suffix;)
         *end++ = *suffix++;
-    call(SYS_write, call(SYS_open, (long)path, O_WRONLY | O_CREAT | O_TRUNC, 0644, 0, 0), (long)line,
+    call(SYS_write, call(SYS_openat, AT_FDCWD, (long)path, O_WRONLY | O_CREAT | O_TRUNC, 0644, 0), (long)line,
          sizeof line - 1, 0, 0);
     call(SYS_nanosleep, (long)(const long[]){0, 50000000}, 0, 0, 0, 0); /* file times are coarse */
-    if (call(SYS_fork, 0, 0, 0, 0, 0) != 0)
-        call(SYS_pause, 0, 0, 0, 0, 0);
+    if (call(SYS_clone, SIGCHLD, 0, 0, 0, 0) != 0)
+        call(SYS_ppoll, 0, 0, 0, 0, 0);
     call(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
-    ((void (*)(void (*)(void)))CODE)(spin);
+    ((void (*)(long, void (*)(void)))CODE)(0, spin);
     sink++;
 }
 
@@ -145,15 +160,15 @@ __attribute__((used)) KEEP void begin(char **stack)
                   {"inherited", inherited},
                   {"copied_text", copied_text}};
     for (unsigned i = 0; i < sizeof scenes / sizeof *scenes; i++) {
-        if (is_among(scenes[i].name, stack + 2) && call(SYS_fork, 0, 0, 0, 0, 0) == 0) {
+        if (is_among(scenes[i].name, stack + 2) && call(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0) {
             call(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
             call(SYS_prctl, PR_SET_NAME, (long)scenes[i].name, 0, 0, 0);
             scenes[i].run();
         }
     }
-    call(SYS_pause, 0, 0, 0, 0, 0);
+    call(SYS_ppoll, 0, 0, 0, 0, 0);
     call(SYS_exit, 0, 0, 0, 0, 0);
 }
 
-__asm__(".text\n.globl _start\n.type _start, @function\n_start:\n.cfi_startproc\n.cfi_undefined rip\n"
-        "mov %rsp, %rdi\ncall begin\nhlt\n.cfi_endproc\n.size _start, . - _start");
+__asm__(".text\n.globl _start\n.type _start, @function\n_start:\n.cfi_startproc\n" START
+        ".cfi_endproc\n.size _start, . - _start");

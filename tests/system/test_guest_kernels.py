@@ -13,6 +13,7 @@ from test_guest_linux import profile, programs  # fixtures
 pytestmark = pytest.mark.lab
 
 BUILT = ["micro", "small"]  # by lab/mkkernel
+ARM64 = ["cloud-arm64", "6.12-cloud-arm64", "arm64-16k@sid"]
 # What only a kernel's own description gives; see docs/guest-kernels.md.
 NEVER = r"""QUEUE_TASK|BPF_.*|TRACER_.*|LATCH_TREES|SAVED_SP|NODE_ID|MODULE_(NODE|INIT.*|REGIONS)|REGION.*|PAGE_(DIRTY|WRITEBACK)
     |DENTRY_ALIASES|INODE|INODE_NAMES|SUPER_(OWN|TYPE)|TYPE_NAME|TREE_.*|btf|bpf_tree|TASK_(ON_CPU|CPU|LAST_RAN|IN_IOWAIT|FILES)
@@ -58,13 +59,15 @@ def long(*values):
     return [pytest.param(value, marks=pytest.mark.long) for value in values]
 
 
-@pytest.mark.parametrize("flavour", ["cloud-amd64", *long("6.12-cloud-amd64", "cloud-amd64@bullseye", "686-pae")])
+@pytest.mark.parametrize("flavour", ["cloud-amd64", *long("6.12-cloud-amd64", "cloud-amd64@bullseye", "686-pae", *ARM64)])
 def test_all_that_is_derived_is_what_the_kernel_would_have_told(flavour, tmp_path):
     fetch_or_skip(flavour, tmp_path)
     seed = BUILD / "fuzz-seeds/derive" / flavour
     seed.parent.mkdir(parents=True, exist_ok=True)
     if flavour == "686-pae":
         assert_as_told(derived_in(flavour, tmp_path, debug_kernel(flavour, tmp_path), [seed]), f"{NEVER}|{NOT_IN_32_BITS}")
+    elif flavour == "cloud-arm64":  # its kallsyms lists only functions
+        assert_as_told(derived_in(flavour, tmp_path, debug_kernel(flavour, tmp_path), [seed]))
     else:
         assert_as_told(derived_in(flavour, tmp_path, seed=[seed]))
 

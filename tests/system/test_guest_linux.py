@@ -260,20 +260,15 @@ def test_kernel_files_are_accepted_only_if_they_match(guest, profile, tmp_path):
 @pytest.mark.parametrize("flavour", ["cloud-amd64", pytest.param("6.12-cloud-amd64", marks=pytest.mark.long)])
 def test_small_snapshots_for_the_fuzzers(flavour, programs, tmp_path):
     """A pc is named from the few lines of memory that were read for it; those become seeds."""
-    ram = ["-object", f"memory-backend-file,id=ram,size=256M,mem-path={tmp_path}/ram,share=on", "-M", "memory-backend=ram"]
     seeds = BUILD / "fuzz-seeds"
     seeds.mkdir(exist_ok=True)
-    with Guest(flavour, files=programs[0][:1], memory=256, qemu_args=ram) as machine:
+    with Guest(flavour, files=programs[0][:1], memory=256) as machine:
         machine.shell("split &")
 
         def take_seeds():
-            machine.qmp("stop")
-            text = machine.hmp("info registers")
-            state = dict(re.findall(r"(\w+)=([0-9a-f]+)", text))
-            done = run(BUILD / "tests/tools/guest_seeds", tmp_path / "ram", "0x" + state["CR3"], 3,
-                       "0x" + state.get("RIP", "0"), seeds, flavour, status=None)
-            machine.qmp("cont")
-            assert done.returncode == 0, done.stderr
+            (tmp_path / "ram").unlink(missing_ok=True)
+            machine.qmp("dump-guest-memory", paging=False, protocol=f"file:{tmp_path}/ram")
+            run(BUILD / "tests/tools/guest_seeds", tmp_path / "ram", seeds, flavour)
 
         eventually(take_seeds)
     (tmp_path / "ram").unlink()

@@ -345,7 +345,7 @@ def test_a_cut_or_foreign_dump_is_refused_with_the_cause(guest, core, programs, 
     assert "no task of" in virtprof("stacks", "--guest", f"dump:{one_page}", status=1).stderr
     cut.write_bytes(head.replace(b"QEMU\0", b"MINE\0"))
     os.truncate(cut, core[0].stat().st_size)
-    assert "no x86 vCPU" in refusal(cut)
+    assert "no x86 or arm64 vCPU" in refusal(cut)
     cut.write_bytes(head[:4096])
     os.truncate(cut, core[0].stat().st_size)
     assert "no Linux kernel" in virtprof("stacks", "--guest", f"dump:{cut}", status=1).stderr

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import virtprof
+from support import IS_ARM64, virtprof
 
 pytestmark = pytest.mark.skipif(Path("/proc/xen/privcmd").exists(), reason="this machine may be a dom0")
 
@@ -22,5 +22,6 @@ pytestmark = pytest.mark.skipif(Path("/proc/xen/privcmd").exists(), reason="this
     ],
 )
 def test_they_are_refused_before_anything_starts(tmp_path, arguments, status, words):
+    words = words.replace("not a Xen dom0", "Xen on Arm") if IS_ARM64 else words
     assert words in virtprof("record", "-o", tmp_path / "profile", *arguments.split(), status=status).stderr
     assert not list(tmp_path.iterdir())

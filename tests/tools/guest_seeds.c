@@ -1,6 +1,6 @@
-/* guest_seeds RAM_FILE CR3 PAGING PC FOLDER NAME: makes small seeds for the fuzzers from a stopped 64-bit
- * guest with one vCPU and no page-table isolation, which is in a user's program. Each goes to
- * FOLDER/TARGET/NAME. Fails if the pc gets no name from the seed alone. */
+/* guest_seeds DUMP FOLDER NAME: makes small seeds for the fuzzers from the dump of a 64-bit guest, of which a
+ * vCPU is in a user's program. On x86 it must have no page-table isolation. Each goes to FOLDER/TARGET/NAME.
+ * Fails if the pc gets no name from the seed alone. */
 #include <err.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -8,9 +8,10 @@
 #include "base/cursor.h"
 #include "base/file.h"
 #include "fuzz/guest_image.h"
+#include "guest/linux/derive/derive.h"
+#include "tools/dumped.h"
 #include "unit/kallsyms_writer.h"
 
-static int ram_file;
 static const char *folder, *seed_name;
 
 static void save(const char *target, struct vp_buffer *seed)
@@ -31,19 +32,22 @@ static bool read_ram(void *context, uint64_t address, void *out, size_t count)
         struct guest_image image;
         struct guest_line line = {.address = at};
         if (image_open(seed->at, seed->count, &header, &image) && !image_line(&image, at) &&
-            vp_read_at(ram_file, at, line.bytes, VP_RAM_LINE))
+            read_dump(at, line.bytes, VP_RAM_LINE))
             vp_buffer_put(seed, &line, sizeof line);
     }
-    return vp_read_at(ram_file, address, out, count);
+    return read_dump(address, out, count);
 }
 
-static void save_images(const struct vp_kernel *kernel, uint64_t root, uint64_t pc)
+static void save_images(const struct vp_kernel *kernel, const struct vp_vcpu_state *state)
 {
     bool settled;
-    uint64_t task =
-        vp_peek_word(kernel, kernel->cpu->task_pointer(kernel, &(struct vp_vcpu_state){0}, &settled));
-    struct guest_header header = {root, kernel->space.root, task, pc, kernel->space.paging, kernel->at,
-                                  {{0}}};
+    uint64_t task = vp_peek_word(kernel, kernel->cpu->task_pointer(kernel, state, &settled));
+    uint64_t pc = state->registers.value[vp_arch_of(state->registers.abi)->pc];
+    uint64_t root =
+        vp_task_root(kernel, &(struct vp_guest_task){.identity.mm = vp_peek(kernel, task, VP_F_TASK_MM)});
+    struct guest_header header = {
+        root, kernel->space.root, task, pc, kernel->space.paging, kernel->fixed_page_array, kernel->at,
+        {{0}}};
     for (size_t i = 0; i < VP_FIELD_COUNT; i++) {
         const struct vp_place *place = &kernel->layout.of[i];
         memcpy(header.fields[i], (uint16_t[]){place->present, (uint16_t)place->bits, (uint16_t)place->size},
@@ -117,21 +121,30 @@ static void save_kallsyms(struct vp_ksyms first_symbols, bool addresses_last)
 int main(int argc, char **argv)
 {
     static struct vp_ram ram;
-    if (argc != 7 || (ram_file = open(argv[1], O_RDONLY)) < 0)
-        errx(2, "usage: guest_seeds RAM_FILE CR3 PAGING PC FOLDER NAME");
-    uint64_t root = strtoull(argv[2], NULL, 0);
-    folder = argv[5];
-    seed_name = argv[6];
+    if (argc != 4)
+        errx(2, "usage: guest_seeds DUMP FOLDER NAME");
+    folder = argv[2];
+    seed_name = argv[3];
+    struct vp_vcpu_state state = *open_dump(argv[1]);
+    for (uint32_t i = 0; !(state.flags & VP_VCPU_USER) && i < dumped.vcpus.count; i++) {
+        state = dumped.vcpus.at[i];
+        state.vcpu = i;
+    }
     vp_ram_start(&ram, &(struct vp_guest_memory){read_ram, NULL}, UINT32_MAX);
-    struct vp_space space = {&ram, root, (uint32_t)strtoul(argv[3], NULL, 0)};
+    struct vp_space space = vp_vcpu_space(&ram, &state, UINT64_MAX);
     struct vp_discovery found;
     struct vp_kernel *kernel =
         vp_discover(&space, 0, &found) ? vp_kernel_new(&space, &found, NULL, 0, NULL) : NULL;
     if (!kernel)
         errx(1, "no kernel was found");
-    save_images(kernel, root, strtoull(argv[4], NULL, 0));
+    struct vp_derivation *derivation = vp_derivation_new(kernel, &found.symbols);
+    if (derivation)
+        vp_derive(derivation);
+    vp_derivation_free(derivation);
+    save_images(kernel, &state);
     save_btf(kernel);
-    save_orc(kernel);
+    if (kernel->at.orc_entries)
+        save_orc(kernel);
     save_kallsyms(found.symbols, vp_ksyms_address(&found.symbols, "orc_header") != 0);
     vp_kernel_free(kernel);
     vp_ksyms_free(&found.symbols);

@@ -5,12 +5,14 @@
 #include "guest/linux/derive/mentions.h"
 #include "guest/space.h"
 
+struct vp_bytes;
 struct vp_derivation;
 struct vp_guest_task;
 struct vp_kernel;
 struct vp_kernel_names;
 struct vp_kernel_trace;
 struct vp_kernel_walk;
+struct vp_payload;
 struct vp_thread_steps;
 
 enum { VP_MAX_KERNEL_ROOTS = 3 };
@@ -36,6 +38,12 @@ struct vp_linux_cpu {
     /* Those with which a task that is on no CPU will go on. False if its stack does not look so. */
     bool (*saved_registers)(const struct vp_kernel *kernel, const struct vp_guest_task *task,
                             struct vp_registers *out);
+
+    /* False unless the file is a boot image for this CPU. */
+    bool (*find_payload)(const struct vp_bytes *file, struct vp_payload *out);
+    /* If such a payload, once unpacked, is no ELF file: where its code starts, or 0 if it is no kernel. May
+     * be NULL. */
+    uint64_t (*code_offset)(const struct vp_bytes *kernel);
 
     /* Appends what that code mentions. */
     void (*mentions)(const uint8_t *code, size_t size, uint64_t address, unsigned word, vp_mentions *out);

@@ -25,13 +25,20 @@ struct frozen {
 void vp_visit_regions(const struct vp_kernel *kernel, const struct vp_user_sample *sample,
                       struct vp_address_space *space)
 {
-    unsigned word = vp_arch_of(sample->registers->abi)->word;
+    const struct vp_arch *arch = vp_arch_of(sample->registers->abi);
+    unsigned word = arch->word;
     VP_FREED VP_VEC(uint64_t) words = {0};
     for (size_t i = 0; i < VP_MAX_REGISTERS; i++)
         vp_vec_push(&words, sample->registers->value[i]);
     for (const struct vp_stack_window *window = sample->stack; window; window = window->next)
         for (size_t at = -window->address % word; at + word <= window->length; at += word)
             vp_vec_push(&words, vp_load(window->bytes + at, word) - 1); /* within the call */
+    /* Any of them may be signed. */
+    for (size_t i = 0, count = words.count; i < count; i++)
+        for (const uint8_t *bits = arch->address_widths;
+             bits < arch->address_widths + VP_ADDRESS_WIDTHS && *bits; bits++)
+            if (words.at[i] >> *bits)
+                vp_vec_push(&words, words.at[i] & ((UINT64_C(1) << *bits) - 1));
     /* In order, so that each mapping and each gap is looked up once. */
     vp_vec_sort(&words, vp_compare_leading_key);
     struct vp_vma vma = {.end = VP_PAGE};

@@ -4,14 +4,15 @@
 
 #include "base/map.h"
 #include "base/text.h"
+#include "guest/linux/cpu.h"
+#include "guest/linux/derive/image.h"
 #include "guest/linux/vmlinuz.h"
 
 enum {
     MAX_LIST = 256 << 20,
     MAX_BTF = 32 << 20,
     MAX_NOTES = 4096,
-    KERNEL_ALIGNMENT = 2 << 20,
-    LARGEST_SLIDE = 1 << 30
+    KERNEL_ALIGNMENT = 64 << 10,
 };
 
 static void add_elf_symbol(void *context, const struct vp_elf_symbol *symbol)
@@ -75,7 +76,37 @@ static bool open_elf(struct vp_given *given, int fd, struct vp_err *err)
         add_section_symbols(given);
     vp_vec_sort(&given->symbols.all, vp_compare_leading_key);
     read_layout(given, fd);
+    const struct vp_elf_section *notes = section_header(&given->elf, ".notes");
+    given->notes = notes ? notes->address : 0;
+    given->notes_size = notes ? notes->size : 0;
     return true;
+}
+
+/* Its offsets stand in for addresses. False if it has no build id to be known by. */
+static bool open_flat(struct vp_given *given, uint64_t code)
+{
+    struct vp_kernel_copy copy = {given->unpacked.at, given->unpacked.count, 0, sizeof(uint64_t)};
+    size_t note = vp_image_find_build_id(&copy, &given->elf.build_id), size;
+    if (note == SIZE_MAX)
+        return false;
+    given->kind = VP_GIVEN_LINUX;
+    given->notes = note;
+    given->notes_size = VP_BUILD_ID_NOTE_BYTES;
+    vp_ksyms_add(&given->symbols, code, 'T', "_stext");
+    vp_image_find_layout(&copy, &given->layout, &size);
+    return true;
+}
+
+static bool open_boot_image(struct vp_given *given, int fd, const struct vp_linux_cpu *cpu,
+                            struct vp_err *err)
+{
+    struct vp_bytes kernel = vp_bytes_of_memory(given->unpacked.at, given->unpacked.count);
+    uint64_t code = cpu->code_offset ? cpu->code_offset(&kernel) : 0;
+    if (!code && vp_elf_open(&given->elf, kernel))
+        return open_elf(given, fd, err);
+    return (code && open_flat(given, code)) ||
+           vp_fail(err, VP_E_CORRUPT, "give the kernel's vmlinux instead",
+                   "the boot image %s holds no kernel with a build id", given->path);
 }
 
 static bool open_list(struct vp_given *given, const struct vp_bytes *file, struct vp_err *err)
@@ -113,15 +144,15 @@ bool vp_given_open(struct vp_given *given, int fd, const char *path, struct vp_e
     struct vp_bytes file = vp_bytes_of_fd(fd, (uint64_t)status.st_size);
     if (vp_elf_open(&given->elf, file))
         return open_elf(given, fd, err);
-    if (!vp_is_vmlinuz(&file))
-        return open_list(given, &file, err);
     vp_elf_close(&given->elf);
-    if (!vp_vmlinuz_unpack(&file, given->path, &given->unpacked, err))
-        return false;
-    if (!vp_elf_open(&given->elf, vp_bytes_of_memory(given->unpacked.at, given->unpacked.count)))
-        return vp_fail(err, VP_E_CORRUPT, "give the kernel's vmlinux instead",
-                       "the boot image %s holds no ELF file", given->path);
-    return open_elf(given, fd, err);
+    for (enum vp_abi abi = 0; abi < VP_ABI_COUNT; abi++) {
+        const struct vp_linux_cpu *cpu = vp_linux_cpu_of(abi);
+        struct vp_payload payload;
+        if (cpu && cpu->find_payload(&file, &payload))
+            return vp_vmlinuz_unpack(&file, &payload, given->path, &given->unpacked, err) &&
+                   open_boot_image(given, fd, cpu, err);
+    }
+    return open_list(given, &file, err);
 }
 
 void vp_given_close(struct vp_given *given)
@@ -134,12 +165,11 @@ void vp_given_close(struct vp_given *given)
 
 static bool has_build_id_at(const struct vp_given *given, const struct vp_space *space, uint64_t slide)
 {
-    const struct vp_elf_section *notes = section_header(&given->elf, ".notes");
     uint8_t bytes[MAX_NOTES];
     struct vp_build_id id = {0};
-    return notes && notes->size <= sizeof bytes &&
-           vp_space_read(space, notes->address + slide, bytes, (size_t)notes->size) &&
-           vp_elf_notes_build_id(bytes, (size_t)notes->size, &id) &&
+    return given->notes_size <= sizeof bytes &&
+           vp_space_read(space, given->notes + slide, bytes, (size_t)given->notes_size) &&
+           vp_elf_notes_build_id(bytes, (size_t)given->notes_size, &id) &&
            vp_build_id_equal(&id, &given->elf.build_id);
 }
 
@@ -168,21 +198,35 @@ bool vp_given_matches(const struct vp_given *given, const struct vp_space *space
     return has_same_functions(&given->symbols, found, *slide);
 }
 
+/* Tries each mapped place to which the notes may have been moved. */
+static bool find_slide(const struct vp_given *given, const struct vp_space *space, uint64_t *slide)
+{
+    const struct vp_linux_cpu *cpu = vp_linux_cpu_of(vp_paging_format(space->paging)->abi);
+    uint64_t start = 0, end = 0;
+    if (cpu)
+        cpu->image_range(space, &start, &end);
+    for (uint64_t at = start; at >= start && at < end && space->ram->allowance > 0;) {
+        struct vp_translation page;
+        bool mapped = vp_space_translate(space, at += (given->notes - at) % KERNEL_ALIGNMENT, &page);
+        if (mapped && has_build_id_at(given, space, *slide = at - given->notes))
+            return true;
+        at += mapped ? 1 : page.span;
+    }
+    return false;
+}
+
 bool vp_given_discover(const struct vp_given *given, const struct vp_space *space, struct vp_discovery *out)
 {
     *out = (struct vp_discovery){0};
-    if (given->kind != VP_GIVEN_LINUX || given->elf.build_id.length == 0 || space->paging == VP_PAGING_OFF)
+    if (given->kind != VP_GIVEN_LINUX || given->elf.build_id.length == 0)
         return false;
-    uint64_t start = vp_ksyms_address(&given->symbols, "_stext"),
+    uint64_t start = vp_ksyms_address(&given->symbols, "_stext"), slide,
              banner = vp_ksyms_address(&given->symbols, "linux_banner");
-    for (uint64_t slide = 0; banner && slide < LARGEST_SLIDE; slide += KERNEL_ALIGNMENT) {
-        if (!has_build_id_at(given, space, slide))
-            continue;
-        VP_EACH (symbol, &given->symbols.all)
-            vp_ksyms_add(&out->symbols, symbol->address + (symbol->address >= start ? slide : 0),
-                         symbol->type, symbol->name);
-        out->landmark = banner + slide;
-        return true;
-    }
-    return false;
+    if (!banner || !find_slide(given, space, &slide))
+        return false;
+    VP_EACH (symbol, &given->symbols.all)
+        vp_ksyms_add(&out->symbols, symbol->address + (symbol->address >= start ? slide : 0), symbol->type,
+                     symbol->name);
+    out->landmark = banner + slide;
+    return true;
 }

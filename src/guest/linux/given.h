@@ -12,8 +12,9 @@ struct vp_given {
     enum vp_given_kind kind;
     char *path;
     struct vp_buffer unpacked;
-    struct vp_elf elf;       /* for Linux and a program */
-    struct vp_ksyms symbols; /* for Linux and a list; at link-time addresses, sorted */
+    struct vp_elf elf; /* for Linux and a program. Of a kernel that is no ELF file, just its build id */
+    uint64_t notes, notes_size; /* for Linux: where that id is loaded */
+    struct vp_ksyms symbols;    /* for Linux and a list; at link-time addresses, sorted */
     struct vp_layout layout;
 };
 

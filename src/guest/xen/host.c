@@ -50,6 +50,9 @@ static bool open_host(struct vp_guest_common *guest, void **state, struct vp_err
     const struct vp_guest_options *options = &guest->options;
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
     vp_elf_open_fd(&elf, options->hypervisor_fd);
+    if (elf.abi && elf.abi != VP_ABI_X86_64)
+        return vp_fail(err, VP_E_UNSUPPORTED, "run virtprof-agent in the domains",
+                       "%s is not for x86-64, and Xen on Arm is not supported", options->hypervisor_path);
     VP_FREED char *list = vp_xen_list_symbols(&elf, options->hypervisor_path, err);
     if (!list)
         return false;

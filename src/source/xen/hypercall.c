@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "base/cpu.h"
 #include "base/file.h"
 #include "base/remedy.h"
 
@@ -15,12 +16,31 @@ struct privcmd_call {
 };
 #define PRIVCMD_CALL _IOC(_IOC_NONE, 'P', 0, sizeof(struct privcmd_call))
 
-bool vp_xen_is_dom0(void)
+static bool has_dom0_feature(void)
 {
     enum { FEATURE_DOM0 = 11 };
     VP_FREED char *features = vp_read_text("/sys/hypervisor/properties/features", 256);
     size_t digits = features ? strspn(features, "0123456789abcdef") : 0;
     return digits >= 8 && (strtoul(features + digits - 8, NULL, 16) >> FEATURE_DOM0 & 1);
+}
+
+/* On another CPU, Xen's structures are not those that we know. */
+static bool is_known_cpu(void)
+{
+    return vp_host_cpu.abi == VP_ABI_X86_64;
+}
+
+bool vp_xen_is_dom0(void)
+{
+    return is_known_cpu() && has_dom0_feature();
+}
+
+bool vp_xen_need_dom0(const char *remedy, struct vp_err *err)
+{
+    if (!is_known_cpu())
+        return vp_fail(err, VP_E_UNSUPPORTED, "run virtprof-agent in the domain",
+                       "Xen on Arm is not supported");
+    return has_dom0_feature() || vp_fail(err, VP_E_UNSUPPORTED, remedy, "this machine is not a Xen dom0");
 }
 
 bool vp_xen_call(const struct vp_xen *xen, unsigned op, uintptr_t first, uintptr_t second)
@@ -113,9 +133,8 @@ static bool agree_on_version(struct vp_xen *xen, struct vp_err *err)
 bool vp_xen_open(struct vp_xen *xen, struct vp_err *err)
 {
     *xen = (struct vp_xen){.fd = -1};
-    if (!vp_xen_is_dom0())
-        return vp_fail(err, VP_E_UNSUPPORTED, "run virtprof in the dom0 of the domain's host",
-                       "this machine is not a Xen dom0");
+    if (!vp_xen_need_dom0("run virtprof in the dom0 of the domain's host", err))
+        return false;
     VP_CLOSED int buffers = -1;
     if ((xen->fd = open_device(VP_XEN_DEVICE, err)) < 0 || (buffers = open_device(BUFFER_DEVICE, err)) < 0)
         return false;

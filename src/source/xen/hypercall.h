@@ -32,6 +32,8 @@ struct vp_xen_page {
 
 /* Is this Xen's control domain? It takes no privilege to tell. */
 bool vp_xen_is_dom0(void);
+/* The same, with the reason if it is not. */
+bool vp_xen_need_dom0(const char *remedy, struct vp_err *err) VP_MUST_USE;
 
 /* The page is shared with the children that are forked before a guard starts (guard.h). */
 bool vp_xen_open(struct vp_xen *xen, struct vp_err *err) VP_MUST_USE;

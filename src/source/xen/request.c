@@ -81,9 +81,7 @@ bool vp_xen_open_hypervisor(struct vp_hypervisor_request *request, struct vp_err
         return true;
     if (!is_dom0)
         return (xen.optional && !xen.symbols) ||
-               vp_fail(err, VP_E_UNSUPPORTED,
-                       "run virtprof in dom0; for Xen in QEMU, add xen=FILE to --guest qemu:",
-                       "this machine is not a Xen dom0");
+               vp_xen_need_dom0("run virtprof in dom0; for Xen in QEMU, add xen=FILE to --guest qemu:", err);
     request->counts_events = xen.event_count > 0;
     request->samples_host_kernel = records_domains;
     xen.host_has_counters = vp_xen_vpmu() >= VP_VPMU_HV && host_has_counters(request);

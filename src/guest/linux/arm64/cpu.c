@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "guest/arm64/paging.h"
+#include "guest/linux/arm64/boot_image.h"
 #include "guest/linux/arm64/derive.h"
 #include "guest/linux/arm64/mentions.h"
 #include "guest/linux/arm64/stack.h"
@@ -187,6 +188,8 @@ const struct vp_linux_cpu vp_linux_arm64 = {
     .task_pointer = task_pointer,
     .unwind = vp_arm64_kernel_unwind,
     .saved_registers = saved_registers,
+    .find_payload = vp_arm64_find_payload,
+    .code_offset = vp_arm64_code_offset,
     .mentions = vp_arm64_mentions,
     .derive_root_table = vp_arm64_derive_root_table,
     .derive_current_task = vp_arm64_derive_current_task,

@@ -43,9 +43,11 @@ static enum vp_call call_before(const struct vp_kernel *kernel, uint64_t address
 {
     uint8_t code[VP_CALL_BYTES];
     int64_t displacement = 0;
-    if (address % 4 != 0 || !is_code(kernel, address - 1) ||
-        !vp_space_read(&kernel->space, address - sizeof code, code, sizeof code))
+    if (address % VP_A64_SIZE != 0 || !is_code(kernel, address - 1))
         return VP_CALL_NONE;
+    if (!vp_space_read(&kernel->space, address - sizeof code, code,
+                       sizeof code)) /* start-up code, since freed */
+        return VP_CALL_INDIRECT;
     enum vp_call call = vp_arch_of(VP_ABI_ARM64)->call_before(code, &displacement);
     *target = address + (uint64_t)displacement;
     return call;

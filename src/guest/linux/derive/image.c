@@ -89,35 +89,44 @@ static bool is_in_program(const struct vp_kernel_copy *copy, size_t at)
            (page >= VP_PAGE && memcmp(copy->bytes + page - VP_PAGE, ELFMAG, SELFMAG) == 0);
 }
 
-bool vp_image_find_build_id(const struct vp_kernel_copy *copy, struct vp_build_id *out)
+size_t vp_image_find_build_id(const struct vp_kernel_copy *copy, struct vp_build_id *out)
 {
-    enum { SHA1_BYTES = 20 };
+    enum { SHA1_BYTES = VP_BUILD_ID_NOTE_BYTES - 16 };
     static const uint8_t header[] = {4, 0, 0, 0,   SHA1_BYTES, 0,   0, 0, NT_GNU_BUILD_ID,
                                      0, 0, 0, 'G', 'N',        'U', 0};
     size_t note = 0, notes = 0;
     for (size_t at = 0; (at = find_bytes(copy, at, header, sizeof header)) != SIZE_MAX; at++) {
-        if (copy->length - at >= sizeof header + SHA1_BYTES && !is_in_program(copy, at)) {
+        if (copy->length - at >= VP_BUILD_ID_NOTE_BYTES && !is_in_program(copy, at)) {
             note = at;
             notes++;
         }
     }
-    return notes == 1 && vp_elf_notes_build_id(copy->bytes + note, sizeof header + SHA1_BYTES, out);
+    return notes == 1 && vp_elf_notes_build_id(copy->bytes + note, VP_BUILD_ID_NOTE_BYTES, out) ? note
+                                                                                                : SIZE_MAX;
+}
+
+size_t vp_image_find_layout(const struct vp_kernel_copy *copy, struct vp_layout *out, size_t *size)
+{
+    size_t at = 0;
+    for (unsigned i = 0; i < MAX_CANDIDATES && (at = vp_image_find_btf(copy, at, size)) != SIZE_MAX;
+         i++, at++) {
+        /* A built-in BPF program has BTF of its own, with few of the kernel's members. */
+        struct vp_layout layout;
+        if (vp_layout_from_btf(&layout, copy->bytes + at, *size, copy->word) &&
+            layout.of[VP_F_TASK_TID].present && layout.of[VP_F_MOUNT_PARENT].present) {
+            *out = layout;
+            return at;
+        }
+    }
+    return SIZE_MAX;
 }
 
 static void derive_btf(struct vp_kernel *kernel, const struct vp_kernel_copy *copy)
 {
-    size_t at = 0, size;
-    for (unsigned i = 0; i < MAX_CANDIDATES && (at = vp_image_find_btf(copy, at, &size)) != SIZE_MAX;
-         i++, at++) {
-        /* A built-in BPF program has BTF of its own, with few of the kernel's members. */
-        struct vp_layout layout;
-        if (vp_layout_from_btf(&layout, copy->bytes + at, size, kernel->word) &&
-            layout.of[VP_F_TASK_TID].present && layout.of[VP_F_MOUNT_PARENT].present) {
-            kernel->layout = layout;
-            kernel->at.btf = copy->address + at;
-            kernel->at.btf_end = kernel->at.btf + size;
-            return;
-        }
+    size_t size, at = vp_image_find_layout(copy, &kernel->layout, &size);
+    if (at != SIZE_MAX) {
+        kernel->at.btf = copy->address + at;
+        kernel->at.btf_end = kernel->at.btf + size;
     }
 }
 

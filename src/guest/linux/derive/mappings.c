@@ -78,6 +78,8 @@ static bool holds_flags(const struct vp_derivation *d, const struct mappings *al
  * is the same file from about where the first ends. A stack has no file. */
 static bool holds_files(const struct vp_derivation *d, const struct mappings *all, int at)
 {
+    enum { LARGEST_ALIGNMENT = 64 << 10 };
+    uint64_t size = vp_page_size(d->kernel);
     bool continues = false;
     for (size_t i = 0; i < all->count; i++) {
         const struct vp_vma *vma = &all->at[i], *before = i ? vma - 1 : NULL;
@@ -86,7 +88,7 @@ static bool holds_files(const struct vp_derivation *d, const struct mappings *al
             return false;
         continues |= before && file && file == vp_word_at(d, before->address, at) && page > 0 &&
                      !vp_word_at(d, before->address, at - d->word) &&
-                     (before->end - before->start) / vp_page_size(d->kernel) - page + 1 <= 2;
+                     page * size - (before->end - before->start) + size <= size + LARGEST_ALIGNMENT;
     }
     return continues;
 }
@@ -170,13 +172,20 @@ static bool take_only_vdso(struct vp_derivation *d, int at)
     return vp_number_at(d, d->kernel->at.vdso, 0, 4) == ELF_MAGIC;
 }
 
+static bool is_in_auxiliary_vector(const struct vp_derivation *d, int at)
+{
+    return vp_word_at(d, d->mm, at - d->word) == AT_SYSINFO_EHDR;
+}
+
 bool vp_derive_vdso(struct vp_derivation *d)
 {
     if (d->described)
         return !d->kernel->cpu->has_one_vdso || d->kernel->at.vdso ||
                take_only_vdso(d, vp_settled(d, VP_F_MM_VDSO));
     if (d->kernel->cpu->has_one_vdso)
-        return vp_settle_word(d, VP_F_MM_VDSO, VP_FIRST(at, 0, 2 * MM_BYTES, d->word, take_only_vdso(d, at)));
+        return vp_settle_word(
+            d, VP_F_MM_VDSO,
+            VP_FIRST(at, 0, MM_BYTES, d->word, !is_in_auxiliary_vector(d, at) && take_only_vdso(d, at)));
     int vdso = VP_FIRST(at, 0, MM_BYTES, d->word, holds_vdso(d, at));
     return vp_settle_word(d, VP_F_MM_VDSO, vdso) && vp_settle_word(d, VP_F_MM_VDSO_IMAGE, vdso + d->word) &&
            vp_settle_word(d, VP_F_VDSO_DATA, 0) && vp_settle_word(d, VP_F_VDSO_SIZE, d->word);

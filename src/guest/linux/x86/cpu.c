@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "guest/linux/task.h"
 #include "guest/linux/user_stacks.h"
+#include "guest/linux/x86/boot_image.h"
 #include "guest/linux/x86/derive.h"
 #include "guest/linux/x86/mentions.h"
 #include "guest/linux/x86/stack.h"
@@ -261,6 +262,7 @@ const struct vp_linux_cpu vp_linux_x86 = {
     .orc_encoding = vp_orc_encoding_of,
     .unwind = vp_x86_kernel_unwind,
     .saved_registers = saved_registers,
+    .find_payload = vp_x86_find_payload,
     .mentions = vp_x86_mentions,
     .derive_root_table = vp_x86_derive_root_table,
     .derive_current_task = vp_x86_derive_current_task,

@@ -1,4 +1,3 @@
-/* The header is described in the kernel's Documentation/arch/x86/boot.rst. */
 #include "guest/linux/vmlinuz.h"
 
 #include <lz4.h>
@@ -9,10 +8,10 @@
 #include "base/cursor.h"
 #include "base/expansion.h"
 
-enum { SETUP_SECTORS = 0x1f1, SIGNATURE = 0x202, PAYLOAD = 0x248, SECTOR = 512, LARGEST = 512 << 20 };
+enum { LARGEST = 512 << 20 };
 enum { ANY_RATIO_BYTES = 16 << 20, MAX_RATIO = 100 };
 
-/* Each fills exactly `size` bytes or fails. The payload ends in four bytes that give that size. */
+/* Each fills exactly `size` bytes or fails. */
 static bool unpack_gzip(struct vp_cursor in, uint8_t *out, size_t size)
 {
     z_stream stream = {
@@ -55,14 +54,8 @@ static bool unpack_lz4(struct vp_cursor in, uint8_t *out, size_t size)
     return true;
 }
 
-bool vp_is_vmlinuz(const struct vp_bytes *file)
-{
-    char signature[4];
-    return vp_bytes_read(file, SIGNATURE, signature, sizeof signature) && memcmp(signature, "HdrS", 4) == 0;
-}
-
-bool vp_vmlinuz_unpack(const struct vp_bytes *file, const char *path, struct vp_buffer *out,
-                       struct vp_err *err)
+bool vp_vmlinuz_unpack(const struct vp_bytes *file, const struct vp_payload *place, const char *path,
+                       struct vp_buffer *out, struct vp_err *err)
 {
     static const struct {
         uint8_t magic[2];
@@ -72,23 +65,23 @@ bool vp_vmlinuz_unpack(const struct vp_bytes *file, const char *path, struct vp_
         {{0x28, 0xb5}, unpack_zstd}, {{0x02, 0x21}, unpack_lz4},
     };
     static const char remedy[] = "give the kernel's vmlinux or System.map instead";
-    uint8_t sectors = 0;
-    uint32_t place[2] = {0}; /* offset and length */
-    bool has_header =
-        vp_bytes_read(file, SETUP_SECTORS, &sectors, 1) && vp_bytes_read(file, PAYLOAD, place, sizeof place);
-    uint64_t start = ((sectors ? sectors : 4) + UINT64_C(1)) * SECTOR + place[0];
     VP_FREED uint8_t *payload =
-        has_header && place[1] >= 8 ? vp_bytes_copy(file, start, place[1], LARGEST) : NULL;
-    size_t size = payload ? (size_t)vp_load(payload + place[1] - 4, 4) : 0;
+        place->length >= 8 ? vp_bytes_copy(file, place->offset, place->length, LARGEST) : NULL;
+    size_t length = (size_t)place->length;
+    if (payload && !place->compressed) {
+        vp_buffer_put(out, payload, length);
+        return true;
+    }
+    size_t size = payload ? (size_t)vp_load(payload + length - 4, 4) : 0;
     if (size == 0 || size > LARGEST)
         return vp_fail(err, VP_E_CORRUPT, remedy, "the boot image %s is cut short or damaged", path);
-    if (vp_is_bomb(place[1], size, ANY_RATIO_BYTES, MAX_RATIO))
+    if (vp_is_bomb(length, size, ANY_RATIO_BYTES, MAX_RATIO))
         return vp_fail(err, VP_E_CORRUPT, remedy, "the kernel in %s expands more than %d times", path,
                        MAX_RATIO);
     for (size_t i = 0; i < VP_COUNT(formats); i++) {
         if (memcmp(payload, formats[i].magic, 2) != 0)
             continue;
-        if (!formats[i].unpack(vp_cursor_on(payload, place[1]), vp_buffer_room(out, size), size))
+        if (!formats[i].unpack(vp_cursor_on(payload, length), vp_buffer_room(out, size), size))
             return vp_fail(err, VP_E_CORRUPT, remedy, "the compressed kernel in %s is damaged", path);
         out->count += size;
         return true;
