@@ -24,6 +24,9 @@ static void parse(char *text, uint64_t address, uint64_t length, vp_decoded_list
             continue;
         for (char *tab = end += 2; (tab = strchr(tab, '\t'));)
             *tab = ' ';
+        char *remark = strstr(end, " //"); /* other spellings of an operand */
+        if (remark)
+            *remark = 0;
         for (size_t last = strlen(end); last > 0 && end[last - 1] == ' ';)
             end[--last] = 0;
         vp_vec_push(out, (struct vp_decoded){offset, vp_text_printable(end)});

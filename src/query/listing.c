@@ -9,6 +9,7 @@
 #include "object/disassemble.h"
 #include "object/kernel_file.h"
 #include "query/naming.h"
+#include "unwind/arch.h"
 
 enum { MAX_COPIES = 16, MAX_CODE = 4 << 20, MAX_SOURCE = 64 << 20, MAX_LINE_TEXT = 400, NEARBY_LINES = 2 };
 /* Code may jump past a prefix, or have data in it; more samples than this between instructions is other code.
@@ -169,18 +170,20 @@ static void list_known_starts(struct builder *builder)
 }
 
 /* objdump knows no names, and gives a call or jump as a bare address. */
-static const char *with_target(struct builder *builder, const char *text, uint64_t next_offset)
+static const char *with_target(struct builder *builder, const struct vp_decoded *instruction,
+                               uint64_t next_offset)
 {
+    const char *text = instruction->text;
     const char *operand = strrchr(text, ' ');
     char *end = NULL;
     uint64_t target = operand && vp_starts_with(operand, " 0x") ? strtoull(operand, &end, 16) : 0;
-    if (!end || *end || !(text[0] == 'j' || strstr(text, "call") || strstr(text, "jmp")))
+    if (!end || *end || !vp_arch_of(builder->code.abi)->objdump.is_branch(text))
         return vp_label(builder->labels, "%s", text);
     uint64_t offset = target - builder->listing->address,
              known = vp_map_get(&builder->known_starts, builder->start + offset);
     struct vp_frame there = {0};
     /* A module's file has no target until it is linked into the kernel. */
-    if (offset == next_offset && builder->as_built)
+    if ((offset == next_offset || offset == instruction->offset) && builder->as_built)
         return vp_label(builder->labels, "%.*s (set when loaded)", (int)(operand - text), text);
     if (offset < builder->code.length)
         return vp_label(builder->labels, "%.*s +0x%" PRIx64, (int)(operand - text), text, offset);
@@ -204,9 +207,8 @@ static bool decode(struct builder *builder, struct vp_err *err)
     list_known_starts(builder);
     VP_EACH (each, &decoded) {
         uint64_t next_offset = each + 1 < decoded.at + decoded.count ? each[1].offset : builder->code.length;
-        vp_vec_push(
-            &builder->listing->instructions,
-            (struct vp_instruction){each->offset, .text = with_target(builder, each->text, next_offset)});
+        vp_vec_push(&builder->listing->instructions,
+                    (struct vp_instruction){each->offset, .text = with_target(builder, each, next_offset)});
         free(each->text);
     }
     return ok;

@@ -39,6 +39,7 @@ struct vp_arch {
     struct {
         const char *program, *package; /* on a machine with another CPU */
         const char *machine, *usual_syntax, *intel_syntax;
+        bool (*is_branch)(const char *text); /* does that instruction end in its target? */
     } objdump;
     const char *interrupt_entry; /* how the names of Linux's entry stubs start */
     uint16_t elf_machine;

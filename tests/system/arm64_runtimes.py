@@ -14,6 +14,13 @@ BUILDS = {
     ("java", None): ("", "openjdk-17-jre-headless", "/usr/lib/jvm/java-17-openjdk-arm64/bin/java"),
     **{("java", version): (suite, f"openjdk-{version}-jre-headless", f"/usr/lib/jvm/java-{version}-openjdk-arm64/bin/java")
        for version, suite in [("8", "sid"), ("11", "sid"), ("21", "trixie"), ("25", "trixie")]},
+    ("python", None): ("", "python3", "python3"),
+    ("python", "3.13"): ("trixie", "python3", "python3"),
+    ("python", "3.14"): ("sid", "python3.14", "python3.14"),
+    ("php", None): ("", "php8.2-cli", "php8.2 -dzend_extension=opcache"),
+    ("php", "8.4"): ("trixie", "php8.4-cli", "php8.4 -dzend_extension=opcache"),
+    ("ruby", None): ("", "ruby", "ruby"),
+    ("ruby", "3.3"): ("trixie", "ruby", "ruby"),
     ("node", None): ("", "nodejs", "node"),
     ("node", "20"): ("trixie", "nodejs", "node"),
 }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 from guests import WorkingGuest, busy_stacks, recording
-from support import ROOT, build_program, eventually, folded, info, need, need_copier, perf_map_of, run, share, virtprof
+from support import IS_ARM64, ROOT, build_program, eventually, folded, info, need, need_copier, perf_map_of, run, share, virtprof
 
 FIELD_CASES = ROOT / "tests" / "cases"
 TOOLS = {"go-stripped": ["go"], "rust-v0": ["rustc"], "lld-layout": ["clang", "ld.lld"], "cxx-templates": ["g++"],
@@ -16,6 +16,7 @@ TOOLS = {"go-stripped": ["go"], "rust-v0": ["rustc"], "lld-layout": ["clang", "l
 # The CPU seconds of the hot function in cases that make hundreds of processes. What those cost the kernel is
 # sampled too, and on a busy or emulated machine passes a fifth, so the function is held to its own time.
 SHORT_TASKS = {"short-lived": 300 * 0.003, "vfork-child": 750 * 0.0014}
+ONLY_X86 = {"i386-callgraph"}
 NEED_COPIER = {"deep-stack", "large-frame", "signal-stack"}
 LEAVE_A_MAP = {"perf-map-reuse", "jit-double-mapped", "late-perf-map"}
 
@@ -51,16 +52,16 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("cases")
 
 
-def command_of(name, folder):
+def command_of(name, folder, build=build_program, env=None):
     """Builds the case in a folder of its own, once."""
     case, own = CASES[name], folder / name
     if not own.exists():
         need("gcc", *TOOLS.get(name, []))
         own.mkdir()
         if case.program:
-            build_program(case.program, own, output="run")
+            build(case.program, own, output="run")
         else:
-            run(FIELD_CASES / name / "build.sh", own, timeout=600)
+            run(FIELD_CASES / name / "build.sh", own, timeout=600, env=env)
     return [str(own / "run"), *case.arguments]
 
 
@@ -70,7 +71,7 @@ def judge(name, stacks, rate):
 
     def is_expected(frames):
         rest = iter(frames)
-        return case.leaf in frames[-1] and all(any(part in frame for frame in rest) for part in case.callers)
+        return any(leaf in frames[-1] for leaf in case.leaf.split("|")) and all(any(part in frame for frame in rest) for part in case.callers)
 
     if name in SHORT_TASKS:
         assert sum(count for frames, count in stacks if is_expected(frames)) >= 0.8 * rate * SHORT_TASKS[name]
@@ -82,6 +83,8 @@ def judge(name, stacks, rate):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_on_the_host(name, folder, tmp_path):
+    if name in ONLY_X86 and IS_ARM64:
+        pytest.skip("it is about x86")
     if name in NEED_COPIER:
         need_copier(tmp_path)
     if name == "vfork-child" and os.geteuid() != 0:
@@ -95,13 +98,17 @@ def test_on_the_host(name, folder, tmp_path):
     judge(name, folded(tmp_path / "profile"), 999)
 
 
+def tree_of(commands, folder, tree):
+    """A guest runs a case as `sh /NAME`. The cases are where they were built, since some have that path compiled in."""
+    for name, command in commands.items():
+        (tree / name).write_text(f"cd {folder / name} && exec {shlex.join(command)}")
+    shutil.copytree(folder, tree / folder.relative_to("/"))
+    return tree
+
+
 @pytest.fixture(scope="module")
 def guest(folder, tmp_path_factory):
-    """The cases are where they were built, since some have that path compiled in."""
-    tree = tmp_path_factory.mktemp("tree")
-    for name in CASES:
-        (tree / name).write_text(f"cd {folder / name} && exec {shlex.join(command_of(name, folder))}")
-    shutil.copytree(folder, tree / folder.relative_to("/"))
+    tree = tree_of({name: command_of(name, folder) for name in CASES}, folder, tmp_path_factory.mktemp("tree"))
     with_libraries = [folder / name / "run" for name in ("cxx-templates", "i386-callgraph", "rust-v0")]
     # The vDSO reads the clock itself only if that is the cycle counter. At fixed addresses, the emulator need not
     # translate the libraries again for each run.
@@ -120,11 +127,9 @@ def is_of_the_case(name, frames):
     return name not in SHORT_TASKS or "main" in frames
 
 
-@pytest.mark.lab
-@pytest.mark.parametrize("name", CASES)
-def test_from_outside_a_guest(name, guest, tmp_path):
+def judge_from_outside(name, guest, profile):
     """The guest's clock is the wall's, so a busy machine gives a run fewer samples. Runs are added until there are enough."""
-    profile, stacks, rates = tmp_path / "profile", [], []
+    stacks, rates = [], []
 
     def add_a_run():
         with recording(guest, profile):
@@ -135,3 +140,9 @@ def test_from_outside_a_guest(name, guest, tmp_path):
         judge(name, stacks, sum(rates))
 
     eventually(add_a_run, seconds=60)
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize("name", CASES)
+def test_from_outside_a_guest(name, guest, tmp_path):
+    judge_from_outside(name, guest, tmp_path / "profile")

@@ -31,25 +31,31 @@ def jit_flags(mode, version=None):
     return [f"-d{setting}" for setting in settings + ["zend_extension=opcache"] * (version not in (None, "8.5"))]
 
 
+def assert_shapes(profile, folder, version, mode, has_ffi=False):
+    """Of shapes.php, which ran from that folder."""
+    script = SCRIPTS / "shapes.php"
+    callers = [("Shop\\Till::mapped", "array_map", f"{{closure:shapes.php:{marked_line(script, '// closure')}}}"),
+               ("Shop\\Till::__get",), ("Shop\\generated", "Shop\\items"), ("Shop\\included", str(folder / "included.php")),
+               ("Shop\\nested",) * 101]
+    if version not in ("7.4", "8.0"):
+        callers.append(("Shop\\resumed", "Fiber::resume", "Shop\\in_fiber"))
+    if has_ffi:
+        callers.append(("qsort", "Shop\\compare"))
+        assert_between(profile, "qsort", lambda name: name.startswith("ffi_call"), "Shop\\compare")
+    assert_callers(profile, "Shop\\burn", [(str(folder / script.name), *names) for names in callers])
+    assert (str(folder / script.name), "Shop\\Till::hashed", "md5") in script_stacks(profile)
+    if mode in (None, "disable"):
+        assert hottest_line(profile, "Shop\\burn") == f"shapes.php:{marked_line(script, '// hot')}"
+    elif version != "7.4":
+        assert share(folded(profile, "--symbol", "Shop\\burn"), lambda frames: "Shop\\burn_[j]" in frames) > 90
+
+
 @versions("php")
 @pytest.mark.parametrize("mode", [None, pytest.param("disable", marks=pytest.mark.long), "tracing", "function"])
 def test_each_way_to_call(tmp_path, runtime, version, mode):
     profile, script, php = tmp_path / "profile", SCRIPTS / "shapes.php", program(runtime, version)
     record_running(profile, [php, *(jit_flags(mode, version) if mode else []), script, 600], samples=1000)
-    callers = [("Shop\\Till::mapped", "array_map", f"{{closure:shapes.php:{marked_line(script, '// closure')}}}"),
-               ("Shop\\Till::__get",), ("Shop\\generated", "Shop\\items"), ("Shop\\included", str(SCRIPTS / "included.php")),
-               ("Shop\\nested",) * 101]
-    if version not in ("7.4", "8.0"):
-        callers.append(("Shop\\resumed", "Fiber::resume", "Shop\\in_fiber"))
-    if "FFI" in run(php, "-m").stdout.split():
-        callers.append(("qsort", "Shop\\compare"))
-        assert_between(profile, "qsort", lambda name: name.startswith("ffi_call"), "Shop\\compare")
-    assert_callers(profile, "Shop\\burn", [(str(script), *names) for names in callers])
-    assert (str(script), "Shop\\Till::hashed", "md5") in script_stacks(profile)
-    if mode in (None, "disable"):
-        assert hottest_line(profile, "Shop\\burn") == f"shapes.php:{marked_line(script, '// hot')}"
-    elif version != "7.4":
-        assert share(folded(profile, "--symbol", "Shop\\burn"), lambda frames: "Shop\\burn_[j]" in frames) > 90
+    assert_shapes(profile, SCRIPTS, version, mode, "FFI" in run(php, "-m").stdout.split())
 
 
 @pytest.mark.long

@@ -32,11 +32,8 @@ def ruby_command(version, yjit):
 with_and_without_yjit = pytest.mark.parametrize("yjit", [False, True], ids=["interpreted", "yjit"])
 
 
-@versions("ruby")
-@with_and_without_yjit
-def test_each_way_to_call(tmp_path, runtime, version, yjit):
-    profile, script = tmp_path / "profile", SCRIPTS / "shapes.rb"
-    record_running(profile, [*ruby_command(version, yjit), script, 600], samples=1500)
+def assert_shapes(profile, yjit):
+    script = SCRIPTS / "shapes.rb"
     callers = [("Shop::Till.sorted", "Array#sort", "block in Shop::Till.sorted"), ("Shop::Mixed#mixed",),
                ("Shop::Till#lines", "StringIO#each_line", "block in Shop::Till#lines"), ("Shop::Till#matched",),
                ("block in Shop::Till#escaped",), ("Shop::Till#nested",) * 101, ("nameless",)]
@@ -49,6 +46,14 @@ def test_each_way_to_call(tmp_path, runtime, version, yjit):
         assert share(folded(profile, "--symbol", "Shop.burn"), lambda frames: "Shop.burn_[j]" in frames) > 80
     else:
         assert hottest_line(profile, "Shop.burn") == f"shapes.rb:{marked_line(script, '# hot')}"
+
+
+@versions("ruby")
+@with_and_without_yjit
+def test_each_way_to_call(tmp_path, runtime, version, yjit):
+    profile, script = tmp_path / "profile", SCRIPTS / "shapes.rb"
+    record_running(profile, [*ruby_command(version, yjit), script, 600], samples=1500)
+    assert_shapes(profile, yjit)
 
 
 @pytest.mark.long

@@ -5,6 +5,7 @@ foreach name : [
   'replay_host',
   'replay_runtime',
   'big_profile',
+  'derived_rules',
   'disk_copy',
   'widen_events',
 ]

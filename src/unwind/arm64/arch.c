@@ -4,6 +4,8 @@
 #include <elf.h>
 #include <string.h>
 
+#include "base/memory.h"
+#include "base/text.h"
 #include "unwind/arm64/derive.h"
 #include "unwind/arm64/instruction.h"
 #include "unwind/arm64/registers.h"
@@ -123,10 +125,19 @@ static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t s
     return kind != VP_GO_SWITCHES_STACKS;
 }
 
+static bool is_branch(const char *text)
+{
+    static const char *const starts[] = {"b ", "b.", "bc.", "bl ", "cbz ", "cbnz ", "tbz ", "tbnz "};
+    for (size_t i = 0; i < VP_COUNT(starts); i++)
+        if (vp_starts_with(text, starts[i]))
+            return true;
+    return false;
+}
+
 const struct vp_arch vp_arch_arm64 = {
     .name = "aarch64",
     .objdump = {"aarch64-linux-gnu-objdump", "binutils-aarch64-linux-gnu", "-maarch64", "-Maliases",
-                "-Maliases"},
+                "-Maliases", is_branch},
     .interrupt_entry = "el1h_64_",
     .elf_machine = EM_AARCH64,
     .word = 8,

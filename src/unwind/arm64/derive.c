@@ -126,18 +126,21 @@ static bool rule_by_exit(struct search *s, struct path *path, struct vp_a64_step
     return rule_by_return(&path->effects, VP_X30, out);
 }
 
-/* Looks for a way from `start` to `goal`, or to a return if that is 0. */
+/* Looks for a way from `start` to `goal`, or to a return if that is 0. With `after_call`, the rule is for the
+ * return from the call at `goal`, or before `start`. */
 static bool follow(struct search *s, uint64_t start, bool after_call, uint64_t goal, struct vp_rule *out)
 {
     struct path path = {.at = start};
     vp_a64_start(&path.effects);
-    if (after_call)
+    if (after_call && !goal)
         vp_a64_apply(&path.effects, fetch(s, start - VP_A64_SIZE));
     s->fork_count = s->target_count = 0;
     for (unsigned count = 0; count < MAX_INSTRUCTIONS; count++) {
+        uint32_t word = fetch(s, path.at);
+        if (path.at == goal && after_call)
+            vp_a64_apply(&path.effects, word);
         if (path.at == goal)
             return rule_by_entry(&path.effects, out);
-        uint32_t word = fetch(s, path.at);
         struct vp_a64_step step = vp_a64_step_of(word);
         uint64_t target = path.at + (uint64_t)step.distance;
         vp_a64_apply(&path.effects, word);
@@ -150,6 +153,11 @@ static bool follow(struct search *s, uint64_t start, bool after_call, uint64_t g
             fork_path(s, &path, is_nearer ? target : path.at + VP_A64_SIZE);
         } else if (step.flow == VP_A64_JUMP) {
             fork_path(s, &path, target);
+        } else if (goes_on && step.flow != VP_A64_NEXT && goal && s->fork_count < MAX_FORKS) {
+            /* The call may never return, and the code after it have another frame. So that comes last. */
+            memmove(s->forks + 1, s->forks, s->fork_count++ * sizeof *s->forks);
+            s->forks[0] = (struct path){path.at + VP_A64_SIZE, path.effects};
+            goes_on = false;
         } else if (!goes_on && !goal && rule_by_exit(s, &path, step, out)) {
             return true;
         }
@@ -213,8 +221,8 @@ bool vp_arm64_derive_rule(const struct vp_bytes *code, uint64_t address, uint64_
         return false;
     /* What follows a call that never returns may be another function's, so its start is the safer guide. But
      * a symbol may be a mere label, and only a saved return address shows that it is not. */
-    bool has_start = function && function % VP_A64_SIZE == 0 && pc;
-    if (!(after_call && has_start && follow(s, function, false, pc, out)) &&
+    bool has_start = function && function % VP_A64_SIZE == 0 && pc > VP_A64_SIZE;
+    if (!(after_call && has_start && follow(s, function, true, pc - VP_A64_SIZE, out)) &&
         !follow(s, pc, after_call, 0, out) &&
         !(!after_call && has_start && follow(s, function, false, pc, out)))
         return false;

@@ -164,9 +164,15 @@ static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t s
     return !switches || word == 8;
 }
 
+static bool is_branch(const char *text)
+{
+    return text[0] == 'j' || strstr(text, "call") || strstr(text, "jmp");
+}
+
 const struct vp_arch vp_arch_x86_64 = {
     .name = "x86_64",
-    .objdump = {"x86_64-linux-gnu-objdump", "binutils-x86-64-linux-gnu", "-mi386:x86-64", "-Matt", "-Mintel"},
+    .objdump = {"x86_64-linux-gnu-objdump", "binutils-x86-64-linux-gnu", "-mi386:x86-64", "-Matt", "-Mintel",
+                is_branch},
     .interrupt_entry = "asm_",
     .elf_machine = EM_X86_64,
     .word = 8,
@@ -190,7 +196,8 @@ const struct vp_arch vp_arch_x86_64 = {
 
 const struct vp_arch vp_arch_i386 = {
     .name = "i686",
-    .objdump = {"x86_64-linux-gnu-objdump", "binutils-x86-64-linux-gnu", "-mi386", "-Matt", "-Mintel"},
+    .objdump = {"x86_64-linux-gnu-objdump", "binutils-x86-64-linux-gnu", "-mi386", "-Matt", "-Mintel",
+                is_branch},
     .interrupt_entry = "asm_",
     .elf_machine = EM_386,
     .word = 4,
