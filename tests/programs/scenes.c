@@ -10,8 +10,11 @@
 
 #include "machine_code.h"
 
+#ifndef PAGE
+#define PAGE 4096
+#endif
 #define KEEP __attribute__((noipa)) static
-enum { PAGE = 4096, DEPTH = 2000, CODE = 0x10000000, REMAP_TO_FIXED = 3 };
+enum { DEPTH = 2000, CODE = 0x10000000, REMAP_TO_FIXED = 3 };
 static volatile unsigned long sink;
 
 #ifdef __aarch64__

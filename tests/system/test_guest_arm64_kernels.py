@@ -10,10 +10,10 @@ import pytest
 import test_guest_arm64 as first
 import test_guest_linux as stock
 from arm64_guests import Arm64Guest, assert_kernel_stacks, build_go, build_programs
-from guests import (assert_split, await_samples, await_share, busy_stacks, debug_kernel, in_order, record, recording, stopping,
-                    vmlinuz_of)
+from guests import (assert_split, await_samples, await_share, busy_stacks, debug_kernel, in_order, only, record, recording,
+                    stopping, vmlinuz_of)
 from lab import QEMU_ARM64, Guest, Machine, fetch_or_skip
-from support import VIRTPROF, build_arm64, eventually, folded, info, report, run, share, start_recording, virtprof
+from support import VIRTPROF, build_arm64, count, eventually, folded, info, report, run, share, start_recording, virtprof
 from test_guest_linux import profile  # a fixture
 from waiting import account_of, assert_deadlock, assert_wait_shares, stacks, the_one
 
@@ -114,8 +114,8 @@ def test_a_32_bit_program_is_counted_by_name(guest, profile):
     own, facts = busy_stacks(profile, "--process", "narrow"), info(profile)
     assert share(own, lambda frames: frames[1] == "[truncated]") >= 99
     assert share(own, lambda frames: frames[-1].startswith("[unknown 0x100")) > 0 and share(own, in_order("el0t_32_sync")) > 0
-    assert facts["unnamed"]["arm32_code"] >= 0.95 * facts["unnamed"]["total"] > 0
-    assert facts["truncated"]["arm32_code"] >= 0.9 * facts["truncated"]["total"] > 0
+    assert facts["unnamed"]["arm32_code"] >= count(only(own, lambda frames: frames[-1].startswith("[unknown 0x100")))
+    assert facts["stacks"]["arm32_code"] >= 0.8 * count(own)
 
 
 def test_symbols_that_are_only_on_the_disk_and_a_wait_for_it(guest, profile):
@@ -125,12 +125,15 @@ def test_symbols_that_are_only_on_the_disk_and_a_wait_for_it(guest, profile):
         with recording(guest, profile):
             eventually(lambda: assert_split(busy_stacks(profile, "--process", "large")))
 
-    def check():
+    def check_stacks():
         assert the_one(stacks("--guest", guest.spec), "commit_record", "fdatasync")["waits_on"] == "file /journal on vda"
+
+    def check():
         assert account_of(profile, "lab")["iowait"]["percent"] >= 60
 
     with guest.running("exec held_up disk /journal >/dev/null"):
         guest.hmp("block_set_io_throttle virtio0 0 0 0 10 0 0")
+        eventually(check_stacks)
         with stopping(start_recording(profile, "--guest", guest.spec)):
             eventually(check)
         guest.hmp("block_set_io_throttle virtio0 0 0 0 0 0 0")

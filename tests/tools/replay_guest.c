@@ -177,6 +177,8 @@ static void resolve(struct vp_guest *guest, struct vp_snapshot *snapshot, size_t
     for (size_t i = 0; listed && i < sample.depth; i++)
         if (sample.frames[i].mode == VP_MODE_KERNEL && sample.frames[i].symbol)
             vp_map_put(&needed, sample.frames[i].address - sample.frames[i].symbol_offset, 1);
+    if (list && listed && sample.frames->symbol) /* its address may be an alias */
+        __wrap_vp_ksyms_address(&all_symbols, sample.frames->symbol);
     if (!list && !(snapshot->state.flags & (VP_VCPU_WARM_UP | VP_VCPU_NO_STACKS)))
         print_stack_line(number, &sample);
 }

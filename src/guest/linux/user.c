@@ -19,13 +19,17 @@ struct vp_user {
     const struct vp_user_sample *sample;
     struct vp_region regions[MAX_REGIONS];
     size_t region_count;
-    struct vp_jit *jit; /* once it is needed */
-    bool waits;         /* for the file of one of those regions */
+    uint64_t unmapped_from; /* nothing lies there or above, where a signed return address points */
+    struct vp_jit *jit;     /* once it is needed */
+    bool waits;             /* for the file of one of those regions */
 };
 
 static bool find_vma(struct vp_user *user, uint64_t address, struct vp_vma *out)
 {
+    if (address >= user->unmapped_from)
+        return false;
     enum vp_vma_result result = vp_vma_find(user->kernel, user->sample->task->identity.mm, address, out);
+    user->unmapped_from = result == VP_VMA_NONE && out->end == 0 ? address : user->unmapped_from;
     user->space.corrupt |= result == VP_VMA_CORRUPT;
     return result == VP_VMA_FOUND;
 }
@@ -172,6 +176,7 @@ enum vp_stack_end vp_user_walk(struct vp_user *user, const struct vp_user_sample
     user->space = vp_user_space(&ops, sample);
     user->sample = sample;
     user->jit = NULL;
+    user->unmapped_from = UINT64_MAX;
     user->waits = false;
 
     uint64_t pc = sample->registers->value[vp_arch_of(sample->registers->abi)->pc];

@@ -166,6 +166,16 @@ static bool is_about_to_return(const struct vp_kernel *kernel, uint64_t pc)
     return word == eret;
 }
 
+/* A dump does not have the pc that was interrupted. That function may be missing, but its callers are not. */
+static enum vp_stack_end step_over_unknown(const struct vp_kernel_walk *walk, struct frame *frame)
+{
+    enum vp_stack_end end = step_by_link_register(walk, &(struct vp_code_place){0}, frame)
+                                ? STEPPED
+                                : step_by_record(walk, false, frame);
+    frame->guessed = true;
+    return end;
+}
+
 /* For a vCPU that is just taking an exception, or returning from one. */
 static enum vp_stack_end step_across_boundary(const struct vp_kernel_walk *walk,
                                               const struct vp_code_place *place, struct frame *frame)
@@ -184,7 +194,10 @@ static enum vp_stack_end step_across_boundary(const struct vp_kernel_walk *walk,
         return STEPPED;
     }
     if (!walk->parked.pc)
-        return VP_END_NO_USER_STATE;
+        return from_user || !walk->task_stack ||
+                       sp - user_registers(walk) <= walk->kernel->saved_registers_size
+                   ? VP_END_NO_USER_STATE
+                   : step_over_unknown(walk, frame);
     registers->value[VP_ARM64_PC] = walk->parked.pc;
     frame->user = is_users(walk->parked.pc);
     if (frame->user && strstr(symbol, "_32_"))
