@@ -1,18 +1,29 @@
-/* The input is taken as a kernel's code, as its data and as its VMCOREINFO. */
+/* The input is taken as a kernel's code, as its data, as its VMCOREINFO and as a boot image. */
 #include <string.h>
 
+#include "guest/linux/cpu.h"
 #include "guest/linux/derive/image.h"
 #include "guest/linux/derive/vmcoreinfo.h"
-#include "guest/linux/x86/mentions.h"
+#include "guest/linux/vmlinuz.h"
+#include "unwind/arch.h"
 #include "unwind/orc.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    for (unsigned word = 4; word <= 8; word += 4) {
+    for (enum vp_abi abi = VP_ABI_NONE + 1; abi < VP_ABI_COUNT; abi++) {
+        const struct vp_linux_cpu *cpu = vp_linux_cpu_of(abi);
+        unsigned word = vp_arch_of(abi)->word;
+        struct vp_bytes file = vp_bytes_of_memory(data, size);
+        struct vp_payload payload;
+        VP_SCOPED(vp_buffer_free) struct vp_buffer kernel = {0};
+        struct vp_err err = {0};
+        if (cpu->find_payload(&file, &payload) &&
+            !vp_vmlinuz_unpack(&file, &payload, "fuzzed", &kernel, &err) && !*err.cause)
+            abort();
         VP_FREED vp_mentions mentions = {0};
-        vp_x86_mentions(data, size, 0x10000, word, &mentions);
+        cpu->mentions(data, size, 0x10000, word, &mentions);
         size_t task = vp_image_find_init_task(&(struct vp_kernel_copy){data, size, 0x10000, word});
         if (mentions.count > size || (task != SIZE_MAX && task >= size))
             abort();

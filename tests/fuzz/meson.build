@@ -9,6 +9,7 @@ foreach name : [
   'elf',
   'event_log',
   'event_name',
+  'frame_records',
   'jitdump',
   'mappings',
   'kvm_text',

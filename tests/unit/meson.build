@@ -9,6 +9,7 @@ foreach name : [
   'record',
   'unwind',
   'frame_pointer',
+  'guest_arm64',
   'guest_gaps',
   'guest_linux',
   'guest_memory',
