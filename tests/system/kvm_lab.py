@@ -88,26 +88,18 @@ def files_of(package):
     return newest_files(package) / "root" if NEWEST else Path("/")
 
 
-class BareKvmHost(Guest):
-    """Has virtprof and `small_vmm`. Files pass in and out as bytes on a raw disk, since the kernel has no shared file system."""
+class Host(Guest):
+    """For recording in. Files pass in and out as bytes on a raw disk, since the kernel has no shared file system."""
 
-    MODULES, DISK = ["kvm-amd", "virtio_pci", "virtio_blk", "vhost_net"], "/dev/vda"
-
-    def __init__(self, flavour="cloud-amd64", files=(), cpus=3, memory=2048, qemu_args=(), features=""):
-        super().__init__(flavour, modules=self.MODULES, cpus=cpus, memory=memory, cpu="EPYC,+svm,+npt" + features,
-                         kernel_args="tsc=reliable mitigations=off", qemu_args=qemu_args)
-        self._tray = self.folder / "tray"
-        self._build += [VIRTPROF, *files]
-        self._args += ["-drive", f"file={self._tray},format=raw,if=virtio,file.locking=off"]
+    DISK = "/dev/vda"
 
     def _start(self):
-        self._build.append(build_program("small_vmm.c", self.folder))
-        self._build.append(build_program("fake_pmu.c", self.folder, "-shared", "-fPIC", "-ldl"))
+        self._tray = self.folder / "tray"
+        self._args += ["-drive", f"file={self._tray},format=raw,if=virtio,file.locking=off"]
         self._tray.touch()
         os.truncate(self._tray, 2048 * 16 * 63 * 512)  # whole cylinders, for Bochs
         super()._start()
         self.load_modules()
-        self.shell(f"export TERM=dumb; [ $(nproc) = 1 ] || taskset -p {BOTH_CPUS} $$")
         self.until(f"[ -e {self.DISK} ]")
 
     def put(self, folder):
@@ -122,17 +114,6 @@ class BareKvmHost(Guest):
         with tarfile.open(self._tray, "r:") as archive:
             destination.write_bytes(archive.extractfile(archive.next()).read())
         return destination
-
-    @contextlib.contextmanager
-    def small_vmm(self, arguments, habits=""):
-        """Gives its pid once its guest is at work. With QEMU's habits it has QEMU's name too."""
-        program = "qemu-system-small" if habits == "qemu" else "small_vmm"
-        self.shell("[ -e /bin/qemu-system-small ] || cp /bin/small_vmm /bin/qemu-system-small")
-        with started(self, f"{f'HABITS={habits}' if habits else ''} {program} {arguments}", "/tmp/small.log") as pid:
-            at_work = (f"[ $(cut -d ' ' -f 43 /proc/{pid}/stat) -gt 0 ]" if arguments == "loop" else
-                       "od -An -v -tx1 /tmp/small.log | tr -d ' \\n' | grep -q 000000000000000000")
-            self.shell(f"while kill -0 {pid} && ! {{ {at_work}; }}; do sleep 0.2; done; kill -0 {pid} || {{ tail /tmp/small.log; false; }}")
-            yield pid
 
     def record(self, arguments, profile, environment=""):
         """Runs virtprof record there, and fetches the profile. Returns its messages."""
@@ -158,7 +139,57 @@ class BareKvmHost(Guest):
         return messages
 
 
-class KvmHost(BareKvmHost):
+class RunsQemu:
+    """Before a Host that has the scripts start-guest and in-guest."""
+
+    def start_guest(self, name, qemu_arguments="", kernel_arguments="", prepare="true"):
+        """Does not wait for the boot. Returns QEMU's pid."""
+        self.shell(f"{prepare}; MORE='{kernel_arguments}' start-guest {name} {qemu_arguments}")
+        return int(self.shell(f"cat /tmp/{name}.pid"))
+
+    def expect(self, pattern, timeout=300):
+        said, match = super().expect(pattern, timeout)
+        if " is stuck" in said:
+            self.give_up(said)
+        return said, match
+
+    def wait_for_guest(self, name):
+        self.shell(f"in-guest {name}", timeout=600)
+
+    def in_guest(self, name, line):
+        assert "'" not in line
+        return self.shell(f"in-guest {name} '{line}'")
+
+
+class BareKvmHost(Host):
+    """Has virtprof and `small_vmm`."""
+
+    MODULES = ["kvm-amd", "virtio_pci", "virtio_blk", "vhost_net"]
+
+    def __init__(self, flavour="cloud-amd64", files=(), cpus=3, memory=2048, qemu_args=(), features=""):
+        super().__init__(flavour, modules=self.MODULES, cpus=cpus, memory=memory, cpu="EPYC,+svm,+npt" + features,
+                         kernel_args="tsc=reliable mitigations=off", qemu_args=qemu_args)
+        self._build += [VIRTPROF, *files]
+
+    def _start(self):
+        self._build.append(build_program("small_vmm.c", self.folder))
+        self._build.append(build_program("fake_pmu.c", self.folder, "-shared", "-fPIC", "-ldl"))
+        super()._start()
+        self.shell(f"export TERM=dumb; [ $(nproc) = 1 ] || taskset -p {BOTH_CPUS} $$")
+
+    @contextlib.contextmanager
+    def small_vmm(self, arguments, habits=""):
+        """Gives its pid once its guest is at work. With QEMU's habits it has QEMU's name too."""
+        program = "qemu-system-small" if habits == "qemu" else "small_vmm"
+        self.shell("[ -e /bin/qemu-system-small ] || cp /bin/small_vmm /bin/qemu-system-small")
+        with started(self, f"{f'HABITS={habits}' if habits else ''} {program} {arguments}", "/tmp/small.log") as pid:
+            at_work = (f"[ $(cut -d ' ' -f 43 /proc/{pid}/stat) -gt 0 ]" if arguments == "loop" else
+                       "od -An -v -tx1 /tmp/small.log | tr -d ' \\n' | grep -q 000000000000000000")
+            self.shell(f"while kill -0 {pid} && ! {{ {at_work}; }}; do sleep 0.2; done; kill -0 {pid} || {{ tail /tmp/small.log; false; }}")
+            yield pid
+
+
+class KvmHost(RunsQemu, BareKvmHost):
     """Has QEMU too, whose guests have `split`, `twin`, `twin2`, `port_io`, `stacks`, `pace` and `held_up`."""
 
     GUEST_MODULES = "virtio_pci virtio_net virtio_blk"
@@ -205,28 +236,10 @@ class KvmHost(BareKvmHost):
         self.shell("cp /guest/*.bin /usr/share/qemu")
         self.shell("/usr/sbin/libvirtd -d && virsh list", timeout=300)
 
-    def start_guest(self, name, qemu_arguments="", kernel_arguments="", prepare="true"):
-        """Does not wait for the boot. Returns QEMU's pid."""
-        self.shell(f"{prepare}; MORE='{kernel_arguments}' start-guest {name} {qemu_arguments}")
-        return int(self.shell(f"cat /tmp/{name}.pid"))
-
-    def expect(self, pattern, timeout=300):
-        said, match = super().expect(pattern, timeout)
-        if " is stuck" in said:
-            self.give_up(said)
-        return said, match
-
-    def wait_for_guest(self, name):
-        self.shell(f"in-guest {name}", timeout=600)
-
     def connect_guest(self, name):
         """For one that was started with NETWORK. The host is then 10.0.0.1."""
         self.shell("ifconfig tap0 10.0.0.1 up")
         self.in_guest(name, "for module in $(cat /mod/order); do insmod $module; done; ifconfig eth0 10.0.0.2 up")
-
-    def in_guest(self, name, line):
-        assert "'" not in line
-        return self.shell(f"in-guest {name} '{line}'")
 
 
 class BareIntelHost(UnderBochs, BareKvmHost):

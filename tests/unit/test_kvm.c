@@ -2,9 +2,13 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
+#include "base/cpu.h"
 #include "base/file.h"
+#include "guest/arm64/paging.h"
 #include "guest/ram.h"
 #include "perfabi/bpf_ring.h"
+#include "source/kvm/arm64/shared.h"
+#include "source/kvm/chains.h"
 #include "source/kvm/exits.h"
 #include "source/kvm/join.h"
 #include "source/kvm/roots.h"
@@ -39,6 +43,13 @@ TEST(a_guest_has_the_name_that_its_vmm_gives_it)
 
 TEST(exits_have_each_vendors_names)
 {
+    if (vp_host_cpu.abi == VP_ABI_ARM64) {
+        assert_string_equal(vp_kvm_exit_name(0, 0x18), "sys64");
+        assert_string_equal(vp_kvm_exit_name(0, 0x24), "dabt_low");
+        assert_string_equal(vp_kvm_exit_name(0, VP_ARM64_CLASSES + VP_ARM64_BY_IRQ), "irq");
+        assert_string_equal(vp_kvm_exit_name(0, 0x3f), "reason_0x3f");
+        return;
+    }
     assert_string_equal(vp_kvm_exit_name(VP_KVM_AMD, 0x7b), "io");
     assert_string_equal(vp_kvm_exit_name(VP_KVM_AMD, VP_KVM_HIGH_REASONS), "npf");
     assert_string_equal(vp_kvm_exit_name(VP_KVM_INTEL, 30), "io_instruction");
@@ -197,7 +208,7 @@ static void plant_kernel(const struct vp_kvm_roots *roots, uint64_t address, uin
         (unsigned long long)address, (long long)(physical - (address & (2 * GIB - 1))),
         (unsigned long long)(address + GIB / 2));
     assert_int_equal(pwrite(fd, text, strlen(text), (off_t)note), strlen(text));
-    put(roots->pagemap, note / VP_PAGE * 8, UINT64_C(1) << 63);
+    put(roots->pagemap, note / (uint64_t)getpagesize() * 8, UINT64_C(1) << 63);
 }
 
 static void ignore(void *context)
@@ -209,7 +220,10 @@ TEST(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs)
 {
     struct vp_hv hv = {
         .listener.changed = ignore, .memory = {read_ram, &hv}, .memory_fd = memfd_create("ram", 0)};
-    struct vp_kvm_roots roots = {.hv = &hv, .pagemap = memfd_create("pagemap", 0), .guesses_layout = true};
+    struct vp_kvm_roots roots = {.guests = &vp_kvm_x86_guests,
+                                 .hv = &hv,
+                                 .pagemap = memfd_create("pagemap", 0),
+                                 .guesses_layout = true};
     vp_vec_push(&roots.mappings, (struct vp_ram_region){0, 6 * GIB, 0});
     assert_int_equal(ftruncate(hv.memory_fd, 6 * GIB) | ftruncate(roots.pagemap, 6 * GIB / 512), 0);
     plant_kernel(&roots, KERNEL, 5 * GIB, 4 * GIB, 0x5000);
@@ -244,8 +258,10 @@ TEST(all_of_ram_is_found_in_each_way_that_vmms_map_it)
     for (size_t i = 0; i < VP_COUNT(ways); i++) {
         struct vp_hv hv = {
             .listener.changed = ignore, .memory = {read_ram, &hv}, .memory_fd = memfd_create("ram", 0)};
-        struct vp_kvm_roots roots = {
-            .hv = &hv, .pagemap = memfd_create("pagemap", 0), .guesses_layout = true};
+        struct vp_kvm_roots roots = {.guests = &vp_kvm_x86_guests,
+                                     .hv = &hv,
+                                     .pagemap = memfd_create("pagemap", 0),
+                                     .guesses_layout = true};
         assert_int_equal(ftruncate(hv.memory_fd, 8 * GIB) | ftruncate(roots.pagemap, 8 * GIB / 512), 0);
         vp_vec_push(&roots.mappings, ways[i].mappings[0]);
         vp_vec_push(&roots.mappings, ways[i].mappings[1]);
@@ -262,6 +278,92 @@ TEST(all_of_ram_is_found_in_each_way_that_vmms_map_it)
         close(roots.pagemap);
         vp_vec_free(&roots.mappings);
     }
+}
+
+TEST(an_arm64_kernel_is_found_by_its_note_with_each_page_size_and_start_of_ram)
+{
+    static const struct {
+        unsigned page, configured_bits, bits, granule, walked_bits;
+    } kernels[] = {
+        {4096, 39, 39, VP_ARM64_4K, 39},   {4096, 48, 48, VP_ARM64_4K, 48},
+        {4096, 52, 48, VP_ARM64_4K, 48},   {4096, 52, 52, VP_ARM64_4K_LPA2, 52},
+        {16384, 52, 47, VP_ARM64_16K, 47}, {16384, 52, 52, VP_ARM64_16K_LPA2, 52},
+        {65536, 42, 42, VP_ARM64_64K, 42}, {65536, 52, 48, VP_ARM64_64K, 52},
+    };
+    const uint64_t address = UINT64_C(0xffffffc008000000), offset = GIB / 8, note = 0x50000;
+    for (size_t i = 0; i < 2 * VP_COUNT(kernels); i++) {
+        __typeof__(kernels[0]) *kernel = &kernels[i / 2];
+        uint64_t start = (1 + i % 2) * GIB, table = start + offset;
+        uint32_t paging = vp_arm64_paging(kernel->granule, kernel->walked_bits);
+        struct vp_hv hv = {
+            .listener.changed = ignore, .memory = {read_ram, &hv}, .memory_fd = memfd_create("ram", 0)};
+        struct vp_kvm_roots roots = {.guests = &vp_kvm_arm64_guests,
+                                     .hv = &hv,
+                                     .pagemap = memfd_create("pagemap", 0),
+                                     .guesses_layout = true};
+        assert_int_equal(ftruncate(hv.memory_fd, 4 * GIB) | ftruncate(roots.pagemap, 4 * GIB / 512), 0);
+        vp_vec_push(&roots.mappings, (struct vp_ram_region){0, 4 * GIB, 0});
+        for (unsigned level = vp_arm64_levels(paging); level-- > 0; table += kernel->page)
+            put(hv.memory_fd, vp_arm64_entry_at(paging, level, table, address) - start,
+                (level ? table + kernel->page : start + offset) | 3);
+        VP_FREED char *text =
+            vp_format("OSRELEASE=6\nPAGESIZE=%u\nSYMBOL(swapper_pg_dir)=%llx\nNUMBER(VA_BITS)=%u\n"
+                      "NUMBER(kimage_voffset)=0x%llx\nNUMBER(TCR_EL1_T1SZ)=0x%x\n",
+                      kernel->page, (unsigned long long)address, kernel->configured_bits,
+                      (unsigned long long)(address - start - offset), 64 - kernel->bits);
+        assert_int_equal(pwrite(hv.memory_fd, text, strlen(text), (off_t)note), strlen(text));
+        put(roots.pagemap, note / (uint64_t)getpagesize() * 8, UINT64_C(1) << 63);
+        vp_kvm_roots_search(&roots, 60 * VP_SECOND);
+        assert_int_equal(roots.root, (start + offset) | VP_ARM64_UPPER);
+        assert_int_equal(roots.paging, paging);
+        assert_int_equal(hv.ram.regions[0].start, start);
+        assert_true(start + hv.ram.regions[0].size <
+                    4 * GIB); /* nothing has borne out what lies above a hole */
+        assert_true(vp_kvm_roots_check(&roots, address + 100));
+        assert_false(vp_kvm_roots_check(&roots, address + GIB));
+        close(hv.memory_fd);
+        close(roots.pagemap);
+        vp_vec_free(&roots.mappings);
+    }
+}
+
+TEST(each_sample_that_perf_calls_a_guests_gets_its_own_host_stack_or_none)
+{
+    enum { ROUNDS = 3000, GUEST_PC = 0x1000 };
+    struct vp_kvm_chains chains = {0};
+    assert_true(vp_bpf_ring_map(&chains.ring, -1, 4 * VP_MIB));
+    /* Two CPUs and two counters fire together. Every third round is truly the guest's. */
+    for (uint32_t i = 0; i < 4 * ROUNDS; i++) {
+        struct vp_kvm_chain chain = {VP_SECOND + i / 4 * 100 * VP_MICROSECOND,
+                                     GUEST_PC,
+                                     i % 2,
+                                     7 + i % 2,
+                                     i / 2 % 2,
+                                     i / 4 % 3,
+                                     {i, i + 1}};
+        assert_true(vp_bpf_ring_put(&chains.ring, &chain,
+                                    offsetof(struct vp_kvm_chain, addresses) + 8 * chain.depth));
+    }
+    uint64_t seed = 1;
+    for (uint32_t i = 0; i < 4 * ROUNDS; i++) {
+        if (random_below(&seed, 10) == 0) /* perf has lost it */
+            continue;
+        uint64_t time = VP_SECOND + i / 4 * 100 * VP_MICROSECOND + random_below(&seed, 60000) - 30000;
+        struct vp_event sample = {
+            .time = time,
+            .tid = 7 + i % 2,
+            .raw = {.address = GUEST_PC, .cpu = i % 2, .counter = i / 2 % 2, .in_guest = true}};
+        struct vp_event stranger = sample;
+        stranger.tid = 9;
+        vp_kvm_chains_restore(&chains, &stranger);
+        assert_true(stranger.raw.in_guest);
+        vp_kvm_chains_restore(&chains, &sample);
+        assert_int_equal(sample.raw.kernel_depth, i / 4 % 3);
+        assert_int_equal(sample.raw.in_guest, i / 4 % 3 == 0);
+        assert_int_equal(sample.raw.address, sample.raw.in_guest ? GUEST_PC : i);
+    }
+    assert_true(chains.by_cpu.at[0].all.count < ROUNDS / 4);
+    vp_kvm_chains_free(&chains);
 }
 
 /* By the vCPU and the side; a sample's pid is what the vCPU was doing. */
@@ -407,6 +509,8 @@ int main(void)
         cmocka_unit_test(a_shared_line_is_never_older_than_the_sample_or_than_what_it_checks),
         cmocka_unit_test(a_kernel_is_found_above_the_hole_and_dropped_when_another_runs),
         cmocka_unit_test(all_of_ram_is_found_in_each_way_that_vmms_map_it),
+        cmocka_unit_test(an_arm64_kernel_is_found_by_its_note_with_each_page_size_and_start_of_ram),
+        cmocka_unit_test(each_sample_that_perf_calls_a_guests_gets_its_own_host_stack_or_none),
         cmocka_unit_test(stacks_at_a_lower_rate_keep_every_share_of_the_samples_without_them),
         cmocka_unit_test(a_stratum_keeps_its_own_samples_though_anothers_stack_is_nearer),
         cmocka_unit_test(the_stacks_at_the_edges_of_a_gap_do_not_stand_for_all_of_it),

@@ -1,40 +1,48 @@
-/* cpu.h: what KVM and its guests do differently on each CPU. See unwind/arch.h for how to add one. */
+/* cpu.h: what KVM does differently on each CPU. See unwind/arch.h for how to add one. */
 #pragma once
 
 #include <linux/kvm.h>
 
 #include "base/error.h"
 #include "capture/snapshot.h"
+#include "source/kvm/guests.h"
 
 /* Which of the CPU's kinds of virtualization the host has. Only that CPU's BPF code knows the numbers. */
 uint32_t vp_kvm_variant(void);
 bool vp_kvm_variant_is_loaded(struct vp_err *err) VP_MUST_USE;
-/* Will samples have the vCPU's stack pointer and page tables? */
+/* Will BPF find a vCPU's stacks and page tables without a stop? */
 bool vp_kvm_has_all_registers(void);
 /* The kernel's own name for an exit's reason, in lower case. It lives for ever. */
 const char *vp_kvm_exit_name(uint32_t variant, uint8_t reason);
-
 /* The reason of an exit for an interrupt of the host's, as KVM's tracepoint gives it. */
 uint32_t vp_kvm_interrupt_reason(void);
+/* May there be guests here that lose a page when the host reads it? Only BPF can tell which they are. */
+bool vp_kvm_protects_guests(void);
 
-/* The registers to ask KVM for: see sync.h. */
-extern const uint64_t vp_kvm_synced_fields;
-/* Sets all of the state but its time, weight and vCPU. False unless the page is of the exit at that address.
- */
-bool vp_kvm_synced_state(const struct kvm_run *run, uint64_t pc, struct vp_vcpu_state *out);
-/* For a thread that we hold. If it has just been interrupted in KVM_RUN, this is true, and the thread will
- * make that call again, so that its VMM never learns of the hold. A signal of its own still ends the call. */
-bool vp_kvm_run_again(uint32_t tid);
-
-/* What a guest's Linux notes for crash dumps. */
-struct vp_kernel_note {
-    uint64_t table, root; /* the top page table's virtual and physical address */
-    uint64_t sections;    /* the address of its table of memory sections; 0 if it has none */
-    uint32_t paging;
+/* How KVM hands a vCPU's registers to the VMM: see sync.h. */
+struct vp_kvm_sync_ops {
+    uint64_t fields; /* those to ask for */
+    /* Sets all of the state but its time, weight and vCPU. False unless the page is of the exit at that
+     * address. */
+    bool (*state)(const struct kvm_run *run, uint64_t pc, struct vp_vcpu_state *out);
+    /* For a thread that we hold. If it has just been interrupted in KVM_RUN, this is true, and the thread
+     * will make that call again, so that its VMM never learns of the hold. A signal of its own still ends the
+     * call. */
+    bool (*run_again)(uint32_t tid);
 };
 
-#define VP_KERNEL_NOTE_HEADING "OSRELEASE="
-/* `text` ends in a NUL. Only a 64-bit kernel's note is understood. */
-bool vp_kernel_note_parse(const char *text, struct vp_kernel_note *out);
-/* Could a 64-bit Linux have its own code there, not counting modules? */
-bool vp_may_be_kernel_code(uint64_t address);
+struct vp_kvm_cpu {
+    const char *how_to_load; /* a remedy for a host without KVM */
+    const struct vp_kvm_guests *guests;
+    const struct vp_kvm_sync_ops *sync;  /* NULL if it has no such way: no vCPU is then stopped */
+    const char *reason_field, *pc_field; /* of the tracepoint kvm_exit */
+    bool traces_exit_last;               /* always after the interrupt that caused it has been served */
+    /* Perf calls all samples in KVM_RUN the guest's, and gives them no stack of the host: see chains.h. */
+    bool hides_host_work;
+    /* The functions in which the thread of a vCPU that is switched off may sleep, if not as a halted one. */
+    const char *off_in[3];
+    /* A kind of guest that is refused, and the words in QEMU's -cpu that ask for one; or NULL. */
+    const char *refused_guest, *refused_option;
+};
+
+extern const struct vp_kvm_cpu vp_kvm_cpu;

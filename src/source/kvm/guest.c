@@ -62,11 +62,9 @@ static void on_reader_event(void *context, const struct vp_event *event)
         vp_emit(guest->sink, &own);
 }
 
-/* Perf's word on the privilege level may be stale, so the address tells where it can. */
 static bool is_in_user_code(const struct vp_sample *sample)
 {
-    uint64_t pc = sample->frames[0].address;
-    return pc > UINT32_MAX ? (int64_t)pc >= 0 : sample->mode == VP_MODE_USER || pc < (1u << 30);
+    return vp_kvm_cpu.guests->is_user_code(sample->frames[0].address, sample->mode == VP_MODE_USER);
 }
 
 static void pass_address(struct guest *guest, const struct vp_sample *sample)
@@ -151,8 +149,12 @@ static void on_host_sample(void *context, const struct vp_event *event)
         !vp_kvm_thread_find(&guest->threads, sample->task.tid))
         find_threads(guest);
     bool is_tick = counter->facts.is_clock || counter->replaced;
-    bool after_exit = by_perf_in_guest && is_tick && !handles_of(guest) &&
-                      vp_kvm_threads_tick_is_hosts(&guest->threads, sample);
+    /* Only an interrupt can come in a guest, and perf is sure of that only for an NMI. */
+    bool is_in_doubt = is_tick || (counter->facts.is_hardware && vp_kvm_cpu.hides_host_work);
+    bool after_exit =
+        by_perf_in_guest &&
+        (is_in_doubt ? !handles_of(guest) && vp_kvm_threads_tick_is_hosts(&guest->threads, sample)
+                     : !counter->facts.is_hardware);
     const struct vp_kvm_thread *thread = vp_kvm_thread_find(&guest->threads, sample->task.tid);
     uint32_t vcpu = thread ? thread->vcpu : VP_NO_CPU;
     /* The programs have taken what was truly in the guest, if they knew the thread. */
@@ -250,7 +252,12 @@ static void say_what_is_missing(struct guest *guest)
     uint32_t machine = guest->source.machine;
     if (guest->orders.spec.waits == VP_WAITS_LISTED)
         return;
-    if (!handles_of(guest))
+    if (!handles_of(guest) && vp_kvm_protects_guests())
+        vp_emit_notef(guest->sink, machine, why->remedy,
+                      "it may be a protected guest, whose memory must not be read, so its samples have only "
+                      "addresses: %s",
+                      why->cause);
+    else if (!handles_of(guest))
         vp_emit_notef(guest->sink, machine, why->remedy, "%sits exits are not counted, since %s",
                       guest->orders.may_stop
                           ? ""
@@ -408,8 +415,8 @@ struct vp_source *vp_kvm_guest_open(const struct vp_guest_spec *spec, const stru
     host->neighbours.namer = spec->namer;
     snprintf(guest->source.name, sizeof guest->source.name, "%s", spec->name ? spec->name : vmm->name);
     /* Without BPF a hold gives the task too, so it is wanted even without stacks. */
-    guest->orders.may_stop =
-        !spec->no_hold && (!handles_of(guest) || (spec->stack_bytes && !vp_kvm_has_all_registers()));
+    guest->orders.may_stop = !spec->no_hold && vp_kvm_cpu.sync &&
+                             (!handles_of(guest) || (spec->stack_bytes && !vp_kvm_has_all_registers()));
     guest->orders.method = vp_kvm_method_for(vmm, guest->orders.has_programs, guest->orders.may_stop);
     vp_kvm_intake_open(&guest->intake, host, &guest->orders, &guest->threads);
     guest->orders.spec.kept_fds = (const int *)&guest->orders.handles;

@@ -16,10 +16,15 @@ static void attach(struct vp_router *router, int event, const struct vp_routed_c
     uint64_t cookie = facts->number | (facts->host_too ? 0 : VP_KVM_NOT_FOR_HOST) |
                       (facts->side == VP_GUEST_SIDE ? VP_KVM_ONLY_IN_GUEST : 0) |
                       (facts->side == VP_HOST_SIDE ? VP_KVM_ONLY_IN_HOST : 0) |
-                      (facts->is_hardware ? VP_KVM_BY_NMI : 0);
-    if (!host->programs.bpf || facts->delayed ||
-        !vp_bpf_attach_event(host->programs.bpf, "on_sample", event, cookie))
-        host->counters.at[facts->number].without_programs = true;
+                      (facts->is_hardware ? VP_KVM_BY_NMI : 0) | (facts->delayed ? VP_KVM_ONLY_CHAINS : 0);
+    bool attached = host->programs.bpf && (!facts->delayed || vp_kvm_cpu.hides_host_work) &&
+                    vp_bpf_attach_event(host->programs.bpf, "on_sample", event, cookie);
+    host->counters.at[facts->number].without_programs |= !attached || facts->delayed;
+}
+
+static void restore(struct vp_router *router, struct vp_event *sample)
+{
+    vp_kvm_chains_restore(&((struct vp_kvm_host *)router)->programs.chains, sample);
 }
 
 static uint32_t vmm_served_by(struct vp_kvm_host *host, const struct vp_event *sample)
@@ -83,8 +88,12 @@ struct vp_router *vp_kvm_host_new(struct vp_router_options options)
     if (!vp_kvm_is_loaded())
         return NULL;
     struct vp_kvm_host *host = vp_new(struct vp_kvm_host);
-    host->router = (struct vp_router){
-        .attach = attach, .owner = owner, .intercepted = intercepted, .replace = replace, .free = free_host};
+    host->router = (struct vp_router){.attach = attach,
+                                      .restore = restore,
+                                      .owner = owner,
+                                      .intercepted = intercepted,
+                                      .replace = replace,
+                                      .free = free_host};
     host->is_recorded = options.host_is_recorded;
     vp_raise_file_limit();
     if (!options.may_use_bpf)

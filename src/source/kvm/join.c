@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "source/kvm/cpu.h"
 #include "stream/held.h"
 
 /* Which half is stamped first depends on the kernel. */
@@ -70,8 +71,8 @@ static void emit(struct vp_kvm_join *join, const struct vp_sample *work, const s
     out.wait.kind = out.wait.kind == VP_WAIT_SLEEP ? VP_WAIT_IDLE : out.wait.kind;
     join->frames.count = 0;
     if (work->frames[0].unnamed == VP_UNNAMED_IN_GUEST) {
-        /* It came with interrupts off, just after the exit, and perf gives no stack for that. */
-        add_marker(join, "[world switch]");
+        /* It came after the exit, while perf still took it for the guest's, and so has no stack. */
+        add_marker(join, vp_kvm_cpu.hides_host_work ? "[in KVM]" : "[world switch]");
         out.end = stacks ? VP_END_COMPLETE : work->end;
     } else {
         for (size_t i = 0; i < work->depth; i++) {

@@ -19,6 +19,8 @@ static bool is_readable(const struct vp_vmm *vmm, struct vp_err *err)
         return vp_fail(err, VP_E_UNSUPPORTED, "run virtprof-agent in them, or give each a process of its own",
                        "process %u runs %u machines, whose time cannot be told apart", vmm->pid,
                        vmm->machines);
+    if (vmm->is_refused)
+        return vp_vmm_refuse(vmm->pid, err);
     VP_CLOSED int memory = vp_openf(O_RDONLY, "/proc/%u/mem", vmm->pid);
     if (memory < 0)
         return vp_fail_errno(err, VP_RUN_AS_ROOT, "cannot read the memory of process %u", vmm->pid);
@@ -41,10 +43,10 @@ static struct vp_source *open_guest(const struct vp_guest_spec *spec, uint32_t m
     struct vp_vmm vmm;
     if (!(spec->kind->target_is_pid ? find_by_pid : vp_libvirt_find)(spec->target, &vmm, err))
         return NULL;
+    VP_FREED char *remedy = vp_format("%s, and %s", vp_kvm_cpu.how_to_load,
+                                      VP_REMEDY("record as root with -a", "record with -a"));
     if (!spec->router)
-        return vp_fail_null(err, VP_E_UNSUPPORTED,
-                            VP_REMEDY("load kvm_amd or kvm_intel first, and record as root with -a",
-                                      "load kvm_amd or kvm_intel first, and record with -a"),
+        return vp_fail_null(err, VP_E_UNSUPPORTED, remedy,
                             "the recording began without the host's events for KVM guests");
     return is_readable(&vmm, err) ? vp_kvm_guest_open(spec, &vmm, machine, err) : NULL;
 }

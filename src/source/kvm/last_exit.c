@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "base/clock.h"
 #include "base/cursor.h"
 #include "base/file.h"
 #include "perfabi/open.h"
@@ -15,8 +16,9 @@ enum { TIME_AT = 8, CPU_AT = 16, FIELDS_AT = 28, LONGEST_RECORD = 128, RECORDS_R
 #define INTERRUPTS_RING (128 * VP_KIB)
 
 /* 0 if there is no such field. */
-static uint32_t offset_of(const char *format, const char *field)
+static uint32_t offset_of(const char *format, const char *name)
 {
+    VP_FREED char *field = vp_format(" %s;", name);
     const char *line = strstr(format, field);
     uint64_t offset = line ? vp_number_after(line, "offset:", 10) : 0;
     return offset < LONGEST_RECORD - FIELDS_AT - sizeof(uint64_t) ? (uint32_t)offset : 0;
@@ -28,10 +30,11 @@ bool vp_kvm_tracepoints_find(struct vp_kvm_tracepoints *out)
     VP_FREED char *exit = vp_tracepoint_format("kvm/kvm_exit");
     if (!entry || !exit)
         return false;
-    struct vp_kvm_tracepoints found = {
-        (uint32_t)vp_number_after(entry, "\nID:", 10), (uint32_t)vp_number_after(exit, "\nID:", 10),
-        offset_of(entry, " vcpu_id;"), offset_of(exit, " exit_reason;"), offset_of(exit, " guest_rip;")};
-    if (!found.vcpu_at || !found.reason_at || !found.pc_at)
+    struct vp_kvm_tracepoints found = {(uint32_t)vp_number_after(entry, "\nID:", 10),
+                                       (uint32_t)vp_number_after(exit, "\nID:", 10),
+                                       offset_of(entry, "vcpu_id"), offset_of(exit, vp_kvm_cpu.reason_field),
+                                       offset_of(exit, vp_kvm_cpu.pc_field)};
+    if ((vp_kvm_cpu.sync && !found.vcpu_at) || !found.reason_at || !found.pc_at)
         return false;
     *out = found;
     return true;
@@ -59,7 +62,8 @@ static bool map_ring(struct vp_kvm_exit_watch *watch, struct vp_kvm_tracepoints 
     void *pages = mmap(NULL, page() + size, PROT_READ, MAP_SHARED, *exits, 0);
     if (pages == MAP_FAILED)
         return false;
-    *watch = (struct vp_kvm_exit_watch){format, vp_fd_move(entries), vp_fd_move(exits), pages, size};
+    *watch =
+        (struct vp_kvm_exit_watch){format, vp_fd_move(entries), vp_fd_move(exits), pages, size, vp_now()};
     if (watch->entries < 0 || ioctl(watch->entries, PERF_EVENT_IOC_SET_OUTPUT, watch->exits) == 0)
         return true;
     vp_kvm_exit_watch_close(watch);
@@ -77,7 +81,7 @@ bool vp_kvm_interrupt_watch_open(struct vp_kvm_exit_watch *watch, struct vp_kvm_
                                  uint32_t tid)
 {
     VP_CLOSED int exits = open_tracepoint(format.exit, tid);
-    VP_FREED char *filter = vp_format("exit_reason == %u", vp_kvm_interrupt_reason());
+    VP_FREED char *filter = vp_format("%s == %u", vp_kvm_cpu.reason_field, vp_kvm_interrupt_reason());
     return exits >= 0 && ioctl(exits, PERF_EVENT_IOC_SET_FILTER, filter) == 0 &&
            map_ring(watch, format, &(int){-1}, &exits, VP_MAX(INTERRUPTS_RING, page()));
 }
@@ -146,8 +150,9 @@ bool vp_kvm_tick_followed_exit(const struct vp_kvm_exit_watch *watch, uint64_t t
     for (uint64_t position = head_of(watch); read_back(watch, &position, record);) {
         bool is_there = vp_load(record + FIELDS_AT + watch->format.pc_at, 8) == pc;
         if (vp_load(record + TIME_AT, 8) <= time)
-            return !is_there && !next_is_there;
+            return (!is_there || vp_kvm_cpu.traces_exit_last) && !next_is_there;
         next_is_there = is_there;
     }
-    return false;
+    bool saw_all = vp_load(record, 4) == 0 && time > watch->opened; /* the ring has not come round */
+    return saw_all && !next_is_there;
 }

@@ -8,7 +8,8 @@
 /* Where the tracepoints have their fields. */
 struct vp_kvm_tracepoints {
     uint32_t entry, exit; /* their ids */
-    uint32_t vcpu_at, reason_at, pc_at;
+    uint32_t vcpu_at;     /* only where vCPUs can be stopped */
+    uint32_t reason_at, pc_at;
 };
 
 bool vp_kvm_tracepoints_find(struct vp_kvm_tracepoints *out) VP_MUST_USE;
@@ -18,6 +19,7 @@ struct vp_kvm_exit_watch {
     int entries, exits;
     const uint8_t *pages; /* NULL if it is not open */
     size_t size;          /* of the ring */
+    uint64_t opened;
 };
 
 bool vp_kvm_exit_watch_open(struct vp_kvm_exit_watch *watch, struct vp_kvm_tracepoints format, uint32_t tid)
@@ -38,6 +40,6 @@ struct vp_kvm_last_exit {
 /* False until the thread has both entered and left. */
 bool vp_kvm_last_exit(const struct vp_kvm_exit_watch *watch, struct vp_kvm_last_exit *out);
 
-/* For a watch of interrupts. Perf also calls a tick the guest's if it came just after an exit of another
+/* For a watch of interrupts. Perf also calls a tick the guest's if it came after an exit of another
  * kind. This is true if the tick at that time and address is known to be such a one. */
 bool vp_kvm_tick_followed_exit(const struct vp_kvm_exit_watch *watch, uint64_t time, uint64_t pc);

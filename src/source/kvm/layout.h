@@ -5,6 +5,8 @@
 #include "base/memory.h"
 #include "relay/hypervisor.h"
 
+#define VP_KVM_LEAST_RAM (UINT64_C(32) << 20) /* of a part that is looked for */
+
 /* Only their sizes and host addresses are set. */
 typedef VP_VEC(struct vp_ram_region) vp_kvm_mappings;
 
@@ -15,13 +17,8 @@ int vp_kvm_compare_sizes(const void *left, const void *right);
 /* Appends the process's largest writable mappings, the smallest first. */
 void vp_kvm_ram_mappings(uint32_t pid, vp_kvm_mappings *out);
 
-/* VMMs put RAM at 0 up to a hole for devices, and the rest at 4 GiB. */
+/* VMMs put RAM below a hole for devices, and the rest above it. */
 struct vp_kvm_layout {
     struct vp_ram_region low, high; /* the second may be empty */
 };
 typedef VP_VEC(struct vp_kvm_layout) vp_kvm_layouts;
-
-/* Appends the ways in which VMMs make those two parts out of such mappings, the likeliest first. */
-void vp_kvm_usual_layouts(const vp_kvm_mappings *mappings, vp_kvm_layouts *out);
-/* How much of the low part lies below any VMM's hole, given that this address does. */
-uint64_t vp_kvm_sure_low_ram(const struct vp_kvm_layout *layout, uint64_t known);

@@ -7,6 +7,7 @@
 #include "source/kvm/last_exit.h"
 
 enum { LEAST_VCPUS = 512, VCPUS_PER_CPU = 16 };
+enum { LEAST_CHAIN_BYTES = 1 << 20, CHAIN_BYTES_PER_CPU = 1 << 18, MOST_CHAIN_BYTES = 1 << 26 };
 
 extern const struct vp_bpf_code vp_kvm_code;
 
@@ -46,12 +47,21 @@ bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_router_opt
     if (!vp_kvm_programs_possible(err))
         return false;
     uint32_t cpus = vp_bpf_cpus(), vcpus = VP_MAX((uint32_t)LEAST_VCPUS, VCPUS_PER_CPU * cpus);
-    struct vp_kvm_settings settings = {vp_kvm_variant(), !vp_kvm_has_all_registers(), options.awaits_guests};
+    struct vp_kvm_settings settings = {vp_kvm_variant(), !vp_kvm_has_all_registers(), options.awaits_guests,
+                                       options.counts_exits, (uint32_t)getpagesize()};
     bool kicks = settings.cached_only && options.may_stop;
-    const struct vp_bpf_size sizes[] = {{"scratches", cpus},   {"kick_scratches", kicks ? cpus : 1},
-                                        {"vcpus", vcpus},      {"captures", vcpus},
-                                        {"intercepted", cpus}, {0}};
-    struct vp_bpf_setup setup = {sizes, &settings, sizeof settings, kicks ? NULL : "on_return"};
+    uint32_t chain_bytes = LEAST_CHAIN_BYTES;
+    while (chain_bytes < VP_MIN(cpus * CHAIN_BYTES_PER_CPU, (uint32_t)MOST_CHAIN_BYTES))
+        chain_bytes *= 2;
+    const struct vp_bpf_size sizes[] = {{"scratches", cpus},
+                                        {"kick_scratches", kicks ? cpus : 1},
+                                        {"vcpus", vcpus},
+                                        {"captures", vcpus},
+                                        {"intercepted", cpus},
+                                        {vp_kvm_cpu.hides_host_work ? "chains" : NULL, chain_bytes},
+                                        {0}};
+    struct vp_bpf_setup setup = {sizes, &settings, sizeof settings,
+                                 kicks || !vp_kvm_cpu.sync ? NULL : "on_return"};
     struct vp_bpf *bpf = vp_bpf_load(&vp_kvm_code, &setup, err);
     if (!(programs->bpf = bpf))
         return false;
@@ -59,12 +69,16 @@ bool vp_kvm_programs_load(struct vp_kvm_programs *programs, struct vp_router_opt
                                                 vp_bpf_map(bpf, "memories"),  vp_bpf_map(bpf, "captures"),
                                                 vp_bpf_map(bpf, "processes"), vp_bpf_map(bpf, "kicks"),
                                                 vp_bpf_map(bpf, "rings"),     vp_bpf_program(bpf, "on_file")};
-    return ((!settings.cached_only || open_pokes(programs, cpus, options.counts_exits)) &&
-            (!kicks || (vp_bpf_attach_tracepoint(bpf, "on_run", "kvm_fpu") &&
-                        vp_bpf_attach_tracepoint(bpf, "on_return", "kvm_userspace_exit"))) &&
-            (!options.counts_exits || (vp_bpf_attach_tracepoint(bpf, "on_entry", "kvm_entry") &&
-                                       vp_bpf_attach_tracepoint(bpf, "on_exit", "kvm_exit")))) ||
-           vp_fail_errno(err, "raise the limit on open files", "cannot attach the BPF programs");
+    bool attached = ((!settings.cached_only || open_pokes(programs, cpus, options.counts_exits)) &&
+                     (!vp_kvm_cpu.hides_host_work ||
+                      vp_bpf_ring_map(&programs->chains.ring, vp_bpf_map(bpf, "chains"), chain_bytes)) &&
+                     (!kicks || (vp_bpf_attach_tracepoint(bpf, "on_run", "kvm_fpu") &&
+                                 vp_bpf_attach_tracepoint(bpf, "on_return", "kvm_userspace_exit"))) &&
+                     (!options.counts_exits || (vp_bpf_attach_tracepoint(bpf, "on_entry", "kvm_entry") &&
+                                                vp_bpf_attach_tracepoint(bpf, "on_exit", "kvm_exit"))));
+    if (programs->chains.ring.size)
+        vp_bpf_ring_withhold(&programs->chains.ring);
+    return attached || vp_fail_errno(err, "raise the limit on open files", "cannot attach the BPF programs");
 }
 
 void vp_kvm_programs_free(struct vp_kvm_programs *programs)
@@ -72,6 +86,7 @@ void vp_kvm_programs_free(struct vp_kvm_programs *programs)
     VP_EACH (event, &programs->events)
         close(*event);
     vp_vec_free(&programs->events);
+    vp_kvm_chains_free(&programs->chains);
     vp_bpf_free(programs->bpf);
     programs->bpf = NULL;
 }

@@ -3,8 +3,8 @@
 
 #include "base/memory.h"
 #include "perfabi/bpf.h"
+#include "source/kvm/chains.h"
 #include "source/kvm/cpu.h"
-#include "source/kvm/shared.h"
 #include "stream/router.h"
 
 /* Descriptors, and nothing else: a worker is handed the struct as an array. */
@@ -16,6 +16,7 @@ struct vp_kvm_programs {
     struct vp_bpf *bpf;
     struct vp_kvm_handles handles;
     VP_VEC(int) events;
+    struct vp_kvm_chains chains;
 };
 
 /* What can be told without loading them. */

@@ -5,6 +5,7 @@
 #include "guest/space.h"
 
 #define NEARBY (UINT64_C(64) << 20)
+#define WIDEST_CODE (UINT64_C(1) << 30) /* or the next kernel might lie within it */
 #define PAGE_IS_PRESENT (UINT64_C(1) << 63)
 enum { PAGES_AT_ONCE = 512, NOTES_AT_ONCE = 8, READS = 16, REST_SHARE = 20 };
 
@@ -26,7 +27,8 @@ static bool bears_out(struct vp_kvm_roots *roots, const struct vp_kernel_note *n
     struct vp_translation page;
     roots->root = note->root;
     roots->paging = note->paging;
-    if (!translate(roots, note->table, &page) || page.physical != note->root ||
+    if (!translate(roots, note->table, &page) ||
+        page.physical != vp_space_table(&(struct vp_space){NULL, note->root, note->paging}) ||
         (roots->lowest && !is_code(roots, roots->lowest)))
         roots->root = 0;
     return roots->root != 0;
@@ -45,19 +47,31 @@ static bool reaches_the_top(const struct vp_kvm_roots *roots, const struct vp_ke
            first - note->sections + NEARBY < 2 * NEARBY && first % 64 == 0;
 }
 
+static void list_layouts(const struct vp_kvm_roots *roots, vp_kvm_layouts *out)
+{
+    const vp_kvm_mappings *mappings = &roots->mappings;
+    for (size_t i = mappings->count; i-- > 0;) {
+        /* A small neighbour, on either side, may show as a part of it. */
+        uint64_t size = mappings->at[i].size, start = mappings->at[i].host_address, odd = size % VP_MIB;
+        roots->guests->add_layouts(mappings, i, (struct vp_ram_region){0, size - odd, start}, out);
+        if (odd)
+            roots->guests->add_layouts(mappings, i, (struct vp_ram_region){0, size - odd, start + odd}, out);
+    }
+}
+
 /* Unless the top of RAM bears a layout out too, no more of it is used than is sure to be in place. */
 static bool guess_layout(struct vp_kvm_roots *roots, const struct vp_kernel_note *note)
 {
     struct vp_ram_map *ram = &roots->hv->ram;
     VP_FREED vp_kvm_layouts layouts = {0};
-    vp_kvm_usual_layouts(&roots->mappings, &layouts);
+    list_layouts(roots, &layouts);
     for (int sure = 1; sure >= 0; sure--) {
         VP_EACH (layout, &layouts) {
             ram->regions[0] = layout->low;
             ram->regions[1] = layout->high;
             ram->count = layout->high.size ? 2 : 1;
-            if (!sure && note->root < layout->low.size) {
-                ram->regions[0].size = vp_kvm_sure_low_ram(layout, note->root);
+            if (!sure && note->root - layout->low.start < layout->low.size) {
+                ram->regions[0].size = roots->guests->sure_low_ram(layout, note->root);
                 ram->count = 1;
             }
             if (bears_out(roots, note) && (!sure || reaches_the_top(roots, note)))
@@ -76,7 +90,8 @@ static bool try_page(struct vp_kvm_roots *roots, uint64_t host_address)
     text[VP_PAGE] = 0;
     if (!vp_read_at(roots->hv->memory_fd, host_address, text, strlen(VP_KERNEL_NOTE_HEADING)) ||
         memcmp(text, VP_KERNEL_NOTE_HEADING, strlen(VP_KERNEL_NOTE_HEADING)) != 0 ||
-        !vp_read_at(roots->hv->memory_fd, host_address, text, VP_PAGE) || !vp_kernel_note_parse(text, &note))
+        !vp_read_at(roots->hv->memory_fd, host_address, text, VP_PAGE) ||
+        !roots->guests->parse_note(text, &note))
         return false;
     (roots->guesses_layout ? guess_layout : bears_out)(roots, &note);
     return true;
@@ -107,10 +122,11 @@ void vp_kvm_roots_search(struct vp_kvm_roots *roots, uint64_t time)
     struct vp_ram_region pages;
     while ((pages = next_pages(roots)).size > 0 && !roots->root && vp_now() - began < time) {
         uint64_t entries[PAGES_AT_ONCE] = {0};
-        size_t count = (size_t)(pages.size / VP_PAGE);
-        vp_read_at(roots->pagemap, pages.host_address / VP_PAGE * 8, entries, count * 8);
+        size_t count = (size_t)(pages.size / VP_PAGE), per_entry = (size_t)getpagesize() / VP_PAGE;
+        vp_read_at(roots->pagemap, pages.host_address / VP_PAGE / per_entry * 8, entries,
+                   count / per_entry * 8);
         for (size_t i = 0, notes = 0; i < count && notes < NOTES_AT_ONCE && !roots->root; i++)
-            if (entries[i] & PAGE_IS_PRESENT)
+            if (entries[i / per_entry] & PAGE_IS_PRESENT)
                 notes += try_page(roots, pages.host_address + i * VP_PAGE);
         roots->searched += pages.size;
     }
@@ -126,11 +142,13 @@ void vp_kvm_roots_search(struct vp_kvm_roots *roots, uint64_t time)
 /* A kernel that has been booted over lingers in memory, but its code was elsewhere. */
 bool vp_kvm_roots_check(struct vp_kvm_roots *roots, uint64_t pc)
 {
-    if (!vp_may_be_kernel_code(pc) || (pc >= roots->lowest && pc <= roots->highest))
+    if (!roots->guests->may_be_kernel_code(pc) || (pc >= roots->lowest && pc <= roots->highest))
         return true;
     bool refuted = roots->root && !is_code(roots, pc);
     if (refuted)
         roots->root = 0;
+    if (roots->root && roots->lowest && VP_MAX(roots->highest, pc) - VP_MIN(roots->lowest, pc) > WIDEST_CODE)
+        return true;
     roots->lowest = roots->root && roots->lowest ? VP_MIN(roots->lowest, pc) : pc;
     roots->highest = roots->root ? VP_MAX(roots->highest, pc) : pc;
     return !refuted;

@@ -3,11 +3,11 @@
  * tables themselves, and by each address at which the kernel is sampled. */
 #pragma once
 
-#include "source/kvm/cpu.h"
-#include "source/kvm/layout.h"
+#include "source/kvm/guests.h"
 
-/* All zero after the first four members knows nothing. */
+/* All zero after the first five members knows nothing. */
 struct vp_kvm_roots {
+    const struct vp_kvm_guests *guests;
     struct vp_hv *hv; /* its RAM is searched, and widened if `guesses_layout` */
     int pagemap;      /* the VMM's: pages that it has never touched are not read */
     bool guesses_layout;

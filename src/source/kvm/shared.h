@@ -10,6 +10,7 @@ enum vp_kvm_cookie {
     VP_KVM_ONLY_IN_GUEST = 0x200,
     VP_KVM_ONLY_IN_HOST = 0x400,
     VP_KVM_BY_NMI = 0x800,
+    VP_KVM_ONLY_CHAINS = 0x1000, /* its samples all go on to perf's ring */
 };
 
 /* The reader hands a snapshot's weight on untouched, so it carries a tag: what the snapshot was taken for. */
@@ -107,6 +108,16 @@ struct vp_kvm_vcpu {
     } exits[VP_KVM_REASONS];
 };
 
+enum { VP_KVM_LONGEST_CHAIN = 127 };
+
+/* See chains.h. */
+struct vp_kvm_chain {
+    uint64_t time, guest_pc;
+    uint32_t cpu, tid, counter;
+    uint32_t depth;                           /* 0: it did interrupt the guest */
+    uint64_t addresses[VP_KVM_LONGEST_CHAIN]; /* the sampled one, then return addresses */
+};
+
 /* The key of a vCPU's capture program. */
 struct vp_kvm_process_key {
     uint64_t vmm, process;
@@ -125,6 +136,8 @@ struct vp_kvm_finding {
     union {
         struct vp_kvm_found_vcpu {
             uint64_t address;
+            uint32_t id;                /* the VMM's */
+            uint32_t is_refused;        /* see vp_kvm_cpu */
             uint32_t tid;               /* 0 if it has never run */
             uint32_t timer_thread;      /* the kernel's, for this guest's timer chip; or 0 */
             uint64_t awaited_pages;     /* that the host reads in, while the vCPU runs on or halts */
@@ -141,4 +154,6 @@ struct vp_kvm_settings {
     uint32_t variant;       /* see vp_kvm_variant */
     uint32_t cached_only;   /* trust only what KVM has cached, as we must on Intel */
     uint32_t awaits_guests; /* keep the samples of VMMs that are not claimed yet */
+    uint32_t counts_exits;
+    uint32_t page_size; /* the host's */
 };

@@ -38,7 +38,7 @@ void vp_kvm_sleeps_update(struct vp_kvm_sleeps *sleeps, const struct vp_kvm_surv
     VP_EACH (vcpu, &survey->vcpus) {
         if (!vcpu->tid)
             continue;
-        meet(sleeps, vcpu->tid, vcpu->state.vcpu, vcpu->state.hardware_id_plus_one - 1);
+        meet(sleeps, vcpu->tid, vcpu->state.vcpu, vcpu->id);
         find(sleeps, vcpu->state.vcpu)->awaits_pages = vcpu->awaited_pages > 0;
         if (vcpu->awaited_pages > 0)
             sleeps->paging_until = vp_now() + PAGING_LASTS;
@@ -79,6 +79,8 @@ bool vp_kvm_sleeps_look(struct vp_kvm_sleeps *sleeps, uint32_t vcpu, const struc
     /* A VMM with its own interrupt controller waits out a halt itself. */
     bool halted = strstr(function, "kvm_vcpu_block") || strstr(function, "kvm_vcpu_halt") ||
                   vp_kvm_exit_to_vmm(&sleeps->run_pages, sleeps->hv->memory_fd, thread->id) == KVM_EXIT_HLT;
+    for (size_t i = 0; i < VP_COUNT(vp_kvm_cpu.off_in) && vp_kvm_cpu.off_in[i]; i++)
+        halted |= strstr(function, vp_kvm_cpu.off_in[i]) != NULL;
     if (!halted)
         sleeps->hv->standstill = vp_explain_sleep(sleeps->orders->vmm.pid, thread->tid);
     else if (thread->awaits_pages)

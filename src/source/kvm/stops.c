@@ -26,7 +26,7 @@ enum vp_kvm_method vp_kvm_method_for(const struct vp_vmm *vmm, bool has_programs
 {
     if (has_programs && vp_kvm_has_all_registers())
         return VP_KVM_BY_BPF;
-    if (!may_stop || vmm->is_encrypted)
+    if (!may_stop || !vp_kvm_cpu.sync || vmm->is_encrypted)
         return has_programs ? VP_KVM_BY_FRAME_POINTERS : VP_KVM_BY_ADDRESSES;
     return !has_programs                  ? VP_KVM_BY_HOLDS_ALONE
            : vp_vmm_takes_kicks(vmm->pid) ? VP_KVM_BY_KICKS
@@ -121,7 +121,7 @@ static const struct obstacle *meet_surveyed(struct vp_kvm_stops *stops, const st
             continue;
         struct vp_kvm_stopped_thread *thread = meet(stops, vcpu->tid);
         thread->vcpu = vcpu->state.vcpu;
-        thread->id = vcpu->state.hardware_id_plus_one - 1;
+        thread->id = vcpu->id;
         stops->is_in_clear = true;
     }
     return NULL;
@@ -235,11 +235,11 @@ static bool copy_held(struct vp_kvm_stops *stops, const struct vp_kvm_stopped_th
 {
     struct vp_kvm_last_exit last;
     struct kvm_run run;
-    if (!vp_kvm_run_again(thread->tid) || !vp_kvm_last_exit(&thread->watch, &last) || last.in_guest ||
-        last.id != thread->id || last.reason != vp_kvm_interrupt_reason())
+    if (!vp_kvm_cpu.sync->run_again(thread->tid) || !vp_kvm_last_exit(&thread->watch, &last) ||
+        last.in_guest || last.id != thread->id || last.reason != vp_kvm_interrupt_reason())
         return false;
     if (!vp_kvm_sync_read(&stops->sync, stops->hv->memory_fd, thread->id, &run) ||
-        !vp_kvm_synced_state(&run, last.pc, &out->state)) {
+        !vp_kvm_cpu.sync->state(&run, last.pc, &out->state)) {
         count_failure(stops);
         return false;
     }

@@ -26,7 +26,7 @@ static enum use use_of(int memory_fd, uint64_t address)
                        memcmp(run.s.padding, unused.s.padding, sizeof run.s) != 0
                    ? OF_VMM
                    : UNUSED;
-    if (run.kvm_dirty_regs || (run.kvm_valid_regs && run.kvm_valid_regs != vp_kvm_synced_fields))
+    if (run.kvm_dirty_regs || (run.kvm_valid_regs && run.kvm_valid_regs != vp_kvm_cpu.sync->fields))
         return TAKEN_OVER;
     return run.kvm_valid_regs ? ASKED : MARKED;
 }
@@ -71,7 +71,7 @@ enum vp_kvm_sync_result vp_kvm_sync_ask(struct vp_kvm_sync *sync, int memory_fd,
     if (use == OF_VMM || use == TAKEN_OVER)
         return VP_SYNC_USED_BY_VMM;
     return use != UNREADABLE && put(fd, address + MARK_AT, mark, sizeof mark) &&
-                   put(fd, address + VALID_AT, &vp_kvm_synced_fields, sizeof vp_kvm_synced_fields)
+                   put(fd, address + VALID_AT, &vp_kvm_cpu.sync->fields, sizeof unused.kvm_valid_regs)
                ? VP_SYNC_ASKED
                : VP_SYNC_FAILED;
 }
@@ -79,7 +79,7 @@ enum vp_kvm_sync_result vp_kvm_sync_ask(struct vp_kvm_sync *sync, int memory_fd,
 bool vp_kvm_sync_read(const struct vp_kvm_sync *sync, int memory_fd, uint32_t id, struct kvm_run *out)
 {
     return address_of(sync, id) && vp_read_at(memory_fd, address_of(sync, id), out, sizeof *out) &&
-           out->kvm_valid_regs == vp_kvm_synced_fields;
+           out->kvm_valid_regs == vp_kvm_cpu.sync->fields;
 }
 
 uint32_t vp_kvm_exit_to_vmm(struct vp_kvm_sync *sync, int memory_fd, uint32_t id)
@@ -102,7 +102,7 @@ void vp_kvm_sync_put_back(uint32_t pid)
     find_pages(&sync);
     VP_EACH (page, &sync.pages)
         if (use_of(fd, page->address) == ASKED)
-            any |= put(fd, page->address + VALID_AT, &unused, sizeof vp_kvm_synced_fields);
+            any |= put(fd, page->address + VALID_AT, &unused, sizeof unused.kvm_valid_regs);
     /* KVM may be in the middle of its last copy, which would later look like the VMM's own. */
     struct timespec last_copy = vp_timespec(VP_MILLISECOND);
     if (any)

@@ -82,10 +82,10 @@ void vp_kvm_threads_see(struct vp_kvm_threads *threads, uint64_t time, uint64_t 
 {
     if (threads->accounted && time >= threads->accounted) {
         threads->settled_weight = threads->weight;
-        threads->settled_ran = (double)threads->ran;
+        threads->settled_ran = (double)(threads->ran - threads->ran_by_then);
         threads->accounted = 0;
     }
-    threads->weight += (double)weight;
+    threads->weight += time >= threads->met ? (double)weight : 0;
 }
 
 double vp_kvm_threads_speed(const struct vp_kvm_threads *threads, double nominal)
@@ -169,6 +169,7 @@ static void emit_samples(struct vp_kvm_threads *threads, struct vp_kvm_thread *t
 void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, uint64_t weight, bool stacks,
                             bool last, const struct vp_sink *sink)
 {
+    bool any_new = false;
     threads->quotas.pid = threads->pid;
     VP_EACH (thread, &threads->all) {
         uint64_t since = thread->read_at;
@@ -176,7 +177,9 @@ void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, u
             vp_quotas_meet(&threads->quotas, thread->tid);
             vp_host_neighbours_start(threads->neighbours);
         }
-        if (!read_times(threads, thread) || !since)
+        bool is_read = read_times(threads, thread);
+        any_new |= is_read && !since;
+        if (!is_read || !since)
             continue;
         struct spread spread = {{.time = thread->read_at,
                                  .weight = weight,
@@ -197,6 +200,11 @@ void vp_kvm_threads_account(struct vp_kvm_threads *threads, uint64_t interval, u
         thread->idle_since = 0;
     }
     threads->accounted = vp_now();
+    if (any_new) { /* it may have had samples already, in time that is not known */
+        threads->met = threads->accounted;
+        threads->ran_by_then = threads->ran;
+        threads->weight = 0;
+    }
 }
 
 void vp_kvm_threads_free(struct vp_kvm_threads *threads)

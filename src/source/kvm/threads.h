@@ -33,7 +33,8 @@ struct vp_kvm_threads {
     /* The weights of their samples of the first event; and as they were, with `ran`, when all the samples of
      * the time that is accounted for had come. */
     double weight, settled_weight, settled_ran;
-    uint64_t accounted; /* when; 0 once it is settled */
+    uint64_t accounted;        /* when; 0 once it is settled */
+    uint64_t met, ran_by_then; /* both count from when the last new thread was first read */
     struct vp_quotas quotas;
     struct vp_host_neighbours *neighbours; /* borrowed; may be NULL */
     vp_frames frames;

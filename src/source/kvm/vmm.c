@@ -11,6 +11,7 @@
 #include "base/map.h"
 #include "base/remedy.h"
 #include "base/text.h"
+#include "source/kvm/cpu.h"
 
 enum { MAX_COMMAND_LINE = 1 << 20, MAX_MACHINES = 64, KVM_RUN_REQUEST = 0xae80 };
 enum { CALLS_PER_FULL_LOOK = 30, PARENT_OF_KERNEL_THREADS = 2, PF_USER_WORKER = 0x4000 };
@@ -44,6 +45,8 @@ void vp_vmm_read_arguments(struct vp_vmm *vmm, const char *arguments, size_t len
             snprintf(vmm->name, sizeof vmm->name, "%s", word);
         else if (strcmp(option, "-uuid") == 0)
             snprintf(vmm->uuid, sizeof vmm->uuid, "%s", word);
+        else if (strcmp(option, "-cpu") == 0)
+            vmm->is_refused = vp_kvm_cpu.refused_option && strstr(word, vp_kvm_cpu.refused_option);
         else if (strcmp(option, "-chardev") == 0)
             vmm->of_libvirt |= strstr(word, "charmonitor") != NULL; /* libvirt's id for its own monitor */
     }
@@ -151,6 +154,12 @@ bool vp_vmm_read(uint32_t pid, struct vp_vmm *out, struct vp_err *err)
                        "process %u runs no KVM guest", pid);
     vp_vmm_find_name(out);
     return true;
+}
+
+bool vp_vmm_refuse(uint32_t pid, struct vp_err *err)
+{
+    return vp_fail(err, VP_E_UNSUPPORTED, "record in the guest with perf, and import that",
+                   "process %u runs %s, which is not supported", pid, vp_kvm_cpu.refused_guest);
 }
 
 bool vp_kvm_is_loaded(void)

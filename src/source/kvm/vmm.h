@@ -13,6 +13,7 @@ struct vp_vmm {
     char uuid[40];     /* "" if it gives none */
     bool of_libvirt;
     bool is_encrypted; /* as far as its descriptors tell */
+    bool is_refused;   /* as far as its command line tells: see vp_kvm_cpu */
 };
 
 typedef VP_VEC(struct vp_vmm) vp_vmms;
@@ -21,9 +22,12 @@ bool vp_kvm_is_loaded(void);
 /* Sets what the descriptors of its `pid` tell, which must be 0 before. Leaves errno on failure. */
 bool vp_vmm_count(struct vp_vmm *vmm);
 bool vp_vmm_read(uint32_t pid, struct vp_vmm *out, struct vp_err *err) VP_MUST_USE;
+/* Fails, for a guest of the kind that this CPU refuses. */
+bool vp_vmm_refuse(uint32_t pid, struct vp_err *err) VP_MUST_USE;
 /* Appends those that we may look into. */
 void vp_vmm_find_all(vp_vmms *out);
-/* Sets the name, uuid and of_libvirt from arguments that each end in a NUL; the name is "" if none is given.
+/* Sets the name, uuid, of_libvirt and is_refused from arguments that each end in a NUL; the name is "" if
+ * none is given.
  */
 void vp_vmm_read_arguments(struct vp_vmm *vmm, const char *arguments, size_t length);
 /* The same from the command line of its `pid`; the name is never "". */

@@ -109,6 +109,9 @@ static bool update(struct vp_hv *hv, struct vp_err *err)
         return true;
     if (!survey(worker))
         return vp_fail(err, VP_E_GONE, NULL, "it has ended");
+    VP_EACH (vcpu, &worker->survey.vcpus)
+        if (vcpu->is_refused)
+            return vp_vmm_refuse(orders->vmm.pid, err);
     if (worker->needs_root)
         vp_kvm_roots_search(&worker->roots, worker->surveyed ? LATER_SEARCH : FIRST_SEARCH);
     vp_kvm_stops_update(&worker->stops, &worker->survey);
@@ -258,10 +261,11 @@ static struct vp_hv *attach(const struct vp_guest_spec *spec, const struct vp_hv
     worker->ring = orders->ring;
     vp_bpf_ring_withhold(&worker->ring);
     worker->needs_root = !orders->has_programs || !vp_kvm_has_all_registers();
-    worker->roots = (struct vp_kvm_roots){.hv = &worker->hv,
+    worker->roots = (struct vp_kvm_roots){.guests = vp_kvm_cpu.guests,
+                                          .hv = &worker->hv,
                                           .pagemap = vp_openf(O_RDONLY, "/proc/%u/pagemap", orders->vmm.pid),
                                           .guesses_layout = !orders->has_programs};
-    if (worker->roots.guesses_layout)
+    if (worker->roots.guesses_layout && !vp_kvm_protects_guests())
         vp_kvm_ram_mappings(orders->vmm.pid, &worker->roots.mappings);
     worker->stops = (struct vp_kvm_stops){.orders = orders, .hv = &worker->hv, .sync.pid = orders->vmm.pid};
     worker->sleeps = (struct vp_kvm_sleeps){.orders = orders, .hv = &worker->hv};

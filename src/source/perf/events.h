@@ -16,7 +16,10 @@ struct vp_perf_event {
     bool of_task;
     bool on_exec;    /* the command's exec enables it */
     uint64_t period; /* 0: it has a frequency */
-    uint64_t sample_type, read_format, throttled_since;
+    uint64_t sample_type, read_format;
+    uint64_t period_began;    /* at its last sample, or when a throttle was lifted */
+    uint64_t throttled_since; /* 0 unless it is */
+    double missed, interval;  /* while throttled: samples that are not reported yet, and the time of each */
 };
 
 struct vp_perf_events {

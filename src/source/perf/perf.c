@@ -89,6 +89,10 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
         emit_lost(perf, ring, out->time, 1, VP_LOSS_BAD_RECORD);
         return;
     }
+    struct vp_router *router = perf->events.options->router;
+    out->raw.counter = event->counter;
+    if (router)
+        router->restore(router, out);
     /* Without stacks, the kernel's chain is there only for the idle task. */
     out->raw.has_stacks = perf->events.stack_bytes > 0;
     if (!out->raw.has_stacks && out->pid != 0)
@@ -97,11 +101,10 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
         vp_copier_lend(perf->events.copier, out);
     else
         vp_catching_lend(&perf->catching, out);
-    struct vp_router *router = perf->events.options->router;
     const struct vp_perf_counter *counter = &perf->events.counters[event->counter];
     perf->counters.samples[event->counter]++;
+    perf->events.all.at[event - perf->events.all.at].period_began = out->time;
     vp_watch_see(&perf->counters.watch, &perf->events, event->ring, event->counter);
-    out->raw.counter = event->counter;
     if (counter->class == VP_COUNTS_TIME && !event->standby)
         out->raw.weight = vp_perf_clock_interval(&perf->events, event->period);
     out->raw.owner = router ? router->owner(router, out) : NULL;
@@ -121,6 +124,20 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
         vp_off_cpu_leave(&perf->off_cpu, out);
 }
 
+/* Between its samples, as it is throttled; 0 if the event has no steady pace. */
+static double interval_of(const struct vp_perf_events *events, const struct vp_perf_event *event,
+                          uint64_t now)
+{
+    const struct vp_perf_counter *counter = &events->counters[event->counter];
+    if (!event->period || counter->class == VP_COUNTS_TIME)
+        return (double)vp_perf_clock_interval(events, event->period);
+    if (counter->class == VP_COUNTS_CYCLES)
+        return (double)event->period / events->cycles_per_nanosecond;
+    return vp_perf_counter_is_hardware(counter) && now > event->period_began
+               ? (double)(now - event->period_began)
+               : 0;
+}
+
 static void on_throttle(struct perf_source *perf, struct vp_ring *ring,
                         const struct perf_event_header *record)
 {
@@ -129,14 +146,20 @@ static void on_throttle(struct perf_source *perf, struct vp_ring *ring,
     struct vp_perf_event *event = vp_perf_event_with_id(&perf->events, vp_cursor_u64(&body));
     if (!event)
         return;
-    uint64_t since = event->throttled_since, rate = event->period ? 0 : perf->events.frequency;
+    uint64_t since = event->throttled_since;
     event->throttled_since = record->type == PERF_RECORD_THROTTLE ? time : 0;
+    if (record->type == PERF_RECORD_THROTTLE) {
+        event->interval = interval_of(&perf->events, event, time);
+        return;
+    }
+    event->period_began = time;
     if (since == 0)
         return;
-    if (rate == 0 && perf->events.counters[event->counter].class == VP_COUNTS_TIME)
-        rate = VP_SECOND / vp_perf_clock_interval(&perf->events, event->period);
-    uint64_t missed = VP_MIN(time - since, LONGEST_THROTTLE) * rate / VP_SECOND;
-    emit_lost(perf, ring, time, VP_MAX(missed, 1u), VP_LOSS_THROTTLED);
+    event->missed +=
+        event->interval > 0 ? (double)VP_MIN(time - since, LONGEST_THROTTLE) / event->interval : 1;
+    uint64_t missed = (uint64_t)event->missed;
+    event->missed -= (double)missed;
+    emit_lost(perf, ring, time, missed, VP_LOSS_THROTTLED);
 }
 
 static void on_lost(struct perf_source *perf, struct vp_ring *ring, const struct perf_event_header *record,

@@ -7,6 +7,13 @@
 
 #include "relay/budget.h"
 
+/* A CPU that has kicks defines these too. The first is as read_state, for a vCPU whose registers KVM has just
+ * copied out, and is false if it has not. */
+bool read_synced_state(uint64_t vcpu_address, struct vp_vcpu_state *state, struct cpu_room *room);
+/* Will KVM copy the registers out when it returns? */
+static inline bool is_synced(struct kvm_vcpu *vcpu);
+static inline uint64_t exit_count(struct kvm_vcpu *vcpu);
+
 #define DEMAND_WINDOW UINT64_C(250000000)
 enum { EVEN_PACE = 70 }; /* percent of the budget */
 enum { EINTR = 4, EXITS_WHILE_PENDING = 2, CERTAIN = 1 << 16 };
@@ -91,7 +98,11 @@ static inline void drop_if_stale(struct vp_kvm_kicked *kicked, struct kvm_vcpu *
     kicked->since = 0;
 }
 
-enum kick { NO_KICKS, PASSED_OVER, KICKED };
+static inline bool take_synced_state(struct capturer *capturer, struct vp_kvm_vcpu *thread)
+{
+    return thread->kicked.in_vmm &&
+           read_synced_state(thread->address, &capturer->snapshot.state, &capturer->cpu_room);
+}
 
 /* If it is KICKED, on_return sends the snapshot. */
 static __always_inline enum kick kick(struct vp_kvm_vcpu *thread, struct vp_kvm_claim *claim, uint64_t tag)

@@ -11,9 +11,14 @@ struct scratch {
     struct capturer for_sample;
 };
 
+struct survey_room {
+    struct cpu_room cpu;
+    struct vp_kvm_finding finding;
+};
+
 MAP(scratches, BPF_MAP_TYPE_ARRAY, uint32_t, struct scratch, 0);
 MAP(kick_scratches, BPF_MAP_TYPE_ARRAY, uint32_t, struct capturer, 0);
-MAP(survey_rooms, BPF_MAP_TYPE_PERCPU_ARRAY, uint32_t, struct cpu_room, 1);
+MAP(survey_rooms, BPF_MAP_TYPE_PERCPU_ARRAY, uint32_t, struct survey_room, 1);
 MAP(claims, BPF_MAP_TYPE_HASH, uint32_t, struct vp_kvm_claim, MAX_GUESTS);
 MAP(kicks, BPF_MAP_TYPE_HASH, uint32_t, struct vp_kvm_kicks, MAX_GUESTS);
 MAP(newcomers, BPF_MAP_TYPE_LRU_HASH, uint32_t, uint32_t, MAX_GUESTS); /* VMMs seen before their claim */

@@ -78,7 +78,7 @@ static inline uint64_t host_address(struct capturer *capturer, uint64_t physical
                : 0;
 }
 
-/* The VMM's address for a virtual one of the guest, or 0. Each CPU defines it. */
+/* The VMM's address for a virtual one of the guest, or 0. See walk.h. */
 uint64_t translate(struct capturer *capturer, uint64_t space, uint64_t address);
 /* The kernel's own address for one of the VMM's, if its page is in memory but closed to all access; or 0.
  * Each CPU defines it. NUMA balancing closes pages, to see which CPU touches them next. */

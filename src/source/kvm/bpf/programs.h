@@ -2,7 +2,7 @@
  * the kernel removes them. */
 #pragma once
 
-#include "source/kvm/bpf/kick.h"
+#include "source/kvm/bpf/send.h"
 
 char licence[] SEC("license") = "GPL";
 
@@ -41,11 +41,9 @@ static inline void send_cause(struct vp_kvm_vcpu *thread, uint32_t tid, uint8_t 
     struct capturer *capturer = own_capturer(false);
     if (!capturer || !exit_has_settled(vcpu))
         return;
-    uint64_t tag = vp_kvm_cause(counter, tid, exit_reason(vcpu));
+    uint64_t tag = vp_kvm_cause(counter, tid, handled_reason(thread));
     capturer->vcpu = thread->address;
-    bool has_state = (thread->kicked.in_vmm &&
-                      read_synced_state(thread->address, &capturer->snapshot.state, &capturer->cpu_room)) ||
-                     take_state(capturer, thread->address);
+    bool has_state = take_synced_state(capturer, thread) || take_state(capturer, thread->address);
     enum kick kicked =
         has_state && has_stack_pointer(&capturer->snapshot.state) ? NO_KICKS : kick(thread, claim, tag);
     /* One that is passed over needs no address, since it only gives its weight away. */
@@ -96,8 +94,10 @@ SEC("perf_event")
 int on_sample(struct sample_context *context)
 {
     uint64_t cookie = bpf_get_attach_cookie(context);
-    if (route_sample(context, cookie) == KEEP)
+    if ((cookie & VP_KVM_ONLY_CHAINS) || route_sample(context, cookie) == KEEP) {
+        send_host_chain(context, (uint8_t)cookie);
         return KEEP;
+    }
     struct vp_kvm_intercepted *counts =
         bpf_map_lookup_elem(&intercepted, &(uint32_t){bpf_get_smp_processor_id()});
     if (counts)
@@ -118,9 +118,9 @@ int on_exit(struct bpf_raw_tracepoint_args *context)
             return 0;
         thread->pid = pid;
     }
-    uint8_t reason = exit_reason((struct kvm_vcpu *)context->args[0]);
+    uint8_t reason = traced_reason(context);
     barrier_var(reason);
-    thread->address = context->args[0];
+    thread->address = (uint64_t)traced_vcpu(context);
     thread->reason = reason;
     thread->left_at = bpf_ktime_get_ns();
     thread->exits[thread->reason % VP_KVM_REASONS].count++;
@@ -153,7 +153,7 @@ int on_entry(struct bpf_raw_tracepoint_args *context)
     exits->sampled_at = now;
     exits->sampled_count = exits->count;
     struct capturer *capturer = own_capturer(true);
-    if (take_state(capturer, context->args[0]))
+    if (take_state(capturer, (uint64_t)traced_vcpu(context)))
         send_snapshot(capturer, thread->pid, vp_kvm_tag(VP_KVM_EXIT_SITE, thread->reason, unsampled),
                       VP_VCPU_NO_STACKS, 0);
     return 0;
@@ -184,9 +184,9 @@ static long write_slots(uint32_t bucket, struct slot_walk *walk)
     bpf_probe_read_kernel(&node, sizeof(uint64_t), (char *)&slots->id_hash + bucket * sizeof(uint64_t));
     for (int i = 0; node && i < MAX_BUCKET_LENGTH; i++, node = BPF_CORE_READ(node, next)) {
         struct kvm_memory_slot *slot = (struct kvm_memory_slot *)((char *)node - link);
-        walk->finding->slot =
-            (struct vp_ram_region){BPF_CORE_READ(slot, base_gfn) * PAGE, BPF_CORE_READ(slot, npages) * PAGE,
-                                   BPF_CORE_READ(slot, userspace_addr)};
+        walk->finding->slot = (struct vp_ram_region){BPF_CORE_READ(slot, base_gfn) * settings.page_size,
+                                                     BPF_CORE_READ(slot, npages) * settings.page_size,
+                                                     BPF_CORE_READ(slot, userspace_addr)};
         bpf_seq_write(walk->out, walk->finding, VP_KVM_SLOT_FINDING_SIZE);
     }
     return 0;
@@ -198,23 +198,26 @@ int on_file(struct bpf_iter__task_file *context)
 {
     struct task_struct *task = context->task;
     struct file *file = context->file;
-    struct cpu_room *room = bpf_map_lookup_elem(&survey_rooms, &(uint32_t){0});
+    struct survey_room *room = bpf_map_lookup_elem(&survey_rooms, &(uint32_t){0});
     if (!task || !file || !room || !is_vcpu(file))
         return 0;
     struct kvm_vcpu *vcpu = BPF_CORE_READ(file, private_data);
-    struct vp_kvm_finding finding = {};
-    finding.pid = task->tgid;
-    finding.vm = (uint64_t)BPF_CORE_READ(vcpu, kvm);
-    finding.vcpu.address = (uint64_t)vcpu;
-    finding.vcpu.tid = BPF_CORE_READ(vcpu, pid, numbers[0].nr);
-    finding.vcpu.timer_thread = timer_thread(vcpu);
+    struct vp_kvm_finding *finding = &room->finding;
+    __builtin_memset(finding, 0, sizeof *finding);
+    finding->pid = task->tgid;
+    finding->vm = (uint64_t)BPF_CORE_READ(vcpu, kvm);
+    finding->vcpu.address = (uint64_t)vcpu;
+    finding->vcpu.tid = BPF_CORE_READ(vcpu, pid, numbers[0].nr);
+    finding->vcpu.id = BPF_CORE_READ(vcpu, vcpu_id);
+    describe_vcpu(vcpu, &finding->vcpu);
     if (bpf_core_field_exists(vcpu->async_pf))
-        finding.vcpu.awaited_pages = BPF_CORE_READ(vcpu, async_pf.queued);
-    read_state((uint64_t)vcpu, &finding.vcpu.state, room);
-    bpf_seq_write(context->meta->seq, &finding, sizeof finding);
-    if (finding.vcpu.state.vcpu == 0) {
-        struct slot_walk walk = {context->meta->seq, BPF_CORE_READ(vcpu, kvm, memslots[0]), &finding};
-        finding.kind = VP_KVM_FOUND_SLOT;
+        finding->vcpu.awaited_pages = BPF_CORE_READ(vcpu, async_pf.queued);
+    read_state((uint64_t)vcpu, &finding->vcpu.state, &room->cpu);
+    bpf_seq_write(context->meta->seq, finding, sizeof *finding);
+    /* A protected guest loses each page that the host reads. */
+    if (finding->vcpu.state.vcpu == 0 && !(finding->vcpu.state.flags & VP_VCPU_ENCRYPTED)) {
+        struct slot_walk walk = {context->meta->seq, BPF_CORE_READ(vcpu, kvm, memslots[0]), finding};
+        finding->kind = VP_KVM_FOUND_SLOT;
         bpf_loop(MEMSLOT_BUCKETS, write_slots, &walk, 0);
     }
     return 0;

@@ -16,9 +16,6 @@
 #include "source/kvm/x86/shared.h"
 #include "source/kvm/x86/synced.h"
 
-#define KERNEL_MAP UINT64_C(0xffffffff80000000)
-#define MODULES UINT64_C(0xffffffffc0000000)
-
 static bool on_amd(void)
 {
     /* By the CPU, since a kernel may have both vendors' code built in. */
@@ -47,7 +44,7 @@ uint32_t vp_kvm_variant(void)
 bool vp_kvm_variant_is_loaded(struct vp_err *err)
 {
     return access(on_amd() ? "/sys/module/kvm_amd" : "/sys/module/kvm_intel", F_OK) == 0 ||
-           vp_fail(err, VP_E_UNSUPPORTED, "load kvm_amd or kvm_intel before recording",
+           vp_fail(err, VP_E_UNSUPPORTED, vp_kvm_cpu.how_to_load,
                    "KVM was not loaded when the recording began");
 }
 
@@ -81,9 +78,12 @@ uint32_t vp_kvm_interrupt_reason(void)
     return on_amd() ? VP_SVM_EXIT_INTERRUPT : VP_VMX_EXIT_INTERRUPT;
 }
 
-const uint64_t vp_kvm_synced_fields = VP_X86_SYNCED;
+bool vp_kvm_protects_guests(void)
+{
+    return false;
+}
 
-bool vp_kvm_synced_state(const struct kvm_run *run, uint64_t pc, struct vp_vcpu_state *out)
+static bool synced_state(const struct kvm_run *run, uint64_t pc, struct vp_vcpu_state *out)
 {
     *out = (struct vp_vcpu_state){0};
     vp_x86_state_of_synced(&run->s.regs.regs, &run->s.regs.sregs, out);
@@ -91,7 +91,7 @@ bool vp_kvm_synced_state(const struct kvm_run *run, uint64_t pc, struct vp_vcpu_
     return run->s.regs.regs.rip == pc;
 }
 
-bool vp_kvm_run_again(uint32_t tid)
+static bool run_again(uint32_t tid)
 {
     /* By a 64-bit thread's own layout, whatever ours is. The kernel keeps the last number to itself. */
     enum { RESULT = 10, REQUEST = 13, CALL = 15, COUNT = 27, RESTART_UNLESS_HANDLED = 514 };
@@ -106,31 +106,10 @@ bool vp_kvm_run_again(uint32_t tid)
     return ptrace(PTRACE_SETREGSET, tid, (void *)NT_PRSTATUS, &room) == 0;
 }
 
-static bool field(const char *text, const char *key, int base, uint64_t *out)
-{
-    const char *at = strstr(text, key);
-    char *end = NULL;
-    *out = at ? strtoull(at + strlen(key), &end, base) : 0; /* a minus sign wraps around, as it should */
-    return end && *end == '\n' && end != at + strlen(key);
-}
+static const struct vp_kvm_sync_ops sync_ops = {VP_X86_SYNCED, synced_state, run_again};
 
-bool vp_kernel_note_parse(const char *text, struct vp_kernel_note *out)
-{
-    uint64_t base, five_levels;
-    if (strncmp(text, VP_KERNEL_NOTE_HEADING, strlen(VP_KERNEL_NOTE_HEADING)) != 0 ||
-        !field(text, "\nSYMBOL(swapper_pg_dir)=", 16, &out->table) ||
-        !field(text, "\nNUMBER(phys_base)=", 10, &base) || out->table < KERNEL_MAP)
-        return false;
-    if (!field(text, "\nSYMBOL(mem_section)=", 16, &out->sections))
-        out->sections = 0;
-    out->root = out->table - KERNEL_MAP + base;
-    out->paging = field(text, "\nNUMBER(pgtable_l5_enabled)=", 10, &five_levels) && five_levels
-                      ? VP_PAGING_5_LEVEL
-                      : VP_PAGING_4_LEVEL;
-    return out->root != 0 && out->root % VP_PAGE == 0;
-}
-
-bool vp_may_be_kernel_code(uint64_t address)
-{
-    return address >= KERNEL_MAP && address < MODULES;
-}
+const struct vp_kvm_cpu vp_kvm_cpu = {.how_to_load = "load kvm_amd or kvm_intel before recording",
+                                      .guests = &vp_kvm_x86_guests,
+                                      .sync = &sync_ops,
+                                      .reason_field = "exit_reason",
+                                      .pc_field = "guest_rip"};

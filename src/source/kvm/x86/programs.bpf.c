@@ -3,6 +3,7 @@
  * counts. */
 #include "source/kvm/x86/kernel.h"
 
+#include "source/kvm/bpf/kick.h"
 #include "source/kvm/bpf/programs.h"
 #include "source/kvm/x86/closed.h"
 #include "source/kvm/x86/memory.h"
@@ -200,6 +201,43 @@ __noinline bool read_state(uint64_t vcpu_address, struct vp_vcpu_state *state, s
     return true;
 }
 
+static inline uint32_t exit_reason(struct kvm_vcpu *vcpu)
+{
+    struct vcpu_vmx *vmx = (struct vcpu_vmx *)vcpu;
+    struct vcpu_vmx___6_16 *newer = (struct vcpu_vmx___6_16 *)vcpu;
+    uint32_t code;
+    if (ON_AMD)
+        code = svm_exit_code(vcpu);
+    else if (bpf_core_field_exists(vmx->exit_reason))
+        code = (uint16_t)BPF_CORE_READ(vmx, exit_reason.full);
+    else
+        code = (uint16_t)BPF_CORE_READ(newer, vt.exit_reason.full);
+    if (code - VP_KVM_HIGH_CODES < VP_KVM_OTHER_REASON - VP_KVM_HIGH_REASONS)
+        return code - VP_KVM_HIGH_CODES + VP_KVM_HIGH_REASONS;
+    return code < VP_KVM_HIGH_REASONS ? code : VP_KVM_OTHER_REASON;
+}
+
+static inline uint32_t handled_reason(const struct vp_kvm_vcpu *thread)
+{
+    return exit_reason((struct kvm_vcpu *)thread->address);
+}
+
+static inline struct kvm_vcpu *traced_vcpu(struct bpf_raw_tracepoint_args *context)
+{
+    return (struct kvm_vcpu *)context->args[0];
+}
+
+static inline uint32_t traced_reason(struct bpf_raw_tracepoint_args *context)
+{
+    return exit_reason(traced_vcpu(context));
+}
+
+/* Perf has the stacks of all but the world switch. */
+static inline void send_host_chain(struct sample_context *context __attribute__((unused)),
+                                   uint8_t counter __attribute__((unused)))
+{
+}
+
 /* KVM also lets in, and calls the guest's, an interrupt that came after an exit of another kind. */
 static inline bool interrupted_guest(struct kvm_vcpu *vcpu, bool by_nmi)
 {
@@ -216,30 +254,15 @@ static inline uint64_t exit_count(struct kvm_vcpu *vcpu)
     return BPF_CORE_READ(X86(vcpu), stat.exits);
 }
 
-static inline uint32_t timer_thread(struct kvm_vcpu *vcpu)
+static inline void describe_vcpu(struct kvm_vcpu *vcpu, struct vp_kvm_found_vcpu *found)
 {
     struct kvm___x86 *kvm = KVM_OF(vcpu);
-    return bpf_core_field_exists(kvm->arch.vpit) ? BPF_CORE_READ(kvm, arch.vpit, worker, task, tgid) : 0;
+    if (bpf_core_field_exists(kvm->arch.vpit))
+        found->timer_thread = BPF_CORE_READ(kvm, arch.vpit, worker, task, tgid);
 }
 
 /* Just after an exit on Intel, the marks of what is cached are still those from before it. */
 static inline bool exit_has_settled(struct kvm_vcpu *vcpu)
 {
     return ON_AMD || BPF_CORE_READ(vcpu, mode) == OUTSIDE_GUEST_MODE;
-}
-
-static inline uint32_t exit_reason(struct kvm_vcpu *vcpu)
-{
-    struct vcpu_vmx *vmx = (struct vcpu_vmx *)vcpu;
-    struct vcpu_vmx___6_16 *newer = (struct vcpu_vmx___6_16 *)vcpu;
-    uint32_t code;
-    if (ON_AMD)
-        code = svm_exit_code(vcpu);
-    else if (bpf_core_field_exists(vmx->exit_reason))
-        code = (uint16_t)BPF_CORE_READ(vmx, exit_reason.full);
-    else
-        code = (uint16_t)BPF_CORE_READ(newer, vt.exit_reason.full);
-    if (code - VP_KVM_HIGH_CODES < VP_KVM_OTHER_REASON - VP_KVM_HIGH_REASONS)
-        return code - VP_KVM_HIGH_CODES + VP_KVM_HIGH_REASONS;
-    return code < VP_KVM_HIGH_REASONS ? code : VP_KVM_OTHER_REASON;
 }
