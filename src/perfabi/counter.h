@@ -21,7 +21,7 @@ enum vp_counter_class {
     VP_COUNTS_OFF_CPU,
 };
 
-enum { VP_MAX_VARIANTS = 3, VP_BEST_PRECISION = 3 };
+enum { VP_MAX_VARIANTS = 5, VP_BEST_PRECISION = 3 };
 
 /* What is opened on some of the CPUs. A hybrid CPU has one for each kind of core. */
 struct vp_perf_variant {

@@ -51,9 +51,40 @@ static char *pmu_at(const struct listing *listing, size_t index)
     return name;
 }
 
-static bool is_core(const char *pmu)
+static bool has_plain_name(const char *pmu)
 {
     return strcmp(pmu, "cpu") == 0 || vp_starts_with(pmu, "cpu_");
+}
+
+/* Arm's are named after their cores. Only a core's PMU lists its `cpus`. */
+static bool is_core(const char *pmu)
+{
+    VP_FREED char *own = has_plain_name(pmu) ? NULL : read_of(pmu, "", "cpus");
+    return own || has_plain_name(pmu);
+}
+
+char *vp_pmu_model(void)
+{
+    VP_SCOPED(free_listing) struct listing kinds = list_pmus("*/cpus");
+    return kinds.found.gl_pathc > 0 && !has_plain_name(pmu_at(&kinds, 0)) ? vp_strdup(pmu_at(&kinds, 0))
+                                                                          : NULL;
+}
+
+bool vp_pmu_ignores_precision(void)
+{
+    VP_FREED char *model = vp_pmu_model();
+    VP_FREED char *most = model ? read_of(model, "caps/", "max_precise") : NULL;
+    return model && !most;
+}
+
+static bool has_all_online(const struct vp_cpuset *cpus)
+{
+    struct vp_cpuset online;
+    vp_cpuset_online(&online);
+    for (uint32_t cpu = 0; cpu < VP_MAX_CPUS; cpu++)
+        if (vp_cpuset_has(&online, cpu) && !vp_cpuset_has(cpus, cpu))
+            return false;
+    return true;
 }
 
 static bool describe(const char *pmu, struct vp_perf_variant *variant)
@@ -66,18 +97,37 @@ static bool describe(const char *pmu, struct vp_perf_variant *variant)
     variant->shared = mask && !own;
     if (!variant->everywhere && !vp_cpuset_parse(own ? own : mask, &variant->cpus))
         variant->cpus = (struct vp_cpuset){0}; /* all are offline */
+    VP_SCOPED(free_listing) struct listing kinds = own ? list_pmus("*/cpus") : (struct listing){0};
+    variant->everywhere |= kinds.found.gl_pathc == 1 && has_all_online(&variant->cpus);
     return type != NULL;
+}
+
+/* Before Linux 6.6, Arm's PMUs cannot be asked for a generic event one by one. They have these two by name.
+ */
+static bool find_own_code(const char *pmu, const struct vp_perf_variant *plain, struct vp_perf_variant *out)
+{
+    const char *name = plain->type != PERF_TYPE_HARDWARE                ? ""
+                       : plain->config[0] == PERF_COUNT_HW_CPU_CYCLES   ? "cpu_cycles"
+                       : plain->config[0] == PERF_COUNT_HW_INSTRUCTIONS ? "inst_retired"
+                                                                        : "";
+    VP_FREED char *terms = read_of(pmu, "events/", name);
+    struct vp_perf_counter own = {0};
+    bool found = terms && vp_pmu_parse(pmu, terms, &own, &(struct vp_err){0});
+    *out = found ? own.variants[0] : *out;
+    return found;
 }
 
 void vp_pmu_spread_over_cores(struct vp_perf_counter *counter)
 {
-    VP_SCOPED(free_listing) struct listing kinds = list_pmus("cpu_*/cpus");
+    VP_SCOPED(free_listing) struct listing kinds = list_pmus("*/cpus");
     struct vp_perf_variant plain = counter->variants[0];
+    if (kinds.found.gl_pathc == 0 || (kinds.found.gl_pathc == 1 && !has_plain_name(pmu_at(&kinds, 0))))
+        return;
     for (size_t i = 0; i < kinds.found.gl_pathc && i < VP_MAX_VARIANTS; i++) {
         struct vp_perf_variant *variant = &counter->variants[i];
         *variant = plain;
         describe(pmu_at(&kinds, i), variant);
-        if (plain.type != PERF_TYPE_RAW) {
+        if (plain.type != PERF_TYPE_RAW && !find_own_code(pmu_at(&kinds, i), &plain, variant)) {
             variant->config[0] |= (uint64_t)variant->type << PMU_TYPE_SHIFT;
             variant->type = plain.type;
         }
@@ -136,7 +186,8 @@ static bool apply_event(const char *pmu, const char *name, char *terms, struct v
     VP_FREED char *unit = read_of(pmu, "events/", unit_file);
     out->scale = scale ? strtod(scale, NULL) : 1;
     snprintf(out->unit, sizeof out->unit, "%s", unit ? unit : "");
-    if (is_core(pmu) && (strcmp(name, "cpu-cycles") == 0 || strcmp(name, "ref-cycles") == 0))
+    if (is_core(pmu) && (strcmp(name, "cpu-cycles") == 0 || strcmp(name, "cpu_cycles") == 0 ||
+                         strcmp(name, "ref-cycles") == 0))
         out->class = VP_COUNTS_CYCLES;
     return apply_terms(pmu, terms, false, out, err);
 }

@@ -11,6 +11,11 @@ void vp_pmu_respell(char *event);
 bool vp_pmu_find_event(const char *name, struct vp_perf_counter *out);
 bool vp_tracepoint_find(const char *name, struct vp_perf_counter *out);
 
+/* The name of the first core's PMU, for the caller to free; NULL unless that tells the model, as Arm's do. */
+char *vp_pmu_model(void);
+/* Would the kernel take a request for precise samples, and give plain ones? */
+bool vp_pmu_ignores_precision(void);
+
 /* On a hybrid CPU, turns the one generic or raw variant into one for each kind of core. */
 void vp_pmu_spread_over_cores(struct vp_perf_counter *counter);
 /* Limits the variant to the CPUs of the PMU of its type. True if that is a core's. */

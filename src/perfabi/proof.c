@@ -12,6 +12,7 @@
 #include "perfabi/event_names.h"
 #include "perfabi/open.h"
 #include "perfabi/platform.h"
+#include "perfabi/pmu.h"
 #include "perfabi/records.h"
 #include "perfabi/ring.h"
 
@@ -71,8 +72,11 @@ static bool gets_a_counter(int fd)
     return read_event(fd).running > 0;
 }
 
-static struct vp_proof check_counts(int fd, bool steady)
+static double proven_speed; /* cycles in a nanosecond; 0 until a proof has seen them */
+
+static struct vp_proof check_counts(int fd, enum vp_counter_class class)
 {
+    bool steady = class != VP_COUNTS_ON_CORE;
     uint64_t began = vp_now();
     if (!gets_a_counter(fd))
         return fault(VP_EVENT_MISSING, "it never gets one of the PMU's counters");
@@ -89,6 +93,8 @@ static struct vp_proof check_counts(int fd, bool steady)
     bool shared = little == 0 && last.running - first.running < elapsed / 10 * 9;
     if (steady && !shared && (much / 2 < little || much / 2 / MORE > little || much < WORK / 100))
         return fault(VP_EVENT_LIES, "the PMU's counts are not in proportion to the work done");
+    if (class == VP_COUNTS_CYCLES && last.running > first.running)
+        proven_speed = (double)(last.count - first.count) / (double)(last.running - first.running);
     return (struct vp_proof){0};
 }
 
@@ -148,10 +154,9 @@ static struct vp_proof try_counting(const struct vp_perf_counter *counter,
     VP_CLOSED int fd = open_variant(counter, variant, VP_FOR_COUNTING);
     if (fd < 0)
         return why_unopened(counter, variant, VP_FOR_COUNTING);
-    bool steady = counter->class != VP_COUNTS_ON_CORE;
-    struct vp_proof proof = check_counts(fd, steady);
+    struct vp_proof proof = check_counts(fd, counter->class);
     /* The machine itself may have been held up. */
-    return proof.verdict == VP_EVENT_LIES ? check_counts(fd, steady) : proof;
+    return proof.verdict == VP_EVENT_LIES ? check_counts(fd, counter->class) : proof;
 }
 
 /* One interrupt is enough, and no throttle comes before the first. */
@@ -235,7 +240,8 @@ struct vp_proof vp_perf_prove(struct vp_perf_counter *counter, enum vp_use use)
                          vp_perf_paranoid_level());
         counter->exclude_kernel = counter->exclude_hypervisor = true;
     }
-    if (use == VP_FOR_COUNTING || !vp_perf_counter_is_hardware(counter))
+    if (use == VP_FOR_COUNTING || !vp_perf_counter_is_hardware(counter) ||
+        (counter->precision > 0 && vp_perf_counter_is_on_core(counter) && vp_pmu_ignores_precision()))
         counter->precision = 0;
     struct vp_proof pmu = counter->class == VP_COUNTS_ON_CORE ? prove_pmu(use) : (struct vp_proof){0},
                     proof = {0};
@@ -243,7 +249,7 @@ struct vp_proof vp_perf_prove(struct vp_perf_counter *counter, enum vp_use use)
         return pmu;
     for (size_t i = 0; i < counter->variant_count && proof.verdict == VP_EVENT_WORKS; i++)
         proof = prove_variant(counter, &counter->variants[i], use);
-    if (strcmp(proof.fault, "no PMU") == 0 && counter->class != VP_COUNTS_CYCLES &&
+    if (strcmp(proof.fault, "no PMU") == 0 && strcmp(counter->requested, "cycles") != 0 &&
         prove_pmu(VP_FOR_COUNTING).verdict != VP_EVENT_MISSING)
         return fault(VP_EVENT_MISSING, "this CPU has no such event");
     return proof;
@@ -267,6 +273,9 @@ double vp_nominal_cycles_per_nanosecond(void)
     VP_FREED char *text = kilohertz > 0 ? NULL : vp_read_text("/proc/cpuinfo", 64 * VP_MIB);
     const char *line = text ? strstr(text, "cpu MHz") : NULL, *colon = line ? strchr(line, ':') : NULL;
     double rate = colon ? strtod(colon + 1, NULL) / 1e3 : (double)kilohertz / 1e6;
+    rate = rate >= 0.1 ? rate : proven_speed;
+    if (rate < 0.1)
+        rate = (double)vp_read_number("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq", 0) / 1e6;
     return rate >= 0.1 ? rate : 2;
 }
 

@@ -36,5 +36,5 @@ bool vp_perf_counter_choose(const char *text, struct vp_choice choice, struct vp
                             unsigned *asked_precision, struct vp_err *err) VP_MUST_USE;
 /* What takes the place of these cycles. */
 struct vp_perf_counter vp_perf_stand_in(const struct vp_perf_counter *cycles, const char *reason);
-/* By what the CPU says of its speed. */
+/* By what the CPU says of its speed; an Arm CPU says nothing, so there by the last proof of its cycles. */
 double vp_nominal_cycles_per_nanosecond(void);

@@ -173,6 +173,16 @@ def test_a_hybrid_cpu_counts_on_both_kinds_of_core(faked, programs, tmp_path, pr
         assert {event[:3] for event in faked("honest", "record", "-o", profile, "-e", name, "true").opened} == expected
 
 
+@pytest.mark.skipif(len(CPUS) < 2, reason="it takes two CPUs")
+def test_arms_big_and_little_cores_are_each_asked_in_their_own_terms(faked, tmp_path, profile):
+    events = {"events/cpu_cycles": "event=0x11", "events/inst_retired": "event=8", "events/l2d_cache": "event=0x16"}
+    describe_pmu(tmp_path, "armv8_cortex_a55", 4, cpus=CPUS[0], **events)
+    describe_pmu(tmp_path, "armv8_cortex_a76", 10, cpus=CPUS[1], **events)
+    for name, code in [("cycles", 0x11), ("instructions", 8), ("L2D_CACHE", 0x16), ("r1a", 0x1A)]:
+        opened = faked("honest", "record", "-o", profile, "--strict", "-e", name, "true").opened
+        assert {event[:3] for event in opened} == {(CPUS[0], 4, code), (CPUS[1], 10, code)}
+
+
 def test_precision_steps_down_with_a_note(faked, programs, profile):
     done = faked("honest", "record", "-o", profile, "-e", "cycles:ppp", programs / "split", 0.2)
     assert "precision 1 of 3" in done.stderr and {event.precision for event in done.opened} == {1}

@@ -1,15 +1,16 @@
 #include "compat/oprofile/events.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/file.h"
 #include "base/text.h"
 #include "perfabi/event_names.h"
 #include "perfabi/platform.h"
+#include "perfabi/pmu.h"
 #include "perfabi/proof.h"
-
-enum { USUAL_MEGAHERTZ = 2000 };
 
 /* The codes are those of Intel's architectural events. The first of a kind is the recorder's name for it. */
 const struct op_known_event op_known_events[] = {
@@ -154,6 +155,35 @@ bool op_event_works(const struct op_event *event, const char **timer_reason, str
     return works || *timer_reason || op_event_refuse(event, proof.fault, err);
 }
 
+/* The names of OProfile for ARMv8 are those of the kernel, in capitals. */
+static bool find_in_pmu(const char *name, struct vp_perf_counter *out)
+{
+    VP_FREED char *lower = vp_strdup(name);
+    for (char *letter = lower; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    *out = (struct vp_perf_counter){0};
+    return vp_pmu_find_event(lower, out) && vp_perf_counter_is_on_core(out);
+}
+
+const char *op_default_event_name(void)
+{
+    struct vp_perf_counter counter;
+    return find_in_pmu("CPU_CYCLES", &counter) ? "CPU_CYCLES" : op_known_events[0].name;
+}
+
+const char *op_default_event(void)
+{
+    return op_keep("%s:100000:0:1:1", op_default_event_name());
+}
+
+uint64_t op_event_code(const struct op_event *event)
+{
+    struct vp_perf_counter counter;
+    return find_in_pmu(event->name, &counter) ? counter.variants[0].config[0]
+           : event->known                     ? event->known->code
+                                              : 0;
+}
+
 static const char *cpu_fact(const char *name)
 {
     VP_FREED char *text = vp_read_text("/proc/cpuinfo", 64 * VP_MIB);
@@ -165,11 +195,15 @@ double op_cpu_megahertz(void)
 {
     const char *text = cpu_fact("\ncpu MHz");
     double megahertz = text ? strtod(text, NULL) : 0;
-    return megahertz > 0 ? megahertz : USUAL_MEGAHERTZ;
+    if (megahertz > 0)
+        return megahertz;
+    vp_perf_prove_named("cycles", VP_FOR_COUNTING);
+    return round(100 * vp_nominal_cycles_per_nanosecond()) * 10;
 }
 
 const char *op_cpu_name(void)
 {
     const char *name = cpu_fact("\nmodel name");
-    return name ? name : "unknown";
+    VP_FREED char *model = name ? NULL : vp_pmu_model();
+    return name ? name : model ? op_keep("%s", model) : "unknown";
 }

@@ -4,7 +4,6 @@
 
 #include "compat/oprofile/program.h"
 
-#define OP_DEFAULT_EVENT "CPU_CLK_UNHALTED:100000:0:1:1"
 #define OP_TIMER "TIMER"
 
 struct op_known_event {
@@ -33,6 +32,11 @@ bool op_event_is_timer(const struct op_event *event);
 bool op_event_refuse(const struct op_event *event, const char *why, struct vp_err *err);
 /* Tries it out. *timer_reason is set if it works only with the timer in its place. */
 bool op_event_works(const struct op_event *event, const char **timer_reason, struct vp_err *err) VP_MUST_USE;
+
+/* These three are as OProfile has them on this kind of CPU. */
+const char *op_default_event_name(void);
+const char *op_default_event(void);
+uint64_t op_event_code(const struct op_event *event);
 
 double op_cpu_megahertz(void);
 const char *op_cpu_name(void);

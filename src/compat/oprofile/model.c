@@ -44,9 +44,11 @@ static struct op_class event_of(struct op_samples *samples, const struct vp_coun
     const char *mask = *fields ? strchr(fields + 1, ':') : NULL;
     struct op_class event = {vp_label(&samples->labels, "%.*s", (int)(fields - name), name), counter->period,
                              mask ? (uint32_t)strtoul(mask + 1, NULL, 0) : 0, .total = 0};
-    for (size_t i = 0; !imported && i < samples->settings.event_count; i++) {
+    size_t count = samples->settings.event_count;
+    for (size_t i = 0; !imported && i < VP_MAX(count, 1u); i++) {
         struct op_event given;
-        if (op_event_parse(samples->settings.events[i], true, &given, &(struct vp_err){0}) &&
+        if (op_event_parse(count ? samples->settings.events[i] : op_default_event(), true, &given,
+                           &(struct vp_err){0}) &&
             given.count == counter->period &&
             vp_starts_with(op_event_for_recorder(&given), mask ? name : op_keep("%s:", event.event))) {
             event.event = vp_label(&samples->labels, "%s", given.name);

@@ -148,7 +148,7 @@ static bool open_events(struct ocount *ocount, struct vp_err *err)
 {
     vp_raise_file_limit();
     if (ocount->events.count == 0)
-        vp_vec_push(&ocount->events, op_known_events[0].name);
+        vp_vec_push(&ocount->events, op_default_event_name());
     VP_EACH (spec, &ocount->events)
         for (size_t i = 0; i < (ocount->by_thread ? ocount->threads.count : 1); i++)
             if (!add_rows(ocount, *spec,

@@ -190,7 +190,7 @@ static bool launch_daemon(struct control *control, struct vp_err *err)
 {
     const struct op_settings *settings = &control->settings;
     if (settings->event_count == 0)
-        puts("Using default event: " OP_DEFAULT_EVENT);
+        printf("Using default event: %s\n", op_default_event());
     if (op_setting(settings, OP_VERBOSE)) {
         puts("Parameters used:");
         print_settings(settings);

@@ -74,9 +74,9 @@ static int describe(char **specs, int mode, bool has_count)
         if (mode == 'e')
             printf("%zu ", i);
         else
-            printf("%llu\n", mode == 'u'                ? strtoull(event.mask, NULL, 0)
-                             : mode == 0 && event.known ? event.known->code
-                                                        : 0);
+            printf("%llu\n", mode == 'u' ? strtoull(event.mask, NULL, 0)
+                             : mode == 0 ? op_event_code(&event)
+                                         : 0);
     }
     fputs(mode == 'e' ? "\n" : "", stdout);
     return 0;
@@ -103,7 +103,7 @@ int op_help_main(int argc, char **argv)
         if (letter == 'v')
             return op_print_version(stdout);
         if (letter == 'r' || letter == 'd')
-            return puts(letter == 'r' ? cpu_type() : OP_DEFAULT_EVENT) < 0;
+            return puts(letter == 'r' ? cpu_type() : op_default_event()) < 0;
         if (letter == 'h' || letter == '?')
             return letter == '?' && optopt != '?' ? op_print_usage() : op_print_help(stdout);
         mode = strchr("euE", letter) ? letter : mode;

@@ -46,7 +46,7 @@ static bool add_events(struct vp_plan *plan, const struct op_settings *settings,
     for (size_t i = 0; i < VP_MAX(settings->event_count, 1u); i++) {
         struct op_event event;
         const char *reason = NULL;
-        if (!op_event_parse(settings->event_count ? settings->events[i] : OP_DEFAULT_EVENT, true, &event,
+        if (!op_event_parse(settings->event_count ? settings->events[i] : op_default_event(), true, &event,
                             err))
             return false;
         bool usable = op_event_works(&event, &reason, err),
