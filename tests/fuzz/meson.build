@@ -4,6 +4,7 @@ foreach name : [
   'capture',
   'daemon_text',
   'derive',
+  'derived_rule',
   'disk_headers',
   'dump',
   'elf',

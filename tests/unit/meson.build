@@ -17,6 +17,7 @@ foreach name : [
   'holes',
   'kvm',
   'perfmap',
+  'link_register',
   'live',
   'options',
   'parser',
