@@ -35,6 +35,7 @@ struct vp_go_table {
     struct cached {
         uint64_t address;
         int32_t frame_size;
+        uint32_t into_function, to_next_rule;
         enum kind kind;
     } cache[CACHED_RULES];
 };
@@ -176,7 +177,8 @@ void vp_go_add_symbols(const struct vp_go_table *go, struct vp_symbols *symbols)
 
 /* Pairs of a change in the value, zigzag encoded, and the length of code for which it holds. -1 if not there.
  */
-static int32_t frame_size_at(const struct vp_go_table *go, const struct function *function, uint64_t address)
+static int32_t frame_size_at(const struct vp_go_table *go, const struct function *function, uint64_t address,
+                             uint32_t *to_next)
 {
     struct vp_cursor c = go->bytes;
     vp_cursor_seek(&c, go->values + function->frame_sizes);
@@ -188,8 +190,10 @@ static int32_t frame_size_at(const struct vp_go_table *go, const struct function
             break;
         value += change & 1 ? ~(change >> 1) : change >> 1;
         end += vp_cursor_uleb(&c) * go->arch->alignment;
-        if (address < end)
+        if (address < end) {
+            *to_next = end < function->end ? (uint32_t)(end - address) : 0;
             return value < 1u << 30 ? (int32_t)value : -1;
+        }
     }
     return -1;
 }
@@ -228,12 +232,16 @@ const struct vp_rule *vp_go_rule(struct vp_go_table *go, uint64_t address)
     if (known->address != address || address == 0) {
         if (!find_function(go, address, &function))
             return NULL;
-        *known = (struct cached){address, frame_size_at(go, &function, address), kind_of(&function)};
+        *known = (struct cached){address, .into_function = (uint32_t)(address - function.start),
+                                 .kind = kind_of(&function)};
+        known->frame_size = frame_size_at(go, &function, address, &known->to_next_rule);
     }
     if (known->kind == OUTERMOST)
         go->rule = (struct vp_rule){.outermost = true};
     else if (known->frame_size < 0 ||
              !go->arch->go_rule(go->arch, (enum vp_go_frame)known->kind, known->frame_size, &go->rule))
         return NULL;
+    go->rule.into_function = known->into_function;
+    go->rule.to_next_rule = known->to_next_rule;
     return &go->rule;
 }

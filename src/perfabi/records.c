@@ -32,7 +32,8 @@ void vp_perf_attr_add_kernel_chain(struct perf_event_attr *attr)
 void vp_perf_attr_add_stacks(struct perf_event_attr *attr, uint32_t stack_bytes)
 {
     vp_perf_attr_add_kernel_chain(attr);
-    attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+    /* For a stack of no bytes, the kernel would write one word more than it has made room for. */
+    attr->sample_type |= PERF_SAMPLE_REGS_USER | (stack_bytes ? PERF_SAMPLE_STACK_USER : 0);
     attr->sample_regs_user = vp_perf_register_mask();
     attr->sample_stack_user = stack_bytes;
     attr->sample_regs_intr = attr->exclude_callchain_kernel ? 0 : vp_perf_link_mask();
@@ -93,9 +94,7 @@ static void parse_user_state(const char *arch, const struct perf_event_attr *att
         uint64_t copied = vp_cursor_u64(c);
         raw->stack_length = (size_t)VP_MIN(copied, reserved);
     }
-    if (!(attr->sample_type & PERF_SAMPLE_STACK_USER))
-        raw->user.abi = VP_ABI_NONE;
-    else if (raw->user.abi != VP_ABI_NONE)
+    if ((attr->sample_type & PERF_SAMPLE_STACK_USER) && raw->user.abi != VP_ABI_NONE)
         raw->user_depth = 0;
 }
 

@@ -3,9 +3,9 @@
 uint64_t vp_return_to(const struct vp_arch *arch, struct vp_memory *memory, uint64_t slot, uint64_t start,
                       uint64_t size)
 {
-    uint64_t address = vp_copied_word(memory, slot);
+    uint64_t word = vp_copied_word(memory, slot), address = word;
     for (size_t i = 0; i < VP_ADDRESS_WIDTHS && arch->address_widths[i] && address - start >= size; i++)
-        address &= (UINT64_C(1) << arch->address_widths[i]) - 1;
+        address = word & ((UINT64_C(1) << arch->address_widths[i]) - 1);
     uint8_t code[VP_CALL_BYTES];
     return address - start < size && vp_read_live(memory, address - sizeof code, code, sizeof code) &&
                    arch->call_before(code, &(int64_t){0}) == VP_CALL_INDIRECT

@@ -48,7 +48,7 @@ struct vp_arch {
     unsigned sp, fp, pc, link;
     unsigned first_argument; /* of a system call */
     uint64_t preserved;      /* the registers that a callee saves */
-    /* If return addresses may be signed: how many bits a kernel may give an address, most first. */
+    /* If return addresses may be signed: how many bits a kernel may give an address, the usual first. */
     uint8_t address_widths[VP_ADDRESS_WIDTHS];
     /* Do these bytes, which end at a supposed return address, end in a call? A direct call's target is
      * that address plus *displacement. */

@@ -32,7 +32,7 @@ static const unsigned char framed[] = {FRAMED_LOOP}, bare[] = {BARE_LOOP};
 static const unsigned char calling[] = {MAKE_FRAME, CALL_SECOND_ARGUMENT, LEAVE_FRAME};
 
 /* The first two call the next place. */
-static const unsigned char outer[] = {MAKE_FRAME, CALL_AHEAD(PLACE - LOOP_START), LEAVE_FRAME};
+static const unsigned char outer[] = {MAKE_FRAME, CALL_AHEAD(PLACE - MAKE_FRAME_SIZE), LEAVE_FRAME};
 static const unsigned char middle[] = {PUSH, CALL_AHEAD(PLACE - PUSH_SIZE), POP, RETURN};
 static const unsigned char inner[] = {PUSH, CALL_SECOND_ARGUMENT, POP, RETURN};
 
@@ -122,13 +122,13 @@ static void dump_step(const char *verb, unsigned char *place, const char *rest)
         put_record(1, (uint64_t[]){0, to, at, to, sizeof framed, 1}, 6, NULL, 0);
     } else if (strcmp(verb, "lines") == 0) { /* line 10, then 12 for the loop */
         put_record(2, (uint64_t[]){at, 2, at, 10}, 4, rest, 16 + strlen(rest) + 1);
-        fwrite((uint64_t[]){at + LOOP_START, 12}, 8, 2, dump);
+        fwrite((uint64_t[]){at + 4, 12}, 8, 2, dump);
         fwrite(rest, strlen(rest) + 1, 1, dump);
     } else {
 #ifdef OPAGENT
         static op_agent_t agent;
         agent = agent ? agent : op_open_agent();
-        struct debug_line_info lines[] = {{at, 10, rest}, {at + LOOP_START, 12, rest}};
+        struct debug_line_info lines[] = {{at, 10, rest}, {at + 4, 12, rest}};
         if (strcmp(verb, "op") == 0       ? op_write_native_code(agent, rest, at, framed, sizeof framed)
             : strcmp(verb, "unload") == 0 ? op_unload_native_code(agent, at)
                                           : op_write_debug_line_info(agent, framed, 2, lines))

@@ -5,9 +5,9 @@
 #include <stdint.h>
 #include <string.h>
 
-/* FRAMED_LOOP and BARE_LOOP count their first argument down to zero, with a frame and without; LOOP_START is
- * where the first one's loop is. FIXED_LOOP(N) makes no frame, and counts N times 65,536. ASM_LOOP is one in
- * other code. */
+/* FRAMED_LOOP and BARE_LOOP count their first argument down to zero, with a frame and without. On either CPU,
+ * the first one's loop starts at byte 4, and is within the 11 bytes that the tests' perf maps give it.
+ * FIXED_LOOP(N) makes no frame, and counts N times 65,536. ASM_LOOP is such a loop as text. */
 #ifdef __aarch64__
 #define WORD(x) (uint8_t)(x), (uint8_t)((x) >> 8), (uint8_t)((x) >> 16), (uint8_t)((x) >> 24)
 #define MAKE_FRAME WORD(0xa9bf7bfd), WORD(0x910003fd) /* stp x29, x30, [sp, #-16]!; mov x29, sp */
@@ -20,7 +20,8 @@
 #define CALL_SECOND_ARGUMENT WORD(0xd63f0020)
 #define CALL_AHEAD(bytes) WORD(0x94000000 | (bytes) / 4)
 #define ASM_LOOP "mov x1, #0x100000; 1: subs x1, x1, #1; b.ne 1b; ret"
-enum { LOOP_START = 8, PUSH_SIZE = 4 };
+#define FRAMED_LOOP PUSH, COUNT_DOWN, POP, RETURN
+enum { MAKE_FRAME_SIZE = 8, PUSH_SIZE = 4 };
 
 static inline uint64_t cycle_count(void)
 {
@@ -39,7 +40,8 @@ static inline uint64_t cycle_count(void)
 #define CALL_SECOND_ARGUMENT 0xff, 0xd6
 #define CALL_AHEAD(bytes) 0xe8, (bytes)-5, 0, 0, 0
 #define ASM_LOOP "mov $1000000, %ecx; 1: dec %ecx; jnz 1b; ret"
-enum { LOOP_START = 4, PUSH_SIZE = 1 };
+#define FRAMED_LOOP MAKE_FRAME, COUNT_DOWN, LEAVE_FRAME
+enum { MAKE_FRAME_SIZE = 4, PUSH_SIZE = 1 };
 
 static inline uint64_t cycle_count(void)
 {
@@ -47,7 +49,6 @@ static inline uint64_t cycle_count(void)
 }
 #endif
 
-#define FRAMED_LOOP MAKE_FRAME, COUNT_DOWN, LEAVE_FRAME
 #define BARE_LOOP COUNT_DOWN, RETURN
 #define FIXED_LOOP(n) FIXED_COUNT_DOWN(n), RETURN
 

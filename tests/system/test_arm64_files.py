@@ -29,7 +29,7 @@ def labels(program):
     found = {}
     for text in run(OBJDUMP, "-dF", "--no-show-raw-insn", program).stdout.splitlines():
         if head := re.fullmatch(r"(\w+) <(.*)> \(File Offset: (\w+)\):", text):
-            label, to_offset = head[2], int(head[3], 16) - int(head[1], 16)
+            label, to_offset = head[2].replace("__wrap_main", "_start"), int(head[3], 16) - int(head[1], 16)  # a label within it
         elif (code := re.match(r" *(\w+):\t(.*)", text)) and not re.match("nop|udf", code[2]):
             found[int(code[1], 16) + to_offset] = label
     return found
@@ -39,6 +39,8 @@ def labels(program):
                          ids=" ".join)
 def test_each_instruction_has_its_functions_or_its_stubs_name(tmp_path, flags):
     program = build_arm64("inlined.c", tmp_path, "-fno-builtin", *flags)
+    (BUILD / "fuzz-seeds/elf").mkdir(parents=True, exist_ok=True)
+    (BUILD / "fuzz-seeds/elf/arm64").write_bytes(program.read_bytes())
     wanted = labels(program)
     rows = report(sampled_at(program, wanted), "--sort", "address,symbol")["rows"]
     assert {int(row["address"].split("+")[1], 16): row["symbol"] for row in rows} == wanted
@@ -65,9 +67,12 @@ def test_annotate_names_the_targets_of_branches(tmp_path):
 
 
 def test_a_profile_that_an_arm64_host_saved():
-    """It is of tests/programs/split.c, on cycles, and holds the code that it annotates."""
+    """It is of tests/programs/jit.c, on cycles, and holds the code that it annotates."""
     profile = SAMPLES / "version-1-arm64.data"
     assert virtprof("export", "-i", profile, "--format", "folded").stdout == (SAMPLES / "version-1-arm64.folded").read_text()
+    (made,) = json.loads(virtprof("annotate", "-i", profile, "--json", "made").stdout)["functions"]
+    assert [each["text"].split()[0] for each in made["instructions"]] == ["str", "subs", "b.ne", "ldr", "ret"]
+    assert sum(each["self"] for each in made["instructions"][1:3]) == made["self"] > 50
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from perfdata import PerfData
 from support import (IS_ARM64, OTHER_ABI, PROGRAMS, ROOT, assert_whole_split, build_program, cpu_seconds, each_abi, eventually, folded,
                      info, long, need, need_copier, need_mount_namespace, report, run, share, virtprof, wait_until)
 
-LANDING_PADS = ["-no-pie", OTHER_ABI, "-Wl,-z,force-bti,-z,pac-plt"] if IS_ARM64 else ["-fcf-protection", "-Wl,-z,ibtplt"]
+LANDING_PADS = ["-no-pie", OTHER_ABI] if IS_ARM64 else ["-fcf-protection", "-Wl,-z,ibtplt"]
 PADDING = r"nop|int3|udf|brk|xchg +%ax,%ax|lea +0x0\(%e[sd]i|add +%al,\(%.ax\)"
 
 
@@ -52,8 +52,6 @@ def linker(request):
 @pytest.fixture(params=[[], ["-no-pie", "-Wl,-z,now"], [OTHER_ABI], LANDING_PADS], ids=" ".join)
 def linked(request, tmp_path, linker):
     flags = request.param
-    if linker in ("gold", "mold") and IS_ARM64 and flags == LANDING_PADS:
-        flags = flags[:-1]  # they have neither
     if linker in ("gold", "lld") and "-Wl,-z,ibtplt" in flags:
         flags = ["-fcf-protection", *(["-Wl,-z,force-ibt"] if linker == "lld" else [])]
     return build_program("inlined.c", tmp_path, "-fno-builtin", f"-fuse-ld={linker}", *flags)

@@ -116,15 +116,17 @@ def guest(folder, tmp_path_factory):
         yield booted
 
 
+def leads_to_vdso(name, frames):
+    """An emulator reads its clock at little cost, so there much of this case's time really is on the way in."""
+    return name == "vdso-caller" and frames[-1] in ("poll_the_clock", "clock_gettime")
+
+
 def is_of_the_case(name, frames):
     """The whole guest is recorded, the lab's shell too. And an emulator is so slow at code that runs once, in the
     kernel and the dynamic loader, that a program's start can take half of its time."""
     if frames[-1].endswith("_[k]") or any(frame.startswith(("[busybox", "_dl_", "[ld-linux")) for frame in frames):
         return False
-    # It is also slow at indirect jumps, so there half of this case's time really is on the way into the vDSO.
-    if name == "vdso-caller":
-        return frames[-1] not in ("poll_the_clock", "clock_gettime")
-    return name not in SHORT_TASKS or "main" in frames
+    return not leads_to_vdso(name, frames) and (name not in SHORT_TASKS or "main" in frames)
 
 
 def judge_from_outside(name, guest, profile):

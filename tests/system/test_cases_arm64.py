@@ -5,10 +5,10 @@ import os
 import shutil
 
 import pytest
-from guests import WorkingGuest
+from guests import WorkingGuest, only
 from lab import arm64_root
 from support import ARM64_BUILD, ARM64_GCC, build_arm64, folded, info, need, x86_only
-from test_cases import CASES, ONLY_X86, command_of, judge, judge_from_outside, tree_of
+from test_cases import CASES, ONLY_X86, command_of, judge, judge_from_outside, leads_to_vdso, tree_of
 
 pytestmark = [pytest.mark.lab, pytest.mark.long, x86_only]
 each_case = pytest.mark.parametrize("name", [name for name in CASES if name not in ONLY_X86])
@@ -52,7 +52,7 @@ def host(built):
 def test_on_the_host(name, host, tmp_path):
     host.record_inside(profile := tmp_path / "profile", f"-- sh /{name}")
     assert info(profile)["events"][0]["name"] == "cycles"
-    judge(name, folded(profile), 999)
+    judge(name, only(folded(profile), lambda frames: not leads_to_vdso(name, frames)), 999)
 
 
 @pytest.fixture(scope="module")

@@ -103,7 +103,7 @@ def test_a_map_that_is_no_file_of_its_own_is_not_read(play, make):
 
 @pytest.mark.parametrize("kind, leaf", [("run", "made_[j]"), ("bare", "made_[j]"), ("native", "native_work")])
 def test_stacks_run_through_generated_code(play, profile, kind, leaf):
-    play("map=@0 b made\n", f"{kind}=0,200")
+    play("map=@0 14 made\n", f"{kind}=0,200")
     assert share(folded(profile), lambda f: in_order("_start", "main", "enter", "made_[j]")(f) and f[-1] == leaf) > 90
 
 

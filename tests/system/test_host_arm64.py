@@ -22,7 +22,7 @@ def programs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
     for name in "split.c", "awkward.c", "stacks.c", "held_up.c", "jit.c", "two_lines.c":
         build_arm64(name, folder, "-g")
-    build_arm64("inlined.c", folder, "-fno-builtin", "-no-pie", "-Wl,-z,force-bti,-z,pac-plt")
+    build_arm64("inlined.c", folder, "-fno-builtin", "-no-pie", "-Wl,-z,force-bti")
     return folder
 
 
@@ -37,8 +37,9 @@ def files(programs):
 
 @pytest.fixture(scope="module")
 def host(programs, root):
+    """Debian 12's start-up code has no landing pads, so the CPU must not insist on them."""
     with WorkingGuest("cloud-arm64", [*files(programs), *(ROOT / "tests/samples").glob("*.data")], tree=root, disk=True, memory=1024,
-                      counters=True) as booted:
+                      counters=True, kernel_args="arm64.nobti") as booted:
         booted.shell("mount -t devpts none /dev/pts || { mkdir /dev/pts && mount -t devpts none /dev/pts; }")
         yield booted
 
@@ -144,7 +145,7 @@ def test_stacks_of_threads_that_wait(host, options):
 
 
 def test_time_off_the_cpu(host, profile):
-    host.record_inside(profile, "--off-cpu --duration 3 -- held_up shares", status=None)
+    host.record_inside(profile, "--off-cpu --duration 3 -- held_up shares 20", status=None)
     asleep = only(folded(profile, "--event", "off-cpu"), lambda frames: frames[-1] == "[blocked]" and "main" in frames)
     assert count(asleep) > 0 and share(asleep, is_whole("_start", "main", "wait_long")) == pytest.approx(75, abs=5)
 

@@ -1,5 +1,6 @@
 /* The unwinder on arm64, on stacks that the test builds: root calls outer, which calls middle, which calls
  * leaf. */
+#include "base/memory.h"
 #include "unit/check.h"
 #include "unwind/arm64/registers.h"
 #include "unwind/unwind.h"

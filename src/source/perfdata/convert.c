@@ -66,6 +66,8 @@ static void take_sample(struct vp_perfdata *perfdata, const struct perf_event_he
         emit_lost(perfdata, stamp, VP_LOSS_BAD_RECORD, 1);
         return;
     }
+    if (!(stamp.event->attr.sample_type & PERF_SAMPLE_STACK_USER)) /* registers alone are of no use */
+        event.raw.user.abi = VP_ABI_NONE;
     describe(perfdata);
     if (!stamp.event->counter)
         define_counter(perfdata, stamp.event);
