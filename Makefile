@@ -4,6 +4,8 @@ PREFIX ?= /usr/local
 WERROR ?=
 # false leaves OProfile's names out of an install.
 OPROFILE ?= true
+# Cross-builds the package, such as for arm64.
+DEB_ARCH ?=
 # An x86 machine also builds for i386 and arm64, and tests those builds in guests.
 OTHER_BUILDS = $(if $(filter x86_64,$(shell uname -m)),build32 build-arm64)
 
@@ -84,8 +86,8 @@ uninstall:
 	@ninja -C $(BUILD) uninstall
 
 deb:
-	@scripts/need-packages --install build deb
-	@scripts/build-deb $(BUILD)/deb
+	@$(if $(DEB_ARCH),,scripts/need-packages --install build deb)
+	@scripts/build-deb $(BUILD)/deb $(if $(DEB_ARCH),--host-arch=$(DEB_ARCH) --build-profiles=cross)
 
 clean:
 	rm -rf $(BUILD)

@@ -1,5 +1,6 @@
 """Reads what a program's --help prints."""
 
+import os
 import re
 import subprocess
 import tempfile
@@ -68,8 +69,10 @@ def parse(text: str) -> Help:
 
 def ask(executable: str, *words: str) -> list[Help]:
     """The help of the executable when it is called by those words, and then that of each of its commands."""
+    emulator = os.environ.get("EMULATOR")  # QEMU's, for another CPU's programs
+    start = [emulator, "-0", words[0], executable] if emulator else [words[0]]
     with tempfile.TemporaryDirectory(dir=".") as home:  # opcontrol makes a folder there
-        text = subprocess.run([*words, "--help"], executable=executable, env={"HOME": home}, text=True, check=True,
+        text = subprocess.run([*start, *words[1:], "--help"], executable=emulator or executable, env={"HOME": home}, text=True, check=True,
                               stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
     own = parse(text)
     return [own, *(found for command in own.commands for found in ask(executable, *words, command))]

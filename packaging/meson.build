@@ -9,8 +9,11 @@ docdir = get_option('datadir') / 'doc/virtprof'
 install_data('../README.md', '../CHANGELOG.md', install_dir: docdir)
 install_subdir('../docs', install_dir: docdir)
 
-# These are made from what the programs say, so a cross build has none. A sanitized build is not for installing.
-if not meson.is_cross_build() and get_option('b_sanitize') == 'none'
+# These are made from what the programs say. For a cross build, that takes QEMU and the other CPU's libraries where
+# the loader looks. A sanitized build is not for installing.
+emulator = find_program('qemu-' + host_machine.cpu_family(), native: true, required: false)
+is_emulated = meson.is_cross_build() and emulator.found() and meson.get_external_property('sys_root', '') == ''
+if (is_emulated or not meson.is_cross_build()) and get_option('b_sanitize') == 'none'
   described = ['virtprof=' + virtprof.full_path(), 'virtprof-agent=' + agent.full_path()]
   completions = get_option('datadir') / 'bash-completion/completions'
   install_symlink('virtprof-agent', pointing_to: 'virtprof', install_dir: completions)
@@ -21,6 +24,7 @@ if not meson.is_cross_build() and get_option('b_sanitize') == 'none'
   custom_target('manual', output: ['man1', 'virtprof', '_virtprof'],
     command: [find_program('python3'), '-B', files('generate'), '@OUTDIR@', meson.project_version(),
               get_option('prefix') / docdir, described],
+    env: {'EMULATOR': is_emulated ? emulator.full_path() : ''},
     depends: [virtprof, agent, oprofile],
     depend_files: ['completion.bash', 'completion.py', 'completion.zsh', 'help_text.py', 'man_page.py', 'virtprof.roff'],
     install: true,

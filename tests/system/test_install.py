@@ -12,7 +12,7 @@ import pytest
 from backends import Server
 from guests import WorkingGuest, assert_split, busy_stacks
 from manual import shown
-from support import BUILD, ROOT, SANITIZED, build_program, folded, need, run, share
+from support import BUILD, ROOT, SANITIZED, build_arm64, build_program, folded, need, run, share, x86_only
 
 NOBODY = 65534
 HOURS = 3 * 3600
@@ -62,7 +62,7 @@ def test_the_package_has_the_version_and_the_libraries_of_the_build():
     assert run(BUILD / "virtprof", "--version").stdout == f"virtprof {version}\n"
     for_building = " ".join(re.findall(r"^build (.*)", (ROOT / "scripts/packages").read_text(), re.M)).split()
     implied = {"gcc", "libc6-dev", "make", "ninja-build"}
-    assert set(re.findall(r"^ ([\w.+-]+).*,$", control.partition("\n\n")[0], re.M)) == set(for_building) - implied | {"debhelper-compat"}
+    assert set(re.findall(r"^ ([\w.+-]+).*,$", control.partition("\n\n")[0], re.M)) == set(for_building) - implied | {"debhelper-compat", "qemu-user"}
     named = " ".join(re.findall(r"^(?:Depends|Recommends|Suggests):.*", control, re.M))
     loaded = [found for path in (ROOT / "src").rglob("*.c") for found in re.findall(r'dlopen\("([a-z]+)\.so\.(\d+)"', path.read_text())]
     assert loaded and all(f" {name}{number}" in named for name, number in loaded), loaded
@@ -147,6 +147,22 @@ def test_the_package_in_a_fresh_root(folder, fresh):
     with Server() as server:
         fresh(f"virtprof push /work/guest.data {server.option}")
     assert server.total() > 0
+
+
+@pytest.mark.long
+@x86_only
+def test_the_package_cross_builds_and_profiles_on_arm64(folder, fresh):
+    shell = readme_checkout(fresh)
+    shell(shown("sudo dpkg --add-architecture arm64 && sudo apt update"))
+    shell(shown("sudo apt build-dep -a arm64 -P cross .") + " -y --no-install-recommends")
+    shell(shown("make deb DEB_ARCH=arm64"))
+    (package,) = (fresh.root / "virtprof/build/deb").glob("virtprof_*_arm64.deb")
+    run("dpkg-deb", "-x", package, tree := folder / "unpacked")
+    assert "libbpf1" in run("dpkg-deb", "-f", package, "Depends").stdout
+    assert {"usr/share/man/man1/virtprof-record.1.gz", "usr/share/man/man1/opreport.1.gz", "usr/lib/virtprof/virtprof-disk"} <= files_in(tree)
+    with WorkingGuest("cloud-arm64", [tree / "usr/bin/virtprof", build_arm64("split.c", folder)], counters=True) as guest:
+        guest.record_inside(folder / "profile", "-- split 2")
+    assert_split(folded(folder / "profile"))
 
 
 def readme_checkout(fresh):
