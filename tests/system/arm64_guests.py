@@ -49,4 +49,4 @@ def assert_kernel_stacks(guest, profile, samples):
         for frame, path in WAYS_IN if guest.has_kpti else WAYS_IN[:-1]:
             frame = trampoline if trampoline and "trampoline" in frame else frame
             await_share(profile, in_order(*path), 85, among=lambda frames: frames[0] == "guest_load" and frame in frames, samples=20)
-    assert_kernel_names(profile, guest.read("/proc/kallsyms"), but="entry_trampoline")
+    assert_kernel_names(profile, guest.read("/proc/kallsyms"), but=("entry_trampoline", "tramp_"))

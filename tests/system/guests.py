@@ -256,9 +256,9 @@ class WorkingGuest(Guest):
             self.shell("; ".join(f"kill -9 -{group}" for group in groups) + "; wait", status=None)
 
 
-def assert_kernel_names(profile, kallsyms, but=None):
+def assert_kernel_names(profile, kallsyms, but=()):
     """At least 99% of the busy kernel's samples are named, and every frame's name is one that `kallsyms`,
-    the text of /proc/kallsyms, gives to its address. `but` is the name of code that it leaves out."""
+    the text of /proc/kallsyms, gives to its address. Names that start with one in `but` are of code at other addresses."""
     names = {}
     for line in kallsyms.splitlines():
         address, _, name = line.split()[:3]
@@ -271,7 +271,7 @@ def assert_kernel_names(profile, kallsyms, but=None):
     for row in named:
         if row["symbol"].startswith("bpf_prog_") and row["symbol"].endswith("_name_of"):
             continue  # the recorder's own, which went with it
-        assert row["symbol"] == but or row["symbol"] in names[starts[bisect.bisect(starts, int(row["address"], 16)) - 1]], row
+        assert row["symbol"].startswith(but) or row["symbol"] in names[starts[bisect.bisect(starts, int(row["address"], 16)) - 1]], row
 
 
 def debug_kernel(flavour, folder):

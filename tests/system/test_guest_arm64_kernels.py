@@ -24,7 +24,7 @@ MACHINES = {
     FIRST: dict(flavour="cloud-arm64", disk=True),
     "6.12-4k-52bit-el2-2cpus": dict(flavour="6.12-cloud-arm64", kvm=True, cpus=2),
     "6.12-16k-47bit-kpti": dict(flavour="arm64-16k@trixie", cpu="max,pauth-impdef=on,sve=off,lpa2=off", kernel_args="kpti=1"),
-    "newest-16k-52bit-kpti-6GiB": dict(flavour="arm64-16k@sid", kernel_args="kpti=1", memory=6144, cpu="max,pauth-impdef=on"),
+    "newest-16k-52bit-kpti-above-4GiB": dict(flavour="arm64-16k@sid", kernel_args="kpti=1", memory=3584, cpu="max,pauth-impdef=on"),
 }
 
 
@@ -81,8 +81,9 @@ test_exec_never_leaves_a_stale_name = stock.test_exec_never_leaves_a_stale_name
 
 def test_go_across_its_stacks(guest, profile):
     whole = in_order("runtime.goexit", "main.main", *["main.descend"] * 2001)
+    in_vdso = [["time.now", "__kernel_clock_gettime"]] if guest.name == FIRST else []  # Debian 12's Go cannot use newer ones
     with guest.running("GOGC=off GOMEMLIMIT=100MiB busy 600"), recording(guest, profile):
-        for part in ["time.now"], ["main.allocate"], ["time.now", "__kernel_clock_gettime"]:
+        for part in ["time.now"], ["main.allocate"], *in_vdso:
             await_share(profile, whole, 90, "--process", "busy", among=in_order(*part), samples=10)
 
 
