@@ -2,7 +2,7 @@
 
 import os
 
-from guests import WorkingGuest, assert_kernel_names, await_share, in_order, recording
+from guests import WorkingGuest, await_share, in_order, recording
 from support import PROGRAMS, build_arm64, need, run
 
 # A frame in the kernel, and the way from the program to it. A fault may come in a function that has made no frame.
@@ -10,7 +10,7 @@ WAYS_IN = [
     ("vfs_read_[k]", ["main", "make_calls", "read", "el0t_64_sync_[k]", "el0_svc", "__arm64_sys_read", "vfs_read"]),
     ("do_mem_abort_[k]", ["main", "make_", "el0t_64_sync_[k]", "el0_da", "do_mem_abort"]),
     ("hrtimer_interrupt_[k]", ["main", "make_", "el", "call_on_irq_stack", "gic_handle_irq", "hrtimer_interrupt"]),
-    ("entry_trampoline_[k]", ["_start", "main", "make_"]),
+    ("tramp", ["_start", "main", "make_"]),
 ]
 
 
@@ -43,10 +43,10 @@ class Arm64Guest(WorkingGuest):
 
 def assert_kernel_stacks(guest, profile, samples):
     """Through system calls, faults, interrupts and KPTI's trampoline, into the program."""
-    trampoline = "tramp_vectors_[k]" if "tramp_vectors" in guest.shell("grep -m 1 tramp_vectors /proc/kallsyms", status=None) else None
+    def is_among(frame):
+        return lambda frames: frames[0] == "guest_load" and any(frame in own for own in frames)
+
     with guest.running("guest_load calls", "guest_load faults", "guest_load interrupts"), recording(guest, profile):
         await_share(profile, lambda frames: "[truncated]" not in frames, 98, samples=samples)
         for frame, path in WAYS_IN if guest.has_kpti else WAYS_IN[:-1]:
-            frame = trampoline if trampoline and "trampoline" in frame else frame
-            await_share(profile, in_order(*path), 85, among=lambda frames: frames[0] == "guest_load" and frame in frames, samples=20)
-    assert_kernel_names(profile, guest.read("/proc/kallsyms"), but=("entry_trampoline", "tramp_"))
+            await_share(profile, in_order(*path), 85, among=is_among(frame), samples=20)

@@ -5,7 +5,7 @@ import pytest
 import test_guest_linux as stock
 from arm64_guests import Arm64Guest, assert_kernel_stacks, build_programs
 from guests import assert_hard_stacks, assert_split, busy_stacks, hard_stack_commands, recording
-from support import BUILD, eventually, info, run
+from support import BUILD, eventually, info, run, share
 from test_guest_linux import profile  # a fixture
 from waiting import assert_deadlock, stacks, the_one
 
@@ -29,6 +29,7 @@ def test_shares_and_stacks_of_a_program_that_signs_its_return_addresses(guest, p
 
 def test_kernel_stacks_run_into_the_program(guest, profile):
     assert_kernel_stacks(guest, profile, 1000)
+    assert share(busy_stacks(profile), lambda frames: frames[-1].startswith("[") and frames[-1].endswith("_[k]")) <= 1
 
 
 def test_deep_stacks_large_frames_and_signal_stacks(guest, profile):

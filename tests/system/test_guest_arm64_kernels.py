@@ -10,8 +10,8 @@ import pytest
 import test_guest_arm64 as first
 import test_guest_linux as stock
 from arm64_guests import Arm64Guest, assert_kernel_stacks, build_go, build_programs
-from guests import (assert_split, await_samples, await_share, busy_stacks, debug_kernel, in_order, only, record, recording,
-                    stopping, vmlinuz_of)
+from guests import (assert_kernel_names, assert_split, await_samples, await_share, busy_stacks, debug_kernel, in_order, only, record,
+                    recording, stopping, vmlinuz_of)
 from lab import QEMU_ARM64, Guest, Machine, fetch_or_skip
 from support import VIRTPROF, build_arm64, count, eventually, folded, info, report, run, share, start_recording, virtprof
 from test_guest_linux import profile  # a fixture
@@ -87,8 +87,9 @@ def test_go_across_its_stacks(guest, profile):
             await_share(profile, whole, 90, "--process", "busy", among=in_order(*part), samples=10)
 
 
-def test_kernel_stacks_run_into_the_program(guest, profile):
+def test_kernel_stacks_run_into_the_program_and_have_the_names_of_kallsyms(guest, profile):
     assert_kernel_stacks(guest, profile, 3000)
+    assert_kernel_names(profile, guest.read("/proc/kallsyms"), but=("entry_trampoline", "tramp_"))
 
 
 def test_a_context_switch_has_the_stack_of_its_own_task(guest, profile):

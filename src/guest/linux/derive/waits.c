@@ -66,9 +66,10 @@ bool vp_derive_io_waiters(struct vp_derivation *d)
         return true;
     const vp_mentions *code = vp_mentions_in(d, "nr_iowait_cpu");
     VP_EACH (mention, code) {
-        if (mention->kind == VP_MENTION_CONSTANT && mention->value != at->per_cpu_offsets)
+        if (mention->kind == VP_MENTION_CONSTANT && mention->value != at->per_cpu_offsets && members == 0)
             queue = mention->value;
-        if (mention->kind == VP_MENTION_MEMBER && mention->value < LARGEST_QUEUE) {
+        if (mention->kind == VP_MENTION_MEMBER && mention->access == VP_ACCESS_LOAD &&
+            mention->value < LARGEST_QUEUE && (int)mention->value != member) {
             member = (int)mention->value;
             members++;
         }
