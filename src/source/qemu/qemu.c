@@ -300,11 +300,13 @@ static enum vp_hv_result snapshot_held(struct qemu *qemu, struct vcpu *vcpu,
     return VP_HV_TAKEN_HELD;
 }
 
-/* A vCPU that can be held will soon show its own. */
-static void lend_tables(struct qemu *qemu, struct vp_vcpu_state *state)
+/* A vCPU that can be held will soon show its own, unless it runs and its state has long been sought in vain.
+ */
+static void lend_tables(struct qemu *qemu, const struct vcpu *vcpu, struct vp_vcpu_state *state)
 {
     uint64_t start = vp_now();
-    if (!qemu->tables.root && !qemu->can_hold && start >= qemu->next_table_search) {
+    bool needed = !qemu->can_hold || (vcpu->retry_interval == LAST_RETRY && !(state->flags & VP_VCPU_HALTED));
+    if (!qemu->tables.root && needed && start >= qemu->next_table_search) {
         struct vp_kernel_tables found;
         if (qemu->cpu->find_tables(&qemu->hv.memory, &qemu->hv.ram, start + LONGEST_TABLE_SEARCH, &found))
             qemu->tables = found;
@@ -328,7 +330,7 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
         return qemu->qmp.closed ? VP_HV_ABSENT : VP_HV_FAILED;
     out->state.flags |= flags_of_machine(qemu) | (hv->running ? 0 : VP_VCPU_HELD);
     if (qemu->cpu->find_tables)
-        lend_tables(qemu, &out->state);
+        lend_tables(qemu, vcpu, &out->state);
     vp_hv_capture(hv, program, out);
     return VP_HV_TAKEN;
 }
