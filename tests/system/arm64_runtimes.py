@@ -38,8 +38,8 @@ class RuntimeGuest(WorkingGuest):
         if not (ARM64_BUILD / "virtprof").exists():
             pytest.skip("needs `make build-arm64`")
         suite, package, self.program = BUILDS[runtime, version]
-        super().__init__("cloud-arm64", [ARM64_BUILD / "virtprof", *files], tree=arm64_root(package, suite=suite), disk=True, memory=1024,
-                         **options)
+        self.root = arm64_root(package, suite=suite)
+        super().__init__("cloud-arm64", [ARM64_BUILD / "virtprof", *files], tree=self.root, disk=True, memory=1024, **options)
 
     @contextlib.contextmanager
     def playing(self, arguments):

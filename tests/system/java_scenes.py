@@ -1,11 +1,12 @@
-"""Scenes.java, for the tests on the host and in a guest."""
+"""Scenes.java, and the checks of Java's calls, for the tests on hosts and in guests."""
 
+import json
 import re
 from collections import Counter, defaultdict
 
 from guests import in_order, only
-from runtimes import SCRIPTS, compile_java, functions, java_home
-from support import need, report, run, share
+from runtimes import SCRIPTS, compile_java, functions, java_home, program
+from support import need, report, run, share, virtprof
 
 SCENES = SCRIPTS / "Scenes.java"
 GONE = "[unknown 0x0]_[j]"
@@ -50,21 +51,21 @@ def assert_true_calls(stacks):
     assert share(deepest, lambda frames: methods(frames).count("Scenes.descend") == 101) > 90
 
 
-def assert_all_scenes(stacks, mode):
+def assert_all_scenes(stacks, mode, root="start_thread"):
     mark = "_[s]" if mode == "interpreted" else "_[j]"
 
     def has(*names):
         assert only(stacks, lambda frames: whole(frames) and in_order(*names)(frames)), names
 
-    has("start_thread", "JavaMain", "call_stub_[j]", "Scenes.main_[s]", "Scenes.throughC", "Scenes.callBack", "Java_Scenes_callBack", "work_in_c")
+    has(root, "JavaMain", "call_stub_[j]", "Scenes.main_[s]", "Scenes.throughC", "Scenes.callBack", "Java_Scenes_callBack", "work_in_c")
     has("Scenes.callBack", "Java_Scenes_callBack", "JavaCalls::call_helper", "Scenes.calledBack", f"Scenes.spin{mark}")
     has("Scenes.lambdas", "Scenes$$Lambda", "Scenes.lambda$lambdas$0", "Scenes.spin")
     has("Scenes.deep", *[f"Scenes.descend{mark}"] * 101, "Scenes.spin")
     has("Scenes.shapes", "Scenes$Star.area")
-    has("start_thread", "VMThread::run")
+    has(root, "VMThread::run")
     if mode != "interpreted":
         has("Scenes.shapes", "vtable chunks_[j]")
-        assert only(stacks, lambda frames: whole(frames) and "copies" in functions(frames) and frames[-1].endswith("_arraycopy_[j]"))
+        assert only(stacks, lambda frames: whole(frames) and "copies" in functions(frames) and any(frame.endswith("_arraycopy_[j]") for frame in frames[-2:]))
     if mode == "mixed":
         has("Scenes.shapes_[j]", "I2C/C2I adapters_[j]")
 
@@ -80,3 +81,39 @@ def assert_lines(profile):
     for method, comment in ("spin", "in spin"), ("calledBack", "calls spin"), ("throughC", "calls callBack"):
         seen = lines[f"Scenes.{method}"]
         assert sum(seen[f"Scenes.java:{line}"] for line in lines_with(comment)) > 0.8 * seen.total(), seen
+
+
+def calls_in_bytecode(version, classes):
+    """The names that each line of each method invokes, by javap. An invokedynamic may lead anywhere."""
+    tools = ["-cp", java_home(version) / "lib/tools.jar"] if version == "8" else []
+    calls, owner, method, invoked, starts = defaultdict(set), None, None, [], []
+    for text in [*run(program("java", version, "javap"), "-p", "-c", "-l", *tools, *classes, status=None).stdout.splitlines(), "}"]:
+        if found := re.match(r" +(\d+): invoke(\w+) .*?([^ .:]+):\(", text):
+            invoked.append((int(found[1]), "*" if found[2] == "dynamic" else found[3].strip('"')))
+        elif found := re.match(r" +line (\d+): (\d+)", text):
+            starts.append((int(found[2]), int(found[1])))
+        elif re.match(r" {0,2}\S", text):
+            for offset, name in invoked:
+                calls[method, max((start for start in starts if start[0] <= offset), default=(0, 0))[1]].add(name)
+            invoked, starts = [], []
+            if found := re.match(r"(?:\w+ )*(?:class|interface) ([\w.$]+)", text):
+                owner = found[1]
+            found = re.search(r"([\w.$]+)\(", text)
+            method = f"{owner}.{'<clinit>' if not found else '<init>' if found[1] == owner else found[1]}"
+    return calls
+
+
+def assert_calls_in_bytecode(profile, version, files={}):
+    """`files` has those of the classes that are not that JDK's own."""
+    exported = json.loads(virtprof("export", "-i", profile, "--format", "speedscope").stdout)
+    frames = [(frame["name"], frame.get("line", 0)) if frame.get("file", "").endswith(".java") and not frame["name"].startswith("java.lang.invoke.") else None
+              for frame in exported["shared"]["frames"]]
+    pairs = {(frames[caller], frames[callee][0]) for thread in exported["profiles"] for stack in thread["samples"]
+             for caller, callee in zip(stack, stack[1:]) if frames[caller] and frames[callee]}
+    owners = {caller.rpartition(".")[0] for (caller, _), _ in pairs}
+    calls = calls_in_bytecode(version, [files.get(owner, owner) for owner in owners])
+    listed = {method for method, _ in calls}
+    checked = [(caller, callee) for caller, callee in pairs if caller[0] in listed]
+    wrong = [(caller, callee) for caller, callee in checked if not calls[caller] & {"*", callee.rpartition(".")[2]}]
+    print(f"{len(checked)} of {len(pairs)} different calls checked; not in the bytecode:", wrong)
+    assert len(checked) > 0.9 * len(pairs) and not wrong

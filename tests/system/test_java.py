@@ -1,16 +1,15 @@
 """HotSpot's methods, on the host."""
 
 import functools
-import json
 import re
 import signal
 import zipfile
-from collections import Counter, defaultdict
+from collections import Counter
 
 import pytest
 
 from guests import await_samples, in_order, only, stopping
-from java_scenes import MODES, assert_all_scenes, assert_lines, assert_true_calls, build_scenes, methods, whole
+from java_scenes import MODES, assert_all_scenes, assert_calls_in_bytecode, assert_lines, assert_true_calls, build_scenes, methods, whole
 from runtimes import RUNTIMES, altered_jdk, functions, has_calls, java_home, program, running, versions
 from support import count, eventually, folded, info, run, share, start_recording, virtprof, wait_for_work, wait_until
 
@@ -122,26 +121,6 @@ def compile_library(version, folder):
     return ["-nowarn", "-d", folder / "classes", *options, *(folder / name for name in names)]
 
 
-def calls_in_bytecode(version, classes):
-    """The names that each line of each method invokes, by javap. An invokedynamic may lead anywhere."""
-    tools = ["-cp", java_home(version) / "lib/tools.jar"] if version == "8" else []
-    calls, owner, method, invoked, starts = defaultdict(set), None, None, [], []
-    for text in [*run(program("java", version, "javap"), "-p", "-c", "-l", *tools, *classes, status=None).stdout.splitlines(), "}"]:
-        if found := re.match(r" +(\d+): invoke(\w+) .*?([^ .:]+):\(", text):
-            invoked.append((int(found[1]), "*" if found[2] == "dynamic" else found[3].strip('"')))
-        elif found := re.match(r" +line (\d+): (\d+)", text):
-            starts.append((int(found[2]), int(found[1])))
-        elif re.match(r" {0,2}\S", text):
-            for offset, name in invoked:
-                calls[method, max((start for start in starts if start[0] <= offset), default=(0, 0))[1]].add(name)
-            invoked, starts = [], []
-            if found := re.match(r"(?:\w+ )*(?:class|interface) ([\w.$]+)", text):
-                owner = found[1]
-            found = re.search(r"([\w.$]+)\(", text)
-            method = f"{owner}.{'<clinit>' if not found else '<init>' if found[1] == owner else found[1]}"
-    return calls
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("version", RUNTIMES["java"][2])
 def test_javac_has_whole_stacks_and_each_call_is_in_its_bytecode(profile, tmp_path, version):
@@ -150,18 +129,7 @@ def test_javac_has_whole_stacks_and_each_call_is_in_its_bytecode(profile, tmp_pa
     in_java = only(stacks, lambda frames: functions(frames) or not whole(frames))
     print(f"whole: {share(stacks, whole):.1f}% of all, {share(in_java, whole):.1f}% of Java's", info(profile)["stacks"], info(profile)["unnamed"])
     assert share(in_java, whole) >= 98
-
-    exported = json.loads(virtprof("export", "-i", profile, "--format", "speedscope").stdout)
-    frames = [(frame["name"], frame.get("line", 0)) if frame.get("file", "").endswith(".java") and not frame["name"].startswith("java.lang.invoke.") else None
-              for frame in exported["shared"]["frames"]]
-    pairs = {(frames[caller], frames[callee][0]) for thread in exported["profiles"] for stack in thread["samples"]
-             for caller, callee in zip(stack, stack[1:]) if frames[caller] and frames[callee]}
-    calls = calls_in_bytecode(version, {caller.rpartition(".")[0] for (caller, _), _ in pairs})
-    listed = {method for method, _ in calls}
-    checked = [(caller, callee) for caller, callee in pairs if caller[0] in listed]
-    wrong = [(caller, callee) for caller, callee in checked if not calls[caller] & {"*", callee.rpartition(".")[2]}]
-    print(f"{len(checked)} of {len(pairs)} different calls checked; not in the bytecode:", wrong)
-    assert len(checked) > 0.9 * len(pairs) and not wrong
+    assert_calls_in_bytecode(profile, version)
 
 
 def hottest_by_jfr(version, recording):

@@ -1,7 +1,6 @@
 """Node's JavaScript functions, with its default flags."""
 
 import collections
-import functools
 import json
 import statistics
 from pathlib import Path
@@ -9,13 +8,11 @@ from pathlib import Path
 import pytest
 
 from guests import await_samples, stopping
-from node_chain import TIERS, assert_chain, samples_of
+from node_scenes import TIERS, TSC, assert_chain, samples_of, wrong_frames
 from runtimes import SCRIPTS, program, running, versions
 from support import need, need_copier, run, start_recording, virtprof
 
 pytestmark = pytest.mark.slow
-
-TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
 
 
 @pytest.fixture(scope="module")
@@ -42,34 +39,6 @@ def test_functions_lines_builtins_add_ons_and_workers(tmp_path, monkeypatch, add
     assert_chain(profile, tier)
 
 
-@pytest.fixture(scope="module")
-def contradicts():
-    """Tells if a frame's line is in no function of its name, or if its caller has no call of it."""
-    need("tsc")
-    outline = json.loads(run(program("node"), SCRIPTS / "outline.js", TSC).stdout)
-    direct, by_name = set(outline["direct"]), collections.defaultdict(list)
-    for function in outline["functions"]:
-        by_name[function["name"]].append(function)
-
-    @functools.cache
-    def around(frame):
-        for name in frame.name, None:
-            if found := [function for function in by_name[name] if not frame.line or function["first"] <= frame.line <= function["last"]]:
-                return found
-        return []
-
-    @functools.cache
-    def check(frame, caller):
-        return not around(frame) or (frame.name in direct and not any(frame.name in function["calls"] for function in around(caller)))
-
-    return check
-
-
-def wrong_frames(frames, contradicts):
-    own = [frame for frame in frames if frame.source == str(TSC) or frame.name == "[unknown]"]
-    return [pair for pair in zip(own, own[1:]) if all(frame.name != "[unknown]" for frame in pair) and contradicts(*pair)]
-
-
 def stacks_by_v8(path):
     """The names of tsc's functions in each sample of V8's profiler, leaf first."""
     recorded = json.loads(path.read_text())
@@ -92,7 +61,8 @@ def total_share(stacks, name):
 @pytest.mark.long
 @versions("node")
 @pytest.mark.parametrize("bpf", [True, False], ids=["bpf", "no-bpf"])
-def test_a_compiler_against_its_source_and_v8s_profiler(tmp_path, contradicts, runtime, version, bpf):
+def test_a_compiler_against_its_source_and_v8s_profiler(tmp_path, runtime, version, bpf):
+    need("tsc")
     if bpf:
         need_copier(tmp_path)
     profile = tmp_path / "profile"
@@ -100,7 +70,7 @@ def test_a_compiler_against_its_source_and_v8s_profiler(tmp_path, contradicts, r
              "--cpu-prof-name=peer.json", TSC, "--noEmit", "--lib", "es2020,dom", TSC.parent / "typescript.d.ts", cwd=tmp_path, timeout=600)
     samples = [frames for frames in samples_of(profile) if any(frame.source == str(TSC) for frame in frames)]
     whole = [frames for frames in samples if frames[-1].name == "_start" and all(frame.name != "[unknown]" for frame in frames)]
-    wrong = [found[0] for frames in samples if (found := wrong_frames(frames, contradicts))]
+    wrong = [found[0] for frames in samples if (found := wrong_frames(frames))]
     # V8 counts the collector apart. It also skips a function that is in a builtin without a frame, so only totals compare well.
     ours = [[frame.name for frame in frames if frame.source == str(TSC)] for frames in samples
             if not any("Heap::CollectGarbage" in frame.name for frame in frames)]

@@ -197,7 +197,7 @@ bool vp_jvm_is_borne_out(struct vp_jvm_walk *walk, struct vp_jvm_frame frame)
 }
 
 /* Only a compiled frame is found by its stack pointer. */
-bool vp_jvm_is_same_caller(struct vp_jvm_walk *walk, struct vp_jvm_frame one, struct vp_jvm_frame other)
+static bool is_same_caller(struct vp_jvm_walk *walk, struct vp_jvm_frame one, struct vp_jvm_frame other)
 {
     struct vp_jvm_blob blob;
     return one.pc == other.pc &&
@@ -215,7 +215,7 @@ struct vp_jvm_frame vp_jvm_choose(struct vp_jvm_walk *walk, const struct vp_jvm_
             continue;
         if (count == 1 || vp_jvm_calls(walk, *caller, blob))
             return *caller;
-        is_alone &= !chosen.pc || vp_jvm_is_same_caller(walk, chosen, *caller);
+        is_alone &= !chosen.pc || is_same_caller(walk, chosen, *caller);
         chosen = chosen.pc ? chosen : *caller;
     }
     return is_alone ? chosen : (struct vp_jvm_frame){0};

@@ -115,7 +115,6 @@ bool vp_jvm_is_in_call_stub(struct vp_jvm_walk *walk, const struct vp_jvm_blob *
 bool vp_jvm_calls(struct vp_jvm_walk *walk, struct vp_jvm_frame caller, const struct vp_jvm_blob *callee);
 bool vp_jvm_is_native_caller(struct vp_jvm_walk *walk, struct vp_jvm_frame frame);
 bool vp_jvm_is_borne_out(struct vp_jvm_walk *walk, struct vp_jvm_frame frame);
-bool vp_jvm_is_same_caller(struct vp_jvm_walk *walk, struct vp_jvm_frame one, struct vp_jvm_frame other);
 /* Of those that are borne out: the first that calls the blob directly, or else the only one. */
 struct vp_jvm_frame vp_jvm_choose(struct vp_jvm_walk *walk, const struct vp_jvm_blob *blob, uint64_t sp,
                                   const struct vp_jvm_frame *callers, size_t count);

@@ -225,20 +225,28 @@ static bool is_contradicted(struct vp_jvm_walk *walk, struct vp_jvm_frame caller
 
 enum fit { FIT_NONE, FIT_STACK, FIT_CONTRADICTED, FIT_LINK, FIT_LINK_AND_STACK };
 
+/* All interpreted frames share a few return addresses, as do those of the call stub. They are told apart only
+ * by their frame pointers, and an old record on the stack proves nothing. */
+static bool is_shared(struct vp_jvm_walk *walk, uint64_t pc)
+{
+    struct vp_jvm_blob blob;
+    return pc == walk->jvm->call_stub_return ||
+           (vp_jvm_blob_at(walk->jvm, walk->sample, pc, &blob) && blob.kind == VP_JVM_CODELETS);
+}
+
 /* Mends the caller's frame pointer, for a place at which that seemed to be in its register. */
 static enum fit fit_of(struct vp_jvm_walk *walk, const struct vp_jvm_blob *blob, uint64_t sp, uint64_t link,
                        struct vp_jvm_frame *caller)
 {
     struct vp_jvm_frame saved = vp_jvm_linked(walk, caller->sp - RECORD);
-    if (saved.pc == caller->pc && caller->sp - RECORD >= sp && blob->kind != VP_JVM_ADAPTER)
+    bool is_saved = saved.pc == caller->pc && !is_shared(walk, caller->pc);
+    if (is_saved && caller->sp - RECORD >= sp && blob->kind != VP_JVM_ADAPTER)
         *caller = saved;
     if (!is_sound(walk, blob, sp, *caller))
         return FIT_NONE;
     if (caller->pc != link)
         return is_within(blob, link) || !follows_call(walk, link, &(uint64_t){0}) ? FIT_STACK : FIT_NONE;
-    return is_contradicted(walk, *caller) ? FIT_CONTRADICTED
-           : saved.pc == link             ? FIT_LINK_AND_STACK
-                                          : FIT_LINK;
+    return is_contradicted(walk, *caller) ? FIT_CONTRADICTED : is_saved ? FIT_LINK_AND_STACK : FIT_LINK;
 }
 
 /* Gives nothing if two places fit as well, and differ. */
@@ -258,8 +266,8 @@ static struct vp_jvm_frame choose_place(struct vp_jvm_walk *walk, const struct v
             best_fit = fit;
             is_alone = true;
         } else if (fit == best_fit && fit != FIT_NONE) {
-            is_alone &=
-                (best.pc == caller.pc && best.sp == caller.sp) || vp_jvm_is_same_caller(walk, best, caller);
+            is_alone &= best.pc == caller.pc &&
+                        (is_shared(walk, best.pc) ? best.fp == caller.fp : best.sp == caller.sp);
         }
     }
     return is_alone ? best : (struct vp_jvm_frame){0};
@@ -276,6 +284,9 @@ static struct vp_jvm_frame leave(struct vp_jvm_walk *walk, const struct vp_jvm_b
                              vp_jvm_is_in_call_stub(walk, blob, registers)
                                  ? by_link
                                  : vp_jvm_past_fixed_frame(walk, blob, frame.sp));
+    if (blob->kind == VP_JVM_ADAPTER &&
+        !vp_register_known(registers, VP_X30)) /* an adapter makes a frame for its one call */
+        return VP_JVM_CHOOSE(walk, blob, frame.sp, vp_jvm_linked(walk, frame.fp));
     uint64_t places[MAX_PLACES];
     size_t count =
         walk->sample->pc_lags && by_link.pc ? list_places(walk, blob, frame.pc, by_link.pc, places) : 0;

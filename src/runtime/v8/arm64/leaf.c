@@ -107,8 +107,10 @@ static enum vp_a64_verdict visit(void *context, const struct vp_a64_path *path, 
               vp_a64_number(&s->origin, effects->of[VP_ARM64_SP]));
         return VP_A64_DONE;
     }
-    /* A jump is weaker proof: a regular expression goes back by one, and a throw ends in one. */
-    if (step.flow == VP_A64_JUMP_REGISTER && !s->leaf->is_regexp && s->state != VP_V8_FRAMELESS) {
+    /* A jump is weaker proof. With a frame, a regular expression goes back by one, baseline code returns by
+     * one, and a throw ends in one. */
+    if (step.flow == VP_A64_JUMP_REGISTER && !s->leaf->is_regexp && !s->leaf->is_baseline &&
+        s->state != VP_V8_FRAMELESS) {
         uint64_t link = bare(s, vp_a64_number(&s->origin, effects->of[VP_X30]));
         leave(s, is_own(s, link) ? 0 : link, 0);
     }

@@ -1,13 +1,16 @@
-"""chain.mjs, for the tests of Node on either CPU."""
+"""chain.mjs and TypeScript's compiler, for the tests of Node on either CPU."""
 
 import collections
 import functools
+import json
 import re
+from pathlib import Path
 
-from runtimes import SCRIPTS
-from support import folded, share, virtprof
+from runtimes import SCRIPTS, program
+from support import folded, run, share, virtprof
 
 CHAIN = SCRIPTS / "chain.mjs"
+TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
 Frame = collections.namedtuple("Frame", "name line source")
 
 
@@ -40,7 +43,7 @@ TIERS = {
 }
 
 
-def assert_chain(profile, tier, *filters):
+def assert_chain(profile, tier, *filters, root="_start|.*clone3?"):
     lines = {text.rpartition("// ")[2]: number for number, text in enumerate(CHAIN.read_text().splitlines(), 1) if "; // " in text}
     samples = [frames[::-1] for frames in samples_of(profile, *filters) if frames[0].name in ("inner", "Shelf.größe", "compare")]
     threads, exact = collections.Counter(), 0
@@ -48,10 +51,38 @@ def assert_chain(profile, tier, *filters):
         own = [frame for frame in frames if frame.source.endswith(CHAIN.name) and frame.name != "(anonymous)"]
         chain = [own[0].name, "callback", "compare", "Shelf.größe", "inner"]
         assert [frame.name for frame in own] == chain[:len(own)] and len(own) >= 3, frames
-        assert follows([frame.name for frame in frames], "_start|.*clone3?", own[0].name, "through_addon", "napi_call_function", "callback",
+        assert follows([frame.name for frame in frames], root, own[0].name, "through_addon", "napi_call_function", "callback",
                        "Builtins_ArrayPrototypeSort", "compare"), frames
         threads[own[0].name] += 1
         exact += all(frame.line == lines[frame.name] for frame in own[:4])
     assert threads.keys() == {"inMain", "inWorker"} and exact > 0.9 * len(samples)
     stacks = [stack for stack in folded(profile, *filters) if any(frame.startswith("callback_") for frame in stack[0])]
     assert share(stacks, lambda frames: f"inner_{TIERS[tier][1]}" in frames) > 50
+
+
+@functools.cache
+def contradiction_check():
+    """Tells if a frame's line is in no function of its name, or if its caller has no call of it."""
+    outline = json.loads(run(program("node"), SCRIPTS / "outline.js", TSC).stdout)
+    direct, by_name = set(outline["direct"]), collections.defaultdict(list)
+    for function in outline["functions"]:
+        by_name[function["name"]].append(function)
+
+    @functools.cache
+    def around(frame):
+        for name in frame.name, None:
+            if found := [function for function in by_name[name] if not frame.line or function["first"] <= frame.line <= function["last"]]:
+                return found
+        return []
+
+    @functools.cache
+    def check(frame, caller):
+        return not around(frame) or (frame.name in direct and not any(frame.name in function["calls"] for function in around(caller)))
+
+    return check
+
+
+def wrong_frames(frames):
+    contradicts = contradiction_check()
+    own = [frame for frame in frames if frame.source.endswith(TSC.name) or frame.name == "[unknown]"]
+    return [pair for pair in zip(own, own[1:]) if all(frame.name != "[unknown]" for frame in pair) and contradicts(*pair)]
