@@ -44,10 +44,10 @@ class RuntimeGuest(WorkingGuest):
     @contextlib.contextmanager
     def playing(self, arguments):
         """The runtime's pid, once it has printed something."""
-        pid = int(self.shell(f"rm -f /tmp/printed; {self.program} {arguments} >/tmp/printed & echo $!"))
+        pid = int(self.shell(f"rm -f /tmp/printed; {self.program} {arguments} >/tmp/printed 2>/tmp/errors & echo $!"))
         try:
             self.until(f"[ -s /tmp/printed ] || ! kill -0 {pid}", timeout=900)
-            self.shell(f"kill -0 {pid} || {{ cat /tmp/printed; false; }}")
+            self.shell(f"kill -0 {pid} || {{ cat /tmp/printed /tmp/errors; false; }}")
             yield pid
         finally:
             self.shell(f"kill -9 {pid}; wait {pid}", status=None)

@@ -51,10 +51,12 @@ def assert_true_calls(stacks):
     assert share(deepest, lambda frames: methods(frames).count("Scenes.descend") == 101) > 90
 
 
-def assert_all_scenes(stacks, mode, root="start_thread"):
+def assert_all_scenes(stacks, mode, root="start_thread", stripped=False):
+    """A `stripped` JVM has no names for its own functions and stubs."""
     mark = "_[s]" if mode == "interpreted" else "_[j]"
 
     def has(*names):
+        names = [name for name in names if not (stripped and name in ("JavaMain", "call_stub_[j]", "JavaCalls::call_helper", "VMThread::run"))]
         assert only(stacks, lambda frames: whole(frames) and in_order(*names)(frames)), names
 
     has(root, "JavaMain", "call_stub_[j]", "Scenes.main_[s]", "Scenes.throughC", "Scenes.callBack", "Java_Scenes_callBack", "work_in_c")
@@ -65,7 +67,7 @@ def assert_all_scenes(stacks, mode, root="start_thread"):
     has(root, "VMThread::run")
     if mode != "interpreted":
         has("Scenes.shapes", "vtable chunks_[j]")
-        assert only(stacks, lambda frames: whole(frames) and "copies" in functions(frames) and any(frame.endswith("_arraycopy_[j]") for frame in frames[-2:]))
+        assert only(stacks, lambda frames: whole(frames) and "copies" in functions(frames) and any(frame.endswith("_arraycopy_[j]") or stripped and frame.startswith("StubRoutines") for frame in frames[-2:]))
     if mode == "mixed":
         has("Scenes.shapes_[j]", "I2C/C2I adapters_[j]")
 

@@ -67,7 +67,8 @@ def test_native_methods_stubs_lambdas_and_the_jvms_threads(guest, profile, place
     if mode == "signed" and guest.release < 21:
         pytest.skip("it does not sign return addresses")
     flags = " ".join(f"'{flag}'" for flag in MODES.get(mode, ["-XX:UseBranchProtection=pac-ret"]))
-    stacks = play(guest, place, profile, f"{flags} Scenes /bin/scenes.so", lambda stacks: assert_all_scenes(stacks, mode, THREAD_START), 1500)
+    stacks = play(guest, place, profile, f"{flags} Scenes /bin/scenes.so", lambda stacks: assert_all_scenes(stacks, mode, THREAD_START, guest.release == 8),
+                  1500)
     assert share(stacks, whole) >= 98
     assert_true_calls(stacks)
     assert_lines(profile)

@@ -3,6 +3,7 @@
 import lzma
 
 import pytest
+from arm64_runtimes import BUILDS
 from runtimes import RUNTIMES
 from support import BUILD, ROOT, run
 
@@ -37,7 +38,8 @@ def test_xen_itself(tmp_path):
     assert_stacks("xen-host", run(TOOLS / "replay_guest", unpack("xen-host", tmp_path / "saved"), symbols))
 
 
-@pytest.mark.parametrize("name", [f"{runtime}-{version or 'debian'}" for runtime in RUNTIMES for version in [None, *RUNTIMES[runtime][2]]])
+@pytest.mark.parametrize("name", [f"{runtime}-{version or 'debian'}" for runtime in RUNTIMES for version in [None, *RUNTIMES[runtime][2]]] +
+                         [f"arm64-{runtime}-{version or 'debian'}" for runtime, version in BUILDS])
 def test_a_runtime(name):
     seeds = BUILD / "fuzz-seeds/runtime"
     seeds.mkdir(parents=True, exist_ok=True)

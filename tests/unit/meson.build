@@ -1,5 +1,6 @@
 cmocka = dependency('cmocka')
 foreach name : [
+  'arm64_jit',
   'base',
   'batch',
   'budget',

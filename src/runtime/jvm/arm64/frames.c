@@ -185,9 +185,9 @@ static bool stores_link(const struct vp_a64_effects *effects)
     return false;
 }
 
-/* The places in an emulator's block that have another stack pointer or return address than the one before,
- * and that the link register does not rule out. After a call, it points into the blob until it is loaded
- * again. */
+/* The places in an emulator's block after which the stack pointer has moved or the link register is saved,
+ * and that this register does not rule out. After a call, it points into the blob until it is loaded again.
+ */
 static size_t list_places(struct vp_jvm_walk *walk, const struct vp_jvm_blob *blob, uint64_t pc,
                           uint64_t link, uint64_t places[static MAX_PLACES])
 {
@@ -195,20 +195,28 @@ static size_t list_places(struct vp_jvm_walk *walk, const struct vp_jvm_blob *bl
     struct vp_a64_effects effects;
     uint64_t end = vp_a64_block_end(&code, pc);
     size_t count = 0;
+    bool has_called = false;
     places[count++] = pc;
     vp_a64_start(&effects);
     for (; pc < end && count < MAX_PLACES; pc += VP_A64_SIZE) {
         vp_a64_apply(&effects, vp_a64_fetch(&code, pc));
-        bool changes_link = !vp_a64_keeps(&effects, VP_X30), saves_link = stores_link(&effects);
-        if (changes_link && is_within(blob, link))
+        bool saves_link = stores_link(&effects);
+        if (!vp_a64_keeps(&effects, VP_X30) && is_within(blob, link))
             break;
-        if (!changes_link && !saves_link && vp_a64_keeps(&effects, VP_ARM64_SP))
+        if (!saves_link && vp_a64_keeps(&effects, VP_ARM64_SP))
             continue;
-        count = saves_link && link == end + VP_A64_SIZE ? 0 : count;
+        has_called |= saves_link && link == end + VP_A64_SIZE;
+        count = has_called ? 0 : count;
         places[count++] = pc + VP_A64_SIZE;
         vp_a64_start(&effects);
     }
     return count;
+}
+
+/* A wrapper without a frame only passes a call on. */
+static bool is_method(const struct vp_jvm_blob *blob)
+{
+    return (blob->kind == VP_JVM_COMPILED || blob->kind == VP_JVM_WRAPPER) && blob->frame_bytes > 0;
 }
 
 /* A link register gives the right caller even with a wrong stack pointer, so the frame beyond has to tell: if
@@ -217,9 +225,9 @@ static bool is_contradicted(struct vp_jvm_walk *walk, struct vp_jvm_frame caller
 {
     struct vp_jvm_blob blob, called;
     uint64_t target = 0;
-    return vp_jvm_blob_at(walk->jvm, walk->sample, caller.pc, &blob) && blob.kind == VP_JVM_COMPILED &&
+    return vp_jvm_blob_at(walk->jvm, walk->sample, caller.pc, &blob) && is_method(&blob) &&
            follows_call(walk, vp_jvm_usual_caller(walk, &blob, caller).pc, &target) &&
-           vp_jvm_blob_at(walk->jvm, walk->sample, target, &called) && called.kind == VP_JVM_COMPILED &&
+           vp_jvm_blob_at(walk->jvm, walk->sample, target, &called) && is_method(&called) &&
            target < called.stubs && called.method != blob.method;
 }
 
@@ -246,6 +254,8 @@ static enum fit fit_of(struct vp_jvm_walk *walk, const struct vp_jvm_blob *blob,
         return FIT_NONE;
     if (caller->pc != link)
         return is_within(blob, link) || !follows_call(walk, link, &(uint64_t){0}) ? FIT_STACK : FIT_NONE;
+    if (is_within(blob, link) && !vp_jvm_calls(walk, *caller, blob))
+        return FIT_NONE;
     return is_contradicted(walk, *caller) ? FIT_CONTRADICTED : is_saved ? FIT_LINK_AND_STACK : FIT_LINK;
 }
 

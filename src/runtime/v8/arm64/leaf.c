@@ -132,16 +132,23 @@ static uint64_t place_in_block(struct search *s, uint64_t pc)
     uint64_t end = vp_a64_block_end(&s->code, pc), link = bare(s, vp_register_or_zero(registers, VP_X30));
     bool is_saved =
         bare(s, vp_copied_word(s->code.memory, vp_register_or_zero(registers, VP_X29) + WORD)) == link;
+    struct vp_a64_effects effects;
+    if (link == end + VP_A64_SIZE)
+        return end;
+    vp_a64_start(&effects);
     for (uint64_t at = pc; at < end; at += VP_A64_SIZE) {
         uint32_t word = vp_a64_fetch(&s->code, at);
         if (sets_frame(word))
-            return is_saved || link == end + VP_A64_SIZE ? 0 : pc;
-        if (!loads_record(word))
+            return is_saved ? 0 : pc;
+        vp_a64_apply(&effects, word);
+        if (!loads_record(word) && effects.of[VP_X30].kind != VP_A64_LOADED)
             continue;
-        if (is_saved || is_own(s, link))
+        if (loads_record(word) && is_saved)
             return 0;
-        /* A tail call may go on to make the next frame in the same block. */
+        if (is_own(s, link))
+            break;
         pc = at + VP_A64_SIZE;
+        vp_a64_start(&effects);
     }
     return pc;
 }
