@@ -3,7 +3,6 @@
 import lzma
 
 import pytest
-from arm64_runtimes import BUILDS
 from runtimes import RUNTIMES
 from support import BUILD, ROOT, run
 
@@ -39,7 +38,7 @@ def test_xen_itself(tmp_path):
 
 
 @pytest.mark.parametrize("name", [f"{runtime}-{version or 'debian'}" for runtime in RUNTIMES for version in [None, *RUNTIMES[runtime][2]]] +
-                         [f"arm64-{runtime}-{version or 'debian'}" for runtime, version in BUILDS])
+                         sorted(path.stem for path in REPLAYS.glob("runtimes/arm64-*.xz")))
 def test_a_runtime(name):
     seeds = BUILD / "fuzz-seeds/runtime"
     seeds.mkdir(parents=True, exist_ok=True)
