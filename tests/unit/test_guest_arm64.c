@@ -208,6 +208,27 @@ TEST(tables_that_point_to_themselves_or_hold_noise_cost_bounded_reads)
     machine_free(machine);
 }
 
+/* As UEFI has it. No table is read for the kernel's addresses, so no allowance would end a search page by
+ * page. */
+TEST(a_half_without_tables_is_one_hole)
+{
+    EACH_GEOMETRY(g)
+    {
+        struct machine *machine = machine_new(VP_PAGING_OFF);
+        struct vp_translation page;
+        struct vp_vcpu_state vcpu =
+            arm_state(g, arm_pages(machine, g, 1), arm_pages(machine, g, 1), EL1, 0x4000);
+        uint64_t half = UINT64_MAX << g->address_bits;
+        assert_true(!translate(machine, &vcpu, half - 0x12345, &page) && page.span == 0x12345);
+        vcpu.kernel_root = 0;
+        assert_true(!translate(machine, &vcpu, half, &page) && page.span == -half);
+        struct vp_guest *guest = guest_in(machine);
+        assert_int_equal(leaf_of(guest, vcpu)->unnamed, VP_UNNAMED_GUEST_KERNEL_UNKNOWN);
+        vp_guest_free(guest);
+        machine_free(machine);
+    }
+}
+
 /* Function N starts at N * 64, and calls function N + 1 in its second instruction. */
 TEST(the_link_register_gives_the_caller_only_until_the_function_has_its_record)
 {
@@ -379,6 +400,7 @@ int main(void)
         cmocka_unit_test(a_kernel_is_found_from_a_program_under_kpti_and_its_own_tables_are_taken),
         cmocka_unit_test(the_tables_of_a_dump_are_found_past_a_note_of_an_earlier_boot),
         cmocka_unit_test(tables_that_point_to_themselves_or_hold_noise_cost_bounded_reads),
+        cmocka_unit_test(a_half_without_tables_is_one_hole),
         cmocka_unit_test(the_link_register_gives_the_caller_only_until_the_function_has_its_record),
         cmocka_unit_test(variables_members_and_bits_are_read_from_code),
         cmocka_unit_test(each_emulated_cpu_and_its_system_registers_are_found_wherever_they_lie),

@@ -19,8 +19,12 @@ static bool leads_to_table(uint64_t entry)
 static bool walk(const struct vp_space *space, uint64_t address, struct vp_translation *out, bool *large)
 {
     uint32_t paging = space->paging;
-    if (!vp_arm64_covers(paging, space->root, address))
+    if (!vp_arm64_covers(paging, space->root, address)) {
+        /* The hole reaches to where the half starts under the next tag, or under this one. */
+        uint64_t start = space->root & VP_ARM64_UPPER ? UINT64_MAX << vp_arm64_bits(paging) : 0;
+        out->span = (start - address) << 8 >> 8;
         return false;
+    }
     uint64_t table = vp_space_table(space), above = 0;
     for (unsigned level = vp_arm64_levels(paging) - 1;; level--) {
         uint64_t size = UINT64_C(1) << vp_arm64_shift(paging, level);
