@@ -37,6 +37,7 @@ struct vcpu {
     pid_t thread; /* as we see it; 0 if we do not */
     struct vp_emulated_cpu where;
     struct vp_stillness still;
+    struct vp_vcpu_state halted; /* as the monitor last showed it, if it was halted and its thread asleep */
     uint64_t retry_at, retry_interval;
     int status;             /* its thread's stat file; -1 until it is needed */
     uint64_t waited;        /* on run queues, as far as that has gone into: */
@@ -316,6 +317,22 @@ static void lend_tables(struct qemu *qemu, const struct vcpu *vcpu, struct vp_vc
         vp_lend_tables(&qemu->tables, state);
 }
 
+/* A vCPU that was never started cannot be located, and to ask the monitor about it each time slows all
+ * sampling. */
+static bool ask_monitor(struct qemu *qemu, struct vcpu *vcpu, struct vp_vcpu_state *out)
+{
+    if ((vcpu->halted.flags & VP_VCPU_HALTED) && vp_still_end(&vcpu->still, qemu->qmp.peer, vcpu->thread)) {
+        *out = vcpu->halted;
+        return true;
+    }
+    bool asleep = qemu->can_hold && vcpu->thread &&
+                  vp_still_begin(&vcpu->still, qemu->qmp.peer, vcpu->thread) == VP_THREAD_ASLEEP;
+    VP_FREED char *text = show_registers(qemu);
+    bool shown = text && qemu->cpu->parse(text, out);
+    vcpu->halted = shown && asleep ? *out : (struct vp_vcpu_state){0};
+    return shown;
+}
+
 static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struct vp_capture_program *program,
                                   struct vp_snapshot *out)
 {
@@ -325,8 +342,7 @@ static enum vp_hv_result snapshot(struct vp_hv *hv, uint32_t number, const struc
         return VP_HV_ABSENT;
     if (is_located(qemu, vcpu))
         return snapshot_held(qemu, vcpu, program, out);
-    VP_FREED char *text = show_registers(qemu);
-    if (!text || !qemu->cpu->parse(text, &out->state))
+    if (!ask_monitor(qemu, vcpu, &out->state))
         return qemu->qmp.closed ? VP_HV_ABSENT : VP_HV_FAILED;
     out->state.flags |= flags_of_machine(qemu) | (hv->running ? 0 : VP_VCPU_HELD);
     if (qemu->cpu->find_tables)
