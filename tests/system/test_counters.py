@@ -1,6 +1,6 @@
 """Hardware events on a PMU that really interrupts: that of an emulated arm64 host, where a cycle is an instruction and a
-nanosecond. QEMU notices an overflow of its instruction counter only at the next interrupt of another kind, so that event
-has few samples by itself, under perf too."""
+nanosecond. QEMU is punctual only with its one counter for cycles. It notices another's overflow at the next interrupt of any
+kind, so such an event has few samples by itself, under perf too."""
 
 import contextlib
 import json
@@ -10,6 +10,7 @@ import pytest
 
 from arm64_hosts import Arm64Host
 from backends import Server
+from daemons import pprof_of
 from guests import in_order
 from support import folded, info, report, share, virtprof
 
@@ -64,7 +65,7 @@ def test_cycles_are_the_default_and_give_shares_and_whole_stacks_through_signed_
                                      "-e armv8_pmuv3/event=0x11,long/u", "-e CPU_CYCLES:500009:0:0:1"])
 def test_the_weights_add_up_to_the_known_counts(host, profile, options):
     host.record(f"{options} -- known_counts", profile)
-    assert report(profile)["events"][0]["estimate"] == pytest.approx(INSTRUCTIONS, rel=0.01)
+    assert pprof_of(profile).total(1) == pytest.approx(INSTRUCTIONS, rel=0.01)
     assert shares_of(profile) == pytest.approx(SHARES, abs=1.5)
 
 
@@ -74,17 +75,22 @@ def test_several_events_each_have_their_own_samples_also_when_they_take_turns(ho
         assert event["estimate"] == pytest.approx(INSTRUCTIONS, rel=0.05)
         assert shares_of(profile, "--event", event["name"]) == pytest.approx(SHARES, abs=2)
     host.record("-c 500009 -e " + ",".join(f"armv8_pmuv3/event=0x11,name=c{i}/u" for i in range(12)) + " -- known_counts", profile)
-    for event in report(profile)["events"]:
-        assert 0.4 < event["running"] < 0.8 and event["estimate"] == pytest.approx(INSTRUCTIONS, rel=0.05)
+    events = report(profile)["events"]
+    assert all(event["running"] == pytest.approx(7 / 12, abs=0.05) for event in events)
+    # The turns may beat with those that the recorder takes on the one CPU, so only their mean is sure.
+    assert sum(event["estimate"] for event in events) / 12 == pytest.approx(INSTRUCTIONS, rel=0.02)
 
 
-def test_shares_are_those_of_perf_report_of_the_same_run(host, profile, tmp_path):
-    host.record("-- perf record -q -F 1499 -o /tmp/perf.data split 2", profile)
-    text = host.shell("perf report -i /tmp/perf.data --stdio --sort symbol 2>/dev/null")
-    theirs = {name: float(re.search(rf"([\d.]+)% +\[\.\] {name}\b", text)[1]) for name in SHARES}
-    assert shares_of(profile, "--process", "split") == pytest.approx(theirs, abs=2.5)
-    host.shell("virtprof import -o /tmp/imported /tmp/perf.data")
-    assert shares_of(host.get("/tmp/imported", tmp_path / "imported")) == pytest.approx(theirs, abs=0.011)
+def test_shares_are_those_of_perf_report_of_the_same_run(host, profile):
+    """Only one of the two can have the counter that interrupts on time, so perf takes a clock."""
+    def perfs():
+        text = host.shell("perf report -i /tmp/perf.data --stdio --sort symbol 2>/dev/null | cat")
+        return {name: float(re.search(rf"([\d.]+)% +\[\.\] {name}\b", text)[1]) for name in SHARES}
+
+    host.record("-- perf record -q -e cpu-clock -F 1499 -o /tmp/perf.data known_counts", profile)
+    assert shares_of(profile, "--process", "known_counts") == pytest.approx(perfs(), abs=1.5)
+    host.shell("perf record -q -e cycles -o /tmp/perf.data split 0.3 && virtprof import -o /tmp/imported /tmp/perf.data")
+    assert shares_of(host.get("/tmp/imported", profile)) == pytest.approx(perfs(), abs=0.011)
 
 
 def test_stat_gives_the_known_count_by_every_name_also_when_they_take_turns(host):

@@ -163,7 +163,7 @@ def test_newer_kernels_and_larger_pages(flavour, mode, profile, tmp_path):
 
 
 def test_under_pkvm_no_guests_memory_is_read_without_bpf(profile):
-    with Arm64KvmHost(kernel_args="kvm-arm.mode=protected") as host:
+    with Arm64KvmHost(kernel_args="kvm-arm.mode=protected", cpus=2) as host:
         start(host)
         with running(host, "web", "split"):
             assert "may be a protected guest" in host.record(f"{host.spec} --no-bpf --duration 0.2", profile)

@@ -27,7 +27,7 @@ def test_the_host(tmp_path):
     assert_stacks("host", run(TOOLS / "replay_host", unpack("host", tmp_path / "saved"), cwd=tmp_path))
 
 
-@pytest.mark.parametrize("kind", ["emulator", "emulator-arm64", "kvm", "xen-pv", "xen-pvh"])
+@pytest.mark.parametrize("kind", ["emulator", "emulator-arm64", "kvm", "kvm-arm64", "xen-pv", "xen-pvh"])
 def test_a_linux_guest(kind, tmp_path):
     assert_stacks(kind, run(TOOLS / "replay_guest", unpack(kind, tmp_path / "saved"), ""))
 
