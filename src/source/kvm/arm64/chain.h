@@ -2,7 +2,7 @@
 #pragma once
 
 #include "source/kvm/arm64/kernel.h"
-#include "source/kvm/bpf/cpu.h"
+#include "source/kvm/bpf/send.h"
 #include "unwind/arm64/registers.h"
 
 MAP(chain_rooms, BPF_MAP_TYPE_PERCPU_ARRAY, uint32_t, struct vp_kvm_chain, 1);
@@ -51,7 +51,10 @@ static long follow_record(uint32_t turn, struct chain_walk *walk)
 
 static inline void send_host_chain(struct sample_context *context, uint8_t counter)
 {
+    /* Perf's idea of a loaded vCPU starts a little earlier than ours, and ends a little later. */
+    const struct vp_kvm_vcpu *thread = context->registers.pc >> 63 ? current_vcpu() : NULL;
     struct kvm_vcpu *vcpu = loaded_vcpu();
+    vcpu = vcpu || !thread ? vcpu : (struct kvm_vcpu *)thread->address;
     struct vp_kvm_chain *chain = vcpu ? bpf_map_lookup_elem(&chain_rooms, &(uint32_t){0}) : NULL;
     if (!chain)
         return;
