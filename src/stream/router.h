@@ -34,8 +34,8 @@ struct vp_router_options {
 struct vp_router {
     /* For each event that samples for guests, before it is enabled. */
     void (*attach)(struct vp_router *router, int event, const struct vp_routed_counter *counter);
-    /* Gives a raw sample the host's own address and kernel stack, if perf took it for a guest's. They last
-     * until the next call. */
+    /* Gives a raw sample of an attached event the host's own address and kernel stack, if perf took it for a
+     * guest's. They last until the next call. */
     void (*restore)(struct vp_router *router, struct vp_event *sample);
     /* Where this raw sample is to go once it is named; NULL if it is the host's. */
     const struct vp_sink *(*owner)(struct vp_router *router, const struct vp_event *sample);

@@ -99,7 +99,7 @@ def test_the_guests_and_the_hosts_shares_are_the_same_by_every_way(host, profile
             host.record(f"{host.spec} {options} --no-stacks -F 1999 --duration 0.6", profile)
             counted = modes(profile, "--time", "0.35,")
             assert 1 < 100 * counted["web", "user"] / (counted["web", "user"] + counted["web", "host"]) < 25, options
-        host.record(f"{host.spec} -e cycles:H,cycles:G --duration 0.4", profile)
+        host.record(f"{host.spec} -e cycles:G,cycles:H --duration 0.5", profile)
     guest, other = modes(profile, "--event", "cycles:G"), modes(profile, "--event", "cycles:H")
     assert guest["web", "user"] > 0 and guest["web", "host"] == 0
     assert other["web", "host"] > 100 and other["web", "user"] == other["web", "kernel"] == 0

@@ -91,7 +91,7 @@ static void on_sample(struct perf_source *perf, struct vp_ring *ring, const stru
     }
     struct vp_router *router = perf->events.options->router;
     out->raw.counter = event->counter;
-    if (router)
+    if (router && event->for_guests)
         router->restore(router, out);
     /* Without stacks, the kernel's chain is there only for the idle task. */
     out->raw.has_stacks = perf->events.stack_bytes > 0;
