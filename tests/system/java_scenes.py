@@ -67,7 +67,8 @@ def assert_all_scenes(stacks, mode, root="start_thread", stripped=False):
     has(root, "VMThread::run")
     if mode != "interpreted":
         has("Scenes.shapes", "vtable chunks_[j]")
-        assert only(stacks, lambda frames: whole(frames) and "copies" in functions(frames) and any(frame.endswith("_arraycopy_[j]") or stripped and frame.startswith("StubRoutines") for frame in frames[-2:]))
+        assert only(stacks, lambda frames: whole(frames) and "copies" in functions(frames) and
+                    any(frame.endswith("_arraycopy_[j]") or stripped and frame.startswith("StubRoutines") for frame in frames[-2:]))
     if mode == "mixed":
         has("Scenes.shapes_[j]", "I2C/C2I adapters_[j]")
 

@@ -12,6 +12,7 @@ from support import folded, run, share, virtprof
 CHAIN = SCRIPTS / "chain.mjs"
 TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
 Frame = collections.namedtuple("Frame", "name line source")
+GONE = Frame("[unknown]", 0, "[unknown]")
 
 
 @functools.cache
@@ -43,9 +44,13 @@ TIERS = {
 }
 
 
-def assert_chain(profile, tier, *filters, root="_start|.*clone3?"):
+def assert_chain(profile, tier, *filters, root="_start|.*clone3?", gone=0):
+    """`gone` is the percentage of samples in which a closure may have moved before it was first read."""
     lines = {text.rpartition("// ")[2]: number for number, text in enumerate(CHAIN.read_text().splitlines(), 1) if "; // " in text}
     samples = [frames[::-1] for frames in samples_of(profile, *filters) if frames[0].name in ("inner", "Shelf.größe", "compare")]
+    if gone:
+        assert sum(GONE in frames for frames in samples) <= gone / 100 * len(samples)
+        samples = [frames for frames in samples if GONE not in frames]
     threads, exact = collections.Counter(), 0
     for frames in samples:
         own = [frame for frame in frames if frame.source.endswith(CHAIN.name) and frame.name != "(anonymous)"]

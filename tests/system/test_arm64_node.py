@@ -4,13 +4,12 @@ import pytest
 
 from arm64_runtimes import PLACES, RuntimeGuest, arm64_versions
 from guests import only
-from node_scenes import CHAIN, TIERS, TSC, assert_chain, samples_of, wrong_frames
+from node_scenes import CHAIN, GONE, TIERS, TSC, assert_chain, samples_of, wrong_frames
 from runtimes import SCRIPTS, measure_split
 from support import ARM64_GCC, count, folded, info, need, run
 
 pytestmark = [pytest.mark.lab, pytest.mark.long, pytest.mark.parametrize("place", PLACES)]
 
-GONE = "[unknown]", 0, "[unknown]"
 OWN = "--process", "node"
 
 
@@ -51,7 +50,8 @@ def test_shares_and_whole_stacks(guest, profile, place):
 def test_functions_lines_builtins_add_ons_and_workers(guest, profile, place, tier):
     flags = " ".join(flag for flag in TIERS[tier][0] if flag != "--no-maglev")  # these are built without it
     play(guest, place, profile, f"{flags} /bin/{CHAIN.name} /bin/addon.node", 1500)
-    assert_chain(profile, tier, *OWN, root="_start|node::worker::Worker::Run")  # the guest has no debug files
+    # The guest has no debug files, and its first samples wait for Node's own file.
+    assert_chain(profile, tier, *OWN, root="_start|node::worker::Worker::Run", gone=2)
 
 
 def test_a_compiler_against_its_source(guest, profile, place):

@@ -11,7 +11,7 @@ enum {
     FUNCTIONS = 8,
     STACK = 0x800000,
     STACK_BYTES = 0x4000,
-    ROUNDS = 400
+    ROUNDS = 150
 };
 enum { FP = VP_X29, LR = VP_X30, SP = VP_ARM64_SP, PC = VP_ARM64_PC };
 

@@ -286,7 +286,7 @@ static struct vp_jvm_frame choose_place(struct vp_jvm_walk *walk, const struct v
 static struct vp_jvm_frame leave(struct vp_jvm_walk *walk, const struct vp_jvm_blob *blob,
                                  const struct vp_registers *registers)
 {
-    struct vp_jvm_frame frame = vp_jvm_frame_of(walk, registers), none = {0};
+    struct vp_jvm_frame frame = vp_jvm_frame_of(walk, registers);
     struct vp_jvm_frame by_link = {fresh_return_address(walk, registers), frame.sp, frame.fp};
     /* The other stubs of an nmethod handle exceptions and deoptimization, with its frame in place. */
     if (blob->kind == VP_JVM_COMPILED && frame.pc >= blob->stubs)
@@ -294,8 +294,8 @@ static struct vp_jvm_frame leave(struct vp_jvm_walk *walk, const struct vp_jvm_b
                              vp_jvm_is_in_call_stub(walk, blob, registers)
                                  ? by_link
                                  : vp_jvm_past_fixed_frame(walk, blob, frame.sp));
-    if (blob->kind == VP_JVM_ADAPTER &&
-        !vp_register_known(registers, VP_X30)) /* an adapter makes a frame for its one call */
+    /* An adapter makes a frame for its one call. */
+    if (blob->kind == VP_JVM_ADAPTER && !vp_register_known(registers, VP_X30))
         return VP_JVM_CHOOSE(walk, blob, frame.sp, vp_jvm_linked(walk, frame.fp));
     uint64_t places[MAX_PLACES];
     size_t count =
@@ -304,12 +304,11 @@ static struct vp_jvm_frame leave(struct vp_jvm_walk *walk, const struct vp_jvm_b
         return choose_place(walk, blob, registers, places, count);
     struct vp_jvm_frame caller = follow(walk, blob, registers, count ? places[0] : frame.pc);
     if (caller.pc || blob->kind != VP_JVM_STUB)
-        return is_sound(walk, blob, frame.sp, caller) ? caller : none;
+        return is_sound(walk, blob, frame.sp, caller) ? caller : (struct vp_jvm_frame){0};
     caller = vp_jvm_past_own_fp(walk, blob, frame);
-    return VP_JVM_CHOOSE(walk, blob, frame.sp,
-                         caller.pc                           ? caller
-                         : vp_jvm_calls(walk, by_link, blob) ? by_link
-                                                             : none);
+    if (!caller.pc && vp_jvm_calls(walk, by_link, blob))
+        caller = by_link;
+    return VP_JVM_CHOOSE(walk, blob, frame.sp, caller);
 }
 
 /* An entry fills the frame in one block, with the method and the caller's stack pointer still in their
