@@ -6,10 +6,12 @@ import json
 import re
 from pathlib import Path
 
-from runtimes import SCRIPTS, program
+from runtimes import SCRIPTS, functions, program
 from support import folded, run, share, virtprof
 
 CHAIN = SCRIPTS / "chain.mjs"
+DEOPTIMIZED = SCRIPTS / "deoptimized.js"
+STAY_INTERPRETED = "--allow-natives-syntax", "--no-use-osr", "--no-sparkplug"
 TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
 Frame = collections.namedtuple("Frame", "name line source")
 GONE = Frame("[unknown]", 0, "[unknown]")
@@ -63,6 +65,13 @@ def assert_chain(profile, tier, *filters, root="_start|.*clone3?", gone=0):
     assert threads.keys() == {"inMain", "inWorker"} and exact > 0.9 * len(samples)
     stacks = [stack for stack in folded(profile, *filters) if any(frame.startswith("callback_") for frame in stack[0])]
     assert share(stacks, lambda frames: f"inner_{TIERS[tier][1]}" in frames) > 50
+
+
+def assert_deoptimized(profile, *filters):
+    stacks = [stack for stack in folded(profile, *filters) if stack[0][-1] != "[steal]"]
+    for frames, _ in stacks:
+        assert "spin" not in functions(frames) or "[truncated]" in frames or functions(frames)[-3:] == ["outer", "middle", "spin"], frames
+    assert share(stacks, lambda frames: "_start" in frames and "outer_[s]" in frames and "middle_[s]" in frames) >= 95
 
 
 @functools.cache

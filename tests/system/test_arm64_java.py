@@ -78,8 +78,9 @@ def class_files(guest, classes, folder):
     """By the names of their classes."""
     home = (guest.root / guest.program.lstrip("/")).resolve().parents[1]
     if guest.release == 8:
-        with zipfile.ZipFile(home / "lib/rt.jar") as archive:
-            archive.extractall(folder / "rt", [name for name in archive.namelist() if name.startswith(("java/", "sun/"))])
+        for jar in "rt.jar", "jsse.jar":
+            with zipfile.ZipFile(home / "lib" / jar) as archive:
+                archive.extractall(folder / "rt", [name for name in archive.namelist() if name.startswith(("java/", "jdk/", "sun/"))])
     else:
         run(program("java", None, "jimage"), "extract", "--dir", folder, "--include", "/java.base/**", home / "lib/modules")
     return {".".join(path.relative_to(top).with_suffix("").parts): path for top in [*folder.iterdir(), classes] for path in top.rglob("*.class")}

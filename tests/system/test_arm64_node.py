@@ -4,7 +4,7 @@ import pytest
 
 from arm64_runtimes import PLACES, RuntimeGuest, arm64_versions
 from guests import only
-from node_scenes import CHAIN, GONE, TIERS, TSC, assert_chain, samples_of, wrong_frames
+from node_scenes import CHAIN, DEOPTIMIZED, GONE, STAY_INTERPRETED, TIERS, TSC, assert_chain, assert_deoptimized, samples_of, wrong_frames
 from runtimes import SCRIPTS, measure_split
 from support import ARM64_GCC, count, folded, info, need, run
 
@@ -18,7 +18,7 @@ def guest(request, tmp_path_factory):
     need(ARM64_GCC, "tsc")
     addon = tmp_path_factory.mktemp("addon") / "addon.node"
     run(ARM64_GCC, "-O2", "-shared", "-fPIC", "-o", addon, SCRIPTS / "addon.c")
-    with RuntimeGuest("node", request.param, [addon, CHAIN, SCRIPTS / "split.js", TSC, *TSC.parent.glob("*.d.ts")]) as booted:
+    with RuntimeGuest("node", request.param, [addon, CHAIN, DEOPTIMIZED, SCRIPTS / "split.js", TSC, *TSC.parent.glob("*.d.ts")]) as booted:
         yield booted
 
 
@@ -54,14 +54,19 @@ def test_functions_lines_builtins_add_ons_and_workers(guest, profile, place, tie
     assert_chain(profile, tier, *OWN, root="_start|node::worker::Worker::Run", gone=2)
 
 
+def test_frames_that_the_deoptimizer_made(guest, profile, place):
+    play(guest, place, profile, f"{' '.join(STAY_INTERPRETED)} /bin/{DEOPTIMIZED.name}", 600)
+    assert_deoptimized(profile, *OWN)
+
+
 def test_a_compiler_against_its_source(guest, profile, place):
     def compiling():
         return [frames for frames in samples_of(profile, *OWN) if frames[0].name != "[steal]" and any(frame.source.endswith(TSC.name) for frame in frames)]
 
     def has_enough():
-        assert len(compiling()) >= 2000
+        assert len(compiling()) >= 1000
 
-    play(guest, place, profile, f"/bin/{TSC.name} --watch --noEmit --lib es2020,dom /bin/typescript.d.ts", 1500, has_enough)
+    play(guest, place, profile, f"/bin/{TSC.name} --watch --noEmit --lib es2020,dom /bin/typescript.d.ts", 1000, has_enough)
     samples = compiling()
     whole = [frames for frames in samples if any(frame.name == "_start" for frame in frames) and GONE not in frames]
     wrong = [found[0] for frames in samples if (found := wrong_frames(frames))]

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from guests import await_samples, stopping
-from node_scenes import TIERS, TSC, assert_chain, samples_of, wrong_frames
-from runtimes import SCRIPTS, program, running, versions
+from node_scenes import DEOPTIMIZED, STAY_INTERPRETED, TIERS, TSC, assert_chain, assert_deoptimized, samples_of, wrong_frames
+from runtimes import SCRIPTS, program, record_running, running, versions
 from support import need, need_copier, run, start_recording, virtprof
 
 pytestmark = pytest.mark.slow
@@ -37,6 +37,12 @@ def test_functions_lines_builtins_add_ons_and_workers(tmp_path, monkeypatch, add
     Path(f"/tmp/perf-{process.pid}.map").unlink(missing_ok=True)
 
     assert_chain(profile, tier)
+
+
+@versions("node")
+def test_frames_that_the_deoptimizer_made(tmp_path, runtime, version):
+    record_running(tmp_path / "profile", [program(runtime, version), *STAY_INTERPRETED, DEOPTIMIZED], samples=400)
+    assert_deoptimized(tmp_path / "profile")
 
 
 def stacks_by_v8(path):

@@ -28,6 +28,12 @@ static bool dispatches(const char *name)
     return vp_ends_with(name, "Handler");
 }
 
+/* The second goes on with a function that was compiled until then. */
+static bool interprets(const char *name)
+{
+    return vp_starts_with(name, "InterpreterEntryTrampoline") || vp_starts_with(name, "InterpreterEnterAt");
+}
+
 static bool is_entry(const char *name)
 {
     return vp_starts_with(name, "JS") && vp_ends_with(name, "Entry");
@@ -37,10 +43,9 @@ static void add(struct vp_v8_builtins *builtins, uint64_t offset, uint64_t size,
 {
     const char *name = symbol + strlen(PREFIX);
     if (offset < builtins->size && size <= builtins->size - offset)
-        vp_vec_push(
-            &builtins->all,
-            (struct vp_v8_builtin){offset, size, vp_arena_string(&builtins->names, symbol), dispatches(name),
-                                   vp_starts_with(name, "InterpreterEntryTrampoline"), is_entry(name)});
+        vp_vec_push(&builtins->all,
+                    (struct vp_v8_builtin){offset, size, vp_arena_string(&builtins->names, symbol),
+                                           dispatches(name), interprets(name), is_entry(name)});
 }
 
 static void read_symbols(struct vp_v8_builtins *builtins, const struct vp_binary *binary)

@@ -75,6 +75,9 @@ static bool find_builtin(const struct walk *walk, uint64_t address, bool in_file
                           ? linked - build->builtins.start
                           : vp_v8_offset_in_copy(&build->builtins, walk->heap.memory, address, in_file);
     site->builtin = vp_v8_builtin_at(&build->builtins, offset);
+    /* The deoptimizer makes frames that return to the very start of a builtin, which padding comes before. */
+    if (!site->builtin && offset != UINT64_MAX)
+        site->builtin = vp_v8_builtin_at(&build->builtins, offset + 1);
     site->code = (struct vp_v8_code){0};
     if (site->builtin)
         site->code =
@@ -223,14 +226,15 @@ static bool is_other_function(const struct walk *walk, size_t number, const stru
 
 static void name_builtin(struct vp_native_frame *native, const struct site *site)
 {
+    uint64_t start = VP_MIN(site->code.start, native->address);
     if (native->frame.image) {
         native->frame.symbol = site->builtin->name;
-        native->frame.symbol_offset = (uint32_t)(native->address - site->code.start);
+        native->frame.symbol_offset = (uint32_t)(native->address - start);
         native->frame.symbol_size = (uint32_t)site->builtin->size;
         native->frame.unnamed = VP_NAMED;
         native->frame.flags &= (uint8_t)~VP_FRAME_HAS_START;
     } else {
-        vp_name_stub(native, site->builtin->name, site->code.start);
+        vp_name_stub(native, site->builtin->name, start);
     }
     native->fate = site->builtin->dispatches ? VP_HIDDEN : VP_KEPT;
 }

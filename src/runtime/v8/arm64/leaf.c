@@ -60,9 +60,12 @@ static bool is_own(const struct search *s, uint64_t return_address)
     return return_address - 1 - s->leaf->start < s->leaf->size;
 }
 
+/* To go on with a function in the interpreter, V8 sets the link register itself, and jumps. */
 static bool returns_to_v8(struct search *s, uint64_t address)
 {
-    return vp_a64_follows_call(&s->code, address) && s->leaf->is_v8_code(s->leaf->context, address - 1);
+    struct vp_a64_step before = vp_a64_step_of(vp_a64_fetch(&s->code, address - VP_A64_SIZE));
+    return (vp_a64_calls(before) || before.flow == VP_A64_JUMP_REGISTER) &&
+           s->leaf->is_v8_code(s->leaf->context, address - 1);
 }
 
 /* A caller in V8's code goes by its frame pointer, and what a return drops of its arguments does not matter.
