@@ -284,7 +284,7 @@ struct vp_unwound vp_tracker_walk_ahead(const struct vp_tracker *tracker, struct
     bool has_registers = vp_arch_of(raw->user.abi) != NULL;
     struct space space = space_of(tracker, vp_map_get_pointer(&tracker->tasks.processes, event->pid), event);
     struct vp_stack_window room;
-    if (!space.process || space.process->instance || raw->in_guest ||
+    if (!space.process || space.process->instance || raw->in_guest || raw->foreign_code ||
         (!has_registers && raw->mode != VP_MODE_USER))
         return (struct vp_unwound){0};
     return vp_walk_ahead(walker, &space.base, raw->address, has_registers ? &raw->user : NULL,
@@ -297,6 +297,13 @@ static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struc
     const struct vp_arch *arch = vp_arch_of(raw->user.abi);
     struct vp_address_space *space = &tracker->space.base;
     bool in_user = raw->mode == VP_MODE_USER;
+    if (raw->foreign_code && in_user)
+        vp_vec_push(&tracker->frames, (struct vp_frame){.address = raw->address,
+                                                        .machine = space->machine,
+                                                        .mode = VP_MODE_USER,
+                                                        .unnamed = VP_UNNAMED_FOREIGN_CODE});
+    if (raw->foreign_code)
+        return VP_END_FOREIGN_CODE;
     if (raw->user_depth > 0) {
         enum vp_stack_end end =
             vp_walk_chain(tracker->walker, space, in_user ? raw->address : raw->user_chain[0],

@@ -87,7 +87,7 @@ static void parse_user_state(const char *arch, const struct perf_event_attr *att
                              struct vp_raw_sample *raw)
 {
     if (attr->sample_type & PERF_SAMPLE_REGS_USER)
-        vp_perf_parse_registers(c, arch, attr->sample_regs_user, &raw->user);
+        raw->foreign_code = !vp_perf_parse_registers(c, arch, attr->sample_regs_user, &raw->user);
     uint64_t reserved = attr->sample_type & PERF_SAMPLE_STACK_USER ? vp_cursor_u64(c) : 0;
     if (reserved) {
         raw->stack = vp_cursor_take(c, reserved);

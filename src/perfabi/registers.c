@@ -21,16 +21,17 @@ uint64_t vp_perf_register_mask(void)
     return cpus[vp_host_cpu.abi]->mask();
 }
 
-void vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mask, struct vp_registers *out)
+bool vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mask, struct vp_registers *out)
 {
     uint64_t abi = vp_cursor_u64(c), values[VP_PERF_REGISTERS];
     if (abi == PERF_SAMPLE_REGS_ABI_NONE)
-        return;
+        return true;
     for (uint64_t left = mask; left; left &= left - 1)
         values[__builtin_ctzll(left)] = vp_cursor_u64(c);
     const struct vp_perf_cpu *cpu = cpu_of(arch, mask);
     if (cpu && abi <= PERF_SAMPLE_REGS_ABI_64)
         cpu->from_sample(values, mask, abi == PERF_SAMPLE_REGS_ABI_64, out);
+    return !cpu || abi != PERF_SAMPLE_REGS_ABI_32 || out->known;
 }
 
 uint64_t vp_perf_link_mask(void)

@@ -6,8 +6,9 @@
 
 uint64_t vp_perf_register_mask(void);
 /* Reads the ABI and then the registers of that mask. `arch` is the machine as uname gives it, or NULL. The
- * ABI is left as none if we do not know that architecture, or the registers are too few to unwind with. */
-void vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mask, struct vp_registers *out);
+ * ABI is left as none if we do not know that architecture, or the registers are too few to unwind with. False
+ * for a 32-bit program that its CPU's table does not know. */
+bool vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mask, struct vp_registers *out);
 /* Of the registers of the kernel's code at `pc`, only the link register is wanted. Both give 0 if there is
  * none. */
 uint64_t vp_perf_link_mask(void);

@@ -74,6 +74,7 @@ static void raw_sample(struct codec *c, struct vp_raw_sample *raw)
     }
     raw->kernel_chain = c->in ? c->room->chain : NULL;
     NUMBER(c, raw->kernel_link);
+    NUMBER(c, raw->foreign_code);
     raw->user.abi = (uint32_t)bounded(c, raw->user.abi, VP_ABI_COUNT - 1);
     NUMBER(c, raw->user.known);
     for (size_t i = 0; i < VP_MAX_REGISTERS && raw->user.known >> i; i++)

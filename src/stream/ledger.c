@@ -99,7 +99,7 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
     [VP_UNNAMED_NOT_ON_GUEST_DISK] = {"not_on_guest_disk", NOT_ON_DISK, NOT_ON_DISK_REMEDY},
     [VP_UNNAMED_GUEST_DISK_FAILED] = {"guest_disk_failed", DISK_FAILED, DISK_FAILED_REMEDY},
     [VP_UNNAMED_GUEST_DISK_SLOW] = {"guest_disk_slow", DISK_SLOW, DISK_SLOW_REMEDY},
-    [VP_UNNAMED_FOREIGN_CODE] = {"arm32_code", "the guest ran 32-bit Arm code, which is not supported", NULL},
+    [VP_UNNAMED_FOREIGN_CODE] = {"arm32_code", "it is 32-bit Arm code, which is not supported", NULL},
     [VP_UNNAMED_FUNCTION_GONE] =
         {"function_gone", "a runtime had freed, moved or swapped out the function before its name was read",
          NULL},

@@ -5,16 +5,19 @@
  * To add a CPU, so that its programs are unwound and named on any host:
  * 1. base/registers.h: a value of enum vp_abi, and room for its registers.
  * 2. unwind/CPU: a vp_arch, listed in arch.c.
+ * 3. perfabi/CPU: a vp_perf_cpu (perfabi/cpu.h); and process/CPU: its system calls (process/calls.h).
+ * 4. runtime/RUNTIME/CPU: the table that each runtime's cpu.h or frames.h declares.
  * For its guests, on any host:
- * 3. guest/CPU: a vp_paging_format (guest/space.h) for each value that it adds to enum vp_paging, listed in
+ * 5. guest/CPU: a vp_paging_format (guest/space.h) for each value that it adds to enum vp_paging, listed in
  *    guest/space.c.
- * 4. guest/linux/CPU: a vp_linux_cpu, listed in guest/linux/cpu.h. Its spellings of the kernel's members go
+ * 6. guest/linux/CPU: a vp_linux_cpu, listed in guest/linux/cpu.h. Its spellings of the kernel's members go
  *    in guest/linux/layout.h.
- * 5. source/qemu/CPU: a vp_qemu_cpu_ops (source/qemu/cpu.h), listed in qemu.c.
+ * 7. source/qemu/CPU: a vp_qemu_cpu_ops (source/qemu/cpu.h), listed in qemu.c.
  * To run on it, add it to `host_cpus` in src/meson.build, which then builds these in place of x86's:
- * 6. base/CPU: vp_host_cpu (base/cpu.h).
- * 7. perfabi/CPU: the functions of perfabi/registers.h, and the CPU's signature (perfabi/platform.h).
- * 8. source/kvm/CPU: the functions of source/kvm/cpu.h, and those that source/kvm/bpf/programs.h asks for. */
+ * 8. base/CPU: vp_host_cpu (base/cpu.h).
+ * 9. perfabi/CPU: its hypervisor's signature (perfabi/platform.h).
+ * 10. source/kvm/CPU: the functions of source/kvm/cpu.h, and those that source/kvm/bpf/programs.h asks for.
+ */
 #pragma once
 
 #include <stdbool.h>

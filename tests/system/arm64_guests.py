@@ -1,6 +1,7 @@
 """What the tests of arm64 guests share."""
 
 import os
+import struct
 
 from guests import WorkingGuest, await_share, in_order, recording
 from support import PROGRAMS, build_arm64, need, run
@@ -24,6 +25,14 @@ def build_go(folder):
     settings = {"GOCACHE": str(folder / "cache"), "GOARCH": "arm64", "CGO_ENABLED": "0"}
     run("go", "build", "-o", folder / "busy", PROGRAMS / "go/busy.go", env={**os.environ, **settings}, timeout=600)
     return folder / "busy"
+
+
+def arm32_program(path):
+    """Its code is: loop: mov r7, #20; svc 0; mov r0, #0x1000; 1: subs r0, #1; bne 1b; b loop"""
+    code = struct.pack("<6I", 0xE3A07014, 0xEF000000, 0xE3A00A01, 0xE2500001, 0x1AFFFFFD, 0xEAFFFFF9)
+    header = struct.pack("<16sHHIIIIIHHHHHH", b"\x7fELF\1\1\1", 2, 40, 1, 0x10054, 52, 0, 0x5000000, 52, 32, 1, 0, 0, 0)
+    path.write_bytes(header + struct.pack("<8I", 1, 0, 0x10000, 0x10000, 84 + len(code), 84 + len(code), 5, 0x10000) + code)
+    return path
 
 
 class Arm64Guest(WorkingGuest):

@@ -9,7 +9,7 @@ import struct
 import pytest
 import test_guest_arm64 as first
 import test_guest_linux as stock
-from arm64_guests import Arm64Guest, assert_kernel_stacks, build_go, build_programs
+from arm64_guests import Arm64Guest, arm32_program, assert_kernel_stacks, build_go, build_programs
 from arm64_hosts import Arm64KvmHost
 from guests import (assert_kernel_names, assert_split, await_samples, await_share, busy_stacks, debug_kernel, in_order, only, record,
                     recording, stopping, vmlinuz_of)
@@ -27,14 +27,6 @@ MACHINES = {
     "6.12-16k-47bit-kpti": dict(flavour="arm64-16k@trixie", cpu="max,pauth-impdef=on,sve=off,lpa2=off", kernel_args="kpti=1"),
     "newest-16k-52bit-kpti-above-4GiB": dict(flavour="arm64-16k@sid", kernel_args="kpti=1", memory=3584, cpu="max,pauth-impdef=on"),
 }
-
-
-def arm32_program(path):
-    """Its code is: loop: mov r7, #20; svc 0; mov r0, #0x1000; 1: subs r0, #1; bne 1b; b loop"""
-    code = struct.pack("<6I", 0xE3A07014, 0xEF000000, 0xE3A00A01, 0xE2500001, 0x1AFFFFFD, 0xEAFFFFF9)
-    header = struct.pack("<16sHHIIIIIHHHHHH", b"\x7fELF\1\1\1", 2, 40, 1, 0x10054, 52, 0, 0x5000000, 52, 32, 1, 0, 0, 0)
-    path.write_bytes(header + struct.pack("<8I", 1, 0, 0x10000, 0x10000, 84 + len(code), 84 + len(code), 5, 0x10000) + code)
-    return path
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ test_counters_arm64.py has the counters themselves."""
 import json
 
 import pytest
+from arm64_guests import arm32_program
 from guests import WorkingGuest, assert_share, assert_split, busy_stacks, in_order, only
 from lab import arm64_root
 from support import ARM64_BUILD, ROOT, build_arm64, count, eventually, folded, info, report, run, share, virtprof
@@ -23,6 +24,7 @@ def programs(tmp_path_factory):
     for name in "split.c", "awkward.c", "stacks.c", "held_up.c", "jit.c", "two_lines.c":
         build_arm64(name, folder, "-g")
     build_arm64("inlined.c", folder, "-fno-builtin", "-no-pie", "-Wl,-z,force-bti")
+    arm32_program(folder / "narrow")
     return folder
 
 
@@ -121,6 +123,12 @@ def test_annotate_gives_the_same_on_either_cpu(host, programs, profile):
 @pytest.mark.parametrize("name", [path.name for path in sorted((ROOT / "tests/samples").glob("*.data"))])
 def test_a_profile_of_either_cpu_opens(host, name):
     assert json.loads(host.shell(f"virtprof report -i /bin/{name} --json 2>/dev/null")) == report(ROOT / "tests/samples" / name)
+
+
+def test_a_32_bit_program_is_counted_by_name(host, profile):
+    host.record_inside(profile, "--duration 0.3 -- narrow", status=None)
+    facts = info(profile)
+    assert facts["stacks"]["arm32_code"] >= 0.95 * facts["samples"] >= 200 and facts["unnamed"]["arm32_code"] >= 100
 
 
 def test_top_and_stat(host):

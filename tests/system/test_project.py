@@ -24,6 +24,7 @@ def test_check_layers(tmp_path, path, include, allowed):
 @pytest.mark.parametrize("folder, text, allowed", [
     ("guest", "/* The root is in CR3. */", False), ("guest", "value[VP_RIP]", False), ("guest", "strip(desire);", True),
     ("guest", '#include "guest/x86/paging.h"', False), ("guest/x86", "value[VP_RIP]", True), ("cli", "rip", True),
+    ("guest", "value[VP_X30]", False), ("guest", '#include "unwind/arm64/registers.h"', False), ("guest/arm64", "TTBR1_EL1", True),
     ("relay", "/* A Xen domain. */", False), ("source/xen", "vp_xen_open();", True),
 ])
 def test_check_containment(tmp_path, folder, text, allowed):
