@@ -153,7 +153,8 @@ def test_the_package_in_a_fresh_root(folder, fresh):
 @x86_only
 def test_the_package_cross_builds_and_profiles_on_arm64(folder, fresh):
     shell = readme_checkout(fresh)
-    shell(shown("sudo dpkg --add-architecture arm64 && sudo apt update"))
+    shell(shown("sudo dpkg --add-architecture arm64"))
+    shell(shown("sudo apt update"))
     shell(shown("sudo apt build-dep -a arm64 -P cross .") + " -y --no-install-recommends")
     shell(shown("make deb DEB_ARCH=arm64"))
     (package,) = (fresh.root / "virtprof/build/deb").glob("virtprof_*_arm64.deb")
