@@ -46,7 +46,7 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
         /* A handler "returns" to the very start of the signal trampoline, and a coroutine to that of its exit
          * code: no call comes before either. */
         uint64_t pc = registers->value[arch->pc], target;
-        bool is_sure = !input->pc_lags || trace->depth > VP_CONVINCING_DEPTH;
+        bool is_sure = !input->pc_lags || trace->depth >= VP_CONVINCING_DEPTH;
         bool planted = !rule && !interrupted && !guessed && is_sure &&
                        vp_call_before(input, arch, pc, &target) == VP_CALL_NONE;
         if (planted)
