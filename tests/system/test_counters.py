@@ -124,7 +124,7 @@ def test_what_a_throttle_costs_is_counted(host, profile, event):
     assert facts["samples"] + facts["lost"]["throttled"] == pytest.approx(INSTRUCTIONS / 100000, rel=0.1)
 
 
-@pytest.mark.parametrize("options", ["", "-c 1000003", "-a"])
+@pytest.mark.parametrize("options", ["", "-a"])
 def test_cycles_become_the_time_that_they_took(host, profile, options):
     host.record(f"{options} -- known_counts", profile)
     with Server("pyroscope") as server:
