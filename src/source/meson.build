@@ -43,6 +43,7 @@ sources += files(
   'perf/kernel_survey.c',
   'perf/off_cpu.c',
   'perf/origin.c',
+  'perf/pairing.c',
   'perf/perf.c',
   'perf/proc_stat.c',
   'perf/proc_thread.c',

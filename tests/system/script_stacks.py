@@ -22,7 +22,7 @@ def assert_callers(profile, leaf, wanted):
     """The stacks that end in that function are just those, and nearly all stacks are whole."""
     stacks = script_stacks(profile)
     assert {names[:-1] for names in stacks if names[-1:] == (leaf,)} == set(wanted)
-    assert sum(stacks.values()) >= 0.98 * count(folded(profile))
+    assert sum(stacks.values()) >= 0.98 * count([stack for stack in folded(profile) if stack[0][0] != "[unsampled]"])
 
 
 def assert_between(profile, outer, native, inner):

@@ -21,6 +21,7 @@ foreach name : [
   'link_register',
   'live',
   'options',
+  'pairing',
   'parser',
   'store',
   'typed',

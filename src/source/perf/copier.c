@@ -13,7 +13,7 @@
 #include "perfabi/bpf.h"
 #include "perfabi/bpf_ring.h"
 #include "perfabi/programs.h"
-#include "source/perf/copier_shared.h"
+#include "source/perf/pairing.h"
 #include "unwind/arch.h"
 
 extern const struct vp_bpf_code vp_copier_code;
@@ -23,8 +23,8 @@ extern const struct vp_bpf_code vp_copier_code;
 #define SMALLEST_RING (256 * VP_KIB)
 
 struct reader {
-    uint64_t next, reported_lost;
-    bool out_of_step;
+    struct vp_pairing pairing;
+    uint64_t reported_lost;
 };
 
 enum { PAGES, LABELS, CURSORS, ARRAYS };
@@ -184,23 +184,6 @@ static const struct vp_copier_label *label_at(const struct vp_copier *copier, ui
     return (const struct vp_copier_label *)copier->arrays[LABELS].at + slot_of(copier, cpu, position);
 }
 
-/* Kernels differ in whether a sample gets its time before the program runs or after. */
-static uint64_t distance(const struct vp_copier_label *copy, uint64_t time)
-{
-    return time < copy->began ? copy->began - time : time > copy->ended ? time - copy->ended : 0;
-}
-
-static void skip_to_nearest(struct vp_copier *copier, uint32_t cpu, uint64_t time, uint64_t head)
-{
-    for (uint64_t *next = &copier->readers[cpu].next;;) {
-        const struct vp_copier_label *copy = label_at(copier, cpu, *next);
-        if (*next + copy->slots >= head ||
-            distance(label_at(copier, cpu, *next + copy->slots), time) >= distance(copy, time))
-            return;
-        *next += copy->slots;
-    }
-}
-
 static void list_windows(struct vp_copier *copier, uint32_t cpu, uint64_t first, uint32_t count)
 {
     copier->windows.count = 0;
@@ -225,7 +208,7 @@ static void list_windows(struct vp_copier *copier, uint32_t cpu, uint64_t first,
 void vp_copier_release(struct vp_copier *copier)
 {
     for (uint32_t cpu = 0; cpu < copier->cpus; cpu++)
-        __atomic_store_n(&cursor_of(copier, cpu)->tail, copier->readers[cpu].next, __ATOMIC_RELEASE);
+        __atomic_store_n(&cursor_of(copier, cpu)->tail, copier->readers[cpu].pairing.next, __ATOMIC_RELEASE);
 }
 
 void vp_copier_lend(struct vp_copier *copier, struct vp_event *sample)
@@ -234,25 +217,23 @@ void vp_copier_lend(struct vp_copier *copier, struct vp_event *sample)
     uint32_t cpu = raw->cpu;
     if (cpu >= copier->cpus)
         return;
-    struct reader *reader = &copier->readers[cpu];
+    struct vp_pairing *pairing = &copier->readers[cpu].pairing;
+    pairing->labels = label_at(copier, cpu, 0);
+    pairing->slots = copier->settings.slots;
     const struct vp_arch *arch = vp_arch_of(raw->user.abi);
     uint64_t sp = arch ? raw->user.value[arch->sp] : 0,
              head = __atomic_load_n(&cursor_of(copier, cpu)->head, __ATOMIC_ACQUIRE);
-    if (reader->next == head)
+    uint64_t position;
+    if (!vp_pair(pairing, head, sample->time, sp, &position))
         return;
-    if (reader->out_of_step || label_at(copier, cpu, reader->next)->sp != sp)
-        skip_to_nearest(copier, cpu, sample->time, head);
-    reader->out_of_step = false;
-    const struct vp_copier_label *copy = label_at(copier, cpu, reader->next);
-    list_windows(copier, cpu, reader->next, copy->slots);
-    reader->next += copy->slots;
+    list_windows(copier, cpu, position, label_at(copier, cpu, position)->slots);
     raw->more_stack = arch && copier->windows.count > 0 ? copier->windows.at : NULL;
 }
 
 void vp_copier_lost_step(struct vp_copier *copier, uint32_t cpu)
 {
     if (cpu < copier->cpus)
-        copier->readers[cpu].out_of_step = true;
+        copier->readers[cpu].pairing.out_of_step = true;
 }
 
 uint64_t vp_copier_take_lost(struct vp_copier *copier, uint32_t cpu)
