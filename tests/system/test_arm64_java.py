@@ -67,6 +67,7 @@ def test_native_methods_stubs_lambdas_and_the_jvms_threads(guest, profile, place
     if mode == "signed" and guest.release < 21:
         pytest.skip("it does not sign return addresses")
     flags = " ".join(f"'{flag}'" for flag in MODES.get(mode, ["-XX:UseBranchProtection=pac-ret"]))
+    flags += " -XX:CompileThreshold=200"  # without tiers, an emulator takes minutes to reach the usual one
     stacks = play(guest, place, profile, f"{flags} Scenes /bin/scenes.so", lambda stacks: assert_all_scenes(stacks, mode, THREAD_START, guest.release == 8),
                   1500)
     assert share(stacks, whole) >= 98

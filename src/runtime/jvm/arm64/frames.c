@@ -140,7 +140,7 @@ static enum vp_a64_verdict visit(void *context, const struct vp_a64_path *path, 
 static struct vp_jvm_frame follow(struct vp_jvm_walk *walk, const struct vp_jvm_blob *blob,
                                   const struct vp_registers *registers, uint64_t pc)
 {
-    struct search s = {walk, blob, code_of(walk), .origin = {registers, &walk->sample->memory}};
+    struct search s = {walk, blob, code_of(walk), .origin = {registers, .memory = &walk->sample->memory}};
     vp_a64_start(&s.in_body);
     if (!vp_a64_follow(&s.code, pc, visit, &s))
         s.caller = s.by_jump;
