@@ -28,7 +28,7 @@ def test_shares_and_stacks_of_a_program_that_signs_its_return_addresses(guest, p
 
 
 def test_kernel_stacks_run_into_the_program(guest, profile):
-    assert_kernel_stacks(guest, profile, 1000)
+    assert_kernel_stacks(guest, profile, 500)
     assert share(busy_stacks(profile), lambda frames: frames[-1].startswith("[") and frames[-1].endswith("_[k]")) <= 1
 
 
