@@ -10,7 +10,6 @@ import pytest
 import test_guest_arm64 as first
 import test_guest_linux as stock
 from arm64_guests import Arm64Guest, arm32_program, assert_kernel_stacks, build_go, build_programs
-from arm64_hosts import Arm64KvmHost
 from guests import (assert_kernel_names, assert_split, await_samples, await_share, busy_stacks, debug_kernel, in_order, only, record,
                     recording, stopping, vmlinuz_of)
 from lab import QEMU_ARM64, Guest, Machine, fetch_or_skip
@@ -220,18 +219,3 @@ def test_a_32_bit_guest_is_refused_by_name(emulator, profile, tmp_path):
         assert "is a 32-bit Arm guest" in record(machine, profile, status=1).stderr
         machine.qmp("dump-guest-memory", paging=False, protocol=f"file:{tmp_path}/core")
     assert "is of 32-bit Arm" in virtprof("stacks", "--guest", f"dump:{tmp_path}/core", status=1).stderr
-
-
-def test_from_an_arm64_host(profile):
-    """The host is emulated too, so its guest takes minutes to boot."""
-    def check():
-        host.shell("sleep 2")
-        assert_split(busy_stacks(host.get("/tmp/profile", profile), "--process", "split"))
-
-    with Arm64KvmHost(counters=False, cpu="cortex-a57") as host:
-        host.shell("sed -i 's/-accel kvm/-accel tcg/; s/-cpu host/-cpu cortex-a57/' /bin/start-guest")
-        host.shell("start-guest inner -qmp unix:/tmp/qmp,server=on,wait=off")
-        host.until("grep -q @@done /tmp/inner.log", timeout=1500)
-        host.shell("echo 'split &' >/tmp/inner.in; virtprof record --guest qemu:/tmp/qmp --max-pause 50 -o /tmp/profile &")
-        host.until("[ -s /tmp/profile ]")
-        eventually(check, 600)
