@@ -87,7 +87,7 @@ uninstall:
 
 deb:
 	@$(if $(DEB_ARCH),,scripts/need-packages --install build deb)
-	@scripts/build-deb $(BUILD)/deb $(if $(DEB_ARCH),--host-arch=$(DEB_ARCH) --build-profiles=cross)
+	@$(if $(DEB_ARCH),DEB_BUILD_OPTIONS=nocheck) scripts/build-deb $(BUILD)/deb $(if $(DEB_ARCH),--host-arch=$(DEB_ARCH) --build-profiles=cross,nocheck)
 
 clean:
 	rm -rf $(BUILD)

@@ -116,6 +116,8 @@ def need_mount_namespace():
 
 @functools.cache
 def compiled(compiler, name, *flags):
+    # gcc-multilib would link the kernel's headers for -m32, but cannot be installed beside a cross compiler.
+    flags += ("-idirafter", "/usr/include/x86_64-linux-gnu") * ("-m32" in flags)
     with tempfile.TemporaryDirectory() as folder:
         run(compiler, "-O2", "-fomit-frame-pointer", "-D_GNU_SOURCE", "-o", f"{folder}/program", PROGRAMS / name, *flags)
         return Path(folder, "program").read_bytes()

@@ -155,6 +155,7 @@ def test_the_package_cross_builds_and_profiles_on_arm64(folder, fresh):
     shell = readme_checkout(fresh)
     shell(shown("sudo dpkg --add-architecture arm64"))
     shell(shown("sudo apt update"))
+    shell(shown("sudo apt install crossbuild-essential-arm64") + " -y --no-install-recommends")
     shell(shown("sudo apt build-dep -a arm64 -P cross .") + " -y --no-install-recommends")
     shell(shown("make deb DEB_ARCH=arm64"))
     (package,) = (fresh.root / "virtprof/build/deb").glob("virtprof_*_arm64.deb")
