@@ -67,11 +67,11 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
                 trace->end = VP_END_OTHER_STACK;
             else if (trace->end == VP_END_COPY_TOO_SHORT && trace->depth > 1)
                 trace->end = why_unreadable(input->stack, registers->value[arch->sp]);
-            /* A coroutine's first function is often given 0 to return to. With a lagging pc, a 0 more likely
-             * means that the rule does not fit the registers. */
+            /* A coroutine's first function is often given 0 to return to. With a lagging pc, an early 0 more
+             * likely means that the rule does not fit the registers. */
             if (rule->outermost || trace->end != VP_STEPPED)
                 return;
-            doubts->ends_at_zero = caller->value[arch->pc] == 0 && !rule->signal_frame && !input->pc_lags;
+            doubts->ends_at_zero = caller->value[arch->pc] == 0 && !rule->signal_frame && is_sure;
             if (doubts->ends_at_zero)
                 return;
             if (arch->address_widths[0])
