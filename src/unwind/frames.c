@@ -13,6 +13,12 @@ static enum vp_stack_end why_unreadable(const struct vp_stack_window *stack, uin
     return VP_END_OTHER_STACK;
 }
 
+/* With a lagging pc, the walk may have started from the wrong place. */
+static bool is_borne_out(const struct vp_unwind_input *input, const struct vp_trace *trace)
+{
+    return !input->pc_lags || trace->depth >= VP_CONVINCING_DEPTH;
+}
+
 static void walk_frames(const struct vp_unwind_input *input, const struct vp_registers *start,
                         struct vp_trace *trace, struct vp_doubts *doubts)
 {
@@ -46,8 +52,7 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
         /* A handler "returns" to the very start of the signal trampoline, and a coroutine to that of its exit
          * code: no call comes before either. */
         uint64_t pc = registers->value[arch->pc], target;
-        bool is_sure = !input->pc_lags || trace->depth >= VP_CONVINCING_DEPTH;
-        bool planted = !rule && !interrupted && !guessed && is_sure &&
+        bool planted = !rule && !interrupted && !guessed && is_borne_out(input, trace) &&
                        vp_call_before(input, arch, pc, &target) == VP_CALL_NONE;
         if (planted)
             trace->end = why = VP_END_COMPLETE;
@@ -71,7 +76,8 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
              * likely means that the rule does not fit the registers. */
             if (rule->outermost || trace->end != VP_STEPPED)
                 return;
-            doubts->ends_at_zero = caller->value[arch->pc] == 0 && !rule->signal_frame && is_sure;
+            doubts->ends_at_zero =
+                caller->value[arch->pc] == 0 && !rule->signal_frame && is_borne_out(input, trace);
             if (doubts->ends_at_zero)
                 return;
             if (arch->address_widths[0])
