@@ -74,7 +74,7 @@ demo:
 
 bench:
 	@scripts/need-packages --install build lab test bench
-	@$(call build,$(BUILD),-Dtests=true)
+	@$(MAKE) tests $(filter build-arm64,$(OTHER_BUILDS))
 	@VIRTPROF_BUILD=$(abspath $(BUILD)) bench/run
 
 install:
