@@ -10,7 +10,7 @@ enum { VP_MAX_REGISTERS = 33 };
 struct vp_registers {
     _Alignas(8) uint64_t value[VP_MAX_REGISTERS]; /* by the ABI's DWARF numbers */
     uint64_t known;                               /* one bit for each */
-    uint32_t abi;
+    uint32_t abi, unused;
 };
 
 static inline bool vp_register_known(const struct vp_registers *registers, uint64_t number)

@@ -26,7 +26,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct vp_stack_window stack = {0x1000, data, VP_MIN(size, 512u), NULL};
     vp_frames frames = {0};
     for (uint64_t pc = 0; pc < VP_MIN(size, 0x2000u); pc += 29) {
-        struct vp_registers registers = {.known = (UINT64_C(1) << VP_MAX_REGISTERS) - 1, .abi = region.file->abi ? region.file->abi : VP_ABI_X86_64};
+        struct vp_registers registers = {.known = (UINT64_C(1) << VP_MAX_REGISTERS) - 1,
+                                         .abi = region.file->abi ? region.file->abi : VP_ABI_X86_64};
         for (size_t i = 0; i < VP_MAX_REGISTERS; i++)
             registers.value[i] = stack.address;
         registers.value[vp_arch_of(registers.abi)->pc] = pc;

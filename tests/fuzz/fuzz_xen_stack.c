@@ -37,7 +37,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct vp_registers registers = {
         {[VP_RIP] = BASE + data[0], [VP_RSP] = BASE + data[1], [VP_RBP] = BASE + data[2]},
         UINT32_MAX,
-        VP_ABI_X86_64};
+        .abi = VP_ABI_X86_64};
     vp_frames frames = {0};
     vp_xen_unwind(&(struct vp_xen_walk){&names, &space, &stack, BASE + size, data[3] & 1}, &registers,
                   &frames);

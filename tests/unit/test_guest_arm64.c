@@ -349,8 +349,8 @@ TEST(each_emulated_cpu_and_its_system_registers_are_found_wherever_they_lie)
         size_t first = 60 + random_below(&seed, 300), field = 2 + random_below(&seed, 12), wide = round % 2;
         memset(heap, 0, sizeof *heap);
         for (size_t i = 0; i < VP_COUNT(register_names); i++) {
-            heap->records[i][0] =
-                (uintptr_t)strcpy((char *)&heap->records[i][RECORD_WORDS - 2], register_names[i]);
+            heap->records[i][0] = (uintptr_t)memcpy(&heap->records[i][RECORD_WORDS - 2], register_names[i],
+                                                    strlen(register_names[i]) + 1);
             heap->records[i][field - 1] = 0x200; /* the same in all */
             heap->records[i][field] = 8 * (first + i);
         }

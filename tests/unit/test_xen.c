@@ -212,7 +212,7 @@ static void assert_walk(bool frame_pointers, const uint64_t *words, size_t count
     struct vp_stack_window stack = {STACK, (const uint8_t *)words, count * 8, NULL};
     struct vp_xen_walk walk = {&names, &machine->space, &stack, STACK + count * 8, frame_pointers};
     struct vp_registers registers = {
-        {[VP_RIP] = TEXT + 0x320, [VP_RSP] = STACK, [VP_RBP] = bp}, UINT32_MAX, VP_ABI_X86_64};
+        {[VP_RIP] = TEXT + 0x320, [VP_RSP] = STACK, [VP_RBP] = bp}, UINT32_MAX, .abi = VP_ABI_X86_64};
     vp_frames frames = {0};
     assert_int_equal(vp_xen_unwind(&walk, &registers, &frames), end);
     struct vp_buffer text = {0};

@@ -419,7 +419,7 @@ static bool inspect(struct qemu *qemu, const struct vp_guest_spec *spec, struct 
                        "the monitor at %s stops a vCPU to show its registers", socket);
     qemu->asked = &qemu->vcpus.at[qemu->vcpus.count - 1];
     VP_FREED char *registers = show_registers(qemu);
-    struct vp_vcpu_state state;
+    struct vp_vcpu_state state = {0};
     for (const struct vp_qemu_cpu_ops *const *cpu = vp_qemu_cpus; registers && !qemu->cpu && *cpu; cpu++)
         qemu->cpu = (*cpu)->parse(registers, &state) ? *cpu : NULL;
     if (!qemu->cpu || is_foreign(qemu, &state))

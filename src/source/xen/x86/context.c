@@ -16,13 +16,13 @@ enum {
     ((struct vp_registers){{(c)->ax, (c)->dx, (c)->cx, (c)->bx, (c)->si, (c)->di, (c)->bp, (c)->sp, (c)->r8, \
                             (c)->r9, (c)->r10, (c)->r11, (c)->r12, (c)->r13, (c)->r14, (c)->r15, (c)->ip},   \
                            (2u << VP_RIP) - 1,                                                               \
-                           VP_ABI_X86_64})
+                           .abi = VP_ABI_X86_64})
 #define REGISTERS_32(c)                                                                                      \
     ((struct vp_registers){{(uint32_t)(c)->ax, (uint32_t)(c)->cx, (uint32_t)(c)->dx, (uint32_t)(c)->bx,      \
                             (uint32_t)(c)->sp, (uint32_t)(c)->bp, (uint32_t)(c)->si, (uint32_t)(c)->di,      \
                             (uint32_t)(c)->ip},                                                              \
                            (2u << VP_EIP) - 1,                                                               \
-                           VP_ABI_I386})
+                           .abi = VP_ABI_I386})
 
 static void pv64_state(const struct vp_xen_pv64_context *context, struct vp_vcpu_state *out)
 {
