@@ -52,7 +52,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         vp_register_set(&registers, i, vp_load(data + SIZE - 2 * (i + 1), 2));
     struct vp_code *code = vp_code_new(&kernel);
     struct vp_stack_window stack = {STACK, memory + STACK, SIZE - STACK, NULL};
-    kernel.cpu->unwind(&(struct vp_kernel_walk){&kernel, code, &stack, 1, STACK, data[0] & 2, .parked = 0},
+    kernel.cpu->unwind(&(struct vp_kernel_walk){&kernel, code, &stack, 1, STACK, data[0] & 2, .parked = {0}},
                        &registers, &trace);
     if (trace.depth < 1 || trace.address[0] != registers.value[vp_arch_of(registers.abi)->pc])
         abort();
