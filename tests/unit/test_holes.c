@@ -7,6 +7,7 @@
 #include <sys/auxv.h>
 #include <zlib.h>
 
+#include "base/cpu.h"
 #include "base/file.h"
 #include "process/walk.h"
 #include "unit/check.h"
@@ -105,6 +106,12 @@ static const void *in_the_c_library(void)
     return dlsym(dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD), "getpid");
 }
 
+/* Where the tables are missing, does the code itself give a rule? */
+static bool derives_rules(void)
+{
+    return vp_arch_of(vp_host_cpu.abi)->derive_rule != NULL;
+}
+
 static struct vp_region region;
 
 static struct vp_region *region_at(struct vp_address_space *space, uint64_t address)
@@ -121,6 +128,8 @@ TEST(a_sample_at_a_known_place_reads_no_table)
         VP_SCOPED(unload) struct holey file;
         load_at(&file, in_the_c_library());
         drop(&file, tables[kind % 2], 1 + kind / 2);
+        if (derives_rules())
+            drop(&file, ".text", 1);
         const struct vp_elf_section *text = section_of(&file, ".text");
         region = (struct vp_region){.end = file.size, .file = vp_new(struct vp_file)};
         vp_file_from_object(region.file, object_of(&file), true);
@@ -132,7 +141,7 @@ TEST(a_sample_at_a_known_place_reads_no_table)
             file.reads = 0;
             learnt = sites->learnt;
             for (uint64_t pc = text->offset; pc < text->offset + text->size; pc += text->size / 200) {
-                struct vp_registers registers = {.abi = VP_ABI_X86_64};
+                struct vp_registers registers = {.abi = vp_host_cpu.abi};
                 vp_register_set(&registers, vp_arch_of(registers.abi)->pc, pc);
                 vp_register_set(&registers, vp_arch_of(registers.abi)->sp, PAGE);
                 missed += vp_walk_stack(walker, &(struct vp_address_space){.ops = &ops}, &registers, NULL,
@@ -168,7 +177,7 @@ TEST(a_table_with_holes_is_read_once_and_gives_what_its_other_pages_hold)
         for (uint64_t at = text->offset; at < text->offset + text->size; at += 61) {
             struct vp_site expected = vp_object_site(whole, at, true),
                            site = vp_object_site(object, at, true);
-            if (site.rule) {
+            if (site.rule && site.why_no_rule != VP_END_NOT_IN_GUEST_MEMORY) {
                 assert_non_null(expected.rule);
                 assert_int_equal(site.rule->into_function, expected.rule->into_function);
                 assert_memory_equal(&site.rule->cfa, &expected.rule->cfa, sizeof site.rule->cfa);
@@ -207,7 +216,7 @@ static enum vp_stack_end end_without_tables(struct holey *file, uint64_t offset)
     file->missing[section_of(file, ".text")->offset / PAGE] = false;
     struct vp_object *object = object_of(file);
     struct vp_site site = vp_object_site(object, offset, true);
-    assert_null(site.rule);
+    assert_true(!site.rule || (derives_rules() && site.why_no_rule != VP_END_COMPLETE));
     vp_object_free(object);
     return site.why_no_rule;
 }
@@ -248,6 +257,8 @@ TEST(the_code_after_the_entry_code_is_no_root)
     struct vp_object *named = object_of(&file);
     uint64_t entry = entry_offset(&file), size = vp_object_site(named, entry, false).symbol_size;
     vp_object_free(named);
+    size -=
+        vp_host_cpu.abi == VP_ABI_ARM64 ? 8 : 0; /* it ends with a stub by which the C library calls main */
     strip(&file);
     for (uint64_t at = 0; at < 256; at++)
         assert_int_equal(end_without_tables(&file, entry + at) == VP_END_COMPLETE, at < size);
@@ -260,10 +271,13 @@ TEST(the_loaders_entry_code_is_a_root)
     strip(&file);
     drop(&file, ".eh_frame_hdr", 1);
     uint64_t entry = entry_offset(&file);
-    const uint8_t *last_jump = memmem(file.bytes + entry, 128, "\x41\xff\xe4", 3);
+    size_t size = vp_host_cpu.abi == VP_ABI_ARM64 ? 4 : 3; /* br x16, or jmp *%r12 */
+    const uint8_t *last_jump =
+        memmem(file.bytes + entry, 128, size == 4 ? "\x00\x02\x1f\xd6" : "\x41\xff\xe4", size);
     assert_non_null(last_jump);
     for (uint64_t at = entry; at < entry + 256; at++)
-        assert_int_equal(end_without_tables(&file, at) == VP_END_COMPLETE, file.bytes + at < last_jump + 3);
+        assert_int_equal(end_without_tables(&file, at) == VP_END_COMPLETE,
+                         file.bytes + at < last_jump + size);
 }
 
 __attribute__((noinline)) static int only_in_the_full_table(int x)
