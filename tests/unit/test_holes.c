@@ -257,8 +257,6 @@ TEST(the_code_after_the_entry_code_is_no_root)
     struct vp_object *named = object_of(&file);
     uint64_t entry = entry_offset(&file), size = vp_object_site(named, entry, false).symbol_size;
     vp_object_free(named);
-    size -=
-        vp_host_cpu.abi == VP_ABI_ARM64 ? 8 : 0; /* it ends with a stub by which the C library calls main */
     strip(&file);
     for (uint64_t at = 0; at < 256; at++)
         assert_int_equal(end_without_tables(&file, entry + at) == VP_END_COMPLETE, at < size);
