@@ -21,6 +21,7 @@ BUILDS = {
     ("php", "8.4"): ("trixie", "php8.4-cli", "php8.4 -dzend_extension=opcache"),
     ("ruby", None): ("", "ruby", "ruby"),
     ("ruby", "3.3"): ("trixie", "ruby", "ruby"),
+    ("ruby", "yjit"): ("", None, "ruby"),  # see lab/mkruby
     ("node", None): ("", "nodejs", "node"),
     ("node", "20"): ("trixie", "nodejs", "node"),
 }
