@@ -7,7 +7,7 @@ import pytest
 
 from guests import WorkingGuest, recording
 from lab import arm64_root
-from support import ARM64_BUILD, eventually
+from support import ARM64_BUILD, ROOT, eventually, run
 
 # The suite, the package and the program of each version. Debian 12's own is the version None.
 BUILDS = {
@@ -39,7 +39,7 @@ class RuntimeGuest(WorkingGuest):
         if not (ARM64_BUILD / "virtprof").exists():
             pytest.skip("needs `make build-arm64`")
         suite, package, self.program = BUILDS[runtime, version]
-        self.root = arm64_root(package, suite=suite)
+        self.root = arm64_root(package, suite=suite) if package else run(ROOT / "lab/mkruby", timeout=3600).stdout.strip()
         super().__init__("cloud-arm64", [ARM64_BUILD / "virtprof", *files], tree=self.root, disk=True, memory=1024, **options)
 
     @contextlib.contextmanager

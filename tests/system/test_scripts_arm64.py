@@ -20,7 +20,8 @@ WAYS = {
     ("python", "3.14"): {"plain": []},
     **{("php", version): {mode: test_php.jit_flags(mode) for mode in ("disable", "tracing", "function")} for version in (None, "8.4")},
     ("ruby", None): {"plain": []},
-    ("ruby", "3.3"): {"plain": [], "yjit": YJIT},
+    ("ruby", "3.3"): {"plain": []},
+    ("ruby", "yjit"): {"yjit": YJIT},
 }
 
 
@@ -49,6 +50,7 @@ def test_shares(guest, place, tmp_path):
         error, whole = measure_split(profile)
         print(f"{way}: off by {error:.1f} points, {whole:.1f}% whole", info(profile)["stacks"])
         assert error <= 5 and whole >= 95
+        assert (share(folded(profile), lambda frames: frames[-1].endswith("_[j]")) > 0) == (way in ("tracing", "function", "yjit"))
 
     for way, flags in guest.ways.items():
         profile = tmp_path / way
