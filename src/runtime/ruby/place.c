@@ -54,6 +54,15 @@ static size_t place_without_runner(const struct vp_runtime_sample *sample, const
     return stack->tagged;
 }
 
+/* A function in C between the two means that another native frame runs the outer one. */
+static bool is_run_with(const struct vp_ruby_stack *stack, size_t inner, size_t outer)
+{
+    for (size_t i = inner + 1; i < outer; i++)
+        if (stack->frames[i].kind == VP_RUBY_IN_C)
+            return false;
+    return true;
+}
+
 void vp_ruby_place(const struct vp_ruby_interpreter *ruby, struct vp_runtime_sample *sample,
                    const struct vp_ruby_stack *stack)
 {
@@ -69,7 +78,9 @@ void vp_ruby_place(const struct vp_ruby_interpreter *ruby, struct vp_runtime_sam
         const struct vp_ruby_frame *frame = &stack->frames[i];
         while (runner > 0 && frame_run_by(ruby, stack, &sample->native[runner - 1]) > i)
             runner--;
-        if (frame->kind == VP_RUBY_IN_SCRIPT)
+        bool is_cut_off = !sample->whole && runner > 0 &&
+                          !is_run_with(stack, frame_run_by(ruby, stack, &sample->native[runner - 1]), i);
+        if (frame->kind == VP_RUBY_IN_SCRIPT && !is_cut_off)
             at = VP_MIN(at, runner > 0 ? runner - 1 : place_without_runner(sample, stack, i));
         size_t own =
             frame->kind == VP_RUBY_IN_C ? frame_of_function(sample, runner, at, frame->c_function) : NONE;
