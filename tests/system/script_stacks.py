@@ -26,12 +26,14 @@ def assert_callers(profile, leaf, wanted):
 
 
 def assert_between(profile, outer, native, inner):
-    """Wherever the one script function leads to the other, such a native frame is between them."""
+    """Wherever the one script function leads to the other, such a native frame is between them. A truncated stack may
+    lack it, but not have it elsewhere."""
     stacks = [frames for frames, _ in folded(profile) if {outer, inner} <= set(script_names(frames))]
     assert stacks
     for frames in stacks:
         names = [frame.removesuffix("_[s]").removesuffix("_[j]") for frame in frames]
-        assert any(map(native, names[names.index(outer) + 1:names.index(inner)])), frames
+        if "[truncated]" not in frames or any(map(native, names)):
+            assert any(map(native, names[names.index(outer) + 1:names.index(inner)])), frames
 
 
 def hottest_line(profile, symbol):
