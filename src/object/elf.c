@@ -255,3 +255,15 @@ bool vp_elf_holds_code(const struct vp_elf *elf)
             return section->type != SHT_NOBITS;
     return true;
 }
+
+static bool read_loaded(void *context, uint64_t address, void *out, size_t count)
+{
+    const struct vp_elf *elf = context;
+    uint64_t offset;
+    return vp_elf_offset_of(elf, address, &offset) && vp_bytes_read(&elf->bytes, offset, out, count);
+}
+
+struct vp_bytes vp_elf_by_address(const struct vp_elf *elf)
+{
+    return (struct vp_bytes){read_loaded, (void *)elf, UINT64_MAX};
+}

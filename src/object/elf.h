@@ -69,3 +69,5 @@ bool vp_elf_alt_link(const struct vp_elf *elf, char path[static 1024], struct vp
 
 /* Finds the GNU build id among the bytes of a note section. */
 bool vp_elf_notes_build_id(const uint8_t *notes, size_t length, struct vp_build_id *out);
+/* Its bytes by the addresses at which they are loaded. They borrow `elf`. */
+struct vp_bytes vp_elf_by_address(const struct vp_elf *elf);

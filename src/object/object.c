@@ -414,20 +414,13 @@ static bool is_root(struct vp_object *object, const struct vp_elf *elf, uint64_t
     return arch && (is_in_known_entry_code(object, elf, arch, address) || ends_thread(elf, offset));
 }
 
-static bool read_loaded(void *context, uint64_t address, void *out, size_t count)
-{
-    const struct vp_elf *elf = context;
-    uint64_t offset;
-    return vp_elf_offset_of(elf, address, &offset) && vp_bytes_read(&elf->bytes, offset, out, count);
-}
-
 static const struct vp_rule *derive_rule(struct vp_object *object, const struct vp_elf *elf, uint64_t address)
 {
     const struct vp_arch *arch = vp_arch_of(elf->abi);
     const struct vp_symbol *symbol = vp_symbols_find(&object->symbols, address);
+    struct vp_bytes code = vp_elf_by_address(elf);
     return arch && arch->derive_rule &&
-                   arch->derive_rule(&(struct vp_bytes){read_loaded, (void *)elf, UINT64_MAX}, address,
-                                     symbol ? symbol->address : 0, &object->derived)
+                   arch->derive_rule(&code, address, symbol ? symbol->address : 0, &object->derived)
                ? &object->derived
                : NULL;
 }

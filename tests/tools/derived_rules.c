@@ -9,13 +9,6 @@
 #include "object/elf.h"
 #include "unwind/cfi.h"
 
-static bool read_loaded(void *context, uint64_t address, void *out, size_t count)
-{
-    const struct vp_elf *elf = context;
-    uint64_t offset;
-    return vp_elf_offset_of(elf, address, &offset) && vp_bytes_read(&elf->bytes, offset, out, count);
-}
-
 /* A value may be both in its register and on the stack, and a frame known by two registers. */
 static bool differ(const struct vp_rule *ours, const struct vp_rule *theirs)
 {
@@ -46,11 +39,12 @@ int main(int argc, char **argv)
                                 *frames = vp_elf_section(&elf, ".eh_frame");
     struct vp_cfi *cfi = vp_cfi_new(
         &(struct vp_cfi_source){elf.bytes, arch, .frames = {frames->offset, frames->address, frames->size}});
+    struct vp_bytes loaded = vp_elf_by_address(&elf);
     uint64_t places = 0, derived = 0, different = 0;
     for (uint64_t pc = text->address + VP_CALL_BYTES; pc < text->address + text->size;
          pc += arch->alignment) {
         uint8_t code[VP_CALL_BYTES];
-        read_loaded(&elf, pc - sizeof code, code, sizeof code);
+        vp_bytes_read(&loaded, pc - sizeof code, code, sizeof code);
         bool follows_call = arch->call_before(code, &(int64_t){0}) != VP_CALL_NONE;
         for (uint64_t address = pc - follows_call; address <= pc; address++) {
             struct vp_rule ours;
@@ -58,8 +52,7 @@ int main(int argc, char **argv)
             if (!theirs || theirs->outermost)
                 continue;
             places++;
-            if (!arch->derive_rule(&(struct vp_bytes){read_loaded, &elf, UINT64_MAX}, address,
-                                   argc > 2 ? address - theirs->into_function : 0, &ours))
+            if (!arch->derive_rule(&loaded, address, argc > 2 ? address - theirs->into_function : 0, &ours))
                 continue;
             derived++;
             if (differ(&ours, theirs) && different++ < 1000)

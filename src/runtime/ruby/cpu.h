@@ -20,4 +20,9 @@ struct vp_ruby_cpu {
                            const struct vp_registers *frame, struct vp_registers *caller);
 };
 
+static inline bool vp_register_holds(const struct vp_registers *registers, unsigned number, uint64_t value)
+{
+    return vp_register_known(registers, number) && registers->value[number] == value;
+}
+
 extern const struct vp_ruby_cpu vp_ruby_x86_64, vp_ruby_arm64;

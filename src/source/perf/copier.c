@@ -103,7 +103,7 @@ struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct
     struct vp_layout layout;
     if (!vp_bpf_usable(err))
         return NULL;
-    if (!vp_linux_cpu_of(vp_host_cpu.abi) || !read_layout(&layout))
+    if (!read_layout(&layout))
         return vp_fail_null(err, VP_E_UNSUPPORTED, NULL, "the kernel's BTF does not describe its tasks");
     struct vp_copier *copier = vp_new(struct vp_copier);
     copier->cpus = vp_bpf_cpus();

@@ -20,11 +20,6 @@ static uint64_t first_variable(const struct vp_binary *binary, uint64_t function
     return 0;
 }
 
-static bool holds(const struct vp_registers *registers, unsigned number, uint64_t value)
-{
-    return vp_register_known(registers, number) && registers->value[number] == value;
-}
-
 /* Is the code's frame still to be made, or gone? It may sign the link register first, and check it last. */
 static bool lacks_frame(struct vp_memory *memory, uint64_t pc)
 {
@@ -43,7 +38,7 @@ static bool leave_compiled(struct vp_ruby_code code, struct vp_memory *memory, u
     const struct vp_arch *arch = vp_arch_of(VP_ABI_ARM64);
     uint64_t sp = frame->value[VP_ARM64_SP], fp = frame->value[VP_X29];
     /* Only within the entry and the exit is the context not in its register. */
-    uint64_t most = holds(frame, X20, context) ? MAX_PUSHED : X21 - VP_X19 + 1;
+    uint64_t most = vp_register_holds(frame, X20, context) ? MAX_PUSHED : X21 - VP_X19 + 1;
     uint64_t back = vp_register_known(frame, VP_X29) && fp - sp <= most * SLOT
                         ? vp_return_to(arch, memory, fp + 8, code.start, code.size)
                         : 0;

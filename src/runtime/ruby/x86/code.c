@@ -18,11 +18,6 @@ static uint64_t first_variable(const struct vp_binary *binary, uint64_t function
     return 0;
 }
 
-static bool holds(const struct vp_registers *registers, unsigned number, uint64_t value)
-{
-    return vp_register_known(registers, number) && registers->value[number] == value;
-}
-
 /* Compiled methods call one another without the native stack. So it has only what their entry pushed, and no
  * stale words: the first return address is the one. */
 static bool leave_compiled(struct vp_ruby_code code, struct vp_memory *memory, uint64_t context,
@@ -31,8 +26,9 @@ static bool leave_compiled(struct vp_ruby_code code, struct vp_memory *memory, u
     static const uint8_t saved[] = {VP_R13, VP_R12, VP_RBX};
     uint64_t sp = frame->value[VP_RSP], slot = sp;
     /* The context is the entry's first argument, and then stays in R12. */
-    size_t most =
-        holds(frame, VP_R12, context) ? MAX_PUSHED : VP_COUNT(saved) + holds(frame, VP_RDI, context);
+    size_t most = vp_register_holds(frame, VP_R12, context)
+                      ? MAX_PUSHED
+                      : VP_COUNT(saved) + vp_register_holds(frame, VP_RDI, context);
     while (!vp_return_to(vp_arch_of(VP_ABI_X86_64), memory, slot, code.start, code.size))
         if ((slot += 8) - sp >= 8 * most)
             return false;
@@ -41,7 +37,7 @@ static bool leave_compiled(struct vp_ruby_code code, struct vp_memory *memory, u
     vp_register_set(caller, VP_RIP, vp_copied_word(memory, slot));
     vp_register_set(caller, VP_RSP, slot + 8);
     /* With --yjit-perf it first makes a frame, and pads that. */
-    if (holds(frame, VP_RBP, slot - 8)) {
+    if (vp_register_holds(frame, VP_RBP, slot - 8)) {
         vp_register_set(caller, VP_RBP, vp_copied_word(memory, slot - 8));
         slot -= VP_MIN(slot - sp, UINT64_C(16));
     }
