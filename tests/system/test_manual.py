@@ -42,7 +42,7 @@ def test_commands_in_running_text_exist_and_have_those_options():
                 assert re.search(rf" {option}\b", helps[match[1]]), span
         elif match := re.match(r"make ([a-z][\w-]*)", span):
             assert f"\n{match[1]}:" in (ROOT / "Makefile").read_text(), span
-        elif match := re.match(r"bench/run ([a-z]+)", span):
+        elif match := re.match(r"bench/run ([a-z]\w*)", span):
             assert (ROOT / "bench" / f"{match[1]}.py").exists(), span
     assert len(helps) > 15
 
