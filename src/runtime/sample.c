@@ -29,11 +29,10 @@ uint64_t vp_native_sp(const struct vp_native_frame *native)
 /* The kernel does not say how wide its addresses are, but no other width leads to memory. */
 uint64_t vp_bare_return_address(struct vp_memory *memory, const struct vp_arch *arch, uint64_t address)
 {
-    for (size_t i = 0; i < VP_ADDRESS_WIDTHS && arch->address_widths[i]; i++) {
-        uint64_t bare = address & ((UINT64_C(1) << arch->address_widths[i]) - 1);
+    uint64_t bare;
+    for (size_t i = 0; vp_nth_bare_address(arch, i, address, &bare); i++)
         if (vp_read_live(memory, bare - 1, &(uint8_t){0}, 1))
             return bare;
-    }
     return address;
 }
 

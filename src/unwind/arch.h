@@ -84,6 +84,15 @@ static inline bool vp_has_link_register(const struct vp_arch *arch)
     return arch->link != arch->pc;
 }
 
+/* The address without its signature, if the kernel has the CPU's nth width. False past the last width. */
+static inline bool vp_nth_bare_address(const struct vp_arch *arch, size_t n, uint64_t address, uint64_t *out)
+{
+    if (n >= VP_ADDRESS_WIDTHS || !arch->address_widths[n])
+        return false;
+    *out = address & ((UINT64_C(1) << arch->address_widths[n]) - 1);
+    return true;
+}
+
 extern const struct vp_arch *const vp_arches[VP_ABI_COUNT];
 
 /* NULL for VP_ABI_NONE and for unknown numbers. */

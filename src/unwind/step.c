@@ -124,10 +124,9 @@ const struct vp_rule *vp_rule_for(const struct vp_unwind_input *input, uint64_t 
 uint64_t vp_without_signature(const struct vp_unwind_input *input, const struct vp_arch *arch,
                               uint64_t address)
 {
-    for (size_t i = 0; i < VP_ADDRESS_WIDTHS && arch->address_widths[i] && input->code->is_code; i++) {
-        uint64_t bare = address & ((UINT64_C(1) << arch->address_widths[i]) - 1);
+    uint64_t bare;
+    for (size_t i = 0; input->code->is_code && vp_nth_bare_address(arch, i, address, &bare); i++)
         if (input->code->is_code(input->context, bare - 1) || input->code->is_code(input->context, bare))
             return bare;
-    }
     return address;
 }

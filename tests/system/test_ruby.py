@@ -32,6 +32,11 @@ def ruby_command(version, yjit):
 with_and_without_yjit = pytest.mark.parametrize("yjit", [False, True], ids=["interpreted", "yjit"])
 
 
+def assert_native_frames_in_place(profile):
+    assert_between(profile, "StringIO#each_line", lambda name: name.startswith(("strio_", "[stringio.so")), "block in Shop::Till#lines")
+    assert_between(profile, "Array#sort", lambda name: "qsort" in name, "block in Shop::Till.sorted")
+
+
 def assert_shapes(profile, yjit):
     script = SCRIPTS / "shapes.rb"
     callers = [("Shop::Till.sorted", "Array#sort", "block in Shop::Till.sorted"), ("Shop::Mixed#mixed",),
@@ -40,8 +45,7 @@ def assert_shapes(profile, yjit):
     apart = [("block in <main>", "Shop::Till#in_fiber"), ("block in <main>", "Shop::Till#in_thread")]
     assert_callers(profile, "Shop.burn", [("<main>", *names) for names in callers] + apart)
     assert ("<main>", "Shop::Till#counted", "String#count") in script_stacks(profile)
-    assert_between(profile, "StringIO#each_line", lambda name: name.startswith(("strio_", "[stringio.so")), "block in Shop::Till#lines")
-    assert_between(profile, "Array#sort", lambda name: "qsort" in name, "block in Shop::Till.sorted")
+    assert_native_frames_in_place(profile)
     if yjit:
         assert share(folded(profile, "--symbol", "Shop.burn"), lambda frames: "Shop.burn_[j]" in frames) > 80
     else:
@@ -54,6 +58,14 @@ def test_each_way_to_call(tmp_path, runtime, version, yjit):
     profile, script = tmp_path / "profile", SCRIPTS / "shapes.rb"
     record_running(profile, [*ruby_command(version, yjit), script, 600], samples=1500)
     assert_shapes(profile, yjit)
+
+
+@pytest.mark.parametrize("size", [512, 1024])
+def test_methods_stay_outside_the_native_frames_of_a_truncated_stack(tmp_path, size):
+    profile = tmp_path / "profile"
+    record_running(profile, [program("ruby"), SCRIPTS / "shapes.rb", 600], "--stack-size", size, samples=1000)
+    assert share(folded(profile, "--symbol", "Array#sort"), lambda frames: "[truncated]" in frames) > 90
+    assert_native_frames_in_place(profile)
 
 
 @pytest.mark.long

@@ -34,11 +34,11 @@ void vp_visit_regions(const struct vp_kernel *kernel, const struct vp_user_sampl
         for (size_t at = -window->address % word; at + word <= window->length; at += word)
             vp_vec_push(&words, vp_load(window->bytes + at, word) - 1); /* within the call */
     /* Any of them may be signed. */
+    uint64_t bare;
     for (size_t i = 0, count = words.count; i < count; i++)
-        for (const uint8_t *bits = arch->address_widths;
-             bits < arch->address_widths + VP_ADDRESS_WIDTHS && *bits; bits++)
-            if (words.at[i] >> *bits)
-                vp_vec_push(&words, words.at[i] & ((UINT64_C(1) << *bits) - 1));
+        for (size_t n = 0; vp_nth_bare_address(arch, n, words.at[i], &bare); n++)
+            if (bare != words.at[i])
+                vp_vec_push(&words, bare);
     /* In order, so that each mapping and each gap is looked up once. */
     vp_vec_sort(&words, vp_compare_leading_key);
     struct vp_vma vma = {.end = VP_PAGE};
