@@ -35,9 +35,11 @@ void vp_perf_attr_add_stacks(struct perf_event_attr *attr, uint32_t stack_bytes)
     /* For a stack of no bytes, the kernel would write one word more than it has made room for. */
     attr->sample_type |= PERF_SAMPLE_REGS_USER | (stack_bytes ? PERF_SAMPLE_STACK_USER : 0);
     attr->sample_regs_user = vp_perf_register_mask();
-    attr->sample_stack_user = stack_bytes;
     attr->sample_regs_intr = attr->exclude_callchain_kernel ? 0 : vp_perf_link_mask();
     attr->sample_type |= attr->sample_regs_intr ? PERF_SAMPLE_REGS_INTR : 0;
+    /* The kernel cuts the stack so that a record has at most 64 KiB, but forgets the registers that follow:
+     * the size then wraps around. So leave room for all else, with a chain of over 400 frames. */
+    attr->sample_stack_user = attr->sample_regs_intr ? VP_MIN(stack_bytes, 60u << 10) : stack_bytes;
 }
 
 static const void *take_array(struct vp_cursor *c, uint64_t count, size_t size)

@@ -26,10 +26,14 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
     struct vp_registers frames[2] = {*start};
     bool interrupted = true, guessed = false;
     const struct vp_rule *rule = NULL;
+    uint64_t entered_at = 0; /* the stack pointer, where the walk may last have changed stacks */
     for (trace->depth = 0; trace->depth < VP_MAX_DEPTH;) {
         struct vp_registers *registers = &frames[trace->depth % 2], *caller = &frames[1 - trace->depth % 2];
         uint64_t address = registers->value[arch->pc] - !interrupted;
         enum vp_stack_end why = VP_END_NO_UNWIND_INFO;
+        /* A link register is saved at a frame's near end, so a large frame can step far past the copy. */
+        if (interrupted || guessed || !vp_has_link_register(arch))
+            entered_at = registers->value[arch->sp];
         if (trace->registers)
             trace->registers[trace->depth] = *registers;
         if (input->code->step &&
@@ -71,7 +75,7 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
             if (trace->end != VP_STEPPED && rule->switches_stacks)
                 trace->end = VP_END_OTHER_STACK;
             else if (trace->end == VP_END_COPY_TOO_SHORT && trace->depth > 1)
-                trace->end = why_unreadable(input->stack, registers->value[arch->sp]);
+                trace->end = why_unreadable(input->stack, entered_at);
             /* A coroutine's first function is often given 0 to return to. With a lagging pc, an early 0 more
              * likely means that the rule does not fit the registers. */
             if (rule->outermost || trace->end != VP_STEPPED)

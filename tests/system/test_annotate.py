@@ -11,10 +11,11 @@ import time
 import pytest
 from guests import WorkingGuest, record
 from profiles import Frame, Profile
-from support import OTHER_ABI, PROGRAMS, ROOT, VIRTPROF, build_program, need, report, run, virtprof
+from support import IS_ARM64, OTHER_ABI, PROGRAMS, ROOT, VIRTPROF, build_program, need, report, run, virtprof
 from terminal import Terminal
 
 CODE = 18
+MULTIPLY = "madd" if IS_ARM64 else "imul"
 
 
 def annotate(profile, *arguments):
@@ -52,7 +53,7 @@ def test_samples_by_line_and_by_instruction(tmp_path, compiler, flags):
     assert [each.get("line") or 0 for each in work["instructions"]] == by_binutils
     assert {line["line"]: line["self"] for line in work["lines"] if line["line"] in (11, 12)} == {
         line: sum(each["self"] for each, own in zip(work["instructions"], by_binutils) if own == line) for line in (11, 12)}
-    theirs = re.findall(r"^ *(\w+):\t(\w+)", run("objdump", "--disassemble=work", "--no-show-raw-insn", tmp_path / "app").stdout, re.M)
+    theirs = re.findall(r"^ *(\w+):\t([\w.]+)", run("objdump", "--disassemble=work", "--no-show-raw-insn", tmp_path / "app").stdout, re.M)
     start = int(work["address"], 16)
     assert [(start + each["offset"], each["text"].split()[0]) for each in work["instructions"]] == [
         (int(address, 16), name) for address, name in theirs]
@@ -60,7 +61,7 @@ def test_samples_by_line_and_by_instruction(tmp_path, compiler, flags):
     assert [each["self"] for each in work["instructions"] if each["self"]] == [
         row["self"] for row in sorted(rows, key=lambda row: row["address"])]
     call = hottest(annotate(profile, "main")[0]["instructions"], "calls")
-    assert call["text"].split() == ["call", "work"] and call["line"] == 20 and call["calls"] >= work["self"]
+    assert call["text"].split() == ["bl" if IS_ARM64 else "call", "work"] and call["line"] == 20 and call["calls"] >= work["self"]
     assert re.search(r"% +\d+ +\d* +app.c:11  SPIN", virtprof("annotate", "-i", profile, "--intel").stdout)
 
 
@@ -95,13 +96,14 @@ def test_a_file_with_no_build_id_is_annotated_from_its_copy_in_the_profile(tmp_p
 
 def test_generated_code_outlives_its_process_and_a_merge(tmp_path):
     profile = tmp_path / "profile"
-    steps = ["map=@0 b made\n", "dump=monotonic", "lines=1,script.js", "load=1,dumped", "run=0,100", "run=1,100", "sleep=700", "remove"]
+    size, operations, loop = (0x14, "str subs b.ne ldr ret", (4, 8)) if IS_ARM64 else (0xB, "push mov dec jne pop ret", (4, 7))
+    steps = [f"map=@0 {size:x} made\n", "dump=monotonic", "lines=1,script.js", "load=1,dumped", "run=0,100", "run=1,100", "sleep=700", "remove"]
     virtprof("record", "-o", profile, "--", build_program("jit.c", tmp_path), *steps, cwd=tmp_path)
     virtprof("merge", profile, "-o", tmp_path / "merged")
     for path in profile, tmp_path / "merged":
         (made,) = annotate(path, "made")
-        assert [each["text"].split()[0] for each in made["instructions"]] == ["push", "mov", "dec", "jne", "pop", "ret"]
-        assert hottest(made["instructions"])["offset"] in (4, 7)
+        assert [each["text"].split()[0] for each in made["instructions"]] == operations.split()
+        assert hottest(made["instructions"])["offset"] in loop
         assert hottest(annotate(path, "dumped")[0]["lines"])["file"] == "script.js"
 
 
@@ -123,7 +125,7 @@ def test_kernel_code_comes_from_the_file_with_its_build_id(tmp_path, image, name
         run("ld", "-r", f"--build-id=0x{build_id.hex()}", "-o", tmp_path / name, built)
     start = int(re.search(r"(\w+) T work", run("nm", tmp_path / name).stdout)[1], 16)
     listing = re.findall(r"^ *(\w+):\t(\w+)", run("objdump", "--disassemble=work", "--no-show-raw-insn", tmp_path / name).stdout, re.M)
-    offset = next(int(address, 16) for address, operation in listing if operation == "imul") - start
+    offset = next(int(address, 16) for address, operation in listing if operation == MULTIPLY) - start
 
     def profile(recorded_id):
         frame = Frame("work", image, 0xFFFFFFFF9A000000 + start + offset, mode=1, build_id=recorded_id, offset=offset)
@@ -131,7 +133,7 @@ def test_kernel_code_comes_from_the_file_with_its_build_id(tmp_path, image, name
 
     virtprof("archive", "-i", profile(build_id), "--symbols", tmp_path, "-o", tmp_path / "archive")
     for (work,) in annotate(profile(build_id), "work", "--symbols", tmp_path), annotate(tmp_path / "archive", "work"):
-        assert hottest(work["instructions"])["text"].startswith("imul") and hottest(work["lines"])["line"] == 11
+        assert hottest(work["instructions"])["text"].startswith(MULTIPLY) and hottest(work["lines"])["line"] == 11
     assert "no file for" in virtprof("annotate", "-i", profile(bytes(20)), "--symbols", tmp_path, status=1).stderr
 
 

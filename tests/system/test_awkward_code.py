@@ -74,7 +74,7 @@ def test_every_instruction_that_a_linker_writes_has_a_name(tmp_path, linked):
     rows = report(tmp_path / "perf.data", "--sort", "address,symbol")["rows"]
     assert len(rows) == len(wanted) > 100
     for row in rows:
-        label = wanted[row["address"]]
+        label = wanted[row["address"]].replace("__wrap_main", "_start")  # on arm64, a label within that function
         if re.search(r"^\.plt|@plt-0x|^_PROCEDURE_LINKAGE_TABLE_", label):  # objdump has no name for these either
             assert re.fullmatch(r"\.plt|\w+@plt", row["symbol"]), row
         else:
@@ -175,7 +175,7 @@ def test_inlined_frames_and_their_lines(tmp_path, profile, stacks_of, compiler, 
                                            ("no return", ["main", "ends_in_a_call", "never_returns", "burn"]),
                                            ("bare leaf", ["main", "calls_bare_leaf", "bare_leaf"])])
 def test_frames_that_are_hard_to_unwind(tmp_path, stacks_of, abi, scene, frames):
-    stacks = stacks_of(build_program("stacks.c", tmp_path, abi), scene, 0.2)
+    stacks = stacks_of(build_program("stacks.c", tmp_path, abi, "-freorder-blocks-and-partition"), scene, 0.2)
     assert share(stacks, lambda stack: in_order(*frames)(stack) and "[truncated]" not in stack) > 90
 
 
@@ -190,7 +190,8 @@ LARGE = [("deep", ["main", "deep", *["descend"] * 10000, "burn"], "copy_too_shor
 def test_stacks_that_perf_cannot_copy(tmp_path, profile, stacks_of, abi, scene, frames, cause):
     program = build_program("stacks.c", tmp_path, abi)
     stacks = stacks_of(program, scene, 0.1, options=["--no-bpf"])
-    assert share(stacks, lambda stack: stack[1] == "[truncated]" and "main" not in stack) > 80
+    beyond = "__libc_start_main" if IS_ARM64 and scene == "large frame" else "main"  # the return address is at the frame's low end
+    assert share(stacks, lambda stack: stack[1] == "[truncated]" and beyond not in stack) > 80
     assert info(profile)["stacks"][cause] > 0.8 * info(profile)["samples"]
     need_copier(tmp_path)
     stacks = stacks_of(program, scene, 0.4, options=["-F", 99])
@@ -222,6 +223,12 @@ def test_go_across_its_stacks(tmp_path, go_cache, stacks_of, cgo, flags):
     need_copier(tmp_path)
     stacks = stacks_of(tmp_path / "busy", 0.6)
     whole = in_order("runtime.goexit", "main.main", *["main.descend"] * 2001)
+    if IS_ARM64 and int(re.search(r"go1\.(\d+)", run("go", "version").stdout)[1]) < 21:
+        # It drops the frame pointer as it leaves the goroutine's stack.
+        stacks = only(stacks, lambda frames: not (frames[1:2] == ["[truncated]"] and frames[2].startswith(("runtime.systemstack", "runtime.asmcgocall"))))
+        assert share(only(stacks, in_order("main.allocate")), whole) > 90 and share(only(stacks, in_order("time.Now")), whole) > 90
+        assert share(stacks, lambda frames: "[truncated]" not in frames) > 95
+        return
     for part in ["main.allocate", "time.Now", *(["main.callC"] if cgo else [])]:
         assert share(only(stacks, in_order(part)), whole) > 90, part
     if cgo:

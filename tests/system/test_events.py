@@ -12,7 +12,8 @@ import pytest
 
 from guests import in_order
 from lab import Guest
-from support import VIRTPROF, build_program, folded, info, need, report, run, share, start_recording, virtprof, wait_until, with_more_time
+from support import (VIRTPROF, build_program, folded, info, need, report, run, share, start_recording, virtprof, wait_until, with_more_time,
+                     x86_only)
 
 Opened = namedtuple("Opened", "cpu type config config1 no_user no_kernel no_host no_guest precision period")
 LIES = {"missing": "no PMU", "frozen": "frozen at 68719476704", "stuttering": "not in proportion",
@@ -104,6 +105,7 @@ def test_the_kernels_throttling_is_no_lie(faked, profile, limit):
         assert info(profile)["events"][0]["name"] == event
 
 
+@x86_only
 def test_the_stand_in_has_a_matching_rate(faked, programs, profile):
     hertz = float(re.search(r"cpu MHz\s*: (\S+)", open("/proc/cpuinfo").read())[1]) * 1e6
     faked("missing", "record", "-o", profile, "-e", f"CPU_CLK_UNHALTED:{int(hertz / 500)}:0:1:1", programs / "split", 0.5)
@@ -143,8 +145,8 @@ def test_a_shared_counter_is_scaled_and_shown(faked, programs, profile):
     ("mem-loads", dict(type=4, config=0x1CD, config1=3)),
     ("LLC_MISSES:600000:0x41:0:1", dict(type=0, config=3, no_kernel=1, period=600000)),
     ("GLOBAL_POWER_EVENTS:0x100000:1", dict(type=0, config=0, period=1 << 20)),
-    ("L2_RQSTS.MISS", dict(type=4, config=0x3F24)),
-    ("L2_RQSTS:200000:miss", dict(type=4, config=0x3F24, period=200000)),
+    pytest.param("L2_RQSTS.MISS", dict(type=4, config=0x3F24), marks=x86_only),
+    pytest.param("L2_RQSTS:200000:miss", dict(type=4, config=0x3F24, period=200000), marks=x86_only),
 ])
 def test_each_kind_of_name(faked, tmp_path, profile, name, expected):
     describe_pmu(tmp_path, "cpu", 4)

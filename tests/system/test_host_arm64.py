@@ -2,9 +2,10 @@
 test_counters_arm64.py has the counters themselves."""
 
 import json
+import shutil
 
 import pytest
-from arm64_guests import arm32_program
+from arm64_guests import arm32_program, build_go
 from guests import WorkingGuest, assert_share, assert_split, busy_stacks, in_order, only
 from lab import arm64_root
 from support import ARM64_BUILD, ROOT, build_arm64, count, eventually, folded, info, report, run, share, virtprof
@@ -25,6 +26,7 @@ def programs(tmp_path_factory):
         build_arm64(name, folder, "-g")
     build_arm64("inlined.c", folder, "-fno-builtin", "-no-pie", "-Wl,-z,force-bti")
     arm32_program(folder / "narrow")
+    shutil.copy(build_go(tmp_path_factory.mktemp("go")), folder)
     return folder
 
 
@@ -76,6 +78,19 @@ def test_frames_that_are_hard_to_unwind(host, profile, scene, options):
     host.record_inside(profile, f"{options} -- {scene} {1 if scene in NEED_COPIER else 0.3}")
     assert ("BPF" in info(profile)["machines"][0]["method"]) == (options != "--no-bpf")
     assert_share(in_user_mode(folded(profile)), is_whole(*(SCENES | NEED_COPIER)[scene]), 97, samples=50)
+
+
+@pytest.mark.parametrize("size", [61440, 65000, 65536])
+def test_the_largest_copies_by_perf_fit_their_records(host, profile, size):
+    host.record_inside(profile, f"--no-bpf --stack-size {size} -- awkward deep 0.3")
+    assert_share(folded(profile), is_whole("_start", "main", *["recurse"] * 201), 97, samples=100)
+
+
+def test_a_goroutines_stack_is_copied_to_its_end(host, profile):
+    host.record_inside(profile, "-- env GOGC=off GOMEMLIMIT=100MiB busy 0.6")
+    whole = is_whole("runtime.goexit", "main.main", *["main.descend"] * 2001)
+    for part in "main.allocate", "__kernel_clock_gettime":
+        assert_share(only(folded(profile), in_order(part)), whole, 97, samples=20)
 
 
 def test_the_vdso_and_stubs_with_landing_pads_have_their_callers(host, profile):

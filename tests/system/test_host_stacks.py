@@ -48,7 +48,7 @@ def test_a_deadlock(folder, user, build):
 
 def test_a_call_that_a_stop_would_end_is_left_alone(folder, user):
     def check():
-        assert any("epoll_wait" in task["frames"] for task in tasks_of(process, folder, user))
+        assert any({"epoll_wait", "epoll_pwait"} & set(task["frames"]) for task in tasks_of(process, folder, user))
 
     with running([folder / "framed", "epoll"], **user) as process:
         eventually(check)

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from guests import only
-from support import (BUILD, OTHER_ABI, PROGRAMS, USUAL_ABI, assert_whole_split, build_program, each_abi, folded, info, long, need,
+from support import (BUILD, IS_ARM64, OTHER_ABI, PROGRAMS, USUAL_ABI, assert_whole_split, build_program, each_abi, folded, info, long, need,
                      need_copier, report, run, share, virtprof, x86_only)
 
 PYTHON = "/usr/bin/python3"
@@ -62,6 +62,8 @@ def test_compiler_has_whole_stacks(tmp_path):
 @pytest.mark.parametrize("program", ["python", "compiler", "signal"])
 def test_unwinder_agrees_with_libdw(tmp_path, program):
     need("g++")
+    if program == "signal" and IS_ARM64:
+        pytest.skip("libdw has no rule for a signal frame of arm64")
     command = {
         "python": lambda: [PYTHON, PROGRAMS / "busy.py", 20],
         "compiler": lambda: [run("g++", "-print-prog-name=cc1plus").stdout.strip(), "-quiet", "-O2", "-D_GNU_SOURCE",
@@ -102,7 +104,8 @@ def test_kernel_stack_continues_into_the_program(tmp_path, abi):
 
 
 @pytest.mark.parametrize("flags", [["-static"], ["-no-pie"], ["-Wl,--no-eh-frame-hdr"], ["-Wl,--build-id=none"],
-                                   ["-g", "-fno-asynchronous-unwind-tables"]], ids=" ".join)
+                                   ["-g", "-fno-asynchronous-unwind-tables"],
+                                   *[["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]] * IS_ARM64], ids=" ".join)
 def test_ways_of_linking(tmp_path, flags):
     assert_whole_split(folded(record(tmp_path, build_program("split.c", tmp_path, *flags), 0.2)))
 
@@ -118,6 +121,7 @@ def test_stack_past_the_copy_is_marked_and_the_remedy_works(tmp_path):
     assert share(folded(profile), lambda f: f.count("recurse") == 201 and f[1] == "_start") > 90
 
 
+@pytest.mark.skipif(IS_ARM64, reason="there, the rules are worked out from the code")
 def test_code_without_tables_ends_the_stack_and_invents_nothing(tmp_path):
     profile = record(tmp_path, build_program("split.c", tmp_path, "-fno-asynchronous-unwind-tables"), 0.3)
     in_user_code = only(folded(profile), lambda frames: not frames[-1].endswith("_[k]"))
@@ -184,8 +188,9 @@ def without_times(profile):
 def test_threads_give_what_one_thread_does(tmp_path):
     """Programs come and go, with signal handlers and code without tables, on each of 16 CPUs."""
     awkward, event_log, wide = build_program("awkward.c", tmp_path), tmp_path / "event_log", tmp_path / "wide"
-    script = f"for mode in signal deep realigned kernel vdso generated; do {awkward} $mode 0.03; ls -R /usr/include/linux; done >/dev/null"
-    live = record(tmp_path, "sh", "-ec", script, options=["--save-events", event_log, "--threads", 3])
+    modes = "signal deep realigned kernel vdso" + " generated" * (not IS_ARM64)  # whose instructions a replay cannot follow
+    script = f"for mode in {modes}; do {awkward} $mode 0.03; ls -R /usr/include/linux; done >/dev/null"
+    live = record(tmp_path, "sh", "-ec", script, options=["-e", "cpu-clock", "--save-events", event_log, "--threads", 3])
     virtprof("record", "--replay", event_log, "--threads", 1, "-o", tmp_path / "again")
     assert folded(tmp_path / "again") == folded(live)
     with open(wide, "w") as output:

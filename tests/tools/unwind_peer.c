@@ -50,15 +50,24 @@ static void unwind_ourselves(struct vp_survey *survey)
     walk_own_process(&tasks, (uint32_t)pid, &registers, &stack, &ours);
 }
 
-static int collect(Dwfl_Frame *frame, void *unused)
+static bool has_rule(Dwfl *session, Dwarf_Addr pc)
 {
-    (void)unused;
+    Dwarf_Addr bias;
+    Dwfl_Module *module = dwfl_addrmodule(session, pc);
+    Dwarf_CFI *table = module ? dwfl_module_eh_cfi(module, &bias) : NULL;
+    VP_FREED Dwarf_Frame *rule = NULL;
+    return table && dwarf_cfi_addrframe(table, pc - bias, &rule) == 0;
+}
+
+/* Past code without a rule, such as a PLT stub of arm64, libdw only guesses. */
+static int collect(Dwfl_Frame *frame, void *session)
+{
     Dwarf_Addr pc;
     bool interrupted;
     if (!dwfl_frame_pc(frame, &pc, &interrupted) || theirs.count == VP_MAX_DEPTH)
         return DWARF_CB_ABORT;
     vp_vec_push(&theirs, pc - !interrupted);
-    return DWARF_CB_OK;
+    return has_rule(session, pc - !interrupted) ? DWARF_CB_OK : DWARF_CB_ABORT;
 }
 
 static int find_no_debug_file(Dwfl_Module *module, void **data, const char *name, Dwarf_Addr base,
@@ -76,7 +85,7 @@ static void unwind_with_libdw(void)
     theirs.count = 0;
     if (dwfl_linux_proc_report(session, pid) == 0 && dwfl_report_end(session, NULL, NULL) == 0 &&
         dwfl_linux_proc_attach(session, pid, true) == 0)
-        dwfl_getthread_frames(session, pid, collect, NULL);
+        dwfl_getthread_frames(session, pid, collect, session);
     dwfl_end(session);
 }
 

@@ -74,14 +74,16 @@ struct vp_linux_cpu {
     /* The address of the thread's own data; 0 if it has none. */
     struct vp_operand (*write_thread_pointer)(struct vp_builder *b, const struct vp_thread_steps *thread);
     /* What would be Go's g, if this were a Go program. Leaves the block unless the program is 64-bit.
-     * It may need the user's general registers, from VP_IN_CPU on. */
+     * Of the user's general registers it may use `goroutine_input`. */
     struct vp_operand (*write_goroutine)(struct vp_builder *b, const struct vp_thread_steps *thread);
     /* The stack pointer that a signal interrupted, from the frame at the end of an alternate stack; or 0. */
     struct vp_operand (*write_interrupted_sp)(struct vp_builder *b, const struct vp_thread_steps *thread,
                                               struct vp_operand end);
-    /* In a 64-bit kernel's saved user registers: from the stack pointer to the frame pointer. */
-    int saved_fp_offset;
-    bool has_one_vdso; /* so that no process points to a description of its own */
+    /* In a 64-bit kernel's saved user registers: from the stack pointer to the frame pointer, and to Go's g.
+     */
+    int saved_fp_offset, saved_goroutine_offset;
+    unsigned goroutine_input; /* 0 if Go's g is not read from a register */
+    bool has_one_vdso;        /* so that no process points to a description of its own */
 };
 
 extern const struct vp_linux_cpu vp_linux_x86, vp_linux_arm64;

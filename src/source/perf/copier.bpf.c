@@ -144,6 +144,9 @@ int copy_stack(void *context __attribute__((unused)))
         evaluator->registers[VP_IN_TASK] = (uint64_t)task;
         evaluator->registers[VP_IN_SP] = sp = WORD(bpf_task_pt_regs(task), saved_sp);
         evaluator->registers[VP_IN_FP] = WORD(bpf_task_pt_regs(task), saved_fp);
+        uint64_t input = settings.goroutine_input;
+        if (input && input < VP_INPUTS)
+            evaluator->registers[input] = WORD(bpf_task_pt_regs(task), saved_goroutine);
         capturer->packs = capturer->packed = 0;
         const struct vp_capture_program *program = (const struct vp_capture_program *)&settings.program;
         VP_CHECKED_AS_IT_IS(program); /* or the compiler takes it for all zeros */

@@ -117,7 +117,10 @@ struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct
     copier->settings = (struct vp_copier_settings){.slots = (uint32_t)(size / VP_COPIER_PAGE),
                                                    .task_mm = layout.of[VP_F_TASK_MM].offset,
                                                    .saved_sp = layout.of[VP_F_SAVED_SP].offset};
-    copier->settings.saved_fp = copier->settings.saved_sp + vp_linux_cpu_of(vp_host_cpu.abi)->saved_fp_offset;
+    const struct vp_linux_cpu *cpu = vp_linux_cpu_of(vp_host_cpu.abi);
+    copier->settings.saved_fp = copier->settings.saved_sp + cpu->saved_fp_offset;
+    copier->settings.saved_goroutine = copier->settings.saved_sp + cpu->saved_goroutine_offset;
+    copier->settings.goroutine_input = cpu->goroutine_input;
     write_program(&copier->settings.program, &layout, limits);
     uint32_t slots = copier->settings.slots * copier->cpus;
     const struct vp_bpf_size sizes[] = {{"pages", slots}, {"labels", slots}, {"cursors", copier->cpus}, {0}};

@@ -9,7 +9,8 @@ enum { VP_COPIER_PAGE = VP_CAPTURE_PAGE };
 struct vp_copier_settings {
     uint32_t slots; /* for each CPU; a power of two */
     /* Offsets in the kernel's structures. For libbpf to find them, by CO-RE, would take ten times as long. */
-    uint32_t task_mm, saved_sp, saved_fp;
+    uint32_t task_mm, saved_sp, saved_fp, saved_goroutine;
+    uint32_t goroutine_input; /* where the program wants that register; 0 if it does not */
     struct vp_capture_program program;
 };
 

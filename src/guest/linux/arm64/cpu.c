@@ -203,5 +203,7 @@ const struct vp_linux_cpu vp_linux_arm64 = {
     .write_goroutine = write_goroutine,
     .write_interrupted_sp = write_interrupted_sp,
     .saved_fp_offset = (VP_X29 - VP_ARM64_SP) * 8,
+    .saved_goroutine_offset = (VP_X28 - VP_ARM64_SP) * 8,
+    .goroutine_input = VP_IN_CPU + VP_X28,
     .has_one_vdso = true,
 };
