@@ -31,7 +31,7 @@ struct vp_go_table {
     uint32_t magic;
     unsigned width; /* of the index's numbers */
     uint64_t count, text, names, values, index, functions;
-    struct vp_rule rule;
+    struct vp_go_rule last;
     struct cached {
         uint64_t address;
         int32_t frame_size;
@@ -237,11 +237,11 @@ const struct vp_rule *vp_go_rule(struct vp_go_table *go, uint64_t address)
         known->frame_size = frame_size_at(go, &function, address, &known->to_next_rule);
     }
     if (known->kind == OUTERMOST)
-        go->rule = (struct vp_rule){.outermost = true};
+        go->last.rule = (struct vp_rule){.outermost = true};
     else if (known->frame_size < 0 ||
-             !go->arch->go_rule(go->arch, (enum vp_go_frame)known->kind, known->frame_size, &go->rule))
+             !go->arch->go_rule(go->arch, (enum vp_go_frame)known->kind, known->frame_size, &go->last))
         return NULL;
-    go->rule.into_function = known->into_function;
-    go->rule.to_next_rule = known->to_next_rule;
-    return &go->rule;
+    go->last.rule.into_function = known->into_function;
+    go->last.rule.to_next_rule = known->to_next_rule;
+    return &go->last.rule;
 }

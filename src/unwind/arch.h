@@ -37,6 +37,11 @@ enum vp_go_frame {
     VP_GO_INJECTED, /* the runtime has made interrupted code call it */
 };
 
+struct vp_go_rule {
+    struct vp_rule rule;
+    uint8_t expressions[24];
+};
+
 struct vp_arch {
     const char *name; /* as uname gives it */
     struct {
@@ -72,7 +77,7 @@ struct vp_arch {
      */
     uint64_t (*plt_slot)(const uint8_t *code, size_t size, uint64_t address, uint64_t got);
     /* The rule for a Go function that has taken `size` bytes of stack so far. False if there is none. */
-    bool (*go_rule)(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_rule *out);
+    bool (*go_rule)(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_go_rule *out);
     /* May be NULL. Works out the rule for code that has none, which `code` gives by its addresses. For a
      * caller, `address` is the return address less one. `function` is where that starts, or 0. */
     bool (*derive_rule)(const struct vp_bytes *code, uint64_t address, uint64_t function,

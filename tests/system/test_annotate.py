@@ -32,7 +32,7 @@ def recorded(folder, *flags, compiler="gcc"):
     (folder / "src").mkdir()
     shutil.copy(PROGRAMS / "two_lines.c", folder / "src/app.c")
     run(compiler, "-O1", "-g", "-o", "app", "src/app.c", *flags, cwd=folder)
-    virtprof("record", "-F", 2999, "-o", folder / "profile", "--", folder / "app", 0.25)
+    virtprof("record", "-e", "cpu-clock", "-F", 2999, "-o", folder / "profile", "--", folder / "app", 0.25)
     return folder / "profile"
 
 

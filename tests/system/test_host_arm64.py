@@ -87,10 +87,12 @@ def test_the_largest_copies_by_perf_fit_their_records(host, profile, size):
 
 
 def test_a_goroutines_stack_is_copied_to_its_end(host, profile):
-    host.record_inside(profile, "-- env GOGC=off GOMEMLIMIT=100MiB busy 0.6")
+    host.record_inside(profile, "-F 2999 -- env GOGC=off GOMEMLIMIT=100MiB busy 1")
     whole = is_whole("runtime.goexit", "main.main", *["main.descend"] * 2001)
-    for part in "main.allocate", "__kernel_clock_gettime":
-        assert_share(only(folded(profile), in_order(part)), whole, 97, samples=20)
+    stacks = folded(profile)
+    assert_share(only(stacks, in_order("main.allocate")), whole, 97, samples=20)
+    # This function changes stacks, and is sampled at each of its few instructions.
+    assert_share(only(stacks, in_order("runtime.walltime")), lambda frames: whole(frames) and in_order("time.now", "runtime.walltime")(frames), 100, samples=100)
 
 
 def test_the_vdso_and_stubs_with_landing_pads_have_their_callers(host, profile):

@@ -95,21 +95,37 @@ static uint64_t plt_slot(const uint8_t *code, size_t size, uint64_t address, uin
            vp_a64_load_offset(vp_a64_at(code, at + 1));
 }
 
+/* x29 points just under the frame, wherever sp is. But in the prologue and the epilogue it is the caller's,
+ * and points just under that frame. The first load fails if the runtime has cleared x29. */
+static bool go_switching_rule(int32_t size, struct vp_go_rule *out)
+{
+    enum { BY_FP = DW_OP_breg0 + VP_X29, BY_SP = DW_OP_breg0 + VP_ARM64_SP };
+    const uint8_t low = (uint8_t)size, high = (uint8_t)(size >> 8);
+    // clang-format off
+    const uint8_t cfa[] = {
+        BY_FP, 8, DW_OP_deref, DW_OP_drop,
+        BY_FP, 8, BY_SP, 0, DW_OP_minus, DW_OP_const2u, low, high, DW_OP_ne, /* is x29 this frame's? */
+        DW_OP_const2u, low, high, DW_OP_mul, BY_FP, 8, DW_OP_plus};
+    // clang-format on
+    _Static_assert(sizeof cfa <= sizeof out->expressions, "room for the expression");
+    memcpy(out->expressions, cfa, sizeof cfa);
+    out->rule = (struct vp_rule){
+        .expressions = out->expressions,
+        .cfa = {0, sizeof cfa, 0, VP_RECOVER_IS_EXPRESSION},
+        .switches_stacks = true,
+        .saved_count = 2,
+        .saved = {{-size, 0, VP_ARM64_PC, VP_RECOVER_AT_OFFSET}, {-8, 0, VP_X29, VP_RECOVER_IS_OFFSET}}};
+    return size <= UINT16_MAX;
+}
+
 /* Go keeps the return address at the stack pointer, and its caller's frame pointer just under that. */
-static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_rule *out)
+static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_go_rule *room)
 {
     (void)arch;
-    enum { BY_FP = DW_OP_breg0 + VP_X29, INJECTED_SIZE = 16 };
-    static const uint8_t by_frame_pointer[] = {BY_FP, 0, DW_OP_deref, DW_OP_plus_uconst, 8, BY_FP, 8};
-    if (kind == VP_GO_SWITCHES_STACKS && size > 0) {
-        *out = (struct vp_rule){.expressions = by_frame_pointer,
-                                .cfa = {0, 5, 0, VP_RECOVER_IS_EXPRESSION},
-                                .switches_stacks = true,
-                                .saved_count = 2,
-                                .saved = {{5, 2, VP_ARM64_PC, VP_RECOVER_AT_EXPRESSION},
-                                          {0, 2, VP_X29, VP_RECOVER_AT_EXPRESSION}}};
-        return true;
-    }
+    enum { INJECTED_SIZE = 16 };
+    struct vp_rule *out = &room->rule;
+    if (kind == VP_GO_SWITCHES_STACKS && size > 0)
+        return go_switching_rule(size, room);
     /* To inject a call, the runtime first pushes the link register. */
     int32_t whole = size + (kind == VP_GO_INJECTED ? INJECTED_SIZE : 0);
     *out = (struct vp_rule){.cfa = {whole, 0, VP_ARM64_SP, VP_RECOVER_IS_OFFSET},

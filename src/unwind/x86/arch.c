@@ -148,11 +148,11 @@ static uint64_t plt_slot_32(const uint8_t *code, size_t size, uint64_t address, 
 }
 
 /* Only the frame pointer, which 32-bit Go lacks, leads back to a goroutine's own stack. */
-static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_rule *out)
+static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_go_rule *out)
 {
     int32_t word = (int32_t)arch->word;
     bool switches = kind == VP_GO_SWITCHES_STACKS;
-    *out = (struct vp_rule){
+    out->rule = (struct vp_rule){
         .cfa = {switches ? 2 * word : size + word, 0, (uint8_t)(switches ? arch->fp : arch->sp),
                 VP_RECOVER_IS_OFFSET},
         .signal_frame = kind == VP_GO_INJECTED,
