@@ -30,17 +30,10 @@ MACHINES = {
 
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
-    """The files for the guest's /bin, and a tree with a program whose symbols lie beyond anything that is read ahead."""
+    """The files for the guest's /bin, and a tree with more."""
     folder, tree = tmp_path_factory.mktemp("programs"), tmp_path_factory.mktemp("tree")
     files = [*build_programs(folder), build_go(folder), arm32_program(folder / "narrow")]
-    for name, build_id in (("alpha", "0xa1a1a1a1"), ("beta", "0xbebebebe")):  # other names at the same addresses
-        files.append(build_arm64("split.c", folder, "-static", f"-Wl,--build-id={build_id}", output=name))
-        run("aarch64-linux-gnu-objcopy", f"--prefix-symbols={name}_", files[-1])
-    (tree / "opt").mkdir()
-    (folder / "padding").write_bytes(b"\1" * (24 << 20))
-    large = build_arm64("split.c", tree / "opt", "-Wl,--build-id=0x1a26e000", output="large")
-    run("aarch64-linux-gnu-objcopy", "--add-section", f".padding={folder / 'padding'}", large)
-    return files, tree
+    return files + stock.build_lookalikes(build_arm64, "aarch64-linux-gnu-objcopy", folder, tree), tree
 
 
 @pytest.fixture(scope="module", params=MACHINES)

@@ -19,6 +19,20 @@ MACHINES = {
 }
 
 
+def build_lookalikes(build, objcopy, folder, tree):
+    """Returns two programs with other names at the same addresses. Into the tree goes one whose symbol table comes after
+    padding, beyond anything that is read ahead."""
+    files = []
+    for name, build_id in (("alpha", "0xa1a1a1a1"), ("beta", "0xbebebebe")):
+        files.append(build("split.c", folder, "-static", f"-Wl,--build-id={build_id}", output=name))
+        run(objcopy, f"--prefix-symbols={name}_", files[-1])
+    (tree / "opt").mkdir()
+    (folder / "padding").write_bytes(b"\1" * (24 << 20))
+    large = build("split.c", tree / "opt", "-Wl,--build-id=0x1a26e000", output="large")
+    run(objcopy, "--add-section", f".padding={folder / 'padding'}", large)
+    return files
+
+
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
     """The files for the guest's /bin, and a tree with more."""
@@ -28,15 +42,7 @@ def programs(tmp_path_factory):
     files.append(build_program("guest_load.c", folder, "-m32", "-static", output="load32"))
     files += [build_hard_stacks(folder), build_hard_stacks(folder, "-m32", output="stacks32"), folder / "busy"]
     run("go", "build", "-o", files[-1], PROGRAMS / "go/busy.go", env={**os.environ, "GOCACHE": str(folder / "cache")}, timeout=600)
-    for name, build_id in (("alpha", "0xa1a1a1a1"), ("beta", "0xbebebebe")):  # other names at the same addresses
-        files.append(build_program("split.c", folder, "-static", f"-Wl,--build-id={build_id}", output=name))
-        run("objcopy", f"--prefix-symbols={name}_", files[-1])
-    # The symbol table comes after the padding, beyond anything that is read ahead.
-    (tree / "opt").mkdir()
-    (folder / "padding").write_bytes(b"\1" * (24 << 20))
-    large = build_program("split.c", tree / "opt", "-Wl,--build-id=0x1a26e000", output="large")
-    run("objcopy", "--add-section", f".padding={folder / 'padding'}", large)
-    return files, tree
+    return files + build_lookalikes(build_program, "objcopy", folder, tree), tree
 
 
 @pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.long if "6.12" in name else ()) for name in MACHINES])
