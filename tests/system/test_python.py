@@ -13,8 +13,8 @@ import pytest
 
 from guests import await_samples, in_order, only, stopping
 from runtimes import SCRIPTS, functions, has_calls, measure_split, program, record_running, running, versions
-from support import (BUILD, ROOT, conda_program, count, folded, info, need, need_copier, need_mount_namespace, run, share, start_recording,
-                     virtprof)
+from support import (BUILD, ROOT, conda_program, count, eventually, folded, info, need, need_copier, need_mount_namespace, run, share,
+                     start_recording, virtprof)
 
 pytestmark = pytest.mark.slow
 
@@ -35,9 +35,13 @@ def with_extension(python, folder):
 
 
 def record_scenes(python, profile, *options, flags=()):
+    def assert_all_played():
+        assert {"left", "right", "in_worker"} <= {name for frames, _ in folded(profile) for name in functions(frames)}
+
     command = [python, *flags, SCRIPTS / "scenes.py"]
     with running(command, env=with_extension(python, profile.parent)) as process, stopping(start_recording(profile, "-p", process.pid, *options)):
         await_samples(profile, 2000)
+        eventually(assert_all_played)
     Path(f"/tmp/perf-{process.pid}.map").unlink(missing_ok=True)
     return folded(profile)
 

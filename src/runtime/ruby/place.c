@@ -78,8 +78,8 @@ void vp_ruby_place(const struct vp_ruby_interpreter *ruby, struct vp_runtime_sam
         const struct vp_ruby_frame *frame = &stack->frames[i];
         while (runner > 0 && frame_run_by(ruby, stack, &sample->native[runner - 1]) > i)
             runner--;
-        bool is_cut_off = !sample->whole && runner > 0 &&
-                          !is_run_with(stack, frame_run_by(ruby, stack, &sample->native[runner - 1]), i);
+        size_t inner = runner > 0 ? frame_run_by(ruby, stack, &sample->native[runner - 1]) : 0;
+        bool is_cut_off = !sample->whole && !is_run_with(stack, inner, i);
         if (frame->kind == VP_RUBY_IN_SCRIPT && !is_cut_off)
             at = VP_MIN(at, runner > 0 ? runner - 1 : place_without_runner(sample, stack, i));
         size_t own =
