@@ -198,9 +198,12 @@ static enum vp_stack_end step_across_boundary(const struct vp_kernel_walk *walk,
                        sp - user_registers(walk) <= walk->kernel->saved_registers_size
                    ? VP_END_NO_USER_STATE
                    : step_over_unknown(walk, frame);
+    /* The last quarter of a table of vectors is for exceptions from 32-bit code. */
+    bool is_narrow = strstr(symbol, "vectors") ? registers->value[VP_ARM64_PC] % 0x800 >= 0x600
+                                               : strstr(symbol, "_32_") != NULL;
     registers->value[VP_ARM64_PC] = walk->parked.pc;
     frame->user = is_users(walk->parked.pc);
-    if (frame->user && strstr(symbol, "_32_"))
+    if (frame->user && is_narrow)
         return VP_END_FOREIGN_CODE;
     if (frame->user)
         take_unsaved_user_registers(walk, from_user, registers);
