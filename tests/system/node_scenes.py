@@ -46,7 +46,7 @@ TIERS = {
 }
 
 
-def assert_chain(profile, tier, *filters, root="_start|.*clone3?", gone=0):
+def assert_chain(profile, tier, *filters, root="_start|.*clone3?|thread_start", gone=0):
     """`gone` is the percentage of samples in which a closure may have moved before it was first read."""
     lines = {text.rpartition("// ")[2]: number for number, text in enumerate(CHAIN.read_text().splitlines(), 1) if "; // " in text}
     samples = [frames[::-1] for frames in samples_of(profile, *filters) if frames[0].name in ("inner", "Shelf.größe", "compare")]

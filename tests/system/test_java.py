@@ -39,7 +39,8 @@ def record(profile, command, check, *options, samples=1500):
 @pytest.mark.parametrize("mode", [mode if mode in ("default", "mixed") else pytest.param(mode, marks=pytest.mark.long) for mode in MODES])
 def test_native_methods_stubs_lambdas_and_the_jvms_threads(built, profile, runtime, version, mode):
     folder = built(version)
-    stacks = record(profile, [program(runtime, version), *MODES[mode], "-cp", folder, "Scenes", folder / "scenes.so"],
+    # On one CPU the default is the Serial collector, with which a counted loop has no line.
+    stacks = record(profile, [program(runtime, version), "-XX:+UseG1GC", *MODES[mode], "-cp", folder, "Scenes", folder / "scenes.so"],
                     lambda stacks: assert_all_scenes(stacks, mode))
     print(info(profile)["stacks"], info(profile)["unnamed"])
     assert share(stacks, whole) >= 98

@@ -49,9 +49,9 @@ def test_shares_and_whole_stacks(guest, profile, place):
 @pytest.mark.parametrize("tier", ["default", "interpreter", "baseline", "perf-map"])
 def test_functions_lines_builtins_add_ons_and_workers(guest, profile, place, tier):
     flags = " ".join(flag for flag in TIERS[tier][0] if flag != "--no-maglev")  # these are built without it
-    play(guest, place, profile, f"{flags} /bin/{CHAIN.name} /bin/addon.node", 1500)
-    # The guest has no debug files, and its first samples wait for Node's own file.
-    assert_chain(profile, tier, *OWN, root="_start|node::worker::Worker::Run", gone=2)
+    # The guest has no debug files. Its first samples wait for Node's own file, and how many those are depends on the load.
+    play(guest, place, profile, f"{flags} /bin/{CHAIN.name} /bin/addon.node", 1500,
+         lambda: assert_chain(profile, tier, *OWN, root="_start|node::worker::Worker::Run", gone=2))
 
 
 def test_frames_that_the_deoptimizer_made(guest, profile, place):
