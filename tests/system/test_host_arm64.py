@@ -128,6 +128,14 @@ def test_a_perf_data_with_dwarf_stacks_imports_whole_on_either_cpu(host, program
         assert share(in_user_mode(folded(profile)), is_whole()) >= 99
 
 
+@pytest.mark.parametrize("recording", ["-B -o /tmp/perf.data", "-o - >/tmp/perf.data"])
+def test_a_perf_data_without_build_ids_has_the_names_of_the_running_kernel(host, profile, recording):
+    host.shell(f"perf record -q -e cpu-clock {recording} awkward kernel 0.2 && virtprof import -o /tmp/imported /tmp/perf.data")
+    profile.write_bytes(host.read_bytes("/tmp/imported"))
+    rows = report(profile, "--sort", "symbol", "--image", "[kernel]")["rows"]
+    assert len(rows) > 3 and not any(row["symbol"].startswith("[") for row in rows)
+
+
 def test_annotate_gives_the_same_on_either_cpu(host, programs, profile):
     host.record_inside(profile, "-- two_lines 0.5")
     (there,) = json.loads(host.shell("virtprof annotate -i /tmp/profile --json work 2>/dev/null"))["functions"]

@@ -46,6 +46,13 @@ static uint64_t address_of(const char *kallsyms, const char *name)
     return found ? strtoull(found, NULL, 16) : 0;
 }
 
+/* A fixed address lies within 4 GiB of where a power of two of the address space starts. */
+static bool is_randomized(uint64_t address)
+{
+    uint64_t below_top = ~address >> 32;
+    return (below_top & (below_top + 1)) != 0;
+}
+
 static char *running_symbols(const struct vp_perfdata_kernel *kernel, const struct vp_perfdata_facts *facts)
 {
     struct vp_build_id running = vp_running_build_id(NULL);
@@ -54,10 +61,13 @@ static char *running_symbols(const struct vp_perfdata_kernel *kernel, const stru
         return NULL;
     char *text = vp_read_text("/proc/kallsyms", MAX_KALLSYMS);
     uint64_t anchor = text ? address_of(text, kernel->anchor) : 0;
-    /* With no build id to go by, it must begin and end just where the recorded one did. */
+    /* With no build id to go by, it must begin and end just where the recorded one did. perf does not always
+     * find the end, and then only an address that each boot draws anew is proof. */
     if (anchor && (kernel->build_id.length ||
-                   (anchor == kernel->anchor_address && (address_of(text, "_etext") == kernel->end ||
-                                                         address_of(text, "_edata") == kernel->end))))
+                   (anchor == kernel->anchor_address &&
+                    (kernel->end == UINT64_MAX ? is_randomized(anchor)
+                                               : address_of(text, "_etext") == kernel->end ||
+                                                     address_of(text, "_edata") == kernel->end))))
         return text;
     free(text);
     return NULL;
