@@ -306,7 +306,7 @@ static enum vp_stack_end add_user_frames(struct vp_tracker *tracker, const struc
         return VP_END_FOREIGN_CODE;
     if (raw->user_depth > 0) {
         enum vp_stack_end end =
-            vp_walk_chain(tracker->walker, space, in_user ? raw->address : raw->user_chain[0],
+            vp_walk_chain(tracker->walker, space, in_user ? raw->address : raw->user_chain[0], raw->user_link,
                           raw->user_chain + 1, raw->user_depth - 1, &tracker->frames);
         return end == VP_END_COMPLETE && raw->kernel_chain_cut ? VP_END_TOO_DEEP : end;
     }

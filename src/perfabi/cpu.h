@@ -15,7 +15,7 @@ struct vp_perf_cpu {
     /* `values` are by the mask's bits. The ABI is left as none if they are too few to unwind with. */
     void (*from_sample)(const uint64_t values[VP_PERF_REGISTERS], uint64_t mask, bool wide,
                         struct vp_registers *out);
-    uint64_t link_mask; /* the link register's bit; 0 if there is none */
+    uint64_t link_mask; /* the link register's bit, by its DWARF number too; 0 if there is none */
     /* With that: takes the signature off a return address near `pc` in the kernel. 0 if it is none. */
     uint64_t (*kernel_return)(uint64_t address, uint64_t pc);
     /* As vp_parse_saved_registers. */

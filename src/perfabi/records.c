@@ -98,6 +98,8 @@ static void parse_user_state(const char *arch, const struct perf_event_attr *att
     }
     if ((attr->sample_type & PERF_SAMPLE_STACK_USER) && raw->user.abi != VP_ABI_NONE)
         raw->user_depth = 0;
+    if (raw->user_depth > 0)
+        raw->user_link = vp_perf_link_among(arch, attr->sample_regs_user, &raw->user);
 }
 
 bool vp_perf_parse_sample(const char *arch, const struct perf_event_attr *attr,

@@ -34,6 +34,13 @@ bool vp_perf_parse_registers(struct vp_cursor *c, const char *arch, uint64_t mas
     return !cpu || abi != PERF_SAMPLE_REGS_ABI_32 || out->known;
 }
 
+uint64_t vp_perf_link_among(const char *arch, uint64_t mask, const struct vp_registers *registers)
+{
+    const struct vp_perf_cpu *cpu = cpu_of(arch, mask);
+    uint64_t known = cpu ? cpu->link_mask & registers->known : 0;
+    return known ? registers->value[__builtin_ctzll(known)] : 0;
+}
+
 uint64_t vp_perf_link_mask(void)
 {
     return cpus[vp_host_cpu.abi]->link_mask;

@@ -356,10 +356,28 @@ void vp_walk_leaf(struct vp_walker *walker, struct vp_address_space *space, uint
     append(walker, address, false, frames);
 }
 
+/* Frame pointers skip the caller of a function that has not saved its return address. 0 if it has. */
+static uint64_t caller_in_link_register(struct vp_walker *walker, uint64_t pc, uint64_t link)
+{
+    const struct vp_cached_site *cached = site_at(walker, pc, true);
+    const struct vp_arch *arch = cached && cached->site.rule ? vp_arch_of(walker->region->file->abi) : NULL;
+    const struct vp_saved *saved = arch ? vp_rule_saved(cached->site.rule, arch->pc) : NULL;
+    if (!saved || saved->how != VP_RECOVER_IN_REGISTER || saved->operand != (int32_t)arch->link)
+        return 0;
+    uint64_t bare;
+    for (size_t i = 0; vp_nth_bare_address(arch, i, link, &bare); i++)
+        if (walker->space->ops->region_at(walker->space, bare - 1))
+            return bare;
+    return 0;
+}
+
 enum vp_stack_end vp_walk_chain(struct vp_walker *walker, struct vp_address_space *space, uint64_t pc,
-                                const uint64_t *returns, size_t count, vp_frames *frames)
+                                uint64_t link, const uint64_t *returns, size_t count, vp_frames *frames)
 {
     vp_walk_leaf(walker, space, pc, frames);
+    uint64_t skipped = link ? caller_in_link_register(walker, pc, link) : 0;
+    if (skipped)
+        append(walker, pc = skipped - 1, true, frames);
     for (size_t i = 0; i < count; pc = returns[i++] - 1) {
         if (!space->ops->region_at(space, returns[i] - 1))
             return VP_END_NO_MAPPING;

@@ -20,9 +20,10 @@ enum vp_stack_end vp_walk_stack(struct vp_walker *walker, struct vp_address_spac
 void vp_walk_leaf(struct vp_walker *walker, struct vp_address_space *space, uint64_t address,
                   vp_frames *frames);
 /* For return addresses that a kernel or hypervisor found by frame pointers. There is no stack to check them
- * against, so they end at the first that is not in code, or whose callee may have no frame. */
+ * against, so they end at the first that is not in code, or whose callee may have no frame. `link` is the
+ * link register, or 0. */
 enum vp_stack_end vp_walk_chain(struct vp_walker *walker, struct vp_address_space *space, uint64_t pc,
-                                const uint64_t *returns, size_t count, vp_frames *frames);
+                                uint64_t link, const uint64_t *returns, size_t count, vp_frames *frames);
 
 /* A walk that was made ahead of its sample's turn. */
 struct vp_unwound {

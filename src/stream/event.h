@@ -52,6 +52,7 @@ struct vp_raw_sample {
     uint64_t kernel_link;       /* the link register, if the CPU has one; else 0 */
     const uint64_t *user_chain; /* the same, where the kernel has followed frame pointers */
     size_t user_depth;
+    uint64_t user_link;       /* with such a chain: the link register, or 0 */
     bool foreign_code;        /* its program is for an instruction set that has no ABI here */
     struct vp_registers user; /* VP_ABI_NONE for a kernel thread */
     const uint8_t *stack;     /* from the user's stack pointer up */

@@ -24,6 +24,7 @@ ARM64_BUILD = BUILD if IS_ARM64 else BUILD / "arm64"
 ARM64_GCC = "aarch64-linux-gnu-gcc-12"
 # Flags for the two kinds of program that this machine runs: 64-bit and 32-bit, or without and with signed returns.
 USUAL_ABI, OTHER_ABI = ("-mbranch-protection=none", "-mbranch-protection=standard") if IS_ARM64 else ("-m64", "-m32")
+MULTIPLY = "madd" if IS_ARM64 else "imul"  # an instruction in the loops of the test programs
 each_abi = pytest.mark.parametrize("abi", [USUAL_ABI, OTHER_ABI])
 x86_only = pytest.mark.skipif(IS_ARM64, reason="it is about x86")
 

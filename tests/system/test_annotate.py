@@ -11,11 +11,10 @@ import time
 import pytest
 from guests import WorkingGuest, record
 from profiles import Frame, Profile
-from support import IS_ARM64, OTHER_ABI, PROGRAMS, ROOT, VIRTPROF, build_program, need, report, run, virtprof
+from support import IS_ARM64, MULTIPLY, OTHER_ABI, PROGRAMS, ROOT, VIRTPROF, build_program, need, report, run, virtprof
 from terminal import Terminal
 
 CODE = 18
-MULTIPLY = "madd" if IS_ARM64 else "imul"
 
 
 def annotate(profile, *arguments):

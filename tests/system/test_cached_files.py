@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 import profiles as p
-from support import BUILD, need, never_opened, report, run, virtprof
+from support import BUILD, IS_ARM64, MULTIPLY, need, never_opened, report, run, virtprof
 
 pytestmark = pytest.mark.parsers
 SHARED = """static inline __attribute__((always_inline)) int shared_helper(int x)
@@ -38,6 +38,7 @@ class Guest:
         if dwz:
             run("dwz", "-m", self.alt, "-M", self.alt, "server", "other", cwd=self.folder)
         self.offset = int(re.search(r"<wanted> \(File Offset: 0x(\w+)\):", run("objdump", "-dF", self.program).stdout)[1], 16)
+        self.offset += 4 * IS_ARM64  # where the inlined function starts
         run("objcopy", "--only-keep-debug", self.program, self.debug)
         run("strip", self.program)
         self.keep(self.program, "")
@@ -76,7 +77,7 @@ def test_a_guests_frames_get_names_lines_and_code_and_the_hosts_do_not(tmp_path)
         assert leaves(path, "symbol") == {"web": "wanted", "host": "[unnamed in server]"}
         assert leaves(path, "line") == {"web": "shared.h:3", "host": "[unnamed in server]"}
         assert leaves(path, "symbol", "--inline") == {"web": "shared_helper", "host": "[unnamed in server]"}
-        assert "imul" in virtprof("annotate", "-i", path, "wanted").stdout
+        assert MULTIPLY in virtprof("annotate", "-i", path, "wanted").stdout
         shutil.rmtree(guest.cache, ignore_errors=True)
     with tarfile.open(tmp_path / "tar") as tar:
         assert [name.split("/")[0] for name in tar.getnames()] == ["virtprof.data"] + ["guest-files"] * 3

@@ -10,7 +10,7 @@ from backends import Server
 from daemons import Daemon, assert_no_gap, pprof_of, windows
 from support import BUILD, build_program, cpu_seconds, eventually, folded, info, need, run, share, virtprof, wait_for_work, wait_until
 
-QUICK = "--window", 0.5, "-F", 499
+QUICK = "-e", "cpu-clock", "--window", 0.5, "-F", 499
 
 
 @pytest.fixture
@@ -134,7 +134,7 @@ def test_a_budget_lowers_the_rate_and_the_weights_stay_right(folder, busy):
         assert lowered.total(1) / 1e9 == pytest.approx(spent, rel=0.25) and lowered.total() < 0.8 * 9999 * spent
 
     # The cost follows the share of a CPU that the program gets. A fifth of one is enough to pass this budget.
-    with Daemon(folder, "-p", busy.pid, "-F", 9999, "--max-overhead", 0.35) as daemon:
+    with Daemon(folder, "-p", busy.pid, "-e", "cpu-clock", "-F", 9999, "--max-overhead", 0.35) as daemon:
         daemon.wait_for_log("the rate is now")
         began, before = time.time(), cpu_seconds(busy.pid)
         eventually(check)

@@ -20,7 +20,7 @@ def profile(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
     if request.param == "made up":
         return host_and_guest().sample(["main", AWKWARD, Frame("_ZN3foo3barEi")], 3, machine=1).save(folder)
-    virtprof("record", "-o", folder / "profile.data", "--", build_program("split.c", folder), 0.3)
+    virtprof("record", "-e", "cpu-clock", "-o", folder / "profile.data", "--", build_program("split.c", folder), 0.3)
     return folder / "profile.data"
 
 

@@ -25,6 +25,7 @@ def programs(tmp_path_factory):
     for name in "split.c", "awkward.c", "stacks.c", "held_up.c", "jit.c", "two_lines.c":
         build_arm64(name, folder, "-g")
     build_arm64("inlined.c", folder, "-fno-builtin", "-no-pie", "-Wl,-z,force-bti")
+    build_arm64("split.c", folder, "-fno-omit-frame-pointer", output="framed")
     arm32_program(folder / "narrow")
     shutil.copy(build_go(tmp_path_factory.mktemp("go")), folder)
     return folder
@@ -126,6 +127,13 @@ def test_a_perf_data_with_dwarf_stacks_imports_whole_on_either_cpu(host, program
     for profile in tmp_path / "here", tmp_path / "there":
         assert_split(folded(profile), "_start")
         assert share(in_user_mode(folded(profile)), is_whole()) >= 99
+
+
+def test_a_perf_data_by_frame_pointers_has_the_callers_of_leaves(host, profile):
+    host.shell("perf record -q -F 499 -g -o /tmp/perf.data framed 1 && virtprof import -o /tmp/imported /tmp/perf.data")
+    profile.write_bytes(host.read_bytes("/tmp/imported"))
+    working = only(folded(profile), lambda frames: frames[-1] in ("sixty", "thirty", "ten"))
+    assert_share(working, lambda frames: frames[-3:-1] == ["main", f"call_{frames[-1]}"], 100)
 
 
 @pytest.mark.parametrize("recording", ["-B -o /tmp/perf.data", "-o - >/tmp/perf.data"])

@@ -12,7 +12,7 @@ import pytest
 from backends import Server
 from guests import WorkingGuest, assert_split, busy_stacks
 from manual import shown
-from support import BUILD, ROOT, SANITIZED, build_arm64, build_program, folded, need, run, share, x86_only
+from support import BUILD, MULTIPLY, ROOT, SANITIZED, build_arm64, build_program, folded, need, run, share, x86_only
 
 NOBODY = 65534
 HOURS = 3 * 3600
@@ -143,7 +143,7 @@ def test_the_package_in_a_fresh_root(folder, fresh):
 
     # What it recommends gives the rest.
     fresh("apt-get purge -y virtprof; apt-get install -y ./build/deb/*.deb")
-    assert "imul" in fresh("cd /work; virtprof annotate sixty")
+    assert MULTIPLY in fresh("cd /work; virtprof annotate sixty")
     with Server() as server:
         fresh(f"virtprof push /work/guest.data {server.option}")
     assert server.total() > 0

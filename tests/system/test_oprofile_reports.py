@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 from op_sessions import LAYOUTS, put, sample_file
-from support import BUILD, PROGRAMS, build_program, conda_program, folded, info, need, report, run, share, virtprof
+from support import BUILD, MULTIPLY, PROGRAMS, build_program, conda_program, folded, info, need, report, run, share, virtprof, x86_only
 
 pytestmark = pytest.mark.parsers
 
@@ -220,23 +220,24 @@ def test_opgprof_past_a_bins_16_bits(app, tmp_path):
 def test_opannotate(recorded, app, tmp_path):
     source = op("opannotate", "-s", app, "--include-file=split.c", cwd=recorded).stdout
     assert f'Total samples for file : "{PROGRAMS}/split.c"' in source and " * Command line: opannotate -s" in source
-    assert re.search(r"^ +\d{3} [56]\d\.\d{4} :WORKER\(sixty, 60\) /\* sixty total: +\d{3} ", source, re.MULTILINE)
+    assert re.search(r"^ +\d{3,} [56]\d\.\d{4} :WORKER\(sixty, 60\) /\* sixty total: +\d{3,} ", source, re.MULTILINE)
     assert "\n               :WORKER" not in source and "\n               :#include <stdlib.h>\n" in source
     op("opannotate", "--source", f"--output-dir={tmp_path}", app, cwd=recorded)
     assert "sixty total" in (tmp_path / PROGRAMS.relative_to("/") / "split.c").read_text()
     assert "would replace" in op("opannotate", "-s", "-o", "/", "--include-file=split.c", app, cwd=recorded, status=1).stderr
     listing = op("opannotate", "-as", "-i", "sixty", app, cwd=recorded).stdout
     total = int(re.search(r"<sixty>: /\* sixty total: +(\d+)", listing)[1])
-    assert sum(map(int, re.findall(r"^ *(\d+) +[\d.]+ : +\w+:\t", listing, re.MULTILINE))) == total and "imul" in listing and ":WORKER(sixty" in listing
+    assert sum(map(int, re.findall(r"^ *(\d+) +[\d.]+ : +\w+:\t", listing, re.MULTILINE))) == total and MULTIPLY in listing and ":WORKER(sixty" in listing
     op("opannotate", app, cwd=recorded, status=1)
 
 
 def test_operf_appends_and_a_failed_start_loses_nothing(app, tmp_path):
     op("operf", app, 0.2, cwd=tmp_path)
+    first = report(tmp_path / "oprofile_data")["total"]
     op("operf", "--append", app, 0.2, cwd=tmp_path)
     for args in ["no-such-program"], ["--pid", "2147483647"], ["-e", "NO_SUCH:1", app], ["-s", app], []:
         op("operf", *args, cwd=tmp_path, status=1)
-    assert report(tmp_path / "oprofile_data")["total"] == pytest.approx(400, rel=0.2)
+    assert report(tmp_path / "oprofile_data")["total"] == pytest.approx(2 * first, rel=0.2) and first > 150
     assert sorted(path.name for path in (tmp_path / "oprofile_data/samples").iterdir()) == ["current", "operf.log"]
     assert "status: 7" in op("operf", "sh", "-c", "exit 7", cwd=tmp_path, status=1).stderr
 
@@ -250,6 +251,7 @@ def test_a_report_right_after_the_signal(app, tmp_path):
         busy.kill()
 
 
+@x86_only
 def test_ophelp():
     assert op("ophelp", "-d").stdout == "CPU_CLK_UNHALTED:100000:0:1:1\n" and op("ophelp", "CPU_CLK").stdout == "60\n"
     assert op("ophelp", "-u", "LLC_MISSES:6000").stdout == "65\n" and op("ophelp", "-e", "CPU_CLK_UNHALTED:6000", "PAGE_FAULTS:1").stdout == "0 1 \n"

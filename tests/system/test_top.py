@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from profiles import COUNTER, Profile, host_and_guest
-from support import VIRTPROF, build_program, info, virtprof, wait_until
+from support import MULTIPLY, VIRTPROF, build_program, info, virtprof, wait_until
 from terminal import DOWN, END, ENTER, ESCAPE, LEFT, Terminal
 
 
@@ -114,7 +114,7 @@ def test_live_with_pause_annotation_and_a_saved_profile(split, tmp_path):
         reached = info(tmp_path / "saved")["seconds"]
         wait_until(lambda: info(tmp_path / "saved")["seconds"] > max(reached + 2, 4))
         assert terminal.read() == paused
-        terminal.expect(r"WORKER\(sixty, 60\).*imul", after=DOWN + "a")
+        terminal.expect(rf"WORKER\(sixty, 60\).*{MULTIPLY}", after=DOWN + "a")
         terminal.expect("LIVE.*Hottest", after=LEFT + "p")
         assert terminal.read().split("\n")[1:] != paused.split("\n")[1:]
         assert terminal.finish("\x03") == 0 and b"noise" not in terminal.output

@@ -145,7 +145,7 @@ static enum vp_stack_end walk(struct vp_user *user, uint64_t pc, vp_frames *fram
     if (sample->stack)
         return vp_walk_stack(user->walker, &user->space, sample->registers, sample->stack, frames);
     enum vp_stack_end end =
-        vp_walk_chain(user->walker, &user->space, pc, sample->returns, sample->return_count, frames);
+        vp_walk_chain(user->walker, &user->space, pc, 0, sample->returns, sample->return_count, frames);
     return end == VP_END_NO_FRAME_POINTER ? end : VP_END_NO_USER_STATE;
 }
 
