@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 import profiles as p
-from support import BUILD, IS_ARM64, MULTIPLY, need, never_opened, report, run, virtprof
+from support import BUILD, MULTIPLY, need, never_opened, report, run, virtprof
 
 pytestmark = pytest.mark.parsers
 SHARED = """static inline __attribute__((always_inline)) int shared_helper(int x)
@@ -15,7 +15,7 @@ SHARED = """static inline __attribute__((always_inline)) int shared_helper(int x
     return x * x + 12345;
 }
 """
-SOURCE = '#include "shared.h"\nint wanted(int x) { return shared_helper(x); }\nint main(int n, char **w) { return wanted(n) + %d; }\n'
+SOURCE = '#include "shared.h"\nint wanted(int x) { return shared_helper(x) ^ 7; }\nint main(int n, char **w) { return wanted(n) + %d; }\n'
 
 
 def build_id(path):
@@ -38,7 +38,6 @@ class Guest:
         if dwz:
             run("dwz", "-m", self.alt, "-M", self.alt, "server", "other", cwd=self.folder)
         self.offset = int(re.search(r"<wanted> \(File Offset: 0x(\w+)\):", run("objdump", "-dF", self.program).stdout)[1], 16)
-        self.offset += 4 * IS_ARM64  # where the inlined function starts
         run("objcopy", "--only-keep-debug", self.program, self.debug)
         run("strip", self.program)
         self.keep(self.program, "")

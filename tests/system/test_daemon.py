@@ -67,7 +67,7 @@ def test_an_outage_stalls_nothing_and_loses_nothing(folder, busy):
             daemon.stop()
         assert "are not pushed" in daemon.log and not server.pushes and info(folder)["lost"]["total"] == 0
         assert_no_gap(windows(folder))
-        virtprof("daemon", "--dir", folder, server.option, "--", "true")
+        virtprof("daemon", "--dir", folder, *QUICK, server.option, "--", "true")
     assert server.total() == info(folder)["samples"]
 
 

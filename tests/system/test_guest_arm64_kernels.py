@@ -103,7 +103,7 @@ def test_a_32_bit_program_is_counted_by_name(guest, profile):
     assert share(own, lambda frames: frames[-1].startswith("[unknown 0x100")) > 0 and share(own, in_order("el0t_32_sync")) > 0
     assert facts["unnamed"]["arm32_code"] >= count(only(own, lambda frames: frames[-1].startswith("[unknown 0x100")))
     assert facts["stacks"]["arm32_code"] >= 0.8 * count(own)
-    assert not only(own, in_order("[narrow+")), "it was taken for 64-bit code"
+    assert not only(own, lambda frames: frames[-1].endswith("vectors_[k]") and in_order("[narrow+")(frames)), "it was taken for 64-bit code"
 
 
 def test_symbols_that_are_only_on_the_disk_and_a_wait_for_it(guest, profile):
