@@ -14,6 +14,7 @@ FUZZ_OPTIMIZATION ?= 0
 
 options = $(if $(WERROR),-Dwerror=$(WERROR))
 sanitizers = -Db_sanitize=address,undefined -Db_lundef=false
+cross_deb = --host-arch=$(DEB_ARCH) --build-profiles=cross,nocheck
 # Tracing comparisons helps a long run to find magic numbers, but makes unoptimised code very slow.
 coverage = -fsanitize=fuzzer-no-link $(if $(filter 0,$(FUZZ_OPTIMIZATION)),-fno-sanitize-coverage=trace-cmp)
 # $(call build,FOLDER,MESON OPTIONS)
@@ -87,7 +88,7 @@ uninstall:
 
 deb:
 	@$(if $(DEB_ARCH),,scripts/need-packages --install build deb)
-	@$(if $(DEB_ARCH),DEB_BUILD_OPTIONS=nocheck) scripts/build-deb $(BUILD)/deb $(if $(DEB_ARCH),--host-arch=$(DEB_ARCH) --build-profiles=cross,nocheck)
+	@$(if $(DEB_ARCH),DEB_BUILD_OPTIONS=nocheck) scripts/build-deb $(BUILD)/deb $(if $(DEB_ARCH),$(cross_deb))
 
 clean:
 	rm -rf $(BUILD)

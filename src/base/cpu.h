@@ -8,4 +8,5 @@ extern const struct vp_host_cpu {
     enum vp_abi narrow_abi;   /* of its 32-bit programs; none if they cannot be unwound */
     unsigned ioctl_number;    /* of that system call, in that ABI */
     uint64_t (*cycles)(void); /* the counter by which some JIT compilers tell the time */
+    const char *family;       /* as OProfile calls it */
 } vp_host_cpu;

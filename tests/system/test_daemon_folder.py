@@ -74,13 +74,14 @@ def test_while_no_folder_can_be_made_samples_are_counted(folder, busy):
 
 @pytest.mark.slow
 def test_pushing_goes_on_in_a_new_folder_and_sends_nothing_twice(folder, busy):
+    clock = "-e", "cpu-clock", "-F", 99
     with Server() as server:
-        with Daemon(folder, "-p", busy.pid, "-F", 99, server.option) as daemon:
+        with Daemon(folder, "-p", busy.pid, *clock, server.option) as daemon:
             wait_until(lambda: info(folder)["samples"] and list(folder.glob(".pushed-*")))
             shutil.rmtree(folder)
             daemon.wait_for_log("the recording goes on there")
             daemon.stop()
-        virtprof("daemon", "--dir", folder, server.option, "--", "true")
+        virtprof("daemon", "--dir", folder, *clock, server.option, "--", "true")
     assert server.total() == info(folder)["samples"] >= taken(daemon)
 
 

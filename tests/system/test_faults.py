@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import resource
 import shutil
 import signal
@@ -49,6 +50,11 @@ def inputs(tmp_path_factory):
     return folder
 
 
+def without_speed(output):
+    """OProfile's reports give the CPU's speed of the moment."""
+    return re.sub(rb'speed \S+ MHz|mhz="\S+"', b"", output)
+
+
 class Trial:
     """Runs a command in a folder that holds OLD, and keeps all that came of it."""
 
@@ -75,7 +81,7 @@ class Trial:
             return virtprof("script", "-i", self.folder / "out").stdout, info(self.folder / "out")["complete"]
         if content[257:262] == b"ustar":
             return run("tar", "tf", self.folder / "out").stdout
-        return self.printed, self.files
+        return without_speed(self.printed), {name: without_speed(content) for name, content in self.files.items()}
 
     def assert_clean_failure(self, *causes):
         assert self.status == 1 and any(cause in self.said for cause in causes), self.name

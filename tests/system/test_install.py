@@ -36,6 +36,11 @@ def test_the_packages_copy_of_the_source_has_all_that_the_build_names(tmp_path):
     assert (tmp_path / "configured/build.ninja").exists()
 
 
+@pytest.mark.parametrize("variable, options", [("", []), ("DEB_ARCH=arm64", ["--host-arch=arm64", "--build-profiles=cross,nocheck"])])
+def test_only_a_cross_build_gives_options_to_dpkg(variable, options):
+    assert sh(f"make -n deb {variable}", ROOT).partition("scripts/build-deb")[2].split() == ["build/deb", *options]
+
+
 @pytest.mark.skipif(SANITIZED, reason="a sanitized build is not for installing")
 @pytest.mark.slow
 def test_install_and_uninstall_with_destdir(tmp_path):

@@ -8,4 +8,4 @@ static uint64_t cycles(void)
 }
 
 const struct vp_host_cpu vp_host_cpu = {
-    .abi = VP_ABI_ARM64, VP_ABI_NONE, .ioctl_number = 29, .cycles = cycles};
+    .abi = VP_ABI_ARM64, VP_ABI_NONE, .ioctl_number = 29, .cycles = cycles, .family = "arm"};

@@ -6,4 +6,4 @@ static uint64_t cycles(void)
 }
 
 const struct vp_host_cpu vp_host_cpu = {
-    .abi = VP_ABI_X86_64, VP_ABI_I386, .ioctl_number = 16, .cycles = cycles};
+    .abi = VP_ABI_X86_64, VP_ABI_I386, .ioctl_number = 16, .cycles = cycles, .family = "x86-64"};

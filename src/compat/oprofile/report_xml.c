@@ -1,6 +1,7 @@
 /* opreport's XML, as of schema 3.1. */
 #include <inttypes.h>
 
+#include "base/cpu.h"
 #include "base/text.h"
 #include "compat/oprofile/report.h"
 #include "compat/oprofile/xml.h"
@@ -316,7 +317,7 @@ void op_print_xml(struct op_model *model, const struct op_layout *layout, const 
         cpus = class->cpu == OP_ALL ? cpus : VP_MAX(cpus, class->cpu + 1);
     fputs("<?xml version=\"1.0\" ?>\n<profile schemaversion=\"3.1\"", layout->out);
     op_xml_attribute(layout->out, "cputype",
-                     strcmp(model->classes.at[0].event, OP_TIMER) == 0 ? "timer" : "x86-64");
+                     strcmp(model->classes.at[0].event, OP_TIMER) == 0 ? "timer" : vp_host_cpu.family);
     op_xml_attribute(layout->out, "processor", op_cpu_name());
     fprintf(layout->out, " mhz=\"%g\" title=\"opreport --xml\"%s>\n<options", op_cpu_megahertz(),
             cpus ? op_keep(" separatedcpus=\"%" PRIu32 "\"", cpus) : "");
