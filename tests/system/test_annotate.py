@@ -183,7 +183,7 @@ def test_a_real_kernel_its_modules_and_programs_from_inside_and_outside(tmp_path
             guest.record_inside(inside, "-a -F 299 --duration 3")
             record(guest, outside, 3)
             with Terminal("top", "--guest", f"qemu:{guest.socket},name=lab") as terminal:
-                terminal.expect(r"^lab +\[\|+#+ *\] +[\d.]+% of 1 vCPU.*lab +split +split +sixty")
+                terminal.expect(r"^lab +\[\|+#+!* *\] +[\d.]+% of 1 vCPU.*lab +split +split +sixty")
                 terminal.expect("last 5.0 s")
                 terminal.expect("copied while recording.*imul", after="/sixty\ra")
                 assert terminal.finish("q") == 0
