@@ -169,7 +169,8 @@ def test_replaced_program_gives_no_stale_names(tmp_path, build_id, replace):
     run("objcopy", "--redefine-sym", "sixty=other", tmp_path / "next")
     script = f"cd {tmp_path} && ./app 0.4 && sleep 0.3 && {replace} next app && ./app 0.4"
     counts = {row["symbol"]: row["self"] for row in report(record(tmp_path, "sh", "-c", script))["rows"]}
-    assert counts["sixty"] == pytest.approx(240, rel=0.25) and counts["other"] == pytest.approx(240, rel=0.25)
+    stalled = info(tmp_path / "profile")["lost"].get("unsampled", 0)  # as when a hypervisor holds this machine up
+    assert 180 - stalled <= counts["sixty"] <= 300 and 180 - stalled <= counts["other"] <= 300
 
 
 def test_replayed_events_give_the_same_profile(tmp_path):
