@@ -31,7 +31,7 @@ struct vp_go_table {
     uint32_t magic;
     unsigned width; /* of the index's numbers */
     uint64_t count, text, names, values, index, functions;
-    struct vp_go_rule last;
+    struct vp_made_rule last;
     struct cached {
         uint64_t address;
         int32_t frame_size;

@@ -6,6 +6,7 @@
 #include "object/packed.h"
 #include "object/symbols.h"
 #include "unwind/cfi.h"
+#include "unwind/derive.h"
 
 enum { MAX_COPIES = 16, MAX_ENTRY_CODE = 256, PAGE = 4096 };
 
@@ -37,7 +38,7 @@ struct vp_object {
     struct vp_buffer unpacked_debug_frame;
     struct vp_go_table *go;
     bool eh_frame_loaded, debug_frame_loaded;
-    struct vp_rule derived;
+    struct vp_made_rule derived;
     size_t entry_code_size;
     bool entry_code_read;
 };
@@ -414,19 +415,22 @@ static bool is_root(struct vp_object *object, const struct vp_elf *elf, uint64_t
     return arch && (is_in_known_entry_code(object, elf, arch, address) || ends_thread(elf, offset));
 }
 
-static const struct vp_rule *derive_rule(struct vp_object *object, const struct vp_elf *elf, uint64_t address)
+static const struct vp_rule *derive_rule(struct vp_object *object, const struct vp_elf *elf, uint64_t address,
+                                         bool is_call)
 {
     const struct vp_arch *arch = vp_arch_of(elf->abi);
     const struct vp_symbol *symbol = vp_symbols_find(&object->symbols, address);
+    /* The part of a function that a compiler has moved away starts within its frame. */
+    uint64_t start = symbol && !strstr(symbol->name, ".cold") ? symbol->address : 0;
     struct vp_bytes code = vp_elf_by_address(elf);
-    return arch && arch->derive_rule &&
-                   arch->derive_rule(&code, address, symbol ? symbol->address : 0, &object->derived)
-               ? &object->derived
+    return arch && vp_derive_rule(arch, &code, address, is_call, start, &object->derived)
+               ? &object->derived.rule
                : NULL;
 }
 
 /* The symbols must have been loaded. */
-static const struct vp_rule *rule_at(struct vp_object *object, uint64_t offset, enum vp_stack_end *why)
+static const struct vp_rule *rule_at(struct vp_object *object, uint64_t offset, bool is_call,
+                                     enum vp_stack_end *why)
 {
     const struct vp_elf *elf = layout(object);
     uint64_t address;
@@ -438,24 +442,28 @@ static const struct vp_rule *rule_at(struct vp_object *object, uint64_t offset, 
         !eh_frame && (elf->sections_unreadable || lacks_section_names(elf)) && !object->whole.usable;
     const struct vp_rule *rule = eh_frame ? vp_cfi_rule(eh_frame, address, &unreadable) : NULL;
     /* Where a table tells a signal's frame, it may know less of it than the code does. */
-    const struct vp_rule *derived = rule && rule->signal_frame ? derive_rule(object, elf, address) : NULL;
+    struct vp_bytes code = vp_elf_by_address(elf);
+    if (rule && rule->signal_frame &&
+        vp_derive_signal_rule(vp_arch_of(elf->abi), &code, address, is_call, &object->derived))
+        return &object->derived.rule;
     if (rule || (object->go && (rule = vp_go_rule(object->go, address))))
-        return derived ? derived : rule;
+        return rule;
     if ((rule = rule_in_debug_frame(object, object->whole.usable ? &object->whole.elf : elf, address)))
         return rule;
     if (unreadable && object->misses)
         *why = is_root(object, elf, offset, address) ? VP_END_COMPLETE : VP_END_NOT_IN_GUEST_MEMORY;
-    else if (is_entry_code(object, elf, address) || ends_thread(elf, offset))
+    else if (is_entry_code(object, elf, address) || is_root(object, elf, offset, address))
         *why = VP_END_COMPLETE;
-    return *why == VP_END_COMPLETE ? NULL : derive_rule(object, elf, address);
+    return *why == VP_END_COMPLETE ? NULL : derive_rule(object, elf, address, is_call);
 }
 
-struct vp_site vp_object_site(struct vp_object *object, uint64_t offset, bool with_rule)
+struct vp_site vp_object_site(struct vp_object *object, uint64_t offset, enum vp_asked asked)
 {
     struct vp_frame frame = {0};
     vp_object_name(object, offset, &frame);
     enum vp_stack_end why = VP_END_NO_UNWIND_INFO;
-    const struct vp_rule *rule = with_rule ? rule_at(object, offset, &why) : NULL;
+    const struct vp_rule *rule =
+        asked != VP_ASKED_NAME ? rule_at(object, offset, asked == VP_ASKED_RULE_OF_CALL, &why) : NULL;
     return (struct vp_site){rule,         frame.symbol, frame.symbol_offset, frame.symbol_size,
                             (uint8_t)why, frame.unnamed};
 }

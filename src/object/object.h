@@ -46,6 +46,13 @@ struct vp_site {
     uint32_t symbol_offset, symbol_size; /* with no symbol they are the unwind table's, or 0 */
     uint8_t why_no_rule, unnamed;
 };
-/* The rule is looked for only `with_rule`, and is valid until the next call. */
-struct vp_site vp_object_site(struct vp_object *object, uint64_t offset, bool with_rule);
+
+enum vp_asked {
+    VP_ASKED_NAME,
+    VP_ASKED_RULE,         /* as well, at the start of an instruction */
+    VP_ASKED_RULE_OF_CALL, /* at a return address less one */
+};
+
+/* The rule is valid until the next call. */
+struct vp_site vp_object_site(struct vp_object *object, uint64_t offset, enum vp_asked asked);
 bool vp_object_read(struct vp_object *object, uint64_t offset, void *out, size_t count);

@@ -180,7 +180,7 @@ static size_t try_to_ask(struct vp_parser *parser, const struct vp_site_question
     for (size_t i = 0; i < count; i++) {
         vp_buffer_uleb(&parser->request, questions[i].file->image->serial);
         vp_buffer_uleb(&parser->request, questions[i].offset);
-        vp_buffer_le(&parser->request, questions[i].with_rule, 1);
+        vp_buffer_le(&parser->request, questions[i].asked, 1);
     }
     if (!vp_parser_send(parser->child.link, &parser->request))
         return 0;

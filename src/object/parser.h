@@ -26,7 +26,7 @@ struct vp_parsed_file {
 struct vp_site_question {
     struct vp_parsed_file *file;
     uint64_t offset;
-    bool with_rule;
+    enum vp_asked asked;
 };
 
 /* The rule is valid during the call, and the symbol until the file is closed. */

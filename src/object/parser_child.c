@@ -47,7 +47,8 @@ void vp_site_encode(struct vp_buffer *out, const struct vp_site *site)
     vp_buffer_uleb(out, site->symbol_size);
     if (!rule)
         return;
-    uint8_t flags[] = {rule->signal_frame, rule->outermost, rule->switches_stacks, rule->saved_count};
+    uint8_t flags[] = {rule->signal_frame, rule->outermost, rule->switches_stacks, rule->origin,
+                       rule->saved_count};
     vp_buffer_put(out, flags, sizeof flags);
     vp_buffer_uleb(out, rule->into_function);
     vp_buffer_uleb(out, rule->to_next_rule);
@@ -79,6 +80,7 @@ bool vp_site_decode(struct vp_cursor *in, struct vp_site *site, struct vp_rule *
     room->signal_frame = vp_cursor_u8(in);
     room->outermost = vp_cursor_u8(in);
     room->switches_stacks = vp_cursor_u8(in);
+    room->origin = vp_cursor_u8(in);
     room->saved_count = vp_cursor_u8(in);
     room->into_function = (uint32_t)vp_cursor_uleb(in);
     room->to_next_rule = (uint32_t)vp_cursor_uleb(in);

@@ -38,6 +38,7 @@ struct vp_jit {
     struct vp_map pending_now; /* this epoch's, from an address to an index + 1 */
     struct vp_map lines_given;
     struct backlog backlog;
+    struct vp_generated_rules rules;
     uint64_t first_code, looked, settled;
     bool active, news, wants_list, said_frame_pointers, exited;
     bool just_exited; /* and its backlog has not been reviewed since */
@@ -56,7 +57,7 @@ static struct vp_image new_image(bool has_source)
     return vp_image_new(has_source ? "[jit]" : "[anon]", VP_IMAGE_GENERATED);
 }
 
-static bool has_source(const struct vp_jit *jit)
+bool vp_jit_has_names(const struct vp_jit *jit)
 {
     return jit->sources.generator->jvm || jit->sources.dump_file.file || jit->sources.map.lines > 0;
 }
@@ -127,7 +128,7 @@ static void review_backlog(struct vp_jit *jit, bool at_end)
     if (!backlog->since || jit->sources.map_lags ||
         jit->sources.listed_at /* a JVM lists only its present code */)
         return;
-    uint64_t since = at_end && backlog->has_others && has_source(jit) ? backlog->since : UINT64_MAX;
+    uint64_t since = at_end && backlog->has_others && vp_jit_has_names(jit) ? backlog->since : UINT64_MAX;
     backlog->has_others &= since == UINT64_MAX;
     struct vp_map left = {0};
     size_t position = 0;
@@ -155,7 +156,7 @@ static void settle(struct vp_jit *jit, bool last_chance)
 static void end_epoch(struct vp_jit *jit, uint64_t now)
 {
     vp_map_free(&jit->pending_now);
-    jit->unnamed = new_image(has_source(jit));
+    jit->unnamed = new_image(vp_jit_has_names(jit));
     jit->settled = now;
 }
 
@@ -193,7 +194,7 @@ static void ask_jvm(struct vp_jit *jit, uint64_t now)
 static uint64_t poll_one(struct vp_jit *jit, uint64_t now)
 {
     struct vp_jit_sources *sources = &jit->sources;
-    bool lacks_map = !has_source(jit) && !sources->map_file.file && !jit->exited;
+    bool lacks_map = !vp_jit_has_names(jit) && !sources->map_file.file && !jit->exited;
     bool eager = lacks_map && now - jit->first_code < EAGER_FOR;
     uint64_t interval = VP_MAX(QUICK_POLL, (eager ? now - jit->first_code : EAGER_FOR) / 8);
     /* Samples that wait for names need the map too, even if no further sample comes to ask for it. */
@@ -350,6 +351,11 @@ struct vp_generator *vp_jit_generator(const struct vp_jit *jit)
     return jit->sources.generator;
 }
 
+struct vp_generated_rules *vp_jit_rules(struct vp_jit *jit)
+{
+    return &jit->rules;
+}
+
 struct vp_jit *vp_jit_use(struct vp_jit *jit)
 {
     if (jit)
@@ -371,6 +377,7 @@ void vp_jit_release(struct vp_jit *jit)
             if (*other == done)
                 *other = done->jits->active.at[--done->jits->active.count];
         vp_jit_sources_free(&done->sources);
+        vp_generated_rules_free(&done->rules);
         vp_vec_free(&done->pending);
         vp_map_free(&done->pending_now);
         vp_map_free(&done->lines_given);
@@ -429,7 +436,7 @@ void vp_jit_name(struct vp_jit *jit, uint32_t tid, uint64_t time, struct vp_fram
         look_for_map(jit, vp_now());
         found = look_up(jit, address, time, &name, &frame->symbol_size);
     }
-    if (!found && jit->unnamed.path[1] != 'j' && has_source(jit))
+    if (!found && jit->unnamed.path[1] != 'j' && vp_jit_has_names(jit))
         end_epoch(jit, vp_now());
     frame->image = found ? &jit->named : &jit->unnamed;
     frame->symbol = found ? name.symbol : NULL;

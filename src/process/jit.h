@@ -3,6 +3,7 @@
  * without one, and a late name follows. */
 #pragma once
 
+#include "process/generated_rules.h"
 #include "process/generator.h"
 #include "stream/event.h"
 
@@ -47,6 +48,9 @@ bool vp_jit_late_name(struct vp_jit *jit, uint64_t address, uint64_t first, uint
 /* Takes over the generator. A forked child has the names that its parent had when it was born. */
 struct vp_jit *vp_jit_new(struct vp_jits *jits, struct vp_generator *generator, struct vp_jit *parent);
 struct vp_generator *vp_jit_generator(const struct vp_jit *jit);
+struct vp_generated_rules *vp_jit_rules(struct vp_jit *jit);
+/* Has the process been seen to name any of its code? */
+bool vp_jit_has_names(const struct vp_jit *jit);
 /* These two take NULL. */
 struct vp_jit *vp_jit_use(struct vp_jit *jit);
 void vp_jit_release(struct vp_jit *jit);

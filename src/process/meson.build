@@ -3,6 +3,7 @@ sources += files(
   'arm64/calls.c',
   'build.c',
   'file.c',
+  'generated_rules.c',
   'instance.c',
   'jit.c',
   'jit_sources.c',

@@ -52,8 +52,7 @@ static void keep_site(void *context, size_t index, const struct vp_site *site)
 {
     const struct lesson *lesson = context;
     struct vp_place_in_file place = lesson->places[index];
-    struct vp_cached_site kept = {place.file->image.serial, place.offset, *site,
-                                  .with_rule = place.with_rule};
+    struct vp_cached_site kept = {place.file->image.serial, place.offset, *site, .asked = place.asked};
     if (site->rule) {
         kept.into_function = site->rule->into_function;
         kept.to_next_rule = site->rule->to_next_rule;
@@ -70,11 +69,11 @@ void vp_sites_learn(struct vp_sites *sites, const struct vp_place_in_file *place
     for (size_t i = 0; i < count; i++) {
         const struct vp_place_in_file *place = &places[i];
         if (place->file->object) {
-            struct vp_site site = vp_object_site(place->file->object, place->offset, place->with_rule);
+            struct vp_site site = vp_object_site(place->file->object, place->offset, place->asked);
             keep_site(&lesson, i, &site);
         } else {
             vp_vec_push(&questions,
-                        (struct vp_site_question){&place->file->parsed, place->offset, place->with_rule});
+                        (struct vp_site_question){&place->file->parsed, place->offset, place->asked});
         }
     }
     if (questions.count > 0)

@@ -7,7 +7,7 @@
 struct vp_place_in_file {
     struct vp_file *file;
     uint64_t offset;
-    bool with_rule;
+    enum vp_asked asked;
 };
 
 struct vp_cached_site {
@@ -15,7 +15,7 @@ struct vp_cached_site {
     struct vp_site site;
     /* These differ from site to site, and are kept apart so that thousands of sites share a few rules. */
     uint32_t into_function, to_next_rule;
-    bool with_rule;
+    enum vp_asked asked;
 };
 
 enum { VP_SITE_WAYS = 8 };
@@ -49,7 +49,9 @@ static inline const struct vp_cached_site *vp_sites_find(struct vp_sites *sites,
 {
     const struct vp_cached_site *slot = vp_sites_slot(sites, place);
     bool matches = slot->serial == place.file->image.serial && slot->offset == place.offset;
-    return matches && (slot->with_rule || !place.with_rule) ? slot : NULL;
+    bool serves = slot->asked == place.asked || place.asked == VP_ASKED_NAME ||
+                  (slot->site.rule && slot->site.rule->origin == VP_RULE_GIVEN);
+    return matches && serves ? slot : NULL;
 }
 
 /* Asks the files, which must all be parsed here or all by one parser. The last site is then in its slot. */

@@ -53,7 +53,8 @@ static void begin(struct vp_walker *walker, struct vp_address_space *space, bool
 }
 
 /* Makes the address's region the walker's. Its `file` is NULL if the address is in none. */
-static inline struct vp_place_in_file place_of(struct vp_walker *walker, uint64_t address, bool with_rule)
+static inline struct vp_place_in_file place_of(struct vp_walker *walker, uint64_t address,
+                                               enum vp_asked asked)
 {
     struct vp_region *region = walker->region;
     if (!region || address < region->start || address >= region->end)
@@ -64,7 +65,7 @@ static inline struct vp_place_in_file place_of(struct vp_walker *walker, uint64_
         vp_region_check(region, walker->space, address, true);
     if (!region || region->doubtful)
         return (struct vp_place_in_file){0};
-    return (struct vp_place_in_file){region->file, address - region->start + region->offset, with_rule};
+    return (struct vp_place_in_file){region->file, address - region->start + region->offset, asked};
 }
 
 static const struct vp_cached_site *learn_site(struct vp_walker *walker, struct vp_place_in_file place)
@@ -80,9 +81,9 @@ static const struct vp_cached_site *learn_site(struct vp_walker *walker, struct 
 
 /* NULL outside any file, and once the walk has given up. */
 __attribute__((always_inline)) static inline const struct vp_cached_site *
-site_at(struct vp_walker *walker, uint64_t address, bool with_rule)
+site_at(struct vp_walker *walker, uint64_t address, enum vp_asked asked)
 {
-    struct vp_place_in_file place = place_of(walker, address, with_rule);
+    struct vp_place_in_file place = place_of(walker, address, asked);
     if (!place.file || walker->gave_up)
         return NULL;
     const struct vp_cached_site *site = vp_sites_find(walker->sites, place);
@@ -127,7 +128,7 @@ static struct vp_frame frame_outside_files(struct vp_walker *walker, uint64_t ad
 static uint64_t function_start(void *context, uint64_t address)
 {
     struct vp_walker *walker = context;
-    const struct vp_cached_site *cached = site_at(walker, address, false);
+    const struct vp_cached_site *cached = site_at(walker, address, VP_ASKED_NAME);
     if (cached)
         return cached->site.symbol ? address - cached->site.symbol_offset : 0;
     walker->gave_up |= walker->ahead;
@@ -141,16 +142,16 @@ static bool read_memory(void *context, uint64_t address, void *out, size_t count
     return space->ops->read(space, address, out, count);
 }
 
-/* For generated code, just after place_of. It is read as it is now, so the rule is not kept. */
-static const struct vp_rule *derive_rule(struct vp_walker *walker, uint64_t address)
+/* For generated code, just after place_of. */
+static const struct vp_rule *derive_rule(struct vp_walker *walker, uint64_t address, bool is_call)
 {
     struct vp_address_space *space = walker->space;
-    if (!walker->region || walker->region->file || !walker->arch->derive_rule || !space->ops->read)
-        return NULL;
-    uint64_t start = function_start(walker, address);
-    return !walker->gave_up && walker->arch->derive_rule(&(struct vp_bytes){read_memory, space, UINT64_MAX},
-                                                         address, start, &walker->exact_rule)
-               ? &walker->exact_rule
+    struct vp_jit *jit = walker->region && !walker->region->file && space->ops->read ? jit_of(walker) : NULL;
+    uint64_t start = jit ? function_start(walker, address) : 0;
+    return jit && !walker->gave_up
+               ? vp_generated_rule(vp_jit_rules(jit),
+                                   &(struct vp_generated_site){walker->arch, read_memory, space, space->time,
+                                                               address, start, is_call})
                : NULL;
 }
 
@@ -162,16 +163,17 @@ static bool is_code(void *context, uint64_t address)
            walker->space->ops->region_at(walker->space, address);
 }
 
-static const struct vp_rule *rule_at(void *context, uint64_t address, enum vp_stack_end *why)
+static const struct vp_rule *rule_at(void *context, uint64_t address, bool is_call, enum vp_stack_end *why)
 {
     struct vp_walker *walker = context;
-    const struct vp_cached_site *cached = site_at(walker, address, true);
+    const struct vp_cached_site *cached =
+        site_at(walker, address, is_call ? VP_ASKED_RULE_OF_CALL : VP_ASKED_RULE);
     if (!cached) {
         bool has_code = walker->region || name_by_range(walker, address, &(struct vp_frame){0});
         *why = !has_code || walker->gave_up                          ? VP_END_NO_MAPPING
                : frame_pointers(walker) == VP_FRAME_POINTERS_OMITTED ? VP_END_NO_FRAME_POINTER
                                                                      : VP_END_NO_UNWIND_INFO;
-        return derive_rule(walker, address);
+        return derive_rule(walker, address, is_call);
     }
     *why = cached->site.why_no_rule;
     if (!cached->site.rule || !walker->space->pc_lags)
@@ -185,36 +187,49 @@ static const struct vp_rule *rule_at(void *context, uint64_t address, enum vp_st
 static bool read_code(void *context, uint64_t address, void *out, size_t count)
 {
     struct vp_walker *walker = context;
-    struct vp_place_in_file place = place_of(walker, address, false);
+    struct vp_place_in_file place = place_of(walker, address, VP_ASKED_NAME);
     /* Reading a file that is parsed here may change it. */
     walker->gave_up |= walker->ahead && place.file && place.file->object;
     return place.file && !walker->gave_up && vp_file_read(place.file, place.offset, out, count);
 }
 
-/* Has the generated function made a frame by that instruction, and is it not returning? */
+/* Has the function made a frame by that instruction, and is it not returning? */
 static bool is_within_frame(struct vp_walker *walker, uint64_t address)
 {
     struct vp_address_space *space = walker->space;
-    uint64_t start = walker->arch ? function_start(walker, address) : 0;
+    bool in_file = place_of(walker, address, VP_ASKED_NAME).file;
+    bool (*read)(void *, uint64_t, void *, size_t) = in_file ? read_code : read_memory;
+    void *context = in_file ? (void *)walker : space;
+    uint64_t start = walker->arch && (in_file || space->ops->read) ? function_start(walker, address) : 0;
     uint8_t code[PROLOGUE_BYTES], instruction[VP_RETURN_BYTES];
     size_t count = (size_t)VP_MIN(address - start, (uint64_t)sizeof code);
-    return start && space->ops->read(space, start, code, count) && walker->arch->makes_frame(code, count) &&
-           space->ops->read(space, address, instruction, sizeof instruction) &&
-           !walker->arch->is_return(instruction);
+    return start && read(context, start, code, count) && walker->arch->makes_frame(code, count) &&
+           read(context, address, instruction, sizeof instruction) && !walker->arch->is_return(instruction);
 }
 
+static bool is_of_unknown_generator(struct vp_walker *walker, uint64_t address)
+{
+    return !place_of(walker, address, VP_ASKED_NAME).file &&
+           frame_pointers(walker) == VP_FRAME_POINTERS_UNKNOWN;
+}
+
+/* Runtimes that name their code for profilers also keep frame pointers for them. Of other code nothing is
+ * known. */
 static bool may_lack_frame(void *context, uint64_t address)
 {
     struct vp_walker *walker = context;
-    return !place_of(walker, address, false).file && frame_pointers(walker) == VP_FRAME_POINTERS_UNKNOWN &&
-           !is_within_frame(walker, address);
+    bool is_unknown = is_of_unknown_generator(walker, address);
+    struct vp_jit *jit = walker->region && !walker->region->file ? jit_of(walker) : NULL;
+    is_unknown |= jit ? !walker->instance && !vp_jit_has_names(jit) : walker->region && walker->region->file;
+    return is_unknown && !is_within_frame(walker, address);
 }
 
 static bool step_in_runtime(void *context, const struct vp_registers *frame, bool interrupted,
                             struct vp_registers *caller, enum vp_stack_end *end)
 {
     struct vp_walker *walker = context;
-    const struct vp_file *file = place_of(walker, frame->value[walker->arch->pc] - !interrupted, false).file;
+    const struct vp_file *file =
+        place_of(walker, frame->value[walker->arch->pc] - !interrupted, VP_ASKED_NAME).file;
     walker->sample.in_own_file = file == vp_instance_file(walker->instance);
     return walker->region && (!file || walker->sample.in_own_file) &&
            vp_instance_step(walker->instance, &walker->sample, frame, interrupted, caller, end);
@@ -234,19 +249,26 @@ static inline struct vp_frame frame_in_file(const struct vp_walker *walker,
                              .symbol_size = site->symbol_size};
 }
 
-static inline void push(const struct vp_walker *walker, struct vp_frame frame, bool guessed,
+static inline unsigned flags_of(const struct vp_trace *trace, size_t number)
+{
+    static const uint8_t flags[] = {
+        [VP_FOUND_BY_GUESS] = VP_FRAME_GUESSED, [VP_FOUND_BY_CODE] = VP_FRAME_RECOVERED};
+    return flags[trace->found[number]];
+}
+
+static inline void push(const struct vp_walker *walker, struct vp_frame frame, unsigned flags,
                         vp_frames *frames)
 {
     frame.machine = walker->space->machine;
     frame.mode = walker->space->mode;
-    frame.flags |= guessed ? VP_FRAME_GUESSED : 0;
+    frame.flags |= (uint8_t)flags;
     vp_vec_push(frames, frame);
 }
 
 __attribute__((always_inline)) static inline void append(struct vp_walker *walker, uint64_t address,
-                                                         bool guessed, vp_frames *frames)
+                                                         unsigned flags, vp_frames *frames)
 {
-    const struct vp_cached_site *cached = site_at(walker, address, false);
+    const struct vp_cached_site *cached = site_at(walker, address, VP_ASKED_NAME);
     struct vp_frame frame = {.address = address};
     if (cached) {
         frame = frame_in_file(walker, cached);
@@ -256,7 +278,7 @@ __attribute__((always_inline)) static inline void append(struct vp_walker *walke
         if (jit)
             vp_jit_sampled(jit, &frame, walker->space->time);
     }
-    push(walker, frame, guessed, frames);
+    push(walker, frame, flags, frames);
 }
 
 static void list_native_frames(struct vp_walker *walker)
@@ -264,7 +286,7 @@ static void list_native_frames(struct vp_walker *walker)
     const struct vp_trace *trace = &walker->trace;
     walker->native.count = 0;
     for (size_t i = 0; i < trace->depth; i++) {
-        const struct vp_cached_site *cached = site_at(walker, trace->address[i], false);
+        const struct vp_cached_site *cached = site_at(walker, trace->address[i], VP_ASKED_NAME);
         vp_vec_push(&walker->native,
                     (struct vp_native_frame){cached ? frame_in_file(walker, cached)
                                                     : (struct vp_frame){.address = trace->address[i]},
@@ -281,9 +303,9 @@ static void append_native(struct vp_walker *walker, size_t number, vp_frames *fr
 {
     const struct vp_native_frame *native = &walker->native.at[number];
     if (native->frame.image)
-        push(walker, native->frame, walker->trace.guessed[number], frames);
+        push(walker, native->frame, flags_of(&walker->trace, number), frames);
     else
-        append(walker, native->address, walker->trace.guessed[number], frames);
+        append(walker, native->address, flags_of(&walker->trace, number), frames);
     frames->at[frames->count - 1].flags |= native->fate == VP_HIDDEN ? VP_FRAME_DISPATCH : 0;
 }
 
@@ -298,7 +320,7 @@ static void append_with_functions(struct vp_walker *walker, vp_frames *frames)
         if (is_there && sample->native[i].fate == VP_HIDDEN)
             append_native(walker, i, frames);
         for (; next < sample->added.count && sample->added.at[next].native <= i; next++)
-            push(walker, sample->added.at[next].frame, false, frames);
+            push(walker, sample->added.at[next].frame, 0, frames);
         if (is_there &&
             (sample->native[i].fate == VP_KEPT || (sample->native[i].fate == VP_REPLACED && next == first)))
             append_native(walker, i, frames);
@@ -337,7 +359,7 @@ static enum vp_stack_end walk(struct vp_walker *walker, const struct vp_register
         append_with_functions(walker, frames);
     else
         for (size_t i = 0; i < trace->depth && !walker->gave_up; i++)
-            append(walker, trace->address[i], trace->guessed[i], frames);
+            append(walker, trace->address[i], flags_of(trace, i), frames);
     return trace->end == VP_END_COMPLETE ? end : trace->end;
 }
 
@@ -353,13 +375,13 @@ void vp_walk_leaf(struct vp_walker *walker, struct vp_address_space *space, uint
                   vp_frames *frames)
 {
     begin(walker, space, false);
-    append(walker, address, false, frames);
+    append(walker, address, 0, frames);
 }
 
 /* Frame pointers skip the caller of a function that has not saved its return address. 0 if it has. */
 static uint64_t caller_in_link_register(struct vp_walker *walker, uint64_t pc, uint64_t link)
 {
-    const struct vp_cached_site *cached = site_at(walker, pc, true);
+    const struct vp_cached_site *cached = site_at(walker, pc, VP_ASKED_RULE);
     const struct vp_arch *arch = cached && cached->site.rule ? vp_arch_of(walker->region->file->abi) : NULL;
     const struct vp_saved *saved = arch ? vp_rule_saved(cached->site.rule, arch->pc) : NULL;
     if (!saved || saved->how != VP_RECOVER_IN_REGISTER || saved->operand != (int32_t)arch->link)
@@ -377,13 +399,13 @@ enum vp_stack_end vp_walk_chain(struct vp_walker *walker, struct vp_address_spac
     vp_walk_leaf(walker, space, pc, frames);
     uint64_t skipped = link ? caller_in_link_register(walker, pc, link) : 0;
     if (skipped)
-        append(walker, pc = skipped - 1, true, frames);
+        append(walker, pc = skipped - 1, VP_FRAME_GUESSED, frames);
     for (size_t i = 0; i < count; pc = returns[i++] - 1) {
         if (!space->ops->region_at(space, returns[i] - 1))
             return VP_END_NO_MAPPING;
-        if (may_lack_frame(walker, pc))
+        if (is_of_unknown_generator(walker, pc))
             return VP_END_NO_FRAME_POINTER;
-        append(walker, returns[i] - 1, true, frames);
+        append(walker, returns[i] - 1, VP_FRAME_GUESSED, frames);
     }
     return VP_END_COMPLETE;
 }
@@ -398,7 +420,7 @@ struct vp_unwound vp_walk_ahead(struct vp_walker *walker, struct vp_address_spac
     if (registers)
         end = walk(walker, registers, stack, frames);
     else
-        append(walker, pc, false, frames);
+        append(walker, pc, 0, frames);
     frames->count = walker->gave_up ? first : frames->count;
     return (struct vp_unwound){NULL, frames->count - first, end, walker->wanted};
 }
@@ -411,7 +433,7 @@ enum vp_stack_end vp_walk_finish(struct vp_walker *walker, struct vp_address_spa
         if (frame->image)
             vp_vec_push(frames, *frame);
         else
-            append(walker, frame->address, frame->flags & VP_FRAME_GUESSED, frames);
+            append(walker, frame->address, frame->flags, frames);
     }
     return unwound->end;
 }

@@ -108,8 +108,10 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
 static const struct vp_reason stack_ends[VP_END_COUNT] = {
     [VP_END_COMPLETE] = {"complete", "the stack reached its root", NULL},
     [VP_END_NOT_RECORDED] = {"not_recorded", "stacks were turned off", NULL},
-    [VP_END_NO_UNWIND_INFO] = {"no_unwind_info", "a function has neither unwind tables nor a frame pointer",
-                               "build it with -fasynchronous-unwind-tables"},
+    [VP_END_NO_UNWIND_INFO] =
+        {"no_unwind_info", "a function has no unwind table, and its code does not show where its caller is",
+         "give assembly .cfi directives, and generated code a frame pointer; build other code without "
+         "-fno-asynchronous-unwind-tables"},
     [VP_END_COPY_TOO_SHORT] = {"copy_too_short", "the stack is deeper than the part that was copied",
                                "raise --stack-size, or let BPF copy all of it (see virtprof doctor)"},
     [VP_END_BAD_FRAME] = {"bad_frame", "the unwind tables did not fit the stack", NULL},

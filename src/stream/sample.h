@@ -66,7 +66,8 @@ enum vp_frame_flag {
     VP_FRAME_GUESSED = 2,   /* found without unwind tables: a callee may be missing before it */
     VP_FRAME_HAS_START = 4, /* unnamed, but `symbol_offset` is from the start of its function */
     VP_FRAME_INTERPRETED = 8,
-    VP_FRAME_DISPATCH = 16, /* an interpreter's own, which views show only if asked for native frames */
+    VP_FRAME_DISPATCH = 16,  /* an interpreter's own, which views show only if asked for native frames */
+    VP_FRAME_RECOVERED = 32, /* found by following its callee's code, which has no unwind table */
 };
 
 struct vp_frame {

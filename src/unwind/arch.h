@@ -23,7 +23,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "base/bytes.h"
+#include "unwind/code.h"
 #include "unwind/rule.h"
 
 enum { VP_CALL_BYTES = 8, VP_RETURN_BYTES = 4, VP_HALT_BYTES = 8 };
@@ -37,11 +37,6 @@ enum vp_go_frame {
     VP_GO_INJECTED, /* the runtime has made interrupted code call it */
 };
 
-struct vp_go_rule {
-    struct vp_rule rule;
-    uint8_t expressions[24];
-};
-
 struct vp_arch {
     const char *name; /* as uname gives it */
     struct {
@@ -52,6 +47,7 @@ struct vp_arch {
     const char *interrupt_entry; /* how the names of Linux's entry stubs start */
     uint16_t elf_machine;
     unsigned word, alignment; /* in bytes: of an address, and of an instruction */
+    unsigned call_alignment;  /* that the stack pointer is sure to have at a call */
     /* DWARF numbers. A call leaves the return address in `link`, which is `pc` if a call pushes it. */
     unsigned sp, fp, pc, link;
     unsigned first_argument; /* of a system call */
@@ -77,11 +73,13 @@ struct vp_arch {
      */
     uint64_t (*plt_slot)(const uint8_t *code, size_t size, uint64_t address, uint64_t got);
     /* The rule for a Go function that has taken `size` bytes of stack so far. False if there is none. */
-    bool (*go_rule)(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_go_rule *out);
-    /* May be NULL. Works out the rule for code that has none, which `code` gives by its addresses. For a
-     * caller, `address` is the return address less one. `function` is where that starts, or 0. */
-    bool (*derive_rule)(const struct vp_bytes *code, uint64_t address, uint64_t function,
-                        struct vp_rule *out);
+    bool (*go_rule)(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size,
+                    struct vp_made_rule *out);
+    /* Adds one instruction to the effects. What a callee does is left out. */
+    struct vp_executed (*execute)(struct vp_code *code, uint64_t address, struct vp_effects *effects);
+    /* May be NULL. Fills in a rule that is all zero, if the pc is where a signal's handler returns to or,
+     * unless `is_call`, within that code. */
+    bool (*signal_rule)(struct vp_code *code, uint64_t pc, bool is_call, struct vp_rule *out);
 };
 
 static inline bool vp_has_link_register(const struct vp_arch *arch)

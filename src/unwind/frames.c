@@ -24,7 +24,8 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
 {
     const struct vp_arch *arch = vp_arch_of(start->abi);
     struct vp_registers frames[2] = {*start};
-    bool interrupted = true, guessed = false;
+    bool interrupted = true;
+    enum vp_found_by found = VP_FOUND_BY_RULE;
     const struct vp_rule *rule = NULL;
     uint64_t entered_at = 0; /* the stack pointer, where the walk may last have changed stacks */
     for (trace->depth = 0; trace->depth < VP_MAX_DEPTH;) {
@@ -32,19 +33,20 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
         uint64_t address = registers->value[arch->pc] - !interrupted;
         enum vp_stack_end why = VP_END_NO_UNWIND_INFO;
         /* A link register is saved at a frame's near end, so a large frame can step far past the copy. */
-        if (interrupted || guessed || !vp_has_link_register(arch))
+        if (interrupted || found == VP_FOUND_BY_GUESS || !vp_has_link_register(arch))
             entered_at = registers->value[arch->sp];
         if (trace->registers)
             trace->registers[trace->depth] = *registers;
         if (input->code->step &&
             input->code->step(input->context, registers, interrupted, caller, &trace->end)) {
             trace->address[trace->depth] = address;
-            trace->guessed[trace->depth++] = guessed;
+            trace->found[trace->depth++] = (uint8_t)found;
             if (trace->end != VP_STEPPED || caller->value[arch->pc] == 0)
                 return;
             caller->value[arch->pc] = vp_without_signature(input, arch, caller->value[arch->pc]);
             rule = NULL;
-            interrupted = guessed = doubts->sp_is_low = false;
+            found = VP_FOUND_BY_RULE;
+            interrupted = doubts->sp_is_low = false;
             continue;
         }
         bool recurses = rule && !interrupted && address == trace->address[trace->depth - 1];
@@ -56,16 +58,29 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
         /* A handler "returns" to the very start of the signal trampoline, and a coroutine to that of its exit
          * code: no call comes before either. */
         uint64_t pc = registers->value[arch->pc], target;
-        bool planted = !rule && !interrupted && !guessed && is_borne_out(input, trace) &&
+        bool planted = !rule && !interrupted && found == VP_FOUND_BY_RULE && is_borne_out(input, trace) &&
                        vp_call_before(input, arch, pc, &target) == VP_CALL_NONE;
         if (planted)
             trace->end = why = VP_END_COMPLETE;
         trace->address[trace->depth] = planted || (rule && rule->signal_frame) ? pc : address;
-        trace->guessed[trace->depth++] = guessed;
+        trace->found[trace->depth++] = (uint8_t)found;
         if (rule && doubts->sp_is_low) {
             bool is_found = vp_find_stack_pointer(input, rule, registers);
             trace->end = VP_END_NO_FRAME_POINTER;
             if (!is_found || !(rule = vp_rule_for(input, pc, interrupted, &why)))
+                return;
+        }
+        if (rule && rule->origin != VP_RULE_GIVEN) {
+            enum vp_stack_end end =
+                vp_step_by_derived_rule(input, rule, registers, trace->depth, caller, doubts);
+            rule = NULL;
+            if (end == VP_STEPPED) {
+                found = VP_FOUND_BY_CODE;
+                interrupted = doubts->sp_is_low = false;
+                continue;
+            }
+            trace->end = end == VP_END_COPY_TOO_SHORT ? why_unreadable(input->stack, entered_at) : why;
+            if (end == VP_END_COPY_TOO_SHORT)
                 return;
         }
         if (rule) {
@@ -91,7 +106,7 @@ static void walk_frames(const struct vp_unwind_input *input, const struct vp_reg
             return;
         }
         interrupted = rule && rule->signal_frame;
-        guessed = !rule || rule->switches_stacks;
+        found = !rule || rule->switches_stacks ? VP_FOUND_BY_GUESS : VP_FOUND_BY_RULE;
     }
     trace->end = VP_END_TOO_DEEP;
 }

@@ -12,7 +12,7 @@ static bool is_return_address(const struct vp_unwind_input *input, const struct 
 {
     enum vp_stack_end why = VP_END_COMPLETE;
     const struct vp_rule *rule = vp_rule_for(input, address, false, &why);
-    if (rule && rule->signal_frame)
+    if (rule && (rule->signal_frame || rule->origin != VP_RULE_GIVEN)) /* those have seen the call */
         return true;
     uint64_t target;
     return (rule || why != VP_END_NO_MAPPING) &&
@@ -52,7 +52,8 @@ static bool may_have_frame(const struct vp_unwind_input *input, const struct vp_
 {
     enum vp_stack_end why;
     uint64_t cfa = 0, lowest = caller->value[arch->sp] - (uint64_t)2 * arch->word;
-    const struct vp_rule *rule = input->code->rule_at(input->context, caller->value[arch->pc] - 1, &why);
+    const struct vp_rule *rule =
+        input->code->rule_at(input->context, caller->value[arch->pc] - 1, true, &why);
     return !rule ||
            vp_frame_address(&(struct vp_expression_frame){arch, caller, input->stack}, rule, &cfa) !=
                VP_STEPPED ||
@@ -154,6 +155,24 @@ bool vp_step_without_rule(const struct vp_unwind_input *input, const struct vp_r
            step_by_frame_pointer(input, arch, registers, caller);
 }
 
+enum vp_stack_end vp_step_by_derived_rule(const struct vp_unwind_input *input, const struct vp_rule *rule,
+                                          const struct vp_registers *registers, size_t depth,
+                                          struct vp_registers *caller, struct vp_doubts *doubts)
+{
+    const struct vp_arch *arch = vp_arch_of(registers->abi);
+    bool is_presumed = rule->origin == VP_RULE_PRESUMED;
+    enum vp_stack_end end =
+        vp_step_by_rule(&(struct vp_expression_frame){arch, registers, input->stack}, rule, caller);
+    if (end != VP_STEPPED)
+        return end;
+    caller->value[arch->pc] = vp_without_signature(input, arch, caller->value[arch->pc]);
+    if (!is_return_address(input, arch, caller->value[arch->pc]))
+        return VP_END_BAD_FRAME;
+    if (is_presumed)
+        doubts->presumed[depth % VP_CONVINCING_DEPTH] = depth;
+    return VP_STEPPED;
+}
+
 /* The function's own frame pointer tells where its frame is. It may be an outer function's, though, and then
  * the function's return address lies below it. */
 bool vp_find_stack_pointer(const struct vp_unwind_input *input, const struct vp_rule *rule,
@@ -185,5 +204,16 @@ void vp_settle_doubts(const struct vp_doubts *doubts, struct vp_trace *trace)
     if (doubts->by_frame_pointer && derailed)
         sure = VP_MIN(sure, doubts->by_frame_pointer);
     trace->end = sure < trace->depth ? VP_END_NO_FRAME_POINTER : trace->end;
+    /* A stale return address leads nowhere within a few steps, and such a walk may end in any of these ways.
+     */
+    bool stuck = derailed || doubts->ends_at_zero || trace->end == VP_END_NO_UNWIND_INFO ||
+                 trace->end == VP_END_NO_FRAME_POINTER;
+    for (size_t i = 0; stuck && i < VP_CONVINCING_DEPTH; i++) {
+        size_t step = doubts->presumed[i];
+        if (step && step < sure && trace->depth <= step + VP_CONVINCING_DEPTH) {
+            sure = step;
+            trace->end = VP_END_NO_UNWIND_INFO;
+        }
+    }
     trace->depth = sure;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <string.h>
 
 #include "base/registers.h"
 
@@ -21,6 +22,12 @@ struct vp_saved {
     uint8_t number, how;
 };
 
+enum vp_rule_origin {
+    VP_RULE_GIVEN,    /* by a table or by the ABI */
+    VP_RULE_DERIVED,  /* from the code, which shows it for certain */
+    VP_RULE_PRESUMED, /* from the code, if a call returns, or if the function starts where it seems to */
+};
+
 struct vp_rule {
     /* Relative to the address that was looked up, so that they hold wherever the code is loaded. */
     uint32_t into_function; /* back to the function's start */
@@ -30,9 +37,22 @@ struct vp_rule {
     bool signal_frame;   /* the caller was interrupted: its pc is no return address */
     bool outermost;
     bool switches_stacks; /* the caller is on another stack, and is found by the frame pointer */
+    uint8_t origin;       /* enum vp_rule_origin */
     uint8_t saved_count;
     struct vp_saved saved[VP_MAX_REGISTERS]; /* registers not listed keep their values */
 };
+
+/* A rule with room for its expressions. */
+struct vp_made_rule {
+    struct vp_rule rule;
+    uint8_t expressions[64];
+};
+
+static inline void vp_made_rule_copy(struct vp_made_rule *to, const struct vp_made_rule *from)
+{
+    memcpy(to, from, sizeof *to);
+    to->rule.expressions = to->expressions;
+}
 
 /* How many bytes of `expressions` the rule uses. */
 static inline size_t vp_rule_expression_bytes(const struct vp_rule *rule)

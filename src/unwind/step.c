@@ -91,6 +91,9 @@ enum vp_stack_end vp_step_by_rule(const struct vp_expression_frame *frame, const
             saved->number == arch->sp || (saved->number == arch->pc && saved->how == VP_RECOVER_IN_REGISTER);
     }
     bool rose = caller->value[arch->sp] > frame->registers->value[arch->sp];
+    /* A subroutine in generated code may pop its return address, and keep it in its caller's frame. */
+    rose |= rule->origin != VP_RULE_GIVEN && cfa == frame->registers->value[arch->sp] &&
+            caller->value[arch->pc] != frame->registers->value[arch->pc];
     return vp_register_known(caller, arch->pc) && (rose || may_switch_stacks) ? VP_STEPPED : VP_END_BAD_FRAME;
 }
 
@@ -112,11 +115,11 @@ enum vp_call vp_call_before(const struct vp_unwind_input *input, const struct vp
 const struct vp_rule *vp_rule_for(const struct vp_unwind_input *input, uint64_t pc, bool interrupted,
                                   enum vp_stack_end *why)
 {
-    const struct vp_rule *rule = input->code->rule_at(input->context, pc - !interrupted, why);
+    const struct vp_rule *rule = input->code->rule_at(input->context, pc - !interrupted, !interrupted, why);
     if (rule || interrupted)
         return rule;
     enum vp_stack_end unused;
-    rule = input->code->rule_at(input->context, pc, &unused);
+    rule = input->code->rule_at(input->context, pc, false, &unused);
     return rule && rule->signal_frame ? rule : NULL;
 }
 

@@ -11,8 +11,9 @@ enum { VP_MAX_DEPTH = 32768 };
 struct vp_code_ops {
     /* The rule at `address`, valid until the next call. Otherwise NULL and *why: VP_END_NO_MAPPING if that
      * is not code, VP_END_COMPLETE if it is an entry point, else the reason that there is no rule, in which
-     * case the frame pointer is tried, unless that is VP_END_NO_FRAME_POINTER. */
-    const struct vp_rule *(*rule_at)(void *context, uint64_t address, enum vp_stack_end *why);
+     * case the frame pointer is tried, unless that is VP_END_NO_FRAME_POINTER. With `is_call`, the address is
+     * a return address less one. */
+    const struct vp_rule *(*rule_at)(void *context, uint64_t address, bool is_call, enum vp_stack_end *why);
     /* False if the code's bytes are not at hand. */
     bool (*read_code)(void *context, uint64_t address, void *out, size_t count);
     /* Where the function at `address` starts; 0 if that is not known. */
@@ -40,11 +41,14 @@ struct vp_unwind_input {
     bool pc_lags;
 };
 
+/* How the step to a frame was made. */
+enum vp_found_by { VP_FOUND_BY_RULE, VP_FOUND_BY_GUESS, VP_FOUND_BY_CODE };
+
 /* Large: allocate it once. */
 struct vp_trace {
     size_t depth; /* at least 1 */
     enum vp_stack_end end;
     uint64_t address[VP_MAX_DEPTH]; /* leaf first; for a caller, the return address less one */
-    bool guessed[VP_MAX_DEPTH];     /* found by the frame pointer */
+    uint8_t found[VP_MAX_DEPTH];    /* enum vp_found_by */
     struct vp_registers *registers; /* if the caller sets it: room for those of each frame */
 };

@@ -49,7 +49,7 @@ static unsigned fit_of_trace(const struct search *search)
         return trace->end == VP_END_COMPLETE ? FIT_BEST : FIT_NONE;
     enum vp_stack_end why;
     const struct vp_rule *rule =
-        search->input->code->rule_at(search->input->context, trace->address[1], &why);
+        search->input->code->rule_at(search->input->context, trace->address[1], true, &why);
     unsigned fit = FIT_FOLLOWS_CALL | FIT_CALLS_US;
     if (!rule || !rule->signal_frame) {
         uint64_t target = 0;
@@ -76,7 +76,7 @@ static bool link_agrees(const struct search *search, bool is_saved)
         return true;
     uint64_t link = vp_without_signature(input, arch, input->registers.value[arch->link]), target = 0;
     enum vp_stack_end why = VP_END_COMPLETE;
-    const struct vp_rule *rule = input->code->rule_at(input->context, link - 1, &why);
+    const struct vp_rule *rule = input->code->rule_at(input->context, link - 1, true, &why);
     bool is_own = rule && link - 1 - rule->into_function == search->function;
     if (!is_saved)
         return !is_own ||
@@ -115,7 +115,7 @@ static void walk_from_block(const struct vp_unwind_input *input, struct vp_trace
     size_t count = 0;
     for (uint64_t at = pc; count < MAX_BLOCK_RULES && at - pc < MAX_BLOCK_BYTES;) {
         enum vp_stack_end why;
-        const struct vp_rule *rule = input->code->rule_at(input->context, at, &why);
+        const struct vp_rule *rule = input->code->rule_at(input->context, at, false, &why);
         if (!rule)
             break;
         search.function = at - rule->into_function;

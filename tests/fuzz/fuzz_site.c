@@ -3,8 +3,9 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static const struct vp_rule *rule_at(void *site, uint64_t address, enum vp_stack_end *why)
+static const struct vp_rule *rule_at(void *site, uint64_t address, bool is_call, enum vp_stack_end *why)
 {
+    (void)is_call;
     *why = address % 64 == 0 ? VP_END_NO_MAPPING : ((struct vp_site *)site)->why_no_rule;
     return address % 64 == 0 ? NULL : ((struct vp_site *)site)->rule;
 }

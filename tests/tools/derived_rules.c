@@ -1,6 +1,6 @@
-/* derived_rules FILE [named]: for each instruction of the file, holds the rule that its code gives against
- * the one in its unwind tables. With "named", the function's start is known. Prints "PLACES DERIVED
- * DIFFERENT". */
+/* derived_rules FILE EVERY [named]: for one in EVERY of the file's instructions, holds the rule that its code
+ * gives against the one in its unwind tables. With "named", the function's start is known. Prints "PLACES
+ * DERIVED DIFFERENT CERTAIN_YET_DIFFERENT". */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,11 +8,13 @@
 #include "base/file.h"
 #include "object/elf.h"
 #include "unwind/cfi.h"
+#include "unwind/derive.h"
 
 /* A value may be both in its register and on the stack, and a frame known by two registers. */
 static bool differ(const struct vp_rule *ours, const struct vp_rule *theirs)
 {
-    if (ours->cfa.number == theirs->cfa.number && ours->cfa.operand != theirs->cfa.operand)
+    if (ours->cfa.how == VP_RECOVER_IS_OFFSET && theirs->cfa.how == VP_RECOVER_IS_OFFSET &&
+        ours->cfa.number == theirs->cfa.number && ours->cfa.operand != theirs->cfa.operand)
         return true;
     for (size_t i = 0; i < ours->saved_count; i++) {
         const struct vp_saved *own = &ours->saved[i], *other = vp_rule_saved(theirs, own->number);
@@ -27,7 +29,7 @@ int main(int argc, char **argv)
 {
     struct stat status;
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
-    VP_CLOSED int fd = argc > 1 ? open(argv[1], O_RDONLY | O_CLOEXEC) : -1;
+    VP_CLOSED int fd = argc > 2 ? open(argv[1], O_RDONLY | O_CLOEXEC) : -1;
     if (fstat(fd, &status) != 0)
         return 2;
     struct vp_bytes file = vp_bytes_of_fd(fd, (uint64_t)status.st_size);
@@ -40,26 +42,37 @@ int main(int argc, char **argv)
     struct vp_cfi *cfi = vp_cfi_new(
         &(struct vp_cfi_source){elf.bytes, arch, .frames = {frames->offset, frames->address, frames->size}});
     struct vp_bytes loaded = vp_elf_by_address(&elf);
-    uint64_t places = 0, derived = 0, different = 0;
-    for (uint64_t pc = text->address + VP_CALL_BYTES; pc < text->address + text->size;
-         pc += arch->alignment) {
-        uint8_t code[VP_CALL_BYTES];
-        vp_bytes_read(&loaded, pc - sizeof code, code, sizeof code);
-        bool follows_call = arch->call_before(code, &(int64_t){0}) != VP_CALL_NONE;
-        for (uint64_t address = pc - follows_call; address <= pc; address++) {
-            struct vp_rule ours;
-            const struct vp_rule *theirs = vp_cfi_rule(cfi, address, &(bool){0});
-            if (!theirs || theirs->outermost)
-                continue;
+    uint64_t places = 0, derived = 0, different = 0, certain = 0, seen = 0,
+             every = strtoull(argv[2], NULL, 10);
+    struct vp_code code = {.bytes = &loaded};
+    struct vp_effects effects;
+    vp_effects_start(&effects);
+    for (uint64_t pc = text->address, next; pc < text->address + text->size; pc = next) {
+        const struct vp_rule *found = vp_cfi_rule(cfi, pc, &(bool){0});
+        struct vp_executed done = arch->execute(&code, pc, &effects);
+        next = pc + (found ? done.length : arch->alignment);
+        if (!found || found->outermost || done.flow == VP_FLOW_PADDING || done.flow == VP_FLOW_TRAP ||
+            seen++ % every != 0)
+            continue;
+        struct vp_rule theirs = *found;
+        for (int is_call = 0; is_call <= (done.flow == VP_FLOW_CALL); is_call++) {
+            struct vp_made_rule ours;
+            uint64_t address = is_call ? next - 1 : pc;
             places++;
-            if (!arch->derive_rule(&loaded, address, argc > 2 ? address - theirs->into_function : 0, &ours))
+            if (!vp_derive_rule(arch, &loaded, address, is_call, argc > 3 ? pc - theirs.into_function : 0,
+                                &ours))
                 continue;
             derived++;
-            if (differ(&ours, theirs) && different++ < 1000)
-                fprintf(stderr, "%" PRIx64 ": %d, not %d\n", address, ours.cfa.operand, theirs->cfa.operand);
+            if (!differ(&ours.rule, &theirs))
+                continue;
+            certain += ours.rule.origin == VP_RULE_DERIVED;
+            if (different++ < 1000)
+                fprintf(stderr, "%" PRIx64 "%s: %d, not %d%s\n", pc, is_call ? " returns" : "",
+                        ours.rule.cfa.operand, theirs.cfa.operand,
+                        ours.rule.origin == VP_RULE_DERIVED ? ", for certain" : "");
         }
     }
     vp_cfi_free(cfi);
-    printf("%" PRIu64 " %" PRIu64 " %" PRIu64 "\n", places, derived, different);
+    printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", places, derived, different, certain);
     return 0;
 }

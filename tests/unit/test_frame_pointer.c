@@ -19,8 +19,9 @@ struct scene {
 
 static struct vp_trace trace;
 
-static const struct vp_rule *rule_at(void *context, uint64_t address, enum vp_stack_end *why)
+static const struct vp_rule *rule_at(void *context, uint64_t address, bool is_call, enum vp_stack_end *why)
 {
+    (void)is_call;
     static const struct vp_rule root = {.outermost = true};
     static const struct vp_rule native = {.cfa = {8, .number = VP_RSP, .how = VP_RECOVER_IS_OFFSET},
                                           .saved_count = 1,

@@ -106,12 +106,6 @@ static const void *in_the_c_library(void)
     return dlsym(dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD), "getpid");
 }
 
-/* Where the tables are missing, does the code itself give a rule? */
-static bool derives_rules(void)
-{
-    return vp_arch_of(vp_host_cpu.abi)->derive_rule != NULL;
-}
-
 static struct vp_region region;
 
 static struct vp_region *region_at(struct vp_address_space *space, uint64_t address)
@@ -128,8 +122,7 @@ TEST(a_sample_at_a_known_place_reads_no_table)
         VP_SCOPED(unload) struct holey file;
         load_at(&file, in_the_c_library());
         drop(&file, tables[kind % 2], 1 + kind / 2);
-        if (derives_rules())
-            drop(&file, ".text", 1);
+        drop(&file, ".text", 1);
         const struct vp_elf_section *text = section_of(&file, ".text");
         region = (struct vp_region){.end = file.size, .file = vp_new(struct vp_file)};
         vp_file_from_object(region.file, object_of(&file), true);
@@ -175,8 +168,8 @@ TEST(a_table_with_holes_is_read_once_and_gives_what_its_other_pages_hold)
         uint64_t last_lost = 0;
         size_t places_with_rules = 0, functions_lost = 0;
         for (uint64_t at = text->offset; at < text->offset + text->size; at += 61) {
-            struct vp_site expected = vp_object_site(whole, at, true),
-                           site = vp_object_site(object, at, true);
+            struct vp_site expected = vp_object_site(whole, at, VP_ASKED_RULE),
+                           site = vp_object_site(object, at, VP_ASKED_RULE);
             if (site.rule && site.why_no_rule != VP_END_NOT_IN_GUEST_MEMORY) {
                 assert_non_null(expected.rule);
                 assert_int_equal(site.rule->into_function, expected.rule->into_function);
@@ -215,8 +208,8 @@ static enum vp_stack_end end_without_tables(struct holey *file, uint64_t offset)
     /* lld lets the code start in the last page of the tables, and a page that runs is in memory. */
     file->missing[section_of(file, ".text")->offset / PAGE] = false;
     struct vp_object *object = object_of(file);
-    struct vp_site site = vp_object_site(object, offset, true);
-    assert_true(!site.rule || (derives_rules() && site.why_no_rule != VP_END_COMPLETE));
+    struct vp_site site = vp_object_site(object, offset, VP_ASKED_RULE);
+    assert_true(!site.rule || site.why_no_rule != VP_END_COMPLETE);
     vp_object_free(object);
     return site.why_no_rule;
 }
@@ -255,7 +248,7 @@ TEST(the_code_after_the_entry_code_is_no_root)
     VP_SCOPED(unload) struct holey file;
     load(&file, "/proc/self/exe");
     struct vp_object *named = object_of(&file);
-    uint64_t entry = entry_offset(&file), size = vp_object_site(named, entry, false).symbol_size;
+    uint64_t entry = entry_offset(&file), size = vp_object_site(named, entry, VP_ASKED_NAME).symbol_size;
     vp_object_free(named);
     strip(&file);
     for (uint64_t at = 0; at < 256; at++)
@@ -286,7 +279,7 @@ __attribute__((noinline)) static int only_in_the_full_table(int x)
 static enum vp_unnamed why_unnamed(struct holey *file, uint64_t offset)
 {
     struct vp_object *object = object_of(file);
-    enum vp_unnamed why = vp_object_site(object, offset, true).unnamed;
+    enum vp_unnamed why = vp_object_site(object, offset, VP_ASKED_RULE).unnamed;
     vp_object_free(object);
     return why;
 }
@@ -327,7 +320,7 @@ TEST(an_unnamed_place_has_the_bounds_of_its_function)
     VP_SCOPED(unload) struct holey file;
     uint64_t offset = load_at(&file, only_in_the_full_table);
     struct vp_object *object = object_of(&file);
-    uint32_t size = vp_object_site(object, offset, false).symbol_size;
+    uint32_t size = vp_object_site(object, offset, VP_ASKED_NAME).symbol_size;
     vp_object_free(object);
     drop(&file, ".symtab", 1);
     object = object_of(&file);
@@ -401,7 +394,7 @@ TEST(a_viewed_debug_file_must_have_the_build_id_or_else_the_checksum)
                                         .view = kind % 3 == OTHER ? offer_for_ever : offer};
         struct vp_object *object = vp_object_from_bytes("/file", bytes_of(&file), &finder);
         assert_int_equal(vp_object_image(object)->build_id.length > 0, has_id);
-        struct vp_site site = vp_object_site(object, offset, false);
+        struct vp_site site = vp_object_site(object, offset, VP_ASKED_NAME);
         assert_string_equal(site.symbol ? site.symbol : "",
                             kind % 3 == RIGHT ? "only_in_the_full_table" : "");
         assert_int_equal(vp_object_missed_bytes(object), has_id && kind % 3 == HOLEY);

@@ -35,8 +35,9 @@ static uint64_t function_start(void *context, uint64_t address)
     return is_code(context, address) ? address - address % SIZE : 0;
 }
 
-static const struct vp_rule *rule_at(void *context, uint64_t address, enum vp_stack_end *why)
+static const struct vp_rule *rule_at(void *context, uint64_t address, bool is_call, enum vp_stack_end *why)
 {
+    (void)is_call;
     static struct vp_rule rule;
     *why = is_code(context, address) ? VP_END_NO_UNWIND_INFO : VP_END_NO_MAPPING;
     const struct function *f =

@@ -100,7 +100,7 @@ bool vp_a64_follow(struct vp_a64_code *code, uint64_t start,
     struct forks forks;
     struct vp_a64_path path = {.at = start};
     forks.count = forks.target_count = 0;
-    vp_a64_start(&path.effects);
+    vp_effects_start(&path.effects);
     for (unsigned i = 0; i < MAX_FOLLOWED; i++) {
         uint32_t word = vp_a64_fetch(code, path.at);
         struct vp_a64_step step = vp_a64_step_of(word);
@@ -133,16 +133,16 @@ static uint64_t copied_slot(struct vp_a64_origin *origin, uint64_t address)
     return 0;
 }
 
-uint64_t vp_a64_number(struct vp_a64_origin *origin, struct vp_a64_value value)
+uint64_t vp_a64_number(struct vp_a64_origin *origin, struct vp_value value)
 {
-    if (value.kind == VP_A64_UNKNOWN || value.base == VP_A64_ZERO ||
+    if (value.kind == VP_VALUE_UNKNOWN || value.base == VP_VALUE_ZERO ||
         !vp_register_known(origin->registers, value.base))
         return 0;
     uint64_t sum = origin->registers->value[value.base] + (uint64_t)(int64_t)value.offset;
-    return value.kind == VP_A64_LOADED ? copied_slot(origin, sum) : sum;
+    return value.kind == VP_VALUE_LOADED ? copied_slot(origin, sum) : sum;
 }
 
-uint64_t vp_a64_slot(struct vp_a64_origin *origin, const struct vp_a64_effects *effects, uint64_t address)
+uint64_t vp_a64_slot(struct vp_a64_origin *origin, const struct vp_effects *effects, uint64_t address)
 {
     for (size_t i = 0; i < effects->store_count; i++)
         if (vp_a64_number(origin, effects->stores[i].place) == address)

@@ -32,16 +32,16 @@ uint64_t vp_a64_destination(struct vp_a64_code *code, uint64_t address);
 uint64_t vp_a64_block_end(struct vp_a64_code *code, uint64_t address);
 
 /* Does the register still hold what it did at the start? */
-static inline bool vp_a64_keeps(const struct vp_a64_effects *effects, unsigned number)
+static inline bool vp_a64_keeps(const struct vp_effects *effects, unsigned number)
 {
-    struct vp_a64_value value = effects->of[number];
-    return value.kind == VP_A64_SUM && value.base == number && value.offset == 0;
+    struct vp_value value = effects->of[number];
+    return value.kind == VP_VALUE_SUM && value.base == number && value.offset == 0;
 }
 
 /* One way through the code, up to the instruction `at`. */
 struct vp_a64_path {
     uint64_t at;
-    struct vp_a64_effects effects;
+    struct vp_effects effects;
 };
 
 enum vp_a64_verdict { VP_A64_GO_ON, VP_A64_DROP_PATH, VP_A64_DONE };
@@ -61,6 +61,6 @@ struct vp_a64_origin {
 };
 
 /* These give 0 if it is not known. */
-uint64_t vp_a64_number(struct vp_a64_origin *origin, struct vp_a64_value value);
+uint64_t vp_a64_number(struct vp_a64_origin *origin, struct vp_value value);
 /* What a slot of the stack holds after those effects. */
-uint64_t vp_a64_slot(struct vp_a64_origin *origin, const struct vp_a64_effects *effects, uint64_t address);
+uint64_t vp_a64_slot(struct vp_a64_origin *origin, const struct vp_effects *effects, uint64_t address);

@@ -11,6 +11,5 @@ sources += files(
   'translation.c',
   'v8.c',
   'x86/cpu.c',
-  'x86/instruction.c',
   'x86/leaf.c',
 )

@@ -6,7 +6,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "unwind/arm64/derive.h"
+#include "unwind/arm64/effects.h"
 #include "unwind/arm64/instruction.h"
 #include "unwind/arm64/registers.h"
 
@@ -97,7 +97,7 @@ static uint64_t plt_slot(const uint8_t *code, size_t size, uint64_t address, uin
 
 /* x29 points just under the frame, wherever sp is. But in the prologue and the epilogue it is the caller's,
  * and points just under that frame. The first load fails if the runtime has cleared x29. */
-static bool go_switching_rule(int32_t size, struct vp_go_rule *out)
+static bool go_switching_rule(int32_t size, struct vp_made_rule *out)
 {
     enum { BY_FP = DW_OP_breg0 + VP_X29, BY_SP = DW_OP_breg0 + VP_ARM64_SP };
     const uint8_t low = (uint8_t)size, high = (uint8_t)(size >> 8);
@@ -119,7 +119,8 @@ static bool go_switching_rule(int32_t size, struct vp_go_rule *out)
 }
 
 /* Go keeps the return address at the stack pointer, and its caller's frame pointer just under that. */
-static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_go_rule *room)
+static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size,
+                    struct vp_made_rule *room)
 {
     (void)arch;
     enum { INJECTED_SIZE = 16 };
@@ -141,6 +142,24 @@ static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t s
     return kind != VP_GO_SWITCHES_STACKS;
 }
 
+/* The stack holds a siginfo_t and then a ucontext_t, with x0 to x30, sp and pc in a row. */
+static bool signal_rule(struct vp_code *code, uint64_t pc, bool is_call, struct vp_rule *out)
+{
+    enum { REGISTERS = 128 + 176 + 8 };
+    const uint32_t ask_for_sigreturn = 0xd2801168; /* mov x8, #139 */
+    for (uint64_t into = 0; into <= (is_call ? 0 : 2 * VP_A64_SIZE); into += VP_A64_SIZE) {
+        uint8_t bytes[2 * VP_A64_SIZE];
+        vp_code_fetch(code, pc - into, bytes, sizeof bytes);
+        if (vp_a64_at(bytes, 0) != ask_for_sigreturn || vp_a64_at(bytes, 1) != VP_A64_SVC)
+            continue;
+        out->cfa = (struct vp_saved){REGISTERS, 0, VP_ARM64_SP, VP_RECOVER_IS_OFFSET};
+        for (uint8_t i = 0; i <= VP_ARM64_PC; i++)
+            out->saved[out->saved_count++] = (struct vp_saved){i * 8, 0, i, VP_RECOVER_AT_OFFSET};
+        return out->signal_frame = true;
+    }
+    return false;
+}
+
 static bool is_branch(const char *text)
 {
     static const char *const starts[] = {"b ", "b.", "bc.", "bl ", "cbz ", "cbnz ", "tbz ", "tbnz "};
@@ -158,6 +177,7 @@ const struct vp_arch vp_arch_arm64 = {
     .elf_machine = EM_AARCH64,
     .word = 8,
     .alignment = VP_A64_SIZE,
+    .call_alignment = 16,
     .sp = VP_ARM64_SP,
     .fp = VP_X29,
     .pc = VP_ARM64_PC,
@@ -174,5 +194,6 @@ const struct vp_arch vp_arch_arm64 = {
     .plt_stub_size = plt_stub_size,
     .plt_slot = plt_slot,
     .go_rule = go_rule,
-    .derive_rule = vp_arm64_derive_rule,
+    .execute = vp_arm64_execute,
+    .signal_rule = signal_rule,
 };

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/cursor.h"
+#include "base/memory.h"
+#include "unwind/x86/effects.h"
 #include "unwind/x86/registers.h"
 
 /* The length of "FF /2" with this ModRM byte and the byte after it, or 0 if it is another instruction. */
@@ -148,7 +150,7 @@ static uint64_t plt_slot_32(const uint8_t *code, size_t size, uint64_t address, 
 }
 
 /* Only the frame pointer, which 32-bit Go lacks, leads back to a goroutine's own stack. */
-static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_go_rule *out)
+static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t size, struct vp_made_rule *out)
 {
     int32_t word = (int32_t)arch->word;
     bool switches = kind == VP_GO_SWITCHES_STACKS;
@@ -164,6 +166,28 @@ static bool go_rule(const struct vp_arch *arch, enum vp_go_frame kind, int32_t s
     return !switches || word == 8;
 }
 
+/* The stack holds a ucontext_t. The code asks for the system call rt_sigreturn. */
+static bool signal_rule_64(struct vp_code *code, uint64_t pc, bool is_call, struct vp_rule *out)
+{
+    enum { REGISTERS = 40, FIRST_LENGTH = 7 };
+    static const uint8_t order[] = {VP_R8,  VP_R9,  VP_R10, VP_R11, VP_R12, VP_R13, VP_R14, VP_R15, VP_RDI,
+                                    VP_RSI, VP_RBP, VP_RBX, VP_RDX, VP_RAX, VP_RCX, VP_RSP, VP_RIP};
+    const uint8_t trampoline[] = {0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05};
+    const uint64_t places[] = {0, FIRST_LENGTH, sizeof trampoline};
+    for (size_t i = 0; i < (is_call ? 1 : VP_COUNT(places)); i++) {
+        uint8_t bytes[sizeof trampoline];
+        vp_code_fetch(code, pc - places[i], bytes, sizeof bytes);
+        if (memcmp(bytes, trampoline, sizeof bytes) != 0)
+            continue;
+        out->cfa = (struct vp_saved){REGISTERS, 0, VP_RSP, VP_RECOVER_IS_OFFSET};
+        for (size_t slot = 0; slot < sizeof order; slot++)
+            out->saved[out->saved_count++] =
+                (struct vp_saved){(int32_t)slot * 8, 0, order[slot], VP_RECOVER_AT_OFFSET};
+        return out->signal_frame = true;
+    }
+    return false;
+}
+
 static bool is_branch(const char *text)
 {
     return text[0] == 'j' || strstr(text, "call") || strstr(text, "jmp");
@@ -177,6 +201,7 @@ const struct vp_arch vp_arch_x86_64 = {
     .elf_machine = EM_X86_64,
     .word = 8,
     .alignment = 1,
+    .call_alignment = 16,
     .sp = VP_RSP,
     .fp = VP_RBP,
     .pc = VP_RIP,
@@ -192,6 +217,8 @@ const struct vp_arch vp_arch_x86_64 = {
     .plt_stub_size = plt_stub_size,
     .plt_slot = plt_slot_64,
     .go_rule = go_rule,
+    .execute = vp_x86_64_execute,
+    .signal_rule = signal_rule_64,
 };
 
 const struct vp_arch vp_arch_i386 = {
@@ -202,6 +229,7 @@ const struct vp_arch vp_arch_i386 = {
     .elf_machine = EM_386,
     .word = 4,
     .alignment = 1,
+    .call_alignment = 4,
     .sp = VP_ESP,
     .fp = VP_EBP,
     .pc = VP_EIP,
@@ -217,4 +245,5 @@ const struct vp_arch vp_arch_i386 = {
     .plt_stub_size = plt_stub_size,
     .plt_slot = plt_slot_32,
     .go_rule = go_rule,
+    .execute = vp_i386_execute,
 };

@@ -63,12 +63,11 @@ static uint64_t fresh_return_address(struct vp_jvm_walk *walk, const struct vp_r
 
 /* The interpreter is entered with its caller's stack pointer in a register, which differs between versions.
  * The call stub sets it just before its call. */
-static struct vp_a64_value sender_sp(struct vp_jvm_walk *walk, const struct vp_a64_effects *effects)
+static struct vp_value sender_sp(struct vp_jvm_walk *walk, const struct vp_effects *effects)
 {
     struct vp_a64_code code = code_of(walk);
     uint32_t word = vp_a64_fetch(&code, walk->jvm->call_stub_return - (uint64_t)2 * VP_A64_SIZE);
-    return (word & ~0x1fu) == 0x910003e0 ? effects->of[word & 0x1f]
-                                         : (struct vp_a64_value){0}; /* mov xN, sp */
+    return (word & ~0x1fu) == 0x910003e0 ? effects->of[word & 0x1f] : (struct vp_value){0}; /* mov xN, sp */
 }
 
 /* An interpreted caller's stack pointer may be lower than its callee's, but is of no use. */
@@ -83,10 +82,10 @@ struct search {
     struct vp_a64_code code;
     struct vp_a64_origin origin;
     struct vp_jvm_frame caller, by_jump;
-    struct vp_a64_effects in_body; /* of the last branch at which an nmethod's frame seemed to be whole */
+    struct vp_effects in_body; /* of the last branch at which an nmethod's frame seemed to be whole */
 };
 
-static struct vp_jvm_frame leaving(struct search *s, const struct vp_a64_effects *effects, unsigned link)
+static struct vp_jvm_frame leaving(struct search *s, const struct vp_effects *effects, unsigned link)
 {
     uint64_t sp = vp_a64_number(&s->origin, effects->of[VP_ARM64_SP]);
     uint64_t pc = sp ? vp_a64_number(&s->origin, effects->of[link]) : 0;
@@ -94,7 +93,7 @@ static struct vp_jvm_frame leaving(struct search *s, const struct vp_a64_effects
                                  vp_a64_number(&s->origin, effects->of[VP_X29])};
 }
 
-static struct vp_jvm_frame past_whole_frame(struct search *s, const struct vp_a64_effects *effects)
+static struct vp_jvm_frame past_whole_frame(struct search *s, const struct vp_effects *effects)
 {
     uint64_t sp = vp_a64_number(&s->origin, effects->of[VP_ARM64_SP]), top = sp + s->blob->frame_bytes;
     if (!sp || s->blob->frame_bytes < RECORD)
@@ -112,7 +111,7 @@ static enum vp_a64_verdict visit(void *context, const struct vp_a64_path *path, 
 {
     struct search *s = context;
     struct vp_a64_step step = vp_a64_step_of(word);
-    const struct vp_a64_effects *effects = &path->effects;
+    const struct vp_effects *effects = &path->effects;
     uint64_t next = path->at + VP_A64_SIZE;
     if (!is_within(s->blob, path->at))
         return VP_A64_DROP_PATH;
@@ -141,7 +140,7 @@ static struct vp_jvm_frame follow(struct vp_jvm_walk *walk, const struct vp_jvm_
                                   const struct vp_registers *registers, uint64_t pc)
 {
     struct search s = {walk, blob, code_of(walk), .origin = {registers, .memory = &walk->sample->memory}};
-    vp_a64_start(&s.in_body);
+    vp_effects_start(&s.in_body);
     if (!vp_a64_follow(&s.code, pc, visit, &s))
         s.caller = s.by_jump;
     /* It may loop for ever, or be too long to follow. */
@@ -177,10 +176,10 @@ static bool is_sound(struct vp_jvm_walk *walk, const struct vp_jvm_blob *blob, u
            (vp_jvm_is_borne_out(walk, caller) || (may_be_native && vp_jvm_is_native_caller(walk, caller)));
 }
 
-static bool stores_link(const struct vp_a64_effects *effects)
+static bool stores_link(const struct vp_effects *effects)
 {
     for (size_t i = 0; i < effects->store_count; i++)
-        if (effects->stores[i].value.kind == VP_A64_SUM && effects->stores[i].value.base == VP_X30)
+        if (effects->stores[i].value.kind == VP_VALUE_SUM && effects->stores[i].value.base == VP_X30)
             return true;
     return false;
 }
@@ -192,12 +191,12 @@ static size_t list_places(struct vp_jvm_walk *walk, const struct vp_jvm_blob *bl
                           uint64_t link, uint64_t places[static MAX_PLACES])
 {
     struct vp_a64_code code = code_of(walk);
-    struct vp_a64_effects effects;
+    struct vp_effects effects;
     uint64_t end = vp_a64_block_end(&code, pc);
     size_t count = 0;
     bool has_called = false;
     places[count++] = pc;
-    vp_a64_start(&effects);
+    vp_effects_start(&effects);
     for (; pc < end && count < MAX_PLACES; pc += VP_A64_SIZE) {
         vp_a64_apply(&effects, vp_a64_fetch(&code, pc));
         bool saves_link = stores_link(&effects);
@@ -208,7 +207,7 @@ static size_t list_places(struct vp_jvm_walk *walk, const struct vp_jvm_blob *bl
         has_called |= saves_link && link == end + VP_A64_SIZE;
         count = has_called ? 0 : count;
         places[count++] = pc + VP_A64_SIZE;
-        vp_a64_start(&effects);
+        vp_effects_start(&effects);
     }
     return count;
 }
@@ -318,7 +317,7 @@ static struct vp_jvm_interpreted leave_entry(struct vp_jvm_walk *walk, const str
                                              const struct vp_registers *registers)
 {
     struct vp_a64_code code = code_of(walk);
-    struct vp_a64_effects start;
+    struct vp_effects start;
     struct vp_jvm_frame frame = vp_jvm_frame_of(walk, registers);
     struct vp_jvm_frame caller = {fresh_return_address(walk, registers), frame.sp, frame.fp};
     uint64_t method = entry->has_frame ? vp_register_or_zero(registers, METHOD) : 0;
@@ -327,7 +326,7 @@ static struct vp_jvm_interpreted leave_entry(struct vp_jvm_walk *walk, const str
         vp_a64_block_end(&code, frame.pc) >= entry->has_frame)
         has_frame = vp_jvm_slot(walk, frame.fp - VP_JVM_METHOD_SLOT * VP_JVM_WORD) == method &&
                     vp_jvm_linked(walk, frame.fp).pc == caller.pc;
-    vp_a64_start(&start);
+    vp_effects_start(&start);
     caller = with_sp(
         has_frame ? vp_jvm_linked(walk, frame.fp) : caller,
         vp_a64_number(&(struct vp_a64_origin){registers, .memory = code.memory}, sender_sp(walk, &start)));
@@ -340,16 +339,16 @@ static struct vp_jvm_interpreted leave_entry(struct vp_jvm_walk *walk, const str
 static struct vp_jvm_frame leave_return(struct vp_jvm_walk *walk, const struct vp_registers *registers)
 {
     struct vp_a64_code code = code_of(walk);
-    struct vp_a64_effects effects;
+    struct vp_effects effects;
     struct vp_jvm_frame frame = vp_jvm_frame_of(walk, registers);
     struct vp_jvm_frame caller = {fresh_return_address(walk, registers), frame.sp, frame.fp};
     uint64_t end = vp_a64_block_end(&code, frame.pc);
-    vp_a64_start(&effects);
+    vp_effects_start(&effects);
     for (uint64_t at = frame.pc; at < end; at += VP_A64_SIZE) {
         vp_a64_apply(&effects, vp_a64_fetch(&code, at));
         if (vp_a64_fetch(&code, at) != POP_RECORD)
             continue;
-        vp_a64_start(&effects);
+        vp_effects_start(&effects);
         caller = frame.fp == frame.sp    ? vp_jvm_linked(walk, frame.sp)
                  : walk->sample->pc_lags ? caller
                                          : (struct vp_jvm_frame){0};

@@ -14,7 +14,7 @@ static uint32_t word_in_file(const struct vp_binary *binary, uint64_t address)
 /* A register has 0 unless it is known. */
 static uint64_t getter_result(const struct vp_binary *binary, uint64_t pc)
 {
-    uint64_t values[VP_A64_REGISTERS] = {0};
+    uint64_t values[VP_FOLLOWED_REGISTERS] = {0};
     for (unsigned i = 0; i < MOST_INSTRUCTIONS; i++, pc += VP_A64_SIZE) {
         uint32_t word = word_in_file(binary, pc);
         enum vp_a64_flow flow = vp_a64_step_of(word).flow;

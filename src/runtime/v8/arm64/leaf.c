@@ -36,15 +36,15 @@ static bool loads_record(uint32_t word)
 
 /* Code without a frame may save just the link register for a call. This gives the effects of the code after
  * that call, up to where it has the register again. */
-static bool restores_link(struct vp_a64_code *code, uint64_t pc, struct vp_a64_effects *effects)
+static bool restores_link(struct vp_a64_code *code, uint64_t pc, struct vp_effects *effects)
 {
-    vp_a64_start(effects);
+    vp_effects_start(effects);
     for (unsigned i = 0; i < MAX_RESTORING; i++, pc += VP_A64_SIZE) {
         uint32_t word = vp_a64_fetch(code, pc);
         vp_a64_apply(effects, word);
         if (vp_a64_step_of(word).flow != VP_A64_NEXT || !vp_a64_keeps(effects, VP_X29))
             break;
-        if (effects->of[VP_X30].kind == VP_A64_LOADED)
+        if (effects->of[VP_X30].kind == VP_VALUE_LOADED)
             return effects->of[VP_X30].base == VP_ARM64_SP;
     }
     return false;
@@ -82,14 +82,14 @@ static void leave(struct search *s, uint64_t address, uint64_t sp)
 /* Code that C calls saves registers before its record. The first that it saves is on top. */
 static uint64_t sp_at_entry(struct search *s, uint64_t pc)
 {
-    struct vp_a64_effects effects;
+    struct vp_effects effects;
     if (pc < s->leaf->start || pc > vp_a64_block_end(&s->code, s->leaf->start))
         return 0;
-    vp_a64_start(&effects);
+    vp_effects_start(&effects);
     for (uint64_t at = s->leaf->start; at < pc; at += VP_A64_SIZE)
         vp_a64_apply(&effects, vp_a64_fetch(&s->code, at));
-    struct vp_a64_value sp = effects.of[VP_ARM64_SP];
-    return sp.kind == VP_A64_SUM && sp.base == VP_ARM64_SP
+    struct vp_value sp = effects.of[VP_ARM64_SP];
+    return sp.kind == VP_VALUE_SUM && sp.base == VP_ARM64_SP
                ? s->leaf->registers->value[VP_ARM64_SP] - (uint64_t)(int64_t)sp.offset
                : 0;
 }
@@ -97,7 +97,7 @@ static uint64_t sp_at_entry(struct search *s, uint64_t pc)
 static enum vp_a64_verdict visit(void *context, const struct vp_a64_path *path, uint32_t word)
 {
     struct search *s = context;
-    const struct vp_a64_effects *effects = &path->effects;
+    const struct vp_effects *effects = &path->effects;
     struct vp_a64_step step = vp_a64_step_of(word);
     uint64_t next = path->at + VP_A64_SIZE;
     if (sets_frame(word)) {
@@ -118,7 +118,7 @@ static enum vp_a64_verdict visit(void *context, const struct vp_a64_path *path, 
         leave(s, is_own(s, link) ? 0 : link, 0);
     }
     if (vp_a64_calls(step) && (vp_a64_step_of(vp_a64_fetch(&s->code, next)).flow == VP_A64_TRAP ||
-                               restores_link(&s->code, next, &(struct vp_a64_effects){0})))
+                               restores_link(&s->code, next, &(struct vp_effects){0})))
         return VP_A64_GO_ON;
     if (!vp_a64_calls(step) && !loads_record(word))
         return VP_A64_GO_ON;
@@ -135,23 +135,23 @@ static uint64_t place_in_block(struct search *s, uint64_t pc)
     uint64_t end = vp_a64_block_end(&s->code, pc), link = bare(s, vp_register_or_zero(registers, VP_X30));
     bool is_saved =
         bare(s, vp_copied_word(s->code.memory, vp_register_or_zero(registers, VP_X29) + WORD)) == link;
-    struct vp_a64_effects effects;
+    struct vp_effects effects;
     if (link == end + VP_A64_SIZE)
         return end;
-    vp_a64_start(&effects);
+    vp_effects_start(&effects);
     for (uint64_t at = pc; at < end; at += VP_A64_SIZE) {
         uint32_t word = vp_a64_fetch(&s->code, at);
         if (sets_frame(word))
             return is_saved ? 0 : pc;
         vp_a64_apply(&effects, word);
-        if (!loads_record(word) && effects.of[VP_X30].kind != VP_A64_LOADED)
+        if (!loads_record(word) && effects.of[VP_X30].kind != VP_VALUE_LOADED)
             continue;
         if (loads_record(word) && is_saved)
             return 0;
         if (is_own(s, link))
             break;
         pc = at + VP_A64_SIZE;
-        vp_a64_start(&effects);
+        vp_effects_start(&effects);
     }
     return pc;
 }
@@ -184,7 +184,7 @@ enum vp_v8_leaf_state vp_a64_examine_v8_leaf(const struct vp_v8_leaf *leaf, stru
 enum vp_v8_leaf_state vp_a64_examine_v8_caller(const struct vp_v8_leaf *leaf, struct vp_registers *caller)
 {
     struct search s = search_of(leaf);
-    struct vp_a64_effects effects;
+    struct vp_effects effects;
     if (!restores_link(&s.code, leaf->registers->value[VP_ARM64_PC], &effects))
         return VP_V8_FRAMED;
     leave(&s, vp_a64_number(&s.origin, effects.of[VP_X30]), 0);

@@ -1,5 +1,5 @@
-#include "runtime/v8/x86/instruction.h"
 #include "runtime/v8/x86/leaf.h"
+#include "unwind/x86/instruction.h"
 #include "unwind/x86/registers.h"
 
 enum { MOST_INSTRUCTIONS = 8, LOAD = 0x8b, LOAD_ADDRESS = 0x8d, SET_RAX = 0xb8, RETURN = 0xc3 };
@@ -10,7 +10,7 @@ static uint64_t getter_result(const struct vp_binary *binary, uint64_t pc)
     for (unsigned i = 0; i < MOST_INSTRUCTIONS; i++) {
         uint8_t bytes[VP_X86_LONGEST];
         struct vp_x86_instruction next;
-        if (!vp_binary_read(binary, pc, bytes, sizeof bytes) || !vp_x86_decode(bytes, &next))
+        if (!vp_binary_read(binary, pc, bytes, sizeof bytes) || !vp_x86_decode(bytes, 8, &next))
             break;
         pc += next.length;
         if (next.opcode == RETURN)

@@ -2,8 +2,8 @@
  * follows the code from the pc on, until it shows whether it has a frame, and where its return address is. */
 #include "runtime/v8/x86/leaf.h"
 
-#include "runtime/v8/x86/instruction.h"
 #include "unwind/arch.h"
+#include "unwind/x86/instruction.h"
 #include "unwind/x86/registers.h"
 
 enum { WORD = 8, MAX_FOLLOWED = 400, MAX_PATHS = 12, MAX_TARGETS = 48, MAX_PUSHED = 8, MAX_SEARCHED = 8 };
@@ -98,8 +98,8 @@ static struct action action_at(struct vp_memory *memory, uint64_t pc)
     struct vp_x86_instruction instruction;
     bool read = vp_read_live(memory, pc, bytes, sizeof bytes) ||
                 (in_page < sizeof bytes && vp_read_live(memory, pc, bytes, in_page));
-    return read && vp_x86_decode(bytes, &instruction) ? action_of(&instruction, pc + instruction.length)
-                                                      : (struct action){.effect = ENDS};
+    return read && vp_x86_decode(bytes, 8, &instruction) ? action_of(&instruction, pc + instruction.length)
+                                                         : (struct action){.effect = ENDS};
 }
 
 static void push(struct path *path, uint64_t value)

@@ -1,0 +1,269 @@
+/* A rule comes from following the code, either from the address to a return, or from the function's start to
+ * the address. Every way through a function agrees on its frame, so any one will do. The stack has no part in
+ * this, so a stale return address in it cannot mislead. */
+#include "unwind/derive.h"
+
+#include "base/memory.h"
+#include "unwind/effects_rule.h"
+#include "unwind/follow.h"
+#include "unwind/starts.h"
+
+enum { MAX_INSTRUCTIONS = 8192, MAX_NESTING = 3, MAX_BLOCK = 128, MAX_GUESSES = 3 };
+
+struct place {
+    const struct vp_arch *arch;
+    struct vp_code code;
+    uint64_t pc;
+    bool is_call; /* before the pc */
+};
+
+/* ---- From the address to a return ---- */
+
+struct onward {
+    struct vp_search search;
+    unsigned nesting;
+    struct vp_made_rule *rule;
+    bool found, disagrees, jumps_in_frame;
+    unsigned first_calls, calls; /* that the first way had passed, and the way that was found */
+    bool by_tail_call;
+};
+
+static bool follow_onward(struct onward *onward, const struct vp_way *first);
+
+static bool returns(const struct onward *outer, uint64_t function)
+{
+    const struct vp_search *search = &outer->search;
+    struct vp_made_rule rule;
+    struct onward inner = {
+        {search->arch, search->code, .budget = search->budget}, outer->nesting + 1, .rule = &rule};
+    struct vp_way first = vp_way_from(search->arch, function, false, 0);
+    bool found = function && outer->nesting < MAX_NESTING && follow_onward(&inner, &first);
+    vp_map_free(&inner.search.reached);
+    return found && !inner.by_tail_call;
+}
+
+/* Functions make a frame before they call. A way that seems to have done without has most likely run on into
+ * the next function, unless the callee is seen to return. */
+static bool has_left_function(const struct onward *onward, const struct vp_way *way)
+{
+    const struct vp_arch *arch = onward->search.arch;
+    struct vp_value cfa = way->effects.of[arch->sp];
+    if (cfa.kind != VP_VALUE_SUM || cfa.base != arch->sp || way->highest_count == 0 ||
+        (int64_t)cfa.offset - way->highest_sp > (vp_has_link_register(arch) ? 0 : arch->word))
+        return false;
+    for (size_t i = 0; i < way->highest_count; i++)
+        if (i == VP_REMEMBERED_CALLS || !returns(onward, way->highest_targets[i]))
+            return true;
+    return false;
+}
+
+static enum vp_verdict look_for_return(struct vp_search *search, const struct vp_way *way,
+                                       const struct vp_executed *done)
+{
+    struct onward *onward = (struct onward *)search;
+    const struct vp_arch *arch = search->arch;
+    onward->jumps_in_frame |= done->flow == VP_FLOW_COMPUTED_JUMP && way->calls == onward->first_calls &&
+                              vp_value_is_first(way->effects.of[arch->sp], arch->sp);
+    if (done->flow != VP_FLOW_RETURN && done->flow != VP_FLOW_TAIL_CALL)
+        return VP_GO_ON;
+    struct vp_made_rule rule;
+    if ((onward->found && way->calls > onward->calls) ||
+        !vp_rule_by_return(arch, &way->effects, done->return_to, &rule) || has_left_function(onward, way))
+        return VP_DEAD_END;
+    const struct vp_saved *first = &onward->rule->rule.cfa, *cfa = &rule.rule.cfa;
+    if (onward->found)
+        onward->disagrees |=
+            cfa->how == first->how && cfa->number == first->number && cfa->operand != first->operand;
+    else
+        vp_made_rule_copy(onward->rule, &rule);
+    onward->by_tail_call = (!onward->found || onward->by_tail_call) && done->flow == VP_FLOW_TAIL_CALL;
+    onward->calls = way->calls;
+    onward->found = true;
+    return VP_FOUND;
+}
+
+static void begin_onward(struct vp_search *search, const struct vp_way *first)
+{
+    struct onward *onward = (struct onward *)search;
+    onward->found = onward->disagrees = onward->jumps_in_frame = false;
+    onward->first_calls = first->calls;
+}
+
+static bool follow_onward(struct onward *onward, const struct vp_way *first)
+{
+    onward->search.visit = look_for_return;
+    onward->search.begin = begin_onward;
+    return vp_follow(&onward->search, first) && onward->found && !onward->disagrees;
+}
+
+/* ---- From the function's start to the address ---- */
+
+/* Jump tables are not read, so the address itself may be out of reach. */
+enum nearness {
+    NOT_FOUND,
+    AT_COMPUTED_JUMP, /* the address also leads to one, as in an interpreter's threaded code */
+    ON_ITS_WAY,       /* at code that the address leads to */
+    AT_ADDRESS,
+};
+
+struct inward {
+    struct vp_search search;
+    const struct place *place;
+    const struct onward *onward; /* NULL if that search is still to come */
+    enum nearness nearness;
+    bool jumps_disagree, has_frame;
+    struct vp_effects effects;
+};
+
+static void note(struct inward *inward, const struct vp_way *way, enum nearness nearness)
+{
+    const struct vp_arch *arch = inward->search.arch;
+    if (nearness == AT_COMPUTED_JUMP && inward->nearness == nearness)
+        inward->jumps_disagree |= !vp_value_equal(way->effects.of[arch->sp], inward->effects.of[arch->sp]);
+    if (nearness <= inward->nearness)
+        return;
+    inward->nearness = nearness;
+    inward->effects = way->effects;
+    inward->has_frame = vp_may_call(arch, &way->effects);
+}
+
+static enum vp_verdict look_for_address(struct vp_search *search, const struct vp_way *way,
+                                        const struct vp_executed *done)
+{
+    struct inward *inward = (struct inward *)search;
+    const struct place *place = inward->place;
+    const struct onward *onward = inward->onward;
+    struct vp_value sp = way->effects.of[search->arch->sp];
+    if (sp.kind == VP_VALUE_SUM && sp.base == search->arch->sp && sp.offset > 0)
+        return VP_DEAD_END;
+    uint64_t next = way->at + done->length;
+    bool goes_on = done->flow >= VP_FLOW_NEXT && done->flow <= VP_FLOW_BRANCH;
+    if (place->is_call ? done->flow == VP_FLOW_CALL && next == place->pc
+                       : ((goes_on || done->flow == VP_FLOW_CALL) && next == place->pc) ||
+                             (done->flow != VP_FLOW_CALL && done->target == place->pc)) {
+        note(inward, way, AT_ADDRESS);
+        return VP_FOUND;
+    }
+    if (onward && goes_on && vp_reached_in_same_frame(&onward->search, next, onward->first_calls))
+        note(inward, way, ON_ITS_WAY);
+    else if (onward && onward->jumps_in_frame && done->flow == VP_FLOW_COMPUTED_JUMP)
+        note(inward, way, AT_COMPUTED_JUMP);
+    return VP_GO_ON;
+}
+
+static void begin_inward(struct vp_search *search, const struct vp_way *first)
+{
+    struct inward *inward = (struct inward *)search;
+    inward->nearness = NOT_FOUND;
+    inward->jumps_disagree = false;
+    if (!inward->place->is_call && first->at == inward->place->pc)
+        note(inward, first, AT_ADDRESS);
+}
+
+static bool by_start(struct place *place, uint64_t start, const struct onward *onward, bool needs_frame,
+                     struct vp_made_rule *out)
+{
+    struct inward inward = {
+        {place->arch, &place->code, &(unsigned){MAX_INSTRUCTIONS}, look_for_address, .begin = begin_inward},
+        place,
+        .onward = onward};
+    struct vp_way first = vp_way_from(place->arch, start, false, 0);
+    bool found = vp_follow(&inward.search, &first) && inward.nearness != NOT_FOUND;
+    vp_map_free(&inward.search.reached);
+    if (inward.nearness == AT_COMPUTED_JUMP)
+        found &= !inward.jumps_disagree && !vp_is_in_epilogue(place->arch, &place->code, place->pc);
+    return found && (inward.has_frame || !needs_frame) && vp_rule_by_entry(place->arch, &inward.effects, out);
+}
+
+static bool by_guessed_start(struct place *place, const struct onward *onward, struct vp_made_rule *out)
+{
+    uint64_t starts[MAX_GUESSES];
+    size_t count =
+        vp_guess_starts(place->arch, &place->code, place->pc - place->is_call, starts, MAX_GUESSES);
+    for (size_t i = 0; i < count; i++)
+        if (by_start(place, starts[i], onward, place->is_call, out))
+            return true;
+    return false;
+}
+
+/* ---- The choice ---- */
+
+/* What follows a call that never returns may be another function's, so for a call the start is the safer
+ * guide. But a symbol may be a mere label, and only a frame shows that it is not. */
+static bool find_rule(struct place *place, uint64_t callee, uint64_t function, struct vp_made_rule *out)
+{
+    const struct vp_arch *arch = place->arch;
+    struct onward onward = {{arch, &place->code, .budget = &(unsigned){MAX_INSTRUCTIONS}}, .rule = out};
+    struct vp_way first = vp_way_from(arch, place->pc, place->is_call, callee);
+    bool found = place->is_call && function && by_start(place, function, NULL, true, out);
+    bool is_certain = false;
+    if (!found && (found = follow_onward(&onward, &first)))
+        is_certain = onward.calls == 0;
+    found = found || (function && by_start(place, function, &onward, false, out)) ||
+            (!function && by_guessed_start(place, &onward, out));
+    vp_map_free(&onward.search.reached);
+    out->rule.origin = is_certain ? VP_RULE_DERIVED : VP_RULE_PRESUMED;
+    return found;
+}
+
+static bool changes_rule(const struct vp_arch *arch, const struct vp_rule *rule,
+                         const struct vp_effects *effects)
+{
+    unsigned base = rule->cfa.how == VP_RECOVER_IS_OFFSET ? rule->cfa.number : arch->sp;
+    bool has_link = vp_has_link_register(arch);
+    const unsigned watched[] = {arch->sp, base, has_link ? arch->fp : base, has_link ? arch->link : base};
+    for (size_t i = 0; i < VP_COUNT(watched); i++)
+        if (!vp_value_is_first(effects->of[watched[i]], watched[i]))
+            return true;
+    return has_link && effects->store_count > 0;
+}
+
+/* How far the rule holds, if another follows before the next branch; else 0. */
+static uint32_t extent(struct place *place, const struct vp_rule *rule)
+{
+    struct vp_effects effects;
+    vp_effects_start(&effects);
+    for (uint32_t count = 0, size = 0; count < MAX_BLOCK; count++) {
+        struct vp_executed done = place->arch->execute(&place->code, place->pc + size, &effects);
+        size += done.length;
+        if (done.flow != VP_FLOW_NEXT && done.flow != VP_FLOW_PADDING)
+            break;
+        if (changes_rule(place->arch, rule, &effects))
+            return size;
+    }
+    return 0;
+}
+
+bool vp_derive_signal_rule(const struct vp_arch *arch, const struct vp_bytes *code, uint64_t address,
+                           bool is_call, struct vp_made_rule *out)
+{
+    memset(out, 0, sizeof *out);
+    return arch->signal_rule &&
+           arch->signal_rule(&(struct vp_code){.bytes = code}, address + is_call, is_call, &out->rule);
+}
+
+bool vp_derive_rule(const struct vp_arch *arch, const struct vp_bytes *code, uint64_t address, bool is_call,
+                    uint64_t function, struct vp_made_rule *out)
+{
+    struct place place = {arch, {.bytes = code}, address + is_call, is_call};
+    if (place.pc % arch->alignment != 0)
+        return false;
+    memset(out, 0, sizeof *out);
+    if (arch->signal_rule && arch->signal_rule(&place.code, place.pc, is_call, &out->rule))
+        return true;
+    uint8_t before[VP_CALL_BYTES] = {0};
+    int64_t displacement = 0;
+    /* A call may be the first instruction of all. */
+    for (size_t skipped = 0; is_call && skipped < sizeof before; skipped++)
+        if (vp_code_fetch(&place.code, place.pc - sizeof before + skipped, before + skipped,
+                          sizeof before - skipped))
+            break;
+    enum vp_call call = is_call ? arch->call_before(before, &displacement) : VP_CALL_INDIRECT;
+    if (call == VP_CALL_NONE ||
+        !find_rule(&place, call == VP_CALL_DIRECT ? place.pc + (uint64_t)displacement : 0,
+                   function % arch->alignment ? 0 : function, out))
+        return false;
+    out->rule.into_function = function ? (uint32_t)(address - function) : 0;
+    out->rule.to_next_rule = is_call ? 0 : extent(&place, &out->rule);
+    return true;
+}
