@@ -2,6 +2,7 @@ sources += files(
   'cache.c',
   'debuginfod.c',
   'demangle.c',
+  'derived.c',
   'disassemble.c',
   'elf.c',
   'elf_symbols.c',

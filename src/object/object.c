@@ -2,11 +2,11 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "object/derived.h"
 #include "object/go.h"
 #include "object/packed.h"
 #include "object/symbols.h"
 #include "unwind/cfi.h"
-#include "unwind/derive.h"
 
 enum { MAX_COPIES = 16, MAX_ENTRY_CODE = 256, PAGE = 4096 };
 
@@ -419,10 +419,8 @@ static const struct vp_rule *derive_rule(struct vp_object *object, const struct 
                                          bool is_call)
 {
     const struct vp_arch *arch = vp_arch_of(elf->abi);
-    const struct vp_symbol *symbol = vp_symbols_find(&object->symbols, address);
-    /* The part of a function that a compiler has moved away starts within its frame. */
-    uint64_t start = symbol && !strstr(symbol->name, ".cold") ? symbol->address : 0;
-    struct vp_bytes code = vp_elf_by_address(elf);
+    uint64_t start = vp_start_of_frame(&object->symbols, address);
+    struct vp_code_source code = vp_code_of_file(elf, &object->symbols);
     return arch && vp_derive_rule(arch, &code, address, is_call, start, &object->derived)
                ? &object->derived.rule
                : NULL;

@@ -128,7 +128,7 @@ const struct vp_rule *vp_generated_rule(struct vp_generated_rules *rules,
         vp_map_put_pointer(&rules->rules, site->address, rule = vp_new(struct kept_rule));
     if (!still_holds(rule, site)) {
         *rule = (struct kept_rule){.function = site->function, .is_call = site->is_call};
-        struct vp_bytes code = {read_copy, &(struct reading){rules, site, rule}, UINT64_MAX};
+        struct vp_code_source code = {.bytes = {read_copy, &(struct reading){rules, site, rule}, UINT64_MAX}};
         rule->found =
             vp_derive_rule(site->arch, &code, site->address, site->is_call, site->function, &rule->made);
         /* The sample may have run other code, which came and went unseen. */

@@ -8,51 +8,109 @@
 #include "unwind/follow.h"
 #include "unwind/starts.h"
 
-enum { MAX_INSTRUCTIONS = 8192, MAX_NESTING = 3, MAX_BLOCK = 128, MAX_GUESSES = 3 };
+enum { MAX_INSTRUCTIONS = 8192, MAX_IN_CALLEES = 16384, MAX_NESTING = 6, MAX_BLOCK = 128, MAX_GUESSES = 3 };
 
 struct place {
     const struct vp_arch *arch;
     struct vp_code code;
     uint64_t pc;
     bool is_call; /* before the pc */
+    const struct vp_code_source *source;
+    struct vp_map fates; /* of callees */
+    unsigned callees_budget, nesting;
 };
+
+/* Each search here starts with this. */
+struct search_for_place {
+    struct vp_search search;
+    struct place *place;
+};
+
+/* ---- Whether a callee returns ---- */
+
+enum fate { RETURNS = 1, NEVER_RETURNS, MAY_RETURN };
+
+struct callee {
+    struct search_for_place base;
+    enum fate fate;
+};
+
+static bool may_return(struct vp_search *search, uint64_t function);
+
+static void begin_callee(struct vp_search *search, const struct vp_way *first)
+{
+    (void)first;
+    ((struct callee *)search)->fate = NEVER_RETURNS;
+}
+
+static enum vp_verdict look_for_exit(struct vp_search *search, const struct vp_way *way,
+                                     const struct vp_executed *done)
+{
+    struct callee *callee = (struct callee *)search;
+    const struct vp_arch *arch = search->arch;
+    struct vp_value sp = way->effects.of[arch->sp];
+    bool is_lost = done->flow == VP_FLOW_TRAP && !vp_code_fetch(search->code, way->at, &(uint8_t){0}, 1);
+    if (done->flow == VP_FLOW_COMPUTED_JUMP || done->flow == VP_FLOW_TAIL_CALL || is_lost)
+        callee->fate = MAY_RETURN;
+    if (done->flow != VP_FLOW_RETURN)
+        return VP_GO_ON;
+    bool is_balanced =
+        vp_value_equal(sp, vp_register_plus(arch->sp, vp_has_link_register(arch) ? 0 : (int32_t)arch->word));
+    callee->fate = is_balanced ? RETURNS : MAY_RETURN;
+    return VP_STOP;
+}
+
+static enum fate fate_of(struct place *place, uint64_t function)
+{
+    const struct vp_code_source *source = place->source;
+    enum fate known = function ? (enum fate)vp_map_get(&place->fates, function) : MAY_RETURN;
+    if (known)
+        return known;
+    if (source->never_returns && source->never_returns(source->context, function))
+        return NEVER_RETURNS;
+    if (place->nesting == MAX_NESTING)
+        return MAY_RETURN;
+    vp_map_put(&place->fates, function, MAY_RETURN); /* for its calls of itself */
+    struct callee callee = {{{place->arch, &place->code, &place->callees_budget, look_for_exit, begin_callee,
+                              .may_return = may_return},
+                             place},
+                            MAY_RETURN};
+    struct vp_way first = vp_way_from(place->arch, function, false, 0);
+    place->nesting++;
+    vp_follow(&callee.base.search, &first);
+    place->nesting--;
+    vp_map_free(&callee.base.search.reached);
+    if (callee.fate == NEVER_RETURNS && !callee.base.search.is_exhausted)
+        callee.fate = MAY_RETURN;
+    vp_map_put(&place->fates, function, callee.fate);
+    return callee.fate;
+}
+
+static bool may_return(struct vp_search *search, uint64_t function)
+{
+    return fate_of(((struct search_for_place *)search)->place, function) != NEVER_RETURNS;
+}
 
 /* ---- From the address to a return ---- */
 
 struct onward {
-    struct vp_search search;
-    unsigned nesting;
+    struct search_for_place base;
     struct vp_made_rule *rule;
     bool found, disagrees, jumps_in_frame;
     unsigned first_calls, calls; /* that the first way had passed, and the way that was found */
-    bool by_tail_call;
 };
-
-static bool follow_onward(struct onward *onward, const struct vp_way *first);
-
-static bool returns(const struct onward *outer, uint64_t function)
-{
-    const struct vp_search *search = &outer->search;
-    struct vp_made_rule rule;
-    struct onward inner = {
-        {search->arch, search->code, .budget = search->budget}, outer->nesting + 1, .rule = &rule};
-    struct vp_way first = vp_way_from(search->arch, function, false, 0);
-    bool found = function && outer->nesting < MAX_NESTING && follow_onward(&inner, &first);
-    vp_map_free(&inner.search.reached);
-    return found && !inner.by_tail_call;
-}
 
 /* Functions make a frame before they call. A way that seems to have done without has most likely run on into
  * the next function, unless the callee is seen to return. */
 static bool has_left_function(const struct onward *onward, const struct vp_way *way)
 {
-    const struct vp_arch *arch = onward->search.arch;
+    const struct vp_arch *arch = onward->base.search.arch;
     struct vp_value cfa = way->effects.of[arch->sp];
     if (cfa.kind != VP_VALUE_SUM || cfa.base != arch->sp || way->highest_count == 0 ||
         (int64_t)cfa.offset - way->highest_sp > (vp_has_link_register(arch) ? 0 : arch->word))
         return false;
     for (size_t i = 0; i < way->highest_count; i++)
-        if (i == VP_REMEMBERED_CALLS || !returns(onward, way->highest_targets[i]))
+        if (i == VP_REMEMBERED_CALLS || fate_of(onward->base.place, way->highest_targets[i]) != RETURNS)
             return true;
     return false;
 }
@@ -76,7 +134,6 @@ static enum vp_verdict look_for_return(struct vp_search *search, const struct vp
             cfa->how == first->how && cfa->number == first->number && cfa->operand != first->operand;
     else
         vp_made_rule_copy(onward->rule, &rule);
-    onward->by_tail_call = (!onward->found || onward->by_tail_call) && done->flow == VP_FLOW_TAIL_CALL;
     onward->calls = way->calls;
     onward->found = true;
     return VP_FOUND;
@@ -87,13 +144,6 @@ static void begin_onward(struct vp_search *search, const struct vp_way *first)
     struct onward *onward = (struct onward *)search;
     onward->found = onward->disagrees = onward->jumps_in_frame = false;
     onward->first_calls = first->calls;
-}
-
-static bool follow_onward(struct onward *onward, const struct vp_way *first)
-{
-    onward->search.visit = look_for_return;
-    onward->search.begin = begin_onward;
-    return vp_follow(&onward->search, first) && onward->found && !onward->disagrees;
 }
 
 /* ---- From the function's start to the address ---- */
@@ -107,8 +157,7 @@ enum nearness {
 };
 
 struct inward {
-    struct vp_search search;
-    const struct place *place;
+    struct search_for_place base;
     const struct onward *onward; /* NULL if that search is still to come */
     enum nearness nearness;
     bool jumps_disagree, has_frame;
@@ -117,7 +166,7 @@ struct inward {
 
 static void note(struct inward *inward, const struct vp_way *way, enum nearness nearness)
 {
-    const struct vp_arch *arch = inward->search.arch;
+    const struct vp_arch *arch = inward->base.search.arch;
     if (nearness == AT_COMPUTED_JUMP && inward->nearness == nearness)
         inward->jumps_disagree |= !vp_value_equal(way->effects.of[arch->sp], inward->effects.of[arch->sp]);
     if (nearness <= inward->nearness)
@@ -131,7 +180,7 @@ static enum vp_verdict look_for_address(struct vp_search *search, const struct v
                                         const struct vp_executed *done)
 {
     struct inward *inward = (struct inward *)search;
-    const struct place *place = inward->place;
+    const struct place *place = inward->base.place;
     const struct onward *onward = inward->onward;
     struct vp_value sp = way->effects.of[search->arch->sp];
     if (sp.kind == VP_VALUE_SUM && sp.base == search->arch->sp && sp.offset > 0)
@@ -144,7 +193,7 @@ static enum vp_verdict look_for_address(struct vp_search *search, const struct v
         note(inward, way, AT_ADDRESS);
         return VP_FOUND;
     }
-    if (onward && goes_on && vp_reached_in_same_frame(&onward->search, next, onward->first_calls))
+    if (onward && goes_on && vp_reached_in_same_frame(&onward->base.search, next, onward->first_calls))
         note(inward, way, ON_ITS_WAY);
     else if (onward && onward->jumps_in_frame && done->flow == VP_FLOW_COMPUTED_JUMP)
         note(inward, way, AT_COMPUTED_JUMP);
@@ -156,20 +205,20 @@ static void begin_inward(struct vp_search *search, const struct vp_way *first)
     struct inward *inward = (struct inward *)search;
     inward->nearness = NOT_FOUND;
     inward->jumps_disagree = false;
-    if (!inward->place->is_call && first->at == inward->place->pc)
+    if (!inward->base.place->is_call && first->at == inward->base.place->pc)
         note(inward, first, AT_ADDRESS);
 }
 
 static bool by_start(struct place *place, uint64_t start, const struct onward *onward, bool needs_frame,
                      struct vp_made_rule *out)
 {
-    struct inward inward = {
-        {place->arch, &place->code, &(unsigned){MAX_INSTRUCTIONS}, look_for_address, .begin = begin_inward},
-        place,
-        .onward = onward};
+    struct inward inward = {{{place->arch, &place->code, &(unsigned){MAX_INSTRUCTIONS}, look_for_address,
+                              begin_inward, .may_return = may_return},
+                             place},
+                            .onward = onward};
     struct vp_way first = vp_way_from(place->arch, start, false, 0);
-    bool found = vp_follow(&inward.search, &first) && inward.nearness != NOT_FOUND;
-    vp_map_free(&inward.search.reached);
+    bool found = vp_follow(&inward.base.search, &first) && inward.nearness != NOT_FOUND;
+    vp_map_free(&inward.base.search.reached);
     if (inward.nearness == AT_COMPUTED_JUMP)
         found &= !inward.jumps_disagree && !vp_is_in_epilogue(place->arch, &place->code, place->pc);
     return found && (inward.has_frame || !needs_frame) && vp_rule_by_entry(place->arch, &inward.effects, out);
@@ -193,15 +242,20 @@ static bool by_guessed_start(struct place *place, const struct onward *onward, s
 static bool find_rule(struct place *place, uint64_t callee, uint64_t function, struct vp_made_rule *out)
 {
     const struct vp_arch *arch = place->arch;
-    struct onward onward = {{arch, &place->code, .budget = &(unsigned){MAX_INSTRUCTIONS}}, .rule = out};
+    struct onward onward = {{{arch, &place->code, &(unsigned){MAX_INSTRUCTIONS}, look_for_return,
+                              begin_onward, .may_return = may_return},
+                             place},
+                            .rule = out};
     struct vp_way first = vp_way_from(arch, place->pc, place->is_call, callee);
     bool found = place->is_call && function && by_start(place, function, NULL, true, out);
     bool is_certain = false;
-    if (!found && (found = follow_onward(&onward, &first)))
+    if (!found && (found = vp_follow(&onward.base.search, &first) && onward.found && !onward.disagrees))
         is_certain = onward.calls == 0;
+    onward.jumps_in_frame &= function != 0; /* any function before this one may have such a jump */
     found = found || (function && by_start(place, function, &onward, false, out)) ||
             (!function && by_guessed_start(place, &onward, out));
-    vp_map_free(&onward.search.reached);
+    vp_map_free(&onward.base.search.reached);
+    vp_map_free(&place->fates);
     out->rule.origin = is_certain ? VP_RULE_DERIVED : VP_RULE_PRESUMED;
     return found;
 }
@@ -242,10 +296,11 @@ bool vp_derive_signal_rule(const struct vp_arch *arch, const struct vp_bytes *co
            arch->signal_rule(&(struct vp_code){.bytes = code}, address + is_call, is_call, &out->rule);
 }
 
-bool vp_derive_rule(const struct vp_arch *arch, const struct vp_bytes *code, uint64_t address, bool is_call,
-                    uint64_t function, struct vp_made_rule *out)
+bool vp_derive_rule(const struct vp_arch *arch, const struct vp_code_source *code, uint64_t address,
+                    bool is_call, uint64_t function, struct vp_made_rule *out)
 {
-    struct place place = {arch, {.bytes = code}, address + is_call, is_call};
+    struct place place = {arch, {.bytes = &code->bytes},         address + is_call, is_call,
+                          code, .callees_budget = MAX_IN_CALLEES};
     if (place.pc % arch->alignment != 0)
         return false;
     memset(out, 0, sizeof *out);

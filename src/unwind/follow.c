@@ -5,7 +5,7 @@
 enum {
     MAX_WAYS = 96,
     MAX_LOOPS = 4,
-    LOOK_ON = 192, /* instructions, after a find, for a loop that would make it wrong */
+    LOOK_ON = 192, /* instructions, after a find */
     MAX_OPAQUE = 200,
 };
 
@@ -14,6 +14,7 @@ struct following {
     struct vp_way ways[MAX_WAYS];
     uint8_t order[MAX_WAYS]; /* of those that wait; the rest of it lists the free ones */
     size_t waiting;
+    bool gave_up_way;
     uint64_t loops[MAX_LOOPS]; /* where the stack pointer differs from one round to the next */
     size_t loop_count;
 };
@@ -34,6 +35,7 @@ static void pass_call(const struct vp_arch *arch, struct vp_way *way, uint64_t t
         if (i != arch->sp && !(arch->preserved >> i & 1))
             way->effects.of[i] = (struct vp_value){0};
     way->calls++;
+    way->callee = target;
     struct vp_value sp = way->effects.of[arch->sp];
     if (sp.kind != VP_VALUE_SUM || sp.base != arch->sp || (way->highest_count && sp.offset < way->highest_sp))
         return;
@@ -62,6 +64,7 @@ static void lose_sp(const struct vp_arch *arch, struct vp_way *way)
 static void queue(struct following *f, const struct vp_way *way, uint64_t address)
 {
     size_t place = f->waiting;
+    f->gave_up_way |= place == MAX_WAYS;
     while (place > 0 && f->ways[f->order[place - 1]].calls > way->calls)
         place--;
     if (place == MAX_WAYS)
@@ -82,7 +85,7 @@ static void take(struct following *f, struct vp_way *out)
     *out = f->ways[slot];
 }
 
-enum novelty { NEW, SEEN, LOOP };
+enum novelty { NEW, DONE_WITH, LOOP };
 
 /* Ways that meet have the same frame, unless a loop moves the stack pointer, or one of them has run on past a
  * call that never returns. */
@@ -92,6 +95,10 @@ static enum novelty arrive(struct following *f, struct vp_way *way)
     for (size_t i = 0; i < f->loop_count; i++)
         if (f->loops[i] == way->at)
             lose_sp(arch, way);
+    uint64_t callee = way->callee;
+    way->callee = 0;
+    if (callee && f->search->may_return && !f->search->may_return(f->search, callee))
+        return DONE_WITH;
     struct vp_value sp = way->effects.of[arch->sp];
     union arrival before = {.packed = vp_map_get(&f->search->reached, way->at)};
     union arrival now = {{sp.offset, sp.kind == VP_VALUE_SUM ? (uint8_t)sp.base : VP_VALUE_OPAQUE,
@@ -103,7 +110,7 @@ static enum novelty arrive(struct following *f, struct vp_way *way)
     }
     bool moves = now.sp_base < VP_VALUE_ZERO && now.sp_base == before.sp_base &&
                  now.sp_offset != before.sp_offset && now.calls == before.calls;
-    return moves ? LOOP : SEEN;
+    return moves ? LOOP : DONE_WITH;
 }
 
 /* Gives the address of a loop that it did not know of, or 0. */
@@ -113,7 +120,8 @@ static uint64_t follow_once(struct following *f, const struct vp_way *first)
     const struct vp_arch *arch = search->arch;
     struct vp_way way = *first;
     unsigned count = 0, most = UINT32_MAX;
-    for (; *search->budget > 0 && count < most; count++, --*search->budget) {
+    for (; *search->budget > 0 && count < most; count++) {
+        --*search->budget;
         enum novelty novelty = arrive(f, &way);
         if (novelty == LOOP)
             return way.at;
@@ -127,7 +135,7 @@ static uint64_t follow_once(struct following *f, const struct vp_way *first)
                 pass_call(arch, &way, done.target);
             verdict = search->visit(search, &way, &done);
         }
-        most = verdict == VP_FOUND ? VP_MIN(most, count + LOOK_ON) : most;
+        most = verdict == VP_STOP ? 0 : verdict == VP_FOUND ? VP_MIN(most, count + LOOK_ON) : most;
         enum vp_flow flow = verdict == VP_GO_ON ? done.flow : VP_FLOW_TRAP;
         way.at += done.length;
         if (flow == VP_FLOW_NEXT || flow == VP_FLOW_PADDING)
@@ -136,8 +144,10 @@ static uint64_t follow_once(struct following *f, const struct vp_way *first)
             queue(f, &way, done.target);
         if (flow == VP_FLOW_BRANCH || flow == VP_FLOW_CALL)
             queue(f, &way, way.at);
-        if (f->waiting == 0)
+        if (f->waiting == 0) {
+            search->is_exhausted = !f->gave_up_way;
             break;
+        }
         take(f, &way);
     }
     return 0;
@@ -151,6 +161,7 @@ bool vp_follow(struct vp_search *search, const struct vp_way *first)
         for (size_t i = 0; i < MAX_WAYS; i++)
             f->order[i] = (uint8_t)i;
         f->waiting = 0;
+        f->gave_up_way = search->is_exhausted = false;
         vp_map_free(&search->reached);
         search->begin(search, first);
         uint64_t loop = follow_once(f, first);

@@ -10,6 +10,7 @@ enum { VP_REMEMBERED_CALLS = 6 };
 
 struct vp_way {
     uint64_t at;
+    uint64_t callee; /* that has just returned, if the call was direct; else 0 */
     struct vp_effects effects;
     unsigned calls;  /* that it has passed */
     unsigned opaque; /* how many stack pointers it has lost track of */
@@ -19,7 +20,8 @@ struct vp_way {
     uint64_t highest_targets[VP_REMEMBERED_CALLS];
 };
 
-enum vp_verdict { VP_GO_ON, VP_DEAD_END, VP_FOUND };
+/* After VP_FOUND the search goes on a little, for a loop that would make the find wrong. */
+enum vp_verdict { VP_GO_ON, VP_DEAD_END, VP_FOUND, VP_STOP };
 
 struct vp_search {
     const struct vp_arch *arch;
@@ -30,7 +32,9 @@ struct vp_search {
                              const struct vp_executed *instruction);
     /* Called as the search starts, and again if it has to start anew: what was found is then void. */
     void (*begin)(struct vp_search *search, const struct vp_way *first);
-    struct vp_map reached; /* for the caller to free */
+    bool (*may_return)(struct vp_search *search, uint64_t callee); /* may be NULL */
+    bool is_exhausted;                                             /* every way was followed to its end */
+    struct vp_map reached;                                         /* for the caller to free */
 };
 
 /* A way that is just about to start. With `after_call`, a callee has just returned to it. */

@@ -6,9 +6,8 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "object/elf.h"
+#include "object/derived.h"
 #include "unwind/cfi.h"
-#include "unwind/derive.h"
 
 /* A value may be both in its register and on the stack, and a frame known by two registers. */
 static bool differ(const struct vp_rule *ours, const struct vp_rule *theirs)
@@ -41,10 +40,13 @@ int main(int argc, char **argv)
                                 *frames = vp_elf_section(&elf, ".eh_frame");
     struct vp_cfi *cfi = vp_cfi_new(
         &(struct vp_cfi_source){elf.bytes, arch, .frames = {frames->offset, frames->address, frames->size}});
-    struct vp_bytes loaded = vp_elf_by_address(&elf);
+    VP_SCOPED(vp_symbols_free) struct vp_symbols symbols = {0};
+    vp_symbols_finish(&symbols);
+    vp_symbols_add_plt(&symbols, &elf);
+    struct vp_code_source loaded = vp_code_of_file(&elf, &symbols);
     uint64_t places = 0, derived = 0, different = 0, certain = 0, seen = 0,
              every = strtoull(argv[2], NULL, 10);
-    struct vp_code code = {.bytes = &loaded};
+    struct vp_code code = {.bytes = &loaded.bytes};
     struct vp_effects effects;
     vp_effects_start(&effects);
     for (uint64_t pc = text->address, next; pc < text->address + text->size; pc = next) {
@@ -55,12 +57,16 @@ int main(int argc, char **argv)
             seen++ % every != 0)
             continue;
         struct vp_rule theirs = *found;
+        /* Only the table tells that a function's cold part starts within its frame. */
+        uint64_t start = pc - theirs.into_function;
+        const struct vp_rule *first = vp_cfi_rule(cfi, start, &(bool){0});
+        if (argc < 4 || !first || first->cfa.number != arch->sp || first->cfa.operand > (int32_t)arch->word)
+            start = 0;
         for (int is_call = 0; is_call <= (done.flow == VP_FLOW_CALL); is_call++) {
             struct vp_made_rule ours;
             uint64_t address = is_call ? next - 1 : pc;
             places++;
-            if (!vp_derive_rule(arch, &loaded, address, is_call, argc > 3 ? pc - theirs.into_function : 0,
-                                &ours))
+            if (!vp_derive_rule(arch, &loaded, address, is_call, start, &ours))
                 continue;
             derived++;
             if (!differ(&ours.rule, &theirs))

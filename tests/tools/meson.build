@@ -2,6 +2,7 @@
 foreach name : [
   'unwind_peer',
   'guest_seeds',
+  'recovered_stacks',
   'replay_host',
   'replay_runtime',
   'big_profile',

@@ -242,7 +242,9 @@ static bool move(const struct machine *m)
 static bool is_padding(const struct machine *m)
 {
     const struct vp_x86_instruction *i = m->instruction;
-    return i->opcode == 0x11f || (i->opcode == 0x90 && i->rm == AX);
+    bool moves_nothing =
+        m->word == 4 && i->opcode == 0x8d && i->reg == i->rm && !i->indexed && !i->displacement;
+    return i->opcode == 0x11f || (i->opcode == 0x90 && i->rm == AX) || moves_nothing;
 }
 
 static struct vp_executed jump_by_operand(const struct machine *m, struct vp_executed done)
