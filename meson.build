@@ -31,7 +31,7 @@ agent = executable('virtprof-agent',
            link_with: core_archive,
            dependencies: [dependency('libzstd', static: true), dependency('zlib', static: true),
                           dependency('liblzma', static: true), dependency('libseccomp', static: true),
-                          cc.find_library('m')],
+                          cc.find_library('iberty', static: true), cc.find_library('m')],
            link_args: agent_is_static ? ['-static'] : [], install: true)
 
 if has_disks

@@ -35,6 +35,7 @@ struct opening {
     const struct vp_mapping *map;
     const char *path;
     uint32_t tid;
+    uint64_t start; /* of a member */
 };
 
 /* Takes over the descriptor, which may be -1. */
@@ -47,13 +48,16 @@ static struct host_file *new_file(const struct opening *opening, int fd)
     if (opening->files->parser) {
         vp_file_from_parser(
             &own->file, opening->path, &map->build_id, opening->files->parser,
-            (struct vp_parsed_file){.fd = fd, .open_candidate = open_candidate, .context = own});
+            (struct vp_parsed_file){
+                .fd = fd, .start = opening->start, .open_candidate = open_candidate, .context = own});
     } else {
-        struct vp_object *object = vp_object_from_fd(opening->path, fd, &opening->files->imported);
+        struct vp_object *object =
+            vp_object_from_member(opening->path, fd, opening->start, &opening->files->imported);
         if (fd < 0)
             vp_object_image(object)->build_id = map->build_id;
         vp_file_from_object(&own->file, object, fd >= 0);
     }
+    own->file.start = opening->start;
     if (fd >= 0)
         fstat(fd, &own->file.opened);
     return own;
@@ -140,7 +144,7 @@ static bool is_anonymous(const struct vp_mapping *map)
             vp_starts_with(map->path, "/dev/zero") || vp_starts_with(map->path, "/anon_hugepage"));
 }
 
-struct vp_file *vp_host_files_get(struct vp_host_files *files, uint32_t tid, const struct vp_mapping *map)
+static struct vp_file *get_whole(struct vp_host_files *files, uint32_t tid, const struct vp_mapping *map)
 {
     if (is_anonymous(map))
         return NULL;
@@ -151,7 +155,7 @@ struct vp_file *vp_host_files_get(struct vp_host_files *files, uint32_t tid, con
                                vp_hash_bytes(map->build_id.bytes, map->build_id.length));
     key = vp_hash_mix(key, map->content ? vp_hash_bytes(map->content, VP_MIN((size_t)map->length, 64u))
                                         : map->inode);
-    struct opening opening = {files, map, path, tid};
+    struct opening opening = {files, map, path, tid, 0};
     struct host_file *known = (struct host_file *)vp_files_find(&files->cache, key);
     bool serves = known && still_serves(known, map, path);
     /* What one process would not let us open, the next may. */
@@ -163,4 +167,38 @@ struct vp_file *vp_host_files_get(struct vp_host_files *files, uint32_t tid, con
     opened = opened ? opened : new_file(&opening, -1);
     vp_files_add(&files->cache, key, &opened->file);
     return &opened->file;
+}
+
+/* NULL unless the mapping is of an ELF file within the outer one. */
+static struct vp_file *get_member(struct vp_host_files *files, uint32_t tid, const struct vp_mapping *map,
+                                  struct host_file *outer)
+{
+    struct vp_bytes bytes = vp_bytes_of_fd(outer->fd, (uint64_t)outer->file.opened.st_size);
+    uint64_t start = vp_member_start(&outer->file.members, &bytes, map->offset);
+    if (start == 0)
+        return NULL;
+    uint64_t key = vp_hash_mix(outer->file.image.serial, start);
+    struct vp_file *member = vp_file_use(vp_files_find(&files->cache, key));
+    if (!member) {
+        VP_FREED char *path = vp_member_path(&bytes, outer->file.image.path, start);
+        member = &new_file(&(struct opening){files, &(struct vp_mapping){0}, path, tid, start},
+                           fcntl(outer->fd, F_DUPFD_CLOEXEC, 0))
+                      ->file;
+        vp_files_add(&files->cache, key, member);
+    }
+    if (member->start == start && vp_file_has_code_at(member, map->offset - start))
+        return member;
+    vp_file_release(member);
+    return NULL;
+}
+
+struct vp_file *vp_host_files_get(struct vp_host_files *files, uint32_t tid, const struct vp_mapping *map)
+{
+    struct vp_file *file = get_whole(files, tid, map);
+    struct vp_file *member = file && file->readable && !vp_file_has_code_at(file, map->offset)
+                                 ? get_member(files, tid, map, (struct host_file *)file)
+                                 : NULL;
+    if (member)
+        vp_file_release(file);
+    return member ? member : file;
 }

@@ -262,6 +262,7 @@ static void apply_map(struct vp_tasks *tasks, const struct vp_event *event)
     struct vp_region region = {map->start, map->start + map->length, map->offset,
                                vp_host_files_get(&tasks->files, event->tid, map),
                                .since = vp_tasks_keep_past(tasks, event) ? event->time : 0};
+    region.offset -= region.file ? region.file->start : 0;
     if (region.file ? !vp_file_holds_generated_code(region.file)
                     : map->path[0] == '[' && map->path[1] == 'v') {
         add_region(tasks, process, region);

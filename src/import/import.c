@@ -114,6 +114,8 @@ static void take_raw_sample(struct import *import, const struct vp_event *event)
     VP_EACH (frame, &import->frames) {
         if (frame->mode == VP_MODE_KERNEL && !event->raw.in_guest)
             place_kernel_frame(import, frame);
+        else if (frame->unnamed == VP_UNNAMED_FILE_UNREADABLE && frame->image->build_id.length == 0)
+            frame->unnamed = VP_UNNAMED_NOT_IMPORTED; /* no later search can find it */
     }
     if (event->raw.in_guest)
         move_to_guest(import, &sample, vcpu_name);

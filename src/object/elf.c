@@ -32,7 +32,7 @@ static struct vp_elf_section parse_section(const uint8_t *bytes, size_t size, un
 {
     struct vp_cursor c = vp_cursor_on(bytes, size);
     *name = vp_cursor_u32(&c);
-    struct vp_elf_section section = {.name = "", .type = vp_cursor_u32(&c)};
+    struct vp_elf_section section = {.name = "", .type = vp_cursor_u32(&c), .word = word};
     section.flags = vp_cursor_le(&c, word);
     section.address = vp_cursor_le(&c, word);
     section.offset = vp_cursor_le(&c, word);
@@ -72,10 +72,11 @@ static bool read_sections(struct vp_elf *elf, struct table table, uint32_t names
     if (!bytes || names_index >= table.count)
         return false;
     struct vp_elf_section names = parse_section(bytes + names_index * size, size, elf->word, &name);
-    elf->section_names = (char *)vp_bytes_copy(&elf->bytes, names.offset, names.size, MAX_NAME_BYTES);
+    size_t names_size;
+    elf->section_names = (char *)vp_section_contents(&elf->bytes, &names, MAX_NAME_BYTES, &names_size);
     for (size_t i = 0; i < table.count; i++) {
         struct vp_elf_section section = parse_section(bytes + i * size, size, elf->word, &name);
-        if (elf->section_names && name < names.size)
+        if (elf->section_names && name < names_size)
             section.name = elf->section_names + name;
         vp_vec_push(&elf->sections, section);
     }
@@ -254,6 +255,19 @@ bool vp_elf_holds_code(const struct vp_elf *elf)
         if (section->flags & SHF_EXECINSTR)
             return section->type != SHT_NOBITS;
     return true;
+}
+
+struct vp_code_range vp_elf_code_range(const struct vp_elf *elf)
+{
+    enum { LARGEST_PAGE = 1 << 16 };
+    struct vp_code_range range = {UINT64_MAX, 0};
+    VP_EACH (segment, &elf->segments) {
+        if (segment->type == PT_LOAD && (segment->flags & PF_X)) {
+            range.start = VP_MIN(range.start, segment->offset - segment->offset % LARGEST_PAGE);
+            range.end = VP_MAX(range.end, segment->offset + segment->file_size);
+        }
+    }
+    return range;
 }
 
 static bool read_loaded(void *context, uint64_t address, void *out, size_t count)

@@ -8,17 +8,12 @@
 #include "base/bytes.h"
 #include "base/memory.h"
 #include "base/registers.h"
+#include "object/section.h"
 #include "stream/sample.h"
 
 struct vp_elf_segment {
     uint64_t offset, address, physical, file_size, memory_size;
     uint32_t type, flags;
-};
-
-struct vp_elf_section {
-    const char *name;
-    uint64_t offset, address, size, flags;
-    uint32_t type, link;
 };
 
 struct vp_elf {
@@ -49,6 +44,12 @@ uint8_t *vp_elf_copy(const struct vp_elf *elf, const struct vp_elf_section *sect
 /* A separate debug file has the section headers of the code, but not the code, and its offsets mean nothing.
  */
 bool vp_elf_holds_code(const struct vp_elf *elf);
+
+/* The offsets at which a mapping of its code can start, with pages of any size. */
+struct vp_code_range {
+    uint64_t start, end;
+};
+struct vp_code_range vp_elf_code_range(const struct vp_elf *elf);
 
 /* Between file offsets and link-time addresses, by the loaded segments. */
 bool vp_elf_address_of(const struct vp_elf *elf, uint64_t offset, uint64_t *address);

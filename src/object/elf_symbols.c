@@ -5,7 +5,7 @@
 enum { MAX_TABLE_BYTES = 512 << 20, MAX_DYNAMIC_BYTES = 1 << 16, MAX_NAME = 16384, MAX_NAME_BYTES = 1 << 30 };
 
 struct table {
-    uint64_t offset, size, names_offset, names_size;
+    struct vp_elf_section entries, names;
 };
 
 static size_t entry_size(const struct vp_elf *elf)
@@ -17,8 +17,7 @@ static bool find_by_section(const struct vp_elf *elf, uint32_t kind, struct tabl
 {
     VP_EACH (section, &elf->sections) {
         if (section->type == kind && section->link < elf->sections.count) {
-            const struct vp_elf_section *names = &elf->sections.at[section->link];
-            *table = (struct table){section->offset, section->size, names->offset, names->size};
+            *table = (struct table){*section, elf->sections.at[section->link]};
             return true;
         }
     }
@@ -58,25 +57,25 @@ static bool find_by_dynamic_segment(const struct vp_elf *elf, struct table *tabl
         dynamic ? vp_bytes_copy(&elf->bytes, dynamic->offset, dynamic->file_size, MAX_DYNAMIC_BYTES) : NULL;
     if (!bytes)
         return false;
-    *table = (struct table){0};
+    *table = (struct table){{.name = ""}, {.name = ""}};
     uint64_t count = 0;
     struct vp_cursor c = vp_cursor_on(bytes, (size_t)dynamic->file_size);
     for (uint64_t tag; (tag = vp_cursor_le(&c, elf->word)) != DT_NULL;) {
         uint64_t value = vp_cursor_le(&c, elf->word), offset = 0;
         vp_elf_offset_of(elf, value, &offset);
         if (tag == DT_SYMTAB)
-            table->offset = offset;
+            table->entries.offset = offset;
         else if (tag == DT_STRTAB)
-            table->names_offset = offset;
+            table->names.offset = offset;
         else if (tag == DT_STRSZ)
-            table->names_size = value;
+            table->names.size = value;
         else if (tag == DT_HASH && offset && !count)
             vp_bytes_read(&elf->bytes, offset + 4, &count, 4);
         else if (tag == DT_GNU_HASH && offset && !count)
             count = VP_MAX(count_by_gnu_hash(elf, offset), 1u);
     }
-    table->size = count * entry_size(elf);
-    return table->offset && table->names_offset && count > 1;
+    table->entries.size = count * entry_size(elf);
+    return table->entries.offset && table->names.offset && count > 1;
 }
 
 static uint32_t parse_symbol(struct vp_cursor *c, unsigned word, struct vp_elf_symbol *symbol)
@@ -104,19 +103,18 @@ bool vp_elf_visit_symbols(const struct vp_elf *elf, uint32_t kind,
     struct table table;
     if (!find_by_section(elf, kind, &table) && !(kind == SHT_DYNSYM && find_by_dynamic_segment(elf, &table)))
         return false;
-    VP_FREED uint8_t *entries = vp_bytes_copy(&elf->bytes, table.offset, table.size, MAX_TABLE_BYTES);
+    size_t size = 0, names_size = 0;
+    VP_FREED uint8_t *entries = vp_section_contents(&elf->bytes, &table.entries, MAX_TABLE_BYTES, &size);
     VP_FREED char *names =
-        entries ? (char *)vp_bytes_copy(&elf->bytes, table.names_offset, table.names_size, MAX_TABLE_BYTES)
-                : NULL;
+        entries ? (char *)vp_section_contents(&elf->bytes, &table.names, MAX_TABLE_BYTES, &names_size) : NULL;
     if (!names)
         return false;
     /* Names may share bytes, but not so many that a small file could ask for a huge table. */
-    uint64_t name_budget = VP_MIN(table.names_size * 4 + table.size * 4, (uint64_t)MAX_NAME_BYTES);
-    for (struct vp_cursor c = vp_cursor_on(entries, (size_t)table.size);
-         vp_cursor_left(&c) >= entry_size(elf);) {
+    uint64_t name_budget = VP_MIN(((uint64_t)names_size + size) * 4, (uint64_t)MAX_NAME_BYTES);
+    for (struct vp_cursor c = vp_cursor_on(entries, size); vp_cursor_left(&c) >= entry_size(elf);) {
         struct vp_elf_symbol symbol = {0};
         uint32_t name = parse_symbol(&c, elf->word, &symbol);
-        if (symbol.section == SHN_UNDEF || name >= table.names_size)
+        if (symbol.section == SHN_UNDEF || name >= names_size)
             continue;
         size_t length = strnlen(names + name, MAX_NAME);
         if (length > name_budget)
@@ -141,8 +139,10 @@ static void collect_function(void *context, const struct vp_elf_symbol *found)
     const struct vp_elf *elf = collector->elf;
     const struct vp_elf_section *section =
         found->section < elf->sections.count ? &elf->sections.at[found->section] : NULL;
-    bool in_code =
-        section && (section->flags & SHF_EXECINSTR) && found->address - section->address < section->size;
+    /* In a file that is not linked, such as OProfile's .jo, symbols count from the start of their section. */
+    bool is_relative = elf->type == ET_REL && section && found->address < section->size;
+    uint64_t address = found->address + (is_relative ? section->address : 0);
+    bool in_code = section && (section->flags & SHF_EXECINSTR) && address - section->address < section->size;
     bool is_label = found->type == STT_NOTYPE && in_code && !vp_is_mapping_symbol(found->name);
     if (found->type != STT_FUNC && found->type != STT_GNU_IFUNC && !is_label)
         return;
@@ -151,10 +151,10 @@ static void collect_function(void *context, const struct vp_elf_symbol *found)
         /* Only in a full table is the next symbol known to be the next function. */
         if (!in_code || collector->kind != SHT_SYMTAB)
             return;
-        size = section->address + section->size - found->address;
+        size = section->address + section->size - address;
     }
     struct vp_symbol symbol = {
-        .address = found->address,
+        .address = address,
         .name = found->name,
         .size = (uint32_t)VP_MIN(size, UINT32_MAX),
         .rank = found->binding == STB_LOCAL  ? 0

@@ -1,8 +1,6 @@
 #include "object/lines.h"
 
 #include <dwarf.h>
-#include <elfutils/libdw.h>
-#include <gelf.h>
 
 #include "base/file.h"
 #include "object/elf.h"
@@ -25,54 +23,29 @@ struct vp_lines {
     struct vp_elf layout; /* only its segments are used; its file is closed */
     bool has_layout;
     struct vp_found file, alt_file;
-    Dwarf *dwarf, *alt;
+    struct vp_dwarf_file own, alt;
+    struct vp_search search;
+    struct vp_split_units split;
     VP_VEC(struct unit_range) ranges;
     const Dwarf_CU *indexed;
     VP_VEC(struct function_range) functions;
 };
 
-static void close_dwarf(Dwarf *dwarf)
+static bool open_dwarf(const struct vp_lines *lines, struct vp_dwarf_file *file, int fd)
 {
-    Elf *elf = dwarf_getelf(dwarf);
-    dwarf_end(dwarf);
-    elf_end(elf);
-}
-
-/* libdw would do this itself, and go on without a section for which memory ran out. */
-static void expand_sections(Elf *elf)
-{
-    GElf_Shdr header;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
-        if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_COMPRESSED))
-            elf_compress(section, 0, 0);
-}
-
-static Dwarf *open_dwarf(int fd)
-{
-    elf_version(EV_CURRENT);
-    vp_catch_unchecked_allocations();
-    Elf *elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
-    expand_sections(elf);
-    vp_end_if_out_of_memory();
-    vp_catch_unchecked_allocations();
-    Dwarf *dwarf = elf && vp_hide_alt_link(elf) ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL;
-    vp_end_if_out_of_memory();
-    if (!dwarf) {
-        elf_end(elf);
-        return NULL;
-    }
-    dwarf_new_oom_handler(dwarf, vp_out_of_memory);
-    return dwarf;
+    struct vp_err why;
+    if (vp_dwarf_file_open(file, fd, &why))
+        return true;
+    vp_search_complain(&lines->search, "DWARF of %s cannot be read: %s", lines->split.image->path, why.cause);
+    return false;
 }
 
 /* Without it there are still lines, but some inlined functions have no names. */
-static void open_alt_file(struct vp_lines *lines, const struct vp_search *search)
+static void open_alt_file(struct vp_lines *lines)
 {
-    VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
-    lines->alt_file = vp_find_alt_file(lines->file, search);
-    if (vp_elf_open_fd(&elf, lines->alt_file.fd) && !vp_elf_holds_bomb(&elf) &&
-        (lines->alt = open_dwarf(lines->alt_file.fd)))
-        dwarf_setalt(lines->dwarf, lines->alt);
+    lines->alt_file = vp_find_alt_file(lines->file, &lines->search);
+    if (lines->alt_file.fd >= 0 && open_dwarf(lines, &lines->alt, lines->alt_file.fd))
+        dwarf_setalt(lines->own.dwarf, lines->alt.dwarf);
 }
 
 static void take_copy(struct vp_lines *lines, struct vp_found found)
@@ -80,10 +53,9 @@ static void take_copy(struct vp_lines *lines, struct vp_found found)
     int fd = found.fd;
     struct vp_elf elf = {0};
     bool usable = vp_elf_open_fd(&elf, fd);
-    if (usable && !lines->dwarf &&
-        (vp_elf_section(&elf, ".debug_line") || vp_elf_section(&elf, ".zdebug_line")) &&
-        !vp_elf_holds_bomb(&elf) && (lines->dwarf = open_dwarf(fd)))
-        lines->file = (struct vp_found){vp_fd_move(&fd), found.from_guest};
+    if (usable && !lines->own.dwarf && vp_debug_section(&elf, ".debug_line") &&
+        open_dwarf(lines, &lines->own, fd))
+        lines->file = lines->split.file = (struct vp_found){vp_fd_move(&fd), found.from_guest};
     if (usable && !lines->has_layout && vp_elf_holds_code(&elf)) {
         lines->layout = elf;
         lines->has_layout = true;
@@ -98,7 +70,7 @@ static void index_units(struct vp_lines *lines)
 {
     Dwarf_Die unit;
     vp_catch_unchecked_allocations();
-    for (Dwarf_CU *at = NULL; dwarf_get_units(lines->dwarf, at, &at, NULL, NULL, &unit, NULL) == 0;) {
+    for (Dwarf_CU *at = NULL; dwarf_get_units(lines->own.dwarf, at, &at, NULL, NULL, &unit, NULL) == 0;) {
         Dwarf_Addr base, start, end;
         ptrdiff_t next = 0;
         while (unit.addr && lines->ranges.count < MAX_RANGES &&
@@ -114,13 +86,15 @@ struct vp_lines *vp_lines_open(const struct vp_image *image, const struct vp_sea
 {
     struct vp_lines *lines = vp_new(struct vp_lines);
     lines->file.fd = lines->alt_file.fd = -1;
+    lines->search = *search;
+    lines->split = (struct vp_split_units){image, &lines->search, .dwarf = &lines->own};
     for (unsigned attempt = 0; attempt < MAX_COPIES; attempt++) {
         struct vp_found found = vp_search_find(search, image, attempt);
         if (found.fd < 0)
             break;
         take_copy(lines, found);
-        if (lines->dwarf && lines->has_layout) {
-            open_alt_file(lines, search);
+        if (lines->own.dwarf && lines->has_layout) {
+            open_alt_file(lines);
             index_units(lines);
             return lines;
         }
@@ -139,7 +113,7 @@ static bool find_unit(struct vp_lines *lines, uint64_t offset, uint64_t *address
     size_t after =
         vp_elf_address_of(&lines->layout, offset, address) ? vp_vec_upper_bound(&lines->ranges, *address) : 0;
     return after > 0 && *address < lines->ranges.at[after - 1].end &&
-           dwarf_offdie(lines->dwarf, lines->ranges.at[after - 1].unit, unit);
+           dwarf_offdie(lines->own.dwarf, lines->ranges.at[after - 1].unit, unit);
 }
 
 bool vp_lines_find(struct vp_lines *lines, uint64_t offset, struct vp_line *out)
@@ -172,7 +146,7 @@ static int index_function(Dwarf_Die *function, void *context)
 static bool find_function(struct vp_lines *lines, Dwarf_Die *unit, uint64_t address, Dwarf_Die *out)
 {
     if (lines->indexed != unit->cu) {
-        Dwarf_Die functions = vp_dwarf_split_unit(unit, lines->file);
+        Dwarf_Die functions = vp_dwarf_split_unit(&lines->split, unit);
         lines->indexed = unit->cu;
         lines->functions.count = 0;
         dwarf_getfuncs(&functions, index_function, lines, 0);
@@ -216,7 +190,13 @@ size_t vp_lines_inlined(struct vp_lines *lines, uint64_t offset, struct vp_inlin
         if (inside && tag == DW_TAG_inlined_subroutine) {
             memmove(out + 1, out, count * sizeof *out);
             out[0] = describe_call(&unit, &scope);
-            out[0].name = out[0].name ? out[0].name : "[inlined]";
+            if (!out[0].name) {
+                out[0].name = "[inlined]";
+                vp_search_complain(&lines->search,
+                                   "some inlined functions of %s have no name: a file that its DWARF refers "
+                                   "to may be missing; give --symbols DIR",
+                                   lines->split.image->path);
+            }
             count++;
         }
         more = (inside ? dwarf_child(&scope, &scope) : dwarf_siblingof(&scope, &scope)) == 0;
@@ -229,10 +209,9 @@ void vp_lines_free(struct vp_lines *lines)
 {
     if (!lines)
         return;
-    if (lines->dwarf)
-        close_dwarf(lines->dwarf);
-    if (lines->alt)
-        close_dwarf(lines->alt);
+    vp_split_units_free(&lines->split);
+    vp_dwarf_file_close(&lines->own);
+    vp_dwarf_file_close(&lines->alt);
     vp_fd_drop(&lines->file.fd);
     vp_fd_drop(&lines->alt_file.fd);
     vp_elf_close(&lines->layout);

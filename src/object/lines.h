@@ -11,7 +11,7 @@ struct vp_line {
     const char *folder; /* that of the compiler, for a relative `file`; or NULL */
 };
 
-/* NULL unless both the file and its DWARF, in it or in a debug file, are found. */
+/* NULL unless both the file and its DWARF, in it or in a debug file, are found. It borrows the image. */
 struct vp_lines *vp_lines_open(const struct vp_image *image, const struct vp_search *search);
 /* Was the DWARF copied from a guest? Its paths are then not to be opened here. It takes NULL. */
 bool vp_lines_are_from_guest(const struct vp_lines *lines);

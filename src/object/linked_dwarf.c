@@ -1,18 +1,17 @@
 #include "object/linked_dwarf.h"
 
 #include <dwarf.h>
-#include <elfutils/libdwelf.h>
-#include <gelf.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/fsuid.h>
+#include <sys/mman.h>
 
 #include "base/file.h"
 #include "base/text.h"
 
 enum { NOBODY = 65534 };
 
-/* libdw takes a relative path from the folder of the file itself. */
+/* A relative path starts at the folder of the file itself. */
 static char *path_from(int fd, const char *folder, const char *name)
 {
     VP_FREED char *link = vp_format("/proc/self/fd/%d", fd);
@@ -23,14 +22,7 @@ static char *path_from(int fd, const char *folder, const char *name)
                               : vp_format("%.*s%s/%s", length, own, folder, name);
 }
 
-static bool is_special(int fd, const char *folder, const char *name)
-{
-    VP_FREED char *path = path_from(fd, folder, name);
-    struct stat status;
-    return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
-}
-
-/* The path may change once it was looked at. A copy out of an archive has no owner to speak of. */
+/* A copy out of an archive has no owner to speak of. */
 static void act_as_owner(int fd)
 {
     struct stat status;
@@ -49,6 +41,15 @@ static void act_as_ourselves(void)
     }
 }
 
+static int open_as_owner(int fd, const char *folder, const char *name)
+{
+    VP_FREED char *path = path_from(fd, folder, name);
+    act_as_owner(fd);
+    int opened = vp_open_regular(path, &(struct stat){0});
+    act_as_ourselves();
+    return opened;
+}
+
 struct vp_found vp_find_alt_file(struct vp_found file, const struct vp_search *search)
 {
     VP_SCOPED(vp_elf_close) struct vp_elf elf = {0};
@@ -58,10 +59,7 @@ struct vp_found vp_find_alt_file(struct vp_found file, const struct vp_search *s
         return (struct vp_found){.fd = -1};
     if (file.from_guest)
         return vp_search_find(search, &alt, 0);
-    VP_FREED char *path = path_from(file.fd, "", name);
-    act_as_owner(file.fd);
-    VP_CLOSED int fd = vp_open_regular(path, &(struct stat){0});
-    act_as_ourselves();
+    VP_CLOSED int fd = open_as_owner(file.fd, "", name);
     if (vp_is_copy_of(fd, &alt, &(struct vp_debug_link){0}))
         return (struct vp_found){.fd = vp_fd_move(&fd)};
     /* A copy of another machine's root has it where packages put it, and a folder of loose files by its name.
@@ -70,37 +68,35 @@ struct vp_found vp_find_alt_file(struct vp_found file, const struct vp_search *s
     return vp_search_find(search, &alt, 0);
 }
 
-bool vp_hide_alt_link(Elf *elf)
+/* In the archive, in each of the user's folders by its path and by its name, and beside the program. */
+static int open_place_of_package(const struct vp_image *image, struct vp_found file,
+                                 const struct vp_search *search, size_t place)
 {
-    size_t names;
-    if (elf_getshdrstrndx(elf, &names) != 0)
-        return false;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-        GElf_Shdr header;
-        const char *name = gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
-        /* libdw knows several spellings. */
-        if (!name || !(strstr(name, "debugaltlink") || strstr(name, "debug_sup")))
-            continue;
-        header.sh_type = SHT_NOBITS;
-        if (!gelf_update_shdr(section, &header))
-            return false;
-    }
-    return true;
+    VP_FREED char *path = vp_format("%s.dwp", image->path),
+                  *archived = vp_build_id_path(&image->build_id, ".dwp");
+    if (place-- == 0)
+        return search->open_archived ? search->open_archived(search->archive, archived) : -1;
+    if (place < 2 * search->folder_count)
+        return vp_open_regular_under(search->folders[place / 2], place % 2 ? vp_base_name(path) : path,
+                                     &(struct stat){0});
+    place -= 2 * search->folder_count;
+    VP_FREED char *installed = vp_format("/usr/lib/debug%s", path);
+    return file.from_guest ? -1
+                           : open_as_owner(file.fd, "",
+                                           place == 0   ? path
+                                           : place == 1 ? vp_base_name(path)
+                                                        : installed);
 }
 
-/* libdw opens a .dwo file itself, and so its alt file too. False if that DWARF must not be used. */
-static bool open_shared(Dwarf *dwarf, int fd)
+int vp_find_package(const struct vp_image *image, struct vp_found file, const struct vp_search *search,
+                    unsigned attempt)
 {
-    const char *name;
-    const void *id;
-    if (dwelf_dwarf_gnu_debugaltlink(dwarf, &name, &id) <= 0)
-        return true;
-    if (is_special(fd, "", name))
-        return false;
-    act_as_owner(fd);
-    dwarf_getalt(dwarf); /* it remembers a failure too */
-    act_as_ourselves();
-    return true;
+    for (size_t place = 0; place < 2 * search->folder_count + 4; place++) {
+        VP_CLOSED int fd = open_place_of_package(image, file, search, place);
+        if (fd >= 0 && attempt-- == 0)
+            return vp_fd_move(&fd);
+    }
+    return -1;
 }
 
 static const char *text_of(Dwarf_Die *unit, unsigned name)
@@ -110,17 +106,94 @@ static const char *text_of(Dwarf_Die *unit, unsigned name)
     return text ? text : "";
 }
 
-Dwarf_Die vp_dwarf_split_unit(Dwarf_Die *unit, struct vp_found file)
+static bool open_split_file(struct vp_split_file *file, int fd)
 {
-    int fd = file.fd;
+    struct stat status;
+    return fstat(fd, &status) == 0 && vp_split_file_open(file, vp_bytes_of_fd(fd, (uint64_t)status.st_size));
+}
+
+static void close_package(struct vp_split_units *units)
+{
+    if (units->packages_tried > 0)
+        vp_fd_drop(&units->package_fd);
+    vp_split_file_close(&units->package);
+}
+
+/* Once a package has had a unit, it is the one. */
+static bool extract_from_package(struct vp_split_units *units, uint64_t id, struct vp_buffer *out)
+{
+    if (units->package.elf.word)
+        return vp_split_file_extract(&units->package, id, out);
+    for (unsigned attempt = 0;; attempt++) {
+        units->packages_tried++;
+        if ((units->package_fd = vp_find_package(units->image, units->file, units->search, attempt)) < 0)
+            return false;
+        if (open_split_file(&units->package, units->package_fd) &&
+            vp_split_file_extract(&units->package, id, out))
+            return true;
+        close_package(units);
+    }
+}
+
+static bool extract_from_own_file(const struct vp_split_units *units, const char *folder, const char *name,
+                                  struct vp_buffer *out)
+{
+    const struct vp_search *search = units->search;
+    VP_CLOSED int fd = -1;
+    for (size_t i = 0; fd < 0 && i < search->folder_count; i++)
+        fd = vp_open_regular_under(search->folders[i], vp_base_name(name), &(struct stat){0});
+    for (int built_here = 0; fd < 0 && !units->file.from_guest && built_here <= 1; built_here++)
+        fd = open_as_owner(units->file.fd, built_here ? folder : "", name);
+    VP_SCOPED(vp_split_file_close) struct vp_split_file file = {0};
+    return open_split_file(&file, fd) && vp_split_file_extract(&file, 0, out);
+}
+
+/* libdw has no way to be given a split unit: it opens the path that the unit names, or nothing. So for a
+ * moment that name, in our private copy, is the path of a file in memory. */
+static bool link_split_unit(const struct vp_split_units *units, Dwarf_Die *unit, char *name,
+                            const struct vp_buffer *content, Dwarf_Die *split)
+{
+    char path[32], saved[sizeof path];
+    VP_CLOSED int fd = memfd_create("dwo", MFD_CLOEXEC);
+    size_t size = (size_t)snprintf(path, sizeof path, "/proc/self/fd/%d", fd) + 1;
+    if (fd < 0 || !vp_write_all(fd, content->at, content->count) ||
+        !vp_dwarf_file_has_room(units->dwarf, name, size))
+        return false;
+    memcpy(saved, name, size);
+    memcpy(name, path, size);
+    dwarf_cu_info(unit->cu, NULL, NULL, NULL, split, NULL, NULL, NULL);
+    memcpy(name, saved, size);
+    return split->addr;
+}
+
+Dwarf_Die vp_dwarf_split_unit(struct vp_split_units *units, Dwarf_Die *unit)
+{
+    enum { LINKED = 1, MISSING };
     const char *name =
         text_of(unit, dwarf_hasattr(unit, DW_AT_dwo_name) ? DW_AT_dwo_name : DW_AT_GNU_dwo_name);
-    if (!*name || file.from_guest || is_special(fd, "", name) ||
-        is_special(fd, text_of(unit, DW_AT_comp_dir), name))
-        return *unit;
+    uint64_t id = 0, known = vp_map_get(&units->units, dwarf_dieoffset(unit));
     Dwarf_Die split = {0};
-    act_as_owner(fd);
-    dwarf_cu_info(unit->cu, NULL, NULL, NULL, &split, NULL, NULL, NULL);
-    act_as_ourselves();
-    return split.addr && open_shared(dwarf_cu_getdwarf(split.cu), fd) ? split : *unit;
+    if (!*name || known == MISSING ||
+        dwarf_cu_info(unit->cu, NULL, NULL, NULL, known ? &split : NULL, &id, NULL, NULL) != 0)
+        return *unit;
+    if (known)
+        return split;
+    VP_SCOPED(vp_buffer_free) struct vp_buffer content = {0};
+    bool is_linked = (extract_from_package(units, id, &content) ||
+                      extract_from_own_file(units, text_of(unit, DW_AT_comp_dir), name, &content)) &&
+                     link_split_unit(units, unit, (char *)name, &content, &split);
+    vp_map_put(&units->units, dwarf_dieoffset(unit), is_linked ? LINKED : MISSING);
+    if (!is_linked)
+        vp_search_complain(
+            units->search,
+            "inlined functions of %s are missing: its .dwp or .dwo files are not found, damaged or of "
+            "another build; put them beside it, or give --symbols DIR",
+            units->image->path);
+    return is_linked ? split : *unit;
+}
+
+void vp_split_units_free(struct vp_split_units *units)
+{
+    close_package(units);
+    vp_map_free(&units->units);
 }

@@ -1,20 +1,24 @@
 #include "object/object.h"
 
 #include "base/file.h"
+#include "base/map.h"
 #include "base/text.h"
+#include "object/demangle/by_file.h"
 #include "object/derived.h"
+#include "object/folded_names.h"
 #include "object/go.h"
 #include "object/packed.h"
 #include "object/symbols.h"
 #include "unwind/cfi.h"
 
-enum { MAX_COPIES = 16, MAX_ENTRY_CODE = 256, PAGE = 4096 };
+enum { MAX_COPIES = 16, MAX_ENTRY_CODE = 256, MAX_UNPACKED = 256 << 20, PAGE = 4096 };
 
 /* The file itself, or another with its build id. */
 struct part {
     struct vp_elf elf;
     bool usable;
     int fd;
+    uint64_t start; /* in that file */
     struct stat opened;
 };
 
@@ -30,12 +34,14 @@ struct vp_object {
     bool searched;
 
     struct vp_symbols symbols;
+    struct vp_map shown_names; /* from a symbol's address */
+    unsigned languages;
     bool symbols_loaded;
     uint8_t why_unnamed;
     bool stubs_missed;
 
     struct vp_cfi *eh_frame, *debug_frame;
-    struct vp_buffer unpacked_debug_frame;
+    uint8_t *unpacked_debug_frame;
     struct vp_go_table *go;
     bool eh_frame_loaded, debug_frame_loaded;
     struct vp_made_rule derived;
@@ -47,15 +53,15 @@ struct vp_object {
 static bool read_unchanged(void *context, uint64_t offset, void *out, size_t count)
 {
     const struct part *part = context;
-    return vp_read_at(part->fd, offset, out, count) && vp_is_unchanged(part->fd, &part->opened);
+    return vp_read_at(part->fd, part->start + offset, out, count) && vp_is_unchanged(part->fd, &part->opened);
 }
 
-static void open_part(struct part *part, int fd)
+static void open_part(struct part *part, int fd, uint64_t start)
 {
-    *part = (struct part){.fd = fd};
-    part->usable =
-        fd >= 0 && fstat(fd, &part->opened) == 0 &&
-        vp_elf_open(&part->elf, (struct vp_bytes){read_unchanged, part, (uint64_t)part->opened.st_size});
+    *part = (struct part){.fd = fd, .start = start};
+    part->usable = fd >= 0 && fstat(fd, &part->opened) == 0 && start <= (uint64_t)part->opened.st_size &&
+                   vp_elf_open(&part->elf, (struct vp_bytes){read_unchanged, part,
+                                                             (uint64_t)part->opened.st_size - start});
 }
 
 static void close_part(struct part *part)
@@ -88,8 +94,14 @@ static struct vp_object *new_object(const char *path, const struct vp_file_finde
 
 struct vp_object *vp_object_from_fd(const char *path, int fd, const struct vp_file_finder *finder)
 {
+    return vp_object_from_member(path, fd, 0, finder);
+}
+
+struct vp_object *vp_object_from_member(const char *path, int fd, uint64_t start,
+                                        const struct vp_file_finder *finder)
+{
     struct vp_object *object = new_object(path, finder);
-    open_part(&object->own, fd);
+    open_part(&object->own, fd, start);
     object->image.build_id = object->own.elf.build_id;
     object->why_unnamed = fd < 0 ? VP_UNNAMED_FILE_UNREADABLE : VP_UNNAMED_NO_SYMBOL;
     return object;
@@ -112,7 +124,8 @@ void vp_object_free(struct vp_object *object)
         return;
     vp_cfi_free(object->eh_frame);
     vp_cfi_free(object->debug_frame);
-    vp_buffer_free(&object->unpacked_debug_frame);
+    free(object->unpacked_debug_frame);
+    vp_map_free(&object->shown_names);
     vp_go_free(object->go);
     vp_symbols_free(&object->symbols);
     close_part(&object->own);
@@ -179,7 +192,7 @@ static void search_copies(struct vp_object *object)
         return;
     for (unsigned attempt = 0; attempt < MAX_COPIES && (want_whole || want_symbols); attempt++) {
         struct part copy;
-        open_part(&copy, object->finder.open(object->finder.context, &object->image, attempt));
+        open_part(&copy, object->finder.open(object->finder.context, &object->image, attempt), 0);
         if (copy.fd < 0)
             return;
         bool same = copy.usable && vp_build_id_equal(&copy.elf.build_id, &object->image.build_id);
@@ -228,7 +241,7 @@ static bool lacks_section_names(const struct vp_elf *elf)
 
 static void load_symbols(struct vp_object *object, const struct vp_elf *elf)
 {
-    object->symbols_loaded = true;
+    object->symbols_loaded = object->symbols.keeps_aliases = true;
     uint64_t misses = object->misses;
     bool full = add_symbols(object, &object->own, SHT_SYMTAB);
     if (!full) {
@@ -244,6 +257,8 @@ static void load_symbols(struct vp_object *object, const struct vp_elf *elf)
     if (!full)
         some |= add_mini_debug_info(object, elf);
     vp_symbols_finish(&object->symbols);
+    VP_EACH (symbol, &object->symbols.table)
+        object->languages |= vp_language_shown_by(symbol->name);
     /* A hole elsewhere in the file hides no symbol: with all of these read, the file is stripped. */
     bool missed =
         object->misses > misses || (misses > 0 && (elf->sections_unreadable || lacks_section_names(elf)));
@@ -255,6 +270,8 @@ static void load_symbols(struct vp_object *object, const struct vp_elf *elf)
     uint8_t first_byte;
     if (debug_file_missed || (!full && !object->whole.usable && missed))
         object->why_unnamed = VP_UNNAMED_NOT_IN_GUEST_MEMORY;
+    else if (!full && has_full_symbols(elf))
+        object->why_unnamed = VP_UNNAMED_SYMBOLS_DAMAGED;
     else if (some || object->whole.usable || object->holey.read || vp_object_read(object, 0, &first_byte, 1))
         object->why_unnamed = VP_UNNAMED_NO_SYMBOL;
     else
@@ -311,6 +328,18 @@ static bool is_in_stubs(const struct vp_elf *elf, uint64_t address)
     return false;
 }
 
+static const char *shown_name(struct vp_object *object, const struct vp_symbol *symbol)
+{
+    const char *name = vp_map_get_pointer(&object->shown_names, symbol->address);
+    if (name)
+        return name;
+    VP_FREED char *made = vp_folded_name(&object->symbols, symbol, object->languages);
+    made = made ? made : vp_demangle_as(symbol->name, object->languages);
+    name = made ? vp_arena_string(&object->symbols.names, made) : symbol->name;
+    vp_map_put_pointer(&object->shown_names, symbol->address, (void *)name);
+    return name;
+}
+
 void vp_object_name(struct vp_object *object, uint64_t offset, struct vp_frame *frame)
 {
     const struct vp_elf *elf = layout(object);
@@ -321,7 +350,7 @@ void vp_object_name(struct vp_object *object, uint64_t offset, struct vp_frame *
     const struct vp_symbol *symbol = is_loaded ? vp_symbols_find(&object->symbols, address) : NULL;
     frame->image = &object->image;
     frame->address = offset;
-    frame->symbol = symbol ? symbol->name : NULL;
+    frame->symbol = symbol ? shown_name(object, symbol) : NULL;
     frame->symbol_offset = symbol ? (uint32_t)(address - symbol->address) : 0;
     frame->symbol_size = symbol ? symbol->size : 0;
     frame->unnamed = symbol ? VP_NAMED : object->why_unnamed;
@@ -340,12 +369,15 @@ void vp_object_name(struct vp_object *object, uint64_t offset, struct vp_frame *
 
 static struct vp_cfi *open_debug_frame(struct vp_object *object, const struct vp_elf *elf)
 {
-    struct vp_buffer *unpacked = &object->unpacked_debug_frame;
-    if (!vp_arch_of(elf->abi) || !vp_unpack_debug_section(elf, ".debug_frame", unpacked))
+    const struct vp_elf_section *section = vp_debug_section(elf, ".debug_frame");
+    size_t size;
+    if (!section || !vp_section_is_packed(section) || !vp_arch_of(elf->abi))
         return open_section_cfi(elf, ".debug_frame");
-    return vp_cfi_new(&(struct vp_cfi_source){.bytes = vp_bytes_of_memory(unpacked->at, unpacked->count),
+    if (!(object->unpacked_debug_frame = vp_section_contents(&elf->bytes, section, MAX_UNPACKED, &size)))
+        return NULL;
+    return vp_cfi_new(&(struct vp_cfi_source){.bytes = vp_bytes_of_memory(object->unpacked_debug_frame, size),
                                               .arch = vp_arch_of(elf->abi),
-                                              .frames = {.size = unpacked->count},
+                                              .frames = {.size = size},
                                               .debug_frame = true});
 }
 

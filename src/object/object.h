@@ -22,6 +22,9 @@ struct vp_file_finder {
 
 /* Takes over the descriptor. With -1, or a file that is not ELF, the object names nothing and says why. */
 struct vp_object *vp_object_from_fd(const char *path, int fd, const struct vp_file_finder *finder);
+/* The same for an ELF file that starts within the descriptor's. */
+struct vp_object *vp_object_from_member(const char *path, int fd, uint64_t start,
+                                        const struct vp_file_finder *finder);
 /* Borrows the bytes, which may have holes. What falls in a hole is reported as not in guest memory, and
  * tables are not read there again.
  * `finder` may be NULL, and must outlive the object. */

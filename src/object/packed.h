@@ -1,14 +1,14 @@
-/* packed.h: the sections of an ELF file that are compressed. */
+/* packed.h: the debug information of an ELF file that is compressed. */
 #pragma once
 
 #include "base/buffer.h"
 #include "object/elf.h"
 
-/* These fill an empty buffer, and fail if there is no such section, or it is damaged or over 256 MiB. */
-
-/* A debug section, such as ".debug_frame", compressed in either of ELF's ways. */
-bool vp_unpack_debug_section(const struct vp_elf *elf, const char *name, struct vp_buffer *out);
-/* MiniDebugInfo: an ELF file with the symbols that .dynsym lacks. */
+/* A section such as ".debug_frame", also by the name that it has if compressed in GNU's older way; or NULL.
+ */
+const struct vp_elf_section *vp_debug_section(const struct vp_elf *elf, const char *name);
+/* MiniDebugInfo: an ELF file with the symbols that .dynsym lacks. It fills an empty buffer, and fails if
+ * there is none, or it is damaged or over 256 MiB. */
 bool vp_unpack_mini_debug_info(const struct vp_elf *elf, struct vp_buffer *out);
-/* Do its compressed sections, taken together, expand further than real ones? libdw would expand them all. */
+/* Do its compressed sections, taken together, expand further than real ones? */
 bool vp_elf_holds_bomb(const struct vp_elf *elf);

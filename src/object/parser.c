@@ -133,6 +133,7 @@ static bool try_to_open(struct vp_parser *parser, struct vp_parsed_file *file)
     vp_parser_begin(&parser->request, VP_PARSER_OPEN);
     vp_buffer_uleb(&parser->request, file->image->serial);
     vp_buffer_put(&parser->request, id, sizeof *id);
+    vp_buffer_uleb(&parser->request, file->start);
     vp_buffer_string(&parser->request, file->image->path);
     if (!vp_parser_send(parser->child.link, &parser->request))
         return false;
@@ -144,6 +145,8 @@ static bool try_to_open(struct vp_parser *parser, struct vp_parsed_file *file)
     if (file->generation == 0) {
         file->abi = facts[0];
         file->is_elf = facts[1];
+        file->code.start = vp_cursor_uleb(&in);
+        file->code.end = vp_cursor_uleb(&in);
         memcpy(id, facts + 2, sizeof *id);
     }
     file->generation = parser->generation;

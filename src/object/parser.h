@@ -9,9 +9,10 @@
 
 struct vp_parser;
 
-/* One file that the child may be asked about. The caller sets the first four members. */
+/* One file that the child may be asked about. The caller sets the first five members. */
 struct vp_parsed_file {
     int fd;                 /* borrowed; -1 if only copies of the file can be read */
+    uint64_t start;         /* within the descriptor's file */
     struct vp_image *image; /* borrowed; its build id is replaced by the file's own */
     /* Opens candidate number `attempt` for a copy or a debug file, without parsing it; or gives -1. */
     int (*open_candidate)(void *context, const struct vp_debug_link *link, unsigned attempt);
@@ -19,6 +20,7 @@ struct vp_parsed_file {
 
     bool is_elf, killed_parser;
     uint32_t abi;
+    struct vp_code_range code;
     uint64_t generation; /* of the child that has it open */
     struct vp_intern symbols;
 };

@@ -123,16 +123,20 @@ static struct open_file *open_file(int link, uint64_t key, struct vp_cursor *in,
 {
     struct open_file *file = vp_new(struct open_file);
     const uint8_t *expected_id = vp_cursor_take(in, sizeof(struct vp_build_id));
+    uint64_t start = vp_cursor_uleb(in);
     int fd = vp_receive_fd(link);
     *file = (struct open_file){.key = key, .link = link};
-    file->object = vp_object_from_fd(vp_cursor_string(in), fd,
-                                     &(struct vp_file_finder){.open = open_copy, .context = file});
+    file->object = vp_object_from_member(vp_cursor_string(in), fd, start,
+                                         &(struct vp_file_finder){.open = open_copy, .context = file});
     struct vp_build_id *id = &vp_object_image(file->object)->build_id;
     const struct vp_elf *elf = vp_object_elf(file->object);
     if (fd < 0)
         memcpy(id, expected_id, sizeof *id);
     vp_buffer_put(answer, (uint8_t[]){elf ? (uint8_t)elf->abi : VP_ABI_NONE, elf != NULL}, 2);
     vp_buffer_put(answer, id, sizeof *id);
+    struct vp_code_range code = elf ? vp_elf_code_range(elf) : (struct vp_code_range){0};
+    vp_buffer_uleb(answer, code.start);
+    vp_buffer_uleb(answer, code.end);
     return file;
 }
 

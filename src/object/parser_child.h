@@ -7,7 +7,7 @@
 #include "object/object.h"
 
 enum vp_parser_message {
-    VP_PARSER_OPEN,      /* a file's key, build id and path; answered with its ABI, ELF flag and build id */
+    VP_PARSER_OPEN,      /* a key, build id, start and path; answered with ABI, ELF flag, build id and code */
     VP_PARSER_CLOSE,     /* a key; not answered */
     VP_PARSER_ASK,       /* keys, offsets and flags; answered with a site for each */
     VP_PARSER_EXPORTS,   /* a key, a flag and prefixes; answered as vp_exports_encode does */

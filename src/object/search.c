@@ -3,8 +3,10 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/intern.h"
 #include "base/text.h"
 #include "object/elf.h"
+#include "object/member.h"
 
 struct hunt {
     const struct vp_image *image;
@@ -80,6 +82,8 @@ static void look_in_folder(struct hunt *hunt, const char *folder, bool loose_fil
     snprintf(by_id, sizeof by_id, "%.2s/%s", hex, hex + 2);
     if (image->path[0] == '/')
         look(hunt, folder, "", image->path, "");
+    if (image->path[0] == '/' && hunt->found < 0 && !hunt->unchecked)
+        consider(hunt, vp_member_open(folder, image->path));
     look(hunt, folder, "usr/lib/debug/.build-id/", by_id, ".debug");
     if (image->path[0] == '/')
         look(hunt, folder, "usr/lib/debug", image->path, ".debug");
@@ -91,6 +95,11 @@ static void look_in_folder(struct hunt *hunt, const char *folder, bool loose_fil
     look(hunt, folder, ".build-id/", by_id, image->path[0] == '[' ? "/vdso" : "/elf");
     look(hunt, folder, ".build-id/", by_id, "/debug");
     look(hunt, folder, "", vp_base_name(image->path), "");
+    const char *in_archive = strchr(vp_base_name(image->path), '!');
+    VP_FREED char *member =
+        in_archive ? vp_format("%.*s", (int)strcspn(in_archive + 1, "@"), in_archive + 1) : NULL;
+    if (member)
+        look(hunt, folder, "", member, "");
     look(hunt, folder, "", vp_base_name(image->path), ".debug");
 }
 
@@ -149,4 +158,17 @@ int vp_search_open_linked(const struct vp_search *search, const struct vp_image 
                           const struct vp_debug_link *link, unsigned attempt)
 {
     return find(search, image, link, attempt).fd;
+}
+
+void vp_search_complain(const struct vp_search *search, const char *format, ...)
+{
+    static struct vp_intern made;
+    va_list args;
+    va_start(args, format);
+    VP_FREED char *text = vp_vformat(format, args);
+    va_end(args);
+    bool is_new;
+    vp_intern(&made, text, strlen(text), &is_new);
+    if (is_new && search->complain)
+        search->complain(text);
 }

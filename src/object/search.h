@@ -19,6 +19,8 @@ struct vp_search {
      * archive and then from this, unless it is NULL. A guest can put any content under any build id. */
     int (*open_cached)(const struct vp_build_id *build_id, bool debug_file);
     bool for_guest;
+    /* Is told, unless it is NULL, of debug information that is there but cannot be used. */
+    void (*complain)(const char *text);
 };
 
 /* In an archive, this comes before the name of such a file. */
@@ -45,6 +47,9 @@ bool vp_is_copy_of(int fd, const struct vp_image *image, struct vp_debug_link *l
 char *vp_debug_link_path(const char *path, const struct vp_debug_link *link, unsigned number);
 /* The name in a .build-id tree, for the caller to free. */
 char *vp_build_id_path(const struct vp_build_id *build_id, const char *suffix);
+
+/* Makes a complaint, unless the same has been made. */
+void vp_search_complain(const struct vp_search *search, const char *format, ...) VP_PRINTF(2);
 
 /* A descriptor from the servers in DEBUGINFOD_URLS, or -1. Without that variable nothing is contacted. */
 int vp_debuginfod_download(const struct vp_build_id *build_id, bool debug_file);

@@ -49,8 +49,10 @@ void vp_symbols_finish(struct vp_symbols *symbols)
     VP_EACH (symbol, &symbols->table) {
         struct vp_symbol *last = kept ? &table[kept - 1] : NULL;
         if (last && last->address == symbol->address) {
-            if (preferred(symbol, last))
-                *last = *symbol;
+            bool wins = preferred(symbol, last);
+            if (symbols->keeps_aliases)
+                vp_vec_push(&symbols->aliases, wins ? *last : *symbol);
+            *last = wins ? *symbol : *last;
             continue;
         }
         bool inside_last = last && symbol->address - last->address < last->size;
@@ -61,6 +63,7 @@ void vp_symbols_finish(struct vp_symbols *symbols)
         table[kept++] = *symbol;
     }
     symbols->table.count = kept;
+    symbols->keeps_aliases = false; /* those of a second time would be out of order */
 }
 
 void vp_symbols_insert(struct vp_symbols *symbols, struct vp_symbol symbol)
@@ -89,6 +92,7 @@ const struct vp_symbol *vp_symbols_find(const struct vp_symbols *symbols, uint64
 void vp_symbols_free(struct vp_symbols *symbols)
 {
     vp_vec_free(&symbols->table);
+    vp_vec_free(&symbols->aliases);
     vp_arena_free(&symbols->names);
 }
 

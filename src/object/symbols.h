@@ -17,6 +17,8 @@ struct vp_symbol {
 struct vp_symbols {
     VP_VEC(struct vp_symbol) table;
     struct vp_arena names;
+    bool keeps_aliases; /* if it is set, these are the other names that addresses have, by address: */
+    VP_VEC(struct vp_symbol) aliases;
 };
 
 /* Copies the name. */

@@ -14,6 +14,7 @@ void vp_file_replace_object(struct vp_file *file, struct vp_object *object, bool
     file->readable = readable;
     file->is_elf = elf != NULL;
     file->abi = elf ? elf->abi : VP_ABI_NONE;
+    file->code = elf ? vp_elf_code_range(elf) : (struct vp_code_range){0};
 }
 
 void vp_file_from_object(struct vp_file *file, struct vp_object *object, bool readable)
@@ -34,6 +35,7 @@ void vp_file_from_parser(struct vp_file *file, const char *path, const struct vp
     file->readable = parsed.fd >= 0 && file->parsed.generation != 0;
     file->is_elf = file->parsed.is_elf;
     file->abi = file->parsed.abi;
+    file->code = file->parsed.code;
 }
 
 static void destroy(struct vp_file *file)
@@ -46,6 +48,7 @@ static void destroy(struct vp_file *file)
         free((char *)file->image.path);
     }
     vp_object_free(file->object);
+    vp_map_free(&file->members.starts);
     if (file->on_free)
         file->on_free(file);
     free(file);
@@ -74,7 +77,7 @@ void vp_file_release(struct vp_file *file)
 bool vp_file_read(const struct vp_file *file, uint64_t offset, void *out, size_t count)
 {
     return file->object ? vp_object_read(file->object, offset, out, count)
-                        : file->is_elf && vp_read_at(file->parsed.fd, offset, out, count) &&
+                        : file->is_elf && vp_read_at(file->parsed.fd, file->start + offset, out, count) &&
                               vp_is_unchanged(file->parsed.fd, &file->opened);
 }
 

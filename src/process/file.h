@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/map.h"
+#include "object/member.h"
 #include "object/parser.h"
 
 /* A file is parsed here, if this process is in a sandbox or only reads a user's own profile, or else by a
@@ -13,6 +14,9 @@ struct vp_file {
     struct vp_image image;
     bool readable, is_elf;
     uint32_t abi;
+    struct vp_code_range code;
+    uint64_t start; /* not 0 for a member of another file: its offsets count from there */
+    struct vp_members members;
     void (*on_free)(struct vp_file *file); /* may be NULL */
 
     struct vp_object *object; /* or these: */
@@ -48,6 +52,11 @@ struct vp_file *vp_file_use(struct vp_file *file);
 void vp_file_release(struct vp_file *file);
 
 bool vp_file_read(const struct vp_file *file, uint64_t offset, void *out, size_t count);
+static inline bool vp_file_has_code_at(const struct vp_file *file, uint64_t offset)
+{
+    return offset >= file->code.start && offset < file->code.end;
+}
+
 /* Is it no program, but shared memory or another file into which code is put? */
 bool vp_file_holds_generated_code(const struct vp_file *file);
 

@@ -106,6 +106,7 @@ static void add_counts(struct vp_counts *sum, const struct vp_counts *counts)
     sum->samples += counts->samples;
     sum->idle += counts->idle;
     sum->steal += counts->steal;
+    sum->recovered += counts->recovered;
     sum->standing_still += counts->standing_still;
     for (unsigned part = 0; part < VP_PART_COUNT; part++)
         for (unsigned cause = 0; cause < VP_CAUSES; cause++)
@@ -139,15 +140,19 @@ static void list_wanted(struct vp_account *account, const struct vp_profile *pro
     vp_vec_sort(&account->wanted, compare_wanted);
 }
 
+enum { LEAF_IS_NAMED = 1, IS_RECOVERED = 2 };
+
 /* Small enough for the cache, which the frames and stacks themselves are not. */
-static bool *named_stacks(const struct vp_profile *profile)
+static uint8_t *traits_of_stacks(const struct vp_profile *profile)
 {
-    VP_FREED bool *frames = vp_alloc(profile->frames.count, sizeof *frames);
-    bool *stacks = vp_alloc(profile->stacks.count, sizeof *stacks);
+    VP_FREED uint8_t *frames = vp_alloc(profile->frames.count, sizeof *frames);
+    uint8_t *stacks = vp_alloc(profile->stacks.count, sizeof *stacks);
     for (size_t i = 0; i < profile->frames.count; i++)
-        frames[i] = profile->frames.at[i].symbol != NULL;
+        frames[i] = (profile->frames.at[i].symbol ? LEAF_IS_NAMED : 0) |
+                    (profile->frames.at[i].flags & VP_FRAME_RECOVERED ? IS_RECOVERED : 0);
     for (size_t i = 1; i < profile->stacks.count; i++)
-        stacks[i] = frames[profile->stacks.at[i].item];
+        stacks[i] =
+            frames[profile->stacks.at[i].item] | (stacks[profile->stacks.at[i].parent] & IS_RECOVERED);
     return stacks;
 }
 
@@ -162,13 +167,15 @@ struct vp_account vp_account_build(const struct vp_profile *profile)
     struct vp_account *account = &accountant.account;
     VP_FREED uint64_t *by_context = vp_alloc(profile->contexts.count, sizeof *by_context);
     VP_FREED uint64_t *unnamed_leaves = vp_alloc(profile->frames.count, sizeof *unnamed_leaves);
-    VP_FREED bool *named = named_stacks(profile);
+    VP_FREED uint64_t *recovered = vp_alloc(profile->contexts.count, sizeof *recovered);
+    VP_FREED uint8_t *traits = traits_of_stacks(profile);
     VP_EACH (sample, &profile->samples) {
         if (profile->contexts.at[sample->context].mode == VP_MODE_UNSAMPLED)
             continue; /* it has a record among the losses */
         uint64_t count = vp_sample_count(profile, sample);
         by_context[sample->context] += count;
-        if (named[sample->stack])
+        recovered[sample->context] += traits[sample->stack] & IS_RECOVERED ? count : 0;
+        if (traits[sample->stack] & LEAF_IS_NAMED)
             continue;
         const struct vp_frame *leaf = vp_profile_leaf(profile, sample->stack);
         const struct vp_context *context = &profile->contexts.at[sample->context];
@@ -180,6 +187,7 @@ struct vp_account vp_account_build(const struct vp_profile *profile)
         const struct vp_context *context = &profile->contexts.at[i];
         struct vp_counts *counts = counts_of_cpu(&accountant, context->machine, context->cpu);
         counts->samples += by_context[i];
+        counts->recovered += context->end == VP_END_COMPLETE ? recovered[i] : 0;
         counts->idle += context->mode == VP_MODE_IDLE ? by_context[i] : 0;
         counts->steal += context->mode == VP_MODE_STEAL ? by_context[i] : 0;
         counts->standing_still += is_resting(context) ? by_context[i] : 0;

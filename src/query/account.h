@@ -10,6 +10,7 @@ enum { VP_CAUSES = 64, VP_OTHER_CAUSE = VP_CAUSES - 1 };
 
 struct vp_counts {
     uint64_t samples, idle, steal;
+    uint64_t recovered;             /* whole stacks with a frame that was found by following code */
     uint64_t standing_still;        /* those two, and their kin */
     uint64_t faults[VP_PART_COUNT]; /* lost; with an unnamed leaf; with a stack that ended early */
     uint64_t by_cause[VP_PART_COUNT][VP_CAUSES];

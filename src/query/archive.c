@@ -150,6 +150,10 @@ static void add_image(struct archiver *archiver, const struct vp_image *image, b
     add_by_build_id(archiver, found, "", &archiver->totals->binaries);
     add_alt_file(archiver, image, found);
     add_debug_file(archiver, image, fd);
+    VP_CLOSED int package = vp_find_package(image, found, archiver->sources->search, 0);
+    VP_FREED char *name = vp_build_id_path(&image->build_id, ".dwp");
+    if (package >= 0 && has_section(package, ".debug_cu_index") && is_new(archiver, name))
+        add(archiver, name, package, &archiver->totals->debug_files);
     if (with_sources)
         add_sources(archiver, image, built);
 }

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "object/demangle.h"
+#include "object/demangle/demangle.h"
 #include "query/naming.h"
 #include "stream/wait.h"
 

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "object/demangle.h"
+#include "object/demangle/demangle.h"
 #include "object/disassemble.h"
 #include "object/kernel_file.h"
 #include "query/naming.h"

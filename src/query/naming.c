@@ -110,7 +110,8 @@ bool vp_frame_wants_file(const struct vp_frame *frame)
            (frame->unnamed == VP_UNNAMED_NOT_IN_GUEST_MEMORY ||
             frame->unnamed == VP_UNNAMED_NOT_ON_GUEST_DISK ||
             frame->unnamed == VP_UNNAMED_GUEST_DISK_FAILED || frame->unnamed == VP_UNNAMED_GUEST_DISK_SLOW ||
-            frame->unnamed == VP_UNNAMED_FILE_UNREADABLE || frame->unnamed == VP_UNNAMED_NO_SYMBOL);
+            frame->unnamed == VP_UNNAMED_FILE_UNREADABLE || frame->unnamed == VP_UNNAMED_NO_SYMBOL ||
+            frame->unnamed == VP_UNNAMED_SYMBOLS_DAMAGED);
 }
 
 static struct vp_object *open_by_build_id(const struct vp_image *image, const struct vp_search *search)
@@ -142,7 +143,8 @@ void vp_profile_resolve(struct vp_profile *profile, const struct vp_search *sear
         if (named.symbol)
             give_name(frame, vp_intern_string(&profile->strings, named.symbol), named.symbol_offset);
         else if (opened->found)
-            frame->unnamed = VP_UNNAMED_NO_SYMBOL;
+            frame->unnamed =
+                named.unnamed == VP_UNNAMED_SYMBOLS_DAMAGED ? named.unnamed : VP_UNNAMED_NO_SYMBOL;
         if (named.flags & VP_FRAME_HAS_START) {
             frame->flags |= VP_FRAME_HAS_START;
             frame->symbol_offset = named.symbol_offset;

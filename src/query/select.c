@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/cpuset.h"
 #include "base/text.h"
+#include "object/folded_names.h"
 
 enum { CHOICES_SHOWN = 8 };
 
@@ -107,13 +108,25 @@ static bool context_passes(struct vp_labels *labels, const struct matcher *match
            (key == VP_KEY_EVENT && matches(matcher, labels->profile->counters.at[context->event].requested));
 }
 
+static bool matches_function(const struct matcher *matcher, const char *name)
+{
+    struct vp_folded_name folded = vp_folded_name_split(name);
+    if (!folded.other)
+        return matches(matcher, name);
+    VP_FREED char *first = vp_format("%.*s", (int)folded.length, name);
+    VP_FREED char *other = vp_format("%.*s", (int)folded.other_length, folded.other);
+    return matches(matcher, name) || matches(matcher, first) || matches(matcher, other);
+}
+
 static bool frame_passes(struct vp_labels *labels, const struct matcher *matcher, enum vp_key key,
                          uint32_t index)
 {
     const struct vp_frame *frame = &labels->profile->frames.at[index];
-    return matches(matcher, vp_frame_label(labels, index, key)) ||
-           (key == VP_KEY_IMAGE && frame->image && matches(matcher, frame->image->path)) ||
-           (key == VP_KEY_SYMBOL && frame->symbol && matches(matcher, frame->symbol));
+    const char *label = vp_frame_label(labels, index, key);
+    if (key == VP_KEY_SYMBOL && frame->symbol)
+        return matches_function(matcher, label) || matches_function(matcher, frame->symbol);
+    return matches(matcher, label) ||
+           (key == VP_KEY_IMAGE && frame->image && matches(matcher, frame->image->path));
 }
 
 static size_t count_of(const struct vp_profile *profile, enum vp_key key)

@@ -100,6 +100,9 @@ static const struct vp_reason unnamed_frames[VP_UNNAMED_COUNT] = {
     [VP_UNNAMED_GUEST_DISK_FAILED] = {"guest_disk_failed", DISK_FAILED, DISK_FAILED_REMEDY},
     [VP_UNNAMED_GUEST_DISK_SLOW] = {"guest_disk_slow", DISK_SLOW, DISK_SLOW_REMEDY},
     [VP_UNNAMED_FOREIGN_CODE] = {"arm32_code", "it is 32-bit Arm code, which is not supported", NULL},
+    [VP_UNNAMED_SYMBOLS_DAMAGED] =
+        {"symbols_damaged", "the file's symbol table is damaged, too large, or compressed in an unknown way",
+         "give report --symbols DIR, with a sound copy"},
     [VP_UNNAMED_FUNCTION_GONE] =
         {"function_gone", "a runtime had freed, moved or swapped out the function before its name was read",
          NULL},

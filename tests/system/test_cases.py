@@ -12,11 +12,11 @@ from support import IS_ARM64, ROOT, build_program, eventually, folded, info, nee
 
 FIELD_CASES = ROOT / "tests" / "cases"
 TOOLS = {"go-stripped": ["go"], "rust-v0": ["rustc"], "lld-layout": ["clang", "ld.lld"], "cxx-templates": ["g++"],
-         "short-lived": ["musl-gcc"], "static-musl": ["musl-gcc"], "minidebuginfo": ["xz"]}
+         "short-lived": ["musl-gcc"], "static-musl": ["musl-gcc"], "minidebuginfo": ["xz"], "ocaml-names": ["ocamlopt"]}
 # The CPU seconds of the hot function in cases that make hundreds of processes. What those cost the kernel is
 # sampled too, and on a busy or emulated machine passes a fifth, so the function is held to its own time.
 SHORT_TASKS = {"short-lived": 300 * 0.003, "vfork-child": 750 * 0.0014}
-ONLY_X86 = {"i386-callgraph"}
+ONLY_X86 = {"i386-callgraph", "asm-no-cfi"}
 NEED_COPIER = {"deep-stack", "large-frame", "signal-stack"}
 LEAVE_A_MAP = {"perf-map-reuse", "jit-double-mapped", "late-perf-map"}
 
@@ -109,7 +109,7 @@ def tree_of(commands, folder, tree):
 @pytest.fixture(scope="module")
 def guest(folder, tmp_path_factory):
     tree = tree_of({name: command_of(name, folder) for name in CASES}, folder, tmp_path_factory.mktemp("tree"))
-    with_libraries = [folder / name / "run" for name in ("cxx-templates", "i386-callgraph", "rust-v0")]
+    with_libraries = [folder / name / "run" for name in ("cxx-templates", "i386-callgraph", "rust-v0", "gmp-callers", "pcre2-jit", "ocaml-names")]
     # The vDSO reads the clock itself only if that is the cycle counter. At fixed addresses, the emulator need not
     # translate the libraries again for each run.
     with WorkingGuest(files=with_libraries, tree=tree, kernel_args="tsc=reliable clocksource=tsc norandmaps") as booted:

@@ -73,13 +73,3 @@ def test_a_profile_that_an_arm64_host_saved():
     (made,) = json.loads(virtprof("annotate", "-i", profile, "--json", "made").stdout)["functions"]
     assert [each["text"].split()[0] for each in made["instructions"]] == ["str", "subs", "b.ne", "ldr", "ret"]
     assert sum(each["self"] for each in made["instructions"][1:3]) == made["self"] > 50
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("starts", [[], ["named"]], ids=["stripped", "named"])
-def test_rules_from_the_code_are_those_of_the_compiler(starts):
-    need(ARM64_GCC)
-    done = run(BUILD / "tests/tools/derived_rules", run(ARM64_GCC, "-print-file-name=libm.so.6").stdout.strip(), *starts)
-    places, derived, different = map(int, done.stdout.split())
-    assert different == 0, done.stderr
-    assert derived > 0.9 * places > 20000

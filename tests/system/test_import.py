@@ -15,8 +15,8 @@ import perfdata
 import pytest
 from perfdata import TEXT, PerfData, words
 from profiles import host_and_guest
-from support import (OTHER_ABI, ROOT, VIRTPROF, build_program, folded, info, long, need, perf_map_of, report, run, share, virtprof,
-                     wait_until)
+from support import (OTHER_ABI, ROOT, VIRTPROF, assert_whole_split, build_program, folded, info, long, need, perf_map_of, report,
+                     run, share, virtprof, wait_until)
 
 pytestmark = pytest.mark.parsers
 SHARED = ROOT.parent / "shared" / "perf-data"
@@ -149,6 +149,35 @@ def test_binaries_are_found_in_perfs_cache_or_a_given_folder(split, tmp_path):
     shutil.rmtree(tmp_path / ".debug")
     assert "sixty" not in leaves(data)
     assert share(folded(data, "--symbols", split.parent), lambda frames: "main" in frames) > 90
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags, options", [(["-Wl,--build-id=none"], []), ([], ["-B"])], ids=["it has none", "perf took none"])
+@pytest.mark.parametrize("place", ["by name", "by path"])
+def test_a_binary_without_a_build_id_can_be_given(flags, options, place, tmp_path):
+    program = build_program("split.c", tmp_path, *flags)
+    data = perf_record(tmp_path, "-N", *options, "--call-graph", "dwarf", program, 0.2)
+    given = tmp_path / "given" / (program.name if place == "by name" else program.relative_to("/"))
+    given.parent.mkdir(parents=True)
+    program.rename(given)
+    assert info(data)["unnamed"]["not_imported"] > 0.7 * info(data)["samples"]
+    done = virtprof("import", data, "--symbols", tmp_path / "given", "-o", tmp_path / "profile")
+    assert f"is named from {given}" in done.stderr
+    assert_whole_split(folded(tmp_path / "profile"))
+    build_program("split.c", given.parent, "-static")
+    done = virtprof("report", "-i", data, "--symbols", tmp_path / "given")
+    assert "sixty" not in done.stdout and f"is not named from {given}" in done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_a_given_binary_without_a_build_id_names_a_stripped_one_only_if_their_code_is_the_same(tmp_path):
+    for name, flags in {"same": [], "other": ["-O1"]}.items():
+        (tmp_path / name).mkdir()
+        build_program("split.c", tmp_path / name, "-Wl,--build-id=none", *flags)
+    run("strip", "-o", tmp_path / "split", tmp_path / "same/split")
+    data = perf_record(tmp_path, "-N", tmp_path / "split", 0.2)
+    assert report(data, "--symbols", tmp_path / "same")["rows"][0]["symbol"] == "sixty"
+    assert report(data, "--symbols", tmp_path / "other")["rows"][0]["symbol"].startswith("[unnamed")
 
 
 @pytest.mark.slow

@@ -104,8 +104,7 @@ def test_kernel_stack_continues_into_the_program(tmp_path, abi):
 
 
 @pytest.mark.parametrize("flags", [["-static"], ["-no-pie"], ["-Wl,--no-eh-frame-hdr"], ["-Wl,--build-id=none"],
-                                   ["-g", "-fno-asynchronous-unwind-tables"],
-                                   *[["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]] * IS_ARM64], ids=" ".join)
+                                   ["-g", "-fno-asynchronous-unwind-tables"]], ids=" ".join)
 def test_ways_of_linking(tmp_path, flags):
     assert_whole_split(folded(record(tmp_path, build_program("split.c", tmp_path, *flags), 0.2)))
 
@@ -119,14 +118,6 @@ def test_stack_past_the_copy_is_marked_and_the_remedy_works(tmp_path):
     assert "--stack-size" in (done.stdout + done.stderr).splitlines()[-1]
     profile = record(tmp_path, program, "deep", 0.3, options=["--no-bpf", "--stack-size", 65536])
     assert share(folded(profile), lambda f: f.count("recurse") == 201 and f[1] == "_start") > 90
-
-
-@pytest.mark.skipif(IS_ARM64, reason="there, the rules are worked out from the code")
-def test_code_without_tables_ends_the_stack_and_invents_nothing(tmp_path):
-    profile = record(tmp_path, build_program("split.c", tmp_path, "-fno-asynchronous-unwind-tables"), 0.3)
-    in_user_code = only(folded(profile), lambda frames: not frames[-1].endswith("_[k]"))
-    assert share(in_user_code, lambda f: f[1:] in (["[truncated]", f[-1]], ["[truncated]", f"call_{f[-1]}", f[-1]])) > 95
-    assert info(profile)["stacks"]["no_unwind_info"] > 0
 
 
 def test_unnamed_code_is_counted_by_cause(tmp_path):

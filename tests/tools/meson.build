@@ -3,6 +3,7 @@ foreach name : [
   'unwind_peer',
   'guest_seeds',
   'recovered_stacks',
+  'instruction_lengths',
   'replay_host',
   'replay_runtime',
   'big_profile',

@@ -90,9 +90,6 @@ int main(int argc, char **argv)
             stacks++;
             whole += is_whole;
             wrong += is_wrong(&ours, is_whole, &known);
-            if (!is_whole && getenv("VP_WHY"))
-                fprintf(stderr, "cut at %s+0x%" PRIx64 "\n", ours.at[ours.count - 1].image->path,
-                        ours.at[ours.count - 1].address);
         }
         usleep(20);
     }

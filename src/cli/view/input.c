@@ -66,6 +66,11 @@ static bool check_folders(const vp_words *folders, struct vp_err *err)
     return true;
 }
 
+static void complain(const char *text)
+{
+    vp_say("%s", text);
+}
+
 bool vp_input_prepare_search(struct vp_input *input, struct vp_err *err)
 {
     if (!check_folders(&input->symbol_folders, err))
@@ -75,7 +80,8 @@ bool vp_input_prepare_search(struct vp_input *input, struct vp_err *err)
     if (input->perf_cache && access(input->perf_cache, X_OK) == 0)
         vp_vec_push(&input->symbol_folders, input->perf_cache);
     input->search = (struct vp_search){input->symbol_folders.at, input->symbol_folders.count,
-                                       .download = vp_debuginfod_download, .open_cached = vp_cache_open};
+                                       .download = vp_debuginfod_download, .open_cached = vp_cache_open,
+                                       .complain = complain};
     return true;
 }
 

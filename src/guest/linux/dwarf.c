@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "guest/linux/layout.h"
+#include "object/dwarf_file.h"
 
 enum { MAX_NESTING = 16, MAX_MEMBERS_SEARCHED = 1 << 16 };
 
@@ -121,16 +122,11 @@ static bool member(void *context, uint64_t type, const char *name, struct vp_mem
 
 bool vp_layout_from_dwarf(struct vp_layout *layout, int fd)
 {
-    elf_version(EV_CURRENT);
-    Elf *elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
-    /* Given a descriptor, libdw would look up its path, which the sandbox does not allow. */
-    bool readable = elf && elf_cntl(elf, ELF_C_FDREAD) == 0;
-    struct dwarf_types types = {.dwarf = readable ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL};
-    bool found = types.dwarf != NULL;
-    if (found)
-        vp_layout_learn(layout, &(struct vp_types){find, member, &types});
-    dwarf_end(types.dwarf);
-    elf_end(elf);
+    VP_SCOPED(vp_dwarf_file_close) struct vp_dwarf_file file = {0};
+    if (!vp_dwarf_file_open(&file, fd, &(struct vp_err){0}))
+        return false;
+    struct dwarf_types types = {.dwarf = file.dwarf};
+    vp_layout_learn(layout, &(struct vp_types){find, member, &types});
     vp_map_free(&types.by_name);
-    return found;
+    return true;
 }

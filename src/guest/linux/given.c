@@ -7,6 +7,7 @@
 #include "guest/linux/cpu.h"
 #include "guest/linux/derive/image.h"
 #include "guest/linux/vmlinuz.h"
+#include "object/packed.h"
 
 enum {
     MAX_LIST = 256 << 20,
@@ -47,9 +48,10 @@ static void add_section_symbols(struct vp_given *given)
 static void read_layout(struct vp_given *given, int fd)
 {
     const struct vp_elf_section *section = vp_elf_section(&given->elf, ".BTF");
-    VP_FREED uint8_t *btf = vp_elf_copy(&given->elf, section, MAX_BTF);
-    bool from_btf = btf && vp_layout_from_btf(&given->layout, btf, (size_t)section->size, given->elf.word);
-    if (!from_btf && given->unpacked.count == 0 && vp_elf_section(&given->elf, ".debug_info"))
+    size_t size;
+    VP_FREED uint8_t *btf = vp_section_contents(&given->elf.bytes, section, MAX_BTF, &size);
+    bool from_btf = btf && vp_layout_from_btf(&given->layout, btf, size, given->elf.word);
+    if (!from_btf && given->unpacked.count == 0 && vp_debug_section(&given->elf, ".debug_info"))
         vp_layout_from_dwarf(&given->layout, fd);
 }
 

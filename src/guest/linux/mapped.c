@@ -24,6 +24,7 @@ struct mapped {
     unsigned arrivals;          /* of the fetch's, that the object knows of */
     char *outer_path;           /* outside its container, if that differs; or NULL */
     unsigned inner_copies;      /* how many were found by its own path */
+    uint64_t start;             /* of a member, which is read from memory alone */
     uint64_t bytes_read;
     uint64_t cached_pages, retry_at, retry_period;
     uint64_t shift;     /* from an offset in the file to the address at which it was last seen mapped */
@@ -47,8 +48,8 @@ static bool read_as_mapped(const struct mapped *own, uint64_t offset, void *out,
 
 static bool may_read(struct mapped *own, size_t count)
 {
-    /* Reads of code, to check a call or a copy of the file, are not kept. */
-    if (count > VP_CALL_BYTES && count != VP_COMPARED_BYTES) {
+    /* Reads of code, to check a call or a copy of the file or to follow it, are not kept. */
+    if (count > VP_CALL_BYTES && count != VP_COMPARED_BYTES && count != VP_CODE_LINE) {
         own->bytes_read += count;
         own->files->bytes_read += count;
     }
@@ -86,7 +87,7 @@ static bool read_file(void *context, uint64_t offset, void *out, size_t count)
     if (!own->identity.inode)
         return vp_space_read(&own->files->kernel->space, own->identity.cache + offset, out, count);
     if (!own->fetch || own->fetch->fd < 0)
-        return read_from_memory(own, offset, out, count);
+        return read_from_memory(own, own->start + offset, out, count);
     /* The guest drops a page only once it is on the disk, so the two together have the whole file. */
     for (size_t done = 0, part; done < count; done += part) {
         part = VP_MIN(count - done, (size_t)(VP_PAGE - (offset + done) % VP_PAGE));
@@ -95,6 +96,13 @@ static bool read_file(void *context, uint64_t offset, void *out, size_t count)
             return false;
     }
     return true;
+}
+
+/* What is missing of it need not be fetched. */
+static bool read_outer(void *context, uint64_t offset, void *out, size_t count)
+{
+    const struct mapped *own = context;
+    return vp_file_read_cached(own->files->kernel, own->identity.cache, offset, out, count);
 }
 
 static bool read_debug_file(void *context, uint64_t offset, void *out, size_t count)
@@ -162,7 +170,8 @@ static struct vp_object *new_object(struct mapped *own, const char *path)
     own->files->bytes_read += own->bytes_read;
     if (fetch && fetch->is_exact)
         return vp_object_from_fd(path, fcntl(fetch->fd, F_DUPFD, 0), &finder);
-    return vp_object_from_bytes(path, (struct vp_bytes){read_file, own, own->identity.size}, &finder);
+    return vp_object_from_bytes(path, (struct vp_bytes){read_file, own, own->identity.size - own->start},
+                                &finder);
 }
 
 /* The guest may have read what was missing since. */
@@ -195,7 +204,7 @@ bool vp_mapped_file_is_awaited(const struct vp_file *file)
 }
 
 static struct vp_file *new_file(struct vp_mapped_files *files, const struct vp_vma *vma,
-                                const struct vp_file_identity *identity, const char *name)
+                                const struct vp_file_identity *identity, const char *name, uint64_t start)
 {
     const struct vp_kernel *kernel = files->kernel;
     uint64_t task = files->task->identity.address;
@@ -203,12 +212,19 @@ static struct vp_file *new_file(struct vp_mapped_files *files, const struct vp_v
     *own = (struct mapped){.files = files,
                            .identity = *identity,
                            .root = vp_root_of(kernel, task),
+                           .start = start,
                            .shift = vma->start - vma->offset,
                            .last_use = files->number};
     struct vp_path room;
-    struct vp_object *object = new_object(own, vma->file ? vp_file_path(kernel, vma->file, &room) : name);
+    name = vma->file ? vp_file_path(kernel, vma->file, &room) : name;
+    VP_FREED char *member_path =
+        start ? vp_member_path(&(struct vp_bytes){read_outer, own, identity->size}, name, start) : NULL;
+    struct vp_object *object = new_object(own, start ? member_path : name);
     vp_file_from_object(&own->file, object, !vp_object_missed_bytes(object));
     own->file.on_free = on_free;
+    own->file.start = start;
+    if (start)
+        return &own->file;
     const char *path = own->file.image.path, *outer = vp_outer_path(kernel, task, identity->inode, &room);
     own->outer_path = outer && strcmp(outer, path) != 0 ? vp_strdup(outer) : NULL;
     if (!vp_file_holds_generated_code(&own->file))
@@ -218,18 +234,35 @@ static struct vp_file *new_file(struct vp_mapped_files *files, const struct vp_v
 
 /* One inode may have several names, so the name is part of the key. */
 static struct vp_file *file_for(struct vp_mapped_files *files, const struct vp_vma *vma,
-                                const struct vp_file_identity *identity, const char *name)
+                                const struct vp_file_identity *identity, const char *name, uint64_t start)
 {
-    uint64_t key = vp_hash_mix(vp_hash_bytes(identity, sizeof *identity), vp_hash_bytes(name, strlen(name)));
+    uint64_t key =
+        vp_hash_mix(vp_hash_bytes(identity, sizeof *identity), vp_hash_bytes(name, strlen(name)) + start);
     struct mapped *known = (struct mapped *)vp_files_find(&files->cache, key);
-    if (known && memcmp(&known->identity, identity, sizeof *identity) == 0) {
+    if (known && memcmp(&known->identity, identity, sizeof *identity) == 0 && known->start == start) {
         known->shift = vma->start - vma->offset;
         vp_mapped_file_update(&known->file);
         return vp_file_use(&known->file);
     }
-    struct vp_file *file = new_file(files, vma, identity, name);
+    struct vp_file *file = new_file(files, vma, identity, name, start);
     vp_files_add(&files->cache, key, file);
     return file;
+}
+
+/* Or the ELF file within it that is mapped, for which it corrects the mapping's offset. */
+static struct vp_file *file_or_member(struct vp_mapped_files *files, struct vp_vma *vma,
+                                      const struct vp_file_identity *identity, const char *name)
+{
+    struct vp_file *file = file_for(files, vma, identity, name, 0);
+    if (vp_file_has_code_at(file, vma->offset) || !(vma->flags & VP_VMA_EXECUTE))
+        return file;
+    uint64_t start =
+        vp_member_start(&file->members, &(struct vp_bytes){read_outer, file, identity->size}, vma->offset);
+    struct vp_file *member = start ? file_for(files, vma, identity, name, start) : NULL;
+    bool fits = member && vp_file_has_code_at(member, vma->offset - start);
+    vp_file_release(fits ? file : member);
+    vma->offset -= fits ? start : 0;
+    return fits ? member : file;
 }
 
 struct vp_file *vp_mapped_file(struct vp_mapped_files *files, struct vp_vma *vma)
@@ -239,8 +272,9 @@ struct vp_file *vp_mapped_file(struct vp_mapped_files *files, struct vp_vma *vma
         struct vp_file_identity identity =
             vp_file_identify(kernel, vp_peek(kernel, vma->file, VP_F_FILE_CACHE));
         char name[256];
-        return identity.inode && vp_file_name(kernel, vma->file, name) ? file_for(files, vma, &identity, name)
-                                                                       : NULL;
+        return identity.inode && vp_file_name(kernel, vma->file, name)
+                   ? file_or_member(files, vma, &identity, name)
+                   : NULL;
     }
     uint64_t mm = files->task->identity.mm, image = vp_peek(kernel, mm, VP_F_MM_VDSO_IMAGE);
     struct vp_file_identity identity = {.cache = vp_peek(kernel, image, VP_F_VDSO_DATA),
@@ -251,7 +285,7 @@ struct vp_file *vp_mapped_file(struct vp_mapped_files *files, struct vp_vma *vma
     if (vma->start != vp_peek(kernel, mm, VP_F_MM_VDSO) || !identity.cache || identity.size > MAX_VDSO)
         return NULL;
     vma->offset = 0;
-    return file_for(files, vma, &identity, "[vdso]");
+    return file_for(files, vma, &identity, "[vdso]", 0);
 }
 
 void vp_mapped_file_distrust(struct vp_file *file)

@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "perfabi/records.h"
-#include "source/perfdata/identity.h"
 #include "source/perfdata/layout.h"
 
 /* Newer than some systems' headers. */
@@ -102,7 +101,8 @@ static void take_sideband(struct vp_perfdata *perfdata, const struct perf_event_
             event.pid = VP_NO_TASK;
             vp_perfdata_kernel_add(&perfdata->kernel, &perfdata->facts, &event.map);
         } else {
-            vp_perfdata_identify(&perfdata->facts, perfdata->job, &event.map, &perfdata->vdso);
+            vp_perfdata_identify(&perfdata->facts, perfdata->job, &event.map, &perfdata->vdso,
+                                 &perfdata->given);
         }
     }
     vp_emit(&perfdata->job->sink, &event);
@@ -188,5 +188,6 @@ void vp_perfdata_finish(struct vp_perfdata *perfdata)
     vp_perfdata_facts_free(&perfdata->facts);
     vp_vec_free(&perfdata->kernel.modules);
     vp_buffer_free(&perfdata->vdso);
+    vp_given_files_free(&perfdata->given);
     vp_map_free(&perfdata->throttled_since);
 }

@@ -1,6 +1,7 @@
 /* convert.h: turns the kernel's records, in order of time, into events. Set `job` in a zeroed struct. */
 #pragma once
 
+#include "source/perfdata/identity.h"
 #include "source/perfdata/kernel.h"
 
 struct vp_perfdata {
@@ -8,6 +9,7 @@ struct vp_perfdata {
     struct vp_perfdata_facts facts;
     struct vp_perfdata_kernel kernel;
     struct vp_buffer vdso;
+    struct vp_given_files given;
     struct vp_map throttled_since; /* by stream */
     uint32_t counters;
     uint64_t lost, lost_in_totals, unknown_records;

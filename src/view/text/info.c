@@ -79,6 +79,9 @@ static void print_machine(FILE *out, const struct vp_machine *machine, const str
                 "skipped:", cost->skipped);
     for (unsigned part = 0; part < VP_PART_COUNT; part++)
         print_part(out, counts, part);
+    if (counts->recovered)
+        fprintf(out, "  %-11s%" PRIu64 " of the whole stacks, by following code that has no unwind table\n",
+                "recovered:", counts->recovered);
 }
 
 static void print_cpu(FILE *out, const struct vp_cpu_counts *cpu)

@@ -151,6 +151,7 @@ static void set_counts(json_t *object, const struct vp_counts *counts)
     set_count(object, "samples", counts->samples);
     set_count(object, "idle", counts->idle);
     set_count(object, "steal", counts->steal);
+    set_count(object, "recovered_stacks", counts->recovered);
     for (unsigned part = 0; part < VP_PART_COUNT; part++) {
         json_t *causes = add_object(object, part_keys[part]);
         if (part == VP_PART_STACKS)

@@ -1,0 +1,88 @@
+/* no_tables SCENE SECONDS [copied|rewritten]: runs x86-64 assembly that has no unwind tables, from the file
+ * or from a copy in anonymous memory. Its frames are full of stale return addresses, each of which leads to
+ * the root. The true stack is always main, play and then the scene's own functions. */
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#define FUNCTION(name, code)                                                                                 \
+    ".globl " #name "\n.type " #name ", @function\n" #name ":\n.L" #name ":\n" code ".size " #name           \
+    ", . - " #name "\n"
+#define SPIN "mov $20000, %ecx\n 9: imul %rcx, %rdx\n dec %ecx\n jnz 9b\n"
+
+// clang-format off
+__asm__(".text\n first_byte:\n"
+    /* Three frames, none of which touches rbp. */
+    FUNCTION(nested, "push %rbx\n sub $200, %rsp\n call .Lnested_middle\n add $200, %rsp\n pop %rbx\n ret\n")
+    FUNCTION(nested_middle, "call .Lnested_inner\n ret\n")
+    FUNCTION(nested_inner, "lea -136(%rsp), %rsp\n" SPIN "lea 136(%rsp), %rsp\n ret\n")
+    /* The old stack pointer is kept in the frame, as in OpenSSL and FFmpeg. */
+    FUNCTION(aligned, "mov %rsp, %rax\n push %rbp\n push %rbx\n sub $300, %rsp\n and $-128, %rsp\n"
+             "mov %rax, 72(%rsp)\n xor %eax, %eax\n xor %ebp, %ebp\n" SPIN
+             "mov 72(%rsp), %rsi\n mov -8(%rsi), %rbp\n mov -16(%rsi), %rbx\n lea (%rsi), %rsp\n ret\n")
+    /* A loop makes the frame, and rbx leads back, as in OpenBLAS. */
+    FUNCTION(variable, "push %rbx\n mov %rsp, %rbx\n mov $9, %eax\n 1: sub $32, %rsp\n" SPIN "dec %eax\n jnz 1b\n"
+             "mov %rbx, %rsp\n pop %rbx\n ret\n")
+    /* No branch leads to the return, as in an interpreter's threaded code. */
+    FUNCTION(threaded, "push %rbx\n sub $176, %rsp\n lea 1f(%rip), %rax\n lea 2f(%rip), %rbx\n jmp *%rax\n"
+             "1:\n" SPIN "jmp *%rbx\n 2: add $176, %rsp\n pop %rbx\n ret\n")
+    /* A subroutine takes its return address off the stack, as in PCRE2. */
+    FUNCTION(popped, "sub $168, %rsp\n call .Lpopped_helper\n add $168, %rsp\n ret\n")
+    FUNCTION(popped_helper, "pop 16(%rsp)\n" SPIN "push 16(%rsp)\n ret\n")
+    /* Only a count tells how much it has pushed, so there is no answer. */
+    FUNCTION(hopeless, "mov $30, %eax\n 1: sub $8, %rsp\n dec %eax\n jnz 1b\n" SPIN
+             "mov $30, %eax\n 2: add $8, %rsp\n dec %eax\n jnz 2b\n ret\n")
+    /* These differ in the size of their frames alone. */
+    FUNCTION(small_frame, "sub $136, %rsp\n" SPIN "add $136, %rsp\n ret\n")
+    FUNCTION(large_frame, "sub $232, %rsp\n" SPIN "add $232, %rsp\n ret\n")
+    "last_byte:\n");
+// clang-format on
+
+typedef void scene(void);
+scene nested, aligned, variable, threaded, popped, hopeless, small_frame, large_frame;
+extern const char first_byte[], last_byte[];
+
+static void decoy(int depth);
+static void (*volatile again)(int) = decoy;
+
+static void decoy(int depth)
+{
+    if (depth > 0)
+        again(depth - 1);
+    __asm__ volatile("");
+}
+
+__attribute__((noipa)) static void play(scene *code)
+{
+    again(64);
+    code();
+    __asm__ volatile("");
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        scene *code;
+    } scenes[] = {{"nested", nested},          {"aligned", aligned}, {"variable", variable},
+                  {"threaded", threaded},      {"popped", popped},   {"hopeless", hopeless},
+                  {"small_frame", small_frame}};
+    size_t chosen = 0, size = (uintptr_t)last_byte - (uintptr_t)first_byte;
+    while (chosen + 1 < sizeof scenes / sizeof *scenes && strcmp(scenes[chosen].name, argv[1]) != 0)
+        chosen++;
+    scene *code = scenes[chosen].code;
+    if (argc > 3) {
+        char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        code = (scene *)((char *)memcpy(copy, first_byte, size) + ((const char *)code - first_byte));
+    }
+    for (unsigned round = 0; (double)clock() < strtod(argv[2], NULL) * CLOCKS_PER_SEC; round++) {
+        if (argc > 3 && strcmp(argv[3], "rewritten") == 0)
+            memcpy((void *)code, (void *)(round % 2 ? small_frame : large_frame),
+                   (uintptr_t)large_frame - (uintptr_t)small_frame);
+        for (int i = 0; i < 100; i++)
+            play(code);
+    }
+    return 0;
+}
