@@ -261,7 +261,7 @@ bool vp_tracker_knows_thread(const struct vp_tracker *tracker, const struct vp_e
 bool vp_tracker_follows(const struct vp_tracker *tracker, uint32_t pid)
 {
     const struct vp_process *process = vp_map_get_pointer(&tracker->tasks.processes, pid);
-    return process && process->instance;
+    return process && (process->instance || (process->jit && vp_jit_is_followed(process->jit, vp_now())));
 }
 
 bool vp_tracker_keeps_past(const struct vp_tracker *tracker, const struct vp_event *event)

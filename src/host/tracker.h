@@ -36,7 +36,7 @@ struct vp_address_space *vp_tracker_space(struct vp_tracker *tracker);
 bool vp_tracker_is_overfull(const struct vp_tracker *tracker);
 /* False also for a thread that ended so long before the event that it may be forgotten soon. */
 bool vp_tracker_knows_thread(const struct vp_tracker *tracker, const struct vp_event *event);
-/* Does the process run a runtime? Its samples are to be resolved at once. */
+/* Does the process run a runtime, or other generated code? Its samples are to be resolved at once. */
 bool vp_tracker_follows(const struct vp_tracker *tracker, uint32_t pid);
 /* See vp_tasks_keep_past. */
 bool vp_tracker_keeps_past(const struct vp_tracker *tracker, const struct vp_event *event);

@@ -25,7 +25,7 @@ static bool prepare_section(struct vp_dwarf_file *file, const struct vp_elf *our
     if (strstr(section->name, "debugaltlink") || strstr(section->name, "debug_sup")) {
         header.sh_type = SHT_NOBITS;
     } else if ((section->flags & SHF_COMPRESSED) && section->type != SHT_NOBITS &&
-               vp_starts_with(section->name, ".debug_")) {
+               (vp_starts_with(section->name, ".debug_") || strcmp(section->name, ".shstrtab") == 0)) {
         struct vp_expanded expanded = {0};
         if (!(expanded.bytes = vp_section_contents(&ours->bytes, section, MAX_SECTION, &expanded.size)))
             return vp_fail(err, VP_E_CORRUPT, NULL,
@@ -36,6 +36,7 @@ static bool prepare_section(struct vp_dwarf_file *file, const struct vp_elf *our
         vp_vec_push(&file->expanded, expanded);
         replace(elf_getdata(theirs, NULL), expanded);
         replace(elf_rawdata(theirs, NULL), expanded);
+        header.sh_size = expanded.size;
         header.sh_flags &= ~(GElf_Xword)SHF_COMPRESSED;
     } else {
         return true;

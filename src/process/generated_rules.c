@@ -5,14 +5,16 @@
 #include "unwind/derive.h"
 
 enum { PAGE = 4096, PIECE = PAGE / 64, MAX_PAGES = 512, MAX_RULES = 4096, PAGES_OF_RULE = 6 };
-/* Code that is written over again and again may look the same at two readings. */
+/* Code that is written over twice in so short a time may also look the same at two readings, and is
+ * distrusted for a while. */
+#define RESTLESS (100 * VP_MILLISECOND)
 #define DISTRUST VP_SECOND
 
 struct page {
     uint64_t address, read_at;
     uint64_t version;     /* 0: it has never been readable */
     uint64_t overwritten; /* a bit for each piece that may not be what a sample ran */
-    uint64_t overwritten_at;
+    uint64_t overwritten_at, distrusted_until;
     uint8_t bytes[PAGE];
 };
 
@@ -60,8 +62,10 @@ static void bring_up_to_date(struct page *page, const struct vp_generated_site *
     uint64_t before = page->overwritten;
     bool differs = memcmp(page->bytes, bytes, PAGE) != 0;
     uint64_t pieces = differs ? pieces_overwritten(page->bytes, bytes) : 0;
+    if (pieces && (page->read_at - page->overwritten_at < RESTLESS || page->read_at < page->distrusted_until))
+        page->distrusted_until = page->read_at + DISTRUST;
     page->overwritten_at = pieces ? page->read_at : page->overwritten_at;
-    page->overwritten = page->read_at - page->overwritten_at < DISTRUST ? before | pieces : 0;
+    page->overwritten = pieces | (page->read_at < page->distrusted_until ? before : 0);
     page->version += differs || page->overwritten != before;
     memcpy(page->bytes, bytes, PAGE);
 }
@@ -119,6 +123,7 @@ static bool still_holds(const struct kept_rule *rule, const struct vp_generated_
 const struct vp_rule *vp_generated_rule(struct vp_generated_rules *rules,
                                         const struct vp_generated_site *site)
 {
+    rules->last_used = site->time;
     if (rules->pages.count >= MAX_PAGES)
         free_values(&rules->pages);
     if (rules->pages.count == 0 || rules->rules.count >= MAX_RULES)

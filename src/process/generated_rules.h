@@ -9,6 +9,7 @@
 /* All zero is empty. */
 struct vp_generated_rules {
     struct vp_map pages, rules;
+    uint64_t last_used; /* by a sample of that time */
 };
 
 struct vp_generated_site {

@@ -8,6 +8,7 @@
 /* A short program may write its map and remove it again within the recorder's usual tick. */
 #define QUICK_POLL (5 * VP_MILLISECOND)
 #define EAGER_FOR VP_SECOND
+#define FOLLOWING_POLL (20 * VP_MILLISECOND)
 #define EPOCH (200 * VP_MILLISECOND)
 #define JVM_RECHECK (2 * VP_SECOND)
 #define LAST_WAIT (2 * VP_SECOND)
@@ -191,6 +192,11 @@ static void ask_jvm(struct vp_jit *jit, uint64_t now)
     jit->settled = now - EPOCH;
 }
 
+bool vp_jit_is_followed(const struct vp_jit *jit, uint64_t now)
+{
+    return jit->active && !jit->exited && now < VP_MAX(jit->first_code, jit->rules.last_used) + EAGER_FOR;
+}
+
 static uint64_t poll_one(struct vp_jit *jit, uint64_t now)
 {
     struct vp_jit_sources *sources = &jit->sources;
@@ -217,7 +223,8 @@ static uint64_t poll_one(struct vp_jit *jit, uint64_t now)
             settle(jit, false);
         end_epoch(jit, now);
     }
-    return asking ? now + QUICK_POLL : eager ? now + interval : UINT64_MAX;
+    uint64_t due = asking ? now + QUICK_POLL : eager ? now + interval : UINT64_MAX;
+    return jit->rules.last_used && vp_jit_is_followed(jit, now) ? VP_MIN(due, now + FOLLOWING_POLL) : due;
 }
 
 static void release_lingering(struct vp_jits *jits)

@@ -49,6 +49,8 @@ bool vp_jit_late_name(struct vp_jit *jit, uint64_t address, uint64_t first, uint
 struct vp_jit *vp_jit_new(struct vp_jits *jits, struct vp_generator *generator, struct vp_jit *parent);
 struct vp_generator *vp_jit_generator(const struct vp_jit *jit);
 struct vp_generated_rules *vp_jit_rules(struct vp_jit *jit);
+/* May its code be read for unwind rules just now? The sooner that is after a sample, the surer they are. */
+bool vp_jit_is_followed(const struct vp_jit *jit, uint64_t now);
 /* Has the process been seen to name any of its code? */
 bool vp_jit_has_names(const struct vp_jit *jit);
 /* These two take NULL. */

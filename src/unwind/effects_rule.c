@@ -108,6 +108,28 @@ static struct vp_saved first_value_of(const struct vp_arch *arch, const struct v
                                                           : simply(VP_RECOVER_UNDEFINED, 0);
 }
 
+/* A function that aligns its stack may keep the old stack pointer in its frame. */
+static bool by_kept_stack_pointer(const struct vp_arch *arch, const struct vp_effects *effects,
+                                  struct vp_made_rule *out)
+{
+    for (const struct vp_store *store = effects->stores; store < effects->stores + effects->store_count;
+         store++) {
+        unsigned base = store->place.base == effects->of[arch->fp].base ? arch->fp : arch->sp;
+        struct vp_value from = effects->of[base], kept = store->value;
+        int64_t offset = (int64_t)store->place.offset - from.offset, more = (int64_t)arch->word - kept.offset;
+        struct vp_value cfa = {VP_VALUE_LOADED, base, (int32_t)offset, (int32_t)more};
+        if (kept.kind != VP_VALUE_SUM || kept.base != arch->sp || from.kind != VP_VALUE_SUM ||
+            from.base != store->place.base || offset != cfa.offset || more != cfa.more ||
+            !can_be_had(arch, cfa))
+            continue;
+        begin(out);
+        out->rule.cfa = by_expression(out, cfa);
+        add(&out->rule, arch->pc, simply(VP_RECOVER_AT_OFFSET, -(int64_t)arch->word));
+        return true;
+    }
+    return false;
+}
+
 bool vp_rule_by_entry(const struct vp_arch *arch, const struct vp_effects *effects, struct vp_made_rule *out)
 {
     /* A frame pointer also holds where the function has moved the stack pointer in a way that was missed. */
@@ -115,19 +137,20 @@ bool vp_rule_by_entry(const struct vp_arch *arch, const struct vp_effects *effec
         !vp_has_link_register(arch) && is_in_frame(arch, effects->of[arch->fp]) ? arch->fp : arch->sp;
     for (unsigned i = 0; i < VP_FOLLOWED_REGISTERS && !is_in_frame(arch, effects->of[base]); i++)
         base = is_in_frame(arch, effects->of[arch->fp]) ? arch->fp : i;
-    if (!is_in_frame(arch, effects->of[base]))
-        return false;
     int32_t pushed = vp_has_link_register(arch) ? 0 : (int32_t)arch->word;
-    struct vp_saved returned =
-        pushed ? simply(VP_RECOVER_AT_OFFSET, -pushed) : first_value_of(arch, effects, arch->link, 0);
-    begin(out);
-    out->rule.cfa =
-        (struct vp_saved){pushed - effects->of[base].offset, 0, (uint8_t)base, VP_RECOVER_IS_OFFSET};
-    add(&out->rule, arch->pc, returned);
+    if (is_in_frame(arch, effects->of[base])) {
+        begin(out);
+        out->rule.cfa =
+            (struct vp_saved){pushed - effects->of[base].offset, 0, (uint8_t)base, VP_RECOVER_IS_OFFSET};
+        add(&out->rule, arch->pc,
+            pushed ? simply(VP_RECOVER_AT_OFFSET, -pushed) : first_value_of(arch, effects, arch->link, 0));
+    } else if (!pushed || !by_kept_stack_pointer(arch, effects, out)) {
+        return false;
+    }
     for (unsigned i = 0; i < VP_FOLLOWED_REGISTERS; i++) {
         struct vp_saved saved = first_value_of(arch, effects, i, pushed);
         if ((arch->preserved >> i & 1) && saved.how != VP_RECOVER_IN_REGISTER)
             add(&out->rule, i, saved);
     }
-    return returned.how != VP_RECOVER_UNDEFINED;
+    return out->rule.saved[0].how != VP_RECOVER_UNDEFINED;
 }

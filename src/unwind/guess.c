@@ -126,11 +126,14 @@ static enum vp_stack_end step_in_doubt(const struct vp_unwind_input *input,
     const struct vp_arch *arch = vp_arch_of(registers->abi);
     uint64_t target = 0;
     if (interrupted && step_without_frame(input, arch, registers, caller)) {
-        if (vp_call_before(input, arch, caller->value[arch->pc], &target) == VP_CALL_INDIRECT) {
-            doubts->by_top_of_stack = doubts->by_top_of_stack ? doubts->by_top_of_stack : depth;
+        enum vp_call call = vp_call_before(input, arch, caller->value[arch->pc], &target);
+        /* On top of the stack, a stale return address can lead to the root as well as a live one. */
+        if (call == VP_CALL_INDIRECT && vp_has_link_register(arch)) {
+            doubts->by_link_register = doubts->by_link_register ? doubts->by_link_register : depth;
             return VP_STEPPED;
         }
-        if (target == input->code->function_start(input->context, registers->value[arch->pc]))
+        if (call == VP_CALL_DIRECT &&
+            target == input->code->function_start(input->context, registers->value[arch->pc]))
             return VP_STEPPED;
     }
     if (!step_by_frame_pointer(input, arch, registers, caller) || may_skip_callers(input, arch, registers))
@@ -198,9 +201,9 @@ void vp_settle_doubts(const struct vp_doubts *doubts, struct vp_trace *trace)
         trace->end == VP_END_NO_MAPPING || trace->end == VP_END_BAD_FRAME || trace->end == VP_END_OTHER_STACK;
     bool at_root = trace->end == VP_END_COMPLETE && !doubts->ends_at_zero;
     size_t sure = trace->depth;
-    if (doubts->by_top_of_stack && !at_root &&
-        (derailed || trace->depth <= doubts->by_top_of_stack + VP_CONVINCING_DEPTH))
-        sure = doubts->by_top_of_stack;
+    if (doubts->by_link_register && !at_root &&
+        (derailed || trace->depth <= doubts->by_link_register + VP_CONVINCING_DEPTH))
+        sure = doubts->by_link_register;
     if (doubts->by_frame_pointer && derailed)
         sure = VP_MIN(sure, doubts->by_frame_pointer);
     trace->end = sure < trace->depth ? VP_END_NO_FRAME_POINTER : trace->end;

@@ -6,7 +6,7 @@
 
 struct vp_doubts {
     /* The first steps out of code that may lack a frame, each as the depth before it; 0 if there was none. */
-    size_t by_frame_pointer, by_top_of_stack;
+    size_t by_frame_pointer, by_link_register;
     size_t presumed[VP_CONVINCING_DEPTH]; /* the same for the last steps by presumed rules, in no order */
     bool ends_at_zero;                    /* which a wrong walk finds as easily as a right one */
     bool sp_is_low; /* the last step gave only the least that the caller's stack pointer can be */

@@ -44,6 +44,20 @@ static void sweep(const struct vp_arch *arch, struct vp_code *code, uint64_t las
     }
 }
 
+/* Where no alignment tells a frame from arguments that are pushed: room for those is made before the pushes,
+ * and for a frame after them. */
+static bool saves_then_reserves(const struct vp_arch *arch, struct vp_effects effects)
+{
+    int32_t word = (int32_t)arch->word, offset = -word;
+    const struct vp_store *store;
+    while ((store = vp_store_at(&effects, vp_register_plus(arch->sp, offset))) &&
+           store->value.base < VP_FOLLOWED_REGISTERS && vp_value_is_first(store->value, store->value.base) &&
+           (arch->preserved >> store->value.base & 1))
+        offset -= word;
+    struct vp_value sp = effects.of[arch->sp];
+    return sp.base != arch->sp || (!store && offset < -word && sp.offset <= offset);
+}
+
 struct prologue {
     struct vp_search search;
     bool makes_frame, is_refuted;
@@ -65,7 +79,8 @@ static enum vp_verdict look_at_calls(struct vp_search *search, const struct vp_w
     struct vp_value sp = way->effects.of[arch->sp];
     bool leaves = done->flow == VP_FLOW_RETURN || done->flow == VP_FLOW_TAIL_CALL;
     bool calls = done->flow == VP_FLOW_CALL || done->flow == VP_FLOW_COMPUTED_JUMP;
-    bool has_frame = calls && vp_may_call(arch, &way->effects);
+    bool has_frame = calls && vp_may_call(arch, &way->effects) &&
+                     (arch->call_alignment > arch->word || saves_then_reserves(arch, way->effects));
     prologue->makes_frame |= has_frame;
     prologue->is_refuted |= (done->flow == VP_FLOW_CALL && !has_frame) ||
                             (sp.base == arch->sp && sp.offset > (leaves ? (int32_t)arch->word : 0));
@@ -88,9 +103,6 @@ static bool is_prologue(const struct vp_arch *arch, struct vp_code *code, uint64
 size_t vp_guess_starts(const struct vp_arch *arch, struct vp_code *code, uint64_t address, uint64_t *out,
                        size_t most)
 {
-    /* Where arguments are pushed, any call may pass for the first. */
-    if (arch->call_alignment == arch->word)
-        return 0;
     VP_FREED roots candidates = {0};
     VP_SCOPED(vp_map_free) struct vp_map branched = {0};
     sweep(arch, code, address, LONGEST_FUNCTION, &candidates, &branched);

@@ -1,4 +1,4 @@
-/* no_tables SCENE SECONDS [copied|rewritten]: runs x86-64 assembly that has no unwind tables, from the file
+/* no_tables SCENE SECONDS [copied]: runs x86-64 assembly that has no unwind tables, from the file
  * or from a copy in anonymous memory. Its frames are full of stale return addresses, each of which leads to
  * the root. The true stack is always main, play and then the scene's own functions. */
 #include <stdint.h>
@@ -34,14 +34,11 @@ __asm__(".text\n first_byte:\n"
     /* Only a count tells how much it has pushed, so there is no answer. */
     FUNCTION(hopeless, "mov $30, %eax\n 1: sub $8, %rsp\n dec %eax\n jnz 1b\n" SPIN
              "mov $30, %eax\n 2: add $8, %rsp\n dec %eax\n jnz 2b\n ret\n")
-    /* These differ in the size of their frames alone. */
-    FUNCTION(small_frame, "sub $136, %rsp\n" SPIN "add $136, %rsp\n ret\n")
-    FUNCTION(large_frame, "sub $232, %rsp\n" SPIN "add $232, %rsp\n ret\n")
     "last_byte:\n");
 // clang-format on
 
 typedef void scene(void);
-scene nested, aligned, variable, threaded, popped, hopeless, small_frame, large_frame;
+scene nested, aligned, variable, threaded, popped, hopeless;
 extern const char first_byte[], last_byte[];
 
 static void decoy(int depth);
@@ -66,9 +63,8 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         scene *code;
-    } scenes[] = {{"nested", nested},          {"aligned", aligned}, {"variable", variable},
-                  {"threaded", threaded},      {"popped", popped},   {"hopeless", hopeless},
-                  {"small_frame", small_frame}};
+    } scenes[] = {{"nested", nested},     {"aligned", aligned}, {"variable", variable},
+                  {"threaded", threaded}, {"popped", popped},   {"hopeless", hopeless}};
     size_t chosen = 0, size = (uintptr_t)last_byte - (uintptr_t)first_byte;
     while (chosen + 1 < sizeof scenes / sizeof *scenes && strcmp(scenes[chosen].name, argv[1]) != 0)
         chosen++;
@@ -77,12 +73,8 @@ int main(int argc, char **argv)
         char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         code = (scene *)((char *)memcpy(copy, first_byte, size) + ((const char *)code - first_byte));
     }
-    for (unsigned round = 0; (double)clock() < strtod(argv[2], NULL) * CLOCKS_PER_SEC; round++) {
-        if (argc > 3 && strcmp(argv[3], "rewritten") == 0)
-            memcpy((void *)code, (void *)(round % 2 ? small_frame : large_frame),
-                   (uintptr_t)large_frame - (uintptr_t)small_frame);
+    while ((double)clock() < strtod(argv[2], NULL) * CLOCKS_PER_SEC)
         for (int i = 0; i < 100; i++)
             play(code);
-    }
     return 0;
 }

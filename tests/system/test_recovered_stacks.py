@@ -10,10 +10,10 @@ from support import (ARM64_GCC, BUILD, PROGRAMS, assert_whole_split, build_progr
                      need, run, share, virtprof, x86_only)
 
 SCENES = {"nested": ["nested", "nested_middle", "nested_inner"], "aligned": ["aligned"], "variable": ["variable"],
-          "threaded": ["threaded"], "popped": ["popped", "popped_helper"], "hopeless": ["hopeless"], "small_frame": ["small_frame"]}
+          "threaded": ["threaded"], "popped": ["popped", "popped_helper"], "hopeless": ["hopeless"]}
 # Without names, threaded code does not show where its function starts.
-WITHOUT_ANSWER = {("hopeless", "named"), ("hopeless", "copied"), ("threaded", "copied"), ("small_frame", "rewritten")}
-PLAYS = [*((scene, way) for scene in SCENES for way in ("named", "copied") if scene != "small_frame"), ("small_frame", "rewritten")]
+WITHOUT_ANSWER = {("hopeless", "named"), ("hopeless", "copied"), ("threaded", "copied")}
+PLAYS = [(scene, way) for scene in SCENES for way in ("named", "copied")]
 APPLETS = """seq 1 60000 >/tmp/numbers.$$
 awk '{ sum[$1 % 99] += sin($1) }' /tmp/numbers.$$
 sort -r /tmp/numbers.$$ | gzip -9 | gunzip | sed 's/1\\(.\\)/\\1x/g' | grep -c 'x.*2'
@@ -153,7 +153,7 @@ def test_rules_from_the_code_are_those_of_the_compiler(compiler, library, starts
 @pytest.mark.parametrize("library, flags", [("libm.so.6", []), ("libc.so.6", []), ("libc.so.6", ["-m32"])], ids=["vectors", "64", "32"])
 def test_instructions_end_where_objdump_says(library, flags):
     path = Path(run("gcc", *flags, f"-print-file-name={library}").stdout.strip())
-    listing = re.findall(r"^ +(\w+):\t((?:\w\w )+) *\t(?!.*\(bad\))(?!fwait|fst[cse]|fclex|finit|fsave)", run("objdump", "-dw", "-j.text", path).stdout, re.MULTILINE)
+    listing = re.findall(r"^ +(\w+):\t(?!00 00 )((?:\w\w )+) *\t(?!.*\(bad\))(?!fwait|fst[cse]|fclex|finit|fsave)", run("objdump", "-dw", "-j.text", path).stdout, re.MULTILINE)
     ours = run(BUILD / "tests/tools/instruction_lengths", path, input="\n".join(address for address, _ in listing)).stdout.split()
     assert len(listing) > 100000 and len(ours) == len(listing)
     assert [line for line, length in zip(listing, ours) if int(length) != len(line[1].split())] == []

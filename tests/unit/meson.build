@@ -10,6 +10,7 @@ foreach name : [
   'record',
   'unwind',
   'frame_pointer',
+  'generated_rules',
   'guest_arm64',
   'guest_gaps',
   'guest_linux',

@@ -127,10 +127,13 @@ TEST(a_stale_return_address_on_top_is_not_taken_for_the_caller)
     }
 }
 
-TEST(a_leaf_with_no_frame_is_followed_to_its_native_caller)
+TEST(a_leaf_with_no_frame_is_followed_only_if_its_kind_keeps_frame_pointers)
 {
     struct scene scene = begin();
     call(&scene, LEAVES_RBP, 0);
+    unwind(&scene);
+    assert_int_equal(trace.depth, 1);
+    scene.known_to_keep_frames = true;
     unwind(&scene);
     assert_int_equal(trace.end, VP_END_COMPLETE);
 }
@@ -153,7 +156,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_caller_is_skipped_or_invented),
         cmocka_unit_test(a_stale_return_address_on_top_is_not_taken_for_the_caller),
-        cmocka_unit_test(a_leaf_with_no_frame_is_followed_to_its_native_caller),
+        cmocka_unit_test(a_leaf_with_no_frame_is_followed_only_if_its_kind_keeps_frame_pointers),
         cmocka_unit_test(a_stale_return_address_within_a_frame_ends_only_a_doubtful_walk),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -101,6 +101,7 @@ static void take_sideband(struct vp_perfdata *perfdata, const struct perf_event_
             event.pid = VP_NO_TASK;
             vp_perfdata_kernel_add(&perfdata->kernel, &perfdata->facts, &event.map);
         } else {
+            describe(perfdata); /* ahead of any note */
             vp_perfdata_identify(&perfdata->facts, perfdata->job, &event.map, &perfdata->vdso,
                                  &perfdata->given);
         }
