@@ -4,26 +4,26 @@
 #include "base/memory.h"
 #include "unwind/derive.h"
 
-enum { PAGE = 4096, PIECE = PAGE / 64, MAX_PAGES = 512, MAX_RULES = 4096, PAGES_OF_RULE = 6 };
+enum { LINE = VP_CODE_LINE, PIECE = LINE / 64, MAX_LINES = 4096, MAX_RULES = 4096, LINES_OF_RULE = 16 };
 /* Code that is written over twice in so short a time may also look the same at two readings, and is
  * distrusted for a while. */
 #define RESTLESS (100 * VP_MILLISECOND)
 #define DISTRUST VP_SECOND
 
-struct page {
+struct line {
     uint64_t address, read_at;
     uint64_t version;     /* 0: it has never been readable */
     uint64_t overwritten; /* a bit for each piece that may not be what a sample ran */
     uint64_t overwritten_at, distrusted_until;
-    uint8_t bytes[PAGE];
+    uint8_t bytes[LINE];
 };
 
 struct kept_rule {
     uint64_t function;
     bool is_call, found;
-    size_t page_count; /* the first that it was derived from */
-    struct page *pages[PAGES_OF_RULE];
-    uint64_t versions[PAGES_OF_RULE];
+    size_t line_count; /* the first that it was derived from */
+    struct line *lines[LINES_OF_RULE];
+    uint64_t versions[LINES_OF_RULE];
     struct vp_made_rule made;
 };
 
@@ -37,7 +37,7 @@ static void free_values(struct vp_map *map)
 
 void vp_generated_rules_free(struct vp_generated_rules *rules)
 {
-    free_values(&rules->pages);
+    free_values(&rules->lines);
     free_values(&rules->rules);
 }
 
@@ -45,29 +45,29 @@ void vp_generated_rules_free(struct vp_generated_rules *rules)
 static uint64_t pieces_overwritten(const uint8_t *old, const uint8_t *new)
 {
     uint64_t pieces = 0;
-    for (size_t i = 0; i < PAGE; i++)
+    for (size_t i = 0; i < LINE; i++)
         if (old[i] != new[i] && old[i] != 0 && old[i] != 0xcc)
             pieces |= UINT64_C(1) << i / PIECE;
     return pieces;
 }
 
-static void bring_up_to_date(struct page *page, const struct vp_generated_site *site)
+static void bring_up_to_date(struct line *line, const struct vp_generated_site *site)
 {
-    uint8_t bytes[PAGE];
-    if (page->read_at > site->time)
+    uint8_t bytes[LINE];
+    if (line->read_at > site->time)
         return;
-    page->read_at = VP_MAX(vp_now(), site->time + 1);
-    if (!site->read(site->context, page->address, bytes, PAGE))
+    line->read_at = VP_MAX(vp_now(), site->time + 1);
+    if (!site->read(site->context, line->address, bytes, LINE))
         return;
-    uint64_t before = page->overwritten;
-    bool differs = memcmp(page->bytes, bytes, PAGE) != 0;
-    uint64_t pieces = differs ? pieces_overwritten(page->bytes, bytes) : 0;
-    if (pieces && (page->read_at - page->overwritten_at < RESTLESS || page->read_at < page->distrusted_until))
-        page->distrusted_until = page->read_at + DISTRUST;
-    page->overwritten_at = pieces ? page->read_at : page->overwritten_at;
-    page->overwritten = pieces | (page->read_at < page->distrusted_until ? before : 0);
-    page->version += differs || page->overwritten != before;
-    memcpy(page->bytes, bytes, PAGE);
+    uint64_t before = line->overwritten;
+    bool differs = memcmp(line->bytes, bytes, LINE) != 0;
+    uint64_t pieces = differs ? pieces_overwritten(line->bytes, bytes) : 0;
+    if (pieces && (line->read_at - line->overwritten_at < RESTLESS || line->read_at < line->distrusted_until))
+        line->distrusted_until = line->read_at + DISTRUST;
+    line->overwritten_at = pieces ? line->read_at : line->overwritten_at;
+    line->overwritten = pieces | (line->read_at < line->distrusted_until ? before : 0);
+    line->version += differs || line->overwritten != before;
+    memcpy(line->bytes, bytes, LINE);
 }
 
 struct reading {
@@ -76,57 +76,57 @@ struct reading {
     struct kept_rule *rule;
 };
 
-static const struct page *page_at(const struct reading *reading, uint64_t address)
+static const struct line *line_at(const struct reading *reading, uint64_t address)
 {
-    struct page *page = vp_map_get_pointer(&reading->rules->pages, address);
-    if (!page) {
-        vp_map_put_pointer(&reading->rules->pages, address, page = vp_new(struct page));
-        page->address = address;
+    struct line *line = vp_map_get_pointer(&reading->rules->lines, address);
+    if (!line) {
+        vp_map_put_pointer(&reading->rules->lines, address, line = vp_new(struct line));
+        line->address = address;
     }
-    bring_up_to_date(page, reading->site);
+    bring_up_to_date(line, reading->site);
     struct kept_rule *rule = reading->rule;
     size_t i = 0;
-    while (i < rule->page_count && rule->pages[i] != page)
+    while (i < rule->line_count && rule->lines[i] != line)
         i++;
-    if (i == rule->page_count && i < PAGES_OF_RULE) {
-        rule->pages[i] = page;
-        rule->versions[rule->page_count++] = page->version;
+    if (i == rule->line_count && i < LINES_OF_RULE) {
+        rule->lines[i] = line;
+        rule->versions[rule->line_count++] = line->version;
     }
-    return page;
+    return line;
 }
 
-/* No read of the follower's crosses a page. */
+/* No read of the follower's crosses a line. */
 static bool read_copy(void *context, uint64_t address, void *out, size_t count)
 {
     const struct reading *reading = context;
-    size_t offset = address % PAGE;
-    if (count > PAGE - offset || reading->rules->pages.count >= (size_t)2 * MAX_PAGES)
+    size_t offset = address % LINE;
+    if (count > LINE - offset || reading->rules->lines.count >= (size_t)2 * MAX_LINES)
         return false;
-    const struct page *page = page_at(reading, address - offset);
+    const struct line *line = line_at(reading, address - offset);
     for (size_t piece = offset / PIECE; piece * PIECE < offset + count; piece++)
-        if (page->overwritten >> piece & 1)
+        if (line->overwritten >> piece & 1)
             return false;
-    memcpy(out, page->bytes + offset, count);
-    return page->version != 0;
+    memcpy(out, line->bytes + offset, count);
+    return line->version != 0;
 }
 
 static bool still_holds(const struct kept_rule *rule, const struct vp_generated_site *site)
 {
-    for (size_t i = 0; i < rule->page_count; i++) {
-        bring_up_to_date(rule->pages[i], site);
-        if (rule->pages[i]->version != rule->versions[i])
+    for (size_t i = 0; i < rule->line_count; i++) {
+        bring_up_to_date(rule->lines[i], site);
+        if (rule->lines[i]->version != rule->versions[i])
             return false;
     }
-    return rule->page_count > 0 && rule->is_call == site->is_call && rule->function == site->function;
+    return rule->line_count > 0 && rule->is_call == site->is_call && rule->function == site->function;
 }
 
 const struct vp_rule *vp_generated_rule(struct vp_generated_rules *rules,
                                         const struct vp_generated_site *site)
 {
     rules->last_used = site->time;
-    if (rules->pages.count >= MAX_PAGES)
-        free_values(&rules->pages);
-    if (rules->pages.count == 0 || rules->rules.count >= MAX_RULES)
+    if (rules->lines.count >= MAX_LINES)
+        free_values(&rules->lines);
+    if (rules->lines.count == 0 || rules->rules.count >= MAX_RULES)
         free_values(&rules->rules);
     struct kept_rule *rule = vp_map_get_pointer(&rules->rules, site->address);
     if (!rule)

@@ -8,7 +8,7 @@
 
 /* All zero is empty. */
 struct vp_generated_rules {
-    struct vp_map pages, rules;
+    struct vp_map lines, rules;
     uint64_t last_used; /* by a sample of that time */
 };
 

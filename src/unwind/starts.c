@@ -44,18 +44,21 @@ static void sweep(const struct vp_arch *arch, struct vp_code *code, uint64_t las
     }
 }
 
-/* Where no alignment tells a frame from arguments that are pushed: room for those is made before the pushes,
- * and for a frame after them. */
-static bool saves_then_reserves(const struct vp_arch *arch, struct vp_effects effects)
+/* For an ABI in which no alignment tells a frame from arguments that are pushed. Room for those is made
+ * before the pushes, and for a frame after them; and a register is saved in order to be used. */
+static bool saves_registers(const struct vp_arch *arch, struct vp_effects effects)
 {
     int32_t word = (int32_t)arch->word, offset = -word;
+    bool uses_one = false;
     const struct vp_store *store;
-    while ((store = vp_store_at(&effects, vp_register_plus(arch->sp, offset))) &&
-           store->value.base < VP_FOLLOWED_REGISTERS && vp_value_is_first(store->value, store->value.base) &&
-           (arch->preserved >> store->value.base & 1))
-        offset -= word;
+    for (; (store = vp_store_at(&effects, vp_register_plus(arch->sp, offset))); offset -= word) {
+        unsigned saved = store->value.base;
+        if (!vp_value_is_first(store->value, saved) || !(arch->preserved >> saved & 1))
+            break;
+        uses_one |= !vp_value_is_first(effects.of[saved], saved);
+    }
     struct vp_value sp = effects.of[arch->sp];
-    return sp.base != arch->sp || (!store && offset < -word && sp.offset <= offset);
+    return sp.base != arch->sp || uses_one || (!store && offset < -word && sp.offset <= offset);
 }
 
 struct prologue {
@@ -80,7 +83,7 @@ static enum vp_verdict look_at_calls(struct vp_search *search, const struct vp_w
     bool leaves = done->flow == VP_FLOW_RETURN || done->flow == VP_FLOW_TAIL_CALL;
     bool calls = done->flow == VP_FLOW_CALL || done->flow == VP_FLOW_COMPUTED_JUMP;
     bool has_frame = calls && vp_may_call(arch, &way->effects) &&
-                     (arch->call_alignment > arch->word || saves_then_reserves(arch, way->effects));
+                     (arch->call_alignment > arch->word || saves_registers(arch, way->effects));
     prologue->makes_frame |= has_frame;
     prologue->is_refuted |= (done->flow == VP_FLOW_CALL && !has_frame) ||
                             (sp.base == arch->sp && sp.offset > (leaves ? (int32_t)arch->word : 0));

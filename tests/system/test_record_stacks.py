@@ -180,11 +180,15 @@ def without_times(profile):
 def test_threads_give_what_one_thread_does(tmp_path):
     """Programs come and go, with signal handlers and code without tables, on each of 16 CPUs."""
     awkward, event_log, wide = build_program("awkward.c", tmp_path), tmp_path / "event_log", tmp_path / "wide"
-    modes = "signal deep realigned kernel vdso" + " generated" * (not IS_ARM64)  # whose instructions a replay cannot follow
+    modes = "signal deep realigned kernel vdso generated"
     script = f"for mode in {modes}; do {awkward} $mode 0.03; ls -R /usr/include/linux; done >/dev/null"
     live = record(tmp_path, "sh", "-ec", script, options=["-e", "cpu-clock", "--save-events", event_log, "--threads", 3])
     virtprof("record", "--replay", event_log, "--threads", 1, "-o", tmp_path / "again")
-    assert folded(tmp_path / "again") == folded(live)
+
+    def in_files(profile):  # a replay cannot follow generated code
+        return only(folded(profile), lambda frames: not any(frame.startswith("[unknown") for frame in frames))
+
+    assert in_files(tmp_path / "again") == in_files(live)
     with open(wide, "w") as output:
         subprocess.run([BUILD / "tests/tools/widen_events", "16", event_log], stdout=output, check=True)
     for threads in 1, 4:

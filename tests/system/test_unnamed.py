@@ -127,7 +127,7 @@ def test_percentages_are_of_the_busy_samples(tmp_path, rest, rest_is_unnamed, na
     path = profile.sample(["main"], named, machine=1).save(tmp_path)
     text = virtprof("report", "-i", path).stdout
     assert f"{percent}% of web's busy samples are unnamed (no symbol covers" in text
-    assert f"{percent}% of web's busy stacks are truncated (a function has neither" in text
+    assert f"{percent}% of web's busy stacks are truncated (a function has no unwind table" in text
     assert "wanted: /bin/app" in text
     assert virtprof("info", "-i", path).stdout.count(f"({percent}0% of the busy samples)") == 2
     assert info(path)["unnamed"]["total"] == 5 + 995 * rest_is_unnamed

@@ -1,11 +1,12 @@
 /* Rules for generated code, which is read some time after the sample that ran it. */
 #include "base/clock.h"
+#include "base/memory.h"
 #include "process/generated_rules.h"
 #include "unit/check.h"
 
-enum { CODE = 0x10000, PAGE = 4096, NONE = -1 };
+enum { CODE = 0x10000, NONE = -1 };
 
-static uint8_t memory[PAGE];
+static uint8_t memory[VP_CODE_LINE];
 static bool process_lives;
 static unsigned reads;
 
@@ -13,7 +14,7 @@ static bool read_memory(void *context, uint64_t address, void *out, size_t count
 {
     (void)context;
     reads++;
-    return process_lives && address == CODE && count == PAGE && memcpy(out, memory, PAGE);
+    return process_lives && address == CODE && count == VP_CODE_LINE && memcpy(out, memory, VP_CODE_LINE);
 }
 
 /* nop; nop; add $SIZE, %rsp; ret */

@@ -260,6 +260,17 @@ static struct vp_executed jump_by_operand(const struct machine *m, struct vp_exe
     return done;
 }
 
+/* mov (%esp), REGISTER; ret. It is called before any frame is made, and changes just that register. */
+static bool calls_pc_thunk(const struct machine *m, struct vp_code *code, uint64_t target)
+{
+    uint8_t bytes[4];
+    vp_code_fetch(code, target, bytes, sizeof bytes);
+    bool is_thunk = bytes[0] == 0x8b && (bytes[1] & 0xc7) == 4 && bytes[2] == 0x24 && bytes[3] == 0xc3;
+    if (is_thunk)
+        *held_in(m, bytes[1] >> 3) = unknown;
+    return is_thunk;
+}
+
 static struct vp_executed execute(unsigned word, struct vp_code *code, uint64_t address,
                                   struct vp_effects *effects)
 {
@@ -278,6 +289,8 @@ static struct vp_executed execute(unsigned word, struct vp_code *code, uint64_t 
     bool branches = opcode >> 4 == 7 || opcode >> 4 == 0x18 || opcode >> 2 == 0xe0 >> 2;
     if (opcode == 0xe8 && i.immediate == 0) { /* a way to get the pc */
         push(&m, unknown);
+    } else if (opcode == 0xe8 && word == 4 && calls_pc_thunk(&m, code, target)) {
+        return done;
     } else if (branches || opcode == 0xe8 || opcode == 0xe9 || opcode == 0xeb) {
         done.flow = branches ? VP_FLOW_BRANCH : opcode == 0xe8 ? VP_FLOW_CALL : VP_FLOW_JUMP;
         done.target = target;
