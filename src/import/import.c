@@ -108,6 +108,9 @@ static void take_raw_sample(struct import *import, const struct vp_event *event)
         while (vp_jits_poll(import->jits) <= vp_now()) {
         }
     vp_tracker_resolve(import->tracker, event, NULL, &sample);
+    sample.repeats = event->raw.repeats;
+    if (import->job.origin.lacks_task_ids)
+        sample.task.pid = sample.task.tid = VP_NO_TASK;
     vp_vec_reserve(&import->frames, sample.depth);
     import->frames.count = sample.depth;
     sample.frames = memcpy(import->frames.at, sample.frames, sample.depth * sizeof *sample.frames);

@@ -132,6 +132,13 @@ bool vp_feed_check(const struct vp_feed *feed, struct vp_err *err)
                                        "cannot be read");
 }
 
+int vp_open_spool(void)
+{
+    const char *folder = getenv("TMPDIR");
+    int fd = open(folder ? folder : "/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    return fd >= 0 ? fd : memfd_create("import", MFD_CLOEXEC);
+}
+
 static bool cannot_spool(struct vp_err *err)
 {
     return vp_fail_errno(err, "give the file by name, or set TMPDIR", "cannot keep a temporary copy");
@@ -141,10 +148,7 @@ bool vp_feed_make_seekable(struct vp_feed *feed, struct vp_err *err)
 {
     if (feed->size > 0 && !feed->inflater)
         return true;
-    const char *folder = getenv("TMPDIR");
-    feed->spool = open(folder ? folder : "/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    if (feed->spool < 0)
-        feed->spool = memfd_create("import", MFD_CLOEXEC);
+    feed->spool = vp_open_spool();
     if (feed->spool < 0)
         return cannot_spool(err);
     for (size_t held; (held = vp_feed_fill(feed, 1)) > 0; vp_feed_skip(feed, held))
@@ -155,7 +159,41 @@ bool vp_feed_make_seekable(struct vp_feed *feed, struct vp_err *err)
     stop_inflating(feed);
     feed->fd = feed->spool;
     feed->size = feed->offset;
-    feed->offset = feed->bytes_read = 0;
+    return vp_feed_rewind(feed, err);
+}
+
+bool vp_feed_rewind(struct vp_feed *feed, struct vp_err *err)
+{
+    feed->offset = feed->bytes_read = feed->window.count = feed->at = 0;
     feed->ended = false;
     return lseek(feed->fd, 0, SEEK_SET) == 0 || cannot_spool(err);
+}
+
+size_t vp_line_length(const uint8_t *bytes, size_t count)
+{
+    enum { PIECE = 256 }; /* so that the search for one ending does not run far past the other */
+    for (size_t at = 0; at < count; at += PIECE) {
+        size_t piece = VP_MIN(count - at, (size_t)PIECE);
+        const uint8_t *newline = memchr(bytes + at, '\n', piece);
+        const uint8_t *carriage = memchr(bytes + at, '\r', newline ? (size_t)(newline - bytes) - at : piece);
+        if (newline || carriage)
+            return (size_t)((carriage ? carriage : newline) - bytes);
+    }
+    return count;
+}
+
+bool vp_feed_line(struct vp_feed *feed, struct vp_text_line *line)
+{
+    line->text.count = 0;
+    line->ended = false;
+    line->number++;
+    for (size_t held; !line->ended && line->text.count <= VP_MAX_LINE && (held = vp_feed_fill(feed, 1));) {
+        size_t length = vp_line_length(vp_feed_bytes(feed), held);
+        vp_buffer_put(&line->text, vp_feed_bytes(feed), length);
+        vp_feed_skip(feed, length);
+        line->ended = length < held;
+    }
+    if (line->ended)
+        vp_feed_skip(feed, vp_feed_fill(feed, 2) >= 2 && memcmp(vp_feed_bytes(feed), "\r\n", 2) == 0 ? 2 : 1);
+    return line->ended || line->text.count > 0;
 }

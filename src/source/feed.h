@@ -36,6 +36,32 @@ bool vp_feed_skip(struct vp_feed *feed, uint64_t count);
 void vp_feed_unzip(struct vp_feed *feed);
 /* Before any byte is skipped: makes `fd` a regular file, by way of a temporary one if need be. */
 bool vp_feed_make_seekable(struct vp_feed *feed, struct vp_err *err) VP_MUST_USE;
+/* For a feed that has been made seekable. */
+bool vp_feed_rewind(struct vp_feed *feed, struct vp_err *err) VP_MUST_USE;
+
+enum { VP_MAX_LINE = 16 << 20 };
+#define VP_BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+static inline char *vp_without_mark(char *text)
+{
+    return text + (strncmp(text, VP_BYTE_ORDER_MARK, strlen(VP_BYTE_ORDER_MARK)) == 0
+                       ? strlen(VP_BYTE_ORDER_MARK)
+                       : 0);
+}
+
+/* All zero is before the first. */
+struct vp_text_line {
+    struct vp_buffer text; /* without its ending; cut after somewhat more than VP_MAX_LINE bytes */
+    uint64_t number;
+    bool ended; /* it had an ending: LF, CR or both */
+};
+/* False at the end. */
+bool vp_feed_line(struct vp_feed *feed, struct vp_text_line *line);
+/* Up to the first ending. */
+size_t vp_line_length(const uint8_t *bytes, size_t count);
+/* A temporary file without a name, or -1. */
+int vp_open_spool(void);
+
 /* False if a read has failed, or the input is a compression bomb. */
 bool vp_feed_check(const struct vp_feed *feed, struct vp_err *err) VP_MUST_USE;
 

@@ -12,6 +12,7 @@ struct vp_origin {
     uint64_t clock_offset; /* from a sample's time to nanoseconds since 1970; 0 if not known */
     uint64_t end;          /* the time at which it ended, if that is known */
     bool local;            /* it may have been recorded on this machine */
+    bool lacks_task_ids;   /* those of its raw samples are made up */
     bool incomplete;       /* it is cut or unfinished, and a note has said so */
 };
 
@@ -23,10 +24,13 @@ struct vp_import_job {
     struct vp_origin origin;
 };
 
+enum { VP_IMPORT_LOOK_AHEAD = 64 << 10 };
+
 struct vp_importer {
-    /* By a file's first bytes: 64 KiB, or all that it has. */
+    /* By a file's first bytes: VP_IMPORT_LOOK_AHEAD, or all that it has. */
     bool (*recognises)(const uint8_t *start, size_t count);
     bool (*read)(struct vp_import_job *job, struct vp_err *err);
 };
 
-extern const struct vp_importer vp_perfdata_importer, vp_pprof_importer, vp_folded_importer;
+extern const struct vp_importer vp_perfdata_importer, vp_gperftools_importer, vp_pprof_importer,
+    vp_script_importer, vp_folded_importer;

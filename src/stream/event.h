@@ -42,6 +42,7 @@ enum vp_event_kind {
 struct vp_raw_sample {
     uint64_t address, weight; /* with VP_MODE_UNSAMPLED the address is the cause, a vp_loss */
     uint64_t data_address;    /* 0: none */
+    uint64_t repeats;         /* imported: how many more samples it stands for */
     uint32_t cpu, counter;
     uint8_t mode;
     bool has_stacks, kernel_chain_cut;

@@ -33,7 +33,9 @@ enum vp_flow {
 
 struct vp_executed {
     enum vp_flow flow;
-    unsigned length;           /* never 0 */
-    uint64_t target;           /* of a branch, a jump or a direct call; else 0 */
+    unsigned length; /* never 0 */
+    uint64_t target; /* of a branch, a jump or a direct call; else 0 */
+    unsigned
+        arguments_popped; /* the bytes that a return takes off the stack as well; the effects lack that */
     struct vp_value return_to; /* after a return or a tail call, which count as done in the effects */
 };

@@ -16,7 +16,7 @@ struct place {
     uint64_t pc;
     bool is_call; /* before the pc */
     const struct vp_code_source *source;
-    struct vp_map fates; /* of callees */
+    struct vp_map fates, popped; /* of callees */
     unsigned callees_budget, nesting;
 };
 
@@ -33,9 +33,10 @@ enum fate { RETURNS = 1, NEVER_RETURNS, MAY_RETURN };
 struct callee {
     struct search_for_place base;
     enum fate fate;
+    unsigned popped;
 };
 
-static bool may_return(struct vp_search *search, uint64_t function);
+static bool may_return(struct vp_search *search, uint64_t function, unsigned *popped);
 
 static void begin_callee(struct vp_search *search, const struct vp_way *first)
 {
@@ -57,6 +58,7 @@ static enum vp_verdict look_for_exit(struct vp_search *search, const struct vp_w
     bool is_balanced =
         vp_value_equal(sp, vp_register_plus(arch->sp, vp_has_link_register(arch) ? 0 : (int32_t)arch->word));
     callee->fate = is_balanced ? RETURNS : MAY_RETURN;
+    callee->popped = done->arguments_popped;
     return VP_STOP;
 }
 
@@ -74,7 +76,7 @@ static enum fate fate_of(struct place *place, uint64_t function)
     struct callee callee = {{{place->arch, &place->code, &place->callees_budget, look_for_exit, begin_callee,
                               .may_return = may_return},
                              place},
-                            MAY_RETURN};
+                            .fate = MAY_RETURN};
     struct vp_way first = vp_way_from(place->arch, function, false, 0);
     place->nesting++;
     vp_follow(&callee.base.search, &first);
@@ -83,12 +85,17 @@ static enum fate fate_of(struct place *place, uint64_t function)
     if (callee.fate == NEVER_RETURNS && !callee.base.search.is_exhausted)
         callee.fate = MAY_RETURN;
     vp_map_put(&place->fates, function, callee.fate);
+    if (callee.popped)
+        vp_map_put(&place->popped, function, callee.popped);
     return callee.fate;
 }
 
-static bool may_return(struct vp_search *search, uint64_t function)
+static bool may_return(struct vp_search *search, uint64_t function, unsigned *popped)
 {
-    return fate_of(((struct search_for_place *)search)->place, function) != NEVER_RETURNS;
+    struct place *place = ((struct search_for_place *)search)->place;
+    bool may = fate_of(place, function) != NEVER_RETURNS;
+    *popped = (unsigned)vp_map_get(&place->popped, function);
+    return may;
 }
 
 /* ---- From the address to a return ---- */
@@ -256,6 +263,7 @@ static bool find_rule(struct place *place, uint64_t callee, uint64_t function, s
             (!function && by_guessed_start(place, &onward, out));
     vp_map_free(&onward.base.search.reached);
     vp_map_free(&place->fates);
+    vp_map_free(&place->popped);
     out->rule.origin = is_certain ? VP_RULE_DERIVED : VP_RULE_PRESUMED;
     return found;
 }

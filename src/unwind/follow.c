@@ -97,9 +97,13 @@ static enum novelty arrive(struct following *f, struct vp_way *way)
             lose_sp(arch, way);
     uint64_t callee = way->callee;
     way->callee = 0;
-    if (callee && f->search->may_return && !f->search->may_return(f->search, callee))
+    unsigned popped = 0;
+    if (callee && f->search->may_return && !f->search->may_return(f->search, callee, &popped))
         return DONE_WITH;
-    struct vp_value sp = way->effects.of[arch->sp];
+    struct vp_value *top = &way->effects.of[arch->sp];
+    if (popped && (top->kind != VP_VALUE_SUM || __builtin_add_overflow(top->offset, popped, &top->offset)))
+        lose_sp(arch, way);
+    struct vp_value sp = *top;
     union arrival before = {.packed = vp_map_get(&f->search->reached, way->at)};
     union arrival now = {{sp.offset, sp.kind == VP_VALUE_SUM ? (uint8_t)sp.base : VP_VALUE_OPAQUE,
                           (uint8_t)VP_MIN(way->calls, (unsigned)UINT8_MAX),

@@ -32,9 +32,10 @@ struct vp_search {
                              const struct vp_executed *instruction);
     /* Called as the search starts, and again if it has to start anew: what was found is then void. */
     void (*begin)(struct vp_search *search, const struct vp_way *first);
-    bool (*may_return)(struct vp_search *search, uint64_t callee); /* may be NULL */
-    bool is_exhausted;                                             /* every way was followed to its end */
-    struct vp_map reached;                                         /* for the caller to free */
+    /* May be NULL. Also gives how many bytes of its arguments the callee pops. */
+    bool (*may_return)(struct vp_search *search, uint64_t callee, unsigned *popped);
+    bool is_exhausted;     /* every way was followed to its end */
+    struct vp_map reached; /* for the caller to free */
 };
 
 /* A way that is just about to start. With `after_call`, a callee has just returned to it. */

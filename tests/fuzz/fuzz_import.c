@@ -1,4 +1,4 @@
-/* perf.data, pprof, folded stacks and archives, plain or gzipped. Whatever is imported must be a sound
+/* Every format that can be imported, and archives, plain or gzipped. Whatever is imported must be a sound
  * profile with as many samples as the importer said. No folder is searched, though a path in the input is
  * tried. */
 #include <sys/mman.h>

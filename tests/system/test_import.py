@@ -296,12 +296,13 @@ def test_folded_stacks_come_back_as_they_went_in(spoil, tmp_path):
 
 
 @pytest.mark.parametrize("content, said", [
-    (b"a;b 1\na;c\na;d 2\n", "line 2 does not end in a count"), (b"a;b 1.5\n", "'1.5' is not a whole count"),
-    (b"a;b 1.000\n", "not a whole"), (b"a;b 1,000\n", "not a whole"), (b"a;b -3\n", "not a whole"),
+    (b"a;b 1\na;c\na;d 2\n", "line 2 does not end in a count"), (b"a;b 1.5.1\n", "'1.5.1' is not a count"),
+    (b"a;b 1.000\n", "or separate thousands"), (b"a;b 12\na;c 1.250\n", "line 2: the point"), (b"a;b 1,000\n", "not a count"),
+    (b"a;b -3\n", "not a count"),
     (b"", "an empty file"), (b"\x7fELF" + bytes(60), "a program"), (b'{"shared": 1}', "JSON"),
     (b"2ELIFREP" + bytes(99), "big-endian"), (b"PERFILE2" + bytes(30), "ends inside its header"),
     ("a;b 1\n".encode("utf-16"), "UTF-16"), (b"\x28\xb5\x2f\xfd\0\0", "zstd"), (b"VIRTPROF\1\0\0\0", "already"),
-    (b"app 10 [003] 2.0: 5 cpu-clock: \n\t10 main (/app)\n", "perf script"), (random.Random(1).randbytes(999), "not a")])
+    (random.Random(1).randbytes(999), "not a")])
 def test_anything_else_is_named_for_what_it_is_and_nothing_is_lost(content, said, tmp_path):
     out = tmp_path / "out"
     out.write_text("precious")

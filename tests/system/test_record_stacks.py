@@ -195,7 +195,7 @@ def test_threads_give_what_one_thread_does(tmp_path):
         virtprof("record", "--replay", wide, "--threads", threads, "-o", tmp_path / f"by{threads}")
     assert info(tmp_path / "by4")["samples"] == 16 * info(live)["samples"] > 1000
     assert sorted(without_times(tmp_path / "by4")) == sorted(without_times(tmp_path / "by1"))
-    assert folded(tmp_path / "by4") == [(frames, 16 * count) for frames, count in folded(live)]
+    assert folded(tmp_path / "by4") == [(frames, 16 * count) for frames, count in folded(tmp_path / "again")]
 
 
 def test_names_asked_of_the_kernel_agree_with_kallsyms(tmp_path):

@@ -68,7 +68,8 @@ int vp_import_to_memory(const char *path, struct vp_feed *feed, struct vp_import
                         bool compress, struct vp_import_totals *totals, struct vp_err *err)
 {
     const struct vp_importer *importer = vp_importer_for(feed, err);
-    VP_CLOSED int memory = memfd_create("profile", MFD_CLOEXEC);
+    /* One that is compressed is for keeping, and may be long. */
+    VP_CLOSED int memory = compress ? vp_open_spool() : memfd_create("profile", MFD_CLOEXEC);
     bool ok =
         (memory >= 0 || vp_fail_errno(err, NULL, "cannot be read")) && vp_feed_check(feed, err) && importer;
     if (ok) {

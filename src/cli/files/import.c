@@ -18,7 +18,7 @@ static const struct vp_option options[] = {
     {"output", 'o', VP_OPTION_TEXT, AT(output), "FILE",
      .help = "the profile (default virtprof.data); an existing one is kept as FILE.old"},
     {"symbols", 0, VP_OPTION_LIST, AT(input.symbol_folders), "DIR",
-     .help = "look here too for binaries and debug files, by build id; may be repeated"},
+     .help = "look here too for binaries and debug files, by build id or name; may be repeated"},
     {"kallsyms", 0, VP_OPTION_TEXT, AT(kallsyms), "FILE",
      .help = "/proc/kallsyms or System.map of the recorded kernel"},
     {"guest-kallsyms", 0, VP_OPTION_TEXT, AT(guest_kallsyms), "FILE",
@@ -87,13 +87,14 @@ static int run(char **arguments)
 
 const struct vp_command vp_command_import = {
     .name = "import",
-    .summary = "make a profile from perf.data, an OProfile session, pprof or folded stacks",
+    .summary = "make a profile from a file of perf, OProfile, pprof or gperftools, or folded stacks",
     .usage = "FILE|DIR [-o FILE]",
     .description =
         "FILE may be gzipped, and - is standard input. The other commands read such files directly too;\n"
         "a profile is smaller, opens faster, and keeps its names when the binaries are gone.\n",
     .examples = "  virtprof import perf.data\n"
                 "  perf record -o - --call-graph dwarf make | virtprof import - -o make.data\n"
+                "  perf script | virtprof import -\n"
                 "  virtprof import cpu.pb.gz -o go.data\n",
     .options = options,
     .run = run,

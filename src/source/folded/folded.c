@@ -3,19 +3,19 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "source/folded/counts.h"
 #include "source/importer.h"
 #include "source/summary.h"
 
-enum { MAX_LINE = 16 << 20, MAX_TITLE_LINES = 8 };
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+enum { MAX_TITLE_LINES = 8 };
 #define BLANKS " \t"
 
 struct reader {
     struct vp_import_job *job;
     struct vp_summary summary;
-    struct vp_buffer line;
-    uint64_t line_number, total;
-    bool line_ended;
+    struct vp_text_line line;
+    struct vp_count_scale scale;
+    uint64_t total;
     uint64_t stacks;                       /* lines that have a count */
     uint64_t two_counts, first_two_counts; /* how many of them seem to have two, and the first's number */
     bool has_frames;                       /* a line has had a semicolon */
@@ -25,19 +25,10 @@ struct reader {
     VP_VEC(struct vp_frame) frames;
 };
 
-static size_t line_length(const uint8_t *bytes, size_t count)
-{
-    size_t length = 0;
-    while (length < count && bytes[length] != '\n' && bytes[length] != '\r')
-        length++;
-    return length;
-}
-
 /* NULL if the line is blank or a comment. */
 static char *trimmed(char *line)
 {
-    if (vp_starts_with(line, BYTE_ORDER_MARK))
-        line += strlen(BYTE_ORDER_MARK);
+    line = vp_without_mark(line);
     line += strspn(line, BLANKS);
     size_t length = strlen(line);
     while (length > 0 && strchr(BLANKS "\x1a", line[length - 1]))
@@ -58,7 +49,7 @@ static char *cut_count(char *line, char *separator)
 {
     char *word = last_word(line);
     const char *digits = word + (*word == '-');
-    if (word == line || !isdigit((uint8_t)*digits) || strpbrk(digits, "-/:"))
+    if (word == line || !isdigit((uint8_t)*digits) || (strpbrk(digits, "-/:") && !strcasestr(digits, "e-")))
         return NULL;
     *separator = word[-1];
     for (char *end = word; strchr(BLANKS, end[-1]);)
@@ -71,7 +62,7 @@ static bool recognises(const uint8_t *start, size_t count)
     if (memchr(start, 0, count))
         return false;
     for (size_t at = 0, titles = 0, length; at < count && titles <= MAX_TITLE_LINES; at += length + 1) {
-        length = line_length(start + at, count - at);
+        length = vp_line_length(start + at, count - at);
         VP_FREED char *copy = vp_format("%.*s", (int)length, start + at);
         char *line = trimmed(copy);
         if (!line)
@@ -84,24 +75,6 @@ static bool recognises(const uint8_t *start, size_t count)
             return true;
     }
     return false;
-}
-
-static bool next_line(struct reader *reader)
-{
-    struct vp_feed *feed = reader->job->feed;
-    reader->line.count = 0;
-    reader->line_ended = false;
-    reader->line_number++;
-    for (size_t held;
-         !reader->line_ended && reader->line.count <= MAX_LINE && (held = vp_feed_fill(feed, 1));) {
-        size_t length = line_length(vp_feed_bytes(feed), held);
-        vp_buffer_put(&reader->line, vp_feed_bytes(feed), length);
-        vp_feed_skip(feed, length);
-        reader->line_ended = length < held;
-    }
-    if (reader->line_ended)
-        vp_feed_skip(feed, vp_feed_fill(feed, 2) >= 2 && memcmp(vp_feed_bytes(feed), "\r\n", 2) == 0 ? 2 : 1);
-    return reader->line_ended || reader->line.count > 0;
 }
 
 static bool cut_suffix(char *name, const char *suffix)
@@ -177,18 +150,9 @@ static bool emit_stack(struct reader *reader, char *stack, uint64_t count)
     /* An idle CPU runs no user code, so this is a thread that gave itself the name. */
     if (strcmp(sample.task.thread, "[idle]") == 0 && runs_user_code(&sample))
         sample.task.process = sample.task.thread = "\\x5bidle]";
+    sample.inferred = count - VP_MAX(count / reader->scale.factor, 1u);
     vp_summary_sample(&reader->summary, &sample, count);
     return true;
-}
-
-/* "12.0" is whole, but "1.000" may mean one or a thousand. */
-static bool parse_count(const char *word, uint64_t *count)
-{
-    VP_FREED char *whole = vp_strdup(word);
-    char *point = strchr(whole, '.');
-    if (point && strlen(point) != 4 && !point[1 + strspn(point + 1, "0")])
-        *point = 0;
-    return vp_parse_number(whole, 0, VP_MAX_SAMPLE_COUNT, count);
 }
 
 /* A title that ends in a number looks like a thread without frames: "Profile of 2026", "Samples: 1200". */
@@ -201,7 +165,7 @@ static void watch_for_title(struct reader *reader, const char *stack)
     } else if (!reader->title && !reader->has_frames && !stack[length] && stack[0] != '[' &&
                (isupper((uint8_t)stack[0]) || strpbrk(stack, BLANKS "=") || vp_ends_with(stack, ":"))) {
         reader->title = vp_strdup(stack);
-        reader->title_number = reader->line_number;
+        reader->title_number = reader->line.number;
     }
     reader->has_frames |= stack[length] != 0;
 }
@@ -212,7 +176,7 @@ static void watch_for_two_counts(struct reader *reader, char *stack, char separa
     const char *word = last_word(stack);
     if (word > stack && word[-1] == separator && *word && !word[strspn(word, "0123456789.")] &&
         reader->two_counts++ == 0)
-        reader->first_two_counts = reader->line_number;
+        reader->first_two_counts = reader->line.number;
 }
 
 static bool is_sum(const struct reader *reader, const char *stack, uint64_t count)
@@ -242,16 +206,17 @@ static bool check_doubts(const struct reader *reader, struct vp_err *err)
 
 static bool take_line(struct reader *reader, struct vp_err *err)
 {
-    static const char remedy[] = "each line is a stack, a space and a whole count, as in: app;main;parse 12";
-    uint64_t number = reader->line_number, count;
-    if (reader->line.count > MAX_LINE || strlen(vp_buffer_text(&reader->line)) != reader->line.count)
+    static const char remedy[] = "each line is a stack, a space and a count, as in: app;main;parse 12";
+    uint64_t number = reader->line.number, count;
+    if (reader->line.text.count > VP_MAX_LINE ||
+        strlen(vp_buffer_text(&reader->line.text)) != reader->line.text.count)
         return vp_fail(err, VP_E_CORRUPT, remedy, "line %" PRIu64 " is over 16 MiB long, or is not text",
                        number);
-    char *line = trimmed(vp_buffer_text(&reader->line));
+    char *line = trimmed(vp_buffer_text(&reader->line.text));
     if (!line)
         return true;
     char separator = 0, *word = cut_count(line, &separator);
-    if (!reader->line_ended && (!word || reader->job->feed->cut)) {
+    if (!reader->line.ended && (!word || reader->job->feed->cut)) {
         reader->job->origin.incomplete = true;
         return true;
     }
@@ -261,9 +226,8 @@ static bool take_line(struct reader *reader, struct vp_err *err)
     }
     if (!word)
         return vp_fail(err, VP_E_CORRUPT, remedy, "line %" PRIu64 " does not end in a count", number);
-    if (!parse_count(word, &count))
-        return vp_fail(err, VP_E_CORRUPT, remedy, "line %" PRIu64 ": '%.40s' is not a whole count", number,
-                       word);
+    if (!vp_parse_count(&reader->scale, word, &count))
+        return vp_fail(err, VP_E_CORRUPT, remedy, "line %" PRIu64 ": '%.40s' is not a count", number, word);
     if (is_sum(reader, line, count))
         return vp_fail(err, VP_E_CORRUPT, "remove it, or put '# ' before it",
                        "line %" PRIu64 " is the sum of the lines above it, not a stack", number);
@@ -277,12 +241,28 @@ static bool take_line(struct reader *reader, struct vp_err *err)
            vp_fail(err, VP_E_UNSUPPORTED, NULL, "line %" PRIu64 ": there are too many guests", number);
 }
 
+/* Counts are stored whole, so their fractions have to be known before the first is. */
+static bool choose_scale(struct reader *reader, struct vp_err *err)
+{
+    struct vp_feed *feed = reader->job->feed;
+    if (!vp_feed_make_seekable(feed, err))
+        return false;
+    while (vp_feed_line(feed, &reader->line)) {
+        char *line = trimmed(vp_buffer_text(&reader->line.text)),
+             *word = line ? cut_count(line, &(char){0}) : NULL;
+        if (word)
+            vp_count_scale_see(&reader->scale, word, reader->line.number);
+    }
+    reader->line.number = 0;
+    return vp_count_scale_settle(&reader->scale, err) && vp_feed_rewind(feed, err);
+}
+
 static bool read_folded(struct vp_import_job *job, struct vp_err *err)
 {
     struct reader reader = {.job = job, .summary = {.sink = &job->sink, .method = "imported folded stacks"}};
     vp_summary_counter(&reader.summary, 0, "samples", 0);
-    bool ok = true;
-    while (ok && next_line(&reader))
+    bool ok = choose_scale(&reader, err);
+    while (ok && vp_feed_line(job->feed, &reader.line))
         ok = take_line(&reader, err);
     ok = ok && check_doubts(&reader, err);
     job->origin.incomplete |= job->feed->cut;
@@ -291,6 +271,9 @@ static bool read_folded(struct vp_import_job *job, struct vp_err *err)
         vp_summary_machine(&reader.summary, NULL, &host);
     if (ok && job->origin.incomplete)
         vp_emit_note(&job->sink, 0, "the folded stacks are cut short; the whole lines are shown", "");
+    if (ok && reader.scale.factor > 1)
+        vp_emit_notef(&job->sink, 0, "", "the counts have fractions, and are shown multiplied by %" PRIu64,
+                      reader.scale.factor);
     if (ok && reader.skipped_title)
         vp_emit_notef(&job->sink, 0, "",
                       "line %" PRIu64 " has neither frames nor a count, and is skipped as a title",
@@ -304,7 +287,7 @@ static bool read_folded(struct vp_import_job *job, struct vp_err *err)
             reader.first_two_counts);
     free(reader.title);
     vp_summary_free(&reader.summary);
-    vp_buffer_free(&reader.line);
+    vp_buffer_free(&reader.line.text);
     vp_vec_free(&reader.names);
     vp_vec_free(&reader.frames);
     return ok;

@@ -78,15 +78,23 @@ static bool is_profile_field(const struct field *field)
            (field->wire == (message ? VP_WIRE_BYTES : VP_WIRE_NUMBER) || field->number == VP_PPROF_COMMENT);
 }
 
-/* It has no magic number: its first fields must all fit the schema, and it must not be text. */
+/* It has no magic number, and its fields come in any order. The first must all fit the schema, or be newer
+ * than it, and it must not be text: one of its strings is empty, and its numbers are small. */
 static bool recognises(const uint8_t *start, size_t count)
 {
+    enum { ENOUGH = 16, NEWER_FIELDS = 32 };
     struct vp_cursor c = vp_cursor_on(start, count);
     size_t fitting = 0;
-    for (struct field field; fitting < 8 && next_field(&c, &field); fitting++)
-        if (!is_profile_field(&field))
+    for (struct field field; fitting < ENOUGH && next_field(&c, &field); fitting += is_profile_field(&field))
+        if (!is_profile_field(&field) && (field.number < VP_PPROF_FIELDS || field.number >= NEWER_FIELDS))
             return false;
-    return fitting >= 2 && memchr(start, VP_PPROF_ID << 3, c.offset);
+    bool is_binary = false;
+    for (size_t i = 0; i < count; i++)
+        is_binary |= start[i] < '\t';
+    /* The look ahead may end within a long field, such as a comment or a deep sample. */
+    bool is_cut = c.bad && count >= VP_IMPORT_LOOK_AHEAD &&
+                  vp_cursor_at(vp_cursor_on(start, count), 0, 1) % 8 == VP_WIRE_BYTES;
+    return is_binary && (fitting >= 2 || (is_cut && fitting == 1));
 }
 
 /* The last value of a numeric field; 0 if it is absent. */

@@ -298,6 +298,7 @@ static struct vp_executed execute(unsigned word, struct vp_code *code, uint64_t 
     } else if (opcode == 0xc2 || opcode == 0xc3) {
         done.flow = VP_FLOW_RETURN;
         done.return_to = pop(&m);
+        done.arguments_popped = (uint16_t)i.immediate;
     } else if (opcode == 0xff && variant == 4) {
         done = jump_by_operand(&m, done);
     } else if (opcode == 0xff && variant >= 2 && variant != 6) {
