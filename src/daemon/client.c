@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 
-enum { MAX_CREDENTIALS = 16384, MAX_SHOWN = 240, LEAST_SECRET_RUN = 6 };
+enum { MAX_CREDENTIALS = 16384, MAX_ANSWER = 4 << 20, MAX_SHOWN = 240, LEAST_SECRET_RUN = 6 };
 
 struct credentials {
     char *given, *header; /* both NULL if there are none */
@@ -96,8 +96,8 @@ struct vp_client {
 static size_t take_body(char *bytes, size_t one, size_t count, void *context)
 {
     struct vp_client *client = context;
-    vp_buffer_put(&client->body, bytes, VP_MIN(one * count, MAX_SHOWN - client->body.count));
-    return one * count;
+    vp_buffer_put(&client->body, bytes, one * count);
+    return client->body.count <= MAX_ANSWER ? one * count : 0;
 }
 
 /* Seconds, or a date. libcurl reads it itself only from 7.66 on. */
@@ -172,6 +172,15 @@ static bool shows_part_of(const char *text, const char *secret)
 static void describe_answer(struct vp_client *client, const struct credentials *credentials,
                             struct vp_answer *answer)
 {
+    if (client->body.count > MAX_ANSWER && client->destination->kind == VP_OTLP) {
+        answer->verdict = VP_REJECTED;
+        snprintf(answer->text, sizeof answer->text, "status %ld, with an answer of over 4 MiB",
+                 answer->status);
+        return;
+    }
+    enum vp_verdict by_body = vp_destination_read_answer(client->destination, answer->status, &client->body);
+    answer->verdict = answer->verdict == VP_ACCEPTED ? by_body : answer->verdict;
+    client->body.count = VP_MIN(client->body.count, (size_t)MAX_SHOWN);
     char *body = vp_buffer_text(&client->body);
     const char *given = credentials->given;
     if (given && (shows_part_of(body, given) || shows_part_of(body, strrchr(credentials->header, ' ') + 1) ||
@@ -183,7 +192,7 @@ static void describe_answer(struct vp_client *client, const struct credentials *
 
 struct vp_answer vp_client_post(struct vp_client *client, const struct vp_request_to_send *request)
 {
-    struct vp_answer answer = {0};
+    struct vp_answer answer = {.verdict = VP_TRY_AGAIN};
     struct vp_err err;
     VP_SCOPED(free_credentials) struct credentials credentials = {0};
     if (!read_credentials(client->destination, &credentials, &err)) {
@@ -193,8 +202,12 @@ struct vp_answer vp_client_post(struct vp_client *client, const struct vp_reques
     const char *tenant = client->destination->access.tenant;
     VP_FREED char *type = vp_format("Content-Type: %s", request->content_type);
     VP_FREED char *scope = tenant ? vp_format("X-Scope-OrgID: %s", tenant) : NULL;
-    char no_waiting[] = "Expect:";
-    struct curl_slist lines[] = {{type, NULL}, {no_waiting, NULL}, {scope, NULL}, {credentials.header, NULL}};
+    char no_waiting[] = "Expect:", gzipped[] = "Content-Encoding: gzip";
+    struct curl_slist lines[] = {{type, NULL},
+                                 {no_waiting, NULL},
+                                 {request->is_gzipped ? gzipped : NULL, NULL},
+                                 {scope, NULL},
+                                 {credentials.header, NULL}};
     struct curl_slist *headers = NULL;
     for (size_t i = 0; i < VP_COUNT(lines); i++) {
         lines[i].next = headers;
@@ -211,6 +224,7 @@ struct vp_answer vp_client_post(struct vp_client *client, const struct vp_reques
     /* A status counts even if the rest of the answer never came. */
     client->get(client->handle, CURLINFO_RESPONSE_CODE, &answer.status);
     answer.status = answer.status < 200 ? 0 : answer.status;
+    answer.verdict = vp_destination_verdict(client->destination, answer.status);
     answer.retry_after = client->retry_after;
     if (answer.status)
         describe_answer(client, &credentials, &answer);

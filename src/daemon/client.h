@@ -7,10 +7,13 @@
 
 struct vp_client;
 
+enum { VP_ANSWER_TEXT = 320 };
+
 struct vp_answer {
-    long status;          /* 0: none came */
-    uint64_t retry_after; /* 0: not given */
-    char text[320];       /* the status and the start of the body, or why there is none */
+    enum vp_verdict verdict;
+    long status;               /* 0: none came */
+    uint64_t retry_after;      /* 0: not given */
+    char text[VP_ANSWER_TEXT]; /* the status and the start of the body, or why there is none */
 };
 
 /* Can the files that it names be used? Loads nothing. */

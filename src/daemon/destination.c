@@ -6,11 +6,11 @@
 #include <sys/utsname.h>
 
 #include "base/conf.h"
+#include "base/protobuf.h"
 #include "base/text.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define NAME_CHARACTERS LETTERS "0123456789_"
-#define SERVICE_LABEL "service_name"
 enum { MAX_NAME = 128, MAX_VALUE = 2048, MAX_ALL_LABELS = 4096 /* they go in a URL */ };
 
 static const struct {
@@ -19,6 +19,7 @@ static const struct {
 } kinds[] = {
     [VP_PYROSCOPE] = {"pyroscope", "/ingest", 3600 * VP_SECOND},
     [VP_PARCA] = {"parca", "/api/profiles/writeraw", 0},
+    [VP_OTLP] = {"otlp", "/v1development/profiles", 0},
 };
 
 static bool consists_of(const char *text, const char *characters)
@@ -77,7 +78,7 @@ bool vp_destination_parse(struct vp_destination *out, const char *text, struct v
         out->max_age = kinds[i].max_age;
     }
     if (!out->kind_name || !rest)
-        return vp_fail(err, VP_E_USAGE, "write pyroscope=URL or parca=URL",
+        return vp_fail(err, VP_E_USAGE, "write pyroscope=URL, parca=URL or otlp=URL",
                        "--push names no known kind of server");
     char *url = strsep(&rest, ",");
     if (strchr(url, '@'))
@@ -121,20 +122,21 @@ static void set_label(vp_push_labels *labels, const char *name, char *value)
     vp_vec_push(labels, (struct vp_push_label){vp_strdup(name), value});
 }
 
-bool vp_push_labels_add(vp_push_labels *labels, const char *text, struct vp_err *err)
+bool vp_push_labels_add(vp_push_labels *labels, const char *text, bool with_dots, struct vp_err *err)
 {
     static const char *const ours[] = {"guest", "process", "container", "event"};
     VP_FREED char *name = vp_strdup(text);
     char *value = name;
     strsep(&value, "=");
-    if (!value || !value[strspn(value, " ")] || !consists_of(name, NAME_CHARACTERS) ||
+    if (!value || !value[strspn(value, " ")] ||
+        !consists_of(name, with_dots ? NAME_CHARACTERS "." : NAME_CHARACTERS) ||
         !strchr(LETTERS "_", *name) || vp_starts_with(name, "__") || strlen(name) > MAX_NAME)
         return vp_fail(err, VP_E_USAGE, "write NAME=VALUE, with letters, digits and _ in the name",
                        "'%s' is not a label", text);
     for (size_t i = 0; i < VP_COUNT(ours); i++)
         if (strcmp(name, ours[i]) == 0)
             return vp_fail(err, VP_E_USAGE, "choose another name", "the label '%s' is set by virtprof", name);
-    if (strcmp(name, SERVICE_LABEL) == 0 && !consists_of(value, NAME_CHARACTERS "./-"))
+    if (strcmp(name, VP_SERVICE_LABEL) == 0 && !consists_of(value, NAME_CHARACTERS "./-"))
         return vp_fail(err, VP_E_USAGE, "use letters, digits and _./-", "'%s' is no name for a service",
                        value);
     set_label(labels, name, vp_text_printable(value));
@@ -194,7 +196,7 @@ static struct vp_request_to_send for_pyroscope(const char *url, const vp_push_la
                                                const struct vp_push_part *part)
 {
     VP_SCOPED(vp_buffer_free) struct vp_buffer name = {0};
-    const char *service = value_of(labels, SERVICE_LABEL), *separator = "%7B";
+    const char *service = value_of(labels, VP_SERVICE_LABEL), *separator = "%7B";
     put_in_query(&name, service ? service : "virtprof");
     VP_EACH (label, labels) {
         if (label->value == service)
@@ -208,7 +210,7 @@ static struct vp_request_to_send for_pyroscope(const char *url, const vp_push_la
                          vp_buffer_text(&name), part->realtime / VP_SECOND,
                          (part->realtime + part->duration + VP_SECOND - 1) / VP_SECOND),
         .content_type = "application/octet-stream"};
-    vp_buffer_put(&request.body, part->pprof.at, part->pprof.count);
+    vp_buffer_put(&request.body, part->body.at, part->body.count);
     return request;
 }
 
@@ -226,7 +228,7 @@ static struct vp_request_to_send for_parca(const char *url, const vp_push_labels
         &request.body,
         "{\"normalized\":true,\"series\":[{\"labels\":{\"labels\":%s},\"samples\":[{\"rawProfile\":\"",
         text ? text : "[]");
-    vp_put_base64(&request.body, part->pprof.at, part->pprof.count);
+    vp_put_base64(&request.body, part->body.at, part->body.count);
     vp_buffer_printf(&request.body, "\"}]}]}");
     return request;
 }
@@ -235,6 +237,12 @@ struct vp_request_to_send vp_destination_request(const struct vp_destination *de
                                                  const vp_push_labels *labels,
                                                  const struct vp_push_part *part)
 {
+    if (destination->kind == VP_OTLP) {
+        struct vp_request_to_send request = {vp_strdup(destination->url), "application/x-protobuf",
+                                             .is_gzipped = true};
+        vp_buffer_put(&request.body, part->body.at, part->body.count);
+        return request;
+    }
     VP_SCOPED(vp_push_labels_free) vp_push_labels all = series_labels(labels, part);
     return (destination->kind == VP_PYROSCOPE ? for_pyroscope : for_parca)(destination->url, &all, part);
 }
@@ -245,11 +253,49 @@ void vp_request_to_send_free(struct vp_request_to_send *request)
     vp_buffer_free(&request->body);
 }
 
+/* A success has a partial_success, with a count and a message. A failure is a google.rpc.Status, with a
+ * message; but a proxy's may be any text. */
+enum vp_verdict vp_destination_read_answer(const struct vp_destination *destination, long status,
+                                           struct vp_buffer *body)
+{
+    enum { PARTIAL_SUCCESS = 1, REJECTED_PROFILES = 1, MESSAGE = 2 };
+    bool is_success = status / 100 == 2;
+    if (destination->kind != VP_OTLP)
+        return VP_ACCEPTED;
+    struct vp_cursor all = vp_cursor_on(body->at, body->count), fields = all, message = vp_cursor_on(NULL, 0);
+    struct vp_proto_field field;
+    if (is_success)
+        for (fields = message; vp_proto_next(&all, &field);)
+            fields = field.number == PARTIAL_SUCCESS ? field.bytes : fields;
+    bool rejects = false;
+    while (vp_proto_next(&fields, &field)) {
+        rejects |= is_success && field.number == REJECTED_PROFILES && field.value > 0;
+        message = field.number == MESSAGE ? field.bytes : message;
+    }
+    bool is_understood = !all.bad && !fields.bad;
+    if (is_understood && body->count > 0)
+        memmove(body->at, message.base, body->count = message.length);
+    return !is_understood       ? VP_ACCEPTED
+           : rejects            ? VP_PARTLY_REJECTED
+           : message.length > 0 ? VP_ACCEPTED_WITH_WARNING
+                                : VP_ACCEPTED;
+}
+
+/* Its specification forbids a retry after any other status from 400 on. */
+static enum vp_verdict verdict_of_otlp(long status)
+{
+    if (status == 0 || status == 429 || (status >= 502 && status <= 504))
+        return VP_TRY_AGAIN;
+    return status < 400 ? VP_SET_UP_WRONG : status == 413 ? VP_TOO_LARGE : VP_REJECTED;
+}
+
 enum vp_verdict vp_destination_verdict(const struct vp_destination *destination, long status)
 {
     bool pyroscope = destination->kind == VP_PYROSCOPE;
     if (status / 100 == 2)
         return VP_ACCEPTED;
+    if (destination->kind == VP_OTLP)
+        return verdict_of_otlp(status);
     if (status == 0 || status == 408 || status == 429 || (status >= 502 && status <= 504) ||
         (pyroscope && status >= 500))
         return VP_TRY_AGAIN;

@@ -5,8 +5,9 @@
 #include "base/clock.h"
 
 #define VP_AUTH_VARIABLE "VIRTPROF_PUSH_AUTH"
+#define VP_SERVICE_LABEL "service_name"
 
-enum vp_server_kind { VP_PYROSCOPE, VP_PARCA };
+enum vp_server_kind { VP_PYROSCOPE, VP_PARCA, VP_OTLP };
 
 /* Pyroscope takes 30 for a series. It adds about four, and we add five. */
 enum { VP_MAX_USER_LABELS = 20 };
@@ -37,13 +38,14 @@ bool vp_destination_parse(struct vp_destination *out, const char *text, struct v
                           struct vp_err *err) VP_MUST_USE;
 void vp_destination_free(struct vp_destination *destination);
 
-/* NAME=VALUE, which replaces an earlier one of that name. */
-bool vp_push_labels_add(vp_push_labels *labels, const char *text, struct vp_err *err) VP_MUST_USE;
+/* NAME=VALUE, which replaces an earlier one of that name. Only OpenTelemetry's names may have dots. */
+bool vp_push_labels_add(vp_push_labels *labels, const char *text, bool with_dots, struct vp_err *err)
+    VP_MUST_USE;
 void vp_push_labels_free(vp_push_labels *labels);
 
-/* One pprof profile, of one event on one machine. */
+/* One profile, of one event on one machine. */
 struct vp_push_part {
-    struct vp_buffer pprof; /* gzipped */
+    struct vp_buffer body; /* gzipped */
     size_t plain_size;
     const char *host, *guest, *event; /* NULL: this host, no guest, the first event */
     uint64_t realtime, duration;
@@ -52,6 +54,7 @@ struct vp_push_part {
 struct vp_request_to_send {
     char *url;
     const char *content_type;
+    bool is_gzipped; /* as HTTP encodes content */
     struct vp_buffer body;
 };
 
@@ -62,6 +65,8 @@ void vp_request_to_send_free(struct vp_request_to_send *request);
 
 enum vp_verdict {
     VP_ACCEPTED,
+    VP_ACCEPTED_WITH_WARNING,
+    VP_PARTLY_REJECTED,
     VP_TRY_AGAIN,
     VP_TRY_ONCE_MORE, /* the status does not tell a bad profile from a fault */
     VP_TOO_LARGE,
@@ -69,5 +74,9 @@ enum vp_verdict {
     VP_REJECTED,
 };
 
-/* Status 0 is no answer. */
+/* Leaves of an answer's body what is meant for people. For a success, it gives one of the first three
+ * verdicts. */
+enum vp_verdict vp_destination_read_answer(const struct vp_destination *destination, long status,
+                                           struct vp_buffer *body);
+/* By the status alone; 0 is no answer. */
 enum vp_verdict vp_destination_verdict(const struct vp_destination *destination, long status);

@@ -1,48 +1,16 @@
 #include "daemon/parts.h"
 
 #include "base/text.h"
+#include "query/container.h"
 #include "view/export/export.h"
+#include "view/export/otlp.h"
 #include "view/gzip.h"
 
 /* Pyroscope's defaults. It would cut the leaf's end off a deeper stack. */
 enum { MAX_SAMPLES = 16000, MAX_DEPTH = 1000, MAX_LABEL = 256 };
 /* Each process in each container is a series, of which a tenant may have 5,000. */
 enum { MAX_SERIES = 1000 };
-enum { ID_LENGTH = 64, SHORT_ID_LENGTH = 12 };
-
-static char *container_in(const char *name, const char *parent)
-{
-    static const char *const prefixes[] = {"lxc.payload.", "systemd-nspawn@", "machine-"};
-    for (const char *id = name; *id; id++) {
-        size_t digits = strspn(id, "0123456789abcdef");
-        if (digits == ID_LENGTH && !strstr(name, "conmon"))
-            return vp_format("%.*s", SHORT_ID_LENGTH, id);
-        id += digits - (digits > 0);
-    }
-    if (strcmp(parent, "lxc") == 0 || strcmp(parent, "lxc.payload") == 0)
-        return vp_strdup(name);
-    for (size_t i = 0; i < VP_COUNT(prefixes) && !vp_starts_with(name, "machine-qemu"); i++) {
-        if (!vp_starts_with(name, prefixes[i]))
-            continue;
-        const char *own = name + strlen(prefixes[i]), *suffix = i > 0 ? strrchr(own, '.') : NULL;
-        return vp_format("%.*s", (int)(suffix ? (size_t)(suffix - own) : strlen(own)), own);
-    }
-    return NULL;
-}
-
-char *vp_container_of(const char *cgroup)
-{
-    VP_FREED char *path = vp_strdup(cgroup);
-    char *innermost = vp_strdup(""), *rest = path;
-    for (const char *parent = "", *name; (name = strsep(&rest, "/")); parent = name) {
-        char *found = container_in(name, parent);
-        if (found) {
-            free(innermost);
-            innermost = found;
-        }
-    }
-    return innermost;
-}
+enum { SHORT_ID_LENGTH = 12 };
 
 /* Cut between two characters. */
 static const char *label_value(struct vp_profile *profile, const char *text)
@@ -63,6 +31,8 @@ static struct series series_of(struct vp_profile *profile, const struct vp_conte
 {
     const struct vp_task *task = &profile->tasks.at[context->task];
     VP_FREED char *container = vp_container_of(task->cgroup);
+    if (vp_is_container_id(container))
+        container[SHORT_ID_LENGTH] = 0;
     /* The kernel's workers come and go, each under a new name. */
     const char *process = vp_starts_with(task->process, "kworker/") ? "kworker" : task->process;
     return (struct series){0, label_value(profile, process), label_value(profile, container),
@@ -130,9 +100,9 @@ static int compare_samples(const void *left, const void *right, void *contexts)
     const struct vp_profile_sample *a = left, *b = right;
     const struct vp_context *of_a = (struct vp_context *)contexts + a->context,
                             *of_b = (struct vp_context *)contexts + b->context;
-    const int orders[] = {compare_groups(of_a, of_b), VP_COMPARE(of_a->task, of_b->task),
-                          VP_COMPARE(a->stack, b->stack), VP_COMPARE(a->context, b->context),
-                          VP_COMPARE(a->weight, b->weight)};
+    const int orders[] = {compare_groups(of_a, of_b),       VP_COMPARE(of_a->task, of_b->task),
+                          VP_COMPARE(a->stack, b->stack),   VP_COMPARE(a->context, b->context),
+                          VP_COMPARE(a->weight, b->weight), VP_COMPARE(a->time, b->time)};
     for (size_t i = 0; i < VP_COUNT(orders); i++)
         if (orders[i])
             return orders[i];
@@ -146,13 +116,15 @@ static bool is_pushed(const struct vp_context *context)
            context->mode != VP_MODE_HOST_BLOCKED && context->wait.kind != VP_WAIT_IDLE;
 }
 
-void vp_parts_prepare(struct vp_profile *profile)
+void vp_parts_prepare(struct vp_profile *profile, enum vp_server_kind kind)
 {
     vp_vec_filter(sample, &profile->samples, is_pushed(&profile->contexts.at[sample->context]));
     if (profile->samples.count == 0)
         return;
-    reduce_tasks(profile);
-    reduce_contexts(profile);
+    if (kind != VP_OTLP) {
+        reduce_tasks(profile);
+        reduce_contexts(profile);
+    }
     qsort_r(profile->samples.at, profile->samples.count, sizeof *profile->samples.at, compare_samples,
             profile->contexts.at);
 }
@@ -174,8 +146,25 @@ static size_t end_within_sample_limit(const struct vp_profile *profile, size_t f
     return end;
 }
 
-size_t vp_parts_make(struct vp_profile *profile, struct vp_labels *labels, size_t first, size_t max_bytes,
-                     struct vp_push_part *part)
+static void encode(const struct vp_part_orders *orders, const struct vp_selection *selection,
+                   struct vp_buffer *out)
+{
+    if (orders->kind != VP_OTLP) {
+        vp_export_pprof_series(out, selection, MAX_DEPTH);
+        return;
+    }
+    VP_FREED vp_otlp_attributes attributes = {0};
+    VP_EACH (label, orders->labels) {
+        const char *name = strcmp(label->name, "host") == 0             ? VP_OTLP_HOST_NAME
+                           : strcmp(label->name, VP_SERVICE_LABEL) == 0 ? VP_OTLP_SERVICE_NAME
+                                                                        : label->name;
+        vp_vec_push(&attributes, (struct vp_otlp_attribute){name, label->value});
+    }
+    vp_export_otlp_request(out, selection, &attributes);
+}
+
+size_t vp_parts_make(struct vp_profile *profile, struct vp_labels *labels, size_t first,
+                     const struct vp_part_orders *orders, struct vp_push_part *part)
 {
     const struct vp_context *context = context_at(profile, first);
     size_t group_start = first, group_end = first + 1;
@@ -197,20 +186,20 @@ size_t vp_parts_make(struct vp_profile *profile, struct vp_labels *labels, size_
     };
 
     struct vp_profile view = *profile;
-    view.start_realtime = part->realtime;
+    view.start_realtime = orders->kind == VP_OTLP ? profile->start_realtime : part->realtime;
     view.samples.at += first;
     view.samples.count = end_within_sample_limit(profile, first, group_end) - first;
     VP_FREED bool *all =
         memset(vp_alloc(profile->contexts.count, sizeof *all), true, profile->contexts.count);
     struct vp_selection selection = {.profile = &view, .labels = labels, .contexts = all, .to = UINT64_MAX};
     for (;;) {
-        vp_export_pprof_series(&part->pprof, &selection, MAX_DEPTH);
-        if (part->pprof.count <= max_bytes || view.samples.count == 1)
+        encode(orders, &selection, &part->body);
+        if (part->body.count <= orders->max_bytes || view.samples.count == 1)
             break;
-        double fitting = 0.9 * (double)max_bytes / (double)part->pprof.count;
+        double fitting = 0.9 * (double)orders->max_bytes / (double)part->body.count;
         view.samples.count = VP_MAX((size_t)(fitting * (double)view.samples.count), 1u);
     }
-    part->plain_size = part->pprof.count;
-    vp_gzip(&part->pprof);
+    part->plain_size = part->body.count;
+    vp_gzip(&part->body);
     return first + view.samples.count;
 }

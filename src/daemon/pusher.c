@@ -27,6 +27,7 @@ struct pusher {
     uint64_t give_up_at;       /* once it has been told to finish */
     uint64_t cpu_counted;
     bool dismissed, failing;
+    char warning[VP_ANSWER_TEXT]; /* the server's last */
     struct vp_sender sender;
 };
 
@@ -110,6 +111,13 @@ static bool on_failure(void *context, const struct vp_send_failure *failure)
 {
     struct pusher *pusher = context;
     const struct vp_pusher_orders *orders = pusher->orders;
+    if (failure->verdict == VP_ACCEPTED_WITH_WARNING) {
+        /* It is likely to say the same of every window. */
+        if (strcmp(pusher->warning, failure->answer->text) != 0)
+            orders->say("%s warns: %s", orders->destination->url, failure->answer->text);
+        memcpy(pusher->warning, failure->answer->text, sizeof pusher->warning);
+        return true;
+    }
     if (!failure->delay) {
         orders->say("%s has refused a part of window %" PRIu64 " for good: %s", orders->destination->url,
                     pusher->window, failure->answer->text);

@@ -5,7 +5,7 @@
 #define LONGEST_BACKOFF (60 * VP_SECOND)
 /* Pyroscope's default is 4 MB a second, uncompressed. */
 #define TIME_PER_BYTE (VP_SECOND / 3500000)
-enum { SMALLEST_PART = 4096 };
+enum { SMALLEST_PART = 4096, LARGEST_REQUEST = 64 << 20 };
 
 /* From one second, doubling, with up to a half more so that a fleet's retries spread out. */
 static uint64_t backoff(unsigned attempts)
@@ -21,13 +21,21 @@ static enum outcome send_part(struct vp_sender *sender, const struct vp_push_par
     VP_SCOPED(vp_request_to_send_free)
     struct vp_request_to_send request = vp_destination_request(sender->destination, sender->labels, part);
     for (unsigned doubts = 0;;) {
-        struct vp_answer answer = vp_client_post(sender->client, &request);
-        enum vp_verdict verdict = vp_destination_verdict(sender->destination, answer.status);
-        if (verdict == VP_ACCEPTED) {
+        struct vp_answer answer =
+            part->plain_size <= LARGEST_REQUEST
+                ? vp_client_post(sender->client, &request)
+                : (struct vp_answer){VP_REJECTED, .text = "one stack takes over 64 MiB, and is not sent"};
+        enum vp_verdict verdict = answer.verdict;
+        if (verdict <= VP_PARTLY_REJECTED) {
             sender->metrics->requests++;
             sender->metrics->bytes += request.body.count;
+            sender->metrics->rejected += verdict == VP_PARTLY_REJECTED;
             sender->attempts = 0;
-            return SETTLED;
+            return verdict == VP_ACCEPTED ||
+                           sender->failed(sender->context,
+                                          &(struct vp_send_failure){verdict, .answer = &answer})
+                       ? SETTLED
+                       : ENDED;
         }
         sender->metrics->failures++;
         if (verdict == VP_TOO_LARGE && divisible && part->plain_size > SMALLEST_PART) {
@@ -50,14 +58,15 @@ static enum outcome send_part(struct vp_sender *sender, const struct vp_push_par
 
 bool vp_send_profile(struct vp_sender *sender, struct vp_profile *profile, size_t position)
 {
-    vp_parts_prepare(profile);
+    vp_parts_prepare(profile, sender->destination->kind);
     VP_SCOPED(vp_labels_free) struct vp_labels labels = {.profile = profile};
     while (position < profile->samples.count) {
         struct vp_push_part part;
-        size_t end = vp_parts_make(profile, &labels, position,
-                                   sender->max_bytes ? sender->max_bytes : VP_MAX_PART_BYTES, &part);
+        struct vp_part_orders orders = {sender->destination->kind, sender->labels,
+                                        sender->max_bytes ? sender->max_bytes : VP_MAX_PART_BYTES};
+        size_t end = vp_parts_make(profile, &labels, position, &orders, &part);
         enum outcome outcome = send_part(sender, &part, end - position > 1);
-        vp_buffer_free(&part.pprof);
+        vp_buffer_free(&part.body);
         if (outcome == ENDED || (outcome == SETTLED && !sender->advanced(sender->context, position = end)))
             return false;
         struct timespec pace = vp_timespec(part.plain_size * TIME_PER_BYTE);

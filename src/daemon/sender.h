@@ -18,7 +18,8 @@ struct vp_sender {
     const vp_push_labels *labels;
     struct vp_client *client;
     struct vp_push_metrics *metrics;
-    /* Waits out the delay. False ends the sending. */
+    /* Waits out the delay. It is also told what a server has said against a part that it took. False ends the
+     * sending. */
     bool (*failed)(void *context, const struct vp_send_failure *failure);
     /* The server has answered for good on all before that position. False ends the sending. */
     bool (*advanced)(void *context, size_t position);

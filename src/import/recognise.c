@@ -79,6 +79,17 @@ static const struct {
      "import perf.data, or the text of perf script"},
 };
 
+/* It would pass for a damaged pprof profile. Its first resource has the conventions' names near its start. */
+static bool refuse_otlp(const uint8_t *start, size_t count, struct vp_err *err)
+{
+    size_t near = VP_MIN(count, (size_t)256);
+    return count > 0 && *start == '\n' &&
+           (memmem(start, near, "\n\thost.name\x12", 12) ||
+            memmem(start, near, "\n\fservice.name\x12", 15)) &&
+           !vp_fail(err, VP_E_UNSUPPORTED, ACCEPTED,
+                    "OpenTelemetry's data, in a format that virtprof does not read");
+}
+
 static bool refuse_text(const uint8_t *start, size_t count, struct vp_err *err)
 {
     VP_FREED char *copy = vp_format("%.*s", (int)count, (const char *)start);
@@ -103,7 +114,7 @@ const struct vp_importer *vp_importer_for(struct vp_feed *feed, struct vp_err *e
     size_t count = vp_feed_fill(feed, VP_IMPORT_LOOK_AHEAD);
     count = VP_MIN(count, (size_t)VP_IMPORT_LOOK_AHEAD);
     const uint8_t *start = vp_feed_bytes(feed);
-    if (refuse_text(start, count, err))
+    if (refuse_otlp(start, count, err) || refuse_text(start, count, err))
         return NULL;
     for (size_t i = 0; i < VP_COUNT(importers); i++)
         if (importers[i]->recognises(start, count))

@@ -2,6 +2,7 @@ sources += files(
   'account.c',
   'archive.c',
   'calls.c',
+  'container.c',
   'diff.c',
   'dispatch.c',
   'exits.c',

@@ -1,7 +1,7 @@
 /* pprof.h: the field numbers of pprof's profile.proto, and the labels that virtprof gives a sample. */
 #pragma once
 
-enum { VP_WIRE_NUMBER = 0, VP_WIRE_FIXED64 = 1, VP_WIRE_BYTES = 2, VP_WIRE_FIXED32 = 5 };
+#include "base/protobuf.h"
 
 enum {
     VP_PPROF_SAMPLE_TYPE = 1,

@@ -82,12 +82,15 @@ def test_any_choice_of_fields_gives_the_same_samples(recorded):
     choices = [[], optional, *([field] for field in optional)]
     choices += [[field for field in optional if seeded.random() < 0.5] for seeded in [random.Random(22)] for _ in range(25)]
     all_samples, own = info(data)["samples"], run("perf", "script", "-i", data, "-G", "-F", "ip,sym").stdout.count("operator()")
+    without_frames = len(re.findall(r"(?m)^\S.*: \n\n", run("perf", "script", "-i", data, "-F", "comm,event,ip").stdout))  # they may leave no line
     for chosen in choices:
         path = script_of(data, "-F", ",".join([*chosen, "ip", "sym"]))
         samples = virtprof("script", "-i", path, "--event", "*").stdout.rstrip().split("\n\n")
-        assert len(samples) == all_samples, chosen
+        assert len(samples) == all_samples - (0 if set(chosen) - {"symoff", "dso"} else without_frames), chosen
         assert sum(bool(re.match(r"\s*\w+ operator\(\) \(int, a: 1\.5: b\)\+0x\w+ \(", sample.partition("\n")[2])) for sample in samples) == own, chosen
         heading = re.fullmatch(r"(.*?) +(-?\d+) (\[\d+] )? *([\d.]+): +(\d+) (\S+): ", samples[-1].partition("\n")[0])
+        if "comm" in chosen and {"time", "cpu"} & set(chosen) and not {"pid", "tid"} & set(chosen) and heading[2] == "3":
+            continue  # in a line without padding, nothing tells the name's last word from an id
         assert heading[1] == (THREAD if "comm" in chosen else "[unknown]"), chosen
         assert (heading[2] != "-1", bool(heading[3]), float(heading[4]) > 0, heading[5] != "0", heading[6] != "samples") == (
             "pid" in chosen or "tid" in chosen, *(field in chosen for field in ("cpu", "time", "period", "event"))), chosen
@@ -149,7 +152,7 @@ def test_a_cut_text_gives_no_false_name(name, tmp_path):
     whole = (INPUTS / f"{name}.perf-script").read_bytes()
     for size in range(len(whole) - 150, len(whole), 7):
         path = saved(tmp_path, whole[:size])
-        assert set(leaves(path)) == {"fire", "cool"}
+        assert {"fire"} <= set(leaves(path)) <= {"fire", "cool"}
         assert info(path)["complete"] or not whole[:size].endswith((b"\n", b")"))
 
 
@@ -190,9 +193,9 @@ def test_fractions_keep_their_shares(counts, expected, tmp_path):
 
 
 def test_pprof_has_its_fields_in_any_order(tmp_path):
-    groups = collections.defaultdict(bytes)
-    for number, value in fields((INPUTS / "plain.pb").read_bytes()):
-        groups[number] += uleb(number << 3 | 2) + uleb(len(value)) + value
+    groups = {}
+    for number, values in fields((INPUTS / "plain.pb").read_bytes()).items():
+        groups[number] = b"".join(uleb(number << 3 | 2) + uleb(len(value)) + value for value in values)
     groups[6] += b"\x32" + uleb(70000) + b"x" * 70000
     parts = [*groups.values(), b"\x60\x01\x88\x01\x05"]  # a period, and a field of the future
     for order in random.Random(22).sample(list(itertools.permutations(parts)), 40):

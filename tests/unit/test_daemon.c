@@ -1,7 +1,7 @@
 #include "check.h"
 
 #include "daemon/governor.h"
-#include "daemon/parts.h"
+#include "query/container.h"
 #include "query/period.h"
 
 #define NOON UINT64_C(1773489600) /* 2026-03-14T12:00:00Z, which is 13:00 in the zone of these tests */
@@ -55,9 +55,9 @@ TEST(a_time_of_day_ends_the_range_that_has_begun)
 TEST(containers_are_told_from_cgroups)
 {
     static const char *const cases[][2] = {
-        {"/system.slice/docker-" ID ".scope", "0123456789ab"},
-        {"/kubepods/burstable/pod1/" ID, "0123456789ab"},
-        {"/kubepods.slice/cri-containerd-" ID ".scope/init", "0123456789ab"},
+        {"/system.slice/docker-" ID ".scope", ID},
+        {"/kubepods/burstable/pod1/" ID, ID},
+        {"/kubepods.slice/cri-containerd-" ID ".scope/init", ID},
         {"/machine.slice/libpod-conmon-" ID ".scope", ""},
         {"/lxc.payload.web/system.slice/cron.service", "web"},
         {"/machine.slice/systemd-nspawn@db.service/payload", "db"},

@@ -31,15 +31,24 @@ struct attempt {
 static bool on_failure(void *context, const struct vp_send_failure *failure)
 {
     const struct attempt *attempt = context;
+    long status = failure->answer->status;
+    if (failure->verdict <= VP_PARTLY_REJECTED) {
+        vp_say("%s %s: %s", attempt->destination->url,
+               failure->verdict == VP_PARTLY_REJECTED ? "has rejected a part" : "warns",
+               failure->answer->text);
+        return true;
+    }
     if (!failure->delay || failure->verdict == VP_SET_UP_WRONG ||
         vp_now() + failure->delay > attempt->answered + attempt->retry_for)
-        return vp_fail(
-            attempt->err, VP_E_SYSTEM,
-            failure->verdict == VP_SET_UP_WRONG ? "check the URL, --tenant and --auth-file"
-            : failure->verdict == VP_TRY_AGAIN  ? "check the URL and --ca-file, or raise --retry-for"
-            : attempt->destination->max_age     ? "by default, Pyroscope takes no profile older than an hour"
-                                                : NULL,
-            "cannot push to %s: %s", attempt->destination->url, failure->answer->text);
+        return vp_fail(attempt->err, VP_E_SYSTEM,
+                       failure->verdict == VP_SET_UP_WRONG || (status >= 401 && status <= 405)
+                           ? "check the URL, --tenant and --auth-file"
+                       : failure->verdict == VP_TRY_AGAIN
+                           ? "check the URL and --ca-file, or raise --retry-for"
+                       : attempt->destination->kind == VP_PYROSCOPE
+                           ? "by default, Pyroscope takes no profile older than an hour"
+                           : NULL,
+                       "cannot push to %s: %s", attempt->destination->url, failure->answer->text);
     vp_say("%s: %s; trying again in %.0f s", attempt->destination->url, failure->answer->text,
            vp_seconds(failure->delay));
     struct timespec delay = vp_timespec(failure->delay);
@@ -66,8 +75,14 @@ static bool push_to(struct settings *settings, const struct vp_destination *dest
     char size[24];
     if (sent.requests > 0)
         vp_say("%s has taken %s %" PRIu64 " request%s (%s)", destination->url,
-               done ? "the profile in" : "only", sent.requests, sent.requests == 1 ? "" : "s",
-               vp_text_size(size, sent.bytes));
+               done && !sent.rejected ? "the profile in"
+               : done                 ? "a part of"
+                                      : "only",
+               sent.requests, sent.requests == 1 ? "" : "s", vp_text_size(size, sent.bytes));
+    if (done && sent.rejected > 0)
+        return vp_fail(err, VP_E_SYSTEM, NULL,
+                       "%s has rejected some of the profile, which is not to be sent again",
+                       destination->url);
     return done && (sent.requests > 0 ||
                     vp_fail(err, VP_E_GONE, "see virtprof info",
                             "%s has nothing to push: no sample, or idle ones alone", settings->input.path));
@@ -101,9 +116,11 @@ static int run(char **arguments)
     signal(SIGPIPE, SIG_IGN);
     bool ready = prepare(&settings, arguments, &err);
     int status = ready ? VP_EXIT_OK : vp_print_error(&err);
-    for (size_t i = 0; ready && i < settings.push.destinations.count; i++)
-        if (!push_to(&settings, &settings.push.destinations.at[i], &err))
-            status = vp_print_error(&err);
+    /* For pprof, the profile loses its threads, which OpenTelemetry keeps. */
+    for (int of_pprof = 0; ready && of_pprof <= 1; of_pprof++)
+        VP_EACH (destination, &settings.push.destinations)
+            if ((destination->kind != VP_OTLP) == of_pprof && !push_to(&settings, destination, &err))
+                status = vp_print_error(&err);
     vp_input_free(&settings.input);
     vp_push_options_free(&settings.push);
     return status;
@@ -111,7 +128,7 @@ static int run(char **arguments)
 
 const struct vp_command vp_command_push = {
     .name = "push",
-    .summary = "send a profile to Pyroscope or Parca",
+    .summary = "send a profile to Pyroscope, Parca or an OpenTelemetry collector",
     .usage = "FILE --push KIND=URL [OPTION]...",
     .description = "After a URL and commas may come that server's own tenant=, auth-file= and ca-file=.\n",
     .examples = "  virtprof push virtprof.data --push pyroscope=http://localhost:4040 --label env=test\n"

@@ -7,7 +7,7 @@
 
 const struct vp_option vp_push_option_table[] = {
     {"push", 0, VP_OPTION_LIST, AT(destination_texts), "KIND=URL",
-     .help = "pyroscope=URL or parca=URL; may be repeated"},
+     .help = "pyroscope=URL, parca=URL or otlp=URL; may be repeated"},
     {"label", 0, VP_OPTION_LIST, AT(label_texts), "NAME=VALUE",
      .help = "a label for all that is pushed; may be repeated"},
     {"tenant", 0, VP_OPTION_TEXT, AT(access.tenant), "NAME", .help = "sent as X-Scope-OrgID"},
@@ -28,9 +28,7 @@ bool vp_push_options_parse(struct vp_push_options *options, struct vp_err *err)
 {
     if (options->destination_texts.count > VP_MAX_DESTINATIONS)
         return vp_fail(err, VP_E_USAGE, NULL, "--push may be given %d times at most", VP_MAX_DESTINATIONS);
-    VP_EACH (text, &options->label_texts)
-        if (!vp_push_labels_add(&options->labels, *text, err))
-            return false;
+    bool only_otlp = true;
     VP_EACH (text, &options->destination_texts) {
         vp_vec_push(&options->destinations, (struct vp_destination){0});
         struct vp_destination *own = &options->destinations.at[options->destinations.count - 1];
@@ -39,7 +37,11 @@ bool vp_push_options_parse(struct vp_push_options *options, struct vp_err *err)
         for (const struct vp_destination *other = options->destinations.at; other < own; other++)
             if (is_same(own, other))
                 return vp_fail(err, VP_E_USAGE, "give it once", "%s is given twice", own->url);
+        only_otlp &= own->kind == VP_OTLP;
     }
+    VP_EACH (text, &options->label_texts)
+        if (!vp_push_labels_add(&options->labels, *text, only_otlp, err))
+            return false;
     return true;
 }
 

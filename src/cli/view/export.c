@@ -4,6 +4,7 @@
 
 #include "cli/files/convert.h"
 #include "cli/view/input.h"
+#include "view/export/otlp.h"
 #include "view/html/html.h"
 
 struct format {
@@ -16,6 +17,7 @@ static const struct format formats[] = {
     {"html", vp_write_page, .all_events = true, .not_for_terminals = true},
     {"folded", .write = vp_export_folded},
     {"pprof", vp_export_pprof, .not_for_terminals = true},
+    {"otlp", vp_export_otlp, .not_for_terminals = true},
     {"speedscope", vp_export_speedscope, .in_order = true},
     {"firefox", vp_export_firefox, .in_order = true},
 };
@@ -31,7 +33,7 @@ struct settings {
 static const struct vp_option options[] = {
     {.kind = VP_OPTION_GROUP, .offset = AT(input), .group = vp_input_options},
     {"format", 'f', VP_OPTION_TEXT, AT(format_name), "NAME",
-     .help = "html, folded, pprof, speedscope or firefox"},
+     .help = "html, folded, pprof, otlp, speedscope or firefox"},
     {"output", 'o', VP_OPTION_TEXT, AT(output), "FILE", .help = "where to write (default: standard output)"},
     {.kind = VP_OPTION_GROUP, .offset = AT(input), .group = vp_filter_options, .help = VP_FILTER_HEADING},
     {0},
@@ -40,7 +42,7 @@ static const struct vp_option options[] = {
 static bool find_format(struct settings *settings, struct vp_err *err)
 {
     if (!settings->format_name)
-        return vp_fail(err, VP_E_USAGE, "add --format html, folded, pprof, speedscope or firefox",
+        return vp_fail(err, VP_E_USAGE, "add --format html, folded, pprof, otlp, speedscope or firefox",
                        "export needs a format");
     const char *names[VP_COUNT(formats)];
     for (size_t i = 0; i < VP_COUNT(formats); i++) {
@@ -83,7 +85,7 @@ static int run(char **arguments)
 const struct vp_command vp_command_export = {
     .name = "export",
     .summary = "write a flame graph page, or a profile in another tool's format",
-    .usage = "[-i FILE] --format html|folded|pprof|speedscope|firefox [FILTER]... [-o OUT]",
+    .usage = "[-i FILE] --format html|folded|pprof|otlp|speedscope|firefox [FILTER]... [-o OUT]",
     .examples = "  virtprof export --format html -o flame.html\n"
                 "  virtprof export --format pprof -o cpu.pb.gz && go tool pprof -top cpu.pb.gz\n"
                 "  virtprof export --format folded --machine web -o web.folded\n",

@@ -24,12 +24,6 @@ enum {
 enum { ANY_RATIO_STEPS = 1 << 23, MAX_STEPS_A_BYTE = 32, NAME_STEP = 256 };
 enum { ANY_RATIO_TEXT = 64 << 20, MAX_TEXT_A_BYTE = 64 };
 
-struct field {
-    uint64_t number, value;
-    unsigned wire;
-    struct vp_cursor bytes;
-};
-
 typedef VP_VEC(struct vp_cursor) messages;
 typedef VP_VEC(uint64_t) numbers;
 
@@ -54,24 +48,7 @@ struct reader {
     const char *program, *fault;
 };
 
-static bool next_field(struct vp_cursor *c, struct field *out)
-{
-    if (vp_cursor_left(c) == 0)
-        return false;
-    uint64_t tag = vp_cursor_uleb(c);
-    *out = (struct field){.number = tag >> 3, .wire = tag & 7, .bytes = vp_cursor_on(NULL, 0)};
-    if (out->wire == VP_WIRE_NUMBER)
-        out->value = vp_cursor_uleb(c);
-    else if (out->wire == VP_WIRE_BYTES)
-        out->bytes = vp_cursor_slice(c, vp_cursor_uleb(c));
-    else if (out->wire == VP_WIRE_FIXED64 || out->wire == VP_WIRE_FIXED32)
-        out->value = vp_cursor_le(c, out->wire == VP_WIRE_FIXED64 ? 8 : 4);
-    else
-        c->bad = true;
-    return !c->bad;
-}
-
-static bool is_profile_field(const struct field *field)
+static bool is_profile_field(const struct vp_proto_field *field)
 {
     bool message = field->number <= VP_PPROF_STRING || field->number == VP_PPROF_PERIOD_TYPE;
     return field->number > 0 && field->number < VP_PPROF_FIELDS &&
@@ -85,7 +62,8 @@ static bool recognises(const uint8_t *start, size_t count)
     enum { ENOUGH = 16, NEWER_FIELDS = 32 };
     struct vp_cursor c = vp_cursor_on(start, count);
     size_t fitting = 0;
-    for (struct field field; fitting < ENOUGH && next_field(&c, &field); fitting += is_profile_field(&field))
+    for (struct vp_proto_field field; fitting < ENOUGH && vp_proto_next(&c, &field);
+         fitting += is_profile_field(&field))
         if (!is_profile_field(&field) && (field.number < VP_PPROF_FIELDS || field.number >= NEWER_FIELDS))
             return false;
     bool is_binary = false;
@@ -101,7 +79,7 @@ static bool recognises(const uint8_t *start, size_t count)
 static uint64_t number_in(struct reader *reader, struct vp_cursor message, unsigned number)
 {
     uint64_t value = 0;
-    for (struct field field; next_field(&message, &field);)
+    for (struct vp_proto_field field; vp_proto_next(&message, &field);)
         value = field.number == number ? field.value : value;
     if (message.bad)
         reader->fault = "a message is malformed";
@@ -132,7 +110,7 @@ static size_t length_of(const char *name)
 static bool index_fields(struct reader *reader, struct vp_cursor file)
 {
     size_t count = 0;
-    for (struct field field; count++ < MAX_MESSAGES && next_field(&file, &field);) {
+    for (struct vp_proto_field field; count++ < MAX_MESSAGES && vp_proto_next(&file, &field);) {
         if (!is_profile_field(&field))
             continue;
         if (field.number == VP_PPROF_STRING)
@@ -206,8 +184,8 @@ static void add_location(struct reader *reader, struct vp_cursor location)
 {
     uint64_t id = number_in(reader, location, VP_PPROF_ID), first = reader->frames.count;
     struct vp_frame frame = place_of(reader, location);
-    for (struct field field;
-         !reader->fault && reader->frames.count < MAX_FRAMES && next_field(&location, &field);) {
+    for (struct vp_proto_field field;
+         !reader->fault && reader->frames.count < MAX_FRAMES && vp_proto_next(&location, &field);) {
         uint64_t function_id = field.number == VP_PPROF_LOCATION_LINE
                                    ? number_in(reader, field.bytes, VP_PPROF_LINE_FUNCTION)
                                    : 0;
@@ -284,7 +262,7 @@ static void choose_series(struct reader *reader)
 }
 
 /* A repeated number comes alone or packed. */
-static void add_numbers(struct reader *reader, numbers *list, struct field *field)
+static void add_numbers(struct reader *reader, numbers *list, struct vp_proto_field *field)
 {
     if (field->wire != VP_WIRE_BYTES)
         vp_vec_push(list, field->value);
@@ -352,7 +330,7 @@ static void emit_sample(struct reader *reader, struct vp_cursor message)
     struct vp_sample sample = {.task = {VP_NO_TASK, VP_NO_TASK, reader->program, NULL, ""}};
     const char *guest = NULL;
     reader->ids.count = reader->values.count = 0;
-    for (struct field field; !reader->fault && next_field(&message, &field);) {
+    for (struct vp_proto_field field; !reader->fault && vp_proto_next(&message, &field);) {
         if (field.number == VP_PPROF_SAMPLE_LABEL)
             apply_label(reader, field.bytes, &sample, &guest);
         else if (field.number == VP_PPROF_SAMPLE_LOCATION || field.number == VP_PPROF_SAMPLE_VALUE)

@@ -5,8 +5,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-/* With the space before them. perf pads a period to 10 places, and an address to 16. */
-enum { MAX_WORDS = 96, PERIOD_WIDTH = 11, ADDRESS_WIDTH = 17, LONGEST_NAME = 16 };
+/* With the space before them. perf pads an id to at least 5 places, a period to 10, and an address to 16. */
+enum { MAX_WORDS = 96, ID_WIDTH = 6, PERIOD_WIDTH = 11, ADDRESS_WIDTH = 17 };
 
 struct word {
     char *text;
@@ -16,11 +16,13 @@ struct word {
 struct words {
     struct word at[MAX_WORDS];
     size_t count;
+    bool is_padded; /* some of them are */
 };
 
 static void split(char *line, struct words *words)
 {
     words->count = 0;
+    words->is_padded = strstr(line, "  ");
     for (char *end = line, *at; words->count < MAX_WORDS;) {
         for (at = end; *at == ' ' || *at == '\t'; at++) {
         }
@@ -136,16 +138,14 @@ static size_t find_address(const struct words *words, size_t first)
 }
 
 /* Without a time before it. A name may have a word that ends in a colon too, as "tmux: server" has. */
-static size_t find_event(const struct words *words, size_t end)
+static size_t find_event(const struct words *words, size_t end, const struct vp_script_layout *layout)
 {
     for (size_t i = 0; i < end; i++) {
         const struct word *word = &words->at[i];
-        bool in_name = word->text + word->length - words->at[0].text < LONGEST_NAME && i + 1 < end &&
-                       (i == 0 || !(is_id(word - 1) || is_cpu(word - 1))) && !is_address(word + 1);
-        bool has_later = false;
-        for (size_t later = i + 1; in_name && later < end; later++)
-            has_later |= ends_in_colon(&words->at[later]);
-        if (ends_in_colon(word) && !has_later)
+        if (ends_in_colon(word) &&
+            (i + 1 == end || memchr(word->text, ':', word->length - 1) ||
+             (i > 0 && (is_id(word - 1) || is_cpu(word - 1))) ||
+             (is_address(word + 1) && (layout->is_squeezed || word[1].width >= ADDRESS_WIDTH))))
             return i;
     }
     return end;
@@ -160,7 +160,11 @@ static void take_task(const struct words *words, size_t count, const struct vp_s
     count -= count >= 1 && is_misc(&at[count - 1]);
     if (count >= 1 && is_cpu(&at[count - 1]))
         out->cpu = id_of(at[--count].text + 1);
-    out->has_id = count >= 1 && is_id(&at[count - 1]);
+    bool needs_padding =
+        !layout->is_squeezed && (words->is_padded || !(out->has_time || out->cpu != UINT32_MAX));
+    out->has_id =
+        count >= 1 && is_id(&at[count - 1]) &&
+        (!needs_padding || is_pair_of_ids(&at[count - 1]) || at[count - 1].width + (count == 1) >= ID_WIDTH);
     if (out->has_id && (layout->has_ids || is_pair_of_ids(&at[count - 1]))) {
         const struct word *ids = &at[--count];
         out->pid = id_of(ids->text);
@@ -198,7 +202,7 @@ struct vp_script_heading vp_script_parse_heading(char *line, const struct vp_scr
             (at[event].width < ADDRESS_WIDTH - 1 || at[event].length > 10))
             out.period = number_at(at[event++].text);
     } else {
-        task_end = event = find_event(&words, address);
+        task_end = event = find_event(&words, address, layout);
         /* With no event either, the task's fields end at the first that is as wide as an address. */
         for (size_t i = 1; event == address && i < task_end; i++)
             if (at[i].width >= ADDRESS_WIDTH && is_address(&at[i]) && !is_pair_of_ids(&at[i - 1]) &&

@@ -11,7 +11,7 @@
 #include "store/format.h"
 
 enum { MAX_EVENTS = 1024, MAX_IMAGES = 1 << 18, MAX_PROCESSES = 1 << 18, MAX_FRAME_BYTES = 64 << 20 };
-enum { LONGEST_NAME = 64, LONGEST_EVENT = 1024 };
+enum { LONGEST_COMM = 15, LONGEST_NAME = 64, LONGEST_EVENT = 1024 };
 #define METHOD "imported from the text of perf script"
 
 struct reader {
@@ -24,7 +24,7 @@ struct reader {
     struct vp_map processes; /* from a pid to the name of its first thread */
     char release[128];
     uint32_t cpus;
-    bool has_layout, has_symbols;
+    bool has_layout, has_symbols, has_had_call_graph;
     uint64_t samples, strays, first_stray;
 
     /* The sample at hand: */
@@ -155,7 +155,10 @@ static void begin_sample(struct reader *reader, const struct vp_script_heading *
     reader->sample = (struct vp_sample){heading->time, heading->period, .cpu = heading->cpu,
                                         .task = {heading->pid, heading->tid, NULL, reader->thread, ""}};
     reader->is_open = true;
-    reader->has_marks = heading->has_time || (*heading->event && heading->has_id);
+    /* Without frames, nothing else tells it from a warning, except that a thread's name is short. */
+    reader->has_marks = heading->has_time || (heading->has_id && *heading->event) ||
+                        (reader->has_had_call_graph && strlen(heading->name) <= LONGEST_COMM &&
+                         strcmp(heading->event, "Warning") != 0);
     reader->has_call_graph = false;
     reader->heading_line = reader->line.number;
     reader->frames.count = 0;
@@ -169,7 +172,7 @@ static void take_frame(struct reader *reader, const char *text)
         begin_sample(reader, &(struct vp_script_heading){"", "", VP_NO_TASK, VP_NO_TASK, .cpu = VP_NO_CPU});
     /* Before a call graph, the heading's address is that of data. */
     reader->frames.count = reader->has_call_graph ? reader->frames.count : 0;
-    reader->has_call_graph = true;
+    reader->has_call_graph = reader->has_had_call_graph = true;
     if (reader->frames.count <= VP_MAX_STACK_DEPTH &&
         vp_script_frames_bytes(&reader->known) < (size_t)2 * MAX_FRAME_BYTES)
         vp_vec_push(&reader->frames, vp_script_frame(&reader->known, text));

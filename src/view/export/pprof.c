@@ -36,36 +36,16 @@ struct exporter {
     struct vp_intern units;   /* the columns' names */
 };
 
-static void put_number(struct vp_buffer *message, unsigned field, uint64_t value)
-{
-    vp_buffer_uleb(message, field << 3 | VP_WIRE_NUMBER);
-    vp_buffer_uleb(message, value);
-}
-
-static void put_bytes(struct vp_buffer *message, unsigned field, const void *bytes, size_t count)
-{
-    vp_buffer_uleb(message, field << 3 | VP_WIRE_BYTES);
-    vp_buffer_uleb(message, count);
-    vp_buffer_put(message, bytes, count);
-}
-
-/* Empties `part` for the next. */
-static void put_part(struct vp_buffer *message, unsigned field, struct vp_buffer *part)
-{
-    put_bytes(message, field, part->at, part->count);
-    part->count = 0;
-}
-
 static void put_text(struct exporter *exporter, struct vp_buffer *message, unsigned field, const char *text)
 {
-    put_number(message, field, vp_intern(&exporter->strings, text, strlen(text), NULL));
+    vp_proto_put_number(message, field, vp_intern(&exporter->strings, text, strlen(text), NULL));
 }
 
 static void put_type(struct exporter *exporter, unsigned field, const char *name, const char *unit)
 {
     put_text(exporter, &exporter->message, VP_PPROF_TYPE_NAME, name);
     put_text(exporter, &exporter->message, VP_PPROF_TYPE_UNIT, unit);
-    put_part(&exporter->file, field, &exporter->message);
+    vp_proto_put_part(&exporter->file, field, &exporter->message);
 }
 
 static void add_up(struct exporter *exporter)
@@ -153,7 +133,7 @@ static void put_types(struct exporter *exporter)
     for (uint32_t column = 0; column < exporter->units.keys.count; column++)
         put_unit(exporter, VP_PPROF_SAMPLE_TYPE, column);
     put_unit(exporter, VP_PPROF_PERIOD_TYPE, 0);
-    put_number(&exporter->file, VP_PPROF_PERIOD, period_of_first_column(exporter));
+    vp_proto_put_number(&exporter->file, VP_PPROF_PERIOD, period_of_first_column(exporter));
 }
 
 static void put_label(struct exporter *exporter, const char *key, const char *text, uint32_t number)
@@ -164,8 +144,8 @@ static void put_label(struct exporter *exporter, const char *key, const char *te
     if (text)
         put_text(exporter, &exporter->inner, VP_PPROF_LABEL_TEXT, text);
     else
-        put_number(&exporter->inner, VP_PPROF_LABEL_NUMBER, number);
-    put_part(&exporter->message, VP_PPROF_SAMPLE_LABEL, &exporter->inner);
+        vp_proto_put_number(&exporter->inner, VP_PPROF_LABEL_NUMBER, number);
+    vp_proto_put_part(&exporter->message, VP_PPROF_SAMPLE_LABEL, &exporter->inner);
 }
 
 static void put_sample(struct exporter *exporter, const struct sum *sum)
@@ -180,13 +160,13 @@ static void put_sample(struct exporter *exporter, const struct sum *sum)
         }
         vp_buffer_uleb(&exporter->inner, exporter->location_ids[frame]);
     }
-    put_part(&exporter->message, VP_PPROF_SAMPLE_LOCATION, &exporter->inner);
+    vp_proto_put_part(&exporter->message, VP_PPROF_SAMPLE_LOCATION, &exporter->inner);
     struct measure measure = exporter->measures[profile->contexts.at[sum->context].series];
     vp_buffer_uleb(&exporter->inner, vp_round(sum->count));
     for (uint32_t column = 0; column < exporter->units.keys.count; column++)
         vp_buffer_uleb(&exporter->inner,
                        column == measure.column ? vp_round(sum->weight * measure.scale) : 0);
-    put_part(&exporter->message, VP_PPROF_SAMPLE_VALUE, &exporter->inner);
+    vp_proto_put_part(&exporter->message, VP_PPROF_SAMPLE_VALUE, &exporter->inner);
 
     const struct vp_context *context = &profile->contexts.at[sum->context];
     const struct vp_machine *machine = &profile->machines.at[context->machine];
@@ -194,7 +174,7 @@ static void put_sample(struct exporter *exporter, const struct sum *sum)
     if (exporter->series_depth) {
         put_label(exporter, VP_PPROF_PROCESS, task->process, 0);
         put_label(exporter, "container", task->cgroup, 0);
-        put_part(&exporter->file, VP_PPROF_SAMPLE, &exporter->message);
+        vp_proto_put_part(&exporter->file, VP_PPROF_SAMPLE, &exporter->message);
         return;
     }
     put_label(exporter, "machine", machine->name, 0);
@@ -206,7 +186,7 @@ static void put_sample(struct exporter *exporter, const struct sum *sum)
               vp_end_is_early(context->end) ? vp_stack_end_reason(context->end)->key : "", 0);
     put_label(exporter, VP_PPROF_PID, NULL, task->pid);
     put_label(exporter, VP_PPROF_TID, NULL, task->tid);
-    put_part(&exporter->file, VP_PPROF_SAMPLE, &exporter->message);
+    vp_proto_put_part(&exporter->file, VP_PPROF_SAMPLE, &exporter->message);
 }
 
 static uint64_t function_id(struct exporter *exporter, uint32_t frame)
@@ -219,12 +199,12 @@ static uint64_t function_id(struct exporter *exporter, uint32_t frame)
     bool added;
     uint64_t id = vp_intern(&exporter->functions, names, sizeof names, &added) + UINT64_C(1);
     if (added) {
-        put_number(&exporter->message, VP_PPROF_ID, id);
+        vp_proto_put_number(&exporter->message, VP_PPROF_ID, id);
         put_text(exporter, &exporter->message, VP_PPROF_FUNCTION_NAME, names[0]);
         put_text(exporter, &exporter->message, VP_PPROF_FUNCTION_SYSTEM_NAME, names[1]);
         if (names[2])
             put_text(exporter, &exporter->message, VP_PPROF_FUNCTION_FILE, names[2]);
-        put_part(&exporter->file, VP_PPROF_FUNCTION, &exporter->message);
+        vp_proto_put_part(&exporter->file, VP_PPROF_FUNCTION, &exporter->message);
     }
     return id;
 }
@@ -247,14 +227,14 @@ static uint64_t mapping_id(struct exporter *exporter, const struct vp_frame *fra
 static void put_location(struct exporter *exporter, uint32_t index)
 {
     const struct vp_frame *frame = &exporter->profile->frames.at[index];
-    put_number(&exporter->inner, VP_PPROF_LINE_FUNCTION, function_id(exporter, index));
+    vp_proto_put_number(&exporter->inner, VP_PPROF_LINE_FUNCTION, function_id(exporter, index));
     if (vp_frame_is_in_source(frame))
-        put_number(&exporter->inner, VP_PPROF_LINE_NUMBER, frame->address);
-    put_number(&exporter->message, VP_PPROF_ID, exporter->location_ids[index]);
-    put_number(&exporter->message, VP_PPROF_LOCATION_MAPPING, mapping_id(exporter, frame));
-    put_number(&exporter->message, VP_PPROF_LOCATION_ADDRESS, frame->address);
-    put_part(&exporter->message, VP_PPROF_LOCATION_LINE, &exporter->inner);
-    put_part(&exporter->file, VP_PPROF_LOCATION, &exporter->message);
+        vp_proto_put_number(&exporter->inner, VP_PPROF_LINE_NUMBER, frame->address);
+    vp_proto_put_number(&exporter->message, VP_PPROF_ID, exporter->location_ids[index]);
+    vp_proto_put_number(&exporter->message, VP_PPROF_LOCATION_MAPPING, mapping_id(exporter, frame));
+    vp_proto_put_number(&exporter->message, VP_PPROF_LOCATION_ADDRESS, frame->address);
+    vp_proto_put_part(&exporter->message, VP_PPROF_LOCATION_LINE, &exporter->inner);
+    vp_proto_put_part(&exporter->file, VP_PPROF_LOCATION, &exporter->message);
 }
 
 /* A file is as if mapped whole at address 0. */
@@ -264,14 +244,14 @@ static void put_mapping(struct exporter *exporter, const struct mapping *mapping
     char build_id[2 * VP_MAX_BUILD_ID + 1];
     vp_hex(build_id, image->build_id.bytes, image->build_id.length);
     struct vp_buffer *message = &exporter->message;
-    put_number(message, VP_PPROF_ID, exporter->mapping_ids[image->serial]);
-    put_number(message, VP_PPROF_MAPPING_START, image->kind == VP_IMAGE_FILE ? 0 : mapping->lowest);
-    put_number(message, VP_PPROF_MAPPING_LIMIT, mapping->highest + 1);
+    vp_proto_put_number(message, VP_PPROF_ID, exporter->mapping_ids[image->serial]);
+    vp_proto_put_number(message, VP_PPROF_MAPPING_START, image->kind == VP_IMAGE_FILE ? 0 : mapping->lowest);
+    vp_proto_put_number(message, VP_PPROF_MAPPING_LIMIT, mapping->highest + 1);
     put_text(exporter, message, VP_PPROF_MAPPING_FILE,
              vp_label(exporter->selection->labels, "%s", image->path));
     put_text(exporter, message, VP_PPROF_MAPPING_BUILD_ID, build_id);
-    put_number(message, VP_PPROF_MAPPING_HAS_FUNCTIONS, true);
-    put_part(&exporter->file, VP_PPROF_MAPPING, message);
+    vp_proto_put_number(message, VP_PPROF_MAPPING_HAS_FUNCTIONS, true);
+    vp_proto_put_part(&exporter->file, VP_PPROF_MAPPING, message);
 }
 
 /* pprof takes the first mapping for the program, which is where the busiest stack has its root. */
@@ -300,8 +280,8 @@ static void put_profile(struct exporter *exporter)
     add_up(exporter);
     choose_columns(exporter);
     put_types(exporter);
-    put_number(&exporter->file, VP_PPROF_TIME, profile->start_realtime);
-    put_number(&exporter->file, VP_PPROF_DURATION, profile->end - profile->start);
+    vp_proto_put_number(&exporter->file, VP_PPROF_TIME, profile->start_realtime);
+    vp_proto_put_number(&exporter->file, VP_PPROF_DURATION, profile->end - profile->start);
     VP_EACH (sum, &exporter->sums)
         put_sample(exporter, sum);
     map_the_program_first(exporter);
@@ -310,7 +290,7 @@ static void put_profile(struct exporter *exporter)
     VP_EACH (mapping, &exporter->mappings)
         put_mapping(exporter, mapping);
     VP_EACH (string, &exporter->strings.keys)
-        put_bytes(&exporter->file, VP_PPROF_STRING, string->bytes, string->length);
+        vp_proto_put_bytes(&exporter->file, VP_PPROF_STRING, string->bytes, string->length);
 }
 
 void vp_export_pprof_series(struct vp_buffer *out, const struct vp_selection *selection, size_t depth)
