@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from browser import chromium, open_page
-from measure import print_table
+from measure import cost_of, print_table
 from support import PROGRAMS, ROOT, VIRTPROF, info, run, virtprof
 
 SAMPLES, RATE, WORKERS = 1_000_000, 20_000, 2
@@ -56,6 +56,15 @@ def report_rows(folder: Path) -> list[list[str]]:
             row("the same, straight from perf.data", seconds(VIRTPROF, "report", "-i", theirs, runs=2), peer)]
 
 
+def text_row(folder: Path) -> list[str]:
+    """The recording of report_rows, as text."""
+    text, ours = folder / "script.txt", folder / "text.data"
+    peer = cost_of("perf", "script", "-i", folder / "perf.data", output=str(text))
+    own = min((cost_of(VIRTPROF, "import", text, "-o", ours) for _ in range(3)), key=lambda cost: cost.seconds)
+    size = text.stat().st_size / 1e6
+    return row(f"import of perf script's text: {size:,.0f} MB, {size / own.seconds:.0f} MB/s, in {own.peak_bytes / 1e6:.0f} MB", own.seconds, peer.seconds)
+
+
 def import_row(folder: Path) -> list[str]:
     theirs, ours = folder / "dwarf.data", folder / "imported.data"
     run("perf", "record", "-e", "cpu-clock", "-F", 1999, "--call-graph", "dwarf", "-o", theirs, sys.executable, PROGRAMS / "busy.py", 10)
@@ -93,7 +102,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         os.environ["HOME"] = name  # for perf's cache of binaries
         folder = Path(name)
-        print_table(["", "virtprof", "perf", "ratio"], *report_rows(folder), import_row(folder), page_row(folder))
+        print_table(["", "virtprof", "perf", "ratio"], *report_rows(folder), text_row(folder), import_row(folder), page_row(folder))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ from support import ARM64_BUILD, ARM64_GCC, build_arm64, folded, info, need, x86
 from test_cases import CASES, ONLY_X86, command_of, judge, judge_from_outside, leads_to_vdso, tree_of
 
 pytestmark = [pytest.mark.lab, pytest.mark.long, x86_only]
-each_case = pytest.mark.parametrize("name", [name for name in CASES if name not in ONLY_X86])
+# The others need a library or a compiler that is not installed for cross-building.
+CROSS_BUILT = [name for name in CASES if name not in {*ONLY_X86, "gmp-callers", "pcre2-jit", "ocaml-names"}]
+each_case = pytest.mark.parametrize("name", CROSS_BUILT)
 
 
 def cross_tools(folder):
@@ -26,7 +28,7 @@ def cross_tools(folder):
         "musl-gcc": f"{ARM64_GCC} {signed} -specs {folder}/musl.specs",
         "clang": f"{shutil.which('clang')} --target=aarch64-linux-gnu {signed}",
         "rustc": f"/usr/bin/rustc --target aarch64-unknown-linux-gnu --sysroot {root}/usr -C linker={ARM64_GCC}",
-        **{name: f"aarch64-linux-gnu-{name}" for name in ("objcopy", "strip")},
+        **{name: f"aarch64-linux-gnu-{name}" for name in ("nm", "objcopy", "strip")},
     }
     for name, command in tools.items():
         (folder / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
@@ -37,7 +39,7 @@ def cross_tools(folder):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder, tools = tmp_path_factory.mktemp("cases"), cross_tools(tmp_path_factory.mktemp("tools"))
-    commands = {name: command_of(name, folder, build_arm64, tools) for name in CASES if name not in ONLY_X86}
+    commands = {name: command_of(name, folder, build_arm64, tools) for name in CROSS_BUILT}
     return {"tree": tree_of(commands, folder, tmp_path_factory.mktemp("tree")),
             "files": [ARM64_BUILD / "virtprof", *(folder / name / "run" for name in ("cxx-templates", "rust-v0"))]}
 

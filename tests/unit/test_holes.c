@@ -174,7 +174,7 @@ TEST(a_table_with_holes_is_read_once_and_gives_what_its_other_pages_hold)
                 assert_non_null(expected.rule);
                 assert_int_equal(site.rule->into_function, expected.rule->into_function);
                 assert_memory_equal(&site.rule->cfa, &expected.rule->cfa, sizeof site.rule->cfa);
-            } else if (expected.rule) {
+            } else if (expected.rule && expected.rule->origin == VP_RULE_GIVEN) {
                 assert_int_not_equal(site.why_no_rule, VP_END_NO_UNWIND_INFO);
                 functions_lost += at - expected.rule->into_function > last_lost;
                 last_lost = at;

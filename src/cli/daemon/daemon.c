@@ -247,7 +247,7 @@ static int run(char **arguments)
 
 const struct vp_command vp_command_daemon = {
     .name = "daemon",
-    .summary = "record without end into a folder, and push to Pyroscope or Parca",
+    .summary = "record without end into a folder, and push to a server",
     .usage = "--dir DIR [OPTION]...",
     .description =
         "With no target, it records the whole system and every guest. It stays in the foreground.\n"

@@ -29,7 +29,7 @@ const struct vp_option vp_period_options[] = {
 
 const struct vp_option vp_input_options[] = {
     {"input", 'i', VP_OPTION_TEXT, AT(path), "FILE",
-     .help = "a profile, folder, archive, perf.data, pprof or folded (default virtprof.data; - is stdin)"},
+     .help = "a profile, folder, archive, or a file that import reads (default virtprof.data; - is stdin)"},
     {.kind = VP_OPTION_GROUP, .group = vp_period_options},
     {"symbols", 0, VP_OPTION_LIST, AT(symbol_folders), "DIR",
      .help = "look here too for binaries and debug files, by build id; may be repeated"},

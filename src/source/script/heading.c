@@ -208,6 +208,11 @@ struct vp_script_heading vp_script_parse_heading(char *line, const struct vp_scr
             if (at[i].width >= ADDRESS_WIDTH && is_address(&at[i]) && !is_pair_of_ids(&at[i - 1]) &&
                 !is_misc(&at[i - 1]))
                 task_end = i;
+        /* The line may start with one, which has no space before it. A name is padded too, but is no number.
+         */
+        if (event == address && address > 0 && at[0].width == ADDRESS_WIDTH - 1 && is_address(&at[0]) &&
+            (at[0].text[0] == '0' || at[0].length >= 12))
+            task_end = 0;
         if (task_end > 0 && is_period(&words, task_end - 1, layout))
             out.period = number_at(at[--task_end].text);
     }
