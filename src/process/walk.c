@@ -215,13 +215,17 @@ static bool is_of_unknown_generator(struct vp_walker *walker, uint64_t address)
 
 /* Runtimes that name their code for profilers also keep frame pointers for them. Of other code nothing is
  * known. */
-static bool may_lack_frame(void *context, uint64_t address)
+static bool may_lack_frame(void *context, uint64_t address, enum vp_stack_end *why)
 {
     struct vp_walker *walker = context;
     bool is_unknown = is_of_unknown_generator(walker, address);
     struct vp_jit *jit = walker->region && !walker->region->file ? jit_of(walker) : NULL;
-    is_unknown |= jit ? !walker->instance && !vp_jit_has_names(jit) : walker->region && walker->region->file;
-    return is_unknown && !is_within_frame(walker, address);
+    bool is_in_file = walker->region && walker->region->file;
+    is_unknown |= jit ? !walker->instance && !vp_jit_has_names(jit) : is_in_file;
+    if (!is_unknown || is_within_frame(walker, address))
+        return false;
+    *why = is_in_file ? *why : VP_END_NO_FRAME_POINTER; /* a file has said why it has no rule */
+    return true;
 }
 
 static bool step_in_runtime(void *context, const struct vp_registers *frame, bool interrupted,

@@ -119,9 +119,9 @@ static bool may_skip_callers(const struct vp_unwind_input *input, const struct v
     return false;
 }
 
-static enum vp_stack_end step_in_doubt(const struct vp_unwind_input *input,
-                                       const struct vp_registers *registers, bool interrupted, size_t depth,
-                                       struct vp_registers *caller, struct vp_doubts *doubts)
+static bool step_in_doubt(const struct vp_unwind_input *input, const struct vp_registers *registers,
+                          bool interrupted, size_t depth, struct vp_registers *caller,
+                          struct vp_doubts *doubts)
 {
     const struct vp_arch *arch = vp_arch_of(registers->abi);
     uint64_t target = 0;
@@ -130,16 +130,16 @@ static enum vp_stack_end step_in_doubt(const struct vp_unwind_input *input,
         /* On top of the stack, a stale return address can lead to the root as well as a live one. */
         if (call == VP_CALL_INDIRECT && vp_has_link_register(arch)) {
             doubts->by_link_register = doubts->by_link_register ? doubts->by_link_register : depth;
-            return VP_STEPPED;
+            return true;
         }
         if (call == VP_CALL_DIRECT &&
             target == input->code->function_start(input->context, registers->value[arch->pc]))
-            return VP_STEPPED;
+            return true;
     }
     if (!step_by_frame_pointer(input, arch, registers, caller) || may_skip_callers(input, arch, registers))
-        return VP_END_NO_FRAME_POINTER;
+        return false;
     doubts->by_frame_pointer = doubts->by_frame_pointer ? doubts->by_frame_pointer : depth;
-    return VP_STEPPED;
+    return true;
 }
 
 bool vp_step_without_rule(const struct vp_unwind_input *input, const struct vp_registers *registers,
@@ -150,10 +150,8 @@ bool vp_step_without_rule(const struct vp_unwind_input *input, const struct vp_r
     /* Where a call pushes nothing, a function saves the two registers anywhere in its frame. */
     doubts->sp_is_low = vp_has_link_register(arch);
     if (input->code->may_lack_frame &&
-        input->code->may_lack_frame(input->context, trace->address[trace->depth - 1])) {
-        trace->end = step_in_doubt(input, registers, interrupted, trace->depth, caller, doubts);
-        return trace->end == VP_STEPPED;
-    }
+        input->code->may_lack_frame(input->context, trace->address[trace->depth - 1], &trace->end))
+        return step_in_doubt(input, registers, interrupted, trace->depth, caller, doubts);
     return (interrupted && step_without_frame(input, arch, registers, caller)) ||
            step_by_frame_pointer(input, arch, registers, caller);
 }

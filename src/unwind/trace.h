@@ -19,8 +19,9 @@ struct vp_code_ops {
     /* Where the function at `address` starts; 0 if that is not known. */
     uint64_t (*function_start)(void *context, uint64_t address);
     /* May the code there, which has no rule, use the frame pointer's register for other things? A step out of
-     * it must then be borne out by the stack. This one may be NULL. */
-    bool (*may_lack_frame)(void *context, uint64_t address);
+     * it must then be borne out by the stack. May put a better reason in `why`, for when it is not. This one
+     * may be NULL. */
+    bool (*may_lack_frame)(void *context, uint64_t address, enum vp_stack_end *why);
     /* Steps over a frame of a runtime's code, ahead of any rule. False if it is none. Otherwise it sets *end:
      * to VP_END_COMPLETE with the caller's registers, whose pc is 0 if there is no caller; or to the reason
      * that they cannot be had. This one may be NULL too. */

@@ -46,10 +46,13 @@ static uint64_t function_start(void *context, uint64_t address)
     return 0;
 }
 
-static bool may_lack_frame(void *scene, uint64_t address)
+static bool may_lack_frame(void *scene, uint64_t address, enum vp_stack_end *why)
 {
     (void)address;
-    return !((struct scene *)scene)->known_to_keep_frames;
+    if (((struct scene *)scene)->known_to_keep_frames)
+        return false;
+    *why = VP_END_NO_FRAME_POINTER;
+    return true;
 }
 
 static uint64_t push(struct scene *scene, uint64_t word)
