@@ -147,6 +147,9 @@ bool vp_step_without_rule(const struct vp_unwind_input *input, const struct vp_r
                           struct vp_doubts *doubts)
 {
     const struct vp_arch *arch = vp_arch_of(registers->abi);
+    if (!vp_register_known(registers, arch->fp) &&
+        !(vp_has_link_register(arch) && vp_register_known(registers, arch->link)))
+        return false;
     /* Where a call pushes nothing, a function saves the two registers anywhere in its frame. */
     doubts->sp_is_low = vp_has_link_register(arch);
     if (input->code->may_lack_frame &&
