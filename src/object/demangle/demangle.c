@@ -100,7 +100,8 @@ static bool demangle_swift(const char *symbol, struct vp_buffer *out)
         return false;
     void *library = was_sought ? NULL : open_swift_library();
     was_sought = true;
-    demangle = library ? dlsym(library, "swift_demangle") : demangle;
+    if (library)
+        demangle = dlsym(library, "swift_demangle");
     VP_FREED char *name = demangle ? demangle(symbol, strlen(symbol), NULL, NULL, 0) : NULL;
     if (name)
         vp_buffer_put(out, name, strnlen(name, LONGEST_RESULT));
