@@ -153,7 +153,7 @@ static bool signal_rule(struct vp_code *code, uint64_t pc, bool is_call, struct 
         if (vp_a64_at(bytes, 0) != ask_for_sigreturn || vp_a64_at(bytes, 1) != VP_A64_SVC)
             continue;
         out->cfa = (struct vp_saved){REGISTERS, 0, VP_ARM64_SP, VP_RECOVER_IS_OFFSET};
-        for (uint8_t i = 0; i <= VP_ARM64_PC; i++)
+        for (unsigned i = 0; i <= VP_ARM64_PC; i++)
             out->saved[out->saved_count++] = (struct vp_saved){i * 8, 0, i, VP_RECOVER_AT_OFFSET};
         return out->signal_frame = true;
     }
