@@ -147,7 +147,7 @@ def test_a_budget_lowers_the_rate_and_the_weights_stay_right(folder, busy):
 
 @pytest.mark.parametrize("options, said", [
     ("--max-size 5", "32K"), ("--max-overhead 0", "above 0"), ("-o x", "for record"), ("--label guest=a", "set by virtprof"),
-    ("--max-overhead 1 -c 1000", "does not go with"), ("--push otlp=http://127.0.0.1:1", "pyroscope=URL"),
+    ("--max-overhead 1 -c 1000", "does not go with"), ("--push other=http://127.0.0.1:1", "pyroscope=URL"),
     ("--push parca=http://me:hunter2@127.0.0.1:1", "list of processes"), ("--push parca=file:///x", "https://")])
 def test_wrong_usage_touches_nothing(folder, options, said):
     stderr = virtprof("daemon", "--dir", folder, *options.split(), "--", "true", status=2).stderr

@@ -101,7 +101,8 @@ def record_unnamed(guest, profile, cause, options):
     with recording(guest, profile, options, stderr=subprocess.PIPE, text=True) as recorder:
         await_samples(profile, 200)
     facts = info(profile)
-    assert facts["unnamed"][cause] == facts["unnamed"]["total"] > 100 and facts["stacks"][cause] > 100
+    assert facts["unnamed"][cause] == facts["unnamed"]["total"] > 100
+    assert facts["recovered_stacks"] > 100, "the code that runs is in memory, though its tables are not"
     return recorder.stderr.read()
 
 
@@ -247,7 +248,7 @@ def test_process_that_ends_before_its_file_comes_is_named(guest, profile):
         with recording(guest, profile) as recorder, stalled_disk(recorder):
             guest.shell("/disk/plain & until [ $(cut -d ' ' -f 14 /proc/$!/stat) -ge 60 ]; do sleep 0.1; done; kill -9 $!; wait", status=None)
         assert_share(busy_stacks(profile, "--process", "plain"), WHOLE, 70, samples=50)
-        assert "guest_disk_slow" not in info(profile)["stacks"]
+        assert "guest_disk_slow" not in info(profile)["stacks"] | info(profile)["unnamed"]
 
     eventually(check)
 
@@ -257,7 +258,7 @@ def test_sampling_goes_on_while_a_disk_hangs(guest, profile):
         with stalled_disk(recorder):
             workload.enter_context(evicted(guest, "/disk/plain"))
             await_samples(profile, 300, "--process", "plain")
-            assert info(profile)["stacks"]["guest_disk_slow"] > 100
+            assert info(profile)["unnamed"]["guest_disk_slow"] > 100
         await_share(profile, WHOLE, 30, "--process", "plain")
     assert "reader_behind" not in info(profile)["lost"]
-    assert share(busy_stacks(profile, "--symbol", "burn"), lambda frames: "[truncated]" in frames) > 0, "the view names them from the cache"
+    assert share(busy_stacks(profile, "--process", "plain"), WHOLE) > 70, "the view names them from the cache"

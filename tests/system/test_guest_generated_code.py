@@ -40,11 +40,11 @@ def line(text):
     return f"'map={text}' \"map=$(printf '\\n ')\""
 
 
-def test_a_frame_pointer_that_is_an_outer_functions_is_not_followed(guest, tmp_path):
+def test_a_frame_pointer_that_is_an_outer_functions_skips_no_caller(guest, tmp_path):
     names = " ".join(line(f"@{place} b {name}") for place, name in enumerate(["outer", "middle", "inner"]))
     stacks = only(stacks_of(guest, f"jit {names} print=ready nested=0,600000", tmp_path / "profile"), lambda frames: frames[-1] == "native_work")
-    assert share(stacks, lambda frames: frames[1:] == ["[truncated]", "inner_[j]", "native_work"]) == 100
-    assert info(tmp_path / "profile")["stacks"]["no_frame_pointer"] > 0
+    assert share(stacks, lambda frames: frames[1] == "_start" and frames[-6:] == ["main", "enter", "outer_[j]", "middle_[j]", "inner_[j]", "native_work"]) == 100
+    assert info(tmp_path / "profile")["recovered_stacks"] > 0
 
 
 @pytest.mark.parametrize("kind", ["run", "bare", "native"])

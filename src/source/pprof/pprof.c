@@ -59,7 +59,7 @@ static bool is_profile_field(const struct vp_proto_field *field)
  * than it, and it must not be text: one of its strings is empty, and its numbers are small. */
 static bool recognises(const uint8_t *start, size_t count)
 {
-    enum { ENOUGH = 16, NEWER_FIELDS = 32 };
+    enum { ENOUGH = 8, NEWER_FIELDS = 32 };
     struct vp_cursor c = vp_cursor_on(start, count);
     size_t fitting = 0;
     for (struct vp_proto_field field; fitting < ENOUGH && vp_proto_next(&c, &field);
