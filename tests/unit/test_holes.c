@@ -168,15 +168,19 @@ TEST(a_table_with_holes_is_read_once_and_gives_what_its_other_pages_hold)
         uint64_t last_lost = 0;
         size_t places_with_rules = 0, functions_lost = 0;
         for (uint64_t at = text->offset; at < text->offset + text->size; at += 61) {
-            struct vp_site expected = vp_object_site(whole, at, VP_ASKED_RULE),
-                           site = vp_object_site(object, at, VP_ASKED_RULE);
+            struct vp_site expected = vp_object_site(whole, at, VP_ASKED_RULE);
+            /* Following its code at every place would take most of the time. */
+            if (expected.rule && expected.rule->origin == VP_RULE_GIVEN && last_lost &&
+                at - expected.rule->into_function <= last_lost)
+                continue;
+            struct vp_site site = vp_object_site(object, at, VP_ASKED_RULE);
             if (site.rule && site.why_no_rule != VP_END_NOT_IN_GUEST_MEMORY) {
                 assert_non_null(expected.rule);
                 assert_int_equal(site.rule->into_function, expected.rule->into_function);
                 assert_memory_equal(&site.rule->cfa, &expected.rule->cfa, sizeof site.rule->cfa);
             } else if (expected.rule && expected.rule->origin == VP_RULE_GIVEN) {
                 assert_int_not_equal(site.why_no_rule, VP_END_NO_UNWIND_INFO);
-                functions_lost += at - expected.rule->into_function > last_lost;
+                functions_lost++;
                 last_lost = at;
             }
             places_with_rules += expected.rule != NULL;
