@@ -150,12 +150,19 @@ static void walk_from_block(const struct vp_unwind_input *input, struct vp_trace
 }
 
 /* Rules that are derived from a runtime's code would only mislead. Without a link register, the search is
- * also for the stack pointer. */
+ * also for the stack pointer, and is made where a table has rules. */
 static bool is_left_to_runtime(const struct vp_unwind_input *input)
 {
     enum vp_stack_end end;
-    return input->code->step && vp_has_link_register(vp_arch_of(input->registers.abi)) &&
-           input->code->step(input->context, &input->registers, true, &(struct vp_registers){0}, &end);
+    const struct vp_arch *arch = vp_arch_of(input->registers.abi);
+    if (!input->code->step ||
+        !input->code->step(input->context, &input->registers, true, &(struct vp_registers){0}, &end))
+        return false;
+    if (vp_has_link_register(arch))
+        return true;
+    const struct vp_rule *rule =
+        input->code->rule_at(input->context, input->registers.value[arch->pc], false, &end);
+    return !rule || rule->origin != VP_RULE_GIVEN;
 }
 
 void vp_unwind(const struct vp_unwind_input *input, struct vp_trace *trace)
