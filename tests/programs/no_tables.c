@@ -34,11 +34,14 @@ __asm__(".text\n first_byte:\n"
     /* Only a count tells how much it has pushed, so there is no answer. */
     FUNCTION(hopeless, "mov $30, %eax\n 1: sub $8, %rsp\n dec %eax\n jnz 1b\n" SPIN
              "mov $30, %eax\n 2: add $8, %rsp\n dec %eax\n jnz 2b\n ret\n")
+    /* The same, with the time spent in the loop that pushes. */
+    FUNCTION(growing, "mov $30, %eax\n 3: sub $16, %rsp\n" SPIN "dec %eax\n jnz 3b\n"
+             "mov $30, %eax\n 4: add $16, %rsp\n dec %eax\n jnz 4b\n ret\n")
     "last_byte:\n");
 // clang-format on
 
 typedef void scene(void);
-scene nested, aligned, variable, threaded, popped, hopeless;
+scene nested, aligned, variable, threaded, popped, hopeless, growing;
 extern const char first_byte[], last_byte[];
 
 static void decoy(int depth);
@@ -63,8 +66,8 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         scene *code;
-    } scenes[] = {{"nested", nested},     {"aligned", aligned}, {"variable", variable},
-                  {"threaded", threaded}, {"popped", popped},   {"hopeless", hopeless}};
+    } scenes[] = {{"nested", nested}, {"aligned", aligned},   {"variable", variable}, {"threaded", threaded},
+                  {"popped", popped}, {"hopeless", hopeless}, {"growing", growing}};
     size_t chosen = 0, size = (uintptr_t)last_byte - (uintptr_t)first_byte;
     while (chosen + 1 < sizeof scenes / sizeof *scenes && strcmp(scenes[chosen].name, argv[1]) != 0)
         chosen++;

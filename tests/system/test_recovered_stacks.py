@@ -10,9 +10,9 @@ from support import (ARM64_GCC, BUILD, PROGRAMS, assert_whole_split, build_progr
                      need, run, share, virtprof, x86_only)
 
 SCENES = {"nested": ["nested", "nested_middle", "nested_inner"], "aligned": ["aligned"], "variable": ["variable"],
-          "threaded": ["threaded"], "popped": ["popped", "popped_helper"], "hopeless": ["hopeless"]}
+          "threaded": ["threaded"], "popped": ["popped", "popped_helper"], "hopeless": ["hopeless"], "growing": ["growing"]}
 # Without names, threaded code does not show where its function starts.
-WITHOUT_ANSWER = {("hopeless", "named"), ("hopeless", "copied"), ("threaded", "copied")}
+WITHOUT_ANSWER = {("hopeless", "named"), ("hopeless", "copied"), ("growing", "named"), ("growing", "copied"), ("threaded", "copied")}
 PLAYS = [(scene, way) for scene in SCENES for way in ("named", "copied")]
 APPLETS = """seq 1 60000 >/tmp/numbers.$$
 awk '{ sum[$1 % 99] += sin($1) }' /tmp/numbers.$$
