@@ -102,7 +102,7 @@ static bool copy_part(const struct vp_split_file *file, unsigned kind, struct pa
                       struct vp_buffer *out)
 {
     if (part.size > VP_MIN(file->sections[kind].size, (uint64_t)MAX_UNIT) ||
-        part.size > file->elf.bytes.size * 100 + VP_MIB)
+        part.size > file->elf.bytes.size * VP_SECTION_RATIO + VP_SECTION_ALLOWANCE)
         return false;
     bool copied =
         read_section(file, kind, part.offset, vp_buffer_room(out, (size_t)part.size), (size_t)part.size);

@@ -22,7 +22,7 @@ struct place {
 
 /* Each search here starts with this. */
 struct search_for_place {
-    struct vp_search search;
+    struct vp_code_search search;
     struct place *place;
 };
 
@@ -36,15 +36,15 @@ struct callee {
     unsigned popped;
 };
 
-static bool may_return(struct vp_search *search, uint64_t function, unsigned *popped);
+static bool may_return(struct vp_code_search *search, uint64_t function, unsigned *popped);
 
-static void begin_callee(struct vp_search *search, const struct vp_way *first)
+static void begin_callee(struct vp_code_search *search, const struct vp_way *first)
 {
     (void)first;
     ((struct callee *)search)->fate = NEVER_RETURNS;
 }
 
-static enum vp_verdict look_for_exit(struct vp_search *search, const struct vp_way *way,
+static enum vp_verdict look_for_exit(struct vp_code_search *search, const struct vp_way *way,
                                      const struct vp_executed *done)
 {
     struct callee *callee = (struct callee *)search;
@@ -90,7 +90,7 @@ static enum fate fate_of(struct place *place, uint64_t function)
     return callee.fate;
 }
 
-static bool may_return(struct vp_search *search, uint64_t function, unsigned *popped)
+static bool may_return(struct vp_code_search *search, uint64_t function, unsigned *popped)
 {
     struct place *place = ((struct search_for_place *)search)->place;
     bool may = fate_of(place, function) != NEVER_RETURNS;
@@ -122,7 +122,7 @@ static bool has_left_function(const struct onward *onward, const struct vp_way *
     return false;
 }
 
-static enum vp_verdict look_for_return(struct vp_search *search, const struct vp_way *way,
+static enum vp_verdict look_for_return(struct vp_code_search *search, const struct vp_way *way,
                                        const struct vp_executed *done)
 {
     struct onward *onward = (struct onward *)search;
@@ -146,7 +146,7 @@ static enum vp_verdict look_for_return(struct vp_search *search, const struct vp
     return VP_FOUND;
 }
 
-static void begin_onward(struct vp_search *search, const struct vp_way *first)
+static void begin_onward(struct vp_code_search *search, const struct vp_way *first)
 {
     struct onward *onward = (struct onward *)search;
     onward->found = onward->disagrees = onward->jumps_in_frame = false;
@@ -183,7 +183,7 @@ static void note(struct inward *inward, const struct vp_way *way, enum nearness 
     inward->has_frame = vp_may_call(arch, &way->effects);
 }
 
-static enum vp_verdict look_for_address(struct vp_search *search, const struct vp_way *way,
+static enum vp_verdict look_for_address(struct vp_code_search *search, const struct vp_way *way,
                                         const struct vp_executed *done)
 {
     struct inward *inward = (struct inward *)search;
@@ -207,7 +207,7 @@ static enum vp_verdict look_for_address(struct vp_search *search, const struct v
     return VP_GO_ON;
 }
 
-static void begin_inward(struct vp_search *search, const struct vp_way *first)
+static void begin_inward(struct vp_code_search *search, const struct vp_way *first)
 {
     struct inward *inward = (struct inward *)search;
     inward->nearness = NOT_FOUND;

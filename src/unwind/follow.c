@@ -10,7 +10,7 @@ enum {
 };
 
 struct following {
-    struct vp_search *search;
+    struct vp_code_search *search;
     struct vp_way ways[MAX_WAYS];
     uint8_t order[MAX_WAYS]; /* of those that wait; the rest of it lists the free ones */
     size_t waiting;
@@ -120,7 +120,7 @@ static enum novelty arrive(struct following *f, struct vp_way *way)
 /* Gives the address of a loop that it did not know of, or 0. */
 static uint64_t follow_once(struct following *f, const struct vp_way *first)
 {
-    struct vp_search *search = f->search;
+    struct vp_code_search *search = f->search;
     const struct vp_arch *arch = search->arch;
     struct vp_way way = *first;
     unsigned count = 0, most = UINT32_MAX;
@@ -158,7 +158,7 @@ static uint64_t follow_once(struct following *f, const struct vp_way *first)
     return 0;
 }
 
-bool vp_follow(struct vp_search *search, const struct vp_way *first)
+bool vp_follow(struct vp_code_search *search, const struct vp_way *first)
 {
     VP_FREED struct following *f = vp_realloc(NULL, 1, sizeof *f);
     f->search = search;
@@ -176,7 +176,7 @@ bool vp_follow(struct vp_search *search, const struct vp_way *first)
     }
 }
 
-bool vp_reached_in_same_frame(const struct vp_search *search, uint64_t address, unsigned calls)
+bool vp_reached_in_same_frame(const struct vp_code_search *search, uint64_t address, unsigned calls)
 {
     union arrival arrival = {.packed = vp_map_get(&search->reached, address)};
     return arrival.keeps_fp && arrival.sp_base == search->arch->sp && arrival.sp_offset == 0 &&

@@ -24,17 +24,17 @@ struct vp_way {
  * way does too, since the find may lie within such a loop. */
 enum vp_verdict { VP_GO_ON, VP_DEAD_END, VP_FOUND, VP_FOUND_ON_WAY, VP_STOP };
 
-struct vp_search {
+struct vp_code_search {
     const struct vp_arch *arch;
     struct vp_code *code;
     unsigned *budget; /* of instructions, which searches may share */
     /* Called with the way after each instruction, which was at `way->at`. */
-    enum vp_verdict (*visit)(struct vp_search *search, const struct vp_way *way,
+    enum vp_verdict (*visit)(struct vp_code_search *search, const struct vp_way *way,
                              const struct vp_executed *instruction);
     /* Called as the search starts, and again if it has to start anew: what was found is then void. */
-    void (*begin)(struct vp_search *search, const struct vp_way *first);
+    void (*begin)(struct vp_code_search *search, const struct vp_way *first);
     /* May be NULL. Also gives how many bytes of its arguments the callee pops. */
-    bool (*may_return)(struct vp_search *search, uint64_t callee, unsigned *popped);
+    bool (*may_return)(struct vp_code_search *search, uint64_t callee, unsigned *popped);
     bool is_exhausted;     /* every way was followed to its end */
     struct vp_map reached; /* for the caller to free */
 };
@@ -42,6 +42,6 @@ struct vp_search {
 /* A way that is just about to start. With `after_call`, a callee has just returned to it. */
 struct vp_way vp_way_from(const struct vp_arch *arch, uint64_t address, bool after_call, uint64_t callee);
 /* False if it was cut short, so that what it found cannot be trusted. */
-bool vp_follow(struct vp_search *search, const struct vp_way *first);
+bool vp_follow(struct vp_code_search *search, const struct vp_way *first);
 /* Did the search come there through at most that many calls, with the stack and frame pointers unchanged? */
-bool vp_reached_in_same_frame(const struct vp_search *search, uint64_t address, unsigned calls);
+bool vp_reached_in_same_frame(const struct vp_code_search *search, uint64_t address, unsigned calls);

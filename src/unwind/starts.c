@@ -62,11 +62,11 @@ static bool saves_registers(const struct vp_arch *arch, struct vp_effects effect
 }
 
 struct prologue {
-    struct vp_search search;
+    struct vp_code_search search;
     bool makes_frame, is_refuted;
 };
 
-static void begin(struct vp_search *search, const struct vp_way *first)
+static void begin(struct vp_code_search *search, const struct vp_way *first)
 {
     (void)first;
     struct prologue *prologue = (struct prologue *)search;
@@ -74,7 +74,7 @@ static void begin(struct vp_search *search, const struct vp_way *first)
 }
 
 /* From within a function, the first calls seem to be made with no frame, or the stack to rise. */
-static enum vp_verdict look_at_calls(struct vp_search *search, const struct vp_way *way,
+static enum vp_verdict look_at_calls(struct vp_code_search *search, const struct vp_way *way,
                                      const struct vp_executed *done)
 {
     struct prologue *prologue = (struct prologue *)search;

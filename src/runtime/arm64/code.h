@@ -34,8 +34,7 @@ uint64_t vp_a64_block_end(struct vp_a64_code *code, uint64_t address);
 /* Does the register still hold what it did at the start? */
 static inline bool vp_a64_keeps(const struct vp_effects *effects, unsigned number)
 {
-    struct vp_value value = effects->of[number];
-    return value.kind == VP_VALUE_SUM && value.base == number && value.offset == 0;
+    return vp_value_is_first(effects->of[number], number);
 }
 
 /* One way through the code, up to the instruction `at`. */

@@ -129,9 +129,9 @@ static uint32_t id_of(const char *text)
 }
 
 /* The last that is padded as an address and has a symbol: a data address or a weight comes before it. */
-static size_t find_address(const struct words *words, size_t first)
+static size_t find_address(const struct words *words)
 {
-    for (size_t i = words->count - (words->count > 0); i-- > first;)
+    for (size_t i = words->count - (words->count > 0); i-- > 0;)
         if (words->at[i].width >= ADDRESS_WIDTH && is_address(&words->at[i]))
             return i;
     return words->count;
@@ -190,7 +190,7 @@ struct vp_script_heading vp_script_parse_heading(char *line, const struct vp_scr
     struct words words;
     split(line, &words);
     const struct word *at = words.at;
-    size_t address = find_address(&words, 0), task_end = 0, event;
+    size_t address = find_address(&words), task_end = 0, event;
     while (task_end < address && !is_time(&at[task_end]) &&
            !vp_starts_with(at[task_end].text, "PERF_RECORD_"))
         task_end++;
