@@ -176,7 +176,9 @@ static void note(struct inward *inward, const struct vp_way *way, enum nearness 
     const struct vp_arch *arch = inward->base.search.arch;
     if (nearness == AT_COMPUTED_JUMP && inward->nearness == nearness)
         inward->jumps_disagree |= !vp_value_equal(way->effects.of[arch->sp], inward->effects.of[arch->sp]);
-    if (nearness <= inward->nearness)
+    struct vp_value sp = way->effects.of[arch->sp];
+    bool has_lost_sp = sp.kind != VP_VALUE_SUM || sp.base != arch->sp;
+    if (nearness <= inward->nearness && !(nearness == AT_ADDRESS && has_lost_sp))
         return;
     inward->nearness = nearness;
     inward->effects = way->effects;
@@ -198,7 +200,7 @@ static enum vp_verdict look_for_address(struct vp_code_search *search, const str
                        : ((goes_on || done->flow == VP_FLOW_CALL) && next == place->pc) ||
                              (done->flow != VP_FLOW_CALL && done->target == place->pc)) {
         note(inward, way, AT_ADDRESS);
-        return place->is_call ? VP_FOUND : VP_FOUND_ON_WAY;
+        return VP_FOUND_ON_WAY;
     }
     if (onward && goes_on && vp_reached_in_same_frame(&onward->base.search, next, onward->first_calls))
         note(inward, way, ON_ITS_WAY);

@@ -11,6 +11,7 @@ enum {
 
 struct following {
     struct vp_code_search *search;
+    uint64_t start;
     struct vp_way ways[MAX_WAYS];
     uint8_t order[MAX_WAYS]; /* of those that wait; the rest of it lists the free ones */
     size_t waiting;
@@ -88,7 +89,8 @@ static void take(struct following *f, struct vp_way *out)
 enum novelty { NEW, DONE_WITH, LOOP };
 
 /* Ways that meet have the same frame, unless a loop moves the stack pointer, or one of them has run on past a
- * call that never returns. */
+ * call that never returns. A way that has lost the stack pointer goes on where others knew it, since what
+ * they found may not hold for it. */
 static enum novelty arrive(struct following *f, struct vp_way *way)
 {
     const struct vp_arch *arch = f->search->arch;
@@ -108,12 +110,15 @@ static enum novelty arrive(struct following *f, struct vp_way *way)
     union arrival now = {{sp.offset, sp.kind == VP_VALUE_SUM ? (uint8_t)sp.base : VP_VALUE_OPAQUE,
                           (uint8_t)VP_MIN(way->calls, (unsigned)UINT8_MAX),
                           vp_value_is_first(way->effects.of[arch->fp], arch->fp), true}};
-    if (!before.is_set) {
+    bool spoils = before.is_set && before.sp_base == arch->sp && now.sp_base >= VP_VALUE_OPAQUE;
+    if (spoils && way->at == f->start)
+        return LOOP;
+    if (!before.is_set || spoils) {
         vp_map_put(&f->search->reached, way->at, now.packed);
         return NEW;
     }
-    bool moves = now.sp_base < VP_VALUE_ZERO && now.sp_base == before.sp_base &&
-                 now.sp_offset != before.sp_offset && now.calls == before.calls;
+    bool moves =
+        now.sp_base < VP_VALUE_ZERO && now.sp_base == before.sp_base && now.sp_offset != before.sp_offset;
     return moves ? LOOP : DONE_WITH;
 }
 
@@ -162,6 +167,7 @@ bool vp_follow(struct vp_code_search *search, const struct vp_way *first)
 {
     VP_FREED struct following *f = vp_realloc(NULL, 1, sizeof *f);
     f->search = search;
+    f->start = first->at;
     for (f->loop_count = 0;; f->loop_count++) {
         for (size_t i = 0; i < MAX_WAYS; i++)
             f->order[i] = (uint8_t)i;

@@ -37,11 +37,27 @@ __asm__(".text\n first_byte:\n"
     /* The same, with the time spent in the loop that pushes. */
     FUNCTION(growing, "mov $30, %eax\n 3: sub $16, %rsp\n" SPIN "dec %eax\n jnz 3b\n"
              "mov $30, %eax\n 4: add $16, %rsp\n dec %eax\n jnz 4b\n ret\n")
+    /* The time is spent in a callee of a loop that pushes, or of one that pops. */
+    FUNCTION(pushing, "mov $30, %eax\n 3: sub $16, %rsp\n call .Lspinner\n dec %eax\n jnz 3b\n"
+             "add $480, %rsp\n ret\n")
+    FUNCTION(popping, "mov $30, %eax\n sub $480, %rsp\n 3: lea .Lspinner(%rip), %rcx\n call *%rcx\n"
+             "add $16, %rsp\n dec %eax\n jnz 3b\n ret\n")
+    FUNCTION(spinner, SPIN "ret\n")
+    /* The time is spent in a loop that pushes and also calls. */
+    FUNCTION(calling, "mov $30, %eax\n 3: sub $16, %rsp\n" SPIN "call .Lidler\n dec %eax\n jnz 3b\n"
+             "add $480, %rsp\n ret\n")
+    /* Only some rounds push; and a loop that pushes may be passed by. */
+    FUNCTION(uneven, "mov $60, %eax\n 3: test $1, %al\n jz 4f\n sub $16, %rsp\n 4:\n" SPIN "dec %eax\n jnz 3b\n"
+             "add $480, %rsp\n ret\n")
+    FUNCTION(optional, "mov $9, %eax\n mov %eax, %esi\n test %eax, %eax\n jz 4f\n"
+             "3: sub $16, %rsp\n dec %eax\n jnz 3b\n 4:\n" SPIN "shl $4, %esi\n add %rsi, %rsp\n ret\n")
+    FUNCTION(idler, "ret\n")
     "last_byte:\n");
 // clang-format on
 
 typedef void scene(void);
-scene nested, aligned, variable, threaded, popped, hopeless, growing;
+scene nested, aligned, variable, threaded, popped, hopeless, growing, pushing, popping, calling, uneven,
+    optional;
 extern const char first_byte[], last_byte[];
 
 static void decoy(int depth);
@@ -66,8 +82,10 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         scene *code;
-    } scenes[] = {{"nested", nested}, {"aligned", aligned},   {"variable", variable}, {"threaded", threaded},
-                  {"popped", popped}, {"hopeless", hopeless}, {"growing", growing}};
+    } scenes[] = {{"nested", nested},     {"aligned", aligned}, {"variable", variable},
+                  {"threaded", threaded}, {"popped", popped},   {"hopeless", hopeless},
+                  {"growing", growing},   {"pushing", pushing}, {"popping", popping},
+                  {"calling", calling},   {"uneven", uneven},   {"optional", optional}};
     size_t chosen = 0, size = (uintptr_t)last_byte - (uintptr_t)first_byte;
     while (chosen + 1 < sizeof scenes / sizeof *scenes && strcmp(scenes[chosen].name, argv[1]) != 0)
         chosen++;

@@ -136,13 +136,16 @@ def test_without_bpf_or_holds_there_are_addresses_and_kernel_names(host, profile
 
 def test_port_io_shows_as_an_exit_with_its_function_and_the_hosts_work_on_top(host, profile):
     with running(host, "web", "yes >/dev/ttyS1"):
-        host.record("--all-guests -F 99 -- in-guest db 'port_io 4000'", profile)
+        host.record("--all-guests -F 99 -- in-guest db 'port_io 10000'", profile)
     io = exits(profile, "db")["io"]
-    assert 4000 <= io["count"] <= 5000 and 0 < io["seconds"] < info(profile)["seconds"]
+    assert 10000 <= io["count"] <= 11000 and 0 < io["seconds"] < info(profile)["seconds"]
     cause = io["functions"][0]
     assert (cause["process"], cause["symbol"]) == ("port_io", "write_port") and cause["count"] >= 0.7 * io["count"]
     assert "write_port" in virtprof("report", "-i", profile, "--exits").stdout
-    assert share(stacks_of(profile, "db", "--process", "port_io"), in_order("main", "write_port", "[exit io]")) >= 40
+    # Not its start, nor the guest's timer: their shares grow with the load on the lab.
+    own = only(stacks_of(profile, "db", "--process", "port_io"),
+               lambda frames: "write_port" in frames and not any("sysvec" in frame for frame in frames))
+    assert share(own, in_order("main", "write_port", "[exit io]")) >= 40
     assert share(stacks_of(profile, "web"), in_order("ksys_write", "n_tty_write", "[exit io]", "kvm_cpu_exec")) > 0
 
 

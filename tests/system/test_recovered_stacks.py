@@ -1,5 +1,6 @@
 """Stacks through code that has no unwind tables: they reach the root, and never have a caller that is not true."""
 
+import itertools
 import re
 import subprocess
 from pathlib import Path
@@ -10,10 +11,15 @@ from support import (ARM64_GCC, BUILD, PROGRAMS, assert_whole_split, build_progr
                      need, run, share, virtprof, x86_only)
 
 SCENES = {"nested": ["nested", "nested_middle", "nested_inner"], "aligned": ["aligned"], "variable": ["variable"],
-          "threaded": ["threaded"], "popped": ["popped", "popped_helper"], "hopeless": ["hopeless"], "growing": ["growing"]}
+          "threaded": ["threaded"], "popped": ["popped", "popped_helper"], "hopeless": ["hopeless"], "growing": ["growing"],
+          "pushing": ["pushing", "spinner"], "popping": ["popping", "spinner"], "calling": ["calling", "idler"],
+          "uneven": ["uneven"], "optional": ["optional"]}
+WAYS = ["named", "copied"]
+# Only a count of rounds would tell the size of their frames.
+UNCOUNTED = ["hopeless", "growing", "pushing", "popping", "calling", "uneven", "optional"]
 # Without names, threaded code does not show where its function starts.
-WITHOUT_ANSWER = {("hopeless", "named"), ("hopeless", "copied"), ("growing", "named"), ("growing", "copied"), ("threaded", "copied")}
-PLAYS = [(scene, way) for scene in SCENES for way in ("named", "copied")]
+WITHOUT_ANSWER = {("threaded", "copied"), *itertools.product(UNCOUNTED, WAYS)}
+PLAYS = list(itertools.product(SCENES, WAYS))
 APPLETS = """seq 1 60000 >/tmp/numbers.$$
 awk '{ sum[$1 % 99] += sin($1) }' /tmp/numbers.$$
 sort -r /tmp/numbers.$$ | gzip -9 | gunzip | sed 's/1\\(.\\)/\\1x/g' | grep -c 'x.*2'
