@@ -1,6 +1,6 @@
 /* A rule comes from following the code, either from the address to a return, or from the function's start to
- * the address. Every way through a function agrees on its frame, so any one will do. The stack has no part in
- * this, so a stale return address in it cannot mislead. */
+ * the address. Ways through a function nearly always agree on its frame; where they do not, there is no rule
+ * by the stack pointer. The stack has no part in this, so a stale return address in it cannot mislead. */
 #include "unwind/derive.h"
 
 #include "base/memory.h"
@@ -131,6 +131,8 @@ static enum vp_verdict look_for_return(struct vp_code_search *search, const stru
                               vp_value_is_first(way->effects.of[arch->sp], arch->sp);
     if (done->flow != VP_FLOW_RETURN && done->flow != VP_FLOW_TAIL_CALL)
         return VP_GO_ON;
+    /* What the ways that avoid such a loop have found may hold for no real run. */
+    onward->disagrees |= search->has_loop && way->effects.of[arch->sp].base >= VP_VALUE_OPAQUE;
     struct vp_made_rule rule;
     if ((onward->found && way->calls > onward->calls) ||
         !vp_rule_by_return(arch, &way->effects, done->return_to, &rule) || has_left_function(onward, way))
@@ -174,11 +176,12 @@ struct inward {
 static void note(struct inward *inward, const struct vp_way *way, enum nearness nearness)
 {
     const struct vp_arch *arch = inward->base.search.arch;
-    if (nearness == AT_COMPUTED_JUMP && inward->nearness == nearness)
-        inward->jumps_disagree |= !vp_value_equal(way->effects.of[arch->sp], inward->effects.of[arch->sp]);
-    struct vp_value sp = way->effects.of[arch->sp];
-    bool has_lost_sp = sp.kind != VP_VALUE_SUM || sp.base != arch->sp;
-    if (nearness <= inward->nearness && !(nearness == AT_ADDRESS && has_lost_sp))
+    struct vp_value *sp = &inward->effects.of[arch->sp];
+    bool disagrees = nearness == inward->nearness && !vp_value_equal(way->effects.of[arch->sp], *sp);
+    inward->jumps_disagree |= disagrees && nearness == AT_COMPUTED_JUMP;
+    if (disagrees && nearness == AT_ADDRESS)
+        *sp = (struct vp_value){0};
+    if (nearness <= inward->nearness)
         return;
     inward->nearness = nearness;
     inward->effects = way->effects;

@@ -173,6 +173,7 @@ bool vp_follow(struct vp_code_search *search, const struct vp_way *first)
             f->order[i] = (uint8_t)i;
         f->waiting = 0;
         f->gave_up_way = search->is_exhausted = false;
+        search->has_loop = f->loop_count > 0;
         vp_map_free(&search->reached);
         search->begin(search, first);
         uint64_t loop = follow_once(f, first);

@@ -36,6 +36,7 @@ struct vp_code_search {
     /* May be NULL. Also gives how many bytes of its arguments the callee pops. */
     bool (*may_return)(struct vp_code_search *search, uint64_t callee, unsigned *popped);
     bool is_exhausted;     /* every way was followed to its end */
+    bool has_loop;         /* somewhere, ways meet with different stack pointers */
     struct vp_map reached; /* for the caller to free */
 };
 

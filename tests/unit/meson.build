@@ -6,6 +6,7 @@ foreach name : [
   'budget',
   'child',
   'daemon',
+  'derive',
   'emulator',
   'record',
   'unwind',

@@ -154,6 +154,46 @@ TEST(a_stale_return_address_within_a_frame_ends_only_a_doubtful_walk)
     assert_int_equal(trace.end, VP_END_COMPLETE);
 }
 
+static const struct vp_rule *rule_or_derived(void *context, uint64_t address, bool is_call,
+                                             enum vp_stack_end *why)
+{
+    static const struct vp_rule derived = {.origin = VP_RULE_DERIVED};
+    const struct vp_rule *rule = rule_at(context, address, is_call, why);
+    return rule || *why == VP_END_NO_MAPPING ? rule : &derived;
+}
+
+/* As a runtime that knows its frames to have one word. */
+static bool step_by_size(void *context, const struct vp_registers *frame, bool interrupted,
+                         struct vp_registers *caller, enum vp_stack_end *end)
+{
+    const struct scene *scene = context;
+    (void)interrupted;
+    if (frame->value[VP_RIP] < GENERATED)
+        return false;
+    uint64_t slot = frame->value[VP_RSP] + 8;
+    *caller = (struct vp_registers){.abi = frame->abi};
+    vp_register_set(caller, VP_RIP, scene->words[(slot - STACK) / 8]);
+    vp_register_set(caller, VP_RSP, slot + 8);
+    *end = caller->value[VP_RIP] >= ROOT ? VP_END_COMPLETE : VP_END_BAD_FRAME;
+    return true;
+}
+
+TEST(a_lagging_pc_starts_no_search_in_code_that_a_runtime_steps_over)
+{
+    static const struct vp_code_ops code = {rule_or_derived, read_code, function_start, .step = step_by_size};
+    for (unsigned locals = 1; locals <= 2; locals++) {
+        struct scene scene = begin();
+        call(&scene, LEAVES_RBP, locals);
+        struct vp_stack_window stack = {STACK, (uint8_t *)scene.words, sizeof scene.words, NULL};
+        struct vp_unwind_input input = {{.abi = VP_ABI_X86_64}, &stack, &code, &scene, true};
+        vp_register_set(&input.registers, VP_RIP, scene.chain[scene.depth - 1] + INTO);
+        vp_register_set(&input.registers, VP_RSP, STACK + 8 * scene.top);
+        vp_unwind(&input, &trace);
+        /* The return address one word away may as well be stale: nothing in such code tells. */
+        assert_int_equal(trace.depth, locals == 1 ? scene.depth : 1);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -161,6 +201,7 @@ int main(void)
         cmocka_unit_test(a_stale_return_address_on_top_is_not_taken_for_the_caller),
         cmocka_unit_test(a_leaf_with_no_frame_is_followed_only_if_its_kind_keeps_frame_pointers),
         cmocka_unit_test(a_stale_return_address_within_a_frame_ends_only_a_doubtful_walk),
+        cmocka_unit_test(a_lagging_pc_starts_no_search_in_code_that_a_runtime_steps_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
