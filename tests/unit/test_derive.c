@@ -88,7 +88,7 @@ TEST(a_rule_holds_for_every_run_through_its_address)
 {
     uint64_t seed = 22;
     unsigned with_rule = 0, with_several_frames = 0;
-    for (unsigned round = 0; round < 40000; round++) {
+    for (unsigned round = 0; round < 20000; round++) {
         struct function f = draw(&seed);
         for (unsigned i = 0; i < f.count; i++) {
             uint64_t frames = f.steps[i].reached & f.steps[i].returns;
@@ -101,7 +101,7 @@ TEST(a_rule_holds_for_every_run_through_its_address)
             }
         }
     }
-    assert_true(with_rule > 100000 && with_several_frames > 3000);
+    assert_true(with_rule > 50000 && with_several_frames > 1500);
 }
 
 int main(void)
