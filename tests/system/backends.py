@@ -4,15 +4,14 @@ import base64
 import gzip
 import json
 import re
-import ssl
 import subprocess
 import tempfile
-import threading
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
+
+from mock_server import MockServer
 
 
 def varints(data):
@@ -115,43 +114,22 @@ def take_for_parca(url, headers, body):
     return pairs, raw, Pprof(raw)
 
 
-class Server:
+class Server(MockServer):
     """`script` has (status, headers) for the next requests; `down` is a status for all, or "hang"."""
 
     def __init__(self, kind="pyroscope", certificate=None, max_body=None):
-        self.kind, self.pushes, self.attempts, self.faults, self.script, self.down = kind, [], [], [], [], None
-        self.max_body, self._closing = max_body, threading.Event()
-        owner = self
+        super().__init__(kind, certificate)
+        self.kind, self.max_body, self.pushes, self.attempts, self.script, self.down = kind, max_body, [], [], [], None
 
-        class Handler(BaseHTTPRequestHandler):
-            protocol_version = "HTTP/1.1"
-
-            def do_POST(self):
-                status, headers = owner._answer(self, self.rfile.read(int(self.headers["Content-Length"])))
-                # As some proxies do, it repeats what it was sent.
-                text = b"{}" if status == 200 else f"no, said the server {self.headers['Authorization'] or ''}".encode()
-                self.send_response(status)
-                for name, value in {**headers, "Content-Length": len(text)}.items():
-                    self.send_header(name, value)
-                self.end_headers()
-                self.wfile.write(text)
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self._server.handle_error = lambda *_: None
-        if certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(*certificate)
-            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
-        self.url = f"http{'s' * bool(certificate)}://127.0.0.1:{self._server.server_port}"
-        self.option = f"--push={kind}={self.url}"
+    def respond(self, request, body):
+        status, headers = self._answer(request, body)
+        # As some proxies do, it repeats what it was sent.
+        return status, headers, b"{}" if status == 200 else f"no, said the server {request.headers['Authorization'] or ''}".encode()
 
     def _answer(self, request, body):
         self.attempts.append(time.monotonic())
         if self.down == "hang":
-            while self.down == "hang" and not self._closing.wait(0.05):
+            while self.down == "hang" and not self.closing.wait(0.05):
                 pass
             return 503, {}
         if self.down or self.script:
@@ -172,15 +150,8 @@ class Server:
     def total(self, **labels):
         return sum(push.pprof.total(**labels) for push in self.pushes)
 
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
     def __exit__(self, failure, *_):
-        self._closing.set()
-        self._server.shutdown()
-        self._server.server_close()
+        super().__exit__(failure)
         if not failure:
-            assert not self.faults
             copies = Counter((str(push.labels), push.pprof.time // 1000000) for push in self.pushes)
             assert max(copies.values(), default=1) == 1, "a series has two profiles for one time"

@@ -6,12 +6,11 @@ import gzip
 import importlib
 import sys
 import tempfile
-import threading
 import time
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from mock_server import MockServer
 from support import ROOT, need, run
 
 DEFINITIONS = ROOT.parent / "shared" / "otlp"
@@ -113,35 +112,17 @@ def status_message(text):
     return b"\x12" + bytes([len(text)]) + text.encode()
 
 
-class Collector:
+class Collector(MockServer):
     """`script` has (status, headers, body) for the next requests; a status of None hangs up."""
 
     def __init__(self, limit=64 << 20):
         service()
-        self.samples, self.requests, self.script, self.faults, self.limit = [], [], [], [], limit
-        owner = self
+        super().__init__("otlp")
+        self.samples, self.requests, self.script, self.limit = [], [], [], limit
 
-        class Handler(BaseHTTPRequestHandler):
-            protocol_version = "HTTP/1.1"
-
-            def do_POST(self):
-                status, headers, body = owner._answer(self, self.rfile.read(int(self.headers["Content-Length"])))
-                if status is None:
-                    self.close_connection = True
-                    return
-                self.send_response(status)
-                for name, value in {"Content-Type": "application/x-protobuf", "Content-Length": len(body), **headers}.items():
-                    self.send_header(name, value)
-                self.end_headers()
-                self.wfile.write(body)
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self._server.handle_error = lambda *_: None
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        self.option = f"--push=otlp={self.url}"
+    def respond(self, request, body):
+        status, headers, answer = self._answer(request, body)
+        return status, {"Content-Type": "application/x-protobuf", **headers}, answer
 
     def _answer(self, request, body):
         self.requests.append({"time": time.time(), "body": body, "headers": request.headers, "client": request.client_address})
@@ -162,12 +143,3 @@ class Collector:
 
     def total(self):
         return sum(len(sample.values) for sample in self.samples)
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def __exit__(self, failure, *_):
-        self._server.shutdown()
-        self._server.server_close()
-        assert failure or not self.faults, self.faults
