@@ -11,7 +11,9 @@ from support import folded, run, share, virtprof
 
 CHAIN = SCRIPTS / "chain.mjs"
 DEOPTIMIZED = SCRIPTS / "deoptimized.js"
-STAY_INTERPRETED = "--allow-natives-syntax", "--no-use-osr", "--no-sparkplug"
+# By the tier that goes on with a deoptimized function.
+STAY_UNOPTIMIZED = {tier: ("--allow-natives-syntax", "--no-use-osr", flag)
+                    for tier, flag in {"interpreter": "--no-sparkplug", "baseline": "--always-sparkplug"}.items()}
 TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
 Frame = collections.namedtuple("Frame", "name line source")
 GONE = Frame("[unknown]", 0, "[unknown]")
@@ -71,7 +73,7 @@ def assert_deoptimized(profile, *filters):
     stacks = [stack for stack in folded(profile, *filters) if stack[0][-1] != "[steal]"]
     for frames, _ in stacks:
         assert "spin" not in functions(frames) or "[truncated]" in frames or functions(frames)[-3:] == ["outer", "middle", "spin"], frames
-    assert share(stacks, lambda frames: "_start" in frames and "outer_[s]" in frames and "middle_[s]" in frames) >= 95
+    assert share(stacks, lambda frames: "_start" in frames and "outer_[s]" in frames and "middle" in functions(frames)) >= 95
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from guests import await_samples, stopping
-from node_scenes import DEOPTIMIZED, STAY_INTERPRETED, TIERS, TSC, assert_chain, assert_deoptimized, samples_of, wrong_frames
+from node_scenes import DEOPTIMIZED, STAY_UNOPTIMIZED, TIERS, TSC, assert_chain, assert_deoptimized, samples_of, wrong_frames
 from runtimes import SCRIPTS, program, record_running, running, versions
 from support import need, need_copier, run, start_recording, virtprof
 
@@ -40,8 +40,9 @@ def test_functions_lines_builtins_add_ons_and_workers(tmp_path, monkeypatch, add
 
 
 @versions("node")
-def test_frames_that_the_deoptimizer_made(tmp_path, runtime, version):
-    record_running(tmp_path / "profile", [program(runtime, version), *STAY_INTERPRETED, DEOPTIMIZED], samples=400)
+@pytest.mark.parametrize("tier", STAY_UNOPTIMIZED)
+def test_frames_that_the_deoptimizer_made(tmp_path, runtime, version, tier):
+    record_running(tmp_path / "profile", [program(runtime, version), *STAY_UNOPTIMIZED[tier], DEOPTIMIZED], samples=400)
     assert_deoptimized(tmp_path / "profile")
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from arm64_runtimes import PLACES, RuntimeGuest, arm64_versions
 from guests import only
-from node_scenes import CHAIN, DEOPTIMIZED, GONE, STAY_INTERPRETED, TIERS, TSC, assert_chain, assert_deoptimized, samples_of, wrong_frames
+from node_scenes import CHAIN, DEOPTIMIZED, GONE, STAY_UNOPTIMIZED, TIERS, TSC, assert_chain, assert_deoptimized, samples_of, wrong_frames
 from runtimes import SCRIPTS, measure_split
 from support import ARM64_GCC, count, folded, info, need, run
 
@@ -55,7 +55,7 @@ def test_functions_lines_builtins_add_ons_and_workers(guest, profile, place, tie
 
 
 def test_frames_that_the_deoptimizer_made(guest, profile, place):
-    play(guest, place, profile, f"{' '.join(STAY_INTERPRETED)} /bin/{DEOPTIMIZED.name}", 600)
+    play(guest, place, profile, f"{' '.join(STAY_UNOPTIMIZED['interpreter'])} /bin/{DEOPTIMIZED.name}", 600)
     assert_deoptimized(profile, *OWN)
 
 

@@ -28,10 +28,11 @@ static bool dispatches(const char *name)
     return vp_ends_with(name, "Handler");
 }
 
-/* The second goes on with a function that was compiled until then. */
+/* The last two go on with a function that was optimized until then. */
 static bool interprets(const char *name)
 {
-    return vp_starts_with(name, "InterpreterEntryTrampoline") || vp_starts_with(name, "InterpreterEnterAt");
+    return vp_starts_with(name, "InterpreterEntryTrampoline") || vp_starts_with(name, "InterpreterEnterAt") ||
+           vp_starts_with(name, "BaselineOrInterpreterEnterAt");
 }
 
 static bool is_entry(const char *name)
