@@ -66,4 +66,5 @@ def assert_agreement(ours, theirs, parts, points):
 def assert_same_calls(ours, theirs):
     """The peer has seen each call that has half a percent of our samples."""
     ours, theirs = (shares(side, lambda names: zip(names, names[1:])) for side in (ours, theirs))
-    assert not [call for call, percent in ours.items() if percent >= 0.5 and call not in theirs]
+    unseen = {call: percent for call, percent in ours.items() if percent >= 0.5 and call not in theirs}
+    assert not unseen, unseen

@@ -142,10 +142,10 @@ def test_rdoc_against_rbspy(tmp_path, runtime, version, yjit):
     assert facts["stacks"]["complete"] >= 0.98 * sum(facts["stacks"].values())
 
     # Each frame's label and line are among those of its file.
-    frames = set(re.findall(r"^\t +\w+ (.*)\+0x0 \((/.*\.rb|\[ruby\]):(\d+)\)$", virtprof("script", "-i", profile).stdout, re.MULTILINE))
+    frames = set(re.findall(r"^\t +\w+ (.*)\+0x0 \((/.*\.rb|\[ruby\])(?::(\d+))?\)$", virtprof("script", "-i", profile).stdout, re.MULTILINE))
     places = json.loads(run(command[0], "-e", PLACES, input="\n".join({file for _, file, _ in frames} - {"[ruby]"})).stdout)
     strays = [(name, file, line) for name, file, line in frames if file in places and not any(
-        own == label(name).replace("<top (required)>", "<main>") and (line == "0" or first <= int(line) <= last) for own, first, last in places[file])]
+        own == label(name).replace("<top (required)>", "<main>") and (not line or first <= int(line) <= last) for own, first, last in places[file])]
     print(len(frames), "places", strays)
     assert len(frames) > 100 and not strays
 
