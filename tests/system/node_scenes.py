@@ -16,6 +16,7 @@ STAY_UNOPTIMIZED = {tier: ("--allow-natives-syntax", "--no-use-osr", flag)
                     for tier, flag in {"interpreter": "--no-sparkplug", "baseline": "--always-sparkplug"}.items()}
 TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
 Frame = collections.namedtuple("Frame", "name line source")
+SORT = "Builtins_ArrayPrototypeSort"
 GONE = Frame("[unknown]", 0, "[unknown]")
 
 
@@ -49,19 +50,24 @@ TIERS = {
 
 
 def assert_chain(profile, tier, *filters, root="_start|.*clone3?|thread_start", gone=0):
-    """`gone` is the percentage of samples in which a closure may have moved before it was first read."""
+    """`gone` is the percentage of samples that may have a gap, which they must own to: a closure that moved before it was
+    first read, builtins whose copy was not yet readable, or the end of a stack that an emulator's lagging pc has cut."""
+    def has_gap(frames):
+        names = [frame.name for frame in frames]
+        return GONE in frames or "[truncated]" in names or ("callback", "[unknown]") in zip(names, names[1:]) and SORT not in names
+
     lines = {text.rpartition("// ")[2]: number for number, text in enumerate(CHAIN.read_text().splitlines(), 1) if "; // " in text}
     samples = [frames[::-1] for frames in samples_of(profile, *filters) if frames[0].name in ("inner", "Shelf.größe", "compare")]
     if gone:
-        assert sum(GONE in frames for frames in samples) <= gone / 100 * len(samples)
-        samples = [frames for frames in samples if GONE not in frames]
+        assert sum(map(has_gap, samples)) <= gone / 100 * len(samples)
+        samples = [frames for frames in samples if not has_gap(frames)]
     threads, exact = collections.Counter(), 0
     for frames in samples:
         own = [frame for frame in frames if frame.source.endswith(CHAIN.name) and frame.name != "(anonymous)"]
         chain = [own[0].name, "callback", "compare", "Shelf.größe", "inner"]
         assert [frame.name for frame in own] == chain[:len(own)] and len(own) >= 3, frames
         assert follows([frame.name for frame in frames], root, own[0].name, "through_addon", "napi_call_function", "callback",
-                       "Builtins_ArrayPrototypeSort", "compare"), frames
+                       SORT, "compare"), frames
         threads[own[0].name] += 1
         exact += all(frame.line == lines[frame.name] for frame in own[:4])
     assert threads.keys() == {"inMain", "inWorker"} and exact > 0.9 * len(samples)
