@@ -219,5 +219,6 @@ void vp_settle_doubts(const struct vp_doubts *doubts, struct vp_trace *trace)
             trace->end = VP_END_NO_UNWIND_INFO;
         }
     }
+    trace->has_unproven_caller = sure < trace->depth && !derailed && !doubts->ends_at_zero;
     trace->depth = sure;
 }

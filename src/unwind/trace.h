@@ -49,6 +49,7 @@ enum vp_found_by { VP_FOUND_BY_RULE, VP_FOUND_BY_GUESS, VP_FOUND_BY_CODE };
 struct vp_trace {
     size_t depth; /* at least 1 */
     enum vp_stack_end end;
+    bool has_unproven_caller;       /* it was left out, though nothing spoke against it */
     uint64_t address[VP_MAX_DEPTH]; /* leaf first; for a caller, the return address less one */
     uint8_t found[VP_MAX_DEPTH];    /* enum vp_found_by */
     struct vp_registers *registers; /* if the caller sets it: room for those of each frame */

@@ -28,6 +28,8 @@ struct search {
     uint64_t function;
     struct vp_registers best;
     unsigned best_fit;
+    struct vp_registers rival; /* the best start whose walk was merely cut short, as for want of a rule */
+    unsigned rival_fit;
 };
 
 /* A link register gives the right caller even with a wrong stack pointer, so the next frame has to tell. */
@@ -40,6 +42,11 @@ static bool caller_is_called(const struct search *search)
     uint64_t start = input->code->function_start(input->context, search->trace->address[1]);
     return vp_call_before(input, search->arch, search->trace->address[2] + 1, &target) != VP_CALL_DIRECT ||
            !start || target == start;
+}
+
+static bool is_derailed(const struct vp_trace *trace)
+{
+    return trace->end == VP_END_NO_MAPPING || trace->end == VP_END_BAD_FRAME;
 }
 
 static unsigned fit_of_trace(const struct search *search)
@@ -60,7 +67,7 @@ static unsigned fit_of_trace(const struct search *search)
             fit = FIT_FOLLOWS_CALL;
     }
     fit |= caller_is_called(search) ? FIT_CALLER_IS_CALLED : 0;
-    bool derailed = trace->end == VP_END_NO_MAPPING || trace->end == VP_END_BAD_FRAME;
+    bool derailed = is_derailed(trace);
     if (trace->end == VP_END_COMPLETE || (!derailed && trace->depth > VP_CONVINCING_DEPTH))
         return fit | FIT_GOES_DEEP;
     return derailed && !(fit & FIT_CALLS_US) ? FIT_NONE : fit;
@@ -99,10 +106,28 @@ static void try_start(struct search *search, struct place place, int words_off)
     start.value[search->arch->sp] += (uint64_t)((int64_t)words_off * search->arch->word);
     vp_unwind_from(search->input, &start, search->trace);
     unsigned fit = fit_of_trace(search);
+    unsigned rival_fit = fit == FIT_NONE && search->trace->has_unproven_caller ? FIT_FOLLOWS_CALL : fit;
+    if (rival_fit > search->rival_fit && !(fit & FIT_GOES_DEEP) && !is_derailed(search->trace)) {
+        search->rival = start;
+        search->rival_fit = rival_fit;
+    }
     if (fit > search->best_fit && link_agrees(search, place.is_saved)) {
         search->best = start;
         search->best_fit = fit;
     }
+}
+
+/* A stale return address next to the live one may well lead further than that does. So only a call of this
+ * very function lets a start whose stack pointer was shifted win over a rival. */
+static void weigh_rival(struct search *search)
+{
+    unsigned sp = search->arch->sp;
+    uint64_t best = search->best.value[sp];
+    if (search->best_fit == FIT_NONE || search->rival_fit == FIT_NONE || search->best_fit & FIT_CALLS_US ||
+        best == search->rival.value[sp] || best == search->input->registers.value[sp])
+        return;
+    search->best = search->rival;
+    search->best_fit = search->rival_fit & FIT_CALLS_US ? search->rival_fit : FIT_NONE;
 }
 
 /* The registers belong to some instruction at or after the pc, in the same block: try each rule there. The
@@ -139,6 +164,7 @@ static void walk_from_block(const struct vp_unwind_input *input, struct vp_trace
         for (size_t i = 0; i < count; i++)
             if (!has_link || !places[i].is_saved)
                 try_start(&search, places[i], words_off[off]);
+    weigh_rival(&search);
     if (search.best_fit == FIT_NONE) {
         vp_unwind_from(input, &input->registers, trace);
         trace->end = trace->depth > 1 ? VP_END_BAD_FRAME : trace->end;
