@@ -203,7 +203,7 @@ static enum vp_verdict look_for_address(struct vp_code_search *search, const str
                        : ((goes_on || done->flow == VP_FLOW_CALL) && next == place->pc) ||
                              (done->flow != VP_FLOW_CALL && done->target == place->pc)) {
         note(inward, way, AT_ADDRESS);
-        return VP_FOUND_ON_WAY;
+        return VP_FOUND;
     }
     if (onward && goes_on && vp_reached_in_same_frame(&onward->base.search, next, onward->first_calls))
         note(inward, way, ON_ITS_WAY);

@@ -144,9 +144,8 @@ static uint64_t follow_once(struct following *f, const struct vp_way *first)
                 pass_call(arch, &way, done.target);
             verdict = search->visit(search, &way, &done);
         }
-        bool is_found = verdict == VP_FOUND || verdict == VP_FOUND_ON_WAY;
-        most = verdict == VP_STOP ? 0 : is_found ? VP_MIN(most, count + LOOK_ON) : most;
-        enum vp_flow flow = verdict == VP_GO_ON || verdict == VP_FOUND_ON_WAY ? done.flow : VP_FLOW_TRAP;
+        most = verdict == VP_STOP ? 0 : verdict == VP_FOUND ? VP_MIN(most, count + LOOK_ON) : most;
+        enum vp_flow flow = verdict == VP_GO_ON || verdict == VP_FOUND ? done.flow : VP_FLOW_TRAP;
         way.at += done.length;
         if (flow == VP_FLOW_NEXT || flow == VP_FLOW_PADDING)
             continue;

@@ -20,9 +20,8 @@ struct vp_way {
     uint64_t highest_targets[VP_REMEMBERED_CALLS];
 };
 
-/* After a find the search goes on a little, for a loop that would make it wrong. With VP_FOUND_ON_WAY that
- * way does too, since the find may lie within such a loop. */
-enum vp_verdict { VP_GO_ON, VP_DEAD_END, VP_FOUND, VP_FOUND_ON_WAY, VP_STOP };
+/* After VP_FOUND the search goes on a little, on that way too, for a loop that would make the find wrong. */
+enum vp_verdict { VP_GO_ON, VP_DEAD_END, VP_FOUND, VP_STOP };
 
 struct vp_code_search {
     const struct vp_arch *arch;
