@@ -75,11 +75,12 @@ def assert_chain(profile, tier, *filters, root="_start|.*clone3?|thread_start", 
     assert share(stacks, lambda frames: f"inner_{TIERS[tier][1]}" in frames) > 50
 
 
-def assert_deoptimized(profile, *filters):
+def assert_deoptimized(profile, *filters, tier="interpreter"):
+    middle = {"middle_[s]"} if tier == "interpreter" else {"middle_[s]", "middle_[j]"}
     stacks = [stack for stack in folded(profile, *filters) if stack[0][-1] != "[steal]"]
     for frames, _ in stacks:
         assert "spin" not in functions(frames) or "[truncated]" in frames or functions(frames)[-3:] == ["outer", "middle", "spin"], frames
-    assert share(stacks, lambda frames: "_start" in frames and "outer_[s]" in frames and "middle" in functions(frames)) >= 95
+    assert share(stacks, lambda frames: "_start" in frames and "outer_[s]" in frames and not middle.isdisjoint(frames)) >= 95
 
 
 @functools.cache

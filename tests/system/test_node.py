@@ -43,7 +43,7 @@ def test_functions_lines_builtins_add_ons_and_workers(tmp_path, monkeypatch, add
 @pytest.mark.parametrize("tier", STAY_UNOPTIMIZED)
 def test_frames_that_the_deoptimizer_made(tmp_path, runtime, version, tier):
     record_running(tmp_path / "profile", [program(runtime, version), *STAY_UNOPTIMIZED[tier], DEOPTIMIZED], samples=400)
-    assert_deoptimized(tmp_path / "profile")
+    assert_deoptimized(tmp_path / "profile", tier=tier)
 
 
 def stacks_by_v8(path):
