@@ -467,8 +467,8 @@ bool vp_record(const struct vp_recorder_options *options, struct vp_progress *to
     recorder.sink = (struct vp_sink){on_event, &recorder};
     recorder.rotation_due = UINT64_MAX;
     recorder.writer = options->rotating ? NULL : vp_writer_new(options->output, true);
-    if (options->rotating)
-        recorder.cpu_reported = vp_clock(CLOCK_PROCESS_CPUTIME_ID); /* it may have recorded before */
+    if (options->repeats)
+        recorder.cpu_reported = vp_clock(CLOCK_PROCESS_CPUTIME_ID);
     recorder.generators = vp_host_generators_new(!options->spares_jvms);
     recorder.jits = vp_jits_new(&recorder.sink);
     recorder.instances =

@@ -60,6 +60,7 @@ struct vp_recorder_options {
     unsigned threads;             /* that unwind; 0: as many as it takes */
     bool verbose;                 /* its state is printed at the start and the end, and not only at SIGUSR2 */
     bool replays;                 /* the events are not those of this machine's processes now */
+    bool repeats;                 /* the CPU time that the process has used so far is not this recording's */
     bool urgent;                  /* it goes ahead of other programs, if it may */
     bool no_stacks;               /* runtimes are then not followed */
     bool spares_jvms;             /* they are not asked for names */

@@ -45,6 +45,22 @@ def test_one_agent_serves_recording_after_recording(guest, profile):
 
 
 @pytest.mark.lab
+def test_a_recording_costs_what_the_agent_spent_on_it_alone(guest, profile):
+    def spent():
+        return sum(map(int, guest.shell(f"cut -d ' ' -f 14-17 /proc/{agent}/stat").split())) / 100
+
+    with guest.running("exec virtprof-agent") as (agent,):
+        before = 0
+        while True:
+            virtprof("record", "--guest", f"agent:unix:{guest.agent_socket}", "-F", 99, "--duration", 0.2, "-o", profile)
+            guest.until(f"! grep -qsx 'PPid:.{agent}' /proc/[0-9]*/status")  # its parser's time counts once that has ended
+            if before >= 0.6:
+                break
+            before = spent()
+        assert 0 < info(profile)["machines"][0]["overhead"]["cpu_seconds"] < spent() - before + 0.1
+
+
+@pytest.mark.lab
 def test_a_guest_that_is_also_given_by_its_monitor_is_recorded_by_its_agent(guest, profile):
     with guest.running("virtprof-agent"):
         virtprof("record", "--guest", f"qemu:{guest.socket},name=lab", "--guest", f"agent:unix:{guest.agent_socket}",
@@ -66,6 +82,9 @@ def test_active_and_passive_samples_are_on_one_clock(guest, profile):
         """A stall of this machine can only part the two spans, so one run in which they agree is proof."""
         with stopping(start_recording(profile, *specs, "-F", 299, "--guest-freq", 299, "--max-pause", 50)):
             wait_until(lambda: [machine["samples"] > 0 for machine in info(profile)["machines"]] == [True, True])
+            # The agent may lose samples while it first reads the program, so that happens under another name.
+            guest.shell("ln -f /bin/split /bin/warm; warm 0.2")
+            await_samples(profile, 1, "--machine", "inside", "--process", "warm", "--symbol", "sixty")
             guest.shell("split 1")
         assert span("inside") == pytest.approx(span("outside"), abs=0.15)
 

@@ -209,6 +209,20 @@ def test_lost_samples_are_all_counted(tmp_path, split, profile, resumed_before_t
     assert facts["samples"] + facts["lost"]["total"] == pytest.approx(1000, rel=0.15)
 
 
+@pytest.mark.parametrize("rate, seconds", [(49, 0.8), (99, 0.5), (299, 0.17)])
+def test_a_delay_of_the_recorder_loses_nothing_at_a_low_rate(tmp_path, split, profile, rate, seconds):
+    finished = tmp_path / "finished"
+    recorder = start_recording(profile, "-e", "cpu-clock", "--no-bpf", "-F", rate, "sh", "-c",
+                               f"read go; {split} {seconds}; : >{finished}", stdin=subprocess.PIPE)
+    recorder.send_signal(signal.SIGSTOP)
+    recorder.stdin.close()
+    wait_until(finished.exists)
+    recorder.send_signal(signal.SIGCONT)
+    assert recorder.wait(120) == 0
+    facts = info(profile)
+    assert "ring_full" not in facts["lost"] and facts["samples"] > 0
+
+
 def test_an_empty_profile_says_why(profile):
     with subprocess.Popen(["sleep", "20"]) as sleeper:
         wait_until(lambda: Path(f"/proc/{sleeper.pid}/stat").read_text().split()[1:3] == ["(sleep)", "S"])

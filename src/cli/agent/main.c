@@ -81,6 +81,7 @@ static bool record(struct orders *orders, uint64_t frequency, uint64_t stack_byt
     recording.output = orders->host->fd;
     recording.command_line = "virtprof-agent";
     recording.urgent = false;
+    recording.repeats = true;
     recording.display = (struct vp_recorder_display){0}; /* The host shows the notes. */
     struct vp_progress totals = {0};
     sigset_t mask;

@@ -157,6 +157,7 @@ static bool record(struct daemon *daemon, struct vp_progress *totals, struct vp_
                              .say = vp_say};
     struct vp_recorder_options options = vp_session_recorder_options(session);
     options.urgent = false;
+    options.repeats = true;
     options.rotating = &(struct vp_rotating_output){{take_event, daemon}, begin, tend, hang_up};
     options.find_sources = each_second;
     options.context = daemon;

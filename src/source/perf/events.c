@@ -32,7 +32,7 @@ static bool add_ring(struct vp_perf_events *events, uint32_t cpu, bool sideband,
     struct perf_event_attr attr = dummy_attr();
     attr.disabled = attr.watermark = 1;
     /* A new mapping wakes us at once, so that its file is opened before it can go. */
-    attr.wakeup_watermark = sideband ? 1 : (uint32_t)(size / 4);
+    attr.wakeup_watermark = sideband ? 1 : (uint32_t)(VP_MIN(size, events->usual_ring_size) / 4);
     int fd = vp_perf_open(&attr, 0, (int)cpu, 0);
     if (fd < 0)
         return false;
@@ -74,15 +74,15 @@ static void close_rings(struct vp_perf_events *events)
     vp_vec_free(&events->ring_owners);
 }
 
-/* Room for an eighth of a second, within 256 MiB for the whole machine. */
-static size_t wanted_ring_size(const struct vp_perf_events *events, unsigned cpus)
+/* Room for a part of a second, within `most` for a CPU and 256 MiB for the whole machine. */
+static size_t ring_size_for(const struct vp_perf_events *events, unsigned cpus, unsigned part, uint64_t most)
 {
     const struct vp_perf_options *options = events->options;
     uint64_t rate = 0;
     for (size_t i = 0; i < events->counter_count; i++)
         rate += events->counters[i].period ? 4000 : events->frequency;
-    uint64_t bytes = VP_MIN(rate * (events->copier ? 1024 : options->stack_bytes + 64) / 8,
-                            VP_MIN(32 * VP_MIB, 256 * VP_MIB / cpus));
+    uint64_t bytes = VP_MIN(rate * (events->copier ? 1024 : options->stack_bytes + 64) / part,
+                            VP_MIN(most, 256 * VP_MIB / cpus));
     size_t size = options->ring_bytes ? 128 * VP_KIB : 512 * VP_KIB;
     while (size * 3 / 2 < (options->ring_bytes ? options->ring_bytes : bytes))
         size *= 2;
@@ -97,8 +97,13 @@ static bool open_rings(struct vp_perf_events *events, struct vp_err *err)
         if (wanted_cpu(events, cpu) && !vp_cpuset_has(&online, cpu))
             return vp_fail(err, VP_E_USAGE, "see /sys/devices/system/cpu/online", "CPU %u is not online",
                            cpu);
+    unsigned cpus = vp_cpuset_count(&online);
+    events->usual_ring_size = ring_size_for(events, cpus, 8, 32 * VP_MIB);
+    /* The first look at a program's file holds the recorder up for as long at any rate, so a low rate gets
+     * more than an eighth of a second. */
+    size_t wanted = events->copier ? 0 : ring_size_for(events, cpus, 1, 4 * VP_MIB);
     /* An ordinary user may lock only so much memory: halve the rings until they fit. */
-    for (size_t size = wanted_ring_size(events, vp_cpuset_count(&online)); size >= LEAST_RING; size /= 2) {
+    for (size_t size = VP_MAX(wanted, events->usual_ring_size); size >= LEAST_RING; size /= 2) {
         events->ring_size = size;
         events->short_of_memory = size < 128 * VP_KIB;
         events->stack_bytes =

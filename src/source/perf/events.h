@@ -36,6 +36,7 @@ struct vp_perf_events {
     bool reads_in_samples;     /* the kernel lets inherited events have PERF_SAMPLE_READ */
     bool running, paused;
     size_t ring_size;
+    size_t usual_ring_size;       /* a quarter of it wakes the recorder; any room beyond it is for delays */
     double cycles_per_nanosecond; /* nominal; 0 if no counter is of cycles */
 
     struct vp_copier *copier;    /* NULL: perf copies the stacks */
