@@ -17,6 +17,7 @@ CALLS = {
 }
 MODES = {"default": [], "interpreted": ["-Xint"], "c1": ["-XX:TieredStopAtLevel=1"], "mixed": ["-XX:CompileCommand=quiet", "-XX:CompileCommand=exclude,*::area"],
          "c2-with-frame-pointers": ["-XX:-TieredCompilation", "-XX:+PreserveFramePointer"]}
+COPY_STUBS = ("_arraycopy_[j]", "_arraycopy_avx3_[j]")  # HotSpot generates the second on a CPU with AVX-512
 
 
 def build_scenes(folder, version=None, compiler="gcc", *javac_options):
@@ -68,7 +69,7 @@ def assert_all_scenes(stacks, mode, root="start_thread", stripped=False):
     if mode != "interpreted":
         has("Scenes.shapes", "vtable chunks_[j]")
         assert only(stacks, lambda frames: whole(frames) and "copies" in functions(frames) and
-                    any(frame.endswith("_arraycopy_[j]") or stripped and frame.startswith("StubRoutines") for frame in frames[-2:]))
+                    any(frame.endswith(COPY_STUBS) or stripped and frame.startswith("StubRoutines") for frame in frames[-2:]))
     if mode == "mixed":
         has("Scenes.shapes_[j]", "I2C/C2I adapters_[j]")
 

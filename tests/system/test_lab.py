@@ -48,7 +48,7 @@ FLAWED_TESTS = """
 import pathlib
 import pytest
 
-@pytest.mark.parametrize("words, failures", [("{stale}", 1), ("{stale} [again]", 2), ("a fault of ours", 1), ("", 0)])
+@pytest.mark.parametrize("words, failures", [("{stale}", 1), ("{stale} [thrice]", 3), ("{stale} [always]", 99), ("a fault of ours", 1), ("", 0)])
 def test_it(words, failures):
     runs = pathlib.Path("runs of " + words)
     with runs.open("a") as file:
@@ -58,12 +58,12 @@ def test_it(words, failures):
 """
 
 
-def test_only_the_emulators_victims_run_again_and_only_once(tmp_path):
+def test_only_the_emulators_victims_run_again_and_at_most_thrice(tmp_path):
     (tmp_path / "tests/system").mkdir(parents=True)
     shutil.copy(ROOT / "pytest.ini", tmp_path)
     shutil.copy(ROOT / "tests/run", tmp_path / "tests")
     (tmp_path / "tests/system/test_flawed.py").write_text(FLAWED_TESTS.format(stale=STALE))
     said = run(tmp_path / "tests/run", "--jobs", 1, "quick", status=1).stdout
-    assert said.endswith("\n2 passed, 2 failed, 0 skipped\n")
+    assert said.endswith("\n3 passed, 2 failed, 0 skipped\n")
     assert {path.name.removeprefix("runs of "): len(path.read_text()) for path in tmp_path.glob("runs of *")} == {
-        STALE: 2, f"{STALE} [again]": 2, "a fault of ours": 1, "": 1}
+        STALE: 2, f"{STALE} [thrice]": 4, f"{STALE} [always]": 4, "a fault of ours": 1, "": 1}
