@@ -213,10 +213,13 @@ bool vp_batch_add(struct vp_batch *batch, const struct vp_event *raw)
 {
     /* A new thread may take another's id, and so end its process. */
     bool known = vp_tracker_knows_thread(batch->tracker, raw);
-    if (!known)
+    bool waits = known && raw->raw.lasting && !raw->raw.owner && raw->raw.user_depth == 0 &&
+                 !vp_tracker_follows(batch->tracker, raw->pid);
+    /* A sample can change how the next of its process is read, so it does not overtake those that wait. One
+     * with an owner is not of their series. */
+    if (!known || (!waits && !raw->raw.owner && has_id(batch, raw->pid)))
         vp_batch_finish(batch);
-    if (!known || !raw->raw.lasting || raw->raw.owner || raw->raw.user_depth > 0 ||
-        vp_tracker_follows(batch->tracker, raw->pid))
+    if (!waits)
         return false;
     struct job *job = &batch->jobs[batch->count++];
     job->event = *raw;

@@ -13,22 +13,23 @@ enum { BASE = 0x10000000, LENGTH = 0x40000, STACK = 0x70000000 };
 
 struct side {
     struct vp_tracker *tracker;
-    struct vp_buffer text;
+    struct vp_buffer texts[PROCESSES]; /* one process may overtake another */
     size_t named;
 };
 
 static void describe(void *context, const struct vp_event *raw, const struct vp_unwound *unwound)
 {
     struct side *side = context;
+    struct vp_buffer *text = &side->texts[INT32_MAX - raw->pid];
     struct vp_sample sample;
     vp_tracker_resolve(side->tracker, raw, unwound, &sample);
-    vp_buffer_uleb(&side->text, sample.time);
-    vp_buffer_uleb(&side->text, sample.end);
-    vp_buffer_string(&side->text, sample.task.thread);
+    vp_buffer_uleb(text, sample.time);
+    vp_buffer_uleb(text, sample.end);
+    vp_buffer_string(text, sample.task.thread);
     for (const struct vp_frame *frame = sample.frames; frame < sample.frames + sample.depth; frame++) {
-        vp_buffer_uleb(&side->text, frame->address);
-        vp_buffer_uleb(&side->text, frame->unnamed);
-        vp_buffer_string(&side->text, frame->symbol ? frame->symbol : "");
+        vp_buffer_uleb(text, frame->address);
+        vp_buffer_uleb(text, frame->unnamed);
+        vp_buffer_string(text, frame->symbol ? frame->symbol : "");
         side->named += frame->symbol != NULL;
     }
 }
@@ -38,7 +39,8 @@ static uint64_t some_address(uint64_t *seed)
     return BASE + random_below(seed, PLACES * LENGTH);
 }
 
-/* Half of the stack is in the sample itself and half in a further window. Some have none. */
+/* Half of the stack is in the sample itself and half in a further window. Some have none, and some
+ * cannot wait. */
 static struct vp_raw_sample some_sample(uint64_t *seed, uint64_t stack[STACK_WORDS],
                                         struct vp_stack_window *rest)
 {
@@ -48,7 +50,7 @@ static struct vp_raw_sample some_sample(uint64_t *seed, uint64_t stack[STACK_WOR
         stack[i] = some_address(seed);
     *rest = (struct vp_stack_window){STACK + half, (const uint8_t *)stack + half, half, NULL};
     struct vp_raw_sample raw = {some_address(seed), 1, .mode = VP_MODE_KERNEL, .has_stacks = true,
-                                .lasting = true};
+                                .lasting = random_below(seed, 16) > 0};
     raw.user = (struct vp_registers){.known = UINT32_MAX, .abi = vp_host_cpu.abi};
     raw.user.value[arch->pc] = raw.address;
     raw.user.value[arch->sp] = raw.user.value[arch->fp] = STACK;
@@ -108,13 +110,15 @@ TEST(waiting_changes_no_sample)
     }
     vp_batch_finish(batch);
     assert_true(now.named > EVENTS / 10 && kept > EVENTS / 10);
-    assert_int_equal(later.text.count, now.text.count);
-    assert_true(memcmp(later.text.at, now.text.at, now.text.count) == 0);
+    for (size_t i = 0; i < PROCESSES; i++) {
+        assert_int_equal(later.texts[i].count, now.texts[i].count);
+        assert_true(memcmp(later.texts[i].at, now.texts[i].at, now.texts[i].count) == 0);
+        vp_buffer_free(&now.texts[i]);
+        vp_buffer_free(&later.texts[i]);
+    }
     vp_batch_free(batch);
     vp_tracker_free(now.tracker);
     vp_tracker_free(later.tracker);
-    vp_buffer_free(&now.text);
-    vp_buffer_free(&later.text);
 }
 
 int main(void)
