@@ -13,7 +13,8 @@ enum { BASE = 0x10000000, LENGTH = 0x40000, STACK = 0x70000000 };
 
 struct side {
     struct vp_tracker *tracker;
-    struct vp_buffer texts[PROCESSES]; /* one process may overtake another */
+    struct vp_buffer texts[PROCESSES]; /* a sample that cannot wait may overtake other processes' */
+    uint64_t latest;                   /* of those that can: they keep their order */
     size_t named;
 };
 
@@ -21,6 +22,10 @@ static void describe(void *context, const struct vp_event *raw, const struct vp_
 {
     struct side *side = context;
     struct vp_buffer *text = &side->texts[INT32_MAX - raw->pid];
+    if (raw->raw.lasting) {
+        assert_true(raw->time > side->latest);
+        side->latest = raw->time;
+    }
     struct vp_sample sample;
     vp_tracker_resolve(side->tracker, raw, unwound, &sample);
     vp_buffer_uleb(text, sample.time);
