@@ -5,7 +5,7 @@ import re
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
 PROGRAM = re.compile(r"(sudo|make|perf record|virtprof|virtprof-agent|op[a-z]+|ocount|(bench|lab|scripts)/\w+)( |$)")
 
