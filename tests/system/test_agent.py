@@ -121,7 +121,7 @@ def test_a_real_agent_that_ends_costs_only_its_own_samples(guest, split, profile
 
 @contextlib.contextmanager
 def mock_agent(stream, answer="ok"):
-    """Speaks the protocol as docs/agent.md gives it, up to the profile; `stream` has the connection then."""
+    """Speaks the protocol as docs/internals/agent-protocol.md gives it, up to the profile; `stream` has the connection then."""
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"{folder}/agent")
         listener.listen()

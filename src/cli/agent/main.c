@@ -1,5 +1,5 @@
 /* virtprof-agent: records the machine that it runs on, whenever the host asks, and streams the profile to
- * it. docs/agent.md has the protocol. */
+ * it. docs/internals/agent-protocol.md has the protocol. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>

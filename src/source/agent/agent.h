@@ -1,4 +1,4 @@
-/* agent.h: a guest that records itself and streams to us; docs/agent.md has the protocol. */
+/* agent.h: a guest that records itself and streams to us (docs/internals/agent-protocol.md). */
 #pragma once
 
 #include "relay/kind.h"
