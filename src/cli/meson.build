@@ -28,6 +28,7 @@ commands = files(
   'view/export.c',
   'view/info.c',
   'view/input.c',
+  'view/page.c',
   'view/report.c',
   'view/script.c',
   'view/serve.c',

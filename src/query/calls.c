@@ -3,10 +3,11 @@
 
 struct adder {
     struct vp_calls *calls;
-    const struct vp_selection *selection;
-    const char *machine_name;
+    const struct vp_calls_source *source;
+    const struct vp_profile *profile;
+    const struct vp_node *stacks;
     uint32_t *base_of_context; /* the node that its stacks grow from; 0 until it is needed */
-    struct vp_map callee_of_frame, node_of_stack;
+    struct vp_map callees_of_frame, node_of_stack;
     VP_VEC(uint32_t) pending;
 };
 
@@ -39,24 +40,23 @@ static uint32_t heading_below(struct vp_calls *calls, uint32_t parent, const cha
     return child_of(calls, parent, callee_number(calls, (struct vp_callee){name, "", machine, kind}));
 }
 
-static uint32_t machine_number(struct vp_calls *calls, struct vp_machine machine, const char *name)
+uint32_t vp_calls_machine(struct vp_calls *calls, const struct vp_calls_source *source, uint32_t machine)
 {
-    name = name ? name : machine.name;
+    const struct vp_machine *own = &source->selection->profile->machines.at[machine];
+    const char *name = source->machine_name ? source->machine_name : own->name;
     uint32_t number = vp_intern(&calls->machine_names, name, strlen(name), NULL);
-    if (number >= calls->seconds_per_sample.count)
-        vp_vec_push(&calls->seconds_per_sample, 0);
     if (number >= calls->machines.count)
         vp_vec_push(&calls->machines, (struct vp_machine){vp_intern_at(&calls->machine_names, number),
-                                                          vp_intern_string(&calls->texts, machine.kind), "",
-                                                          "", machine.cpus, machine.frequency});
+                                                          vp_intern_string(&calls->texts, own->kind), "", "",
+                                                          own->cpus, own->frequency});
     return number;
 }
 
 static uint32_t base_node(struct adder *adder, const struct vp_context *context)
 {
     struct vp_calls *calls = adder->calls;
-    const struct vp_profile *profile = adder->selection->profile;
-    uint32_t machine = machine_number(calls, profile->machines.at[context->machine], adder->machine_name);
+    const struct vp_profile *profile = adder->profile;
+    uint32_t machine = vp_calls_machine(calls, adder->source, context->machine);
     uint32_t node = heading_below(calls, 0, calls->machines.at[machine].name, machine, VP_CALL_MACHINE);
     if (context->mode == VP_MODE_IDLE || context->mode == VP_MODE_IOWAIT)
         node = heading_below(calls, node, vp_standstill_task(context->mode).process, machine, VP_CALL_IDLE);
@@ -67,44 +67,58 @@ static uint32_t base_node(struct adder *adder, const struct vp_context *context)
                : node;
 }
 
-static uint32_t callee_of_frame(struct adder *adder, uint32_t index, const struct vp_context *context,
-                                uint32_t base)
+static enum vp_call_kind kind_of(const struct vp_calls *calls, const struct vp_frame *frame, uint32_t machine)
 {
-    uint64_t key = (uint64_t)context->machine << 32 | index, known = vp_map_get(&adder->callee_of_frame, key);
-    if (known)
-        return (uint32_t)known - 1;
-    struct vp_calls *calls = adder->calls;
-    const struct vp_frame *frame = &adder->selection->profile->frames.at[index];
-    struct vp_callee callee = {
-        vp_frame_label(adder->selection->labels, index, VP_KEY_SYMBOL),
-        vp_frame_label(adder->selection->labels, index, VP_KEY_IMAGE),
-        calls->callees.at[calls->nodes.at[base].item].machine,
-        frame->machine != context->machine || frame->mode > VP_MODE_KERNEL ? VP_CALL_HYPERVISOR
-        : frame->mode == VP_MODE_KERNEL                                    ? VP_CALL_KERNEL
-        : frame->flags & (VP_FRAME_JIT | VP_FRAME_INTERPRETED)             ? VP_CALL_JIT
-                                                                           : VP_CALL_USER,
-    };
-    uint32_t number = callee_number(calls, callee);
-    vp_map_put(&adder->callee_of_frame, key, number + UINT64_C(1));
-    return number;
+    if (frame->machine != machine || frame->mode > VP_MODE_KERNEL)
+        return VP_CALL_HYPERVISOR;
+    if (frame->mode == VP_MODE_KERNEL)
+        return VP_CALL_KERNEL;
+    if (frame->flags & VP_FRAME_DISPATCH && calls->in_detail)
+        return VP_CALL_DISPATCH;
+    return frame->flags & (VP_FRAME_JIT | VP_FRAME_INTERPRETED) ? VP_CALL_JIT : VP_CALL_USER;
 }
 
-static uint32_t node_of_sample(struct adder *adder, const struct vp_profile_sample *sample)
+/* The callee of the frame's function, and in the high half that of its line or 0. The root has the number 0.
+ */
+static uint64_t callees_of_frame(struct adder *adder, uint32_t index, uint32_t machine)
 {
-    const struct vp_profile *profile = adder->selection->profile;
-    const struct vp_context *context = &profile->contexts.at[sample->context];
-    if (!adder->base_of_context[sample->context])
-        adder->base_of_context[sample->context] = base_node(adder, context);
-    uint64_t base = adder->base_of_context[sample->context];
+    uint64_t key = (uint64_t)machine << 32 | index, known = vp_map_get(&adder->callees_of_frame, key);
+    if (known)
+        return known;
+    struct vp_calls *calls = adder->calls;
+    struct vp_labels *labels = adder->source->selection->labels;
+    const struct vp_profile *profile = adder->profile;
+    struct vp_callee callee = {
+        vp_frame_label(labels, index, VP_KEY_SYMBOL), vp_frame_label(labels, index, VP_KEY_IMAGE),
+        vp_calls_machine(calls, adder->source, machine), kind_of(calls, &profile->frames.at[index], machine)};
+    known = callee_number(calls, callee);
+    if (calls->in_detail && callee.kind == VP_CALL_JIT && index < profile->lines.count &&
+        profile->lines.at[index].file) {
+        struct vp_callee line = {vp_frame_label(labels, index, VP_KEY_LINE), "", callee.machine,
+                                 VP_CALL_LINE};
+        known |= (uint64_t)callee_number(calls, line) << 32;
+    }
+    vp_map_put(&adder->callees_of_frame, key, known);
+    return known;
+}
+
+static uint32_t node_of_sample(struct adder *adder, uint32_t context_index, uint32_t leaf)
+{
+    const struct vp_context *context = &adder->profile->contexts.at[context_index];
+    if (!adder->base_of_context[context_index])
+        adder->base_of_context[context_index] = base_node(adder, context);
+    uint64_t base = adder->base_of_context[context_index];
     uint32_t node = 0;
-    for (uint32_t stack = sample->stack;
+    for (uint32_t stack = leaf;
          stack && !(node = (uint32_t)vp_map_get(&adder->node_of_stack, base << 32 | stack));
-         stack = profile->stacks.at[stack].parent)
+         stack = adder->stacks[stack].parent)
         vp_vec_push(&adder->pending, stack);
     for (node = node ? node : (uint32_t)base; adder->pending.count > 0;) {
         uint32_t stack = adder->pending.at[--adder->pending.count];
-        node = child_of(adder->calls, node,
-                        callee_of_frame(adder, profile->stacks.at[stack].item, context, (uint32_t)base));
+        uint64_t callees = callees_of_frame(adder, adder->stacks[stack].item, context->machine);
+        node = child_of(adder->calls, node, (uint32_t)callees);
+        if (callees >> 32)
+            node = child_of(adder->calls, node, (uint32_t)(callees >> 32));
         vp_map_put(&adder->node_of_stack, base << 32 | stack, node);
     }
     return node;
@@ -118,31 +132,30 @@ static void plant_root(struct vp_calls *calls)
             (struct vp_node){0, callee_number(calls, (struct vp_callee){"all", "", 0, VP_CALL_ROOT})});
 }
 
-void vp_calls_add(struct vp_calls *calls, const struct vp_selection *selection, int series,
-                  const char *machine_name)
+void vp_calls_add(struct vp_calls *calls, const struct vp_calls_source *source)
 {
-    const struct vp_profile *profile = selection->profile;
+    const struct vp_profile *profile = source->selection->profile;
+    const struct vp_native_stacks *native = &source->native;
     VP_FREED uint32_t *bases = vp_alloc(profile->contexts.count, sizeof *bases);
-    struct adder adder = {calls, selection, machine_name, .base_of_context = bases};
+    struct adder adder = {calls, source, profile, native->nodes ? native->nodes : profile->stacks.at,
+                          .base_of_context = bases};
     plant_root(calls);
-    VP_FREED const struct vp_series **first = vp_first_series(profile, selection->contexts);
-    for (size_t i = 0; i < profile->machines.count; i++) {
-        uint32_t number = machine_number(calls, profile->machines.at[i], machine_name);
-        if (first[i])
-            calls->seconds_per_sample.at[number] = vp_seconds_per_sample(first[i]);
-    }
-    VP_EACH (sample, &profile->samples) {
-        if (!vp_selected(selection, sample))
+    for (uint32_t machine = 0; machine < profile->machines.count; machine++)
+        vp_calls_machine(calls, source, machine);
+    for (size_t i = 0; i < profile->samples.count; i++) {
+        const struct vp_profile_sample *sample = &profile->samples.at[i];
+        if (!vp_selected(source->selection, sample))
             continue;
-        const struct vp_context *context = &profile->contexts.at[sample->context];
         uint64_t elapsed = sample->time - VP_MIN(sample->time, profile->start);
-        vp_vec_push(&calls->counts,
-                    (struct vp_call_count){
-                        node_of_sample(&adder, sample), series < 0 ? context->event : (uint32_t)series,
-                        calls->slot_length ? (uint32_t)(elapsed / calls->slot_length) : 0,
-                        vp_sample_worth(profile, sample), vp_sample_variance(profile, sample)});
+        vp_vec_push(
+            &calls->counts,
+            (struct vp_call_count){
+                node_of_sample(&adder, sample->context, native->nodes ? native->of_sample[i] : sample->stack),
+                source->series_of_sample ? source->series_of_sample[i] : source->series,
+                calls->slot_length ? (uint32_t)(elapsed / calls->slot_length) : 0,
+                vp_sample_worth(profile, sample), vp_sample_variance(profile, sample)});
     }
-    vp_map_free(&adder.callee_of_frame);
+    vp_map_free(&adder.callees_of_frame);
     vp_map_free(&adder.node_of_stack);
     vp_vec_free(&adder.pending);
 }
@@ -155,24 +168,38 @@ static int compare_callees(const void *left, const void *right, void *callees)
         return VP_COMPARE(a->machine, b->machine);
     if ((a->kind == VP_CALL_IDLE) != (b->kind == VP_CALL_IDLE))
         return a->kind == VP_CALL_IDLE ? 1 : -1;
-    return a->name != b->name ? strcmp(a->name, b->name)
-                              : VP_COMPARE(*(const uint32_t *)left, *(const uint32_t *)right);
+    if (a->name != b->name)
+        return strcmp(a->name, b->name);
+    return a->image != b->image ? strcmp(a->image, b->image) : VP_COMPARE(a->kind, b->kind);
 }
 
-/* The nodes but for the root, in the order of their callees' names. */
-static uint32_t *nodes_by_name(const struct vp_calls *calls)
+static void sort_callees(struct vp_calls *calls)
 {
     size_t count = calls->callees.count;
+    VP_FREED struct vp_callee *old = calls->callees.at;
     VP_FREED uint32_t *order = vp_alloc(count, sizeof *order);
-    VP_FREED uint32_t *next = vp_alloc(count, sizeof *next);
+    VP_FREED uint32_t *position = vp_alloc(count, sizeof *position);
     for (uint32_t i = 0; i < count; i++)
         order[i] = i;
-    qsort_r(order, count, sizeof *order, compare_callees, calls->callees.at);
+    qsort_r(order, count, sizeof *order, compare_callees, old);
+    calls->callees.at = vp_alloc(calls->callees.capacity = count, sizeof *old);
+    for (uint32_t i = 0; i < count; i++) {
+        calls->callees.at[i] = old[order[i]];
+        position[order[i]] = i;
+    }
+    VP_EACH (node, &calls->nodes)
+        node->item = position[node->item];
+}
+
+/* The nodes but for the root, in the order of their callees. */
+static uint32_t *nodes_by_callee(const struct vp_calls *calls)
+{
+    VP_FREED uint32_t *next = vp_alloc(calls->callees.count, sizeof *next);
     for (size_t node = 1; node < calls->nodes.count; node++)
         next[calls->nodes.at[node].item]++;
-    for (uint32_t i = 0, start = 0; i < count; i++) {
-        uint32_t uses = next[order[i]];
-        next[order[i]] = start;
+    for (uint32_t i = 0, start = 0; i < calls->callees.count; i++) {
+        uint32_t uses = next[i];
+        next[i] = start;
         start += uses;
     }
     uint32_t *sorted = vp_alloc(calls->nodes.count, sizeof *sorted);
@@ -186,7 +213,7 @@ static uint32_t *put_in_preorder(struct vp_calls *calls)
 {
     size_t count = calls->nodes.count;
     VP_FREED struct vp_node *old = calls->nodes.at;
-    VP_FREED uint32_t *sorted = nodes_by_name(calls);
+    VP_FREED uint32_t *sorted = nodes_by_callee(calls);
     VP_FREED uint32_t *descendants = vp_alloc(count, sizeof *descendants);
     VP_FREED uint32_t *placed = vp_alloc(count, sizeof *placed);
     uint32_t *position = vp_alloc(count, sizeof *position);
@@ -219,6 +246,7 @@ void vp_calls_finish(struct vp_calls *calls)
 {
     plant_root(calls);
     vp_map_free(&calls->children);
+    sort_callees(calls);
     VP_FREED uint32_t *position = put_in_preorder(calls);
     VP_EACH (count, &calls->counts)
         count->node = position[count->node];
@@ -238,7 +266,6 @@ void vp_calls_finish(struct vp_calls *calls)
 void vp_calls_free(struct vp_calls *calls)
 {
     vp_vec_free(&calls->machines);
-    vp_vec_free(&calls->seconds_per_sample);
     vp_vec_free(&calls->callees);
     vp_vec_free(&calls->nodes);
     vp_vec_free(&calls->counts);

@@ -2,6 +2,7 @@
  * then functions. It owns its names. Set the options in a zeroed struct, add, then finish. */
 #pragma once
 
+#include "query/dispatch.h"
 #include "query/select.h"
 
 /* The flame graph page knows these numbers. */
@@ -11,7 +12,9 @@ enum vp_call_kind {
     VP_CALL_PROCESS,
     VP_CALL_IDLE, /* in place of a process */
     VP_CALL_TRUNCATED,
-    VP_CALL_USER, /* from here on they are functions */
+    VP_CALL_LINE,     /* of a runtime's function: it stands between that and what it calls */
+    VP_CALL_USER,     /* from here on they are functions */
+    VP_CALL_DISPATCH, /* an interpreter's own */
     VP_CALL_JIT,
     VP_CALL_KERNEL,
     VP_CALL_HYPERVISOR, /* also the host's code, at work for a guest */
@@ -31,12 +34,13 @@ struct vp_call_count {
 struct vp_calls {
     /* Leaves out processes, and tells functions apart by name alone: builds may be named differently. */
     bool across_builds;
+    bool in_detail;       /* has the kinds VP_CALL_LINE and VP_CALL_DISPATCH */
     uint64_t slot_length; /* of time; 0 puts all in one slot */
 
     VP_VEC(struct vp_machine) machines; /* those of one name are one */
-    VP_VEC(double) seconds_per_sample;  /* by machine, for its first event; 0 if that tells no time */
-    VP_VEC(struct vp_callee) callees;
-    /* Items are callees. Once finished they are in preorder, with siblings by name and node 0 the root. */
+    VP_VEC(struct vp_callee) callees;   /* once finished: by machine, name, image and kind */
+    /* Items are callees. Once finished they are in preorder, with siblings in that order and node 0 the root.
+     */
     VP_VEC(struct vp_node) nodes;
     uint32_t *ends;                      /* once finished: by node, the first after its descendants */
     VP_VEC(struct vp_call_count) counts; /* once finished: in order, and each place once */
@@ -45,10 +49,17 @@ struct vp_calls {
     struct vp_map children;
 };
 
-enum { VP_SERIES_BY_EVENT = -1 };
+/* Only the selection is needed. */
+struct vp_calls_source {
+    const struct vp_selection *selection;
+    struct vp_native_stacks native; /* in place of the profile's stacks */
+    const char *machine_name;       /* every machine is called that */
+    uint32_t series;
+    const uint32_t *series_of_sample; /* in place of `series` */
+};
 
-/* With a `machine_name`, every machine is called that. */
-void vp_calls_add(struct vp_calls *calls, const struct vp_selection *selection, int series,
-                  const char *machine_name);
+void vp_calls_add(struct vp_calls *calls, const struct vp_calls_source *source);
+/* Its place in `machines`, where the source has been added. */
+uint32_t vp_calls_machine(struct vp_calls *calls, const struct vp_calls_source *source, uint32_t machine);
 void vp_calls_finish(struct vp_calls *calls);
 void vp_calls_free(struct vp_calls *calls);

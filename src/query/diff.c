@@ -2,6 +2,9 @@
 
 #include <math.h>
 
+#include "base/clock.h"
+#include "stream/standstill.h"
+
 /* A row with fewer samples could not stand out, so it is not counted among the tests. */
 enum { FEWEST_SAMPLES = 10 };
 static const double false_alarm_rate = 0.05;
@@ -124,20 +127,103 @@ static int compare_rows(const void *left, const void *right, void *callees)
     return order ? order : VP_COMPARE(a->node, b->node);
 }
 
+void vp_diff_pair(struct vp_calls_source sources[2])
+{
+    const struct vp_profile *old = sources[VP_OLD].selection->profile,
+                            *new = sources[VP_NEW].selection->profile;
+    for (uint32_t side = VP_OLD; side <= VP_NEW; side++) {
+        sources[side].series = side;
+        /* One machine against one: the same work on a host and in a guest, say. */
+        if (old->machines.count == 1 && new->machines.count == 1)
+            sources[side].machine_name = new->machines.at[0].name;
+    }
+}
+
+/* One machine's work in one profile. */
+struct work {
+    const struct vp_series *series; /* NULL if it has no samples */
+    const char *event;
+    struct vp_amount amount;
+};
+
+static struct work *work_by_machine(struct vp_calls *calls, const struct vp_calls_source *source)
+{
+    const struct vp_profile *profile = source->selection->profile;
+    struct work *all = vp_alloc(calls->machines.count, sizeof *all);
+    VP_FREED uint32_t *numbers = vp_alloc(profile->machines.count, sizeof *numbers);
+    for (uint32_t machine = 0; machine < profile->machines.count; machine++)
+        numbers[machine] = vp_calls_machine(calls, source, machine);
+    VP_EACH (sample, &profile->samples) {
+        if (!vp_selected(source->selection, sample))
+            continue;
+        const struct vp_context *context = &profile->contexts.at[sample->context];
+        struct work *work = &all[numbers[context->machine]];
+        work->series = vp_series_of(profile, context);
+        work->event = profile->counters.at[context->event].name;
+        if (!vp_mode_stands_still(context->mode))
+            add(&work->amount,
+                (struct vp_amount){vp_sample_worth(profile, sample), vp_sample_variance(profile, sample)});
+    }
+    return all;
+}
+
+static struct vp_total total_of(const struct work work[2], double threshold)
+{
+    struct vp_total total = {0};
+    const struct vp_series *old = work[VP_OLD].series, *new = work[VP_NEW].series;
+    if (!old || !new)
+        return total;
+    total.in_seconds = vp_seconds_per_sample(old) > 0 && vp_seconds_per_sample(new) > 0 &&
+                       old->is_off_cpu == new->is_off_cpu;
+    if (total.in_seconds)
+        total.of = new->is_off_cpu ? "waiting" : "CPU time";
+    else if (strcmp(work[VP_OLD].event, work[VP_NEW].event) == 0 &&
+             (old->mean_weight > 0) == (new->mean_weight > 0))
+        total.of = new->mean_weight > 0 ? work[VP_NEW].event : "samples";
+    else
+        return total;
+    double variance = 0;
+    for (int side = VP_OLD; side <= VP_NEW; side++) {
+        const struct vp_series *series = work[side].series;
+        double unit = total.in_seconds          ? vp_seconds_per_sample(series)
+                      : series->mean_weight > 0 ? series->mean_weight
+                                                : 1;
+        total.per_sample[side] = unit;
+        total.sums[side] = work[side].amount.worth * unit;
+        variance += work[side].amount.variance * unit * unit;
+    }
+    total.significant =
+        is_testable(&(struct vp_change){.amounts = {work[VP_OLD].amount, work[VP_NEW].amount}}) &&
+        fabs(total.sums[VP_NEW] - total.sums[VP_OLD]) >= threshold * sqrt(variance);
+    return total;
+}
+
+static void compare_totals(struct vp_diff *diff, const struct vp_calls_source sources[2])
+{
+    VP_FREED struct work *old = work_by_machine(&diff->calls, &sources[VP_OLD]);
+    VP_FREED struct work *new = work_by_machine(&diff->calls, &sources[VP_NEW]);
+    diff->totals = vp_alloc(diff->calls.machines.count, sizeof *diff->totals);
+    for (size_t i = 0; i < diff->calls.machines.count; i++)
+        diff->totals[i] = total_of((struct work[]){old[i], new[i]}, diff->threshold);
+}
+
 struct vp_diff vp_diff_build(const struct vp_selection *old, const struct vp_selection *new, bool by_stack)
 {
     struct vp_diff diff = {.calls.across_builds = true, .by_stack = by_stack};
-    /* One machine against one: the same work on a host and in a guest, say. */
-    const char *only_name = old->profile->machines.count == 1 && new->profile->machines.count == 1
-                                ? new->profile->machines.at[0].name
-                                : NULL;
-    vp_calls_add(&diff.calls, old, VP_OLD, only_name);
-    vp_calls_add(&diff.calls, new, VP_NEW, only_name);
+    struct vp_calls_source sources[] = {{.selection = old}, {.selection = new}};
+    vp_diff_pair(sources);
+    for (int side = VP_OLD; side <= VP_NEW; side++) {
+        const struct vp_selection *selection = sources[side].selection;
+        uint64_t from = VP_MAX(selection->from, selection->profile->start),
+                 to = VP_MIN(selection->to, selection->profile->end);
+        diff.seconds[side] = vp_seconds(to - VP_MIN(from, to));
+        vp_calls_add(&diff.calls, &sources[side]);
+    }
     vp_calls_finish(&diff.calls);
     diff.amounts = vp_alloc(diff.calls.machines.count, sizeof *diff.amounts);
     make_rows(&diff);
 
-    size_t tests = 0;
+    size_t tests = diff.calls.machines.count; /* their totals */
     VP_EACH (row, &diff.rows) {
         const struct vp_amount *all = diff.amounts[diff.calls.callees.at[row->callee].machine];
         measure(&row->self, all);
@@ -147,6 +233,7 @@ struct vp_diff vp_diff_build(const struct vp_selection *old, const struct vp_sel
         tests += (size_t)is_testable(&row->self) + (differ && is_testable(&row->total));
     }
     diff.threshold = threshold_for(tests);
+    compare_totals(&diff, sources);
     VP_EACH (row, &diff.rows) {
         row->self.significant = is_testable(&row->self) && fabs(row->self.score) >= diff.threshold;
         row->total.significant = is_testable(&row->total) && fabs(row->total.score) >= diff.threshold;
@@ -161,4 +248,5 @@ void vp_diff_free(struct vp_diff *diff)
     vp_calls_free(&diff->calls);
     vp_vec_free(&diff->rows);
     free(diff->amounts);
+    free(diff->totals);
 }

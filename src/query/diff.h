@@ -1,5 +1,6 @@
 /* diff.h: how the shares of functions or stacks changed between two profiles, and whether chance explains it.
- * A share is of its machine's selected samples, so lengths and rates may differ. */
+ * A share is of its machine's selected samples, so lengths and rates may differ. Work that is evenly
+ * slower changes no share, so each machine's total is compared too. */
 #pragma once
 
 #include "query/calls.h"
@@ -23,14 +24,29 @@ struct vp_diff_row {
     struct vp_change self, total;
 };
 
+/* A machine's samples, without those in which it stood still. */
+struct vp_total {
+    /* "CPU time" or "waiting" if `sums` are seconds, else the event. NULL if the profiles have no unit in
+     * common, or one lacks the machine. */
+    const char *of;
+    bool in_seconds;
+    double sums[2], per_sample[2];
+    bool significant;
+};
+
 struct vp_diff {
     struct vp_calls calls; /* series are VP_OLD and VP_NEW */
     bool by_stack;
     struct vp_amount (*amounts)[2];  /* by machine */
+    struct vp_total *totals;         /* by machine */
+    double seconds[2];               /* the recordings' lengths; 0 if they are not known */
     VP_VEC(struct vp_diff_row) rows; /* by machine, then the largest change in self first */
     /* The score that noise alone would reach, in any of the rows, in one comparison out of twenty. */
     double threshold;
 };
 
+/* Sets the sources' series and machines' names as a difference has them. */
+void vp_diff_pair(struct vp_calls_source sources[2]);
+/* It borrows from the profiles. */
 struct vp_diff vp_diff_build(const struct vp_selection *old, const struct vp_selection *new, bool by_stack);
 void vp_diff_free(struct vp_diff *diff);

@@ -110,7 +110,7 @@ bool vp_period_parse(const char *since, const char *until, uint64_t now, struct 
         return false;
     char from[32], to[32];
     return out->since < out->until ||
-           vp_fail(err, VP_E_USAGE, "the earlier time comes first, as in --since 20m --until 10m",
+           vp_fail(err, VP_E_USAGE, "the earlier time comes first, as in since 20m until 10m",
                    "there is no time from %s until %s", vp_moment_text(from, out->since),
                    vp_moment_text(to, out->until));
 }

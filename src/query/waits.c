@@ -89,18 +89,23 @@ static int compare_rows(const void *left, const void *right)
     return 0;
 }
 
-static size_t row_for(struct vp_wait_table *table, struct vp_intern *keys, struct vp_labels *labels,
-                      const struct vp_profile_sample *sample)
+uint32_t vp_wait_row_of(struct vp_wait_table *table, struct vp_labels *labels,
+                        const struct vp_profile_sample *sample)
 {
+    uint64_t stack = (uint64_t)sample->context << 32 | sample->stack;
+    uint64_t known = vp_map_get(&table->row_of_stack, stack);
+    if (known)
+        return (uint32_t)known - 1;
     const struct vp_context *context = &labels->profile->contexts.at[sample->context];
     struct vp_wait_row row = {context->machine, context->wait.kind,
                               .process = vp_context_label(labels, sample->context, VP_KEY_PROCESS)};
     row.callers = callers_of(labels, vp_wait_stack(labels, sample->stack, &row.object));
     uint64_t key[] = {row.machine, row.kind, (uintptr_t)row.process, (uintptr_t)row.object,
                       (uintptr_t)row.callers};
-    uint32_t number = vp_intern(keys, key, sizeof key, NULL);
+    uint32_t number = vp_intern(&table->keys, key, sizeof key, NULL);
     if (number == table->rows.count)
         vp_vec_push(&table->rows, row);
+    vp_map_put(&table->row_of_stack, stack, number + UINT64_C(1));
     return number;
 }
 
@@ -108,17 +113,12 @@ struct vp_wait_table vp_wait_table_build(const struct vp_selection *selection)
 {
     const struct vp_profile *profile = selection->profile;
     struct vp_wait_table table = {0};
-    VP_SCOPED(vp_intern_free) struct vp_intern keys = {0};
-    VP_SCOPED(vp_map_free) struct vp_map known = {0};
     VP_EACH (sample, &profile->samples) {
         const struct vp_context *context = &profile->contexts.at[sample->context];
         if (context->wait.kind == VP_WAIT_NONE || !vp_selected(selection, sample))
             continue;
-        uint64_t key = (uint64_t)sample->context << 32 | sample->stack;
-        if (!vp_map_get(&known, key))
-            vp_map_put(&known, key, row_for(&table, &keys, selection->labels, sample) + 1);
-        table.rows.at[vp_map_get(&known, key) - 1].seconds +=
-            vp_seconds(sample->weight) * (double)context->count;
+        uint32_t row = vp_wait_row_of(&table, selection->labels, sample);
+        table.rows.at[row].seconds += vp_seconds(sample->weight) * (double)context->count;
     }
     VP_EACH (row, &table.rows)
         row->comes_first = vp_wait_holds_up(row->kind) &&
@@ -130,4 +130,6 @@ struct vp_wait_table vp_wait_table_build(const struct vp_selection *selection)
 void vp_wait_table_free(struct vp_wait_table *table)
 {
     vp_vec_free(&table->rows);
+    vp_intern_free(&table->keys);
+    vp_map_free(&table->row_of_stack);
 }

@@ -15,7 +15,14 @@ struct vp_wait_row {
 
 struct vp_wait_table {
     VP_VEC(struct vp_wait_row) rows; /* by machine; then those that come first; then longest first */
+    struct vp_intern keys;
+    struct vp_map row_of_stack;
 };
+
+/* For a table that starts all zero, and whose rows stay in the order in which they came: the sample's row,
+ * which is added if it is new. The sample must be of a wait. */
+uint32_t vp_wait_row_of(struct vp_wait_table *table, struct vp_labels *labels,
+                        const struct vp_profile_sample *sample);
 
 struct vp_wait_table vp_wait_table_build(const struct vp_selection *selection);
 void vp_wait_table_free(struct vp_wait_table *table);

@@ -52,7 +52,8 @@ static void show(const struct vp_profile *profile)
     VP_SCOPED(vp_diff_free) struct vp_diff diff = vp_diff_build(&selection, &selection, profile->bytes % 2);
     vp_print_diff(out, &diff, 5, false);
     vp_print_diff_json(out, &diff);
-    vp_write_page(out, &selection);
+    struct vp_calls_source source = {.selection = &selection};
+    vp_write_page(out, &(struct vp_page){.sources = {source, source}, .count = 1 + profile->bytes % 2});
     VP_SCOPED(vp_hot_functions_free) vp_hot_functions functions = vp_find_hot_functions(&selection);
     fflush(out);
     size_t printed = length;

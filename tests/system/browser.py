@@ -23,18 +23,28 @@ def chromium(width=1280, height=800, scale=1, loopback=False):
                  "--host-resolver-rules=MAP * ~NOTFOUND" + ", EXCLUDE 127.0.0.1" * loopback):
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    driver = webdriver.Chrome(service=webdriver.chrome.service.Service(shutil.which("chromedriver")), options=options)
+
+    class Chromium(webdriver.Chrome):
+        def resize(self, width, height):
+            self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False})
+
+        def page_errors(self):
+            """Those since the last call. The status of an answer is none."""
+            return [entry for entry in self.get_log("browser") if entry["level"] == "SEVERE" and entry["source"] != "network"]
+
+    driver = Chromium(service=webdriver.chrome.service.Service(shutil.which("chromedriver")), options=options)
     try:
-        driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride",
-                               {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False})
+        driver.resize(width, height)
         yield driver
     finally:
         driver.quit()
 
 
 def wait_for(driver, script):
+    from selenium.common.exceptions import JavascriptException
     from selenium.webdriver.support.wait import WebDriverWait
-    return WebDriverWait(driver, 120, 0.05).until(lambda _: driver.execute_script("return " + script))
+    # A script fails if its page is left meanwhile.
+    return WebDriverWait(driver, 120, 0.05, [JavascriptException]).until(lambda _: driver.execute_script("return " + script))
 
 
 def open_page(driver, path, fragment=""):

@@ -12,6 +12,7 @@ USER, KERNEL, HYPERVISOR, IDLE, HOST, STEAL, UNSAMPLED, IOWAIT, THROTTLED, HOST_
 FOR_IO, FOR_LOCK, FOR_WORK = 1, 2, 8
 COMPLETE, NOT_RECORDED, NO_UNWIND_INFO, COPY_TOO_SHORT = range(4)
 NO_MAPPING, NO_SYMBOL, NOT_IN_GUEST_MEMORY = 1, 2, 8
+INTERPRETED, DISPATCH = 8, 16
 START = 5000 * 10**9
 
 
@@ -50,6 +51,10 @@ def kernel(symbol, address=0xFFFFFFFF81000010, **more):
     return Frame(symbol, "[kernel]", address, **{"mode": KERNEL, **more})
 
 
+def script(symbol, line, path="/srv/shop.py"):
+    return Frame(symbol, path, line, flags=INTERPRETED, offset=line)
+
+
 class Profile:
     def __init__(self, *guests, growth=b""):
         self.records, self.growth, self.microseconds = b"", growth, 0
@@ -68,7 +73,7 @@ class Profile:
 
     def frame(self, frame, machine):
         frame = Frame(frame) if isinstance(frame, str) else frame
-        kind = {"[kernel]": 1, "[driver]": 1, "[jit]": 2}.get(frame.path, 0)
+        kind = 3 if frame.flags & INTERPRETED else {"[kernel]": 1, "[driver]": 1, "[jit]": 2}.get(frame.path, 0)
         image = frame.path and self.add(IMAGE, zlib.crc32(field(frame.path)), kind, frame.path, len(frame.build_id),
                                         frame.build_id)
         function = self.add(FUNCTION, image or 0, machine, frame.mode, frame.flags, frame.unnamed, frame.address - frame.offset,

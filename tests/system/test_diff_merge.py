@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from profiles import BEGIN, COUNTER, START, Frame, Profile, host_and_guest
+from profiles import BEGIN, COUNTER, IDLE, START, Frame, Profile, host_and_guest
 from support import folded, info, report, virtprof
 
 
@@ -59,8 +59,23 @@ def test_machines_are_compared_apart_and_builds_may_have_other_names(tmp_path):
     files = saved(old, tmp_path, "old"), saved(new, tmp_path, "new")
     assert [(row["machine"], row["self"]["old"], row["self"]["new"], row["self"]["significant"])
             for row in diff(*files)["rows"]] == [("host", 100, 100, False), ("web", 50, 500, False), ("gone", 99, 0, False)]
-    assert "in one profile alone" in virtprof("diff", *files).stdout
+    assert "it is only in the old one" in virtprof("diff", *files).stdout
     assert [row["symbol"] for row in diff(*files, "--machine", "web")["rows"]] == ["g"]
+
+
+def test_work_that_is_evenly_slower_changes_the_total(tmp_path):
+    def compared(old, new):
+        files = saved(old, tmp_path, "old"), saved(new, tmp_path, "new")
+        return diff(*files)["machines"][0]["total"], virtprof("diff", *files).stdout
+
+    def work(count, weight=10**6, idle=0):
+        return Profile().sample(["f"], count, weight=weight).sample(["halt"], idle, weight=weight, mode=IDLE)
+
+    total, said = compared(work(1000, idle=500), work(1500))
+    assert total == {"of": "CPU time", "unit": "seconds", "old": 1, "new": 1.5, "significant": True}
+    assert "CPU time: 1.000 s before, 1.500 s after (+50.0%*)" in said and "if both did the same work" in said
+    total, said = compared(work(1000), work(101, 10**7))
+    assert (total["new"], total["significant"]) == (1.01, False) and "*" not in said
 
 
 @pytest.mark.parametrize("words", [["diff", "a"], ["diff", "a", "b", "--by", "line"], ["diff", "a", "b", "--json", "--html"],

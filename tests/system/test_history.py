@@ -2,14 +2,13 @@
 
 import json
 import os
-import re
-import subprocess
 from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import pytest
-from browser import chromium, wait_for
+from page import serving
 from profiles import BEGIN, START, Profile
-from support import VIRTPROF, report, run, virtprof
+from support import report, run, virtprof
 
 FIRST = 1_700_000_000  # 2023-11-14T22:13:20Z
 
@@ -51,9 +50,8 @@ def test_diff_compares_two_ranges(folder):
 
 @pytest.fixture(scope="module")
 def port(folder):
-    with subprocess.Popen([VIRTPROF, "serve", folder, "--port", "0"], stderr=subprocess.PIPE, text=True) as server:
-        yield int(re.search(r"http://127\.0\.0\.1:(\d+)/", server.stderr.readline())[1])
-        server.terminate()
+    with serving(folder) as url:
+        yield urlsplit(url).port
 
 
 def get(port, path, **headers):
@@ -78,20 +76,3 @@ def test_serve_is_for_its_own_user(port):
         pytest.skip("only root can ask as another user")
     ask = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET / HTTP/1.1\\r\\nHost: localhost\\r\\n\\r\\n' >&3; head -n 1 <&3"
     assert [run("bash", "-c", ask, user=user, cwd="/").stdout.split()[1] for user in (0, 12345)] == ["200", "403"]
-
-
-@pytest.mark.slow
-def test_the_served_page_takes_a_range_and_compares_two(port):
-    with chromium(loopback=True) as driver:
-        def enter(name, text):
-            driver.execute_script("delete document.body.dataset.readyAt")
-            driver.find_element("name", name).send_keys(text + "\n")
-            wait_for(driver, "document.body?.dataset.readyAt")
-            return driver.execute_script("return document.getElementById('data').textContent")
-
-        driver.get(f"http://127.0.0.1:{port}/")
-        data = enter("since", "2023-11-14T22:13:26Z")
-        assert "gamma" in data and "alpha" not in data
-        data = enter("old-until", f"@{FIRST + 3}")
-        assert "gamma" in data and "alpha" in data and "beta" not in data
-        assert driver.get_log("browser") == []

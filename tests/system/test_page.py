@@ -1,78 +1,15 @@
-"""The flame graph page, in real Chromium."""
+"""The flame graph page of one profile, in real Chromium and Firefox."""
 
-import os
+import random
 import re
-from pathlib import Path
 
 import pytest
-from browser import chromium, open_page, wait_for
-from profiles import COUNTER, NOTE, Frame, Profile, host_and_guest, slow_guest
-from support import BUILD, report, run, virtprof
+from browser import open_page, wait_for
+from page import BACKSPACE, DOWN, ENTER, ESCAPE, LEFT, RIGHT, ROW, SHIFT, driver, page
+from profiles import COUNTER, DISPATCH, IOWAIT, NOTE, Frame, Profile, host_and_guest, script, slow_guest
+from support import BUILD, folded, info, report, run, wait_until
 
 pytestmark = pytest.mark.slow
-
-ENTER, ESCAPE, RIGHT, DOWN = "\ue007", "\ue00c", "\ue014", "\ue015"
-ROW = 19
-
-
-@pytest.fixture(scope="module")
-def shared_driver():
-    with chromium() as driver:
-        yield driver
-
-
-class Page:
-    def __init__(self, driver, folder):
-        self.driver, self.path = driver, folder / "page.html"
-
-    def show(self, profile, fragment=""):
-        virtprof("export", "-i", profile, "--format", "html", "-o", self.path)
-        open_page(self.driver, self.path, fragment)
-
-    def find(self, selector):
-        return self.driver.find_element("css selector", selector)
-
-    def text(self, selector):
-        return self.find(selector).get_attribute("textContent")
-
-    def actions(self):
-        from selenium.webdriver import ActionChains
-        return ActionChains(self.driver, duration=0)
-
-    def press(self, *keys):
-        self.actions().send_keys(*keys).perform()
-
-    def point(self, canvas, fraction, y, actions=None):
-        box = self.find(canvas).rect
-        actions = actions or self.actions()
-        actions.w3c_actions.pointer_action.move_to_location(box["x"] + fraction * box["width"], box["y"] + y)
-        return actions
-
-    def box(self, fraction, depth):
-        """What the pointer is told of the box there."""
-        self.point("#flame canvas", fraction, depth * ROW + 9).perform()
-        return self.find("#tip").text.split("\n")
-
-    def colour(self, fraction, depth):
-        return self.driver.execute_script("""const canvas = document.querySelector("#flame canvas");
-            return [...canvas.getContext("2d").getImageData(arguments[0] * canvas.width, arguments[1], 1, 1).data]""",
-                                          fraction, depth * ROW + 2)
-
-    def cells(self, table):
-        return self.driver.execute_script("""return [...document.querySelectorAll(arguments[0] + " tbody tr")]
-            .map(row => [...row.cells].map(cell => cell.textContent))""", table)
-
-    def pick(self, menu, name):
-        self.find(f"#{menu} option[value='{name}']").click()
-
-
-@pytest.fixture
-def page(shared_driver, tmp_path, request):
-    """With VIRTPROF_SCREENSHOTS set to a folder, each test leaves a picture of where it ended."""
-    yield Page(shared_driver, tmp_path)
-    if folder := os.environ.get("VIRTPROF_SCREENSHOTS"):
-        shared_driver.save_screenshot(str(Path(folder) / f"{request.node.name}.png"))
-    assert [entry for entry in shared_driver.get_log("browser") if entry["level"] == "SEVERE"] == []
 
 
 @pytest.fixture
@@ -84,7 +21,7 @@ def test_widths_are_time_and_colours_tell_machine_and_mode(page, profile):
     page.show(profile)
     # 100 samples at 999 Hz against 50 at 99 Hz: the host has 16.5% of the width.
     assert page.box(0.16, 1)[0] == "host" and page.box(0.17, 1)[0] == "web (qemu guest)"
-    assert page.box(0.05, 5) == ["memcpy", "libc.so.6, user", "60 samples · 60.1 ms of CPU time · 60.00% of host · 60.00% self"]
+    assert page.box(0.05, 5) == ["memcpy", "libc.so.6, user", "60 samples · 60.1 ms · 60.00% of host · 60.00% self"]
     assert [page.box(*place)[0] for place in ((0.16, 4), (0.55, 3))] == ["vfs_read", "ksoftirqd"]
     host_user, host_kernel, guest_kernel = (page.colour(*place) for place in ((0.09, 5), (0.16, 4), (0.55, 3)))
     assert host_user[0] > host_user[2] and host_kernel[0] > host_kernel[2] and guest_kernel[2] > guest_kernel[0]
@@ -102,11 +39,11 @@ def test_each_part_of_a_guests_account_leads_to_its_stacks(page, tmp_path):
 
 def test_zoom_by_click_and_by_keys_is_kept_in_the_address(page, profile):
     page.show(profile, "machine=host")
-    page.point("#flame canvas", 0.7, 4 * ROW + 9).click().perform()
+    page.zoom(0.7, 4)
     assert page.box(0.01, 4)[0] == page.box(0.99, 5)[0] == "walk"
     zoomed = page.driver.current_url
     page.driver.back()
-    wait_for(page.driver, "document.getElementById('reset').hidden")
+    wait_for(page.driver, "document.getElementById('zoom').hidden")
     assert page.box(0.01, 4)[0] == "parse"
 
     open_page(page.driver, page.path, "machine=host")
@@ -124,10 +61,13 @@ def test_search_counts_each_sample_once_and_survives_a_bad_regex(page, profile):
     page.show(profile, "machine=host")
     plain = page.colour(0.85, 4)
     page.press("/", "^(walk|vfs)", ENTER)
+    assert page.text("#matched") == "No name has that text; turn Regex on to find some"
+    page.find("#regex").click()
+    page.press("n")
     assert page.text("#matched") == "40.00% matched (40 samples)" and page.text("#status").startswith("walk")
     assert page.colour(0.85, 4) != plain
     page.press("/", "mem(", ENTER)
-    assert page.text("#matched") == "0.00% matched (0 samples)"
+    assert page.text("#matched") == "That is no regular expression"
 
 
 def test_inverted_starts_from_the_leaves(page, profile):
@@ -156,8 +96,7 @@ def test_the_table_agrees_with_report_and_sorts(page, profile):
 
 def test_dragging_on_the_timeline_selects_a_range(page, profile):
     page.show(profile, "tab=functions")
-    held = page.point(".track canvas", 2 / 3, 10).click_and_hold()
-    page.point(".track canvas", 0.9, 10, held).release().perform()
+    page.drag(2 / 3, 0.9)
     assert {row[3]: row[2] for row in page.cells("#rows")} == {"parse": "30", "walk": "0", "main": "0"}
     start, end = map(float, re.search(r"range=(.*)-([\d.]*)", page.driver.current_url).groups())
     assert abs(start - 2) < 0.02 and abs(end - 2.7) < 0.02
@@ -169,19 +108,15 @@ def test_filters_by_machine_process_event_and_idleness(page, tmp_path):
     profile = host_and_guest()
     profile.add(COUNTER, 1, "page-faults", "page-faults", "", 0, 1)
     page.show(profile.sample(["main", "touch"], 7, event=1).save(tmp_path), "tab=functions")
-
-    def functions():
-        return {row[3] for row in page.cells("#rows")}
-
     page.pick("machine", "web")
     page.find("#idle").click()
-    assert functions() == {"ksoftirqd", "[unnamed in nginx]"}
+    assert page.functions() == {"ksoftirqd", "[unnamed in nginx]"}
     page.pick("machine", "host")
     page.pick("process", "cat")
-    assert functions() == {"main", "vfs_read"}
+    assert page.functions() == {"main", "vfs_read"}
     page.pick("process", "")
     page.pick("event", "page-faults")
-    assert functions() == {"main", "touch"}
+    assert page.functions() == {"main", "touch"}
 
 
 def test_the_ledger_and_the_dark_theme(page, profile):
@@ -204,13 +139,13 @@ def test_names_stay_text(page, tmp_path):
     page.show(profile.save(tmp_path))
     assert [page.box((i + 0.5) / len(names), 4)[0] for i in range(len(names))] == names
     page.press("2")
-    assert {row[3] for row in page.cells("#rows")} == {"main", *names}
+    assert page.functions() == {"main", *names}
     assert all(name in page.text("#ledger") for name in names)
     assert not page.driver.find_elements("tag name", "img") and "owned" not in page.driver.title
 
 
 @pytest.mark.parametrize("fragment", ["zoom=zz.-1.%00&range=9-1&function=999999&sort=x&tab=functions&event=x",
-                                      "tab=constructor&machine=none&range=1e999-&search=%5B&invert=1&theme=x"])
+                                      "tab=constructor&wait=__proto__&part=constructor&where=x&native=1&widths=old&machine=none&range=1e999-&search=%5B&invert=1&theme=x"])
 def test_a_mangled_address_still_opens(page, profile, fragment):
     page.show(profile, fragment)
     page.press("1", DOWN, ENTER, "n", "2", DOWN)
@@ -242,16 +177,214 @@ def test_a_large_profile_keeps_its_counts(page, tmp_path):
         assert abs(float(total[:-1]) - rows[name]["total"] / 1000) < 0.006
 
 
-def test_the_differential_graph_colours_only_what_exceeds_noise(page, tmp_path):
-    (tmp_path / "old").write_text("app;main;a_grows 200\napp;main;b_stays 300\napp;main;c_falls 450\napp;main;gone 50\n")
-    (tmp_path / "new").write_text("app;main;a_grows 800\napp;main;b_stays 610\napp;main;c_falls 590\n")
-    virtprof("diff", tmp_path / "old", tmp_path / "new", "--html", "-o", page.path)
-    open_page(page.driver, page.path)
-    grows, stays, falls = (page.colour(x, 3) for x in (0.3, 0.6, 0.9))
-    assert grows[0] > grows[2] + 40 and falls[2] > falls[0] + 40 and abs(stays[0] - stays[2]) < 20
-    assert "20.00% → 40.00% (+20.00, exceeds noise)" in page.box(0.3, 3)[2]
-    page.pick("event", "old")
-    assert page.box(0.98, 3)[0] == "gone" and "5.00% → 0.00%" in page.box(0.98, 3)[2]
-    page.find("[data-tab=functions]").click()
-    assert [(row[4], row[0]) for row in page.cells("#rows")[:4]] == [
-        ("a_grows", "+20.00*"), ("c_falls", "−15.50*"), ("gone", "−5.00*"), ("b_stays", "+0.50")]
+def test_an_error_in_a_page_is_noticed(page):
+    page.path.write_text("<script>missing()</script>")
+    page.driver.get(page.path.as_uri())
+    wait_until(page.driver.page_errors)
+
+
+@pytest.mark.parametrize("width", [720, 800, 900, 1024, 1280])
+def test_names_can_be_read_in_a_narrow_window(page, profile, width):
+    page.driver.resize(width, 800)
+    for open_it in lambda: page.show(profile, "tab=functions"), lambda: page.compare(profile, profile, "tab=functions"):
+        open_it()
+        assert page.find("#rows td.name").rect["width"] >= 230
+        assert page.driver.execute_script("""return [...document.querySelectorAll("html, #rows, td.name, td.number, th button")]
+            .filter(each => each.scrollWidth > each.clientWidth).map(each => each.textContent)""") == []
+
+
+def test_each_share_says_what_it_is_of(page, profile):
+    page.show(profile, "machine=host&process=cat")
+    assert page.box(0.5, 4)[2] == "10 samples · 10 ms · 100.00% of the process cat · 100.00% self · 10.00% of host"
+    page.press("2")
+    assert page.text("#status").endswith("Percentages are of the process cat.")
+    page.show(profile, "machine=web&idle=hide")
+    assert page.box(0.1, 3)[2].endswith("83.33% of the time that is not idle · 83.33% self · 50.00% of web")
+    page.show(profile, "machine=host&range=0-1")
+    assert "85.71% of host in this range" in page.box(0.1, 2)[2]
+    page.show(profile, "", "--process", "cat")
+    assert "100.00% of what the export kept of host" in page.box(0.5, 2)[2]
+
+
+@pytest.mark.parametrize("options", [["--process", "cat"], ["--machine", "web", "--symbol", "<b>,ksoftirqd"], ["--time", "2,"],
+                                     ["--since", "2023-11-14T22:13:21Z"], []])
+def test_a_page_of_a_part_says_so(page, profile, options):
+    page.show(profile, "", *options)
+    assert page.texts("#filtered") == [f"This is part of a profile: it was exported with {' '.join(options)}."] * bool(options)
+
+
+LONG = "acme::storage::detail::BufferPoolManagerWithAVeryLongName<acme::storage::PageAllocator<std::allocator<char>, %s>, acme::LruPolicy>::%s"
+
+
+@pytest.mark.parametrize("names", [
+    [LONG % ("4096", name) for name in ("fetch", "flush", "evict_oldest", "evict_newest")],
+    [LONG % (size, name) for size in ("4096", "8192") for name in ("fetch", "flush")],
+    [f"a_name_in_c_that_goes_on_and_on_{'and_on_' * 20}until_{end}" for end in ("noon", "night")],
+    ["x" * 700 + end + "y" * 700 for end in "123"]], ids=["at the end", "in two places", "in C", "within a word"])
+def test_long_names_can_be_told_apart(page, tmp_path, names):
+    (tmp_path / "long").write_text("".join(f"app;main;{name} 10\n" for name in names))
+    page.show(tmp_path / "long")
+    labels = page.labels(4)
+    assert len(set(labels)) == len(names) and all("…" in label for label in labels)
+    for label, name in zip(labels, sorted(names)):
+        assert re.fullmatch(".*".join(map(re.escape, label.split("…"))), name)
+    assert len({page.box((i + 0.5) / len(names), 4)[0] for i in range(len(names))}) == len(names)
+    page.press("2")
+    assert len(page.functions()) == len(names) + 1
+
+
+def test_a_search_is_for_the_text_as_it_is_typed(page, tmp_path):
+    names = ["Widget::operator()", "operator[]", "operator+", "operator++", "Ledger.settle", "Ledger_settle", "[unnamed in libc.so.6]",
+             "main.(*Server).Serve", "a|b", "f$1", "Acme\\Shop::total"]
+    profile = Profile()
+    for name in names:
+        profile.sample([name], 1)
+    page.show(profile.save(tmp_path), "tab=functions")
+    for name in [*names, " Ledger.settle "]:
+        page.press("/", name, ENTER)
+        assert page.functions() == {each for each in names if name.strip() in each}
+    page.press("/", "settle(int, char)", ENTER)
+    assert page.text("#matched") == "No name has that text; names have no parameters here"
+
+
+SEEN = """const seen = each => each.offsetParent ? [each.value, each.checked] : [];
+    return JSON.stringify([document.body.innerText.replace(document.querySelector("footer").innerText, "").replace(document.getElementById("tip").innerText, ""),
+        [...document.querySelectorAll("input, select")].map(seen), document.documentElement.dataset.theme,
+        document.querySelector(".tabs [aria-selected=true]").textContent, document.getElementById("flame").hidden || new URLSearchParams(location.hash.slice(1)).get("zoom")])"""
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_each_step_back_changes_something(page, profile, seed):
+    """Most actions are done twice, and some come to nothing."""
+    def zoom():
+        if page.texts("#flame"):
+            page.zoom(0.05, chooser.randrange(5))
+
+    def click_a_row():
+        if page.texts("#rows tbody tr"):
+            page.find("#rows tbody tr").click()
+
+    def search():
+        if page.texts("#search"):
+            page.press("/", *chooser.choice([["a"], ["a", BACKSPACE], ["a", "r", BACKSPACE * 2], ["main"]]), ENTER)
+
+    chooser = random.Random(seed)
+    actions = [*(lambda key=key: page.press(key) for key in ["1", "2", "3", "4", "i", "t", "f", ESCAPE, ENTER, DOWN]), zoom, click_a_row, search,
+               lambda: page.drag(0.5, 0.5), lambda: page.drag(0.1, 0.3)] * 2
+    chooser.shuffle(actions)
+    page.show(profile)
+    page.driver.execute_script("""window.steps = 0; const push = history.pushState.bind(history);
+        history.pushState = (...all) => { window.steps++; push(...all); }; addEventListener("hashchange", () => window.steps--)""")
+    first = page.driver.execute_script(SEEN)
+    for action in actions:
+        for _ in range(chooser.choice([1, 2, 2])):
+            action()
+    page.press("t")
+    seen, steps = [page.driver.execute_script(SEEN)], page.driver.execute_script("return window.steps")
+    for left in reversed(range(steps)):
+        page.driver.execute_script("history.back()")
+        wait_for(page.driver, f"window.steps === {left}")
+        seen.append(page.driver.execute_script(SEEN))
+        assert seen[-1] != seen[-2], page.driver.current_url
+    assert 10 < steps < 50 and seen[-1] == first
+
+
+def test_a_filter_that_no_longer_applies_goes_and_says_so(page, profile):
+    page.show(profile, "process=cat&zoom=host;cat&function=host;vfs_read_[k]@[kernel]")
+    assert page.texts("#dropped") == [] and page.box(0.5, 2)[0] == "cat"
+    page.pick("machine", "web")
+    assert page.driver.current_url.endswith("#machine=web") and page.texts("#zoom") == []
+    assert page.texts("#dropped") == ["No longer chosen, for lack of samples here: the process cat, cat, vfs_read."]
+    page.find("#idle").click()
+    page.pick("machine", "host")
+    assert page.driver.current_url.endswith("#machine=host") and page.texts("#dropped") == []
+
+
+def test_everything_is_reached_by_keyboard(page, tmp_path):
+    page.show(slow_guest().sample(["main", "late"], 5, second=2.9).save(tmp_path))
+    page.tab_to("[data-part=steal]")
+    page.press(ENTER)
+    assert page.texts("#part") == ["waiting for a host CPU ✕"] and page.driver.execute_script("return document.activeElement.dataset.part") == "steal"
+    page.press(ESCAPE)
+    page.tab_to("#timeline")
+    page.press(RIGHT * 4)
+    page.actions().key_down(SHIFT).send_keys(RIGHT, RIGHT, LEFT).key_up(SHIFT).perform()
+    assert page.texts("#range") == ["0.45 to 0.75 s ✕"]
+    page.tab_to("[data-tab=functions]")
+    page.press(ENTER)
+    page.tab_to("#rows th:nth-child(4) button")
+    page.press(ENTER, ENTER)
+    assert [row[3] for row in page.cells("#rows")[:2]] == ["parse", "main"]
+    page.tab_to(".callers button")
+    page.press(ENTER)
+    assert page.text("#neighbours h2") == "main"
+    page.driver.execute_script("document.getElementById('search').focus()")
+    page.press(ENTER, "4")
+    page.tab_to("#waits button")
+    page.press(ENTER)
+    assert page.texts("#where") == ["commit < main, on file /journal on vda ✕"]
+
+
+def test_waits_are_listed_as_the_report_lists_them_and_lead_to_their_stacks(page, tmp_path):
+    profile = slow_guest().save(tmp_path)
+    page.show(profile, "tab=waits")
+    assert page.cells("#waits") == [["808 ms", "disk or NFS", "commit < main, on file /journal on vda", "db", "web"],
+                                    ["303 ms", "a lock", "audit < main", "db", "web"]]
+    assert [(round(wait["seconds"], 3), wait["where"]) for wait in report(profile)["waits"]] == [(0.808, "commit < main"), (0.303, "audit < main")]
+    page.find("#waits tbody tr:nth-child(2)").click()
+    assert page.box(0.99, 4)[::2] == ["audit", "30 samples · 303 ms of waiting · 100.00% of what is shown · 0.00% self · 27.27% of web's waits"]
+    page.pick("wait", "io")
+    assert page.box(0.01, 4)[0] == "commit" and page.texts("#where") == []
+
+
+def test_an_account_follows_the_range_and_is_left_out_for_some_tasks(page, tmp_path):
+    late = slow_guest().sample(["main", "parse"], 50, machine=1, process="db", second=2.5)
+    profile = late.sample(["halt"], 50, machine=1, process="[iowait]", mode=IOWAIT, second=2.5).save(tmp_path)
+    page.show(profile)
+    parts = info(profile)["machines"][1]["account"]
+    assert [float(text.partition("%")[0]) for text in page.texts("#accounts button")] == [part["percent"] for part in parts.values() if part["percent"]]
+    page.drag(0.7, 0.99)
+    assert page.texts("#accounts button") == [" 50.0% running its own code", " 50.0% waiting for I/O"]
+    page.show(profile, "", "--process", "db")
+    assert page.texts("#accounts") == []
+
+
+EVAL, VECTORCALL = (Frame(name, "/bin/python3", flags=DISPATCH) for name in ("_PyEval_EvalFrameDefault", "_PyObject_Vectorcall"))
+
+
+def test_a_scripts_frames_have_lines_and_a_switch_for_native_ones(page, tmp_path):
+    profile = Profile()
+    for line, count, leaf in (12, 60, [EVAL]), (14, 20, [EVAL, Frame("memcpy", "/lib/libc.so.6")]), (12, 20, [VECTORCALL, EVAL, script("tax", 30)]):
+        profile.sample(["main", EVAL, script("<module>", 3), VECTORCALL, script("Ledger.settle", line), *leaf], count)
+    profile = profile.save(tmp_path)
+    page.show(profile)
+    assert page.stack(0.01, range(3, 7)) == ["main", "<module>", "Ledger.settle", "memcpy"]
+    assert page.box(0.5, 5) == ["Ledger.settle", "shop.py, JIT or script", "100 samples · 100 ms · 100.00% of host · 60.00% self", "shop.py:12 80%, shop.py:14 20%"]
+    page.zoom(0.5, 5)
+    page.find("#native").click()
+    assert page.stack(0.5, range(4, 9)) == [EVAL.symbol, "<module>", VECTORCALL.symbol, "Ledger.settle", EVAL.symbol]
+    assert "Ledger.settle" in page.driver.current_url.rpartition("%3B")[2]
+    page.find("#native").click()
+    page.press("2")
+    assert page.cells(".lines") == [["60.00%", "80.00%", "shop.py:12"], ["0.00%", "20.00%", "shop.py:14"]]
+    page.show(profile, "", "--native")
+    assert page.get("#native", "checked") and page.box(0.5, 4)[0] == EVAL.symbol
+
+
+def test_with_and_without_native_frames_any_stacks_give_the_reports_figures(page, tmp_path):
+    chooser, profile = random.Random(23), Profile()
+    frames = [EVAL, VECTORCALL, Frame(EVAL.symbol, EVAL.path), Frame("copy"), *(script(name, line) for name in "fgh" for line in (0, 1, 2))]
+    for _ in range(400):
+        profile.sample(["main", *chooser.choices(frames, k=chooser.randint(1, 7))], chooser.randint(1, 3), process=chooser.choice("ab"))
+    profile = profile.save(tmp_path)
+    page.show(profile, "tab=functions")
+    for options in [], ["--native"]:
+        whole = report(profile, "--sort", "image,symbol", *options)
+        assert sorted((row[3], int(row[2]), round(float(row[1][:-1]) * whole["total"] / 100)) for row in page.cells("#rows")) == sorted(
+            (row["symbol"], row["self"], row["total"]) for row in whole["rows"])
+        page.press("1")
+        below_main = {frames[2] for frames, _ in folded(profile, "--process", "a", *options) if len(frames) > 2}
+        page.zoom(0.1, 3)
+        assert len(page.labels(4)) == len(below_main)
+        page.press("2")
+        page.find("#native").click()

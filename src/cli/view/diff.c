@@ -1,10 +1,9 @@
 #include "view/diff/diff.h"
 
+#include "base/text.h"
 #include "cli/files/convert.h"
-#include "cli/view/input.h"
-#include "query/dispatch.h"
+#include "cli/view/page.h"
 #include "query/naming.h"
-#include "view/html/html.h"
 #include "view/text/text.h"
 
 enum { DEFAULT_LIMIT = 25 };
@@ -59,6 +58,7 @@ static bool open_both(struct settings *settings, const vp_words *files, struct v
 {
     struct vp_input *old = &settings->inputs[VP_OLD], *new = &settings->inputs[VP_NEW];
     new->native = old->native;
+    new->saves_native = old->saves_native = settings->html;
     new->since = old->since;
     new->until = old->until;
     for (int side = VP_OLD; side <= VP_NEW; side++) {
@@ -109,13 +109,14 @@ static void write_diff(FILE *out, const void *context)
 {
     const struct settings *settings = context;
     const struct vp_input *old = &settings->inputs[VP_OLD], *new = &settings->inputs[VP_NEW];
+    if (settings->html) {
+        VP_FREED char *title = vp_format("%s → %s", old->path, new->path);
+        vp_write_page_of(out, old, new, (struct vp_page){.title = title});
+        return;
+    }
     VP_SCOPED(vp_diff_free)
-    struct vp_diff diff = vp_diff_build(&old->selection, &new->selection,
-                                        strcmp(settings->by, "stack") == 0 && !settings->html);
-    if (settings->html)
-        vp_write_diff_page(out, &diff, vp_label(new->selection.labels, "%s → %s", old->path, new->path),
-                           (const struct vp_profile *[]){&old->profile, &new->profile});
-    else if (settings->json)
+    struct vp_diff diff = vp_diff_build(&old->selection, &new->selection, strcmp(settings->by, "stack") == 0);
+    if (settings->json)
         vp_print_diff_json(out, &diff);
     else
         vp_print_diff(out, &diff, settings->limit, out == stdout && vp_wants_colour());
@@ -148,7 +149,8 @@ const struct vp_command vp_command_diff = {
     .summary = "show what changed between two profiles, and whether it exceeds noise",
     .usage = "OLD NEW [--by function|stack] [FILTER]... [--json | --html] [-o OUT]",
     .description =
-        "Compares shares of each machine's samples, so the recordings may differ in length and rate.\n",
+        "Compares each machine's total, and the shares of its samples. For those, the recordings may differ\n"
+        "in length and rate.\n",
     .examples = "  virtprof diff virtprof.data.old virtprof.data\n"
                 "  virtprof diff before.data after.data --process nginx --html -o change.html\n"
                 "  virtprof diff /var/lib/virtprof --old 01:00,02:00 --new 02:00,03:00\n",

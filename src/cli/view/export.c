@@ -3,18 +3,17 @@
 #include <unistd.h>
 
 #include "cli/files/convert.h"
-#include "cli/view/input.h"
+#include "cli/view/page.h"
 #include "view/export/otlp.h"
-#include "view/html/html.h"
 
 struct format {
     const char *name;
-    void (*write)(FILE *out, const struct vp_selection *selection);
-    bool in_order, all_events, not_for_terminals;
+    void (*write)(FILE *out, const struct vp_selection *selection); /* NULL for the page */
+    bool in_order, not_for_terminals;
 };
 
 static const struct format formats[] = {
-    {"html", vp_write_page, .all_events = true, .not_for_terminals = true},
+    {"html", .not_for_terminals = true},
     {"folded", .write = vp_export_folded},
     {"pprof", vp_export_pprof, .not_for_terminals = true},
     {"otlp", vp_export_otlp, .not_for_terminals = true},
@@ -50,7 +49,7 @@ static bool find_format(struct settings *settings, struct vp_err *err)
         if (strcmp(settings->format_name, names[i]) != 0)
             continue;
         settings->format = &formats[i];
-        settings->input.filter.all_events = formats[i].all_events;
+        settings->input.filter.all_events = settings->input.saves_native = !formats[i].write;
         bool to_file = settings->output && strcmp(settings->output, "-") != 0;
         return !formats[i].not_for_terminals || to_file || !isatty(STDOUT_FILENO) ||
                vp_fail(err, VP_E_USAGE, "name a file with -o", "%s is not for a terminal", names[i]);
@@ -62,7 +61,13 @@ static bool find_format(struct settings *settings, struct vp_err *err)
 static void write_export(FILE *out, const void *context)
 {
     const struct settings *settings = context;
-    settings->format->write(out, &settings->input.selection);
+    const struct vp_input *input = &settings->input;
+    if (settings->format->write)
+        settings->format->write(out, &input->selection);
+    else
+        vp_write_page_of(
+            out, NULL, input,
+            (struct vp_page){.title = *input->profile.command ? input->profile.command : "profile"});
 }
 
 static int run(char **arguments)

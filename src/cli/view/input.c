@@ -7,7 +7,6 @@
 #include "base/file.h"
 #include "cli/files/convert.h"
 #include "object/cache.h"
-#include "query/dispatch.h"
 #include "query/inlines.h"
 #include "query/loader.h"
 #include "query/naming.h"
@@ -152,12 +151,14 @@ static bool crop(struct vp_input *input, struct vp_err *err)
 static void prepare_views(struct vp_input *input)
 {
     vp_print_incomplete(stderr, VP_MESSAGE_PREFIX, &input->profile);
-    if (!input->native)
-        vp_profile_hide_dispatch(&input->profile);
     vp_profile_resolve(&input->profile, &input->search);
     vp_profile_apply_ranges(&input->profile, &input->mappings.ranges);
     if (input->inlines)
         vp_profile_expand_inlines(&input->profile, &input->search);
+    if (!input->native && input->saves_native)
+        input->native_stacks = vp_native_stacks_save(&input->profile);
+    if (!input->native)
+        vp_profile_hide_dispatch(&input->profile);
     input->labels = (struct vp_labels){.profile = &input->profile, .search = &input->search};
     input->selection = vp_select(&input->labels, &input->filter);
 }
@@ -202,6 +203,7 @@ void vp_input_free(struct vp_input *input)
     vp_selection_free(&input->selection);
     vp_labels_free(&input->labels);
     vp_profile_free(&input->profile);
+    vp_native_stacks_free(&input->native_stacks);
     vp_filter_free(&input->filter);
     vp_vec_free(&input->symbol_folders);
     free(input->perf_cache);

@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/mappings.h"
+#include "query/dispatch.h"
 #include "query/period.h"
 #include "query/select.h"
 #include "store/tar.h"
@@ -17,6 +18,7 @@ struct vp_input {
     vp_words symbol_folders;
     struct vp_mappings mappings;
     bool inlines, native;
+    bool saves_native; /* for the page, which can show an interpreter's frames on demand */
     struct vp_filter filter;
 
     struct vp_period period;
@@ -24,6 +26,7 @@ struct vp_input {
     struct vp_tar archive;
     struct vp_search search;
     struct vp_profile profile;
+    struct vp_native_stacks native_stacks;
     struct vp_labels labels;
     struct vp_selection selection;
 };

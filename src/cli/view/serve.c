@@ -1,13 +1,14 @@
 #include <signal.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "cli/view/input.h"
+#include "cli/files/convert.h"
+#include "cli/view/page.h"
 #include "daemon/http.h"
 #include "daemon/listener.h"
 #include "history/folder.h"
-#include "view/html/history.h"
-#include "view/html/html.h"
+#include "query/naming.h"
 
 #define DEFAULT_SPAN (3600 * VP_SECOND)
 
@@ -35,14 +36,36 @@ static struct vp_history outline_of(const char *folder)
     return history;
 }
 
-static bool open_range(const struct settings *settings, const char *since, const char *until, bool all_events,
-                       struct vp_input *input, struct vp_err *err)
+/* Finds the field to blame, where the text alone is at fault. `first` is that of the range's start. */
+static bool check_range(struct vp_range_form *form, enum vp_range_field first, struct vp_err *err)
 {
-    *input = (struct vp_input){.path = settings->input.path,
-                               .since = since,
-                               .until = until,
+    const char *since = form->values[first], *until = form->values[first + 1];
+    uint64_t now = vp_clock(CLOCK_REALTIME);
+    struct vp_period period;
+    form->faulty_field = first;
+    if (!vp_period_parse(since, NULL, now, &period, err))
+        return false;
+    form->faulty_field = first + 1;
+    return vp_period_parse(since, until, now, &period, err);
+}
+
+static bool open_range(const struct settings *settings, struct vp_range_form *form, enum vp_range_field first,
+                       bool all_events, struct vp_input *input, struct vp_err *err)
+{
+    const char *path = settings->input.path;
+    if (!check_range(form, first, err))
+        return false;
+    form->faulty_field = first;
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode) && !vp_is_profile_folder(path))
+        return vp_fail(err, VP_E_GONE, "start virtprof daemon with this folder as its --dir, then press Show",
+                       "%s has no profile yet", path);
+    *input = (struct vp_input){.path = path,
+                               .since = form->values[first],
+                               .until = form->values[first + 1],
                                .inlines = settings->input.inlines,
                                .native = settings->input.native,
+                               .saves_native = true,
                                .filter.all_events = all_events};
     VP_EACH (folder, &settings->input.symbol_folders)
         vp_vec_push(&input->symbol_folders, *folder);
@@ -53,61 +76,54 @@ static bool open_range(const struct settings *settings, const char *since, const
     return vp_input_open(input, err);
 }
 
-static bool write_view(FILE *out, const struct settings *settings, const struct vp_range_form *form,
+/* Writes nothing if it fails. */
+static bool write_view(FILE *out, const struct settings *settings, struct vp_range_form *form,
                        struct vp_err *err)
 {
-    bool compares = form->old_since || form->old_until;
+    bool compares = form->values[VP_FIELD_OLD_SINCE] || form->values[VP_FIELD_OLD_UNTIL];
     VP_SCOPED(vp_input_free) struct vp_input new = {0};
     VP_SCOPED(vp_input_free) struct vp_input old = {0};
-    if (!open_range(settings, form->since, form->until, !compares, &new, err) ||
-        (compares && !open_range(settings, form->old_since, form->old_until, false, &old, err)))
+    if (!open_range(settings, form, VP_FIELD_SINCE, !compares, &new, err) ||
+        (compares && !open_range(settings, form, VP_FIELD_OLD_SINCE, false, &old, err)))
         return false;
-    if (!compares) {
-        vp_write_page(out, &new.selection);
-        return true;
+    if (compares) {
+        vp_profile_pool_unpaired(&old.profile, &new.profile);
+        vp_profile_pool_unpaired(&new.profile, &old.profile);
     }
-    char from[32], to[32];
-    VP_SCOPED(vp_diff_free) struct vp_diff diff = vp_diff_build(&old.selection, &new.selection, false);
-    vp_write_diff_page(out, &diff,
-                       vp_label(&new.labels, "%s → %s", vp_moment_text(from, old.profile.start_realtime),
-                                vp_moment_text(to, new.profile.start_realtime)),
-                       (const struct vp_profile *[]){&old.profile, &new.profile});
+    vp_write_page_of(out, compares ? &old : NULL, &new,
+                     (struct vp_page){.title = settings->input.path, .form = form});
     return true;
 }
 
 static int answer(const void *context, const struct vp_http_request *request, FILE *body, const char **type)
 {
+    static const char *const names[VP_FIELDS] = {"since", "until", "old-since", "old-until"};
     const struct settings *settings = context;
     if (strcmp(request->path, "/") != 0) {
         fputs("There is only /.\n", body);
         return 404;
     }
-    const char *since = vp_http_parameter(request, "since");
-    const char *until = vp_http_parameter(request, "until");
-    const char *old_since = vp_http_parameter(request, "old-since");
-    const char *old_until = vp_http_parameter(request, "old-until");
     VP_SCOPED(vp_history_free) struct vp_history history = outline_of(settings->input.path);
     char oldest[32], recent[32];
-    struct vp_range_form form = {since, until, old_since, old_until,
-                                 history.first_start ? vp_moment_text(oldest, history.first_start) : NULL};
+    struct vp_range_form form = {.oldest = history.first_start ? vp_moment_text(oldest, history.first_start)
+                                                               : NULL};
+    for (unsigned field = 0; field < VP_FIELDS; field++)
+        form.values[field] = vp_http_parameter(request, names[field]);
     if (!request->has_query) {
-        form.since = settings->input.since;
-        form.until = settings->input.until;
-        if (!form.since && !form.until && history.last_start - history.first_start > DEFAULT_SPAN)
-            form.since = vp_moment_text(recent, history.last_start - DEFAULT_SPAN);
+        const char *since = settings->input.since, *until = settings->input.until;
+        bool is_long = history.last_start - history.first_start > DEFAULT_SPAN;
+        form.values[VP_FIELD_SINCE] =
+            !since && !until && is_long ? vp_moment_text(recent, history.last_start - DEFAULT_SPAN) : since;
+        form.values[VP_FIELD_UNTIL] = until;
     }
     *type = "text/html; charset=utf-8";
-    VP_SCOPED(vp_buffer_free) struct vp_buffer page = {0};
     struct vp_err err = {0};
-    FILE *out = vp_buffer_stream(&page);
-    bool written = write_view(out, settings, &form, &err);
-    fclose(out);
-    if (written) {
-        vp_write_page_with_form(body, vp_buffer_text(&page), &form);
+    if (write_view(body, settings, &form, &err))
         return 200;
-    }
-    vp_write_error_with_form(body, &err, &form);
-    return err.kind == VP_E_USAGE ? 400 : err.kind == VP_E_GONE ? 404 : 500;
+    form.fault = &err;
+    vp_write_page(body, &(struct vp_page){.title = settings->input.path, .form = &form});
+    /* A range without samples is an answer, as it is for the other views. */
+    return err.kind == VP_E_USAGE ? 400 : err.kind == VP_E_SYSTEM ? 500 : 200;
 }
 
 static int listen_for(struct settings *settings, char **arguments, struct vp_err *err)

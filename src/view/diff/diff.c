@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "view/json.h"
+#include "view/total.h"
 
 static const struct vp_callee *callee_at(const struct vp_calls *calls, uint32_t node)
 {
@@ -48,6 +49,20 @@ static void print_row(FILE *out, const struct vp_diff *diff, const struct vp_dif
     }
 }
 
+static void print_total(FILE *out, const struct vp_diff *diff, const struct vp_total *total)
+{
+    if (!total->of)
+        return;
+    const double *sums = total->sums;
+    fprintf(out, total->in_seconds ? "%s: %.3f s before, %.3f s after" : "%s in all: %.0f before, %.0f after",
+            total->of, sums[VP_OLD], sums[VP_NEW]);
+    if (sums[VP_OLD] > 0)
+        fprintf(out, " (%+.1f%%%s)", 100 * (sums[VP_NEW] / sums[VP_OLD] - 1), total->significant ? "*" : "");
+    if (diff->seconds[VP_OLD] > 0 && diff->seconds[VP_NEW] > 0)
+        fprintf(out, ", in recordings of %.2f s and %.2f s", diff->seconds[VP_OLD], diff->seconds[VP_NEW]);
+    fputc('\n', out);
+}
+
 static void print_machine(FILE *out, const struct vp_diff *diff, const struct vp_diff_row *rows, size_t count,
                           uint64_t limit, bool colour)
 {
@@ -57,9 +72,11 @@ static void print_machine(FILE *out, const struct vp_diff *diff, const struct vp
     fprintf(out, "%s: %" PRIu64 " samples before, %" PRIu64 " after\n", diff->calls.machines.at[machine].name,
             samples[VP_OLD], samples[VP_NEW]);
     if (diff->amounts[machine][VP_OLD].worth <= 0 || diff->amounts[machine][VP_NEW].worth <= 0) {
-        fputs("it is in one profile alone, so there is nothing to compare\n\n", out);
+        fprintf(out, "it is only in the %s one, so there is nothing to compare\n\n",
+                diff->amounts[machine][VP_NEW].worth > 0 ? "new" : "old");
         return;
     }
+    print_total(out, diff, &diff->totals[machine]);
     fprintf(out, "%-26s%s\n", "   self", diff->by_stack ? "" : "  total");
     fprintf(out, "    old     new  change   %s\n",
             diff->by_stack ? "stack" : "    old     new  change   function");
@@ -80,21 +97,27 @@ void vp_print_diff(FILE *out, const struct vp_diff *diff, uint64_t limit, bool c
 {
     const struct vp_callee *callees = diff->calls.callees.at;
     const struct vp_diff_row *rows = diff->rows.at;
-    bool any = false;
+    bool any = false, any_total = false, any_compared = false;
     for (size_t first = 0, end = 0; first < diff->rows.count; first = end) {
         for (; end < diff->rows.count &&
                callees[rows[end].callee].machine == callees[rows[first].callee].machine;
              end++)
             any |= rows[end].self.significant || (rows[end].total.significant && !diff->by_stack);
         print_machine(out, diff, rows + first, end - first, limit, colour);
+        uint32_t machine = callees[rows[first].callee].machine;
+        any_total |= diff->totals[machine].significant;
+        any_compared |= diff->amounts[machine][VP_OLD].worth > 0 && diff->amounts[machine][VP_NEW].worth > 0;
     }
     if (any)
         fprintf(out,
                 "* exceeds sampling noise (%.1f standard deviations). Changes are in points of a machine's "
                 "samples.\n",
                 diff->threshold);
-    else if (diff->rows.count > 0)
-        fputs("No change exceeds sampling noise.\n", out);
+    else if (any_compared)
+        fputs("No share changed by more than sampling noise.\n", out);
+    if (any_total)
+        fputs("A total with * changed by more than noise: a slowdown or a gain, if both did the same work.\n",
+              out);
 }
 
 static void print_change_json(FILE *out, const char *key, const struct vp_change *change)
@@ -115,8 +138,10 @@ void vp_print_diff_json(FILE *out, const struct vp_diff *diff)
     fprintf(out, "{\"threshold\": %.2f,\n \"machines\": [", diff->threshold);
     for (size_t i = 0; i < calls->machines.count; i++) {
         vp_json_text(out, i ? ", {\"name\": " : "{\"name\": ", calls->machines.at[i].name);
-        fprintf(out, ", \"old\": %" PRIu64 ", \"new\": %" PRIu64 "}",
-                vp_round(diff->amounts[i][VP_OLD].worth), vp_round(diff->amounts[i][VP_NEW].worth));
+        fprintf(out, ", \"old\": %" PRIu64 ", \"new\": %" PRIu64, vp_round(diff->amounts[i][VP_OLD].worth),
+                vp_round(diff->amounts[i][VP_NEW].worth));
+        vp_print_total_json(out, ", \"total\": ", &diff->totals[i]);
+        fputc('}', out);
     }
     fputs("],\n \"rows\": [", out);
     VP_EACH (row, &diff->rows) {

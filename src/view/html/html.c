@@ -1,4 +1,4 @@
-/* Fills in page/page.html. page/model.js reads what is written here. */
+/* Fills in page/page.html. page/types.d.ts describes what is written here. */
 #include "view/html/html.h"
 
 #include <inttypes.h>
@@ -6,128 +6,17 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "query/account.h"
-#include "query/wall_time.h"
 #include "view/gzip.h"
+#include "view/html/ledger.h"
+#include "view/html/series.h"
 #include "view/json.h"
+#include "view/total.h"
 
-enum { MAX_SLOTS = 1000, FILES_SHOWN = 10, CAUSES_SHOWN = 3, FRACTION = 4096 };
+enum { MAX_SLOTS = 1000, MAX_ZONES = 16, FRACTION = 4096 };
+#define CLOCK_FROM (600 * VP_SECOND) /* a recording this long has times of day on its timeline */
 
 /* From the files in page/, by scripts/embed-text. */
 extern const char vp_page_markup[], vp_page_style[], vp_page_script[];
-
-struct page {
-    const struct vp_calls *calls;
-    const char *title;
-    const struct vp_profile *profiles[2]; /* the second is NULL unless it is a difference */
-    double threshold;
-};
-
-static void write_reason(FILE *out, const char *before, const char *meaning, const char *remedy)
-{
-    vp_json_text(out, before, meaning);
-    vp_json_text(out, ",\"remedy\":", remedy ? remedy : "");
-    fputc('}', out);
-}
-
-static void write_faults(FILE *out, const struct vp_counts *counts)
-{
-    const char *comma = "";
-    for (unsigned part = 0; part < VP_PART_COUNT; part++) {
-        for (unsigned cause = 0; cause < VP_CAUSES; cause++) {
-            uint64_t count = counts->by_cause[part][cause];
-            if (count == 0 || (part == VP_PART_STACKS && !vp_end_is_fault(cause)))
-                continue;
-            fprintf(out, "%s{\"part\":%u,\"count\":%" PRIu64 ",\"percent\":%.3f,\"ofBusy\":%s", comma, part,
-                    count, vp_cause_percent(counts, part, cause),
-                    *vp_part_qualifier(counts, part) ? "true" : "false");
-            write_reason(out, ",\"meaning\":", vp_part_reason(part, cause)->meaning,
-                         vp_part_reason(part, cause)->remedy);
-            comma = ",";
-        }
-    }
-}
-
-static void write_notes(FILE *out, const struct vp_profile *profile, const struct vp_account *account)
-{
-    const char *comma = "";
-    VP_EACH (note, &profile->notes) {
-        VP_FREED char *text = vp_format("%s: %s", profile->machines.at[note->machine].name, note->text);
-        fputs(comma, out);
-        write_reason(out, "{\"meaning\":", text, note->remedy);
-        comma = ",";
-    }
-    VP_EACH (counter, &profile->counters) {
-        if (!*counter->fallback_reason)
-            continue;
-        VP_FREED char *text = vp_format("%s was sampled in place of %s: %s", counter->name,
-                                        counter->requested, counter->fallback_reason);
-        fputs(comma, out);
-        write_reason(out, "{\"meaning\":", text, NULL);
-        comma = ",";
-    }
-    for (size_t i = 0; i < account->wanted.count && i < FILES_SHOWN && account->wanted.at[i].samples; i++) {
-        const struct vp_wanted_file *wanted = &account->wanted.at[i];
-        VP_FREED char *path = vp_text_printable(wanted->file->image.path);
-        VP_FREED char *text = vp_format("%s: the symbols of %s would name %" PRIu64 " more samples",
-                                        profile->machines.at[wanted->machine].name, path, wanted->samples);
-        fputs(comma, out);
-        write_reason(out, "{\"meaning\":", text,
-                     "export again with --symbols DIR, or with DEBUGINFOD_URLS set");
-        comma = ",";
-    }
-}
-
-static void write_wall_time(FILE *out, const struct vp_wall_time *time)
-{
-    const char *comma = "";
-    for (unsigned part = 0; part < VP_WALL_PARTS; part++) {
-        const struct vp_wall_words *words = &vp_wall_words[part];
-        if (time->percent[part] == 0)
-            continue;
-        fprintf(out, "%s{\"key\":\"%s\",\"meaning\":\"%s\",\"process\":\"%s\",\"percent\":%.1f,\"causes\":[",
-                comma, words->key, words->meaning, words->process ? words->process : "", time->percent[part]);
-        size_t shown = 0;
-        VP_EACH (cause, &time->causes) {
-            if (cause->part != part || 100 * cause->seconds < time->total || shown == CAUSES_SHOWN)
-                continue;
-            vp_json_text(out, shown++ ? ",[" : "[", cause->name);
-            fprintf(out, ",%.1f]", 100 * cause->seconds / time->total);
-        }
-        fputs("]}", out);
-        comma = ",";
-    }
-}
-
-static void write_ledger(FILE *out, const struct vp_profile *profile)
-{
-    VP_SCOPED(vp_wall_times_free) struct vp_wall_times times = vp_wall_times_build(profile, 0, UINT64_MAX);
-    VP_SCOPED(vp_account_free) struct vp_account account = vp_account_build(profile);
-    vp_json_text(out, "{\"command\":", profile->command);
-    fprintf(out, ",\"complete\":%s,\"started\":%.3f,\"seconds\":%.6f,\"machines\":[",
-            vp_profile_complete(profile) ? "true" : "false", vp_seconds(profile->start_realtime),
-            vp_seconds(profile->end - profile->start));
-    for (size_t i = 0; i < profile->machines.count; i++) {
-        const struct vp_machine *machine = &profile->machines.at[i];
-        const struct vp_cost *cost = &profile->costs.at[i];
-        vp_json_text(out, i ? ",{\"name\":" : "{\"name\":", machine->name);
-        vp_json_text(out, ",\"kind\":", machine->kind);
-        vp_json_text(out, ",\"release\":", machine->release);
-        vp_json_text(out, ",\"method\":", machine->method);
-        fprintf(out,
-                ",\"cpus\":%" PRIu32 ",\"frequency\":%" PRIu32 ",\"samples\":%" PRIu64 ",\"idle\":%" PRIu64
-                ",\"cpuSeconds\":%.6f,\"pauseSeconds\":%.6f,\"pauses\":%" PRIu64 ",\"faults\":[",
-                machine->cpus, machine->frequency, account.machines[i].samples, account.machines[i].idle,
-                vp_seconds(cost->cpu_time), vp_seconds(cost->pause_time), cost->pauses);
-        write_faults(out, &account.machines[i]);
-        fputs("],\"wallTime\":[", out);
-        write_wall_time(out, &times.machines.at[i]);
-        fputs("]}", out);
-    }
-    fputs("],\"notes\":[", out);
-    write_notes(out, profile, &account);
-    fputs("]}", out);
-}
 
 /* Worths are written in units of 1 / this. Most profiles have whole ones, which take less room. */
 static unsigned denominator_for(const struct vp_calls *calls)
@@ -187,41 +76,25 @@ static void write_callees(FILE *out, const struct vp_calls *calls)
     fputc(']', out);
 }
 
-static void write_data(FILE *out, const struct page *page)
+static void write_typed(FILE *out, const char *before, const char *text)
 {
-    const struct vp_calls *calls = page->calls;
-    vp_json_text(out, "{\"title\":", page->title);
-    fprintf(out, ",\"threshold\":%.3f,\"slotSeconds\":%.9g,\"machines\":[", page->threshold,
-            vp_seconds(calls->slot_length));
-    VP_EACH (machine, &calls->machines) {
-        vp_json_text(out, machine == calls->machines.at ? "{\"name\":" : ",{\"name\":", machine->name);
-        vp_json_text(out, ",\"kind\":", machine->kind);
-        fprintf(out, ",\"sampleSeconds\":%.9g}", calls->seconds_per_sample.at[machine - calls->machines.at]);
-    }
-    fputs("],\"events\":[", out);
-    VP_EACH (counter, &page->profiles[0]->counters)
-        vp_json_text(out, counter == page->profiles[0]->counters.at ? "" : ",", counter->name);
-    for (size_t i = 0; i < VP_COUNT(page->profiles) && page->profiles[i]; i++) {
-        fputs(i ? "," : "],\"ledgers\":[", out);
-        write_ledger(out, page->profiles[i]);
-    }
-    fputc(']', out);
-    write_callees(out, calls);
-    write_numbers(out, calls, page->profiles[1] != NULL);
-    fputc('}', out);
+    VP_FREED char *printable = vp_text_printable(text ? text : "");
+    vp_json_text(out, before, printable);
 }
 
-static void write_page(FILE *out, const struct page *page)
+static void write_form(FILE *out, const struct vp_range_form *form)
 {
-    const char *markup = vp_page_markup;
-    for (const char *hole; (hole = strstr(markup, "{{")); markup = strstr(hole, "}}") + 2) {
-        fwrite(markup, 1, (size_t)(hole - markup), out);
-        if (vp_starts_with(hole, "{{data}}"))
-            write_data(out, page);
-        else
-            fputs(vp_starts_with(hole, "{{style}}") ? vp_page_style : vp_page_script, out);
+    write_typed(out, ",\"form\":{\"oldest\":", form->oldest);
+    for (unsigned field = 0; field < VP_FIELDS; field++)
+        write_typed(out, field ? "," : ",\"values\":[", form->values[field]);
+    fputc(']', out);
+    if (form->fault) {
+        fprintf(out, ",\"fault\":{\"field\":%d", form->faulty_field);
+        write_typed(out, ",\"meaning\":", form->fault->cause);
+        write_typed(out, ",\"remedy\":", form->fault->remedy);
+        fputc('}', out);
     }
-    fputs(markup, out);
+    fputc('}', out);
 }
 
 /* A round length; 0 for a summary, whose samples have no times. */
@@ -236,19 +109,136 @@ static uint64_t slot_length_for(const struct vp_profile *profile)
     return timed ? length : 0;
 }
 
-void vp_write_page(FILE *out, const struct vp_selection *selection)
+static struct tm local_time(uint64_t second)
 {
-    const struct vp_profile *profile = selection->profile;
-    VP_SCOPED(vp_calls_free) struct vp_calls calls = {.slot_length = slot_length_for(profile)};
-    vp_calls_add(&calls, selection, VP_SERIES_BY_EVENT, NULL);
-    vp_calls_finish(&calls);
-    write_page(out,
-               &(struct page){&calls, *profile->command ? profile->command : "profile", {profile, NULL}, 0});
+    struct tm parts = {0};
+    localtime_r(&(time_t){(time_t)second}, &parts);
+    return parts;
 }
 
-void vp_write_diff_page(FILE *out, const struct vp_diff *diff, const char *title,
-                        const struct vp_profile *profiles[2])
+/* The first second in (from, to] whose offset from UTC is not that of `from`, or else one past them. */
+static uint64_t next_zone(uint64_t from, uint64_t to)
 {
-    write_page(out,
-               &(struct page){&diff->calls, title, {profiles[VP_OLD], profiles[VP_NEW]}, diff->threshold});
+    long offset = local_time(from).tm_gmtoff;
+    uint64_t stride = (to - from) / MAX_SLOTS + 1, same = from;
+    while (same < to && local_time(VP_MIN(same + stride, to)).tm_gmtoff == offset)
+        same = VP_MIN(same + stride, to);
+    uint64_t other = same < to ? VP_MIN(same + stride, to) : to + 1;
+    while (other - same > 1) {
+        uint64_t middle = same + (other - same) / 2;
+        *(local_time(middle).tm_gmtoff == offset ? &same : &other) = middle;
+    }
+    return other;
+}
+
+/* Times are typed in our zone, so the page shows them in it too, wherever the browser is. Summer time may
+ * begin or end within a profile. */
+static void write_zones(FILE *out, const struct vp_page *page)
+{
+    size_t written = 0;
+    fputs(",\"zones\":[", out);
+    for (size_t side = 0; side < page->count; side++) {
+        const struct vp_profile *profile = page->sources[side].selection->profile;
+        uint64_t from = profile->start_realtime / VP_SECOND,
+                 to = from + (profile->end - profile->start) / VP_SECOND + 1;
+        for (unsigned zone = 0; zone < MAX_ZONES && from <= to; zone++, from = next_zone(from, to)) {
+            struct tm parts = local_time(from);
+            fprintf(out, "%s{\"from\":%" PRIu64 ",\"offset\":%ld", written++ ? "," : "", from,
+                    parts.tm_gmtoff);
+            write_typed(out, ",\"name\":", parts.tm_zone);
+            fputc('}', out);
+        }
+    }
+    fputc(']', out);
+}
+
+static void write_tree(FILE *out, const struct vp_calls *calls, bool is_difference)
+{
+    fprintf(out, ",\"slotSeconds\":%.9g,\"machines\":[", vp_seconds(calls->slot_length));
+    VP_EACH (machine, &calls->machines) {
+        vp_json_text(out, machine == calls->machines.at ? "{\"name\":" : ",{\"name\":", machine->name);
+        vp_json_text(out, ",\"kind\":", machine->kind);
+        fputc('}', out);
+    }
+    fputc(']', out);
+    write_callees(out, calls);
+    write_numbers(out, calls, is_difference);
+}
+
+static void write_one(FILE *out, const struct vp_page *page)
+{
+    struct vp_calls_source source = page->sources[0];
+    const struct vp_profile *profile = source.selection->profile;
+    VP_SCOPED(vp_page_series_free) struct vp_page_series series = vp_page_series_build(source.selection);
+    VP_SCOPED(vp_calls_free)
+    struct vp_calls calls = {.in_detail = true, .slot_length = slot_length_for(profile)};
+    source.series_of_sample = series.of_sample;
+    vp_calls_add(&calls, &source);
+    vp_calls_finish(&calls);
+    vp_write_page_series(out, &series, &calls, &source);
+    write_tree(out, &calls, false);
+}
+
+static void write_difference(FILE *out, const struct vp_page *page)
+{
+    struct vp_calls_source sources[] = {page->sources[VP_OLD], page->sources[VP_NEW]};
+    VP_SCOPED(vp_diff_free)
+    struct vp_diff diff = vp_diff_build(sources[VP_OLD].selection, sources[VP_NEW].selection, false);
+    VP_SCOPED(vp_calls_free) struct vp_calls calls = {.across_builds = true, .in_detail = true};
+    vp_diff_pair(sources);
+    vp_calls_add(&calls, &sources[VP_OLD]);
+    vp_calls_add(&calls, &sources[VP_NEW]);
+    vp_calls_finish(&calls);
+    fprintf(out,
+            ",\"series\":[],\"parts\":{},\"difference\":{\"threshold\":%.3f,\"seconds\":[%.6f,%.6f],"
+            "\"machines\":[",
+            diff.threshold, diff.seconds[VP_OLD], diff.seconds[VP_NEW]);
+    for (size_t i = 0; i < diff.calls.machines.count; i++) {
+        const struct vp_total *total = &diff.totals[i];
+        fprintf(out, "%s{\"samples\":[%.9g,%.9g],\"perSample\":[%.9g,%.9g]", i ? "," : "",
+                diff.amounts[i][VP_OLD].worth, diff.amounts[i][VP_NEW].worth, total->per_sample[VP_OLD],
+                total->per_sample[VP_NEW]);
+        vp_print_total_json(out, ",\"total\":", total);
+        fputc('}', out);
+    }
+    fputs("]}", out);
+    write_tree(out, &calls, true);
+}
+
+static void write_data(FILE *out, const struct vp_page *page)
+{
+    write_typed(out, "{\"title\":", page->title);
+    write_typed(out, ",\"filters\":", page->filters);
+    fprintf(out, ",\"native\":%s", page->native ? "true" : "false");
+    if (page->form)
+        write_form(out, page->form);
+    write_zones(out, page);
+    fputs(",\"ledgers\":[", out);
+    for (size_t side = 0; side < page->count; side++) {
+        fputs(side ? "," : "", out);
+        vp_write_page_ledger(out, page->sources[side].selection->profile);
+    }
+    fputc(']', out);
+    if (page->count > 0) {
+        const struct vp_selection *selection = page->sources[page->count - 1].selection;
+        const struct vp_profile *last = selection->profile;
+        bool by_clock = last->start_realtime && (page->by_clock || last->end - last->start >= CLOCK_FROM);
+        fprintf(out, ",\"byClock\":%s,\"partial\":%s", by_clock ? "true" : "false",
+                selection->picks_tasks ? "true" : "false");
+        (page->count == 1 ? write_one : write_difference)(out, page);
+    }
+    fputc('}', out);
+}
+
+void vp_write_page(FILE *out, const struct vp_page *page)
+{
+    const char *markup = vp_page_markup;
+    for (const char *hole; (hole = strstr(markup, "{{")); markup = strstr(hole, "}}") + 2) {
+        fwrite(markup, 1, (size_t)(hole - markup), out);
+        if (vp_starts_with(hole, "{{data}}"))
+            write_data(out, page);
+        else
+            fputs(vp_starts_with(hole, "{{style}}") ? vp_page_style : vp_page_script, out);
+    }
+    fputs(markup, out);
 }

@@ -5,7 +5,7 @@ class Branches {
     constructor(sums, inverted) {
         this.sums = sums;
         this.inverted = inverted;
-        this.root = this.branch(null, sums.model.callee[0], sums.totalAt(0), [0]);
+        this.root = this.branch(null, sums.tree.callee[0], sums.totalAt(0), [0]);
         this.root.width = this.children(this.root).reduce((sum, child) => sum + child.width, 0);
     }
 
@@ -18,22 +18,22 @@ class Branches {
 
     /** @param {Branch} branch @returns {Branch[]} */
     children(branch) {
-        const {sums} = this, {model} = sums;
+        const {sums} = this, {tree} = sums;
         return branch.children ||= (this.inverted && branch.parent
             ? this.callers(branch)
-            : model.children(branch.nodes[0]).map(node => this.branch(branch, model.callee[node], sums.totalAt(node), [node]))
+            : tree.children(branch.nodes[0]).map(node => this.branch(branch, tree.callee[node], sums.totalAt(node), [node]))
         ).filter(child => child.samples > 0);
     }
 
     /** Below a machine come the functions in which samples were taken, widest first.
      * @param {Branch} branch */
     callers(branch) {
-        const {sums} = this, {model} = sums;
+        const {sums} = this, {model, tree} = sums;
         /** @type {Map<number, Branch>} */
         const groups = new Map();
         /** @param {number} node @param {number} leaf */
         const join = (node, leaf) => {
-            const callee = model.callee[node];
+            const callee = tree.callee[node];
             let group = groups.get(callee);
             if (!group) groups.set(callee, group = this.branch(branch, callee, nothing(), []));
             group.nodes.push(node);
@@ -41,35 +41,51 @@ class Branches {
             sums.add(group, leaf, false);
         };
         if (branch.depth === 1) {
-            for (let node = branch.nodes[0]; node < model.end[branch.nodes[0]]; node++)
+            for (let node = branch.nodes[0]; node < tree.end[branch.nodes[0]]; node++)
                 if (sums.self[node] > 0 || (model.isDiff && sums.otherSelf[node] > 0)) join(node, node);
         } else {
             branch.nodes.forEach((node, i) => {
-                if (model.parent[model.parent[node]] !== 0) join(model.parent[node], branch.leaves[i]);
+                if (tree.parent[tree.parent[node]] !== 0) join(tree.parent[node], branch.leaves[i]);
             });
         }
         for (const group of groups.values()) group.width = branch.width * group.samples / branch.samples;
         return [...groups.values()].sort((a, b) => b.samples - a.samples || a.callee - b.callee);
     }
 
-    /** The callees from the root down, as the address holds them.
+    /** As the address holds it.
      * @param {Branch} branch */
     path(branch) {
         const callees = [];
-        for (let step = branch; step.parent; step = step.parent) callees.push(step.callee.toString(36));
-        return callees.reverse().join(".");
+        for (let step = branch; step.parent; step = step.parent) callees.push(step.callee);
+        return pathOf(this.sums.model, callees.reverse());
     }
 
-    /** As far along that path as the filters allow.
+    /** Null if the filters leave no such box.
      * @param {string} path */
     find(path) {
+        const {model} = this.sums;
         let branch = this.root;
-        for (const word of path.split(".")) {
-            const next = this.children(branch).find(child => child.callee === parseInt(word, 36));
-            if (!next) break;
+        for (const step of path ? path.split(";") : []) {
+            const image = model.image(branch.callee);
+            const next = this.children(branch).find(child => stepOf(model, child.callee, image) === step);
+            if (!next) return null;
             branch = next;
         }
         return branch;
+    }
+
+    /** The path that a box will have once an interpreter's own frames are switched on or off. Of the places that it
+     * then has, this is the one with the most samples.
+     * @param {Branch} branch */
+    pathAfterSwitch(branch) {
+        const {sums} = this, {model, tree: {nodeOf}} = sums, other = model.tree(!sums.native), totals = sums.writtenTotals();
+        if (this.inverted || !nodeOf || !other.nodeOf) return "";
+        let best = 0;
+        for (let node = 1; node < nodeOf.length; node++)
+            if (nodeOf[node] === branch.nodes[0] && (!best || totals[node] > totals[best])) best = node;
+        const callees = [];
+        for (let node = other.nodeOf[best]; node > 0; node = other.parent[node]) callees.push(other.callee[node]);
+        return pathOf(model, callees.reverse());
     }
 
     /** The boxes of each row, from the left.

@@ -1,6 +1,6 @@
-// The table of functions, with the callers and callees of the one that is chosen.
+// The table of functions, with the lines, callers and callees of the one that is chosen.
 
-const ROWS_AT_ONCE = 200;
+const ROWS_AT_ONCE = 200, LONGEST_NAME = 140;
 
 class Functions {
     /** @param {Page} page */
@@ -9,41 +9,36 @@ class Functions {
         this.limit = ROWS_AT_ONCE;
         /** @type {FunctionRow[]} */
         this.rows = [];
+        this.names = new ShortNames([]);
     }
 
-    /** @returns {{key: string, style: string, value: (row: FunctionRow) => number | string, cell: (row: FunctionRow) => HTMLElement}[]} */
+    /** @returns {Column[]} */
     columns() {
         const {model, sums} = this.page;
-        /** @param {string} key @param {string} style @param {(callee: number) => string} text */
-        const words = (key, style, text) => ({
-            key, style,
-            value: (/** @type {FunctionRow} */ row) => text(row.callee),
-            cell: (/** @type {FunctionRow} */ row) => key === "Function" ? this.nameCell(row.callee) : element("td", style, text(row.callee)),
-        });
-        /** @param {string} key @param {"self" | "total"} part @param {boolean} asChange */
+        /** @param {string} key @param {(callee: number) => string} text @returns {Column} */
+        const place = (key, text) => ({key, style: "place", value: row => text(row.callee), cell: row => element("td", "place", text(row.callee))});
+        /** @param {string} key @param {"self" | "total"} part @param {boolean} asChange @returns {Column} */
         const figure = (key, part, asChange) => ({
             key, style: "number",
-            value: (/** @type {FunctionRow} */ row) =>
-                -(asChange ? Math.abs(sums.change(row[part], row.callee).points) : sums.percent(row[part].samples, row.callee)),
-            cell: (/** @type {FunctionRow} */ row) => this.figureCell(row[part], row.callee, asChange),
+            value: row => -(asChange ? sizeOfChange(sums.change(row[part], row.callee)) : sums.percent(row[part].samples, row.callee)),
+            cell: row => this.figureCell(row[part], row.callee, asChange),
         });
-        const samples = {
-            key: "Samples", style: "number",
-            value: (/** @type {FunctionRow} */ row) => -row.self.samples,
-            cell: (/** @type {FunctionRow} */ row) => element("td", "number", grouped(row.self.samples)),
-        };
+        /** @type {Column} */
+        const samples = {key: "Samples", style: "number", value: row => -row.self.samples, cell: row => element("td", "number", grouped(row.self.samples))};
         return [
             ...model.isDiff ? [figure("Δ self", "self", true), figure("Δ total", "total", true)] : [],
             figure("Self", "self", false), figure("Total", "total", false), ...model.isDiff ? [] : [samples],
-            words("Function", "", callee => model.name(callee)), words("Image", "place", callee => model.image(callee)),
-            ...model.data.machines.length > 1 ? [words("Machine", "place", callee => model.data.machines[model.machine(callee)].name)] : [],
+            {key: "Function", style: "", value: row => model.name(row.callee), cell: row => this.nameCell(row.callee, this.names)},
+            place("Image", callee => model.image(callee)),
+            ...model.data.machines.length > 1 ? [place("Machine", callee => model.data.machines[model.machine(callee)].name)] : [],
         ];
     }
 
-    /** @param {number} callee */
-    nameCell(callee) {
-        const {model} = this.page, cell = element("td", "", swatch(calleeColour(model, callee)), model.name(callee));
-        cell.title = model.name(callee);
+    /** @param {number} callee @param {ShortNames} names */
+    nameCell(callee, names, isButton = false) {
+        const {model} = this.page, name = model.name(callee), label = [swatch(calleeColour(model, callee)), names.within(name, LONGEST_NAME)];
+        const cell = element("td", "name", ...isButton ? [element("button", "link", ...label)] : label);
+        cell.title = name;
         return cell;
     }
 
@@ -51,63 +46,89 @@ class Functions {
     figureCell(amount, callee, asChange) {
         const {sums} = this.page;
         if (!asChange) return element("td", "number", percentText(sums.percent(amount.samples, callee)));
-        const {points, significant} = sums.change(amount, callee);
+        const {points, significant, only} = sums.change(amount, callee);
+        if (only) return element("td", "number faint", `only ${only}`);
         return element("td", `number ${!significant ? "faint" : points > 0 ? "rise" : "fall"}`, pointsText(points) + (significant ? "*" : ""));
+    }
+
+    /** @param {number} callee @param {string} edit */
+    choose(callee, edit = "") {
+        if (callee !== this.chosen()) this.page.change({function: functionPath(this.page.model, callee)}, edit);
     }
 
     /** @param {number} callee @param {HTMLElement[]} cells */
     line(callee, cells) {
         const line = element("tr", "", ...cells);
-        line.addEventListener("click", () => this.page.change({function: String(callee)}, true));
+        line.addEventListener("click", () => this.choose(callee));
         return line;
     }
 
-    chosen() {
-        const {view, model} = this.page;
-        return view.function && model.data.callees[Number(view.function)] ? Number(view.function) : this.rows[0]?.callee;
+    /** @returns {number | undefined} */
+    chosen() { return this.page.chosenFunction ?? this.rows[0]?.callee; }
+
+    /** @param {Column} column @param {boolean} sorts @param {boolean} reversed */
+    heading({key, style}, sorts, reversed) {
+        const descends = (style === "number") !== reversed;
+        const control = button("", () => this.page.change({sort: (sorts && !reversed ? "-" : "") + key}), key + (sorts ? descends ? " ↓" : " ↑" : ""));
+        const heading = element("th", style, control);
+        control.dataset.key = key;
+        if (sorts) heading.setAttribute("aria-sort", descends ? "descending" : "ascending");
+        return heading;
     }
 
     show() {
-        const {view, matches, sums} = this.page, columns = this.columns(), reversed = view.sort.startsWith("-");
+        const {model, view, matches, sums} = this.page, columns = this.columns(), reversed = view.sort.startsWith("-");
         const sorter = columns.find(column => column.key === view.sort.replace("-", "")) || columns[0];
         this.rows = sums.functions().filter(row => !matches || matches[row.callee])
             .map(row => ({row, value: sorter.value(row)}))
             .sort((a, b) => (Number(a.value > b.value) - Number(a.value < b.value)) * (reversed ? -1 : 1) ||
                             b.row.total.samples - a.row.total.samples)
             .map(({row}) => row);
-        const headings = columns.map(column => {
-            const descends = (column.style === "number") !== reversed, sorts = column === sorter;
-            const button = element("button", "", column.key + (sorts ? descends ? " ↓" : " ↑" : ""));
-            const heading = element("th", column.style, button);
-            if (sorts) heading.setAttribute("aria-sort", descends ? "descending" : "ascending");
-            button.addEventListener("click", () => this.page.change({sort: (sorts && !reversed ? "-" : "") + column.key}));
-            return heading;
-        });
-        const chosen = this.chosen(), body = element("tbody");
-        for (const row of this.rows.slice(0, this.limit)) {
+        const chosen = this.chosen(), body = element("tbody"), shown = this.rows.slice(0, this.limit);
+        this.names = new ShortNames(shown.map(row => model.name(row.callee)));
+        for (const row of shown) {
             const line = body.appendChild(this.line(row.callee, columns.map(column => column.cell(row))));
             line.setAttribute("aria-selected", String(row.callee === chosen));
         }
-        const more = element("button", "", `Show more of ${grouped(this.rows.length)}`);
+        const more = button("", () => { this.limit *= 3; this.show(); }, `Show more of ${grouped(this.rows.length)}`);
         more.hidden = this.rows.length <= this.limit;
-        more.addEventListener("click", () => { this.limit *= 3; this.show(); });
-        byId("rows").replaceChildren(element("table", "", element("thead", "", element("tr", "", ...headings)), body), more);
-        byId("neighbours").replaceChildren(...chosen === undefined ? [] : this.neighbours(chosen));
-        byId("status").textContent = `${counted(this.rows.length, "function")}. Percentages are of each machine's samples.` +
-            (this.page.model.isDiff ? " * exceeds sampling noise." : "");
+        const headings = columns.map(column => this.heading(column, column === sorter, reversed));
+        refill(byId("rows"), element("table", "", element("thead", "", element("tr", "", ...headings)), body), more);
+        refill(byId("neighbours"), ...chosen === undefined ? [] : this.details(chosen));
+        const scopes = model.data.machines.flatMap((_, i) => sums.ofMachine[i].samples > 0 ? [this.page.scopeOf(i)] : []);
+        const {shown: part, whole} = scopes.length === 1 ? scopes[0] : this.page.scopeOf(null);
+        byId("status").textContent = `${counted(this.rows.length, "function")}. Percentages are of ${part || whole}.` +
+            (model.isDiff ? " * exceeds sampling noise." : "");
     }
 
     /** @param {number} callee */
-    neighbours(callee) {
-        const {model, sums} = this.page;
+    details(callee) {
+        const {model, sums} = this.page, row = this.rows.find(each => each.callee === callee);
         const place = `${model.image(callee)} on ${model.data.machines[model.machine(callee)].name}`;
-        return [element("h2", "", model.name(callee)), element("div", "faint", place), ...[true, false].flatMap(callers => {
-            const lines = sums.neighbours(callee, callers).slice(0, ROWS_AT_ONCE).map(edge => this.line(edge.callee, [
-                this.figureCell(edge, callee, model.isDiff), element("td", "number", grouped(edge.samples)), this.nameCell(edge.callee)]));
-            return [element("h2", "", callers ? "Called by" : "Calls"),
-                    lines.length ? element("table", callers ? "callers" : "callees", element("tbody", "", ...lines))
-                                 : element("div", "faint", "Nothing that was sampled.")];
-        })];
+        const change = model.isDiff && row ? changeWords(sums, row.total, callee, true).filter(Boolean).join(" · ") : "";
+        return [element("h2", "", model.name(callee)), element("div", "faint", place), element("div", "", change),
+                ...this.lines(callee), ...this.neighbours(callee, true), ...this.neighbours(callee, false)];
+    }
+
+    /** @param {number} callee */
+    lines(callee) {
+        const {model, sums} = this.page;
+        const lines = sums.lines(node => sums.tree.callee[node] === callee).slice(0, ROWS_AT_ONCE).map(line => element("tr", "",
+            ...[line.self, line.total].map(samples => element("td", "number", percentText(sums.percent(samples, callee)))),
+            element("td", "name", model.name(line.callee))));
+        const headings = element("tr", "", element("th", "number", "Self"), element("th", "number", "Total"), element("th", "", "Line"));
+        return lines.length ? [element("h2", "", "Lines"), element("table", "lines", element("thead", "", headings), element("tbody", "", ...lines))] : [];
+    }
+
+    /** @param {number} callee @param {boolean} callers */
+    neighbours(callee, callers) {
+        const {model, sums} = this.page, edges = sums.neighbours(callee, callers).slice(0, ROWS_AT_ONCE);
+        const names = new ShortNames(edges.map(edge => model.name(edge.callee)));
+        const lines = edges.map(edge => this.line(edge.callee, [
+            this.figureCell(edge, callee, model.isDiff), element("td", "number", grouped(edge.samples)), this.nameCell(edge.callee, names, true)]));
+        return [element("h2", "", callers ? "Called by" : "Calls"),
+                lines.length ? element("table", callers ? "callers" : "callees", element("tbody", "", ...lines))
+                             : element("div", "faint", "Nothing that was sampled.")];
     }
 
     /** @param {number} step */
@@ -115,7 +136,7 @@ class Functions {
         const chosen = this.chosen(), at = this.rows.findIndex(row => row.callee === chosen) + step;
         if (!this.rows[at]) return;
         this.limit = Math.max(this.limit, at + 1);
-        this.page.change({function: String(this.rows[at].callee)});
+        this.choose(this.rows[at].callee, "function");
         byId("rows").querySelector("[aria-selected=true]")?.scrollIntoView({block: "nearest"});
     }
 }

@@ -18,7 +18,7 @@ function describeMachine(machine) {
     const facts = [counted(machine.samples, "sample"), machine.frequency && ` at ${grouped(machine.frequency)} Hz`,
                    machine.cpus && ` on ${counted(machine.cpus, machine.kind === "host" ? "CPU" : "vCPU")}`,
                    machine.idle && `, of which ${percentText(100 * machine.idle / machine.samples)} found it idle`, ".",
-                   machine.release && ` Kernel: ${machine.release}.`, machine.method && ` Method: ${machine.method}.`];
+                   machine.release && ` Kernel: ${machine.release}.`, machine.method && ` How it was sampled: ${machine.method}.`];
     const costs = [machine.cpuSeconds && `Profiling it used ${secondsText(machine.cpuSeconds)} of CPU time. `,
                    machine.pauses && `It was paused ${counted(machine.pauses, "time")}, for ${secondsText(machine.pauseSeconds)} in all.`];
     const faults = machine.faults.map(fault => element("li", "",
@@ -26,7 +26,7 @@ function describeMachine(machine) {
                 `${counted(fault.count, "sample")} (${percentText(fault.percent)}${fault.ofBusy ? " of the busy ones" : ""}) ` +
                 `${FAULT_WORDS[fault.part][Number(fault.count > 1)]}: `),
         ...explained(fault)));
-    return [element("h2", "", machine.kind === "host" ? machine.name : `${machine.name} (${machine.kind} guest)`),
+    return [element("h2", "", machineText(machine)),
             element("p", "", facts.filter(Boolean).join("")), element("p", "", costs.filter(Boolean).join("")),
             faults.length ? element("ul", "", ...faults)
                           : element("p", "", machine.samples ? "No sample was lost, unnamed or cut short." : "")];
@@ -36,13 +36,13 @@ function describeMachine(machine) {
 function showLedgers(data) {
     const panel = byId("ledger");
     data.ledgers.forEach((ledger, i) => {
-        const when = ledger.started ? ` on ${new Date(ledger.started * 1000).toUTCString()}` : "";
-        const story = `${ledger.seconds ? `Recorded for ${secondsText(ledger.seconds)}` : "Recorded"}${when}. ` +
+        const {started, seconds} = ledger, when = started ? `, from ${spanText(data, started, started + seconds)}` : "";
+        const story = (seconds ? `Recorded for ${durationText(seconds)}${when}. ` : "") +
             "These figures are of the whole profile, whatever the filters.";
         panel.append(element("h2", "", data.ledgers.length > 1 ? ["The old profile", "The new profile"][i] : "The recording"),
                      element("p", "", story), element("p", "faint", element("code", "", ledger.command)));
         if (!ledger.complete)
-            panel.append(element("p", "warn", "The profile is incomplete: its recorder was stopped short, or its file is cut or damaged."));
+            panel.append(element("p", "warn", "The profile is incomplete: the recording was killed, or its file is cut or damaged."));
         for (const machine of ledger.machines) panel.append(...describeMachine(machine));
         if (ledger.notes.length > 0) panel.append(element("h2", "", "Notes"));
         const notes = panel.appendChild(element("ul"));

@@ -1,185 +1,170 @@
 // Ties the parts together. The view lives in the address's fragment, and all else follows from it.
 
-/** @type {View} */
-const DEFAULT_VIEW = {tab: "", machine: "", process: "", event: "", idle: "", invert: "", search: "", range: "",
-                      zoom: "", sort: "", function: "", theme: ""};
-const TABS = ["flame", "functions", "ledger"];
 const DARK_SYSTEM = matchMedia("(prefers-color-scheme: dark)");
 
-/** @param {string} id */
-const input = id => /** @type {HTMLInputElement} */ (byId(id));
-
-function viewFromAddress() {
-    const given = new URLSearchParams(location.hash.slice(1));
-    return /** @type {View} */ (Object.fromEntries(Object.keys(DEFAULT_VIEW).map(key => [key, given.get(key) || ""])));
-}
-
 /** @param {View} view */
-const filtersOf = view => JSON.stringify([view.machine, view.process, view.event, view.idle, view.range]);
+const filtersOf = view => JSON.stringify(FILTERS.map(key => view[key]));
+
+/** What a user is told of a filter that has been dropped.
+ * @type {Partial<Record<keyof View, (value: string) => string>>} */
+const DROPPED = {machine: name => `the machine ${name}`, process: name => `the process ${name}`, event: name => `the event ${name}`,
+                 range: () => "the range on the timeline", zoom: lastNameIn, function: lastNameIn};
 
 class Page {
     /** @param {Model} model */
     constructor(model) {
         this.model = model;
-        this.view = viewFromAddress();
+        this.steps = new Steps();
+        /** The filters that the last change dropped, in words.
+         * @type {string[]} */
+        this.dropped = [];
+        this.view = this.applicable(viewInAddress());
         this.sums = new Sums(model, this.view);
         this.branches = new Branches(this.sums, Boolean(this.view.invert));
-        this.matches = this.view.search ? findMatches(model, this.view.search) : null;
+        this.zoomed = this.branches.root;
+        /** @type {number | undefined} */
+        this.chosenFunction = undefined;
+        /** @type {Uint8Array | null} */
+        this.matches = null;
+        this.hint = "";
         this.flame = new Flame(this);
         this.timeline = new Timeline(this);
         this.functions = new Functions(this);
-        const {data} = model, {seconds} = data.ledgers[0];
-        document.title = `${data.title} – virtprof`;
-        byId("title").textContent = byId("title").title = data.title;
-        byId("summary").textContent = counted(model.count.reduce((a, b) => a + b, 0), "sample") +
-            (seconds && !model.isDiff ? ` in ${secondsText(seconds)}` : "");
-        showLedgers(data);
-        showAccounts(this);
-        this.listen();
+        this.findNames();
+        this.steps.arrive(this.view);
+        showHeader(model);
+        showLedgers(model.data);
+        listenToControls(this);
+        addEventListener("hashchange", () => {
+            this.adopt(viewInAddress());
+            this.steps.arrive(this.view);
+        });
+        addEventListener("resize", () => this.show());
+        addEventListener("keydown", event => press(this, event));
+        DARK_SYSTEM.addEventListener("change", () => this.show());
         this.show();
     }
 
-    get tab() { return TABS.includes(this.view.tab) ? this.view.tab : TABS[0]; }
+    get tab() { return this.view.tab || TABS[0]; }
 
-    /** @param {Partial<View>} changes @param {boolean} remembered whether the browser's Back undoes it */
-    change(changes, remembered = false) {
+    /** @param {Partial<View>} changes @param {string} edit changes in a row with the same one are one step for Back */
+    change(changes, edit = "") {
         this.adopt({...this.view, ...changes});
-        const fragment = new URLSearchParams(Object.entries(this.view).filter(([, value]) => value));
-        history[remembered ? "pushState" : "replaceState"](null, "", `#${fragment}`);
+        this.steps.record(this.view, edit);
     }
 
-    /** @param {View} view */
-    adopt(view) {
-        const old = this.view, refiltered = filtersOf(view) !== filtersOf(old);
-        this.view = view;
+    /** @param {View} view @param {keyof View} key */
+    drop(view, key) {
+        const words = DROPPED[key]?.(view[key]);
+        if (words) this.dropped.push(words);
+        view[key] = "";
+    }
+
+    /** Without the filters that nothing here could pass.
+     * @param {View} wanted */
+    applicable(wanted) {
+        const view = {...wanted};
+        if (this.model.eventsShown("").includes(view.event) && !choicesFor(this.model, view, "event")?.includes(view.event)) view.event = "";
+        for (const key of /** @type {(keyof View)[]} */ (Object.keys(view)))
+            if (view[key] && choicesFor(this.model, view, key)?.includes(view[key]) === false) this.drop(view, key);
+        return view;
+    }
+
+    /** Looks up what the view holds by name. */
+    findNames() {
+        const {model, view, sums, branches} = this, zoomed = branches.find(view.zoom);
+        this.zoomed = zoomed || branches.root;
+        if (!zoomed) this.drop(view, "zoom");
+        this.chosenFunction = view.function ? sums.functions().find(row => functionPath(model, row.callee) === view.function)?.callee : undefined;
+        if (view.function && this.chosenFunction === undefined) this.drop(view, "function");
+        ({matches: this.matches, hint: this.hint} = search(model, view));
+    }
+
+    /** @param {View} wanted */
+    adopt(wanted) {
+        this.dropped = [];
+        const old = this.view, view = this.view = this.applicable(wanted), refiltered = filtersOf(view) !== filtersOf(old);
         if (refiltered) this.sums = new Sums(this.model, view);
         if (refiltered || view.invert !== old.invert) this.branches = new Branches(this.sums, Boolean(view.invert));
-        if (view.search !== old.search) this.matches = view.search ? findMatches(this.model, view.search) : null;
+        this.findNames();
         this.show();
+    }
+
+    /** @param {string} tab */
+    openTab(tab) {
+        if (tab === TABS[0] || choicesFor(this.model, this.view, "tab")?.includes(tab)) this.change({tab: tab === TABS[0] ? "" : tab});
+    }
+
+    /** @param {"idle" | "native" | "invert" | "regex"} key */
+    toggle(key) {
+        const {model, view, branches} = this;
+        if (!isOnTab(view, key)) return;
+        const zoom = key === "invert" ? "" : key === "native" && view.zoom ? branches.pathAfterSwitch(this.zoomed) : view.zoom;
+        this.change({[key]: view[key] ? "" : choicesFor(model, view, key)?.[0], zoom});
+    }
+
+    switchTheme() { this.change({theme: isDark() ? "light" : "dark"}); }
+
+    /** What a share is of: all of a machine, and the part of that which the filters leave, if they leave less.
+     * @param {number | null} machine null for each of them */
+    scopeOf(machine) {
+        const {model: {data}, view, sums} = this, name = machine === null ? "each machine" : data.machines[machine].name;
+        const all = `${name}${sums.offCpu ? "'s waits" : ""}${sums.range ? " in this range" : ""}`;
+        const isLess = sums.ofMachine.some(({samples}, i) => (machine ?? i) === i && samples > 0 && samples < sums.unfiltered[i] * (1 - 1e-9));
+        const part = view.part || view.wait ? "what is shown" : view.process ? `the process ${view.process}` : "the time that is not idle";
+        return {whole: data.partial ? `what the export kept of ${all}` : all, shown: isLess ? part + (machine === null ? " on each machine" : "") : ""};
+    }
+
+    /** Why the flame graph is empty. */
+    emptiness() {
+        const {model, view, sums} = this;
+        if (!model.data.counts) return "There are no samples. The tab “What is missing” may say why.";
+        return sums.otherTotal[0] > 0 ? `This is only in the ${view.widths ? "new" : "old"} one: choose its widths.` : "No sample passes these filters.";
     }
 
     show() {
-        const {view, tab} = this;
-        document.documentElement.dataset.theme = view.theme || (DARK_SYSTEM.matches ? "dark" : "light");
-        for (const name of TABS) {
-            byId(name).hidden = name !== tab;
-            document.querySelector(`[data-tab=${name}]`)?.setAttribute("aria-selected", String(name === tab));
-        }
-        this.showControls();
-        this.showLegend();
+        const {model, view, tab, dropped} = this;
+        showTheme(view);
+        byId("dropped").hidden = dropped.length === 0;
+        byId("dropped").textContent = `No longer chosen, for lack of samples here: ${distinct(dropped).join(", ")}.`;
+        showControls(this);
+        showLegend(model);
+        showAccounts(this);
+        showTotals(this);
         this.timeline.show();
         byId("empty").hidden = this.sums.total[0] > 0 || tab !== "flame";
-        byId("empty").textContent = this.model.data.counts ? "No sample passes these filters." : "There are no samples; the ledger may say why.";
+        byId("empty").textContent = this.emptiness();
         byId("status").textContent = "";
+        byId("tip").hidden = true;
         if (tab === "flame") this.flame.show();
         if (tab === "functions") this.functions.show();
+        if (tab === "waits") showWaits(this);
     }
+}
 
-    /** @param {"machine" | "process" | "event"} key @param {string} any the default's label @param {string[]} names */
-    offer(key, any, names, fewest = 2) {
-        const select = input(key), chosen = this.view[key];
-        select.replaceChildren(new Option(any, ""));
-        for (const name of new Set(chosen ? [...names, chosen] : names)) select.append(new Option(key === "event" && this.model.isDiff ? `Widths of ${name}` : name, name));
-        select.value = chosen;
-        select.hidden = names.length < fewest && !chosen;
-    }
+/** @param {View} view */
+function showTheme({theme}) { document.documentElement.dataset.theme = theme || (DARK_SYSTEM.matches ? "dark" : "light"); }
 
-    showControls() {
-        const {model, view, sums, matches} = this, {data} = model;
-        const machines = model.children(0).filter(node => !view.machine || model.name(model.callee[node]) === view.machine);
-        const processes = machines.flatMap(node => model.children(node)).map(node => model.callee[node]);
-        const names = processes.filter(callee => model.kind(callee) === Kind.process).map(callee => model.name(callee));
-        const events = data.events.filter((_, i) => model.seriesOf.some(present => present[i]));
-        this.offer("machine", "All machines", data.machines.map(machine => machine.name));
-        this.offer("process", "All processes", [...new Set(names)].sort());
-        if (model.isDiff) this.offer("event", "Widths of new", ["old"], 1);
-        else this.offer("event", events[0] || "", events.slice(1), 1);
-        input("idle").checked = !view.idle;
-        /** @type {HTMLElement} */ (input("idle").parentElement).hidden = !processes.some(callee => model.kind(callee) === Kind.idle);
-        input("invert").checked = Boolean(view.invert);
-        if (input("search").value !== view.search) input("search").value = view.search;
-        byId("reset").hidden = !view.zoom || this.tab !== "flame";
-        byId("range").hidden = !sums.range;
-        byId("range").textContent = `${view.range.replace("-", " to ")} s ✕`;
-        const matched = matches && sums.matched(matches);
-        byId("matched").textContent = matched ? `${percentText(matched.percent)} matched (${counted(matched.samples, "sample")})` : "";
-    }
-
-    showLegend() {
-        const {model} = this, machines = model.data.machines.slice(0, 4);
-        const kinds = [Kind.user, Kind.jit, Kind.kernel, Kind.hypervisor].filter(kind => model.data.callees.some(callee => callee[3] === kind));
-        /** @type {[string[], string][]} */
-        const keys = model.isDiff
-            ? [[[changeColour({before: 1, after: 3, significant: true})], "grew"], [[changeColour({before: 3, after: 1, significant: true})], "shrank"],
-               [[changeColour({before: 1, after: 1, significant: false})], "within noise"]]
-            : kinds.map(kind => [machines.map((_, machine) => colourOf(model, machine, kind)), KIND_NAMES[kind]]);
-        byId("legend").replaceChildren(...keys.map(([colours, meaning]) => element("span", "", ...colours.map(swatch), ` ${meaning}`)));
-    }
-
-    listen() {
-        addEventListener("hashchange", () => this.adopt(viewFromAddress()));
-        addEventListener("resize", () => this.show());
-        addEventListener("keydown", event => this.press(event));
-        DARK_SYSTEM.addEventListener("change", () => this.show());
-        for (const tab of TABS)
-            document.querySelector(`[data-tab=${tab}]`)?.addEventListener("click", () => this.change({tab}, true));
-        input("machine").addEventListener("change", () => this.change({machine: input("machine").value, process: ""}, true));
-        for (const key of ["process", "event"]) input(key).addEventListener("change", () => this.change({[key]: input(key).value}, true));
-        input("idle").addEventListener("change", () => this.change({idle: input("idle").checked ? "" : "hide"}));
-        input("invert").addEventListener("change", () => this.invert());
-        input("search").addEventListener("input", () => this.change({search: input("search").value}));
-        byId("reset").addEventListener("click", () => this.change({zoom: ""}, true));
-        byId("range").addEventListener("click", () => this.change({range: ""}, true));
-        byId("theme").addEventListener("click", () => this.switchTheme());
-        byId("show-help").addEventListener("click", () => this.help());
-    }
-
-    invert() { this.change({invert: this.view.invert ? "" : "1", zoom: ""}, true); }
-    switchTheme() { this.change({theme: isDark() ? "light" : "dark"}); }
-    help() { /** @type {HTMLDialogElement} */ (byId("help")).showModal(); }
-
-    /** @param {string} key @returns {(() => void) | undefined} */
-    actionFor(key) {
-        const {flame, view, tab} = this, {chosen} = flame;
-        if (tab === "flame" && key.startsWith("Arrow")) return () => flame.move(key);
-        if (tab === "functions" && (key === "ArrowUp" || key === "ArrowDown")) return () => this.functions.move(key === "ArrowUp" ? -1 : 1);
-        if (TABS[Number(key) - 1]) return () => this.change({tab: TABS[Number(key) - 1]}, true);
-        return {
-            "/": () => input("search").select(),
-            "?": () => this.help(),
-            i: () => this.invert(),
-            t: () => this.switchTheme(),
-            n: () => flame.nextMatch(1),
-            N: () => flame.nextMatch(-1),
-            f: () => this.change({tab: "functions", function: chosen && chosen.depth > 1 ? String(chosen.callee) : ""}, true),
-            Enter: () => flame.zoomTo(chosen),
-            Escape: () => this.change(view.zoom && tab === "flame" ? {zoom: ""} : view.search ? {search: ""} : {range: ""}, true),
-        }[key];
-    }
-
-    /** @param {KeyboardEvent} event */
-    press(event) {
-        const {key, target} = event;
-        if (event.ctrlKey || event.metaKey || event.altKey || byId("help").hasAttribute("open")) return;
-        if (target instanceof Element && target.closest("#history")) return;
-        if (target === input("search")) {
-            if (key !== "Enter" && key !== "Escape") return;
-            input("search").blur();
-            if (key === "Enter") this.flame.nextMatch(1);
-            return;
-        }
-        const action = this.actionFor(key);
-        if (!action || target instanceof HTMLSelectElement || (key === "Enter" && target instanceof HTMLButtonElement)) return;
-        event.preventDefault();
-        if (key.startsWith("Arrow") && this.tab === "flame") byId("flame").focus();
-        action();
-    }
+/** @param {Model} model */
+function showHeader({data, count, isDiff}) {
+    const {started, seconds} = data.ledgers[0];
+    const when = isDiff || !seconds ? "" : data.byClock ? `, ${spanText(data, started, started + seconds)}` : ` in ${durationText(seconds)}`;
+    byId("summary").textContent = counted(sumOf(count), "sample") + when;
+    byId("filtered").hidden = !data.filters;
+    byId("filtered").append("This is part of a profile: it was exported with ", element("code", "", data.filters), ".");
 }
 
 async function start() {
     /** @type {Data} */
     const data = JSON.parse(byId("data").textContent || "");
-    new Page(new Model(data, await unpack(data.numbers)));
+    /** @type {Page | undefined} */
+    let page;
+    document.title = `${data.title} – virtprof`;
+    byId("title").textContent = byId("title").title = data.title;
+    showTheme(viewInAddress());
+    if (data.form) showForm(data.form, () => page ? (page.steps.flush(), page.view) : viewInAddress());
+    if (data.ledgers.length > 0) page = new Page(new Model(data, await unpack(data.numbers)));
+    else document.body.classList.add("without-profile");
     document.body.dataset.readyAt = String(Math.round(performance.now()));
 }
 

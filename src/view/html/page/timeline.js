@@ -1,4 +1,4 @@
-// A track of activity for each machine, on which dragging selects a range of time.
+// A track of activity for each machine, on which the pointer or the arrow keys select a range of time.
 
 class Timeline {
     /** @param {Page} page */
@@ -7,15 +7,14 @@ class Timeline {
         this.page = page;
         /** @type {[number, number] | null} */
         this.dragged = null;
-        this.tracks = data.machines.map(() => this.addTrack("track"));
-        this.axis = this.addTrack("track axis");
+        this.tracks = data.machines.map(() => this.addTrack());
+        this.axis = byId("timeline").appendChild(element("div", "track axis"));
         byId("timeline").hidden = !data.slotSeconds;
     }
 
-    /** @param {string} className */
-    addTrack(className) {
-        const canvas = element("canvas"), label = element("div"), row = element("div", className, label, canvas);
-        const {slots, data} = this.page.model;
+    addTrack() {
+        const canvas = element("canvas"), label = element("div"), row = element("div", "track", label, canvas);
+        const {model} = this.page, {slots} = model;
         /** @param {PointerEvent} event */
         const slotAt = event => Math.round(slots * Math.max(0, Math.min(1, event.offsetX / canvas.clientWidth)));
         let anchor = 0;
@@ -32,48 +31,70 @@ class Timeline {
         canvas.addEventListener("lostpointercapture", () => {
             const [from, to] = this.dragged || [0, 0], isClick = (to - from) * canvas.clientWidth < 3 * slots;
             this.dragged = null;
-            const range = [from, to].map(slot => Number((slot * data.slotSeconds).toFixed(3))).join("-");
-            this.page.change({range: isClick ? "" : range}, true);
+            this.page.change({range: isClick ? "" : rangeText(model, [from, to])});
         });
         byId("timeline").append(row);
         return {row, label, canvas};
     }
 
+    /** Moves the range by a twentieth of the whole, or only its end. The first key press makes one.
+     * @param {number} way @param {boolean} endOnly */
+    move(way, endOnly) {
+        const {model, sums} = this.page, {slots} = model, stride = Math.ceil(slots / 20);
+        let [from, to] = sums.range || (way > 0 ? [0, stride] : [slots - stride, slots]);
+        const step = !sums.range ? 0 : way > 0 ? Math.min(stride, slots - to) : -Math.min(stride, endOnly ? to - from - 1 : from);
+        from += endOnly ? 0 : step;
+        to += step;
+        this.page.change({range: rangeText(model, [from, to])}, "range");
+    }
+
+    /** How many CPUs it kept busy on average, where the samples tell that.
+     * @param {number} machine */
+    load(machine) {
+        const {model, sums} = this.page, [from, to] = sums.range || [0, model.slots];
+        const working = [...sums.activity[machine]].filter(([layer]) => typeof layer === "number");
+        if (!sums.timed || sums.offCpu || working.length === 0) return counted(sums.ofMachine[machine].samples, "sample");
+        const samples = working.reduce((all, [, counts]) => all + sumOf(counts.subarray(from, to)), 0);
+        return `${(samples * sums.sampleWidth[machine] / ((to - from) * model.data.slotSeconds)).toFixed(2)} CPUs busy`;
+    }
+
     show() {
-        const {model, sums, view} = this.page;
+        const {model, view} = this.page;
         if (!model.data.slotSeconds) return;
         model.data.machines.forEach(({name, kind}, machine) => {
             const {row, label, canvas} = this.tracks[machine];
             row.hidden = Boolean(view.machine) && view.machine !== name;
-            label.title = kind === "host" ? name : `${name} (${kind} guest)`;
+            label.title = machineText({name, kind});
             label.replaceChildren(element("b", "", swatch(colourOf(model, machine, Kind.user)), name),
-                                  element("span", "faint", counted(sums.ofMachine[machine].samples, "sample")));
+                                  element("span", "faint", this.load(machine)));
             if (!row.hidden) this.drawTrack(canvas, machine);
         });
-        this.drawAxis();
+        this.showAxis();
     }
 
     /** @param {HTMLCanvasElement} canvas @param {number} machine */
     drawTrack(canvas, machine) {
         const {model, sums} = this.page, {clientWidth: width, clientHeight: height} = canvas;
-        const context = freshContext(canvas), kinds = sums.activity[machine], perSlot = width / model.slots;
-        /** @param {Float64Array} counts */
-        const sum = counts => counts.reduce((a, b) => a + b, 0);
+        const context = freshContext(canvas), perSlot = width / model.slots;
+        // Work lies at the bottom, and the time in which a vCPU stood still above it.
+        const rank = (/** @type {number | string} */ layer) => typeof layer === "number" ? layer : 100 - STANDSTILLS.indexOf(layer);
+        const layers = [...sums.activity[machine]].sort(([a], [b]) => rank(a) - rank(b));
         // A bar needs a few pixels, and enough samples not to be mostly noise.
-        const samples = kinds.reduce((all, counts) => all + sum(counts), 0);
+        const samples = layers.reduce((all, [, counts]) => all + sumOf(counts), 0);
         const step = Math.ceil(Math.max(4 / perSlot, model.slots / Math.max(samples / 10, 40)));
         const bars = [];
         for (let slot = 0; slot < model.slots; slot += step) {
             const length = Math.min(step, model.slots - slot);
-            bars.push({slot, length, parts: kinds.map(counts => sum(counts.subarray(slot, slot + step)) / step)});
+            bars.push({slot, length, parts: layers.map(([, counts]) => sumOf(counts.subarray(slot, slot + step)) / step)});
         }
-        const peak = Math.max(...bars.map(bar => bar.parts.reduce((a, b) => a + b, 0)));
+        const peak = Math.max(...bars.map(bar => sumOf(bar.parts)));
         for (const {slot, length, parts} of bars) {
             let top = height;
-            parts.forEach((count, kind) => {
-                if (kind === Kind.idle) return;
+            parts.forEach((count, i) => {
+                const [layer] = layers[i];
+                if (layer === "idle") return;
                 const left = Math.round(slot * perSlot), rise = (height - 2) * count / peak;
-                context.fillStyle = colourOf(model, machine, kind);
+                context.fillStyle = typeof layer === "number" ? colourOf(model, machine, layer) : PART_COLOURS[layer];
                 context.fillRect(left, top -= rise, Math.round((slot + length) * perSlot) - left, rise);
             });
         }
@@ -89,16 +110,11 @@ class Timeline {
         context.strokeRect(left + 0.5, 0.5, right - left - 1, height - 1);
     }
 
-    drawAxis() {
-        const {model} = this.page, {canvas} = this.axis, context = freshContext(canvas), width = canvas.clientWidth;
-        const seconds = model.slots * model.data.slotSeconds, least = seconds * 80 / Math.max(width, 80);
-        const unit = 10 ** Math.floor(Math.log10(least)), step = unit * ([1, 2, 5].find(n => n * unit >= least) || 10);
-        context.fillStyle = cssColour("--faint");
-        context.font = "11px system-ui, sans-serif";
-        for (let tick = 0; tick * step < seconds - least / 2; tick++) {
-            const x = Math.round(width * tick * step / seconds);
-            context.fillRect(x, 0, 1, 5);
-            context.fillText(`${Number((tick * step).toFixed(3))} s`, x + 4, 9);
-        }
+    showAxis() {
+        const {data, slots} = this.page.model, seconds = slots * data.slotSeconds, scale = element("div", "scale");
+        const {day, zone} = clockAt(data, data.ledgers[0].started);
+        this.axis.replaceChildren(element("div", "faint", data.byClock ? `${day} ${zone}` : ""), scale);
+        for (const {at, text} of ticksOf(data, seconds, seconds * 90 / Math.max(scale.clientWidth, 90)))
+            scale.appendChild(element("span", "", text)).style.left = `${100 * at / seconds}%`;
     }
 }

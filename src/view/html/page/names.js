@@ -1,0 +1,54 @@
+// Shortens names so that they can still be told apart. Long ones, as in C++, often differ in one word, anywhere.
+
+const WORD = /[^A-Za-z0-9]{0,6}[A-Z]{0,12}[a-z0-9]{0,12}/gu;
+
+/** The word at which a function's own name begins, after its namespaces and classes.
+ * @param {string[]} words */
+function startOfOwnName(words) {
+    let start = 0, depth = 0;
+    words.forEach((word, i) => {
+        const signs = word.replace(/\w+$/, "");
+        depth += signs.split("<").length - signs.split(">").length;
+        if (depth <= 0 && /(::|\.|#)[_~]*$/.test(signs)) start = i;
+    });
+    return start;
+}
+
+class ShortNames {
+    /** @param {Iterable<string>} names those that are seen together */
+    constructor(names) {
+        /** `telling` are the words at which it first differs from one of the others.
+         * @type {Map<string, {words: string[], telling: number[]}>} */
+        this.entries = new Map();
+        for (const name of new Set(names)) this.entries.set(name, {words: (name.match(WORD) || []).filter(Boolean), telling: []});
+        const pending = [{alike: [...this.entries.values()], at: 0}];
+        for (let next; (next = pending.pop());) {
+            const {alike, at} = next, groups = new Map();
+            for (const entry of alike) (groups.get(entry.words[at]) || groups.set(entry.words[at], []).get(entry.words[at])).push(entry);
+            if (groups.size > 1) for (const entry of alike) if (at < entry.words.length) entry.telling.push(at);
+            for (const group of groups.values()) if (group.length > 1) pending.push({alike: group, at: at + 1});
+        }
+    }
+
+    /** @param {string} name one of those @param {(text: string) => boolean} fits */
+    fit(name, fits) {
+        if (fits(name)) return name;
+        const {words, telling} = this.entries.get(name) || {words: [name], telling: []}, kept = words.map(() => false);
+        const text = () => words.map((word, i) => kept[i] ? word : i === 0 || kept[i - 1] ? "…" : "").join("");
+        /** @param {number} i */
+        const keep = i => kept[i] || (kept[i] = true, kept[i] = fits(text()));
+        const best = telling[telling.length - 1] || 0;
+        if (!keep(best)) {
+            const letters = [...words[best]], cut = () => `${best ? "…" : ""}${letters.join("")}…`;
+            while (letters.length > 1 && !fits(cut())) letters.pop();
+            return cut();
+        }
+        // Nearly every name differs from some other in its first word, which says least.
+        for (let i = telling.length - 1; i >= 0 && telling[i] > 0; i--) keep(telling[i]);
+        for (const start of [startOfOwnName(words), 0]) for (let i = start; i < words.length && keep(i);) i++;
+        return text();
+    }
+
+    /** @param {string} name @param {number} length */
+    within(name, length) { return this.fit(name, text => text.length <= length); }
+}
