@@ -210,7 +210,7 @@ static enum vp_stack_end name_unknown(struct vp_instance *instance, const struct
     for (size_t i = 0; i < sample->depth; i++)
         ran |= sample->native[i].own;
     if (ran && !build->said_unknown && instance->all->notes++ < MAX_NOTES)
-        vp_emit_notef(&instance->all->sink, 0, "docs/runtimes.md lists the versions that are",
+        vp_emit_notef(&instance->all->sink, 0, VP_KNOWN_RUNTIMES,
                       "process %u: this build of %s%s%s is not known, so its stacks have only native frames",
                       instance->pid, build->runtime->title, *build->version ? " " : "", build->version);
     build->said_unknown |= ran;

@@ -108,6 +108,8 @@ static void add_counts(struct vp_counts *sum, const struct vp_counts *counts)
     sum->steal += counts->steal;
     sum->recovered += counts->recovered;
     sum->standing_still += counts->standing_still;
+    for (unsigned cause = 0; cause < VP_UNNAMED_COUNT; cause++)
+        vp_add_capped(&sum->without_build_id[cause], counts->without_build_id[cause]);
     for (unsigned part = 0; part < VP_PART_COUNT; part++)
         for (unsigned cause = 0; cause < VP_CAUSES; cause++)
             enter(sum, part, cause, counts->by_cause[part][cause], counts->resting[part][cause]);
@@ -179,8 +181,10 @@ struct vp_account vp_account_build(const struct vp_profile *profile)
             continue;
         const struct vp_frame *leaf = vp_profile_leaf(profile, sample->stack);
         const struct vp_context *context = &profile->contexts.at[sample->context];
-        enter(counts_of_cpu(&accountant, context->machine, context->cpu), VP_PART_UNNAMED, leaf->unnamed,
-              count, is_resting(context) ? count : 0);
+        struct vp_counts *counts = counts_of_cpu(&accountant, context->machine, context->cpu);
+        enter(counts, VP_PART_UNNAMED, leaf->unnamed, count, is_resting(context) ? count : 0);
+        if (leaf->unnamed < VP_UNNAMED_COUNT && leaf->image && leaf->image->build_id.length == 0)
+            vp_add_capped(&counts->without_build_id[leaf->unnamed], count);
         unnamed_leaves[leaf - profile->frames.at] += count;
     }
     for (size_t i = 0; i < profile->contexts.count; i++) {

@@ -14,7 +14,8 @@ struct vp_counts {
     uint64_t standing_still;        /* those two, and their kin */
     uint64_t faults[VP_PART_COUNT]; /* lost; with an unnamed leaf; with a stack that ended early */
     uint64_t by_cause[VP_PART_COUNT][VP_CAUSES];
-    uint64_t resting[VP_PART_COUNT][VP_CAUSES]; /* those of `by_cause` that stand still */
+    uint64_t resting[VP_PART_COUNT][VP_CAUSES];  /* those of `by_cause` that stand still */
+    uint64_t without_build_id[VP_UNNAMED_COUNT]; /* of the unnamed: no later search can find their files */
 };
 
 struct vp_cpu_counts {

@@ -16,6 +16,7 @@ sources += files(
   'naming.c',
   'period.c',
   'profile.c',
+  'remedy.c',
   'rewrite.c',
   'select.c',
   'sources.c',

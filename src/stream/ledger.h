@@ -61,8 +61,15 @@ enum vp_unnamed {
 struct vp_reason {
     const char *key;
     const char *meaning; /* completes "12 samples: ..." */
-    const char *remedy;  /* NULL if there is none */
+    const char *remedy;  /* NULL only if it is no fault */
 };
+
+#define VP_NO_REMEDY "nothing can be done"
+#define VP_BY_CHANCE VP_NO_REMEDY ", and a few are usual"
+/* -F and -c exclude each other, so advice on the rate names both. */
+#define VP_LOWER_RATE "lower the rate (-F or -c)"
+#define VP_RAISE_RATE "raise the rate (-F or -c)"
+#define VP_KNOWN_RUNTIMES "use a version that runtimes.md lists, in the manual that man virtprof points to"
 
 /* A number from a later release gives the reason "other". */
 const struct vp_reason *vp_loss_reason(unsigned loss);

@@ -175,6 +175,8 @@ struct vp_machine {
     uint32_t cpus, frequency;
 };
 
+#define VP_METHOD_STACKS_BY_BPF "perf events, with stacks by BPF"
+
 enum vp_sampling {
     VP_SAMPLED_AS_HOST,
     VP_SAMPLED_ON_HOST_EVENTS, /* a guest that the host's events sample, as they do any process */

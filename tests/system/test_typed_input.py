@@ -161,4 +161,5 @@ def test_root_is_not_told_to_be_root(home):
 
 def test_the_ledgers_remedies_hold_whoever_recorded():
     """They are read later, and perhaps by somebody else."""
-    assert not re.search("as root|needs? root|sudo", (ROOT / "src/stream/ledger.c").read_text())
+    for path in "stream/ledger.c", "query/remedy.c":
+        assert not re.search("as root|needs? root|sudo", (ROOT / "src" / path).read_text())

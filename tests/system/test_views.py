@@ -81,7 +81,7 @@ def test_text_has_a_section_for_each_machine_and_ends_with_the_ledger(mixed):
     assert re.search(r"60\.00% +60\.00% +60 +app +libc\.so\.6 +memcpy", host)
     assert "4 more rows with 10.00%" in host and "vfs_read" not in host
     assert re.search(r"40\.00%.*default_idle +\(idle\)", guest)
-    for said in "6.5% of host's samples were lost", "lower -F", "16.7% of web's busy samples are unnamed", "truncated":
+    for said in "6.5% of host's samples were lost", "lower the rate", "16.7% of web's busy samples are unnamed", "truncated":
         assert said in text.splitlines()[-1]
     assert "more rows" not in virtprof("report", "-i", mixed, "--limit", "0").stdout
 

@@ -96,8 +96,9 @@ static bool say_what_is_missing(const struct vp_profile *profile)
         has_tasks[context->machine] |= context->wait.kind != VP_WAIT_NONE;
     VP_EACH (lost, &profile->losses)
         if (vp_loss_is_of_tasks(lost->cause))
-            vp_say("guest %s: %s: %s", profile->machines.at[lost->machine].name,
-                   vp_loss_reason(lost->cause)->key, vp_loss_reason(lost->cause)->meaning);
+            vp_say("guest %s: %s: %s; %s", profile->machines.at[lost->machine].name,
+                   vp_loss_reason(lost->cause)->key, vp_loss_reason(lost->cause)->meaning,
+                   vp_loss_reason(lost->cause)->remedy);
     for (size_t i = 0; i < profile->machines.count; i++) {
         if (!has_tasks[i])
             vp_say("no task of %s could be read", profile->machines.at[i].name);

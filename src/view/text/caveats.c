@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "query/remedy.h"
 #include "view/text/text.h"
 
 enum { FILES_SHOWN = 3 };
@@ -32,10 +33,12 @@ void vp_print_notes(FILE *out, const char *prefix, const struct vp_profile *prof
     }
 }
 
-static void print_main_cause(FILE *out, const struct vp_counts *counts, enum vp_part part)
+static void print_main_cause(FILE *out, const struct vp_machine *machine, const struct vp_counts *counts,
+                             enum vp_part part)
 {
-    const struct vp_reason *reason = vp_part_reason(part, vp_part_main_cause(counts, part));
-    fprintf(out, "(%s: %s)", reason->meaning, reason->remedy ? reason->remedy : "see virtprof info");
+    unsigned cause = vp_part_main_cause(counts, part);
+    const char *remedy = vp_remedy(machine, counts, part, cause);
+    fprintf(out, "(%s%s%s)", vp_part_reason(part, cause)->meaning, remedy ? ": " : "", remedy ? remedy : "");
 }
 
 void vp_print_why_empty(FILE *out, const char *prefix, const struct vp_profile *profile,
@@ -45,12 +48,17 @@ void vp_print_why_empty(FILE *out, const char *prefix, const struct vp_profile *
     fprintf(out, "%sthe profile has no samples: ", prefix);
     if (lost > 0) {
         fprintf(out, "all %" PRIu64 " were lost ", lost);
-        print_main_cause(out, &account->all, VP_PART_LOST);
+        size_t worst = 0;
+        for (size_t i = 1; i < profile->machines.count; i++)
+            if (account->machines[i].faults[VP_PART_LOST] > account->machines[worst].faults[VP_PART_LOST])
+                worst = i;
+        print_main_cause(out, &profile->machines.at[worst], &account->machines[worst], VP_PART_LOST);
     } else if (!vp_profile_complete(profile)) {
         fputs("none is in the part that could be read", out);
     } else {
         fputs(profile->notes.count ? "the notes below may say why; otherwise " : "", out);
-        fputs("the target used no CPU, or too little for one sample (record for longer, or raise -F)", out);
+        fputs("the target used no CPU, or too little for one sample; record for longer, or " VP_RAISE_RATE,
+              out);
     }
     fputc('\n', out);
     vp_print_notes(out, prefix, profile);
@@ -122,7 +130,7 @@ void vp_print_ledger_warning(FILE *out, const char *prefix, const struct vp_prof
                         vp_end_lacks_runtime_frames(vp_part_main_cause(&account->machines[machine], part));
         fprintf(out, "%s%s ", vp_part_qualifier(&account->machines[machine], part),
                 has_root ? "stacks lack frames" : faults[part]);
-        print_main_cause(out, &account->machines[machine], part);
+        print_main_cause(out, &profile->machines.at[machine], &account->machines[machine], part);
         any = true;
     }
     if (any)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "query/remedy.h"
 #include "store/format.h"
 #include "view/text/text.h"
 
@@ -39,7 +40,8 @@ static void print_summary(FILE *out, const struct vp_profile *profile)
     fputc('\n', out);
 }
 
-static void print_part(FILE *out, const struct vp_counts *counts, enum vp_part part)
+static void print_part(FILE *out, const struct vp_machine *machine, const struct vp_counts *counts,
+                       enum vp_part part)
 {
     static const char *const titles[VP_PART_COUNT] = {"lost:", "unnamed:", "truncated:"};
     fprintf(out, "  %-11s%" PRIu64 " (%.2f%%%s)\n", titles[part], counts->faults[part],
@@ -49,8 +51,9 @@ static void print_part(FILE *out, const struct vp_counts *counts, enum vp_part p
         if (count == 0 || (part == VP_PART_STACKS && cause == VP_END_COMPLETE))
             continue;
         const struct vp_reason *reason = vp_part_reason(part, cause);
-        fprintf(out, "  %10" PRIu64 " %s: %s%s%s\n", count, reason->key, reason->meaning,
-                reason->remedy ? "; " : "", reason->remedy ? reason->remedy : "");
+        const char *remedy = vp_remedy(machine, counts, part, cause);
+        fprintf(out, "  %10" PRIu64 " %s: %s%s%s\n", count, reason->key, reason->meaning, remedy ? "; " : "",
+                remedy ? remedy : "");
     }
 }
 
@@ -78,7 +81,7 @@ static void print_machine(FILE *out, const struct vp_machine *machine, const str
                 "  %-11s%" PRIu64 " samples, for the pause budget; the others' weights make up for them\n",
                 "skipped:", cost->skipped);
     for (unsigned part = 0; part < VP_PART_COUNT; part++)
-        print_part(out, counts, part);
+        print_part(out, machine, counts, part);
     if (counts->recovered)
         fprintf(out, "  %-11s%" PRIu64 " of the whole stacks, by following code that has no unwind table\n",
                 "recovered:", counts->recovered);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "query/remedy.h"
 #include "stream/wait.h"
 #include "view/json.h"
 #include "view/spelling.h"
@@ -103,10 +104,11 @@ static void print_group(const struct listing *listing, const struct vp_listed_ta
     }
     for (uint32_t stack = tasks->stack; stack; stack = listing->profile->stacks.at[stack].parent)
         fprintf(out, "      %s\n", name_at(listing, stack));
-    const struct vp_reason *reason = vp_stack_end_reason(tasks->context->end);
-    if (vp_end_is_fault(tasks->context->end))
-        fprintf(out, "      [%s: %s%s%s]\n", vp_end_is_early(tasks->context->end) ? "truncated" : "note",
-                reason->meaning, reason->remedy ? "; " : "", reason->remedy ? reason->remedy : "");
+    unsigned end = tasks->context->end;
+    if (vp_end_is_fault(end))
+        fprintf(out, "      [%s: %s; %s]\n", vp_end_is_early(end) ? "truncated" : "note",
+                vp_stack_end_reason(end)->meaning,
+                vp_listed_stack_remedy(&listing->profile->machines.at[tasks->context->machine], end));
 }
 
 static void print_deadlocks(FILE *out, const struct vp_listed_task *tasks, size_t count)
