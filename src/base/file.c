@@ -11,11 +11,21 @@
 
 #include "base/clock.h"
 
+static void raise_limit(int resource)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) == 0)
+        setrlimit(resource, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
 void vp_raise_file_limit(void)
 {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    raise_limit(RLIMIT_NOFILE);
+}
+
+void vp_raise_locked_memory_limit(void)
+{
+    raise_limit(RLIMIT_MEMLOCK);
 }
 
 bool vp_is_file_in(int fd, int folder, const char *name, int flags)

@@ -29,6 +29,7 @@ static inline int vp_fd_move(int *from)
 
 /* Raises the limit on open files as far as we may. */
 void vp_raise_file_limit(void);
+void vp_raise_locked_memory_limit(void);
 
 /* Does the name or path lead to that open file? `flags` are those of fstatat. */
 bool vp_is_file_in(int fd, int folder, const char *name, int flags);

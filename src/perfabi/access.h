@@ -5,8 +5,11 @@
 #include "base/remedy.h"
 
 #define VP_LOCKED_MEMORY_REMEDY                                                                              \
-    VP_WITH_SUDO("raise ulimit -l, or: ", "sysctl kernel.perf_event_mlock_kb=8192")
+    VP_WITH_SUDO("raise ulimit -Hl, or: ", "sysctl kernel.perf_event_mlock_kb=8192")
 #define VP_SAMPLE_RATE_REMEDY VP_WITH_SUDO("", "sysctl kernel.perf_event_max_sample_rate=100000")
+/* These two are followed by a number. */
+#define VP_SET_LOCKED_MEMORY VP_WITH_SUDO("raise ulimit -Hl, or: ", "sysctl kernel.perf_event_mlock_kb=")
+#define VP_SET_SAMPLE_RATE VP_WITH_SUDO("", "sysctl kernel.perf_event_max_sample_rate=")
 #define VP_OPEN_FILES_REMEDY "raise the limit on open files (ulimit -Hn), or record fewer CPUs with -C"
 #define VP_SECCOMP_REMEDY                                                                                    \
     "allow perf_event_open in the seccomp profile (Docker: --cap-add PERFMON; systemd: "                     \

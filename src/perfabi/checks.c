@@ -121,10 +121,10 @@ static struct vp_finding check_locked_memory(unsigned cpus)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    if (vp_has_capability(CAP_IPC_LOCK) || limit.rlim_cur == RLIM_INFINITY || vp_perf_paranoid_level() < 0)
+    if (vp_has_capability(CAP_IPC_LOCK) || limit.rlim_max == RLIM_INFINITY || vp_perf_paranoid_level() < 0)
         return vp_finding("locked_memory", VP_STATUS_OK, "", "sample buffers may be of any size");
     uint64_t kib =
-        (uint64_t)vp_read_number("/proc/sys/kernel/perf_event_mlock_kb", 0) + limit.rlim_cur / VP_KIB / cpus;
+        (uint64_t)vp_read_number("/proc/sys/kernel/perf_event_mlock_kb", 0) + limit.rlim_max / VP_KIB / cpus;
     return vp_finding("locked_memory", warn_if(kib < COMFORTABLE_KIB_PER_CPU), VP_LOCKED_MEMORY_REMEDY,
                       "sample buffers may take %" PRIu64 " KiB for each CPU", kib);
 }

@@ -342,3 +342,7 @@ def test_a_guest_without_a_pmu_at_low_limits_and_without_privileges(programs):
         said = with_more_time(record_enough)
         assert "in place of cycles: no PMU" in said and "lowered to 300 Hz" in said and found["locked_memory"]["remedy"] in said
         assert found["locked_memory"]["remedy"] in as_user("ulimit -l 0; virtprof record -o own true", 1)
+        limited = "ulimit -l 64; virtprof record -o own -F 999 --buffer-size 1M true"
+        for remedy in re.findall(r"is lowered to .*sudo (sysctl \S+)", as_user(limited)):
+            guest.shell(remedy)
+        assert "is lowered" not in as_user(limited)

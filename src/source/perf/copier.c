@@ -98,7 +98,7 @@ struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct
 {
     if (vp_tracing_programs_loaded())
         return vp_fail_null(
-            err, VP_E_UNSUPPORTED, NULL,
+            err, VP_E_UNSUPPORTED, "end the tools that loaded them: bpftool prog lists them",
             "BPF tracing programs are loaded, and the kernel would drop the samples within them");
     struct vp_layout layout;
     if (!vp_bpf_usable(err))
@@ -129,7 +129,7 @@ struct vp_copier *vp_copier_open(uint32_t stack_bytes, size_t ring_bytes, struct
         vp_bpf_load(&vp_copier_code,
                     &(struct vp_bpf_setup){sizes, &copier->settings, sizeof copier->settings, NULL}, err);
     if (copier->bpf &&
-        (map_arrays(copier, sizes) || vp_fail_errno(err, NULL, "cannot map the stack copier's rings")))
+        (map_arrays(copier, sizes) || vp_fail_errno(err, NULL, "cannot map BPF's buffers for stacks")))
         return copier;
     vp_copier_free(copier);
     return NULL;

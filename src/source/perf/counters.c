@@ -114,9 +114,10 @@ static void explain_silence(const struct vp_counters *counters, const struct vp_
                                     : events->options->scope != VP_PERF_SYSTEM &&
                                           total.running / SURELY_DUE > VP_SECOND / events->frequency);
     vp_emit_notef(counters->sink, counters->machine,
-                  starved   ? "other events hold the PMU's counters: record fewer at once"
-                  : was_due ? "record -e cpu-clock"
-                            : "record for longer, or with a lower -c",
+                  starved            ? "other events hold the PMU's counters: record fewer at once"
+                  : was_due          ? "record -e cpu-clock"
+                  : total.count == 0 ? "it did not occur: record for longer, or another event"
+                                     : "record for longer, or with a -c below that count",
                   "%s gave no sample: it counted %" PRIu64 " in %.3f s%s", counter->name, total.count,
                   vp_seconds(total.running), was_due ? ", but the PMU never interrupted" : "");
 }

@@ -12,7 +12,6 @@
 #include "perfabi/records.h"
 
 enum { LEAST_RING = 8192 };
-#define SHORTEST_TIMER (10 * VP_MICROSECOND)
 
 static struct perf_event_attr dummy_attr(void)
 {
@@ -102,8 +101,9 @@ static bool open_rings(struct vp_perf_events *events, struct vp_err *err)
     /* The first look at a program's file holds the recorder up for as long at any rate, so a low rate gets
      * more than an eighth of a second. */
     size_t wanted = events->copier ? 0 : ring_size_for(events, cpus, 1, 4 * VP_MIB);
+    events->wanted_ring_size = VP_MAX(wanted, events->usual_ring_size);
     /* An ordinary user may lock only so much memory: halve the rings until they fit. */
-    for (size_t size = VP_MAX(wanted, events->usual_ring_size); size >= LEAST_RING; size /= 2) {
+    for (size_t size = events->wanted_ring_size; size >= LEAST_RING; size /= 2) {
         events->ring_size = size;
         events->short_of_memory = size < 128 * VP_KIB;
         events->stack_bytes =
@@ -164,7 +164,7 @@ static struct perf_event_attr sideband_attr(bool on_exec)
 
 uint64_t vp_perf_clock_interval(const struct vp_perf_events *events, uint64_t period)
 {
-    return VP_MAX(period ? period : VP_SECOND / events->frequency, SHORTEST_TIMER);
+    return VP_MAX(period ? period : VP_SECOND / events->frequency, VP_SHORTEST_TIMER);
 }
 
 static void new_router(const struct vp_perf_events *events, const struct vp_perf_event *event)
@@ -345,15 +345,26 @@ static bool inherited_events_may_read(void)
     return fd >= 0;
 }
 
-/* A perf event takes one BPF program, and a KVM guest's needs the place. */
+static bool may_have_copier(const struct vp_perf_events *events, struct vp_err *err)
+{
+    if (!events->options->use_bpf)
+        return vp_fail(err, VP_E_USAGE, NULL, "--no-bpf was given");
+    /* A perf event takes one BPF program, and a KVM guest's needs the place. */
+    if (events->options->router)
+        return vp_fail(err, VP_E_UNSUPPORTED, "record the host apart from them",
+                       "KVM guests are recorded too");
+    /* A tracepoint takes another kind of program, and a precise sample's registers are not the task's. */
+    for (size_t i = 0; i < events->counter_count; i++)
+        if (events->counters[i].class == VP_COUNTS_TRACEPOINT || events->counters[i].precision > 0)
+            return vp_fail(err, VP_E_UNSUPPORTED, "leave that event out",
+                           "%s is a tracepoint or a precise event", events->counters[i].name);
+    return true;
+}
+
 static void open_copier(struct vp_perf_events *events)
 {
     const struct vp_perf_options *options = events->options;
-    bool fits = !options->router;
-    /* A tracepoint takes another kind of program, and a precise sample's registers are not the task's. */
-    for (size_t i = 0; i < events->counter_count; i++)
-        fits &= events->counters[i].class != VP_COUNTS_TRACEPOINT && events->counters[i].precision == 0;
-    if (options->use_bpf && options->stack_bytes && fits)
+    if (options->stack_bytes && may_have_copier(events, &events->why_no_copier))
         events->copier = vp_copier_open(options->copier_bytes, options->ring_bytes, &events->why_no_copier);
     if (events->copier)
         epoll_ctl(events->poll_fd, EPOLL_CTL_ADD, vp_copier_fd(events->copier),
@@ -407,6 +418,7 @@ bool vp_perf_events_open(struct vp_perf_events *events, const struct vp_perf_opt
     if (events->poll_fd < 0)
         return vp_fail_errno(err, NULL, "cannot wait for samples");
     vp_raise_file_limit();
+    vp_raise_locked_memory_limit();
     events->counter_count = VP_MAX(options->counter_count, 1u);
     for (size_t i = 0; i < events->counter_count; i++) {
         if (!choose_counter(events, i, err))

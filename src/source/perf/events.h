@@ -22,6 +22,8 @@ struct vp_perf_event {
     double missed, interval;  /* while throttled: samples that are not reported yet, and the time of each */
 };
 
+#define VP_SHORTEST_TIMER (10 * VP_MICROSECOND)
+
 struct vp_perf_events {
     const struct vp_perf_options *options;
     struct vp_perf_counter counters[VP_MAX_COUNTERS];
@@ -35,12 +37,12 @@ struct vp_perf_events {
     bool has_clock_for_guests; /* the last counter, which the user did not ask for */
     bool reads_in_samples;     /* the kernel lets inherited events have PERF_SAMPLE_READ */
     bool running, paused;
-    size_t ring_size;
+    size_t ring_size, wanted_ring_size;
     size_t usual_ring_size;       /* a quarter of it wakes the recorder; any room beyond it is for delays */
     double cycles_per_nanosecond; /* nominal; 0 if no counter is of cycles */
 
     struct vp_copier *copier;    /* NULL: perf copies the stacks */
-    struct vp_err why_no_copier; /* if one was tried */
+    struct vp_err why_no_copier; /* if stacks are recorded */
     int poll_fd;
     VP_VEC(struct vp_ring) rings;
     VP_VEC(int) ring_owners;

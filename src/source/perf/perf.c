@@ -24,6 +24,7 @@
 /* The kernel lifts a throttle at the next tick, and no tick is longer. */
 #define LONGEST_THROTTLE (10 * VP_MILLISECOND)
 #define LIVENESS_INTERVAL (50 * VP_MILLISECOND)
+enum { DEFAULT_RATE_LIMIT = 100000 }; /* of the kernel, which lowers it when interrupts take too long */
 
 struct perf_source {
     struct vp_source source;
@@ -236,12 +237,47 @@ static void describe_machine(struct perf_source *perf)
         cpus += !ring->sideband;
     if (options->scope != VP_PERF_GUESTS_ONLY)
         vp_emit(perf->sink,
-                &(struct vp_event){
-                    .kind = VP_EVENT_MACHINE,
-                    .machine = perf->source.machine,
-                    .description = {"host", "host", system.release,
-                                    events->copier ? "perf events, with stacks by BPF" : "perf events", cpus,
-                                    (uint32_t)events->frequency}});
+                &(struct vp_event){.kind = VP_EVENT_MACHINE,
+                                   .machine = perf->source.machine,
+                                   .description = {"host", "host", system.release,
+                                                   events->copier ? VP_METHOD_STACKS_BY_BPF : "perf events",
+                                                   cpus, (uint32_t)events->frequency}});
+}
+
+static void say_rate_is_lowered(const struct perf_source *perf)
+{
+    const struct vp_perf_events *events = &perf->events;
+    bool all_clocks = true;
+    for (size_t i = 0; i < events->counter_count; i++)
+        all_clocks &=
+            events->counters[i].class == VP_COUNTS_TIME || events->counters[i].class == VP_COUNTS_OFF_CPU;
+    uint64_t wanted =
+        VP_MIN(events->options->frequency, all_clocks ? VP_SECOND / VP_SHORTEST_TIMER : UINT64_MAX);
+    VP_FREED char *remedy =
+        vp_format("%s%" PRIu64, VP_SET_SAMPLE_RATE, VP_MAX(wanted, (uint64_t)DEFAULT_RATE_LIMIT));
+    vp_emit_notef(perf->sink, perf->source.machine,
+                  wanted > events->frequency ? remedy : "no clock goes faster",
+                  "the rate is lowered to %" PRIu64 " Hz, the kernel's limit", events->frequency);
+}
+
+/* The ledger tells the user to raise these two, so it must be said when that has no effect. */
+static void say_sizes_are_lowered(const struct perf_source *perf)
+{
+    const struct vp_perf_events *events = &perf->events;
+    const struct vp_perf_options *options = events->options;
+    if (options->ring_bytes && events->ring_size < events->wanted_ring_size) {
+        /* The ring of mappings takes up to half as much again, and each has a page of its own. */
+        VP_FREED char *remedy =
+            vp_format("%s%zu", VP_SET_LOCKED_MEMORY, 2 * events->wanted_ring_size / VP_KIB);
+        vp_emit_notef(perf->sink, perf->source.machine, remedy,
+                      "--buffer-size is lowered to %zuK, as no more memory may be locked",
+                      events->ring_size / VP_KIB);
+    }
+    if (events->why_no_copier.kind != VP_E_NONE && options->copier_bytes > 64 * VP_KIB &&
+        options->scope != VP_PERF_GUESTS_ONLY)
+        vp_emit_notef(perf->sink, perf->source.machine, events->why_no_copier.remedy,
+                      "--stack-size is lowered to 64K for the host, as BPF does not copy its stacks: %s",
+                      events->why_no_copier.cause);
 }
 
 static void describe_events(struct perf_source *perf)
@@ -259,8 +295,8 @@ static void describe_events(struct perf_source *perf)
                       "time in the kernel is left out, as kernel.perf_event_paranoid is %d",
                       vp_perf_paranoid_level());
     if (events->frequency < options->frequency)
-        vp_emit_notef(perf->sink, perf->source.machine, VP_SAMPLE_RATE_REMEDY,
-                      "the rate is lowered to %" PRIu64 " Hz, the kernel's limit", events->frequency);
+        say_rate_is_lowered(perf);
+    say_sizes_are_lowered(perf);
     if (perf->targets.denied_child)
         vp_emit_notef(perf->sink, perf->source.machine, VP_RUN_AS_ROOT,
                       "the child process %u is left out: it is another user's", perf->targets.denied_child);
@@ -320,7 +356,8 @@ static void print_state(const struct vp_source *source, FILE *out)
     if (perf->targets.any_by_task)
         fputs("  tasks are sampled by events that they inherit\n", out);
     if (!events->copier && events->why_no_copier.kind != VP_E_NONE)
-        fprintf(out, "  BPF does not copy them: %s\n", events->why_no_copier.cause);
+        fprintf(out, "  BPF does not copy them: %s%s%s\n", events->why_no_copier.cause,
+                *events->why_no_copier.remedy ? "; " : "", events->why_no_copier.remedy);
 }
 
 static void drain_rings(struct perf_source *perf, uint64_t now)

@@ -219,7 +219,7 @@ static void explain(struct vp_shortfall *shortfall)
         shortfall->counters->sink, shortfall->counters->machine,
         "threads and processes that end within one period get no samples here, so their time is shown "
         "as [unsampled]",
-        geteuid() == 0 ? "raise -F, or record with -a" : "raise -F, or record as root");
+        geteuid() == 0 ? VP_RAISE_RATE ", or record with -a" : VP_RAISE_RATE ", or record as root");
 }
 
 /* Returns the cycles of a nanosecond. */
