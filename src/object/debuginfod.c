@@ -3,11 +3,29 @@
 
 #include "object/search.h"
 
+static bool has_servers(void)
+{
+    const char *urls = getenv("DEBUGINFOD_URLS");
+    return urls && *urls;
+}
+
+/* Loaded on demand: it brings in libcurl, which alone costs 11 ms at each start. */
+static void *load(void)
+{
+    return dlopen("libdebuginfod.so.1", RTLD_NOW | RTLD_NODELETE);
+}
+
+bool vp_debuginfod_is_missing(void)
+{
+    void *library = has_servers() ? load() : NULL;
+    if (library)
+        dlclose(library);
+    return has_servers() && !library;
+}
+
 int vp_debuginfod_download(const struct vp_build_id *build_id, bool debug_file)
 {
-    /* Loaded on demand: it brings in libcurl, which alone costs 11 ms at each start. */
-    const char *urls = getenv("DEBUGINFOD_URLS");
-    void *library = urls && *urls ? dlopen("libdebuginfod.so.1", RTLD_NOW | RTLD_NODELETE) : NULL;
+    void *library = has_servers() ? load() : NULL;
     if (!library)
         return -1;
     void *(*begin)(void) = dlsym(library, "debuginfod_begin");

@@ -8,6 +8,12 @@
 #include "object/elf.h"
 #include "object/member.h"
 
+#ifdef VP_STATIC
+#define GET_DEBUGINFOD "use a build that is linked dynamically"
+#else
+#define GET_DEBUGINFOD "install the package libdebuginfod1"
+#endif
+
 struct hunt {
     const struct vp_image *image;
     unsigned skip; /* matches that earlier attempts have had */
@@ -141,6 +147,9 @@ static struct vp_found find(const struct vp_search *search, const struct vp_imag
     bool from_guest = has_id && search->for_guest && hunt.found < 0 && look_among_guests_files(&hunt, search);
     for (int debug = 1; has_id && debug >= 0 && hunt.found < 0 && search->download; debug--)
         consider(&hunt, search->download(&image->build_id, debug));
+    if (has_id && hunt.found < 0 && search->download && search->complain && vp_debuginfod_is_missing())
+        vp_search_complain(
+            search, "DEBUGINFOD_URLS has no effect, as libdebuginfod cannot be loaded; " GET_DEBUGINFOD);
     return (struct vp_found){hunt.found, from_guest};
 }
 

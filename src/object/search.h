@@ -53,3 +53,5 @@ void vp_search_complain(const struct vp_search *search, const char *format, ...)
 
 /* A descriptor from the servers in DEBUGINFOD_URLS, or -1. Without that variable nothing is contacted. */
 int vp_debuginfod_download(const struct vp_build_id *build_id, bool debug_file);
+/* Is that variable set, and the library that would use it absent? */
+bool vp_debuginfod_is_missing(void);
