@@ -98,8 +98,8 @@ bool vp_fetcher_start(struct vp_child *child, const struct vp_fetcher_options *o
     uint64_t limit;
     return vp_cache_limit(&limit, err) &&
            vp_child_start(child,
-                          &(struct vp_child_options){"the guest's fetcher", "virtprof-fetch", serve,
-                                                     (void *)options, .link_type = SOCK_SEQPACKET,
-                                                     .death_signal = SIGKILL},
+                          &(struct vp_child_options){"the process that fetches the guest's files",
+                                                     "virtprof-fetch", serve, (void *)options,
+                                                     .link_type = SOCK_SEQPACKET, .death_signal = SIGKILL},
                           err);
 }

@@ -474,7 +474,7 @@ static bool start_reader(struct probe *probe, int kernel, int hypervisor, struct
         socketpair(AF_UNIX, SOCK_SEQPACKET, 0, requests) != 0 ||
         socketpair(AF_UNIX, SOCK_SEQPACKET, 0, files) != 0)
         return vp_fail_errno(err, "raise the limits on processes and open files",
-                             "cannot start the guest's reader");
+                             "cannot start the process that reads the guest");
     struct vp_reader_fds fds = {messages[1],
                                 requests[1],
                                 files[1],

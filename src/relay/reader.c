@@ -145,7 +145,9 @@ static void update_program(struct reader *reader, uint32_t vcpu)
     struct vp_builder builder = vp_builder_on(&request.capture.program);
     vp_guest_write_capture(reader->guest, vcpu, &builder);
     if (!vp_builder_finish(&builder))
-        write_note(reader, "its capture program is too large, so its samples have no stacks", "");
+        write_note(reader,
+                   "copying its stacks takes more steps than virtprof allows, so its samples have none",
+                   "run virtprof-agent in the guest");
     send_request(reader, &request);
 }
 
@@ -347,7 +349,7 @@ bool vp_reader_start(struct vp_child *child, const struct vp_guest_spec *spec, s
     reader->mapper = mapper;
     reader->waits_due = UINT64_MAX;
     struct vp_child_options options = {
-        .what = "the guest's reader",
+        .what = "the process that reads the guest",
         .name = "virtprof-reader",
         .run = run,
         .context = reader,

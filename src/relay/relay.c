@@ -144,11 +144,13 @@ static void on_lost(void *context, const struct vp_lost *lost)
 static void on_note(void *context, const struct vp_note *note)
 {
     struct relay *relay = context;
-    if (relay->notes < MAX_NOTES)
-        vp_emit_note(relay->sink, relay->source.machine,
-                     ++relay->notes < MAX_NOTES ? note->text
-                                                : "further messages about this guest are left out",
-                     note->remedy);
+    if (relay->notes >= MAX_NOTES)
+        return;
+    if (++relay->notes < MAX_NOTES)
+        vp_emit_note(relay->sink, relay->source.machine, note->text, note->remedy);
+    else
+        vp_emit_note(relay->sink, relay->source.machine, "further messages about this guest are left out",
+                     "");
 }
 
 static void on_late_name(void *context, const struct vp_late_name *name)

@@ -10,7 +10,7 @@ import time
 import pytest
 from daemons import pprof_of
 from guests import WorkingGuest, assert_share, assert_split, await_samples, busy_stacks, in_order, stopping
-from profiles import COUNTER, END, HEADER, START, Profile, chunk
+from profiles import COUNTER, END, HEADER, NOTE, START, Profile, chunk
 from support import BUILD, SANITIZED, VIRTPROF, build_program, eventually, info, need, report, run, start_recording, virtprof, wait_until
 
 
@@ -171,6 +171,23 @@ def test_an_agent_that_cannot_record_says_why_in_harmless_text(profile):
     with mock_agent(lambda host: None, "error no \x1b[31mperf") as spec:
         said = virtprof("record", "-o", profile, "--guest", spec, status=1).stderr
     assert "no \\x1b[31mperf" in said and not profile.exists()
+
+
+def test_the_notice_that_ends_a_flood_of_notes_has_no_others_remedy(profile):
+    def stream(host):
+        own = Profile()
+        host.sendall(HEADER + chunk(own.records))
+        next(line for line in host.makefile() if line.startswith("ping"))  # the recording has begun
+        own.records = b""
+        for number in range(200):
+            own.add(NOTE, 0, f"trouble {number}", "mend it")
+        own.add(END, time.monotonic_ns())
+        host.sendall(chunk(own.records, 1))
+
+    with mock_agent(stream) as spec:
+        virtprof("record", "-o", profile, "--guest", spec, "--duration", 30)
+    assert [(note["text"], note["remedy"]) for note in info(profile)["notes"][98:]] == [
+        ("trouble 98", "mend it"), ("further messages about this guest are left out", "")]
 
 
 def test_an_agents_cycles_become_time_also_across_a_switch_to_the_clock(profile):

@@ -23,13 +23,15 @@ static void show_progress(const struct vp_progress *progress)
 static void show_summary(const char *path, const struct vp_progress *totals)
 {
     char size[24];
-    VP_FREED char *lost =
-        totals->lost ? vp_format(" (%" PRIu64 " lost: see virtprof info)", totals->lost) : NULL;
+    bool is_named = strcmp(path, "virtprof.data") != 0 && vp_descriptor_named(path) < 0;
+    VP_FREED char *lost = totals->lost ? vp_format(" (%" PRIu64 " lost: see virtprof info%s%s)", totals->lost,
+                                                   is_named ? " -i " : "", is_named ? path : "")
+                                       : NULL;
     vp_say("%" PRIu64 " samples%s in %.1f s, written to %s (%s)", totals->samples, lost ? lost : "",
            vp_seconds(totals->elapsed), path, vp_text_size(size, totals->bytes));
     if (totals->samples == 0 && totals->lost == 0)
         vp_say("the profile is empty: the target used too little CPU time, or as said above; record for "
-               "longer or raise -F");
+               "longer, or " VP_RAISE_RATE);
 }
 
 static bool record_to_file(const struct vp_record_settings *settings, struct vp_session *session,

@@ -326,7 +326,7 @@ static void count_missing(const struct guest *guest)
         return;
     if (!guest->orders.spec.endless) /* the daemon may have turned the events off for some of the time */
         emit_unsampled(guest, (uint64_t)(due - seen), first->interval);
-    vp_emit_notef(guest->sink, guest->source.machine, "lower -F",
+    vp_emit_notef(guest->sink, guest->source.machine, VP_LOWER_RATE,
                   "its samples cover only %.0f%% of the time that its vCPUs ran, since the host's "
                   "timer missed ticks, as it does in a busy virtual machine",
                   100 * seen / due);

@@ -16,8 +16,9 @@ struct obstacle {
 static const struct obstacle encrypted = {"it is encrypted", AGENT};
 static const struct obstacle real_time = {"a vCPU's thread has a real-time priority", AGENT};
 static const struct obstacle area_in_use = {"its VMM has KVM copy the registers out for itself", AGENT};
-static const struct obstacle no_tracepoints = {"KVM's tracepoints cannot be read",
-                                               "record as root, on a kernel with tracefs"};
+static const struct obstacle no_tracepoints = {
+    "KVM's tracepoints cannot be read",
+    "let the recorder read tracefs: virtprof doctor says how, under tracepoints"};
 static const struct obstacle other_event = {
     "a hold can only stand for time, which its first event does not measure",
     "give cpu-clock or cycles first, on all CPUs and without :u or :k"};
@@ -225,7 +226,7 @@ static void count_failure(struct vp_kvm_stops *stops)
 {
     if (++stops->failures == FAILURES_WORTH_A_NOTE)
         vp_hv_note(stops->hv, "its vCPUs' threads cannot be held for their registers, so stacks are missing",
-                   "detach any debugger from the VMM, and see ptrace in virtprof doctor");
+                   "detach any debugger from the VMM, and see ptrace_scope in virtprof doctor");
 }
 
 /* Only an interrupt ends a run at a place that is as likely as any other. After any other exit, the time is

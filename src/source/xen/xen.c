@@ -137,7 +137,8 @@ static bool update(struct vp_hv *hv, struct vp_err *err)
     if (domain->holder.guard >= 0 && vp_wait_readable(domain->holder.guard, 0)) {
         vp_fd_drop(&domain->holder.guard);
         vp_hv_note(&domain->hv,
-                   "its xen-guard process was killed, so it is no longer paused, and has no stacks", "");
+                   "its xen-guard process was killed, so it is no longer paused, and has no stacks",
+                   "record again, and let that process run: it resumes the domain if virtprof dies");
     }
     if (domain->pages)
         vp_xen_mapper.tidy(domain->pages, now);
