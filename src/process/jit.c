@@ -289,7 +289,8 @@ void vp_jits_finish(struct vp_jits *jits, uint64_t patience)
     }
     VP_EACH (jit, &jits->active)
         if (!finish_one(*jit, began + patience))
-            vp_jit_note(&(*jit)->sources, "", "its perf map took too long to read, so it names nothing more");
+            vp_jit_note(&(*jit)->sources, VP_SMALLER_MAP,
+                        "its perf map took too long to read, so it names nothing more");
     jits->finished = true;
     if (jits->taker.finish)
         jits->taker.finish(jits->taker.context);

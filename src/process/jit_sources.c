@@ -137,7 +137,7 @@ static bool read_piece_of_map(struct vp_jit_sources *sources)
     for (; sources->mid_line && first < file->unread.count; first++)
         sources->mid_line = file->unread.at[first] != '\n';
     if (read && file->offset >= VP_MAP_FILE_MAX_SIZE) {
-        vp_jit_note(sources, "", "its perf map is over 1 TiB, so it is not used");
+        vp_jit_note(sources, VP_SMALLER_MAP, "its perf map is over 1 TiB, so it is not used");
         vp_map_file_forget(&sources->map);
         sources->map_too_large = true;
     } else if (read) {
@@ -188,7 +188,7 @@ static bool read_dump(struct vp_jit_sources *sources)
                              VP_MAX(dump->names.entries.at[before].since, sources->context->began) + PROMPT <
                                  file->status.written;
     if (dump->damaged && !was_damaged)
-        vp_jit_note(sources, "",
+        vp_jit_note(sources, "start the process again, or have it write a perf map instead",
                     "its jitdump file is damaged, partly out of reach or over 1 GiB, so it names no code "
                     "from here on");
     return grew;
@@ -202,7 +202,7 @@ bool vp_jit_read_files(struct vp_jit_sources *sources, bool end)
     if (end || vp_tail_has_news(&sources->dump_file))
         grew |= read_dump(sources);
     if (!sources->said_full && (sources->dump.names.full || sources->listed[0].full)) {
-        vp_jit_note(sources, "",
+        vp_jit_note(sources, "start the process again, or record fewer such processes at once",
                     "its jitdump file or its JVM has more than 64 MiB of names, or all processes more than "
                     "512 MiB, so these are not used");
         sources->said_full = true;

@@ -50,4 +50,5 @@ bool vp_jit_is_current(const struct vp_jit_sources *sources, uint64_t time);
 /* The best that is known. Fills in all but the image; false if there is no name. */
 bool vp_jit_look_up(struct vp_jit_sources *sources, uint64_t address, uint64_t time, struct vp_late_name *out,
                     uint32_t *size);
+#define VP_SMALLER_MAP "start the process again, which begins its map anew"
 void vp_jit_note(struct vp_jit_sources *sources, const char *remedy, const char *format, ...) VP_PRINTF(3);

@@ -262,7 +262,7 @@ def test_each_step_back_changes_something(page, profile, seed):
 
     def click_a_row():
         if page.texts("#rows tbody tr"):
-            page.find("#rows tbody tr").click()
+            page.find("#rows td").click()
 
     def search():
         if page.texts("#search"):
@@ -331,7 +331,7 @@ def test_waits_are_listed_as_the_report_lists_them_and_lead_to_their_stacks(page
     assert page.cells("#waits") == [["808 ms", "disk or NFS", "commit < main, on file /journal on vda", "db", "web"],
                                     ["303 ms", "a lock", "audit < main", "db", "web"]]
     assert [(round(wait["seconds"], 3), wait["where"]) for wait in report(profile)["waits"]] == [(0.808, "commit < main"), (0.303, "audit < main")]
-    page.find("#waits tbody tr:nth-child(2)").click()
+    page.find("#waits tbody tr:nth-child(2) td").click()
     assert page.box(0.99, 4)[::2] == ["audit", "30 samples · 303 ms of waiting · 100.00% of what is shown · 0.00% self · 27.27% of web's waits"]
     page.pick("wait", "io")
     assert page.box(0.01, 4)[0] == "commit" and page.texts("#where") == []

@@ -129,7 +129,7 @@ def fault_beside(page):
 def test_an_empty_folder_gives_the_page_until_there_are_samples(page, folder, url):
     assert urlopen(url).status == 200
     page.visit(url)
-    assert fault_beside(page)[1].startswith(f"{folder} has no profile yet. What helps: start virtprof daemon")
+    assert fault_beside(page)[1].startswith(f"{folder} has no profile yet. Advice: start virtprof daemon")
     add_window(folder, FIRST, "work")
     page.ask()
     assert page.box(0.5, 4)[0] == "work"

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "query/account.h"
+#include "query/remedy.h"
 #include "view/json.h"
 
 enum { FILES_SHOWN = 10 };
@@ -16,7 +16,7 @@ static void write_reason(FILE *out, const char *before, const char *meaning, con
     fputc('}', out);
 }
 
-static void write_faults(FILE *out, const struct vp_counts *counts)
+static void write_faults(FILE *out, const struct vp_machine *machine, const struct vp_counts *counts)
 {
     const char *comma = "";
     for (unsigned part = 0; part < VP_PART_COUNT; part++) {
@@ -28,7 +28,7 @@ static void write_faults(FILE *out, const struct vp_counts *counts)
                     count, vp_cause_percent(counts, part, cause),
                     *vp_part_qualifier(counts, part) ? "true" : "false");
             write_reason(out, ",\"meaning\":", vp_part_reason(part, cause)->meaning,
-                         vp_part_reason(part, cause)->remedy);
+                         vp_remedy(machine, counts, part, cause));
             comma = ",";
         }
     }
@@ -82,7 +82,7 @@ void vp_write_page_ledger(FILE *out, const struct vp_profile *profile)
                 ",\"cpuSeconds\":%.6f,\"pauseSeconds\":%.6f,\"pauses\":%" PRIu64 ",\"faults\":[",
                 machine->cpus, machine->frequency, account.machines[i].samples, account.machines[i].idle,
                 vp_seconds(cost->cpu_time), vp_seconds(cost->pause_time), cost->pauses);
-        write_faults(out, &account.machines[i]);
+        write_faults(out, machine, &account.machines[i]);
         fputs("]}", out);
     }
     fputs("],\"notes\":[", out);

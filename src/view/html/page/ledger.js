@@ -11,7 +11,7 @@ function isWorrying(ledger) {
 }
 
 /** @param {Reason} reason */
-const explained = ({meaning, remedy}) => [`${meaning}.`, element("span", "faint", remedy && ` What helps: ${remedy}.`)];
+const explained = ({meaning, remedy}) => [`${meaning}.`, element("span", "faint", remedy && ` Advice: ${remedy}.`)];
 
 /** @param {MachineLedger} machine */
 function describeMachine(machine) {
