@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from browser import chromium, open_page
+from firefox import firefox
 from measure import cost_of, print_table
 from support import PROGRAMS, ROOT, VIRTPROF, info, run, virtprof
 
@@ -77,7 +78,7 @@ def row(what: str, ours: float, theirs: float) -> list[str]:
     return [what, f"{ours:.3f} s", f"{theirs:.2f} s", f"{theirs / ours:.1f}"]
 
 
-def page_row(folder: Path) -> list[str]:
+def page_rows(folder: Path) -> list[list[str]]:
     """Stacks of 20 to 50 frames, each of which leaves an earlier one a few frames from its end."""
     chooser = random.Random(2)
     known = [tuple(range(35))]
@@ -92,17 +93,20 @@ def page_row(folder: Path) -> list[str]:
     page = folder / "page.html"
     virtprof("export", "-i", folder / "stacks", "--format", "html", "-o", page)
     virtprof("export", "-i", ROOT / "tests/samples/version-1.data", "--format", "html", "-o", folder / "small.html")
-    with chromium() as driver:
-        open_page(driver, folder / "small.html")  # the browser is still starting
-        slowest = max(open_page(driver, page) for _ in range(3))
-    return [f"opening a page of {STACKS:,} stacks, {page.stat().st_size / 1e6:.1f} MB", f"{slowest / 1000:.3f} s", "", ""]
+    rows = []
+    for name, browser in ("Chromium", chromium()), ("Firefox", firefox()):
+        with browser as driver:
+            open_page(driver, folder / "small.html")  # the browser is still starting
+            slowest = max(open_page(driver, page) for _ in range(3))
+        rows.append([f"opening a page of {STACKS:,} stacks, {page.stat().st_size / 1e6:.1f} MB, in {name}", f"{slowest / 1000:.3f} s", "", ""])
+    return rows
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         os.environ["HOME"] = name  # for perf's cache of binaries
         folder = Path(name)
-        print_table(["", "virtprof", "perf", "ratio"], *report_rows(folder), text_row(folder), import_row(folder), page_row(folder))
+        print_table(["", "virtprof", "perf", "ratio"], *report_rows(folder), text_row(folder), import_row(folder), *page_rows(folder))
 
 
 if __name__ == "__main__":

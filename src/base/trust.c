@@ -10,12 +10,20 @@
 
 enum { MAX_LINKS = 40, PARENT_MODE = 0755 };
 
+bool vp_sudo_user(uid_t *user)
+{
+    const char *text = getenv("SUDO_UID");
+    uint64_t number;
+    if (!text || !vp_parse_number(text, 0, UINT32_MAX - 1, &number))
+        return false;
+    *user = (uid_t)number;
+    return true;
+}
+
 bool vp_user_is_trusted(uid_t user)
 {
-    const char *sudo = getenv("SUDO_UID");
-    uint64_t invoker;
-    return user == 0 || user == geteuid() ||
-           (sudo && vp_parse_number(sudo, 0, UINT32_MAX, &invoker) && user == invoker);
+    uid_t sudo;
+    return user == 0 || user == geteuid() || (vp_sudo_user(&sudo) && user == sudo);
 }
 
 static int walk(int from, const char *path, mode_t make, unsigned *links);

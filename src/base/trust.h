@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+/* The one who ran sudo, if that started us. */
+bool vp_sudo_user(uid_t *user);
 /* Root, the user that we run as, and the one who ran sudo. */
 bool vp_user_is_trusted(uid_t user);
 

@@ -18,7 +18,7 @@ static void print_overview(FILE *out)
         fprintf(out, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\nExamples:\n"
           "  virtprof record -- make -j8\n"
-          "  virtprof record -a --guest qemu:/run/web.qmp --duration 10\n"
+          "  sudo virtprof record --all-guests --duration 10 --html flame.html\n"
           "  virtprof report\n\n"
           "'virtprof COMMAND --help' describes a command; 'virtprof --version' prints the release.\n",
           out);

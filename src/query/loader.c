@@ -454,9 +454,30 @@ bool vp_loader_read(struct vp_loader *loader, int fd, struct vp_err *err)
     return true;
 }
 
+/* By image: does the host's work for a guest run in it? Where the host is not recorded, those frames bear the
+ * guest's number. They reach from the leaf to a mark of that mode. */
+static bool *images_of_host_work(const struct vp_profile *profile)
+{
+    bool *found = vp_alloc(profile->images.count, sizeof *found);
+    VP_FREED bool *seen = vp_alloc(profile->stacks.count, sizeof *seen);
+    VP_EACH (sample, &profile->samples) {
+        if (profile->contexts.at[sample->context].mode != VP_MODE_HOST)
+            continue;
+        for (uint32_t node = sample->stack; node && !seen[node]; node = profile->stacks.at[node].parent) {
+            const struct vp_frame *frame = vp_profile_leaf(profile, node);
+            if (frame->mode == VP_MODE_HOST)
+                break;
+            seen[node] = true;
+            if (frame->image)
+                found[frame->image->serial] = true;
+        }
+    }
+    return found;
+}
+
 static void mark_guests_images(struct vp_profile *profile)
 {
-    VP_FREED bool *on_host = vp_alloc(profile->images.count, sizeof *on_host);
+    VP_FREED bool *on_host = images_of_host_work(profile);
     VP_EACH (frame, &profile->frames) {
         if (!frame->image)
             continue;

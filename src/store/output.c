@@ -164,6 +164,18 @@ static bool open_special(struct vp_output *output, int entry, const struct stat 
     return output->fd >= 0 || cannot_create(output, err);
 }
 
+/* Else the user could neither report on a recording nor open its page. The file stays root's where that
+ * fails. */
+static void give_to_sudo_user(const struct vp_output *output, const struct stat *displaced)
+{
+    uid_t user;
+    struct stat folder;
+    if (geteuid() != 0 || !vp_sudo_user(&user) || fstat(output->folder, &folder) != 0)
+        return;
+    if (folder.st_uid == user || ((folder.st_mode & S_IWOTH) && (!displaced || displaced->st_uid == user)))
+        (void)!fchown(output->fd, user, (gid_t)-1);
+}
+
 static bool open_path(struct vp_output *output, struct vp_err *err)
 {
     VP_CLOSED int folder = vp_open_parent(output->path, &output->name);
@@ -191,7 +203,10 @@ static bool open_path(struct vp_output *output, struct vp_err *err)
     output->draft = output->style.whole ? vp_format(".virtprof-%d-%" PRIx64, getpid(), vp_now())
                                         : vp_strdup(draft_name(name, output->name, strlen(output->name)));
     output->folder = vp_fd_move(&folder);
-    return (output->style.whole ? open_whole : open_growing)(output, err);
+    if (!(output->style.whole ? open_whole : open_growing)(output, err))
+        return false;
+    give_to_sudo_user(output, exists ? &status : NULL);
+    return true;
 }
 
 bool vp_output_open(struct vp_output *output, const char *path, struct vp_output_style style,

@@ -1,6 +1,6 @@
 /* output.h: the files that commands write. Each is a new file: a link at its path is replaced, never
  * followed. "-", /dev/stdout and /dev/fd/N are descriptors, and a device or a trusted user's pipe is written
- * to as it is.
+ * to as it is. Under sudo, a file belongs to the user who ran that, if they could have made it themselves.
  *
  * A file begins as a draft, and displaces the one at its path only when it is published or closed. One that
  * is not `whole` is locked while it grows, so that no other virtprof takes its path. */
@@ -21,6 +21,8 @@ struct vp_output_style {
 
 /* Mode 0600, as a profile holds kernel addresses. */
 #define VP_PROFILE_STYLE .mode = 0600, .binary = true, .keeps_old = true, .durable = true
+/* As private, for a view may hold them too. */
+#define VP_VIEW_STYLE .mode = 0600, .whole = true, .durable = true
 
 struct vp_output {
     int fd;

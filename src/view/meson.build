@@ -19,6 +19,7 @@ sources += files(
   'text/exits.c',
   'text/info.c',
   'text/json.c',
+  'text/load.c',
   'text/report.c',
   'text/script.c',
   'text/tasks.c',

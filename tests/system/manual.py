@@ -32,3 +32,20 @@ def shown(command, changes=None):
         assert old in command
         command = command.replace(old, str(new))
     return command.removeprefix("sudo ")
+
+
+def printed_after(command, page):
+    """The lines that the page shows under the command, up to a last one of dots."""
+    output = re.search(rf"^\$ (?:sudo )?{re.escape(command)}\n(.*?)^(\$ |```)", (ROOT / "docs" / page).read_text(), re.M | re.S)[1]
+    return output.removesuffix("...\n")
+
+
+def as_in_guide(shell, command, guide, changes=None):
+    """Runs the command. What it prints must have the guide's lines, but for those with figures."""
+    expected = [line.split() for line in printed_after(command, f"guides/{guide}").splitlines() if not re.search(r"\d|^\.\.\.$|^$", line)]
+    for old, new in (changes or {}).items():
+        command = command.replace(old, new)
+    said = shell(command)
+    lines = [line.split() for line in said.splitlines()]
+    assert expected and [line for line in expected if line not in lines] == [], said
+    return said

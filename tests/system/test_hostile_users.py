@@ -19,6 +19,7 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a fil
 WRITERS = {
     "virtprof record -o {}/out true": "out",
     "virtprof record -o profile --save-events {}/out true": "out",
+    "virtprof record -o profile --html {}/out true": "out",
     "virtprof top -o {}/out -- true": "out",
     "virtprof import ../folded -o {}/out": "out",
     "virtprof merge ../mixed -o {}/out": "out",
@@ -90,6 +91,25 @@ def test_a_link_at_the_output_is_replaced(here, command, link):
     attempt(here, command)
     assert_unharmed(here)
     assert not path.is_symlink() and path.stat().st_nlink == 1 and path.stat().st_size > 0
+
+
+@as_root
+@pytest.mark.parametrize("command", [command for command, name in WRITERS.items() if name == "out"])
+def test_under_sudo_an_output_is_the_users_where_they_could_have_made_it(here, command):
+    def owner():
+        attempt(here, command, env=os.environ | {"SUDO_UID": str(STRANGER)})
+        return path.stat().st_uid
+
+    path = place(here, "out")
+    assert owner() == 0
+    path.parent.chmod(0o1777)
+    assert owner() == 0, "root's file was there"
+    path.unlink()
+    assert owner() == STRANGER
+    path.parent.chmod(0o755)
+    os.chown(path.parent, STRANGER, -1)
+    os.chown(path, 0, -1)
+    assert owner() == STRANGER
 
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])

@@ -387,7 +387,7 @@ def test_the_manuals_commands(host):
         host.shell("until [ -S /run/web.qmp ]; do sleep 0.2; done")
         host.shell(shown("virtprof record --guest qemu:/run/web.qmp,name=web --duration 30", short))
         assert machines() == ["web"]
-        host.shell(shown("sudo virtprof record -a --guest qemu:/run/web.qmp --duration 30", short))
+        host.shell("virtprof record -a --guest qemu:/run/web.qmp --duration 1")
         assert machines() == ["host", "fw"]
     finally:
         host.shell(f"kill {qemu}; wait {qemu}; cd /", status=None)

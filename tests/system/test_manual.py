@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 from backends import Server
-from manual import BLOCK, PAGES, commands, commands_in, shown
+from manual import BLOCK, PAGES, as_in_guide, commands, commands_in, printed_after, shown
 from profiles import Profile
-from support import BUILD, ROOT, build_program, folded, info, need, report, run
+from runtimes import SCRIPTS
+from support import BUILD, ROOT, build_program, folded, info, need, report, run, virtprof
 
 BENCHMARK = re.compile(r"make bench|bench/run( \w+)?")  # they take the machine to themselves, and assert nothing
 
@@ -81,13 +82,51 @@ def test_recording_a_command_and_reading_it(sh, tmp_path):
     need("objdump")
     sh(shown("virtprof record -- make -j8"))
     assert re.search(r"split +split +sixty", sh(shown("virtprof report")))
-    sh(shown("virtprof export --format html -o flame.html"))
+    sh("virtprof export --format html -o flame.html")
     assert "call_sixty" in (tmp_path / "flame.html").read_text()
     assert "WORKER(sixty, 60)" in sh(shown("virtprof annotate sixty"))
 
     with Server("parca") as server:
         sh(shown("virtprof push virtprof.data --push parca=http://localhost:7070", {"http://localhost:7070": server.url}))
     assert server.total() == info(tmp_path / "virtprof.data")["samples"]
+
+
+def test_the_guide_to_a_program(sh, tmp_path):
+    script = tmp_path / "store.py"
+    script.write_text((SCRIPTS / "store.py").read_text())
+    sh(shown("virtprof record --html flame.html -- python3 store.py 3000", {"python3": "/usr/bin/python3", "3000": 1500}))
+    assert "Catalog.similarity" in (tmp_path / "flame.html").read_text()
+    assert re.search(r"symbol\n.* Catalog.similarity\n", as_in_guide(sh, shown("virtprof report --limit 4"), "program.md"))
+    assert re.search(r"% .* 15 +score \+= letter == other", as_in_guide(sh, shown("virtprof annotate Catalog.similarity"), "program.md"))
+    script.write_text(re.sub(r"for other in title:\n.*", "score += title.count(letter)", script.read_text()))
+    sh(shown("virtprof record -- python3 store.py 3000", {"python3": "/usr/bin/python3", "3000": 1500}))
+    assert re.search(r"CPU time: .* \(-[\d.]+%\*\)", as_in_guide(sh, shown("virtprof diff virtprof.data.old virtprof.data --limit 3"), "program.md"))
+
+
+def test_the_guide_for_oprofiles_users(sh, tmp_path, split):
+    (tmp_path / "app").symlink_to(split)
+    sh(shown("operf ./app 2", {" 2": " 0.5"}))
+    assert re.search(r"symbol name\n.* sixty\n", sh(shown("opreport -l")))
+    assert re.search(r"symbol\n.* sixty\n", as_in_guide(sh, shown("virtprof report -i oprofile_data --limit 3"), "oprofile.md"))
+
+
+@pytest.mark.parametrize("options, status, words", [
+    (["--html", "virtprof.data"], 2, "already an output"), (["--html", "virtprof.data.old"], 2, "already an output"),
+    (["--html", "page", "--save-events", "page"], 2, "already an output"), (["--html", "page", "-o", "/dev/null"], 2, "name a file with -o"),
+    (["--html", "no/page"], 1, "no/page")])
+def test_a_page_that_cannot_be_written_is_refused_before_the_recording(tmp_path, options, status, words):
+    (tmp_path / "virtprof.data").write_text("precious")
+    assert words in virtprof("record", *options, "--", "touch", "ran", status=status, cwd=tmp_path).stderr
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"virtprof.data": "precious"}
+
+
+def test_the_help_has_the_guides_commands_and_options():
+    for guide in (ROOT / "docs/guides").glob("*.md"):
+        for name, rest in re.findall(r"^(?:sudo )?virtprof (\w+)(.*)", "\n".join(commands_in(guide.read_text())), re.M):
+            said = virtprof(name, "--help").stdout
+            assert f"virtprof {name}" in said.partition("Examples:")[2]
+            for option in re.findall(r" (--?\w[\w-]*)", rest.partition(" -- ")[0]):
+                assert re.search(rf"^ +(-\w, )?{option}\b", said, re.M), (guide.name, name, option)
 
 
 def test_events(sh):
@@ -116,11 +155,6 @@ def test_importing(sh, tmp_path, split):
     sh(shown("virtprof import perf.data -o app.data"))
     assert report(tmp_path / "app.data")["rows"][0]["symbol"] == "sixty"
     assert "sixty" in sh(shown("virtprof report -i perf.data"))
-
-
-def printed_after(command, page):
-    """The lines that the page shows under the command, up to a last one of dots."""
-    return (ROOT / "docs" / page).read_text().partition(f"$ {command}\n")[2].partition("```")[0].removesuffix("...\n")
 
 
 def test_the_sample_report_is_what_is_printed(sh, tmp_path):

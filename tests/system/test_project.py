@@ -70,5 +70,6 @@ def test_the_demo_names_both_sides():
     shown = run(ROOT / "scripts/demo", env={**os.environ, "VIRTPROF_BUILD": str(BUILD)}, timeout=900).stdout
     assert "Perl_" in shown and re.search(r"load +\[kernel\] +\w+", shown)
     assert re.search(r"\[guest demo\];split;_start;.*;main;call_sixty;sixty \d+", shown)
-    assert re.search(r"python3 +split\.py +spin", shown)
+    assert re.search(r"python3 +store\.py +Catalog\.similarity", shown)
+    assert re.search(r"on mutex 0x\w+, held by .*\n(.*\n)*? +(update|audit)_balance\n", shown)
     assert "call_sixty" in (BUILD / "demo.html").read_text()

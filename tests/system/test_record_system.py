@@ -4,7 +4,6 @@ import re
 
 import pytest
 from guests import WorkingGuest, assert_kernel_names, assert_share, in_order, only, without_start_and_exit
-from manual import shown
 from support import BUILD, VIRTPROF, build_program, folded, info, report, run, share, with_more_time
 
 pytestmark = pytest.mark.lab
@@ -169,15 +168,15 @@ def test_the_32_bit_recorder_on_a_32_bit_kernel(tmp_path, profile):
 
 
 @pytest.mark.long
-def test_the_manuals_daemon_and_its_history(host):
+def test_the_daemon_and_its_history(host):
     """It sets the clock, so it comes last."""
     host.shell("mkdir -p /var/lib; ifconfig lo up; date -s 01:59:00")
     with host.running("split"):
         for _ in "before two", "after two":
-            host.shell(shown("virtprof daemon --dir /var/lib/virtprof") + " --duration 1; ended=$?; date -s 02:10:00; [ $ended = 0 ]")
+            host.shell("virtprof daemon --dir /var/lib/virtprof" + " --duration 1; ended=$?; date -s 02:10:00; [ $ended = 0 ]")
     host.shell("date -s 03:05:00")
-    assert "sixty" in host.shell(shown("virtprof report -i /var/lib/virtprof --since 02:00 --until 02:15"))
-    compared = host.shell(shown("virtprof diff /var/lib/virtprof --old 01:00,02:00 --new 02:00,03:00"))
+    assert "sixty" in host.shell("virtprof report -i /var/lib/virtprof --since 02:00 --until 02:15")
+    compared = host.shell("virtprof diff /var/lib/virtprof --old 01:00,02:00 --new 02:00,03:00")
     assert re.search(r"host: [1-9]\d* samples before, [1-9]\d* after", compared)
-    with host.running("LD_LIBRARY_PATH=/bin " + shown("virtprof serve /var/lib/virtprof")):
+    with host.running("LD_LIBRARY_PATH=/bin virtprof serve /var/lib/virtprof"):
         host.shell("until wget -qO /tmp/page http://127.0.0.1:7171/; do sleep 0.2; done; grep -q sixty /tmp/page", timeout=60)

@@ -1,4 +1,4 @@
-"""The cases of docs/waiting.md, and what `stacks` and `record --off-cpu` promise, on a guest under QEMU's emulator."""
+"""The cases of docs/guides/slow-guest.md, and what `stacks` and `record --off-cpu` promise, on a guest under QEMU's emulator."""
 
 import contextlib
 import json
@@ -16,6 +16,7 @@ from daemons import Daemon
 from guests import WorkingGuest, await_samples, in_order, recording, stalled_disk, stopping
 from lab import Guest, fetch_or_skip
 from manual import shown
+from page import BROWSERS, Page, serving
 from runtimes import SCRIPTS
 from support import BUILD, ROOT, build_program, count, cpu_seconds, eventually, folded, info, long, run, start_recording, virtprof, wait_until
 from waiting import account_of, assert_deadlock, assert_wait_shares, blamed_on, stacks, tasks_in, the_one, waits_of
@@ -35,7 +36,7 @@ def guest(programs, tmp_path_factory):
     python = run(ROOT / "lab/small-python", folder).stdout.split()
     os.mkfifo(folder / "debug")
     console = ["-chardev", f"pipe,id=debug,path={folder}/debug", "-device", "isa-debugcon,chardev=debug"]
-    with WorkingGuest(files=[*programs, *python, SCRIPTS / "contend.py"], disk=True, memory=256, qemu_args=console) as booted:
+    with WorkingGuest(files=[*programs, *python, SCRIPTS / "contend.py", SCRIPTS / "store.py"], disk=True, memory=256, qemu_args=console) as booted:
         booted.spec, booted.debug_console = f"qemu:{booted.socket},name=lab", folder / "debug"
         yield booted
 
@@ -61,7 +62,7 @@ def throttled(guest, scene):
 
 def test_a_throttled_disk(guest, profile):
     def check_stacks():
-        command = shown("virtprof stacks --guest libvirt:web --state D", {"libvirt:web": guest.spec})
+        command = shown("sudo virtprof stacks --guest libvirt:web --state D", {"libvirt:web": guest.spec})
         assert re.search(r"in state D \(io\)\n  held_up \(\d+\).* on file /journal on vda\n(.*_\[k\]\n)+ +fdatasync\n +commit_record\n +main\n", as_shown(command).stdout)
 
     def check_profile():
@@ -72,8 +73,7 @@ def test_a_throttled_disk(guest, profile):
 
     with throttled(guest, "disk /journal"):
         eventually(check_stacks)
-        command = shown("virtprof record --guest libvirt:web --off-cpu --duration 10", {"libvirt:web": guest.spec, " --duration 10": ""})
-        with stopping(start_recording(profile, *shlex.split(command)[2:])):
+        with stopping(start_recording(profile, "--guest", guest.spec, "--off-cpu")):
             eventually(check_profile)
     top = virtprof("report", "-i", profile).stdout.split("self")[0]
     assert re.search(r"%  waiting for I/O  \(stacks: --wait io\)", top) and "commit_record < main, on file /journal on vda" in top
@@ -89,6 +89,26 @@ def test_the_daemon_counts_the_parts(guest, tmp_path):
     began = time.monotonic()
     with throttled(guest, "disk /journal"), Daemon(tmp_path / "windows", "--guest", guest.spec, "--window", 1) as daemon:
         eventually(check)
+
+
+@pytest.mark.parametrize("browser", BROWSERS)
+def test_serve_shows_a_live_guests_script_and_waits(guest, tmp_path, browser):
+    def check_script():
+        page.ask(since="10m")
+        assert page.texts("#rows td.name")[:1] == ["Catalog.similarity"] and page.cells(".lines")[0][2] == "store.py:15"
+        assert "running its own code" in page.text("#accounts")
+
+    def check_waits():
+        page.ask()
+        assert ["disk or NFS", "fdatasync < commit_record < main, on file /journal on vda"] in [row[1:3] for row in page.cells("#waits")]
+
+    with Daemon(tmp_path / "windows", "--guest", guest.spec, "--off-cpu", "--guest-freq", 99) as daemon, serving(daemon.folder) as url, BROWSERS[browser]() as driver:
+        page = Page(driver, tmp_path)
+        with guest.running("exec python3 /bin/store.py >/dev/null"):
+            eventually(lambda: page.visit(url + "#tab=functions&search=similarity") or check_script())
+        with throttled(guest, "disk /journal"):
+            eventually(lambda: page.visit(url + "#tab=waits") or check_waits())
+        assert driver.page_errors() == []
 
 
 @pytest.mark.parametrize("scene, functions, waits_on", [
@@ -310,7 +330,7 @@ def core(guest, tmp_path_factory):
 
 def test_a_deadlock_live(guest):
     def check():
-        said = as_shown(shown("virtprof stacks --guest libvirt:web", {"libvirt:web": guest.spec})).stdout
+        said = as_shown(shown("sudo virtprof stacks --guest libvirt:db", {"libvirt:db": guest.spec})).stdout
         assert re.search(r"\nA deadlock:\n(  held_up/(left|right) .* waits on mutex 0x\w+, held by held_up/(right|left) .*\n){2}\n", said)
 
     with guest.running("exec held_up deadlock >/dev/null"):

@@ -1,4 +1,4 @@
-"""The cases of docs/waiting.md under KVM, and what only a host of our own can have: quotas and swap."""
+"""The cases of docs/guides/slow-guest.md under KVM, and what only a host of our own can have: quotas and swap."""
 
 import contextlib
 import re
@@ -6,7 +6,6 @@ import re
 import pytest
 from guests import in_order
 from kvm_lab import BOTH_CPUS, ONE_CPU, IntelHost, KvmHost, machine_of, running
-from manual import shown
 from support import eventually, folded, long, virtprof
 from waiting import account_of, assert_deadlock, assert_wait_shares, blamed_on, tasks_in, the_one, waits_of
 
@@ -133,12 +132,11 @@ def test_a_cpu_quota_on_the_vmm(host, profile):
         assert blamed_on(account, "throttled", "cgroup /guests") == pytest.approx(min(75, 100 * throttled / seconds), abs=8)
         assert account["throttled"]["percent"] >= 40 and account["idle"]["percent"] <= 5
 
-    command = shown("virtprof record --guest libvirt:web --duration 10", {"libvirt:web": host.web, " --duration 10": " -F 49"})
     with running(host, "web", "split"):
         host.shell(f"echo {host.pids['web']} >{CGROUPS}/guests/web/cgroup.procs")
         try:
             before = throttled_and_now()
-            host.record_until(command.removeprefix("virtprof record "), profile, check)
+            host.record_until(f"--guest {host.web} -F 49", profile, check)
         finally:
             host.shell(f"echo {host.pids['web']} >{CGROUPS}/cgroup.procs")
     assert re.search(r"%  throttled by a CPU quota.*\n.*%  cgroup /guests\n", virtprof("report", "-i", profile).stdout)

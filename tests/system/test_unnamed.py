@@ -142,3 +142,10 @@ def test_the_remedy_fits_the_cause_and_the_machine(tmp_path, machine, cause, wor
     text = virtprof("report", "-i", p.Profile("web").sample([frame], 9, machine=machine).save(tmp_path)).stdout
     assert all(word in text for word in words) and "root=" not in text
     assert ("in the guest" in text) == (machine == 1 and cause == p.NO_SYMBOL)
+
+
+def test_a_vmms_file_is_the_hosts_in_a_guests_sample_too(tmp_path):
+    own, vmm = (p.Frame("", f"/gone/{name}", unnamed=p.NO_SYMBOL, build_id=name.encode()) for name in ("app", "qemu"))
+    profile = p.Profile("web").sample([own], 9, machine=1).sample([own, p.Frame("[exit io]", "[kvm]", mode=p.HOST), vmm], 9, machine=1, mode=p.HOST)
+    wanted = [line for line in virtprof("report", "-i", profile.save(tmp_path)).stdout.splitlines() if line.startswith("wanted")]
+    assert {"qemu" in line: "in the guest" in line for line in wanted} == {False: True, True: False}

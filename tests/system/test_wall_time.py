@@ -63,3 +63,16 @@ def test_the_parts_add_up_to_100_percent(tmp_path, seed):
     assert round(sum(part["percent"] for part in account.values()), 6) == 100
     for name, samples in zip(["running", "idle", "iowait", "steal", "throttled", "host_blocked"], counts.values()):
         assert account[name]["percent"] == pytest.approx(100 * samples / sum(counts.values()), abs=0.1001)
+
+
+def test_machines_are_ranked_by_cpu_time_whatever_their_rates_and_idle_samples(tmp_path):
+    profile = Profile("idler", "web").sample(["f"], 999, process="make").sample(["g"], 198, machine=2, process="php")
+    standing_still(profile.sample(["h"], 99, machine=2).sample(["i"], 33, machine=1), IDLE, 5000)
+    path = profile.save(tmp_path)
+    assert """Who used the CPU
+    seconds    CPUs  machine  busiest process
+       3.00    1.00  web      php (67%)
+       1.00    0.33  host     make (100%)
+       0.33    0.11  idler    app (100%)
+""" in virtprof("report", "-i", path).stdout
+    assert "Who used" not in virtprof("report", "-i", path, "--machine", "web").stdout

@@ -253,10 +253,10 @@ const struct vp_command vp_command_daemon = {
     .description =
         "With no target, it records the whole system and every guest. It stays in the foreground.\n"
         "Every view reads the folder: -i DIR, with --since and --until.\n",
-    .examples =
-        "  virtprof daemon --dir /var/lib/virtprof\n"
-        "  virtprof report -i /var/lib/virtprof --since 02:00 --until 02:15\n"
-        "  virtprof daemon --dir /var/lib/virtprof --push pyroscope=http://localhost:4040 --label rack=7\n",
+    .examples = "  sudo virtprof daemon --dir /var/lib/virtprof\n"
+                "  sudo virtprof report -i /var/lib/virtprof --since 02:00 --until 02:15\n"
+                "  sudo virtprof daemon --dir /var/lib/virtprof --push pyroscope=http://localhost:4040 "
+                "--label rack=7\n",
     .options = vp_daemon_options,
     .run = run,
 };

@@ -118,8 +118,7 @@ bool vp_write_view(const char *path, bool binary, const char *const *inputs, siz
     }
     for (size_t i = 0; i < input_count; i++)
         vp_protect_input(inputs[i]);
-    /* As private as the profile, for it may hold kernel addresses too. */
-    struct vp_output_style style = {.mode = 0600, .binary = binary, .whole = true, .durable = true};
+    struct vp_output_style style = {VP_VIEW_STYLE, .binary = binary};
     struct vp_output output;
     if (!vp_output_open(&output, path, style, err))
         return false;

@@ -4,8 +4,21 @@
 #include "base/text.h"
 #include "cli/files/convert.h"
 #include "cli/record/options.h"
+#include "cli/view/page.h"
 #include "store/collision.h"
 #include "store/output.h"
+
+struct settings {
+    struct vp_record_settings record;
+    const char *page;
+};
+
+static const struct vp_option record_options[] = {
+    {.kind = VP_OPTION_GROUP, .group = vp_record_options},
+    {"html", 0, VP_OPTION_TEXT, offsetof(struct settings, page), "FILE",
+     .help = "also write the flame graph page"},
+    {0},
+};
 
 static void show_progress(const struct vp_progress *progress)
 {
@@ -34,14 +47,46 @@ static void show_summary(const char *path, const struct vp_progress *totals)
                "longer, or " VP_RAISE_RATE);
 }
 
-static bool record_to_file(const struct vp_record_settings *settings, struct vp_session *session,
-                           char **arguments, struct vp_err *err)
+/* Before the recording, so that a bad path costs none. */
+static bool open_page(struct vp_output *page, const struct settings *settings,
+                      const struct vp_output *profile, struct vp_err *err)
 {
+    const char *events = settings->record.save_events;
+    VP_FREED char *old = vp_format("%s.old", profile->path);
+    if (!profile->draft)
+        return vp_fail(err, VP_E_USAGE, "name a file with -o",
+                       "--html is made from the profile, which %s does not keep", profile->path);
+    if (vp_same_output(settings->page, profile->path) || vp_same_output(settings->page, old) ||
+        (events && vp_same_output(settings->page, events)))
+        return vp_fail(err, VP_E_USAGE, "give the page another name",
+                       "%s is already an output of this recording", settings->page);
+    return vp_output_open(page, settings->page, (struct vp_output_style){VP_VIEW_STYLE, .binary = true}, err);
+}
+
+static bool write_page(struct vp_output *page, const char *profile, struct vp_err *err)
+{
+    VP_SCOPED(vp_input_free)
+    struct vp_input input = {.path = profile, .saves_native = true, .filter.all_events = true};
+    if (!vp_input_open(&input, err))
+        return false;
+    vp_write_page_of(vp_output_stream(page), NULL, &input, (struct vp_page){.title = input.profile.command});
+    if (!vp_output_close(page, err))
+        return false;
+    vp_say("the flame graph is in %s; open it in a browser", page->path);
+    return true;
+}
+
+static bool record_to_file(const struct settings *all, struct vp_session *session, char **arguments,
+                           struct vp_err *err)
+{
+    const struct vp_record_settings *settings = &all->record;
+    VP_SCOPED(vp_output_drop) struct vp_output page = {.fd = -1};
     const struct vp_workload *workload = &session->workload;
     VP_SCOPED(vp_output_drop) struct vp_output output = {.fd = -1};
     VP_SCOPED(vp_output_drop) struct vp_output event_log = {.fd = -1};
     if ((settings->save_events && !vp_output_create(&event_log, settings->save_events, err)) ||
-        !vp_output_create(&output, settings->output, err))
+        !vp_output_create(&output, settings->output, err) ||
+        (all->page && !open_page(&page, all, &output, err)))
         return false;
     VP_FREED char *line = vp_command_line("virtprof record", arguments, 4096);
     struct vp_recorder_options options = vp_session_recorder_options(session);
@@ -71,22 +116,32 @@ static bool record_to_file(const struct vp_record_settings *settings, struct vp_
     if (!vp_output_close(&output, err) || !vp_output_close(&event_log, err))
         return false;
     show_summary(settings->output, &totals);
-    return true;
+    return !all->page || write_page(&page, settings->output, err);
+}
+
+static void free_settings(struct settings *settings)
+{
+    vp_record_settings_free(&settings->record);
+}
+
+static bool is_stdout(const char *path)
+{
+    return path && vp_same_output(path, "-");
 }
 
 static int run(char **arguments)
 {
-    VP_SCOPED(vp_record_settings_free) struct vp_record_settings settings = {0};
+    VP_SCOPED(free_settings) struct settings settings = {0};
     VP_SCOPED(vp_session_free) struct vp_session *session = NULL;
+    struct vp_record_settings *record = &settings.record;
     struct vp_err err;
-    if (!vp_record_settings_parse(&settings, &vp_command_record, arguments, &err) ||
-        !(session = vp_session_new(&settings.plan, vp_say, &err)))
+    if (!vp_record_settings_parse(record, &vp_command_record, arguments, &err) ||
+        !(session = vp_session_new(&record->plan, vp_say, &err)))
         return vp_print_error(&err);
-    /* If the profile goes to standard output, the command's own output goes to standard error. */
+    /* If one of our files goes to standard output, the command's own output goes to standard error. */
     static const int aside[] = {STDIN_FILENO, STDERR_FILENO, STDERR_FILENO};
-    if (vp_same_output(settings.output, "-") ||
-        (settings.save_events && vp_same_output(settings.save_events, "-")))
-        settings.plan.command_stdio = aside;
+    if (is_stdout(record->output) || is_stdout(record->save_events) || is_stdout(settings.page))
+        record->plan.command_stdio = aside;
     struct vp_workload *workload = &session->workload;
     if (vp_session_open(session, &err) && record_to_file(&settings, session, arguments, &err))
         return workload->status;
@@ -118,8 +173,9 @@ const struct vp_command vp_command_record = {
         "xen:NAME[:PERIOD[:UNIT_MASK[:KERNEL[:USER]]]].\n",
     .examples = "  virtprof record -- make -j8\n"
                 "  virtprof record -p 1234 --duration 10\n"
-                "  virtprof record -a --all-guests --duration 30\n"
-                "  virtprof record -a --guest qemu:/run/web.qmp,name=web --duration 30\n",
-    .options = vp_record_options,
+                "  sudo virtprof record --all-guests --duration 10 --html flame.html\n"
+                "  sudo virtprof record --guest libvirt:web --off-cpu --duration 10\n"
+                "  sudo virtprof record -a --all-guests --duration 30\n",
+    .options = record_options,
     .run = run,
 };

@@ -145,7 +145,7 @@ const struct vp_command vp_command_stacks = {
         "Tasks with equal stacks are grouped. Those that are held up come first, the longest waiters first.\n"
         "SPEC is as for record, or dump:FILE, the ELF file of QEMU's dump-guest-memory or of\n"
         "virsh dump --memory-only. The guest may hang, be paused, or have panicked.\n",
-    .examples = "  virtprof stacks --guest libvirt:web --state D\n"
+    .examples = "  sudo virtprof stacks --guest libvirt:web --state D\n"
                 "  virtprof stacks --guest dump:web.core,disk=web.qcow2\n"
                 "  virtprof stacks -p 1234\n",
     .options = options,

@@ -153,7 +153,7 @@ const struct vp_command vp_command_diff = {
         "in length and rate.\n",
     .examples = "  virtprof diff virtprof.data.old virtprof.data\n"
                 "  virtprof diff before.data after.data --process nginx --html -o change.html\n"
-                "  virtprof diff /var/lib/virtprof --old 01:00,02:00 --new 02:00,03:00\n",
+                "  sudo virtprof diff /var/lib/virtprof --old 01:00,02:00 --new 02:00,03:00\n",
     .options = options,
     .run = run,
 };

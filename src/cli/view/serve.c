@@ -172,7 +172,7 @@ const struct vp_command vp_command_serve = {
     .summary = "show a daemon's history in a browser, on this machine only",
     .usage = "DIR [--port PORT] [--since TIME] [--until TIME]",
     .description = "The page starts with the last hour, and takes any range, or two to compare.\n",
-    .examples = "  virtprof serve /var/lib/virtprof\n"
+    .examples = "  sudo virtprof serve /var/lib/virtprof\n"
                 "  ssh -L 7171:localhost:7171 rack7 sudo virtprof serve /var/lib/virtprof\n",
     .options = options,
     .run = run,

@@ -74,10 +74,8 @@ bool op_session_save(const char *session_dir, const char *name, bool *saved, str
 
 void op_give_to_user(const char *path)
 {
-    const char *text = getenv("SUDO_UID");
-    uint64_t user;
-    if (text && geteuid() == 0 && vp_parse_number(text, 0, UINT32_MAX - 1, &user) &&
-        lchown(path, (uid_t)user, (gid_t)-1) != 0)
+    uid_t user;
+    if (geteuid() == 0 && vp_sudo_user(&user) && lchown(path, user, (gid_t)-1) != 0)
         op_say("%s stays root's: %s", path, strerror(errno));
 }
 

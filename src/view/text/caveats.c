@@ -64,9 +64,10 @@ void vp_print_why_empty(FILE *out, const char *prefix, const struct vp_profile *
     vp_print_notes(out, prefix, profile);
 }
 
-static const char *remedy_for(const struct vp_profile *profile, const struct vp_wanted_file *wanted)
+static const char *remedy_for(const struct vp_wanted_file *wanted)
 {
-    if (wanted->cause == VP_UNNAMED_NO_SYMBOL && vp_machine_is_guest(&profile->machines.at[wanted->machine]))
+    /* A guest's samples have the host's files too, where its VMM worked for it. */
+    if (wanted->cause == VP_UNNAMED_NO_SYMBOL && wanted->file->of_guest)
         return ": install its debug package in the guest and record again, give --symbols DIR, or set "
                "DEBUGINFOD_URLS";
     return ": give --symbols DIR, or set DEBUGINFOD_URLS";
@@ -90,7 +91,7 @@ void vp_print_wanted(FILE *out, const char *prefix, const struct vp_profile *pro
         const char *after = stripped && !wanted->file->found ? " (and its debug file)" : "";
         fprintf(out, "%s%s%s%s of %s, build id %s (%" PRIu64 " unnamed samples)%s\n", prefix, before, path,
                 after, profile->machines.at[wanted->machine].name, id, wanted->samples,
-                all ? "" : remedy_for(profile, wanted));
+                all ? "" : remedy_for(wanted));
     }
     if (count > FILES_SHOWN)
         fprintf(out, "%s%zu more, which virtprof info lists\n", prefix, count - FILES_SHOWN);

@@ -225,6 +225,7 @@ void vp_print_report(FILE *out, const struct vp_selection *selection, const stru
         fputc('\n', out);
     }
 
+    vp_print_load(out, selection, style.limit);
     vp_print_waiting(out, selection, style.limit);
 
     /* Where the machine is the only key, its rows are there to be compared. */

@@ -18,7 +18,8 @@ struct vp_report_style {
 void vp_print_report(FILE *out, const struct vp_selection *selection, const struct vp_table *table,
                      struct vp_report_style style);
 void vp_print_report_json(FILE *out, const struct vp_selection *selection, const struct vp_table *table);
-/* The part of a report that comes before its sections. */
+/* The parts of a report that come before its sections. */
+void vp_print_load(FILE *out, const struct vp_selection *selection, uint64_t limit);
 void vp_print_waiting(FILE *out, const struct vp_selection *selection, uint64_t limit);
 void vp_print_exits(FILE *out, const struct vp_profile *profile, const struct vp_exit_table *table,
                     uint64_t limit);

@@ -1,6 +1,6 @@
 /* off_cpu.h: the time in which a guest's tasks wait. Each task's time is cut into windows. It is looked at
  * once in each, at a random moment, and what it does then gets the whole window. That is unbiased whatever
- * their lengths, so they grow with the wait: a task that sleeps on costs one read a second. */
+ * their lengths, so they grow with the wait: a task that sleeps on costs one read in a few seconds. */
 #pragma once
 
 #include "guest/linux/waits/sleeper.h"

@@ -146,10 +146,12 @@ class Page {
 function showTheme({theme}) { document.documentElement.dataset.theme = theme || (DARK_SYSTEM.matches ? "dark" : "light"); }
 
 /** @param {Model} model */
-function showHeader({data, count, isDiff}) {
-    const {started, seconds} = data.ledgers[0];
+function showHeader(model) {
+    const {data, isDiff, written} = model, {started, seconds} = data.ledgers[0];
+    const isTaken = data.callees.map((_, callee) => model.image(callee) !== "[unsampled]");
+    const samples = model.count.reduce((sum, count, i) => isTaken[written.callee[model.countNode[i]]] ? sum + count : sum, 0);
     const when = isDiff || !seconds ? "" : data.byClock ? `, ${spanText(data, started, started + seconds)}` : ` in ${durationText(seconds)}`;
-    byId("summary").textContent = counted(sumOf(count), "sample") + when;
+    byId("summary").textContent = counted(samples, "sample") + when;
     byId("filtered").hidden = !data.filters;
     byId("filtered").append("This is part of a profile: it was exported with ", element("code", "", data.filters), ".");
 }
