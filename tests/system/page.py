@@ -37,9 +37,9 @@ class Page:
     @contextlib.contextmanager
     def loading(self):
         """What is done within must load a page."""
-        self.driver.execute_script("document.body.dataset.left = 1; addEventListener('pageshow', () => delete document.body.dataset.left)")
+        self.driver.execute_script("document.body.dataset.left = 1; addEventListener('pageshow', event => event.persisted && delete document.body.dataset.left)")
         yield
-        wait_for(self.driver, "document.body?.dataset.readyAt && !document.body.dataset.left")
+        wait_for(self.driver, "document.readyState === 'complete' && document.body.dataset.readyAt && !document.body.dataset.left")
 
     def ask(self, **fields):
         """Fills in the form of a served page, and presses Show."""

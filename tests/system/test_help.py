@@ -28,6 +28,8 @@ COMPLETIONS = {
     "virtprof help dae": "virtprof help daemon",
     "virtprof --ver": "virtprof --version",
     "virtprof record --off": "virtprof record --off-cpu",
+    "virtprof record --html nig": r"virtprof record --html night\ shift.data",
+    "virtprof stacks --wait lo": "virtprof stacks --wait lock",
     "virtprof report --off": "virtprof report --off",
     "virtprof export --format spe": "virtprof export --format speedscope",
     "virtprof export --format=pp": "virtprof export --format=pprof",
