@@ -47,7 +47,8 @@ static double percent_of(const struct vp_counts *counts, enum vp_part part, uint
 {
     if (part != VP_PART_LOST || count == 0)
         return vp_busy_percent(counts, count);
-    return 100 * (double)count / ((double)counts->samples + (double)counts->faults[part]);
+    return 100 * (double)count /
+           ((double)(counts->samples - counts->idle_waits) + (double)counts->faults[part]);
 }
 
 double vp_cause_percent(const struct vp_counts *counts, enum vp_part part, unsigned cause)
@@ -106,6 +107,7 @@ static void add_counts(struct vp_counts *sum, const struct vp_counts *counts)
     sum->samples += counts->samples;
     sum->idle += counts->idle;
     sum->steal += counts->steal;
+    sum->idle_waits += counts->idle_waits;
     sum->recovered += counts->recovered;
     sum->standing_still += counts->standing_still;
     for (unsigned cause = 0; cause < VP_UNNAMED_COUNT; cause++)
@@ -194,6 +196,7 @@ struct vp_account vp_account_build(const struct vp_profile *profile)
         counts->recovered += context->end == VP_END_COMPLETE ? recovered[i] : 0;
         counts->idle += context->mode == VP_MODE_IDLE ? by_context[i] : 0;
         counts->steal += context->mode == VP_MODE_STEAL ? by_context[i] : 0;
+        counts->idle_waits += context->wait.kind == VP_WAIT_IDLE ? by_context[i] : 0;
         counts->standing_still += is_resting(context) ? by_context[i] : 0;
         enter(counts, VP_PART_STACKS, context->end, by_context[i], is_resting(context) ? by_context[i] : 0);
     }

@@ -11,7 +11,8 @@ enum { VP_CAUSES = 64, VP_OTHER_CAUSE = VP_CAUSES - 1 };
 struct vp_counts {
     uint64_t samples, idle, steal;
     uint64_t recovered;             /* whole stacks with a frame that was found by following code */
-    uint64_t standing_still;        /* those two, and their kin */
+    uint64_t idle_waits;            /* of tasks that wait for work: thousands of them may share one CPU */
+    uint64_t standing_still;        /* `idle`, `steal`, those waits, and their kin */
     uint64_t faults[VP_PART_COUNT]; /* lost; with an unnamed leaf; with a stack that ended early */
     uint64_t by_cause[VP_PART_COUNT][VP_CAUSES];
     uint64_t resting[VP_PART_COUNT][VP_CAUSES];  /* those of `by_cause` that stand still */
@@ -47,7 +48,7 @@ const struct vp_reason *vp_part_reason(enum vp_part part, unsigned cause);
 uint64_t vp_busy_samples(const struct vp_counts *counts);
 double vp_busy_percent(const struct vp_counts *counts, uint64_t count);
 /* These two are of the busy samples, and leave out the faults of the others. For losses they are of all that
- * were stored or lost. */
+ * were stored or lost, but for idle waits. */
 double vp_cause_percent(const struct vp_counts *counts, enum vp_part part, unsigned cause);
 double vp_part_percent(const struct vp_counts *counts, enum vp_part part);
 /* "busy " if that percentage leaves some samples out, else "". */

@@ -1,6 +1,8 @@
 #include "query/calls.h"
 #include "stream/standstill.h"
 
+enum { MAX_SPREAD_COUNTS = 1 << 22 }; /* past that many, a wait stays in one slot */
+
 struct adder {
     struct vp_calls *calls;
     const struct vp_calls_source *source;
@@ -132,6 +134,38 @@ static void plant_root(struct vp_calls *calls)
             (struct vp_node){0, callee_number(calls, (struct vp_callee){"all", "", 0, VP_CALL_ROOT})});
 }
 
+/* A wait may last many slots, and gives each its part. The host's sample is at its start, and that of a
+ * guest's task at its end. What lies outside the selection's time is counted within it, as the other views
+ * do. */
+static void add_count(struct vp_calls *calls, const struct vp_selection *selection,
+                      const struct vp_profile_sample *sample, struct vp_call_count count)
+{
+    const struct vp_profile *profile = selection->profile;
+    const struct vp_context *context = &profile->contexts.at[sample->context];
+    uint64_t from = VP_MAX(sample->time, profile->start), to = from, slot_length = calls->slot_length;
+    if (slot_length && context->wait.kind != VP_WAIT_NONE && calls->counts.count < MAX_SPREAD_COUNTS) {
+        uint64_t length = vp_round((double)sample->weight * (double)context->count);
+        uint64_t first = VP_MAX(selection->from, profile->start), last = VP_MIN(selection->to, profile->end);
+        if (from > last)
+            length = 0;
+        if (vp_machine_is_guest(&profile->machines.at[context->machine]) && context->mode != VP_MODE_HOST)
+            from -= VP_MIN(length, from - VP_MIN(first, from));
+        else
+            to += VP_MIN(length, last - from);
+    }
+    from -= profile->start;
+    to -= profile->start;
+    for (uint64_t at = from;;) {
+        uint64_t until = from == to ? to : at + VP_MIN(to - at, slot_length - at % slot_length);
+        double part = from == to ? 1 : (double)(until - at) / (double)(to - from);
+        vp_vec_push(&calls->counts, (struct vp_call_count){count.node, count.series,
+                                                           slot_length ? (uint32_t)(at / slot_length) : 0,
+                                                           part * count.worth, part * count.variance});
+        if ((at = until) == to)
+            return;
+    }
+}
+
 void vp_calls_add(struct vp_calls *calls, const struct vp_calls_source *source)
 {
     const struct vp_profile *profile = source->selection->profile;
@@ -146,14 +180,12 @@ void vp_calls_add(struct vp_calls *calls, const struct vp_calls_source *source)
         const struct vp_profile_sample *sample = &profile->samples.at[i];
         if (!vp_selected(source->selection, sample))
             continue;
-        uint64_t elapsed = sample->time - VP_MIN(sample->time, profile->start);
-        vp_vec_push(
-            &calls->counts,
-            (struct vp_call_count){
-                node_of_sample(&adder, sample->context, native->nodes ? native->of_sample[i] : sample->stack),
-                source->series_of_sample ? source->series_of_sample[i] : source->series,
-                calls->slot_length ? (uint32_t)(elapsed / calls->slot_length) : 0,
-                vp_sample_worth(profile, sample), vp_sample_variance(profile, sample)});
+        uint32_t node =
+            node_of_sample(&adder, sample->context, native->nodes ? native->of_sample[i] : sample->stack);
+        add_count(calls, source->selection, sample,
+                  (struct vp_call_count){
+                      node, source->series_of_sample ? source->series_of_sample[i] : source->series, 0,
+                      vp_sample_worth(profile, sample), vp_sample_variance(profile, sample)});
     }
     vp_map_free(&adder.callees_of_frame);
     vp_map_free(&adder.node_of_stack);

@@ -169,8 +169,8 @@ static struct work *work_by_machine(struct vp_calls *calls, const struct vp_call
 
 static struct vp_total total_of(const struct work work[2], double threshold)
 {
-    struct vp_total total = {0};
     const struct vp_series *old = work[VP_OLD].series, *new = work[VP_NEW].series;
+    struct vp_total total = {.sample_seconds = {vp_seconds_per_sample(old), vp_seconds_per_sample(new)}};
     if (!old || !new)
         return total;
     total.in_seconds = vp_seconds_per_sample(old) > 0 && vp_seconds_per_sample(new) > 0 &&

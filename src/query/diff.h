@@ -31,6 +31,7 @@ struct vp_total {
     const char *of;
     bool in_seconds;
     double sums[2], per_sample[2];
+    double sample_seconds[2]; /* whatever `of` is; 0 where the event tells no time */
     bool significant;
 };
 

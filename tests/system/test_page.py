@@ -6,7 +6,7 @@ import re
 import pytest
 from browser import open_page, wait_for
 from page import BACKSPACE, DOWN, ENTER, ESCAPE, LEFT, RIGHT, ROW, SHIFT, driver, page
-from profiles import COUNTER, DISPATCH, IOWAIT, NOTE, Frame, Profile, host_and_guest, script, slow_guest
+from profiles import COUNTER, DISPATCH, FOR_IO, FOR_WORK, HOST, IOWAIT, KERNEL, LOST, NOTE, START, Frame, Profile, host_and_guest, kernel, script, slow_guest
 from support import BUILD, folded, info, report, run, wait_until
 
 pytestmark = pytest.mark.slow
@@ -229,6 +229,7 @@ def test_long_names_can_be_told_apart(page, tmp_path, names):
     for label, name in zip(labels, sorted(names)):
         assert re.fullmatch(".*".join(map(re.escape, label.split("…"))), name)
     assert len({page.box((i + 0.5) / len(names), 4)[0] for i in range(len(names))}) == len(names)
+    assert all(name.rpartition("::")[2] in label for label, name in zip(labels, sorted(names)) if "::" in name)
     page.press("2")
     assert len(page.functions()) == len(names) + 1
 
@@ -294,7 +295,7 @@ def test_a_filter_that_no_longer_applies_goes_and_says_so(page, profile):
     assert page.texts("#dropped") == [] and page.box(0.5, 2)[0] == "cat"
     page.pick("machine", "web")
     assert page.driver.current_url.endswith("#machine=web") and page.texts("#zoom") == []
-    assert page.texts("#dropped") == ["No longer chosen, for lack of samples here: the process cat, cat, vfs_read."]
+    assert page.texts("#dropped") == ["No longer chosen, since it does not apply here: the process cat, cat, vfs_read."]
     page.find("#idle").click()
     page.pick("machine", "host")
     assert page.driver.current_url.endswith("#machine=host") and page.texts("#dropped") == []
@@ -322,7 +323,7 @@ def test_everything_is_reached_by_keyboard(page, tmp_path):
     page.press(ENTER, "4")
     page.tab_to("#waits button")
     page.press(ENTER)
-    assert page.texts("#where") == ["commit < main, on file /journal on vda ✕"]
+    assert page.texts("#where") == ["commit < main, on file /journal on vda ✕"] and page.driver.execute_script("return document.activeElement.id") == "flame"
 
 
 def test_waits_are_listed_as_the_report_lists_them_and_lead_to_their_stacks(page, tmp_path):
@@ -349,6 +350,73 @@ def test_an_account_follows_the_range_and_is_left_out_for_some_tasks(page, tmp_p
     assert page.texts("#accounts") == []
 
 
+def with_waits(*guests):
+    profile = Profile(*guests)
+    profile.add(COUNTER, 1, "off-cpu", "off-cpu", "", 99, 0)
+    return profile.sample(["main"], 100, machine=len(guests), process="busy", second=0.1)
+
+
+def test_a_wait_lies_over_the_time_that_it_lasted(page, tmp_path):
+    """Both last from 1 s to 2 s: the host's sample is at the start, and a guest's at the end."""
+    profile = with_waits("web")
+    for machine, second in (0, 1), (1, 2):
+        profile.sample(["commit"], machine=machine, event=1, wait=FOR_IO, weight=10**9, second=second)
+    profile = profile.save(tmp_path)
+    for chosen, times in ("1.2-1.3", ["100 ms"] * 2), ("0.5-1.5", ["500 ms"] * 2), ("2.1-3", []):
+        page.show(profile, f"tab=waits&range={chosen}")
+        assert [float(row[0][:-3]) for row in page.cells("#waits")] == pytest.approx([float(time[:-3]) for time in times], rel=0.03)
+
+
+def test_short_waits_do_not_bury_long_ones_nor_idle_ones_a_loss(page, tmp_path):
+    profile = with_waits()
+    for name, kind, milliseconds in ("nap", 7, 2000), ("blip", FOR_IO, 2), ("commit", FOR_IO, 200):
+        profile.sample([name], milliseconds, event=1, wait=kind, weight=10**6)
+    profile.sample(["await"], 9000, event=1, wait=FOR_WORK, weight=10**6).add(LOST, 0, 2, 0, 50, START)
+    page.show(profile.save(tmp_path), "tab=waits")
+    assert [row[2] for row in page.cells("#waits")] == ["commit", "nap", "blip"]
+    assert page.text("#summary").startswith("100 samples") and "50 samples (2.13%) were lost" in page.text("#ledger")
+
+
+def test_a_process_without_samples_of_the_event_is_dropped(page, tmp_path):
+    page.show(with_waits().sample(["commit"], event=1, wait=FOR_IO, process="db").save(tmp_path), "process=busy")
+    page.pick("event", "off-cpu")
+    assert page.texts("#dropped") == ["No longer chosen, since it does not apply here: the process busy."] and page.box(0.5, 2)[0] == "db"
+
+
+@pytest.mark.parametrize("fragment, options", [("", ["--time", "0,1"]), ("range=0-1", []), ("range=0-2", ["--time", ",1"])])
+def test_cpus_busy_are_of_the_time_that_is_shown(page, tmp_path, fragment, options):
+    page.show(Profile().sample(["f"], 999).sample(["g"], 5, second=2.5).save(tmp_path), fragment, *options)
+    assert page.text(".track .faint") == "1.00 CPUs busy"
+
+
+def test_many_guests_leave_room_and_keep_their_names_apart(page, tmp_path):
+    profile = Profile(*(f"production-eu-west-1-customer-web-{number}" for number in range(50)))
+    for machine in range(1, 51):
+        profile.sample(["main"], 3, machine=machine, second=machine / 20)
+    page.driver.resize(720, 700)
+    page.show(profile.save(tmp_path), "tab=functions")
+    assert len(set(page.texts(".account > b"))) == len({row[5] for row in page.cells("#rows")}) == 50
+    axis, timeline = (page.find(selector).rect for selector in (".axis", "#timeline"))
+    assert axis["y"] < timeline["y"] + timeline["height"] and page.find("#rows").rect["height"] > 150
+    page.tab_to("[data-tab=ledger]")
+
+
+def test_the_hosts_function_is_told_from_its_guests_namesake(page, tmp_path):
+    profile = Profile("web").sample([kernel("do_syscall_64")], 2, machine=1, mode=KERNEL)
+    page.show(profile.sample([kernel("do_syscall_64", mode=HOST)], machine=1, mode=HOST).save(tmp_path), "tab=functions")
+    assert [row[4] for row in page.cells("#rows")] == ["[kernel]", "[kernel] of the host"]
+
+
+def test_a_match_too_narrow_to_see_is_reached(page, tmp_path):
+    (tmp_path / "stacks").write_text("".join(f"app;main;f{number} 1000\n" for number in range(300)) + "app;main;rare 1\n")
+    page.show(tmp_path / "stacks")
+    page.press("/", "rare", ENTER)
+    assert page.text("#status").startswith("rare") and page.box(0.5, 4)[0] == "rare"
+    page.press(ESCAPE, ESCAPE, "/", "rare", ENTER, "/", BACKSPACE, ENTER, "f")
+    row, rows = (page.find(selector).rect for selector in ("#rows [aria-selected=true]", "#rows"))
+    assert rows["y"] < row["y"] < rows["y"] + rows["height"] and page.driver.execute_script("return document.activeElement.id") == "rows"
+
+
 EVAL, VECTORCALL = (Frame(name, "/bin/python3", flags=DISPATCH) for name in ("_PyEval_EvalFrameDefault", "_PyObject_Vectorcall"))
 
 
@@ -367,6 +435,8 @@ def test_a_scripts_frames_have_lines_and_a_switch_for_native_ones(page, tmp_path
     page.find("#native").click()
     page.press("2")
     assert page.cells(".lines") == [["60.00%", "80.00%", "shop.py:12"], ["0.00%", "20.00%", "shop.py:14"]]
+    page.press("/", "EvalFrame")
+    assert page.text("#matched") == "Only an interpreter's own frames match; tick Native frames"
     page.show(profile, "", "--native")
     assert page.get("#native", "checked") and page.box(0.5, 4)[0] == EVAL.symbol
 

@@ -35,6 +35,8 @@ def test_work_that_is_evenly_slower_shows_in_the_totals(page, tmp_path):
     page.compare(old, new)
     assert page.texts("#totals > div") == ["host: CPU time 1.00 s → 1.50 s +50.0%: 1.50 times as slow, if both did the same work",
                                            "web: CPU time 1.01 s → 1.52 s +50.0%: 1.50 times as slow, if both did the same work", "Old: 3.00 s. New: 3.00 s."]
+    assert page.stack(0.32, [1]) + page.stack(0.34, [1]) == ["host", "web (qemu guest)"], "1.5 s against 3 s, whatever their rates"
+    assert page.box(0.9, 1)[2] == "300 samples · in all, CPU time 1.01 s → 1.52 s"
     assert page.box(0.1, 3)[2] == "900 samples · 60.00% → 60.00% (+0.00, within noise) · 601 ms → 901 ms"
     page.compare(new, old, "machine=host")
     assert page.texts("#totals > div")[:-1] == ["host: CPU time 1.50 s → 1.00 s −33.3%: 1.50 times as fast, if both did the same work"]
@@ -47,7 +49,7 @@ def test_a_machine_in_one_profile_is_compared_with_nothing(page, tmp_path):
                         new=Profile("fresh").sample(["f"], 100).sample(["h"], 100, machine=1)))
     assert page.texts("#totals > div")[1:3] == ["gone: only in the old one, with 50 samples", "fresh: only in the new one, with 100 samples"]
     assert [page.box(0.9, depth)[2] for depth in (1, 2)] == ["100 samples · only in the new one"] * 2
-    assert page.colour(0.9, 2) != page.colour(0.3, 2) and "in one profile only" in page.text("#legend")
+    assert page.colour(0.9, 2) != page.colour(0.05, 2) and "in one profile only" in page.text("#legend")
     page.pick("machine", "gone")
     assert page.texts("#empty") == ["This is only in the old one: choose its widths."]
     page.pick("machine", "")

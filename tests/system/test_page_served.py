@@ -90,7 +90,7 @@ def test_a_link_keeps_its_function_and_its_time_as_the_last_hour_moves_on(page, 
 
     (folder / f"{now - 60}.data").unlink()
     page.visit(link)
-    assert page.texts("#zoom") == [] and page.texts("#dropped") == ["No longer chosen, for lack of samples here: parse."]
+    assert page.texts("#zoom") == [] and page.texts("#dropped") == ["No longer chosen, since it does not apply here: parse."]
 
 
 def test_another_range_keeps_the_view(page, history, url):
@@ -101,8 +101,13 @@ def test_another_range_keeps_the_view(page, history, url):
         page.ask(**fields)
         assert page.driver.current_url.endswith("#tab=functions&process=app&invert=1&search=in_&theme=dark")
         assert expected is None or (page.functions() == expected and page.get("#search", "value") == "in_")
+    page.press("1", "i")
+    page.zoom(0.2, 4)
+    page.press("2")
+    view = page.driver.current_url.partition("#")[2]
     page.ask(old_until=f"@{FIRST + 3}")
     assert {row[4]: row[0] for row in page.cells("#rows")} == {"in_alpha": "−49.75*", "in_beta": "+49.75*", "in_steady": "+0.00"}
+    assert page.driver.current_url.endswith(view) and "process=app" in view and "beta" in view and page.texts("#dropped") == []
     assert page.texts("#totals > div")[-1] == "Old: 2023-11-14 22:13:20 to 22:13:23 UTC. New: 2023-11-14 22:13:23 to 22:13:26 UTC."
 
 

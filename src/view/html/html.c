@@ -175,6 +175,10 @@ static void write_one(FILE *out, const struct vp_page *page)
     source.series_of_sample = series.of_sample;
     vp_calls_add(&calls, &source);
     vp_calls_finish(&calls);
+    uint64_t to = VP_MAX(profile->start, VP_MIN(source.selection->to, profile->end));
+    uint64_t from = VP_MIN(VP_MAX(source.selection->from, profile->start), to);
+    fprintf(out, ",\"window\":[%.6f,%.6f]", vp_seconds(from - profile->start),
+            vp_seconds(to - profile->start));
     vp_write_page_series(out, &series, &calls, &source);
     write_tree(out, &calls, false);
 }
@@ -184,13 +188,16 @@ static void write_difference(FILE *out, const struct vp_page *page)
     struct vp_calls_source sources[] = {page->sources[VP_OLD], page->sources[VP_NEW]};
     VP_SCOPED(vp_diff_free)
     struct vp_diff diff = vp_diff_build(sources[VP_OLD].selection, sources[VP_NEW].selection, false);
-    VP_SCOPED(vp_calls_free) struct vp_calls calls = {.across_builds = true, .in_detail = true};
+    /* Two ranges of one history have the same programs, so a view of one means the same in their difference.
+     */
+    VP_SCOPED(vp_calls_free) struct vp_calls calls = {.across_builds = !page->form, .in_detail = true};
     vp_diff_pair(sources);
     vp_calls_add(&calls, &sources[VP_OLD]);
     vp_calls_add(&calls, &sources[VP_NEW]);
     vp_calls_finish(&calls);
     fprintf(out,
-            ",\"series\":[],\"parts\":{},\"difference\":{\"threshold\":%.3f,\"seconds\":[%.6f,%.6f],"
+            ",\"window\":[0,0],\"series\":[],\"parts\":{},\"difference\":{\"threshold\":%.3f,\"seconds\":[%."
+            "6f,%.6f],"
             "\"machines\":[",
             diff.threshold, diff.seconds[VP_OLD], diff.seconds[VP_NEW]);
     for (size_t i = 0; i < diff.calls.machines.count; i++) {
@@ -198,6 +205,8 @@ static void write_difference(FILE *out, const struct vp_page *page)
         fprintf(out, "%s{\"samples\":[%.9g,%.9g],\"perSample\":[%.9g,%.9g]", i ? "," : "",
                 diff.amounts[i][VP_OLD].worth, diff.amounts[i][VP_NEW].worth, total->per_sample[VP_OLD],
                 total->per_sample[VP_NEW]);
+        fprintf(out, ",\"sampleSeconds\":[%.9g,%.9g]", total->sample_seconds[VP_OLD],
+                total->sample_seconds[VP_NEW]);
         vp_print_total_json(out, ",\"total\":", total);
         fputc('}', out);
     }

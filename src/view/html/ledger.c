@@ -24,8 +24,10 @@ static void write_faults(FILE *out, const struct vp_machine *machine, const stru
             uint64_t count = counts->by_cause[part][cause];
             if (count == 0 || (part == VP_PART_STACKS && !vp_end_is_fault(cause)))
                 continue;
-            fprintf(out, "%s{\"part\":%u,\"count\":%" PRIu64 ",\"percent\":%.3f,\"ofBusy\":%s", comma, part,
-                    count, vp_cause_percent(counts, part, cause),
+            fprintf(out,
+                    "%s{\"part\":%u,\"count\":%" PRIu64 ",\"resting\":%" PRIu64
+                    ",\"percent\":%.3f,\"ofBusy\":%s",
+                    comma, part, count, counts->resting[part][cause], vp_cause_percent(counts, part, cause),
                     *vp_part_qualifier(counts, part) ? "true" : "false");
             write_reason(out, ",\"meaning\":", vp_part_reason(part, cause)->meaning,
                          vp_remedy(machine, counts, part, cause));
@@ -77,6 +79,7 @@ void vp_write_page_ledger(FILE *out, const struct vp_profile *profile)
         vp_json_text(out, ",\"kind\":", machine->kind);
         vp_json_text(out, ",\"release\":", machine->release);
         vp_json_text(out, ",\"method\":", machine->method);
+        fprintf(out, ",\"idleWaits\":%" PRIu64, account.machines[i].idle_waits);
         fprintf(out,
                 ",\"cpus\":%" PRIu32 ",\"frequency\":%" PRIu32 ",\"samples\":%" PRIu64 ",\"idle\":%" PRIu64
                 ",\"cpuSeconds\":%.6f,\"pauseSeconds\":%.6f,\"pauses\":%" PRIu64 ",\"faults\":[",

@@ -1,6 +1,6 @@
 // Where each guest's wall time went, as a bar and a line of parts. A part leads to the stacks behind it.
 
-const CAUSES_SHOWN = 3;
+const CAUSES_SHOWN = 3, MOST_IN_WORDS = 3;
 
 /** @returns {PartTime} */
 const noTime = () => ({seconds: 0, causes: new Map()});
@@ -30,8 +30,9 @@ function viewBehind(model, machine, part) {
     return {...WHOLE_MACHINE, machine, ...waits ? {event: waits.event, wait: "io"} : {part}};
 }
 
-/** @param {Page} page @param {string} machine @param {Map<string, PartTime>} times */
-function accountOf(page, machine, times) {
+/** @param {Page} page @param {number} index @param {Map<string, PartTime>} times */
+function accountOf(page, index, times) {
+    const machine = page.model.data.machines[index].name;
     const bar = element("div", "bar"), parts = element("div", "parts"), total = sumOf([...times.values()].map(part => part.seconds));
     let sum = 0, shown = 0;
     for (const [key, meaning] of Object.entries(page.model.data.parts)) {
@@ -48,9 +49,9 @@ function accountOf(page, machine, times) {
         const control = parts.appendChild(button("link", open, swatch(PART_COLOURS[key]), ` ${(tenths / 10).toFixed(1)}% ${meaning}`,
                                                  element("span", "faint", named && `: ${named}`)));
         Object.assign(control.dataset, {part: key, key: `${key} ${machine}`});
-        control.title = slice.title = `${meaning}: show the stacks behind it`;
+        control.title = slice.title = `${(tenths / 10).toFixed(1)}% ${meaning}: show the stacks behind it`;
     }
-    return element("div", "account", element("b", "", machine), bar, parts);
+    return element("div", "account", Object.assign(element("b", "", page.machineName(index)), {title: machine}), bar, parts);
 }
 
 /** They follow the machine and the range that are chosen.
@@ -58,8 +59,10 @@ function accountOf(page, machine, times) {
 function showAccounts(page) {
     const {model, view, sums} = page, accounts = wallTimes(model, sums.range).flatMap((times, machine) => {
         const {name} = model.data.machines[machine];
-        return times.size > 0 && (!view.machine || view.machine === name) ? [accountOf(page, name, times)] : [];
+        return times.size > 0 && (!view.machine || view.machine === name) ? [accountOf(page, machine, times)] : [];
     });
+    // Of many guests, only the bars fit. Choosing a machine gives its words.
+    byId("accounts").classList.toggle("many", accounts.length > MOST_IN_WORDS);
     refill(byId("accounts"), ...accounts);
     byId("accounts").hidden = accounts.length === 0;
 }

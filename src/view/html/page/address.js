@@ -2,7 +2,7 @@
 // this page's own, so that it means the same over another range of a daemon's history.
 
 /** @type {View} */
-const DEFAULT_VIEW = {tab: "", machine: "", process: "", event: "", wait: "", where: "", part: "", idle: "", widths: "",
+const DEFAULT_VIEW = {tab: "", machine: "", event: "", process: "", wait: "", where: "", part: "", idle: "", widths: "",
                       native: "", invert: "", search: "", regex: "", range: "", zoom: "", sort: "", function: "", theme: ""};
 
 /** @param {View} view */

@@ -16,13 +16,16 @@ const distinct = words => /** @type {string[]} */ ([...new Set(words)].filter(Bo
 function choicesFor(model, view, key) {
     const {data, written} = model, events = model.eventsShown(view.event), firstEvents = model.eventsShown("");
     const series = model.seriesOf(view.machine), ofEvent = series.filter(each => each.event === events[each.machine]);
+    const waitEvents = distinct(view.tab === "waits" ? series.map(each => each.wait && each.event) : []);
+    /** @param {number} node */
+    const hasSamples = node => [events[model.machine(written.callee[node])], ...waitEvents].some(event => model.processEvents.get(node)?.has(event));
     /** @param {number} kind */
-    const below = kind => model.processNodes(view.machine).map(node => written.callee[node]).filter(callee => model.kind(callee) === kind);
+    const below = kind => model.processNodes(view.machine).filter(hasSamples).map(node => written.callee[node]).filter(callee => model.kind(callee) === kind);
     switch (key) {
     case "tab": return TABS.slice(1, data.series.some(each => each.wait) ? 4 : 3);
     case "machine": return data.machines.map(machine => machine.name);
-    case "process": return distinct(below(Kind.process).map(callee => model.name(callee))).sort();
     case "event": return distinct(series.filter(each => each.event !== firstEvents[each.machine]).map(each => each.event));
+    case "process": return distinct(below(Kind.process).map(callee => model.name(callee))).sort();
     case "wait": return distinct(ofEvent.map(each => each.wait?.kind));
     case "where": return distinct(ofEvent.map(({wait}) => wait && wait.kind === view.wait && wait.process === view.process ? placeOf(wait) : ""));
     case "part": return distinct(ofEvent.map(each => each.part));

@@ -69,7 +69,7 @@ class Flame {
      * @param {Branch} branch @param {number} length */
     describe(branch, length) {
         const {model, sums} = this.page, {callee, samples} = branch, name = this.label(branch);
-        const figures = [counted(samples, "sample"), sums.timed && secondsText(branch.width) + (sums.offCpu ? " of waiting" : "")];
+        const figures = [counted(samples, "sample"), sums.timed && !model.isDiff && secondsText(branch.width) + (sums.offCpu ? " of waiting" : "")];
         if (branch.depth > 0 && model.isDiff) figures.push(...changeWords(sums, branch, callee, branch.depth > 1));
         else if (branch.depth > 1) figures.push(...this.shares(branch));
         const siblings = branch.parent?.children || [branch];
@@ -145,12 +145,25 @@ class Flame {
         this.choose(next || chosen);
     }
 
-    /** Among the boxes that are wide enough to see.
+    /** Among the boxes that are wide enough to see, if any is.
      * @param {number} step */
     nextMatch(step) {
         const {matches} = this.page, found = this.rows.flat().filter(box => matches && matches[box.branch.callee]);
         found.sort((a, b) => b.width - a.width);
         const at = found.findIndex(box => box.branch === this.chosen);
         if (found.length > 0) this.choose(found[at < 0 ? 0 : (at + step + found.length) % found.length].branch);
+        else if (matches) this.reveal(matches);
+    }
+
+    /** Zooms to the widest match. Inverted, a match may be spread over many boxes, so the table shows it.
+     * @param {Uint8Array} matches */
+    reveal(matches) {
+        const {model, sums: {tree, total}, view} = this.page, callees = [];
+        let best = 0;
+        for (let node = 1; node < tree.size; node++) if (matches[tree.callee[node]] && total[node] > (best && total[best])) best = node;
+        for (let node = best; node > 0; node = tree.parent[node]) callees.push(tree.callee[node]);
+        if (!best) return;
+        this.page.change(view.invert ? {tab: "functions"} : {zoom: pathOf(model, callees.reverse())});
+        if (!view.invert) this.choose(this.page.zoomed);
     }
 }

@@ -1,6 +1,9 @@
 // The table of functions, with the lines, callers and callees of the one that is chosen.
 
-const ROWS_AT_ONCE = 200, LONGEST_NAME = 140;
+const ROWS_AT_ONCE = 200, MOST_ROWS_UNASKED = 2000, LONGEST_NAME = 140;
+
+/** @param {string} text */
+const placeCell = (text, shortened = text) => Object.assign(element("td", "place", shortened), {title: text});
 
 class Functions {
     /** @param {Page} page */
@@ -10,13 +13,15 @@ class Functions {
         /** @type {FunctionRow[]} */
         this.rows = [];
         this.names = new ShortNames([]);
+        /** @type {number | undefined} */
+        this.scrolledTo = undefined;
     }
 
     /** @returns {Column[]} */
     columns() {
         const {model, sums} = this.page;
         /** @param {string} key @param {(callee: number) => string} text @returns {Column} */
-        const place = (key, text) => ({key, style: "place", value: row => text(row.callee), cell: row => element("td", "place", text(row.callee))});
+        const place = (key, text, short = text) => ({key, style: "place", value: row => text(row.callee), cell: row => placeCell(text(row.callee), short(row.callee))});
         /** @param {string} key @param {"self" | "total"} part @param {boolean} asChange @returns {Column} */
         const figure = (key, part, asChange) => ({
             key, style: "number",
@@ -29,8 +34,8 @@ class Functions {
             ...model.isDiff ? [figure("Δ self", "self", true), figure("Δ total", "total", true)] : [],
             figure("Self", "self", false), figure("Total", "total", false), ...model.isDiff ? [] : [samples],
             {key: "Function", style: "", value: row => model.name(row.callee), cell: row => this.nameCell(row.callee, this.names)},
-            place("Image", callee => model.image(callee)),
-            ...model.data.machines.length > 1 ? [place("Machine", callee => model.data.machines[model.machine(callee)].name)] : [],
+            place("Image", callee => model.place(callee)),
+            ...model.data.machines.length > 1 ? [place("Machine", callee => model.data.machines[model.machine(callee)].name, callee => this.page.machineName(model.machine(callee)))] : [],
         ];
     }
 
@@ -84,7 +89,9 @@ class Functions {
             .sort((a, b) => (Number(a.value > b.value) - Number(a.value < b.value)) * (reversed ? -1 : 1) ||
                             b.row.total.samples - a.row.total.samples)
             .map(({row}) => row);
-        const chosen = this.chosen(), body = element("tbody"), shown = this.rows.slice(0, this.limit);
+        const chosen = this.chosen(), chosenAt = this.rows.findIndex(row => row.callee === chosen);
+        this.limit = Math.max(this.limit, Math.min(chosenAt + 1, MOST_ROWS_UNASKED));
+        const body = element("tbody"), shown = this.rows.slice(0, this.limit);
         this.names = new ShortNames(shown.map(row => model.name(row.callee)));
         for (const row of shown) {
             const line = body.appendChild(this.line(row.callee, columns.map(column => column.cell(row))));
@@ -94,6 +101,8 @@ class Functions {
         more.hidden = this.rows.length <= this.limit;
         const headings = columns.map(column => this.heading(column, column === sorter, reversed));
         refill(byId("rows"), element("table", "", element("thead", "", element("tr", "", ...headings)), body), more);
+        if (chosen !== this.scrolledTo) byId("rows").querySelector("[aria-selected=true]")?.scrollIntoView({block: "nearest"});
+        this.scrolledTo = chosen;
         refill(byId("neighbours"), ...chosen === undefined ? [] : this.details(chosen));
         const scopes = model.data.machines.flatMap((_, i) => sums.ofMachine[i].samples > 0 ? [this.page.scopeOf(i)] : []);
         const {shown: part, whole} = scopes.length === 1 ? scopes[0] : this.page.scopeOf(null);
@@ -104,7 +113,7 @@ class Functions {
     /** @param {number} callee */
     details(callee) {
         const {model, sums} = this.page, row = this.rows.find(each => each.callee === callee);
-        const place = `${model.image(callee)} on ${model.data.machines[model.machine(callee)].name}`;
+        const place = `${model.place(callee)}, on ${model.data.machines[model.machine(callee)].name}`;
         const change = model.isDiff && row ? changeWords(sums, row.total, callee, true).filter(Boolean).join(" · ") : "";
         return [element("h2", "", model.name(callee)), element("div", "faint", place), element("div", "", change),
                 ...this.lines(callee), ...this.neighbours(callee, true), ...this.neighbours(callee, false)];
@@ -137,6 +146,5 @@ class Functions {
         if (!this.rows[at]) return;
         this.limit = Math.max(this.limit, at + 1);
         this.choose(this.rows[at].callee, "function");
-        byId("rows").querySelector("[aria-selected=true]")?.scrollIntoView({block: "nearest"});
     }
 }

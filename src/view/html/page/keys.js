@@ -5,8 +5,9 @@ function actionFor(page, {key, shiftKey, target}) {
     const {flame, view, tab} = page, {chosen} = flame;
     const across = {ArrowLeft: -1, ArrowRight: 1}[key], down = {ArrowUp: -1, ArrowDown: 1}[key];
     if (across && target === byId("timeline")) return () => page.timeline.move(across, shiftKey);
+    if (down && target instanceof Element && target.closest("#timeline, #accounts, #neighbours")) return undefined; // they scroll
     if ((across || down) && tab === "flame") return () => { byId("flame").focus(); flame.move(key); };
-    if (down && tab === "functions" && !(target instanceof Node && byId("neighbours").contains(target))) return () => page.functions.move(down);
+    if (down && tab === "functions") return () => page.functions.move(down);
     if (TABS[Number(key) - 1]) return () => page.openTab(TABS[Number(key) - 1]);
     const isFunction = chosen && page.model.kind(chosen.callee) >= Kind.user;
     const undone = /** @type {const} */ (["zoom", "search", "where", "part"]).find(each => view[each] && isOnTab(view, each)) || "range";
@@ -33,7 +34,7 @@ function press(page, event) {
     if (target === input("search")) {
         if (key !== "Enter" && key !== "Escape") return;
         event.preventDefault();
-        byId(page.tab === "flame" ? "flame" : "rows").focus();
+        page.focusTab();
         if (key === "Enter" && page.tab === "flame") page.flame.nextMatch(1);
         return;
     }

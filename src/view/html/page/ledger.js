@@ -13,19 +13,26 @@ function isWorrying(ledger) {
 /** @param {Reason} reason */
 const explained = ({meaning, remedy}) => [`${meaning}.`, element("span", "faint", remedy && ` Advice: ${remedy}.`)];
 
+/** @param {Fault} fault */
+function describeFault(fault) {
+    const {part, count, resting, percent, ofBusy} = fault, busy = count - resting, shown = busy || resting;
+    const which = busy ? `(${percentText(percent)}${ofBusy ? " of the busy ones" : ""})` : "of idle time or waits";
+    const more = busy && resting ? ` So do ${counted(resting, "sample")} of idle time or waits.` : "";
+    return element("li", "", element("b", percent > WORRYING_PERCENT ? "warn" : "", `${counted(shown, "sample")} ${which} ${FAULT_WORDS[part][Number(shown > 1)]}: `),
+                   ...explained(fault), more);
+}
+
 /** @param {MachineLedger} machine */
 function describeMachine(machine) {
-    const facts = [counted(machine.samples, "sample"), machine.frequency && ` at ${grouped(machine.frequency)} Hz`,
+    const samples = machine.samples - machine.idleWaits, hasWaits = machine.idleWaits > 0;
+    const facts = [counted(samples, "sample"), hasWaits && " of its CPUs and of tasks that waited,", machine.frequency && ` at ${grouped(machine.frequency)} Hz`,
                    machine.cpus && ` on ${counted(machine.cpus, machine.kind === "host" ? "CPU" : "vCPU")}`,
-                   machine.idle && `, of which ${percentText(100 * machine.idle / machine.samples)} found it idle`, ".",
+                   machine.idle && `; ${grouped(machine.idle)} found it idle`, ".",
+                   hasWaits && ` ${grouped(machine.idleWaits)} more are of tasks that only waited for work.`,
                    machine.release && ` Kernel: ${machine.release}.`, machine.method && ` How it was sampled: ${machine.method}.`];
     const costs = [machine.cpuSeconds && `Profiling it used ${secondsText(machine.cpuSeconds)} of CPU time. `,
                    machine.pauses && `It was paused ${counted(machine.pauses, "time")}, for ${secondsText(machine.pauseSeconds)} in all.`];
-    const faults = machine.faults.map(fault => element("li", "",
-        element("b", fault.percent > WORRYING_PERCENT ? "warn" : "",
-                `${counted(fault.count, "sample")} (${percentText(fault.percent)}${fault.ofBusy ? " of the busy ones" : ""}) ` +
-                `${FAULT_WORDS[fault.part][Number(fault.count > 1)]}: `),
-        ...explained(fault)));
+    const faults = machine.faults.map(describeFault);
     return [element("h2", "", machineText(machine)),
             element("p", "", facts.filter(Boolean).join("")), element("p", "", costs.filter(Boolean).join("")),
             faults.length ? element("ul", "", ...faults)

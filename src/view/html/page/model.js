@@ -102,17 +102,21 @@ class Model {
         const count = this.count = read(new Float64Array(data.counts)).map(units => units / data.denominator);
         this.variance = read(new Float64Array(this.isDiff ? data.counts : 0)).map((units, i) => count[i] * units / data.fraction);
 
-        this.slots = 1 + (slot[0] || 0);
+        this.slots = 1;
         for (let i = 1; i < data.counts; i++) {
             if (node[i] === 0 && series[i] === series[i - 1]) slot[i] += slot[i - 1];
             node[i] += node[i - 1];
-            this.slots = Math.max(this.slots, slot[i] + 1);
         }
-        if (data.slotSeconds) this.slots = Math.max(this.slots, Math.ceil(data.ledgers[0].seconds / data.slotSeconds));
+        if (data.slotSeconds) {
+            // A recording runs a moment past its round length, which is not worth a slot of its own.
+            this.slots = Math.max(1, Math.round(data.ledgers[0].seconds / data.slotSeconds));
+            for (let i = 0; i < data.counts; i++) slot[i] = Math.min(slot[i], this.slots - 1);
+        }
         this.hasDispatch = data.callees.some(callee => callee[3] === Kind.dispatch);
         this.hasLines = data.callees.some(callee => callee[3] === Kind.line);
         /** @type {Tree[]} */
         this.trees = [];
+        this.processEvents = this.eventsOfProcesses();
     }
 
     /** @param {number} callee */
@@ -150,6 +154,26 @@ class Model {
         const {written} = this;
         return written.children(0).filter(node => !machine || this.name(written.callee[node]) === machine)
             .flatMap(node => written.children(node));
+    }
+
+    /** By node of a process: the events that it has samples of. */
+    eventsOfProcesses() {
+        const {data, written} = this, found = /** @type {Map<number, Set<string>>} */ (new Map());
+        let i = 0;
+        for (const node of this.processNodes("")) {
+            const events = new Set();
+            for (; i < data.counts && this.countNode[i] < written.end[node]; i++) events.add(data.series[this.countSeries[i]]?.event || "");
+            found.set(node, events);
+        }
+        return found;
+    }
+
+    /** Its image, and whose that is where a guest's samples have the function twice: its kernel's and the host's.
+     * @param {number} callee */
+    place(callee) {
+        const {callees} = this.data, own = callees[callee];
+        const hasNamesake = [callee - 1, callee + 1].some(other => own.slice(0, 3).every((word, i) => callees[other]?.[i] === word) && this.kind(other) !== this.kind(callee));
+        return this.image(callee) + (hasNamesake && this.kind(callee) === Kind.hypervisor ? " of the host" : "");
     }
 
     /** Those of that machine, or of all if the name is empty.

@@ -1,6 +1,8 @@
 // Shortens names so that they can still be told apart. Long ones, as in C++, often differ in one word, anywhere.
 
 const WORD = /[^A-Za-z0-9]{0,6}[A-Z]{0,12}[a-z0-9]{0,12}/gu;
+/** So many words of a function's own name come before all but the last of those that set it apart. */
+const OWN_WORDS_FIRST = 5;
 
 /** The word at which a function's own name begins, after its namespaces and classes.
  * @param {string[]} words */
@@ -34,18 +36,26 @@ class ShortNames {
     fit(name, fits) {
         if (fits(name)) return name;
         const {words, telling} = this.entries.get(name) || {words: [name], telling: []}, kept = words.map(() => false);
-        const text = () => words.map((word, i) => kept[i] ? word : i === 0 || kept[i - 1] ? "…" : "").join("");
+        /** After a gap, the signs before a word say nothing.
+         * @param {number} i */
+        const bare = i => words[i].replace(/^[^A-Za-z0-9]+(?=[A-Za-z0-9])/, "");
+        const text = () => words.map((word, i) => kept[i] ? i === 0 || kept[i - 1] ? word : bare(i) : i === 0 || kept[i - 1] ? "…" : "").join("");
         /** @param {number} i */
         const keep = i => kept[i] || (kept[i] = true, kept[i] = fits(text()));
-        const best = telling[telling.length - 1] || 0;
-        if (!keep(best)) {
-            const letters = [...words[best]], cut = () => `${best ? "…" : ""}${letters.join("")}…`;
-            while (letters.length > 1 && !fits(cut())) letters.pop();
-            return cut();
+        /** @param {number} from @param {number} most */
+        const keepRun = (from, most) => { for (let i = from; i < Math.min(words.length, from + most) && keep(i);) i++; };
+        const own = startOfOwnName(words), last = telling[telling.length - 1] || 0, first = Math.max(own, last);
+        if (!keep(first)) {
+            const letters = [...bare(first)];
+            while (letters.length > 1 && !fits(`${letters.join("")}…`)) letters.pop();
+            return `${letters.join("")}…`;
         }
+        if (last > 0) keep(last);
+        keepRun(own, OWN_WORDS_FIRST);
         // Nearly every name differs from some other in its first word, which says least.
         for (let i = telling.length - 1; i >= 0 && telling[i] > 0; i--) keep(telling[i]);
-        for (const start of [startOfOwnName(words), 0]) for (let i = start; i < words.length && keep(i);) i++;
+        keepRun(own, Infinity);
+        keepRun(0, Infinity);
         return text();
     }
 

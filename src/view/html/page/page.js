@@ -8,13 +8,15 @@ const filtersOf = view => JSON.stringify(FILTERS.map(key => view[key]));
 /** What a user is told of a filter that has been dropped.
  * @type {Partial<Record<keyof View, (value: string) => string>>} */
 const DROPPED = {machine: name => `the machine ${name}`, process: name => `the process ${name}`, event: name => `the event ${name}`,
-                 range: () => "the range on the timeline", zoom: lastNameIn, function: lastNameIn};
+                 wait: kind => `waits for ${waitText(kind)}`, where: place => `waits in ${place}`,
+                 part: () => "the part of the account", range: () => "the range on the timeline", zoom: lastNameIn, function: lastNameIn};
 
 class Page {
     /** @param {Model} model */
     constructor(model) {
         this.model = model;
         this.steps = new Steps();
+        this.machineNames = new ShortNames(model.data.machines.map(machine => machine.name));
         /** The filters that the last change dropped, in words.
          * @type {string[]} */
         this.dropped = [];
@@ -49,9 +51,19 @@ class Page {
 
     /** @param {Partial<View>} changes @param {string} edit changes in a row with the same one are one step for Back */
     change(changes, edit = "") {
+        const focused = document.activeElement;
         this.adopt({...this.view, ...changes});
         this.steps.record(this.view, edit);
+        // The keyboard must not be left on something that has gone.
+        const now = document.activeElement, isLost = focused !== document.body && !(now instanceof HTMLElement && now.offsetParent);
+        if (isLost) this.focusTab();
     }
+
+    focusTab() { byId(this.tab === "functions" ? "rows" : this.tab).focus(); }
+
+    /** For a narrow column.
+     * @param {number} machine */
+    machineName(machine) { return this.machineNames.within(this.model.data.machines[machine].name, 17); }
 
     /** @param {View} view @param {keyof View} key */
     drop(view, key) {
@@ -77,7 +89,7 @@ class Page {
         if (!zoomed) this.drop(view, "zoom");
         this.chosenFunction = view.function ? sums.functions().find(row => functionPath(model, row.callee) === view.function)?.callee : undefined;
         if (view.function && this.chosenFunction === undefined) this.drop(view, "function");
-        ({matches: this.matches, hint: this.hint} = search(model, view));
+        ({matches: this.matches, hint: this.hint} = search(model, view, sums.native));
     }
 
     /** @param {View} wanted */
@@ -126,7 +138,7 @@ class Page {
         const {model, view, tab, dropped} = this;
         showTheme(view);
         byId("dropped").hidden = dropped.length === 0;
-        byId("dropped").textContent = `No longer chosen, for lack of samples here: ${distinct(dropped).join(", ")}.`;
+        byId("dropped").textContent = `No longer chosen, since it does not apply here: ${distinct(dropped).join(", ")}.`;
         showControls(this);
         showLegend(model);
         showAccounts(this);
@@ -148,8 +160,9 @@ function showTheme({theme}) { document.documentElement.dataset.theme = theme || 
 /** @param {Model} model */
 function showHeader(model) {
     const {data, isDiff, written} = model, {started, seconds} = data.ledgers[0];
-    const isTaken = data.callees.map((_, callee) => model.image(callee) !== "[unsampled]");
-    const samples = model.count.reduce((sum, count, i) => isTaken[written.callee[model.countNode[i]]] ? sum + count : sum, 0);
+    const isTaken = data.callees.map((_, callee) => model.image(callee) !== "[unsampled]"), events = model.eventsShown("");
+    const isFirst = isDiff ? [true, true] : data.series.map(series => series.event === events[series.machine]);
+    const samples = model.count.reduce((sum, count, i) => isFirst[model.countSeries[i]] && isTaken[written.callee[model.countNode[i]]] ? sum + count : sum, 0);
     const when = isDiff || !seconds ? "" : data.byClock ? `, ${spanText(data, started, started + seconds)}` : ` in ${durationText(seconds)}`;
     byId("summary").textContent = counted(samples, "sample") + when;
     byId("filtered").hidden = !data.filters;

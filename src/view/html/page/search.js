@@ -17,21 +17,22 @@ const asText = text => compile(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), text
 const asRegex = text => compile(text, text.replace(/\\./g, ""));
 
 /** By callee, whether it matches.
- * @param {Model} model @param {RegExp | null} regex */
-function matching(model, regex) {
-    return Uint8Array.from(model.data.callees, ([name, , , kind]) =>
-        Number(kind !== Kind.root && kind !== Kind.line && Boolean(regex?.test(name))));
+ * @param {Model} model @param {RegExp | null} regex @param {boolean} native */
+function matching(model, regex, native) {
+    return Uint8Array.from(model.data.callees, ([name, , , kind], callee) =>
+        Number(kind !== Kind.root && model.shownAs(callee, native) >= 0 && Boolean(regex?.test(name))));
 }
 
 /** The hint says why nothing matches.
- * @param {Model} model @param {View} view @returns {{matches: Uint8Array | null, hint: string}} */
-function search(model, view) {
+ * @param {Model} model @param {View} view @param {boolean} native @returns {{matches: Uint8Array | null, hint: string}} */
+function search(model, view, native) {
     const text = view.search.trim(), [chosen, other] = view.regex ? [asRegex, asText] : [asText, asRegex];
     if (!text) return {matches: null, hint: ""};
-    const matches = matching(model, chosen(text));
+    const matches = matching(model, chosen(text), native);
     if (matches.includes(1)) return {matches, hint: ""};
+    if (matching(model, chosen(text), true).includes(1)) return {matches, hint: "Only an interpreter's own frames match; tick Native frames"};
     const cause = !chosen(text) ? "That is no regular expression" : view.regex ? "No name matches" : "No name has that text";
-    const remedy = matching(model, other(text)).includes(1) ? `; turn Regex ${view.regex ? "off" : "on"} to find some`
+    const remedy = matching(model, other(text), native).includes(1) ? `; turn Regex ${view.regex ? "off" : "on"} to find some`
         : /\w\(.*\)/.test(text) ? "; names have no parameters here" : "";
     return {matches, hint: cause + remedy};
 }

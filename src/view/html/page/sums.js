@@ -50,9 +50,11 @@ class Sums {
         this.ofMachine = data.machines.map(nothing);
         for (const node of this.tree.children(0)) this.ofMachine[model.machine(this.tree.callee[node])] = this.totalAt(node);
         // Machines are sampled at different rates, so widths are in time where every machine's event tells it.
-        const shown = data.series.filter((_, i) => ofEvent[i]);
-        this.offCpu = shown.length > 0 && shown.every(series => series.offCpu);
-        this.timed = shown.length > 0 && shown.every(series => series.sampleSeconds > 0 && series.offCpu === this.offCpu);
+        const side = Number(!this.showsOld), shown = !data.difference ? data.series.filter((_, i) => ofEvent[i])
+            : data.difference.machines.flatMap(({samples, sampleSeconds, total}, machine) =>
+                samples[side] > 0 ? [{machine, sampleSeconds: sampleSeconds[side], offCpu: total?.of === "waiting"}] : []);
+        this.offCpu = shown.some(series => series.offCpu) && (model.isDiff || shown.every(series => series.offCpu));
+        this.timed = shown.length > 0 && shown.every(series => series.sampleSeconds > 0 && (model.isDiff || series.offCpu === this.offCpu));
         this.sampleWidth = data.machines.map(() => 1);
         for (const series of this.timed ? shown : []) this.sampleWidth[series.machine] = series.sampleSeconds;
     }
@@ -77,6 +79,13 @@ class Sums {
             if (!counts) this.activity[machine].set(layer, counts = new Float64Array(model.slots));
             counts[slot] += count;
         }
+    }
+
+    /** The part of the range, in seconds of the recording, that the page has samples of. */
+    span() {
+        const {slotSeconds, window: [first, last]} = this.model.data;
+        const [from, to] = (this.range || [0, Infinity]).map(slot => Math.max(first, Math.min(last, slot * (slotSeconds || 1))));
+        return {from, to};
     }
 
     /** @param {number} callee of the written tree */

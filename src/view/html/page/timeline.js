@@ -51,11 +51,11 @@ class Timeline {
     /** How many CPUs it kept busy on average, where the samples tell that.
      * @param {number} machine */
     load(machine) {
-        const {model, sums} = this.page, [from, to] = sums.range || [0, model.slots];
+        const {sums, view} = this.page, {from, to} = sums.span();
+        if (!sums.timed || sums.offCpu || STANDSTILLS.includes(view.part) || to <= from) return counted(sums.ofMachine[machine].samples, "sample");
         const working = [...sums.activity[machine]].filter(([layer]) => typeof layer === "number");
-        if (!sums.timed || sums.offCpu || working.length === 0) return counted(sums.ofMachine[machine].samples, "sample");
-        const samples = working.reduce((all, [, counts]) => all + sumOf(counts.subarray(from, to)), 0);
-        return `${(samples * sums.sampleWidth[machine] / ((to - from) * model.data.slotSeconds)).toFixed(2)} CPUs busy`;
+        const samples = sumOf(working.map(([, counts]) => sumOf(counts.subarray(...sums.range || [0]))));
+        return `${(samples * sums.sampleWidth[machine] / (to - from)).toFixed(2)} CPUs busy`;
     }
 
     show() {
@@ -65,7 +65,7 @@ class Timeline {
             const {row, label, canvas} = this.tracks[machine];
             row.hidden = Boolean(view.machine) && view.machine !== name;
             label.title = machineText({name, kind});
-            label.replaceChildren(element("b", "", swatch(colourOf(model, machine, Kind.user)), name),
+            label.replaceChildren(element("b", "", swatch(colourOf(model, machine, Kind.user)), this.page.machineName(machine)),
                                   element("span", "faint", this.load(machine)));
             if (!row.hidden) this.drawTrack(canvas, machine);
         });

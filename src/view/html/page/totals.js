@@ -7,6 +7,9 @@ const sizeOfChange = ({points, only}) => only ? -1 : Math.abs(points);
 /** @param {Total} total @param {number} amount */
 const amountText = ({unit}, amount) => unit === "seconds" ? secondsText(amount) : grouped(amount);
 
+/** @param {Total} total */
+const totalText = total => `${total.of} ${amountText(total, total.old)} → ${amountText(total, total.new)}`;
+
 /** Its change in share, and in what the machine's total counts.
  * @param {Sums} sums @param {Amount} amount @param {number} callee @param {boolean} hasShare */
 function changeWords(sums, amount, callee, hasShare) {
@@ -15,7 +18,9 @@ function changeWords(sums, amount, callee, hasShare) {
     if (only) return [`only in the ${only} one`];
     const verdict = significant ? "exceeds noise" : testable ? "within noise" : "too few samples to tell";
     const samples = sums.showsOld ? [amount.samples, amount.other] : [amount.other, amount.samples];
-    return [hasShare && `${percentText(before)} → ${percentText(after)} (${pointsText(points)}, ${verdict})`,
+    // A machine's box has the time in which it stood still too, which its total leaves out.
+    if (!hasShare) return total ? [`in all, ${totalText(total)}`] : [];
+    return [`${percentText(before)} → ${percentText(after)} (${pointsText(points)}, ${verdict})`,
             total ? samples.map((count, side) => amountText(total, count * machine.perSample[side])).join(" → ") : ""];
 }
 
@@ -38,7 +43,7 @@ function showTotals({model, view}) {
         const {samples, total} = difference.machines[machine], only = onlyIn(model, machine);
         if ((view.machine && view.machine !== name) || sumOf(samples) === 0) return [];
         const words = only ? [`only in the ${only} one, with ${counted(sumOf(samples), "sample")}`]
-            : total ? [`${total.of} ${amountText(total, total.old)} → ${amountText(total, total.new)} `, verdictOn(total)]
+            : total ? [`${totalText(total)} `, verdictOn(total)]
             : [`${grouped(samples[0])} → ${counted(samples[1], "sample")}, of different events`];
         return [element("div", "", element("b", "", name), ": ", ...words)];
     });

@@ -1,9 +1,11 @@
 // What the C files beside this folder write, and the types that the scripts share. Only the type checker reads this.
 interface Reason { meaning: string; remedy: string }
-interface Fault extends Reason { part: number; count: number; percent: number; ofBusy: boolean }
+/** `resting` of `count` were not busy, and have no part in `percent`. */
+interface Fault extends Reason { part: number; count: number; resting: number; percent: number; ofBusy: boolean }
 interface MachineLedger {
     name: string; kind: string; release: string; method: string; cpus: number; frequency: number;
-    samples: number; idle: number; cpuSeconds: number; pauseSeconds: number; pauses: number; faults: Fault[];
+    samples: number; idle: number; idleWaits: number;
+    cpuSeconds: number; pauseSeconds: number; pauses: number; faults: Fault[];
 }
 interface Ledger {
     command: string; complete: boolean; started: number; seconds: number; machines: MachineLedger[]; notes: Reason[];
@@ -18,7 +20,8 @@ interface Series {
 /** See `vp_total` in query/diff.h. Each pair is the old profile's and the new one's. */
 interface Total { of: string; unit: "seconds" | "count"; old: number; new: number; significant: boolean }
 interface Difference {
-    threshold: number; seconds: number[]; machines: { samples: number[]; perSample: number[]; total: Total | null }[];
+    threshold: number; seconds: number[];
+    machines: { samples: number[]; sampleSeconds: number[]; perSample: number[]; total: Total | null }[];
 }
 
 /** See `vp_range_form` in html.h. */
@@ -32,6 +35,8 @@ interface Data {
     ledgers: Ledger[];
     /** `partial`: the filters keep only some of a machine's tasks or stacks. */
     byClock: boolean; partial: boolean; slotSeconds: number; machines: { name: string; kind: string }[];
+    /** The seconds of the recording from and up to which the page has its samples. */
+    window: number[];
     /** In a difference there are none: series 0 is the old profile, and 1 the new. */
     series: Series[];
     /** The meaning of each part of a guest's wall time. */

@@ -11,14 +11,15 @@ const waitText = kind => Object.hasOwn(WAIT_WORDS, kind) ? WAIT_WORDS[kind] : ki
 /** @param {Page} page */
 function showWaits(page) {
     const {model: {data}, sums} = page;
-    // Waits that keep work from being done come first, as in the report.
+    // As in the report, waits come first if they keep work from being done, and for long enough to matter.
+    const {from, to} = sums.span(), comesFirst = (/** @type {{wait: Wait, seconds: number}} */ row) => row.wait.holdsUp && 100 * row.seconds >= to - from;
     const waits = data.series.flatMap(({wait, ...series}, i) => wait && sums.ofSeries[i] > 0
         ? [{...series, wait, seconds: sums.ofSeries[i] * series.sampleSeconds}] : [])
-        .sort((a, b) => Number(b.wait.holdsUp) - Number(a.wait.holdsUp) || b.seconds - a.seconds);
+        .sort((a, b) => Number(comesFirst(b)) - Number(comesFirst(a)) || b.seconds - a.seconds);
     const lines = waits.slice(0, 5 * ROWS_AT_ONCE).map(({wait, event, machine, seconds}) => {
         const {name} = data.machines[machine], where = placeOf(wait);
-        const line = element("tr", wait.holdsUp ? "" : "faint", element("td", "number", secondsText(seconds)), element("td", "place", waitText(wait.kind)),
-            element("td", "name", element("button", "link", where)), element("td", "place", wait.process), element("td", "place", name));
+        const line = element("tr", wait.holdsUp ? "" : "faint", element("td", "number", secondsText(seconds)), placeCell(waitText(wait.kind)),
+            element("td", "name", element("button", "link", where)), placeCell(wait.process), placeCell(name, page.machineName(machine)));
         line.addEventListener("click", () => page.change({...WHOLE_MACHINE, machine: name, process: wait.process, event, wait: wait.kind, where}));
         return line;
     });
