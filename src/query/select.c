@@ -244,6 +244,14 @@ void vp_selection_explain(const struct vp_selection *selection, const struct vp_
                           struct vp_err *why)
 {
     const struct vp_profile *profile = selection->profile;
+    bool has_waits = false;
+    VP_EACH (context, &profile->contexts)
+        has_waits |= context->wait.kind != VP_WAIT_NONE;
+    if (selection->barren == VP_KEY_WAIT && !has_waits) {
+        vp_err_set(why, VP_E_GONE, "record with --off-cpu, or run virtprof stacks",
+                   "the profile has no waits");
+        return;
+    }
     if (selection->barren != VP_KEY_COUNT) {
         explain_key(selection, selection->barren, filter->patterns[selection->barren].at[0], why);
         return;

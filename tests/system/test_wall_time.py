@@ -76,3 +76,12 @@ def test_machines_are_ranked_by_cpu_time_whatever_their_rates_and_idle_samples(t
        0.33    0.11  idler    app (100%)
 """ in virtprof("report", "-i", path).stdout
     assert "Who used" not in virtprof("report", "-i", path, "--machine", "web").stdout
+
+
+def test_the_reports_head_explains_its_totals(profile):
+    said = virtprof("report", "-i", profile).stdout
+    assert "  off-cpu: 110 samples, for 1.11 s\n  left out: 2000 samples of tasks that only wait for work" in said
+
+
+def test_a_kind_of_wait_in_a_profile_without_any_says_how_to_record_them(tmp_path):
+    assert "record with --off-cpu" in virtprof("report", "-i", Profile().sample(["f"]).save(tmp_path), "--wait", "io").stderr

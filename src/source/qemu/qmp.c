@@ -79,7 +79,8 @@ void vp_qmp_poll(struct vp_qmp *qmp)
 
 bool vp_qmp_connect(struct vp_qmp *qmp, const struct vp_guest_spec *spec, struct vp_err *err)
 {
-    static const char remedy[] = "give QEMU a socket for virtprof alone: -qmp unix:PATH,server=on,wait=off";
+    static const char remedy[] =
+        "give QEMU a socket for each virtprof that runs at once: -qmp unix:PATH,server=on,wait=off";
     const char *path = spec->target;
     qmp->fd = vp_relay_connect(spec, path, remedy, err);
     if (qmp->fd < 0)

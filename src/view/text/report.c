@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "stream/wait.h"
 #include "view/text/text.h"
 
 enum { WIDEST_COLUMN = 40, NEIGHBOURS_SHOWN = 6 };
@@ -198,6 +199,20 @@ static struct vp_machine_count *count_by_name(const struct vp_profile *profile, 
     return counts;
 }
 
+/* They are most of the samples of a guest's waits, so the totals would not add up without them. */
+static void print_idle_waits(FILE *out, const struct vp_selection *selection)
+{
+    const struct vp_profile *profile = selection->profile;
+    uint64_t count = 0;
+    for (size_t i = 0; !selection->picks_tasks && profile->counters.count > 1 && i < profile->samples.count;
+         i++)
+        if (profile->contexts.at[profile->samples.at[i].context].wait.kind == VP_WAIT_IDLE)
+            vp_add_capped(&count, vp_sample_count(profile, &profile->samples.at[i]));
+    if (count > 0)
+        fprintf(out, "  left out: %" PRIu64 " samples of tasks that only wait for work (--wait idle)\n",
+                count);
+}
+
 void vp_print_report(FILE *out, const struct vp_selection *selection, const struct vp_table *table,
                      struct vp_report_style style)
 {
@@ -218,13 +233,17 @@ void vp_print_report(FILE *out, const struct vp_selection *selection, const stru
                 vp_round(table->unsampled));
     for (size_t i = 0; i < table->spec.event_columns; i++) {
         const struct vp_counter *counter = &profile->counters.at[i];
-        fprintf(out, "  %s: %" PRIu64 " samples, for a count of about %.3g", counter->name,
-                vp_round(table->events[i].samples), table->events[i].estimate);
+        fprintf(out, "  %s: %" PRIu64 " samples, for ", counter->name, vp_round(table->events[i].samples));
+        if (vp_counter_is_clock(counter) || strcmp(counter->name, VP_OFF_CPU_EVENT) == 0)
+            fprintf(out, "%.2f s", table->events[i].estimate / (double)VP_SECOND);
+        else
+            fprintf(out, "a count of about %.3g", table->events[i].estimate);
         if (counter->missed)
             fprintf(out, ", scaled from %.0f%% of the time", 100 * vp_counter_share(counter));
         fputc('\n', out);
     }
 
+    print_idle_waits(out, selection);
     vp_print_load(out, selection, style.limit);
     vp_print_waiting(out, selection, style.limit);
 

@@ -20,7 +20,8 @@ function choicesFor(model, view, key) {
     /** @param {number} node */
     const hasSamples = node => [events[model.machine(written.callee[node])], ...waitEvents].some(event => model.processEvents.get(node)?.has(event));
     /** @param {number} kind */
-    const below = kind => model.processNodes(view.machine).filter(hasSamples).map(node => written.callee[node]).filter(callee => model.kind(callee) === kind);
+    const below = kind => model.processNodes(view.machine).filter(hasSamples)
+        .map(node => written.callee[node]).filter(callee => model.kind(callee) === kind);
     switch (key) {
     case "tab": return TABS.slice(1, data.series.some(each => each.wait) ? 4 : 3);
     case "machine": return data.machines.map(machine => machine.name);

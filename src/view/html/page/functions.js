@@ -21,7 +21,8 @@ class Functions {
     columns() {
         const {model, sums} = this.page;
         /** @param {string} key @param {(callee: number) => string} text @returns {Column} */
-        const place = (key, text, short = text) => ({key, style: "place", value: row => text(row.callee), cell: row => placeCell(text(row.callee), short(row.callee))});
+        const place = (key, text, short = text) =>
+            ({key, style: "place", value: row => text(row.callee), cell: row => placeCell(text(row.callee), short(row.callee))});
         /** @param {string} key @param {"self" | "total"} part @param {boolean} asChange @returns {Column} */
         const figure = (key, part, asChange) => ({
             key, style: "number",
@@ -29,13 +30,16 @@ class Functions {
             cell: row => this.figureCell(row[part], row.callee, asChange),
         });
         /** @type {Column} */
-        const samples = {key: "Samples", style: "number", value: row => -row.self.samples, cell: row => element("td", "number", grouped(row.self.samples))};
+        const samples = {key: "Samples", style: "number", value: row => -row.self.samples,
+                         cell: row => element("td", "number", grouped(row.self.samples))};
+        const machine = place("Machine", callee => model.data.machines[model.machine(callee)].name,
+                              callee => this.page.machineName(model.machine(callee)));
         return [
             ...model.isDiff ? [figure("Δ self", "self", true), figure("Δ total", "total", true)] : [],
             figure("Self", "self", false), figure("Total", "total", false), ...model.isDiff ? [] : [samples],
             {key: "Function", style: "", value: row => model.name(row.callee), cell: row => this.nameCell(row.callee, this.names)},
             place("Image", callee => model.place(callee)),
-            ...model.data.machines.length > 1 ? [place("Machine", callee => model.data.machines[model.machine(callee)].name, callee => this.page.machineName(model.machine(callee)))] : [],
+            ...model.data.machines.length > 1 ? [machine] : [],
         ];
     }
 
@@ -73,8 +77,8 @@ class Functions {
 
     /** @param {Column} column @param {boolean} sorts @param {boolean} reversed */
     heading({key, style}, sorts, reversed) {
-        const descends = (style === "number") !== reversed;
-        const control = button("", () => this.page.change({sort: (sorts && !reversed ? "-" : "") + key}), key + (sorts ? descends ? " ↓" : " ↑" : ""));
+        const descends = (style === "number") !== reversed, arrow = !sorts ? "" : descends ? " ↓" : " ↑";
+        const control = button("", () => this.page.change({sort: (sorts && !reversed ? "-" : "") + key}), key + arrow);
         const heading = element("th", style, control);
         control.dataset.key = key;
         if (sorts) heading.setAttribute("aria-sort", descends ? "descending" : "ascending");
@@ -126,7 +130,8 @@ class Functions {
             ...[line.self, line.total].map(samples => element("td", "number", percentText(sums.percent(samples, callee)))),
             element("td", "name", model.name(line.callee))));
         const headings = element("tr", "", element("th", "number", "Self"), element("th", "number", "Total"), element("th", "", "Line"));
-        return lines.length ? [element("h2", "", "Lines"), element("table", "lines", element("thead", "", headings), element("tbody", "", ...lines))] : [];
+        const table = element("table", "lines", element("thead", "", headings), element("tbody", "", ...lines));
+        return lines.length ? [element("h2", "", "Lines"), table] : [];
     }
 
     /** @param {number} callee @param {boolean} callers */

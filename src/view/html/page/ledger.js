@@ -18,14 +18,15 @@ function describeFault(fault) {
     const {part, count, resting, percent, ofBusy} = fault, busy = count - resting, shown = busy || resting;
     const which = busy ? `(${percentText(percent)}${ofBusy ? " of the busy ones" : ""})` : "of idle time or waits";
     const more = busy && resting ? ` So do ${counted(resting, "sample")} of idle time or waits.` : "";
-    return element("li", "", element("b", percent > WORRYING_PERCENT ? "warn" : "", `${counted(shown, "sample")} ${which} ${FAULT_WORDS[part][Number(shown > 1)]}: `),
-                   ...explained(fault), more);
+    const heading = `${counted(shown, "sample")} ${which} ${FAULT_WORDS[part][Number(shown > 1)]}: `;
+    return element("li", "", element("b", percent > WORRYING_PERCENT ? "warn" : "", heading), ...explained(fault), more);
 }
 
 /** @param {MachineLedger} machine */
 function describeMachine(machine) {
     const samples = machine.samples - machine.idleWaits, hasWaits = machine.idleWaits > 0;
-    const facts = [counted(samples, "sample"), hasWaits && " of its CPUs and of tasks that waited,", machine.frequency && ` at ${grouped(machine.frequency)} Hz`,
+    const facts = [counted(samples, "sample"), hasWaits && " of its CPUs and of tasks that waited,",
+                   machine.frequency && ` at ${grouped(machine.frequency)} Hz`,
                    machine.cpus && ` on ${counted(machine.cpus, machine.kind === "host" ? "CPU" : "vCPU")}`,
                    machine.idle && `; ${grouped(machine.idle)} found it idle`, ".",
                    hasWaits && ` ${grouped(machine.idleWaits)} more are of tasks that only waited for work.`,

@@ -172,7 +172,8 @@ class Model {
      * @param {number} callee */
     place(callee) {
         const {callees} = this.data, own = callees[callee];
-        const hasNamesake = [callee - 1, callee + 1].some(other => own.slice(0, 3).every((word, i) => callees[other]?.[i] === word) && this.kind(other) !== this.kind(callee));
+        const hasNamesake = [callee - 1, callee + 1].some(other =>
+            own.slice(0, 3).every((word, i) => callees[other]?.[i] === word) && this.kind(other) !== this.kind(callee));
         return this.image(callee) + (hasNamesake && this.kind(callee) === Kind.hypervisor ? " of the host" : "");
     }
 

@@ -124,14 +124,16 @@ class Page {
         const all = `${name}${sums.offCpu ? "'s waits" : ""}${sums.range ? " in this range" : ""}`;
         const isLess = sums.ofMachine.some(({samples}, i) => (machine ?? i) === i && samples > 0 && samples < sums.unfiltered[i] * (1 - 1e-9));
         const part = view.part || view.wait ? "what is shown" : view.process ? `the process ${view.process}` : "the time that is not idle";
-        return {whole: data.partial ? `what the export kept of ${all}` : all, shown: isLess ? part + (machine === null ? " on each machine" : "") : ""};
+        return {whole: data.partial ? `what the export kept of ${all}` : all,
+                shown: isLess ? part + (machine === null ? " on each machine" : "") : ""};
     }
 
     /** Why the flame graph is empty. */
     emptiness() {
         const {model, view, sums} = this;
         if (!model.data.counts) return "There are no samples. The tab “What is missing” may say why.";
-        return sums.otherTotal[0] > 0 ? `This is only in the ${view.widths ? "new" : "old"} one: choose its widths.` : "No sample passes these filters.";
+        if (sums.otherTotal[0] > 0) return `This is only in the ${view.widths ? "new" : "old"} one: choose its widths.`;
+        return "No sample passes these filters.";
     }
 
     show() {
@@ -162,7 +164,8 @@ function showHeader(model) {
     const {data, isDiff, written} = model, {started, seconds} = data.ledgers[0];
     const isTaken = data.callees.map((_, callee) => model.image(callee) !== "[unsampled]"), events = model.eventsShown("");
     const isFirst = isDiff ? [true, true] : data.series.map(series => series.event === events[series.machine]);
-    const samples = model.count.reduce((sum, count, i) => isFirst[model.countSeries[i]] && isTaken[written.callee[model.countNode[i]]] ? sum + count : sum, 0);
+    const samples = model.count.reduce((sum, count, i) =>
+        isFirst[model.countSeries[i]] && isTaken[written.callee[model.countNode[i]]] ? sum + count : sum, 0);
     const when = isDiff || !seconds ? "" : data.byClock ? `, ${spanText(data, started, started + seconds)}` : ` in ${durationText(seconds)}`;
     byId("summary").textContent = counted(samples, "sample") + when;
     byId("filtered").hidden = !data.filters;

@@ -47,6 +47,7 @@ function showTotals({model, view}) {
             : [`${grouped(samples[0])} → ${counted(samples[1], "sample")}, of different events`];
         return [element("div", "", element("b", "", name), ": ", ...words)];
     });
-    const spans = data.ledgers.map(({started, seconds}, side) => data.byClock ? spanText(data, started, started + seconds) : durationText(difference.seconds[side]));
+    const spans = data.ledgers.map(({started, seconds}, side) =>
+        data.byClock ? spanText(data, started, started + seconds) : durationText(difference.seconds[side]));
     byId("totals").replaceChildren(...lines, element("div", "faint", difference.seconds.every(Boolean) ? `Old: ${spans[0]}. New: ${spans[1]}.` : ""));
 }

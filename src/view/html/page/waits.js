@@ -12,7 +12,9 @@ const waitText = kind => Object.hasOwn(WAIT_WORDS, kind) ? WAIT_WORDS[kind] : ki
 function showWaits(page) {
     const {model: {data}, sums} = page;
     // As in the report, waits come first if they keep work from being done, and for long enough to matter.
-    const {from, to} = sums.span(), comesFirst = (/** @type {{wait: Wait, seconds: number}} */ row) => row.wait.holdsUp && 100 * row.seconds >= to - from;
+    const {from, to} = sums.span();
+    /** @param {{wait: Wait, seconds: number}} row */
+    const comesFirst = ({wait, seconds}) => wait.holdsUp && 100 * seconds >= to - from;
     const waits = data.series.flatMap(({wait, ...series}, i) => wait && sums.ofSeries[i] > 0
         ? [{...series, wait, seconds: sums.ofSeries[i] * series.sampleSeconds}] : [])
         .sort((a, b) => Number(comesFirst(b)) - Number(comesFirst(a)) || b.seconds - a.seconds);
@@ -23,9 +25,9 @@ function showWaits(page) {
         line.addEventListener("click", () => page.change({...WHOLE_MACHINE, machine: name, process: wait.process, event, wait: wait.kind, where}));
         return line;
     });
-    const headings = [["number", "Time"], ["place", "Waiting for"], ["", "Where"], ["place", "Process"], ["place", "Machine"]];
-    refill(byId("waits"), element("table", "", element("thead", "", element("tr", "", ...headings.map(([style, text]) => element("th", style, text)))),
-                                  element("tbody", "", ...lines)));
+    const headings = [["number", "Time"], ["place", "Waiting for"], ["", "Where"], ["place", "Process"], ["place", "Machine"]]
+        .map(([style, text]) => element("th", style, text));
+    refill(byId("waits"), element("table", "", element("thead", "", element("tr", "", ...headings)), element("tbody", "", ...lines)));
     byId("status").textContent = `${lines.length < waits.length ? `The first ${grouped(lines.length)} of ` : ""}${counted(waits.length, "wait")}. ` +
         `Times add up over tasks.${data.partial ? "" : " Tasks that only wait for work are left out."}`;
 }
