@@ -34,8 +34,9 @@ static struct vp_proof VP_PRINTF(2) fault(enum vp_verdict verdict, const char *f
     return proof;
 }
 
-/* Each step waits for the last, in registers, so that its cycles hardly vary with what else runs. */
-static void work(unsigned steps)
+/* Each step waits for the last, in registers, so that its cycles hardly vary with what else runs.
+ * There is one copy, within one cache line: two could run at different speeds, and slander an honest PMU. */
+__attribute__((noinline, aligned(64))) static void work(unsigned steps)
 {
     static volatile uint32_t result;
     uint32_t value = result;

@@ -147,7 +147,7 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
                                     "a file's unwind tables are not in the guest's memory",
                                     "add disk=IMAGE or root=DIR to --guest"},
     [VP_END_OTHER_STACK] = {"other_stack", "the stack goes on in another, which was not copied",
-                            "record as root, so that BPF copies both (record -v says why it is not used)"},
+                            "BPF copies both, for a privileged user (record -v says why it is not used)"},
     [VP_END_NO_FRAME_POINTER] = {"no_frame_pointer", "generated code may keep no frame pointer",
                                  "have its runtime keep frame pointers, and write a perf map"},
     [VP_END_NO_VCPU_STATE] =
@@ -175,8 +175,8 @@ static const struct vp_reason stack_ends[VP_END_COUNT] = {
     [VP_END_RUNTIME_NOT_COPIED] =
         {"runtime_not_copied",
          "the runtime's frames were not copied at the sample, so there are only native ones",
-         "unless the process had just started, record as root, so that BPF copies them (record -v says why "
-         "it is not used)"},
+         "unless the process had just started, BPF copies them, for a privileged user (record -v says why it "
+         "is not used)"},
     [VP_END_RUNTIME_UNREADABLE] =
         {"runtime_unreadable",
          "the runtime's frames were half made, damaged or out of reach, so there are only native ones",

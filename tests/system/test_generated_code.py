@@ -104,7 +104,8 @@ def test_a_map_that_is_no_file_of_its_own_is_not_read(play, make):
 @pytest.mark.parametrize("kind, leaf", [("run", "made_[j]"), ("bare", "made_[j]"), ("native", "native_work")])
 def test_stacks_run_through_generated_code(play, profile, kind, leaf):
     play("map=@0 14 made\n", f"{kind}=0,200")
-    assert share(folded(profile), lambda f: in_order("_start", "main", "enter", "made_[j]")(f) and f[-1] == leaf) > 90
+    in_user_space = [([frame for frame in frames if not frame.endswith("_[k]")], count) for frames, count in folded(profile)]  # interrupts come on top
+    assert share(in_user_space, lambda f: in_order("_start", "main", "enter", "made_[j]")(f) and f[-1] == leaf) > 90
 
 
 @pytest.mark.parametrize("start", ["dump=monotonic", "dump=realtime", "dump=cycles"])
