@@ -7,6 +7,8 @@
 #include "base/text.h"
 #include "stream/router.h"
 
+#define VP_SHORTEST_TIMER (10 * VP_MICROSECOND) /* the kernel gives a clock no shorter period */
+
 enum vp_counter_class {
     /* On the cores' own PMU. */
     VP_COUNTS_CYCLES,

@@ -18,7 +18,6 @@
 
 enum { WORK = 150000, MORE = 4, TRIES = 3, PERIOD = 100000, MOST_PER_NANOSECOND = 100 };
 #define INTERRUPT_PATIENCE (12 * VP_MILLISECOND)
-#define SHORTEST_TIMER (10 * VP_MICROSECOND)
 
 struct reading {
     uint64_t count, running;
@@ -306,7 +305,7 @@ struct vp_perf_counter vp_perf_stand_in(const struct vp_perf_counter *cycles, co
     snprintf(clock.fallback_reason, sizeof clock.fallback_reason, "%s", reason);
     if (cycles->period) {
         double time = (double)cycles->period / vp_nominal_cycles_per_nanosecond();
-        clock.period = time > 1e18 ? cycles->period : VP_MAX((uint64_t)time, SHORTEST_TIMER);
+        clock.period = time > 1e18 ? cycles->period : VP_MAX((uint64_t)time, VP_SHORTEST_TIMER);
     }
     return clock;
 }

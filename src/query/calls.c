@@ -144,10 +144,9 @@ static void add_count(struct vp_calls *calls, const struct vp_selection *selecti
     const struct vp_context *context = &profile->contexts.at[sample->context];
     uint64_t from = VP_MAX(sample->time, profile->start), to = from, slot_length = calls->slot_length;
     if (slot_length && context->wait.kind != VP_WAIT_NONE && calls->counts.count < MAX_SPREAD_COUNTS) {
-        uint64_t length = vp_round((double)sample->weight * (double)context->count);
-        uint64_t first = VP_MAX(selection->from, profile->start), last = VP_MIN(selection->to, profile->end);
-        if (from > last)
-            length = 0;
+        uint64_t first, last;
+        vp_selection_span(selection, &first, &last);
+        uint64_t length = from <= last ? vp_round((double)sample->weight * (double)context->count) : 0;
         if (vp_machine_is_guest(&profile->machines.at[context->machine]) && context->mode != VP_MODE_HOST)
             from -= VP_MIN(length, from - VP_MIN(first, from));
         else

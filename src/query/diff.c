@@ -173,7 +173,7 @@ static struct vp_total total_of(const struct work work[2], double threshold)
     struct vp_total total = {.sample_seconds = {vp_seconds_per_sample(old), vp_seconds_per_sample(new)}};
     if (!old || !new)
         return total;
-    total.in_seconds = vp_seconds_per_sample(old) > 0 && vp_seconds_per_sample(new) > 0 &&
+    total.in_seconds = total.sample_seconds[VP_OLD] > 0 && total.sample_seconds[VP_NEW] > 0 &&
                        old->is_off_cpu == new->is_off_cpu;
     if (total.in_seconds)
         total.of = new->is_off_cpu ? "waiting" : "CPU time";
@@ -185,7 +185,7 @@ static struct vp_total total_of(const struct work work[2], double threshold)
     double variance = 0;
     for (int side = VP_OLD; side <= VP_NEW; side++) {
         const struct vp_series *series = work[side].series;
-        double unit = total.in_seconds          ? vp_seconds_per_sample(series)
+        double unit = total.in_seconds          ? total.sample_seconds[side]
                       : series->mean_weight > 0 ? series->mean_weight
                                                 : 1;
         total.per_sample[side] = unit;
@@ -213,10 +213,9 @@ struct vp_diff vp_diff_build(const struct vp_selection *old, const struct vp_sel
     struct vp_calls_source sources[] = {{.selection = old}, {.selection = new}};
     vp_diff_pair(sources);
     for (int side = VP_OLD; side <= VP_NEW; side++) {
-        const struct vp_selection *selection = sources[side].selection;
-        uint64_t from = VP_MAX(selection->from, selection->profile->start),
-                 to = VP_MIN(selection->to, selection->profile->end);
-        diff.seconds[side] = vp_seconds(to - VP_MIN(from, to));
+        uint64_t from, to;
+        vp_selection_span(sources[side].selection, &from, &to);
+        diff.seconds[side] = vp_seconds(to - from);
         vp_calls_add(&diff.calls, &sources[side]);
     }
     vp_calls_finish(&diff.calls);

@@ -160,7 +160,7 @@ static void list_builds(const struct vp_profile *profile, struct vp_intern *buil
             vp_intern(builds, frame->image->build_id.bytes, frame->image->build_id.length, NULL);
 }
 
-void vp_profile_pool_unpaired(struct vp_profile *profile, const struct vp_profile *other)
+static void pool_unpaired(struct vp_profile *profile, const struct vp_profile *other)
 {
     VP_SCOPED(vp_intern_free) struct vp_intern builds = {0};
     list_builds(other, &builds);
@@ -173,4 +173,10 @@ void vp_profile_pool_unpaired(struct vp_profile *profile, const struct vp_profil
             frame->symbol_offset = 0;
         }
     }
+}
+
+void vp_profiles_pool_unpaired(struct vp_profile *old, struct vp_profile *new)
+{
+    pool_unpaired(old, new);
+    pool_unpaired(new, old);
 }

@@ -25,5 +25,5 @@ bool vp_frame_wants_file(const struct vp_frame *frame);
 void vp_profile_resolve(struct vp_profile *profile, const struct vp_search *search);
 
 /* For a comparison. An offset means the same function only in the same build, so this forgets where unnamed
- * functions start, unless `other` knows that for a file with the same build id. */
-void vp_profile_pool_unpaired(struct vp_profile *profile, const struct vp_profile *other);
+ * functions start, unless both know that for a file with the same build id. */
+void vp_profiles_pool_unpaired(struct vp_profile *old, struct vp_profile *new);

@@ -205,6 +205,13 @@ void vp_selection_free(struct vp_selection *selection)
     free(selection->stacks);
 }
 
+void vp_selection_span(const struct vp_selection *selection, uint64_t *from, uint64_t *to)
+{
+    const struct vp_profile *profile = selection->profile;
+    *to = VP_MAX(profile->start, VP_MIN(selection->to, profile->end));
+    *from = VP_MIN(VP_MAX(selection->from, profile->start), *to);
+}
+
 bool vp_selection_is_empty(const struct vp_selection *selection)
 {
     VP_EACH (sample, &selection->profile->samples)

@@ -37,6 +37,8 @@ struct vp_selection {
 /* The filter has been checked. */
 struct vp_selection vp_select(struct vp_labels *labels, const struct vp_filter *filter);
 void vp_selection_free(struct vp_selection *selection);
+/* The part of the recording that the filter's times leave; *from is never past *to. */
+void vp_selection_span(const struct vp_selection *selection, uint64_t *from, uint64_t *to);
 bool vp_selection_is_empty(const struct vp_selection *selection);
 /* Says why an empty selection is empty, and what the profile has instead. */
 void vp_selection_explain(const struct vp_selection *selection, const struct vp_filter *filter,

@@ -1,5 +1,6 @@
 """What the daemon's tests and its benchmark share."""
 
+import contextlib
 import re
 import signal
 import subprocess
@@ -11,6 +12,16 @@ from backends import Pprof
 from support import VIRTPROF, descendants, wait_until
 
 open_url = build_opener(ProxyHandler({})).open
+
+
+@contextlib.contextmanager
+def serving(folder, **options):
+    """Runs `virtprof serve`, and gives its port and process."""
+    with subprocess.Popen([VIRTPROF, "serve", folder, "--port", "0"], stderr=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield int(re.search(r"http://127\.0\.0\.1:(\d+)/", process.stderr.readline())[1]), process
+        finally:
+            process.terminate()
 
 
 class Daemon:

@@ -3,15 +3,15 @@
 import contextlib
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 from browser import chromium, open_page, wait_for
+from daemons import serving
 from firefox import firefox
-from support import VIRTPROF, virtprof
+from support import virtprof
 
-TAB, ENTER, SHIFT, ESCAPE, LEFT, UP, RIGHT, DOWN = "\ue004", "\ue007", "\ue008", "\ue00c", "\ue012", "\ue013", "\ue014", "\ue015"
+TAB, ENTER, SHIFT, ESCAPE, LEFT, RIGHT, DOWN = "\ue004", "\ue007", "\ue008", "\ue00c", "\ue012", "\ue014", "\ue015"
 BACKSPACE = "\ue003"
 ROW = 19
 BROWSERS = {"chromium": lambda: chromium(loopback=True), "firefox": firefox}
@@ -140,10 +140,7 @@ def page(driver, tmp_path, request):
 
 
 @contextlib.contextmanager
-def serving(folder, zone="UTC"):
-    """Gives its address."""
-    with subprocess.Popen([VIRTPROF, "serve", folder, "--port", "0"], stderr=subprocess.PIPE, text=True, env={**os.environ, "TZ": zone}) as server:
-        try:
-            yield re.search(r"http://127\.0\.0\.1:\d+/", server.stderr.readline())[0]
-        finally:
-            server.terminate()
+def served(folder, zone="UTC"):
+    """Gives the address of its page."""
+    with serving(folder, env={**os.environ, "TZ": zone}) as (port, _):
+        yield f"http://127.0.0.1:{port}/"

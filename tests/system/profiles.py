@@ -101,6 +101,10 @@ class Profile:
         return path
 
 
+def saved(profile, folder, name, **options):
+    return profile.save(folder, **options).rename(folder / name)
+
+
 def host_and_guest():
     """100 samples of the host and 50 of the guest "web", with something of every kind."""
     profile = Profile("web")

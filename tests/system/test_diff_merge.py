@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from profiles import BEGIN, COUNTER, IDLE, START, Frame, Profile, host_and_guest
+from profiles import BEGIN, COUNTER, IDLE, START, Frame, Profile, host_and_guest, saved
 from support import folded, info, report, virtprof
 
 
@@ -15,10 +15,6 @@ def stacks(path, counts):
 
 def diff(old, new, *options):
     return json.loads(virtprof("diff", old, new, "--json", *options).stdout)
-
-
-def saved(profile, folder, name, **options):
-    return profile.save(folder, **options).rename(folder / name)
 
 
 def test_shares_are_compared_whatever_the_lengths(tmp_path):

@@ -3,10 +3,9 @@
 import json
 import os
 from http.client import HTTPConnection
-from urllib.parse import urlsplit
 
 import pytest
-from page import serving
+from daemons import serving
 from profiles import BEGIN, START, Profile
 from support import report, run, virtprof
 
@@ -50,8 +49,8 @@ def test_diff_compares_two_ranges(folder):
 
 @pytest.fixture(scope="module")
 def port(folder):
-    with serving(folder) as url:
-        yield urlsplit(url).port
+    with serving(folder) as (port, _):
+        yield port
 
 
 def get(port, path, **headers):

@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from daemons import Daemon
+from daemons import Daemon, serving
 from profiles import Profile
 from support import VIRTPROF, descendants, need, run, wait_until
 
@@ -20,15 +20,6 @@ pytestmark = pytest.mark.parsers
 
 def few_files():
     resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
-
-
-@contextlib.contextmanager
-def serving(folder, **options):
-    with subprocess.Popen([VIRTPROF, "serve", folder, "--port", "0"], stderr=subprocess.PIPE, text=True, **options) as process:
-        try:
-            yield int(re.search(r"http://127\.0\.0\.1:(\d+)/", process.stderr.readline())[1]), process
-        finally:
-            process.terminate()
 
 
 @pytest.fixture(scope="module")

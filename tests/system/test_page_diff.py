@@ -2,13 +2,9 @@
 
 import pytest
 from page import driver, page
-from profiles import IDLE, Profile, standing_still
+from profiles import IDLE, Profile, saved, standing_still
 
 pytestmark = pytest.mark.slow
-
-
-def saved(folder, **profiles):
-    return [profile.save(folder).rename(folder / name) for name, profile in profiles.items()]
 
 
 def test_the_differential_graph_colours_only_what_exceeds_noise(page, tmp_path):
@@ -31,7 +27,7 @@ def test_work_that_is_evenly_slower_shows_in_the_totals(page, tmp_path):
         standing_still(profile.sample(["serve"], 10 * pace, machine=1), IDLE, 300 - 10 * pace)
         return profile
 
-    old, new, same = saved(tmp_path, old=run(10), new=run(15), same=run(10))
+    old, new, same = (saved(run(pace), tmp_path, name) for name, pace in [("old", 10), ("new", 15), ("same", 10)])
     page.compare(old, new)
     assert page.texts("#totals > div") == ["host: CPU time 1.00 s → 1.50 s +50.0%: 1.50 times as slow, if both did the same work",
                                            "web: CPU time 1.01 s → 1.52 s +50.0%: 1.50 times as slow, if both did the same work", "Old: 3.00 s. New: 3.00 s."]
@@ -45,8 +41,8 @@ def test_work_that_is_evenly_slower_shows_in_the_totals(page, tmp_path):
 
 
 def test_a_machine_in_one_profile_is_compared_with_nothing(page, tmp_path):
-    page.compare(*saved(tmp_path, old=Profile("gone").sample(["f"], 100).sample(["g"], 50, machine=1),
-                        new=Profile("fresh").sample(["f"], 100).sample(["h"], 100, machine=1)))
+    page.compare(saved(Profile("gone").sample(["f"], 100).sample(["g"], 50, machine=1), tmp_path, "old"),
+                 saved(Profile("fresh").sample(["f"], 100).sample(["h"], 100, machine=1), tmp_path, "new"))
     assert page.texts("#totals > div")[1:3] == ["gone: only in the old one, with 50 samples", "fresh: only in the new one, with 100 samples"]
     assert [page.box(0.9, depth)[2] for depth in (1, 2)] == ["100 samples · only in the new one"] * 2
     assert page.colour(0.9, 2) != page.colour(0.05, 2) and "in one profile only" in page.text("#legend")

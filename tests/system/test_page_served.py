@@ -5,7 +5,7 @@ import time
 from urllib.request import urlopen
 
 import pytest
-from page import ENTER, driver, page, serving
+from page import ENTER, driver, page, served
 from profiles import BEGIN, START, Profile
 
 pytestmark = pytest.mark.slow
@@ -30,7 +30,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def url(folder):
-    with serving(folder) as address:
+    with served(folder) as address:
         yield address
 
 
@@ -119,7 +119,7 @@ def test_another_range_keeps_the_view(page, history, url):
 def test_the_timeline_has_clock_times(page, folder, zone, starts, label, ticks):
     for began in starts:
         add_window(folder, began, "work")
-    with serving(folder, zone) as url:
+    with served(folder, zone) as url:
         page.visit(url)
     assert page.text(".axis .faint") == label and page.texts(".scale span")[:len(ticks)] == ticks
 

@@ -16,7 +16,7 @@ from daemons import Daemon
 from guests import WorkingGuest, await_samples, in_order, recording, stalled_disk, stopping
 from lab import Guest, fetch_or_skip
 from manual import shown
-from page import BROWSERS, Page, serving
+from page import BROWSERS, Page, served
 from runtimes import SCRIPTS
 from support import BUILD, ROOT, build_program, count, cpu_seconds, eventually, folded, info, long, run, start_recording, virtprof, wait_until
 from waiting import account_of, assert_deadlock, assert_wait_shares, blamed_on, stacks, tasks_in, the_one, waits_of
@@ -102,7 +102,7 @@ def test_serve_shows_a_live_guests_script_and_waits(guest, tmp_path, browser):
         page.ask()
         assert ["disk or NFS", "fdatasync < commit_record < main, on file /journal on vda"] in [row[1:3] for row in page.cells("#waits")]
 
-    with Daemon(tmp_path / "windows", "--guest", guest.spec, "--off-cpu", "--guest-freq", 99) as daemon, serving(daemon.folder) as url, BROWSERS[browser]() as driver:
+    with Daemon(tmp_path / "windows", "--guest", guest.spec, "--off-cpu", "--guest-freq", 99) as daemon, served(daemon.folder) as url, BROWSERS[browser]() as driver:
         page = Page(driver, tmp_path)
         with guest.running("exec python3 /bin/store.py >/dev/null"):
             eventually(lambda: page.visit(url + "#tab=functions&search=similarity") or check_script())

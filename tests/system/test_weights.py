@@ -10,7 +10,7 @@ import pytest
 from backends import Server
 from browser import chromium, open_page
 from daemons import pprof_of
-from profiles import BEGIN, COUNTER, IDLE, MACHINE, REPEATS, START, Frame, Profile
+from profiles import BEGIN, COUNTER, IDLE, MACHINE, REPEATS, START, Frame, Profile, saved
 from support import BUILD, ROOT, build_program, folded, info, need, report, run, virtprof
 from terminal import Terminal
 
@@ -25,10 +25,6 @@ def uneven(name="page-faults", **options):
     """A fifth of the samples have four fifths of the weight."""
     return (counting(name, **options).sample(["main", Frame("heavy", address=0x2000)], 20, weight=1600)
             .sample(["main", Frame("light", address=0x3000)], 80, weight=100, second=1.5))
-
-
-def saved(profile, folder, name):
-    return profile.save(folder).rename(folder / name)
 
 
 def selfs(profile, *options):

@@ -78,8 +78,7 @@ static bool open_both(struct settings *settings, const vp_words *files, struct v
     new->path = files->at[files->count - 1];
     if (!vp_input_open(old, err) || !vp_input_open(new, err))
         return false;
-    vp_profile_pool_unpaired(&old->profile, &new->profile);
-    vp_profile_pool_unpaired(&new->profile, &old->profile);
+    vp_profiles_pool_unpaired(&old->profile, &new->profile);
     return true;
 }
 

@@ -86,10 +86,8 @@ static bool write_view(FILE *out, const struct settings *settings, struct vp_ran
     if (!open_range(settings, form, VP_FIELD_SINCE, !compares, &new, err) ||
         (compares && !open_range(settings, form, VP_FIELD_OLD_SINCE, false, &old, err)))
         return false;
-    if (compares) {
-        vp_profile_pool_unpaired(&old.profile, &new.profile);
-        vp_profile_pool_unpaired(&new.profile, &old.profile);
-    }
+    if (compares)
+        vp_profiles_pool_unpaired(&old.profile, &new.profile);
     vp_write_page_of(out, compares ? &old : NULL, &new,
                      (struct vp_page){.title = settings->input.path, .form = form});
     return true;

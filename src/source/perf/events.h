@@ -22,8 +22,6 @@ struct vp_perf_event {
     double missed, interval;  /* while throttled: samples that are not reported yet, and the time of each */
 };
 
-#define VP_SHORTEST_TIMER (10 * VP_MICROSECOND)
-
 struct vp_perf_events {
     const struct vp_perf_options *options;
     struct vp_perf_counter counters[VP_MAX_COUNTERS];

@@ -175,8 +175,8 @@ static void write_one(FILE *out, const struct vp_page *page)
     source.series_of_sample = series.of_sample;
     vp_calls_add(&calls, &source);
     vp_calls_finish(&calls);
-    uint64_t to = VP_MAX(profile->start, VP_MIN(source.selection->to, profile->end));
-    uint64_t from = VP_MIN(VP_MAX(source.selection->from, profile->start), to);
+    uint64_t from, to;
+    vp_selection_span(source.selection, &from, &to);
     fprintf(out, ",\"window\":[%.6f,%.6f]", vp_seconds(from - profile->start),
             vp_seconds(to - profile->start));
     vp_write_page_series(out, &series, &calls, &source);

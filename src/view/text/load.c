@@ -72,9 +72,9 @@ static uses machines_by_use(const struct vp_selection *selection)
 
 void vp_print_load(FILE *out, const struct vp_selection *selection, uint64_t limit)
 {
-    const struct vp_profile *profile = selection->profile;
-    uint64_t from = VP_MAX(selection->from, profile->start), to = VP_MIN(selection->to, profile->end);
-    if (profile->machines.count < 2 || to <= from)
+    uint64_t from, to;
+    vp_selection_span(selection, &from, &to);
+    if (selection->profile->machines.count < 2 || from == to)
         return;
     VP_FREED uses machines = machines_by_use(selection);
     if (machines.count < 2)

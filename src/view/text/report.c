@@ -203,11 +203,12 @@ static struct vp_machine_count *count_by_name(const struct vp_profile *profile, 
 static void print_idle_waits(FILE *out, const struct vp_selection *selection)
 {
     const struct vp_profile *profile = selection->profile;
+    if (selection->picks_tasks || profile->counters.count < 2)
+        return;
     uint64_t count = 0;
-    for (size_t i = 0; !selection->picks_tasks && profile->counters.count > 1 && i < profile->samples.count;
-         i++)
-        if (profile->contexts.at[profile->samples.at[i].context].wait.kind == VP_WAIT_IDLE)
-            vp_add_capped(&count, vp_sample_count(profile, &profile->samples.at[i]));
+    VP_EACH (sample, &profile->samples)
+        if (profile->contexts.at[sample->context].wait.kind == VP_WAIT_IDLE)
+            vp_add_capped(&count, vp_sample_count(profile, sample));
     if (count > 0)
         fprintf(out, "  left out: %" PRIu64 " samples of tasks that only wait for work (--wait idle)\n",
                 count);

@@ -46,6 +46,13 @@ function stepOf(model, callee, imageBefore) {
 /** @param {Model} model @param {number[]} callees from a machine down */
 const pathOf = (model, callees) => callees.map((callee, i) => stepOf(model, callee, i ? model.image(callees[i - 1]) : "")).join(";");
 
+/** @param {Model} model @param {Tree} tree @param {number} leaf */
+function pathOfNode(model, tree, leaf) {
+    const callees = [];
+    for (let node = leaf; node > 0; node = tree.parent[node]) callees.push(tree.callee[node]);
+    return pathOf(model, callees.reverse());
+}
+
 /** The name in the last step of such a path.
  * @param {string} path */
 const lastNameIn = path => path.slice(path.lastIndexOf(";") + 1).replace(/(_\[.\])?(@[^@]*|~\w+)?$/, "");

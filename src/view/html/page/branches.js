@@ -83,9 +83,7 @@ class Branches {
         let best = 0;
         for (let node = 1; node < nodeOf.length; node++)
             if (nodeOf[node] === branch.nodes[0] && (!best || totals[node] > totals[best])) best = node;
-        const callees = [];
-        for (let node = other.nodeOf[best]; node > 0; node = other.parent[node]) callees.push(other.callee[node]);
-        return pathOf(model, callees.reverse());
+        return pathOfNode(model, other, other.nodeOf[best]);
     }
 
     /** The boxes of each row, from the left.

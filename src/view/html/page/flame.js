@@ -23,7 +23,6 @@ class Flame {
     zoomTo(branch) {
         if (!branch) return;
         this.chosen = branch;
-        byId("tip").hidden = true;
         this.page.change({zoom: this.page.branches.path(branch)});
     }
 
@@ -158,12 +157,11 @@ class Flame {
     /** Zooms to the widest match. Inverted, a match may be spread over many boxes, so the table shows it.
      * @param {Uint8Array} matches */
     reveal(matches) {
-        const {model, sums: {tree, total}, view} = this.page, callees = [];
+        const {model, sums: {tree, total}, view} = this.page;
         let best = 0;
         for (let node = 1; node < tree.size; node++) if (matches[tree.callee[node]] && total[node] > (best && total[best])) best = node;
-        for (let node = best; node > 0; node = tree.parent[node]) callees.push(tree.callee[node]);
         if (!best) return;
-        this.page.change(view.invert ? {tab: "functions"} : {zoom: pathOf(model, callees.reverse())});
+        this.page.change(view.invert ? {tab: "functions"} : {zoom: pathOfNode(model, tree, best)});
         if (!view.invert) this.choose(this.page.zoomed);
     }
 }

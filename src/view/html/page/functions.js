@@ -95,16 +95,17 @@ class Functions {
             .map(({row}) => row);
         const chosen = this.chosen(), chosenAt = this.rows.findIndex(row => row.callee === chosen);
         this.limit = Math.max(this.limit, Math.min(chosenAt + 1, MOST_ROWS_UNASKED));
-        const body = element("tbody"), shown = this.rows.slice(0, this.limit);
+        const shown = this.rows.slice(0, this.limit);
         this.names = new ShortNames(shown.map(row => model.name(row.callee)));
-        for (const row of shown) {
-            const line = body.appendChild(this.line(row.callee, columns.map(column => column.cell(row))));
+        const lines = shown.map(row => {
+            const line = this.line(row.callee, columns.map(column => column.cell(row)));
             line.setAttribute("aria-selected", String(row.callee === chosen));
-        }
+            return line;
+        });
         const more = button("", () => { this.limit *= 3; this.show(); }, `Show more of ${grouped(this.rows.length)}`);
         more.hidden = this.rows.length <= this.limit;
         const headings = columns.map(column => this.heading(column, column === sorter, reversed));
-        refill(byId("rows"), element("table", "", element("thead", "", element("tr", "", ...headings)), body), more);
+        refill(byId("rows"), table("", headings, lines), more);
         if (chosen !== this.scrolledTo) byId("rows").querySelector("[aria-selected=true]")?.scrollIntoView({block: "nearest"});
         this.scrolledTo = chosen;
         refill(byId("neighbours"), ...chosen === undefined ? [] : this.details(chosen));
@@ -129,9 +130,8 @@ class Functions {
         const lines = sums.lines(node => sums.tree.callee[node] === callee).slice(0, ROWS_AT_ONCE).map(line => element("tr", "",
             ...[line.self, line.total].map(samples => element("td", "number", percentText(sums.percent(samples, callee)))),
             element("td", "name", model.name(line.callee))));
-        const headings = element("tr", "", element("th", "number", "Self"), element("th", "number", "Total"), element("th", "", "Line"));
-        const table = element("table", "lines", element("thead", "", headings), element("tbody", "", ...lines));
-        return lines.length ? [element("h2", "", "Lines"), table] : [];
+        const headings = [element("th", "number", "Self"), element("th", "number", "Total"), element("th", "", "Line")];
+        return lines.length ? [element("h2", "", "Lines"), table("lines", headings, lines)] : [];
     }
 
     /** @param {number} callee @param {boolean} callers */
@@ -141,7 +141,7 @@ class Functions {
         const lines = edges.map(edge => this.line(edge.callee, [
             this.figureCell(edge, callee, model.isDiff), element("td", "number", grouped(edge.samples)), this.nameCell(edge.callee, names, true)]));
         return [element("h2", "", callers ? "Called by" : "Calls"),
-                lines.length ? element("table", callers ? "callers" : "callees", element("tbody", "", ...lines))
+                lines.length ? table(callers ? "callers" : "callees", [], lines)
                              : element("div", "faint", "Nothing that was sampled.")];
     }
 

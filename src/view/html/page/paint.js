@@ -87,6 +87,13 @@ function button(className, action, ...children) {
     return made;
 }
 
+/** @param {string} className @param {HTMLElement[]} headings none for a table without a head @param {HTMLElement[]} lines */
+function table(className, headings, lines) {
+    const head = headings.length > 0 ? [element("thead", "", element("tr", "", ...headings))] : [], body = element("tbody");
+    for (const line of lines) body.append(line);
+    return element("table", className, ...head, body);
+}
+
 /** Replaces its children. If the keyboard was in it, it stays on the button with the same `data-key`, or on the whole.
  * @param {HTMLElement} parent @param {Node[]} children */
 function refill(parent, ...children) {

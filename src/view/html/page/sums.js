@@ -46,6 +46,8 @@ class Sums {
         this.otherTotalVariance = this.tree.totals(this.otherVariance);
         /** @type {Float64Array | null} */
         this.writtenTotal = null;
+        /** @type {FunctionRow[] | null} */
+        this.functionRows = null;
 
         this.ofMachine = data.machines.map(nothing);
         for (const node of this.tree.children(0)) this.ofMachine[model.machine(this.tree.callee[node])] = this.totalAt(node);
@@ -162,8 +164,11 @@ class Sums {
         return {before, after, points: after - before, testable, significant, only: onlyIn(this.model, this.model.machine(callee))};
     }
 
+    /** @returns {readonly FunctionRow[]} */
+    functions() { return this.functionRows ||= this.addUpFunctions(); }
+
     /** A function that calls itself counts once in its total. */
-    functions() {
+    addUpFunctions() {
         const {callee, end, size} = this.tree, {data} = this.model, countedUntil = new Uint32Array(data.callees.length);
         /** @type {FunctionRow[]} */
         const rows = data.callees.map((_, i) => ({callee: i, self: nothing(), total: nothing()}));

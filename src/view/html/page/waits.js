@@ -27,7 +27,7 @@ function showWaits(page) {
     });
     const headings = [["number", "Time"], ["place", "Waiting for"], ["", "Where"], ["place", "Process"], ["place", "Machine"]]
         .map(([style, text]) => element("th", style, text));
-    refill(byId("waits"), element("table", "", element("thead", "", element("tr", "", ...headings)), element("tbody", "", ...lines)));
+    refill(byId("waits"), table("", headings, lines));
     byId("status").textContent = `${lines.length < waits.length ? `The first ${grouped(lines.length)} of ` : ""}${counted(waits.length, "wait")}. ` +
         `Times add up over tasks.${data.partial ? "" : " Tasks that only wait for work are left out."}`;
 }
